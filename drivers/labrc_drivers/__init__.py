@@ -1,0 +1,1 @@
+"""Drivers for real instruments, and the bench-file templates that use them."""

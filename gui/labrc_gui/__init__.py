@@ -1,0 +1,1 @@
+"""The window of the operator, and the one renderer of plots."""

@@ -1,0 +1,1 @@
+"""Instrument control and acquisition for computing with physical devices."""

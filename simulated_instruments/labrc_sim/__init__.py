@@ -1,0 +1,1 @@
+"""Device models, the simulated instrument, emulators and the sim-* benches."""
