@@ -1,0 +1,1 @@
+"""The hardware bench files that `labrc bench new` prints."""

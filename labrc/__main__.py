@@ -1,0 +1,3 @@
+from labrc.cli import main
+
+main()

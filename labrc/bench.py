@@ -1,0 +1,241 @@
+"""The one path to a device: check, play, store, return."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from labrc.benchfile import BenchFile
+from labrc.control import DURING_SHOT, NEVER, Control
+from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, unknown
+from labrc.limits import Limits
+from labrc.pace import paced
+from labrc.rack import Rack
+from labrc.response import Response
+from labrc.runfile.recorder import Recorder
+from labrc.schedule import Schedule
+from labrc.stimulus import Stimulus
+from labrc.terminal import Terminal
+
+Watcher = Callable[[Response, slice], None]
+
+
+class Bench:
+    """Terminals with limits, and instruments behind them. Outside its `with` block it can only `check`.
+
+    seconds: bench time at the end of the last shot.
+    applied: whether any shot has reached the instruments.
+    """
+
+    def __init__(
+        self, rack: Rack, wiring: str | None = None, *, control: Control | None = None, pace: float | None = None
+    ) -> None:
+        self.rack, self.control, self.pace = rack, control, pace
+        self.name = rack.file.name
+        self.wirings: Mapping[str, Mapping[str, Terminal]] = rack.file.wirings
+        self.recorder = Recorder()
+        self.seconds = 0.0
+        self.applied = False
+        self.identities: Mapping[str, Any] = {}
+        self._limits = {name: Limits(terminals) for name, terminals in self.wirings.items()}
+        self.wiring = self._known(wiring or rack.cabled or next(iter(self.wirings)))
+        self._open: ExitStack | None = None
+
+    @property
+    def terminals(self) -> Mapping[str, Terminal]:
+        """The terminals of the present wiring."""
+        return self.wirings[self.wiring]
+
+    @property
+    def driven(self) -> list[str]:
+        return [name for name, terminal in self.terminals.items() if terminal.is_driven]
+
+    @property
+    def readable(self) -> list[str]:
+        return [name for name, terminal in self.terminals.items() if terminal.is_read]
+
+    def limits(self, wiring: str | None = None) -> Limits:
+        return self._limits[self._known(wiring or self.wiring)]
+
+    def check(self, stimulus: Stimulus, wiring: str | None = None) -> float:
+        """The bench seconds that a stimulus takes, or `Refused`. It applies nothing."""
+        return self.rack.check(self.limits(wiring).schedule(stimulus))
+
+    def play(self, stimulus: Stimulus, on_readings: Watcher | None = None) -> Response:
+        """Play one shot, from rest to rest. It is in the run file before it is returned.
+
+        `on_readings(piece, rows)` sees the readings of a slow shot as they come, to record them for a live plot. It
+        must be quick, and must not depend on how they are cut into pieces.
+        """
+        if self._open is None:
+            raise LabrcError("The bench is not open. Play inside `with labrc.open_bench(...)`, or in `execute`.")
+        schedule = self.limits().schedule(stimulus)
+        self.rack.check(schedule)
+        with self._shielded() as control:
+            control.checkpoint()
+            return self._shoot(stimulus, schedule, control, on_readings)
+
+    def rewire(self, wiring: str) -> None:
+        """Change to another wiring. On hardware the operator is told which cables to move."""
+        if self._known(wiring) != self.wiring:
+            self.recorder.event("rewire", wiring=wiring)
+            with self._shielded():
+                self._disconnect()
+                self.wiring = wiring
+                self._connect()
+
+    def mount(self, number: int) -> None:
+        """Change to device `number`, with the instruments disconnected. The first device is number 0."""
+        self.recorder.event("mount", number=number)
+        with self._shielded():
+            self._disconnect()
+            if not self.rack.simulated:
+                self._request(f"The outputs are at rest. Move the probes to device {number + 1}.")
+            self.rack.mount(number)
+            self._connect()
+
+    def ask(self, text: str) -> str:
+        """Put a request to the operator, and give their answer. An emulated run answers itself, with nothing."""
+        answer = "" if self.rack.emulate else self._request(text)
+        self.recorder.event("ask", text=text, answer=answer)
+        return answer
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            with self._shielded():
+                self.rack.take()
+                stack.callback(self.rack.release)
+                stack.callback(self._disconnect)
+                self._connect()
+            self._open = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stack, self._open = self._open, None
+        with self._shielded():
+            if stack:
+                stack.close()
+
+    def _shoot(self, stimulus: Stimulus, schedule: Schedule, control: Control, watcher: Watcher | None) -> Response:
+        self.recorder.begin_shot(stimulus, schedule, self.wiring, start := self.rack.seconds)
+        pieces: list[Response] = []
+        expected, received, complete = np.count_nonzero(schedule.measured), 0, False
+
+        def take(piece: Response) -> None:
+            nonlocal received
+            self.recorder.readings(piece)
+            pieces.append(piece)
+            received += len(piece)
+            if watcher and len(piece):
+                watcher(replace(piece, start=start), slice(received - len(piece), received))
+
+        self.applied = True
+        try:
+            self._acquire(schedule, control, take)
+            if control.cause:
+                raise Aborted(control.cause)
+            if received != expected:
+                raise InstrumentError(f"The instrument gave {received} of {expected} readings, so the shot is void.")
+            complete = True
+        except BaseException:
+            self.rack.park()
+            raise
+        finally:
+            response = Response.join(pieces, schedule.read, start)
+            self.seconds = self.rack.seconds
+            self.recorder.end_shot(self.seconds, complete, response.notes)
+        return response
+
+    def _acquire(self, schedule: Schedule, control: Control, take: Callable[[Response], None]) -> None:
+        tripped: Tripped | None = None
+        stream = self.rack.play(schedule, control.stopped)
+        if self.pace and self.rack.file.simulated:
+            stream = paced(stream, schedule.seconds, self.pace, control.stopped)
+        with closing(stream), control.interruptible(DURING_SHOT):
+            for piece in stream:
+                # The instrument is told first, and then drained, so that a trip costs no reading.
+                if not tripped and (tripped := self.limits().trip(piece)):
+                    control.stopped.set()
+                take(piece)
+        if tripped:
+            control.cause = control.cause or str(tripped)
+            raise tripped
+
+    def _connect(self) -> None:
+        if not self.rack.simulated and len(self.wirings) > 1 and self.rack.cabled != self.wiring:
+            was, self.rack.cabled = self.rack.cabled, None
+            self._request(cabling(self.wirings.get(was or ""), self.terminals, self.wiring))
+        self.identities = self.rack.open(self.wiring)
+        self.recorder.update(instruments=self.identities)
+
+    def _disconnect(self) -> None:
+        try:
+            self.rack.park()
+        finally:
+            self.rack.close()
+
+    def _request(self, text: str) -> str:
+        with self._shielded() as control:
+            prompt = {"text": text, "at_terminal": control.asker is not None}
+            try:
+                return control.ask(text, lambda: self.recorder.update(prompt=prompt))
+            finally:
+                self.recorder.update(prompt=None)
+
+    @contextmanager
+    def _shielded(self) -> Iterator[Control]:
+        """Keep signals out of the instruments' code. A bench with no run around it handles them by itself."""
+        if self.control:
+            with self.control.interruptible(NEVER):
+                yield self.control
+        else:
+            control = self.control = Control()
+            try:
+                with control.on_signals():
+                    yield control
+            finally:
+                self.control = None
+            control.checkpoint()
+
+    def _known(self, wiring: str) -> str:
+        if wiring not in self.wirings:
+            raise unknown("wiring", wiring, self.wirings)
+        return wiring
+
+
+def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], name: str) -> str:
+    """Which cables to move to get from one wiring to another, or, if the old one is unknown, which to check."""
+
+    def place(terminal: Terminal | None) -> str:
+        if terminal is None:
+            return "nothing"
+        channels = {str(channel): None for channel in (terminal.drive, terminal.read) if channel is not False}
+        return " and ".join(channels) + (f" (gain {terminal.gain:g})" if terminal.gain != 1 else "")
+
+    if old is None:
+        lines = [f"  {key}: {place(terminal)}" for key, terminal in new.items()]
+        return "\n".join([f"Check that the cables are in the wiring {name!r}:", *lines])
+    moves = {key: (place(old.get(key)), place(new.get(key))) for key in {**old, **new}}
+    lines = [f"  {key}: from {before} to {after}" for key, (before, after) in moves.items() if before != after]
+    return "\n".join([f"The outputs are at rest. Move these cables for the wiring {name!r}:", *lines])
+
+
+def open_bench(
+    bench: str | Path | BenchFile,
+    *,
+    wiring: str | None = None,
+    seed: int = 0,
+    sim: Mapping[str, Any] | None = None,
+    emulate: bool = False,
+    control: Control | None = None,
+) -> Bench:
+    """A bench for a `with` block, by name or from a file. Its shots pass the limits, and are not stored."""
+    rack = Rack(BenchFile.load(bench, sim), seed=seed, emulate=emulate)
+    rack.owner = Path(sys.argv[0]).name or "a Python prompt"
+    return Bench(rack, wiring, control=control)

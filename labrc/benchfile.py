@@ -1,0 +1,116 @@
+"""A bench file, read and checked. Nothing here touches an instrument."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from labrc import registry
+from labrc.errors import Refused, unknown
+from labrc.instrument import Driver
+from labrc.settings import Settings
+from labrc.terminal import Terminal
+
+MAX_BYTES = 1_000_000
+# Terminals become columns of the run file, beside these.
+_RESERVED = re.compile(r"time|shot|shot_time|setting|duration|measured|split|.*_flag")
+
+Tables = dict[str, dict[str, Any]]
+
+
+class _Outline(Settings):
+    name: str | None = None
+    about: str = ""
+    device: dict[str, Any] = {}
+    instruments: Tables = Field(min_length=1)
+    defaults: dict[str, Any] = {}
+    terminals: Tables = Field(min_length=1)
+    wirings: dict[str, Tables] = {}
+
+
+class BenchFile:
+    """The instruments, terminals and wirings of a bench.
+
+    A terminal's keys come from [defaults], then [terminals.NAME], then its entry in the wiring.
+    """
+
+    def __init__(self, text: str, source: str, *, path: Path | None = None, sim: Mapping[str, Any] | None = None):
+        self.text, self.source, self.path, self.sim = text, source, path, dict(sim or {})
+        try:
+            outline = _Outline.parse(tomllib.loads(text), source)
+        except tomllib.TOMLDecodeError as error:
+            raise Refused(f"{source} is not valid TOML: {error}. Correct that line.") from error
+        self.name = outline.name or Path(source).stem
+        self.about = outline.about
+        self.device = outline.device | self.sim
+        if path and isinstance(outline.device.get("file"), str) and "file" not in self.sim:
+            self.device["file"] = str(path.parent / outline.device["file"])
+        self.driver_names: dict[str, str] = {}
+        self.drivers: dict[str, type[Driver]] = {}
+        self.settings: dict[str, Settings] = {}
+        for name, table in outline.instruments.items():
+            self._add_instrument(name, dict(table))
+        self.wirings: dict[str, dict[str, Terminal]] = {
+            name: self._wire(outline, name, changes) for name, changes in (outline.wirings or {"default": {}}).items()
+        }
+
+    @classmethod
+    def load(cls, bench: str | Path | BenchFile, sim: Mapping[str, Any] | None = None) -> BenchFile:
+        """An installed bench by its name, or a file by its path. `sim` overrides keys of [device]."""
+        if isinstance(bench, BenchFile):
+            return cls(bench.text, bench.source, path=bench.path, sim=bench.sim | dict(sim)) if sim else bench
+        # A name wins over a file that happens to share it, so that `sim-dnpu` can never reach hardware.
+        if isinstance(bench, str) and bench in registry.entries("benches"):
+            return cls(registry.read_toml("benches", bench), bench, sim=sim)
+        path = Path(bench)
+        if not path.is_file():
+            nearby = map(str, path.parent.glob("*.toml"))
+            raise unknown("bench or bench file", str(bench), [*registry.entries("benches"), *nearby])
+        if path.stat().st_size > MAX_BYTES:
+            raise Refused(f"{path} is over {MAX_BYTES:,} bytes, too large for a bench file. Is it the right file?")
+        try:
+            return cls(path.read_text(encoding="utf-8-sig"), str(path), path=path.resolve(), sim=sim)
+        except (OSError, UnicodeDecodeError) as error:
+            raise Refused(f"Cannot read {path}: {error}. A bench file is text, saved as UTF-8.") from error
+
+    @cached_property
+    def simulated(self) -> bool:
+        """Whether no instrument of it is hardware."""
+        return all(hasattr(driver, "mount") for driver in self.drivers.values())
+
+    def _add_instrument(self, name: str, table: dict[str, Any]) -> None:
+        where = f"[instruments.{name}] of {self.source}"
+        if not isinstance(driver := table.pop("driver", None), str):
+            raise Refused(f"In {where}: the key 'driver' is required: {', '.join(registry.entries('instruments'))}.")
+        self.driver_names[name] = driver
+        self.drivers[name] = registry.load("instruments", driver)
+        self.settings[name] = self.drivers[name].Settings.parse(table, where)
+
+    def _wire(self, outline: _Outline, wiring: str, changes: Tables) -> dict[str, Terminal]:
+        for name in changes.keys() - outline.terminals.keys():
+            raise Refused(f"In [wirings.{wiring}] of {self.source}: {unknown('terminal', name, outline.terminals)}")
+        only = {"instrument": next(iter(self.drivers))} if len(self.drivers) == 1 else {}
+        terminals = {}
+        for name, table in outline.terminals.items():
+            where = f"terminal {name!r}{f' in wiring {wiring!r}' if outline.wirings else ''} of {self.source}"
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
+                raise Refused(
+                    f"Rename {where}: use letters, digits and _, and none of {_RESERVED.pattern.replace('|', ', ')}."
+                )
+            keys = only | outline.defaults | table | changes.get(name, {})
+            for key in ("instrument", "meter"):
+                if key in keys and str(keys[key]) not in self.drivers:
+                    raise Refused(f"In {where}: {unknown('instrument', str(keys[key]), self.drivers)}")
+            kind = self.drivers[str(keys["instrument"])].Terminal if "instrument" in keys else Terminal
+            terminal = kind.parse(keys, where)
+            if terminal.is_driven or terminal.is_read:
+                terminals[name] = terminal
+        if not terminals:
+            raise Refused(f"In {self.source}: no terminal of wiring {wiring!r} has a `drive` or `read` channel.")
+        return terminals

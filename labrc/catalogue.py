@@ -1,0 +1,85 @@
+"""Finding a procedure by its name or its file, and describing it."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+
+from pymeasure import experiment
+
+from labrc import registry
+from labrc.errors import Refused, explain, unknown
+
+
+def find_procedure(procedure: str | Path | type) -> type:
+    """An installed procedure by name, the one in `FILE.py` (or `FILE.py:Class`), or a class as it is."""
+    if isinstance(procedure, type):
+        if not issubclass(procedure, experiment.Procedure):
+            raise Refused(f"{procedure.__name__} is not a procedure. Derive it from labrc.Procedure.")
+        return procedure
+    if not isinstance(procedure, str | Path):
+        raise Refused("Give a procedure's name, file or class, with its parameters as keywords; not an instance.")
+    stem, suffix, chosen = str(procedure).rpartition(".py")
+    if suffix and chosen[:1] in ("", ":"):
+        return _from_file(Path(stem + suffix), chosen[1:])
+    found: type = registry.load("procedures", str(procedure))
+    return found
+
+
+def installed_name(procedure: type) -> str | None:
+    where = f"{procedure.__module__}:{procedure.__qualname__}"
+    return next((name for name, entry in registry.entries("procedures").items() if entry.value == where), None)
+
+
+def name_of(procedure: type) -> str:
+    return installed_name(procedure) or procedure.__name__
+
+
+def summary_of(procedure: type) -> str:
+    return inspect.cleandoc(procedure.__doc__ or "").partition("\n")[0]
+
+
+def origin_of(procedure: type) -> dict[str, str | None]:
+    """Where its code is and what it was, for the run file. Nothing is ever imported from what this says."""
+    path = getattr(sys.modules.get(procedure.__module__), "__file__", None)
+    known = path and Path(path).is_file()
+    return {
+        "installed": installed_name(procedure),
+        "class": procedure.__name__,
+        "file": str(Path(path).resolve()) if path and known else None,
+        "sha256": hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and known else None,
+    }
+
+
+def _from_file(path: Path, chosen: str) -> type:
+    if not path.is_file():
+        raise unknown("procedure file", str(path), map(str, path.parent.glob("*.py")))
+    name = f"labrc_user_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # for the modules beside it, as when it is run as a script
+    try:
+        # From the source each time: cached bytecode would miss an edit made within the same second.
+        exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        raise Refused(f"{path} does not load: {explain(error)}. Correct it and try again.") from error
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, experiment.Procedure) and value.__module__ == name
+    }
+    if chosen:
+        if chosen not in classes:
+            raise unknown(f"procedure in {path} named", chosen, classes)
+        return classes[chosen]
+    leaves = [value for value in classes.values() if not any(value in other.__mro__[1:] for other in classes.values())]
+    if not leaves:
+        raise Refused(f"{path} defines no procedure. It needs a class derived from labrc.Procedure or PyMeasure's.")
+    if len(set(leaves)) > 1:
+        raise Refused(f"{path} defines {', '.join(classes)}. Name one, as in {path}:{leaves[0].__name__}.")
+    return leaves[0]

@@ -1,0 +1,72 @@
+"""A run at a terminal: the progress bar, the table at the end, and the exit status."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from labrc.cli import ABORTED, FAILED
+from labrc.commands.options import save_picture
+from labrc.control import Control, ask_at_terminal
+from labrc.display import print_run
+from labrc.errors import InstrumentError, LabrcError, Refused, explain
+from labrc.job import Job
+from labrc.runfile.run import Run, open_run
+from labrc.runner import Runner
+
+
+def carry_out(
+    job: Job, out: str | None, *, plot: Path | None = None, remote: bool = False, pace: float | None = None
+) -> Run:
+    """Run a job and print how it went. Unless it finished, exit with the status that says why."""
+    logging.basicConfig(level=logging.WARNING, format="labrc: %(message)s")
+    logging.getLogger().handlers[0].setLevel(logging.WARNING)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    left = (TimeRemainingColumn(), TextColumn("left at most" if job.estimate.search else "left"))
+    bar = Progress(*columns, *left, console=Console(stderr=True), redirect_stdout=False, speed_estimate_period=3600)
+    task = bar.add_task(job.name, total=1.0)
+
+    def ask(text: str) -> str:
+        bar.stop()
+        answer = ask_at_terminal(text)
+        bar.start()
+        return answer
+
+    control = Control(None if remote else ask)
+    runner = Runner(job, out, control=control, pace=pace, on_progress=lambda done: bar.update(task, completed=done))
+    # Signals stay caught until the report is out, so that a late second Ctrl-C cannot change the exit status.
+    with control.on_signals():
+        bar.start()
+        try:
+            run = runner.execute()
+        except BaseException as error:
+            with suppress(OSError):  # the terminal may be what has gone
+                bar.stop()
+            if runner.status == "refused":
+                if isinstance(error, InstrumentError):
+                    raise Refused(str(error)) from error
+                raise
+            with suppress(OSError, Refused):
+                _report_failure(error, runner.path)
+            raise click.exceptions.Exit(ABORTED if runner.status == "aborted" else FAILED) from None
+        bar.stop()
+        print_run(run)
+    if plot:
+        try:
+            save_picture(run, plot)
+        except Refused as refusal:  # the run is safe, and that is what the exit status is about
+            click.echo(f"labrc: no picture. {refusal}", err=True)
+    return run
+
+
+def _report_failure(error: BaseException, path: Path) -> None:
+    if not isinstance(error, LabrcError | OSError | KeyboardInterrupt):
+        traceback.print_exception(error)
+    click.echo(f"labrc: {explain(error)}", err=True)
+    print_run(open_run(path, repair=False))

@@ -1,0 +1,31 @@
+"""labrc list"""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Callable
+
+import click
+
+from labrc import registry
+from labrc.errors import explain
+
+
+@click.command()
+def command() -> None:
+    """List the procedures and the benches."""
+    from labrc.catalogue import summary_of
+    from labrc.display import print_table
+
+    def lines(group: str, describe: Callable[[str], str]) -> list[tuple[str, str]]:
+        rows = []
+        for name in sorted(registry.entries(group)):
+            try:
+                rows.append((name, describe(name)))
+            except Exception as error:  # one lab's broken package must not hide the rest
+                rows.append((name, f"(broken) {explain(error)}"))
+        return rows
+
+    print_table(lines("procedures", lambda name: summary_of(registry.load("procedures", name))), "Procedures")
+    benches = lines("benches", lambda name: tomllib.loads(registry.read_toml("benches", name)).get("about", ""))
+    print_table(benches, "Benches")

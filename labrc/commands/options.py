@@ -1,0 +1,113 @@
+"""Flags that several commands share, and flags made from a procedure's parameters."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from labrc import registry
+from labrc.errors import Refused, unknown
+
+if TYPE_CHECKING:
+    from labrc.runfile.run import Run
+
+# For a command whose other flags are those of a procedure.
+WITH_PARAMETERS = {"ignore_unknown_options": True, "allow_extra_args": True}
+
+
+def sim_value(text: str) -> Any:
+    """A number, true, false or a list as such; anything else as text."""
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
+
+
+def _parse_sim(_context: click.Context, _option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise Refused(f"--sim takes NAME=VALUE, as in --sim noise=0.03, not {pair!r}.")
+    return {name.strip().replace("-", "_"): sim_value(text) for name, _, text in (p.partition("=") for p in pairs)}
+
+
+def _check_picture(_context: click.Context, _option: click.Parameter, path: str | None) -> Path | None:
+    from labrc.runfile.paths import check_export_path
+
+    if path and not path.lower().endswith(".png"):
+        raise Refused(f"--plot writes a PNG file, so its name must end in .png, not {path!r}.")
+    return check_export_path(path) if path else None
+
+
+bench = click.option("--bench", metavar="NAME|FILE", help="A simulated bench or a bench file.")
+out = click.option("--out", metavar="FILE", help="The new run file, or a folder for it.  [default: named by the time]")
+sim = click.option(
+    "--sim",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_sim,
+    help="A setting of the simulated device: seed, noise, fault or a model parameter.",
+)
+emulate = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
+plot = click.option("--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture.")
+remote = click.option("--remote", is_flag=True, help="Take the operator's answers from the GUI, not the terminal.")
+
+
+def flag_of(name: str, taken: Collection[str] = ()) -> str:
+    """The flag of a parameter. One that a flag of the command has `taken` gets a prefix."""
+    flag = "--" + name.replace("_", "-")
+    return f"--parameter-{flag[2:]}" if flag in taken else flag
+
+
+def own_flags(command: click.Command) -> list[str]:
+    return [flag for option in command.params for flag in option.opts if flag.startswith("--")]
+
+
+def parse_parameters(context: click.Context, procedure: type, words: Sequence[str]) -> dict[str, str]:
+    """The parameters among `words`, still as text. `--name` alone is true, and `--no-name` false."""
+    from pymeasure.experiment import BooleanParameter
+
+    from labrc.parameters import parameters_of
+
+    declared, taken = parameters_of(procedure), own_flags(context.command)
+    names = {flag_of(name, taken): name for name in declared}
+    switches = {flag for flag, name in names.items() if isinstance(declared[name], BooleanParameter)}
+    given, rest = {}, list(words)
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        if not flag.startswith("--"):
+            raise Refused(f"{flag!r} has no flag before it. Write parameters as --name VALUE; --help lists them.")
+        flag = flag.replace("_", "-")
+        if flag not in names and not equals and (positive := flag.replace("--no-", "--", 1)) in switches:
+            flag, equals, value = positive, "=", "false"
+        if flag not in names:
+            raise unknown("parameter", flag, [*names, *taken])
+        if not equals and rest and not rest[0].startswith("--"):
+            value = rest.pop(0)
+        elif not equals and flag in switches:
+            value = "true"
+        elif not equals:
+            raise Refused(f"{flag} needs a value.", parameter=names[flag])
+        given[names[flag]] = value
+    return given
+
+
+def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[str, str]]:
+    """Each parameter's flag, and what it means."""
+    from labrc.parameters import allowed, as_text, parameters_of
+
+    rows = []
+    for name, parameter in parameters_of(procedure).items():
+        default = f"  [default: {text}]" if (text := as_text(parameter.default)) else ""
+        about = f" {parameter.description.rstrip('.')}." if parameter.description else ""
+        rows.append((flag_of(name, taken), f"{parameter.name}: {allowed(parameter)}.{about}{default}"))
+    return rows
+
+
+def save_picture(run: Run, path: Path) -> None:
+    """Raises `Refused`, naming the package to install, where Qt cannot start."""
+    registry.load("renderers", "png")(run, path)
+    click.echo(f"Picture saved as {path}", err=True)

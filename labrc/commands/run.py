@@ -1,0 +1,84 @@
+"""labrc run"""
+
+from __future__ import annotations
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import click
+
+from labrc.commands import options
+from labrc.errors import Refused
+
+
+@click.command(context_settings=options.WITH_PARAMETERS, add_help_option=False)
+@click.argument("words", nargs=-1, metavar="PROCEDURE|FILE.py [--PARAMETER VALUE]...", type=click.UNPROCESSED)
+@options.bench
+@options.out
+@click.option("--seed", type=int, help="Seeds the procedure and the simulated noise.  [default: a new one]")
+@options.sim
+@click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
+@click.option("--sample", default="", help="The sample's name.")
+@click.option("--note", default="", help="A note to store with the run.")
+@click.option("--dry-run", is_flag=True, help="Check everything and print the cost, opening no instrument.")
+@options.emulate
+@options.plot
+@click.option("--pace", type=click.FloatRange(0, min_open=True), help="Slow a simulation to so many bench s a second.")
+@options.remote
+@click.option("--help", "-h", "wants_help", is_flag=True, help="Show this, with the parameters of PROCEDURE.")
+@click.pass_context
+def command(
+    context: click.Context,
+    words: tuple[str, ...],
+    out: str | None,
+    plot: Path | None,
+    pace: float | None,
+    remote: bool,
+    dry_run: bool,
+    wants_help: bool,
+    **settings: Any,
+) -> None:
+    """Run a procedure. With no --bench it runs on its simulated one."""
+    if not words or words[0].startswith("-"):
+        if not wants_help:
+            raise Refused("Name a procedure first, as in `labrc run iv-sweep`. `labrc list` shows them.")
+        return click.echo(context.get_help())
+    from labrc.catalogue import find_procedure
+    from labrc.job import Job
+
+    procedure = find_procedure(words[0])
+    if wants_help:
+        return _print_help(context, procedure)
+    if plot and out and plot.resolve() == Path(out).resolve():
+        raise Refused("--plot and --out name the same file. Give each its own.")
+    job = Job(procedure, options.parse_parameters(context, procedure, words[1:]), **settings)
+    if dry_run:
+        return _rehearse(job, out)
+    from labrc.commands.console import carry_out
+
+    carry_out(job, out, plot=plot, remote=remote, pace=pace)
+    return None
+
+
+def _print_help(context: click.Context, procedure: type) -> None:
+    formatter = context.make_formatter()
+    formatter.write_text(inspect.cleandoc(procedure.__doc__ or ""))
+    with formatter.section("Parameters"):
+        formatter.write_dl(options.parameter_help(procedure, options.own_flags(context.command)) or [("none", "")])
+    click.echo(f"{context.get_help()}\n\n{formatter.getvalue()}", nl=False)
+
+
+def _rehearse(job: Any, out: str | None) -> None:
+    from labrc.display import print_estimate
+    from labrc.inputs import NotDownloaded
+    from labrc.runfile.paths import new_run_path
+
+    new_run_path(out, job.name)
+    try:
+        job.prepare(download=False)
+    except NotDownloaded as note:
+        click.echo(f"labrc: {note}", err=True)
+    wiring = f", wiring {job.bench.wiring}" if len(job.bench.wirings) > 1 else ""
+    kind = "simulated" if job.bench.rack.simulated else "HARDWARE"
+    print_estimate(f"{job.name} on {job.bench.name} ({kind}{wiring}): dry run, nothing applied", job.estimate)

@@ -1,0 +1,27 @@
+"""labrc show"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from labrc.commands import options
+
+
+@click.command()
+@click.argument("path", metavar="RUN.h5")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.plot
+def command(path: str, as_json: bool, plot: Path | None) -> None:
+    """Say what a run did and found, also while it is running."""
+    from labrc.display import print_run, strict_json
+    from labrc.runfile.run import open_run
+
+    run = open_run(path)
+    if as_json:
+        click.echo(strict_json(run.summary()))
+    else:
+        print_run(run, details=True)
+    if plot:
+        options.save_picture(run, plot)

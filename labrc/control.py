@@ -1,0 +1,114 @@
+"""Stop, pause and the operator's answers, whoever sends them: a signal, another thread or another process."""
+
+from __future__ import annotations
+
+import _thread
+import math
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from labrc.errors import Aborted, Refused
+
+# How patient a stretch of code is with signals: the seconds for which a stop must have been ignored before one more
+# signal raises `Aborted` inside it.
+AT_ONCE = -1.0  # the first signal raises: the procedure is computing, and the device is at rest
+SECOND_SIGNAL = 0.0
+DURING_SHOT = 5.0  # the instrument is ramping down, which an impatient second Ctrl-C must not cut short
+NEVER = math.inf
+
+_CAUSES = {"SIGINT": "Ctrl-C", "SIGTERM": "SIGTERM", "SIGHUP": "the terminal closing", "SIGBREAK": "Ctrl-Break"}
+
+
+def ask_at_terminal(text: str) -> str:
+    print(f"\n{text}\nPress Enter when done: ", end="", file=sys.stderr, flush=True)
+    try:
+        return input()
+    except EOFError:
+        raise Refused(f"Nobody is there to answer: {text} Start the run from a terminal or from the GUI.") from None
+
+
+class Control:
+    """The operator's hold on one run. `ask` puts a request to them; None waits for `answer` to be called."""
+
+    def __init__(self, ask: Callable[[str], str] | None = ask_at_terminal) -> None:
+        self.stopped = threading.Event()
+        self.cause = ""
+        self.paused = False
+        self.patience = NEVER
+        self.asker = ask
+        self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._since = math.inf
+        self._handles_signals = False
+
+    def stop(self, cause: str = "Stopped by the operator.") -> None:
+        """End the run at rest. Safe from any thread."""
+        if not self.cause:
+            self.cause, self._since = cause, time.monotonic()
+        self.stopped.set()
+        if self._handles_signals and self.patience == AT_ONCE:
+            _thread.interrupt_main()
+
+    def answer(self, text: str = "") -> None:
+        self._answers.put(text)
+
+    def checkpoint(self) -> None:
+        """Wait out a pause, and raise `Aborted` if the run was stopped. Only call it with the device at rest."""
+        while self.paused and not self.cause:
+            time.sleep(0.02)
+        if self.cause:
+            raise Aborted(self.cause)
+
+    def ask(self, text: str, announce: Callable[[], None] = lambda: None) -> str:
+        while not self._answers.empty():  # a double click on an earlier request does not answer this one
+            self._answers.get()
+        announce()
+        with self.interruptible(AT_ONCE):
+            if self.asker:
+                return self.asker(text)
+            while self._answers.empty():
+                self.checkpoint()
+                time.sleep(0.02)
+        return self._answers.get()
+
+    @contextmanager
+    def interruptible(self, patience: float) -> Iterator[None]:
+        outer, self.patience = self.patience, patience
+        try:
+            if patience == AT_ONCE and self.cause:
+                raise Aborted(self.cause)
+            yield
+        finally:
+            self.patience = outer
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """Turn Ctrl-C and its kin into a stop. Does nothing outside the main thread, which alone gets signals."""
+        if threading.current_thread() is not threading.main_thread() or self._handles_signals:
+            yield
+            return
+        numbers = [getattr(signal, name) for name in _CAUSES if hasattr(signal, name)]
+        under_nohup = [n for n in numbers if n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN]
+        previous = {number: signal.signal(number, self._on_signal) for number in numbers if number not in under_nohup}
+        self._handles_signals = True
+        try:
+            yield
+        finally:
+            self._handles_signals = False
+            for number, handler in previous.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
+        waited = time.monotonic() - self._since
+        if not self.cause:
+            self.cause, self._since = f"Stopped by {_CAUSES[signal.Signals(number).name]}.", time.monotonic()
+            # From another thread, because the code that this handler interrupted may hold the event's lock.
+            _thread.start_new_thread(self.stopped.set, ())
+        if self.patience == AT_ONCE or waited >= self.patience:
+            self.patience = NEVER  # so that a further signal cannot break into the unwinding
+            raise Aborted(self.cause)

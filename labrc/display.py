@@ -1,0 +1,107 @@
+"""Numbers and runs as text for people. Only here do units get prefixes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labrc.plan import Estimate
+    from labrc.runfile.run import Run
+
+_PREFIXES = dict(zip(range(-15, 12, 3), ("f", "p", "n", "µ", "m", "", "k", "M", "G"), strict=True))
+_PREFIXED_UNITS = ("A", "V", "A/s", "V/s", "S", "s", "Hz", "W", "B", "ohm", "Ω")
+_MOST_ITEMS = 12
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return quantity(seconds, "s", digits=3)
+
+
+def quantity(value: Any, unit: str = "", digits: int = 4) -> str:
+    """A result of any shape, on one line."""
+    if isinstance(value, dict | list | tuple):
+        labelled = value.items() if isinstance(value, dict) else [(None, item) for item in value]
+        items = [("" if key is None else f"{key}: ") + quantity(item, unit, digits) for key, item in labelled]
+        text = ", ".join(items[:_MOST_ITEMS]) + (f", ... ({len(items)} in all)" if len(items) > _MOST_ITEMS else "")
+        return text if isinstance(value, dict) else f"[{text}]"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float):
+        return "none" if value is None else str(value)
+    if unit in _PREFIXED_UNITS and value and math.isfinite(value) and not (unit == "s" and value >= 1):
+        rounded = float(f"{value:.{digits}g}")
+        power = min(max(3 * math.floor(math.log10(abs(rounded)) / 3), -15), 9)
+        return f"{rounded / 10**power:.{digits}g} {_PREFIXES[power]}{unit}"
+    return (f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}") + (f" {unit}" if unit else "")
+
+
+def strict_json(value: Any) -> str:
+    """JSON that any parser takes: NaN and the infinities become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
+
+
+def print_table(rows: Iterable[Sequence[str]], title: str = "") -> None:
+    """Aligned columns on standard output. Brackets in the text are text, not markup."""
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    table = Table.grid(padding=(0, 2), pad_edge=True)
+    rows = list(rows)
+    for column in range(max(map(len, rows), default=0)):
+        table.add_column(overflow="fold", style="bold" if column == 0 else "")
+    for row in rows:
+        table.add_row(*row)
+    if title:
+        console.print(title, soft_wrap=True)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        print(line.rstrip())
+
+
+def print_run(run: Run, *, details: bool = False) -> None:
+    """How a run went and what it found; with `details`, also what it was given and what it holds."""
+    facts = run.summary()
+    where = f" on {facts['bench']}" if facts["bench"] else ""
+    kind = " (simulated)" if run.simulated else ""
+    rows = [("file", str(run.path))]
+    rows += [(key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]]
+    if run.readings or facts["shots"]:
+        counts = f"{count(facts['shots'], 'shot')}, {count(run.readings, 'reading')}"
+        rows.append(("bench time", f"{duration(facts['bench_seconds'])}, {counts}"))
+    if details:
+        rows += [(key, str(facts[key])) for key in ("started", "seed") if facts[key] is not None]
+        rows.append(("parameters", ", ".join(f"{name}={value!r}" for name, value in run.parameters.items())))
+        rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
+    print_table(rows, f"{run.procedure}{where}{kind}: {run.status}")
+    if run.results:
+        declared = {result.name: result for result in run.declared_results}
+        units, abouts = ({name: getattr(result, key) for name, result in declared.items()} for key in ("unit", "about"))
+        names = [name for name in {**declared, **run.results} if name in run.results]
+        results = [(name, quantity(run.results[name], units.get(name, "")), abouts.get(name, "")) for name in names]
+        print_table(results, f"Results{kind}")
+
+
+def print_estimate(title: str, estimate: Estimate) -> None:
+    bound = "at most " if estimate.search else ""
+    rows = [
+        ("bench time", bound + duration(estimate.seconds)),
+        ("shots", f"{bound}{estimate.shots:,}, with {estimate.readings:,} readings"),
+        ("file size", f"{bound or 'about '}{quantity(estimate.file_bytes, 'B', digits=2)}, and the procedure's tables"),
+        ("reads", ", ".join(estimate.read) or "nothing"),
+    ]
+    rows += [(name, f"{low:+.4g} V to {high:+.4g} V") for name, (low, high) in estimate.spans.items()]
+    print_table(rows, title)

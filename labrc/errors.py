@@ -1,0 +1,54 @@
+"""The errors that a user meets. Each message names the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class LabrcError(Exception):
+    """Something went wrong that the message explains without a traceback."""
+
+
+class Refused(LabrcError, ValueError):
+    """A request was turned down before it reached the device.
+
+    `parameter` names the procedure's input to blame, where there is one.
+    """
+
+    def __init__(self, message: str, *, parameter: str | None = None) -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+class WrongWiring(Refused):
+    """The terminals are not wired as the request needs. Another wiring of the same bench may be."""
+
+
+class InstrumentError(LabrcError):
+    """An instrument failed or cannot be reached."""
+
+
+class Tripped(LabrcError):
+    """A reading passed a trip limit of the bench file."""
+
+
+class Aborted(KeyboardInterrupt):
+    """The operator stopped the run. A KeyboardInterrupt, so that `except Exception` cannot swallow it."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], *, parameter: str | None = None) -> Refused:
+    """The refusal of a misspelt name, with the nearest right one."""
+    names = {option.casefold(): option for option in known}
+    near = difflib.get_close_matches(name.casefold(), names, n=1)
+    hint = f"Did you mean {names[near[0]]!r}?" if near else f"Choose from: {', '.join(names.values()) or 'none'}."
+    return Refused(f"There is no {kind} {name!r}. {hint}", parameter=parameter)
+
+
+def explain(error: BaseException) -> str:
+    """One line for a run file or a terminal."""
+    if isinstance(error, LabrcError | Aborted):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Stopped by Ctrl-C."
+    return f"{type(error).__name__}: {error}"

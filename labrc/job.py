@@ -1,0 +1,135 @@
+"""A procedure, its parameters and a bench, checked against each other. Nothing is opened yet."""
+
+from __future__ import annotations
+
+import platform
+import secrets
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labrc import registry
+from labrc.bench import Bench
+from labrc.benchfile import BenchFile
+from labrc.catalogue import find_procedure, name_of, origin_of
+from labrc.errors import Refused, WrongWiring
+from labrc.parameters import resolve
+from labrc.plan import Estimate
+from labrc.procedure import Procedure
+from labrc.rack import Rack
+from labrc.terminal import Terminal
+
+_PACKAGES = ("labrc", "numpy", "scipy", "scikit-learn", "numba", "h5py", "pymeasure", "pyvisa", "nidaqmx", "nidcpower")
+
+
+class Job:
+    """Making one raises `Refused` for all that the parameters and the bench file already show. It runs once."""
+
+    def __init__(
+        self,
+        procedure: str | Path | type,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        bench: str | Path | BenchFile | None = None,
+        seed: int | None = None,
+        sim: Mapping[str, Any] | None = None,
+        emulate: bool = False,
+        wiring: str | None = None,
+        sample: str = "",
+        note: str = "",
+    ) -> None:
+        self.kind = find_procedure(procedure)
+        self.name = name_of(self.kind)
+        self.parameters = resolve(self.kind, parameters or {})
+        if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
+            raise Refused(f"The seed cannot be {seed!r}. Give a whole number from 0 to 2**63 - 1.")
+        self.seed = secrets.randbits(32) if seed is None else int(seed)
+        self.sample, self.note = sample, note
+        self._check_parameter_names()
+        self.procedure: Procedure = self.kind(**self.parameters)
+        self.estimate = self._choose_bench(bench, sim, emulate, wiring)
+        self.procedure.check_plots()
+        self.procedure.rng = np.random.default_rng([self.seed, 0])
+
+    @property
+    def bench(self) -> Bench:
+        return self.procedure.bench
+
+    def prepare(self, *, download: bool = True) -> None:
+        """Let the procedure load its data, which may take a while."""
+        self.procedure._inputs.download = download
+        self.procedure.prepare()
+
+    def facts(self) -> dict[str, Any]:
+        """What the run file says of this job."""
+        file, shared = self.bench.rack.file, set(Terminal.model_fields)
+        return {
+            "procedure": self.name,
+            "origin": origin_of(self.kind),
+            "parameters": self.parameters,
+            "seed": self.seed,
+            "sample": self.sample,
+            "note": self.note,
+            "bench": file.name,
+            "bench_path": file.path,
+            "bench_file": file.text,
+            "sim": file.sim,
+            "simulated": self.bench.rack.simulated,
+            "emulated": self.bench.rack.emulate,
+            "wiring": self.bench.wiring,
+            "wirings": {
+                wiring: {name: terminal.model_dump(include=shared) for name, terminal in terminals.items()}
+                for wiring, terminals in file.wirings.items()
+            },
+            "planned": {"seconds": self.estimate.seconds, "shots": self.estimate.shots, "search": self.estimate.search},
+            "declared_results": [asdict(result) for result in self.procedure.results],
+            "plots": [plot.to_json() for plot in self.procedure.plots],
+            "versions": versions(),
+        }
+
+    def _check_parameter_names(self) -> None:
+        for name in self.parameters.keys() & {*dir(Procedure), *Procedure.__annotations__, "status"}:
+            raise Refused(f"{self.name} has a parameter {name!r}, a name that every procedure needs. Rename it.")
+
+    def _choose_bench(
+        self, bench: str | Path | BenchFile | None, sim: Mapping[str, Any] | None, emulate: bool, wiring: str | None
+    ) -> Estimate:
+        """With no bench named, only a simulated one is ever chosen."""
+        if bench is not None:
+            return self._choose_wiring(Rack(BenchFile.load(bench, sim), seed=self.seed, emulate=emulate), wiring)
+        refusals = []
+        for name in [self.procedure.default_bench] if self.procedure.default_bench else registry.entries("benches"):
+            try:
+                if not (file := BenchFile.load(name, sim)).simulated:
+                    raise Refused(f"{name} is hardware, so it has to be named with --bench.")
+                return self._choose_wiring(Rack(file, seed=self.seed, emulate=emulate), wiring)
+            except Refused as refusal:
+                if self.procedure.default_bench:
+                    raise
+                refusals.append(f"\n  {name}: {refusal}")
+        raise Refused(f"{self.name} fits no simulated bench. Correct it, or name one with --bench.{''.join(refusals)}")
+
+    def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
+        """The wiring that is cabled if it suits, else the first that does."""
+        self.procedure.bench = bench = Bench(rack, wiring)
+        refusals = []
+        for candidate in dict.fromkeys([bench.wiring] if wiring else [bench.wiring, *bench.wirings]):
+            bench.wiring = candidate
+            try:
+                return self.procedure.plan().estimate(bench)
+            except Refused as refusal:
+                refusals.append(refusal)
+        # A wiring that suits the procedure fails on the parameters, which is what the user needs to hear.
+        raise min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), "system": platform.system()} | {
+        name: metadata.version(name) for name in _PACKAGES
+    }

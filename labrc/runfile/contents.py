@@ -1,0 +1,76 @@
+"""A run, or a stretch of one, in memory: its facts and its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def blank(dtype: np.dtype[Any]) -> Any:
+    """What stands in a column in the rows that gave it no value."""
+    return {"f": np.nan, "c": np.nan, "U": "", "O": ""}.get(dtype.kind, 0)
+
+
+class MemoryTable:
+    """Columns that grow by doubling, so that following a run costs only its new rows."""
+
+    def __init__(self) -> None:
+        self.units: dict[str, str] = {}
+        self.rows = 0
+        self._buffers: dict[str, NDArray[Any]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list({**self.units, **self._buffers})
+
+    @property
+    def filled(self) -> list[str]:
+        """The columns that have been given a value."""
+        return list(self._buffers)
+
+    def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        if name not in self._buffers:
+            return np.full(len(range(self.rows)[rows]), np.nan)
+        view = self._buffers[name][: self.rows][rows]
+        view.flags.writeable = False
+        return view
+
+    def append(self, records: NDArray[np.void]) -> None:
+        start, stop, given = self.rows, self.rows + len(records), records.dtype.names or ()
+        for name in given:
+            values = records[name]
+            self._reserve(name, stop, np.dtype(object) if values.dtype.kind == "U" else values.dtype, values.shape[1:])
+            self._buffers[name][start:stop] = values
+        for name in self._buffers.keys() - given:
+            dtype, shape = self._buffers[name].dtype, self._buffers[name].shape[1:]
+            self._reserve(name, stop, dtype, shape)
+            self._buffers[name][start:stop] = blank(dtype)
+        self.rows = stop
+
+    def _reserve(self, name: str, rows: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        old = self._buffers.get(name)
+        if old is not None and old.dtype != dtype:
+            dtype = np.promote_types(old.dtype, dtype)
+        if old is None or len(old) < rows or old.dtype != dtype:
+            new = np.empty((max(rows, 2 * self.rows), *shape), dtype)
+            new[: self.rows] = blank(dtype) if old is None else old[: self.rows]
+            self._buffers[name] = new
+
+
+class Contents:
+    def __init__(self) -> None:
+        self.facts: dict[str, Any] = {}
+        self.tables: dict[str, MemoryTable] = {}
+
+    def table(self, name: str) -> MemoryTable:
+        if name not in self.tables:
+            self.tables[name] = MemoryTable()
+        return self.tables[name]
+
+    def update(self, facts: Mapping[str, Any]) -> None:
+        """A fact replaces the earlier one of its name, except that results add up."""
+        results = self.facts.get("results", {}) | facts.get("results", {})
+        self.facts.update(facts, results=results)

@@ -1,0 +1,158 @@
+"""The write-ahead journal: checksummed records, appended with one system call each.
+
+After the magic line comes a slot kept free for the closing record, so that a full disk cannot hide why a run ended.
+A record is its payload's length and CRC-32, then the payload: a 32-bit tag and the body. Tag 0 is JSON. Any other tag
+names a layout that an earlier JSON record defined, and the body is packed rows.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from labrc.errors import Refused
+from labrc.runfile.contents import Contents
+from labrc.runfile.paths import JOURNAL_MAGIC
+from labrc.runfile.values import to_json
+
+SLOT_BYTES = 8192
+FIRST_RECORD = len(JOURNAL_MAGIC) + SLOT_BYTES
+BATCH_BYTES = 4 << 20
+_FRAME = struct.Struct("<II")
+_FRAME_AND_TAG = struct.Struct("<III")
+TAG = struct.Struct("<I")
+
+
+def _frame(payload: bytes) -> bytes:
+    return _FRAME.pack(len(payload), crc32(payload)) + payload
+
+
+def _json_payload(message: Mapping[str, Any]) -> bytes:
+    return TAG.pack(0) + to_json(message).encode()
+
+
+class JournalWriter:
+    def __init__(self, path: Path, first: Mapping[str, Any]) -> None:
+        self.path = path
+        start = JOURNAL_MAGIC + bytes(SLOT_BYTES) + _frame(_json_payload(first))
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        self._fd = os.open(path, flags, 0o666)
+        self._failure: OSError | None = None
+        try:
+            if (written := os.write(self._fd, start)) < len(start):
+                self._write_rest(start, written)
+        except OSError:
+            os.close(self._fd)
+            path.unlink()
+            raise
+
+    def append(self, payload: bytes) -> None:
+        """Once this returns, the record survives the death of the process."""
+        if self._failure:  # nothing could be read past the torn record
+            raise self._failure
+        record = _FRAME.pack(len(payload), crc32(payload)) + payload
+        try:
+            if (written := os.write(self._fd, record)) < len(record):
+                self._write_rest(record, written)
+        except OSError as error:
+            self._failure = OSError(error.errno, error.strerror, str(self.path))
+            raise self._failure from None
+
+    def append_json(self, message: Mapping[str, Any]) -> None:
+        self.append(_json_payload(message))
+
+    def sync(self) -> None:
+        """Make what was appended survive a power cut too."""
+        os.fsync(self._fd)
+
+    def close(self, ending: Mapping[str, Any]) -> None:
+        self._failure = OSError(errno.EBADF, "The run has ended", str(self.path))
+        os.close(self._fd)
+        record = _frame(_json_payload(ending))
+        assert len(record) <= SLOT_BYTES
+        with self.path.open("r+b", buffering=0) as file:
+            file.seek(len(JOURNAL_MAGIC))
+            file.write(record)
+
+    def _write_rest(self, record: bytes, written: int) -> None:
+        while written < len(record):
+            written += os.write(self._fd, record[written:])
+
+
+class JournalReader:
+    """Follows a journal, and holds it open only while it reads. It stops before the first record that is not whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged = False  # a record was all there and still wrong, which no crash explains
+        self._offset = FIRST_RECORD
+        self._layouts: dict[int, tuple[str, np.dtype[Any]]] = {}
+
+    def ending(self) -> dict[str, Any]:
+        """The closing record; empty while the run goes, and after a crash."""
+        with self.path.open("rb") as file:
+            head = file.read(FIRST_RECORD)
+        if not JOURNAL_MAGIC.startswith(head[: len(JOURNAL_MAGIC)]):
+            raise Refused(f"{self.path} is not a journal that this labrc reads. Upgrade labrc, or move that file away.")
+        slot = head[len(JOURNAL_MAGIC) :].ljust(_FRAME.size, b"\0")
+        length, checksum = _FRAME.unpack_from(slot)
+        payload = slot[_FRAME.size : _FRAME.size + length]
+        return json.loads(payload[TAG.size :]) if length and crc32(payload) == checksum else {}
+
+    def read_into(self, contents: Contents) -> bool:
+        """Add the next few megabytes to `contents`. False when nothing more is whole."""
+        with self.path.open("rb") as file:
+            available = file.seek(0, os.SEEK_END) - self._offset
+            file.seek(self._offset)
+            first = _FRAME.size + int.from_bytes(file.read(4), "little")
+            if first > available:
+                return False
+            file.seek(self._offset)
+            data = file.read(min(available, max(first, BATCH_BYTES)))
+        used = self._decode(data, contents)
+        self._offset += used
+        return used > 0
+
+    def _decode(self, data: bytes, contents: Contents) -> int:
+        view, offset, size = memoryview(data), 0, len(data)
+        runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
+        unpack, last_tag, bodies = _FRAME_AND_TAG.unpack_from, 0, []
+        while offset + _FRAME_AND_TAG.size <= size:
+            length, checksum, tag = unpack(data, offset)
+            end = offset + 8 + length
+            if end > size:
+                break
+            if length < TAG.size or crc32(view[offset + 8 : end]) != checksum:
+                self.damaged = bool(data[end:].strip(b"\0"))
+                break
+            if tag == 0:
+                self._apply(json.loads(data[offset + 12 : end]), contents)
+            else:
+                if tag != last_tag:
+                    table = runs.setdefault(self._layouts[tag][0], [])
+                    if not table or table[-1][0] != tag:
+                        table.append((tag, []))
+                    last_tag, bodies = tag, table[-1][1]
+                bodies.append(view[offset + 12 : end])
+            offset = end
+        for name, table in runs.items():
+            for tag, bodies in table:
+                contents.table(name).append(np.frombuffer(b"".join(bodies), self._layouts[tag][1]))
+        return offset
+
+    def _apply(self, message: dict[str, Any], contents: Contents) -> None:
+        if "layout" in message:
+            fields = [(name, dtype, tuple(shape)) for name, dtype, shape in message["columns"]]
+            self._layouts[message["layout"]] = message["table"], np.dtype(fields)
+        elif "units" in message:
+            contents.table(message["table"]).units.update(message["units"])
+        else:
+            contents.update(message["facts"])

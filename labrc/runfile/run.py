@@ -1,0 +1,294 @@
+"""Reading a run: finished, cut short, or still going."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.declarations import Plot, Result, plot_from_json
+from labrc.errors import Refused, unknown
+from labrc.response import Response
+from labrc.runfile.contents import Contents, MemoryTable
+from labrc.runfile.hdf5 import Hdf5Reader, StoredTable
+from labrc.runfile.journal import JournalReader
+from labrc.runfile.paths import sidecar
+from labrc.stimulus import Sense, Stimulus
+
+CORE_TABLES = ("readings", "steps", "shots", "events", "log")
+
+
+@dataclass(frozen=True)
+class Shot:
+    number: int
+    wiring: str
+    stimulus: Stimulus
+    response: Response
+    end: float  # bench seconds
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that came from outside, after `shot` shots: an answer, a file, another device."""
+
+    shot: int
+    kind: str
+    details: dict[str, Any]
+
+
+class Columns(Mapping[str, NDArray[Any]]):
+    """A table: column name to array. A column is read when it is asked for."""
+
+    def __init__(self, table: MemoryTable | StoredTable) -> None:
+        self._table = table
+
+    @property
+    def rows(self) -> int:
+        return self._table.rows
+
+    @property
+    def units(self) -> Mapping[str, str]:
+        return self._table.units
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        """Some rows of a column."""
+        if name not in self:
+            raise KeyError(str(unknown("column", name, self)))
+        return self._table.read(name, slice(start, stop))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table.names)
+
+    def __len__(self) -> int:
+        return len(self._table.names)
+
+
+class Run:
+    """A run file. It holds no file open, and never writes to one that is whole or still being written.
+
+    With `repair`, the file of a run that died is rebuilt from its journal; without, the journal is only read.
+    """
+
+    def __init__(self, path: str | Path, *, repair: bool = True) -> None:
+        self.path, self._repair = Path(path), repair
+        self._journal: JournalReader | None = None
+        self._source: Contents | Hdf5Reader = Contents()
+        if sidecar(self.path, "journal").exists():
+            self._journal = JournalReader(sidecar(self.path, "journal"))
+            self.refresh()
+        else:
+            self._open_file()
+
+    def refresh(self) -> bool:
+        """Take in what has been written since. False if there was nothing. Fetch tables anew afterwards."""
+        if self._journal is None:
+            return False
+        try:
+            return self._follow(self._journal)
+        except FileNotFoundError:  # it has just ended
+            self._open_file()
+            return True
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """All that is stored beside the tables: `seed`, `sample`, `note`, `started`, `versions` and so on."""
+        return self._source.facts
+
+    @property
+    def procedure(self) -> str:
+        return str(self.facts["procedure"])
+
+    @property
+    def status(self) -> str:
+        """running, finished, aborted, failed or interrupted."""
+        return str(self.facts["status"])
+
+    @property
+    def cause(self) -> str:
+        """Why it did not finish."""
+        return str(self.facts.get("cause", ""))
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.facts.get("simulated", False))
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.facts.get("parameters", {}))
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return dict(self.facts.get("results", {}))
+
+    @property
+    def declared_results(self) -> list[Result]:
+        return [Result(**result) for result in self.facts.get("declared_results", ())]
+
+    @property
+    def plots(self) -> list[Plot]:
+        return [plot_from_json(plot) for plot in self.facts.get("plots", ())]
+
+    @property
+    def shots(self) -> int:
+        """How many shots were played to their end."""
+        return int(np.count_nonzero(self._core("shots").get("complete", ())))
+
+    @property
+    def readings(self) -> int:
+        """How many steps were read."""
+        return self._core("readings").rows
+
+    @property
+    def bench_seconds(self) -> float:
+        lasts = [(self._core("shots"), "end"), (self._core("readings"), "time")]
+        return max((float(table.read(name, -1)[0]) for table, name in lasts if table.rows), default=0.0)
+
+    @property
+    def tables(self) -> list[str]:
+        """The procedure's tables, then the core's."""
+        own = [name.removeprefix("tables/") for name in self._source.tables if name.startswith("tables/")]
+        return own + [name for name in CORE_TABLES if name in self._source.tables and name not in own]
+
+    def table(self, name: str) -> Columns:
+        if name not in self.tables:
+            raise unknown("table", name, self.tables)
+        return Columns(self._source.tables.get(f"tables/{name}") or self._source.tables[name])
+
+    def stored_file(self, checksum: str) -> bytes | None:
+        """An input that the procedure loaded, if it was small enough to be stored."""
+        table = self._source.tables.get(f"files/{checksum}")
+        return None if table is None else table.read("bytes").tobytes()
+
+    @property
+    def events(self) -> list[Event]:
+        table = self._core("events")
+        rows = zip(table["shot"], table["kind"], table["json"], strict=True) if table.rows else ()
+        return [Event(int(shot), kind, json.loads(details)) for shot, kind, details in rows]
+
+    def iter_shots(self, start: int = 0) -> Iterator[Shot]:
+        """The shots from number `start` on; a negative one counts from the end. One that was cut is not `complete`."""
+        shots, steps, readings = self._core("shots"), self._core("steps"), self._core("readings")
+        if not steps.rows:
+            return
+        with self._opened():
+            settings = [json.loads(text) for text in self._core("settings")["json"]]
+            notes = {event.shot: event.details for event in self.events if event.kind == "notes"}
+            begins, ends, whole = shots["start"], shots["end"], shots["complete"]
+            step_bounds = np.concatenate([[0], np.cumsum(shots["steps"]), [steps.rows]]).astype(int)
+            reading_bounds = np.concatenate([[0], np.cumsum(shots["readings"]), [readings.rows]]).astype(int)
+        cut = step_bounds[-1] > step_bounds[-2]
+        take_steps, take_readings = _Window(self, steps), _Window(self, readings)
+        for number in range(len(whole) + int(cut))[start:]:
+            played = take_steps(*step_bounds[number : number + 2])
+            got = take_readings(*reading_bounds[number : number + 2])
+            setting = settings[played["setting"][0]]
+            stimulus = Stimulus(
+                {name: played[name] for name in setting["driven"]},
+                *(played["duration"], setting["asked"], played["measured"], played["split"]),
+                sense={name: Sense(**sense) for name, sense in setting["sense"].items()},
+            )
+            if ended := number < len(whole):
+                begin, end = float(begins[number]), float(ends[number])
+            else:
+                end = self.bench_seconds
+                begin = end - float(got["shot_time"][-1]) if len(got["time"]) else end
+            raw = {name: got[name] for name in setting["read"]}
+            flags = {name: got[f"{name}_flag"] > 0 for name in setting["read"]}
+            response = Response(got["shot_time"], raw, flags, notes.get(number, {}), begin)
+            yield Shot(number, setting["wiring"], stimulus, response, end, ended and bool(whole[number]))
+
+    def shot(self, number: int) -> Shot:
+        for shot in self.iter_shots(number):
+            return shot
+        raise IndexError(f"{self.path} has no shot {number}.")
+
+    def summary(self) -> dict[str, Any]:
+        """What `labrc show --json` prints."""
+        keys = ("procedure", "bench", "simulated", "status", "cause", "sample", "note", "seed", "started", "ended")
+        with self._opened():
+            return {
+                **{key: self.facts.get(key) for key in keys},
+                "parameters": self.parameters,
+                "shots": self.shots,
+                "readings": self.readings,
+                "bench_seconds": self.bench_seconds,
+                "results": self.results,
+                "tables": {name: self.table(name).rows for name in self.tables},
+            }
+
+    def __repr__(self) -> str:
+        return f"<Run {str(self.path)!r}: {self.procedure}, {self.status}>"
+
+    def _core(self, name: str) -> Columns:
+        return Columns(self._source.tables.get(name) or MemoryTable())
+
+    def _opened(self) -> AbstractContextManager[Any]:
+        return self._source.opened() if isinstance(self._source, Hdf5Reader) else nullcontext()
+
+    def _open_file(self) -> None:
+        if not self.path.is_file():
+            nearby = [str(path) for path in self.path.parent.glob("*.h5")]
+            raise unknown("run file", str(self.path), nearby[-20:])
+        self._source, self._journal = Hdf5Reader(self.path), None
+        if self.status == "running":
+            cause = f"The run was cut short, and without {self.path.name}.journal its last second is missing."
+            self._source.facts.update(status="interrupted", cause=cause)
+
+    def _follow(self, journal: JournalReader) -> bool:
+        from labrc.runfile import recovery  # filelock is slow to import, and a finished run has no use for it
+
+        assert isinstance(self._source, Contents)
+        running = recovery.is_running(self.path)
+        if not running and recovery.is_stale(self.path):
+            self._open_file()
+            return True
+        if not running and self._repair:
+            with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
+                recovery.rebuild(self.path)
+                self._open_file()
+                return True
+        news = False
+        while journal.read_into(self._source):
+            news = True
+        if "procedure" not in self.facts:
+            raise Refused(f"{self.path} holds nothing yet: the run has not got as far as its first record.")
+        if not running:
+            self._source.update(recovery.ending_of(journal))
+            self._journal = None
+        return news or not running
+
+
+class _Window:
+    """Reads a table in order, a few megabytes at a time, so that many small shots cost few reads."""
+
+    def __init__(self, run: Run, table: Columns) -> None:
+        self._run, self._table = run, table
+        self._start, self._stop, self._size = 0, -1, 0
+        self._block: dict[str, NDArray[Any]] = {}
+
+    def __call__(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
+        if stop > self._stop:
+            self._start, self._stop = start, max(stop, start + self._size)
+            with self._run._opened():
+                self._block = {name: self._table.read(name, start, self._stop) for name in self._table}
+            row_bytes = sum(values[:1].nbytes for values in self._block.values())
+            self._size = (8 << 20) // row_bytes if row_bytes else 0
+        return {name: values[start - self._start : stop - self._start].copy() for name, values in self._block.items()}
+
+
+def open_run(path: str | Path, *, repair: bool = True) -> Run:
+    """Open a run file, also one that another process is writing or that a crash cut short."""
+    return Run(path, repair=repair)

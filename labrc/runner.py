@@ -1,0 +1,146 @@
+"""Carrying a job out: the run file, the bench, the procedure, and the true status at the end."""
+
+from __future__ import annotations
+
+import shutil
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from labrc import channel
+from labrc.benchfile import BenchFile
+from labrc.control import AT_ONCE, SECOND_SIGNAL, Control, ask_at_terminal
+from labrc.errors import InstrumentError, LabrcError, Refused, explain
+from labrc.job import Job
+from labrc.output import Output
+from labrc.runfile.paths import new_run_path
+from labrc.runfile.run import Run, open_run
+from labrc.runfile.writer import RunWriter
+
+
+class Runner:
+    """One run of a job. It leaves signals alone, so it works in any thread; `control` stops and pauses it.
+
+    `on_progress` is called from another thread with the share done.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        out: str | Path | None = None,
+        *,
+        control: Control | None = None,
+        pace: float | None = None,
+        on_progress: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self.job, self.control, self.on_progress = job, control or Control(), on_progress
+        self.path = new_run_path(out, job.name, job.sample)
+        self.status = "refused"  # until there is a run file worth keeping
+        self._published = (0.0, False)
+        job.bench.control, job.bench.pace = self.control, pace
+        job.bench.rack.owner = f"{job.name}, writing {self.path.absolute()}"
+
+    def execute(self) -> Run:
+        """Run to the end. Whatever stops it is raised again, once the outputs rest and the file is closed."""
+        job = self.job
+        with self.control.interruptible(AT_ONCE):
+            job.prepare()
+        self._check_room()
+        writer = RunWriter(self.path, job.facts())
+        output: Output | None = None
+        try:
+            tables = {name: table.units for name, table in job.procedure.tables().items()}
+            output = job.procedure._output = Output(writer, tables, job.procedure.results)
+            job.bench.recorder = output.recorder
+            self._perform(output)
+        except BaseException as error:
+            self._end_early(writer, output, error)
+            raise
+        self.status = "finished"
+        writer.close(self.status)
+        self.on_progress(1.0)
+        return open_run(self.path)
+
+    def _perform(self, output: Output) -> None:
+        procedure = self.job.procedure
+        for loaded in procedure._inputs.loaded.values():
+            output.note_input(loaded)
+        with ExitStack() as stack:
+            stack.enter_context(channel.listen(self.path, self.control, lambda: self._publish(output)))
+            stack.enter_context(output.capturing_log())
+            stack.enter_context(self.job.bench)
+            try:
+                with self.control.interruptible(AT_ONCE):
+                    procedure.startup()
+                    procedure.evaluate_metadata()
+                    if metadata := procedure.metadata_objects():
+                        output.writer.update(metadata={name: str(value) for name, value in metadata.items()})
+                    procedure.execute()
+            finally:
+                with self.control.interruptible(SECOND_SIGNAL):
+                    procedure.shutdown()
+        self.control.paused = False
+        self.control.checkpoint()
+
+    def _end_early(self, writer: RunWriter, output: Output | None, error: BaseException) -> None:
+        recorded = output and any(table.rows for table in output.tables.values())
+        if isinstance(error, Refused | InstrumentError) and not (self.job.bench.applied or recorded):
+            writer.discard()
+            return
+        self.status = "aborted" if isinstance(error, KeyboardInterrupt) else "failed"
+        if output and self.status == "failed":
+            with suppress(OSError):
+                expected = isinstance(error, LabrcError | OSError)
+                output.log("ERROR", explain(error) if expected else "".join(traceback.format_exception(error)))
+        writer.close(self.status, explain(error))
+        error.add_note(f"The run is stored as {self.status} in {self.path}.")
+
+    def _check_room(self) -> None:
+        """The journal and the file stand side by side until the run ends."""
+        folder = next(folder for folder in self.path.absolute().parents if folder.exists())
+        needed, free = 2 * self.job.estimate.file_bytes, shutil.disk_usage(folder).free
+        if needed > free and not self.job.estimate.search:
+            raise Refused(
+                f"This run needs {needed / 1e6:,.1f} MB in {folder}, and {free / 1e6:,.1f} MB are free. "
+                "Free some space, or choose another folder with --out."
+            )
+
+    def _publish(self, output: Output) -> None:
+        fraction = output.fraction
+        if fraction is None:
+            fraction = output.recorder.seconds / (self.job.estimate.seconds or 1.0)
+        state = (round(min(max(fraction, 0.0), 0.999), 3), self.control.paused)
+        if state != self._published:
+            self._published = state
+            self.on_progress(state[0])
+            output.writer.update(progress=state[0], paused=state[1])
+
+
+def run(
+    procedure: str | Path | type,
+    /,
+    *,
+    bench: str | Path | BenchFile | None = None,
+    out: str | Path | None = None,
+    seed: int | None = None,
+    sim: Mapping[str, Any] | None = None,
+    emulate: bool = False,
+    wiring: str | None = None,
+    sample: str = "",
+    note: str = "",
+    ask: Callable[[str], str] = ask_at_terminal,
+    **parameters: Any,
+) -> Run:
+    """Run a procedure to its end, and return its run file.
+
+    It raises `Refused` if nothing was applied. Any other exception, and `Aborted` after Ctrl-C, comes once the outputs
+    are at rest and the file holds the cause.
+    """
+    job = Job(
+        procedure, parameters, bench=bench, seed=seed, sim=sim, emulate=emulate, wiring=wiring, sample=sample, note=note
+    )
+    control = Control(ask)
+    with control.on_signals():
+        return Runner(job, out, control=control).execute()

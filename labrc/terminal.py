@@ -1,0 +1,89 @@
+"""One contact of the device: how it is wired, and what it may be given."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from labrc.settings import Settings
+from labrc.stimulus import Sense
+
+Channel = bool | int | str
+
+
+class Terminal(Settings):
+    """A terminal in one wiring. A driver that needs more keys declares a subclass."""
+
+    instrument: str = Field(description="The instrument that it is wired to. Optional if the bench has only one.")
+    drive: Channel = Field(False, description="The channel that sets its voltage; `true` on a simulated bench.")
+    read: Channel = Field(False, description="The channel that reads it; `true` on a simulated bench.")
+    meter: str | None = Field(None, description="The instrument that reads it, if another one drives it.")
+    quantity: Literal["current", "voltage"] = Field("current", description="What a reading is.")
+    width: PositiveInt = Field(1, description="Values in one reading; above 1 it is a vector.")
+
+    range: tuple[float, float] | None = Field(None, description="Lowest and highest level, V. Required if driven.")
+    rest: float = Field(0.0, description="The level before, between and after shots, V.")
+    slew: float | Literal["step"] | None = Field(
+        None, description='Fastest edge in V/s, or `"step"` for sharp edges. Required if driven.'
+    )
+    compliance: PositiveFloat | None = Field(None, description="Current limit of a source-measure unit, A.")
+    max_away: PositiveFloat | None = Field(None, description="Longest unbroken time away from rest, s.")
+    trip_current: PositiveFloat | None = Field(None, description="A larger current ends the run, A.")
+    trip_clipping: bool = Field(False, description="Whether a clipped or in-compliance reading ends the run.")
+
+    gain: float = Field(1.0, description="A or V at the device for each volt at the input, with its sign.")
+    full_scale: PositiveFloat | None = Field(None, description="Where its amplifier saturates, A or V at the device.")
+    sense_range: NonNegativeFloat | None = Field(None, description="Default measuring range, A or V; 0 is automatic.")
+    integration: NonNegativeFloat = Field(0.0, description="Default time over which a reading is averaged, s.")
+    settle: NonNegativeFloat = Field(0.0, description="Default wait between an edge and a reading, s.")
+
+    @property
+    def is_driven(self) -> bool:
+        return self.drive is not False
+
+    @property
+    def is_read(self) -> bool:
+        return self.read is not False
+
+    @property
+    def unit(self) -> str:
+        """The unit of a reading."""
+        return "A" if self.quantity == "current" else "V"
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The levels that it may take."""
+        return self.range if self.range and self.is_driven else (self.rest, self.rest)
+
+    @property
+    def rate(self) -> float:
+        """The slew limit in V/s; infinite for sharp edges."""
+        return self.slew if isinstance(self.slew, float) else math.inf
+
+    @cached_property
+    def sense(self) -> Sense:
+        return Sense(self.sense_range, self.integration, self.settle, self.compliance)
+
+    @field_validator("slew", mode="before")
+    @classmethod
+    def _check_slew(cls, slew: Any) -> Any:
+        if slew not in ("step", None) and not (type(slew) in (int, float) and 0 < slew < math.inf):
+            raise ValueError('give a positive rate in V/s, or "step"')
+        return slew
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.gain == 0:
+            raise ValueError("gain cannot be 0")
+        if self.trip_current and self.quantity != "current":
+            raise ValueError("trip_current needs a terminal that reads a current")
+        if not self.is_driven:
+            return self
+        if self.range is None or self.slew is None:
+            raise ValueError('a driven terminal needs its limits: range = [low, high] in V, and slew in V/s or "step"')
+        if not self.range[0] <= self.rest <= self.range[1]:
+            raise ValueError(f"range = {list(self.range)} must rise and hold the rest level, {self.rest:g} V")
+        return self

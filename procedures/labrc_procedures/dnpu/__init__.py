@@ -1,0 +1,1 @@
+"""Procedures for a dopant network processing unit."""

@@ -1,0 +1,1 @@
+"""Procedures for any reservoir."""

@@ -1,0 +1,1 @@
+"""Procedures for a solid-electrolyte FET."""

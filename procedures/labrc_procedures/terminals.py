@@ -1,0 +1,50 @@
+"""Choosing terminals and biases for the procedures that run on any bench."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from labrc import Bench, Refused, WrongWiring
+from labrc.errors import unknown
+
+
+def to_drive(bench: Bench, given: str) -> str:
+    """The terminal that the user named, else the bench's first source."""
+    if not (given or bench.driven):
+        raise WrongWiring("This wiring drives no terminal. Give one a `drive` channel in the bench file.")
+    return given or bench.driven[0]
+
+
+def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
+    """The terminals that the user named, else every pure output, else the driven terminal and any other meter."""
+    names = list(dict.fromkeys(given)) or [name for name in bench.readable if name not in bench.driven]
+    names = names or sorted(bench.readable, key=lambda name: name != driven)[:2]
+    if not names:
+        raise WrongWiring("This wiring reads no terminal. Give one a `read` channel in the bench file.")
+    return names
+
+
+def biases(pairs: Sequence[str], parameter: str) -> dict[str, float]:
+    """`["drain=-1", "e1=0.3"]` as levels."""
+    try:
+        return {name: float(volts) for name, _, volts in (pair.partition("=") for pair in pairs)}
+    except ValueError:
+        message = f"{parameter} cannot be {','.join(pairs)!r}. Give TERMINAL=VOLTS, as in drain=-1,gate=0.5."
+        raise Refused(message, parameter=parameter) from None
+
+
+def reading_columns(bench: Bench, names: Sequence[str]) -> dict[str, str]:
+    """The table column of each terminal that is read: `current` if there is one, else `e2_current` and so on."""
+    for name in names:
+        if name not in bench.terminals:
+            raise unknown("terminal", name, bench.terminals, parameter="read")
+        if bench.terminals[name].width > 1:
+            raise Refused(f"Terminal {name!r} is a vector, which this procedure cannot plot.", parameter="read")
+    kinds = {name: "current" if bench.terminals[name].unit == "A" else "output" for name in names}
+    return {name: kind if len(names) == 1 else f"{name}_{kind}" for name, kind in kinds.items()}
+
+
+def by_unit(bench: Bench, columns: Mapping[str, str]) -> list[tuple[str, ...]]:
+    """Those columns in groups that can share an axis."""
+    groups = [tuple(c for name, c in columns.items() if bench.terminals[name].unit == unit) for unit in ("A", "V")]
+    return [group for group in groups if group]

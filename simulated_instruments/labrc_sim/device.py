@@ -1,0 +1,72 @@
+"""What a device model is: physics alone, with no instrument in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from labrc.settings import Settings
+
+Columns = Mapping[str, NDArray[Any]]
+
+
+class DeviceSettings(Settings):
+    """The [device] table of a bench file, which --sim overrides. A model adds its own parameters."""
+
+    model: str = Field(description="The device model.")
+    seed: NonNegativeInt = Field(0, description="Which device: each seed is another sample.")
+    noise: NonNegativeFloat = Field(0.01, description="Read noise as a share of the reading; 0.01 is 1 %.")
+    fault: str = Field(
+        "none",
+        pattern=r"^(none|(open|short|ohmic)(@\d+(\.\d*)?(e\d+)?)?)$",
+        description="open, short or ohmic; `ohmic@600` sets in at bench second 600.",
+    )
+
+
+class Device:
+    """One sample. Building it is cheap: import and compile kernels on first use, since a dry run builds it too.
+
+    `make_up` draws what makes this sample itself, and `rng` the noise of this run.
+    """
+
+    Settings: ClassVar[type[DeviceSettings]] = DeviceSettings
+    has_memory: ClassVar[bool] = False  # if not, it is asked only about the steps that are read
+    batch: ClassVar[int] = 1000  # steps that it computes in 0.2 s or so; a stop is heard between batches
+    floor: ClassVar[float] = 0.0  # readings smaller than this have the noise of one this large
+    conductance: ClassVar[float] = 1e-6  # of the resistors that the `ohmic` fault leaves, S
+
+    inputs: tuple[str, ...]  # the terminals that take a voltage
+    outputs: tuple[str, ...]  # the terminals that can be read
+
+    def __init__(self, settings: Any, make_up: np.random.Generator, rng: np.random.Generator) -> None:
+        self.settings, self.rng = settings, rng
+
+    def respond(self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_]) -> Columns:
+        """Hold each row of `levels` (every input) for its `seconds`. Gives every output at the end of measured rows."""
+        raise NotImplementedError
+
+    def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
+        """Add the read noise to the outputs that are read, at these bench seconds."""
+        noisy = {}
+        for name, value in values.items():
+            spread = self.settings.noise * np.hypot(value, self.floor)
+            noisy[name] = value + spread * self.rng.standard_normal(value.shape)
+        return noisy
+
+    def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
+        """What is read in place of `healthy`, at the levels of the measured rows.
+
+        `ohmic` and `short` join each output to every other input by a resistor, 100 000 times smaller for a short.
+        """
+        scale = self.conductance * {"open": 0.0, "ohmic": 1.0, "short": 1e5}[fault]
+        draws = np.random.default_rng([self.settings.seed, 1])
+        volts = np.column_stack([levels[name] for name in self.inputs])
+        values = {}
+        for name in self.outputs:
+            links = scale * draws.uniform(0.1, 1.0, (len(self.inputs), *healthy[name].shape[1:]))
+            values[name] = (volts - levels[name][:, None] if name in levels else volts) @ links
+        return values

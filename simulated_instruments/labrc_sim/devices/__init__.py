@@ -1,0 +1,1 @@
+"""Device models: physics alone, one model to a file."""

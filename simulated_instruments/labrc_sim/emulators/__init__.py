@@ -1,0 +1,1 @@
+"""Stand-ins for instruments behind their wire or vendor library, with a device model behind them."""
