@@ -1,0 +1,52 @@
+"""A small note on disk that outlives its process, whole, whenever that process is killed."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+class Record:
+    """A table of JSON values. Without a path it is kept in memory only.
+
+    Writes alternate between two files, so one that is cut short leaves the one before it. Nothing is renamed, which
+    Windows refuses while another process reads.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.move_to(path)
+
+    def move_to(self, path: Path | None) -> None:
+        self._files = [path.with_name(f"{path.name}.{side}") for side in "ab"] if path else []
+        self._number, self._values = self._load()
+
+    def read(self) -> dict[str, Any]:
+        """What was last written, by this process or another. Empty if nothing was."""
+        if self._files:
+            self._number, self._values = self._load()
+        return dict(self._values)
+
+    def write(self, values: Mapping[str, Any]) -> None:
+        """Replace the whole table. It may raise `OSError`, as on a full disk."""
+        self._values = dict(values)
+        if self._files:
+            body = json.dumps([self._number + 1, self._values]).encode()
+            path = self._files[(self._number + 1) % 2]
+            # In place, so that the file keeps its blocks when the disk fills.
+            with path.open("r+b" if path.exists() else "wb", buffering=0) as file:
+                file.write(b"%08x%s\n" % (zlib.crc32(body), body))
+            self._number += 1
+
+    def _load(self) -> tuple[int, dict[str, Any]]:
+        newest: tuple[int, dict[str, Any]] = (0, {})
+        for path in self._files:
+            with suppress(FileNotFoundError):
+                line = path.read_bytes().partition(b"\n")[0]
+                if line[:8] == b"%08x" % zlib.crc32(line[8:]):
+                    number, values = json.loads(line[8:])
+                    newest = max(newest, (number, values), key=lambda entry: entry[0])
+        return newest
