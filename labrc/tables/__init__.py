@@ -1,0 +1,5 @@
+"""Tables that users hand to labrc, and the CSV files that it hands back."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
