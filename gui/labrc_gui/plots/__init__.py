@@ -1,0 +1,1 @@
+"""The plot widgets, which the window and `--plot` share."""

@@ -1,0 +1,109 @@
+"""Axes with SI prefixes, decades or names for ticks."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyqtgraph as pg
+
+from labrc.display import quantity
+from labrc_gui import theme
+
+Ticks = list[tuple[float, list[float]]]
+_LONGEST_NAME = 24
+
+
+def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
+    """The factor and the unit in which values up to `magnitude` read best: (1e9, "nA") for 3e-8 A."""
+    number, _, shown = quantity(float(magnitude), unit, digits=12).partition(" ")
+    if shown == unit or not float(number):
+        return 1.0, unit
+    return 10.0 ** round(math.log10(float(number) / magnitude)), shown
+
+
+def short(text: str, length: int = _LONGEST_NAME) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+class Axis(pg.AxisItem):
+    """`names` label the positions 0, 1, 2 and so on; on a `log` axis a position is a power of ten."""
+
+    def __init__(self, orientation: str) -> None:
+        self.title, self.unit, self.log, self.whole = "", "", False, False
+        self.names: Sequence[str] = ()
+        self._factor, self._label = 1.0, ""
+        super().__init__(orientation, pen=theme.RULE, textPen=theme.MUTED, tickPen="#9aa7b4", maxTickLength=4)
+        self.enableAutoSIPrefix(False)
+        self.setStyle(maxTextLevel=0, hideOverlappingLabels=False)
+
+    def describe(
+        self, title: str, unit: str = "", *, log: bool = False, whole: bool = False, names: Sequence[str] = ()
+    ) -> None:
+        if (state := (title, unit, log, whole, names)) != (self.title, self.unit, self.log, self.whole, self.names):
+            self.title, self.unit, self.log, self.whole, self.names = state
+            self._relabel()
+            self.picture = None
+            self.update()
+
+    def text_at(self, position: float) -> str:
+        """The value at a position, for the cursor."""
+        if self.names:
+            return self.names[min(max(round(position), 0), len(self.names) - 1)]
+        if self.log:
+            return quantity(10.0 ** min(position, 300), self.unit)
+        if self.whole:
+            return quantity(round(position), self.unit)
+        zoom = abs(position) / (abs(self.range[1] - self.range[0]) or 1.0)
+        return quantity(float(position), self.unit, digits=4 + int(math.log10(max(zoom, 1.0))))
+
+    def setRange(self, low: float, high: float) -> None:
+        super().setRange(low, high)
+        self._relabel()
+
+    def tickValues(self, low: float, high: float, size: float) -> Ticks:
+        low, high = sorted((low, high))
+        if not 0 < high - low < math.inf or size <= 0:
+            return []
+        room = 40.0
+        if self.orientation == "bottom":
+            room = max(80.0, 9.0 * math.log10(max(abs(low), abs(high)) / (high - low) + 1) + 50)
+        if self.names:
+            room = 10 + 7.5 * max(len(short(name)) for name in self.names[:200]) if self.orientation == "bottom" else 15
+        least = (high - low) / max(size / room, 2.5)
+        if self.log and high - low < 0.8 and abs(high) < 300:
+            step = _round_step((10**high - 10**low) * least / (high - low))
+            return [(step, [math.log10(value) for value in _multiples(step, 10**low, 10**high)])]
+        if self.log and least < 0.3:
+            ticks = [decade + math.log10(m) for decade in _multiples(1, low - 1, high) for m in (1, 2, 5)]
+            return [(1.0, [tick for tick in ticks if low <= tick <= high])]
+        step = _round_step(max(least, 1.0) if self.log or self.whole or self.names else least)
+        return [(step, _multiples(step, low, high))]
+
+    def tickStrings(self, values: Sequence[float], _scale: float, spacing: float) -> list[str]:
+        if self.names:
+            return [short(self.names[round(v)]) if 0 <= v < len(self.names) else "" for v in values]
+        if self.log:
+            return [quantity(10.0 ** min(value, 300), self.unit) for value in values]
+        places = max(0, -math.floor(math.log10(spacing * self._factor) + 1e-9))
+        scaled = [value * self._factor + 0.0 for value in values]
+        plain = places <= 9 and all(abs(value) < 1e9 for value in scaled) and max(map(abs, scaled), default=1) >= 1e-4
+        return [f"{value:,.{places}f}" if plain else f"{value:.10g}" for value in scaled]
+
+    def _relabel(self, *_: Any) -> None:
+        self._factor, unit = prefixed(max(map(abs, self.range)), self.unit)
+        label = self.title + (f" ({unit})" if unit and not (self.log or self.names) else "")
+        if label != self._label:
+            self._label = label
+            self.setLabel(html.escape(label), color=theme.INK)
+
+
+def _round_step(least: float) -> float:
+    decade = 10.0 ** math.floor(math.log10(least))
+    return next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least * (1 - 1e-9))
+
+
+def _multiples(step: float, low: float, high: float) -> list[float]:
+    return [step * number for number in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -1,0 +1,115 @@
+"""The plots of a run side by side, or those of several runs on top of each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from PyQt5.QtCore import Qt, pyqtSignal
+from PyQt5.QtWidgets import QGridLayout, QWidget
+
+from labrc.declarations import Confusion, HeatMap, Line, Plot
+from labrc.runfile.run import CORE_TABLES, Run
+from labrc_gui import theme
+from labrc_gui.plots.lines import LinePanel
+from labrc_gui.plots.maps import ConfusionPanel, HeatMapPanel
+from labrc_gui.plots.panel import Panel, Source, is_text, plain_label
+
+_MOST_GUESSED = 6
+
+
+def plots_of(run: Run) -> list[Plot]:
+    """The plots that a run declares. With none, its own tables against their first column, or else its readings."""
+    if run.plots:
+        return run.plots
+    guessed: list[Plot] = []
+    for name in [name for name in run.tables if name not in CORE_TABLES]:
+        table = run.table(name)
+        numeric = [column for column in table if not is_text(table.read(column, 0, 1))]
+        if len(numeric) > 1:
+            guessed += lines_by_unit(name, numeric[0], {column: table.units.get(column, "") for column in numeric[1:]})
+    return guessed[:_MOST_GUESSED] or list(reading_plots(run))
+
+
+def reading_plots(run: Run) -> list[Line]:
+    units = run.table("readings").units if "readings" in run.tables else {}
+    return lines_by_unit("readings", "time", {name: unit for name, unit in units.items() if f"{name}_flag" in units})
+
+
+def lines_by_unit(table: str, x: str, units: Mapping[str, str]) -> list[Line]:
+    """Columns share a plot if they share a unit. With no unit, nothing says that their scales agree."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, unit in units.items():
+        groups.setdefault((unit, "" if unit else name), []).append(name)
+    return [Line(table, x, tuple(names)) for names in groups.values()]
+
+
+def source_for(plot: Plot, run: Run) -> Source | None:
+    if plot.table_name not in run.tables:
+        return None
+    table = run.table(plot.table_name)
+    return table if all(column in table for column in plot.columns) else None
+
+
+def panel_for(plot: Plot) -> Panel:
+    if isinstance(plot, HeatMap):
+        return HeatMapPanel(plot)
+    if isinstance(plot, Confusion):
+        return ConfusionPanel(plot)
+    assert isinstance(plot, Line)
+    return LinePanel(plot)
+
+
+def columns_for(panels: int) -> int:
+    return min(math.ceil(math.sqrt(panels)), 3) or 1
+
+
+class Board(QWidget):
+    """A grid of panels. `pointed` gives the values under the mouse as text."""
+
+    pointed = pyqtSignal(str)
+
+    def __init__(self, empty: str = "Nothing to plot") -> None:
+        super().__init__()
+        self.panels: list[Panel] = []
+        self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
+        self._grid = QGridLayout(self)
+        self._grid.setContentsMargins(4, 4, 4, 4)
+        self.empty = plain_label(empty, f"color: {theme.MUTED}", wrap=True)
+        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._grid.addWidget(self.empty, 0, 0)
+
+    def show_runs(self, runs: Mapping[str, Run], plots: Sequence[Plot] | None = None) -> None:
+        """Draw what is new of these runs, by label. The first one decides which plots there are."""
+        if plots is None:
+            plots = plots_of(next(iter(runs.values()))) if runs else []
+        if len(runs) > 1:  # a title may describe the first run alone
+            plots = [replace(plot, title="") if isinstance(plot, Line) else plot for plot in plots]
+        if plots != self._shown[0]:
+            self.set_panels([panel_for(plot) for plot in plots])
+        elif list(runs.items()) != self._shown[1]:
+            for panel in self.panels:
+                panel.clear()
+                panel.box.enableAutoRange()
+        self._shown = (plots, list(runs.items()))
+        for plot, panel in zip(plots, self.panels, strict=True):
+            sources = {label: source_for(plot, run) for label, run in runs.items()}
+            panel.draw({label: source for label, source in sources.items() if source is not None})
+
+    def set_panels(self, panels: Sequence[Panel], columns: int = 0) -> None:
+        for old in self.panels:
+            self._grid.removeWidget(old)
+            old.hide()
+            old.deleteLater()
+        self.panels, self._shown, columns = list(panels), ((), ()), columns or columns_for(len(panels))
+        self.empty.setVisible(not panels)
+        for number, panel in enumerate(panels):
+            row, column = divmod(number, columns)
+            self._grid.addWidget(panel, row, column, 1, columns - column if number == len(panels) - 1 else 1)
+            panel.pointed.connect(self.pointed)
+        rows = math.ceil(len(panels) / columns)
+        for column in range(self._grid.columnCount()):
+            self._grid.setColumnStretch(column, int(column < columns))
+        for row in range(self._grid.rowCount()):
+            self._grid.setRowStretch(row, int(row < rows))

@@ -1,0 +1,123 @@
+"""Painting any number of curves as one item, from what their decimation picks for the view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PyQt5.QtCore import QLineF, QRectF, Qt
+from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
+
+from labrc_gui import theme
+from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
+
+# Qt draws wide, smooth lines a hundred times slower than thin ones, so they are for plots with few points.
+_MOST_SMOOTH_PIXELS = 60_000
+_SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
+
+
+@dataclass
+class Curve:
+    x: Column
+    y: Column = field(default_factory=Column)
+    label: str = ""
+    colour: QColor = field(default_factory=QColor)
+    dashes: Qt.PenStyle = Qt.PenStyle.SolidLine
+    hidden: bool = False
+
+
+class Curves(pg.GraphicsObject):
+    """`style` is that of `labrc.Line`. Marked gaps get a cross at the top of the plot."""
+
+    def __init__(self, style: str) -> None:
+        super().__init__()
+        self.style = style
+        self.curves: list[Curve] = []
+
+    def changed(self) -> None:
+        self.informViewBoundsChanged()
+        self.update()
+
+    def dataBounds(self, axis: int, *_: Any, **__: Any) -> tuple[float, float] | tuple[None, None]:
+        spans = [span for c in self.curves if not c.hidden and (span := (c.y if axis else c.x).bounds())]
+        if not spans:
+            return None, None
+        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+        margin = 0.0 if high > low else 0.1 * abs(low) or 1.0
+        return low - margin, high + margin
+
+    def boundingRect(self) -> QRectF:
+        box = self.getViewBox()
+        return box.viewRect() if isinstance(box, pg.ViewBox) else QRectF()
+
+    def viewTransformChanged(self) -> None:
+        super().viewTransformChanged()
+        self.prepareGeometryChange()
+
+    def visible(self) -> list[tuple[Curve, Floats, Floats]]:
+        """Each curve with the samples that stand for it in the present view."""
+        box = self.getViewBox()
+        low, high = box.viewRange()[0]
+        pixel = (high - low) / max(box.width(), 1.0)
+        views: dict[Column, View] = {}
+        shown = []
+        for curve in self.curves:
+            if curve.hidden:
+                continue
+            if len(curve.x.values) <= 500:
+                shown.append((curve, curve.x.values, curve.y.values))
+                continue
+            if curve.x not in views:
+                views[curve.x] = view_of(curve.x, low, high, pixel if self.style == "line" else 0.0)
+            shown.append((curve, *views[curve.x].points(curve.y)))
+        return shown
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        to_pixels = painter.transform()
+        frame = to_pixels.mapRect(self.boundingRect())
+        painter.resetTransform()
+        lines, dots, marks = [], [], [np.empty(0)]
+        for curve, x, y in self.visible():
+            x, y = x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()
+            marks.append(x[np.isinf(y)])
+            whole = np.isfinite(x) & np.isfinite(y)
+            inside = whole & (x >= frame.left() - 4) & (x <= frame.right() + 4)
+            zoomed = np.count_nonzero(inside) < min(frame.width() / _SAMPLE_PIXELS, len(curve.x.values) / 2)
+            if self.style in ("line", "steps") and not (zoomed and self.style == "line"):
+                joined = np.pad(whole, 1)
+                inside &= ~joined[:-2] & ~joined[2:]  # a line cannot show a sample that stands alone
+            dots.append((curve, x[inside], y[inside]))
+            if self.style != "points" and len(x):
+                lines.append((curve, *per_pixel(x, y)))
+        with np.errstate(invalid="ignore"):
+            steps = [np.hypot(np.diff(x), np.diff(y)) for _, x, y in lines]
+        smooth = sum(np.sum(step[np.isfinite(step)] + 4) for step in steps) < _MOST_SMOOTH_PIXELS
+        painter.setRenderHint(QPainter.Antialiasing, bool(smooth))
+        for curve, x, y in lines:
+            painter.setPen(QPen(curve.colour, 1.6 if smooth else 0, curve.dashes, join=Qt.PenJoinStyle.RoundJoin))
+            painter.drawPath(pg.arrayToQPath(x, y, connect="finite"))
+        few = sum(len(x) for _, x, _ in dots) < 3000
+        painter.setRenderHint(QPainter.Antialiasing, few)
+        for curve, x, y in dots:
+            cap = Qt.PenCapStyle.RoundCap if few else Qt.PenCapStyle.SquareCap
+            painter.setPen(QPen(curve.colour, 5.5 if few else 2, cap=cap))
+            painter.drawPoints(_polygon(x, y))
+        _paint_marks(painter, np.concatenate(marks), frame)
+
+
+def _polygon(x: Floats, y: Floats) -> QPolygonF:
+    polygon: QPolygonF = pg.functions.create_qpolygonf(len(x))
+    if len(x):
+        pg.functions.ndarray_from_qpolygonf(polygon)[:] = np.column_stack([x, y])
+    return polygon
+
+
+def _paint_marks(painter: QPainter, marks: Floats, frame: QRectF) -> None:
+    painter.setRenderHint(QPainter.Antialiasing)
+    painter.setPen(QPen(QColor(theme.DANGER), 1.4))
+    marks, top = marks[(marks >= frame.left()) & (marks <= frame.right())], frame.top() + 2
+    for x in marks[np.unique(marks // 4, return_index=True)[1]]:
+        painter.drawLine(QLineF(x - 3, top, x + 3, top + 6))
+        painter.drawLine(QLineF(x - 3, top + 6, x + 3, top))

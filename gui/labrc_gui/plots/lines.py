@@ -1,0 +1,215 @@
+"""The panel of a `labrc.Line`."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PyQt5.QtCore import Qt
+from PyQt5.QtGui import QColor
+from PyQt5.QtWidgets import QLabel, QSizePolicy
+
+from labrc.declarations import Line
+from labrc.display import quantity
+from labrc_gui import theme
+from labrc_gui.plots.axes import short
+from labrc_gui.plots.curves import Curve, Curves
+from labrc_gui.plots.decimation import Column, Floats
+from labrc_gui.plots.panel import Categories, Panel, Source, as_numbers, is_text, spoken
+
+MOST_GROUPS = 400  # further values of `by` share the last curve
+MOST_ELEMENTS = 8  # of a vector column
+_BLOCK_ROWS = 1 << 20
+_DASHES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+
+
+class LinePanel(Panel):
+    """A log axis shows magnitudes. A click on a name in the legend hides its curve."""
+
+    def __init__(self, plot: Line, title: str = "", *, y_title: str = "") -> None:
+        ys = ", ".join(map(spoken, plot.ys))
+        super().__init__(title or plot.title or f"{short(ys, 60)} against {spoken(plot.x)}")
+        self.plot, self.log_x, self.log_y, self._y_title = plot, plot.log_x, plot.log_y, y_title
+        self.item = Curves(plot.style)
+        self.canvas.addItem(self.item)
+        for axis in (self.x_axis, self.y_axis):
+            axis.setGrid(45)
+            axis.setZValue(-1000)
+        self.legend = QLabel()
+        self.legend.setTextFormat(Qt.TextFormat.RichText)
+        self.legend.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.legend.setSizePolicy(QSizePolicy.Fixed, QSizePolicy.Ignored)
+        self.legend.linkActivated.connect(self._toggle)
+        self.body.addWidget(self.legend)
+        self.clear()
+
+    def clear(self) -> None:
+        self._sources: Mapping[str, Source] = {}
+        self._taken: dict[str, int] = {}
+        self._groups = Categories()
+        self._names = {"x": Categories(), "y": Categories()}
+        self._whole = {"x": True, "y": True}
+        self._negative = {"x": False, "y": False}
+        self._xs: dict[tuple[str, int], Column] = {}
+        self._curves: dict[tuple[str, int, str], Curve] = {}  # by source, group and column
+        self._marked = False
+        self.item.curves = []
+
+    def set_log(self, x: bool, y: bool) -> None:
+        if (x, y) != (self.log_x, self.log_y):
+            self.log_x, self.log_y, sources = x, y, self._sources
+            self.clear()
+            self.draw(sources)
+            self.box.enableAutoRange()
+
+    def draw(self, sources: Mapping[str, Source]) -> None:
+        self._sources, known = sources, (len(self._curves), self._marked)
+        for label, source in sources.items():
+            for start in range(self._taken.get(label, 0), source.rows, _BLOCK_ROWS):
+                self._taken[label] = min(start + _BLOCK_ROWS, source.rows)
+                self._take(label, source, start, self._taken[label])
+        if known != (len(self._curves), self._marked) or not self._curves:
+            self.item.curves = list(self._curves.values())
+            self._dress()
+            self._write_legend()
+        self._describe_axes()
+        drawable = any(curve.y.bounds() for curve in self.item.curves)
+        self.say("" if drawable or self._marked else "Nothing to draw" if self._curves else "No data")
+        self.item.changed()
+
+    def resizeEvent(self, _event: Any) -> None:
+        self._write_legend()
+
+    @property
+    def _units(self) -> Mapping[str, str]:
+        return {name: unit for source in self._sources.values() for name, unit in source.units.items()}
+
+    def _take(self, label: str, source: Source, start: int, stop: int) -> None:
+        x = source.read(self.plot.x, start, stop)
+        x = self._positions(x if x.ndim == 1 else x[:, 0], "x")
+        ys = {}
+        for name in self.plot.ys:
+            values = source.read(name, start, stop)
+            # Beside a column of flags, NaN only means that the terminal was not read.
+            flags = source.read(f"{name}_flag", start, stop) > 0 if f"{name}_flag" in source.units else None
+            for key, column in _elements(name, values).items():
+                marked = column != column if flags is None else flags
+                ys[key] = np.where(marked, np.inf, self._positions(column, "y"))
+                self._marked |= bool(marked.any())
+        for group, rows in self._split(source, start, stop):
+            shared = self._xs.setdefault((label, group), Column())
+            shared.extend(x[rows])
+            for key, y in ys.items():
+                curve = self._curves.setdefault((label, group, key), Curve(shared))
+                curve.y.extend(y[rows])
+        for curve in self._curves.values():  # a column that became a vector leaves its first curve behind
+            if missing := len(curve.x.values) - len(curve.y.values):
+                curve.y.extend(np.full(missing, np.nan))
+
+    def _split(self, source: Source, start: int, stop: int) -> list[tuple[int, Any]]:
+        if not self.plot.by:
+            return [(0, slice(None))]
+        codes = np.minimum(self._groups.encode(source.read(self.plot.by, start, stop)), MOST_GROUPS - 1)
+        order = np.argsort(codes, kind="stable")
+        return [(int(codes[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)]
+
+    def _positions(self, values: NDArray[Any], axis: str) -> Floats:
+        if is_text(values):
+            return self._names[axis].encode(values).astype(float)
+        self._whole[axis] &= values.dtype.kind in "biu"
+        numbers = as_numbers(values)
+        if self.log_x if axis == "x" else self.log_y:
+            self._negative[axis] |= bool((numbers < 0).any())
+            with np.errstate(divide="ignore"):
+                numbers = np.log10(np.abs(numbers))
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+
+    def _describe_axes(self) -> None:
+        units = self._units
+        y_units = list(dict.fromkeys(units.get(name, "") for name in self.plot.ys))
+        y_title = self._y_title or _shared_title(self.plot.ys, y_units)
+        axes = (
+            ("x", self.x_axis, spoken(self.plot.x), units.get(self.plot.x, ""), self.log_x),
+            ("y", self.y_axis, y_title, ", ".join(filter(None, y_units)), self.log_y),
+        )
+        for key, axis, title, unit, log in axes:
+            names = list(self._names[key].codes)
+            title = f"|{title}|" if self._negative[key] else title
+            axis.describe(title, unit, log=log and not names, whole=self._whole[key] and not unit, names=names)
+
+    def _dress(self) -> None:
+        """Colours tell the groups apart, and dashes the columns; with few curves, each has its own colour."""
+        values, unit = list(self._groups.codes), self._units.get(self.plot.by or "", "")
+        sources, groups, columns = (list(dict.fromkeys(key[part] for key in self._curves)) for part in range(3))
+        count = len(self._curves)
+        for number, ((source, group, column), curve) in enumerate(self._curves.items()):
+            value = "the rest" if group == MOST_GROUPS - 1 else quantity(values[group], unit) if values else ""
+            parts = [source if len(sources) > 1 else "", value, spoken(column) if len(columns) > 1 else ""]
+            curve.label = ", ".join(short(part, 30) for part in parts if part)
+            curve.dashes = _DASHES[0]
+            if count <= len(theme.CURVES) and (len(groups) == 1 or count == len(groups) or self.plot.style == "points"):
+                curve.colour = _colour(number, count)
+            elif len(sources) > 1:
+                curve.colour = _colour(sources.index(source), len(sources))
+                curve.dashes = _DASHES[columns.index(column) % len(_DASHES)]
+            elif len(groups) > 1:
+                curve.colour = _colour(group, len(groups))
+                curve.dashes = _DASHES[columns.index(column) % len(_DASHES)]
+            else:
+                curve.colour = _colour(number, count)
+
+    def _write_legend(self) -> None:
+        curves = self.item.curves
+        lines = (
+            [f"<span style='color:{theme.MUTED}'>{html.escape(spoken(self.plot.by))}</span>"] if self.plot.by else []
+        )
+        room = max(3, (self.height() - 40) // self.legend.fontMetrics().lineSpacing() - 2 - self._marked)
+        named = [number for number, curve in enumerate(curves) if curve.label]
+        for number in _spread(named, room):
+            curve = curves[number]
+            sign = "●" if self.plot.style == "points" else ("━━", "╍╍", "┅┅", "━╍")[_DASHES.index(curve.dashes)]
+            colour, ink = (theme.RULE, "#9aa7b4") if curve.hidden else (curve.colour.name(), theme.INK)
+            lines.append(
+                f"<a href='{number}' style='text-decoration:none; color:{ink}'>"
+                f"<span style='color:{colour}'>{sign}</span>&nbsp;{html.escape(curve.label)}</a>"
+            )
+        if len(named) > room:
+            lines.append(f"<span style='color:{theme.MUTED}'>{room} of {len(named)} named</span>")
+        if self._marked:
+            lines.append(f"<span style='color:{theme.DANGER}'>✕</span>&nbsp;flagged")
+        self.legend.setText("<br>".join(lines) if curves else "")
+
+    def _toggle(self, number: str) -> None:
+        curve = self.item.curves[int(number)]
+        curve.hidden = not curve.hidden
+        self._write_legend()
+        self.item.changed()
+
+
+def _spread(items: list[int], most: int) -> list[int]:
+    """At most so many of the items, evenly from the first to the last."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def _elements(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}[{index}]": values[:, index] for index in _spread(list(range(values.shape[1])), MOST_ELEMENTS)}
+
+
+def _colour(number: int, count: int) -> QColor:
+    if count <= len(theme.CURVES):
+        return QColor(theme.CURVES[number])
+    return QColor(pg.colormap.get("turbo").map(0.04 + 0.92 * number / (count - 1), mode="qcolor"))
+
+
+def _shared_title(columns: tuple[str, ...], units: list[str]) -> str:
+    """The words that the columns have in common, else what their unit measures, else all their names."""
+    words = [spoken(column).split() for column in columns]
+    common = " ".join(word for word in words[0] if all(word in other for other in words))
+    measures = {"A": "current", "V": "voltage", "S": "conductance", "s": "time", "Hz": "frequency"}
+    return common or (len(units) == 1 and measures.get(units[0])) or short(", ".join(map(spoken, columns)), 40)

@@ -1,0 +1,71 @@
+"""Starting Qt, or saying what is missing. Importing this module imports no Qt."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from typing import TYPE_CHECKING
+
+from labrc.errors import Refused
+
+if TYPE_CHECKING:
+    from PyQt5.QtWidgets import QApplication
+
+_PROBE = "import sys; from PyQt5.QtWidgets import QApplication; QApplication(sys.argv)"
+_FOR_PICTURES = "libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon0 fonts-dejavu-core"
+_FOR_WINDOWS = (
+    "libxkbcommon-x11-0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0"
+)
+_kept: list[QApplication] = []  # Qt crashes if its application is collected before its widgets
+
+
+def application(*, screen: bool) -> QApplication:
+    """The process's Qt application. Raises `Refused` where Qt cannot start."""
+    try:
+        from PyQt5.QtCore import Qt, qInstallMessageHandler
+        from PyQt5.QtGui import QFontDatabase
+        from PyQt5.QtWidgets import QApplication
+    except ImportError as error:
+        raise _refusal(str(error), screen) from error
+    if isinstance(running := QApplication.instance(), QApplication):
+        return running
+    # Elsewhere the usual platform needs no screen, and the offscreen one finds no fonts.
+    arguments = ["-platform", "offscreen"] if sys.platform == "linux" and not screen else []
+    if sys.platform == "linux":
+        _probe(arguments, screen)
+    QApplication.setAttribute(Qt.ApplicationAttribute.AA_EnableHighDpiScaling, screen)
+    QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
+    QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
+    qInstallMessageHandler(_report)
+    _kept.append(app := QApplication(["labrc", *arguments]))
+    if not QFontDatabase().families():
+        raise _refusal("no font is installed", screen)
+    if sys.platform == "linux" and not screen:
+        font = app.font()
+        font.setPixelSize(13)
+        app.setFont(font)
+    return app
+
+
+def _report(_kind: object, _context: object, message: str | None) -> None:
+    if not any(harmless in str(message) for harmless in ("XDG_RUNTIME_DIR", "This plugin does not support")):
+        print(message, file=sys.stderr)
+
+
+def _probe(arguments: list[str], screen: bool) -> None:
+    """Try it in another process first, since Qt aborts the one in which its platform plugin fails."""
+    tried = subprocess.run(
+        [sys.executable, "-P", "-c", _PROBE, *arguments], capture_output=True, text=True, errors="replace"
+    )
+    if tried.returncode:
+        said = [line for line in tried.stderr.splitlines() if line.startswith(("qt.", "ImportError"))]
+        raise _refusal(said[0].strip() if said else f"exit status {tried.returncode}", screen)
+
+
+def _refusal(cause: str, screen: bool) -> Refused:
+    packages = f"{_FOR_PICTURES} {_FOR_WINDOWS}" if screen else _FOR_PICTURES
+    display = "The window needs a screen: check DISPLAY, or log in with `ssh -X`. " if screen else ""
+    return Refused(
+        f"Qt cannot start ({cause.rstrip('.')}). {display}Qt needs the Python packages PyQt5 and pyqtgraph, and on "
+        f"Debian or Ubuntu: sudo apt install {packages}"
+    )
