@@ -1,0 +1,102 @@
+"""The formant table of Hillenbrand, Getty, Clark and Wheeler (1995), its split, and its way to voltages."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.errors import Refused
+from labrc.inputs import DataFile
+
+VOWDATA = DataFile(
+    "hillenbrand",
+    "vowdata.dat",
+    "https://raw.githubusercontent.com/kleinschmidt/hdp-bayes-vowels/0787a1ab4007217f0ad2a756e0d1c4385f676fd2/"
+    "hillenbrand-data/vowdata.dat",
+    "05a4a69e2c6b0f444077245b1427d12bc86f8d7a32ae7a4b63f7e06e5712e4b1",
+)
+RECORDINGS, HELD_OUT = 1373, 256  # complete ones, and how many of them validate and how many test
+FEATURES = 14  # f0 and 13 formants. As in van de Ven et al. (2023), the duration is not one
+FEWEST = 20  # complete recordings of each vowel
+MOST = 20_000
+AUDIBLE = (20.0, 20_000.0)  # Hz
+
+_ROW = re.compile(r"""["']?([mwbg]\d+[a-z]{2})["']?(?: *([,;\t|])| +|$)(.*)""", re.IGNORECASE)
+_MISSING = ("", "na", "n/a", "#n/a", "nan")
+
+
+@dataclass(frozen=True)
+class Recordings:
+    formants: NDArray[np.float64]  # recordings x 14, in Hz
+    labels: NDArray[np.intp]
+    vowels: tuple[str, ...]  # the name of each label
+
+    def split(self, rng: np.random.Generator) -> list[NDArray[np.intp]]:
+        """The rows for training, validation and test: 861, 256 and 256 of the whole table."""
+        held = round(len(self.labels) * HELD_OUT / RECORDINGS)
+        return np.split(rng.permutation(len(self.labels)), [-2 * held, -held])
+
+
+def read_vowels(data: bytes, source: str) -> Recordings:
+    """The recordings in which every frequency could be measured, in the order of their names."""
+    rows: dict[str, list[float]] = {}
+    for number, line in enumerate(data.decode("utf-8-sig", errors="replace").splitlines(), 1):
+        where = f"Line {number} of {source}"
+        if match := _ROW.fullmatch(line.strip(" ")):
+            if (name := match[1].casefold()) in rows:
+                raise _refusal(f"{where} repeats the recording {name}, which could then be in training and test.")
+            rows[name] = _frequencies(match[3], match[2], where)
+            if len(rows) > MOST:
+                raise _refusal(f"{source} has more than {MOST:,} recordings.")
+        elif len(re.findall(r"\d{3,}", line)) >= FEATURES // 2:
+            raise _refusal(f"{where} holds frequencies, but does not start with a name such as m01ae.")
+    names = sorted(name for name, row in rows.items() if all(row))
+    counts = Counter(name[-2:] for name in names)
+    if len(counts) < 3:
+        raise _refusal(f"{source} has complete recordings of {len(counts)} vowels. Is it plain text, saved as UTF-8?")
+    for vowel, count in counts.items():
+        if count < FEWEST:
+            raise _refusal(f"{source} has {count} complete recordings of {vowel!r}, and a split needs {FEWEST}.")
+    vowels, labels = np.unique([name[-2:] for name in names], return_inverse=True)
+    return Recordings(np.array([rows[name] for name in names]), labels, tuple(map(str, vowels)))
+
+
+def _frequencies(text: str, separator: str | None, where: str) -> list[float]:
+    """The numbers after the duration. The table has 0 for one that could not be measured."""
+    cells = (
+        [cell.strip() for cell in next(csv.reader([text[:1000]], delimiter=separator))] if separator else text.split()
+    )
+    if len(cells) <= FEATURES or any(cells[FEATURES + 1 :]):
+        raise _refusal(f"{where} has {len(cells)} values after the name, and needs a duration and 14 frequencies.")
+    values = []
+    for cell in cells[1 : FEATURES + 1]:
+        try:
+            # Whether 2,012 has a decimal comma is unknown, but as 2.012 it is refused below.
+            value = 0.0 if cell.casefold() in _MISSING else float(cell.replace(",", "."))
+        except ValueError:
+            value = np.nan
+        if value and not AUDIBLE[0] <= value <= AUDIBLE[1]:
+            raise _refusal(f"{where} has {cell!r} for a frequency in Hz, which is written as in 2012, or 0 if unknown.")
+        values.append(value)
+    return values
+
+
+def _refusal(cause: str) -> Refused:
+    return Refused(f"{cause} Give Hillenbrand's vowdata.dat, or a table laid out like it.", parameter="data")
+
+
+def discriminants(recordings: Recordings, training: NDArray[np.intp]) -> NDArray[np.float64]:
+    """The LDA components of every recording, best first. Each spans -1 to 1 over the training rows, which fit it."""
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    axes = LinearDiscriminantAnalysis().fit(recordings.formants[training], recordings.labels[training]).scalings_
+    # The sign of an axis is up to the linear algebra library, and a replay needs the same voltages.
+    axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    components = recordings.formants @ axes
+    low, high = components[training].min(axis=0), components[training].max(axis=0)
+    return (2 * components - low - high) / (high - low)

@@ -1,0 +1,224 @@
+"""Simulated benches around a surrogate, which is trained on a run or read from a brains-py file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from numpy.typing import NDArray
+
+from labrc.benchfile import BenchFile
+from labrc.display import quantity
+from labrc.errors import Refused
+from labrc.inputs import Inputs
+from labrc.learning.brains_py import read_brains_py
+from labrc.learning.checkpoint import OLD_MAGIC, ZIP_MAGIC
+from labrc.learning.surrogate import Array, Network, require_torch
+from labrc.learning.surrogate_training import Trained, train_surrogate
+from labrc.runfile.paths import check_export_path
+from labrc.runfile.run import Run
+
+POOR = 0.02  # an error beyond the noise, as a share of the range; at 0.03 the vowels lose four points on the bench
+# A brains-py file says nothing of timing, so these are the figures of sim-dnpu.
+_TIMING = {"slew": 500.0, "settle": 0.002, "integration": 0.002}
+_KEPT = ("slew", "settle", "integration", "full_scale", "max_away", "trip_current", "trip_clipping")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What was made: in words, as JSON values, and as each output's currents at the held-out points."""
+
+    lines: list[str]
+    summary: dict[str, Any]
+    measured: Mapping[str, Array] = field(default_factory=dict)
+    predicted: Mapping[str, Array] = field(default_factory=dict)
+
+
+def is_brainspy(path: Path) -> bool:
+    """Whether a file starts as those of `torch.save` do."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(OLD_MAGIC)).startswith((ZIP_MAGIC, OLD_MAGIC))
+
+
+def bench_from_brainspy(model: Path, out: Path) -> Fitted:
+    """Write the bench of a brains-py surrogate, and its network beside it."""
+    _check_paths(out, model)
+    network, rails = read_brains_py(Inputs().load(model).data, str(model))
+    terminals: dict[str, dict[str, Any]] = {name: {} for name in network.inputs}
+    for name, rail in zip(network.outputs, rails, strict=True):
+        terminals[name] = {"full_scale": float(rail)} if np.isfinite(rail) else {}
+    about = f"The brains-py surrogate {model.name}. The file gives no noise or timing, so those are as on sim-dnpu"
+    return _write_bench(out, network, about, {"noise": 0.01}, terminals, _TIMING)
+
+
+def bench_from_run(
+    run: Run,
+    out: Path,
+    *,
+    seed: int = 0,
+    epochs: int | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Fitted:
+    """Train a surrogate on the readings of a run, and write its bench and its network."""
+    require_torch("Training a surrogate")
+    _check_paths(out, run.path)
+    points = _Points.of(run)
+    trained = train_surrogate(
+        points.volts, points.amperes, points.inputs, points.outputs, seed=seed, epochs=epochs, on_progress=on_progress
+    )
+    noise = trained.noise
+    device = {"noise": float(f"{noise.share:.3g}"), "floor": float(f"{noise.floor:.3g}")} if noise else {"noise": 0.01}
+    terminals = {
+        name: {key: value for key, value in points.terminals.get(name, {}).items() if value and key in (*_KEPT, "rest")}
+        for name in (*points.inputs, *points.outputs)
+    }
+    about = f"A surrogate trained on {run.path.name}" + "".join(f", {n} at {v:g} V" for n, v in points.held.items())
+    written = _write_bench(out, trained.network, about, device, terminals, {"slew": _TIMING["slew"]})
+    lines, summary = _judge(trained, points.clipped)
+    return Fitted(
+        [*lines, *written.lines],
+        written.summary | summary,
+        dict(zip(points.outputs, trained.measured.T, strict=True)),
+        dict(zip(points.outputs, trained.predicted.T, strict=True)),
+    )
+
+
+@dataclass(frozen=True)
+class _Points:
+    """The readings of a run in which nothing was clipped, with the voltages that varied."""
+
+    volts: Array
+    amperes: NDArray[np.float32]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    held: dict[str, float]  # terminals that stood still away from 0 V
+    terminals: Mapping[str, Mapping[str, Any]]
+    clipped: int
+
+    @classmethod
+    def of(cls, run: Run) -> _Points:
+        remedy = "Take a run with dnpu-sample, or import one with --drive and --read."
+        if not run.readings:
+            raise Refused(f"{run.path} holds no readings to train on. {remedy}")
+        if any(event.kind == "mount" for event in run.events):
+            raise Refused(f"{run.path} measured several devices, and a surrogate is of one. {remedy}")
+        first = run.shot(0)
+        driven, read = tuple(first.stimulus.levels), tuple(first.response.raw)
+        volts, amperes = np.empty((run.readings, len(driven))), np.empty((run.readings, len(read)), np.float32)
+        seen = kept = 0
+        for shot in run.iter_shots():
+            if not len(shot.response):
+                continue
+            if {*shot.stimulus.levels} != {*driven} or (values := shot.response.matrix(read)).shape[1] != len(read):
+                raise Refused(f"The shots of {run.path} do not all use the same single terminals. {remedy}")
+            clean = np.isfinite(values).all(axis=1)
+            rows = slice(kept, kept + np.count_nonzero(clean))
+            for column, name in enumerate(driven):
+                volts[rows, column] = shot.stimulus.at_reads(name)[: len(values)][clean]
+            amperes[rows] = values[clean]
+            seen, kept = seen + len(values), rows.stop
+        if not kept:
+            raise Refused(
+                f"Every point of {run.path} is clipped. Use a less sensitive IV converter, or lower voltages."
+            )
+        varied = np.ptp(volts[:kept], axis=0) > 0
+        return cls(
+            volts[:kept] if varied.all() else volts[:kept, varied],
+            amperes[:kept],
+            tuple(name for name, varies in zip(driven, varied, strict=True) if varies),
+            read,
+            {name: float(v) for name, v, varies in zip(driven, volts[0], varied, strict=True) if v and not varies},
+            run.facts.get("wirings", {}).get(first.wiring, {}),
+            seen - kept,
+        )
+
+
+def _judge(trained: Trained, clipped: int) -> tuple[list[str], dict[str, Any]]:
+    names, spans = trained.network.outputs, trained.spans
+    noise = trained.noise.rms if trained.noise else np.zeros(len(names))
+    shares = np.divide(trained.errors, spans, out=np.zeros(len(names)), where=spans > 0)
+    beyond = np.sqrt(np.maximum(trained.errors**2 - noise**2, 0.0))
+    poor = [name for name, error, span in zip(names, beyond, spans, strict=True) if error > POOR * span]
+    lines = [
+        f"Trained on {trained.points:,} points, leaving out {clipped:,} that were clipped. "
+        f"On {len(trained.measured):,} points in held-out stretches:",
+        f"{'output':<8}{'range':>12}{'RMS error':>12}{'of range':>10}{'noise':>12}",
+    ]
+    outputs = {}
+    for name, span, error, share, rms in zip(names, spans, trained.errors, shares, noise, strict=True):
+        scatter = quantity(rms, "A") if trained.noise else "unknown"
+        lines.append(f"{name:<8}{quantity(span, 'A'):>12}{quantity(error, 'A'):>12}{100 * share:>8.2f} %{scatter:>12}")
+        figures = {"range": span, "error": error, "share": share, "noise": rms if trained.noise else None}
+        outputs[name] = {key: None if value is None else float(value) for key, value in figures.items()}
+    if trained.noise:
+        lines.append("The error includes the noise, which is the scatter of the points that the run repeated.")
+    else:
+        lines.append("The run repeats no points, so its noise is unknown. The bench has 1 %.")
+    if poor:
+        lines.append(
+            f"This fit is poor: beyond the noise, {', '.join(poor)} err by more than {100 * POOR:g} % of their range. "
+            "Sample more points or fewer electrodes, and check the run for drift."
+        )
+    counts = {"points": trained.points, "held_out": len(trained.measured), "clipped": clipped}
+    return lines, counts | {"outputs": outputs, "poor": bool(poor)}
+
+
+def _check_paths(out: Path, source: Path) -> None:
+    if out.suffix.casefold() != ".toml":
+        raise Refused(f"The name of a bench file ends in .toml, and {out} does not. Choose another name.")
+    for path in (out, out.with_suffix(".npz")):
+        if check_export_path(path).exists() and path.samefile(source):
+            raise Refused(f"{path} is the file to be fitted. Choose another name.")
+    # The user did not name this file, so it is replaced only if it is the network of an earlier fit.
+    if (weights := out.with_suffix(".npz")).exists():
+        try:
+            Network.from_bytes(weights.read_bytes(), str(weights))
+        except Refused:
+            raise Refused(f"The network would replace {weights}, which is other data. Choose another name.") from None
+
+
+def _write_bench(
+    out: Path,
+    network: Network,
+    about: str,
+    device: Mapping[str, Any],
+    terminals: Mapping[str, dict[str, Any]],
+    defaults: Mapping[str, Any],
+) -> Fitted:
+    for name, span in zip(network.inputs, network.ranges.tolist(), strict=True):
+        rest = float(np.clip(terminals[name].get("rest", 0.0), *span))
+        terminals[name].update(drive=True, range=span, rest=rest)
+    for name in network.outputs:
+        terminals[name]["read"] = True
+    weights, data = out.with_suffix(".npz"), network.to_bytes()
+    text = tomli_w.dumps(
+        {
+            "about": about,
+            "device": {
+                "model": "surrogate",
+                "file": weights.name,
+                "sha256": hashlib.sha256(data).hexdigest(),
+                **device,
+            },
+            "instruments": {"daq": {"driver": "simulated"}},
+            "defaults": defaults,
+            "terminals": terminals,
+        }
+    )
+    BenchFile(text, str(out))  # refuses what no command could open
+    weights.write_bytes(data)
+    out.write_text(text, encoding="utf-8")
+    ranges = dict(zip(network.inputs, network.ranges.tolist(), strict=True))
+    lines = [
+        f"Wrote the simulated bench {out}, and its network {weights}. Keep them together.",
+        "It drives " + ", ".join(f"{name} ({low:.3g} to {high:.3g} V)" for name, (low, high) in ranges.items()) + ".",
+        f"It reads {', '.join(network.outputs)}.",
+    ]
+    return Fitted(lines, {"model": "surrogate", "bench": str(out), "network": str(weights), "ranges": ranges})
