@@ -1,0 +1,142 @@
+"""Which electrodes of a wiring are the inputs, the controls and the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from labrc import Bench, Refused, Stimulus, Terminal, WrongWiring, plateaus
+from labrc.errors import unknown
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Electrodes:
+    """The roles in one wiring. An electrode with none stays at rest."""
+
+    inputs: tuple[str, ...]
+    controls: tuple[str, ...]
+    outputs: tuple[str, ...]
+    wiring: str
+    terminals: Mapping[str, Terminal]
+
+    @property
+    def spans(self) -> dict[str, tuple[float, float]]:
+        """The range of each input and control, for a `Plan`."""
+        return {name: self.terminals[name].span for name in self.inputs + self.controls}
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """The lowest and the highest control voltages."""
+        low, high = np.reshape([self.terminals[name].span for name in self.controls], (-1, 2)).T
+        return low, high
+
+    @property
+    def rest(self) -> Array:
+        """The control voltages of a device that is not tuned."""
+        return np.array([self.terminals[name].rest for name in self.controls])
+
+    @property
+    def roles(self) -> dict[str, list[str]]:
+        """For a run's results."""
+        return {"inputs": list(self.inputs), "controls": list(self.controls), "outputs": list(self.outputs)}
+
+    def input_volts(self, points: ArrayLike) -> Array:
+        """Points given as the paper gives them, in volts on a range of +-1.1 V, moved onto each input's own range."""
+        low, high = np.transpose([self.terminals[name].span for name in self.inputs])
+        return np.clip(np.round((high + low) / 2 + (high - low) / 2.2 * np.asarray(points), 9), low, high)
+
+    def stimulus(self, inputs: ArrayLike, controls: ArrayLike, split: ArrayLike = True) -> Stimulus:
+        """A plateau for each row of input voltages, with one row of control voltages for all or one for each."""
+        columns = [*np.transpose(inputs), *np.transpose(controls)]
+        return plateaus(dict(zip(self.inputs + self.controls, columns, strict=True)), read=self.outputs, split=split)
+
+
+def choose_electrodes(
+    bench: Bench, inputs: Sequence[str] = (), controls: int | None = None, outputs: Sequence[str] = ()
+) -> Electrodes:
+    """The roles in the bench's present wiring, or `WrongWiring` if another wiring leaves fewer electrodes idle.
+
+    inputs:   two names. If empty, the two that every wiring drives, else the first source and the one opposite.
+    controls: how many. None is the direct-output mode: one output, and every other source a control.
+    outputs:  names. If empty, every electrode that can be read and is not an input or a control.
+    """
+    best = best_electrodes(bench, inputs, controls, outputs)
+    if best.wiring != bench.wiring:
+        raise WrongWiring(
+            f"The wiring {bench.wiring!r} does not suit {len(best.controls)} controls and {len(best.outputs)} "
+            f"output(s) with inputs {', '.join(best.inputs)}. Use the wiring {best.wiring!r}, or leave --wiring out."
+        )
+    return best
+
+
+def best_electrodes(
+    bench: Bench, inputs: Sequence[str] = (), controls: int | None = None, outputs: Sequence[str] = ()
+) -> Electrodes:
+    """As `choose_electrodes`, in whichever wiring suits best. The present one wins a tie, to spare the cables."""
+    known = {name: None for terminals in bench.wirings.values() for name in terminals}
+    for parameter, names in (("inputs", inputs), ("outputs", outputs)):
+        for name in names:
+            if name not in known:
+                raise unknown("electrode", name, known, parameter=parameter)
+    if inputs and len(inputs) != 2:
+        raise Refused(f"inputs names {len(inputs)} electrode(s). Give two, as in e0,e6.", parameter="inputs")
+    if len({*inputs, *outputs}) < len(inputs) + len(outputs):
+        raise Refused("An electrode is named twice. Give each one role.", parameter="outputs" if outputs else "inputs")
+    options = []
+    for wiring in dict.fromkeys([bench.wiring, *bench.wirings]):
+        with suppress(WrongWiring):
+            options.append(_assign(bench, wiring, inputs, controls, outputs))
+    if not options:
+        return _assign(bench, bench.wiring, inputs, controls, outputs)  # raises, with the reason
+    return max(options, key=lambda option: len(option.controls) + len(option.outputs))
+
+
+def _assign(bench: Bench, wiring: str, inputs: Sequence[str], count: int | None, outputs: Sequence[str]) -> Electrodes:
+    terminals = bench.wirings[wiring]
+    ring = list(terminals)
+    sources = [name for name in ring if terminals[name].is_driven and name not in outputs]
+    inputs = tuple(inputs) or _default_inputs(bench, sources)
+    meters = [name for name in ring if terminals[name].is_read and terminals[name].width == 1 and name not in inputs]
+    if len(inputs) < 2 or not set(inputs) <= set(sources):
+        drives = ", ".join(sources) or "nothing"
+        raise WrongWiring(
+            f"Two inputs need a source each, and the wiring {wiring!r} drives {drives}.", parameter="inputs"
+        )
+    if not meters or not set(outputs) <= set(meters):
+        reads = ", ".join(meters) or "nothing else"
+        raise WrongWiring(f"Each output needs a meter, and the wiring {wiring!r} reads {reads}.", parameter="outputs")
+    places = [ring.index(name) for name in inputs]
+
+    def distance(name: str) -> int:
+        return min((sign * (ring.index(name) - place)) % len(ring) for place in places for sign in (1, -1))
+
+    def turn(name: str) -> tuple[bool, bool, int]:
+        """As in the paper: the inputs' neighbours first, then every other electrode round the ring."""
+        steps = min((ring.index(name) - place) % len(ring) for place in places)
+        return name in meters, steps % 2 == 0, steps
+
+    spare = sorted((name for name in sources if name not in inputs), key=turn)
+    # A lone output is best far from the inputs, whose own currents would swamp it.
+    lone = max(meters, key=lambda name: (name not in sources, distance(name)))
+    if not outputs and (count is None or set(meters) <= set(spare[: count + 1])):
+        outputs, spare = [lone], [name for name in spare if name != lone]
+    if count is not None and count > len(spare):
+        raise WrongWiring(
+            f"No wiring of {bench.name} has {count} controls beside the inputs and an output; {wiring!r} has "
+            f"{len(spare)}. Ask for fewer, or add a wiring to the bench file.",
+            parameter="controls",
+        )
+    controls = tuple(name for name in ring if name in spare[:count])
+    outputs = outputs or [name for name in meters if name not in controls]
+    return Electrodes(inputs, controls, tuple(outputs), wiring, terminals)
+
+
+def _default_inputs(bench: Bench, sources: list[str]) -> tuple[str, ...]:
+    always = [name for name in sources if all(name in t and t[name].is_driven for t in bench.wirings.values())]
+    return tuple(always if len(always) == 2 else sources[:: (len(sources) + 1) // 2 or 1])

@@ -1,0 +1,146 @@
+"""dnpu-gate"""
+
+from __future__ import annotations
+
+import numpy as np
+from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
+
+from labrc import Line, NamesParameter, NumbersParameter, Plan, Refused, Result, Table
+from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers
+from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
+from labrc.learning.margins import best_threshold, promise
+from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
+from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
+
+# The output for A, B = 00, 01, 10, 11.
+GATES = {
+    "xor": "0110",
+    "xnor": "1001",
+    "and": "0001",
+    "nand": "1110",
+    "or": "0111",
+    "nor": "1000",
+    "a-and-not-b": "0010",
+    "b-and-not-a": "0100",
+    "a-or-not-b": "1011",
+    "b-or-not-a": "1101",
+    "a": "0011",
+    "b": "0101",
+    "not-a": "1100",
+    "not-b": "1010",
+}
+BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+CONFIRM = 10  # sweeps that are averaged to set the threshold
+
+
+class Gate(SweepProcedure):
+    """Tune a DNPU to a two-input logic gate with a genetic algorithm, and check it on fresh measurements.
+
+    One output current is the gate's output, and a current above the threshold is a 1. Every other electrode is a
+    control. A generation is one shot. The search stops as soon as the gate is clear of the noise.
+    """
+
+    gate = ListParameter("Gate", choices=list(GATES), default="xor")
+    inputs = NamesParameter("Input electrodes A,B", default="", description="Two opposite ones if empty")
+    outputs = NamesParameter("Output electrode", default="", description="The wiring's if empty")
+    levels = NumbersParameter(
+        "Input voltages for 0 and 1", units="V", default="", description="If empty, near the ends of each input's range"
+    )
+    generations = IntegerParameter("Generations in an attempt", minimum=1, maximum=10_000, default=25)
+    attempts = IntegerParameter("Attempts", minimum=1, maximum=100, default=4, description="Each starts at random")
+    margin = FloatParameter(
+        "Margin that ends the search", minimum=0, default=5.0, description="In standard deviations of the noise"
+    )
+    fresh_sweeps = IntegerParameter("Sweeps of the check", minimum=LEAST_SWEEPS, maximum=100_000, default=100)
+
+    quick = {"generations": 4, "attempts": 1, "fresh_sweeps": 20}
+    evolution = Table(generation="", margin="", goal="")
+    results = (
+        Result("solved", about="At least 95 % of the fresh sweeps were right"),
+        Result("fresh_accuracy", about="Share of fresh sweeps with all four outputs right, threshold frozen"),
+        Result("control_voltages", "V"),
+        Result("threshold", "A", "A larger current is a 1"),
+        Result("margin", about="From the threshold to the nearest output, in standard deviations of the noise"),
+        Result("sweeps", about="Measurements of all four inputs in the search, with those for the noise"),
+        ELECTRODES,
+    )
+
+    def plan(self) -> Plan:
+        if len(self.outputs) > 1:
+            raise Refused("A gate has one output. Name one electrode.", parameter="outputs")
+        self.electrodes = choose_electrodes(self.bench, self.inputs, None, self.outputs)
+        if not self.electrodes.controls:
+            raise Refused("A gate is tuned by controls, and the bench has none. Give more electrodes a source.")
+        if self.levels and (len(self.levels) != 2 or self.levels[0] == self.levels[1]):
+            raise Refused("Give two different levels, for 0 and for 1, as in -0.5,0.5.", parameter="levels")
+        self.volts = np.array(self.levels)[BITS] if self.levels else self.electrodes.input_volts(2 * BITS - 1)
+        self.labels = np.array([digit == "1" for digit in GATES[self.gate]])
+        self.declare_classifiers()
+        self.check = Table(sweep="", inputs="", current=self.unit)
+        self.plots = (
+            Line(self.check, "sweep", "current", "inputs", f"{self.gate.upper()} on fresh sweeps"),
+            Line(self.evolution, "generation", ("margin", "goal"), title="Best margin over the noise", style="both"),
+            self.drift_plot,
+        )
+        search = self.attempts * self.generations * (POPULATION + CONFIRM) + CONFIRM
+        return self.plan_sweeps(search + self.fresh_sweeps, max(POPULATION, self.fresh_sweeps))
+
+    def execute(self) -> None:
+        self.record_points()
+        self.start()
+        found = self.search()
+        self.report(sweeps=self.swept)
+        right = 0
+        if np.isnan(found.margin[0]):
+            self.log("Every genome clipped. Check for a short, or use a less sensitive IV converter.")
+        else:
+            readings = self.sweep(found.controls, self.fresh_sweeps)
+            right = int(found.right(0, readings).sum())
+            sweeps = np.arange(1, self.fresh_sweeps + 1)
+            for (a, b), label, current in zip(BITS, self.labels, readings[:, :, 0].T, strict=True):
+                self.record(self.check, sweep=sweeps, inputs=f"{a}{b} → {label:d}", current=current)
+            self.record(self.check, sweep=sweeps, inputs="threshold", current=found.threshold[0])
+        self.check_reference()
+        self.record_classifiers(found, np.array([right]), self.fresh_sweeps)
+        self.report(
+            solved=right / self.fresh_sweeps >= PASS_SHARE,
+            fresh_accuracy=right / self.fresh_sweeps,
+            control_voltages=dict(zip(self.electrodes.controls, found.controls[0].tolist(), strict=True)),
+            threshold=found.threshold[0],
+            margin=found.margin[0],
+        )
+
+    def search(self) -> Classifiers:
+        """The first genome that is clear of the noise, or else the best."""
+        best, best_fitness = None, -np.inf
+        for generation in range(self.attempts * self.generations):
+            if generation % self.generations == 0:
+                evolution = GeneticAlgorithm(*self.electrodes.bounds, self.rng)
+            readings = self.sweep(evolution.genomes)
+            margin, _, fitness = self.judge(readings)
+            top = ranking(fitness)[0]
+            genome, confirmed = evolution.genomes[top], None
+            if margin[top] >= self.margin:  # the best of 25 noisy readings flatters, so measure it again
+                confirmed, fitness[top] = self.confirm(genome)
+                margin[top] = confirmed.margin[0]
+            self.record(self.evolution, generation=generation + 1, margin=margin[top], goal=self.margin)
+            if confirmed and margin[top] >= self.margin:
+                return confirmed
+            if fitness[top] > best_fitness:
+                best, best_fitness = genome, fitness[top]
+            evolution.tell(fitness)
+        if best is None:
+            return Classifiers.empty(self.labels[None], len(self.electrodes.controls), 1)
+        return self.confirm(best)[0]
+
+    def confirm(self, genome: Array) -> tuple[Classifiers, float]:
+        readings = self.sweep(genome[None], CONFIRM)
+        self.noise.add(readings)
+        margin, threshold, fitness = self.judge(readings.mean(axis=0, keepdims=True))
+        return Classifiers(self.labels[None], genome[None], np.ones((1, 1)), threshold, margin), fitness[0]
+
+    def judge(self, readings: Array) -> tuple[Array, Array, Array]:
+        """The margin, threshold and fitness of each sweep. All are NaN if it clipped, and NaN ranks last."""
+        current, noise = readings[:, :, 0], self.noise(readings)[:, :, 0]
+        margin, threshold = best_threshold(current, noise, self.labels)
+        return margin, threshold, promise(current, noise, self.labels, margin, self.margin)

@@ -1,0 +1,112 @@
+"""What the procedures that classify a few points share: sweeps, the fresh check, and how classifiers are stored."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc import Plan, Result, Stimulus, Table
+from labrc.learning.classifiers import PASS_SHARE, Classifiers, confidence_bound
+from labrc_procedures.dnpu.electrodes import Array, Electrodes
+from labrc_procedures.dnpu.reference import ReferencedProcedure, in_order, shuffled
+
+SHOT_POINTS = 1500  # about 10 s on the paper's bench, so that reference shots get their turn
+ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
+
+
+class SweepProcedure(ReferencedProcedure):
+    """A sweep measures every one of `volts`, the input points, at one setting of the controls."""
+
+    electrodes: Electrodes
+    volts: Array
+    swept = 0  # sweeps so far
+
+    def plan_sweeps(self, sweeps: int, each: int) -> Plan:
+        """Up to so many sweeps in shots of up to `each`, with the reference shots between them."""
+        wiring, points = self.electrodes.wiring, len(self.volts)
+        each = max(1, min(each, sweeps, SHOT_POINTS // points))
+        # Controls that swing from end to end take longest, so the time is an upper bound.
+        swing = np.resize(self.electrodes.bounds, (each, len(self.electrodes.controls)))
+        sample = self._stimulus(swing, shuffled(each, points, np.random.default_rng(0)))
+        shots = math.ceil(sweeps / each)
+        plan = Plan(sample, shots, spans=self.electrodes.spans, wiring=wiring, search=True)
+        return plan + self.plan_reference(self.electrodes, shots * self.bench.check(sample, wiring))
+
+    def start(self) -> None:
+        """Measure the noise. That is part of what a search costs, so it counts as sweeps."""
+        self.swept += math.ceil(self.start_reference(self.electrodes) / len(self.volts))
+
+    def sweep(self, controls: Array, repeats: int = 1) -> Array:
+        """Readings as (sweeps, points, outputs), NaN where clipped, with `repeats` sweeps for each row of controls."""
+        controls, each = np.repeat(controls, repeats, axis=0), SHOT_POINTS // len(self.volts)
+        readings = []
+        for first in range(0, len(controls), each):
+            part = controls[first : first + each]
+            order = shuffled(len(part), len(self.volts), self.rng)
+            readings.append(in_order(self.play(self._stimulus(part, order)).matrix(self.electrodes.outputs), order))
+        self.swept += len(controls)
+        return np.concatenate(readings)
+
+    def fresh(self, found: Classifiers, rows: NDArray[np.intp], sweeps: int) -> Iterator[tuple[int, Array]]:
+        """New readings for each of these classifiers. Those with the same controls share their sweeps."""
+        settings, setting_of = np.unique(found.controls[rows], axis=0, return_inverse=True)
+        together = max(1, SHOT_POINTS // (sweeps * len(self.volts)))
+        for first in range(0, len(settings), together):
+            part = settings[first : first + together]
+            for number, readings in enumerate(np.split(self.sweep(part, sweeps), len(part)), first):
+                for row in rows[setting_of.ravel() == number]:
+                    yield int(row), readings
+
+    def declare_classifiers(self) -> None:
+        """The tables from which dnpu-validate takes the points and the classifiers."""
+        self.input_points = Table(point="", **dict.fromkeys(voltage_columns(self.electrodes.inputs), "V"))
+        self.labellings = Table(
+            labelling="",
+            solved="",
+            fresh_accuracy="",
+            confidence_bound="",
+            margin="",
+            threshold=self.unit,
+            **dict.fromkeys(voltage_columns(self.electrodes.controls), "V"),
+            **dict.fromkeys(weight_columns(self.electrodes.outputs), ""),
+        )
+
+    def record_points(self) -> None:
+        columns = dict(zip(voltage_columns(self.electrodes.inputs), self.volts.T, strict=True))
+        self.record(self.input_points, point=np.arange(1, len(self.volts) + 1), **columns)
+        self.report(electrodes=self.electrodes.roles)
+
+    def record_classifiers(self, found: Classifiers, right: NDArray[np.int_], sweeps: int) -> None:
+        self.record(
+            self.labellings,
+            labelling=[as_digits(labels) for labels in found.labels],
+            solved=right / sweeps >= PASS_SHARE,
+            fresh_accuracy=right / sweeps,
+            confidence_bound=confidence_bound(right, sweeps),
+            margin=found.margin,
+            threshold=found.threshold,
+            **dict(zip(voltage_columns(self.electrodes.controls), found.controls.T, strict=True)),
+            **dict(zip(weight_columns(self.electrodes.outputs), found.weights.T, strict=True)),
+        )
+
+    @property
+    def unit(self) -> str:
+        return self.electrodes.terminals[self.electrodes.outputs[0]].unit
+
+    def _stimulus(self, controls: Array, order: NDArray[np.intp]) -> Stimulus:
+        return self.electrodes.stimulus(self.volts[order.ravel()], np.repeat(controls, len(self.volts), axis=0))
+
+
+def voltage_columns(names: tuple[str, ...]) -> list[str]:
+    return [f"{name}_voltage" for name in names]
+
+
+def weight_columns(names: tuple[str, ...]) -> list[str]:
+    return [f"{name}_weight" for name in names]
+
+
+def as_digits(labels: NDArray[np.bool_]) -> str:
+    return "".join("01"[int(label)] for label in labels)
