@@ -1,0 +1,97 @@
+"""pulse-stream"""
+
+from __future__ import annotations
+
+import numpy as np
+from pymeasure.experiment import FloatParameter, IntegerParameter
+
+from labrc import Line, NamesParameter, Plan, Refused, Result, Table
+from labrc_procedures.sefet.separation import APART, Floats, separation
+from labrc_procedures.sefet.transistor import HEALTH
+from labrc_procedures.sefet.words import Coding, WordProcedure, all_words, check_pulses
+
+
+class PulseStream(WordProcedure):
+    """Binary words as pulses, read after every pulse and reset between words: how many states can be told apart.
+
+    Each repeat plays every word once, in a new order, so that drift cannot pass for a difference between words. The
+    defaults are those of Figs. 2E and 2F of Gaurav et al. (2022). On a single channel, the read voltage follows each
+    pulse on the same terminal.
+    """
+
+    words = NamesParameter("Words", default="", description="As in 0110,1011. If empty, all words of so many bits")
+    bits = IntegerParameter("Bits in a word", minimum=1, maximum=64, default=4)
+    repeats = IntegerParameter("Repeats of each word", minimum=1, default=5)
+    one = FloatParameter("Pulse for a 1", units="V", default=3.0)
+    zero = FloatParameter("Pulse for a 0", units="V", default=0.0)
+
+    quick = {"bits": 2, "repeats": 2}
+    readings = Table(time="s", word="", repeat="", pulse="", current="A", conductance="S", leakage="A")
+    resets = Table(time="s", word="", before="A", after="A")
+    states = Table(word="", pulse="", conductance="S", spread="S")
+    plots = (
+        Line(readings, x="time", y="conductance", title="Readings as they came", style="both"),
+        Line(states, x="pulse", y="conductance", by="word", title="Mean of each word", style="both"),
+    )
+    results = (
+        Result("separable_states", about=f"Words whose readings lie {APART:g} noise s.d. apart. It needs two repeats"),
+        Result("distinct_words", about="The most that separable_states could be"),
+        Result("word_accuracy", about="Share of the words played that lie nearest to their own other repeats"),
+        Result("reset_residue", about="Share of a word's last reading that is still there after the reset"),
+        *HEALTH,
+    )
+
+    def plan(self) -> Plan:
+        self.choose_terminals()
+        for word in self.words:
+            if word.strip("01"):
+                raise Refused(f"{word!r} is not a binary word. Give words such as 0110,1011.", parameter="words")
+        pulses = sum(map(len, self.words)) or self.bits * 2**self.bits
+        check_pulses(pulses, "words" if self.words else "bits")
+        check_pulses(pulses * self.repeats, "repeats")
+        self.vocabulary = list(dict.fromkeys(self.words)) or all_words(self.bits)
+        self.coding = Coding(self.one, self.zero, after_reset=self.gap)
+        return self.words_plan(self.vocabulary * self.repeats, self.coding) + Plan(self.stream([""], self.coding))
+
+    def execute(self) -> None:
+        order = [self.vocabulary[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.vocabulary))]
+        taken: dict[str, list[Floats]] = {word: [] for word in self.vocabulary}
+        fresh = self.bench.play(self.stream([""], self.coding))[self.drain][0]
+        pairs = [(fresh, fresh)]
+        for word, response in self.play_words(order, self.coding):
+            time, current = response.start + response.time, response[self.drain]
+            self.record(
+                self.readings,
+                time=time[:-1],
+                word=word,
+                repeat=len(taken[word]) + 1,
+                pulse=np.flatnonzero(self.read_mask(word)) + 1,
+                current=current[:-1],
+                conductance=current[:-1] / self.read_voltage,
+                leakage=self.leakage(response)[:-1],
+            )
+            self.record(self.resets, time=time[-1], word=word, before=current[-2], after=current[-1])
+            taken[word].append(current[:-1] / self.read_voltage)
+            pairs.append((current[-2], current[-1]))
+        self.summarise({word: np.array(repeats) for word, repeats in taken.items()})
+        self.report(reset_residue=residue(np.array(pairs)))
+
+    def summarise(self, taken: dict[str, Floats]) -> None:
+        for word, repeats in taken.items():
+            spread = repeats.std(axis=0, ddof=1) if self.repeats > 1 else np.nan
+            pulse = np.flatnonzero(self.read_mask(word)) + 1
+            self.record(self.states, word=word, pulse=pulse, conductance=repeats.mean(axis=0), spread=spread)
+        states: float = np.nan
+        accuracy = np.nan
+        if self.repeats > 1:
+            shared = min(repeats.shape[1] for repeats in taken.values())  # words of unequal length: their last reads
+            states, accuracy = separation(np.array([repeats[:, -shared:] for repeats in taken.values()]))
+        self.report(separable_states=states, distinct_words=len(taken), word_accuracy=accuracy)
+
+
+def residue(pairs: Floats) -> float:
+    """The slope of the reading after a reset against the one before it. NaN if the words wrote nothing."""
+    before, after = pairs[np.isfinite(pairs).all(axis=1)].T
+    if len(before) < 2 or np.ptp(before) <= 0.2 * np.abs(before).max():
+        return np.nan
+    return float(np.cov(before, after)[0, 1] / before.var(ddof=1))

@@ -1,0 +1,52 @@
+"""How well repeated readings tell words apart."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+APART = 4.0  # noise s.d. between two states, at which one reading in 44 falls nearer to the wrong one
+_POOLED = 30  # degrees of freedom behind each estimate of the noise
+
+
+def separation(readings: Floats) -> tuple[int, float]:
+    """From (words, repeats, reads): how many words are mutually `APART`, and the share of repeats that name theirs.
+
+    A reading is held against the mean of its word's other repeats. A word with a NaN is neither apart nor named.
+    """
+    from scipy.spatial import KDTree
+
+    whole = readings[np.isfinite(readings).all(axis=(1, 2))]
+    words, repeats, reads = whole.shape
+    if not words:
+        return 0, 0.0
+    scaled = in_noise_units(whole)
+    means = scaled.mean(axis=1)
+    # Two means of the same state already lie this far apart, squared, by their own noise.
+    radius = np.sqrt(APART**2 + 2 * reads / repeats)
+    tree, covered, states = KDTree(means), np.zeros(words, bool), 0
+    for word in np.argsort(means.sum(axis=1), kind="stable"):
+        if not covered[word]:
+            states += 1
+            covered[tree.query_ball_point(means[word], radius)] = True
+    right = 0
+    for repeat in range(repeats):
+        others = (means * repeats - scaled[:, repeat]) / (repeats - 1)
+        right += np.count_nonzero(KDTree(others).query(scaled[:, repeat])[1] == np.arange(words))
+    return states, right / (len(readings) * repeats)
+
+
+def in_noise_units(readings: Floats) -> Floats:
+    """The readings on a scale on which the noise is 1 everywhere, however it grows with the current.
+
+    A few repeats say little about the noise, so it is pooled over readings of like size.
+    """
+    from scipy.ndimage import uniform_filter1d
+
+    order = np.argsort(readings.mean(axis=1), axis=None)
+    level, variance = readings.mean(axis=1).ravel()[order], readings.var(axis=1, ddof=1).ravel()[order]
+    pooled = uniform_filter1d(variance, -(-_POOLED // (readings.shape[1] - 1)), mode="reflect")
+    noise = np.sqrt(np.maximum(pooled, (1e-9 * np.abs(level).max()) ** 2 or 1.0))
+    level, noise = np.r_[readings.min(), level, readings.max()], np.r_[noise[0], noise, noise[-1]]
+    return np.interp(readings, level, np.r_[0.0, np.cumsum(2 * np.diff(level) / (noise[1:] + noise[:-1]))])

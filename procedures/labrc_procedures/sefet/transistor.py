@@ -1,0 +1,123 @@
+"""What the SE-FET procedures share: two terminals, how they are read, and the reset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pymeasure.experiment import FloatParameter, Parameter
+
+import labrc
+from labrc import Plan, Refused, Response, Result, Sense, Stimulus, WrongWiring
+from labrc.errors import unknown
+from labrc_procedures.terminals import to_drive, to_read
+
+HEALTH = (
+    Result("gate_leakage", "A", "The largest gate current that was read"),
+    Result("flagged", about="Readings that were out of range or in compliance. They count towards no result"),
+)
+
+
+class TransistorProcedure(labrc.Procedure):
+    """A procedure that writes on one terminal, reads another or the same, and starts from a reset device."""
+
+    gate_terminal = Parameter("Terminal to write on", default="", description="`gate`, or the first source, if empty")
+    drain_terminal = Parameter(
+        "Terminal to read", default="", description="`drain`, or the first meter, if empty. It may be the written one"
+    )
+    reset_voltage = FloatParameter("Reset pulse", units="V", default=-3.0)
+    reset_width = FloatParameter("Length of the reset", units="s", minimum=0, default=0.5, description="0 for none")
+    current_range = FloatParameter(
+        "Current range", units="A", minimum=0, description="0 is automatic. If not given, the procedure chooses"
+    )
+    integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
+    compliance = FloatParameter("Lower compliance", units="A", minimum=0, description="For the terminal that is read")
+
+    default_bench = "sim-sefet"
+    optional = ("current_range", "integration", "compliance")
+    auto_range = False  # a change of range takes an unknown time, which only a slow sweep can spare
+
+    def choose_terminals(self) -> None:
+        """Call it first in `plan`. `biased` takes the read voltage: the drain if it has a source, else the gate."""
+        bench = self.bench
+        self.gate = to_drive(bench, self.gate_terminal or ("gate" if "gate" in bench.driven else ""))
+        named = self.drain_terminal or ("drain" if "drain" in bench.readable else "")
+        self.drain = named or to_read(bench, [], self.gate)[0]
+        for name, parameter in ((self.gate, "gate_terminal"), (self.drain, "drain_terminal")):
+            if name not in bench.terminals:
+                raise unknown("terminal", name, bench.terminals, parameter=parameter)
+        if bench.terminals[self.drain].unit != "A" or bench.terminals[self.drain].width > 1:
+            raise WrongWiring(f"Terminal {self.drain!r} does not read one current. Name another as drain_terminal.")
+        self.biased = self.drain if self.drain in bench.driven else self.gate
+        self.has_leakage = self.gate != self.drain and self.gate in bench.readable
+        self.health: dict[str, float] = {"gate_leakage": np.nan, "flagged": 0}
+
+    def steps(
+        self, levels: Mapping[str, ArrayLike], seconds: ArrayLike, measured: ArrayLike = True, split: ArrayLike = False
+    ) -> Stimulus:
+        """A stimulus that reads the drain and, beside it, the gate's leakage."""
+        sense = {self.drain: self._sense(self.drain, self.current_range, self.compliance)}
+        if self.has_leakage:
+            sense[self.gate] = self._sense(self.gate, None, None)
+        return Stimulus(levels, seconds, sense, measured, split, sense)
+
+    def pulses(
+        self,
+        volts: ArrayLike,
+        width: ArrayLike,
+        gap: ArrayLike,
+        read_voltage: float,
+        measured: ArrayLike = True,
+        split: ArrayLike = False,
+    ) -> Stimulus:
+        """Gate pulses, each followed by a gap that ends in a reading. A pulse or a gap of 0 s is left out.
+
+        The read voltage is on whenever the gate rests, so that the channel never conducts while it is written.
+        """
+        if read_voltage == 0:
+            raise Refused("No current flows at a read voltage of 0 V. Give another, such as -1.")
+        volts, width, gap, measured, split = np.broadcast_arrays(np.atleast_1d(volts), width, gap, measured, split)
+        rest = self.bench.terminals[self.gate].rest
+
+        def rows(pulse: ArrayLike, after: ArrayLike) -> np.ndarray:
+            both = np.column_stack([np.broadcast_to(column, len(volts)) for column in (pulse, after)])
+            return both[np.column_stack([width > 0, gap > 0])]
+
+        if self.biased == self.gate:
+            levels = {self.gate: rows(volts, read_voltage)}
+        else:
+            gate, idle = rows(volts, rest), self.bench.terminals[self.biased].rest
+            levels = {self.gate: gate, self.biased: np.where(gate == rest, read_voltage, idle)}
+        return self.steps(levels, rows(width, gap), rows(False, measured), rows(split & (gap == 0), split))
+
+    def reset_plan(self, shots: int) -> Plan:
+        return Plan(self._reset_pulse(), shots if self.reset_width else 0)
+
+    def reset(self) -> None:
+        if self.reset_width:
+            self.bench.play(self._reset_pulse())
+
+    def recover(self) -> None:
+        """The cut shot has left some of its writing behind. It is then played again from its start."""
+        self.reset()
+
+    def note_health(self, response: Response) -> None:
+        self.health["flagged"] += sum(int(flags.sum()) for flags in response.flags.values())
+        if self.has_leakage:
+            known = self.health["gate_leakage"]
+            self.health["gate_leakage"] = np.fmax.reduce(np.abs(response.raw[self.gate]), initial=known)
+        self.report(**self.health)
+
+    def leakage(self, response: Response) -> np.ndarray:
+        return response[self.gate] if self.has_leakage else np.full(len(response), np.nan)
+
+    def _reset_pulse(self) -> Stimulus:
+        level = self.reset_voltage if self.reset_width else self.bench.terminals[self.gate].rest
+        return Stimulus({self.gate: level}, self.reset_width)
+
+    def _sense(self, name: str, asked: float | None, compliance: float | None) -> Sense:
+        terminal = self.bench.terminals[name]
+        if asked is None and terminal.compliance:  # a source-measure unit; other meters keep the bench's range
+            asked = 0.0 if self.auto_range else compliance or terminal.sense_range or terminal.compliance
+        return Sense(range=asked, integration=self.integration, compliance=compliance)
