@@ -23,6 +23,9 @@ from .parameters import NumbersParameter as NumbersParameter
 from .parameters import PathParameter as PathParameter
 from .plan import Plan as Plan
 from .procedure import Procedure as Procedure
+from .replaying.api import replay as replay
+from .replaying.api import resume as resume
+from .replaying.tape import Diverged as Diverged
 from .response import Response as Response
 from .runfile.run import Run as Run
 from .runfile.run import open_run as open_run
@@ -34,3 +37,4 @@ from .stimulus import Stimulus as Stimulus
 from .stimulus import check_size as check_size
 from .stimulus import concatenate as concatenate
 from .terminal import Terminal as Terminal
+from .under_pymeasure import as_pymeasure as as_pymeasure

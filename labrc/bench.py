@@ -122,8 +122,11 @@ class Bench:
             if stack:
                 stack.close()
 
+    def _now(self) -> float:
+        return self.rack.seconds
+
     def _shoot(self, stimulus: Stimulus, schedule: Schedule, control: Control, watcher: Watcher | None) -> Response:
-        self.recorder.begin_shot(stimulus, schedule, self.wiring, start := self.rack.seconds)
+        self.recorder.begin_shot(stimulus, schedule, self.wiring, start := self._now())
         pieces: list[Response] = []
         expected, received, complete = np.count_nonzero(schedule.measured), 0, False
 
@@ -148,7 +151,7 @@ class Bench:
             raise
         finally:
             response = Response.join(pieces, schedule.read, start)
-            self.seconds = self.rack.seconds
+            self.seconds = self._now()
             self.recorder.end_shot(self.seconds, complete, response.notes)
         return response
 

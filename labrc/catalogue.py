@@ -42,15 +42,25 @@ def summary_of(procedure: type) -> str:
     return inspect.cleandoc(procedure.__doc__ or "").partition("\n")[0]
 
 
+def _path_of(procedure: type) -> Path | None:
+    path = getattr(sys.modules.get(procedure.__module__), "__file__", None)
+    return Path(path).resolve() if path and path.endswith(".py") and Path(path).is_file() else None
+
+
+def source_of(procedure: type) -> bytes | None:
+    """The file that defines it; None for a class typed into a notebook."""
+    path = _path_of(procedure)
+    return path.read_bytes() if path else None
+
+
 def origin_of(procedure: type) -> dict[str, str | None]:
     """Where its code is and what it was, for the run file. Nothing is ever imported from what this says."""
-    path = getattr(sys.modules.get(procedure.__module__), "__file__", None)
-    known = path and Path(path).is_file()
+    installed, code = installed_name(procedure), source_of(procedure)
     return {
-        "installed": installed_name(procedure),
+        "installed": installed,
         "class": procedure.__name__,
-        "file": str(Path(path).resolve()) if path and known else None,
-        "sha256": hashlib.sha256(Path(path).read_bytes()).hexdigest() if path and known else None,
+        "file": None if installed else str(_path_of(procedure) or "a notebook or prompt"),
+        "sha256": hashlib.sha256(code).hexdigest() if code else None,
     }
 
 

@@ -72,12 +72,14 @@ def print_table(rows: Iterable[Sequence[str]], title: str = "") -> None:
         print(line.rstrip())
 
 
-def print_run(run: Run, *, details: bool = False) -> None:
+def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> None:
     """How a run went and what it found; with `details`, also what it was given and what it holds."""
     facts = run.summary()
     where = f" on {facts['bench']}" if facts["bench"] else ""
     kind = " (simulated)" if run.simulated else ""
-    rows = [("file", str(run.path))]
+    rows = [("file", str(run.path))] if with_path else []
+    if source := run.facts.get("source", {}).get("relation"):
+        rows.append((f"{source} of", run.facts["source"]["path"]))
     rows += [(key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]]
     if run.readings or facts["shots"]:
         counts = f"{count(facts['shots'], 'shot')}, {count(run.readings, 'reading')}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from labrc.clock import Clock
+from labrc.record import Record
 from labrc.response import Response
 from labrc.schedule import Schedule
 from labrc.settings import Settings
@@ -23,6 +24,7 @@ class Setup:
     device: Mapping[str, Any]  # the [device] table with --sim applied, for simulations and emulators
     seed: int  # for simulated noise
     clock: Clock  # for drivers that time their steps in software
+    record: Record = field(default_factory=Record)  # outlives the process: best-known levels, for parking after a crash
 
 
 class Instrument(Protocol):
@@ -54,7 +56,8 @@ class Instrument(Protocol):
 class Driver(Protocol):
     """The class that an entry point in `labrc.instruments` names.
 
-    It builds an `Instrument`, or, if it has no `play`, a member of the software-timed `labrc.stepper.Stepper`.
+    It builds an `Instrument`, or, if it has no `play`, a member of the software-timed `labrc.stepper.Stepper`. That
+    may have `resources`, the physical things that it locks (`labrc.ownership`), and `diagnose` (`labrc.checkup`).
     """
 
     Settings: ClassVar[type[Settings]]  # validates its table in the bench file

@@ -18,17 +18,26 @@ from labrc.bench import Bench
 from labrc.benchfile import BenchFile
 from labrc.catalogue import find_procedure, name_of, origin_of
 from labrc.errors import Refused, WrongWiring
-from labrc.parameters import resolve
+from labrc.parameters import parameters_of, resolve
+from labrc.plain import PlainProcedure
 from labrc.plan import Estimate
 from labrc.procedure import Procedure
 from labrc.rack import Rack
+from labrc.runfile.run import Run
 from labrc.terminal import Terminal
+from labrc.unwired import Unwired
 
 _PACKAGES = ("labrc", "numpy", "scipy", "scikit-learn", "numba", "h5py", "pymeasure", "pyvisa", "nidaqmx", "nidcpower")
 
 
 class Job:
-    """Making one raises `Refused` for all that the parameters and the bench file already show. It runs once."""
+    """Making one raises `Refused` for all that the parameters and the bench file already show. It runs once.
+
+    plain:  it is an ordinary PyMeasure procedure, with its own instruments and so with no bench and no plan.
+    source: the run that it replays or resumes.
+    """
+
+    source: Run | None = None
 
     def __init__(
         self,
@@ -45,14 +54,29 @@ class Job:
     ) -> None:
         self.kind = find_procedure(procedure)
         self.name = name_of(self.kind)
-        self.parameters = resolve(self.kind, parameters or {})
+        self.plain = not issubclass(self.kind, Procedure)
+        # A procedure with a parameter of one of these names expects the flag to reach it.
+        labels = {"seed": None if seed is None else str(seed), "sample": sample, "note": note}
+        labels = {name: label for name, label in labels.items() if label and name in parameters_of(self.kind)}
+        self.parameters = resolve(self.kind, labels | dict(parameters or {}))
         if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
             raise Refused(f"The seed cannot be {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.seed = secrets.randbits(32) if seed is None else int(seed)
         self.sample, self.note = sample, note
-        self._check_parameter_names()
-        self.procedure: Procedure = self.kind(**self.parameters)
-        self.estimate = self._choose_bench(bench, sim, emulate, wiring)
+        self.procedure: Procedure
+        if self.plain:
+            if bench is not None or sim or emulate:
+                raise Refused(
+                    f"{self.name} is an ordinary PyMeasure procedure, which opens its own instruments: no bench, "
+                    "simulation or emulator can stand in for them. Drop that flag, or derive it from labrc.Procedure."
+                )
+            self.procedure = PlainProcedure(self.kind, self.parameters)
+            self.procedure.bench = Bench(Unwired())
+            self.estimate = Estimate(0.0, 0, 0, 0, {}, (), search=False, first=None)
+        else:
+            self._check_parameter_names()
+            self.procedure = self.kind(**self.parameters)
+            self.estimate = self._choose_bench(bench, sim, emulate, wiring)
         self.procedure.check_plots()
         self.procedure.rng = np.random.default_rng([self.seed, 0])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from labrc.errors import Refused, Tripped, WrongWiring, unknown
 from labrc.response import Response
+from labrc.routes import selection
 from labrc.schedule import Schedule
 from labrc.stimulus import Sense, Stimulus
 from labrc.terminal import Terminal
@@ -29,6 +30,7 @@ class Limits:
         self._rate = np.array([terminals[name].rate for name in self.driven])
         self._low, self._high = np.array([terminals[name].span for name in self.driven]).reshape(-1, 2).T
         self._sense = {name: terminal.sense for name, terminal in terminals.items()}
+        self._routed = any(terminal.route is not None for terminal in terminals.values())
         self._timed = {name: t.max_away for name, t in terminals.items() if t.is_driven and t.max_away}
         self._trips = tuple(name for name, t in terminals.items() if t.is_read and (t.trip_current or t.trip_clipping))
 
@@ -56,6 +58,8 @@ class Limits:
             read=read,
             sense=sense,
         )
+        if self._routed:
+            selection(schedule)  # refuses a step that needs two routes
         self.check_time_away(schedule)
         return schedule
 

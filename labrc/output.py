@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -24,6 +25,7 @@ class Output:
         self.recorder = FileRecorder(writer)
         self.tables = {name: writer.table(f"tables/{name}", units) for name, units in tables.items()}
         self.fraction: float | None = None
+        self.on_record: Callable[[str, Mapping[str, Any]], None] | None = None
         self._declared = [result.name for result in results]
         self._log = writer.table("log", {"time": "s", "level": "", "text": ""})
         self._origin = time.monotonic()
@@ -37,6 +39,8 @@ class Output:
             missing = ", ".join(name for name in writer.units if name not in columns)
             raise Refused(f"A row of table {table!r} lacks {missing}. Give every column, NaN if need be.")
         writer.append(columns)
+        if self.on_record:
+            self.on_record(table, columns)
 
     def report(self, results: Mapping[str, Any]) -> None:
         for name in results:
@@ -47,12 +51,16 @@ class Output:
     def log(self, level: str, text: str) -> None:
         self._log.append({"time": time.monotonic() - self._origin, "level": level, "text": printable(text)})
 
+    def store(self, data: bytes) -> None:
+        """Keep a small file in the run file, under its checksum."""
+        if len(data) <= STORED_BYTES and (checksum := hashlib.sha256(data).hexdigest()) not in self._noted:
+            self._noted.add(checksum)
+            self.writer.store_file(checksum, data)
+
     def note_input(self, loaded: Loaded) -> None:
         if loaded.name not in self._noted:
             self._noted.add(loaded.name)
-            if len(loaded.data) <= STORED_BYTES and loaded.sha256 not in self._noted:
-                self._noted.add(loaded.sha256)
-                self.writer.store_file(loaded.sha256, loaded.data)
+            self.store(loaded.data)
             self.recorder.event("load", name=loaded.name, sha256=loaded.sha256, size=len(loaded.data))
 
     @contextmanager

@@ -39,7 +39,7 @@ class Estimate:
     spans: Spans  # of the driven terminals, in volts
     read: tuple[str, ...]
     search: bool
-    first: Stimulus
+    first: Stimulus | None  # None for an ordinary PyMeasure procedure, which has no plan
 
 
 class Plan:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pymeasure import experiment
 
+from labrc.control import AT_ONCE
 from labrc.declarations import Plot, Result, Table
 from labrc.errors import LabrcError, Refused, unknown
 from labrc.inputs import DataFile, Inputs
@@ -33,6 +34,8 @@ class Procedure(experiment.Procedure):
     optional: ClassVar[tuple[str, ...]] = ()  # parameters with no default that may stay None
     results: tuple[Result, ...] = ()
     plots: tuple[Plot, ...] = ()
+
+    _patience: ClassVar[float] = AT_ONCE
 
     bench: Bench
     rng: np.random.Generator

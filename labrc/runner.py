@@ -11,6 +11,7 @@ from typing import Any
 
 from labrc import channel
 from labrc.benchfile import BenchFile
+from labrc.catalogue import source_of
 from labrc.control import AT_ONCE, SECOND_SIGNAL, Control, ask_at_terminal
 from labrc.errors import InstrumentError, LabrcError, Refused, explain
 from labrc.job import Job
@@ -38,6 +39,7 @@ class Runner:
         self.job, self.control, self.on_progress = job, control or Control(), on_progress
         self.path = new_run_path(out, job.name, job.sample)
         self.status = "refused"  # until there is a run file worth keeping
+        self.on_record: Callable[[str, Mapping[str, Any]], None] | None = None
         self._published = (0.0, False)
         job.bench.control, job.bench.pace = self.control, pace
         job.bench.rack.owner = f"{job.name}, writing {self.path.absolute()}"
@@ -53,7 +55,7 @@ class Runner:
         try:
             tables = {name: table.units for name, table in job.procedure.tables().items()}
             output = job.procedure._output = Output(writer, tables, job.procedure.results)
-            job.bench.recorder = output.recorder
+            output.on_record, job.bench.recorder = self.on_record, output.recorder
             self._perform(output)
         except BaseException as error:
             self._end_early(writer, output, error)
@@ -65,6 +67,8 @@ class Runner:
 
     def _perform(self, output: Output) -> None:
         procedure = self.job.procedure
+        if code := source_of(self.job.kind):
+            output.store(code)
         for loaded in procedure._inputs.loaded.values():
             output.note_input(loaded)
         with ExitStack() as stack:
@@ -72,7 +76,7 @@ class Runner:
             stack.enter_context(output.capturing_log())
             stack.enter_context(self.job.bench)
             try:
-                with self.control.interruptible(AT_ONCE):
+                with self.control.interruptible(procedure._patience):
                     procedure.startup()
                     procedure.evaluate_metadata()
                     if metadata := procedure.metadata_objects():
@@ -85,7 +89,7 @@ class Runner:
         self.control.checkpoint()
 
     def _end_early(self, writer: RunWriter, output: Output | None, error: BaseException) -> None:
-        recorded = output and any(table.rows for table in output.tables.values())
+        recorded = output and not self.job.source and any(table.rows for table in output.tables.values())
         if isinstance(error, Refused | InstrumentError) and not (self.job.bench.applied or recorded):
             writer.discard()
             return
@@ -141,6 +145,10 @@ def run(
     job = Job(
         procedure, parameters, bench=bench, seed=seed, sim=sim, emulate=emulate, wiring=wiring, sample=sample, note=note
     )
+    return run_job(job, out, ask)
+
+
+def run_job(job: Job, out: str | Path | None, ask: Callable[[str], str] = ask_at_terminal) -> Run:
     control = Control(ask)
     with control.on_signals():
         return Runner(job, out, control=control).execute()

@@ -6,7 +6,15 @@ import math
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from labrc.settings import Settings
 from labrc.stimulus import Sense
@@ -21,6 +29,11 @@ class Terminal(Settings):
     drive: Channel = Field(False, description="The channel that sets its voltage; `true` on a simulated bench.")
     read: Channel = Field(False, description="The channel that reads it; `true` on a simulated bench.")
     meter: str | None = Field(None, description="The instrument that reads it, if another one drives it.")
+    route: NonNegativeInt | None = Field(
+        None,
+        description="The commutator code that connects it. Terminals with different routes cannot leave rest in the "
+        "same step, and one reads NaN while another route is connected.",
+    )
     quantity: Literal["current", "voltage"] = Field("current", description="What a reading is.")
     width: PositiveInt = Field(1, description="Values in one reading; above 1 it is a vector.")
 
@@ -39,6 +52,12 @@ class Terminal(Settings):
     sense_range: NonNegativeFloat | None = Field(None, description="Default measuring range, A or V; 0 is automatic.")
     integration: NonNegativeFloat = Field(0.0, description="Default time over which a reading is averaged, s.")
     settle: NonNegativeFloat = Field(0.0, description="Default wait between an edge and a reading, s.")
+
+    probe: NonNegativeFloat | None = Field(
+        None,
+        description="How far from rest `labrc bench check` moves it, V; by default a tenth of the way to its limit.",
+    )
+    insulated: bool = Field(False, description="A gate: it carries no current, so `bench check` does not call it open.")
 
     @property
     def is_driven(self) -> bool:

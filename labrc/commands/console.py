@@ -22,9 +22,18 @@ from labrc.runner import Runner
 
 
 def carry_out(
-    job: Job, out: str | None, *, plot: Path | None = None, remote: bool = False, pace: float | None = None
+    job: Job,
+    out: str | None,
+    *,
+    plot: Path | None = None,
+    remote: bool = False,
+    pace: float | None = None,
+    kept: bool = True,
 ) -> Run:
-    """Run a job and print how it went. Unless it finished, exit with the status that says why."""
+    """Run a job and print how it went. Unless it finished, exit with the status that says why.
+
+    A run that is not `kept` goes to a scratch folder, so its path is not shown.
+    """
     logging.basicConfig(level=logging.WARNING, format="labrc: %(message)s")
     logging.getLogger().handlers[0].setLevel(logging.WARNING)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
@@ -53,10 +62,11 @@ def carry_out(
                     raise Refused(str(error)) from error
                 raise
             with suppress(OSError, Refused):
-                _report_failure(error, runner.path)
+                _report_failure(error)
+                print_run(open_run(runner.path, repair=False), with_path=kept)
             raise click.exceptions.Exit(ABORTED if runner.status == "aborted" else FAILED) from None
         bar.stop()
-        print_run(run)
+        print_run(run, with_path=kept)
     if plot:
         try:
             save_picture(run, plot)
@@ -65,8 +75,7 @@ def carry_out(
     return run
 
 
-def _report_failure(error: BaseException, path: Path) -> None:
+def _report_failure(error: BaseException) -> None:
     if not isinstance(error, LabrcError | OSError | KeyboardInterrupt):
         traceback.print_exception(error)
     click.echo(f"labrc: {explain(error)}", err=True)
-    print_run(open_run(path, repair=False))

@@ -53,6 +53,7 @@ sim = click.option(
 )
 emulate = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
 plot = click.option("--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture.")
+procedure = click.option("--procedure", metavar="FILE.py", help="The procedure, if it is not an installed one.")
 remote = click.option("--remote", is_flag=True, help="Take the operator's answers from the GUI, not the terminal.")
 
 

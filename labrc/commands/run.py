@@ -79,6 +79,11 @@ def _rehearse(job: Any, out: str | None) -> None:
         job.prepare(download=False)
     except NotDownloaded as note:
         click.echo(f"labrc: {note}", err=True)
+    if job.plain:
+        click.echo(
+            f"{job.name}: the parameters are valid. It has no bench, so labrc knows no limits or duration for it."
+        )
+        return
     wiring = f", wiring {job.bench.wiring}" if len(job.bench.wirings) > 1 else ""
     kind = "simulated" if job.bench.rack.simulated else "HARDWARE"
     print_estimate(f"{job.name} on {job.bench.name} ({kind}{wiring}): dry run, nothing applied", job.estimate)

@@ -59,17 +59,29 @@ class TableWriter:
 
     def append(self, columns: Mapping[str, Any]) -> None:
         """One row if every value is a scalar, else a block, in which a scalar stands for every row."""
+        if not self.append_familiar_row(columns):
+            self._append_block(columns)
+
+    def append_familiar_row(self, columns: Mapping[str, Any]) -> bool:
+        """The fast way, for a row of plain numbers with the names and types of an earlier one. False for any other."""
         values = columns.values()
         packer = self._packers.get((*columns, *map(type, values)))
         if packer is None:
-            return self._append_block(columns)
+            return False
         pack, tag, integers = packer
         for name in integers:
             if not -EXACT_INTEGERS <= columns[name] <= EXACT_INTEGERS:
-                return self._append_block(columns)
+                return False
         self._journal.append(pack(tag, *values))
         self.rows += 1
-        return None
+        return True
+
+    def holds_text(self, column: str) -> bool | None:
+        """None until the column has a value."""
+        return self._types[column].dtype.kind == "U" if column in self._types else None
+
+    def holds_vectors(self, column: str) -> bool:
+        return bool(self._types[column].shape)
 
     def append_arrays(self, arrays: Mapping[str, Any], rows: int) -> int:
         """A block of numeric arrays and numpy scalars whose types are known to suit their columns."""

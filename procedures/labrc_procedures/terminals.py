@@ -17,8 +17,12 @@ def to_drive(bench: Bench, given: str) -> str:
 
 def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
     """The terminals that the user named, else every pure output, else the driven terminal and any other meter."""
+    route = bench.terminals[driven].route if driven in bench.terminals else None
+    own_first = sorted(bench.readable, key=lambda name: name != driven)
+    if not given and route is not None:  # what the commutator reaches while it is connected
+        return [name for name in own_first if bench.terminals[name].route in (route, None)]
     names = list(dict.fromkeys(given)) or [name for name in bench.readable if name not in bench.driven]
-    names = names or sorted(bench.readable, key=lambda name: name != driven)[:2]
+    names = names or own_first[:2]
     if not names:
         raise WrongWiring("This wiring reads no terminal. Give one a `read` channel in the bench file.")
     return names

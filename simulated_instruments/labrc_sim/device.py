@@ -38,6 +38,7 @@ class Device:
     batch: ClassVar[int] = 1000  # steps that it computes in 0.2 s or so; a stop is heard between batches
     floor: ClassVar[float] = 0.0  # readings smaller than this have the noise of one this large
     conductance: ClassVar[float] = 1e-6  # of the resistors that the `ohmic` fault leaves, S
+    unwired: ClassVar[float] = 0.0  # the level that it is given for an input that the bench does not drive
 
     inputs: tuple[str, ...]  # the terminals that take a voltage
     outputs: tuple[str, ...]  # the terminals that can be read

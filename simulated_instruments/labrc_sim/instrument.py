@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeFloat
 import labrc
 from labrc.instrument import Setup
 from labrc.response import Response
+from labrc.routes import blank_unconnected, selection
 from labrc.schedule import Schedule
 from labrc_sim.specimen import Specimen
 
@@ -49,16 +50,21 @@ class SimulatedInstrument:
         origin = self.seconds
         watched = any(schedule.terminals[n].trip_current or schedule.terminals[n].trip_clipping for n in schedule.read)
         batch = 1 if watched else self.specimen.device.batch  # a trip ends the shot at the reading that caused it
+        routed = any(schedule.terminals[name].route is not None for name in schedule.read)
+        connected = selection(schedule) if routed else None
         for first in range(0, len(schedule), batch):
             if stop.is_set():
                 return
-            offset = self.seconds - origin
-            levels, seconds, measured = self._steps(schedule, slice(first, first + batch))
+            offset, rows = self.seconds - origin, slice(first, first + batch)
+            levels, seconds, measured = self._steps(schedule, rows)
             time, values = self.specimen.drive(
                 dict(zip(schedule.driven, levels.T, strict=True)), seconds, measured, schedule.read
             )
             if len(time):
-                yield self._clip(schedule, offset + time, values)
+                piece = self._clip(schedule, offset + time, values)
+                if connected is not None:
+                    piece = blank_unconnected(schedule, connected[rows][schedule.measured[rows]], piece)
+                yield piece
 
     def park(self) -> None:
         """The clock stands still between shots, so a device that is not driven is as good as at rest."""

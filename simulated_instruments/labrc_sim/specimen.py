@@ -47,14 +47,14 @@ class Specimen:
     def drive(
         self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_], read: Sequence[str]
     ) -> tuple[NDArray[np.float64], Columns]:
-        """Hold each row of levels for its seconds; an input that is not given is at 0 V.
+        """Hold each row of levels for its seconds; an input that is not given is unwired.
 
         Gives the times at which the measured rows end, from the start of the first, and the noisy readings there.
         """
         start, ends = self.seconds, np.cumsum(seconds)
         self.seconds += float(ends[-1])
-        time, zero = ends[measured], np.zeros(len(seconds))
-        rows = {name: levels.get(name, zero) for name in self.device.inputs}
+        time, unwired = ends[measured], np.full(len(seconds), self.device.unwired)
+        rows = {name: levels.get(name, unwired) for name in self.device.inputs}
         if not self.device.has_memory:
             if not len(time):
                 return time, dict.fromkeys(read, time)

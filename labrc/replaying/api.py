@@ -1,0 +1,83 @@
+"""Replay and resume from Python."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from labrc.errors import Refused
+from labrc.job import Job
+from labrc.replaying.comparison import ComparisonJob
+from labrc.replaying.jobs import ReplayJob, ResumeJob, procedure_of
+from labrc.runfile.run import Run, open_run
+from labrc.runner import run_job
+
+
+def replay_job(
+    source: Run,
+    procedure: str | Path | type | None,
+    parameters: Mapping[str, Any],
+    bench: str | Path | None,
+    **settings: Any,
+) -> Job:
+    if bench is not None:
+        if procedure or parameters:
+            raise Refused("With a bench, the recorded stimuli are played as they are. Give no procedure or parameter.")
+        return ComparisonJob(source, bench, **settings)
+    for name, value in settings.items():
+        if value or (name == "seed" and value is not None):
+            raise Refused(f"A replay takes its readings from the recording, so --{name} needs --bench.")
+    return ReplayJob(source, procedure_of(source, procedure), parameters)
+
+
+def replay(
+    path: str | Path,
+    /,
+    *,
+    out: str | Path | None = None,
+    procedure: str | Path | type | None = None,
+    bench: str | Path | None = None,
+    seed: int | None = None,
+    sim: Mapping[str, Any] | None = None,
+    emulate: bool = False,
+    **parameters: Any,
+) -> Run:
+    """Run a procedure again on its recording, with these parameters changed; or play the stimuli on another `bench`.
+
+    It raises `Diverged` at the first shot that the procedure now asks for differently.
+    """
+    source = open_run(path, repair=False)
+    return run_job(replay_job(source, procedure, parameters, bench, seed=seed, sim=sim, emulate=emulate), out)
+
+
+def resume(
+    path: str | Path,
+    /,
+    *,
+    out: str | Path | None = None,
+    bench: str | Path | None = None,
+    procedure: str | Path | type | None = None,
+    insist: bool = False,
+    changed_procedure: bool = False,
+) -> Run:
+    """Carry on a run that did not finish, in a new and whole run file. Hardware has to be named by `bench`."""
+    return run_job(
+        ResumeJob(path, bench=bench, procedure=procedure, insist=insist, changed_procedure=changed_procedure), out
+    )
+
+
+def changed_results(old: Any, new: Any, tolerance: float = 1e-6, name: str = "") -> Iterator[str]:
+    """Each result that differs by more than this share, in words."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from changed_results(old.get(key), new.get(key), tolerance, f"{name}.{key}" if name else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from changed_results(pair[0], pair[1], tolerance, f"{name}[{index}]")
+    elif isinstance(old, float) and isinstance(new, float):
+        if not (math.isclose(old, new, rel_tol=tolerance) or (math.isnan(old) and math.isnan(new))):
+            yield f"{name} was {old!r} and is now {new!r}"
+    elif old != new:
+        yield f"{name} was {old!r} and is now {new!r}"

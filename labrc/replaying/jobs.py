@@ -1,0 +1,197 @@
+"""Jobs that come from a run file. It names a procedure only as an installed one; a file is the user's to name."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from labrc.benchfile import BenchFile
+from labrc.catalogue import find_procedure, source_of
+from labrc.errors import Refused
+from labrc.job import Job
+from labrc.parameters import parameters_of
+from labrc.plan import Estimate
+from labrc.rack import Rack
+from labrc.registry import load
+from labrc.replaying.tape import RecordedInputs, Tape
+from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
+from labrc.runfile.run import Run, open_run
+from labrc.seam import Seam
+from labrc.terminal import Terminal
+from labrc.unwired import Unwired
+
+_DIFF_LINES = 40
+
+
+def procedure_of(run: Run, given: str | Path | type | None) -> type:
+    origin = run.facts.get("origin")
+    if not origin or not run.facts.get("bench_file") or run.facts.get("source", {}).get("relation") == "comparison":
+        raise Refused(
+            f"{run.path} was not made by a procedure on a labrc bench, so there is none to run again. "
+            "If it holds shots, `labrc replay --bench` plays them on a bench."
+        )
+    if given:
+        return find_procedure(given)
+    if not origin["installed"]:
+        raise Refused(
+            f"This run was made by {origin['class']} in {origin['file']}, and a run file never makes labrc execute a "
+            "file. Name it with --procedure FILE.py."
+        )
+    installed: type = load("procedures", origin["installed"])  # never find_procedure, which would take a path
+    return installed
+
+
+def link_to(run: Run, relation: str) -> dict[str, str]:
+    return {"relation": relation, "path": str(run.path.resolve()), "id": run.facts["id"]}
+
+
+class _TapedJob(Job):
+    relation: str
+    source: Run
+
+    def __init__(self, source: Run, procedure: type, changes: Mapping[str, Any]) -> None:
+        self.source = source
+        declared = parameters_of(procedure)
+        kept = {name: value for name, value in source.parameters.items() if name in declared}
+        labels = {key: source.facts[key] for key in ("seed", "sample", "note", "wiring")}
+        super().__init__(procedure, kept | dict(changes), **labels)
+        if self.plain:
+            raise Refused(f"{self.name} is an ordinary PyMeasure procedure. Replay and resume need a labrc bench.")
+
+    def facts(self) -> dict[str, Any]:
+        same = ("bench", "bench_path", "bench_file", "sim", "simulated", "emulated")
+        inherited = {key: self.source.facts[key] for key in (*same, "instruments") if key in self.source.facts}
+        return super().facts() | inherited | {"source": link_to(self.source, self.relation)}
+
+    def _choose_bench(self, bench: Any, sim: Any, emulate: bool, wiring: str | None) -> Estimate:
+        self.procedure._inputs = RecordedInputs(self.source)
+        self.procedure.bench = self._taped_bench(wiring)
+        return self.procedure.plan().estimate(self.bench)
+
+    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+        raise NotImplementedError
+
+    def _recover(self, seam: Seam) -> None:
+        self.procedure.seam = seam
+        self.procedure.recover()
+
+    def _stored_bench(self) -> BenchFile:
+        facts = self.source.facts
+        path = Path(facts["bench_path"]) if facts["bench_path"] else None
+        return BenchFile(facts["bench_file"], facts["bench"], path=path, sim=facts["sim"])
+
+
+class ReplayJob(_TapedJob):
+    relation = "replay"
+
+    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+        try:  # built for its timings and its refusals, and never opened
+            rack = Rack(self._stored_bench(), emulate=self.source.facts["emulated"])
+        except Refused:  # its drivers or its model are not on this computer, and the stored limits will do
+            wirings = {
+                key: {name: Terminal.parse(table, str(self.source.path)) for name, table in terminals.items()}
+                for key, terminals in self.source.facts["wirings"].items()
+            }
+            rack = Unwired(self.source.facts["bench"], wirings)
+        return ReplayBench(rack, wiring, Tape(self.source), self._recover)
+
+
+class ResumeJob(_TapedJob):
+    relation = "resume"
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        bench: str | Path | None = None,
+        procedure: str | Path | type | None = None,
+        insist: bool = False,
+        changed_procedure: bool = False,
+        emulate: bool = False,
+    ) -> None:
+        source = _furthest(open_run(path, repair=False))
+        if source.status in ("running", "finished"):
+            remedy = "Stop it first." if source.status == "running" else "`labrc replay` runs its analysis again."
+            raise Refused(f"{source.path} is {source.status}, so there is nothing to resume. {remedy}")
+        if emulate and not source.simulated:
+            raise Refused(f"{source.path} was measured on hardware, and an emulator cannot carry it on.")
+        kind = procedure_of(source, procedure)
+        if not changed_procedure:
+            _check_same_code(source, kind)
+        self._named_bench, self._insist = bench, insist
+        super().__init__(source, kind, {})
+
+    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+        facts = self.source.facts
+        if self._named_bench is None:
+            file = self._stored_bench()
+            # Asked of the bench itself: what the run file says of it is no reason to touch hardware.
+            if not (file.simulated or facts["emulated"]):
+                raise Refused(
+                    f"This run was on hardware, which only --bench reaches. Add --bench {facts['bench_path']}."
+                )
+        else:
+            _check_same_bench(facts["bench_file"], BenchFile.load(self._named_bench))
+            file = BenchFile.load(self._named_bench, facts["sim"])
+        # An emulator starts afresh, and must not repeat the noise that it has already given.
+        rack = Rack(file, seed=self.seed + (0 if file.simulated else self.source.shots), emulate=facts["emulated"])
+        bench = (SimulatedResumeBench if file.simulated else ResumeBench)(
+            rack, wiring, Tape(self.source), self._recover
+        )
+        bench.insist = self._insist
+        return bench
+
+
+def _furthest(run: Run) -> Run:
+    """A resume or replay that died while it was still copying holds less than its source, so go on from that."""
+    link = run.facts.get("source")
+    if (
+        not link
+        or link["relation"] == "comparison"
+        or run.facts.get("caught_up")
+        or run.status in ("running", "finished")
+    ):
+        return run
+    for path in (Path(link["path"]), run.path.with_name(Path(link["path"]).name)):
+        if path.exists() and (source := open_run(path, repair=False)).facts["id"] == link["id"] != run.facts["id"]:
+            return _furthest(source)
+    raise Refused(f"{run.path} holds only a part of {link['path']}, which is not there. Find that run, and resume it.")
+
+
+def _check_same_code(run: Run, procedure: type) -> None:
+    origin, new = run.facts["origin"], source_of(procedure)
+    old = run.stored_file(origin["sha256"]) if origin["sha256"] else None
+    if procedure.__name__ != origin["class"]:
+        raise Refused(f"This run was made by {origin['class']}, not {procedure.__name__}. Name that procedure.")
+    if old is None or new is None or ast.dump(ast.parse(old)) == ast.dump(ast.parse(new)):
+        return
+    before, after = (code.decode(errors="replace").splitlines() for code in (old, new))
+    lines = list(difflib.unified_diff(before, after, "in the run", "now", n=0, lineterm=""))[:_DIFF_LINES]
+    raise Refused(
+        "\n".join([f"The code of {origin['class']} has changed since the run:", *lines])
+        + "\nUndo that, or, if it mends what stopped the run, add --changed-procedure."
+    )
+
+
+def _check_same_bench(recorded: str, file: BenchFile) -> None:
+    old, new = (dict(_flattened(tomllib.loads(text))) for text in (recorded, file.text))
+    changes = [
+        f"\n  {key}: was {old.get(key, 'not set')}, now {new.get(key, 'not set')}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key) and key != "about"
+    ]
+    if changes:
+        listed = "".join(changes[:_DIFF_LINES])
+        raise Refused(f"{file.source} is not the bench of this run:{listed}\nGive the file as it was.")
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

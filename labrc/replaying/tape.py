@@ -1,0 +1,104 @@
+"""A recorded run as a sequence: its shots, and between them all else that came from outside."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from labrc.errors import LabrcError, Refused
+from labrc.inputs import DataFile, Inputs
+from labrc.runfile.run import Event, Run, Shot
+from labrc.stimulus import Stimulus
+
+VOLTS = 1e-6  # levels this close are the same: far below a DAC step, and far above rounding
+SHARE = 1e-6  # the same for durations, relative to their size
+
+
+class Diverged(LabrcError):
+    """The procedure no longer does what the recording shows."""
+
+
+class Tape:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        events = [event for event in run.events if event.kind not in ("notes", "load")]
+        marks = [event for event in events if event.kind in ("seam", "recovered")]
+        # A seam whose `recover` was refused or cut short: the procedure never went on from it.
+        self._abandoned = [
+            seam for seam, after in zip(marks, [*marks[1:], None], strict=False)
+            if seam.kind == "seam" and not (after and after.kind == "recovered")
+        ]  # fmt: skip
+        self._entries = _in_order(run.iter_shots(), deque(events))
+        self.next: Shot | Event | None = next(self._entries, None)
+
+    def advance(self) -> None:
+        self.next = next(self._entries, None)
+
+    def at(self, kind: str) -> Event | None:
+        return self.next if isinstance(self.next, Event) and self.next.kind == kind else None
+
+    def is_abandoned(self, seam: Event) -> bool:
+        return any(seam is other for other in self._abandoned)
+
+
+def _in_order(shots: Iterator[Shot], events: deque[Event]) -> Iterator[Shot | Event]:
+    for shot in shots:
+        while events and events[0].shot <= shot.number:
+            yield events.popleft()
+        yield shot
+    yield from events
+
+
+def difference(recorded: Stimulus, asked: Stimulus) -> str | None:
+    """The first way in which two stimuli differ, in words."""
+    for name in {**recorded.levels, **asked.levels}:
+        if name not in asked.levels or name not in recorded.levels:
+            return f"terminal {name!r} is driven {'now, and was not' if name in asked.levels else 'no longer'}"
+    shared = min(len(recorded), len(asked))
+    found: list[tuple[int, str]] = []
+
+    def compare(what: str, old: np.ndarray, new: np.ndarray, unit: str, tolerance: np.ndarray | float) -> None:
+        for step in np.flatnonzero(np.abs(old[:shared] - new[:shared]) > tolerance)[:1]:
+            found.append((step, f"at step {step}, {what} was {old[step]:.9g}{unit} and is now {new[step]:.9g}{unit}"))
+
+    for name, levels in recorded.levels.items():
+        compare(f"terminal {name!r}", levels, asked[name], " V", VOLTS)
+    compare("the duration", recorded.duration, asked.duration, " s", SHARE * recorded.duration[:shared])
+    compare("`measured`", recorded.measured.astype(int), asked.measured.astype(int), "", 0)
+    clauses = [min(found, key=lambda entry: entry[0])[1]] if found else []
+    if len(recorded) != len(asked):
+        clauses.append(f"it had {len(recorded)} steps and now has {len(asked)}")
+    if clauses:
+        return "; ".join(clauses)
+    if set(recorded.read) != set(asked.read):
+        return f"it read {', '.join(recorded.read) or 'nothing'} and now reads {', '.join(asked.read) or 'nothing'}"
+    for name in {**recorded.sense, **asked.sense}:
+        old, new = (vars(stimulus.sense[name]) if name in stimulus.sense else {} for stimulus in (recorded, asked))
+        for key in {**old, **new}:
+            was, now = old.get(key), new.get(key)
+            if was != now and (was is None or now is None or abs(was - now) > SHARE * was):
+                return f"the {key} of terminal {name!r} was {was} and is now {now}"
+    return None
+
+
+class RecordedInputs(Inputs):
+    """Files as the recorded run saw them: from the run file, or from disk if their checksum still holds."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self._checksums = {e.details["name"]: e.details["sha256"] for e in run.events if e.kind == "load"}
+
+    def _read(self, name: str, source: str | Path | DataFile, given: str) -> bytes:
+        checksum = self._checksums.get(name)
+        newly_given = given and given not in self._run.parameters.values()
+        if checksum and not newly_given and (stored := self._run.stored_file(checksum)) is not None:
+            return stored
+        data = super()._read(name, source, given)
+        if checksum and hashlib.sha256(data).hexdigest() != checksum:
+            raise Refused(f"{name} is not the file that the run used, whose SHA-256 was {checksum}. Give that one.")
+        return data

@@ -1,0 +1,95 @@
+"""A labrc procedure as one that PyMeasure's own `Worker` and windows can run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pymeasure import experiment
+
+from labrc.catalogue import find_procedure
+from labrc.channel import POLL_SECONDS
+from labrc.control import Control
+from labrc.errors import Aborted, unknown
+from labrc.job import Job
+from labrc.parameters import parameters_of
+from labrc.runner import Runner
+
+_JOB_SETTINGS = ("bench", "seed", "sim", "emulate", "wiring", "sample", "note")
+
+
+class _Adapter(experiment.Procedure):
+    _kind: type
+    _settings: dict[str, Any]
+    _out: str | Path | None
+    _table: str
+    _headings: dict[str, str]
+
+    def execute(self) -> None:
+        job = Job(self._kind, self.parameter_values(), **self._settings)
+        control, done = Control(), threading.Event()
+
+        def watch() -> None:
+            while not done.wait(POLL_SECONDS):
+                if self.should_stop():
+                    control.stop("Stopped from PyMeasure.")
+
+        runner = Runner(job, self._out, control=control, on_progress=lambda share: self.emit("progress", 100 * share))
+        runner.on_record, self.run_file = self._pass_on, runner.path
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            runner.execute()
+        except Aborted:
+            if not self.should_stop():  # otherwise the Worker knows, and sets the status
+                raise
+        finally:
+            done.set()
+            watcher.join()
+
+    def _pass_on(self, table: str, columns: Mapping[str, Any]) -> None:
+        if table == self._table:
+            # As Python numbers, because PyMeasure saves several of numpy's as NaN.
+            shown = {self._headings[name]: np.atleast_1d(columns[name]) for name in self._headings if name in columns}
+            rows = max(map(len, shown.values()), default=0)
+            lists = [np.broadcast_to(values, (rows, *values.shape[1:])).tolist() for values in shown.values()]
+            for row in zip(*lists, strict=True):
+                self.emit("results", dict(zip(shown, row, strict=True)))
+
+
+def as_pymeasure(
+    procedure: str | Path | type | experiment.Procedure,
+    /,
+    *,
+    out: str | Path | None = None,
+    table: str | None = None,
+    **keywords: Any,
+) -> experiment.Procedure:
+    """A PyMeasure procedure that runs this one through its bench's limits. The keywords are those of `labrc.run`.
+
+    It emits the rows of `table`, by default the first one that is plotted, and also writes a run file, whose path
+    becomes its `run_file`. Its class, `type(...)`, suits a `ManagedWindow`.
+    """
+    settings = {name: keywords.pop(name) for name in _JOB_SETTINGS if name in keywords}
+    if isinstance(procedure, experiment.Procedure):
+        keywords = {name: getattr(procedure, name) for name in parameters_of(type(procedure))} | keywords
+        procedure = type(procedure)
+    job = Job(find_procedure(procedure), keywords, **settings)
+    tables = job.procedure.tables()
+    table = table or next(iter([*(plot.table_name for plot in job.procedure.plots), *tables]), "")
+    if table and table not in tables:
+        raise unknown("table", table, tables)
+    units = tables[table].units if table else {}
+    headings = {name: f"{name} ({unit})" if unit else name for name, unit in units.items()}
+    members = {
+        # PyMeasure refuses a parameter with no value, so one that was left to the bench is not shown to it.
+        **{name: declared for name, declared in parameters_of(job.kind).items() if job.parameters[name] is not None},
+        **{"_kind": job.kind, "_settings": settings, "_out": out, "_table": table, "_headings": headings},
+        "DATA_COLUMNS": list(headings.values()),
+    }
+    adapter = type(job.kind.__name__, (_Adapter,), members)()
+    adapter.set_parameters({name: value for name, value in job.parameters.items() if value is not None})
+    return adapter
