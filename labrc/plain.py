@@ -82,7 +82,7 @@ class PlainProcedure(Procedure):
                 table.declare({name: _unit(name)})
                 self._late.add(name)
             if name in self._late and np.asarray(value).dtype.kind in "biu":
-                value = value * 1.0  # so that the earlier rows are NaN, not 0
+                value = np.multiply(value, 1.0)  # so that the earlier rows are NaN, not 0
             columns[name] = value
         for name in table.units.keys() - columns.keys():
             if table.holds_text(name) is None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from labrc.settings import Settings
 
@@ -20,11 +21,14 @@ class DeviceSettings(Settings):
     model: str = Field(description="The device model.")
     seed: NonNegativeInt = Field(0, description="Which device: each seed is another sample.")
     noise: NonNegativeFloat = Field(0.01, description="Read noise as a share of the reading; 0.01 is 1 %.")
-    fault: str = Field(
-        "none",
-        pattern=r"^(none|(open|short|ohmic)(@\d+(\.\d*)?(e\d+)?)?)$",
-        description="open, short or ohmic; `ohmic@600` sets in at bench second 600.",
-    )
+    fault: str = Field("none", description="open, short or ohmic; `ohmic@600` sets in at bench second 600.")
+
+    @field_validator("fault")
+    @classmethod
+    def _check_fault(cls, fault: str) -> str:
+        if not re.fullmatch(r"none|(open|short|ohmic)(@\d+(\.\d*)?(e\d+)?)?", fault):
+            raise ValueError("give open, short or ohmic, and after an @ the bench second at which it sets in")
+        return fault
 
 
 class Device:

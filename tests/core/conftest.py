@@ -1,0 +1,11 @@
+from pathlib import Path
+
+import pytest
+
+from support import plugins
+
+
+@pytest.fixture
+def tracer(tmp_path, monkeypatch, request):
+    drivers = {"tracer": "support.tracer:Tracer", "hardware": "support.tracer:Hardware"}
+    plugins.install(tmp_path / "site", monkeypatch, request, {"labrc.instruments": drivers}, Path(__file__).parents[1])

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+import labrc
+from labrc import Refused, registry
+from labrc.benchfile import BenchFile
+
+DNPU = registry.read_toml("benches", "sim-dnpu")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("\nslew =", "\nslwe =", "Did you mean 'slew'"),
+        ("\nslew =", "\n# slew =", "needs its limits"),
+        ("\nrange =", "\nrest = 5\nrange =", "hold the rest level"),
+        ("\nslew = ", "\nslew = -", "positive rate"),
+        ("[defaults]", "[default]", "Did you mean 'defaults'"),
+        ('driver = "simulated"', 'driver = "simulate"', "Did you mean 'simulated'"),
+        ("dac_step", "dac_steps", "Did you mean 'dac_step'"),
+        ("\nnoise =", "\nnosie =", "Did you mean 'noise'"),
+        ("[terminals]", "[terminals]\ntime = {}", "Rename terminal 'time'"),
+        ("[defaults]", "[defaults", "not valid TOML"),
+    ],
+)
+def test_mistakes_are_named(old, new, words):
+    assert old in DNPU
+    Path("bench.toml").write_text(DNPU.replace(old, new))
+    with pytest.raises(Refused, match=words):
+        labrc.open_bench("bench.toml")
+
+
+def test_a_file_from_notepad_is_the_same_bench():
+    Path("bench.toml").write_bytes(b"\xef\xbb\xbf" + DNPU.replace("\n", "\r\n").encode())
+    assert BenchFile.load("bench.toml").wirings == BenchFile.load("sim-dnpu").wirings
+
+
+def test_a_name_wins_over_a_file():
+    Path("sim-dnpu").write_text("not a bench")
+    assert BenchFile.load("sim-dnpu").simulated
+
+
+def test_the_bench_plays_only_while_open():
+    bench = labrc.open_bench("sim-dnpu")
+    with bench:
+        assert len(bench.play(labrc.plateaus({"e0": [0.1, 0.2]}, read="e3"))["e3"]) == 2
+    with pytest.raises(labrc.LabrcError, match="not open"):
+        bench.play(labrc.plateaus({"e0": 0.1}))

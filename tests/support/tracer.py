@@ -1,0 +1,94 @@
+"""A resistor behind an instrument that writes every level that it applies to a file, and can be told to fail."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+
+import labrc
+from labrc.schedule import edge_seconds
+
+BENCH = """
+[instruments.box]
+driver = "{driver}"
+{settings}
+
+[terminals.a]
+instrument = "box"
+drive = true
+read = true
+range = [-1.0, 2.0]
+rest = 0.2
+slew = 20.0
+{limits}
+"""
+
+
+def write_bench(name="bench.toml", driver="tracer", settings="", limits=""):
+    Path(name).write_text(BENCH.format(driver=driver, settings=settings, limits=limits))
+    return name
+
+
+def read_trace(name="box"):
+    """Rows of (seconds taken, level reached)."""
+    path = Path(f"{name}.trace")
+    return np.array([json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []).reshape(
+        -1, 2
+    )
+
+
+class Hardware:
+    class Settings(labrc.Settings):
+        realtime: bool = False
+        fail_at_level: float | None = None
+        fail_to_park: bool = False
+
+    Terminal = labrc.Terminal
+
+    def __init__(self, setup):
+        self.name, self.settings, self.seconds = setup.name, setup.settings, 0.0
+
+    def check(self, schedule):
+        return schedule.seconds
+
+    def open(self, terminals):
+        ((self.key, self.terminal),) = terminals.items()
+        self.level = self.terminal.rest
+        return {"model": "tracer"}
+
+    def play(self, schedule, stop):
+        for row, level in enumerate(schedule[self.key]):
+            self.move(level, schedule.edge[row])
+            if level == self.settings.fail_at_level:
+                raise labrc.InstrumentError("The cable was pulled.")
+            deadline = time.monotonic() + schedule.hold[row] * self.settings.realtime
+            while time.monotonic() < deadline and not stop.is_set():
+                time.sleep(0.005)
+            if stop.is_set():
+                return
+            self.seconds += schedule.edge[row] + schedule.hold[row]
+            if schedule.measured[row]:
+                current = {self.key: np.array([level * 1e-6])}
+                yield labrc.Response(schedule.ends[row : row + 1], current, {self.key: np.array([level > 1.9])})
+
+    def park(self):
+        if self.settings.fail_to_park:
+            raise OSError("no answer")
+        if change := self.terminal.rest - self.level:
+            Path("parking").touch()
+            self.move(self.terminal.rest, edge_seconds({self.key: self.terminal}, {self.key: change}))
+
+    def close(self): ...
+
+    def move(self, level, seconds):
+        time.sleep(seconds * self.settings.realtime)
+        self.level = level
+        with Path(f"{self.name}.trace").open("a") as trace:
+            trace.write(json.dumps([seconds, level]) + "\n")
+
+
+class Tracer(Hardware):
+    """The same, counted as a simulation, so that no guardian is started for it."""
+
+    def mount(self, number): ...
