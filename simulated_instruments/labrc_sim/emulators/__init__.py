@@ -1,1 +1,22 @@
-"""Stand-ins for instruments behind their wire or vendor library, with a device model behind them."""
+"""Stand-ins behind the wire, so that the real drivers and vendor packages run unchanged. See `labrc.emulation`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from labrc.emulation import Emulation
+    from labrc_sim.specimen import Specimen
+
+
+def specimen_of(emulation: Emulation) -> Specimen:
+    """The one device behind all the emulators of a bench."""
+    return emulation.shared(_specimen)
+
+
+def _specimen(emulation: Emulation) -> Specimen:
+    from labrc_sim.specimen import Specimen
+
+    specimen = Specimen(emulation.device, emulation.seed)
+    specimen.seconds = emulation.clock.now()
+    return specimen

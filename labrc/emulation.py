@@ -1,0 +1,179 @@
+"""What stands behind a hardware bench file under --emulate.
+
+An entry point in `labrc.emulators`, named like its driver, is a context manager `emulate(emulation, name)`. It puts a
+stand-in behind the instrument `name`, and yields the keys of that instrument's settings to replace, such as its
+address. It must leave the driver no way to reach a real instrument, or else raise `Refused`.
+
+Emulators run in the process that drives them. Their memory and their trace are on disk, so whoever parks after a crash
+finds the outputs where they were left.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import Field
+
+from labrc import registry
+from labrc.benchfile import BenchFile
+from labrc.clock import Clock
+from labrc.errors import Refused, unknown
+from labrc.ownership import file_name
+from labrc.record import Record
+from labrc.settings import Settings
+from labrc.terminal import Terminal
+from labrc.trace import Trace, TraceWriter, where_left
+
+T = TypeVar("T")
+_FAULT = re.compile(r"([a-z][a-z0-9_-]*)(?:@(\d+\.?\d*))?")
+
+
+class EmulationSettings(Settings):
+    """The keys of [device] and --sim that are about the emulators, not the device."""
+
+    realtime: bool = Field(False, description="Run on wall time, in place of as fast as possible.")
+    inject: str = Field("", description="Faults of the instruments, as in `unplug@2.5,...`, in bench seconds.")
+
+
+class EmulatedClock(Clock):
+    """Bench time. Unless it is `realtime`, waiting jumps ahead and nothing else moves it."""
+
+    def __init__(self, realtime: bool) -> None:
+        self.realtime = realtime
+        self._lock = threading.Lock()
+        self.set(0.0)
+
+    def set(self, seconds: float) -> None:
+        self._seconds, self._wall = seconds, time.perf_counter()
+
+    def now(self) -> float:
+        return self._seconds + (time.perf_counter() - self._wall if self.realtime else 0.0)
+
+    def wait_until(self, deadline: float, stop: threading.Event | None = None) -> bool:
+        if self.realtime:
+            return super().wait_until(deadline, stop)
+        if stop and stop.is_set():
+            return False
+        with self._lock:
+            self._seconds = max(self._seconds, deadline)
+        return True
+
+    def sleep(self, seconds: float) -> None:
+        self.wait_until(self.now() + seconds)
+
+
+class Emulation:
+    """What the emulators of one bench share. Making one starts nothing.
+
+    device:    the table of the simulated device.
+    terminals: the wiring that the cables are in.
+    replaced:  for each instrument, the settings that lead to its emulator.
+    stack:     is closed when the emulation ends.
+    levels_left: after a crash, the last level in the trace of each channel.
+    """
+
+    trace: TraceWriter
+
+    def __init__(self, file: BenchFile, seed: int = 0) -> None:
+        own = {key: value for key, value in file.device.items() if key in EmulationSettings.model_fields}
+        self.settings = EmulationSettings.parse(own, "the emulators' settings ([device] or --sim)")
+        self.device = {key: value for key, value in file.device.items() if key not in own}
+        self.file, self.seed = file, seed
+        self.clock = EmulatedClock(self.settings.realtime)
+        self.terminals: Mapping[str, Terminal] = next(iter(file.wirings.values()))
+        self.replaced: dict[str, Mapping[str, Any]] = {}
+        self.stack = ExitStack()
+        self._shared: dict[Callable[..., Any], Any] = {}
+        self._offered: set[str] = set()
+        self._due: dict[str, float] = {}
+        self._asked = [_parse_fault(text) for text in self.settings.inject.split(",") if text.strip()]
+
+    def check(self) -> None:
+        """Refuse what cannot be emulated, as a dry run should."""
+        for name, driver in self.file.driver_names.items():
+            if driver not in registry.entries("emulators"):
+                raise Refused(f"Instrument {name!r} has no emulator (driver {driver!r}). Drop --emulate to use it.")
+        if "model" in self.device:
+            kind = registry.load("devices", str(self.device["model"]))
+            kind.Settings.parse(self.device, "the simulated device's settings ([device] or --sim)")
+
+    @contextmanager
+    def running(self, folder: Path, names: Iterable[str] | None = None, *, resume: bool = False) -> Iterator[Self]:
+        """Start the emulators of these instruments, by default all. `resume` finds them as they were left."""
+        self.folder = folder / "emulators"
+        if not resume:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        seconds, self.levels_left = where_left(self.folder)
+        self.clock.set(seconds if resume else 0.0)
+        self._shared, self._due = {}, {}
+        with self.stack:
+            self.trace = TraceWriter(self.folder, self.clock)
+            self.stack.callback(self.trace.close)
+            for fault, seconds in self._asked:
+                self._due[fault] = self.clock.now() + seconds
+            for name in self.file.drivers if names is None else names:
+                emulate = registry.load("emulators", self.file.driver_names[name])
+                self.replaced[name] = self.stack.enter_context(emulate(self, name))
+            if names is None:
+                for fault, _ in self._asked:
+                    self._known(fault)
+            yield self
+
+    def shared(self, factory: Callable[[Emulation], T]) -> T:
+        """`factory(emulation)`, made once for the whole bench. If it has `mount`, it is told of each new device."""
+        if factory not in self._shared:
+            self._shared[factory] = factory(self)
+        made: T = self._shared[factory]
+        return made
+
+    def mount(self, number: int) -> None:
+        for part in self._shared.values():
+            if hasattr(part, "mount"):
+                part.mount(number)
+
+    def memory(self, name: str) -> Record:
+        """For an instrument's registers, which outlive the process."""
+        return Record(self.folder / f"memory-{file_name(name)}")
+
+    def offer(self, *faults: str) -> None:
+        """Name the faults that an emulator can be made to have."""
+        self._offered.update(faults)
+
+    def inject(self, fault: str, after: float = 0.0) -> None:
+        """Make a fault strike once, `after` so many bench seconds from now."""
+        self._due[self._known(fault)] = self.clock.now() + after
+
+    def due(self, fault: str) -> float:
+        """The bench time of a fault that has not struck yet, or infinity."""
+        return self._due.get(fault, math.inf)
+
+    def strikes(self, fault: str) -> bool:
+        """True once, when the fault is due."""
+        return self.due(fault) <= self.clock.now() and self._due.pop(fault, None) is not None
+
+    def _known(self, fault: str) -> str:
+        if fault not in self._offered:
+            raise unknown("fault of these instruments called", fault, sorted(self._offered))
+        return fault
+
+
+def read_trace(bench: str | Path | BenchFile) -> Trace:
+    """The trace of the latest emulated use of this bench file, by any process."""
+    from labrc.rack import Rack
+
+    return Trace(Rack(BenchFile.load(bench), emulate=True).folder / "emulators")
+
+
+def _parse_fault(text: str) -> tuple[str, float]:
+    if not (match := _FAULT.fullmatch(text.strip())):
+        raise Refused(f"Cannot inject {text!r}. Give a fault and its bench second, as in --sim inject=unplug@2.5.")
+    return match[1], float(match[2] or 0)

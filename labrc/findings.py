@@ -1,0 +1,22 @@
+"""What `labrc bench check` has to say about one thing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A driver's optional `diagnose(terminals)` yields these, open and at rest.
+
+    subject: an instrument or a terminal.
+    text:    one sentence, with the remedy if it is a problem.
+    values:  the numbers behind it, as JSON values in SI units.
+    """
+
+    subject: str
+    verdict: Literal["ok", "note", "problem"]
+    text: str
+    values: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,24 @@
+"""A Python function in the place of one from a vendor's C library."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+
+class CFunction:
+    """Takes `argtypes` as a ctypes function does, and refuses the arguments that ctypes would."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+        self.argtypes: list[Any] | None = None
+        self.restype: Any = ctypes.c_int
+
+    def __call__(self, *arguments: Any) -> int:
+        for number, (kind, argument) in enumerate(zip(self.argtypes or (), arguments, strict=False), 1):
+            try:
+                kind.from_param(argument)
+            except TypeError as error:
+                raise ctypes.ArgumentError(f"argument {number}: TypeError: {error}") from error
+        return self._function(*arguments)

@@ -1,0 +1,1 @@
+"""Stand-ins for NI-DAQmx and a CompactDAQ chassis."""

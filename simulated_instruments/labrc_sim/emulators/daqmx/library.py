@@ -1,0 +1,286 @@
+"""A stand-in for the NI-DAQmx C library, under the real `nidaqmx` package.
+
+It keeps what all devices share: tasks, channel names, reservations, properties and errors. A `Module` adds the
+hardware. Methods in CamelCase are the C functions, less their prefix.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from nidaqmx import _lib
+from nidaqmx.constants import ChannelType, TaskMode, UsageTypeAI, UsageTypeAO
+from nidaqmx.error_codes import DAQmxErrors as Code
+from nidaqmx.utils import unflatten_channel_string
+
+from labrc.emulation import Emulation
+from labrc_sim.emulators.clibrary import CFunction
+
+# Property numbers, from NIDAQmx.h as the package spells them.
+PRODUCT_TYPE, SERIAL_NUMBER = 0x631, 0x632
+_SYSTEM = {0x1272: 24, 0x1923: 5, 0x2F22: 0}  # the driver's version
+_DEVICE_NAMES, _TASK_NAME = 0x193B, 0x1276
+_CHANNEL_NAMES, _CHANNEL_COUNTS = (0x1273, 0x1823), (0x2181, 0x217B, 0x217E)
+_CHANNEL_TYPE, _AI_TYPE, _AO_TYPE = 0x187F, 0x695, 0x1108
+_PHYSICAL_CHANNELS = {0x231E: "ai", 0x231F: "ao", 0x2322: "do"}
+_TYPES = {"ai": ChannelType.ANALOG_INPUT, "ao": ChannelType.ANALOG_OUTPUT, "do": ChannelType.DIGITAL_OUTPUT}
+_ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older drivers; the package copes
+
+
+class Failure(Exception):
+    """Becomes the status of the call, and so a `DaqError`."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(text)
+        self.code = int(code)
+
+
+@dataclass(eq=False)
+class Task:
+    name: str
+    kind: str = ""  # ai, ao or do
+    module: Any = None
+    channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
+    lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
+    limits: list[tuple[float, float]] = field(default_factory=list)
+    properties: dict[int, Any] = field(default_factory=dict)
+    committed: bool = False
+    running: bool = False
+
+
+class Module:
+    """A device. A C function that the library lacks, `DAQmxFoo(task, ...)`, goes to `Foo(task, ...)` here.
+
+    That gets text as str, numbers and arrays as they are, and results as ctypes objects whose `value` it sets.
+    """
+
+    lines: dict[str, list[str]] = {}  # for each kind of task, as in {"ai": ["ai0", "ai1"], "do": ["port0/line0"]}
+    properties: dict[int, Any] = {}  # of the device, by number
+
+    def attend(self) -> None:
+        """Comes before each call about this device: catch up with the clock, or raise `Failure`."""
+
+    def clashes(self, task: Task, other: Task) -> bool:
+        """Whether two of its tasks cannot be reserved together."""
+        return task.kind == other.kind and (task.kind == "ai" or bool(set(task.lines) & set(other.lines)))
+
+    def reserve(self, task: Task) -> None:
+        """Verify the task and program the hardware for it."""
+
+    def start(self, task: Task) -> None: ...
+
+    def stop(self, task: Task) -> None: ...
+
+    def reset(self) -> None: ...
+
+    def get(self, task: Task, number: int) -> Any:
+        """A property of a task, its timing, its streams or its channels."""
+        if number not in task.properties:
+            raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, f"Property {number:#x} is not supported.")
+        return task.properties[number]
+
+    def set(self, task: Task, number: int, value: Any) -> None:
+        task.properties[number] = value
+
+
+class Library:
+    def __init__(self) -> None:
+        self.devices: dict[str, Module] = {}
+        self.tasks: dict[int, Task] = {}
+        self.lock = threading.RLock()
+        self._handles = itertools.count(1)
+        self._error = ""
+
+    def __getattr__(self, name: str) -> CFunction:
+        if not name.startswith("DAQmx") or name[5:] in _ABSENT:
+            raise AttributeError(name)
+        function = CFunction(partial(self._call, name[5:]))
+        setattr(self, name, function)  # it must last, since the package keeps its argument types on it
+        return function
+
+    def _call(self, name: str, *raw: Any) -> int:
+        arguments = [a.decode() if isinstance(a, bytes) else getattr(a, "_obj", a) for a in raw]
+        try:
+            with self.lock:
+                if name == "CreateTask" or not isinstance(arguments[0], ctypes.c_void_p):
+                    return int(getattr(self, name)(*arguments) or 0)
+                if (task := self.tasks.get(arguments[0].value or 0)) is None:
+                    raise Failure(Code.INVALID_TASK, "Task specified is invalid or does not exist.")
+                if task.module and name != "ClearTask":
+                    task.module.attend()
+                return int(self._function(name, task)(task, *arguments[1:]) or 0)
+        except Failure as failure:
+            self._error = f"{failure}\n\nStatus Code: {failure.code}"
+            return failure.code
+
+    def _function(self, name: str, task: Task) -> Callable[..., int | None]:
+        if match := re.fullmatch(r"(Get|Set)(Task|Timing|Trig|Read|Write|Buffer)Attribute", name):
+            return self._get if match[1] == "Get" else self._set
+        if function := getattr(self, name, None) or getattr(task.module, name, None):
+            return function
+        raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, f"DAQmx{name} is not supported by this task.")
+
+    def GetExtendedErrorInfo(self, buffer: Any, size: int) -> None:
+        buffer.value = self._error.encode()[: size - 1]
+
+    def GetErrorString(self, code: int, buffer: Any, _size: int) -> None:
+        buffer.value = f"Warning {code}.".encode()
+
+    def GetSystemInfoAttribute(self, number: int, *out: Any) -> int:
+        return _answer(", ".join(self.devices) if number == _DEVICE_NAMES else _SYSTEM[number], *out)
+
+    def GetDeviceAttribute(self, name: str, number: int, *out: Any) -> int:
+        module = self._device(name)
+        if kind := _PHYSICAL_CHANNELS.get(number):
+            return _answer(", ".join(f"{name}/{line}" for line in module.lines.get(kind, ())), *out)
+        if number not in module.properties:
+            raise Failure(Code.ATTR_NOT_SUPPORTED, f"Device does not support property {number:#x}.")
+        return _answer(module.properties[number], *out)
+
+    def ResetDevice(self, name: str) -> None:
+        module = self._device(name)
+        for task in [task for task in self.tasks.values() if task.module is module]:
+            self.TaskControl(task, TaskMode.TASK_ABORT.value)
+        module.reset()
+
+    def CreateTask(self, name: str, handle: Any) -> None:
+        if any(task.name == name for task in self.tasks.values()):
+            raise Failure(Code.DUPLICATE_TASK, "Task name specified conflicts with an existing task name.")
+        handle.value = next(self._handles)
+        self.tasks[handle.value] = Task(name or f"_unnamedTask<{handle.value}>")
+
+    def ClearTask(self, task: Task) -> None:
+        self.tasks = {handle: other for handle, other in self.tasks.items() if other is not task}
+        self.StopTask(task)
+
+    def CreateAIVoltageChan(
+        self, task: Task, names: str, _: str, _mode: int, low: float, high: float, *__: Any
+    ) -> None:
+        self._add(task, "ai", names, (low, high))
+
+    def CreateAOVoltageChan(self, task: Task, names: str, _: str, low: float, high: float, *__: Any) -> None:
+        self._add(task, "ao", names, (low, high))
+
+    def CreateDOChan(self, task: Task, names: str, _: str, together: int) -> None:
+        before = len(task.channels)
+        self._add(task, "do", names, (0, 1))
+        if together:
+            task.channels[before:] = [task.channels[before] + "..."]
+
+    def TaskControl(self, task: Task, action: int) -> int | None:
+        mode = TaskMode(action)
+        if mode in (TaskMode.TASK_RESERVE, TaskMode.TASK_COMMIT):
+            self._reserve(task)
+            task.committed = True
+        elif mode == TaskMode.TASK_START:
+            self.StartTask(task)
+        elif mode != TaskMode.TASK_VERIFY:
+            task.committed &= mode == TaskMode.TASK_STOP
+            return self.StopTask(task)
+        return None
+
+    def StartTask(self, task: Task) -> None:
+        if task.running:
+            raise Failure(Code.CAN_NOT_PERFORM_OP_WHILE_TASK_RUNNING, "The task is running.")
+        self._reserve(task)
+        task.module.start(task)
+        task.running = True
+
+    def StopTask(self, task: Task) -> int | None:
+        was_running, task.running = task.running, False
+        return task.module.stop(task) if was_running else None
+
+    def GetChanAttribute(self, task: Task, _channel: str, number: int, *out: Any) -> int:
+        known = {_CHANNEL_TYPE: _TYPES[task.kind], _AI_TYPE: UsageTypeAI.VOLTAGE, _AO_TYPE: UsageTypeAO.VOLTAGE}
+        return _answer(known[number].value, *out) if number in known else self._get(task, number, *out)
+
+    def SetChanAttribute(self, task: Task, _channel: str, number: int, value: Any) -> None:
+        self._set(task, number, value)
+
+    def _get(self, task: Task, number: int, *out: Any) -> int:
+        if number == _TASK_NAME:
+            return _answer(task.name, *out)
+        if number in _CHANNEL_NAMES + _CHANNEL_COUNTS:
+            return _answer(len(task.channels) if number in _CHANNEL_COUNTS else ", ".join(task.channels), *out)
+        return _answer((task.module or Module()).get(task, number), *out)
+
+    def _set(self, task: Task, number: int, value: Any) -> None:
+        if task.running:
+            raise Failure(Code.CANNOT_SET_PROPERTY_WHEN_TASK_RUNNING, "The property cannot be set while the task runs.")
+        (task.module or Module()).set(task, number, getattr(value, "value", value))
+
+    def _device(self, name: str) -> Module:
+        module = next((module for key, module in self.devices.items() if key.casefold() == name.casefold()), None)
+        if module is None:
+            raise Failure(Code.INVALID_DEVICE_ID, f"Device identifier is invalid.\nDevice Specified: {name}")
+        module.attend()
+        return module
+
+    def _add(self, task: Task, kind: str, names: str, limits: tuple[float, float]) -> None:
+        if task.kind not in ("", kind):
+            raise Failure(Code.MULTI_CHAN_TYPES_IN_TASK, "A task cannot contain channels of different types.")
+        for name in unflatten_channel_string(names):
+            device, _, line = name.partition("/")
+            module, line = self._device(device), line.casefold()
+            if line not in module.lines.get(kind, ()) or task.module not in (None, module):
+                raise Failure(Code.PHYSICAL_CHAN_DOES_NOT_EXIST, f"Physical channel {name} does not exist.")
+            if line in task.lines:
+                raise Failure(Code.CHAN_ALREADY_IN_TASK, f"Channel {name} is already in the task.")
+            task.kind, task.module = kind, module
+            task.channels.append(name)
+            task.lines.append(line)
+            task.limits.append(limits)
+
+    def _reserve(self, task: Task) -> None:
+        if task.module is None:
+            raise Failure(Code.CAN_NOT_PERFORM_OP_WHEN_NO_CHANS_IN_TASK, "There are no channels in the task.")
+        if task.committed:
+            return
+        holders = [t for t in self.tasks.values() if t is not task and (t.committed or t.running)]
+        if any(other.module is task.module and task.module.clashes(task, other) for other in holders):
+            raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
+        task.module.reserve(task)
+
+
+def _answer(value: Any, out: Any, size: int = 0) -> int:
+    """Text and arrays take two calls: the first, with no room, gives the size."""
+    if isinstance(value, str):
+        if size == 0:
+            return len(value.encode()) + 1
+        out.value = value.encode()
+    elif isinstance(value, tuple):
+        if size == 0:
+            return len(value)
+        (ctypes.c_double * len(value)).from_address(out.value)[:] = value
+    else:
+        out.value = value
+    return 0
+
+
+def library_of(emulation: Emulation) -> Library:
+    """The one library of a bench. `nidaqmx` reaches nothing else until the emulation ends."""
+    return emulation.shared(_install)
+
+
+def _install(emulation: Emulation) -> Library:
+    return emulation.stack.enter_context(installed(Library()))
+
+
+@contextmanager
+def installed(library: Library) -> Iterator[Library]:
+    """The package has no public hook, and its modules hold this one object by name, so it is changed in place."""
+    importer, functions = _lib.lib_importer, _lib.DaqFunctionImporter(library)
+    before = dict(vars(importer))
+    vars(importer).update(_windll=functions, _cdll=functions, _encoding="utf-8")
+    try:
+        yield library
+    finally:
+        vars(importer).update(before)
