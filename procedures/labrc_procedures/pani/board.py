@@ -1,0 +1,108 @@
+"""The perceptron board as a procedure sees it: names, the paper's voltages, and the three kinds of shot."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pymeasure.experiment import FloatParameter
+
+import labrc
+from labrc import Response, Stimulus, WrongWiring
+from labrc.errors import unknown
+from labrc.learning.perceptron import Array
+
+READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
+
+
+@dataclass(frozen=True)
+class Pulse:
+    device: str
+    level: float
+    seconds: float
+
+
+class CutWrite(Exception):
+    """A break came between asking for a write and its end, so any part of it may have happened."""
+
+
+class Board:
+    """The synapse from x1 to h2 is the weight `x1h2`, and its memristors are the terminals `x1h2p` and `x1h2n`."""
+
+    def __init__(self, bench: labrc.Bench, read_time: float) -> None:
+        self.bench, self.read_time = bench, read_time
+        self.inputs = sorted(name for name in bench.driven if re.fullmatch(r"x\d", name))
+        self.hidden = sorted(name for name in bench.readable if re.fullmatch(r"h\d", name))
+        self.neurons = [*self.hidden, "y"]
+        self.weights = [x + h for h in self.hidden for x in self.inputs] + [h + "y" for h in self.hidden]
+        self.devices = [weight + sign for weight in self.weights for sign in "pn"]
+        missing = [name for name in self.devices if name not in bench.driven or name not in bench.readable]
+        if missing or not (self.inputs and self.hidden and "y" in bench.readable):
+            raise WrongWiring(
+                "This needs a perceptron board: inputs x1, x2, neuron outputs h1, h2 and y, and memristors that are "
+                f"driven and read, such as {(missing or ['x1h1p'])[0]}. Use sim-pani, or start from "
+                "`labrc bench new pani`."
+            )
+        self.pulses = 0
+        self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
+
+    def known(self, device: str, parameter: str) -> str:
+        if device not in self.devices:
+            raise unknown("memristor", device, self.devices, parameter=parameter)
+        return device
+
+    def stimulus(self, pulses: Sequence[Pulse] = (), read: Sequence[str] = ()) -> Stimulus:
+        """The pulses one after another, and then a reading of each device in `read`."""
+        steps = [*pulses, *(Pulse(device, READ, self.read_time) for device in read)]
+        levels = {step.device: np.full(len(steps), self.bench.terminals[step.device].rest) for step in steps}
+        for row, step in enumerate(steps):
+            levels[step.device][row] = step.level
+        return Stimulus(levels, [step.seconds for step in steps], read, np.arange(len(steps)) >= len(pulses))
+
+    def play(self, pulses: Sequence[Pulse] = (), read: Sequence[str] = ()) -> Array:
+        """The conductances of `read` after the pulses. NaN is a device in compliance."""
+        self.pulses += len(pulses)
+        response = self._play(self.stimulus(pulses, read))
+        return np.array([response[device][row] for row, device in enumerate(read)]) / READ
+
+    def examples(self, inputs: Array) -> Stimulus:
+        """As brief as the bench allows, since logic 0 erases."""
+        return labrc.plateaus(dict(zip(self.inputs, READ * inputs.T, strict=True)), read=self.neurons)
+
+    def apply(self, inputs: Array) -> Array:
+        """The outputs of the hidden neurons and then of y, from 0 to 1, for each row of inputs."""
+        outputs = self._play(self.examples(inputs)).matrix(self.neurons) / READ
+        for name in np.array(self.neurons)[np.isnan(outputs).any(axis=0)]:
+            raise labrc.InstrumentError(f"The output of neuron {name} is clipped. Check its wire and its input range.")
+        return outputs
+
+    def spans(self, devices: Sequence[str]) -> dict[str, tuple[float, float]]:
+        return dict.fromkeys(devices, (DEPRESS, POTENTIATE))
+
+    def _play(self, stimulus: Stimulus) -> Response:
+        self.seconds += float(stimulus.duration.sum())
+        return self.bench.play(stimulus)
+
+
+class BoardProcedure(labrc.Procedure):
+    """What the PANI procedures share."""
+
+    feedback = FloatParameter(
+        "Feedback resistance",
+        units="ohm",
+        minimum=1,
+        default=2e6,
+        description="Of the summing amplifiers: a weight is this times (G+ - G-)",
+    )
+    read_time = FloatParameter("Time to read a device", units="s", minimum=0.001, maximum=60, default=1.0)
+
+    default_bench = "sim-pani"
+    board: Board
+
+    def recover(self) -> None:
+        """A write is never repeated: whoever asked for it reads the conductances again, and decides anew."""
+        levels = self.seam.pending.levels
+        if any(np.isin(levels[name], (POTENTIATE, DEPRESS)).any() for name in levels):
+            raise CutWrite

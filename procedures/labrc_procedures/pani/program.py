@@ -1,0 +1,120 @@
+"""pani-program"""
+
+from __future__ import annotations
+
+import math
+
+from pymeasure.experiment import FloatParameter
+
+from labrc import Line, NamesParameter, Plan, Refused, Result, Table
+from labrc.errors import unknown
+from labrc_procedures.pani.board import POTENTIATE, Board, BoardProcedure, Pulse
+from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, Terms, pulse_table, value
+
+_ROUNDS = 4
+_LARGEST = 1e-4  # S: ten times what the paper's devices reach
+
+
+class Program(BoardProcedure):
+    """Write given conductances or weights to the memristors, and verify them."""
+
+    conductances = NamesParameter("Conductances", default="", description="As in x1h1p=5e-6,x1h1n=1e-6, in siemens")
+    weights = NamesParameter(
+        "Weights", default="", description="As in x1h1=7,h2y=-8. With neither, the first weight is set to 5"
+    )
+    tolerance = FloatParameter(
+        "Tolerance", units="S", minimum=1e-10, default=1.5e-7, description="For a weight, times the feedback resistance"
+    )
+    max_time = FloatParameter("Most bench time", units="s", minimum=1, default=7200.0)
+
+    quick = {"weights": "x1h1=5,h2y=-4", "conductances": "x2h2p=3e-6"}
+    pulses = pulse_table()
+    verified = Table(name="", wanted="S", measured="S")
+    plots = (
+        Line(pulses, x="time", y="after", by="device", title="Conductance after each pulse", style="both"),
+        Line(verified, x="name", y=("wanted", "measured"), title="Conductances, or G+ - G-", style="points"),
+    )
+    results = (
+        Result("programmed", about="Whether a fresh reading finds all within the tolerance, allowing for its noise"),
+        Result("verdict"),
+        Result("pulses"),
+        Result("conductances", "S", "In that reading"),
+        Result("weights", about="In that reading"),
+        Result("unresponsive", about="Devices that ignored a test pulse"),
+    )
+
+    def plan(self) -> Plan:
+        board = self.board = Board(self.bench, self.read_time)
+        weights = self.weights if self.weights or self.conductances else [f"{board.weights[0]}=5"]
+        self.targets = _parse(self.conductances, "conductances", board.devices, 0.0, _LARGEST)
+        largest = _LARGEST * self.feedback
+        self.names = list(self.targets)
+        for name, weight in _parse(weights, "weights", board.weights, -largest, largest).items():
+            if {name + "p", name + "n"} & self.targets.keys():
+                raise Refused(f"Give the weight {name} or its devices' conductances, not both.", parameter="weights")
+            self.targets[name] = weight / self.feedback
+            self.names += [name + "p", name + "n"]
+        write = board.stimulus([Pulse(self.names[0], POTENTIATE, LONGEST_PULSE)], self.names[:1])
+        return Plan(board.stimulus(read=self.names), _ROUNDS + 3) + Plan(
+            write, 16 * _ROUNDS * len(self.targets), spans=board.spans(self.names), seconds=self.max_time, search=True
+        )
+
+    def execute(self) -> None:
+        try:
+            programmer = Programmer(self, self.names, self.pulses, self.max_time)
+        except Stuck as stuck:
+            self.report(programmed=False, verdict=str(stuck), pulses=0)
+            return
+        terms: dict[str, Terms] = {
+            name: [(programmer.devices[name], 1)] if name in self.names else programmer.pair(name)
+            for name in self.targets
+        }
+        reason = "A target may be beyond its device's range."
+        try:
+            for _ in range(_ROUNDS):
+                for name, target in self.targets.items():
+                    programmer.write(terms[name], target, self.tolerance / 2)
+                programmer.read_all()
+                if all(abs(value(terms[name]) - target) <= self.tolerance for name, target in self.targets.items()):
+                    break
+        except Stuck as stuck:
+            reason = str(stuck)
+        self.verify(programmer, terms, programmer.complaint() or reason)
+
+    def verify(self, programmer: Programmer, terms: dict[str, Terms], reason: str) -> None:
+        fresh = dict(zip(self.names, self.board.play(read=self.names), strict=True))
+        missed, measured = [], {}
+        for name, target in self.targets.items():
+            parts = [sign * fresh[device.name] for device, sign in terms[name]]
+            measured[name] = sum(parts)
+            if not abs(measured[name] - target) <= self.tolerance + 2 * programmer.noise * math.hypot(*parts):
+                missed.append(name)
+            self.record(self.verified, name=name, wanted=target, measured=measured[name])
+        self.report(
+            programmed=not missed,
+            verdict=f"Not reached: {', '.join(missed)}. {reason}" if missed else "All within the tolerance.",
+            pulses=self.board.pulses,
+            conductances=fresh,
+            weights={name: self.feedback * measured[name] for name in measured if name not in fresh},
+            unresponsive=programmer.unresponsive,
+        )
+
+
+def _parse(pairs: list[str], parameter: str, known: list[str], low: float, high: float) -> dict[str, float]:
+    targets: dict[str, float] = {}
+    for pair in pairs:
+        name, _, text = pair.partition("=")
+        if name not in known:
+            raise unknown("weight" if parameter == "weights" else "memristor", name, known, parameter=parameter)
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if name in targets or not low <= number <= high:
+            unit = " S" if parameter == "conductances" else ""
+            message = (
+                f"{parameter} cannot hold {pair!r}. Give each once, as NAME=NUMBER from {low:g} to {high:g}{unit}."
+            )
+            raise Refused(message, parameter=parameter)
+        targets[name] = number
+    return targets

@@ -1,0 +1,116 @@
+"""The three ways to correct the weights once the examples have been applied."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from labrc.learning.perceptron import Array, Calibration, Examples, Network
+from labrc.learning.weight_targets import Target, adjust_target, learn_target
+from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Pulse
+from labrc_procedures.pani.programmer import Programmer, Stuck
+
+_TOLERANCE = 0.12  # of a written weight
+_PROBES = 24  # random inputs that show each neuron's boundary, which the examples of a logic gate do not
+
+
+class Rule(Protocol):
+    margin: float  # how far beyond 0.5 it wants the outputs before it stops
+    probes: int  # how many random inputs it wants applied after the examples
+
+    def correct(self, inputs: Array, neurons: Array) -> None:
+        """Pulse the board, which has just given `neurons` for `inputs`: the examples, and then the probes."""
+
+
+class WriteVerify:
+    """Learn weights from the examples, write them, and correct both against what the board then gives."""
+
+    margin, probes = 0.2, _PROBES
+
+    def __init__(
+        self, programmer: Programmer, network: Network, examples: Examples, needed: float, rng: np.random.Generator
+    ) -> None:
+        self.programmer, self.examples, self.needed, self.rng = programmer, examples, needed, rng
+        self.calibration = Calibration(network)
+        self.target: Target | None = None
+        self._dead: list[str] = []
+        self._tries = 0
+
+    def correct(self, inputs: Array, neurons: Array) -> None:
+        programmer = self.programmer
+        if self.target:
+            programmer.read_all()
+        read = programmer.weights()
+        shown = self.calibration.update(read, programmer.spreads() + 0.03, inputs, neurons, programmer.noise)
+        self.target = self._aim(shown)
+        # Rounded, so that the last digits of a fit, which differ between computers, do not reach the pulses.
+        programmer.write_weights(np.round(self.target.weights - shown + read, 2), _TOLERANCE)
+
+    def _aim(self, present: Array) -> Target:
+        programmer, network = self.programmer, self.calibration.network
+        reach = programmer.reach(present)
+        self._tries += 1
+        if self.target and self._dead == programmer.unresponsive and self._tries % 6:
+            target = adjust_target(network, self.examples, reach, self.target.weights, self.rng)
+            if target.right >= self.needed:
+                return target
+        self._dead = programmer.unresponsive
+        target = learn_target(network, self.examples, reach, self.rng, self.needed)
+        if target.right >= self.needed:
+            return target
+        count = len(self.examples.classes)
+        reason = f"The best weights within reach classify {round(target.right * count)} of the {count} examples."
+        if self._dead:
+            programmer.test([device for device in programmer.devices.values() if device.responds is None])
+            raise Stuck(reason)
+        raise Stuck(
+            f"{reason} Use a board with more hidden neurons (--wiring) or a larger feedback resistor, or ask for a "
+            "lower accuracy. With no bias, all inputs at 0 always give class 0."
+        )
+
+
+class Sign:
+    """The paper's rule on its board: a pulse of fixed length to both devices of a pair, by the sign of the gradient."""
+
+    margin, probes = 0.0, 0
+
+    def __init__(self, programmer: Programmer, network: Network, examples: Examples, up: float, down: float) -> None:
+        self.programmer, self.network, self.examples = programmer, network, examples
+        self.lengths = {POTENTIATE: up, DEPRESS: down}
+
+    def correct(self, inputs: Array, neurons: Array) -> None:
+        network, weights = self.network, self.programmer.weights()
+        # The slopes come from the weights: a saturated neuron's is far below the noise of its measured output.
+        hidden, drive = network.forward(weights, inputs)
+        delta = (neurons[:, -1] - self.examples.classes) / np.cosh(np.clip(drive / 2, -300, 300)) ** 2
+        gradient = network.backward(weights, inputs, hidden, delta, network.slope(hidden))
+        pulses = []
+        for name, slope in zip(self.programmer.board.weights, gradient, strict=True):
+            for device, sign in self.programmer.pair(name):
+                level = POTENTIATE if sign * slope < 0 else DEPRESS
+                if slope and device.responds is not False:
+                    pulses.append(Pulse(device.name, level, self.lengths[level]))
+        if not pulses:
+            raise Stuck("No pulse is left that could change the error.")
+        self.programmer.pulse_all(pulses)
+
+
+class Gradient:
+    """The paper's simulated rule: back-propagation with 0.5 for every derivative. Each new weight is written."""
+
+    margin, probes = 0.0, 0
+
+    def __init__(self, programmer: Programmer, network: Network, examples: Examples, rate: float) -> None:
+        self.programmer, self.network, self.examples, self.rate = programmer, network, examples, rate
+        self.weights = programmer.weights()  # kept here, so that steps too small to write still add up
+
+    def correct(self, inputs: Array, neurons: Array) -> None:
+        programmer, delta = self.programmer, 0.5 * (neurons[:, -1] - self.examples.classes)
+        if len(programmer.unresponsive) == len(programmer.devices):
+            raise Stuck("No pulse is left that could change the error.")
+        programmer.read_all()
+        reach = programmer.reach(programmer.weights())
+        step = self.rate * self.network.backward(self.weights, inputs, neurons[:, :-1].T, delta, 0.5)
+        self.weights = np.clip(self.weights - step, reach.low, reach.high)
+        programmer.write_weights(np.round(self.weights, 2), 2 * _TOLERANCE)

@@ -1,0 +1,67 @@
+"""What the perceptron is taught. A task is its examples alone: it holds no weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from labrc import Refused
+from labrc.learning.perceptron import Array, Examples
+from labrc_procedures.pani.board import READ
+
+MAX_EXAMPLES = 1000  # each application holds some devices at logic 0, which erases them
+TRIANGLE = np.array([[0.1, 0.7], [0.7, 0.1], [0.85, 0.85]])  # anticlockwise. The paper gives no coordinates
+_CLEARANCE = 0.05  # as in the paper, no example lies on a boundary
+
+
+def xor() -> Examples:
+    return Examples(np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]), np.array([0.0, 1.0, 1.0, 0.0]))
+
+
+def triangle() -> Examples:
+    points = grid(np.linspace(0, 1, 11))
+    points = points[np.abs(depth_in_triangle(points)) > _CLEARANCE]
+    return Examples(points, (depth_in_triangle(points) > 0).astype(float))
+
+
+def depth_in_triangle(points: Array) -> Array:
+    """The distance to the nearest edge's line, negative outside."""
+    edges = np.roll(TRIANGLE, -1, axis=0) - TRIANGLE
+    inward = edges[:, ::-1] * [-1, 1] / np.hypot(*edges.T)[:, None]
+    return ((points[:, None] - TRIANGLE) * inward).sum(axis=2).min(axis=1)
+
+
+def grid(axis: Array) -> Array:
+    return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+
+
+def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, list[str]]:
+    """The examples in a user's table, and the reader's remarks on it.
+
+    Columns that are named as the board's inputs are those; otherwise they come in order, before the class.
+    """
+    from labrc.tables import read_table
+
+    sheet = read_table(data, name, parameter="task")
+    label = sheet.find("y", "class", "label", "target", "output") or sheet.names[-1]
+    named = [column for each in inputs if (column := sheet.find(each)) and column != label]
+    columns = named if len(named) == len(inputs) else [column for column in sheet.names if column != label]
+    if len(columns) != len(inputs):
+        raise Refused(
+            f"{name} has the columns {', '.join(sheet.names)}. Give one for each of the board's inputs, "
+            f"{' and '.join(inputs)}, and then the class.",
+            parameter="task",
+        )
+    if sheet.rows > MAX_EXAMPLES:
+        raise Refused(f"{name} has {sheet.rows:,} examples. Give at most {MAX_EXAMPLES:,}.", parameter="task")
+    values, classes = [], sheet.numbers(label)
+    for column in columns:
+        values.append(sheet.numbers(column, "V") / READ if sheet.units[column] else sheet.numbers(column))
+        for row in np.flatnonzero((values[-1] < 0) | (values[-1] > 1 + 1e-9)):
+            raise sheet.refusal(
+                "an input runs from 0 to 1, where 1 is 0.4 V. Scale the column.", row=int(row), column=column
+            )
+    for row in np.flatnonzero(~np.isin(classes, (0, 1))):
+        raise sheet.refusal("a class is 0 or 1.", row=int(row), column=label)
+    if len(set(classes)) < 2:
+        raise Refused(f"{name} needs examples of both classes, 0 and 1, in column {label!r}.", parameter="task")
+    return Examples(np.minimum(np.column_stack(values), 1.0), classes), sheet.remarks
