@@ -26,6 +26,7 @@ from labrc.runfile.values import to_json
 SLOT_BYTES = 8192
 FIRST_RECORD = len(JOURNAL_MAGIC) + SLOT_BYTES
 BATCH_BYTES = 4 << 20
+_ALIKE, _SMALL_RECORD = 32, 1024  # after so many records of one layout under this size, numpy takes the rest
 _FRAME = struct.Struct("<II")
 _FRAME_AND_TAG = struct.Struct("<III")
 TAG = struct.Struct("<I")
@@ -37,6 +38,14 @@ def _frame(payload: bytes) -> bytes:
 
 def _json_payload(message: Mapping[str, Any]) -> bytes:
     return TAG.pack(0) + to_json(message).encode()
+
+
+def _alike_records(data: memoryview, length: int, tag: int) -> tuple[memoryview, int]:
+    """The bodies and the count of the records at the start of `data` that all have this length and tag."""
+    layout = np.dtype([("length", "<u4"), ("checksum", "<u4"), ("tag", "<u4"), ("body", f"V{length - TAG.size}")])
+    records = np.frombuffer(data, layout, count=min(len(data) // layout.itemsize, 2048))
+    count = int(np.argmin(np.append((records["length"] == length) & (records["tag"] == tag), False)))
+    return memoryview(records["body"][:count].tobytes()), count
 
 
 class JournalWriter:
@@ -90,8 +99,9 @@ class JournalWriter:
 class JournalReader:
     """Follows a journal, and holds it open only while it reads. It stops before the first record that is not whole."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, own: bool = False) -> None:
         self.path = path
+        self._own = own  # this process has just written it, so long stretches of rows are taken without their checksums
         self.damaged = False  # a record was all there and still wrong, which no crash explains
         self._offset = FIRST_RECORD
         self._layouts: dict[int, tuple[str, np.dtype[Any]]] = {}
@@ -124,7 +134,8 @@ class JournalReader:
     def _decode(self, data: bytes, contents: Contents) -> int:
         view, offset, size = memoryview(data), 0, len(data)
         runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
-        unpack, last_tag, bodies = _FRAME_AND_TAG.unpack_from, 0, []
+        unpack, last_tag, alike = _FRAME_AND_TAG.unpack_from, 0, 0
+        bodies: list[memoryview] = []
         while offset + _FRAME_AND_TAG.size <= size:
             length, checksum, tag = unpack(data, offset)
             end = offset + 8 + length
@@ -140,8 +151,14 @@ class JournalReader:
                     table = runs.setdefault(self._layouts[tag][0], [])
                     if not table or table[-1][0] != tag:
                         table.append((tag, []))
-                    last_tag, bodies = tag, table[-1][1]
-                bodies.append(view[offset + 12 : end])
+                    last_tag, bodies, alike = tag, table[-1][1], 0
+                alike += 1
+                if alike > _ALIKE and self._own and length < _SMALL_RECORD:
+                    rows, count = _alike_records(view[offset:], length, tag)
+                    end, alike = offset + count * (8 + length), 0
+                else:
+                    rows = view[offset + 12 : end]
+                bodies.append(rows)
             offset = end
         for name, table in runs.items():
             for tag, bodies in table:

@@ -152,7 +152,7 @@ class RunWriter:
             raise Refused(
                 f"Cannot write {path}: {error.strerror}. Choose another folder, or free some space."
             ) from error
-        self._reader = JournalReader(self._journal.path)
+        self._reader = JournalReader(self._journal.path, own=True)
         self._mirror_failed = False
         self._done = threading.Event()
         self._mirror = threading.Thread(target=self._keep_mirroring, name="labrc-mirror", daemon=True)

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -56,6 +57,17 @@ def test_any_number_reads_back_bit_for_bit(writer):
         for name, values in given_values.items():
             stored = run.table(name)["x"]
             assert (stored.dtype, stored.shape, stored.tobytes()) == (values.dtype, values.shape, values.tobytes())
+
+
+def test_many_single_rows_between_other_records_keep_their_order(writer):
+    table, other = writer.table("tables/t", {"n": "", "x": ""}), writer.table("tables/other", {"n": "", "x": ""})
+    for number in range(7000):
+        table.append({"n": number, "x": number / 7})
+        if number % 3001 == 40:
+            other.append({"n": -1, "x": 0.0})
+    stored = finished(writer)
+    np.testing.assert_array_equal(stored["n"], np.arange(7000))
+    np.testing.assert_array_equal(stored["x"], np.arange(7000) / 7)
 
 
 def test_a_column_widens_and_a_late_one_is_blank_before(writer):
@@ -134,10 +146,8 @@ def test_a_stray_journal_never_replaces_another_run(writer):
 def test_a_file_deleted_during_the_run_comes_back(writer):
     writer.table("tables/t", {"x": ""}).append({"x": 1.5})
     grow(writer)
-    try:
+    with suppress(PermissionError):  # Windows protects it by itself
         Path("run.h5").unlink()
-    except PermissionError:  # Windows protects it by itself
-        pass
     assert finished(writer)["x"].tolist() == [1.5]
 
 
