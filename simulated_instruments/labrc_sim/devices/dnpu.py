@@ -9,6 +9,8 @@ n a site's occupancy:
 
 The occupancies make the current into each site zero, and sum_i Q_ik then flows out of electrode k. The temperature and
 the 300 nm ring are those of van de Ven et al. (2023); a, I0 and the spread of eps were chosen to give its currents.
+
+Drift, 1/f noise, mains pickup and the settling of the IV converters are off unless asked for. No paper gives their sizes.
 """
 
 from __future__ import annotations
@@ -25,6 +27,8 @@ ELECTRODES, SITES = 12, 36
 RING, DISC, SPACING, SCREENING = 150.0, 135.0, 22.0, 15.0  # nm
 COULOMB = 0.12  # eV nm, in silicon
 BOLTZMANN = 8.617333e-5  # eV / K
+FLICKER_HERTZ = np.geomspace(1e-3, 1e2, 41)  # equal tones, evenly spaced in log f, have a 1/f spectrum
+_TONE = (2 / len(FLICKER_HERTZ)) ** 0.5  # the amplitude at which they add up to an rms of 1
 
 
 class DopantNetwork(Device):
@@ -33,7 +37,17 @@ class DopantNetwork(Device):
         hop_length: float = Field(20.0, ge=10, le=60, description="Effective localisation length a, nm.")
         disorder: NonNegativeFloat = Field(0.1, le=0.5, description="Spread of the site energies, eV.")
         current_scale: PositiveFloat = Field(12e-6, description="I0, A.")
+        drift: NonNegativeFloat = Field(
+            0.0, le=1e3, description="Typical change of an output's gain in an hour; 0.05 is 5 %."
+        )
+        flicker: NonNegativeFloat = Field(
+            0.0, description="1/f noise from 1 mHz to 100 Hz, rms, as a share of the reading."
+        )
+        mains: NonNegativeFloat = Field(0.0, description="Typical amplitude of the mains pickup in a reading, A.")
+        mains_frequency: PositiveFloat = Field(50.0, description="Hz.")
+        settling: NonNegativeFloat = Field(0.0, description="Time constant of the IV converters, s.")
 
+    batch = 2000
     floor = 10e-9
     conductance = 20e-9
     inputs = outputs = tuple(f"e{number}" for number in range(ELECTRODES))
@@ -41,17 +55,53 @@ class DopantNetwork(Device):
     def __init__(self, settings: Settings, make_up: np.random.Generator, rng: np.random.Generator) -> None:
         super().__init__(settings, make_up, rng)
         self._make_up = make_up
+        own, run = make_up.spawn(1)[0], rng.spawn(1)[0]  # apart, so that these leave the sample and its noise alone
+        self._drift, self._pickup = own.standard_normal(ELECTRODES), own.uniform(0.5, 1.5, ELECTRODES)
+        self._phases = run.uniform(0, 2 * np.pi, (ELECTRODES, len(FLICKER_HERTZ)))
+        self._amplifiers = dict.fromkeys(self.outputs, (0.0, 0.0))  # the time and the value of the last reading
 
     def respond(self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_]) -> Columns:
         from labrc_sim.devices.hopping import currents
 
         volts = np.column_stack([levels[name] for name in self.inputs])
-        amperes = self.settings.current_scale * currents(volts, *self._network, BOLTZMANN * self.settings.temperature)
+        amperes = self.settings.current_scale * currents(volts / self._kt, *self._network)
         return dict(zip(self.outputs, amperes.T, strict=True))
+
+    def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
+        settings, seen = self.settings, {}
+        for name, current in values.items():
+            number = self.outputs.index(name)
+            if settings.drift:
+                current = current * np.exp(np.minimum(settings.drift * self._drift[number] * time / 3600, 20.0))
+            if settings.flicker:
+                tones = np.sin(2 * np.pi * np.outer(time, FLICKER_HERTZ) + self._phases[number]).sum(axis=1)
+                current = current + settings.flicker * np.hypot(current, self.floor) * tones * _TONE
+            if settings.settling:
+                current = self._lag(name, current, time)
+            if settings.mains:
+                hum = np.sin(2 * np.pi * settings.mains_frequency * time)
+                current = current + settings.mains * self._pickup[number] * hum
+            seen[name] = current
+        return super().observe(seen, time)
+
+    def _lag(self, name: str, current: NDArray[np.float64], time: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A first-order amplifier, whose input steps to each current at the time of the reading before."""
+        last, value = self._amplifiers[name]
+        shown = []
+        kept = np.exp(-np.maximum(np.diff(time, prepend=last), 0.0) / self.settings.settling)
+        for target, share in zip(current.tolist(), kept.tolist(), strict=True):
+            value = target + (value - target) * share
+            shown.append(value)
+        self._amplifiers[name] = time.max(initial=last), value
+        return np.array(shown)
+
+    @property
+    def _kt(self) -> float:
+        return float(BOLTZMANN * self.settings.temperature)
 
     @cached_property
     def _network(self) -> tuple[NDArray[np.float64], ...]:
-        """Site energies, gating weights, Coulomb terms, and the couplings between sites and to electrodes."""
+        """Site energies, gating weights, Coulomb terms, and the couplings: between sites, to electrodes, in all."""
         sites: list[complex] = []
         while len(sites) < SITES:
             site = DISC * np.sqrt(self._make_up.random()) * np.exp(2j * np.pi * self._make_up.random())
@@ -61,10 +111,12 @@ class DopantNetwork(Device):
         outward = np.abs(np.subtract.outer(sites, RING * np.exp(2j * np.pi * np.arange(ELECTRODES) / ELECTRODES)))
         hops = np.exp(-2 * between / self.settings.hop_length)
         np.fill_diagonal(hops, 0.0)
+        gating, leads = outward**-2, np.exp(-2 * outward / self.settings.hop_length)
         return (
-            self._make_up.normal(0.0, self.settings.disorder, SITES),
-            outward**-2 / (outward**-2).sum(axis=1, keepdims=True),
-            COULOMB / np.hypot(between, SCREENING),
+            self._make_up.normal(0.0, self.settings.disorder, SITES) / self._kt,
+            np.ascontiguousarray(gating.T / gating.sum(axis=1)),
+            COULOMB / np.hypot(between, SCREENING) / self._kt,
             hops,
-            np.exp(-2 * outward / self.settings.hop_length),
+            np.ascontiguousarray(leads.T),
+            hops.sum(axis=1) + leads.sum(axis=1),
         )
