@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +28,37 @@ class Classifiers:
         rows = len(labels)
         return cls(labels, *(np.full(shape, np.nan) for shape in ((rows, controls), (rows, outputs), rows, rows)))
 
+    @classmethod
+    def join(cls, *parts: Classifiers) -> Classifiers:
+        """A copy of their rows, one after another."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def put(self, row: int, controls: Array, weights: Array, threshold: float, margin: float) -> None:
+        self.controls[row], self.weights[row], self.threshold[row], self.margin[row] = (
+            controls,
+            weights,
+            threshold,
+            margin,
+        )
+
+    def with_complements(self) -> Classifiers:
+        """These, and then those with the other sign in reverse, which keeps `labellings` in the order of their digits."""
+        turned = (~self.labels, self.controls, -self.weights, -self.threshold, self.margin)
+        return self.join(self, Classifiers(*(column[::-1] for column in turned)))
+
+    def beyond(self, row: int, readings: Array) -> Array:
+        """How far the readout lies above its threshold. NaN where an output that it uses has clipped."""
+        used = self.weights[row] != 0
+        return readings[..., used] @ self.weights[row, used] - self.threshold[row]
+
+    def room(self, row: int, sweep: Array, noise: Callable[[Array], Array]) -> float:
+        """The margin in one sweep with the threshold as it is, negative if a point is on the wrong side."""
+        beyond = self.beyond(row, sweep) / np.sqrt(noise(np.nan_to_num(sweep)) ** 2 @ self.weights[row] ** 2)
+        return float(np.where(self.labels[row], beyond, -beyond).min())
+
     def right(self, row: int, readings: Array) -> NDArray[np.bool_]:
         """Which sweeps of (sweeps, points, outputs) have every point right. A clipped point is wrong."""
-        beyond = readings @ self.weights[row] - self.threshold[row]
+        beyond = self.beyond(row, readings)
         return np.where(self.labels[row], beyond > 0, beyond < 0).all(axis=1)
 
 
@@ -38,7 +67,13 @@ def labellings(points: int) -> Labels:
     return (np.arange(1, 2 ** (points - 1))[:, None] >> np.arange(points)[::-1] & 1).astype(bool)
 
 
-def confidence_bound(right: NDArray[np.int_], sweeps: int) -> Array:
+def without_clipped(readings: Array) -> Array:
+    """Sweeps in which an output that clipped anywhere reads 0, and so gets no weight. NaN if every output did."""
+    clipped = np.isnan(readings).any(axis=-2, keepdims=True)
+    return np.where(clipped, np.where(clipped.all(axis=-1, keepdims=True), np.nan, 0.0), readings)
+
+
+def confidence_bound(right: Array, sweeps: int) -> Array:
     """With 95 % confidence, the true share of right sweeps is at least this (Clopper and Pearson, one-sided)."""
     from scipy.special import betaincinv
 

@@ -82,8 +82,12 @@ class Gate(SweepProcedure):
             Line(self.evolution, "generation", ("margin", "goal"), title="Best margin over the noise", style="both"),
             self.drift_plot,
         )
-        search = self.attempts * self.generations * (POPULATION + CONFIRM) + CONFIRM
-        return self.plan_sweeps(search + self.fresh_sweeps, max(POPULATION, self.fresh_sweeps))
+        generations = self.attempts * self.generations
+        return (
+            self.plan_sweeps(generations * POPULATION, POPULATION)
+            + self.plan_sweeps((generations + 1) * CONFIRM, CONFIRM)
+            + self.plan_sweeps(self.fresh_sweeps, self.fresh_sweeps)
+        )
 
     def execute(self) -> None:
         self.record_points()
@@ -101,7 +105,7 @@ class Gate(SweepProcedure):
                 self.record(self.check, sweep=sweeps, inputs=f"{a}{b} → {label:d}", current=current)
             self.record(self.check, sweep=sweeps, inputs="threshold", current=found.threshold[0])
         self.check_reference()
-        self.record_classifiers(found, np.array([right]), self.fresh_sweeps)
+        self.record_classifiers(found, np.array([right], float), self.fresh_sweeps)
         self.report(
             solved=right / self.fresh_sweeps >= PASS_SHARE,
             fresh_accuracy=right / self.fresh_sweeps,
@@ -116,7 +120,7 @@ class Gate(SweepProcedure):
         for generation in range(self.attempts * self.generations):
             if generation % self.generations == 0:
                 evolution = GeneticAlgorithm(*self.electrodes.bounds, self.rng)
-            readings = self.sweep(evolution.genomes)
+            readings = self.trial(evolution.genomes)
             margin, _, fitness = self.judge(readings)
             top = ranking(fitness)[0]
             genome, confirmed = evolution.genomes[top], None
@@ -134,7 +138,7 @@ class Gate(SweepProcedure):
         return self.confirm(best)[0]
 
     def confirm(self, genome: Array) -> tuple[Classifiers, float]:
-        readings = self.sweep(genome[None], CONFIRM)
+        readings = self.trial(genome[None], CONFIRM)
         self.noise.add(readings)
         margin, threshold, fitness = self.judge(readings.mean(axis=0, keepdims=True))
         return Classifiers(self.labels[None], genome[None], np.ones((1, 1)), threshold, margin), fitness[0]

@@ -73,6 +73,11 @@ class ReferencedProcedure(labrc.Procedure):
             self.check_reference()
         return response
 
+    def rewire(self, wiring: str) -> None:
+        """Change the cables. The reference shot ends with the old wiring, so start another."""
+        self._latest = None
+        self.bench.rewire(wiring)
+
     def check_reference(self) -> None:
         """Play the reference shot, and raise `DeviceChanged` if an output is off by more than noise and tolerance."""
         now = self._measure(REPEATS)[0].mean(axis=0)
@@ -84,8 +89,8 @@ class ReferencedProcedure(labrc.Procedure):
             raise DeviceChanged(
                 f"The device has changed: at {self._checked:.1f} s the reference currents of "
                 f"{self._watched.outputs[worst]} are off by {change[worst]:.0%}, and the tolerance is "
-                f"{self.tolerance:.0%}. They were still within it at {before:.1f} s. The outputs are at rest. Check the "
-                "nitrogen level and the bond wires."
+                f"{self.tolerance:.0%}. They were still within it at {before:.1f} s. The outputs are at rest. "
+                "Check the nitrogen level and the bond wires."
             )
 
     def recover(self) -> None:

@@ -14,6 +14,7 @@ from labrc_procedures.dnpu.electrodes import Array, Electrodes
 from labrc_procedures.dnpu.reference import ReferencedProcedure, in_order, shuffled
 
 SHOT_POINTS = 1500  # about 10 s on the paper's bench, so that reference shots get their turn
+RAIL_ROOM = 3.0  # standard deviations
 ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
 
 
@@ -25,9 +26,9 @@ class SweepProcedure(ReferencedProcedure):
     swept = 0  # sweeps so far
 
     def plan_sweeps(self, sweeps: int, each: int) -> Plan:
-        """Up to so many sweeps in shots of up to `each`, with the reference shots between them."""
+        """Up to so many sweeps in shots of `each`, with the reference shots between them."""
         wiring, points = self.electrodes.wiring, len(self.volts)
-        each = max(1, min(each, sweeps, SHOT_POINTS // points))
+        each = min(each, sweeps, SHOT_POINTS // points)
         # Controls that swing from end to end take longest, so the time is an upper bound.
         swing = np.resize(self.electrodes.bounds, (each, len(self.electrodes.controls)))
         sample = self._stimulus(swing, shuffled(each, points, np.random.default_rng(0)))
@@ -49,6 +50,12 @@ class SweepProcedure(ReferencedProcedure):
             readings.append(in_order(self.play(self._stimulus(part, order)).matrix(self.electrodes.outputs), order))
         self.swept += len(controls)
         return np.concatenate(readings)
+
+    def trial(self, controls: Array, repeats: int = 1) -> Array:
+        """As `sweep`, for a search: a reading so near the rail that noise will clip it later counts as clipped."""
+        readings = self.sweep(controls, repeats)
+        rails = np.array([self.electrodes.terminals[name].full_scale or np.inf for name in self.electrodes.outputs])
+        return np.where(np.abs(readings) + RAIL_ROOM * self.noise(readings) < rails, readings, np.nan)
 
     def fresh(self, found: Classifiers, rows: NDArray[np.intp], sweeps: int) -> Iterator[tuple[int, Array]]:
         """New readings for each of these classifiers. Those with the same controls share their sweeps."""
@@ -79,7 +86,8 @@ class SweepProcedure(ReferencedProcedure):
         self.record(self.input_points, point=np.arange(1, len(self.volts) + 1), **columns)
         self.report(electrodes=self.electrodes.roles)
 
-    def record_classifiers(self, found: Classifiers, right: NDArray[np.int_], sweeps: int) -> None:
+    def record_classifiers(self, found: Classifiers, right: Array, sweeps: int) -> None:
+        """`right` counts the fresh sweeps that each got right. It is NaN for one that was not worth checking."""
         self.record(
             self.labellings,
             labelling=[as_digits(labels) for labels in found.labels],

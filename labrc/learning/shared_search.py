@@ -1,0 +1,103 @@
+"""A search for many labellings at once, in which every sweep counts for each labelling that is still open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.learning.classifiers import Classifiers, without_clipped
+from labrc.learning.genetic import ranking
+from labrc.learning.margins import Array, Labels, best_readouts
+
+SMALLEST_BATCH, LARGEST_BATCH = 8, 100
+STEPS = 0.03, 0.4  # the range of a step's size, as a share of a control's range
+PATIENCE = 15  # steps for each control that a climb may take without gain
+MOVED = 0.5  # the share of the controls that a step moves
+RANDOM = 0.1  # the share of a batch that stays random
+
+
+class SharedSearch:
+    """Finds controls and a readout that give each row of `labels` a margin of `goal` over the noise.
+
+    `ask` for a batch of control settings, measure a sweep at each, and `tell` the readings, until none is `open`.
+    It starts with random settings. Then each open labelling climbs by random steps from the best sweep that it has
+    seen, whoever that was measured for, and starts afresh when it is stuck.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        bounds: tuple[Array, Array],
+        outputs: int,
+        noise: Callable[[Array], Array],
+        goal: float,
+        rng: np.random.Generator,
+    ) -> None:
+        (self.low, self.high), self.noise, self.goal, self.rng = bounds, noise, goal, rng
+        self.best = Classifiers.empty(labels, len(self.low), outputs)
+        self._sweep_of: dict[int, Array] = {}  # the readings behind each labelling's best classifier
+        self._told = 0
+        self._base = np.zeros_like(self.best.controls)  # where each labelling's climb has got to
+        self._height = np.full(len(labels), -np.inf)
+        self._tried, self._stuck = np.zeros((2, len(labels)), int)
+
+    @property
+    def open(self) -> NDArray[np.intp]:
+        return np.flatnonzero(~(self.best.margin >= self.goal))
+
+    def ask(self, most: int) -> Array:
+        """Up to `most` settings. Batches grow with the search, so there are few shots and little overshoot."""
+        size = min(most, int(np.clip(self._told // 4, SMALLEST_BATCH, LARGEST_BATCH)))
+        settings = self.rng.uniform(self.low, self.high, (size, len(self.low)))
+        self._height[self._stuck > PATIENCE * len(self.low)] = -np.inf
+        climbing = self.open[np.isfinite(self._height[self.open])]
+        if self._told < 4 * len(self.low) or not len(climbing):
+            return settings
+        rows = np.resize(climbing[np.argsort(self._tried[climbing], kind="stable")], int((1 - RANDOM) * size))
+        for counter in (self._tried, self._stuck):
+            np.add.at(counter, rows, 1)
+        shape = len(rows), len(self.low)
+        sizes = np.exp(self.rng.uniform(*np.log(STEPS), (len(rows), 1))) * (self.high - self.low)
+        draws = self.rng.random(shape)
+        moved = (draws < MOVED) | (draws == draws.min(axis=1, keepdims=True))
+        settings[: len(rows)] = self._base[rows] + sizes * moved * self.rng.standard_normal(shape)
+        return np.clip(settings, self.low, self.high)
+
+    def tell(self, settings: Array, readings: Array) -> None:
+        """Take in (sweeps, points, outputs). An output with a clipped reading, NaN, is not used in that sweep."""
+        readings = without_clipped(readings)
+        self._told += len(settings)
+        whole = np.isfinite(readings).all(axis=(1, 2))
+        rows, settings, readings = self.open, settings[whole], readings[whole]
+        if not (len(rows) and len(settings)):
+            return
+        weights, threshold, margin, promise = self._score(readings, rows)
+        for column, row in enumerate(rows):
+            top = ranking(margin[:, column])[0]
+            if not margin[top, column] <= self.best.margin[row]:
+                self.best.put(row, settings[top], weights[top, column], threshold[top, column], margin[top, column])
+                self._sweep_of[row] = readings[top]
+            top = ranking(promise[:, column])[0]
+            if promise[top, column] > self._height[row] + 1e-6:
+                self._base[row], self._height[row], self._stuck[row] = settings[top], promise[top, column], 0
+
+    def finish(self) -> Classifiers:
+        """The best classifiers, with the solved ones moved onto few settings: each setting costs a fresh check."""
+        rows = np.flatnonzero(self.best.margin >= self.goal)
+        if not len(rows):
+            return self.best
+        settings, firsts = np.unique(self.best.controls[rows], axis=0, return_index=True)
+        weights, threshold, margin, _ = self._score(np.array([self._sweep_of[row] for row in rows[firsts]]), rows)
+        solves, chosen = margin >= self.goal - 1e-6, []
+        while solves.any():
+            chosen.append(int(solves.sum(axis=1).argmax()))
+            solves &= ~solves[chosen[-1]]
+        for column, row in enumerate(rows):
+            top = chosen[ranking(margin[chosen, column])[0]]
+            self.best.put(row, settings[top], weights[top, column], threshold[top, column], margin[top, column])
+        return self.best
+
+    def _score(self, readings: Array, rows: NDArray[np.intp]) -> tuple[Array, Array, Array, Array]:
+        return best_readouts(readings, self.noise(readings), self.best.labels[rows], self.goal)

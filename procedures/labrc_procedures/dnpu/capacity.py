@@ -1,0 +1,127 @@
+"""Capacity: the share of the labellings of a few points that a device gets right on fresh measurements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from pymeasure.experiment import FloatParameter, IntegerParameter
+
+from labrc import NamesParameter, PathParameter, Plan, Refused, Table
+from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers, labellings
+from labrc.learning.redundancy import correlations
+from labrc.learning.shared_search import LARGEST_BATCH, SharedSearch
+from labrc_procedures.dnpu.electrodes import Array
+from labrc_procedures.dnpu.sweeps import SweepProcedure
+
+# The corners, then points that are in line with no two others. The paper shows its own only as a plot.
+POINTS = np.array(
+    [
+        [-1, 1, -1, 1, -0.5, 0.55, 0.15, -0.15, -0.7, 0.8],
+        [-1, -1, 1, 1, 0.1, 0.3, -0.45, 0.75, -0.5, -0.35],
+    ]
+).T
+UNTUNED_SWEEPS = 4  # averaged to train the readouts of the device that is not tuned
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Fresh sweeps that each classifier got right, NaN if it was not checked, and the sweeps of one of them."""
+
+    right: Array
+    capacity: float
+    untuned_capacity: float
+    example: Array | None
+
+
+class CapacityProcedure(SweepProcedure):
+    """The points, the shared search and the check, for dnpu-vc and dnpu-modes."""
+
+    points = IntegerParameter(
+        "Points", minimum=2, maximum=len(POINTS), description="If not given 7, or all of the file"
+    )
+    points_file = PathParameter(
+        "Own points", default="", description="A table with a row for each point and the two input voltages as columns"
+    )
+    inputs = NamesParameter("Input electrodes A,B", default="", description="Two opposite ones if empty")
+    margin = FloatParameter(
+        "Margin at which a labelling is done", minimum=0, default=5.0, description="In standard deviations of the noise"
+    )
+    fresh_sweeps = IntegerParameter(
+        "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=LEAST_SWEEPS, description="At each setting"
+    )
+
+    def choose_points(self) -> None:
+        """Set `volts` and `labels`."""
+        self.remarks: list[str] = []
+        self.volts = self._own_points() if self.points_file else self.electrodes.input_volts(POINTS[: self.points or 7])
+        self.labels = labellings(len(self.volts))
+
+    def plan_check(self, search_sweeps: int) -> Plan:
+        settings = min(len(self.labels), search_sweeps) + 1 if self.electrodes.controls else 1
+        return self.plan_sweeps(UNTUNED_SWEEPS + settings * self.fresh_sweeps, settings * self.fresh_sweeps)
+
+    def plan_shared(self, budget: int) -> Plan:
+        check = self.plan_check(budget)
+        return self.plan_sweeps(budget, LARGEST_BATCH) + check if self.electrodes.controls else check
+
+    def begin_search(self) -> tuple[SharedSearch, Classifiers]:
+        """Measure the noise and the device with its controls at rest: the control, and where the search starts."""
+        self.start()
+        rest, outputs = self.electrodes.rest[None], len(self.electrodes.outputs)
+        readings = self.trial(rest, UNTUNED_SWEEPS)
+        self.noise.add(readings)
+        search = SharedSearch(self.labels, self.electrodes.bounds, outputs, self.noise, self.margin, self.rng)
+        search.tell(rest, readings.mean(axis=0, keepdims=True))
+        return search, Classifiers.join(search.best)
+
+    def search_step(self, search: SharedSearch, limit: int) -> bool:
+        """Play one more batch. False if there is nothing left to find, or `swept` has reached the limit."""
+        if not (self.electrodes.controls and len(search.open) and self.swept < limit):
+            return False
+        settings = search.ask(limit - self.swept)
+        search.tell(settings, self.trial(settings))
+        return True
+
+    def check(self, found: Classifiers, untuned: Classifiers, example: int | None = None) -> Checked:
+        """One check of all that was right in training. A labelling that fails gets no second chance to be lucky."""
+        both = Classifiers.join(found, untuned)
+        wanted = (both.margin > 0) | ((np.arange(len(both.margin)) == example) & np.isfinite(both.margin))
+        right, shown = np.full(len(wanted), np.nan), None
+        for row, readings in self.fresh(both, np.flatnonzero(wanted), self.fresh_sweeps):
+            right[row] = both.right(row, readings).sum()
+            shown = readings if row == example else shown
+        self.check_reference()
+        tuned, control = (right / self.fresh_sweeps >= PASS_SHARE).reshape(2, -1).mean(axis=1)
+        return Checked(right[: len(self.labels)], float(tuned), float(control), shown)
+
+    def record_correlations(self, table: Table, readings: Array) -> None:
+        names = self.electrodes.outputs
+        rows, columns = np.repeat(names, len(names)).tolist(), list(names) * len(names)
+        self.record(table, output=rows, other_output=columns, correlation=correlations(readings).ravel())
+
+    def _own_points(self) -> Array:
+        from labrc.tables import read_table
+
+        sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")
+        self.remarks = list(sheet.remarks)
+        columns = [sheet.find(name, f"{name}_voltage") for name in self.electrodes.inputs]
+        if None in columns:
+            columns = [name for name in sheet.names if name != sheet.find("point")]
+        if len(columns) != 2:
+            raise Refused(
+                f"{self.points_file} has the columns {', '.join(sheet.names)}. Give two, or name the two "
+                f"{' and '.join(self.electrodes.inputs)}.",
+                parameter="points_file",
+            )
+        count = self.points or sheet.rows
+        if not 2 <= count <= min(sheet.rows, len(POINTS)):
+            raise Refused(
+                f"{self.points_file} holds {sheet.rows} point(s). Give 2 to {len(POINTS)}, and no fewer than --points.",
+                parameter="points_file",
+            )
+        volts = np.column_stack([sheet.numbers(str(column), "V") for column in columns])[:count]
+        for row, point in enumerate(volts):
+            if (volts[:row] == point).all(axis=1).any():
+                raise sheet.refusal("repeats an earlier point, which cannot have another label.", row=row)
+        return volts

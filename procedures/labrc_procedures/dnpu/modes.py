@@ -1,0 +1,143 @@
+"""dnpu-modes"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import reduce
+from operator import add
+
+import numpy as np
+from pymeasure.experiment import IntegerParameter
+
+from labrc import HeatMap, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
+from labrc.learning.redundancy import most_redundant
+from labrc.learning.reservoir_scores import rank_above_noise
+from labrc_procedures.dnpu.capacity import CapacityProcedure
+from labrc_procedures.dnpu.electrodes import Array, Electrodes, best_electrodes, choose_electrodes
+
+PAPER_MODES = (0, 1, 2, 4, 6)  # and the direct-output mode
+HEADROOM = 1.25  # random points do not find the very highest current
+
+
+class Modes(CapacityProcedure):
+    """Choose a DNPU's mode: output correlations and rank, IV converters, and capacity against the controls.
+
+    It goes through the wirings from fewest controls to most. On hardware it says which cables to move for each, so
+    name only the modes that are worth the trouble.
+    """
+
+    controls = NumbersParameter(
+        "Numbers of controls",
+        default="",
+        description="If empty, those of 0,1,2,4,6 and all that the bench is wired for",
+    )
+    samples = IntegerParameter("Random points in each mode", minimum=20, maximum=10_000, default=200)
+    max_sweeps = IntegerParameter("Most sweeps in each mode", minimum=1, maximum=10_000_000, default=200)
+    converters = NumbersParameter("Full scales of the IV converters at hand", units="A", default="40e-9,400e-9")
+
+    optional = ("points",)
+    quick = {"controls": "0,2,9", "points": 5, "samples": 30, "max_sweeps": 30}
+    correlation = Table(output="", other_output="", correlation="")
+    capacities = Table(controls="", wiring="", outputs="", rank="", capacity="", untuned_capacity="", sweeps="")
+    ranges = Table(controls="", output="", peak="A", clipped="", fitted="A", needed="A")
+    plots = (
+        Line(capacities, "controls", ("capacity", "untuned_capacity"), title="Capacity of each mode", style="both"),
+        HeatMap(correlation, "output", "other_output", "correlation", "Outputs with fewest controls", y_down=True),
+        Line(
+            capacities, "controls", ("outputs", "rank"), title="Outputs, and their rank above the noise", style="both"
+        ),
+        CapacityProcedure.drift_plot,
+    )
+    results = (
+        Result("rank", about="Of the outputs above the noise, in the mode with fewest controls"),
+        Result("suggested_controls", about="The outputs of that mode that most repeat another, best first"),
+        Result("capacity", about="On fresh sweeps, for each number of controls"),
+        Result("best_controls", about="The number of controls with most capacity; of equals, with fewest sweeps"),
+        Result("converters", "A", "The full scale that each output needs in that mode; empty if none is large enough"),
+    )
+
+    def plan(self) -> Plan:
+        if not self.converters or min(self.converters) <= 0:
+            raise Refused("Give the converters' full scales in A, as in 40e-9,400e-9.", parameter="converters")
+        self.modes = self.choose_modes()
+        self.electrodes = self.modes[0]
+        self.choose_points()
+        plans = []
+        for self.electrodes in self.modes:
+            survey = Plan(self.survey(np.random.default_rng(0)), 2, wiring=self.electrodes.wiring)
+            plans.append(survey + self.plan_shared(self.max_sweeps))
+        return reduce(add, plans)
+
+    def choose_modes(self) -> list[Electrodes]:
+        if any(count < 0 or count != int(count) for count in self.controls):
+            raise Refused("Give whole numbers of controls, as in 0,2,9.", parameter="controls")
+        counts = sorted({int(count) for count in self.controls})
+        first = choose_electrodes(self.bench, self.inputs, counts[0] if counts else 0)
+        if counts:
+            return [first, *(best_electrodes(self.bench, first.inputs, count) for count in counts[1:])]
+        modes = {0: first}
+        for count in (*PAPER_MODES[1:], None):
+            with suppress(WrongWiring):
+                mode = best_electrodes(self.bench, first.inputs, count)
+                if len(mode.spans) + len(mode.outputs) == len(mode.terminals):  # no electrode is idle
+                    modes.setdefault(len(mode.controls), mode)
+        return [modes[count] for count in sorted(modes)]
+
+    def survey(self, rng: np.random.Generator) -> Stimulus:
+        """Random inputs and controls over their whole ranges."""
+        low, high = np.transpose(list(self.electrodes.spans.values()))
+        levels = rng.uniform(low, high, (self.samples, len(low)))
+        return self.electrodes.stimulus(levels[:, :2], levels[:, 2:])
+
+    def execute(self) -> None:
+        for remark in self.remarks:
+            self.log(remark)
+        capacities, scores, needs = {}, {}, {}
+        for number, self.electrodes in enumerate(self.modes):
+            count, outputs, self.swept = len(self.electrodes.controls), self.electrodes.outputs, 0
+            self.rewire(self.electrodes.wiring)
+            search, untuned = self.begin_search()
+            survey = self.survey(self.rng)
+            first, second = (self.play(survey).matrix(outputs) for _ in range(2))
+            while self.search_step(search, self.max_sweeps):
+                pass
+            searched, checked = self.swept, self.check(search.finish(), untuned)
+            rank = _rank(first, second)
+            if number == 0:
+                self.record_correlations(self.correlation, (first + second) / 2)
+                self.report(rank=rank, suggested_controls=[outputs[k] for k in most_redundant(first + second, 2)])
+            self.record(
+                self.capacities,
+                controls=count,
+                wiring=self.electrodes.wiring,
+                outputs=len(outputs),
+                rank=rank,
+                capacity=checked.capacity,
+                untuned_capacity=checked.untuned_capacity,
+                sweeps=searched,
+            )
+            needs[count] = self.choose_converters(np.vstack([first, second]))
+            capacities[str(count)], scores[count] = checked.capacity, (checked.capacity, -searched)
+            best = max(scores, key=scores.__getitem__)
+            self.report(capacity=capacities, best_controls=best, converters=needs[best])
+            self.progress((number + 1) / len(self.modes))
+
+    def choose_converters(self, readings: Array) -> dict[str, float]:
+        """The most sensitive converter that leaves each output room. One that clipped needs a larger than it has."""
+        outputs, scales = self.electrodes.outputs, np.append(np.sort(self.converters), np.nan)
+        fitted = np.array([self.electrodes.terminals[name].full_scale or np.nan for name in outputs])
+        clipped, peak = np.isnan(readings).mean(axis=0), np.fmax.reduce(np.abs(readings), axis=0)
+        peak = np.where(clipped > 0, np.fmax(peak, fitted), peak)
+        needed = scales[np.searchsorted(scales[:-1], HEADROOM * peak)]
+        needed[np.isnan(needed) & (clipped == 0) & (peak < scales[-2])] = scales[-2]  # tight, but it serves
+        columns = {"peak": peak, "clipped": clipped, "fitted": fitted, "needed": needed}
+        self.record(self.ranges, controls=len(self.electrodes.controls), output=list(outputs), **columns)
+        return dict(zip(outputs, needed.tolist(), strict=True))
+
+
+def _rank(first: Array, second: Array) -> int:
+    """Without the outputs that are mostly clipped, which would leave no points for the others."""
+    usable = np.isfinite(first + second).mean(axis=0) > 0.5
+    if not usable.any() or np.isfinite(first + second)[:, usable].all(axis=1).sum() < 2:
+        return 0
+    return rank_above_noise(first[:, usable], second[:, usable])

@@ -1,0 +1,133 @@
+"""dnpu-vc"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
+
+from labrc import HeatMap, Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
+from labrc.learning.classifiers import Classifiers
+from labrc.learning.genetic import POPULATION
+from labrc.learning.paper_search import ATTEMPTS, paper_search
+from labrc.learning.shared_search import SharedSearch
+from labrc_procedures.dnpu.capacity import CapacityProcedure
+from labrc_procedures.dnpu.electrodes import Array, best_electrodes, choose_electrodes
+from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, voltage_columns
+
+PAPER_CONTROLS = 2
+
+
+class VCDimension(CapacityProcedure):
+    """Capacity of a DNPU: the share of the labellings of N points that it classifies on fresh measurements.
+
+    With nine controls it is in the direct-output mode, with none in the fixed mode, and between them in a tuneable
+    one. A labelling counts if, with controls, weights and threshold frozen, 95 % of fresh sweeps have every point
+    right. The two constant labellings are left out.
+    """
+
+    controls = IntegerParameter(
+        "Control electrodes", minimum=0, maximum=100, description="If not given 2, or all on a bench with one output"
+    )
+    outputs = NamesParameter("Output electrodes", default="", description="All that are left if empty")
+    method = ListParameter(
+        "Method", choices=["shared", "paper"], default="shared", description="paper is the slow, published baseline"
+    )
+    max_sweeps = IntegerParameter(
+        "Most sweeps of the shared search",
+        minimum=1,
+        maximum=10_000_000,
+        description="If not given, 25 times the cube of the controls and at least 200",
+    )
+    generations = IntegerParameter("Generations of the paper's method", minimum=1, maximum=1000, default=25)
+    show = Parameter("Labelling to plot", default="", description="A digit for each point, as in 0000110")
+
+    optional = ("points", "controls", "max_sweeps")
+    quick = {"points": 7, "margin": 25.0, "max_sweeps": 40}
+    search = Table(sweeps="", found="")
+    correlation = Table(output="", other_output="", correlation="")
+    results = (
+        Result("capacity", about="Share of the labellings that are right in 95 % of fresh sweeps"),
+        Result("training_capacity", about="On the training sweep, where noise alone can make it 1"),
+        Result("untuned_capacity", about="The control: as capacity, with the controls at rest and no search"),
+        Result("sweeps", about="Of the search, with those for the noise"),
+        Result("check_sweeps", about="Of the fresh checks, with the control's"),
+        ELECTRODES,
+    )
+
+    def plan(self) -> Plan:
+        self.electrodes = choose_electrodes(self.bench, self.inputs, self.count_controls(), self.outputs)
+        self.choose_points()
+        points = len(self.volts)
+        self.shown = self.show or ("01" if points == 2 else "110".zfill(points))
+        if len(self.shown) != points or set(self.shown) != {"0", "1"}:
+            raise Refused(f"show needs {points} digits, some 0 and some 1, and not {self.show!r}.", parameter="show")
+        self.declare_classifiers()
+        self.waveform = Table(point="", output=self.unit, threshold=self.unit)
+        inputs = tuple(voltage_columns(self.electrodes.inputs))
+        self.plots = (
+            Line(self.waveform, "point", ("output", "threshold"), title=f"Fresh sweeps of labelling {self.shown}"),
+            Line(self.input_points, "point", inputs, title="Inputs", style="both"),
+            HeatMap(self.correlation, "output", "other_output", "correlation", f"Outputs for {self.shown}", True),
+            Line(self.search, "sweeps", "found", title="Share of the labellings found in training", style="both"),
+            self.drift_plot,
+        )
+        self.budget = self.max_sweeps or max(200, 25 * len(self.electrodes.controls) ** 3)
+        if self.method == "shared":
+            return self.plan_shared(self.budget)
+        attempts = ATTEMPTS * len(self.labels)
+        plan = self.plan_sweeps(attempts, 1) + self.plan_check(attempts)
+        if not self.electrodes.controls:
+            return self.plan_sweeps(attempts, 1) + plan
+        return self.plan_sweeps(attempts * self.generations * POPULATION, POPULATION) + plan
+
+    def count_controls(self) -> int:
+        if self.controls is not None:
+            return int(self.controls)
+        with suppress(WrongWiring):
+            if len(best_electrodes(self.bench, self.inputs, PAPER_CONTROLS, self.outputs).outputs) > 1:
+                return PAPER_CONTROLS
+        return len(best_electrodes(self.bench, self.inputs, None, self.outputs).controls)
+
+    def execute(self) -> None:
+        for remark in self.remarks:
+            self.log(remark)
+        self.record_points()
+        search, untuned = self.begin_search()
+        found = self.search_shared(search) if self.method == "shared" else self.search_as_published()
+        searched = self.swept
+        self.report(sweeps=searched, training_capacity=np.mean(found.margin > 0))
+        every = found.with_complements()
+        shown = [as_digits(labels) for labels in every.labels].index(self.shown)
+        checked = self.check(found, untuned, min(shown, len(every.labels) - 1 - shown))
+        self.record_classifiers(every, np.append(checked.right, checked.right[::-1]), self.fresh_sweeps)
+        self.report(
+            capacity=checked.capacity, untuned_capacity=checked.untuned_capacity, check_sweeps=self.swept - searched
+        )
+        if checked.example is not None:
+            self.record_example(checked.example, every, shown)
+
+    def search_shared(self, search: SharedSearch) -> Classifiers:
+        while True:
+            self.record(self.search, sweeps=self.swept, found=1 - len(search.open) / len(self.labels))
+            if not self.search_step(search, self.budget):
+                return search.finish()
+
+    def search_as_published(self) -> Classifiers:
+        found = Classifiers.empty(self.labels, len(self.electrodes.controls), len(self.electrodes.outputs))
+        for row, labels in enumerate(self.labels):
+            if result := paper_search(labels, self.sweep, self.electrodes.bounds, self.generations, self.rng):
+                controls, weights, threshold, readings = result
+                found.put(row, controls, weights, threshold, np.nan)
+                found.margin[row] = found.room(row, readings, self.noise)
+            self.record(self.search, sweeps=self.swept, found=np.mean(found.margin > 0))
+            self.progress((row + 1) / (len(self.labels) + 2))
+        return found
+
+    def record_example(self, readings: Array, found: Classifiers, row: int) -> None:
+        """The paper's Figs. 2A and 3B. Each point's sweeps lie side by side, as a plateau."""
+        place = 0.5 + (np.arange(readings[:, :, 0].size) + 0.5) / len(readings)
+        output = found.beyond(row, readings).T.ravel() + found.threshold[row]
+        self.record(self.waveform, point=place, output=output, threshold=found.threshold[row])
+        self.record_correlations(self.correlation, readings.mean(axis=0))
