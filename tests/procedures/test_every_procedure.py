@@ -60,7 +60,7 @@ def test_a_replay_gives_the_same_run(name, recorded):
 
 def test_rounding_on_another_machine_does_not_break_a_replay(recorded):
     paths = [recorded(name).path for name in PROCEDURES]
-    code = "import sys, labrc.testing\nfor path in sys.argv[1:]: print(path); labrc.testing.assert_replays(path, tolerance=1e-3)"
+    code = "import sys, labrc.testing as t\nfor run in sys.argv[1:]: print(run); t.assert_replays(run, tolerance=1e-3)"
     # A kernel with no fused multiply-add, which every PC can run, for this one child process.
     kernel = "Nehalem" if platform.machine().lower() in ("x86_64", "amd64") else "ARMV8"
     environment = os.environ | {"OPENBLAS_CORETYPE": kernel}

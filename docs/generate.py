@@ -1,0 +1,100 @@
+"""Write the reference pages that come from the code: `python docs/generate.py`. A test checks that they are current."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import click
+from pydantic import BaseModel
+
+from labrc import Table, Terminal, registry
+from labrc.cli import cli
+from labrc.commands import options
+from labrc_sim.device import DeviceSettings
+
+FOLDER = Path(__file__).parent / "reference"
+NOTICE = "<!-- Written by docs/generate.py. Change the code, and run that. -->"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if len(lines) > 1 else ""
+
+
+def own(group: str) -> list[str]:
+    """The members that come with labrc, whatever else is installed."""
+    return sorted(name for name, entry in registry.entries(group).items() if entry.dist and entry.dist.name == "labrc")
+
+
+def commands(group: click.Group = cli, parent: click.Context | None = None) -> Iterator[str]:
+    context = click.Context(group, parent, info_name=group.name if parent else "labrc", terminal_width=110)
+    if not parent:
+        yield "# Commands"
+        yield inspect.cleandoc(group.help or "")
+    for name in group.list_commands(context) if parent else own("commands"):
+        command = group.get_command(context, name)
+        assert command
+        if isinstance(command, click.Group):
+            command.name = name
+            yield from commands(command, context)
+        else:
+            inner = click.Context(command, context, info_name=name)
+            yield f"## {inner.command_path}\n\n```text\n{command.get_help(inner)}\n```"
+
+
+def procedures() -> Iterator[str]:
+    yield "# Procedures"
+    yield "Each runs with no flags on its simulated bench. In Python a flag `--a-b` is the keyword `a_b`."
+    for name in own("procedures"):
+        kind = registry.load("procedures", name)
+        yield f"## {name}"
+        yield inspect.cleandoc(kind.__doc__)
+        yield f"Simulated bench: `{kind.default_bench}`." if kind.default_bench else ""
+        yield table(("Flag", "Meaning"), ((f"`{flag}`", about) for flag, about in options.parameter_help(kind)))
+        yield table(("Result", "Unit", "Meaning"), ((f"`{r.name}`", r.unit, r.about) for r in kind.results))
+        tables = inspect.getmembers(kind, lambda member: isinstance(member, Table))
+        columns = [[f"{key} ({unit})" if unit else key for key, unit in each.units.items()] for _, each in tables]
+        yield table(
+            ("Table", "Columns"), ((f"`{t.name}`", ", ".join(c)) for (_, t), c in zip(tables, columns, strict=True))
+        )
+
+
+def keys(model: type[BaseModel], inherited: Collection[str] = ()) -> str:
+    def default(field) -> str:
+        value = None if field.is_required() else field.get_default(call_default_factory=True)
+        return "" if value is None else f"`{json.dumps(value, default=str)}`"
+
+    fields = {name: field for name, field in model.model_fields.items() if name not in inherited}
+    return table(
+        ("Key", "Default", "Meaning"), ((f"`{n}`", default(f), f.description or "") for n, f in fields.items())
+    )
+
+
+def bench_keys() -> Iterator[str]:
+    yield "# Keys of a bench file\n\n[Bench files](bench-file.md) says how the tables fit together. Units are SI."
+    yield "## Any terminal"
+    yield keys(Terminal)
+    for name in own("instruments"):
+        driver = registry.load("instruments", name)
+        yield f"## Driver `{name}`"
+        yield keys(driver.Settings)
+        if extra := keys(driver.Terminal, Terminal.model_fields):
+            yield f"Its terminals also take:\n\n{extra}"
+    yield "## Any device model"
+    yield keys(DeviceSettings)
+    for name in own("devices"):
+        yield f"## Device model `{name}`"
+        yield keys(registry.load("devices", name).Settings, DeviceSettings.model_fields)
+
+
+def pages() -> dict[Path, str]:
+    made = {"commands.md": commands(), "procedures.md": procedures(), "bench-keys.md": bench_keys()}
+    return {FOLDER / name: "\n\n".join([NOTICE, *filter(None, parts)]) + "\n" for name, parts in made.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8", newline="\n")
