@@ -42,7 +42,7 @@ class Classifiers:
         )
 
     def with_complements(self) -> Classifiers:
-        """These, and then those with the other sign in reverse, which keeps `labellings` in the order of their digits."""
+        """These, then those with the other sign in reverse: for `labellings`, the order of their digits."""
         turned = (~self.labels, self.controls, -self.weights, -self.threshold, self.margin)
         return self.join(self, Classifiers(*(column[::-1] for column in turned)))
 

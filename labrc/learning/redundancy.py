@@ -8,7 +8,7 @@ from labrc.learning.margins import Array
 
 
 def correlations(readings: Array) -> Array:
-    """Pearson's coefficient between the columns of (points, outputs), each pair over the points where both are finite."""
+    """Pearson's coefficient between the columns of (points, outputs), over the points that are finite in both."""
     both = np.isfinite(readings[:, :, None] + readings[:, None, :])
     paired = np.ma.masked_array(np.broadcast_to(readings[:, :, None], both.shape), ~both)
     standard = (paired - paired.mean(axis=0)) / paired.std(axis=0)

@@ -10,7 +10,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 from labrc import NamesParameter, PathParameter, Plan, Refused, Table
 from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers, labellings
 from labrc.learning.redundancy import correlations
-from labrc.learning.shared_search import LARGEST_BATCH, SharedSearch
+from labrc.learning.shared_search import GROWTH, LARGEST_BATCH, SMALLEST_BATCH, SharedSearch
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import SweepProcedure
 
@@ -62,8 +62,12 @@ class CapacityProcedure(SweepProcedure):
         return self.plan_sweeps(UNTUNED_SWEEPS + settings * self.fresh_sweeps, settings * self.fresh_sweeps)
 
     def plan_shared(self, budget: int) -> Plan:
-        check = self.plan_check(budget)
-        return self.plan_sweeps(budget, LARGEST_BATCH) + check if self.electrodes.controls else check
+        if not self.electrodes.controls:
+            return self.plan_check(budget)
+        largest = int(np.clip(budget // GROWTH, SMALLEST_BATCH, LARGEST_BATCH))
+        early = min(budget, GROWTH * LARGEST_BATCH)  # while the batches still grow
+        late = self.plan_sweeps(max(budget - early, largest), largest)
+        return self.plan_sweeps(early, SMALLEST_BATCH) + late + self.plan_check(budget)
 
     def begin_search(self) -> tuple[SharedSearch, Classifiers]:
         """Measure the noise and the device with its controls at rest: the control, and where the search starts."""

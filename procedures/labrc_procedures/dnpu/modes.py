@@ -63,7 +63,8 @@ class Modes(CapacityProcedure):
         self.electrodes = self.modes[0]
         self.choose_points()
         plans = []
-        for self.electrodes in self.modes:
+        for mode in self.modes:
+            self.electrodes = mode
             survey = Plan(self.survey(np.random.default_rng(0)), 2, wiring=self.electrodes.wiring)
             plans.append(survey + self.plan_shared(self.max_sweeps))
         return reduce(add, plans)
@@ -93,9 +94,10 @@ class Modes(CapacityProcedure):
         for remark in self.remarks:
             self.log(remark)
         capacities, scores, needs = {}, {}, {}
-        for number, self.electrodes in enumerate(self.modes):
-            count, outputs, self.swept = len(self.electrodes.controls), self.electrodes.outputs, 0
-            self.rewire(self.electrodes.wiring)
+        for number, mode in enumerate(self.modes):
+            self.electrodes, self.swept = mode, 0
+            count, outputs = len(mode.controls), mode.outputs
+            self.rewire(mode.wiring)
             search, untuned = self.begin_search()
             survey = self.survey(self.rng)
             first, second = (self.play(survey).matrix(outputs) for _ in range(2))

@@ -42,10 +42,13 @@ class ReferencedProcedure(labrc.Procedure):
     )
 
     default_bench = "sim-dnpu"
-    drift = Table(time="s", output="", change="")
-    drift_plot = Line(drift, "time", "change", by="output", title="Change of the reference shot", style="both")
+    drift = Table(time="s", output="", change="", noise="", tolerance="")  # of the output that has changed most
+    drift_plot = Line(
+        drift, "time", ("change", "noise", "tolerance"), title="Drift of the reference shot", style="both"
+    )
 
     noise: NoiseModel  # of the outputs, from the first reference shot
+    _checked = 0.0  # bench seconds at the end of the last reference shot
     _latest: tuple[Array, int] | None = None  # the mean readings of the last reference shot, and its repeats
 
     def plan_reference(self, electrodes: Electrodes, seconds: float) -> Plan:
@@ -62,8 +65,7 @@ class ReferencedProcedure(labrc.Procedure):
         raw, unclipped = self._measure(_first_repeats(electrodes))
         self.noise = NoiseModel(unclipped)
         self._first = self._latest = raw.mean(axis=0), len(raw)
-        self._checked = self.bench.seconds
-        self.record(self.drift, time=self._checked, output=list(electrodes.outputs), change=0.0)
+        self._judge(self._first[0])
         return len(raw) * POINTS
 
     def play(self, stimulus: Stimulus) -> Response:
@@ -80,24 +82,15 @@ class ReferencedProcedure(labrc.Procedure):
 
     def check_reference(self) -> None:
         """Play the reference shot, and raise `DeviceChanged` if an output is off by more than noise and tolerance."""
-        now = self._measure(REPEATS)[0].mean(axis=0)
-        change, deviations = self._compare(now, *self._first)
-        before, self._checked, self._latest = self._checked, self.bench.seconds, (now, REPEATS)
-        self.record(self.drift, time=self._checked, output=list(self._watched.outputs), change=change)
-        worst = np.argmax(change * (deviations > BEYOND_NOISE))
-        if change[worst] > self.tolerance and deviations[worst] > BEYOND_NOISE:
-            raise DeviceChanged(
-                f"The device has changed: at {self._checked:.1f} s the reference currents of "
-                f"{self._watched.outputs[worst]} are off by {change[worst]:.0%}, and the tolerance is "
-                f"{self.tolerance:.0%}. They were still within it at {before:.1f} s. The outputs are at rest. "
-                "Check the nitrogen level and the bond wires."
-            )
+        if self.bench.seconds != self._checked:  # else it was the last shot
+            self._latest = self._measure(REPEATS)[0].mean(axis=0), REPEATS
+            self._judge(self._latest[0])
 
     def recover(self) -> None:
         """Repeat the last reference shot, and go on only if the device still answers as it did."""
         if self._latest is None:
             return
-        change, deviations = self._compare(self._measure(REPEATS)[0].mean(axis=0), *self._latest)
+        change, _, deviations = self._compare(self._measure(REPEATS)[0].mean(axis=0), *self._latest)
         worst = np.argmax(deviations)
         finding = (
             f"Over the break, the reference currents of {self._watched.outputs[worst]} moved by {change[worst]:.1%}, "
@@ -109,6 +102,21 @@ class ReferencedProcedure(labrc.Procedure):
             self._first = self._measure(_first_repeats(self._watched))[0].mean(axis=0), _first_repeats(self._watched)
         self.log(finding)
 
+    def _judge(self, now: Array) -> None:
+        change, noise, deviations = self._compare(now, *self._first)
+        changed = (change > self.tolerance) & (deviations > BEYOND_NOISE)
+        worst = np.argmax(change * changed if changed.any() else change - noise)
+        before, self._checked, output = self._checked, self.bench.seconds, self._watched.outputs[worst]
+        shares = {"change": change[worst], "noise": noise[worst], "tolerance": self.tolerance}
+        self.record(self.drift, time=self._checked, output=output, **shares)
+        if changed.any():
+            raise DeviceChanged(
+                f"The device has changed: at {self._checked:.1f} s the reference currents of "
+                f"{output} are off by {change[worst]:.0%}, and the tolerance is "
+                f"{self.tolerance:.0%}. They were still within it at {before:.1f} s. The outputs are at rest. "
+                "Check the nitrogen level and the bond wires."
+            )
+
     def _measure(self, repeats: int) -> tuple[Array, Array]:
         """Readings as (repeats, points, outputs): as they came, and with NaN where clipped."""
         stimulus, order = _probe(self._watched, repeats)
@@ -116,10 +124,11 @@ class ReferencedProcedure(labrc.Procedure):
         raw = np.column_stack([response.raw[name] for name in outputs])
         return in_order(raw, order), in_order(response.matrix(outputs), order)
 
-    def _compare(self, now: Array, then: Array, repeats: int) -> tuple[Array, Array]:
-        """For each output, the rms difference as a share of its rms current, and in standard deviations."""
+    def _compare(self, now: Array, then: Array, repeats: int) -> tuple[Array, Array, Array]:
+        """For each output: the rms change and its noise as shares of its current, and the change in deviations."""
         noise = self.noise(np.maximum(np.abs(now), np.abs(then))) * math.sqrt(1 / REPEATS + 1 / repeats)
-        return _rms(now - then) / _rms(np.hypot(then, self.noise.floor)), _rms((now - then) / noise)
+        size = _rms(np.hypot(then, self.noise.floor))
+        return _rms(now - then) / size, _rms(noise) / size, _rms((now - then) / noise)
 
 
 def shuffled(sweeps: int, points: int, rng: np.random.Generator) -> NDArray[np.intp]:

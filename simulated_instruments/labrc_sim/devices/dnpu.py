@@ -10,7 +10,7 @@ n a site's occupancy:
 The occupancies make the current into each site zero, and sum_i Q_ik then flows out of electrode k. The temperature and
 the 300 nm ring are those of van de Ven et al. (2023); a, I0 and the spread of eps were chosen to give its currents.
 
-Drift, 1/f noise, mains pickup and the settling of the IV converters are off unless asked for. No paper gives their sizes.
+Drift, 1/f noise, mains pickup and the settling of the IV converters are off unless asked for.
 """
 
 from __future__ import annotations

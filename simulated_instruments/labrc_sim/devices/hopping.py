@@ -114,7 +114,7 @@ def _substitute(lower: Array, upper: Array, x: Array) -> None:
 def currents(volts: Array, eps: Array, gating: Array, coulomb: Array, hops: Array, leads: Array, scale: Array) -> Array:
     """The current out of each electrode, in units of I0, for each row of `volts`.
 
-    Energies are in units of kT. `gating` and `leads` are (electrodes, sites), and `scale` is each site's total coupling.
+    Energies are in units of kT. `gating` and `leads` are (electrodes, sites); `scale` is each site's total coupling.
     """
     out, site = np.empty((len(volts), ELECTRODES)), np.empty((3, SITES))
     n, roots, lead_roots, net = np.empty(SITES), np.empty(SITES), np.empty(ELECTRODES), site[0]
