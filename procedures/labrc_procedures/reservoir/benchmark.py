@@ -1,0 +1,111 @@
+"""reservoir-benchmark"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import IntegerParameter
+
+from labrc import Line, Plan, Refused, Result, Stimulus, Table, check_size
+from labrc.learning.readout import RIDGE_PENALTIES
+from labrc.learning.reservoir_scores import (
+    FEWEST_TEST_ROWS,
+    delayed,
+    held_out,
+    memory_capacity,
+    narma,
+    nrmse,
+    rank_above_noise,
+)
+from labrc_procedures.reservoir.stream import StreamProcedure, channels
+
+Array = NDArray[np.float64]
+STREAM_STEPS, COMMON_STEPS = 10, 3  # a stream of the rank tests, and the end that those for generalisation share
+SHOWN_STEPS = 100
+
+
+class ReservoirBenchmark(StreamProcedure):
+    """Linear memory capacity, NARMA, and kernel and generalisation rank of any device, beside a linear control.
+
+    One stream of uniform random levels gives the memory capacity and NARMA: fitted on its first 80 %, scored on the
+    rest. Each rank counts the directions in which the states after many short streams differ by more than the noise,
+    which a second measurement shows. The streams are unrelated for the kernel rank (high is good), and share their
+    last 3 of 10 steps for the generalisation rank (low is good). The control is a noiseless delay line with as many
+    taps as the device has features, up to the longest delay.
+    """
+
+    steps = IntegerParameter("Steps of the random stream", minimum=100, maximum=1_000_000, default=3000)
+    delays = IntegerParameter("Longest delay", minimum=1, maximum=1000, default=30)
+    order = IntegerParameter("NARMA order", minimum=2, maximum=100, default=10)
+    streams = IntegerParameter(
+        "Streams for each rank", minimum=3, maximum=5000, description="If not given, 20 more than the features, to 200"
+    )
+
+    default_bench = "sim-nanowire"
+    optional = (*StreamProcedure.optional, "streams")
+    quick = {"steps": 400, "delays": 10, "streams": 20}
+    memory = Table(delay="", device="", control="")
+    series = Table(step="", target="", device="", control="")
+    plots = (
+        Line(memory, "delay", ("device", "control"), title="Memory: squared correlation by delay", style="both"),
+        Line(series, "step", ("target", "device", "control"), title="NARMA on held-out steps"),
+    )
+    results = (
+        Result("memory_capacity", about="Squared correlations on held-out steps, summed over the delays from 1"),
+        Result("control_memory_capacity", about="Of the delay line, the most that so many features can give"),
+        Result("narma_nrmse", about="RMS error over the target's standard deviation; 1 is no better than the mean"),
+        Result("control_narma_nrmse", about="Of the delay line"),
+        Result("kernel_rank", about="Above the noise; at most the features, and one less than the streams"),
+        Result("control_kernel_rank", about="Of the delay line"),
+        Result("generalisation_rank", about="Above the noise, for streams that end alike; low is good"),
+        Result("control_generalisation_rank", about="Of the delay line"),
+        Result("features", about="Channels times frames"),
+        Result("flagged", about="Steps with a clipped reading, which were left out"),
+    )
+
+    def plan(self) -> Plan:
+        self.choose_drive()
+        self.rank_streams = self.streams or min(self.frames * channels(self.bench, self.outputs) + 20, 200)
+        least = max(self.delays, 3 * self.order) + 5 * FEWEST_TEST_ROWS
+        if self.steps < least:
+            raise Refused(f"These delays and this order need at least {least} steps.", parameter="steps")
+        check_size(self.steps * self.frames, parameter="steps")
+        ranks = self.rank_shot(np.resize([0.0, 1.0], (self.rank_streams + 1, STREAM_STEPS)))
+        return Plan(self.stream(np.resize([0.0, 1.0], self.steps))) + Plan(ranks, 4)
+
+    def rank_shot(self, streams: Array) -> Stimulus:
+        """Only the end of each stream is read, and not the first, which follows rest and not a stream."""
+        measured = np.zeros(streams.shape, bool)
+        measured[1:, -1] = True
+        return self.stream(streams.ravel(), measured.ravel())
+
+    def measure(self, stimulus: Stimulus) -> Array:
+        readings = self.bench.play(stimulus).matrix(self.outputs)
+        return readings.reshape(len(readings) // self.frames, -1)
+
+    def execute(self) -> None:
+        inputs = self.rng.random(self.steps)
+        states = self.measure(self.stream(inputs))
+        self.report(features=states.shape[1], flagged=np.isnan(states).any(axis=1).sum())
+        taps = range(min(states.shape[1], self.delays + 1))
+        line = delayed(inputs, taps)
+        line[np.isnan(states).any(axis=1)] = np.nan  # the control is scored on the same steps
+        device, control = (
+            memory_capacity(inputs, x, delays=self.delays, penalty=RIDGE_PENALTIES) for x in (states, line)
+        )
+        self.record(self.memory, delay=np.arange(1, self.delays + 1), device=device, control=control)
+        self.report(memory_capacity=device.sum(), control_memory_capacity=control.sum())
+
+        series = narma(inputs, self.order)
+        (target, device), (_, control) = (held_out(x, series, washout=3 * self.order) for x in (states, line))
+        shown = np.arange(min(len(target), SHOWN_STEPS))
+        self.record(self.series, step=shown, target=target[shown], device=device[shown], control=control[shown])
+        self.report(narma_nrmse=nrmse(target, device), control_narma_nrmse=nrmse(target, control))
+
+        for name, common in (("kernel_rank", 0), ("generalisation_rank", COMMON_STEPS)):
+            streams = self.rng.random((self.rank_streams + 1, STREAM_STEPS))
+            streams[:, STREAM_STEPS - common :] = streams[0, STREAM_STEPS - common :]
+            shot = self.rank_shot(streams)
+            line = delayed(streams.ravel(), taps)[2 * STREAM_STEPS - 1 :: STREAM_STEPS]
+            rank = rank_above_noise(self.measure(shot), self.measure(shot))
+            self.report(**{name: rank, f"control_{name}": rank_above_noise(line, line)})

@@ -1,0 +1,122 @@
+"""Bits into a device on several terminals, and bits out through a trained readout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
+
+import labrc
+from labrc import NamesParameter, Refused, Stimulus, WrongWiring
+from labrc.learning.readout import Readout, fit_logistic, fit_ridge
+from labrc_procedures.reservoir.stream import unclipped
+from labrc_procedures.terminals import to_read
+
+Array = NDArray[np.float64]
+Bits = NDArray[np.bool_]
+KILL = "kill"  # on the simulated network, the terminal that makes faults; never an input
+WASHOUT = 10  # unread steps that start a shot
+PAPER_GAMMA = 0.015
+PENALTIES = (1e-2, 1e-4, 1e-6)
+GATES: dict[str, Callable[[Bits], Any]] = {
+    "AND": lambda bits: bits.all(axis=1),
+    "NAND": lambda bits: ~bits.all(axis=1),
+    "OR": lambda bits: bits.any(axis=1),
+    "NOR": lambda bits: ~bits.any(axis=1),
+    "XOR": lambda bits: bits.sum(axis=1) % 2 == 1,
+    "XNOR": lambda bits: bits.sum(axis=1) % 2 == 0,
+}
+
+
+def binary(numbers: NDArray[Any], width: int) -> Bits:
+    """A row of bits for each number, the highest first."""
+    return (numbers[:, None] >> np.arange(width)[::-1]) & 1 == 1
+
+
+def decide(readout: Readout, states: Array) -> Bits:
+    return readout.scores(states) > 0.5
+
+
+class LogicProcedure(labrc.Procedure):
+    """The parameters, the stimulus and the training of a task with bits on several terminals."""
+
+    method = ListParameter(
+        "Method",
+        choices=["balanced", "paper"],
+        default="balanced",
+        description="balanced: inputs of either sign, a spare input as bias, whole truth tables and a class-balanced "
+        "readout. paper: inputs from 0, random bits and ridge regression",
+    )
+    steps = IntegerParameter("Least steps to train or test on", minimum=20, maximum=100_000, default=1000)
+    terminals = NamesParameter("Input terminals", default="", description="The bench's sources in order if empty")
+    read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
+    low = FloatParameter("Level of a 0", units="V", description="If not given, -1 V or the limit; the paper's is 0")
+    high = FloatParameter("Level of a 1", units="V", description="If not given, 1 V or the limit")
+    period = FloatParameter("Time of each step", units="s", minimum=0, default=0.0, description="0 is the least")
+
+    default_bench = "sim-nanowire"
+    optional = ("low", "high")
+
+    def choose_terminals(self, inputs: int) -> None:
+        """Take so many sources, and for the balanced method one more as a bias if there is one. Call it in `plan`."""
+        sources = list(dict.fromkeys(self.terminals)) or [name for name in self.bench.driven if name != KILL]
+        if len(sources) < inputs:
+            kind = Refused if self.terminals else WrongWiring
+            message = f"This task needs {inputs} input terminals, and has {len(sources)}: {', '.join(sources)}."
+            raise kind(f"{message} Ask for fewer inputs, or wire more.", parameter="terminals")
+        self.sources = sources[:inputs]
+        self.outputs = to_read(self.bench, self.read, sources[0])
+        self.levels = {name: self.levels_of(name) for name in self.sources}
+        spare = sources[inputs : inputs + 1] if self.method == "balanced" else []
+        self.bias = {name: self.levels_of(name)[1] for name in spare}
+
+    def levels_of(self, name: str) -> tuple[float, float]:
+        low, high = np.clip([0.0 if self.method == "paper" else -1.0, 1.0], *self.bench.limits().span(name)).tolist()
+        low, high = low if self.low is None else self.low, high if self.high is None else self.high
+        if low == high:
+            raise Refused(f"A 0 and a 1 would both be {low:g} V on {name!r}. Give low and high.", parameter="low")
+        return low, high
+
+    def shot(self, bits: Bits) -> Stimulus:
+        """The first rows, played once more ahead of the rest, wash the device's past out."""
+        rows = np.concatenate([np.resize(bits, (WASHOUT, bits.shape[1])), bits])
+        levels = {
+            name: np.where(column, *self.levels[name][::-1]) for name, column in zip(self.sources, rows.T, strict=True)
+        }
+        return Stimulus(levels | self.bias, self.period, self.outputs)
+
+    def measure(self, bits: Bits) -> Array:
+        return unclipped(self.bench.play(self.shot(bits)), self.outputs)[WASHOUT:]
+
+    def table_steps(self, least: int) -> int:
+        """The steps in so many truth tables, or in as many more as make `steps`."""
+        rows = 2 ** len(self.sources)
+        return int(max(least, -(-self.steps // rows)) * rows)
+
+    def shuffled_tables(self, least: int) -> Bits:
+        """Whole truth tables, each in its own random order."""
+        rows = 2 ** len(self.sources)
+        order = np.concatenate([self.rng.permutation(rows) for _ in range(self.table_steps(least) // rows)])
+        return binary(order, len(self.sources))
+
+    @property
+    def teacher_steps(self) -> int:
+        return self.steps if self.method == "paper" else self.table_steps(5)
+
+    def teacher(self) -> Bits:
+        """The inputs to train on. The last fifth, which validates, then holds a whole truth table too."""
+        if self.method == "paper":
+            return self.rng.random((self.steps, len(self.sources))) < 0.5
+        return self.shuffled_tables(5)
+
+    def train(self, states: Array, targets: Bits) -> Readout:
+        """A readout with a score for each column of targets, which `decide` cuts at 0.5."""
+        if self.method == "paper":
+            return fit_ridge(states, targets, penalty=PAPER_GAMMA**2 / len(states), standardise=False)
+        fits = [fit_logistic(states, column, balance=True, penalty=PENALTIES) for column in targets.T]
+        weights = np.column_stack([fit.weights @ [-1, 1] for fit in fits])
+        bias = np.array([fit.bias @ [-1, 1] + 0.5 for fit in fits])
+        return Readout(weights, bias, np.array([fit.penalty for fit in fits]))

@@ -1,0 +1,113 @@
+"""logic-gates"""
+
+from __future__ import annotations
+
+import numpy as np
+from pymeasure.experiment import IntegerParameter, ListParameter
+
+from labrc import Line, Plan, Result, Table
+from labrc.learning.readout import Readout
+from labrc_procedures.reservoir.logic import GATES, Bits, LogicProcedure, binary, decide
+
+# XOR of wires 0 and 1 from four NANDs. The first three outputs are fed back as wires 2, 3 and 4.
+NANDS, DEPTH = ((0, 1), (0, 2), (1, 2), (3, 4)), 3
+CIRCUIT_INPUTS = {"adder": 4, "multiplier": 4, "composed": 5}
+SWITCHING = 0.1  # the chance that a bit of the slow stream changes in a step
+
+
+class LogicGates(LogicProcedure):
+    """A logic gate of 2 to 10 inputs, a 2-bit adder or multiplier, or a circuit, as a linear readout of the device.
+
+    After Goudarzi et al. (2014). It is tested on fresh shots: the whole truth table, then streams of mostly 0, of
+    mostly 1, and of bits that seldom change. `composed` trains four NANDs on one device, and makes XOR of them by
+    feeding their outputs back as inputs, a shot for each layer.
+    """
+
+    gate = ListParameter("Function", choices=[*GATES, *CIRCUIT_INPUTS], default="NAND")
+    inputs = IntegerParameter("Inputs", minimum=2, maximum=10, default=2, description="For the six gates")
+
+    quick = {"gate": "XOR", "inputs": 3, "steps": 200}
+    truth = Table(pattern="", output="", target="", mean="", lowest="", highest="")
+    tests = Table(test="", steps="", errors="", accuracy="", control="")
+    plots = (
+        Line(truth, "pattern", "mean", by="output", title="Readout over the truth table; 1 above 0.5", style="points"),
+        Line(tests, "test", ("accuracy", "control"), title="Accuracy of each test", style="points"),
+    )
+    results = (
+        Result(
+            "solved", about="No error in training or in any test; its mean over networks is the learning probability"
+        ),
+        Result("trained", about="No error in training"),
+        Result("accuracy", about="Share of steps with every output right, on the whole truth table"),
+        Result("control_accuracy", about="The same readout on the input bits, with no device"),
+        Result("errors", about="Wrong steps in each test"),
+    )
+
+    def plan(self) -> Plan:
+        self.choose_terminals(CIRCUIT_INPUTS.get(self.gate, self.inputs))
+
+        def like(steps: int, shots: int = 1) -> Plan:
+            return Plan(
+                self.shot(np.resize(binary(np.array([0, -1]), len(self.sources)), (steps, len(self.sources)))), shots
+            )
+
+        streams = 3 + DEPTH * (self.gate == "composed")
+        return like(self.teacher_steps) + like(self.table_steps(1)) + like(self.steps, streams)
+
+    def targets(self, bits: Bits) -> Bits:
+        if self.gate in GATES:
+            return GATES[self.gate](bits)[:, None]
+        if self.gate == "composed":
+            return np.column_stack([GATES["NAND"](bits[:, wires]) for wires in NANDS])
+        first, second = bits[:, :2] @ [2, 1], bits[:, 2:] @ [2, 1]
+        return binary(first + second, 3) if self.gate == "adder" else binary(first * second, 4)
+
+    def execute(self) -> None:
+        bits = self.teacher()
+        states = self.measure(bits)
+        readout, control = self.train(states, self.targets(bits)), self.train(bits * 1.0, self.targets(bits))
+        trained = (decide(readout, states) == self.targets(bits)).all()
+        self.report(trained=trained)
+        shape = self.steps, len(self.sources)
+        streams = {
+            "truth table": self.shuffled_tables(1),
+            "mostly 0": self.rng.random(shape) < 0.2,
+            "mostly 1": self.rng.random(shape) < 0.8,
+            "slow": np.cumsum(self.rng.random(shape) < SWITCHING, axis=0) % 2 == 1,
+        }
+        errors = {}
+        for name, bits in streams.items():
+            states, wanted = self.measure(bits), self.targets(bits)
+            right, plain = ((got == wanted).all(axis=1) for got in (decide(readout, states), decide(control, bits)))
+            errors[name] = self.record_test(name, right, plain)
+            if name == "truth table":
+                self.record_truth(bits, readout.scores(states))
+                self.report(accuracy=right.mean(), control_accuracy=plain.mean())
+        if self.gate == "composed":
+            errors["fed back"] = self.test_circuit(readout, control)
+        self.report(errors=errors, solved=trained and not any(errors.values()))
+
+    def test_circuit(self, readout: Readout, control: Readout) -> int:
+        wires = self.rng.random((self.steps, len(self.sources))) < 0.5
+        plain = wires.copy()
+        for _ in range(DEPTH):
+            outputs, plain_outputs = decide(readout, self.measure(wires)), decide(control, plain)
+            wires[:, 2:], plain[:, 2:] = outputs[:, :-1], plain_outputs[:, :-1]
+        wanted = GATES["XOR"](wires[:, :2])
+        return self.record_test("fed back", outputs[:, -1] == wanted, plain_outputs[:, -1] == wanted)
+
+    def record_test(self, name: str, right: Bits, plain: Bits) -> int:
+        errors = int(np.count_nonzero(~right))
+        self.record(self.tests, test=name, steps=len(right), errors=errors, accuracy=right.mean(), control=plain.mean())
+        return errors
+
+    def record_truth(self, bits: Bits, scores: np.ndarray) -> None:
+        """Every pattern occurs equally often, so sorting them gives a block for each."""
+        width = len(self.sources)
+        patterns = np.arange(2**width)
+        blocks = scores[np.argsort(bits @ 2 ** np.arange(width)[::-1])].reshape(len(patterns), -1, scores.shape[1])
+        for number, (wanted, block) in enumerate(
+            zip(self.targets(binary(patterns, width)).T, blocks.transpose(2, 0, 1), strict=True)
+        ):
+            spread = {"mean": block.mean(axis=1), "lowest": block.min(axis=1), "highest": block.max(axis=1)}
+            self.record(self.truth, pattern=patterns, output=number, target=wanted, **spread)

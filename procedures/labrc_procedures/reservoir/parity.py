@@ -1,0 +1,141 @@
+"""parity"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
+
+from labrc import Line, Plan, Refused, Result, Stimulus, Table
+from labrc.learning.readout import RIDGE_PENALTIES, fit_ridge
+from labrc.learning.reservoir_scores import delayed, information_bits
+from labrc.learning.speech import sections
+from labrc_procedures.reservoir.stream import StreamProcedure, channels, unclipped
+
+Array = NDArray[np.float64]
+ORDERS, DELAYS = range(2, 8), range(5)
+HISTORY = max(ORDERS)  # the earliest bit that any target needs
+SHOT_BITS, TRACE_BITS, MOST_VALUES = 2000, 40, 50_000_000
+PUMP = {"paper": 0.8, "joint": 0.6}
+
+
+def parities(bits: Array) -> Array:
+    """A column for each order n, the product of the n bits before the present one; then order 3 at each delay."""
+    past = delayed(bits, range(1, HISTORY + 1))
+    return np.column_stack(
+        [past[:, :n].prod(axis=1) for n in ORDERS] + [past[:, d : d + 3].prod(axis=1) for d in DELAYS]
+    )
+
+
+class Parity(StreamProcedure):
+    """The parity of the last 2 to 7 bits of a random stream, from a linear readout of the device's state.
+
+    The readout is trained on one shot and tested on fresh ones. `paper` is the readout of Coulombe et al. (2017):
+    sections of 40 channels are each fitted on every frame, and their outputs summed over the bit. `joint` is one fit
+    of all channels, which on the Duffing chain includes the quadrature envelopes.
+    """
+
+    readout = ListParameter("Readout", choices=["joint", "paper"], default="joint")
+    train_bits = IntegerParameter("Training bits", minimum=20, maximum=100_000, default=359)
+    test_bits = IntegerParameter("Test bits", minimum=20, maximum=1_000_000, default=2000)
+    washout = IntegerParameter("Unread bits that start a shot", minimum=HISTORY, maximum=10_000, default=40)
+    amplitude = FloatParameter(
+        "Drive amplitude A", units="V", description="The level of `pump`. If not given, 0.6, or the paper's 0.8"
+    )
+    frames = IntegerParameter("Readings of each bit", minimum=1, maximum=1000, default=5)
+    penalty = FloatParameter("Ridge penalty", minimum=0, description="Chosen on validation bits if not given")
+
+    default_bench = "sim-duffing"
+    optional = (*StreamProcedure.optional, "amplitude", "penalty")
+    quick = {"train_bits": 100, "test_bits": 60, "frames": 2, "read": "envelope", "washout": 20}
+    traces = Table(time="s", level="", curve="")
+    orders = Table(order="", accuracy="", control="")
+    information = Table(delay="", accuracy="", bits="")
+    plots = (
+        Line(traces, "time", "level", by="curve", title="Input and parities in the test, shifted apart"),
+        Line(orders, "order", ("accuracy", "control"), title="Accuracy by order", style="both"),
+        Line(information, "delay", "bits", title="Information on the delayed third-order parity", style="both"),
+    )
+    results = (
+        Result("accuracy", about="By order, on fresh bits"),
+        Result("memory_bits", "bit", "Information on the third-order parity, summed over delays 0 to 4; at most 5"),
+        Result("control_accuracy", about="A linear readout of the last bits themselves, with no device"),
+        Result("trained_at", "s", "Bench time at the end of training"),
+    )
+
+    def plan(self) -> Plan:
+        self.choose_drive()
+        if self.amplitude is not None:
+            self.held["pump"] = self.amplitude
+        elif "pump" in self.bench.driven and self.input != "pump":
+            self.held.setdefault("pump", float(np.clip(PUMP[self.readout], *self.bench.limits().span("pump"))))
+        if self.readout == "paper" and not self.read and "envelope" in self.outputs:
+            self.outputs = ["envelope"]
+        values = self.frames * channels(self.bench, self.outputs)
+        if self.train_bits * values > MOST_VALUES:
+            most = MOST_VALUES // values
+            raise Refused(f"At most {most:,} training bits fit in one shot. Ask for fewer.", parameter="train_bits")
+        # Two test shots at least, so that the test never rests on one start from rest.
+        shots = max(2, -(-self.test_bits // min(SHOT_BITS, max(1, MOST_VALUES // max(values, 1) // 10))))
+        self.test_shots = np.diff(np.linspace(0, self.test_bits, shots + 1).astype(int))
+        train, test = (np.resize([-1.0, 1.0], self.washout + n) for n in (self.train_bits, self.test_shots.max()))
+        return Plan(self.shot(train)) + Plan(self.shot(test), shots)
+
+    def shot(self, bits: Array) -> Stimulus:
+        return self.stream((bits + 1) / 2, np.arange(len(bits)) >= self.washout)
+
+    def measure(self, count: int) -> tuple[Array, Array, Array]:
+        """For each of so many new bits: it and the bits before it, the targets, and frames x channels of readings."""
+        bits = self.rng.choice([-1.0, 1.0], self.washout + count)
+        states = unclipped(self.bench.play(self.shot(bits)), self.outputs).reshape(count, self.frames, -1)
+        return delayed(bits, range(HISTORY + 1))[self.washout :], parities(bits)[self.washout :], states
+
+    def execute(self) -> None:
+        history, targets, states = self.measure(self.train_bits)
+        self.report(trained_at=self.bench.seconds)
+        penalty = RIDGE_PENALTIES if self.penalty is None else self.penalty
+        control = fit_ridge(history, targets)
+        if self.readout == "paper":
+            parts, every = sections(states.shape[2], 40, 40), np.repeat(targets, self.frames, axis=0)
+            fits = [fit_ridge(np.concatenate(states[:, :, part]), every, penalty=penalty) for part in parts]
+        else:
+            joint = fit_ridge(self.features(states), targets, penalty=penalty)
+        right, control_right = np.zeros((2, targets.shape[1]))
+        for number, count in enumerate(self.test_shots):
+            start = self.bench.seconds
+            history, targets, states = self.measure(count)
+            if self.readout == "paper":
+                each = [fit.scores(np.concatenate(states[:, :, part])) for fit, part in zip(fits, parts, strict=True)]
+                outputs = np.mean(each, axis=0).reshape(count, self.frames, -1)
+            else:
+                outputs = np.repeat(joint.scores(self.features(states))[:, None], self.frames, axis=1)
+            right += (outputs.sum(axis=1) * targets > 0).sum(axis=0)
+            control_right += (control.scores(history) * targets > 0).sum(axis=0)
+            if number == 0:
+                self.record_traces(
+                    history[:, 0], targets, outputs, (self.bench.seconds - start) / (self.washout + count)
+                )
+        self.conclude(right / self.test_bits, control_right[: len(ORDERS)] / self.test_bits)
+
+    def features(self, states: Array) -> Array:
+        """Many channels are averaged over the bit. With few, each frame is a feature of its own."""
+        return states.mean(axis=1) if states.shape[2] >= 40 else states.reshape(len(states), -1)
+
+    def record_traces(self, bits: Array, targets: Array, outputs: Array, period: float) -> None:
+        curves = {"input": np.repeat(bits, self.frames)}
+        for row, order in enumerate((3, 4, 5), start=1):
+            curves[f"P{order} target"] = np.repeat(targets[:, ORDERS.index(order)], self.frames) - 4 * row
+            curves[f"P{order} output"] = outputs[:, :, ORDERS.index(order)].ravel() - 4 * row
+        time = np.arange(1, min(len(bits), TRACE_BITS) * self.frames + 1) * period / self.frames
+        for name, levels in curves.items():
+            self.record(self.traces, time=time, level=levels[: len(time)], curve=name)
+
+    def conclude(self, accuracy: Array, control: Array) -> None:
+        by_order, by_delay = np.split(accuracy, [len(ORDERS)])
+        self.record(self.orders, order=np.array(ORDERS), accuracy=by_order, control=control)
+        self.record(self.information, delay=np.array(DELAYS), accuracy=by_delay, bits=information_bits(by_delay))
+        self.report(
+            accuracy=dict(zip(map(str, ORDERS), by_order, strict=True)),
+            memory_bits=information_bits(by_delay).sum(),
+            control_accuracy=dict(zip(map(str, ORDERS), control, strict=True)),
+        )

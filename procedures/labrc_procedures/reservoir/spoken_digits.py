@@ -1,0 +1,170 @@
+"""spoken-digits"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
+
+import labrc
+from labrc import Confusion, DataFile, NamesParameter, PathParameter, Plan, Refused, Result, Stimulus, Table
+from labrc.learning import speech
+from labrc.learning.readout import confusion, fit_logistic
+from labrc.learning.speech import DIGITS, RATE, Array
+from labrc_procedures.reservoir.stream import channels, prefer, unclipped
+from labrc_procedures.terminals import biases, to_drive, to_read
+
+# GitHub does not promise the same bytes for an archive, so there is no checksum; the zip checks each recording.
+FSDD = DataFile(
+    "fsdd",
+    "free-spoken-digit-dataset.zip",
+    "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/refs/tags/v1.0.10.zip",
+    None,
+)
+SILENCE = 112  # samples before an utterance: the paper's 70 time units
+MEAN_SAMPLES, PER_TAKE, PEAK = 3500, 60, 20.0  # of this data set, for the plan; the peak in standard deviations
+SHOT_UTTERANCES = 12  # so many of the longest that are read still fit one shot
+PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
+
+
+@dataclass(frozen=True)
+class Method:
+    terminal: str
+    read: str
+    gain: float  # volts for one standard deviation of the sound
+    hold: dict[str, float] = field(default_factory=dict)
+
+
+METHODS = {
+    "graded": Method("sound", "bands", 1.0),
+    "uniform": Method("signal", "power", 0.7, {"pump": 0.8}),
+    "paper": Method("signal", "envelope", 6.0, {"pump": 2.0, "tuning": 1.0}),
+}
+
+
+class SpokenDigits(labrc.Procedure):
+    """Recognise the spoken digits of the Free Spoken Digit Dataset from the device's response, cross-validated.
+
+    Each recording is played once, in random order, as a voltage at 8 kHz. `paper` is the method of Coulombe et al.
+    (2017): the rectified sound drives the uniform chain hard, and sections of envelopes vote. `uniform` drives that
+    chain gently with the sound itself, and classifies the logarithm of each oscillator's power over parts of the
+    utterance. `graded` does the same on a chain whose resonances span the speech band.
+    """
+
+    method = ListParameter("Method", choices=list(METHODS), default="graded")
+    takes = IntegerParameter("Takes of each digit and speaker", minimum=2, maximum=1000, default=50)
+    folds = IntegerParameter("Folds", minimum=2, maximum=20, default=5)
+    segments = IntegerParameter("Parts of an utterance", minimum=1, maximum=16, default=4)
+    frame = FloatParameter("Time between readings", units="s", minimum=1 / RATE, maximum=0.1, default=0.02)
+    gain = FloatParameter("Level of the sound, RMS", units="V", minimum=0, description="The method's if not given")
+    terminal = Parameter("Input terminal", default="", description="The method's, or the first source, if empty")
+    read = NamesParameter("Terminals to read", default="", description="The method's, or the outputs, if empty")
+    hold = NamesParameter("Other biases", default="", description="As in pump=0.5, in volts")
+    data = PathParameter("Zip file of the recordings", default="", description="Found or downloaded if empty")
+
+    default_bench = "sim-duffing"
+    optional = ("gain",)
+    quick = {"takes": 2, "folds": 2, "segments": 2}
+    counts = Table(true="", predicted="", count="")
+    predictions = Table(speaker="", take="", fold="", true="", predicted="")
+    plots = (Confusion(counts, count="count", title="Spoken digits, cross-validated"),)
+    results = (
+        Result("accuracy", about="Cross-validated, with every speaker on both sides"),
+        Result("control_accuracy", about="No reservoir: the same readout on the input's own level"),
+        Result("log_mel_accuracy", about="No reservoir: the power readout on 24 digital log-mel bands"),
+        Result("new_speaker_accuracy", about="With each speaker held out in turn"),
+        Result("utterances"),
+        Result("limited", about="Share of the samples that were cut to the terminal's range"),
+    )
+
+    def plan(self) -> Plan:
+        method, bench = METHODS[self.method], self.bench
+        self.input = to_drive(bench, self.terminal or (method.terminal if prefer(bench, method.terminal) else ""))
+        self.outputs = to_read(bench, self.read or [name for name in bench.readable if name == method.read], self.input)
+        self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
+        self.held |= biases(self.hold, "hold")
+        self.span = bench.limits().span(self.input)
+        self.volts = method.gain if self.gain is None else self.gain
+        if not 0 < self.volts <= self.span[1]:
+            message = f"The sound's level must be above 0 and within the {self.span[1]:g} V of {self.input!r}."
+            raise Refused(f"{message} Give another gain.", parameter="gain")
+        if self.folds > self.takes:
+            raise Refused(f"{self.folds} folds need at least {self.folds} takes.", parameter="folds")
+        self.frame_samples = round(self.frame * RATE)
+        if PER_TAKE * self.takes * MEAN_SAMPLES / self.frame_samples * channels(bench, self.outputs) > 1e8:
+            raise Refused("That is over 100 million readings. Use a longer frame or fewer takes.", parameter="frame")
+        sample = np.sin(np.arange(MEAN_SAMPLES) / 3)
+        sample[:2] = -PEAK, PEAK
+        return Plan(self.shot([sample] * SHOT_UTTERANCES), -(-PER_TAKE * self.takes // SHOT_UTTERANCES))
+
+    def prepare(self) -> None:
+        self.utterances = speech.read_utterances(self.load(FSDD, self.data), self.takes)
+        counts = np.bincount([each.digit for each in self.utterances])
+        if np.count_nonzero(counts) < 2 or counts[counts > 0].min() < max(self.folds, 4):
+            least = max(self.folds, 4)
+            raise Refused(f"It takes two digits or more, with {least} recordings of each.", parameter="data")
+        longest = sorted((each.sound for each in self.utterances), key=len)[-SHOT_UTTERANCES:]
+        self.bench.check(self.shot(longest))
+
+    def levels(self, sound: Array) -> Array:
+        """Silence, the sound, and silence up to a whole number of frames, before any limit."""
+        sound = np.pad(sound, (SILENCE, -(SILENCE + len(sound)) % self.frame_samples))
+        return self.volts * (np.abs(sound) if self.method == "paper" else sound)
+
+    def shot(self, sounds: Sequence[Array]) -> Stimulus:
+        levels = np.clip(np.concatenate([self.levels(sound) for sound in sounds]), *self.span)
+        measured = np.arange(1, len(levels) + 1) % self.frame_samples == 0
+        return Stimulus({**self.held, self.input: levels}, 1 / RATE, self.outputs, measured)
+
+    def execute(self) -> None:
+        played = [self.utterances[number] for number in self.rng.permutation(len(self.utterances))]
+        device: list[Array] = []
+        plain: list[Array] = []
+        limited = samples = 0
+        for first in range(0, len(played), SHOT_UTTERANCES):
+            sounds = [each.sound for each in played[first : first + SHOT_UTTERANCES]]
+            frames = unclipped(self.bench.play(self.shot(sounds)), self.outputs)
+            for levels in map(self.levels, sounds):
+                own, frames = np.split(frames, [len(levels) // self.frame_samples])
+                device.append(own)
+                level = levels if self.method == "paper" else levels**2
+                plain.append(level.reshape(len(own), -1).mean(axis=1, keepdims=True))
+                limited += np.count_nonzero((levels < self.span[0]) | (levels > self.span[1]))
+                samples += len(levels)
+            self.progress(0.7 * len(device) / len(played))
+        self.report(utterances=len(played), limited=limited / samples)
+
+        digits, speakers = np.array([each.digit for each in played]), np.array([each.speaker for each in played])
+        folds = np.empty(len(played), int)  # dealt out in turn, so that each has its share of every digit and speaker
+        folds[np.lexsort((speakers, digits))] = np.arange(len(played)) % self.folds
+        paper = self.method == "paper"
+        predicted = self.cross_validate(device, digits, folds, paper)
+        takes = np.array([each.take for each in played])
+        self.record(self.predictions, speaker=speakers, take=takes, fold=folds, true=digits, predicted=predicted)
+        true, guess = np.indices((DIGITS, DIGITS)).reshape(2, -1)
+        self.record(self.counts, true=true, predicted=guess, count=confusion(digits, predicted, DIGITS).ravel())
+        self.report(accuracy=np.mean(predicted == digits))
+        self.progress(0.85)
+        self.report(control_accuracy=np.mean(self.cross_validate(plain, digits, folds, paper) == digits))
+        mel = [speech.mel_power(each.sound) for each in played]
+        self.report(log_mel_accuracy=np.mean(self.cross_validate(mel, digits, folds, paper=False) == digits))
+        if len(set(speakers)) > 1:
+            self.report(new_speaker_accuracy=np.mean(self.cross_validate(device, digits, speakers, paper) == digits))
+
+    def cross_validate(self, frames: list[Array], digits: NDArray, groups: NDArray, paper: bool) -> NDArray[np.intp]:
+        """The digit of each utterance, by a readout that was fitted and tuned without its group."""
+        if not paper:
+            features = np.array([speech.log_power_features(each, self.segments) for each in frames], np.float32)
+        predicted = np.empty(len(digits), np.intp)
+        for group in np.unique(groups):
+            train, test = np.flatnonzero(groups != group), np.flatnonzero(groups == group)
+            if paper:
+                known, new = ([frames[number] for number in part] for part in (train, test))
+                predicted[test] = speech.vote_by_sections(known, digits[train], new)
+            else:
+                readout = fit_logistic(features[train], digits[train], penalty=PENALTIES, iterations=50, tolerance=1e-3)
+                predicted[test] = readout.classify(features[test])
+        return predicted

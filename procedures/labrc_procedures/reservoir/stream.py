@@ -1,0 +1,103 @@
+"""Driving any device with a stream of levels on one terminal, and reading its state after each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
+
+import labrc
+from labrc import Bench, NamesParameter, Refused, Response, Stimulus, WrongWiring
+from labrc.errors import LabrcError
+from labrc_procedures.terminals import biases, to_drive, to_read
+
+
+@dataclass(frozen=True)
+class Usual:
+    """How a kind of device is driven unless the user says otherwise."""
+
+    terminal: str = ""
+    read: tuple[str, ...] = ()
+    low: float = -1.0
+    high: float = 1.0
+    period: float = 0.0
+    hold: tuple[str, ...] = ()
+
+
+# Known by their terminals: the Duffing chain (Coulombe et al. 2017) and the SE-FET (Gaurav et al. 2022).
+USUAL = (
+    Usual("signal", ("envelope", "quadrature"), -0.7, 0.7, period=0.013),
+    Usual("gate", ("drain",), 0.0, 3.0, period=1.5, hold=("drain=-1",)),
+)
+
+
+class StreamProcedure(labrc.Procedure):
+    """The parameters and the stimulus of a task with one input."""
+
+    terminal = Parameter("Input terminal", default="", description="`signal`, `gate` or the first source if empty")
+    read = NamesParameter("Terminals to read", default="", description="The device's outputs if empty")
+    low = FloatParameter("Lowest input", units="V", description="If not given, -0.7 V on `signal`, 0 on `gate`, or -1")
+    high = FloatParameter("Highest input", units="V", description="If not given, 0.7 V on `signal`, 3 on `gate`, or 1")
+    period = FloatParameter(
+        "Time of each input",
+        units="s",
+        minimum=0,
+        description="If not given, 13 ms on `signal`, 1.5 s on `gate`, or the least",
+    )
+    frames = IntegerParameter("Readings of each input", minimum=1, maximum=1000, default=1)
+    hold = NamesParameter("Other biases", default="", description="As in e5=0.2, in volts. `gate` brings drain=-1")
+
+    optional: tuple[str, ...] = ("low", "high", "period")  # type: ignore[misc]
+
+    def choose_drive(self) -> None:
+        """Fill in what the user left open, from the bench. Call it first in `plan`."""
+        bench = self.bench
+        fits = (u for u in USUAL if u.terminal in bench.driven and set(u.read) <= set(bench.readable))
+        usual = next((u for u in fits if self.terminal in ("", u.terminal)), Usual())
+        self.input = to_drive(bench, self.terminal or usual.terminal)
+        self.outputs = to_read(bench, self.read or usual.read, self.input)
+        limits = bench.limits().span(self.input)
+        low, high = np.clip([usual.low, usual.high], *limits).tolist()
+        self.span = (low if self.low is None else self.low, high if self.high is None else self.high)
+        if self.span[0] >= self.span[1]:
+            raise Refused(f"low, {self.span[0]:g} V, must be below high, {self.span[1]:g} V.", parameter="low")
+        self.seconds = usual.period if self.period is None else self.period
+        self.held = biases([*usual.hold, *self.hold], "hold")
+        if self.input in self.held:
+            raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
+
+    def stream(self, shares: NDArray[np.float64], measured: NDArray[np.bool_] | bool = True) -> Stimulus:
+        """A step for each share of the way from low to high, read `frames` times at equal intervals."""
+        labrc.check_size(len(shares) * self.frames, parameter="frames")
+        levels = np.repeat(np.interp(shares, (0, 1), self.span), self.frames)
+        read = np.repeat(np.broadcast_to(measured, len(shares)), self.frames)
+        # An unread step with no duration would take no time, and the device would miss that input.
+        senses = [self.bench.terminals[name] for name in self.outputs if name in self.bench.terminals]
+        least = max((terminal.settle + terminal.integration for terminal in senses), default=0.0)
+        duration = self.seconds / self.frames or np.where(read, 0.0, least)
+        return Stimulus({**self.held, self.input: levels}, duration, self.outputs, read)
+
+
+def prefer(bench: Bench, name: str) -> bool:
+    """Whether the bench has this terminal. If only another wiring has it, that wiring is asked for."""
+    if name not in bench.terminals and any(name in wiring for wiring in bench.wirings.values()):
+        raise WrongWiring(f"The terminal {name!r} is not in the wiring {bench.wiring!r}. Choose one that has it.")
+    return name in bench.terminals
+
+
+def channels(bench: Bench, names: list[str]) -> int:
+    """How many values one reading of these terminals holds."""
+    return sum(bench.terminals[name].width for name in names if name in bench.terminals)
+
+
+def unclipped(response: Response, names: list[str]) -> NDArray[np.float64]:
+    """The readings as rows of features, for a task that has no use for a clipped one."""
+    for name in names:
+        if clipped := np.count_nonzero(response.flags[name]):
+            raise LabrcError(
+                f"{clipped} of {len(response)} readings of {name!r} were clipped or in compliance. "
+                "Lower the input levels, or leave that terminal out with --read."
+            )
+    return np.column_stack([response.raw[name] for name in names])
