@@ -61,7 +61,8 @@ def print_table(rows: Iterable[Sequence[str]], title: str = "") -> None:
     table = Table.grid(padding=(0, 2), pad_edge=True)
     rows = list(rows)
     for column in range(max(map(len, rows), default=0)):
-        table.add_column(overflow="fold", style="bold" if column == 0 else "")
+        is_last = column == max(map(len, rows)) - 1
+        table.add_column(overflow="fold", style="bold" if column == 0 else "", max_width=None if is_last else 44)
     for row in rows:
         table.add_row(*row)
     if title:

@@ -15,6 +15,7 @@ from labrc.errors import LabrcError, Refused, unknown
 from labrc.inputs import DataFile, Inputs
 from labrc.parameters import parameters_of
 from labrc.plan import Plan
+from labrc.runfile.run import Run
 
 if TYPE_CHECKING:
     from labrc.bench import Bench
@@ -95,6 +96,10 @@ class Procedure(experiment.Procedure):
         if self._output:
             self._output.note_input(loaded)
         return loaded.data
+
+    def load_run(self, path: str | Path) -> Run:
+        """An earlier run that has ended, through `load`."""
+        return Run(path, data=self.load(path))
 
     def should_stop(self) -> bool:
         """For PyMeasure's sake. A stop raises `Aborted` by itself, so there is no need to ask."""

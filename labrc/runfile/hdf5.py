@@ -232,8 +232,8 @@ class StoredTable:
 class Hdf5Reader:
     """A finished file. It is open only while it is being read, and takes no lock."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, data: bytes | None = None) -> None:
+        self.path, self._data = path, data
         self._file: h5py.File | None = None
         with self.opened() as file:
             version = file.attrs.get("labrc_format")
@@ -260,7 +260,8 @@ class Hdf5Reader:
             return
         try:
             # Through a Python file, so that HDF5 neither locks it nor minds that xarray has it open too.
-            with self.path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as self._file:
+            raw = self.path.open("rb", buffering=0) if self._data is None else io.BytesIO(self._data)
+            with raw, h5py.File(raw, "r") as self._file:
                 yield self._file
         except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise Refused(

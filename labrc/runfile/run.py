@@ -80,13 +80,16 @@ class Run:
     """A run file. It holds no file open, and never writes to one that is whole or still being written.
 
     With `repair`, the file of a run that died is rebuilt from its journal; without, the journal is only read.
+    `data` is the file's content, if it has been read already.
     """
 
-    def __init__(self, path: str | Path, *, repair: bool = True) -> None:
+    def __init__(self, path: str | Path, *, repair: bool = True, data: bytes | None = None) -> None:
         self.path, self._repair = Path(path), repair
         self._journal: JournalReader | None = None
         self._source: Contents | Hdf5Reader = Contents()
-        if sidecar(self.path, "journal").exists():
+        if data is not None:
+            self._source = Hdf5Reader(self.path, data)
+        elif sidecar(self.path, "journal").exists():
             self._journal = JournalReader(sidecar(self.path, "journal"))
             self.refresh()
         else:

@@ -21,6 +21,14 @@ DATA_SETS = {"dnpu-vowels": "hillenbrand", "sefet-mnist": "mnist", "spoken-digit
 DIE = Path(__file__).parents[1] / "support" / "die.py"
 
 
+def required(name):
+    return {"source": labrc.run("dnpu-gate", seed=0).path} if name == "dnpu-validate" else {}
+
+
+def quick(name):
+    return registry.load("procedures", name).quick | required(name)
+
+
 @pytest.fixture(scope="session")
 def recordings():
     return {}
@@ -34,7 +42,7 @@ def recorded(recordings, dataset, tmp_path):
         if name in DATA_SETS:
             dataset(DATA_SETS[name])
         if name not in recordings:
-            recordings[name] = labrc.run(name, seed=1, out=tmp_path, **registry.load("procedures", name).quick)
+            recordings[name] = labrc.run(name, seed=1, out=tmp_path, **quick(name))
         return recordings[name]
 
     return record
@@ -44,8 +52,7 @@ def recorded(recordings, dataset, tmp_path):
 def test_a_killed_run_resumes_to_the_uninterrupted_result(name, recorded):
     whole = recorded(name)
     fatal = random.Random(name).randrange(whole.shots)
-    quick = registry.load("procedures", name).quick
-    flags = [f"{flag_of(key)}={as_text(value)}" for key, value in quick.items()]
+    flags = [f"{flag_of(key)}={as_text(value)}" for key, value in whole.parameters.items() if value is not None]
     subprocess.run([sys.executable, DIE, str(fatal), "run", name, "--seed=1", "--out=cut.h5", *flags], check=False)
     cut = labrc.open_run("cut.h5", repair=False)
     assert (cut.status, cut.shots) == ("interrupted", fatal)
@@ -86,7 +93,7 @@ def test_the_plan_bounds_the_run(name, recorded):
 
 @pytest.mark.parametrize("name", PROCEDURES)
 def test_it_plans_with_no_flags(name):
-    job = Job(name)
+    job = Job(name, required(name))
     assert job.bench.rack.simulated
     assert job.estimate.seconds > 0
 
