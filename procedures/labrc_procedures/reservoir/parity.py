@@ -17,6 +17,7 @@ ORDERS, DELAYS = range(2, 8), range(5)
 HISTORY = max(ORDERS)  # the earliest bit that any target needs
 SHOT_BITS, TRACE_BITS, MOST_VALUES = 2000, 40, 50_000_000
 PUMP = {"paper": 0.8, "joint": 0.6}
+TUNING, RADIANS_PER_VOLT_SECOND = 1.14, 5000.0  # the paper's carrier, and the scale of the terminal `tuning`
 
 
 def parities(bits: Array) -> Array:
@@ -32,7 +33,8 @@ class Parity(StreamProcedure):
 
     The readout is trained on one shot and tested on fresh ones. `paper` is the readout of Coulombe et al. (2017):
     sections of 40 channels are each fitted on every frame, and their outputs summed over the bit. `joint` is one fit
-    of all channels, which on the Duffing chain includes the quadrature envelopes.
+    of all channels. On the Duffing chain it also reads the quadrature envelopes, drives more gently, and locks the
+    carrier to the bits.
     """
 
     readout = ListParameter("Readout", choices=["joint", "paper"], default="joint")
@@ -69,6 +71,10 @@ class Parity(StreamProcedure):
             self.held["pump"] = self.amplitude
         elif "pump" in self.bench.driven and self.input != "pump":
             self.held.setdefault("pump", float(np.clip(PUMP[self.readout], *self.bench.limits().span("pump"))))
+        if self.readout == "joint" and "tuning" in self.bench.driven and self.input != "tuning" and self.seconds:
+            # A carrier whose phase differs from bit to bit acts as noise, so a bit gets a whole number of half cycles.
+            half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
+            self.held.setdefault("tuning", max(round(TUNING / half_cycle), 1) * half_cycle)
         if self.readout == "paper" and not self.read and "envelope" in self.outputs:
             self.outputs = ["envelope"]
         values = self.frames * channels(self.bench, self.outputs)

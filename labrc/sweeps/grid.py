@@ -1,0 +1,174 @@
+"""The points of a sweep, each with a name that says whether it has been run before."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labrc.benchfile import BenchFile
+from labrc.catalogue import find_procedure, origin_of
+from labrc.commands.options import sim_value
+from labrc.errors import Refused, unknown
+from labrc.job import Job
+from labrc.parameters import PathParameter, as_text, convert, parameters_of, resolve
+
+MAX_POINTS = 100_000
+SEEDS = ("seed", "sim.seed")  # these repeat a setting; the means are taken over them
+_NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
+_RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(\d+))?")
+
+
+@dataclass(frozen=True)
+class Point:
+    """All that a worker needs for one run. `settings` are the other keywords of a Job, and `name` begins its file's."""
+
+    procedure: str
+    parameters: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    varied: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+
+    def job(self) -> Job:
+        return Job(self.procedure, self.parameters, **self.settings)
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name}={as_text(value)}" for name, value in self.varied.items())
+
+
+class Grid:
+    """Every combination of the values in `vary`, on top of the `base` point. It opens no instrument.
+
+    `job` is the first point that is not refused. On hardware none may be, so that a sweep never stops halfway for that.
+    """
+
+    def __init__(self, base: Point, vary: Sequence[str]) -> None:
+        self.kind = find_procedure(base.procedure)
+        self.axes: dict[str, list[Any]] = {}
+        for text in vary:
+            name, values = self._axis(text)
+            fixed = [*base.parameters, *(f"sim.{key}" for key in base.settings["sim"])]
+            if name in (*self.axes, *fixed) or (name == "seed" and base.settings["seed"] is not None):
+                raise Refused(f"{name} is given twice. Put all its values in one --vary.")
+            self.axes[name] = values
+            _check_count(math.prod(map(len, self.axes.values())))
+        self.base = base
+        points = [self._point(dict(zip(self.axes, row, strict=True))) for row in itertools.product(*self.axes.values())]
+        self.job = _first_job(points)
+        file = self.job.bench.rack.file
+        self.simulated = not self.job.plain and file.simulated
+        # The bench file as it is now goes with each point, so an edit during the sweep cannot change its limits.
+        bench = None if self.job.plain else BenchFile(file.text, file.source, path=file.path)
+        origin = origin_of(self.kind)
+        shared = [origin["installed"] or origin["sha256"], tomllib.loads(file.text) if bench else None]
+        checksum = cache(_checksum)
+        self.points = []
+        for point in points:
+            files = [checksum(point.parameters[name]) for name in self._paths]
+            settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note")}
+            readable = re.sub(r"[^\w.=+-]+", "_", point.label, flags=re.ASCII)[:80]
+            name = f"{readable}_{_digest([shared, files, point.parameters, settings])[:12]}"
+            self.points.append(replace(point, settings={**point.settings, "bench": bench}, name=name))
+        if not self.simulated:
+            for point in self.points:
+                try:
+                    point.job()
+                except Refused as refusal:
+                    raise Refused(f"At {point.label}: {refusal}") from refusal
+
+    @property
+    def _paths(self) -> list[str]:
+        return [name for name, each in parameters_of(self.kind).items() if isinstance(each, PathParameter)]
+
+    def _axis(self, text: str) -> tuple[str, list[Any]]:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        name = name.lstrip("-").replace("-", "_")
+        words = [word.strip() for word in next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True), [])]
+        if not (words and all(words)):
+            raise Refused(f"--vary takes NAME=A,B,C, NAME=1..20 or NAME=0.5..2:7, not {text!r}.")
+        declared = parameters_of(self.kind)
+        if name != "seed" and name not in declared and not name.startswith("sim."):
+            raise unknown("parameter to vary named", name, [*declared, *SEEDS, "sim.NAME"])
+        items: list[str] = []
+        for word in words:
+            items += _expand(word)
+            _check_count(len(items))
+        values = [convert(name, declared[name], item) if name in declared else sim_value(item) for item in items]
+        if name == "seed" and not all(type(value) is int and 0 <= value < 2**53 for value in values):
+            raise Refused(f"Seeds are whole numbers from 0 to 2**53 - 1, not {listed!r}.")
+        return name, list({json.dumps(_plain(value), default=str): value for value in values}.values())
+
+    def _point(self, varied: dict[str, Any]) -> Point:
+        declared = parameters_of(self.kind)
+        parameters = resolve(self.kind, {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}})
+        sim = {**self.base.settings["sim"], **{k[4:]: v for k, v in varied.items() if k.startswith("sim.")}}
+        seed = varied.get("seed", self.base.settings["seed"])
+        if seed is None:  # each point has its own noise, and the same noise whenever and wherever it runs
+            seed = int(_digest([parameters, sim])[:8], 16)
+        parameters |= {name: str(Path(parameters[name]).absolute()) for name in self._paths if parameters[name]}
+        # Files by their whole paths, since a worker has another folder.
+        procedure = str(Path(self.base.procedure).absolute()) if ".py" in self.base.procedure else self.base.procedure
+        return Point(procedure, parameters, {**self.base.settings, "sim": sim, "seed": seed}, varied)
+
+
+def _first_job(points: Sequence[Point]) -> Job:
+    refusals = []
+    for point in points:
+        try:
+            return point.job()
+        except Refused as refusal:
+            refusals.append(str(refusal))
+    raise Refused(refusals[0])
+
+
+def _expand(word: str) -> list[str]:
+    """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1."""
+    if not (match := _RANGE.fullmatch(word)):
+        return [word]
+    first, last = float(match[1]), float(match[2])
+    if not match[3] and not (first.is_integer() and last.is_integer()):
+        raise Refused(f"{word} has no whole ends, so say how many values it has, as in {word}:5.")
+    count = float(match[3] or abs(last - first) + 1)
+    if count < 2 and first != last:
+        raise Refused(f"{word} needs at least 2 values, as in {match[1]}..{match[2]}:5.")
+    _check_count(count)
+    rounding = 1e-12 * max(abs(first), abs(last))
+    values = np.linspace(first, last, max(1, int(count))).tolist()
+    return [f"{value:.{12 if match[3] else 17}g}" if abs(value) > rounding else "0" for value in values]
+
+
+def _check_count(points: float) -> None:
+    if points > MAX_POINTS:
+        raise Refused(f"A sweep has at most {MAX_POINTS:,} points, and this one has {points:.4g}. Vary fewer values.")
+
+
+def _plain(value: Any) -> Any:
+    """So that 1 and 1.0 are the same point."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(_plain(value), sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _checksum(path: str | None) -> str:
+    if not (path and Path(path).is_file()):
+        return ""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
