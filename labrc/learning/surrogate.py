@@ -45,6 +45,7 @@ class Network:
 
     layers: (weight, bias) pairs, each applied as `x @ weight.T + bias`. The activation follows all but the last.
     ranges: the lowest and highest voltage at which each input was sampled. Beyond them the network only guesses.
+    errors: how far each output was from held-out readings, as an RMS that includes their noise. None if unknown.
     """
 
     layers: tuple[tuple[Array, Array], ...]
@@ -52,6 +53,7 @@ class Network:
     outputs: tuple[str, ...]
     ranges: Array
     activation: str = "ReLU"
+    errors: Array | None = None
 
     def __post_init__(self) -> None:
         if self.activation not in ACTIVATIONS:
@@ -92,6 +94,8 @@ class Network:
     def to_bytes(self) -> bytes:
         """A NumPy .npz file of plain arrays."""
         arrays: dict[str, Any] = {name: getattr(self, name) for name in ("inputs", "outputs", "ranges", "activation")}
+        if self.errors is not None:
+            arrays["errors"] = self.errors
         for number, (weight, bias) in enumerate(self.layers):
             arrays |= {f"weight{number}": weight, f"bias{number}": bias}
         np.savez(file := io.BytesIO(), **arrays)
@@ -112,6 +116,7 @@ class Network:
                     tuple(map(str, file["outputs"])),
                     file["ranges"].astype(float),
                     str(file["activation"]),
+                    file["errors"].astype(float).reshape(len(file["outputs"])) if "errors" in file else None,
                 )
         except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
             raise Refused(f"{source} is not a surrogate's network ({error}). {remedy}") from error

@@ -5,30 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
+from labrc.learning.noise import NoiseModel
 from labrc.learning.surrogate import Array, Network
 
 HIDDEN = (90,) * 5  # van de Ven et al. (2023)
-BATCH, RATE = 256, 3e-3
+BATCH, RATE, BETAS = 256, 1e-2, (0.95, 0.99)
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 20_000, 4, 400  # of a training whose length is not given
 FEWEST_POINTS = 500
-STRETCHES, HELD_EVERY = 100, 10
+STRETCHES, HELD_STRETCHES = 300, 30
+_REPEATED = 100  # points, and repeats of each, that are plenty to tell the noise
 _CHUNK = 50_000  # points that are worked on at once, so that no copy grows with the run
-
-
-@dataclass(frozen=True)
-class Noise:
-    """The scatter of repeated points: `rms` for each output, and over all of them share * sqrt(I^2 + floor^2)."""
-
-    rms: Array
-    share: float
-    floor: float
 
 
 @dataclass(frozen=True)
@@ -39,13 +32,8 @@ class Trained:
     measured: Array
     predicted: Array
     spans: Array  # of each output, over all points
-    noise: Noise | None  # None if no point was repeated
+    noise: NoiseModel | None  # None if too few points were repeated
     points: int  # that it was trained on
-
-    @property
-    def errors(self) -> Array:
-        """The RMS error of each output, which includes the noise of the held-out readings."""
-        return np.sqrt(np.mean((self.predicted - self.measured) ** 2, axis=0))
 
 
 def train_surrogate(
@@ -68,16 +56,19 @@ def train_surrogate(
     # A point counts once, or it could be on both sides. Whole stretches are held out, because on a wave a single
     # point is as good as known from its neighbours.
     firsts.sort()
-    held = np.arange(len(firsts)) * STRETCHES // len(firsts) % HELD_EVERY == HELD_EVERY // 2
+    rng = np.random.default_rng(seed)
+    held = (rng.permutation(STRETCHES) < HELD_STRETCHES)[np.arange(len(firsts)) * STRETCHES // len(firsts)]
     training, test = firsts[~held], firsts[held]
     ranges = np.column_stack([volts.min(axis=0), volts.max(axis=0)])
     if epochs is None:
         epochs = int(np.clip(round(STEPS * BATCH / len(training)), FEWEST_EPOCHS, MOST_EPOCHS))
-    layers = _descend(volts, amperes, training, ranges, epochs, np.random.default_rng(seed), on_progress)
+    layers = _descend(volts, amperes, training, ranges, epochs, rng, on_progress)
     network = Network(layers, inputs, outputs, ranges)
     predicted = np.concatenate([network(volts[test[at : at + _CHUNK]]) for at in range(0, len(test), _CHUNK)])
     spans = np.ptp(amperes, axis=0).astype(float)
-    return Trained(network, amperes[test].astype(float), predicted, spans, _noise(amperes, groups), len(training))
+    measured = amperes[test].astype(float)
+    network = replace(network, errors=np.sqrt(np.mean((predicted - measured) ** 2, axis=0)))
+    return Trained(network, measured, predicted, spans, _noise(amperes, groups), len(training))
 
 
 def _fingerprints(volts: Array) -> NDArray[np.uint64]:
@@ -88,27 +79,15 @@ def _fingerprints(volts: Array) -> NDArray[np.uint64]:
     return prints
 
 
-def _noise(amperes: NDArray[Any], groups: NDArray[np.intp]) -> Noise | None:
-    from scipy.optimize import nnls
-
-    repeated = np.bincount(groups)[groups] > 1
-    _, groups, counts = np.unique(groups[repeated], return_inverse=True, return_counts=True)
-    if counts.sum() - len(counts) < 10:
-        return None
-    values = amperes[repeated].astype(float)
-    means = np.column_stack([np.bincount(groups, column) / counts for column in values.T])[groups]
-    squares = (values - means) ** 2 * (counts / (counts - 1))[groups, None]
-    rms = np.sqrt(squares.mean(axis=0))
-    if not (unit := rms.max()) > 1e-9 * np.abs(means).max():
-        return Noise(np.zeros_like(rms), 0.0, 0.0)
-    # The variance is a line in the square of the current. Each square scatters as much as it is large, so reweight.
-    terms, target = np.column_stack([(means.ravel() / unit) ** 2, np.ones(means.size)]), squares.ravel() / unit**2
-    expected = np.ones(len(target))
-    for _ in range(5):
-        line = nnls(terms / expected[:, None], target / expected)[0]
-        expected = terms @ line + 1e-9
-    share = max(math.sqrt(line[0]), 1e-4)  # never 0, so that noise=0 on the bench silences a constant noise too
-    return Noise(rms, share, float(unit * math.sqrt(line[1]) / share))
+def _noise(amperes: NDArray[Any], groups: NDArray[np.intp]) -> NoiseModel | None:
+    """From the first repeats of the points that the run measured most often."""
+    counts = np.bincount(groups)
+    often = [group for group in np.argsort(-counts, kind="stable")[:_REPEATED] if counts[group] > 1]
+    repeats = np.full((_REPEATED, len(often), amperes.shape[1]), np.nan)
+    for column, group in enumerate(often):
+        rows = np.flatnonzero(groups == group)[:_REPEATED]
+        repeats[: len(rows), column] = amperes[rows]
+    return NoiseModel(repeats) if sum(counts[often] - 1) >= 10 else None
 
 
 def _descend(
@@ -131,7 +110,7 @@ def _descend(
         start = (rng.uniform(-1, 1, shape) / math.sqrt(before) for shape in ((after, before), after))
         layers.append([torch.tensor(values, dtype=torch.float32, requires_grad=True) for values in start])
     steps = epochs * math.ceil(len(rows) / BATCH)
-    optimiser = torch.optim.Adam([tensor for layer in layers for tensor in layer], fused=True)
+    optimiser = torch.optim.Adam([tensor for layer in layers for tensor in layer], betas=BETAS, fused=True)
     batches = (batch for _ in range(epochs) for batch in np.array_split(rng.permutation(rows), steps // epochs))
     for step, batch in enumerate(batches):
         optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / (0.05 * steps), 1.0) * (1 - step / steps)

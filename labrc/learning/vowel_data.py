@@ -1,4 +1,4 @@
-"""The formant table of Hillenbrand, Getty, Clark and Wheeler (1995), its split, and its way to voltages."""
+"""The formant table of Hillenbrand, Getty, Clark and Wheeler (1995)."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +22,12 @@ VOWDATA = DataFile(
     "05a4a69e2c6b0f444077245b1427d12bc86f8d7a32ae7a4b63f7e06e5712e4b1",
 )
 RECORDINGS, HELD_OUT = 1373, 256  # complete ones, and how many of them validate and how many test
-FEATURES = 14  # f0 and 13 formants. As in van de Ven et al. (2023), the duration is not one
+# As in van de Ven et al. (2023), the duration of a vowel is not among its features.
+FREQUENCIES = ("f0", "F1", "F2", "F3", "F4", *(f"F{n} at {share} %" for share in (20, 50, 80) for n in (1, 2, 3)))
+FEATURES = len(FREQUENCIES)
 FEWEST = 20  # complete recordings of each vowel
 MOST = 20_000
+KEPT, JITTER = 0.8, 0.7  # in standard deviations of a vowel; together they about keep its spread
 AUDIBLE = (20.0, 20_000.0)  # Hz
 
 _ROW = re.compile(r"""["']?([mwbg]\d+[a-z]{2})["']?(?: *([,;\t|])| +|$)(.*)""", re.IGNORECASE)
@@ -36,10 +40,38 @@ class Recordings:
     labels: NDArray[np.intp]
     vowels: tuple[str, ...]  # the name of each label
 
-    def split(self, rng: np.random.Generator) -> list[NDArray[np.intp]]:
-        """The rows for training, validation and test: 861, 256 and 256 of the whole table."""
-        held = round(len(self.labels) * HELD_OUT / RECORDINGS)
-        return np.split(rng.permutation(len(self.labels)), [-2 * held, -held])
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Recordings:
+        return Recordings(self.formants[rows], self.labels[rows], self.vowels)
+
+    def split(self, rng: np.random.Generator) -> list[Recordings]:
+        """The training, validation and test parts, each in random order: 861, 256 and 256 of the whole table."""
+        held = round(len(self) * HELD_OUT / RECORDINGS)
+        return [self[rows] for rows in np.split(rng.permutation(len(self)), [-2 * held, -held])]
+
+    @cached_property
+    def centres(self) -> NDArray[np.float64]:
+        """For each recording, the mean formants of its vowel."""
+        _, labels, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
+        return np.column_stack([np.bincount(labels, column) / counts for column in self.formants.T])[labels]
+
+    @cached_property
+    def spread(self) -> NDArray[np.float64]:
+        """How recordings of one vowel differ: `white noise @ spread` has their covariance."""
+        offsets = self.formants - self.centres
+        rounding = np.eye(FEATURES) / 12  # to whole hertz
+        return np.linalg.cholesky(offsets.T @ offsets / len(self) + rounding).T
+
+    def scattered(self, rows: NDArray[np.intp], rng: np.random.Generator) -> Recordings:
+        """Made-up recordings near those of `rows`: drawn towards the centre of their vowel, then moved at random.
+
+        A readout that has seen a device around the training points, and not only at them, does not follow its kinks.
+        """
+        drawn = KEPT * self.formants[rows] + (1 - KEPT) * self.centres[rows]
+        moves = JITTER * rng.standard_normal(drawn.shape) @ self.spread
+        return Recordings(drawn + moves, self.labels[rows], self.vowels)
 
 
 def read_vowels(data: bytes, source: str) -> Recordings:
@@ -88,15 +120,3 @@ def _frequencies(text: str, separator: str | None, where: str) -> list[float]:
 
 def _refusal(cause: str) -> Refused:
     return Refused(f"{cause} Give Hillenbrand's vowdata.dat, or a table laid out like it.", parameter="data")
-
-
-def discriminants(recordings: Recordings, training: NDArray[np.intp]) -> NDArray[np.float64]:
-    """The LDA components of every recording, best first. Each spans -1 to 1 over the training rows, which fit it."""
-    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-
-    axes = LinearDiscriminantAnalysis().fit(recordings.formants[training], recordings.labels[training]).scalings_
-    # The sign of an axis is up to the linear algebra library, and a replay needs the same voltages.
-    axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    components = recordings.formants @ axes
-    low, high = components[training].min(axis=0), components[training].max(axis=0)
-    return (2 * components - low - high) / (high - low)

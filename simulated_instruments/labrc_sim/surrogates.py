@@ -73,8 +73,10 @@ def bench_from_run(
     trained = train_surrogate(
         points.volts, points.amperes, points.inputs, points.outputs, seed=seed, epochs=epochs, on_progress=on_progress
     )
-    noise = trained.noise
-    device = {"noise": float(f"{noise.share:.3g}"), "floor": float(f"{noise.floor:.3g}")} if noise else {"noise": 0.01}
+    device = {"noise": 0.01}
+    if trained.noise:
+        share = max(np.median(trained.noise.share), 1e-4)  # never 0, so that a floor can give a constant noise
+        device = {"noise": float(f"{share:.3g}"), "floor": float(f"{np.median(trained.noise.floor) / share:.3g}")}
     terminals = {
         name: {key: value for key, value in points.terminals.get(name, {}).items() if value and key in (*_KEPT, "rest")}
         for name in (*points.inputs, *points.outputs)
@@ -142,9 +144,10 @@ class _Points:
 
 def _judge(trained: Trained, clipped: int) -> tuple[list[str], dict[str, Any]]:
     names, spans = trained.network.outputs, trained.spans
-    noise = trained.noise.rms if trained.noise else np.zeros(len(names))
-    shares = np.divide(trained.errors, spans, out=np.zeros(len(names)), where=spans > 0)
-    beyond = np.sqrt(np.maximum(trained.errors**2 - noise**2, 0.0))
+    errors = np.asarray(trained.network.errors)
+    noise = np.sqrt(np.mean(trained.noise(trained.measured) ** 2, axis=0)) if trained.noise else np.zeros(len(names))
+    shares = np.divide(errors, spans, out=np.zeros(len(names)), where=spans > 0)
+    beyond = np.sqrt(np.maximum(errors**2 - noise**2, 0.0))
     poor = [name for name, error, span in zip(names, beyond, spans, strict=True) if error > POOR * span]
     lines = [
         f"Trained on {trained.points:,} points, leaving out {clipped:,} that were clipped. "
@@ -152,13 +155,13 @@ def _judge(trained: Trained, clipped: int) -> tuple[list[str], dict[str, Any]]:
         f"{'output':<8}{'range':>12}{'RMS error':>12}{'of range':>10}{'noise':>12}",
     ]
     outputs = {}
-    for name, span, error, share, rms in zip(names, spans, trained.errors, shares, noise, strict=True):
+    for name, span, error, share, rms in zip(names, spans, errors, shares, noise, strict=True):
         scatter = quantity(rms, "A") if trained.noise else "unknown"
         lines.append(f"{name:<8}{quantity(span, 'A'):>12}{quantity(error, 'A'):>12}{100 * share:>8.2f} %{scatter:>12}")
         figures = {"range": span, "error": error, "share": share, "noise": rms if trained.noise else None}
         outputs[name] = {key: None if value is None else float(value) for key, value in figures.items()}
     if trained.noise:
-        lines.append("The error includes the noise, which is the scatter of the points that the run repeated.")
+        lines.append("The error includes the noise, which is known from the points that the run repeated.")
     else:
         lines.append("The run repeats no points, so its noise is unknown. The bench has 1 %.")
     if poor:

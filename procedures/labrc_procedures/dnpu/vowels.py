@@ -1,0 +1,277 @@
+"""dnpu-vowels"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import BooleanParameter, IntegerParameter
+
+from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Result, Table, WrongWiring
+from labrc.learning.clone_readouts import CloneReadouts, lost_share
+from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
+from labrc.learning.input_layer import LIMIT, InputLayer, fit_discriminants
+from labrc.learning.off_chip import Clones, Descent, SmallNetworks, on_standard_range
+from labrc.learning.readout import confusion
+from labrc.learning.surrogate import Network, load_surrogate, require_torch
+from labrc.learning.vowel_data import FREQUENCIES, HELD_OUT, RECORDINGS, VOWDATA, Recordings, read_vowels
+from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes
+from labrc_procedures.dnpu.sweeps import ELECTRODES
+from labrc_procedures.dnpu.tuneable import TuneableProcedure
+
+PROBES = 40  # training recordings that judge a control setting
+OFF_CHIP_COPIES = 10
+SHOT = 1000  # points at most, so that reference shots get their turn
+
+
+class Vowels(TuneableProcedure):
+    """Classify Hillenbrand's spoken vowels through LDA, clones of a DNPU and a linear readout.
+
+    A clone is the one device at other control voltages, given the next two LDA components. The controls are tuned on
+    the bench, or off-chip through a surrogate. Everything is fitted on the training part, and the test part is played
+    last. The same readout with no device, the control, usually scores higher.
+    """
+
+    clones = IntegerParameter("Clones", minimum=1, maximum=5, default=3)
+    data = PathParameter("Hillenbrand's vowdata.dat", default="", description="From LABRC_DATA or downloaded if empty")
+    generations = IntegerParameter(
+        "Generations for each clone", minimum=0, maximum=1000, default=2, description="0 leaves the controls at rest"
+    )
+    copies = IntegerParameter(
+        "Scattered copies of the training part",
+        minimum=0,
+        maximum=100,
+        default=4,
+        description="The readout learns from these. 0 plays the recordings themselves, once",
+    )
+    surrogate = PathParameter(
+        "Surrogate bench file", default="", description="Train through it, and play only the test part on the bench"
+    )
+    input_layer = BooleanParameter("Train the input layer", default=False, description="It needs a surrogate")
+    steps = IntegerParameter("Steps of gradient descent", minimum=1, maximum=100_000, default=300)
+
+    quick = {"clones": 2, "generations": 1, "copies": 1}
+    accuracies = Table(clones="", method="", accuracy="")
+    confusion = Table(true="", predicted="", count="")
+    recordings = Table(vowel="", predicted="", V1="V", V2="V")
+    tuning = Table(clone="", generation="", lost_share="")
+    descent = Table(step="", method="", loss="")
+    sizes = Table(clones="", method="", parameters="")
+    layer = Table(frequency="", weights="V/Hz")
+    results = (
+        Result("accuracy", about="On the bench, for test recordings. With no device it is usually higher"),
+        Result("control_accuracy", about="The same LDA components and readout with no device"),
+        Result("surrogate_accuracy", about="On the surrogate, with the same controls and readout as on the bench"),
+        Result("layer_accuracy", about="The trained input layer and a readout, with no device"),
+        Result("network_accuracy", about="With a small ReLU network in place of each clone"),
+        Result("validation_accuracy", about="For choosing settings. It is of the surrogate, if there is one"),
+        Result("surrogate_error", about="From the bench, RMS, as a share of the worst output's range in the test"),
+        Result("parameter_counts", about="Of the clones alone, without input layer and readout"),
+        Result("control_voltages", "V"),
+        Result("input_offsets", "V", "Added to the formants times the table `layer`, on a range of ±1.1 V"),
+        Result("clipped", about="Share of the test readings that clipped. They count as the rail"),
+        Result("unused_outputs", about="They clipped in training, so the readout ignores them"),
+        Result("split", about="Recordings"),
+        ELECTRODES,
+    )
+
+    def plan(self) -> Plan:
+        if self.surrogate:
+            require_torch("Training through a surrogate", "surrogate")
+            try:
+                self.network = load_surrogate(self.surrogate, self.load)
+            except Refused as refusal:
+                raise Refused(str(refusal), parameter="surrogate") from refusal
+            self.electrodes = _electrodes_of(self.network, self.bench, self.inputs, self.controls)
+        elif self.input_layer:
+            raise Refused("An input layer is trained through a surrogate. Give one.", parameter="input_layer")
+        else:
+            self.electrodes = self.choose()
+        self.declare()
+        plan = self.plan_points(HELD_OUT, self.clones)
+        if not self.surrogate:
+            training = (RECORDINGS - 2 * HELD_OUT) * max(self.copies, 1)
+            plan += self.plan_points(HELD_OUT, self.clones) + self.plan_points(SHOT, -(-training // SHOT) * self.clones)
+            plan += self.plan_points(POPULATION * PROBES, self.clones * self.generations)
+        return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
+
+    def plan_points(self, points: int, shots: int) -> Plan:
+        """Points all over the inputs' ranges. Vowels lie closer together, so their edges take less time."""
+        levels = self.electrodes.input_volts(np.random.default_rng(0).uniform(-LIMIT, LIMIT, (points, 2)))
+        stimulus = self.electrodes.stimulus(levels, self.electrodes.rest)
+        return Plan(stimulus, shots, spans=self.electrodes.spans, search=True)
+
+    def declare(self) -> None:
+        unit = self.electrodes.terminals[self.electrodes.outputs[0]].unit
+        self.readout = Table(vowel="", weights=f"1/{unit}", bias="")
+        learning = [
+            Line(self.tuning, "generation", "lost_share", "clone", "Input lost by the best genome", style="both")
+        ]
+        if self.surrogate:
+            learning = [
+                Line(self.sizes, "clones", "parameters", "method", "Parameters of the clones", style="both"),
+                Line(self.descent, "step", "loss", "method", "Off-chip training", log_y=True),
+            ]
+        self.plots = (
+            Confusion(self.confusion, count="count", title="Test recordings on the bench"),
+            Line(self.accuracies, "clones", "accuracy", "method", "Test accuracy", style="both"),
+            Line(self.recordings, "V1", "V2", "vowel", "Inputs of the first clone", style="points"),
+            *learning,
+            self.drift_plot,
+        )
+
+    def prepare(self) -> None:
+        self.table = read_vowels(self.load(VOWDATA, self.data), self.data or VOWDATA.name)
+        if 2 * self.clones >= (vowels := len(self.table.vowels)):
+            message = f"{vowels} vowels give {vowels - 1} LDA components, and each clone takes two. Ask for fewer."
+            raise Refused(message, parameter="clones")
+
+    def execute(self) -> None:
+        self.training, self.validation, self.test = parts = self.table.split(self.rng)
+        split = dict(zip(("training", "validation", "test"), map(len, parts), strict=True))
+        self.report(split=split, electrodes=self.electrodes.roles)
+        copies = OFF_CHIP_COPIES if self.surrogate else self.copies
+        rows = np.tile(np.arange(len(self.training)), copies)
+        self.lessons = self.training.scattered(rows, self.rng) if copies else self.training
+        self.start_reference(self.electrodes)
+        lda = fit_discriminants(self.training, self.clones)
+        self.report(control_accuracy=self.score_in_software("no device", lda))
+        layer, controls, readouts = self.train_off_chip(lda) if self.surrogate else self.train_on_bench(lda)
+        self.record_classifier(layer, controls, readouts)
+
+        levels = layer(self.test)
+        currents, clipped = self.measure(levels, controls)
+        self.check_reference()
+        predicted = readouts.classify(currents)
+        self.report(accuracy=self.score("bench", predicted), clipped=clipped.mean())
+        if self.surrogate:
+            self.report(surrogate_error=_worst_error(self.trained(levels), np.where(clipped, np.nan, currents)))
+        self.record_predictions(levels[0], predicted[-1])
+
+    def train_on_bench(self, layer: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
+        controls = np.array([self.tune(clone, levels) for clone, levels in enumerate(layer(self.training[:PROBES]), 1)])
+        currents, clipped = self.measure(layer(self.lessons), controls)
+        return layer, controls, self.fit(currents, self.measure(layer(self.validation), controls)[0], clipped)
+
+    def tune(self, clone: int, levels: Array) -> Array:
+        """The control voltages at which the outputs keep the most of these inputs. A generation is one shot."""
+        electrodes, best = self.electrodes, self.electrodes.rest
+        evolution = GeneticAlgorithm(*electrodes.bounds, self.rng)
+        inputs = np.tile(electrodes.input_volts(levels), (POPULATION, 1))
+        for generation in range(1, self.generations + 1) if electrodes.controls else ():
+            response = self.play(electrodes.stimulus(inputs, np.repeat(evolution.genomes, len(levels), axis=0)))
+            lost = np.array([lost_share(levels, c) for c in np.split(response.matrix(electrodes.outputs), POPULATION)])
+            top = ranking(-lost)[0]
+            best = evolution.genomes[top]
+            self.record(self.tuning, clone=clone, generation=generation, lost_share=lost[top])
+            evolution.tell(-lost)
+        return best
+
+    def train_off_chip(self, lda: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
+        """Descent finds the controls and the input layer. The readout is then fitted to the end, also off-chip."""
+        electrodes, losses = self.electrodes, list[float]()
+        descent = Descent(self.training, lda, self.input_layer, self.steps, self.rng, losses.append)
+        self.trained, layer = Clones.train(on_standard_range(self.network, electrodes.spans), descent)
+        rails = np.array([electrodes.terminals[name].full_scale or np.inf for name in electrodes.outputs])
+        taught = self.trained(layer(self.lessons), self.rng)
+        checked, tested = (self.trained(layer(part)).clip(-rails, rails) for part in (self.validation, self.test))
+        readouts = self.fit(taught.clip(-rails, rails), checked, np.abs(taught) >= rails)
+        self.report(surrogate_accuracy=self.score("surrogate", readouts.classify(tested)))
+        if self.input_layer:
+            self.report(layer_accuracy=self.score_in_software("input layer, no device", layer))
+
+        small, own_layer = SmallNetworks.train(len(electrodes.outputs), descent)
+        self.report(network_accuracy=self.score_in_software("small networks", lambda part: small(own_layer(part))))
+        counts = {"device": self.trained.controls.size, "small networks": small.weights.size + small.bias.size}
+        self.report(parameter_counts=counts)
+        clones = np.arange(1, self.clones + 1)
+        for (method, count), loss in zip(counts.items(), np.reshape(losses, (2, -1)), strict=True):
+            self.record(self.sizes, clones=clones, method=method, parameters=clones * count // self.clones)
+            self.record(self.descent, step=np.arange(1, self.steps + 1), method=method, loss=loss)
+        low, high = electrodes.bounds
+        controls = np.round((high + low) / 2 + (high - low) / (2 * LIMIT) * self.trained.controls, 9)
+        return layer, controls.clip(low, high), readouts
+
+    def measure(self, levels: Array, controls: Array) -> tuple[Array, NDArray[np.bool_]]:
+        """The currents of every clone, at the rail where they clip, and whether they do.
+
+        The clones take turns, so that a drift reaches all of them alike.
+        """
+        electrodes = self.electrodes
+        currents = np.empty((*levels.shape[:2], len(electrodes.outputs)))
+        clipped = np.empty(currents.shape, bool)
+        for first in range(0, levels.shape[1], SHOT):
+            for clone, setting in enumerate(controls):
+                rows = clone, slice(first, first + SHOT)
+                response = self.play(electrodes.stimulus(electrodes.input_volts(levels[rows]), setting))
+                currents[rows] = np.column_stack([response.raw[name] for name in electrodes.outputs])
+                clipped[rows] = ~np.isfinite(response.matrix(electrodes.outputs))
+        return np.nan_to_num(currents, posinf=0.0, neginf=0.0), clipped
+
+    def fit(self, taught: Array, checked: Array, clipped: NDArray[np.bool_]) -> CloneReadouts:
+        readouts = CloneReadouts.fit((taught, self.lessons.labels), (checked, self.validation.labels), clipped)
+        self.report(validation_accuracy=np.mean(readouts.classify(checked)[-1] == self.validation.labels))
+        return readouts
+
+    def score_in_software(self, method: str, features: Callable[[Recordings], Array]) -> float:
+        readouts = CloneReadouts.fit(*((features(part), part.labels) for part in (self.lessons, self.validation)))
+        return self.score(method, readouts.classify(features(self.test)))
+
+    def score(self, method: str, predicted: NDArray[np.intp]) -> float:
+        """Record the test accuracy with the first one, two, ... clones, and give that with all."""
+        accuracy = np.mean(predicted == self.test.labels, axis=1)
+        self.record(self.accuracies, clones=np.arange(1, self.clones + 1), method=method, accuracy=accuracy)
+        return float(accuracy[-1])
+
+    def record_classifier(self, layer: InputLayer, controls: Array, readouts: CloneReadouts) -> None:
+        """All that it takes to classify another recording."""
+        whole, electrodes = readouts.readouts[-1], self.electrodes
+        self.record(self.layer, frequency=list(FREQUENCIES), weights=layer.weights)
+        self.record(self.readout, vowel=list(self.table.vowels), weights=whole.weights.T, bias=whole.bias)
+        self.report(
+            input_offsets=layer.bias.tolist(),
+            control_voltages=dict(zip(electrodes.controls, controls.T.tolist(), strict=True)),
+        )
+        if unused := [f"{electrodes.outputs[o]} of clone {c + 1}" for c, o in np.argwhere(~readouts.used)]:
+            self.report(unused_outputs=unused)
+
+    def record_predictions(self, levels: Array, predicted: NDArray[np.intp]) -> None:
+        names, labels = np.array(self.table.vowels), self.test.labels
+        counts = confusion(labels, predicted, len(names))
+        true, said = names[np.indices(counts.shape).reshape(2, -1)]
+        self.record(self.confusion, true=true, predicted=said, count=counts.ravel())
+        rows = np.argsort(labels, kind="stable")
+        first, second = self.electrodes.input_volts(levels[rows]).T
+        self.record(self.recordings, vowel=names[labels[rows]], predicted=names[predicted[rows]], V1=first, V2=second)
+
+
+def _electrodes_of(network: Network, bench: Bench, inputs: list[str], controls: int | None) -> Electrodes:
+    """The electrodes that a surrogate was sampled on, with the ranges that both it and the bench allow."""
+    count, sampled = len(network.inputs) - 2, f"{', '.join(network.inputs)} to {', '.join(network.outputs)}"
+    if controls not in (None, count):
+        raise Refused(f"The surrogate has {count} controls. Leave controls out.", parameter="controls")
+    if not set(inputs) <= set(network.inputs):
+        raise Refused(f"The surrogate goes from {sampled}. Choose the inputs among the first.", parameter="inputs")
+    suits = (
+        f"The surrogate goes from {sampled}, and {bench.name} is not wired so. Name its device's bench with --bench."
+    )
+    if count < 0 or not {*network.inputs} <= {*bench.driven} or not {*network.outputs} <= {*bench.readable}:
+        raise WrongWiring(suits, parameter="surrogate")
+    electrodes = choose_electrodes(bench, inputs, count, network.outputs)
+    if not set(electrodes.inputs) <= set(network.inputs):
+        raise Refused(f"The surrogate goes from {sampled}. Name two of the first as inputs.", parameter="inputs")
+    terminals = dict(electrodes.terminals)
+    for name, (low, high) in zip(network.inputs, network.ranges.tolist(), strict=True):
+        low, high = max(low, terminals[name].span[0]), min(high, terminals[name].span[1])
+        if low >= high:
+            raise Refused(f"The surrogate was sampled outside the bench's range of {name}.", parameter="surrogate")
+        terminals[name] = terminals[name].model_copy(update={"range": (low, high)})
+    others = tuple(name for name in network.inputs if name not in electrodes.inputs)
+    return replace(electrodes, controls=others, terminals=terminals)
+
+
+def _worst_error(predicted: Array, measured: Array) -> float:
+    errors = np.sqrt(np.ma.masked_invalid((predicted - measured) ** 2).mean(axis=(0, 1)))
+    return float(np.ma.filled((errors / np.ptp(predicted, axis=(0, 1))).max(), np.nan))
