@@ -45,7 +45,7 @@ def _fit(squares: Array, variance: Array, freedom: Array, prior: Array | None = 
         parts = terms[:, None] * basis
         model = parts.sum(axis=0)
         weight = freedom * parts / model
-        terms = (terms * (weight * variance / model).sum(axis=1) + pull * np.minimum(anchor, 1e3 * terms)) / (
-            weight.sum(axis=1) + pull
-        )
+        evidence = weight.sum(axis=1)
+        own = terms * ((weight * variance / model).sum(axis=1) + 1e-12) / (evidence + 1e-12)
+        terms = anchor * (own / anchor) ** (evidence / (evidence + pull))
     return terms

@@ -116,5 +116,10 @@ def weight_columns(names: tuple[str, ...]) -> list[str]:
     return [f"{name}_weight" for name in names]
 
 
+def usual_labelling(points: int) -> str:
+    """The one that is plotted unless another is asked for: the paper's 0000110, and XOR on the four corners."""
+    return "110".zfill(points)[-points:]
+
+
 def as_digits(labels: NDArray[np.bool_]) -> str:
     return "".join("01"[int(label)] for label in labels)

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from pymeasure.experiment import IntegerParameter, Parameter
 
-import labrc
 from labrc import HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.errors import unknown
-from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers
+from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE
 from labrc_procedures.dnpu.electrodes import choose_electrodes
-from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, voltage_columns, weight_columns
+from labrc_procedures.dnpu.frozen import example, read_frozen
+from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
 
 
 class Validate(SweepProcedure):
@@ -22,7 +22,9 @@ class Validate(SweepProcedure):
     source's own is not used.
     """
 
-    source = PathParameter("Earlier run", default="", description="A finished run of dnpu-gate or dnpu-vc")
+    source = PathParameter(
+        "Earlier run", default="", description="A run of dnpu-gate or dnpu-vc. If empty, on sim-dnpu, an example XOR"
+    )
     fresh_sweeps = IntegerParameter(
         "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=100, description="At each setting"
     )
@@ -31,6 +33,7 @@ class Validate(SweepProcedure):
 
     quick = {"fresh_sweeps": 20, "grid": 7}
     results = (
+        Result("validated"),
         Result("still_works", about="The source solved something, and all of that is solved again"),
         Result("capacity", about="Share of the source's labellings that are right in 95 % of fresh sweeps now"),
         Result("source_capacity", about="The same share in the source"),
@@ -41,7 +44,6 @@ class Validate(SweepProcedure):
 
     def plan(self) -> Plan:
         self.read_source()
-        self.rows = np.flatnonzero(np.isfinite(self.found.threshold))
         self.declare_classifiers()
         x, y = voltage_columns(self.electrodes.inputs)
         self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.unit, label="")
@@ -61,47 +63,24 @@ class Validate(SweepProcedure):
         return self.plan_sweeps(sweeps, sweeps) + Plan(self.map())
 
     def read_source(self) -> None:
-        if not self.source:
-            raise Refused(
-                "Give the run to validate, as in --source xor.h5, from dnpu-gate or dnpu-vc.", parameter="source"
-            )
-        run = self.load_run(self.source)
-        if not {"labellings", "input_points"} <= set(run.tables) or not run.table("labellings").rows:
-            raise Refused(
-                f"{self.source} is a run of {run.procedure}, {run.status}, that holds no checked labelling. "
-                "Give a finished run of dnpu-gate or dnpu-vc.",
-                parameter="source",
-            )
-        table, points = run.table("labellings"), run.table("input_points")
-        inputs, controls, outputs = (
-            tuple(run.results["electrodes"][role]) for role in ("inputs", "controls", "outputs")
-        )
+        frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
+        if not self.source and self.bench.name != frozen.bench:
+            raise Refused("Give the run to validate, from dnpu-gate or dnpu-vc: --source xor.h5.", parameter="source")
         known = {name for terminals in self.bench.wirings.values() for name in terminals}
-        if missing := [name for name in inputs + controls + outputs if name not in known]:
+        if missing := [name for name in frozen.inputs + frozen.controls + frozen.outputs if name not in known]:
             raise Refused(
-                f"{self.source} was measured on {run.facts['bench']}, and {self.bench.name} has no electrode "
+                f"{self.source} was measured on {frozen.bench}, and {self.bench.name} has no electrode "
                 f"{missing[0]!r}. Name the right bench with --bench.",
                 parameter="source",
             )
-        self.electrodes = replace(choose_electrodes(self.bench, inputs, len(controls), outputs), controls=controls)
-        self.volts = np.column_stack([points[column] for column in voltage_columns(inputs)])
-        self.found = Classifiers(
-            np.array([[digit == "1" for digit in digits] for digits in table["labelling"]]),
-            np.array([table[column] for column in voltage_columns(controls)]).reshape(-1, table.rows).T,
-            np.column_stack([table[column] for column in weight_columns(outputs)]),
-            table["threshold"],
-            np.full(table.rows, np.nan),
-        )
-        self.was_solved, self.was_right = table["solved"].astype(bool), table["fresh_accuracy"]
-        frozen = {digits: row for row, digits in enumerate(table["labelling"]) if np.isfinite(table["threshold"][row])}
-        if not frozen:
-            raise Refused(f"{self.source} found no controls to apply. Tune the device again.", parameter="source")
-        if self.show and self.show not in frozen:
-            raise unknown(
-                f"classifier in {self.source} for the labelling", self.show, list(frozen)[:20], parameter="show"
-            )
-        own = run.parameters.get("show") or "110".zfill(len(self.volts))
-        self.shown = frozen.get(self.show or own, next(iter(frozen.values())))
+        electrodes = choose_electrodes(self.bench, frozen.inputs, len(frozen.controls), frozen.outputs)
+        self.electrodes = replace(electrodes, controls=frozen.controls)
+        self.volts, self.found, self.before = frozen.volts, frozen.classifiers, frozen.fresh_accuracy
+        self.rows = np.flatnonzero(np.isfinite(self.found.threshold))
+        rows = {as_digits(self.found.labels[row]): int(row) for row in self.rows}
+        if self.show and self.show not in rows:
+            raise unknown("classifier in the source for the labelling", self.show, list(rows)[:20], parameter="show")
+        self.shown = rows.get(self.show or frozen.shown or usual_labelling(len(self.volts)), int(self.rows[0]))
 
     def map(self) -> Stimulus:
         """The input plane, row by row and to and fro, so that no step is long."""
@@ -125,17 +104,14 @@ class Validate(SweepProcedure):
         self.record_classifiers(found, right, self.fresh_sweeps)
         shares, names = right / self.fresh_sweeps, [as_digits(labels) for labels in found.labels]
         numbers = [int(name, 2) for name in names]
-        self.record(self.comparison, labelling=names, number=numbers, source=self.was_right, now=shares)
-        solved = shares >= PASS_SHARE
-        lost = np.count_nonzero(self.was_solved & ~solved)
+        self.record(self.comparison, labelling=names, number=numbers, source=self.before, now=shares)
+        solved, was_solved = shares >= PASS_SHARE, self.before >= PASS_SHARE
+        lost = np.count_nonzero(was_solved & ~solved)
         self.report(
-            still_works=bool(self.was_solved.any() and not lost),
+            validated=self.source or "the example XOR",
+            still_works=bool(was_solved.any() and not lost),
             capacity=solved.mean(),
-            source_capacity=self.was_solved.mean(),
+            source_capacity=was_solved.mean(),
             fresh_accuracy=shares[self.rows].mean(),
             lost=lost,
         )
-
-    def load_run(self, path: str) -> labrc.Run:
-        self.load(path)
-        return labrc.open_run(path)

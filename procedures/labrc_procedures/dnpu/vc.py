@@ -14,7 +14,7 @@ from labrc.learning.paper_search import ATTEMPTS, paper_search
 from labrc.learning.shared_search import SharedSearch
 from labrc_procedures.dnpu.capacity import CapacityProcedure
 from labrc_procedures.dnpu.electrodes import Array, best_electrodes, choose_electrodes
-from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, voltage_columns
+from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, usual_labelling, voltage_columns
 
 PAPER_CONTROLS = 2
 
@@ -60,7 +60,7 @@ class VCDimension(CapacityProcedure):
         self.electrodes = choose_electrodes(self.bench, self.inputs, self.count_controls(), self.outputs)
         self.choose_points()
         points = len(self.volts)
-        self.shown = self.show or ("01" if points == 2 else "110".zfill(points))
+        self.shown = self.show or usual_labelling(points)
         if len(self.shown) != points or set(self.shown) != {"0", "1"}:
             raise Refused(f"show needs {points} digits, some 0 and some 1, and not {self.show!r}.", parameter="show")
         self.declare_classifiers()

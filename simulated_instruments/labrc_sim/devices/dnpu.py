@@ -56,7 +56,8 @@ class DopantNetwork(Device):
         super().__init__(settings, make_up, rng)
         self._make_up = make_up
         own, run = make_up.spawn(1)[0], rng.spawn(1)[0]  # apart, so that these leave the sample and its noise alone
-        self._drift, self._pickup = own.standard_normal(ELECTRODES), own.uniform(0.5, 1.5, ELECTRODES)
+        self._drift, self._pickup = own.uniform(0.5, 1.5, (2, ELECTRODES))
+        self._drift *= own.choice([-1, 1], ELECTRODES)
         self._phases = run.uniform(0, 2 * np.pi, (ELECTRODES, len(FLICKER_HERTZ)))
         self._amplifiers = dict.fromkeys(self.outputs, (0.0, 0.0))  # the time and the value of the last reading
 
