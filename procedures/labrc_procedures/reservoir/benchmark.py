@@ -52,7 +52,7 @@ class ReservoirBenchmark(StreamProcedure):
     )
     results = (
         Result("memory_capacity", about="Squared correlations on held-out steps, summed over the delays from 1"),
-        Result("control_memory_capacity", about="Of the delay line, the most that so many features can give"),
+        Result("control_memory_capacity", about="Of the delay line; chance adds about delays / held-out steps to both"),
         Result("narma_nrmse", about="RMS error over the target's standard deviation; 1 is no better than the mean"),
         Result("control_narma_nrmse", about="Of the delay line"),
         Result("kernel_rank", about="Above the noise; at most the features, and one less than the streams"),

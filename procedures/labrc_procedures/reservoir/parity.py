@@ -15,9 +15,9 @@ from labrc_procedures.reservoir.stream import StreamProcedure, channels, unclipp
 Array = NDArray[np.float64]
 ORDERS, DELAYS = range(2, 8), range(5)
 HISTORY = max(ORDERS)  # the earliest bit that any target needs
-SHOT_BITS, TRACE_BITS, MOST_VALUES = 2000, 40, 50_000_000
+SHOT_BITS, TRACE_BITS = 2000, 40
+MOST_VALUES = 50_000_000  # for training and for the test, which keeps the run file under 1 GB
 PUMP = {"paper": 0.8, "joint": 0.6}
-TUNING, RADIANS_PER_VOLT_SECOND = 1.14, 5000.0  # the paper's carrier, and the scale of the terminal `tuning`
 
 
 def parities(bits: Array) -> Array:
@@ -66,23 +66,19 @@ class Parity(StreamProcedure):
     )
 
     def plan(self) -> Plan:
-        self.choose_drive()
+        self.choose_drive(lock=self.readout == "joint")
         if self.amplitude is not None:
             self.held["pump"] = self.amplitude
         elif "pump" in self.bench.driven and self.input != "pump":
             self.held.setdefault("pump", float(np.clip(PUMP[self.readout], *self.bench.limits().span("pump"))))
-        if self.readout == "joint" and "tuning" in self.bench.driven and self.input != "tuning" and self.seconds:
-            # A carrier whose phase differs from bit to bit acts as noise, so a bit gets a whole number of half cycles.
-            half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
-            self.held.setdefault("tuning", max(round(TUNING / half_cycle), 1) * half_cycle)
         if self.readout == "paper" and not self.read and "envelope" in self.outputs:
             self.outputs = ["envelope"]
         values = self.frames * channels(self.bench, self.outputs)
-        if self.train_bits * values > MOST_VALUES:
-            most = MOST_VALUES // values
-            raise Refused(f"At most {most:,} training bits fit in one shot. Ask for fewer.", parameter="train_bits")
-        # Two test shots at least, so that the test never rests on one start from rest.
-        shots = max(2, -(-self.test_bits // min(SHOT_BITS, max(1, MOST_VALUES // max(values, 1) // 10))))
+        for name in ("train_bits", "test_bits"):
+            if getattr(self, name) * values > MOST_VALUES:
+                message = f"At {values:,} values a bit, {name} is at most {MOST_VALUES // values:,}."
+                raise Refused(f"{message} Ask for fewer bits or frames.", parameter=name)
+        shots = max(2, -(-self.test_bits // SHOT_BITS))
         self.test_shots = np.diff(np.linspace(0, self.test_bits, shots + 1).astype(int))
         train, test = (np.resize([-1.0, 1.0], self.washout + n) for n in (self.train_bits, self.test_shots.max()))
         return Plan(self.shot(train)) + Plan(self.shot(test), shots)

@@ -27,6 +27,7 @@ FSDD = DataFile(
 SILENCE = 112  # samples before an utterance: the paper's 70 time units
 MEAN_SAMPLES, PER_TAKE, PEAK = 3500, 60, 20.0  # of this data set, for the plan; the peak in standard deviations
 SHOT_UTTERANCES = 12  # so many of the longest that are read still fit one shot
+MOST_VALUES = 60e6  # beside the samples, so many fill 1 GB
 PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 
 
@@ -55,7 +56,7 @@ class SpokenDigits(labrc.Procedure):
     """
 
     method = ListParameter("Method", choices=list(METHODS), default="graded")
-    takes = IntegerParameter("Takes of each digit and speaker", minimum=2, maximum=1000, default=50)
+    takes = IntegerParameter("Takes of each digit and speaker", minimum=2, maximum=50, default=50)
     folds = IntegerParameter("Folds", minimum=2, maximum=20, default=5)
     segments = IntegerParameter("Parts of an utterance", minimum=1, maximum=16, default=4)
     frame = FloatParameter("Time between readings", units="s", minimum=1 / RATE, maximum=0.1, default=0.02)
@@ -94,8 +95,8 @@ class SpokenDigits(labrc.Procedure):
         if self.folds > self.takes:
             raise Refused(f"{self.folds} folds need at least {self.folds} takes.", parameter="folds")
         self.frame_samples = round(self.frame * RATE)
-        if PER_TAKE * self.takes * MEAN_SAMPLES / self.frame_samples * channels(bench, self.outputs) > 1e8:
-            raise Refused("That is over 100 million readings. Use a longer frame or fewer takes.", parameter="frame")
+        if PER_TAKE * self.takes * MEAN_SAMPLES / self.frame_samples * channels(bench, self.outputs) > MOST_VALUES:
+            raise Refused("The run file would pass 1 GB. Use a longer frame or fewer takes.", parameter="frame")
         sample = np.sin(np.arange(MEAN_SAMPLES) / 3)
         sample[:2] = -PEAK, PEAK
         return Plan(self.shot([sample] * SHOT_UTTERANCES), -(-PER_TAKE * self.takes // SHOT_UTTERANCES))

@@ -31,10 +31,14 @@ USUAL = (
     Usual("signal", ("envelope", "quadrature"), -0.7, 0.7, period=0.013),
     Usual("gate", ("drain",), 0.0, 3.0, period=1.5, hold=("drain=-1",)),
 )
+RADIANS_PER_VOLT_SECOND = 5000.0  # of the carrier that the terminal `tuning` sets
 
 
 class StreamProcedure(labrc.Procedure):
-    """The parameters and the stimulus of a task with one input."""
+    """The parameters and the stimulus of a task with one input.
+
+    The start of every shot is discarded, to wash out what came before. So a resumed run has nothing to `recover`.
+    """
 
     terminal = Parameter("Input terminal", default="", description="`signal`, `gate` or the first source if empty")
     read = NamesParameter("Terminals to read", default="", description="The device's outputs if empty")
@@ -51,8 +55,8 @@ class StreamProcedure(labrc.Procedure):
 
     optional: tuple[str, ...] = ("low", "high", "period")  # type: ignore[misc]
 
-    def choose_drive(self) -> None:
-        """Fill in what the user left open, from the bench. Call it first in `plan`."""
+    def choose_drive(self, *, lock: bool = True) -> None:
+        """Fill in what the user left open, from the bench. Call it first in `plan`. `lock` is for a carrier."""
         bench = self.bench
         fits = (u for u in USUAL if u.terminal in bench.driven and set(u.read) <= set(bench.readable))
         usual = next((u for u in fits if self.terminal in ("", u.terminal)), Usual())
@@ -67,6 +71,10 @@ class StreamProcedure(labrc.Procedure):
         self.held = biases([*usual.hold, *self.hold], "hold")
         if self.input in self.held:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
+        if lock and self.seconds and "tuning" in bench.driven and self.input != "tuning":
+            # A carrier whose phase differs from step to step acts as noise, so a step gets whole half cycles of it.
+            half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
+            self.held.setdefault("tuning", max(round(bench.terminals["tuning"].rest / half_cycle), 1) * half_cycle)
 
     def stream(self, shares: NDArray[np.float64], measured: NDArray[np.bool_] | bool = True) -> Stimulus:
         """A step for each share of the way from low to high, read `frames` times at equal intervals."""

@@ -42,22 +42,24 @@ def advance(
 ) -> Array:
     """The state after each row of `volts`, which is held for so many `updates`. `x` and `order` change in place.
 
-    `links` has two rows, each weight's target and source. `order` is a permutation of them, for drawing noisy ones.
+    `links` has two rows, each weight's target (in order) and source. `order` is their permutation for the noise.
     """
     size, count = len(x), len(weights)
     states, total = np.empty((len(volts), size)), np.empty(size)
     target, source = links[0], links[1]
+    starts = np.searchsorted(target, np.arange(size + 1)).astype(np.uint64)  # unsigned, so no test for wrapping
     for row in range(len(volts)):
         for _ in range(updates[row]):
             for i in range(size):
-                total[i] = 0.0
+                gathered = 0.0
+                for k in range(starts[i], starts[i + 1]):
+                    gathered += weights[k] * x[source[k]]
+                total[i] = gathered
             for j in range(volts.shape[1]):
                 level = volts[row, j]
                 if level != 0:
                     for i in range(size):
                         total[i] += level * input_weights[j, i]
-            for k in range(count):
-                total[target[k]] += weights[k] * x[source[k]]
             for drawn in range(min(noisy_links, count)):
                 pick = drawn + int(rng.random() * (count - drawn))
                 order[drawn], order[pick] = order[pick], order[drawn]

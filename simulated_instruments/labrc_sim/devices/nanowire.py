@@ -102,8 +102,7 @@ class NanowireNetwork(Device):
         shape = len(INPUTS), s.nodes
         input_weights = s.input_weight * draw.choice([-1.0, 1.0], shape) + draw.standard_normal(shape)
         input_weights *= s.input_scale * (draw.random(shape) < s.input_density)
-        # In order of source, so that neighbouring links seldom add to the same node and need not wait for each other.
-        source, target = np.nonzero(draw.random((s.nodes, s.nodes)) < s.density)
+        target, source = np.nonzero(draw.random((s.nodes, s.nodes)) < s.density)
         patterns: dict[str, Any] = {
             "normal": draw.standard_normal(len(source)),
             "uniform": draw.uniform(-1, 1, len(source)),
