@@ -70,9 +70,10 @@ class Board(QWidget):
 
     pointed = pyqtSignal(str)
 
-    def __init__(self, empty: str = "Nothing to plot") -> None:
+    def __init__(self, empty: str, *, interactive: bool = False) -> None:
         super().__init__()
         self.panels: list[Panel] = []
+        self._interactive, self._columns = interactive, 1
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(4, 4, 4, 4)
@@ -102,12 +103,27 @@ class Board(QWidget):
             self._grid.removeWidget(old)
             old.hide()
             old.deleteLater()
-        self.panels, self._shown, columns = list(panels), ((), ()), columns or columns_for(len(panels))
+        self.panels, self._shown, self._columns = list(panels), ((), ()), columns or columns_for(len(panels))
         self.empty.setVisible(not panels)
+        for panel in panels:
+            if self._interactive:
+                panel.add_tools()
+                panel.pointed.connect(self.pointed)
+                panel.enlarged.connect(self._arrange)
+        self._arrange()
+
+    def _arrange(self) -> None:
+        enlarged = [panel for panel in self.panels if self._interactive and panel.enlarge.isChecked()]
+        panels, columns = (enlarged, 1) if enlarged else (self.panels, self._columns)
+        for panel in self.panels:
+            self._grid.removeWidget(panel)
         for number, panel in enumerate(panels):
             row, column = divmod(number, columns)
             self._grid.addWidget(panel, row, column, 1, columns - column if number == len(panels) - 1 else 1)
-            panel.pointed.connect(self.pointed)
+        for panel in self.panels:
+            panel.setVisible(panel in panels)
+            if self._interactive:
+                panel.enlarge.setVisible(len(self.panels) > 1)
         rows = math.ceil(len(panels) / columns)
         for column in range(self._grid.columnCount()):
             self._grid.setColumnStretch(column, int(column < columns))

@@ -85,7 +85,7 @@ class Curves(pg.GraphicsObject):
             whole = np.isfinite(x) & np.isfinite(y)
             inside = whole & (x >= frame.left() - 4) & (x <= frame.right() + 4)
             zoomed = np.count_nonzero(inside) < min(frame.width() / _SAMPLE_PIXELS, len(curve.x.values) / 2)
-            if self.style in ("line", "steps") and not (zoomed and self.style == "line"):
+            if self.style == "line" and not zoomed:
                 joined = np.pad(whole, 1)
                 inside &= ~joined[:-2] & ~joined[2:]  # a line cannot show a sample that stands alone
             dots.append((curve, x[inside], y[inside]))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import html
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import Qt, QTimer
 from PyQt5.QtGui import QColor
 from PyQt5.QtWidgets import QLabel, QSizePolicy
 
@@ -23,17 +24,23 @@ from labrc_gui.plots.panel import Categories, Panel, Source, as_numbers, is_text
 
 MOST_GROUPS = 400  # further values of `by` share the last curve
 MOST_ELEMENTS = 8  # of a vector column
-_BLOCK_ROWS = 1 << 20
+_BLOCK_ROWS = 1 << 19
+_BUSY_SECONDS = 0.08  # in the window, a larger table is taken in by instalments, so that Stop is never kept waiting
+_MEASURES = {"A": "current", "V": "voltage", "S": "conductance", "s": "time", "Hz": "frequency"}
 _DASHES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 
 
 class LinePanel(Panel):
-    """A log axis shows magnitudes. A click on a name in the legend hides its curve."""
+    """A log axis shows magnitudes. A click on a name in the legend hides its curve.
 
-    def __init__(self, plot: Line, title: str = "", *, y_title: str = "") -> None:
+    With `by_unit`, the y axis is named for what it measures, and the legend names even a single column.
+    """
+
+    def __init__(self, plot: Line, title: str = "", *, by_unit: bool = False) -> None:
         ys = ", ".join(map(spoken, plot.ys))
         super().__init__(title or plot.title or f"{short(ys, 60)} against {spoken(plot.x)}")
-        self.plot, self.log_x, self.log_y, self._y_title = plot, plot.log_x, plot.log_y, y_title
+        self.plot, self.log_x, self.log_y, self._by_unit = plot, plot.log_x, plot.log_y, by_unit
+        self._later: QTimer | None = None
         self.item = Curves(plot.style)
         self.canvas.addItem(self.item)
         for axis in (self.x_axis, self.y_axis):
@@ -59,6 +66,18 @@ class LinePanel(Panel):
         self._marked = False
         self.item.curves = []
 
+    def add_tools(self) -> None:
+        about = "Show magnitudes on a logarithmic axis"
+        self.log_x_tool = self._tool("log x", about, lambda on: self.set_log(on, self.log_y), self.log_x)
+        self.log_y_tool = self._tool("log y", about, lambda on: self.set_log(self.log_x, on), self.log_y)
+        super().add_tools()
+        self._later = QTimer(self)
+        self._later.setSingleShot(True)
+        self._later.timeout.connect(self._carry_on)
+
+    def _carry_on(self) -> None:
+        self.draw(self._sources)
+
     def set_log(self, x: bool, y: bool) -> None:
         if (x, y) != (self.log_x, self.log_y):
             self.log_x, self.log_y, sources = x, y, self._sources
@@ -68,8 +87,12 @@ class LinePanel(Panel):
 
     def draw(self, sources: Mapping[str, Source]) -> None:
         self._sources, known = sources, (len(self._curves), self._marked)
+        began = time.monotonic()
         for label, source in sources.items():
             for start in range(self._taken.get(label, 0), source.rows, _BLOCK_ROWS):
+                if self._later and time.monotonic() - began > _BUSY_SECONDS:
+                    self._later.start(10)
+                    break
                 self._taken[label] = min(start + _BLOCK_ROWS, source.rows)
                 self._take(label, source, start, self._taken[label])
         if known != (len(self._curves), self._marked) or not self._curves:
@@ -131,7 +154,7 @@ class LinePanel(Panel):
     def _describe_axes(self) -> None:
         units = self._units
         y_units = list(dict.fromkeys(units.get(name, "") for name in self.plot.ys))
-        y_title = self._y_title or _shared_title(self.plot.ys, y_units)
+        y_title = (self._by_unit and _MEASURES.get(y_units[0])) or _shared_title(self.plot.ys, y_units)
         axes = (
             ("x", self.x_axis, spoken(self.plot.x), units.get(self.plot.x, ""), self.log_x),
             ("y", self.y_axis, y_title, ", ".join(filter(None, y_units)), self.log_y),
@@ -145,10 +168,10 @@ class LinePanel(Panel):
         """Colours tell the groups apart, and dashes the columns; with few curves, each has its own colour."""
         values, unit = list(self._groups.codes), self._units.get(self.plot.by or "", "")
         sources, groups, columns = (list(dict.fromkeys(key[part] for key in self._curves)) for part in range(3))
-        count = len(self._curves)
+        count, named = len(self._curves), len(columns) > 1 or self._by_unit
         for number, ((source, group, column), curve) in enumerate(self._curves.items()):
             value = "the rest" if group == MOST_GROUPS - 1 else quantity(values[group], unit) if values else ""
-            parts = [source if len(sources) > 1 else "", value, spoken(column) if len(columns) > 1 else ""]
+            parts = [source if len(sources) > 1 else "", value, spoken(column) if named else ""]
             curve.label = ", ".join(short(part, 30) for part in parts if part)
             curve.dashes = _DASHES[0]
             if count <= len(theme.CURVES) and (len(groups) == 1 or count == len(groups) or self.plot.style == "points"):
@@ -211,5 +234,4 @@ def _shared_title(columns: tuple[str, ...], units: list[str]) -> str:
     """The words that the columns have in common, else what their unit measures, else all their names."""
     words = [spoken(column).split() for column in columns]
     common = " ".join(word for word in words[0] if all(word in other for other in words))
-    measures = {"A": "current", "V": "voltage", "S": "conductance", "s": "time", "Hz": "frequency"}
-    return common or (len(units) == 1 and measures.get(units[0])) or short(", ".join(map(spoken, columns)), 40)
+    return common or (len(units) == 1 and _MEASURES.get(units[0])) or short(", ".join(map(spoken, columns)), 40)

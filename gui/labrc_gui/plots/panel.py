@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PyQt5.QtCore import QEvent, QPointF, Qt, pyqtSignal
-from PyQt5.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QVBoxLayout, QWidget
+from PyQt5.QtGui import QKeyEvent
+from PyQt5.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
@@ -76,10 +77,22 @@ def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabe
     return label
 
 
+class _Tool(QToolButton):
+    """It leaves every key but the space bar to its panel."""
+
+    def keyPressEvent(self, event: QKeyEvent | None) -> None:
+        assert event
+        if event.key() == Qt.Key.Key_Space:
+            super().keyPressEvent(event)
+        else:
+            event.ignore()
+
+
 class Panel(QWidget):
     """One plot. `pointed` gives the values under the mouse as text."""
 
     pointed = pyqtSignal(str)
+    enlarged = pyqtSignal(bool)
 
     def __init__(self, title: str) -> None:
         super().__init__()
@@ -89,6 +102,7 @@ class Panel(QWidget):
         self.canvas = pg.PlotWidget(
             background=theme.PAPER, axisItems={"bottom": self.x_axis, "left": self.y_axis}, enableMenu=False
         )
+        self.canvas.hideButtons()
         self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.canvas.setSizePolicy(QSizePolicy.Ignored, QSizePolicy.Ignored)
         self.canvas.getPlotItem().layout.setContentsMargins(2, 8, 16, 2)
@@ -101,7 +115,9 @@ class Panel(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 4, 4, 0)
         layout.setSpacing(0)
-        layout.addWidget(self.title)
+        self._header = QHBoxLayout()
+        self._header.addWidget(self.title, 1)
+        layout.addLayout(self._header)
         layout.addLayout(self.body, 1)
         self.canvas.scene().sigMouseMoved.connect(self._point)
 
@@ -112,6 +128,44 @@ class Panel(QWidget):
     def clear(self) -> None:
         """Forget the rows, so that other tables can be drawn."""
         raise NotImplementedError
+
+    def add_tools(self) -> None:
+        """Buttons and keys, for a plot in the window."""
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        about = "Show everything. Drag to pan and scroll to zoom, or use the arrow keys, + and -, and Home."
+        self._tool("fit", about, lambda _: self.box.enableAutoRange())
+        self.enlarge = self._tool("large", "Show this plot alone", self.enlarged.emit, checked=False)
+
+    def share_x(self, other: Panel) -> None:
+        """Pan and zoom with a panel above this one."""
+        if self.box.linkedView(0) is None:
+            self.box.setXLink(other.box)
+            for panel in (self, other):
+                panel.y_axis.setWidth(70)
+
+    def keyPressEvent(self, event: QKeyEvent | None) -> None:
+        assert event
+        (left, right), key = self.box.viewRange()[0], event.key()
+        if key in (Qt.Key.Key_Left, Qt.Key.Key_Right):
+            self.box.translateBy(x=(right - left) * (0.2 if key == Qt.Key.Key_Right else -0.2))
+        elif key in (Qt.Key.Key_Plus, Qt.Key.Key_Equal, Qt.Key.Key_Minus):
+            self.box.scaleBy(x=2.0 if key == Qt.Key.Key_Minus else 0.5)
+        elif key in (Qt.Key.Key_Up, Qt.Key.Key_Down):
+            self.box.scaleBy(y=2.0 if key == Qt.Key.Key_Down else 0.5)
+        elif key == Qt.Key.Key_Home:
+            self.box.enableAutoRange()
+        else:
+            event.ignore()
+
+    def _tool(self, text: str, about: str, action: Callable[[bool], Any], checked: bool | None = None) -> QToolButton:
+        tool = _Tool()
+        tool.setText(text)
+        tool.setToolTip(about)
+        tool.setCheckable(checked is not None)
+        tool.setChecked(bool(checked))
+        tool.clicked.connect(action)
+        self._header.addWidget(tool)
+        return tool
 
     def text_at(self, x: float, y: float) -> str:
         return f"{self.x_axis.title} = {self.x_axis.text_at(x)},  {self.y_axis.title} = {self.y_axis.text_at(y)}"

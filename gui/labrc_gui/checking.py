@@ -1,0 +1,52 @@
+"""The bench check as the window starts it, in a process of its own: `python -m labrc_gui.checking FILE SETTINGS`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from labrc import channel
+from labrc.benchfile import BenchFile
+from labrc.checkup import check_bench
+from labrc.control import Control
+from labrc.display import strict_json
+from labrc.errors import LabrcError, Refused, explain
+
+
+class _FromWindow(Control):
+    """Puts its requests to the operator into the file that the window reads."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(ask=None)
+        self._path = path
+
+    def ask(self, text: str, announce: Callable[[], None] = lambda: None) -> str:
+        def request() -> None:
+            self._path.write_text(json.dumps({"prompt": {"text": text, "at_terminal": False}}))
+
+        try:
+            return super().ask(text, request)
+        finally:
+            self._path.write_text("{}")
+
+
+def main(path: Path, settings: str) -> None:
+    control = _FromWindow(path)
+    try:
+        with control.on_signals(), channel.listen(path, control, lambda: None):
+            path.write_text("{}")
+            given = json.loads(settings)
+            bench = BenchFile.load(given.pop("bench"))
+            if bench.text != given.pop("text"):
+                raise Refused(f"{bench.source} has been edited. Reload it, and check again.")
+            report = check_bench(bench, **given, control=control)
+    except (LabrcError, KeyboardInterrupt) as error:
+        sys.exit(f"labrc: {explain(error)}")
+    path.write_text(strict_json({"findings": [asdict(finding) for finding in report.findings]}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,129 @@
+"""What can be known about a run before it starts. All of it is slow enough to belong in a worker, and opens nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from labrc import registry
+from labrc.errors import Refused, WrongWiring
+from labrc.queue.file import read_queue
+from labrc.queue.steps import RunStep, Step, Wait
+from labrc_gui.plots.shots import Traces, planned_traces
+from labrc_gui.session import Entry, Kind
+
+if TYPE_CHECKING:
+    from labrc.job import Job
+    from labrc.plan import Estimate
+
+_loaded: dict[str, tuple[float, type]] = {}
+
+
+@dataclass(frozen=True)
+class Accepted:
+    entry: Entry
+    estimate: Estimate
+    wiring: str  # "" where the bench has only one
+    traces: Traces | None
+
+
+@dataclass(frozen=True)
+class Rejected:
+    reason: str
+    parameter: str | None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A procedure's line in the list."""
+
+    summary: str
+    fits: bool
+
+
+def procedure_named(name: str) -> type:
+    """A file is executed again only once it has been edited, and not at every keystroke."""
+    from labrc.catalogue import find_procedure
+
+    file = Path(name[: name.lower().rfind(".py") + 3])
+    edited = file.stat().st_mtime if name not in registry.entries("procedures") and file.is_file() else 0.0
+    if name not in _loaded or _loaded[name][0] != edited:
+        _loaded[name] = (edited, find_procedure(name))
+    return _loaded[name][1]
+
+
+def is_plain(procedure: type) -> bool:
+    from labrc.procedure import Procedure
+
+    return not issubclass(procedure, Procedure)
+
+
+def offer(step: RunStep) -> Offer:
+    """A procedure fits unless the bench lacks the terminals that it needs. Its inputs can cure other refusals."""
+    from labrc.catalogue import summary_of
+
+    procedure = procedure_named(step.run)
+    summary, home = summary_of(procedure), getattr(procedure, "default_bench", None)
+    if is_plain(procedure) or home == step.bench:
+        return Offer(summary, fits=True)
+    refusal = _refusal(step)
+    lacks = isinstance(refusal, WrongWiring) or str(refusal).startswith("There is no terminal")
+    return Offer(summary, fits=not lacks)
+
+
+def check(step: RunStep) -> Accepted | Rejected:
+    try:
+        job = _job(step)
+    except Refused as refusal:
+        return Rejected(str(refusal), refusal.parameter or _culprit(step, str(refusal)))
+    first = job.estimate.first
+    traces = None if first is None else planned_traces(first, job.bench)
+    return Accepted(_entry(step, job), job.estimate, job.bench.wiring if len(job.bench.wirings) > 1 else "", traces)
+
+
+def entry_for(step: Step) -> Entry:
+    """Raises `Refused`, saying which run it was."""
+    if not isinstance(step, RunStep):
+        return Entry(step, seconds=step.wait if isinstance(step, Wait) else 0.0)
+    try:
+        return _entry(step, _job(step))
+    except Refused as refusal:
+        raise Refused(f"{step.title} with {step.details or 'its defaults'}: {refusal}") from refusal
+
+
+def entries_in(path: Path) -> list[Entry]:
+    return [entry_for(step.anchored(path.parent) if isinstance(step, RunStep) else step) for step in read_queue(path)]
+
+
+def _job(step: RunStep) -> Job:
+    return step.job(procedure_named(step.run))
+
+
+def _entry(step: RunStep, job: Job) -> Entry:
+    rack = job.bench.rack
+    kind: Kind = "own" if job.plain else "emulated" if rack.emulate else "simulated" if rack.simulated else "hardware"
+    # As values, not as typed, so that a saved queue reads well.
+    values: dict[str, Any] = {name: job.parameters[name] for name in step.parameters}
+    checked = step.model_copy(update={"parameters": values, "pace": step.pace if kind == "simulated" else None})
+    return Entry(checked.anchored(Path.cwd(), job.kind), kind, job.bench.name, job.estimate.seconds)
+
+
+def _refusal(step: RunStep) -> Refused | None:
+    try:
+        _job(step)
+    except Refused as refusal:
+        return refusal
+    return None
+
+
+def _culprit(step: RunStep, reason: str) -> str | None:
+    """The changed input whose default cures the refusal, else one whose default turns it into another."""
+    outcomes = {
+        name: _refusal(step.model_copy(update={"parameters": {k: v for k, v in step.parameters.items() if k != name}}))
+        for name in step.parameters
+    }
+    cures = [name for name, refusal in outcomes.items() if refusal is None]
+    changes = [name for name, refusal in outcomes.items() if refusal and str(refusal) != reason]
+    unnamed = [name for name in changes if not getattr(outcomes[name], "parameter", None)]
+    return next(iter(cures[::-1] + unnamed + changes), None)

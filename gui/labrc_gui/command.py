@@ -1,0 +1,31 @@
+"""labrc gui"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("path", metavar="[RUN.h5]", required=False, type=click.Path(path_type=Path))
+def command(path: Path | None) -> None:
+    """Open the window: set up, queue, watch and stop runs. With RUN.h5, show that run, or follow it as it goes."""
+    from labrc.runfile.run import open_run
+    from labrc_gui.start import application
+
+    run = open_run(path.absolute(), repair=False) if path else None
+    app = application(screen=True)
+    from labrc_gui.look import dress
+    from labrc_gui.window import Window
+
+    dress(app)
+    window = Window()
+    sys.excepthook = window.report_error  # or PyQt would abort, and take the Stop button with it
+    signal.signal(signal.SIGINT, lambda *_: window.close())
+    if run:
+        window.open(run)
+    window.show()
+    app.exec()

@@ -1,0 +1,158 @@
+"""What stands above every page: the banner, the state of the run with Stop, and anything that needs the operator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from PyQt5.QtCore import Qt
+from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidget
+
+from labrc.display import count, duration
+from labrc_gui import theme
+from labrc_gui.activity import in_shot
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.session import Kind, Session
+from labrc_gui.widgets import MUTED, button, row, squeezable, stack
+
+STOP_KEY, PAUSE_KEY = "F12", "F8"
+
+# Hardware differs in its words, its colour and its stripes, so that no one of them has to be noticed.
+_STRIPES = ", ".join(f"stop:{at} {colour}" for at, colour in ((0, "#b71c1c"), (0.5, "#b71c1c"), (0.501, "#d32f2f")))
+_HAZARD = f"qlineargradient(spread:repeat, x1:0, y1:0, x2:0.03, y2:0, {_STRIPES})"
+_BANNERS: dict[Kind | None, tuple[str, str, str, str]] = {
+    "simulated": ("SIMULATED", "No instrument is touched", "#dcecfb", "#124a85"),
+    "emulated": ("EMULATED", "The real drivers on emulators. No instrument is touched", "#e9e2f8", "#4a2f8a"),
+    "hardware": ("HARDWARE", "Voltages reach the sample", _HAZARD, "white"),
+    "own": ("HARDWARE", "This procedure opens its own instruments. No limit of labrc holds for it", _HAZARD, "white"),
+    None: ("NO BENCH", "", theme.RULE, theme.MUTED),
+}
+
+
+class Banner(QFrame):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("banner")
+        self.word = plain_label("", "font-weight: 700; font-size: 15px")
+        self.bench, self.meaning = plain_label("", "font-weight: 600"), squeezable(plain_label())
+        self.setLayout(layout := row(self.word, self.bench, (self.meaning, 1)))
+        layout.setContentsMargins(14, 5, 14, 5)
+        layout.setSpacing(16)
+        self._shown: object = ()
+
+    def show_bench(self, kind: Kind | None, name: str) -> None:
+        if (kind, name) != self._shown:
+            self._shown, (word, meaning, ground, ink) = (kind, name), _BANNERS[kind]
+            self.word.setText(word)
+            self.bench.setText(name[:40])
+            self.meaning.setText(meaning)
+            self.setStyleSheet(f"#banner {{ background: {ground} }} QLabel {{ color: {ink} }}")
+
+
+class Controls(QWidget):
+    """Stop is never disabled."""
+
+    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
+        super().__init__()
+        self._session = session
+        self.state, self.bar = squeezable(plain_label("", MUTED)), QProgressBar()
+        self.state.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.bar.setTextVisible(False)
+        self.bar.setRange(0, 1000)
+        self.pause = button("", self._pause, about="Hold at rest once this shot has ended")
+        self.stop = button(f"Stop  {STOP_KEY}", stop, "danger", "Bring the outputs to rest, and hold the queue")
+        self.stop.setStyleSheet("font-size: 15px; min-width: 90px; min-height: 20px")
+        self.pause.setMinimumWidth(110)
+        progress = QWidget()
+        progress.setLayout(stack(None, self.state, self.bar, None))
+        self.setLayout(layout := row((progress, 1), self.pause, self.stop))
+        layout.setSpacing(10)
+        session.changed.connect(self._show)
+        session.ticked.connect(self._show)
+        self._show()
+
+    def _pause(self) -> None:
+        if activity := self._session.activity:
+            activity.send("continue" if activity.paused else "pause")
+
+    def _show(self) -> None:
+        activity = self._session.activity
+        self.state.setText(self._state())
+        self.bar.setVisible(bool(activity and activity.run))
+        self.bar.setValue(round(1000 * activity.progress) if activity else 0)
+        self.pause.setEnabled(bool(activity and activity.can_pause))
+        self.pause.setText(f"{'Continue' if activity and activity.paused else 'Pause'}  {PAUSE_KEY}")
+
+    def _state(self) -> str:
+        session = self._session
+        entry, activity = session.current, session.activity
+        if entry is None:
+            last = [f"{entry.step.title}: {entry.status}" for entry in session.done[-1:]]
+            held = [f"the queue is waiting, with {count(len(session.pending), 'step')}"] * bool(session.pending)
+            return "  ·  ".join(last + held)
+        if activity is None:
+            return f"Waiting at rest, {duration(max(1, round(session.wait_ends - time.monotonic())))} left"
+        title, run = entry.step.title, activity.run
+        if activity.stopping or activity.prompt or not run:
+            doing = "stopping…" if activity.stopping else "waiting for you" if activity.prompt else "under way…"
+            return f"{title}: {doing}"
+        if activity.paused:
+            return f"{title}: {'pausing after this shot…' if in_shot(run) else 'paused at rest'}"
+        left, bound = activity.seconds_left, " at most" if run.facts.get("planned", {}).get("search") else ""
+        return f"{title}: {activity.progress:.0%}" + (f", {duration(max(1, round(left)))} left{bound}" if left else "")
+
+
+class _Strip(QFrame):
+    def __init__(self, ink: str, tint: str) -> None:
+        super().__init__()
+        self.setObjectName("strip")
+        self.setStyleSheet(
+            f"#strip {{ background: {tint}; border-radius: 6px; padding: 6px }} QLabel {{ color: {ink} }}"
+        )
+        self.text = squeezable(plain_label(wrap=True))
+        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.hide()
+
+
+class Notice(_Strip):
+    """Something that went wrong. It stays until it is dismissed, since nobody may have been there to see it."""
+
+    def __init__(self) -> None:
+        super().__init__(theme.DANGER, theme.DANGER_TINT)
+        self.setLayout(row((self.text, 1), button("Dismiss", self.hide)))
+
+    def say(self, text: str) -> None:
+        self.text.setText(text[:900])
+        self.show()
+
+
+class Request(_Strip):
+    """What the run asks of the operator. It never takes the keyboard, so that no stray Enter can answer it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(theme.INK, theme.CAUTION_TINT)
+        self._session = session
+        self.answer = QLineEdit()
+        self.answer.setPlaceholderText("Answer, if one is asked for")
+        self.answer.setFixedWidth(200)
+        self.done = button("Done  F9", self._answer, "main")
+        self.answer.returnPressed.connect(self.done.click)
+        self.setLayout(row((self.text, 1), self.answer, self.done))
+        session.changed.connect(self._show)
+        session.ticked.connect(self._show)
+
+    def _show(self) -> None:
+        prompt = self._session.activity.prompt if self._session.activity else None
+        if prompt:
+            elsewhere = bool(prompt.get("at_terminal"))
+            self.text.setText(str(prompt["text"])[:2000] + "\nAnswer in the terminal that started the run." * elsewhere)
+            for widget in (self.answer, self.done):
+                widget.setVisible(not elsewhere)
+            if self.isHidden():
+                QApplication.alert(self.window())
+        self.setVisible(bool(prompt))
+
+    def _answer(self) -> None:
+        if (activity := self._session.activity) and activity.prompt:
+            activity.send("answer", self.answer.text())
+            self.answer.clear()

@@ -1,0 +1,275 @@
+"""Bench: what is wired to what and within which limits, the bench check, and setting levels by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PyQt5.QtCore import Qt
+from PyQt5.QtGui import QShowEvent
+from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QGridLayout, QLabel, QLineEdit, QWidget
+
+from labrc.display import duration, quantity
+from labrc.errors import Refused
+from labrc.queue.steps import RunStep
+from labrc.runfile.run import Run
+from labrc.terminal import Terminal
+from labrc_gui import checks, theme
+from labrc_gui.activity import Activity, BenchCheck, in_shot
+from labrc_gui.bench_choice import BenchBox, BenchChoice
+from labrc_gui.plots.board import Board, reading_plots
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.run_settings import RunSettings
+from labrc_gui.session import Entry, Session
+from labrc_gui.widgets import (
+    MUTED,
+    Listing,
+    Remark,
+    button,
+    card,
+    combo,
+    heading,
+    row,
+    scrolling,
+    split,
+    squeezable,
+    stack,
+    swap,
+)
+from labrc_gui.worker import Worker
+
+_HEADERS = ("Terminal", "Role", "Limits", "Level", "Reading", "Set (V)", "Read")
+_BY_HAND = "monitor"  # the procedure that holds a bias and reads, so that this too is limited, guarded and stored
+_LEAST_INTERVAL = 0.1
+
+
+def role_of(terminal: Terminal) -> str:
+    roles = ["source"] * terminal.is_driven + [terminal.quantity] * terminal.is_read
+    return ", ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
+
+
+def limits_of(terminal: Terminal) -> str:
+    low, high = terminal.span
+    edges = "sharp edges" if terminal.slew == "step" else f"{terminal.rate:g} V/s"
+    limits = [f"{low:g} to {high:g} V", edges] if terminal.is_driven else []
+    for name, value, unit in (
+        ("compliance", terminal.compliance, "A"),
+        ("trips at", terminal.trip_current, "A"),
+        ("clips at", terminal.is_read and terminal.full_scale, terminal.unit),
+    ):
+        limits += [f"{name} {quantity(value, unit)}"] if value else []
+    limits += [f"{duration(terminal.max_away)} from rest at most"] if terminal.max_away else []
+    return ", ".join(limits + ["trips on clipping"] * terminal.trip_clipping)
+
+
+def present_levels(run: Run | None) -> dict[str, str]:
+    """The terminals that a shot is driving. Between its readings the window cannot know more than their span."""
+    if not (run and in_shot(run)):
+        return {}
+    shot, levels = run.shot(-1), {}
+    for name, values in shot.stimulus.levels.items():
+        if shot.stimulus.measured.all():
+            values = values[min(len(shot.response), len(values) - 1)][None]
+        levels[name] = " to ".join(dict.fromkeys(quantity(float(end), "V", 3) for end in (values.min(), values.max())))
+    return levels
+
+
+def latest_readings(run: Run | None) -> dict[str, str]:
+    table = run.table("readings") if run and "readings" in run.tables else None
+    texts = {}
+    for name in [name for name in table if f"{name}_flag" in table] if table and table.rows else ():
+        assert table
+        value = table.read(name, -1)[0]
+        if not np.ndim(value) and np.isfinite(value):
+            flagged = " (flagged)" if table.read(f"{name}_flag", -1)[0] else ""
+            texts[name] = quantity(float(value), table.units[name]) + flagged
+    return texts
+
+
+class _Terminals(QWidget):
+    def __init__(self, terminals: Mapping[str, Terminal]) -> None:
+        super().__init__()
+        self.terminals = terminals
+        self.levels: dict[str, QLabel] = {}
+        self.readings: dict[str, QLabel] = {}
+        self.inputs: dict[str, QLineEdit] = {}
+        self.reads: dict[str, QCheckBox] = {}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 4, 0)
+        grid.setHorizontalSpacing(14)
+        grid.setColumnStretch(2, 1)
+        for column, title in enumerate(_HEADERS):
+            grid.addWidget(plain_label(title, MUTED), 0, column)
+        for column in (3, 4):
+            grid.setColumnMinimumWidth(column, 86)
+        for number, (name, terminal) in enumerate(terminals.items(), 1):
+            self.levels[name], self.readings[name] = plain_label(), plain_label("", "font-weight: 600")
+            cells = [plain_label(name, "font-weight: 600"), plain_label(role_of(terminal))]
+            cells += [plain_label(limits_of(terminal), MUTED, wrap=True), self.levels[name], self.readings[name]]
+            for column, cell in enumerate(cells):
+                grid.addWidget(cell, number, column)
+            grid.setRowMinimumHeight(number, 24)
+            if terminal.is_driven:
+                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 5)
+                line.setPlaceholderText("rest")
+                line.setAccessibleName(f"Level of {name}")
+                line.setFixedWidth(66)
+            if terminal.is_read and terminal.width == 1:
+                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 6, Qt.AlignmentFlag.AlignCenter)
+                box.setAccessibleName(f"Read {name}")
+                box.setChecked(not terminal.is_driven)
+
+    def show_run(self, run: Run | None) -> None:
+        levels, readings = present_levels(run), latest_readings(run)
+        for name, terminal in self.terminals.items():
+            rest = f"rest, {quantity(terminal.rest, 'V')}" if terminal.is_driven else ""
+            self.levels[name].setText(levels.get(name, rest))
+            style = f"color: {theme.ACCENT}; font-weight: 600" if name in levels else MUTED
+            if style != self.levels[name].styleSheet():
+                self.levels[name].setStyleSheet(style)
+            self.readings[name].setText(readings.get(name, ""))
+
+
+class BenchPage(QWidget):
+    def __init__(self, session: Session, worker: Worker, bench: BenchChoice, settings: RunSettings) -> None:
+        super().__init__()
+        self._session, self._worker, self._bench, self._settings = session, worker, bench, settings
+        self._by_hand: Entry | None = None
+        self._next: Entry | None = None  # new levels, waiting for the old ones to be taken off
+        self.about, self.problem, self.wiring = squeezable(plain_label("", MUTED, wrap=True)), Remark(), combo()
+        self.wiring.setAccessibleName("Wiring")
+        self.emulate = QCheckBox("&Emulate")
+        self.emulate.setToolTip("Rehearse a hardware bench file on emulators")
+        self.emulate.setChecked(bench.emulate)
+        self.table = _Terminals({})
+        self._area = scrolling(self.table, None)
+        self.seconds, self.refusal = QDoubleSpinBox(), Remark()
+        self.seconds.setRange(0.1, 3600)
+        self.seconds.setDecimals(1)
+        self.seconds.setValue(10)
+        self.seconds.setPrefix("for ")
+        self.seconds.setSuffix(" s")
+        about = "Hold these levels and read until the time is up, or until Stop. Press it again to change them."
+        self.hold = button("Set and &read", self._hold, "main", about)
+        self._reload = button("Re&load", lambda: bench.choose(bench.name), about="Read the bench file again")
+        self.check = button(
+            "&Check bench", self._check, about="Identify the instruments, and probe the contacts gently"
+        )
+        self.findings = Listing({"Subject": 90, "Verdict": 80, "Finding": 300}, lambda finding: finding)
+        self.findings.setWordWrap(True)
+        self.board = Board("Set levels and press “Set and read” to find contact.", interactive=True)
+        top = row((BenchBox(bench), 2), (self.wiring, 1), self.emulate, self._reload)
+        left = card(top, self.about, self.problem, (self._area, 1), self.refusal, row(None, self.hold, self.seconds))
+        right = QWidget()
+        checking = card(row(heading("Bench check"), None, self.check), (self.findings, 1))
+        right.setLayout(stack((card(self.board), 1), (checking, 1)))
+        self.setLayout(stack(split("bench", (left, 780), (right, 560))))
+        self.emulate.toggled.connect(bench.set_emulate)
+        self.wiring.activated.connect(self._build)
+        bench.changed.connect(self._bench_changed)
+        session.changed.connect(self._enable)
+        session.grown.connect(self._show_run)
+        session.ended.connect(self._ended)
+
+    def cancel(self) -> None:
+        self._next = None
+        self._worker.cancel("by hand")
+
+    def showEvent(self, _event: QShowEvent | None) -> None:
+        self._show_run()
+
+    def _bench_changed(self) -> None:
+        file = self._bench.file
+        self.cancel()
+        self.problem.say(self._bench.problem)
+        self.about.setText(file.about if file else "")
+        self.emulate.setVisible(self._bench.kind in ("hardware", "emulated"))
+        self.wiring.clear()
+        self.wiring.addItems(list(file.wirings) if file else [])
+        self.wiring.setVisible(self.wiring.count() > 1)
+        self.findings.fill([])
+        self.refusal.say("")
+        self._build()
+
+    def _build(self) -> None:
+        file, old = self._bench.file, self.table
+        self.table = _Terminals(file.wirings[self.wiring.currentText()] if file else {})
+        swap(old, self.table, self._reload)
+        for line in self.table.inputs.values():
+            line.returnPressed.connect(self.hold.click)
+        self._enable()
+        self._show_run()
+
+    def _show_run(self) -> None:
+        run, file = self._session.run, self._bench.file
+        if not self.isVisible():
+            return
+        run = run if run and file and run.facts.get("bench") == file.name else None
+        wiring = run.shot(-1).wiring if run and in_shot(run) else self.wiring.currentText()
+        if wiring != self.wiring.currentText() and self.wiring.findText(wiring) >= 0:
+            self.wiring.setCurrentText(wiring)
+            self._build()
+        self.table.show_run(run)
+        if run and self._by_hand and run.path == self._by_hand.path:
+            self.board.show_runs({"": run}, reading_plots(run))
+
+    def _enable(self) -> None:
+        free, loaded = self._session.current is None, self._bench.file is not None
+        self.check.setEnabled(loaded and free)
+        self.hold.setEnabled(loaded and (free or self._session.current is self._by_hand))
+
+    def _keys(self) -> dict[str, Any] | None:
+        try:
+            return self._settings.keys() | {"wiring": self.wiring.currentText(), "seed": None, "pace": 1.0}
+        except Refused as refusal:
+            self.refusal.say(str(refusal))
+            return None
+
+    def _hold(self) -> None:
+        table, keys = self.table, self._keys()
+        levels = {name: line.text().strip() for name, line in table.inputs.items() if line.text().strip()}
+        if not keys or not table.inputs:
+            return
+        levels = levels or {name: str(table.terminals[name].rest) for name in list(table.inputs)[:1]}
+        slowest = max(terminal.settle + terminal.integration for terminal in table.terminals.values())
+        interval = max(_LEAST_INTERVAL, round(1.5 * slowest, 3))
+        parameters = {
+            "hold": [f"{name}={volts}" for name, volts in levels.items()],
+            "read": [name for name, box in table.reads.items() if box.isChecked()],
+            "duration": max(self.seconds.value(), 3 * interval),
+            "interval": interval,
+        }
+        step = RunStep(run=_BY_HAND, parameters=parameters, **keys | {"out": str(Path(keys["out"]) / "by-hand")})
+        self._worker.submit("by hand", lambda: checks.check(step), self._apply, self.refusal.say)
+
+    def _apply(self, verdict: checks.Accepted | checks.Rejected) -> None:
+        self.refusal.say(verdict.reason if isinstance(verdict, checks.Rejected) else "")
+        if isinstance(verdict, checks.Rejected) or not self._bench.agrees(verdict.entry):
+            return
+        if self._session.current is None:
+            self._by_hand = verdict.entry
+            self._session.start(verdict.entry)
+        elif self._session.current is self._by_hand:
+            self._next = verdict.entry
+            self._session.stop()
+
+    def _check(self) -> None:
+        if (keys := self._keys()) and (kind := self._bench.kind) and self._bench.file:
+            self.findings.fill([])
+            entry = Entry(RunStep(run="bench check"), kind, self._bench.file.name)
+            text = self._bench.file.text  # so that it checks the bench that is on show, or none
+            self._session.check_bench(
+                entry, text=text, **{key: keys[key] for key in ("bench", "emulate", "sim", "wiring")}
+            )
+
+    def _ended(self, entry: Entry, activity: Activity | None) -> None:
+        if isinstance(activity, BenchCheck):
+            found = activity.report.get("findings", [])
+            self.findings.fill([(each["subject"], each["verdict"], each["text"]) for each in found])
+        if self._next and entry is self._by_hand and entry.status in ("aborted", "finished"):
+            self._by_hand = self._next
+            self._session.start(self._next)
+        self._next = None
+        self._show_run()

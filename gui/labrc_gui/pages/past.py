@@ -1,0 +1,262 @@
+"""Past runs: a folder's runs, alone or overlaid, to look at, export, set up again or resume."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from PyQt5.QtCore import QTimer, pyqtSignal
+from PyQt5.QtGui import QHideEvent, QShowEvent
+from PyQt5.QtWidgets import QLineEdit, QMenu, QPushButton, QWidget
+
+from labrc.display import count
+from labrc.errors import Refused
+from labrc.runfile.paths import sidecar
+from labrc.runfile.run import Run, open_run
+from labrc_gui.picture import save_overlay
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.runview import RunView
+from labrc_gui.session import Session
+from labrc_gui.widgets import (
+    MUTED,
+    Listing,
+    Remark,
+    button,
+    card,
+    choose_file,
+    combo,
+    row,
+    split,
+    squeezable,
+    stack,
+    tip,
+)
+from labrc_gui.worker import Worker
+
+MOST_OVERLAID = 20
+_BATCH = 40  # files read between two updates of the list
+_ANY_SAMPLE = "All samples"
+_COLUMNS = {"Started": 150, "Procedure": 125, "Sample": 80, "State": 85, "Bench": 170, "Note": 150, "File": 300}
+
+
+@dataclass(frozen=True)
+class Line:
+    """A run's line in the list. `stamp` changes when its file does."""
+
+    path: Path
+    stamp: float | None
+    cells: tuple[str, ...]
+
+    @property
+    def sample(self) -> str:
+        return self.cells[2]
+
+
+def _stamp(path: Path) -> float | None:
+    return None if sidecar(path, "journal").exists() else path.stat().st_mtime
+
+
+def _read(paths: list[Path], known: Mapping[Path, Line]) -> dict[Path, Line]:
+    lines = {}
+    for path in paths:
+        try:
+            stamp = _stamp(path)
+            if stamp and path in known and known[path].stamp == stamp:
+                continue
+            run = open_run(path, repair=False)
+        except (Refused, OSError):  # another program's file
+            continue
+        started, bench, sample, note = (str(run.facts.get(key) or "") for key in ("started", "bench", "sample", "note"))
+        where = f"{bench} (simulated)" if run.simulated else bench
+        cells = (started[:19].replace("T", " "), run.procedure, sample, run.status, where, note, path.name)
+        lines[path] = Line(path, stamp, cells)
+    return lines
+
+
+def labelled(runs: list[Run]) -> dict[str, Run]:
+    """Runs under what tells them apart: their samples and parameters if those do, else their files' names."""
+    settings = [{"": run.facts.get("sample", "")} | run.parameters for run in runs]
+    differing = [key for key in settings[0] if any(each.get(key) != settings[0][key] for each in settings)][:2]
+    labels = [", ".join(f"{key} {each.get(key)}".strip() for key in differing) for each in settings]
+    times = [str(run.facts.get("started", ""))[11:19] for run in runs]
+    for names in (labels, [f"{label} {time}".strip() for label, time in zip(labels, times, strict=True)]):
+        if len(set(names)) == len(runs) and all(names):
+            return dict(zip(names, runs, strict=True))
+    return {run.path.stem: run for run in runs}
+
+
+class PastPage(QWidget):
+    said = pyqtSignal(str)
+    settings_wanted = pyqtSignal(Run)
+    resume_wanted = pyqtSignal(Run)
+    follow_wanted = pyqtSignal(Run)
+
+    def __init__(self, session: Session, worker: Worker) -> None:
+        super().__init__()
+        self._session, self._worker = session, worker
+        self._folder: Path | None = None  # None follows the folder that runs go to
+        self._lines: dict[Path, Line] = {}
+        self._wanted: Path | None = None
+        self._filling = False
+        self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
+        self.sample, self.search = combo([_ANY_SAMPLE]), QLineEdit()
+        self.sample.setAccessibleName("Sample")
+        self.search.setPlaceholderText("Search")
+        self.list = Listing(_COLUMNS, lambda path: self._lines[path].cells if path in self._lines else [""] * 7)
+        self.list.setAccessibleName("Runs")
+        self.view = RunView("past", "Select a run, or several to overlay them.")
+        browse = button("&Folder…", lambda: choose_file(self, "Folder of runs", self.folder, self.browse))
+        self.settings = button("Load s&ettings", lambda: self.settings_wanted.emit(self._first))
+        self.resume = button("&Resume", self._resume)
+        self.picture = button("P&icture…", lambda: choose_file(self, "Save", self._name(), self.save_picture, *_PNG))
+        self.csv, self._tables = QPushButton("&CSV"), QMenu(self)
+        self.csv.setMenu(self._tables)
+        runs = card(row((self.place, 1), browse), row((self.sample, 1), (self.search, 1)), (self.list, 1))
+        shown = QWidget()
+        shown.setLayout(
+            stack(self.remark, (self.view, 1), row(self.settings, self.resume, None, self.picture, self.csv))
+        )
+        self.setLayout(stack(split("past", (runs, 480), (shown, 860))))
+        self._following = QTimer(self)
+        self._following.timeout.connect(self._refresh)
+        selection = self.list.selectionModel()
+        assert selection
+        selection.selectionChanged.connect(self._selected)
+        self.sample.activated.connect(self._fill)
+        self.search.textChanged.connect(self._fill)
+        session.ended.connect(self._rescan)
+        session.changed.connect(self._enable)
+        self._enable()
+
+    @property
+    def folder(self) -> Path:
+        return self._folder or self._session.preferences.folder
+
+    def browse(self, folder: Path) -> None:
+        self._folder = folder
+        self._rescan()
+
+    def open(self, path: Path) -> None:
+        self._wanted = path
+        self.sample.setCurrentIndex(0)
+        self.search.clear()
+        self.browse(path.parent)
+
+    def showEvent(self, _event: QShowEvent | None) -> None:
+        self._following.start(500)
+        self._rescan()
+
+    def hideEvent(self, _event: QHideEvent | None) -> None:
+        self._following.stop()
+
+    def save_picture(self, path: Path) -> None:
+        save_overlay(self.view.runs, path)
+        self.said.emit(f"Picture saved as {path}")
+
+    def save_table(self, table: str, path: Path) -> None:
+        from labrc.tables import write_csv
+
+        source = self._first.path
+        self._worker.submit(
+            f"export {path}",
+            lambda: write_csv(path, open_run(source, repair=False).table(table)),
+            lambda _: self.said.emit(f"Table saved as {path}"),
+            self.remark.say,
+        )
+
+    @property
+    def _first(self) -> Run:
+        return next(iter(self.view.runs.values()))
+
+    def _name(self, table: str = "") -> Path:
+        return self._first.path.with_name(self._first.path.stem + (table and f"_{table.replace('/', '-')}"))
+
+    def _rescan(self) -> None:
+        def listed(paths: list[Path]) -> None:
+            first = [self._wanted] if self._wanted else []
+            self._lines = {path: self._lines[path] for path in (*first, *paths) if path in self._lines}
+            self._scan([*first, *paths])
+
+        if self.isVisible():
+            folder = self.folder
+            self._worker.submit("scan", lambda: sorted(folder.glob("*.h5"), reverse=True), listed, self.remark.say)
+
+    def _scan(self, paths: list[Path]) -> None:
+        def read(lines: dict[Path, Line]) -> None:
+            self._lines.update(lines)
+            self._fill()
+            if paths[_BATCH:]:
+                self._scan(paths[_BATCH:])
+
+        known = dict(self._lines)
+        self._worker.submit("scan", lambda: _read(paths[:_BATCH], known), read, self.remark.say)
+
+    def _fill(self) -> None:
+        samples = [_ANY_SAMPLE, *sorted({line.sample for line in self._lines.values()} - {""})]
+        sample = self.sample.currentText() if self.sample.currentIndex() > 0 else None
+        if samples != [self.sample.itemText(index) for index in range(self.sample.count())]:
+            self.sample.clear()
+            self.sample.addItems(samples)
+            self.sample.setCurrentText(sample or _ANY_SAMPLE)
+        words = self.search.text().casefold().split()
+        lines = [
+            line
+            for line in sorted(self._lines.values(), key=lambda line: (line.cells[0], line.path), reverse=True)
+            if self.sample.currentIndex() < 1 or line.sample == sample
+            if all(word in " ".join(line.cells).casefold() for word in words)
+        ]
+        self._filling = True
+        self.list.fill([line.path for line in lines])
+        if self._wanted in self._lines:
+            self.list.choose([self._wanted])
+            self._wanted = None
+        self._filling = False
+        self.place.setText(f"{count(len(lines), 'run')} in {self.folder.name or self.folder}")
+        self.place.setToolTip(tip(str(self.folder)))
+        self._selected()
+
+    def _selected(self) -> None:
+        paths, known = self.list.chosen[:MOST_OVERLAID], {run.path: run for run in self.view.runs.values()}
+        if self._filling or paths == list(known):
+            return
+        self._worker.submit(
+            "open",
+            lambda: [known.get(path) or open_run(path, repair=False) for path in paths],
+            self._show,
+            self.remark.say,
+        )
+
+    def _show(self, runs: list[Run]) -> None:
+        self.remark.say(f"Only the first {MOST_OVERLAID} runs are drawn." * (len(self.list.chosen) > MOST_OVERLAID))
+        self.view.show_runs(labelled(runs) if runs else {})
+        self._tables.clear()
+        for table in runs[0].tables if runs else ():
+            self._tables.addAction(table.replace("&", "&&"), lambda table=table: self._ask_for_table(table))
+        self._enable()
+
+    def _ask_for_table(self, table: str) -> None:
+        choose_file(self, "Save", self._name(table), lambda path: self.save_table(table, path), *_CSV)
+
+    def _refresh(self) -> None:
+        if [run for run in self.view.runs.values() if run.refresh()]:
+            self.view.redraw()
+            self._enable()
+            if self._first.status != "running":
+                self._rescan()
+
+    def _resume(self) -> None:
+        (self.follow_wanted if self._first.status == "running" else self.resume_wanted).emit(self._first)
+
+    def _enable(self) -> None:
+        run = self._first if len(self.view.runs) == 1 else None
+        self.picture.setEnabled(bool(self.view.runs))
+        self.csv.setEnabled(run is not None)
+        self.settings.setEnabled(bool(run and run.facts.get("origin")))
+        going, real = bool(run and run.status == "running"), bool(run and not run.simulated)
+        cut = bool(run and run.status != "finished" and run.facts.get("bench_file"))
+        self.resume.setText("Fo&llow" if going else "&Resume" + " on hardware" * (real and cut))
+        self.resume.setEnabled((going or cut) and not self._session.current)
+
+
+_PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")

@@ -1,0 +1,269 @@
+"""Set up: choose a procedure, fill in its inputs, and see what it will apply before anything is."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from PyQt5.QtCore import QTimer, pyqtSignal
+from PyQt5.QtWidgets import QApplication, QCheckBox, QWidget
+
+from labrc.display import count, duration, quantity
+from labrc.errors import Refused
+from labrc.queue.steps import RunStep
+from labrc.runfile.run import Run
+from labrc_gui import checks
+from labrc_gui.bench_choice import BenchBox, BenchChoice
+from labrc_gui.checks import Accepted, Rejected
+from labrc_gui.form import Form
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.plots.shots import ShotBoard
+from labrc_gui.procedure_list import ProcedureList
+from labrc_gui.ranges import RangeDialog
+from labrc_gui.run_settings import RunSettings
+from labrc_gui.session import Entry, Session
+from labrc_gui.widgets import (
+    MUTED,
+    Remark,
+    button,
+    card,
+    choose_file,
+    heading,
+    restyle,
+    row,
+    scrolling,
+    split,
+    squeezable,
+    stack,
+    swap,
+)
+from labrc_gui.worker import Worker
+
+TYPING_MS = 200
+
+
+class SetupPage(QWidget):
+    """`accepted` is the check of the inputs as they stand: None while it is under way, and after a refusal."""
+
+    said = pyqtSignal(str)
+    checked = pyqtSignal()
+    started = pyqtSignal()
+
+    def __init__(self, session: Session, worker: Worker, bench: BenchChoice) -> None:
+        super().__init__()
+        self._session, self._worker, self._bench, self._preferences = session, worker, bench, session.preferences
+        self.accepted: Accepted | None = None
+        self.procedure: type | None = None
+        self.plain = False
+        self._name = ""  # of the procedure that the form is for
+        self._then: Callable[[Entry], Any] | None = None
+        self._wanted: tuple[str, Mapping[str, Any]] | None = None  # a past run's settings, waiting for their form
+        self._surveyed: object = None
+        self._typing = QTimer(self)
+        self._typing.setSingleShot(True)
+        self._typing.timeout.connect(self._check)
+
+        self.procedures = ProcedureList(self._preferences, worker, bench)
+        everything = QCheckBox("Show all")
+        everything.setToolTip("Also the procedures whose usual terminals this bench lacks")
+        everything.toggled.connect(self.procedures.show_everything)
+        browse = button("&Open file…", self._browse, about="A labrc or PyMeasure procedure in a Python file")
+        choice = card(BenchBox(bench), (self.procedures, 1), row(everything, None, browse))
+
+        self.title, self.help, self.form = squeezable(heading()), plain_label("", MUTED, wrap=True), Form()
+        self.help.setMinimumHeight(3 * self.help.fontMetrics().lineSpacing())
+        self._inputs = scrolling(self.form, None)
+        self.reset = button("&Defaults", lambda: self.form.fill({}), about="Set every input back to its default")
+        inputs = card(row((self.title, 1), self.reset), (self._inputs, 1), squeezable(self.help))
+
+        self.preview, self.refusal, self.estimate = ShotBoard(""), Remark(), plain_label(wrap=True)
+        self.settings = RunSettings(self._preferences, bench)
+        self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
+        self.add = button("&Add to queue", lambda: self.once_checked(lambda entry: self._enqueue([entry])))
+        self.add_range = button("Ran&ge…", self._ask_for_range, about="Queue a run for each of a range of values")
+        self.copy = button("&Copy as command", lambda: self.once_checked(self._copy))
+        actions = row(self.copy, None, self.add_range, self.add, self.run)
+        outlook = card((self.preview, 1), self.refusal, squeezable(self.estimate), self.settings, actions)
+        self.setLayout(stack(split("setup", (choice, 270), (inputs, 430), (outlook, 640))))
+
+        self.procedures.chosen.connect(self._load)
+        self.settings.edited.connect(self._edited)
+        bench.changed.connect(self._bench_changed)
+        session.changed.connect(self._enable)
+        self._enable()
+
+    def once_checked(self, action: Callable[[Entry], Any]) -> None:
+        """Check what is in the inputs now, and act unless it is refused."""
+        self._then = action
+        self._check()
+
+    def cancel(self) -> None:
+        self._then = None
+
+    def load_settings(self, run: Run, name: str) -> None:
+        """Of a past run of the procedure `name`. It never changes to a hardware bench, nor away from one."""
+        self._wanted = (name, run.facts)
+        bench = run.facts.get("bench")
+        if self._bench.kind == "simulated" and bench in self._bench.installed and bench != self._bench.name:
+            self._bench.choose(bench)
+        else:
+            self.procedures.choose(name)
+
+    def _bench_changed(self) -> None:
+        self._edited()
+        if self._bench.file and self._bench.file is not self._surveyed:
+            self._surveyed = self._bench.file
+            self.procedures.survey()
+            if self._wanted:
+                self.procedures.choose(self._wanted[0])
+
+    def _load(self, name: str) -> None:
+        self._name = ""
+        self._edited()
+        self.title.setText(Path(name).name)
+
+        def failed(reason: str) -> None:
+            self._build("", None)
+            self._show(Rejected(reason, None))
+
+        self._worker.submit("form", lambda: checks.procedure_named(name), lambda kind: self._build(name, kind), failed)
+
+    def _build(self, name: str, procedure: type | None) -> None:
+        from labrc.catalogue import summary_of
+
+        old, self.form = self.form, Form(procedure)
+        swap(old, self.form, self.reset)
+        self._name, self.procedure = name, procedure
+        self.plain = procedure is not None and checks.is_plain(procedure)
+        self.help.clear()
+        if procedure is None:
+            return
+        self.procedures.describe(name, summary_of(procedure))
+        self.help.setText(summary_of(procedure))
+        values = self._preferences.get("inputs", {}).get(name, {})
+        if self._wanted and self._wanted[0] == name:
+            values = self._wanted[1].get("parameters", {})
+            self.settings.fill(self._wanted[1])
+        self._wanted = None
+        self.form.fill(values)
+        self.form.edited.connect(self._edited)
+        self.form.helped.connect(self.help.setText)
+        self._check()
+
+    def _edited(self) -> None:
+        """What was pressed before this edit was meant for other inputs."""
+        self.accepted, self._then = None, None
+        self._worker.cancel("check")
+        self._typing.start(TYPING_MS)
+
+    def _step(self) -> RunStep:
+        return RunStep(run=self._name, parameters=self.form.changes, **self.settings.keys(plain=self.plain))
+
+    def _check(self) -> None:
+        self._typing.stop()
+        if self._bench.problem and not self.plain:
+            return self._show(Rejected(self._bench.problem, None))
+        if not self._name or not (self._bench.file or self.plain):
+            return None
+        self._preferences.set(inputs=self._preferences.get("inputs", {}) | {self._name: self.form.changes})
+        try:
+            step = self._step()
+        except Refused as refusal:
+            return self._show(Rejected(str(refusal), None))
+        return self._worker.submit(
+            "check", lambda: checks.check(step), self._show, lambda reason: self._show(Rejected(reason, None))
+        )
+
+    def _show(self, verdict: Accepted | Rejected) -> None:
+        action, self._then = self._then, None
+        if isinstance(verdict, Rejected):
+            self.accepted = None
+            field = self.form.refuse(verdict.parameter, verdict.reason)
+            self.refusal.say(f"Refused because of “{field.parameter.name}”." if field else verdict.reason)
+            self.preview.empty.setText("Nothing will be applied until this is put right.")
+            self.preview.show_traces(None)
+            self.estimate.clear()
+            if field:
+                self._inputs.ensureWidgetVisible(field.input, 0, 90)
+        else:
+            self.accepted = verdict
+            self.form.refuse(None, "")
+            self.refusal.say("")
+            self.preview.empty.setText("It has its own instruments, so there is no preview." if self.plain else "")
+            self.preview.show_traces(verdict.traces)
+            self.estimate.setText("" if self.plain else _outlook(verdict))
+        self._enable()
+        self.checked.emit()
+        if action and self.accepted:
+            if self._bench.agrees(entry := self.accepted.entry):
+                action(entry)
+            else:
+                self.said.emit("The bench file has changed, so nothing was done. Look at the banner.")
+
+    def _enable(self) -> None:
+        ready, live = bool(self._name) and not self.refusal.text(), self.plain or self._bench.kind == "hardware"
+        for each in (self.add, self.copy):
+            each.setEnabled(ready)
+        self.add_range.setEnabled(any(field.is_number for field in self.form.fields.values()))
+        self.run.setEnabled(ready and not self._session.current)
+        self.run.setText("&Run on hardware" if live else "&Run")
+        restyle(self.run, look="danger" if live else "main")
+
+    def _start(self, entry: Entry) -> None:
+        if not self._session.current:
+            self._session.start(entry)
+            self.started.emit()
+
+    def _enqueue(self, entries: list[Entry]) -> None:
+        self._session.set_pending([*self._session.pending, *entries])
+        self.said.emit(f"Added {count(len(entries), 'run')} to the queue.")
+
+    def _copy(self, entry: Entry) -> None:
+        clipboard = QApplication.clipboard()
+        assert clipboard and isinstance(entry.step, RunStep)
+        words = ["labrc", *entry.step.words(), "--out", f"{Path(entry.step.out).as_posix()}/"]
+        clipboard.setText(line := subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words))
+        self.said.emit(f"Copied: {line}")
+
+    def _ask_for_range(self) -> None:
+        def add(name: str, values: list[float]) -> None:
+            step = self._step()
+            steps = [step.model_copy(update={"parameters": step.parameters | {name: value}}) for value in values]
+            self._worker.submit("range", lambda: list(map(checks.entry_for, steps)), added, dialog.remark.say)
+
+        def added(entries: list[Entry]) -> None:
+            dialog.accept()
+            self._enqueue(entries)
+
+        dialog = RangeDialog(self, [field for field in self.form.fields.values() if field.is_number], add)
+        dialog.finished.connect(lambda: self._worker.cancel("range"))
+        self.procedures.chosen.connect(dialog.reject)
+        dialog.show()
+
+    def _browse(self) -> None:
+        choose_file(self, "Open a procedure", "", self.procedures.add_file, "Python files (*.py)")
+
+
+def _outlook(verdict: Accepted) -> str:
+    estimate, step = verdict.estimate, verdict.entry.step
+    assert isinstance(step, RunStep)
+    paced = f" ({duration(estimate.seconds / step.pace)} at this pace)" if step.pace and step.pace != 1 else ""
+    cost = [
+        f"{'At most ' if estimate.search else ''}{duration(estimate.seconds)} of bench time{paced}",
+        count(estimate.shots, "shot"),
+        count(estimate.readings, "reading"),
+        quantity(float(estimate.file_bytes), "B", digits=2),
+    ]
+    spans: dict[tuple[float, float], list[str]] = {}
+    for name, span in estimate.spans.items():
+        spans.setdefault(span, []).append(name)
+    levels = [
+        f"{', '.join(names)}: {low:+.4g} V" + (f" to {high:+.4g} V" if high != low else "")
+        for (low, high), names in spans.items()
+    ]
+    where = [f"wiring {verdict.wiring}"] if verdict.wiring else []
+    return "\n".join("  ·  ".join(parts) for parts in (cost, [*levels, f"reads {', '.join(estimate.read)}", *where]))

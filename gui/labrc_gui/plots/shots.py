@@ -1,0 +1,118 @@
+"""A shot as a picture: the levels against time, and under them what was read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from labrc.declarations import Line
+from labrc.errors import Refused
+from labrc.limits import Limits
+from labrc.runfile.run import Run, Shot
+from labrc.schedule import Schedule
+from labrc.stimulus import Stimulus
+from labrc.terminal import Terminal
+from labrc_gui.plots.board import Board, lines_by_unit
+from labrc_gui.plots.lines import LinePanel
+from labrc_gui.plots.panel import Arrays
+
+if TYPE_CHECKING:
+    from labrc.bench import Bench
+
+MOST_STEPS = 50_000  # of the levels that are drawn
+
+
+@dataclass(frozen=True)
+class Traces:
+    """`subject` tells one shot from another. Of one shot, the readings only grow."""
+
+    subject: object
+    title: str
+    levels: Arrays
+    readings: Arrays | None = None
+
+
+def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
+    for wiring in [bench.wiring, *bench.wirings]:
+        try:
+            schedule = bench.limits(wiring).schedule(_head(stimulus))
+        except Refused:  # the first part of the plan is for another wiring
+            continue
+        return Traces(object(), f"First stimulus{_cut(stimulus)}", _levels(stimulus, schedule))
+    return None
+
+
+def recorded_traces(run: Run, shot: Shot) -> Traces:
+    tables = run.facts.get("wirings", {}).get(shot.wiring, {})
+    response, stimulus = shot.response, shot.stimulus
+    try:
+        terminals = {name: Terminal.parse(table, str(run.path)) for name, table in tables.items()}
+        schedule = Limits(terminals).schedule(_head(stimulus))
+        levels = _levels(stimulus, schedule, response.time if shot.complete else None)
+    except Refused:  # an imported run knows no limits, and so no edges
+        ends = np.cumsum(stimulus.duration[:MOST_STEPS])
+        steps = {name: np.repeat(values[:MOST_STEPS], 2) for name, values in stimulus.levels.items()}
+        levels = _table(np.column_stack([ends - stimulus.duration[:MOST_STEPS], ends]).ravel(), steps, {})
+    flags = {f"{name}_flag": flags for name, flags in response.flags.items()}
+    units = dict.fromkeys(flags, "") | dict(run.table("readings").units)
+    readings = _table(response.time, {**response.raw, **flags}, units)
+    return Traces((run, shot.number, shot.complete), f"Levels of shot {shot.number}{_cut(stimulus)}", levels, readings)
+
+
+def _head(stimulus: Stimulus) -> Stimulus:
+    if len(stimulus) <= MOST_STEPS:
+        return stimulus
+    levels = {name: values[:MOST_STEPS] for name, values in stimulus.levels.items()}
+    duration, measured = stimulus.duration[:MOST_STEPS], stimulus.measured[:MOST_STEPS]
+    return Stimulus(levels, duration, stimulus.read, measured, sense=stimulus.sense)
+
+
+def _cut(stimulus: Stimulus) -> str:
+    return f", the first {MOST_STEPS:,} of {len(stimulus):,} steps" if len(stimulus) > MOST_STEPS else ""
+
+
+def _levels(stimulus: Stimulus, schedule: Schedule, read_at: np.ndarray | None = None) -> Arrays:
+    """Every edge and plateau, from rest to rest. An instrument may take longer than planned, as `read_at` tells."""
+    rows, starts = np.arange(len(schedule)), schedule.ends - schedule.hold - schedule.edge
+    time = np.column_stack([starts, starts, starts + schedule.edge, starts + schedule.edge, schedule.ends]).ravel()
+    if read_at is not None and len(planned := schedule.ends[schedule.measured]):
+        time += np.interp(time, [0.0, *planned], [0.0, *(read_at[: len(planned)] - planned)])
+    edges = [schedule.along_edges(rows, np.full(len(rows), share)) for share in (0.0, 1 - 1e-9)]
+    path = np.stack([schedule.origins, *edges, schedule.levels, schedule.levels], axis=1).reshape(len(time), -1)
+    return _table(time, {name: path[:, schedule.driven.index(name)] for name in stimulus.levels}, {})
+
+
+def _table(time: np.ndarray, columns: Mapping[str, np.ndarray], units: Mapping[str, str]) -> Arrays:
+    return Arrays({"time": time, **columns}, {**dict.fromkeys(columns, "V"), **units, "time": "s"})
+
+
+class ShotBoard(Board):
+    def __init__(self, empty: str) -> None:
+        super().__init__(empty, interactive=True)
+        self._lines: list[Line] = []
+        self._subject: object = None
+
+    def show_traces(self, traces: Traces | None) -> None:
+        lines, sources = [], []
+        if traces and (driven := tuple(traces.levels.units)[1:]):
+            lines, sources = [Line("levels", "time", driven)], [traces.levels]
+        if traces and traces.readings:
+            units = traces.readings.units
+            read = lines_by_unit("readings", "time", {name: units[name] for name in units if f"{name}_flag" in units})
+            lines, sources = lines + read, sources + [traces.readings] * len(read)
+        if lines != self._lines or not lines:
+            self._lines = lines
+            self.set_panels([LinePanel(line, "Readings", by_unit=True) for line in lines], columns=1)
+        for line, panel, source in zip(lines, self.panels, sources, strict=True):
+            assert traces
+            if line.table == "levels":
+                panel.title.setText(traces.title)
+            if traces.subject != self._subject:
+                panel.clear()
+            panel.draw({"": source})
+        self._subject = traces.subject if traces else None
+        for panel in self.panels[1:]:
+            panel.share_x(self.panels[0])

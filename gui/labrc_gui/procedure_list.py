@@ -1,0 +1,146 @@
+"""The procedures that fit the bench, each with its line."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from PyQt5.QtCore import QModelIndex, QRect, QSize, Qt, pyqtSignal
+from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter
+from PyQt5.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+
+from labrc import registry
+from labrc.queue.steps import RunStep
+from labrc_gui import checks, theme
+from labrc_gui.bench_choice import MOST_RECENT, BenchChoice
+from labrc_gui.preferences import Preferences
+from labrc_gui.worker import Worker
+
+_NAME, _SUMMARY = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.AccessibleDescriptionRole
+_WRAPPED = int(Qt.TextFlag.TextWordWrap)
+
+
+class _TwoLines(QStyledItemDelegate):
+    def __init__(self, view: QListWidget) -> None:
+        super().__init__(view)
+        self._view = view
+
+    def paint(self, painter: QPainter | None, option: QStyleOptionViewItem, index: QModelIndex) -> None:
+        assert painter
+        painter.save()
+        selected = bool(option.state & QStyle.State_Selected)
+        if selected:
+            painter.setRenderHint(QPainter.Antialiasing)
+            painter.setPen(QColor(theme.ACCENT if self._view.hasFocus() else theme.ACCENT_TINT))
+            painter.setBrush(QColor(theme.ACCENT_TINT))
+            painter.drawRoundedRect(option.rect.adjusted(1, 1, -1, -1), 5, 5)
+        name, small = self._fonts()
+        room = option.rect.adjusted(8, 5, -6, 0)
+        painter.setFont(name)
+        painter.setPen(QColor(theme.ACCENT if selected else theme.INK))
+        painter.drawText(room, 0, index.data())
+        painter.setFont(small)
+        painter.setPen(QColor(theme.MUTED))
+        painter.drawText(room.adjusted(0, QFontMetrics(name).height(), 0, 0), _WRAPPED, index.data(_SUMMARY))
+        painter.restore()
+
+    def sizeHint(self, _option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
+        name, small = map(QFontMetrics, self._fonts())
+        summary = small.boundingRect(QRect(0, 0, self._view.width() - 26, 0), _WRAPPED, index.data(_SUMMARY))
+        return QSize(1, name.height() + summary.height() + 11)
+
+    def _fonts(self) -> tuple[QFont, QFont]:
+        name, small = QFont(self._view.font()), QFont(self._view.font())
+        name.setWeight(QFont.DemiBold)
+        small.setPixelSize(11)
+        return name, small
+
+
+class ProcedureList(QListWidget):
+    """It starts from what fitted last time, and tries each procedure again in the worker's spare moments."""
+
+    chosen = pyqtSignal(str)
+
+    def __init__(self, preferences: Preferences, worker: Worker, bench: BenchChoice) -> None:
+        super().__init__()
+        self._preferences, self._worker, self._bench = preferences, worker, bench
+        self.files: list[str] = preferences.get("procedure_files", [])
+        self.name = ""
+        self._offers: dict[str, tuple[str, bool]] = {}  # each one's line, and whether it fits
+        self._everything = False
+        self.setAccessibleName("Procedures")
+        self.setItemDelegate(_TwoLines(self))
+        self.setResizeMode(QListWidget.Adjust)
+        self.setVerticalScrollMode(QListWidget.ScrollPerPixel)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.currentItemChanged.connect(self._picked)
+
+    @property
+    def names(self) -> list[str]:
+        """Those for any bench come last, since the ones made for this bench are the likelier choice."""
+        installed = sorted(registry.entries("procedures").values(), key=lambda entry: entry.module.count(".") < 2)
+        return [*self.files, *(entry.name for entry in installed)]
+
+    def survey(self) -> None:
+        """For a new bench. The procedure last used on it comes back."""
+        self._offers = dict(self._preferences.get("offers", {}).get(self._bench.name, {}))
+        last = self._preferences.get("procedures", {}).get(self._bench.name)
+        self.name = ""
+        self._fill()
+        if last in self.names:
+            self.choose(last)
+        self._try(self.names)
+
+    def choose(self, name: str) -> None:
+        self.name = name
+        self._preferences.set(procedures=self._preferences.get("procedures", {}) | {self._bench.name: name})
+        self._fill()
+        self.chosen.emit(name)
+
+    def add_file(self, path: Path | str) -> None:
+        name = str(Path(path).absolute())
+        self.files = [name, *(other for other in self.files if other != name)][:MOST_RECENT]
+        self._preferences.set(procedure_files=self.files)
+        self.choose(name)
+
+    def show_everything(self, everything: bool) -> None:
+        self._everything = everything
+        self._fill()
+
+    def describe(self, name: str, summary: str) -> None:
+        self._offers[name] = (summary, self._offers.get(name, ("", name in self.files))[1])
+        self._fill()
+
+    def _try(self, names: list[str]) -> None:
+        # A file is executed only when it is chosen: a script may well open its instruments as it loads.
+        names = [name for name in names if name not in self.files]
+        if not names:
+            self._preferences.set(offers=self._preferences.get("offers", {}) | {self._bench.name: dict(self._offers)})
+            return
+        step = RunStep(run=names[0], **self._bench.settings)
+
+        def note(offer: checks.Offer) -> None:
+            self._offers[step.run] = (offer.summary, offer.fits)
+            self._fill()
+            if offer.fits and not self.name:
+                self.choose(step.run)
+            self._try(names[1:])
+
+        self._worker.submit("offer", lambda: checks.offer(step), note, lambda why: note(checks.Offer(why, fits=False)))
+
+    def _fill(self) -> None:
+        offers = {name: self._offers.get(name, ("", name in self.files)) for name in self.names}
+        shown = [(name, line) for name, (line, fits) in offers.items() if fits or self._everything or name == self.name]
+        self.blockSignals(True)
+        items = [item for row in range(self.count()) if (item := self.item(row))]
+        if shown != [(item.data(_NAME), item.data(_SUMMARY)) for item in items]:
+            self.clear()
+            for name, line in shown:
+                self.addItem(item := QListWidgetItem(Path(name).name))
+                item.setData(_NAME, name)
+                item.setData(_SUMMARY, line)
+        self.setCurrentRow(next((row for row, (name, _) in enumerate(shown) if name == self.name), -1))
+        self.blockSignals(False)
+
+    def _picked(self, item: QListWidgetItem | None) -> None:
+        if item and item.data(_NAME) != self.name:
+            self.choose(item.data(_NAME))

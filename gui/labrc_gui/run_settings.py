@@ -1,0 +1,117 @@
+"""What a run is given beside its parameters: its labels and folder, and how a simulation goes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from PyQt5.QtCore import pyqtSignal
+from PyQt5.QtWidgets import QFormLayout, QLineEdit, QWidget
+
+from labrc.commands.options import sim_value
+from labrc.errors import Refused
+from labrc_gui.bench_choice import BenchChoice
+from labrc_gui.preferences import Preferences
+from labrc_gui.widgets import button, choose_file, combo, row, tip
+
+PACES = {
+    "Full speed": None,
+    "1000 × real time": 1000.0,
+    "100 × real time": 100.0,
+    "10 × real time": 10.0,
+    "Real time": 1.0,
+    "10 × slower": 0.1,
+}
+_ANY_WIRING = "First that suits"
+
+
+def _line(hint: str, about: str) -> QLineEdit:
+    line = QLineEdit()
+    line.setPlaceholderText(hint)
+    line.setToolTip(tip(about))
+    return line
+
+
+class RunSettings(QWidget):
+    edited = pyqtSignal()
+
+    def __init__(self, preferences: Preferences, bench: BenchChoice) -> None:
+        super().__init__()
+        self._preferences, self._bench = preferences, bench
+        self.sample = _line("", "The sample's name. It goes into the file's name too.")
+        self.note = _line("", "A note to store with the run.")
+        self.folder = _line(str(Path.cwd()), "Where run files go.")
+        self.seed = _line("A new one", "Seeds the procedure and the simulated noise.")
+        self.sim = _line(
+            "noise=0.03 fault=open", "Settings of the simulated device, as NAME=VALUE with spaces between."
+        )
+        self.wiring, self.pace = combo([_ANY_WIRING]), combo(list(PACES))
+        self.pace.setToolTip("Slows a simulation down so that you can watch it. The readings are the same.")
+        self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
+        for key, line in self._kept.items():
+            line.setText(preferences.get(key, ""))
+        self.pace.setCurrentText(preferences.get("pace", ""))
+        left, right = QFormLayout(), QFormLayout()
+        browse = button("…", self._browse, about="Choose a folder")
+        for label, widget in (("Sa&mple", self.sample), ("&Note", self.note)):
+            left.addRow(label, widget)
+        left.addRow("Folder", row(self.folder, browse))
+        for label, part in (("Seed", self.seed), ("&Wiring", self.wiring), ("Pac&e", self.pace), ("Device", self.sim)):
+            right.addRow(label, part)
+        self.setLayout(layout := row(left, right))
+        layout.setSpacing(14)
+        layout.setStretch(0, 3)
+        layout.setStretch(1, 2)
+        for line in (*self._kept.values(), self.seed, self.sim):
+            line.textChanged.connect(self._edited)
+        for box in (self.wiring, self.pace):
+            box.currentTextChanged.connect(self._edited)
+        bench.changed.connect(self._bench_changed)
+
+    def keys(self, *, plain: bool = False) -> dict[str, Any]:
+        """Those of a `RunStep`, or `Refused`. An ordinary PyMeasure procedure takes no bench."""
+        labels = {"sample": self.sample.text().strip(), "note": self.note.text(), "out": str(self._preferences.folder)}
+        if plain:
+            return labels
+        seed = self.seed.text().strip()
+        if seed and not seed.isdecimal():
+            raise Refused(f"The seed cannot be {seed!r}. Give a whole number, or nothing for a new one.")
+        pairs = [pair.partition("=") for pair in self.sim.text().split()] if self.sim.isEnabled() else []
+        if not all(name and value for name, _, value in pairs):
+            raise Refused("Give settings of the simulated device as NAME=VALUE with spaces between, as in noise=0.03.")
+        return {
+            **labels,
+            **self._bench.settings,
+            "seed": int(seed) if seed else None,
+            "wiring": self.wiring.currentText() if self.wiring.currentIndex() > 0 else None,
+            "sim": {name.replace("-", "_"): sim_value(value) for name, _, value in pairs},
+            "pace": PACES[self.pace.currentText()],
+        }
+
+    def fill(self, facts: Mapping[str, Any]) -> None:
+        """From a run, apart from its seed and its sample, which may no longer be the one that is mounted."""
+        values = facts.get("sim") or {}
+        texts = [
+            value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values.values()
+        ]
+        self.sim.setText(" ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True)))
+        self.wiring.setCurrentIndex(max(self.wiring.findText(facts.get("wiring", "")), 0))
+
+    def _edited(self) -> None:
+        texts = {key: line.text().strip() for key, line in self._kept.items()}
+        texts["folder"] = texts["folder"] and str(Path(texts["folder"]).expanduser().absolute())
+        self._preferences.set(**texts, pace=self.pace.currentText())
+        self.edited.emit()
+
+    def _bench_changed(self) -> None:
+        wirings = list(self._bench.file.wirings) if self._bench.file else []
+        self.wiring.clear()
+        self.wiring.addItems([_ANY_WIRING, *wirings])
+        self.wiring.setEnabled(len(wirings) > 1)
+        self.pace.setEnabled(self._bench.kind == "simulated")
+        self.sim.setEnabled(self._bench.kind in ("simulated", "emulated"))
+
+    def _browse(self) -> None:
+        choose_file(self, "Folder for runs", self._preferences.folder, lambda path: self.folder.setText(str(path)))

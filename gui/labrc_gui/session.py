@@ -1,0 +1,210 @@
+"""What the window has under way: one activity at a time, and the queue behind it. It holds no widget."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from PyQt5.QtCore import QObject, QTimer, pyqtSignal
+
+from labrc.errors import Refused, explain
+from labrc.folders import state_folder
+from labrc.queue.steps import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples, take
+from labrc.runfile.paths import new_run_path
+from labrc.runfile.run import Run
+from labrc_gui.activity import Activity, BenchCheck
+from labrc_gui.preferences import Preferences
+
+# "own" is an ordinary PyMeasure procedure, with its own instruments.
+Kind = Literal["simulated", "emulated", "hardware", "own"]
+TICK_MS = 100
+MOST_DONE = 1000
+
+
+def kind_of(run: Run) -> Kind:
+    if run.simulated:
+        return "emulated" if run.facts.get("emulated") else "simulated"
+    return "hardware" if run.facts.get("bench") else "own"
+
+
+@dataclass(eq=False)
+class Entry:
+    """A step with what its check found, and later with how it went."""
+
+    step: Step
+    kind: Kind = "simulated"
+    bench: str = ""
+    seconds: float = 0.0
+    status: str = ""
+    cause: str = ""
+    path: Path | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "step": self.step.model_dump(mode="json"),
+            "kind": self.kind,
+            "bench": self.bench,
+            "seconds": self.seconds,
+        }
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> Entry:
+        step = fields["step"]
+        kind = RunStep if "run" in step else Wait if "wait" in step else Repeat
+        return Entry(kind.parse(step, "the stored queue"), fields["kind"], fields["bench"], fields["seconds"])
+
+
+class Session(QObject):
+    """`changed` is about the queue and what is under way, `ticked` about time passing and `grown` about new data."""
+
+    changed = pyqtSignal()
+    ticked = pyqtSignal()
+    grown = pyqtSignal()
+    ended = pyqtSignal(object, object)  # the entry and its activity
+
+    def __init__(self, preferences: Preferences, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.preferences = preferences
+        self.done: list[Entry] = []
+        self.current: Entry | None = None
+        self.pending: list[Entry] = []
+        self.going = False  # whether the next step starts when this one ends
+        self.activity: Activity | None = None
+        self.run: Run | None = None  # the present run, or else the last one
+        self.wait_ends = 0.0
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self.tick)
+
+    def restore(self) -> None:
+        """Find again what an earlier window left. Its queue waits for the operator."""
+        with suppress(Refused, KeyError, TypeError):
+            if self.preferences.first:
+                self.pending = [Entry.from_json(fields) for fields in self.preferences.get("queue", [])]
+            if left := self.preferences.get("current", {}):
+                self._begin(Entry.from_json(left), lambda: Activity(Path(left["path"]), started=left["started"]))
+        self._announce()
+
+    @property
+    def seconds_queued(self) -> float:
+        times = multiples([entry.step for entry in self.pending])
+        return sum(entry.seconds * multiple for entry, multiple in zip(self.pending, times, strict=True))
+
+    def start(self, entry: Entry, words: Sequence[str] = ()) -> None:
+        """Run this now, ahead of the queue. `words` take the place of its `labrc run` line."""
+        if not self.current:
+            self.going = not self.pending  # so that what is added meanwhile follows it
+            self._run(entry, words)
+
+    def follow(self, run: Run) -> None:
+        """Watch and steer a run that something else started."""
+        if not self.current:
+            entry = Entry(RunStep(run=run.procedure), kind_of(run), run.facts.get("bench", ""))
+            self._begin(entry, lambda: Activity(run.path))
+
+    def check_bench(self, entry: Entry, **settings: Any) -> None:
+        path = state_folder() / f"check-{uuid.uuid4().hex[:8]}.json"
+        if not self.current:
+            arguments = ["-m", "labrc_gui.checking", str(path), json.dumps(settings)]
+            self._begin(entry, lambda: BenchCheck.launch(path, arguments))
+
+    def stop(self) -> None:
+        """Bring the outputs to rest, and hold the queue."""
+        self.going = False
+        if self.activity:
+            self.activity.stop()
+        elif self.current:
+            self._finish("aborted", "")
+        self._announce()
+
+    def set_going(self, going: bool) -> None:
+        self.going = going
+        self._advance()
+
+    def set_pending(self, entries: Sequence[Entry]) -> None:
+        if sum(multiples([entry.step for entry in entries])) > MOST_RUNS:
+            raise Refused(f"A queue holds at most {MOST_RUNS:,} steps, with its repeats. Add fewer.")
+        self.pending = list(entries)
+        self._announce()
+
+    def clear_done(self) -> None:
+        self.done.clear()
+        self._announce()
+
+    def tick(self) -> None:
+        began = time.monotonic()
+        if activity := self.activity:
+            if activity.poll():
+                self.run = activity.run or (self.run if isinstance(activity, BenchCheck) else None)
+                self.grown.emit()
+            if activity.status:
+                self._finish(activity.status, activity.cause)
+        elif self.current and time.monotonic() >= self.wait_ends:
+            self._finish("finished", "")
+        self.ticked.emit()
+        # However much there is to draw, most of the time stays free for the operator.
+        self._timer.setInterval(max(TICK_MS, min(2000, int(3000 * (time.monotonic() - began)))))
+
+    def close(self) -> None:
+        self._timer.stop()
+
+    def _run(self, entry: Entry, words: Sequence[str] = ()) -> None:
+        step = entry.step
+        assert isinstance(step, RunStep)
+
+        def launch() -> Activity:
+            path = new_run_path(step.out + os.sep, Path(step.title).stem, step.sample).absolute()
+            return Activity.launch(path, ["-m", "labrc", *(words or step.words()), "--out", str(path), "--remote"])
+
+        self._begin(entry, launch)
+
+    def _begin(self, entry: Entry, launch: Callable[[], Activity] | None) -> None:
+        self.current, entry.status = entry, "running"
+        self._timer.start(TICK_MS)
+        try:
+            self.activity = launch() if launch else None
+        except (OSError, ValueError) as error:
+            self.going = False
+            self._finish("refused", explain(error))
+            return
+        if self.activity and not isinstance(self.activity, BenchCheck):
+            entry.path, self.run = self.activity.path, None
+            self.grown.emit()
+        self._announce()
+
+    def _finish(self, status: str, cause: str) -> None:
+        entry, activity, self.current, self.activity = self.current, self.activity, None, None
+        assert entry
+        self._timer.stop()
+        entry.status, entry.cause = status, cause
+        entry.path = entry.path if activity and activity.run else None
+        self.done = [*self.done[1 - MOST_DONE :], entry]
+        if status == "aborted" or (status != "finished" and entry.kind != "simulated"):
+            self.going = False
+        self.ended.emit(entry, activity)
+        self._advance()
+
+    def _advance(self) -> None:
+        if self.going and not self.current:
+            entry = take(self.pending, lambda each: each.step, lambda each, step: replace(each, step=step))
+            if entry is None:
+                self.going = False
+            elif isinstance(entry.step, Wait):
+                self.wait_ends = time.monotonic() + entry.step.wait
+                return self._begin(entry, None)
+            else:
+                return self._run(entry)
+        return self._announce()
+
+    def _announce(self) -> None:
+        left = {}
+        if self.current and self.current.path and self.activity:
+            left = self.current.to_json() | {"path": str(self.current.path), "started": self.activity.started}
+        self.preferences.set(current=left, queue=[entry.to_json() for entry in self.pending])
+        self.changed.emit()

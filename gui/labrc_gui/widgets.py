@@ -1,0 +1,247 @@
+"""The small pieces that the pages are made of."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt
+from PyQt5.QtGui import QColor
+from PyQt5.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QFileDialog,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QSplitter,
+    QTreeView,
+    QVBoxLayout,
+    QWidget,
+)
+
+from labrc_gui import theme as t
+from labrc_gui.plots.panel import plain_label
+
+MUTED = f"color: {t.MUTED}"
+STATUS_COLOURS = {
+    "finished": t.GOOD,
+    "running": t.ACCENT,
+    "aborted": t.CAUTION,
+    **dict.fromkeys(("failed", "refused", "interrupted", "problem", "HARDWARE"), t.DANGER),
+    "ok": t.GOOD,
+    "note": t.CAUTION,
+}
+
+
+def tip(text: str) -> str:
+    """Text for a tooltip, which would otherwise guess whether it is markup."""
+    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>" if text else ""
+
+
+def heading(text: str = "") -> QLabel:
+    label = plain_label(text)
+    label.setObjectName("heading")
+    return label
+
+
+def squeezable(label: QLabel) -> QLabel:
+    """A label that is cut off rather than widen the window."""
+    label.setSizePolicy(QSizePolicy.Ignored, QSizePolicy.Preferred)
+    return label
+
+
+class Remark(QLabel):
+    """A refusal or a warning, which takes no room while there is none."""
+
+    def __init__(self, colour: str = t.DANGER, tint: str = t.DANGER_TINT) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setStyleSheet(f"color: {colour}; background: {tint}; border-radius: 4px; padding: 5px 7px")
+        self.setMinimumWidth(1)
+        self.hide()
+
+    def say(self, text: str) -> None:
+        self.setText(text[:900])
+        self.setVisible(bool(text))
+
+
+def button(text: str, action: Callable[[], Any], look: str = "", about: str = "") -> QPushButton:
+    widget = QPushButton(text)
+    widget.setProperty("look", look)
+    widget.setToolTip(tip(about))
+    widget.clicked.connect(lambda: action())
+    return widget
+
+
+def combo(items: Sequence[str] = ()) -> QComboBox:
+    widget = QComboBox()
+    widget.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
+    widget.setMinimumContentsLength(7)
+    widget.addItems(items)
+    return widget
+
+
+def restyle(widget: QWidget, **properties: Any) -> None:
+    for name, value in properties.items():
+        if widget.property(name) != value:
+            widget.setProperty(name, value)
+            widget.setStyleSheet(widget.styleSheet())  # which makes Qt look at the properties again
+
+
+Part = QWidget | QLayout | tuple[QWidget, int] | None
+
+
+def row(*parts: Part) -> QBoxLayout:
+    """Side by side. A pair gives a widget its stretch, and None is empty room."""
+    return _filled(QHBoxLayout(), parts)
+
+
+def stack(*parts: Part) -> QBoxLayout:
+    return _filled(QVBoxLayout(), parts)
+
+
+def _filled(layout: QBoxLayout, parts: Sequence[Part]) -> QBoxLayout:
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(6)
+    for part in parts:
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part)
+        elif isinstance(part, tuple):
+            layout.addWidget(*part)
+        else:
+            layout.addWidget(part)
+    return layout
+
+
+def card(*parts: Part) -> QFrame:
+    frame = QFrame()
+    frame.setObjectName("card")
+    frame.setLayout(layout := stack(*parts))
+    layout.setContentsMargins(10, 9, 10, 9)
+    return frame
+
+
+def scrolling(*parts: Part) -> QScrollArea:
+    inside, area = QWidget(), QScrollArea()
+    inside.setObjectName("inside")
+    inside.setLayout(stack(*parts))
+    area.setWidgetResizable(True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(inside)
+    return area
+
+
+def swap(old: QWidget, new: QWidget, after: QWidget) -> None:
+    """Put a widget in another's place. The Tab key reaches its inputs from `after`."""
+    parent = old.parentWidget()
+    layout = parent.layout() if parent else None
+    assert layout
+    layout.replaceWidget(old, new)
+    old.hide()
+    old.deleteLater()
+    for child in new.findChildren(QWidget, options=Qt.FindChildOption.FindDirectChildrenOnly):
+        if child.focusPolicy() & Qt.FocusPolicy.TabFocus:
+            QWidget.setTabOrder(after, after := child)
+
+
+def split(name: str, *parts: tuple[QWidget, int]) -> QSplitter:
+    """Widgets with their first widths. The window remembers them by the splitter's name."""
+    splitter = QSplitter()
+    splitter.setObjectName(name)
+    splitter.setHandleWidth(8)
+    splitter.setChildrenCollapsible(False)
+    for widget, _ in parts:
+        splitter.addWidget(widget)
+    splitter.setSizes([width for _, width in parts])
+    return splitter
+
+
+def choose_file(
+    parent: QWidget, title: str, start: str | Path, chosen: Callable[[Path], Any], kinds: str = "", suffix: str = ""
+) -> None:
+    """Ask for a file of these `kinds`, to be saved if there is a `suffix`; with no kinds, for a folder.
+
+    The dialog is not modal, so that Stop stays in reach.
+    """
+    dialog = QFileDialog(parent, title, str(start), kinds)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.setFileMode(QFileDialog.AnyFile if suffix else QFileDialog.ExistingFile if kinds else QFileDialog.Directory)
+    if suffix:
+        dialog.setAcceptMode(QFileDialog.AcceptSave)
+        dialog.setDefaultSuffix(suffix)
+    dialog.fileSelected.connect(lambda name: chosen(Path(name)))
+    dialog.show()
+
+
+class _Rows(QAbstractTableModel):
+    def __init__(self, headers: Sequence[str], cells: Callable[[Any], Sequence[str]]) -> None:
+        super().__init__()
+        self.headers, self.cells = headers, cells
+        self.items: list[Any] = []
+
+    def rowCount(self, parent: QModelIndex = QModelIndex()) -> int:  # noqa: B008
+        return 0 if parent.isValid() else len(self.items)
+
+    def columnCount(self, _parent: QModelIndex = QModelIndex()) -> int:  # noqa: B008
+        return len(self.headers)
+
+    def headerData(self, section: int, _orientation: Qt.Orientation, role: int = 0) -> Any:
+        return self.headers[section] if role == Qt.ItemDataRole.DisplayRole else None
+
+    def data(self, index: QModelIndex, role: int = 0) -> Any:
+        if role not in (Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.ForegroundRole):
+            return None
+        text = self.cells(self.items[index.row()])[index.column()]
+        if role == Qt.ItemDataRole.ForegroundRole:
+            return QColor(STATUS_COLOURS.get(text.partition(":")[0], t.INK))
+        return tip(text) if role == Qt.ItemDataRole.ToolTipRole else text.replace("\n", " ")
+
+
+class Listing(QTreeView):
+    """A table of any items, of any length. `cells` gives an item's row of text; a status in it gets its colour."""
+
+    def __init__(self, widths: dict[str, int], cells: Callable[[Any], Sequence[str]]) -> None:
+        super().__init__()
+        self.rows = _Rows(list(widths), cells)
+        self.setModel(self.rows)
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.setAllColumnsShowFocus(True)
+        self.setSelectionMode(QTreeView.ExtendedSelection)
+        for column, width in enumerate(widths.values()):
+            self.setColumnWidth(column, width)
+
+    @property
+    def chosen(self) -> list[Any]:
+        return [self.rows.items[row] for row in sorted({index.row() for index in self.selectedIndexes()})]
+
+    def choose(self, items: Sequence[Any]) -> None:
+        selection = self.selectionModel()
+        assert selection
+        wanted, flags = set(items), selection.SelectionFlag
+        selection.clearSelection()
+        for number, item in enumerate(self.rows.items):
+            if item in wanted:
+                selection.setCurrentIndex(self.rows.index(number, 0), flags.Select | flags.Rows)
+
+    def fill(self, items: Sequence[Any]) -> None:
+        """Show these items, keeping those selected that were."""
+        if list(items) == self.rows.items:
+            self.rows.dataChanged.emit(self.rows.index(0, 0), self.rows.index(len(items) - 1, 1))
+            return
+        chosen = self.chosen
+        self.rows.beginResetModel()
+        self.rows.items = list(items)
+        self.rows.endResetModel()
+        self.choose(chosen)

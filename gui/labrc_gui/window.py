@@ -1,0 +1,254 @@
+"""The operator's window: the header, five pages, and what passes between them."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+
+from PyQt5.QtCore import QByteArray, QSize, Qt
+from PyQt5.QtGui import QCloseEvent, QKeySequence
+from PyQt5.QtWidgets import QMainWindow, QMessageBox, QShortcut, QSplitter, QStackedWidget, QTabBar, QWidget
+
+from labrc import registry
+from labrc.errors import LabrcError, Refused, explain
+from labrc.queue.steps import RunStep
+from labrc.runfile.run import Run
+from labrc_gui.activity import Activity
+from labrc_gui.bench_choice import BenchChoice
+from labrc_gui.header import PAUSE_KEY, STOP_KEY, Banner, Controls, Notice, Request
+from labrc_gui.pages.bench import BenchPage
+from labrc_gui.pages.past import PastPage
+from labrc_gui.pages.queue import QueuePage
+from labrc_gui.pages.setup import SetupPage
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.preferences import Preferences
+from labrc_gui.runview import RunView
+from labrc_gui.session import Entry, Session, kind_of
+from labrc_gui.widgets import row, stack
+from labrc_gui.worker import Worker
+
+_TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs")
+_MESSAGE_MS = 10_000
+
+
+class Window(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self.preferences = Preferences()
+        self.session = session = Session(self.preferences, self)
+        self.checker, self.reader = Worker(self), Worker(self)
+        self.choice = BenchChoice(self.preferences, self.checker, self)
+        self.banner, self.controls = Banner(), Controls(session, self.stop)
+        self.notice, self.request = Notice(), Request(session)
+        self.setup = SetupPage(session, self.checker, self.choice)
+        self.bench = BenchPage(session, self.checker, self.choice, self.setup.settings)
+        self.queue, self.past = QueuePage(session, self.checker), PastPage(session, self.reader)
+        self.live = RunView("live", "Nothing has run yet. Set a run up, and it will show here.")
+        self.cursor_text = plain_label()
+        self.question: QMessageBox | None = None
+        self._leaving = self._leave_once_stopped = False
+        self._lay_out()
+        self._connect()
+        self._restore()
+
+    def turn_to(self, page: QWidget) -> None:
+        self.tabs.setCurrentIndex(self.pages.indexOf(page))
+
+    def open(self, run: Run) -> None:
+        """Follow a run that is going, if the window is free to; else show it among the past ones."""
+        if run.status == "running":
+            self.session.follow(run)
+        if self.session.activity and self.session.activity.path == run.path:
+            self.turn_to(self.live)
+        else:
+            self._show_past(run.path)
+
+    def stop(self) -> None:
+        """Also whatever was pressed and is still being checked."""
+        self.session.stop()
+        self.setup.cancel()
+        self.bench.cancel()
+
+    def say(self, text: str) -> None:
+        bar = self.statusBar()
+        assert bar
+        bar.showMessage(text, _MESSAGE_MS)
+
+    def report_error(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not isinstance(error, LabrcError | OSError):
+            traceback.print_exception(kind, error, trace)
+        self.notice.say(explain(error))
+
+    def closeEvent(self, event: QCloseEvent | None) -> None:
+        assert event
+        if self.session.current and not self._leaving:
+            event.ignore()
+            self._ask_before_closing()
+            return
+        self.preferences.set(
+            geometry=self.saveGeometry().data().hex(),
+            page=self.tabs.currentIndex(),
+            layout={each.objectName(): each.saveState().data().hex() for each in self.findChildren(QSplitter)},
+        )
+        for part in (self.session, self.checker, self.reader, self.preferences):
+            part.close()
+
+    def _lay_out(self) -> None:
+        self.tabs, self.pages = QTabBar(), QStackedWidget()
+        self.tabs.setObjectName("pages")
+        self.tabs.setDrawBase(False)
+        self.tabs.setUsesScrollButtons(False)
+        for title, page in zip(_TITLES, (self.bench, self.setup, self.queue, self.live, self.past), strict=True):
+            self.tabs.addTab(title)
+            self.pages.addWidget(page)
+        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, (self.pages, 1))
+        body.setContentsMargins(10, 0, 10, 0)
+        self.setCentralWidget(centre := QWidget())
+        centre.setLayout(stack(self.banner, body))
+        bar = self.statusBar()
+        assert bar
+        bar.addPermanentWidget(self.cursor_text)
+
+    def _connect(self) -> None:
+        session = self.session
+        self.tabs.currentChanged.connect(self.pages.setCurrentIndex)
+        for signal in (self.tabs.currentChanged, self.choice.changed, self.setup.checked, session.changed):
+            signal.connect(self._show_state)
+        session.grown.connect(self._show_live)
+        session.ended.connect(self._ended)
+        self.setup.started.connect(self._started)
+        self.queue.opened.connect(self._show_past)
+        self.past.settings_wanted.connect(self._load_settings)
+        self.past.resume_wanted.connect(self._resume)
+        self.past.follow_wanted.connect(self.open)
+        for said in (self.setup.said, self.queue.said, self.past.said):
+            said.connect(self.say)
+        for pointed in (
+            self.live.pointed,
+            self.past.view.pointed,
+            self.setup.preview.pointed,
+            self.bench.board.pointed,
+        ):
+            pointed.connect(self.cursor_text.setText)
+        keys: dict[str, Callable[[], object]] = {
+            STOP_KEY: self.stop,
+            PAUSE_KEY: self.controls.pause.click,
+            "F9": self.request.done.click,
+            "F5": lambda: self.setup.run.isVisible() and self.setup.run.click(),
+            "Ctrl+Q": self.close,
+            **{f"Ctrl+{n + 1}": lambda n=n: self.tabs.setCurrentIndex(n) for n in range(len(_TITLES))},  # type: ignore[misc]
+        }
+        for key, action in keys.items():
+            shortcut = QShortcut(QKeySequence(key), self, action)
+            shortcut.setAutoRepeat(False)
+            shortcut.setContext(Qt.ShortcutContext.ApplicationShortcut)
+
+    def _restore(self) -> None:
+        screen = self.screen()
+        assert screen
+        self.resize(screen.availableSize().boundedTo(QSize(1366, 768)))
+        self.restoreGeometry(QByteArray.fromHex(self.preferences.get("geometry", "").encode()))
+        for splitter in self.findChildren(QSplitter):
+            state = self.preferences.get("layout", {}).get(splitter.objectName(), "")
+            splitter.restoreState(QByteArray.fromHex(state.encode()))
+        self.choice.choose(self.choice.name)
+        self.session.restore()
+        self.tabs.setCurrentIndex(
+            self.pages.indexOf(self.live) if self.session.current else self.preferences.get("page", 1)
+        )
+
+    def _show_state(self) -> None:
+        """The banner is about what is going or about to, and only otherwise about the bench that is chosen."""
+        session = self.session
+        coming = [session.current, *(session.pending if session.going else ())]
+        entry = next((entry for entry in coming if entry and isinstance(entry.step, RunStep)), None)
+        if entry:
+            self.banner.show_bench(entry.kind, entry.bench)
+        elif self.setup.plain and self.pages.currentWidget() is self.setup:
+            self.banner.show_bench("own", "")
+        else:
+            self.banner.show_bench(self.choice.kind, self.choice.file.name if self.choice.file else "")
+        self.setWindowTitle(f"labrc: {self.banner.bench.text()} ({self.banner.word.text()})")
+        self.tabs.setTabText(2, _TITLES[2] + (f" ({len(session.pending)})" if session.pending else ""))
+
+    def _show_live(self) -> None:
+        run = self.session.run
+        self.live.show_runs({"": run} if run else {}, "Starting…" if self.session.activity else "")
+
+    def _show_past(self, path: Path) -> None:
+        self.turn_to(self.past)
+        self.past.open(path)
+
+    def _started(self) -> None:
+        self.notice.hide()
+        self.turn_to(self.live)
+
+    def _ended(self, entry: Entry, _activity: Activity | None) -> None:
+        self._show_live()
+        if entry.status not in ("finished", "aborted"):
+            held = " The queue is waiting for you." if self.session.pending and not self.session.going else ""
+            self.notice.say(f"{entry.step.title} {entry.status}. {entry.cause}{held}")
+        if self._leave_once_stopped and entry.status in ("finished", "aborted"):
+            self.close()
+        self._leave_once_stopped = False
+
+    def _procedure_of(self, run: Run) -> str:
+        """A run file never makes the window execute a file that the operator has not opened."""
+        origin = run.facts.get("origin") or {}
+        if origin.get("installed") in registry.entries("procedures"):
+            return str(origin["installed"])
+        for name in self.setup.procedures.files:
+            if str(Path(name).resolve()) == origin.get("file"):
+                return name
+        raise Refused(f"This run was made by {origin.get('file')}. Open that file on the page Set up, and try again.")
+
+    def _load_settings(self, run: Run) -> None:
+        try:
+            self.setup.load_settings(run, self._procedure_of(run))
+        except Refused as refusal:
+            self.past.remark.say(str(refusal))
+        else:
+            self.turn_to(self.setup)
+
+    def _resume(self, run: Run) -> None:
+        """Hardware is reached only through the bench that is chosen, never through the one that the file names."""
+        words, kind = ["resume", str(run.path)], kind_of(run)
+        try:
+            if (procedure := self._procedure_of(run)) in self.setup.procedures.files:
+                words += ["--procedure", procedure]
+            if kind == "hardware" and self.choice.kind != "hardware":
+                raise Refused(f"This run was on hardware. Choose its bench file first: {run.facts.get('bench_path')}")
+        except Refused as refusal:
+            self.past.remark.say(str(refusal))
+            return
+        words += ["--bench", self.choice.name] if kind == "hardware" else []
+        step = RunStep(run=procedure, sample=run.facts.get("sample", ""), out=str(run.path.parent))
+        self.session.start(Entry(step, kind, run.facts.get("bench", "")), words)
+        self._started()
+
+    def _ask_before_closing(self) -> None:
+        """Not modal, so that Stop stays in reach."""
+        if self.question:
+            self.question.raise_()
+            return
+        self.question = box = QMessageBox(QMessageBox.Warning, "Close labrc?", "A run is under way.", parent=self)
+        queue = " The queue does not go on without the window." if self.session.pending else ""
+        box.setInformativeText(f"It can go on by itself, and the window will find it again when you open it.{queue}")
+        leave = box.addButton("&Leave it running", QMessageBox.AcceptRole)
+        stop = box.addButton("&Stop it and close", QMessageBox.DestructiveRole)
+        box.setDefaultButton(box.addButton(QMessageBox.Cancel))
+
+        def answered() -> None:
+            self.question, self._leaving = None, box.clickedButton() is leave
+            self._leave_once_stopped = box.clickedButton() is stop
+            box.deleteLater()
+            if self._leave_once_stopped:
+                self.stop()
+            if self._leaving or (self._leave_once_stopped and not self.session.current):
+                self.close()
+
+        box.finished.connect(answered)
+        box.setModal(False)
+        box.show()

@@ -1,0 +1,1 @@
+"""A list of runs, waits and repeats, which the window and `labrc queue` both carry out."""

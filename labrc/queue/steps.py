@@ -1,0 +1,146 @@
+"""The steps of a queue, and the order in which they come."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import Field
+
+from labrc import registry
+from labrc.display import count, duration
+from labrc.settings import Settings
+
+if TYPE_CHECKING:
+    from labrc.job import Job
+
+MOST_RUNS = 10_000  # in one queue, with its repeats
+Item = TypeVar("Item")
+
+
+class RunStep(Settings):
+    """One `labrc run`. Its keys are that command's flags."""
+
+    run: str = Field(description="An installed procedure, or a Python file.")
+    parameters: dict[str, Any] = Field({}, description="Those that are not to have their defaults.")
+    bench: str | None = Field(None, description="A simulated bench or a bench file.")
+    wiring: str | None = None
+    seed: int | None = Field(None, description="A new one for each run if not given.")
+    sim: dict[str, Any] = {}
+    emulate: bool = False
+    sample: str = ""
+    note: str = ""
+    out: str = Field(".", description="The folder for the run files.")
+    pace: float | None = Field(None, gt=0)
+
+    def job(self, procedure: type | None = None) -> Job:
+        """The checked job, or `Refused`. `procedure` is the class that `run` names, if that is at hand."""
+        from labrc.job import Job
+
+        settings = self.model_dump(exclude={"run", "parameters", "out", "pace"})
+        return Job(procedure or self.run, self.parameters, **settings)
+
+    def words(self) -> list[str]:
+        """The same run as the arguments of `labrc`, apart from --out."""
+        from labrc.commands import options, run
+        from labrc.parameters import as_text
+
+        taken = options.own_flags(run.command)
+        flags = [("--bench", self.bench), ("--wiring", self.wiring), ("--seed", self.seed)]
+        flags += [("--sim", f"{name}={_sim_text(value)}") for name, value in self.sim.items()]
+        flags += [(options.flag_of(name, taken), value) for name, value in self.parameters.items()]
+        flags += [("--sample", self.sample or None), ("--note", self.note or None), ("--pace", self.pace)]
+        words = ["run", self.run, *["--emulate"] * self.emulate]
+        for flag, text in ((flag, as_text(value)) for flag, value in flags if value is not None):
+            words += [f"{flag}={text}"] if text[:1] in ("", "-") else [flag, text]
+        return words
+
+    def anchored(self, folder: Path, procedure: type | None = None) -> RunStep:
+        """The same step with its paths made absolute, from `folder`. It loads the procedure, to know which they are."""
+        from labrc.catalogue import find_procedure
+        from labrc.parameters import PathParameter, parameters_of
+
+        def whole(path: str) -> str:
+            return os.path.normpath(folder.absolute() / Path(path).expanduser())
+
+        run = whole(self.run) if ".py" in self.run.lower() else self.run
+        declared = parameters_of(find_procedure(procedure or run))
+        paths = [name for name, each in declared.items() if isinstance(each, PathParameter)]
+        parameters = {
+            name: whole(value) if name in paths and value and isinstance(value, str) else value
+            for name, value in self.parameters.items()
+        }
+        bench = whole(self.bench) if self.bench and self.bench not in registry.entries("benches") else self.bench
+        return self.model_copy(update={"run": run, "parameters": parameters, "bench": bench, "out": whole(self.out)})
+
+    @property
+    def title(self) -> str:
+        return Path(self.run).name
+
+    @property
+    def details(self) -> str:
+        settings = self.parameters | self.sim | ({} if self.seed is None else {"seed": self.seed})
+        return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+
+class Wait(Settings):
+    wait: float = Field(ge=0, le=1e7, description="Seconds, with the instruments closed and at rest.")
+
+    @property
+    def title(self) -> str:
+        return f"Wait {duration(self.wait)}"
+
+
+class Repeat(Settings):
+    repeat: int = Field(ge=1, le=MOST_RUNS, description="How many times in all the steps above it are done.")
+    steps: int | None = Field(None, ge=1, description="How many of them. It reaches no further than the last repeat.")
+
+    @property
+    def title(self) -> str:
+        above = "the step" if self.steps == 1 else f"the {count(self.steps, 'step')}" if self.steps else "the steps"
+        return f"Do {above} above {count(self.repeat, 'time')}"
+
+
+Step = RunStep | Wait | Repeat
+
+
+def multiples(steps: Sequence[Step]) -> list[int]:
+    """How many times each step will be done; 0 for a repeat."""
+    times: list[int] = []
+    block = 0
+    for number, step in enumerate(steps):
+        if isinstance(step, Repeat):
+            first = max(block, number - (step.steps or number))
+            times[first:] = [*[step.repeat] * (number - first), 0]
+            block = number + 1
+        else:
+            times.append(1)
+    return times
+
+
+def take(pending: list[Item], step_of: Callable[[Item], Step], renew: Callable[[Item, Step], Item]) -> Item | None:
+    """Remove and return the next run or wait. A repeat is unrolled by one turn when its first step comes up.
+
+    `renew(item, step)` gives a fresh item like this one, for that step.
+    """
+    while pending and isinstance(step_of(pending[0]), Repeat):
+        del pending[0]  # nothing is left above it
+    for end, item in enumerate(pending):
+        if isinstance(repeat := step_of(item), Repeat):
+            if end <= (repeat.steps or end) and repeat.repeat > 1:
+                again = [renew(each, step_of(each)) for each in pending[:end]]
+                pending[end : end + 1] = [*again, renew(item, Repeat(repeat=repeat.repeat - 1, steps=end))]
+            break
+    return pending.pop(0) if pending else None
+
+
+def is_hardware(job: Job) -> bool:
+    """Whether a mishap should hold the queue. An emulated bench counts, so that a rehearsal goes as the night will."""
+    return job.plain or not job.bench.rack.file.simulated
+
+
+def _sim_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,113 @@
+"""A queue at a terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from labrc.cli import ABORTED, FAILED, REFUSED
+from labrc.clock import Clock
+from labrc.commands.console import carry_out
+from labrc.control import Control, ask_at_terminal
+from labrc.display import count, duration, print_table
+from labrc.errors import LabrcError, Refused, explain
+from labrc.inputs import NotDownloaded
+from labrc.queue.file import read_queue
+from labrc.queue.steps import Repeat, RunStep, Step, Wait, is_hardware, take
+
+
+@dataclass(frozen=True)
+class _Checked:
+    step: Step
+    seconds: float = 0.0
+    hardware: bool = False
+    where: str = ""
+
+
+def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
+    """Unless every run finished, it exits with the status that says why."""
+    pending = [_check(step, path) for step in read_queue(path)]
+    order = list(iter(lambda: take(pending, lambda item: item.step, _renewed), None))
+    if start > len(order):
+        raise Refused(f"{path} has only {count(len(order), 'step')}, so it cannot start at {start}.")
+    numbered = list(enumerate(order, 1))[start - 1 :]
+    heading = f"{path}: {count(len(numbered), 'step')}, up to {duration(sum(item.seconds for _, item in numbered))}"
+    if dry_run:
+        rows = [(str(number), _describe(item), item.where, duration(item.seconds)) for number, item in numbered]
+        return print_table(rows, f"{heading}; dry run, nothing applied")
+    click.echo(heading, err=True)
+    outcomes: Counter[str] = Counter()
+    for number, item in numbered:
+        click.echo(f"\nStep {number} of {len(order)}: {_describe(item)}", err=True)
+        outcome = _carry_out(item.step)
+        outcomes[outcome] += isinstance(item.step, RunStep)
+        onwards = f"Go on with: labrc queue {path} --start {number + 1}" if number < len(order) else ""
+        if outcome == "aborted" or (outcome != "finished" and item.hardware and onwards and not _may_go_on(number)):
+            click.echo(f"labrc: the queue ended at step {number}, which is {outcome}. {onwards}".strip(), err=True)
+            break
+    tally = +outcomes
+    click.echo(f"\nQueue: {', '.join(f'{times} {outcome}' for outcome, times in tally.items()) or 'no runs'}")
+    if outcome == "aborted" or tally.keys() - {"finished"}:
+        status = ABORTED if outcome == "aborted" else REFUSED if tally.keys() == {"refused"} else FAILED
+        raise click.exceptions.Exit(status)
+    return None
+
+
+def _check(step: Step, path: Path) -> _Checked:
+    if not isinstance(step, RunStep):
+        return _Checked(step, step.wait if isinstance(step, Wait) else 0.0)
+    try:
+        anchored = step.anchored(path.parent)
+        job = anchored.job()
+        job.prepare(download=False)
+    except NotDownloaded:
+        pass
+    except Refused as refusal:
+        raise Refused(f"In {path}, {_describe(_Checked(step))}: {refusal}") from refusal
+    kind = "simulated" if job.bench.rack.simulated else "HARDWARE"
+    return _Checked(anchored, job.estimate.seconds, is_hardware(job), f"{job.bench.name} ({kind})".strip())
+
+
+def _renewed(item: _Checked, step: Step) -> _Checked:
+    return _Checked(step) if isinstance(step, Repeat) else item
+
+
+def _describe(item: _Checked) -> str:
+    details = item.step.details if isinstance(item.step, RunStep) else ""
+    return item.step.title + (f" with {details}" if details else "")
+
+
+def _carry_out(step: Step) -> str:
+    """finished, failed, aborted or refused."""
+    try:
+        if isinstance(step, RunStep):
+            carry_out(step.job(), step.out + os.sep, pace=step.pace)
+        elif isinstance(step, Wait):
+            control, clock = Control(), Clock()
+            with control.on_signals():
+                clock.wait_until(clock.now() + step.wait, control.stopped)
+            control.checkpoint()
+    except click.exceptions.Exit as ending:
+        return "aborted" if ending.exit_code == ABORTED else "failed"
+    except KeyboardInterrupt:
+        return "aborted"
+    except (LabrcError, OSError) as error:
+        click.echo(f"labrc: {explain(error)}", err=True)
+        return "refused"
+    return "finished"
+
+
+def _may_go_on(number: int) -> bool:
+    """Only a person may say so, and no line that happens to be in a pipe."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    request = f"Step {number} did not finish, so the queue is waiting. Check the sample, then type `go` to carry on."
+    try:
+        return ask_at_terminal(request).strip().casefold() == "go"
+    except (Refused, KeyboardInterrupt):
+        return False
