@@ -51,7 +51,7 @@ class Rack:
         self._taken: ExitStack | None = None
         self._records = {name: Record() for name in file.drivers}
         stepped = [name for name, driver in file.drivers.items() if not hasattr(driver, "play")]
-        self._player_of = {name: " + ".join(stepped) if name in stepped else name for name in file.drivers}
+        self.player_of = {name: " + ".join(stepped) if name in stepped else name for name in file.drivers}
         self._build({})
         self.resources: dict[str, tuple[str, ...]] = {
             name: tuple(getattr(driver, "resources", ())) or (file.driver_names[name],)
@@ -102,16 +102,19 @@ class Rack:
     def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
         return self._player(schedule).play(schedule, stop)
 
+    def ownership(self) -> Ownership:
+        return Ownership(instruments_folder(self.emulate), [name for own in self.resources.values() for name in own])
+
     def take(self) -> None:
         """Become the only user of the instruments, before the first `open`. It parks them if their last user died."""
         with ExitStack() as stack:
             if not self.file.simulated:
                 from labrc.custody import Custody
 
-                file, resources = self.file, [name for names in self.resources.values() for name in names]
+                file = self.file
                 bench = {"text": file.text, "source": file.source, "path": file.path and str(file.path)}
                 facts = bench | {"sim": file.sim, "seed": int(self.seed), "emulate": self.emulate}
-                custody = Custody(Ownership(instruments_folder(self.emulate), resources))
+                custody = Custody(self.ownership())
                 stack.enter_context(custody.held(self.owner, facts, lambda n: Rack.from_note(n).rescue(n["wiring"])))
                 stack.enter_context(self._reachable(resume=custody.crashed))
                 self._custody = custody
@@ -158,17 +161,14 @@ class Rack:
             simulation.mount(number)
 
     def park(self) -> None:
-        try:
-            self._each("reach rest. Check its outputs before touching the sample", lambda player: player.park())
-        except InstrumentError as error:
-            self._failure = str(error)
-            raise
+        failures = self._each("reach rest. Check its outputs before touching the sample", lambda player: player.park())
         if self._opened:
-            self._failure = None
+            self._failure = " ".join(failures) or None
+        _report(failures)
 
     def close(self) -> None:
         try:
-            self._each("close", lambda player: player.close())
+            _report(self._each("close", lambda player: player.close()))
         finally:
             self._opened.clear()
             if self._custody:
@@ -219,7 +219,7 @@ class Rack:
         """Two bench files may give one name to different wirings, so it is the cables that are compared."""
         return {name: [t.drive, t.read, t.gain] for name, t in self.file.wirings[wiring].items()}
 
-    def _each(self, goal: str, action: Callable[[Instrument], None]) -> None:
+    def _each(self, goal: str, action: Callable[[Instrument], None]) -> list[str]:
         """One instrument failing does not stop the others."""
         failures = []
         for name in self._opened:
@@ -227,12 +227,10 @@ class Rack:
                 action(self._players[name])
             except Exception as error:
                 failures.append(f"Instrument {name!r} failed to {goal}: {explain(error)}")
-        earlier = explain(error_in_hand) if (error_in_hand := sys.exception()) else ""
-        if news := [failure for failure in failures if failure not in earlier]:
-            raise InstrumentError(" ".join([earlier, *news]).strip())
+        return failures
 
     def _players_of(self, terminal: Terminal) -> set[str]:
-        return {self._player_of[terminal.instrument], self._player_of[terminal.meter or terminal.instrument]}
+        return {self.player_of[terminal.instrument], self.player_of[terminal.meter or terminal.instrument]}
 
     def _player(self, schedule: Schedule) -> Instrument:
         if len(self._players) == 1:
@@ -246,3 +244,10 @@ class Rack:
                 f"Wire the terminals {', '.join(dict.fromkeys(used))} to one of them."
             )
         return self._players[names.pop() if names else next(iter(self._players))]
+
+
+def _report(failures: list[str]) -> None:
+    """Raise those that the error in hand does not tell of already, together with it."""
+    earlier = explain(error_in_hand) if (error_in_hand := sys.exception()) else ""
+    if news := [failure for failure in failures if failure not in earlier]:
+        raise InstrumentError(" ".join([earlier, *news]).strip())

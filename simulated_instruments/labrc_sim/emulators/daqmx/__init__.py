@@ -1,1 +1,19 @@
-"""Stand-ins for NI-DAQmx and a CompactDAQ chassis."""
+"""A CompactDAQ chassis with an NI-9264 and an NI-9202, behind a stand-in for the NI-DAQmx library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labrc.emulation import Emulation
+
+
+@contextmanager
+def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
+    from labrc_sim.emulators.daqmx.chassis import Chassis
+    from labrc_sim.emulators.daqmx.library import library_of
+
+    with Chassis(emulation, name, library_of(emulation)).running():
+        yield {}

@@ -1,0 +1,72 @@
+"""labrc bench new, labrc bench check"""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from labrc import registry
+from labrc.cli import FAILED
+from labrc.commands import options
+from labrc.errors import Refused
+
+
+@click.group()
+def command() -> None:
+    """Write a hardware bench file, and check it against the instruments."""
+
+
+@command.command()
+@click.argument("template", required=False)
+@click.option("--out", metavar="FILE.toml", help="Save it as this new file, in place of printing it.")
+def new(template: str | None, out: str | None) -> None:
+    """Print a commented bench file to fill in."""
+    if template is None:
+        raise Refused(f"Name a template: {', '.join(sorted(registry.entries('templates')))}.")
+    text = registry.read_toml("templates", template)
+    if out is None:
+        click.echo(text.encode(), nl=False)  # as bytes, so that `> file` is UTF-8 whatever the console's code page
+        return
+    try:
+        with Path(out).open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise Refused(f"Cannot create {out}: {error.strerror}. Choose another name with --out.") from error
+    click.echo(f"Saved as {out}. Fill it in, then run: labrc bench check {out}", err=True)
+
+
+@command.command()
+@click.argument("bench")
+@options.emulate
+@options.sim
+@click.option("--wiring", metavar="NAME", help="The wiring to check.  [default: the one that is cabled]")
+@click.option("--out", metavar="FILE.json", help="The report.  [default: named by the bench and the time]")
+def check(bench: str, out: str | None, **settings: Any) -> None:
+    """Identify the instruments, measure noise and offset, and probe each terminal briefly around its rest level.
+
+    The exit status is 1 if there is a problem.
+    """
+    from labrc.checkup import check_bench
+    from labrc.control import Control
+    from labrc.display import print_table
+    from labrc.runfile.paths import check_export_path
+
+    path = check_export_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")
+    if path.suffix.lower() != ".json":
+        raise Refused(f"The report is a JSON file, so its name must end in .json, not {path.name!r}.")
+    if not os.access(path.parent, os.W_OK):
+        raise Refused(f"The report cannot be saved in {path.parent.absolute()}. Choose another place with --out.")
+    control = Control()
+    with control.on_signals():
+        report = check_bench(bench, control=control, **settings)
+    facts = report.facts
+    rows = [(f.subject, f.verdict.upper() if f.verdict == "problem" else f.verdict, f.text) for f in report.findings]
+    print_table(rows, f"{facts['bench']}, wiring {facts['wiring']}{' (simulated)' if facts['simulated'] else ''}")
+    names = ", ".join(dict.fromkeys(finding.subject for finding in report.problems))
+    click.echo(f"{f'Problems with: {names}' if names else 'No problem found'}. Report saved as {report.save(path)}")
+    if not report.passed:
+        raise click.exceptions.Exit(FAILED)

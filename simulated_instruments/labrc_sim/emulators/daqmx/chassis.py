@@ -1,0 +1,100 @@
+"""The chassis: its two modules, the routes between them, and its faults."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nidaqmx.error_codes import DAQmxErrors as Code
+
+from labrc.emulation import Emulation
+from labrc_sim.emulators.daqmx.inputs import Inputs
+from labrc_sim.emulators.daqmx.library import Failure, Library, Task
+from labrc_sim.emulators.daqmx.outputs import Outputs
+from labrc_sim.emulators.daqmx.wires import Wires
+
+FAULTS = {
+    "underflow": "the outputs run out of samples, and freeze",
+    "overflow": "readings are overwritten before they are fetched",
+    "stall": "the sample clock stops, until it is started again",
+    "dropout": "the chassis is lost for a moment, which aborts its tasks",
+    "unplug": "the chassis is lost for as long as the program runs",
+    "reserved": "another program holds the modules",
+    "missing": "the modules have other names",
+    "no-route": "the outputs cannot use the inputs' sample clock",
+    "no-delay": "the input module does not report its filter delay",
+    "loose-wire": "the first read-back wire is off",
+}
+TICK_SECONDS = 0.005
+
+
+class Chassis:
+    def __init__(self, emulation: Emulation, name: str, library: Library) -> None:
+        emulation.offer(*FAULTS)
+        self.emulation, self.clock, self.library = emulation, emulation.clock, library
+        self.name = name
+        self.settings: Any = emulation.file.settings[name]
+        self.wires = Wires(emulation, name)
+        self.outputs, self.inputs = Outputs(self), Inputs(self)
+        self._aborted: list[Task] = []
+        self._waiting = threading.Condition(library.lock)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """In real time a thread moves the outputs on, so that a kill cuts them short where the host does not know."""
+        self.library.devices |= {self.settings.outputs: self.outputs, self.settings.inputs: self.inputs}
+        done = threading.Event()
+
+        def tick() -> None:
+            while self.clock.realtime and not done.wait(TICK_SECONDS):
+                with self.library.lock:
+                    self.advance()
+
+        thread = threading.Thread(target=tick, name="labrc-cdaq-emulator", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def has(self, fault: str) -> bool:
+        """Whether a lasting fault has set in."""
+        return self.emulation.due(fault) <= self.clock.now()
+
+    def advance(self) -> None:
+        """Catch up with the clock, and let each fault strike at its own moment."""
+        due, now = self.emulation.due, self.clock.now()
+        if self.inputs.task:
+            self.inputs.last_tick = min(self.inputs.last_tick, due("stall"))
+            self.emulation.strikes("stall")
+        self.outputs.advance(
+            min(now, due("unplug"), due("dropout"), due("underflow") if self.outputs.task else math.inf)
+        )
+        if self.outputs.task and self.emulation.strikes("underflow"):
+            self.outputs.failure = Failure(-200621, "Onboard device memory underflow.")
+        if self.emulation.strikes("dropout"):
+            self._aborted = [task for task in self.library.tasks.values() if task.module in (self.outputs, self.inputs)]
+            self.outputs.task = self.inputs.task = None
+
+    def attend(self, task: Task | None = None) -> None:
+        self.advance()
+        if self.has("missing"):
+            raise Failure(Code.INVALID_DEVICE_ID, "Device identifier is invalid.")
+        if self.has("unplug"):
+            raise Failure(Code.DEV_CANNOT_BE_ACCESSED, "Device cannot be accessed.")
+        if task in self._aborted:
+            raise Failure(Code.RUNTIME_ABORTED_ROUTING, "The task has been aborted, or a device has been removed.")
+
+    def wait_until(self, deadline: float) -> None:
+        """Block in a call, while the hardware runs on."""
+        while self.clock.realtime and (left := deadline - self.clock.now()) > 0:
+            self._waiting.wait(left)
+        self.clock.wait_until(deadline)
+        self.advance()
+
+    def spend(self, seconds: float) -> None:
+        self.wait_until(self.clock.now() + seconds)

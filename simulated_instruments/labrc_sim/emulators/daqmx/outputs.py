@@ -1,0 +1,170 @@
+"""The NI-9264: sixteen outputs that hold their level whatever happens to the task, and cannot report it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from nidaqmx.constants import FillMode, RegenerationMode
+from nidaqmx.error_codes import DAQmxErrors as Code
+from numpy.typing import NDArray
+
+from labrc_sim.emulators.daqmx import timed
+from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Task
+from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, RATE, TRIGGER_SOURCE, TimedModule, length_of
+
+if TYPE_CHECKING:
+    from labrc_sim.emulators.daqmx.chassis import Chassis
+
+REGENERATION, BUFFER, GENERATED, MAX_RATE, RANGES = 0x1453, 0x186D, 0x192B, 0x2997, 0x299B
+TIMEBASE = 20e6
+DRIFT = 50e-6  # of its own clock against the input module's
+
+
+class Outputs(TimedModule):
+    top_rate = 25_000.0
+    lines = {"ao": [f"ao{number}" for number in range(16)]}
+    properties = {PRODUCT_TYPE: "NI 9264", SERIAL_NUMBER: 0, MAX_RATE: top_rate, RANGES: (-10.0, 10.0)}
+
+    def __init__(self, chassis: Chassis) -> None:
+        super().__init__(chassis)
+        self.failure: Failure | None = None
+        self._queues: dict[Task, NDArray[np.float64]] = {}
+        self._dropped = self._generated = 0  # samples that have left the queue, and the module
+        self._origin, self._period = math.inf, 1.0
+
+    def coerce(self, rate: float) -> float:
+        return TIMEBASE / math.floor(TIMEBASE / rate)
+
+    def clashes(self, task: Task, other: Task) -> bool:
+        return RATE in task.properties or RATE in other.properties or super().clashes(task, other)
+
+    def reserve(self, task: Task) -> None:
+        for key, known in ((CLOCK_SOURCE, timed.INPUT_CLOCK), (TRIGGER_SOURCE, timed.INPUT_TRIGGER)):
+            if task.properties.get(key, "") not in ("", known):
+                raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
+        if task.properties.get(CLOCK_SOURCE) and self.chassis.has("no-route"):
+            raise Failure(Code.ROUTE_NOT_SUPPORTED_BY_HW_ROUTING, "The hardware does not support the route.")
+        super().reserve(task)
+
+    def start(self, task: Task) -> None:
+        self.chassis.attend(task)
+        if RATE not in task.properties:
+            return
+        if (queued := len(self._queues.get(task, ()))) < 2:
+            code = Code.OUTPUT_BUF_SIZE_TOO_SMALL_TO_START_GEN if queued else Code.OUTPUT_BUFFER_EMPTY
+            raise Failure(code, "Generation cannot be started before two samples are written.")
+        self.chassis.spend(timed.SWITCH_SECONDS)
+        self.task, self.failure, self._dropped, self._generated, self._origin = task, None, 0, 0, math.inf
+        self._period = 1 / task.properties[RATE] / (1 + DRIFT)
+        if not task.properties[CLOCK_SOURCE] and TRIGGER_SOURCE not in task.properties:
+            self._origin = self.chassis.clock.now()
+
+    def trigger(self, origin: float, period: float) -> None:
+        """The inputs have started. A task that is started after this waits for ever."""
+        if self.task and self._origin == math.inf:
+            self._origin = origin
+            if self.task.properties[CLOCK_SOURCE]:
+                self._period = period
+
+    def stop(self, task: Task) -> int | None:
+        if task is not self.task:
+            return None
+        self.chassis.spend(timed.SWITCH_SECONDS)
+        self.task = None
+        if not self._regenerates(task):
+            del self._queues[task]
+        failure, self.failure = self.failure, None
+        if failure:
+            raise failure
+        return 200010 if self._generated < length_of(task) < math.inf else None  # the warning: stopped before done
+
+    def reset(self) -> None:
+        self.chassis.wires.put(self.lines["ao"], np.array([self.chassis.clock.now()]), np.zeros((1, 16)), None)
+
+    def advance(self, until: float) -> None:
+        if not (task := self.task) or self.failure or self._origin > until:
+            return
+        if task.properties[CLOCK_SOURCE]:
+            until = min(until, self.chassis.inputs.last_tick)
+        due = int(min((until - self._origin) / self._period + 1 + 1e-6, length_of(task)))
+        queue = self._queues[task]
+        if not self._regenerates(task) and due > self._dropped + len(queue):
+            due = self._dropped + len(queue)
+            self.failure = Failure(Code.GEN_STOPPED_TO_PREVENT_REGEN_OF_OLD_SAMPLES, "The generation has stopped.")
+        if due > self._generated:
+            numbers = np.arange(self._generated, due)
+            levels = queue[(numbers - self._dropped) % len(queue)]
+            self.chassis.wires.put(task.lines, self._origin + numbers * self._period, levels, self._period)
+            self._generated = due
+            if not self._regenerates(task):
+                self._queues[task], self._dropped = queue[due - self._dropped :], due
+
+    def get(self, task: Task, number: int) -> Any:
+        self.chassis.attend(task)
+        if number == GENERATED:
+            if self.failure:
+                raise self.failure
+            return self._generated
+        return super().get(task, number)
+
+    def WriteAnalogF64(
+        self, task: Task, count: int, auto_start: bool, timeout: float, layout: int, array: Any, written: Any, _: None
+    ) -> None:
+        self.chassis.attend(task)
+        by_channel = layout == FillMode.GROUP_BY_CHANNEL.value
+        levels = array.reshape(-1, count).T if by_channel else array.reshape(count, -1)
+        low, high = np.array(task.limits).T
+        if not ((levels.min(axis=0) >= low) & (levels.max(axis=0) <= high)).all():
+            raise Failure(Code.INVALID_AO_DATA_WRITE, "Attempted writing analog data that is too large or too small.")
+        if RATE in task.properties:
+            self._enqueue(task, levels, timeout)
+            if auto_start and not task.running:
+                self.chassis.library.StartTask(task)
+        else:
+            self._write_now(task, levels)
+        written.value = count
+
+    def IsTaskDone(self, task: Task, done: Any) -> None:
+        if self.failure:
+            raise self.failure
+        done.value = task is not self.task or self._generated >= length_of(task)
+
+    def WaitUntilTaskDone(self, task: Task, timeout: float) -> None:
+        if task is self.task:
+            end = self._origin + (length_of(task) - 1) * self._period
+            self.chassis.wait_until(min(end, self.chassis.clock.now() + timeout))
+            if self.failure or self._generated < length_of(task):
+                raise self.failure or Failure(Code.WAIT_UNTIL_DONE_DOES_NOT_INDICATE_DONE, "The task is not done.")
+
+    def _write_now(self, task: Task, levels: NDArray[np.float64]) -> None:
+        was_running = task.running
+        if not was_running:
+            self.chassis.library.StartTask(task)
+        for row in levels:
+            self.chassis.spend(timed.WRITE_SECONDS)
+            self.chassis.attend(task)
+            self.chassis.wires.put(task.lines, np.array([self.chassis.clock.now()]), row[None], None)
+        task.running = was_running
+
+    def _enqueue(self, task: Task, levels: NDArray[np.float64], timeout: float) -> None:
+        size = task.properties.setdefault(BUFFER, len(levels))
+        if task is not self.task and self._regenerates(task):
+            self._queues.pop(task, None)
+        if (excess := len(self._queues.get(task, ())) + len(levels) - size) > 0 and task is not self.task:
+            raise Failure(Code.NO_MORE_SPACE, "The samples do not fit in the buffer.")
+        if task is self.task:
+            if self._generated >= length_of(task):
+                raise Failure(Code.SAMPLES_WILL_NEVER_BE_GENERATED, "Attempted to write beyond the final sample.")
+            if excess > 0:
+                self.chassis.spend(min(excess * self._period, timeout))
+            if self.failure:
+                raise self.failure
+            if len(self._queues[task]) + len(levels) > size:
+                raise Failure(Code.SAMPLES_CAN_NOT_YET_BE_WRITTEN, "The samples could not be written in time.")
+        self._queues[task] = np.vstack([self._queues.get(task, levels[:0]), levels])
+
+    @staticmethod
+    def _regenerates(task: Task) -> bool:
+        return bool(task.properties.get(REGENERATION) != RegenerationMode.DONT_ALLOW_REGENERATION.value)

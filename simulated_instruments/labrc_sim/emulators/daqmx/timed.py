@@ -1,0 +1,66 @@
+"""What the two modules share: sample timing, and the time that calls take."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from nidaqmx.constants import AcquisitionType
+from nidaqmx.error_codes import DAQmxErrors as Code
+
+from labrc_sim.emulators.daqmx.library import Failure, Module, Task
+
+if TYPE_CHECKING:
+    from labrc_sim.emulators.daqmx.chassis import Chassis
+
+# Assumed, since no source gives them: programming a task, starting or stopping it, and one on-demand write.
+RESERVE_SECONDS, SWITCH_SECONDS, WRITE_SECONDS = 0.02, 0.002, 0.001
+
+RATE, MODE, SAMPLES, CLOCK_SOURCE, TRIGGER_SOURCE = 0x1344, 0x1300, 0x1310, 0x1852, 0x1407
+# The driver picks one of three timing engines on reserving, so these names cannot be guessed.
+INPUT_CLOCK, INPUT_TRIGGER = "/cDAQ1/te0/SampleClock", "/cDAQ1/te0/StartTrigger"
+FULL_SCALE = 10.0
+
+
+class TimedModule(Module):
+    """task: the hardware-timed task that is running."""
+
+    top_rate: float
+
+    def __init__(self, chassis: Chassis) -> None:
+        self.chassis = chassis
+        self.task: Task | None = None
+
+    def attend(self) -> None:
+        self.chassis.attend()
+
+    def coerce(self, rate: float) -> float:
+        raise NotImplementedError
+
+    def reserve(self, task: Task) -> None:
+        if self.chassis.has("reserved"):
+            raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
+        if any(not -FULL_SCALE <= low < high <= FULL_SCALE for low, high in task.limits):
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "Requested value is not supported. Possible values: -10 to 10.")
+        if TRIGGER_SOURCE in task.properties and RATE not in task.properties:
+            raise Failure(Code.TRIG_WHEN_ON_DEMAND_SAMP_TIMING, "A trigger needs a sample clock.")
+        self.chassis.spend(RESERVE_SECONDS)
+
+    def CfgSampClkTiming(self, task: Task, source: str, rate: float, _edge: int, mode: int, samples: int) -> None:
+        if not 0 < rate <= self.top_rate:
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Requested rate is not supported. Maximum: {self.top_rate:g}.")
+        self._configure(task, {RATE: rate if source else self.coerce(rate), CLOCK_SOURCE: source})
+        self._configure(task, {MODE: mode, SAMPLES: samples})
+
+    def CfgDigEdgeStartTrig(self, task: Task, source: str, _edge: int) -> None:
+        self._configure(task, {TRIGGER_SOURCE: source})
+
+    def _configure(self, task: Task, properties: dict[int, object]) -> None:
+        if task.running:
+            raise Failure(Code.CANNOT_SET_PROPERTY_WHEN_TASK_RUNNING, "Timing cannot be set while the task runs.")
+        task.properties |= properties
+        task.committed = False
+
+
+def length_of(task: Task) -> float:
+    """The samples after which a task is done."""
+    return task.properties[SAMPLES] if task.properties[MODE] == AcquisitionType.FINITE.value else float("inf")

@@ -1,0 +1,5 @@
+from labrc.testing.contract import Contract
+
+
+class TestSimulatedInstrument(Contract):
+    bench = "sim-dnpu"
