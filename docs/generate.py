@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from labrc import Table, Terminal, registry
 from labrc.cli import cli
 from labrc.commands import options
+from labrc.emulation import EmulationSettings
 from labrc_sim.device import DeviceSettings
 
 FOLDER = Path(__file__).parent / "reference"
@@ -85,6 +86,8 @@ def bench_keys() -> Iterator[str]:
             yield f"Its terminals also take:\n\n{extra}"
     yield "## Any device model"
     yield keys(DeviceSettings)
+    yield "Under `--emulate` it also takes:"
+    yield keys(EmulationSettings)
     for name in own("devices"):
         yield f"## Device model `{name}`"
         yield keys(registry.load("devices", name).Settings, DeviceSettings.model_fields)

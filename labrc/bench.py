@@ -218,8 +218,10 @@ def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], nam
     def place(terminal: Terminal | None) -> str:
         if terminal is None:
             return "nothing"
-        channels = {str(channel): None for channel in (terminal.drive, terminal.read) if channel is not False}
-        return " and ".join(channels) + (f" (gain {terminal.gain:g})" if terminal.gain != 1 else "")
+        readback = getattr(terminal, "readback", None) if terminal.is_driven else None
+        wires = (terminal.drive, readback or False, terminal.read)
+        gain = f" (gain {terminal.gain:g})" if terminal.is_read and terminal.gain != 1 else ""
+        return " and ".join({str(wire): None for wire in wires if wire is not False}) + gain
 
     if old is None:
         lines = [f"  {key}: {place(terminal)}" for key, terminal in new.items()]

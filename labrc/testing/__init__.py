@@ -1,5 +1,10 @@
-"""For a lab's own tests: a procedure against a recording, and a driver against the contract. It needs pytest."""
+"""For a lab's own tests: a procedure against a recording, and a driver against the contract."""
 
-from labrc.testing.recordings import assert_replays
+import sys
 
-__all__ = ["assert_replays"]
+import lazy_loader
+
+if pytest := sys.modules.get("pytest"):  # so that a failed assertion of the contract shows its values
+    pytest.register_assert_rewrite("labrc.testing.contract")
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

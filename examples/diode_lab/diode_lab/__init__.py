@@ -1,0 +1,1 @@
+"""A diode on a made-up, one-channel SCPI source and ammeter."""

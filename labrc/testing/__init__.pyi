@@ -1,0 +1,2 @@
+from .contract import Contract as Contract
+from .recordings import assert_replays as assert_replays
