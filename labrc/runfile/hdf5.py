@@ -233,7 +233,7 @@ class Hdf5Reader:
     """A finished file. It is open only while it is being read, and takes no lock."""
 
     def __init__(self, path: Path, data: bytes | None = None) -> None:
-        self.path, self._data = path, data
+        self.path, self._data = path.absolute(), data  # a notebook may change its folder before the next read
         self._file: h5py.File | None = None
         with self.opened() as file:
             version = file.attrs.get("labrc_format")

@@ -22,7 +22,7 @@ DIE = Path(__file__).parents[1] / "support" / "die.py"
 
 
 def required(name):
-    return {"source": labrc.run("dnpu-gate", seed=0).path} if name == "dnpu-validate" else {}
+    return {"source": labrc.run("dnpu-gate", seed=0).path.resolve()} if name == "dnpu-validate" else {}
 
 
 def quick(name):
