@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import socket
 import socketserver
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from labrc.emulation import Emulation
 from labrc.errors import Refused
@@ -53,6 +55,9 @@ class _Server(socketserver.ThreadingTCPServer):
         self.unplugged = False
         self.withheld = b""
 
+    def shutdown_request(self, request: Any) -> None:
+        self.close_request(request)  # with no orderly shutdown first, which would hide a reset
+
 
 class _Connection(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
@@ -69,6 +74,7 @@ class _Connection(socketserver.StreamRequestHandler):
         while (line := self.rfile.readline(MAX_LINE)).endswith(b"\n"):
             server.unplugged |= server.emulation.strikes("unplug")
             if server.unplugged or server.emulation.strikes("drop"):
+                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # a reset
                 return
             if (reply := server.instrument.handle(line.decode("latin-1"))) is None:
                 continue

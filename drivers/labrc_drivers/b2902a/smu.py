@@ -1,0 +1,97 @@
+"""The B2900 as a PyMeasure instrument, which has none for this family."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyvisa
+from numpy.typing import NDArray
+from pymeasure.instruments import Channel, Instrument, SCPIMixin
+
+from labrc import InstrumentError
+from labrc_drivers.b2902a.outputs import channel_list
+
+_IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both trigger machines of a channel are idle
+_STALE_LINES = 10_000  # a late binary block holds many line feeds
+
+
+class SourceMeasureChannel(Channel):
+    compliance = Channel.measurement(":SENS{ch}:CURR:PROT?", "Get the current limit in A.")
+    current_range = Channel.measurement(":SENS{ch}:CURR:RANG?", "Get the measuring range in A.")
+    aperture = Channel.measurement(":SENS{ch}:CURR:APER?", "Get the integration time in s.")
+    level = Channel.measurement(":SOUR{ch}:VOLT?", "Get the voltage between lists, in V.")
+    timer = Channel.measurement(":TRIG{ch}:TRAN:TIM?", "Get the length of a list's steps, in s.")
+    list_points = Channel.measurement(":SOUR{ch}:LIST:VOLT:POIN?", "Get the length of the list.")
+    is_on = Channel.measurement(":OUTP{ch}?", "Get whether the output is on.", get_process=bool)
+    in_compliance = Channel.measurement(
+        ":SENS{ch}:CURR:PROT:TRIP?", "Get whether the current is at its limit now.", get_process=bool
+    )
+
+
+class KeysightB2900(SCPIMixin, Instrument):
+    """A B2901, B2902, B2911 or B2912 that sources voltage lists. `timeout` is in seconds."""
+
+    ch_1 = Instrument.ChannelCreator(SourceMeasureChannel, 1)
+    ch_2 = Instrument.ChannelCreator(SourceMeasureChannel, 2)
+    line_frequency = Instrument.measurement(":SYST:LFR?", "Get the mains frequency that it assumes, in Hz.")
+    interlock_open = Instrument.measurement(
+        ":SYST:INT:TRIP?", "Get whether the interlock holds the outputs under 42 V.", get_process=bool
+    )
+
+    def __init__(self, adapter: Any, name: str = "Keysight B2900", backend: str = "", timeout: float = 3.0) -> None:
+        link: dict[str, Any] = {}
+        if isinstance(adapter, str):
+            wait = round(1000 * timeout)
+            link = {"visa_library": _usable(backend), "timeout": wait, "open_timeout": wait}
+            link |= {"read_termination": "\n", "write_termination": "\n"}
+        super().__init__(adapter, name, **link)
+
+    def identify(self) -> str:
+        """*IDN?, behind a random number that it has to repeat, so that replies to earlier queries are passed over."""
+        link = self.adapter.connection
+        if link.resource_class != "SOCKET":  # a raw socket has no device clear
+            link.clear()
+        mark = 1 + secrets.randbelow(255)
+        self.write(f"*ESE {mark};*ESE?;*IDN?")
+        for _ in range(_STALE_LINES):
+            if reply := re.fullmatch(rb"\+?%d;(.*?)\s*" % mark, link.read_raw()):
+                return reply[1].decode("latin-1")
+        raise ValueError("it never answered *IDN?")
+
+    def apply(self, *commands: str) -> None:
+        """Send settings, and raise if the error queue then holds anything.
+
+        The query goes in the same packet, which saves a round trip, but on its own line, which an error cannot void.
+        """
+        errors = self.ask("\n".join([*commands, ":SYST:ERR:ALL?"])).strip()
+        if int(errors.partition(",")[0]):
+            sent = "; ".join(command if len(command) < 60 else f"{command[:56]} ..." for command in commands)
+            raise InstrumentError(f"The B2900 reported {errors} after: {sent}. Check the bench file against its model.")
+
+    def is_idle(self, channels: Sequence[int]) -> bool:
+        mask = sum(_IDLE[channel] for channel in channels)
+        return int(self.ask(":STAT:OPER:COND?")) & mask == mask
+
+    def fetch(self, channels: Sequence[int]) -> NDArray[np.float64]:
+        """The last run as (readings, channels, 3): current, time stamp and status. It blocks unless it is idle."""
+        self.write(f":FETC:ARR? {channel_list(channels)}")
+        mark, digits = self.read_bytes(2).decode("latin-1")
+        if mark != "#":
+            raise ValueError("its readings were not a binary block")
+        payload = self.read_bytes(int(self.read_bytes(int(digits))) + 1)[:-1]
+        table = np.frombuffer(payload, ">f8").astype(float).reshape(-1, len(channels), 3)
+        return table[: np.isfinite(table[:, :, 1]).all(axis=1).sum()]  # it pads with NaN after an abort
+
+
+def _usable(backend: str) -> str:
+    """The vendor's VISA library if one loads, else pyvisa-py."""
+    if not backend:
+        try:
+            pyvisa.ResourceManager()
+        except (OSError, ValueError, pyvisa.Error):
+            return "@py"
+    return backend
