@@ -1,0 +1,153 @@
+"""A multifunction DAQ board on `nidaqmx`: the commutator's address lines, and voltages read on demand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+import labrc
+from labrc import Refused, Sense, Setup
+from labrc.members import Reading, channels_of
+from labrc_drivers.daqmx_errors import explained
+
+_LINES = r"port\d+/line(\d+):(\d+)"
+_LONGEST_READING = 0.4  # s, since a stop is not heard during one
+
+
+class Board:
+    """An NI DAQ board as a commutator and a voltmeter. A terminal's `read` is an analog input, such as "ai0".
+
+    An address is one port write, and the idle code comes between any two others. The board is never reset, since that
+    lets the lines float.
+    """
+
+    class Settings(labrc.Settings):
+        device: str = Field(description="The board's name in NI MAX, such as Dev1.")
+        lines: str = Field(
+            "", pattern=f"^({_LINES})?$", description="The commutator's address lines, as in port0/line0:4."
+        )
+        idle: NonNegativeInt = Field(0, description="The code that selects nothing.")
+        switch_settle: NonNegativeFloat = Field(0.002, le=0.2, description="Wait after each change of address, s.")
+        input_mode: Literal["RSE", "NRSE", "DIFF"] = Field("RSE", description="How the analog inputs are referenced.")
+        input_range: PositiveFloat = Field(1.0, description="The largest voltage at an analog input, V.")
+        rate: PositiveFloat = Field(20_000.0, description="Samples a second on each analog input.")
+        latency: NonNegativeFloat = Field(0.001, description="What one call to the board is taken to cost, s.")
+
+    Terminal = labrc.Terminal
+
+    def __init__(self, setup: Setup) -> None:
+        self.name, self.clock = setup.name, setup.clock
+        self.settings: Board.Settings = setup.settings
+        self.resources, self.latency = (self.settings.device,), self.settings.latency
+        self.switches = bool(self.settings.lines)
+        self.switching_time = self.settings.switch_settle + self.latency
+        match = re.fullmatch(_LINES, self.settings.lines)
+        self._lowest, self._highest = (int(match[1]), int(match[2])) if match else (0, 0)
+        self._terminals: Mapping[str, labrc.Terminal] = {}
+        self._inputs: list[str] = []
+        self._digital: Any = None
+        self._analog: Any = None
+        self._code: int | None = None  # on the lines, if known
+        self._samples, self._wanted = 0, dict[str, int]()
+
+    def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
+        settings, codes = self.settings, 2 ** (self._highest - self._lowest + 1)
+        if self.switches and not (self._lowest <= self._highest < 32 and settings.idle < codes):
+            raise Refused(f"In [instruments.{self.name}], give `lines` from low to high, and an `idle` that fits them.")
+        for name, terminal in terminals.items():
+            drive, read = channels_of(self.name, terminal)
+            if drive or (read and not re.fullmatch(r"ai\d+", read)):
+                raise Refused(f'Terminal {name!r}: {self.name!r} drives nothing, and reads inputs such as "ai0".')
+            if self.switches and (terminal.route == settings.idle or (terminal.route or 0) >= codes):
+                raise Refused(
+                    f"Terminal {name!r} has route {terminal.route}. Give a code from 0 to {codes - 1} that is not the "
+                    f"idle one, {settings.idle}."
+                )
+
+    def reading_time(self, senses: Sequence[Sense]) -> float:
+        if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > _LONGEST_READING:
+            raise Refused(f"{self.name!r} averages for at most {_LONGEST_READING:g} s. Shorten the integration time.")
+        return seconds + self.latency
+
+    def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        import nidaqmx
+        from nidaqmx.constants import LineGrouping, TerminalConfiguration
+
+        settings, self._terminals = self.settings, terminals
+        self._inputs = list(dict.fromkeys(str(terminal.read) for terminal in terminals.values()))
+        self._code, self._samples = None, 0
+        with self._explained():
+            device = nidaqmx.system.Device(settings.device)
+            identity = {"device": settings.device, "model": device.product_type, "serial": f"{device.serial_num:X}"}
+            if self.switches:
+                self._digital = nidaqmx.Task()
+                lines = f"{settings.device}/{settings.lines}"
+                self._digital.do_channels.add_do_chan(lines, line_grouping=LineGrouping.CHAN_FOR_ALL_LINES)
+            self._analog = nidaqmx.Task() if self._inputs else None
+        for name, terminal in {t.read: (name, t) for name, t in terminals.items()}.values():
+            with explained(f"{settings.device}/{terminal.read} (terminal {name!r})"):
+                self._analog.ai_channels.add_ai_voltage_chan(
+                    f"{settings.device}/{terminal.read}",
+                    terminal_config=TerminalConfiguration[settings.input_mode],
+                    min_val=-settings.input_range,
+                    max_val=settings.input_range,
+                )
+        return identity
+
+    def select(self, route: int | None) -> None:
+        from nidaqmx.stream_writers import DigitalSingleChannelWriter
+
+        wanted = self.settings.idle if route is None else route
+        for code in dict.fromkeys([self.settings.idle, wanted]) if wanted != self._code else ():
+            if code != self._code:
+                self._code = None
+                with self._explained():
+                    writer = DigitalSingleChannelWriter(self._digital.out_stream, auto_start=True)
+                    writer.write_one_sample_port_uint32(code << self._lowest)  # bits keep their place in the port
+                self._code = code
+                self.clock.wait_until(self.clock.now() + self.settings.switch_settle)
+
+    def configure(self, name: str, sense: Sense) -> None:
+        self._wanted[name] = self._sample_count(sense)
+
+    def read(self, names: Sequence[str]) -> list[Reading]:
+        from nidaqmx.constants import AcquisitionType, TaskMode
+        from nidaqmx.stream_readers import AnalogMultiChannelReader
+
+        task, samples = self._analog, max(self._wanted[name] for name in names)
+        volts = np.empty((len(self._inputs), samples))
+        with self._explained():
+            if samples != self._samples:
+                task.timing.cfg_samp_clk_timing(
+                    self.settings.rate, sample_mode=AcquisitionType.FINITE, samps_per_chan=samples
+                )
+                task.control(TaskMode.TASK_COMMIT)  # so that each start is quick
+                self._samples = samples
+            task.start()
+            try:
+                AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, samples, timeout=2.0)
+            finally:
+                task.stop()
+        readings = []
+        for name in names:
+            terminal = self._terminals[name]
+            own = volts[self._inputs.index(str(terminal.read)), -self._wanted[name] :]
+            readings.append((terminal.gain * float(own.mean()), bool(np.abs(own).max() >= self.settings.input_range)))
+        return readings
+
+    def close(self) -> None:
+        tasks, self._digital, self._analog = (self._digital, self._analog), None, None
+        with self._explained():
+            for task in filter(None, tasks):
+                task.close()
+
+    def _sample_count(self, sense: Sense) -> int:
+        return max(round((sense.integration or 0.0) * self.settings.rate), 2)  # a finite task takes two at least
+
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(f"{self.settings.device} (instrument {self.name!r})")

@@ -1,0 +1,80 @@
+"""What the software-timed stepper asks of a driver that only sets and reads. Terminals are given by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from labrc.stimulus import Sense
+from labrc.terminal import Terminal
+
+Reading = tuple[float, bool]  # A or V at the device, and whether it was clipped or in compliance
+
+
+class Member(Protocol):
+    """A source, a meter, or both. Its class also has the attributes of `labrc.instrument.Driver`."""
+
+    latency: float  # seconds that setting one level takes
+
+    def check(self, terminals: Mapping[str, Terminal]) -> None:
+        """Refuse a wiring that it cannot serve. Needs no connection."""
+
+    def reading_time(self, senses: Sequence[Sense]) -> float:
+        """Seconds for one `read` of terminals with these settings, or `Refused`. Needs no connection."""
+
+    def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Connect, and say what was found. A source is left on, within its compliance, with no step if it slews."""
+
+    def level(self, name: str) -> float:
+        """Where `open` has left this terminal's source."""
+
+    def configure(self, name: str, sense: Sense) -> None:
+        """Set the compliance, range and integration time, without moving the output."""
+
+    def set(self, name: str, volts: float) -> None:
+        """It returns once the output has the new level."""
+
+    def read(self, names: Sequence[str]) -> list[Reading]: ...
+
+    def close(self) -> None:
+        """Disconnect, leaving the outputs as they are. Harmless after a failed `open`."""
+
+
+class Sequencer(Member, Protocol):
+    """A source that can play a list of levels on its own clock, and so gets back to rest with no help from the PC."""
+
+    longest_sequence: int  # steps; 0 if this model has no sequences
+
+    def shortest_step(self, sense: Sense | None) -> float:
+        """In a sequence that is read with these settings, or not at all."""
+
+    def start(self, name: str, levels: Sequence[float], seconds: Sequence[float], read: bool) -> None: ...
+
+    def fetch(self, name: str) -> list[Reading]:
+        """The readings of the steps that have ended since the last call. It does not wait."""
+
+    def finish(self, name: str) -> float:
+        """Stop the sequence, hold the level that it has reached, and give that."""
+
+
+class Commutator(Member, Protocol):
+    """Connects one route at a time. It is only asked to while every routed source is at rest."""
+
+    switches: bool  # false for a board that is only a meter
+    switching_time: float
+
+    def select(self, route: int | None) -> None:
+        """Connect this route, or with None nothing, and wait until it has settled."""
+
+
+def level_when_off(terminal: Terminal) -> float:
+    """Where to switch on a source that was off, and so at 0 V. One that slews is ramped to rest from there."""
+    low, high = terminal.span
+    return terminal.rest if terminal.slew == "step" else min(max(0.0, low), high)
+
+
+def channels_of(member: str, terminal: Terminal) -> tuple[str | None, str | None]:
+    """The channels of this member that drive and read a terminal, where it does."""
+    drives = terminal.is_driven and terminal.instrument == member
+    reads = terminal.is_read and (terminal.meter or terminal.instrument) == member
+    return str(terminal.drive) if drives else None, str(terminal.read) if reads else None

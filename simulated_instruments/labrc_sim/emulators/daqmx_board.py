@@ -1,0 +1,92 @@
+"""An X Series DAQ board behind the DAQmx stand-in: 32 analog inputs, and the digital port that addresses the commutator.
+
+A fault to inject: `reserved` has another program hold the board when it is next asked for.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from nidaqmx.error_codes import DAQmxErrors as Code
+
+from labrc.emulation import Emulation
+from labrc.members import channels_of
+from labrc_sim.emulators.circuit import circuit_of
+from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task, library_of
+
+_CALL = 2e-4  # s
+_FASTEST = 250_000.0  # samples a second, over all the inputs of a task
+_RANGES = (0.2, 1.0, 5.0, 10.0)  # V
+_RATE, _SAMPLES = 0x1344, 0x1310
+
+
+class XSeries(Module):
+    lines = {
+        "ai": [f"ai{number}" for number in range(32)],
+        "do": [f"port{port}/line{line}" for port in range(3) for line in range(8)],
+    }
+    properties = {PRODUCT_TYPE: "PXIe-6341 (emulated)", SERIAL_NUMBER: 0}
+
+    def __init__(self, emulation: Emulation, name: str) -> None:
+        self.emulation, self.name, self.circuit = emulation, name, circuit_of(emulation)
+        self.settings: Any = emulation.file.settings[name]
+        numbers = [int(number) for number in re.findall(r"\d+", self.settings.lines)]
+        # The lines that the commutator is soldered to, least significant first.
+        self._address = [f"port{numbers[0]}/line{n}" for n in range(numbers[1], numbers[2] + 1)] if numbers else []
+
+    def attend(self) -> None:
+        self.emulation.clock.sleep(_CALL)
+
+    def reserve(self, task: Task) -> None:
+        if self.emulation.strikes("reserved"):
+            raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
+        if task.kind == "ai" and task.properties.get(_RATE, 0) * len(task.lines) > _FASTEST:
+            raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The sample rate is too high.")
+        if max(high for _, high in task.limits) > _RANGES[-1]:
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The input range is at most 10 V.")
+
+    def reset(self) -> None:
+        self.circuit.select(0, self.settings.idle)
+
+    def CfgSampClkTiming(self, task: Task, _source: str, rate: float, _edge: int, _mode: int, samples: int) -> None:
+        if samples < 2:
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "A finite task takes at least 2 samples.")
+        task.properties |= {_RATE: rate, _SAMPLES: samples}
+        task.committed = False
+
+    def WriteDigitalScalarU32(self, task: Task, _start: Any, _timeout: float, port: int, _reserved: Any) -> None:
+        if task.kind != "do":
+            raise Failure(Code.WRITE_NO_OUTPUT_CHANS_IN_TASK, "The task has no output channels.")
+        self.reserve(task)
+        code = self.circuit.code
+        for place, line in enumerate(self._address):
+            if line in task.lines:  # a bit keeps its place in the port
+                code = code & ~(1 << place) | (port >> int(line.rpartition("line")[2]) & 1) << place
+        self.circuit.select(code, self.settings.idle)
+
+    def ReadAnalogF64(
+        self, task: Task, count: int, _timeout: float, _fill: int, data: Any, _size: int, *out: Any
+    ) -> None:
+        if task.kind != "ai":
+            raise Failure(Code.READ_NO_INPUT_CHANS_IN_TASK, "The task has no input channels.")
+        if count > task.properties.get(_SAMPLES, count):
+            raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "A read went beyond the end of the acquisition.")
+        self.emulation.clock.sleep(count / task.properties.get(_RATE, _FASTEST))
+        gains = {channels_of(self.name, terminal)[1]: terminal.gain for terminal in self.emulation.terminals.values()}
+        values = self.circuit.measure([(self.name, line) for line in task.lines])
+        for row, line, value, (_, high) in zip(data.reshape(-1, count), task.lines, values, task.limits, strict=True):
+            rail = 1.05 * next(step for step in _RANGES if step >= high)
+            row[:] = np.clip(value / gains.get(line, 1.0), -rail, rail)
+        out[0].value = count
+
+
+@contextmanager
+def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
+    device = re.sub(r"\W", "_", f"Emulated_{name}", flags=re.ASCII)
+    library_of(emulation).devices[device] = XSeries(emulation, name)
+    emulation.offer("reserved")
+    yield {"device": device}
