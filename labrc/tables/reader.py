@@ -1,0 +1,93 @@
+"""The one way in for a user's table: bytes and a name in, a sheet out."""
+
+from __future__ import annotations
+
+import io
+import re
+from dataclasses import replace
+from itertools import islice
+
+from labrc.inputs import MAX_BYTES
+from labrc.runfile.paths import HDF5_MAGIC
+from labrc.tables.easyexpert import is_easyexpert, read_easyexpert
+from labrc.tables.form import Form, Source
+from labrc.tables.layout import SEPARATORS, find_layout
+from labrc.tables.lvm import is_lvm, read_lvm
+from labrc.tables.rows import name_columns, read_rows
+from labrc.tables.sheet import Sheet
+
+BRAINSPY = "brains-py samples"
+_NOT_TEXT = {
+    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive. Save the sheet as CSV.",
+    (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
+    (b"\x1f\x8b",): "it is compressed. Unpack it first.",
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "it is a Python pickle, which could run code. Save it as CSV.",
+    (b"TDSh",): "it is only the index of a TDMS file. Give the .tdms file beside it.",
+}
+
+
+def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Form | None = None) -> Sheet:
+    """Read a table of any kind that labrc knows, by its content. `name` and `parameter` are for the messages."""
+    source = Source(str(name), form or Form(), parameter)
+    if len(data) > MAX_BYTES:
+        raise source.refusal(f"it is over the limit of {MAX_BYTES / 1e9:g} GB for a table. Split it.")
+    if data.startswith(b"TDSm"):
+        from labrc.tables.tdms import read_tdms
+
+        return read_tdms(data, source)
+    for starts, message in _NOT_TEXT.items():
+        if data.startswith(starts):
+            raise source.refusal(message)
+    text, remarks = _as_lines(data, source)
+    sheet = (read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else _read_delimited)(text, source)
+    sheet.remarks += remarks
+    return sheet
+
+
+def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
+    """UTF-8 with \\n after every line, and remarks on what was left out."""
+    try:
+        decoded = data.decode(source.form.encoding, "replace")
+    except LookupError:
+        raise source.refusal(f"there is no encoding {source.form.encoding!r}. Try cp1252 or utf-16.") from None
+    if "\0" in (decoded := decoded.rstrip("\0\x1a")):  # a power cut or DOS leaves these at the end
+        line = decoded.count("\n", 0, decoded.index("\0")) + 1
+        raise source.refusal("this is not UTF-8 text. Save it as CSV UTF-8.", line, flag="--encoding utf-16")
+    text = (
+        io.IncrementalNewlineDecoder(None, translate=True).decode(decoded, final=True).removeprefix("\ufeff").encode()
+    )
+    remarks = []
+    if (place := text.find("\ufffd".encode()) if not decoded.isascii() else -1) >= 0:
+        line = text.count(b"\n", 0, place) + 1
+        remarks.append(
+            f"Line {line} has letters that are not {source.form.encoding.removesuffix('-sig')}, now shown as \ufffd. "
+            "For a file from Windows, import with --encoding cp1252."
+        )
+    if source.form.last_line and text[(end := _offset(text, source.form.last_line + 1)) :].strip():
+        remarks.append(f"All below line {source.form.last_line} is left out, as asked.")
+        text = text[:end]
+    if not text or text.isspace():
+        raise source.refusal("it is empty. Check that the export worked.")
+    return text if text.endswith(b"\n") else text + b"\n", remarks
+
+
+def _offset(text: bytes, line: int) -> int:
+    return sum(map(len, islice(io.BytesIO(text), line - 1)))
+
+
+def _read_delimited(text: bytes, source: Source) -> Sheet:
+    layout = find_layout(text, source)
+    start = _offset(text, layout.first_line)
+    above = [line for line in text[:start].decode().split("\n") if line.strip()]
+    units, kind = name_columns(layout), f"text, {SEPARATORS.get(layout.separator, layout.separator)}-separated"
+    if "," in layout.numeric.values():
+        kind += ", decimal comma"
+    if above and above[0].startswith("#Procedure:"):
+        kind = "PyMeasure results"
+    elif all(re.fullmatch(r"(In|Out)put \d+", name) for name in units) and above[-1].startswith("#"):
+        # The file names no units. These are the convention of brains-py, which stores currents after the gain.
+        units, kind = {name: "V" if name.startswith("In") else "nA" for name in units}, BRAINSPY
+    sheet = read_rows(text[start:], layout, units, source)
+    titles = len(above) - len(layout.header)
+    remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
+    return replace(sheet, kind=kind, notes=above + sheet.notes, remarks=remarks + sheet.remarks)

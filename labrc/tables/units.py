@@ -1,0 +1,83 @@
+"""Units as people write them in headings."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+_POWERS = {"f": -15, "p": -12, "n": -9, "u": -6, "μ": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9}
+_SPELT_POWERS = {"pico": -12, "nano": -9, "micro": -6, "milli": -3, "": 0, "kilo": 3}
+_SYMBOLS = {"V": "V", "A": "A", "s": "s", "S": "S", "Hz": "Hz", "F": "F", "W": "W", "Ω": "ohm", "ohm": "ohm"}
+_WORDS = {"volt": "V", "amp": "A", "ampere": "A", "second": "s", "sec": "s", "ohm": "ohm"}
+# A unit as (SI unit, multiplier, divisor). Dividing by 1000 is exact where multiplying by 0.001 is not.
+_Scale = tuple[str, float, float]
+
+
+def _scales(powers: dict[str, int], bases: dict[str, str], endings: tuple[str, ...]) -> dict[str, _Scale]:
+    return {
+        prefix + name + ending: (base, 10.0 ** max(power, 0), 10.0 ** max(-power, 0))
+        for prefix, power in powers.items()
+        for name, base in bases.items()
+        for ending in endings
+    }
+
+
+_EXACT = _scales(_POWERS, _SYMBOLS, ("",))
+_ANY_CASE = _scales(_SPELT_POWERS | {"m": -3, "u": -6, "μ": -6, "n": -9}, _WORDS, ("", "s"))
+_ANY_CASE |= dict.fromkeys(("min", "mins", "minute", "minutes"), ("s", 60.0, 1.0))
+_ANY_CASE |= dict.fromkeys(("h", "hr", "hour", "hours"), ("s", 3600.0, 1.0))
+# For headings in capitals or small letters throughout. No bench gives megavolts, so MV is mV there.
+_RECASED = _scales(
+    {prefix: power for prefix, power in _POWERS.items() if power <= 0}, {"v": "V", "a": "A", "s": "s"}, ("",)
+)
+_OTHERS = {"K", "C", "°C", "degC", "%", "-", "1", "a.u.", "m", "mm", "um", "μm", "nm", "dB", "Pa", "mbar", "T", "N"}
+
+
+def scale(unit: str, wanted: str = "") -> _Scale | None:
+    """The SI unit behind `unit`, if it is known. `wanted` settles what letter case leaves open, as S against s."""
+    unit = unicodedata.normalize("NFKC", unit).strip()
+    recased = _RECASED.get(unit.casefold())
+    if recased and (recased[0] == wanted or recased[0] != "s"):
+        return recased
+    return _EXACT.get(unit) or _ANY_CASE.get(unit.casefold())
+
+
+def bare(cell: str) -> str:
+    """A cell of a row of units, without its brackets."""
+    return cell[1:-1].strip() if cell[:1] + cell[-1:] in ("()", "[]") else cell
+
+
+def is_unit(cell: str) -> bool:
+    return bare(cell) != cell or all(part in _OTHERS or scale(part) for part in cell.split("/"))
+
+
+def split_heading(heading: str) -> tuple[str, str]:
+    """The name and unit in `I (mA)`, `I[mA]`, `I / mA`, `I in mA` or `I_mA`. The last keeps its whole name."""
+    plain = heading.translate(str.maketrans("（）［］", "()[]"))
+    if match := re.fullmatch(r"(.+?)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])", plain):
+        return match[1], (match[2] or match[3] or "").strip()
+    if (match := re.fullmatch(r"(.+?)\s*(?:/|,| in )\s*(\S+)", plain)) and _suits(*match.groups()):
+        return match[1], match[2]
+    if (match := re.fullmatch(r"(.+)[_ ](\S+)", plain)) and _suits(*match.groups()):
+        return heading, match[2]
+    return heading, ""
+
+
+def _suits(name: str, ending: str) -> bool:
+    """Whether the ending is a unit, and not a subscript as in V_s, V_A or sample_A."""
+    expected = unit_by_name(name)
+    found = scale(ending, expected)
+    if found is None or (expected and found[0] != expected):
+        return False
+    return bool(expected) or ending == "V" or (len(ending) > 1 and (ending in _EXACT or len(ending) > 2))
+
+
+def unit_by_name(name: str) -> str:
+    """The SI unit that a name such as Vg, I_DS or `gate voltage` suggests, or ""."""
+    words = {"s": "time|duration|dwell", "V": "volt|bias", "A": "curr"}
+    symbols = {"s": "t", "V": "[uv]", "A": "i"}
+    by_word = [unit for unit, word in words.items() if re.search(word, name, re.I)]
+    by_symbol = [
+        unit for unit, s in symbols.items() if re.match(rf"{s}([abcdegs]{{0,2}}|in|out)($|[\W\d_])", name, re.I)
+    ]
+    return (by_word or by_symbol or [""])[0]
