@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from labrc.benchfile import BenchFile
+from labrc.cabling import cabling
 from labrc.control import DURING_SHOT, NEVER, Control
 from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, unknown
 from labrc.limits import Limits
@@ -210,25 +211,6 @@ class Bench:
         if wiring not in self.wirings:
             raise unknown("wiring", wiring, self.wirings)
         return wiring
-
-
-def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], name: str) -> str:
-    """Which cables to move to get from one wiring to another, or, if the old one is unknown, which to check."""
-
-    def place(terminal: Terminal | None) -> str:
-        if terminal is None:
-            return "nothing"
-        readback = getattr(terminal, "readback", None) if terminal.is_driven else None
-        wires = (terminal.drive, readback or False, terminal.read)
-        gain = f" (gain {terminal.gain:g})" if terminal.is_read and terminal.gain != 1 else ""
-        return " and ".join({str(wire): None for wire in wires if wire is not False}) + gain
-
-    if old is None:
-        lines = [f"  {key}: {place(terminal)}" for key, terminal in new.items()]
-        return "\n".join([f"Check that the cables are in the wiring {name!r}:", *lines])
-    moves = {key: (place(old.get(key)), place(new.get(key))) for key in {**old, **new}}
-    lines = [f"  {key}: from {before} to {after}" for key, (before, after) in moves.items() if before != after]
-    return "\n".join([f"The outputs are at rest. Move these cables for the wiring {name!r}:", *lines])
 
 
 def open_bench(
