@@ -262,7 +262,7 @@ def test_the_example_maps_xor():
 
 def test_a_source_with_nothing_frozen_is_refused():
     for source, reason in [
-        (labrc.run("iv-sweep", points=3), "holds no checked labelling"),
+        (labrc.run("iv-sweep", points=3), "holds no checked controls"),
         (run("gate", sim={"fault": "short"}, attempts=1, generations=1), "found no controls"),
     ]:
         with pytest.raises(labrc.Refused, match=reason):
@@ -286,3 +286,12 @@ def test_modes_goes_through_the_wirings_and_sizes_the_converters():
 @pytest.mark.parametrize(("fault", "rank"), [("ohmic", 2), ("open", 0), ("short", 0)])
 def test_the_rank_of_a_broken_device(fault, rank):
     assert run("modes", sim={"fault": fault}, controls="0", points=3).results["rank"] == rank
+
+
+def test_validation_of_vowels(dataset):
+    dataset("hillenbrand")
+    source = run("vowels", clones=2, generations=1, copies=1)
+    same, other = (run("validate", seed=2, source=source.path, sim={"seed": seed}, grid=5).results for seed in (0, 1))
+    assert same["still_works"]
+    assert same["fresh_accuracy"] == pytest.approx(source.results["accuracy"], abs=0.03)
+    assert not other["still_works"]

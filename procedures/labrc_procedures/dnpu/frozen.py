@@ -1,13 +1,15 @@
-"""The classifiers that an earlier run has frozen, read back from its file."""
+"""The controls and readouts that an earlier run has frozen, read back from its file."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labrc import Refused, Run
 from labrc.learning.classifiers import Classifiers
+from labrc.learning.readout import Readout
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import voltage_columns, weight_columns
 
@@ -18,44 +20,67 @@ class Frozen:
     inputs: tuple[str, ...]
     controls: tuple[str, ...]
     outputs: tuple[str, ...]
+    settings: Array  # rows of control voltages
+
+
+@dataclass(frozen=True)
+class FrozenLabellings(Frozen):
     volts: Array  # the input points
     classifiers: Classifiers
     fresh_accuracy: Array  # of each classifier, when it was checked
     shown: str = ""  # the labelling that the run was asked to plot
 
 
-def read_frozen(run: Run, name: str) -> Frozen:
-    if not {"labellings", "input_points"} <= set(run.tables) or not run.table("labellings").rows:
+@dataclass(frozen=True)
+class FrozenVowels(Frozen):
+    """`settings` has a row for each clone."""
+
+    volts: Array  # (clones, recordings, inputs), of the test part
+    labels: NDArray[np.str_]  # the vowel of each recording
+    vowels: NDArray[np.str_]  # the readout's classes
+    readout: Readout
+    accuracy: float
+
+
+def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels:
+    filled = {table for table in run.tables if run.table(table).rows}
+    if not ("labellings" in filled or {"readout", "recordings"} <= filled) or "electrodes" not in run.results:
         raise Refused(
-            f"{name} is a run of {run.procedure}, {run.status}, that holds no checked labelling. "
-            "Give a finished run of dnpu-gate or dnpu-vc.",
+            f"{name} is a run of {run.procedure}, {run.status}, that holds no checked controls and readout. "
+            "Give a finished run of dnpu-gate, dnpu-vc or dnpu-vowels.",
             parameter="source",
         )
-    table, points = run.table("labellings"), run.table("input_points")
-    if not np.isfinite(table["threshold"]).any():
-        raise Refused(f"{name} found no controls to apply. Tune the device again.", parameter="source")
     inputs, controls, outputs = (tuple(run.results["electrodes"][role]) for role in ("inputs", "controls", "outputs"))
+    where = run.facts["bench"], inputs, controls, outputs
+    if "labellings" not in filled:
+        recordings, readout = run.table("recordings"), run.table("readout")
+        volts = recordings["inputs"].reshape(recordings.rows, -1, len(inputs)).swapaxes(0, 1)
+        settings = np.reshape([run.results["control_voltages"][name] for name in controls], (len(controls), len(volts)))
+        frozen = Readout(readout["weights"].reshape(readout.rows, -1).T, readout["bias"], 0.0)
+        return FrozenVowels(
+            *where, settings.T, volts, recordings["vowel"], readout["vowel"], frozen, run.results["accuracy"]
+        )
+    table, points = run.table("labellings"), run.table("input_points")
+    if not (found := np.isfinite(table["threshold"])).any():
+        raise Refused(f"{name} found no controls to apply. Tune the device again.", parameter="source")
     classifiers = Classifiers(
         np.array([[digit == "1" for digit in digits] for digits in table["labelling"]]),
-        np.array([table[column] for column in voltage_columns(controls)]).reshape(len(controls), table.rows).T,
+        np.reshape([table[column] for column in voltage_columns(controls)], (len(controls), table.rows)).T,
         np.column_stack([table[column] for column in weight_columns(outputs)]),
         table["threshold"],
         table["margin"],
     )
+    settings = np.unique(classifiers.controls[found], axis=0)
     volts = np.column_stack([points[column] for column in voltage_columns(inputs)])
-    shown = run.parameters.get("show", "")
-    return Frozen(run.facts["bench"], inputs, controls, outputs, volts, classifiers, table["fresh_accuracy"], shown)
-
-
-def example() -> Frozen:
-    """XOR on the default device of sim-dnpu, rounded from `labrc run dnpu-gate --margin 20 --seed 0`."""
-    controls = {1: 0.572, 2: 0.208, 4: -0.155, 5: 0.816, 7: 1.035, 8: 0.134, 9: -0.045, 10: -1.1, 11: -0.237}
-    xor = Classifiers(
-        np.array([[False, True, True, False]]),
-        np.array([list(controls.values())]),
-        np.ones((1, 1)),
-        np.array([77.7e-9]),
-        np.array([20.9]),
+    return FrozenLabellings(
+        *where, settings, volts, classifiers, table["fresh_accuracy"], run.parameters.get("show", "")
     )
+
+
+def example() -> FrozenLabellings:
+    """XOR on the default device of sim-dnpu, as dnpu-gate found it."""
+    controls = tuple(f"e{number}" for number in (1, 2, 4, 5, 7, 8, 9, 10, 11))
+    settings = np.array([[0.572, 0.208, -0.155, 0.816, 1.035, 0.134, -0.045, -1.1, -0.237]])
+    xor = Classifiers(np.array([[0, 1, 1, 0]], bool), settings, np.ones((1, 1)), np.array([77.7e-9]), np.array([20.9]))
     corners = np.array([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0]])
-    return Frozen("sim-dnpu", ("e0", "e6"), tuple(f"e{n}" for n in controls), ("e3",), corners, xor, np.ones(1))
+    return FrozenLabellings("sim-dnpu", ("e0", "e6"), controls, ("e3",), settings, corners, xor, np.ones(1))

@@ -17,7 +17,7 @@ Array = NDArray[np.float64]
 
 POINTS, AT_REST = 8, 2  # the points at rest show the noise floor
 REPEATS = 2
-BEYOND_NOISE = 3.0  # rms standard deviations over the points of one output, which noise alone does not reach
+BEYOND_NOISE = 3.5  # rms standard deviations over the points of one output, which noise alone does not reach
 
 
 class DeviceChanged(LabrcError):

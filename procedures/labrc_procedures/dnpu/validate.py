@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, Parameter
 
-from labrc import HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
+from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.errors import unknown
 from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE
-from labrc_procedures.dnpu.electrodes import choose_electrodes
-from labrc_procedures.dnpu.frozen import example, read_frozen
+from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
+from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
+
+ACCURACY_SLACK = 0.03  # read noise alone moves the accuracy of 256 recordings by about 0.01
 
 
 class Validate(SweepProcedure):
     """Apply an earlier DNPU run's frozen controls and readout: do they still work, and where in the input plane?
 
-    The source is a run of dnpu-gate or dnpu-vc, and nothing is trained again. Name the bench as for any run: the
-    source's own is not used.
+    The source is a run of dnpu-gate, dnpu-vc or dnpu-vowels, and nothing is trained again. Name the bench as for any
+    run: the source's own is not used.
     """
 
-    source = PathParameter(
-        "Earlier run", default="", description="A run of dnpu-gate or dnpu-vc. If empty, on sim-dnpu, an example XOR"
-    )
+    source = PathParameter("Earlier run", default="", description="If empty, and only on sim-dnpu, an example XOR")
     fresh_sweeps = IntegerParameter(
-        "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=100, description="At each setting"
+        "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=100, description="Vowels are played once"
     )
     show = Parameter("Labelling to map", default="", description="A digit for each point. If empty, the source's own")
     grid = IntegerParameter("Points along each side of the map", minimum=2, maximum=500, default=31)
@@ -34,38 +35,19 @@ class Validate(SweepProcedure):
     quick = {"fresh_sweeps": 20, "grid": 7}
     results = (
         Result("validated"),
-        Result("still_works", about="The source solved something, and all of that is solved again"),
+        Result("still_works", about="All that the source solved is solved again; vowels have lost 3 points at most"),
         Result("capacity", about="Share of the source's labellings that are right in 95 % of fresh sweeps now"),
         Result("source_capacity", about="The same share in the source"),
-        Result("fresh_accuracy", about="Share of fresh sweeps with every point right, over the classifiers"),
         Result("lost", about="How many labellings the source solved that fail now"),
+        Result("fresh_accuracy", about="Share of the fresh sweeps with every point right, or of the test recordings"),
+        Result("source_accuracy", about="The same share in the source"),
         ELECTRODES,
     )
 
     def plan(self) -> Plan:
-        self.read_source()
-        self.declare_classifiers()
-        x, y = voltage_columns(self.electrodes.inputs)
-        self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.unit, label="")
-        self.comparison = Table(labelling="", number="", source="", now="")
-        digits = as_digits(self.found.labels[self.shown])
-        self.plots = (
-            HeatMap(self.plane, x, y, "above_threshold", f"Output for labelling {digits}"),
-            HeatMap(self.plane, x, y, "label", "The label that each input gets"),
-            Line(self.comparison, "number", ("source", "now"), title="Right sweeps for each labelling", style="points"),
-            self.drift_plot,
-        )
-        settings = np.unique(self.found.controls[self.rows], axis=0)
-        for name, volts in zip(self.electrodes.controls, settings.T, strict=True):
-            for level in (volts.min(), volts.max()):
-                self.bench.limits().check_level(name, level)
-        sweeps = len(settings) * self.fresh_sweeps
-        return self.plan_sweeps(sweeps, sweeps) + Plan(self.map())
-
-    def read_source(self) -> None:
-        frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
+        self.frozen = frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
         if not self.source and self.bench.name != frozen.bench:
-            raise Refused("Give the run to validate, from dnpu-gate or dnpu-vc: --source xor.h5.", parameter="source")
+            raise Refused("Give the run to validate, as in --source xor.h5.", parameter="source")
         known = {name for terminals in self.bench.wirings.values() for name in terminals}
         if missing := [name for name in frozen.inputs + frozen.controls + frozen.outputs if name not in known]:
             raise Refused(
@@ -75,43 +57,113 @@ class Validate(SweepProcedure):
             )
         electrodes = choose_electrodes(self.bench, frozen.inputs, len(frozen.controls), frozen.outputs)
         self.electrodes = replace(electrodes, controls=frozen.controls)
-        self.volts, self.found, self.before = frozen.volts, frozen.classifiers, frozen.fresh_accuracy
-        self.rows = np.flatnonzero(np.isfinite(self.found.threshold))
-        rows = {as_digits(self.found.labels[row]): int(row) for row in self.rows}
+        for names, volts in ((frozen.inputs, frozen.volts.reshape(-1, 2)), (frozen.controls, frozen.settings)):
+            for name, levels in zip(names, volts.T, strict=True):
+                self.bench.limits().check_level(name, levels.min())
+                self.bench.limits().check_level(name, levels.max())
+        self.axes = voltage_columns(frozen.inputs)
+        plan = self.plan_vowels(frozen) if isinstance(frozen, FrozenVowels) else self.plan_labellings(frozen)
+        return plan + Plan(self.map(frozen.settings[0]), spans=self.electrodes.spans)
+
+    def plan_labellings(self, frozen: FrozenLabellings) -> Plan:
+        self.volts, found = frozen.volts, frozen.classifiers
+        self.rows = np.flatnonzero(np.isfinite(found.threshold))
+        rows = {as_digits(found.labels[row]): int(row) for row in self.rows}
         if self.show and self.show not in rows:
             raise unknown("classifier in the source for the labelling", self.show, list(rows)[:20], parameter="show")
         self.shown = rows.get(self.show or frozen.shown or usual_labelling(len(self.volts)), int(self.rows[0]))
+        self.declare_classifiers()
+        x, y = self.axes
+        self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.unit, label="")
+        self.comparison = Table(labelling="", number="", source="", now="")
+        self.plots = (
+            HeatMap(self.plane, x, y, "above_threshold", f"Output for labelling {as_digits(found.labels[self.shown])}"),
+            HeatMap(self.plane, x, y, "label", "The label that each input gets"),
+            Line(self.comparison, "number", ("source", "now"), title="Right sweeps for each labelling", style="points"),
+            self.drift_plot,
+        )
+        sweeps = len(frozen.settings) * self.fresh_sweeps
+        return self.plan_sweeps(sweeps, sweeps)
 
-    def map(self) -> Stimulus:
+    def plan_vowels(self, frozen: FrozenVowels) -> Plan:
+        if self.show:
+            raise Refused("A run of dnpu-vowels has no labellings. Leave show out.", parameter="show")
+        x, y = self.axes
+        self.plane = Table(**{x: "V", y: "V"}, vowel="", vowel_number="")
+        self.recordings = Table(true="", predicted="")
+        self.plots = (
+            Confusion(self.recordings, title="The source's test recordings now"),
+            HeatMap(self.plane, x, y, "vowel_number", "The first clone's inputs, with the others at their mean"),
+            self.drift_plot,
+        )
+        shots = [Plan(self.electrodes.stimulus(*clone)) for clone in zip(frozen.volts, frozen.settings, strict=True)]
+        plan = sum(shots[1:], shots[0])
+        return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
+
+    def map(self, controls: Array) -> Stimulus:
         """The input plane, row by row and to and fro, so that no step is long."""
         x, y = np.meshgrid(*(np.linspace(*self.electrodes.spans[name], self.grid) for name in self.electrodes.inputs))
         x[1::2] = x[1::2, ::-1]
-        return self.electrodes.stimulus(np.column_stack([x.ravel(), y.ravel()]), self.found.controls[self.shown])
+        return self.electrodes.stimulus(np.column_stack([x.ravel(), y.ravel()]), controls)
 
     def execute(self) -> None:
+        self.report(validated=self.source or "the example XOR", electrodes=self.electrodes.roles)
+        self.start_reference(self.electrodes)
+        if isinstance(self.frozen, FrozenVowels):
+            self.validate_vowels(self.frozen)
+        else:
+            self.validate_labellings(self.frozen)
+
+    def validate_labellings(self, frozen: FrozenLabellings) -> None:
         self.record_points()
-        self.start()
-        found, right = self.found, np.full(len(self.found.labels), np.nan)
+        found, right = frozen.classifiers, np.full(len(frozen.fresh_accuracy), np.nan)
         for row, readings in self.fresh(found, self.rows, self.fresh_sweeps):
             right[row] = found.right(row, readings).sum()
             found.margin[row] = found.room(row, readings.mean(axis=0), self.noise)
-        plane = self.map()
-        above = found.beyond(self.shown, self.play(plane).matrix(self.electrodes.outputs))
-        inputs = self.electrodes.inputs
-        axes = {column: plane[name] for column, name in zip(voltage_columns(inputs), inputs, strict=True)}
-        self.record(self.plane, **axes, above_threshold=above, label=np.heaviside(above, 0.0))
+        plane = self.map(found.controls[self.shown])
+        above = found.beyond(self.shown, self.play(plane).matrix(frozen.outputs))
+        self.record_plane(plane, above_threshold=above, label=np.heaviside(above, 0.0))
         self.check_reference()
         self.record_classifiers(found, right, self.fresh_sweeps)
-        shares, names = right / self.fresh_sweeps, [as_digits(labels) for labels in found.labels]
-        numbers = [int(name, 2) for name in names]
-        self.record(self.comparison, labelling=names, number=numbers, source=self.before, now=shares)
-        solved, was_solved = shares >= PASS_SHARE, self.before >= PASS_SHARE
+        now, before, names = right / self.fresh_sweeps, frozen.fresh_accuracy, list(map(as_digits, found.labels))
+        self.record(self.comparison, labelling=names, number=[int(name, 2) for name in names], source=before, now=now)
+        solved, was_solved = now >= PASS_SHARE, before >= PASS_SHARE
         lost = np.count_nonzero(was_solved & ~solved)
         self.report(
-            validated=self.source or "the example XOR",
             still_works=bool(was_solved.any() and not lost),
             capacity=solved.mean(),
             source_capacity=was_solved.mean(),
-            fresh_accuracy=shares[self.rows].mean(),
             lost=lost,
+            fresh_accuracy=now[self.rows].mean(),
+            source_accuracy=np.nan_to_num(before[self.rows]).mean(),
+        )
+
+    def validate_vowels(self, frozen: FrozenVowels) -> None:
+        def currents(stimulus: Stimulus) -> Array:
+            """At the rail where they clip, as the readout was trained."""
+            response = self.play(stimulus)
+            return np.nan_to_num(np.column_stack([response.raw[name] for name in frozen.outputs]), posinf=0, neginf=0)
+
+        clones = zip(frozen.volts, frozen.settings, strict=True)
+        features = np.hstack([currents(self.electrodes.stimulus(*clone)) for clone in clones])
+        plane = self.map(frozen.settings[0])
+        mapped = np.tile(features.mean(axis=0), (len(plane), 1))
+        mapped[:, : len(frozen.outputs)] = currents(plane)
+        numbers = frozen.readout.classify(mapped)
+        self.record_plane(plane, vowel=frozen.vowels[numbers], vowel_number=numbers + 1)
+        self.check_reference()
+        predicted = frozen.vowels[frozen.readout.classify(features)]
+        self.record(self.recordings, true=frozen.labels, predicted=predicted)
+        accuracy = np.mean(predicted == frozen.labels)
+        self.report(
+            still_works=bool(accuracy >= frozen.accuracy - ACCURACY_SLACK),
+            fresh_accuracy=accuracy,
+            source_accuracy=frozen.accuracy,
+        )
+
+    def record_plane(self, plane: Stimulus, **columns: Any) -> None:
+        self.record(
+            self.plane,
+            **{axis: plane[name] for axis, name in zip(self.axes, self.electrodes.inputs, strict=True)},
+            **columns,
         )
