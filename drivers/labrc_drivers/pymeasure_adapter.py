@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import math
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -154,6 +155,7 @@ class PyMeasureInstrument:
             raise Refused(f"[instruments.{self.name}]: {settings.class_name} is no PyMeasure instrument. Correct it.")
         options = {"visa_library": settings.backend, "timeout": round(1000 * settings.timeout), **settings.options}
         self._instrument = instrument = kind(settings.address, **options)
+        _send_at_once(instrument)
         self._identity = instrument.name
         self._has_errors = settings.check_errors and bool(instrument.SCPI or _is_scpi(instrument))
         if self._has_errors:
@@ -259,6 +261,17 @@ class PyMeasureInstrument:
                 f"Cannot talk to {self.name!r} at {self.settings.address} ({explain(error).rstrip('.')}). Check its "
                 "power, its cable, its address and the terminations in `options`."
             ) from error
+
+
+def _send_at_once(instrument: Any) -> None:
+    """On a raw socket pyvisa-py leaves Nagle's algorithm on, which holds a query after a setting back by 40 ms or more.
+
+    Its attribute for that cannot be set (0.8), so this goes to the socket.
+    """
+    with suppress(AttributeError, KeyError):
+        connection = instrument.adapter.connection
+        if isinstance(link := connection.visalib.sessions[connection.session].interface, socket.socket):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _is_scpi(instrument: Any) -> bool:

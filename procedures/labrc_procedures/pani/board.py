@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +24,8 @@ class Pulse:
     seconds: float
 
 
-class CutWrite(Exception):
-    """A break came between asking for a write and its end, so any part of it may have happened."""
+class Dropped(Exception):
+    """The shot that was asked for is not played, because a break came first or in the middle of it."""
 
 
 class Board:
@@ -100,9 +100,12 @@ class BoardProcedure(labrc.Procedure):
 
     default_bench = "sim-pani"
     board: Board
+    read_again: Callable[[], None] | None = None  # set by whoever keeps the conductances
 
     def recover(self) -> None:
-        """A write is never repeated: whoever asked for it reads the conductances again, and decides anew."""
+        """Read the conductances again. A write is not repeated: any part of it may have happened, so it is sized anew."""
+        if self.read_again:
+            self.read_again()
         levels = self.seam.pending.levels
         if any(np.isin(levels[name], (POTENTIATE, DEPRESS)).any() for name in levels):
-            raise CutWrite
+            raise Dropped

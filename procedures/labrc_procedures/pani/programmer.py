@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from labrc import Table
 from labrc.learning.perceptron import Array
 from labrc.learning.weight_targets import Reach
-from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, CutWrite, Pulse
+from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse
 from labrc_procedures.pani.memristor import Memristor
 
 LONGEST_PULSE, SHORTEST_PULSE = 200.0, 0.1  # s
 _FIRST_PULSE = 15.0  # s, for a device whose speed is not known yet
 _TICK = 2.0
 _TIMES = np.arange(0.0, 900.0, _TICK)
-_LEAST_RATE = 2e-9  # S/s. A device that has slowed to this is as far as it goes
+_LEAST_RATE = {POTENTIATE: 2e-9, DEPRESS: 1e-10}  # S/s. A device that has slowed to this is as far as it goes
 
 Terms = Sequence[tuple[Memristor, int]]  # devices and their signs: one for a conductance, two for a weight
 
@@ -34,17 +35,22 @@ class Programmer:
 
     def __init__(self, procedure: BoardProcedure, names: Sequence[str], table: Table, budget: float) -> None:
         self.procedure, self.board, self.table, self.budget = procedure, procedure.board, table, budget
-        first, second = (self._checked(names, self.board.play(read=names)) for _ in range(2))
+        first, second = self._read_twice(names)
         scatter = np.sqrt(np.mean((first - second) ** 2 / (first**2 + second**2 + 1e-14)))
         self.noise = max(float(scatter), 0.003 if len(names) > 5 else 0.01)  # a few pairs may agree by chance
         self.devices = {name: Memristor(name, float(g), self.noise) for name, g in zip(names, first, strict=True)}
         for device, reading in zip(self.devices.values(), second, strict=True):
             device.read(float(reading))
         self._failures = 0
+        procedure.read_again = self.read_all
 
     @property
     def unresponsive(self) -> list[str]:
         return [name for name, device in self.devices.items() if device.responds is False]
+
+    def require_a_device(self) -> None:
+        if len(self.unresponsive) == len(self.devices):
+            raise Stuck("Training has stopped.")
 
     def complaint(self) -> str:
         """A sentence on the devices that do not respond, or nothing."""
@@ -126,6 +132,17 @@ class Programmer:
                 self._test(device)
             self._failures = 0
 
+    def _read_twice(self, names: Sequence[str]) -> list[Array]:
+        """With no break in between, or the drift during that would be taken for noise."""
+
+        def begin_again() -> None:
+            raise Dropped
+
+        self.procedure.read_again = begin_again
+        while True:
+            with suppress(Dropped):
+                return [self._checked(names, self.board.play(read=names)) for _ in range(2)]
+
     def _test(self, device: Memristor) -> None:
         while device.responds is not False:
             level, seconds = device.test_pulse()
@@ -147,8 +164,7 @@ class Programmer:
             raise Stuck(f"The {self.budget:g} s that max_time allows are used up.")
         try:
             readings = dict(zip(names, self._checked(names, self.board.play(pulses, names)).tolist(), strict=True))
-        except CutWrite:
-            self.read_all()
+        except Dropped:
             return {}
         self.procedure.record(
             self.table,
@@ -181,8 +197,12 @@ def _best_ticks(terms: Terms, way: float) -> tuple[Array, Array]:
 
     A device slows as it goes, so taking the best ticks first is the quickest way to share a change between two.
     """
-    gains = np.concatenate([np.abs(np.diff(device.forecast(_level(way * sign), _TIMES))) for device, sign in terms])
-    order = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _LEAST_RATE * _TICK)]
+    parts = []
+    for device, sign in terms:
+        part = np.abs(np.diff(device.forecast(level := _level(way * sign), _TIMES)))
+        parts.append(part * (part > _LEAST_RATE[level] * _TICK))
+    gains = np.concatenate(parts)
+    order = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
     return gains[order], order // (len(_TIMES) - 1)
 
 

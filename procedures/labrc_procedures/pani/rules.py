@@ -107,8 +107,6 @@ class Gradient:
 
     def correct(self, inputs: Array, neurons: Array) -> None:
         programmer, delta = self.programmer, 0.5 * (neurons[:, -1] - self.examples.classes)
-        if len(programmer.unresponsive) == len(programmer.devices):
-            raise Stuck("No pulse is left that could change the error.")
         programmer.read_all()
         reach = programmer.reach(programmer.weights())
         step = self.rate * self.network.backward(self.weights, inputs, neurons[:, :-1].T, delta, 0.5)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
 
-from labrc import HeatMap, Line, Plan, Plot, Result, Table, WrongWiring
-from labrc.errors import unknown
+from labrc import HeatMap, Line, Plan, Plot, Refused, Result, Table, WrongWiring
 from labrc.learning.perceptron import Array, Examples, Network
 from labrc_procedures.pani import tasks
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Board, BoardProcedure, Pulse
@@ -64,7 +61,7 @@ class Train(BoardProcedure):
         Result("steps"),
         Result("pulses"),
         Result("right", about="Share of the examples that are right in that measurement"),
-        Result("square", about="Share of the input square that is right, on 21 x 21 points that training never saw"),
+        Result("square", about="Share of the input square that is right, on a fresh grid of 21 x 21 points"),
         Result("control_square", about="The same for a board that always answers 'outside'"),
         Result("unresponsive", about="Devices that ignored a test pulse"),
         Result("weights", about="As last read"),
@@ -92,9 +89,11 @@ class Train(BoardProcedure):
     def choose_examples(self) -> tuple[Examples, list[str]]:
         name, board = self.task.casefold(), self.board
         if name not in ("xor", "triangle"):
-            if not (Path(self.task).suffix or Path(self.task).name != self.task or Path(self.task).exists()):
-                raise unknown("task or file", self.task, ["xor", "triangle"], parameter="task")
-            return tasks.from_table(self.load(self.task), self.task, board.inputs)
+            try:
+                data = self.load(self.task)
+            except Refused as refusal:
+                raise Refused(f"A task is xor, triangle or a file. {refusal}", parameter="task") from None
+            return tasks.from_table(data, self.task, board.inputs)
         lines = 2 if name == "xor" else 3
         if len(board.inputs) != 2 or len(board.hidden) < lines:
             raise WrongWiring(f"The {name} needs two inputs and {lines} hidden neurons: a 2-{lines}-1 board.")
@@ -127,6 +126,7 @@ class Train(BoardProcedure):
                     neurons = self.board.apply(inputs)
             if self.step == self.steps:
                 return None
+            programmer.require_a_device()
             self.step += 1
             rule.correct(inputs, neurons)
 

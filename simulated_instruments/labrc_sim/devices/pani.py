@@ -9,7 +9,7 @@ A memristor has a slow and a fast oxidised share x in [0, 1]. With s(u) = 1 / (1
 The paper gives the conductances, the time constants, the retention, the neuron, and the two redox potentials. The
 0.7 / 0.3 split, the sharpness of the two onsets, Q, R and every spread are chosen.
 
-A memristor sees its own terminal when that leaves +0.2 V, its synapse's input while x1 or x2 does, and +0.2 V otherwise.
+A memristor sees its own terminal when that leaves +0.2 V, its synapse's input while x1 or x2 does, and else +0.2 V.
 One that the bench does not wire is not on the board, which makes this the 2-2-1 board or the 2-3-1 one.
 """
 

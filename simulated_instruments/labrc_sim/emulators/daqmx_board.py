@@ -1,4 +1,4 @@
-"""An X Series DAQ board behind the DAQmx stand-in: 32 analog inputs, and the digital port that addresses the commutator.
+"""An X Series DAQ board behind the DAQmx stand-in: analog inputs, and the digital port of the commutator.
 
 A fault to inject: `reserved` has another program hold the board when it is next asked for.
 """
