@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
 
 SHOT_SECONDS = 1.0  # a measurement is repeated for about this long
-CERTAIN = 6.0  # standard errors by which a reading must follow a level
+CERTAIN = 5.0  # standard errors by which a reading must follow a level
 SHORT_OHMS = 20.0
 
 
@@ -43,29 +43,37 @@ class Prober:
         self._noise: dict[str, NDArray[np.float64]] = {}
         self._followed: set[str] = set()  # the terminals whose readings have followed some level
         self._saturated: set[str] = set()
+        self._strength: dict[str, float] = {}  # for each connected terminal, the largest slope that it causes
 
     def findings(self) -> Iterator[Finding]:
-        bench, name = self.bench, ""
+        bench, name, silent = self.bench, "", []
         try:
             for name in bench.readable:
                 if name not in self._noise:
                     yield from self._at_rest(name)
             for name in bench.driven:
-                low, high = probe_levels(bench.terminals[name])
-                if low < high and set(meters_for(bench, name)) - self._saturated:
-                    yield self._probe(name, low, high)
+                if len(set(probe_levels(bench.terminals[name]))) > 1 and self._meters(name):
+                    if finding := self._probe(name):
+                        yield finding
+                    else:
+                        silent.append(name)
+            for name in silent:
+                yield self._probe_again(name)
         except Tripped as trip:
             yield Finding(name, "problem", f"Shorted, and probing stopped here. {trip}")
             return
         for name in bench.readable:
             terminal = bench.terminals[name]
-            silent = name not in self._followed | self._saturated
-            if silent and bench.driven and not (terminal.is_driven or terminal.insulated or terminal.probe == 0):
-                yield Finding(name, "problem", "Open: it follows no other terminal. Check its cable and amplifier.")
+            excused = terminal.is_driven or terminal.insulated or terminal.probe == 0 or not bench.driven
+            if not excused and name not in self._followed | self._saturated:
+                yield self._open(name, [name], "it follows no other terminal", "Check its cable and amplifier.")
+
+    def _meters(self, name: str) -> list[str]:
+        return [meter for meter in meters_for(self.bench, name) if meter not in self._saturated]
 
     def _at_rest(self, first: str) -> Iterator[Finding]:
         meters = [name for name in meters_for(self.bench, first) if name not in self._noise]
-        response = self._repeat({}, meters, 1, least=4)
+        response = self._repeat({}, meters)
         for name in meters:
             unit, readings = self.bench.terminals[name].unit, response.raw[name]
             self._noise[name] = readings.std(axis=0, ddof=1)
@@ -78,43 +86,67 @@ class Prober:
                 text = f"At rest it reads {offset:.3g} {unit}, with {noise:.2g} {unit} rms of noise."
                 yield Finding(name, "ok", text, {"offset": offset, "noise": noise})
 
-    def _probe(self, name: str, low: float, high: float) -> Finding:
-        terminal = self.bench.terminals[name]
-        meters = [meter for meter in meters_for(self.bench, name) if meter not in self._saturated]
+    def _probe(self, name: str) -> Finding | None:
+        """None if nothing follows it."""
+        terminal, meters = self.bench.terminals[name], self._meters(name)
+        levels = probe_levels(terminal)
         # A tenth first, so that a short is found before it draws the full current.
-        gentle = [terminal.rest + (level - terminal.rest) / 10 for level in (low, high)]
-        response = self.bench.play(Stimulus({name: gentle}, read=meters))
-        if flagged := self._flagged(response, meters):
+        gentle = [terminal.rest + (level - terminal.rest) / 10 for level in levels]
+        if flagged := self._flagged(self.bench.play(Stimulus({name: gentle}, read=meters)), meters):
             text = f"Shorted: {_span(*gentle)} is enough to saturate {flagged}. Check its cable and bond wire."
             return Finding(name, "problem", text)
-        response = self._repeat({name: [low, high]}, meters, 2, least=2)
+        response = self._repeat({name: levels}, meters)
         if flagged := self._flagged(response, meters):
-            return Finding(
-                name, "problem", f"Saturated: {_span(low, high)} saturates {flagged}. Lower the gain or `probe`."
-            )
-        slopes = {meter: change / (high - low) for meter in meters if (change := self._change(response, meter))}
+            text = f"Saturated: {_span(*levels)} saturates {flagged}. Lower the gain, or `probe`."
+            return Finding(name, "problem", text)
+        return self._connected(name, response, meters)
+
+    def _probe_again(self, name: str) -> Finding:
+        """An electrode far from the output passes too little current to see, but still gates that of a near one."""
+        terminals, meters = self.bench.terminals, self._meters(name)
+        levels = probe_levels(terminals[name])
+        if terminals[name].insulated:
+            return Finding(name, "ok", f"Insulated: no current flows at {_span(*levels)}.")
+        peers = [key for key in self._strength if terminals[key].route is None and self._meters(key) == meters]
+        if peers:
+            helper = max(peers, key=self._strength.__getitem__)
+            for bias in probe_levels(terminals[helper]):
+                response = self._repeat({name: levels, helper: (bias, bias)}, meters, patience=4)
+                if not self._flagged(response, meters) and (finding := self._connected(name, response, meters)):
+                    return finding
+        remedy = "Check its cable, or raise `probe` if that is too little for this device."
+        return self._open(name, meters, f"nothing follows it at {_span(*levels)}", remedy)
+
+    def _connected(self, name: str, response: Response, meters: list[str]) -> Finding | None:
+        terminals = self.bench.terminals
+        swing = float(np.ptp(probe_levels(terminals[name])))
+        slopes = {meter: change / swing for meter in meters if (change := self._change(response, meter))}
+        if not slopes:
+            return None
         self._followed.update(slopes)
-        if terminal.quantity == "current" and abs(slopes.get(name, 0.0)) > 1 / SHORT_OHMS:
+        if terminals[name].quantity == "current" and abs(slopes.get(name, 0.0)) > 1 / SHORT_OHMS:
             text = f"Shorted: it has only {1 / abs(slopes[name]):.2g} Ω. Check its cable and contacts."
             return Finding(name, "problem", text, slopes)
-        if slopes:
-            meter = name if name in slopes else max(slopes, key=lambda key: abs(slopes[key]))
-            text = f"Connected: {meter} follows it by {slopes[meter]:.3g} {self.bench.terminals[meter].unit}/V."
-            return Finding(name, "ok", text, slopes)
-        if terminal.insulated:
-            return Finding(name, "ok", f"Insulated: no current flows at {_span(low, high)}.")
-        text = (
-            f"Open: nothing follows it at {_span(low, high)}. Check its cable, or raise `probe` if that is too little."
-        )
-        return Finding(name, "problem", text)
+        meter = name if name in slopes else max(slopes, key=lambda key: abs(slopes[key]))
+        self._strength[name] = abs(slopes[meter])
+        text = f"Connected: {meter} follows it by {slopes[meter]:.3g} {terminals[meter].unit}/V."
+        return Finding(name, "ok", text, slopes)
 
-    def _repeat(self, levels: dict[str, list[float]], meters: list[str], steps: int, least: int) -> Response:
+    def _open(self, name: str, meters: list[str], evidence: str, remedy: str) -> Finding:
+        """A healthy contact passes a current, but a voltage may sit behind a threshold."""
+        if any(self.bench.terminals[meter].quantity == "current" for meter in meters):
+            return Finding(name, "problem", f"Open: {evidence}. {remedy}")
+        return Finding(name, "note", f"Open, or below a threshold: {evidence}.")
+
+    def _repeat(self, pairs: Mapping[str, tuple[float, float]], meters: list[str], patience: int = 1) -> Response:
+        """Two steps in turn, as often as there is time for."""
+
         def stimulus(repeats: int) -> Stimulus:
-            tiled = {name: np.tile(values, repeats) for name, values in levels.items()}
-            return Stimulus(tiled, np.zeros(steps * repeats), read=meters)
+            levels = {name: np.tile(pair, repeats) for name, pair in pairs.items()}
+            return Stimulus(levels, np.zeros(2 * repeats), read=meters)
 
         each = self.bench.check(stimulus(2)) - self.bench.check(stimulus(1))
-        return self.bench.play(stimulus(int(np.clip(SHOT_SECONDS / max(each, 1e-9), least, 64))))
+        return self.bench.play(stimulus(patience * int(np.clip(SHOT_SECONDS / max(each, 1e-9), 3, 64))))
 
     def _flagged(self, response: Response, meters: list[str]) -> str:
         flagged = [meter for meter in meters if response.flags[meter].any()]

@@ -107,6 +107,12 @@ class Rack:
 
     def take(self) -> None:
         """Become the only user of the instruments, before the first `open`. It parks them if their last user died."""
+        for name, addresses in () if self.simulated else self.resources.items():
+            for address in filter(lambda address: "<" in address, addresses):
+                raise Refused(
+                    f"[instruments.{name}] still has the placeholder {address!r}. Put the instrument's own address "
+                    "there, or add --emulate to rehearse without it."
+                )
         with ExitStack() as stack:
             if not self.file.simulated:
                 from labrc.custody import Custody

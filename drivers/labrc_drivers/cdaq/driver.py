@@ -200,7 +200,7 @@ class CompactDAQ:
             sharp = [column for column, terminal in enumerate(channels.driven.values()) if terminal.slew == "step"]
             start[sharp] = rest[sharp]
             before = start
-            for left in range(steps - 1, -1, -1):
+            for left in range(steps, -1, -1):
                 levels = rest + (start - rest) * (left / steps)
                 self._where.note(channels.outputs, np.array([before, levels]))
                 self._setup.clock.wait_until(self._setup.clock.now() + seconds / steps)

@@ -44,6 +44,7 @@ class Inputs(TimedModule):
         if task.properties[CLOCK_SOURCE]:
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "This module cannot use an external sample clock.")
         super().reserve(task)
+        self.chassis.wires.prepare(task.lines)
 
     def start(self, task: Task) -> None:
         self.chassis.attend(task)

@@ -55,6 +55,10 @@ class Wires:
                 self._history.append((times, rows))
             self._levels = rows[-1]
 
+    def prepare(self, lines: Sequence[str]) -> None:
+        """Have the device model load its kernels now: in the middle of a shot, that would stall the host."""
+        self._shown(lines, self._levels[None], self._specimen.seconds, 1e-6)
+
     def listen(self, on: bool) -> None:
         """The levels are kept for `sense` only while the inputs run."""
         self._history = [(np.array([-np.inf]), self._levels[None])] if on else []
@@ -66,13 +70,13 @@ class Wires:
         if first := changed[0] == -np.inf:
             index, times, changed[0] = np.append(0, index), np.append(times[0] - period, times), 0.0
         self._history = [(changed[index[-1] :], rows[index[-1] :])]
-        shown = self._shown(rows[index], times[0], period)
+        shown = self._shown(lines, rows[index], times[0], period)
         volts = np.column_stack([shown.get(line, np.zeros(len(index))) for line in lines])
         if first:
             self.before = volts[:1]
         return volts[int(first) :]
 
-    def _shown(self, rows: Array, start: float, period: float) -> dict[str, Array]:
+    def _shown(self, lines: Sequence[str], rows: Array, start: float, period: float) -> dict[str, Array]:
         terminals = self._terminals
         levels = defaultdict(lambda: np.zeros(len(rows)), zip(LINES, rows.T, strict=True))  # a file may name ao16
         shown = {t.readback: levels[t.drive] for t in terminals.values() if t.is_driven and t.readback}
@@ -81,7 +85,7 @@ class Wires:
         if loopback := self._emulation.file.settings[self._name].loopback:  # type: ignore[attr-defined]
             shown[loopback[1]] = levels[loopback[0]]
         driven = {key: levels[t.drive] for key, t in terminals.items() if t.is_driven}
-        if read := {key: t for key, t in terminals.items() if t.is_read}:
+        if read := {key: t for key, t in terminals.items() if t.read in lines}:
             # One draw of the device's noise for each reading, as on a simulated bench.
             reading = max(round(max(t.settle + t.integration for t in read.values()) / period), _PLATEAU)
             for key, values in self._respond(driven, rows, list(read), start, period, reading).items():
