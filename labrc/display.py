@@ -41,7 +41,7 @@ def quantity(value: Any, unit: str = "", digits: int = 4) -> str:
     if unit in _PREFIXED_UNITS and value and math.isfinite(value) and not (unit == "s" and value >= 1):
         rounded = float(f"{value:.{digits}g}")
         power = min(max(3 * math.floor(math.log10(abs(rounded)) / 3), -15), 9)
-        return f"{rounded / 10**power:.{digits}g} {_PREFIXES[power]}{unit}"
+        return f"{rounded / 10**power:.{max(digits, 3)}g} {_PREFIXES[power]}{unit}"
     return (f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}") + (f" {unit}" if unit else "")
 
 
