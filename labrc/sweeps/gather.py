@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from labrc.declarations import HeatMap, Line, Plot, Result
 from labrc.errors import Refused, unknown
 from labrc.job import versions
-from labrc.parameters import as_text, parameters_of
+from labrc.parameters import as_text
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.values import printable
 from labrc.runfile.writer import RunWriter
@@ -93,8 +93,7 @@ def _set_aside(path: Path) -> None:
 
 def _rows(grid: Grid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """A row for each point, and the unit of each column. Only a finished run gives results."""
-    parameters = parameters_of(grid.kind)
-    units = {name: getattr(parameters.get(name), "units", None) or "" for name in grid.axes}
+    units = {name: getattr(grid.declared.get(name), "units", None) or "" for name in grid.axes}
     declared = {result.name: result.unit for result in grid.job.procedure.results}
     rows = []
     for point in grid.points:

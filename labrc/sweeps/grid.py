@@ -56,6 +56,8 @@ class Grid:
 
     def __init__(self, base: Point, vary: Sequence[str]) -> None:
         self.kind = find_procedure(base.procedure)
+        self.declared = parameters_of(self.kind)
+        self._paths = [name for name, each in self.declared.items() if isinstance(each, PathParameter)]
         self.axes: dict[str, list[Any]] = {}
         for text in vary:
             name, values = self._axis(text)
@@ -77,6 +79,8 @@ class Grid:
         self.points = []
         for point in points:
             files = [checksum(point.parameters[name]) for name in self._paths]
+            if bench:
+                files.append(checksum(point.settings["sim"].get("file", file.device.get("file"))))
             settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note")}
             readable = re.sub(r"[^\w.=+-]+", "_", point.label, flags=re.ASCII)[:80]
             name = f"{readable}_{_digest([shared, files, point.parameters, settings])[:12]}"
@@ -88,17 +92,13 @@ class Grid:
                 except Refused as refusal:
                     raise Refused(f"At {point.label}: {refusal}") from refusal
 
-    @property
-    def _paths(self) -> list[str]:
-        return [name for name, each in parameters_of(self.kind).items() if isinstance(each, PathParameter)]
-
     def _axis(self, text: str) -> tuple[str, list[Any]]:
         name, _, listed = (part.strip() for part in text.partition("="))
         name = name.lstrip("-").replace("-", "_")
         words = [word.strip() for word in next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True), [])]
         if not (words and all(words)):
             raise Refused(f"--vary takes NAME=A,B,C, NAME=1..20 or NAME=0.5..2:7, not {text!r}.")
-        declared = parameters_of(self.kind)
+        declared = self.declared
         if name != "seed" and name not in declared and not name.startswith("sim."):
             raise unknown("parameter to vary named", name, [*declared, *SEEDS, "sim.NAME"])
         items: list[str] = []
@@ -111,7 +111,7 @@ class Grid:
         return name, list({json.dumps(_plain(value), default=str): value for value in values}.values())
 
     def _point(self, varied: dict[str, Any]) -> Point:
-        declared = parameters_of(self.kind)
+        declared = self.declared
         parameters = resolve(self.kind, {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}})
         sim = {**self.base.settings["sim"], **{k[4:]: v for k, v in varied.items() if k.startswith("sim.")}}
         seed = varied.get("seed", self.base.settings["seed"])
@@ -124,8 +124,9 @@ class Grid:
 
 
 def _first_job(points: Sequence[Point]) -> Job:
+    """A few hundred refusals from all over the grid show that the fault is not in any one point."""
     refusals = []
-    for point in points:
+    for point in [*points[:100], *points[100 :: len(points) // 200 + 1]]:
         try:
             return point.job()
         except Refused as refusal:
@@ -167,8 +168,8 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(_plain(value), sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _checksum(path: str | None) -> str:
-    if not (path and Path(path).is_file()):
+def _checksum(path: object) -> str:
+    if not (isinstance(path, str) and Path(path).is_file()):
         return ""
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -6,6 +6,7 @@ Each way yields the points as they end, with "" for one that finished and otherw
 from __future__ import annotations
 
 import itertools
+import logging
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
@@ -18,6 +19,8 @@ from labrc.runfile.paths import sidecar
 from labrc.runfile.run import Run, open_run
 from labrc.runner import Runner
 from labrc.sweeps.grid import Point
+
+log = logging.getLogger(__name__)
 
 Outcomes = Generator[tuple[Point, str], None, None]
 CONNECT_SECONDS = 10
@@ -120,7 +123,7 @@ def _simulate_far_away(point: Point) -> tuple[str, bytes]:
 def on_cluster(points: Sequence[Point], folder: Path, address: str) -> Outcomes:
     """Dask gives the points of a lost worker to the others."""
     try:
-        from distributed import Client, as_completed
+        from distributed import Client, Future, as_completed
     except ImportError as error:
         raise Refused('--scheduler needs Dask. Install it with: pip install "labrc[dask]"') from error
     try:
@@ -128,7 +131,10 @@ def on_cluster(points: Sequence[Point], folder: Path, address: str) -> Outcomes:
     except (OSError, ValueError) as error:
         raise Refused(f"No Dask scheduler answers at {address!r} ({error}). Check its address and port.") from error
     with client:
-        waiting, sent = iter(points), {}
+        if not client.nthreads():
+            log.warning("The cluster at %s has no workers yet. The sweep waits for one.", address)
+        waiting = iter(points)
+        sent: dict[Future, Point] = {}
         ended = as_completed(loop=client.loop)
 
         def top_up() -> None:
@@ -153,6 +159,8 @@ def on_cluster(points: Sequence[Point], folder: Path, address: str) -> Outcomes:
                 partial.write_bytes(data)
                 partial.rename(path)
             yield point, cause
-            if client.status != "running":
-                raise LabrcError(f"The scheduler at {address} is gone. Run the sweep again to do what is missing.")
-            top_up()
+            try:
+                top_up()
+            except (OSError, RuntimeError) as error:
+                log.warning("The scheduler at %s is gone: %s", address, error)
+                return

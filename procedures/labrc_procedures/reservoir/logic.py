@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ def binary(numbers: NDArray[Any], width: int) -> Bits:
     return (numbers[:, None] >> np.arange(width)[::-1]) & 1 == 1
 
 
-def decide(readout: Readout, states: Array) -> Bits:
+def decide(readout: Readout, states: Array | Bits) -> Bits:
     return readout.scores(states) > 0.5
 
 
@@ -58,7 +58,7 @@ class LogicProcedure(labrc.Procedure):
     period = FloatParameter("Time of each step", units="s", minimum=0, default=0.0, description="0 is the least")
 
     default_bench = "sim-nanowire"
-    optional = ("low", "high")
+    optional: ClassVar[tuple[str, ...]] = ("low", "high")
 
     def choose_terminals(self, inputs: int) -> None:
         """Take so many sources, and for the balanced method one more as a bias if there is one. Call it in `plan`."""
@@ -112,7 +112,7 @@ class LogicProcedure(labrc.Procedure):
             return self.rng.random((self.steps, len(self.sources))) < 0.5
         return self.shuffled_tables(5)
 
-    def train(self, states: Array, targets: Bits) -> Readout:
+    def train(self, states: Array | Bits, targets: Bits) -> Readout:
         """A readout with a score for each column of targets, which `decide` cuts at 0.5."""
         if self.method == "paper":
             return fit_ridge(states, targets, penalty=PAPER_GAMMA**2 / len(states), standardise=False)

@@ -65,7 +65,7 @@ class LogicGates(LogicProcedure):
     def execute(self) -> None:
         bits = self.teacher()
         states = self.measure(bits)
-        readout, control = self.train(states, self.targets(bits)), self.train(bits * 1.0, self.targets(bits))
+        readout, control = self.train(states, self.targets(bits)), self.train(bits, self.targets(bits))
         trained = (decide(readout, states) == self.targets(bits)).all()
         self.report(trained=trained)
         shape = self.steps, len(self.sources)

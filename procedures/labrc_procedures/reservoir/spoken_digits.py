@@ -133,7 +133,7 @@ class SpokenDigits(labrc.Procedure):
                 device.append(own)
                 level = levels if self.method == "paper" else levels**2
                 plain.append(level.reshape(len(own), -1).mean(axis=1, keepdims=True))
-                limited += np.count_nonzero((levels < self.span[0]) | (levels > self.span[1]))
+                limited += int(np.count_nonzero(levels != np.clip(levels, *self.span)))
                 samples += len(levels)
             self.progress(0.7 * len(device) / len(played))
         self.report(utterances=len(played), limited=limited / samples)

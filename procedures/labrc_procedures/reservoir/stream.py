@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +54,7 @@ class StreamProcedure(labrc.Procedure):
     frames = IntegerParameter("Readings of each input", minimum=1, maximum=1000, default=1)
     hold = NamesParameter("Other biases", default="", description="As in e5=0.2, in volts. `gate` brings drain=-1")
 
-    optional: tuple[str, ...] = ("low", "high", "period")  # type: ignore[misc]
+    optional: ClassVar[tuple[str, ...]] = ("low", "high", "period")
 
     def choose_drive(self, *, lock: bool = True) -> None:
         """Fill in what the user left open, from the bench. Call it first in `plan`. `lock` is for a carrier."""

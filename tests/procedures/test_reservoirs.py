@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+import labrc
+from labrc import LabrcError, Refused, registry
+from labrc.job import Job
+from labrc_procedures.reservoir.parity import parities
+
+
+def results(procedure, **settings):
+    return labrc.run(procedure, seed=1, **settings).results
+
+
+def test_parity_leaves_the_present_bit_out():
+    bits = np.array([1, 1, -1, 1, -1, -1, 1, -1, 1, -1.0])
+    last = parities(bits)[-1]
+    assert last[:6].tolist() == [bits[-1 - order : -1].prod() for order in range(2, 8)]
+    assert last[6:].tolist() == [bits[-4 - delay : -1 - delay].prod() for delay in range(5)]
+
+
+def test_the_joint_readout_beats_the_papers_and_both_beat_the_control():
+    paper, joint = (results("parity", readout=readout, test_bits=300) for readout in ("paper", "joint"))
+    assert paper["accuracy"]["3"] > 0.98
+    assert 0.85 < paper["accuracy"]["4"] < joint["accuracy"]["5"]
+    assert joint["accuracy"]["5"] >= 0.95
+    assert joint["memory_bits"] >= 3.7
+    assert max(joint["control_accuracy"].values()) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("change", "works"), [({"nonlinearity": 0}, False), ({"drift": 0.05}, False), ({"scatter": 0.05}, True)]
+)
+def test_parity_needs_the_nonlinearity_and_the_chain_that_it_was_trained_on(change, works):
+    found = results("parity", test_bits=200, sim={"oscillators": 100, **change})
+    assert found["accuracy"]["3"] > 0.95 if works else found["accuracy"]["3"] < 0.7
+    assert found["trained_at"] == pytest.approx(
+        registry.load("devices", "duffing").Settings(model="").drift_at, abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("gate", "inputs"),
+    [
+        *((gate, 4) for gate in ("AND", "OR", "NOR", "XNOR", "adder", "multiplier", "composed")),
+        ("XOR", 6),
+        ("NAND", 10),
+    ],
+)
+def test_the_network_computes_logic(gate, inputs):
+    run = labrc.run("logic-gates", seed=1, gate=gate, inputs=inputs)
+    truth = run.table("truth")
+    assert run.results["solved"] is run.results["trained"] is True
+    assert ((truth["lowest"] > 0.5) == truth["target"]).all()
+    assert ("fed back" in run.results["errors"]) == (gate == "composed")
+    if gate in ("adder", "multiplier"):
+        bits, (first, second) = truth["target"].reshape(-1, 16), np.divmod(np.arange(16), 4)
+        assert (2 ** np.arange(len(bits))[::-1] @ bits == (first + second if gate == "adder" else first * second)).all()
+
+
+def test_a_gate_and_its_complement_have_mirrored_readouts():
+    plain, inverted = (labrc.run("logic-gates", seed=1, gate=gate, inputs=5).table("truth") for gate in ("AND", "NAND"))
+    np.testing.assert_allclose(plain["mean"] - 0.5, 0.5 - inverted["mean"], atol=0.05)
+
+
+def test_a_gate_that_fails_is_reported_unsolved():
+    assert results("logic-gates", gate="XOR", inputs=3, method="paper")["solved"]
+    assert not results("logic-gates", gate="NAND", inputs=10, method="paper")["solved"]
+    broken = results("logic-gates", gate="XOR", sim={"fault": "open@2"})
+    assert (broken["trained"], broken["solved"]) == (True, False)
+    assert broken["control_accuracy"] <= 0.75
+
+
+def test_logic_runs_on_a_dopant_network():
+    assert results("logic-gates", bench="sim-dnpu", wiring="fixed", gate="XOR", steps=100, low=-0.3, high=0.3)["solved"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"detected": True, "recovered": True, "false_alarms": 0}),
+        ({"dead_nodes": 0}, {"detected": False, "broken": False, "working": True}),
+        ({"dead_nodes": 0, "sim": {"dead": 60, "dead_at": 2}}, {"broken": True, "detected": True, "recovered": True}),
+        ({"dead_nodes": 5, "method": "paper"}, {"detected": True, "recovered": True}),
+        ({"dead_nodes": 99}, {"detected": True, "recovered": False}),
+    ],
+)
+def test_faults_are_detected_and_retrained(settings, expected):
+    found = results("fault-recovery", **settings)
+    assert {name: found[name] for name in expected} == expected
+
+
+def test_the_benchmark_tells_a_device_with_memory_from_one_without():
+    settings = {"steps": 1500, "delays": 10, "streams": 30}
+    network = results("reservoir-benchmark", sim={"radius": 0.9, "input_scale": 0.1}, **settings)
+    assert 8 < network["memory_capacity"] <= network["control_memory_capacity"] == pytest.approx(10)
+    assert 0.3 < results("reservoir-benchmark", bench="sim-sefet", **settings)["memory_capacity"] < 1
+    dopants = results("reservoir-benchmark", bench="sim-dnpu", wiring="fixed", **settings)
+    assert dopants["memory_capacity"] < 0.15
+    assert dopants["kernel_rank"] > dopants["generalisation_rank"] == 0
+
+
+def test_the_carrier_is_not_mistaken_for_noise():
+    assert (
+        results("reservoir-benchmark", bench="sim-duffing", steps=100, streams=20, sim={"oscillators": 40})[
+            "kernel_rank"
+        ]
+        > 15
+    )
+
+
+def test_clipped_readings_end_a_task_with_the_cause():
+    with pytest.raises(LabrcError, match="clipped"):
+        labrc.run("parity", bench="sim-dnpu", sim={"fault": "short"}, train_bits=20, test_bits=20)
+
+
+def test_the_graded_chain_hears_digits(dataset):
+    dataset("fsdd")
+    run = labrc.run("spoken-digits", seed=1, takes=5)
+    assert run.results["accuracy"] > 0.8 > 0.4 > run.results["control_accuracy"]
+    assert run.results["log_mel_accuracy"] > 0.8
+    assert run.table("counts")["count"].sum() == run.results["utterances"] == 300
+    assert np.bincount(run.table("predictions")["fold"]).tolist() == [60] * 5
+
+
+@pytest.mark.parametrize("method", ["uniform", "paper"])
+def test_the_uniform_chain_hears_digits_above_chance(method, dataset):
+    dataset("fsdd")
+    assert results("spoken-digits", method=method, takes=2, folds=2, sim={"oscillators": 24})["accuracy"] > 0.15
+
+
+@pytest.mark.parametrize("method", ["graded", "uniform", "paper"])
+def test_no_speech_run_passes_a_gigabyte(method):
+    assert Job("spoken-digits", {"method": method}).estimate.file_bytes < 1e9
+
+
+@pytest.mark.parametrize(
+    ("procedure", "settings", "cause"),
+    [
+        ("parity", {"test_bits": 1_000_000}, "test_bits is at most"),
+        ("parity", {"low": 1, "high": 0}, "must be below"),
+        ("parity", {"amplitude": 9}, "outside the range"),
+        ("spoken-digits", {"frame": 0.001, "method": "uniform"}, "1 GB"),
+        ("spoken-digits", {"data": "absent.zip"}, "no file"),
+        ("logic-gates", {"bench": "sim-sefet", "inputs": 3}, "needs 3 input terminals"),
+        ("fault-recovery", {"bench": "sim-dnpu", "dead_nodes": 3}, "can kill nodes"),
+        ("reservoir-benchmark", {"steps": 100, "delays": 90}, "at least 140 steps"),
+    ],
+)
+def test_bad_requests_are_refused(procedure, settings, cause):
+    with pytest.raises(Refused, match=cause):
+        labrc.run(procedure, **settings)
