@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from labrc import InstrumentError, Refused
+from labrc import InstrumentError
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
-
-PLACEHOLDER = "PUT-THE-VISA-ADDRESS-HERE"
 
 
 class LinkLost(InstrumentError):
@@ -31,16 +29,13 @@ class Link:
     def resource(self) -> str:
         """What to lock. An instrument on the LAN has several addresses, and only its host is in all of them."""
         host = re.match(r"TCPIP\d*::([^:]+)", self.address, re.IGNORECASE)
-        return host[1] if host and host[1] not in ("127.0.0.1", "localhost") else self.address
+        return (
+            host[1] if host and "<" not in self.address and host[1] not in ("127.0.0.1", "localhost") else self.address
+        )
 
     @contextmanager
     def talking(self) -> Iterator[KeysightB2900]:
         """The instrument, connected anew if need be. Every failure of the link becomes `LinkLost`."""
-        if self.address.strip().upper() == PLACEHOLDER:
-            raise Refused(
-                f"The B2900's address is still {PLACEHOLDER}. Put its VISA address in the bench file (Keysight "
-                "Connection Expert shows it), or add --emulate to try the file with no instrument."
-            )
         import pyvisa
 
         try:

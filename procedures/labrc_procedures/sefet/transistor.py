@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,16 @@ HEALTH = (
 )
 
 
+def width_and_gap(frequency: float, duty: float, parameter: str) -> tuple[float, float]:
+    """Both are multiples of one whole number of microseconds, so that an instrument's timer can play them."""
+    share = Fraction(duty).limit_denominator(1000)
+    if not 1e-5 <= frequency <= 1e5:
+        raise Refused(f"Pulses cannot come at {frequency:g} Hz. Give 1e-5 to 1e5, in hertz.", parameter=parameter)
+    tick = 1e6 / frequency / share.denominator
+    tick = round(tick) if tick >= 1000 else tick  # rounding then moves the frequency by under 0.05 %
+    return tick * share.numerator / 1e6, tick * (share.denominator - share.numerator) / 1e6
+
+
 class TransistorProcedure(labrc.Procedure):
     """A procedure that writes on one terminal, reads another or the same, and starts from a reset device."""
 
@@ -27,7 +38,7 @@ class TransistorProcedure(labrc.Procedure):
         "Terminal to read", default="", description="`drain`, or the first meter, if empty. It may be the written one"
     )
     reset_voltage = FloatParameter("Reset pulse", units="V", default=-3.0)
-    reset_width = FloatParameter("Length of the reset", units="s", minimum=0, default=0.5, description="0 for none")
+    reset_width = FloatParameter("Length of the reset", units="s", minimum=0, default=1.0, description="0 for none")
     current_range = FloatParameter(
         "Current range", units="A", minimum=0, description="0 is automatic. If not given, the procedure chooses"
     )
@@ -97,6 +108,13 @@ class TransistorProcedure(labrc.Procedure):
     def reset(self) -> None:
         if self.reset_width:
             self.bench.play(self._reset_pulse())
+
+    def play_from_reset(self, stimulus: Stimulus) -> Response:
+        """The reset is a shot of its own, since its length need not fit the timer of what follows."""
+        self.reset()
+        response = self.bench.play(stimulus)
+        self.note_health(response)
+        return response
 
     def recover(self) -> None:
         """The cut shot has left some of its writing behind. It is then played again from its start."""

@@ -45,6 +45,7 @@ class WordProcedure(TransistorProcedure):
     width = FloatParameter("Pulse width", units="s", minimum=1e-6, default=1.5)
     gap = FloatParameter("Time from a pulse to its reading", units="s", minimum=1e-6, default=1.0)
     read_voltage = FloatParameter("Read voltage", units="V", default=-1.0)
+    reset_width = FloatParameter("Length of the reset", units="s", minimum=0, default=0.5, description="0 for none")
     shot_seconds = FloatParameter(
         "Least length of a shot",
         units="s",
@@ -75,7 +76,7 @@ class WordProcedure(TransistorProcedure):
         if not self.reset_width:  # each word then starts from what the last one left, so timing matters throughout
             return len(words)
         lengths = list(map(len, words))
-        wanted = np.ceil(self.shot_seconds / self._seconds(min(lengths), coding))
+        wanted = np.ceil(self.shot_seconds / self.word_seconds(min(lengths), coding))
         return int(max(1, min(wanted, len(words), _SHOT_PULSES // (max(lengths) + 1))))
 
     def words_plan(self, words: Sequence[str], coding: Coding) -> Plan:
@@ -84,9 +85,9 @@ class WordProcedure(TransistorProcedure):
         sample = sorted(words, key=lambda word: (len(word), word.count("1")), reverse=True)[:size]
         stimulus, shots = self.stream(sample, coding), -(-len(words) // size)
         overhead = self.bench.check(stimulus) - stimulus.duration.sum()
-        seconds = sum(self._seconds(len(word), coding) for word in words) + shots * overhead
-        self.bench.check(self.stream(["01"], coding))
-        return Plan(stimulus, shots, seconds=seconds)
+        seconds = sum(self.word_seconds(len(word), coding) for word in words) + shots * overhead
+        spans = {name: (levels.min(), levels.max()) for name, levels in self.stream(["01"], coding).levels.items()}
+        return Plan(stimulus, shots, spans=spans, seconds=seconds)
 
     def play_words(self, words: Sequence[str], coding: Coding) -> Iterator[tuple[str, Response]]:
         """Each word with its readings, of which the one after the reset is the last."""
@@ -101,5 +102,5 @@ class WordProcedure(TransistorProcedure):
                 raw, flags = ({name: part[name][rows] for name in part} for part in (response.raw, response.flags))
                 yield word, Response(response.time[rows], raw, flags, start=response.start)
 
-    def _seconds(self, bits: int, coding: Coding) -> float:
+    def word_seconds(self, bits: int, coding: Coding) -> float:
         return bits * (self.width + self.gap) + self.reset_width + coding.after_reset

@@ -77,6 +77,12 @@ class SolidElectrolyteFET(Device):
             for name, value in values.items()
         }
 
+    def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
+        """`ohmic` is a channel that the gate no longer moves. `short` puts 1 ohm from each terminal to the source."""
+        if fault == "ohmic":
+            return {"gate": healthy["gate"], "drain": self.conductance * levels["drain"]}
+        return {name: levels[name] * (fault == "short") for name in self.outputs}
+
     def _strengths(self, gate: Floats) -> Floats:
         """Cycle-to-cycle noise: one draw for each pulse, into however many steps an instrument cuts it."""
         pulse = np.cumsum(np.diff(gate, prepend=self._gate) != 0)

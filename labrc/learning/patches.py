@@ -1,0 +1,74 @@
+"""Black-and-white images as short binary words, and features looked up from recordings of those words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Features = NDArray[np.float32]
+_CHUNK = 128  # images at a time, so that their readings stay in the processor's cache
+_FAINTEST = 1e-3  # a direction that varies less than this, against the strongest, is not raised to its size
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A word is the pixels at `offsets` (down, right), in that order, from each position `stride` apart."""
+
+    offsets: tuple[tuple[int, int], ...]
+    stride: tuple[int, int] = (1, 1)
+
+    def count(self, side: int) -> int:
+        """The words in a square image."""
+        return (side // self.stride[0]) * (side // self.stride[1])
+
+    def words(self, images: Bytes) -> Bytes:
+        """The number of each word, first pixel highest, as (rows, columns, images). Beyond the edge is blank."""
+        height, width = images.shape[1:]
+        offsets = np.array(self.offsets) - np.min(self.offsets, axis=0)
+        reach = offsets.max(axis=0)
+        before = np.where(np.array(self.stride) > 1, 0, reach // 2)  # a sliding word is centred on its position
+        padded = np.pad(images.transpose(1, 2, 0), [*zip(before, reach - before, strict=True), (0, 0)])
+        words = np.zeros_like(padded[: height : self.stride[0], : width : self.stride[1]], order="C")
+        for down, right in offsets:
+            words *= 2
+            words += padded[down : down + height : self.stride[0], right : right + width : self.stride[1]]
+        return words
+
+
+def whiten(recordings: NDArray, like: NDArray) -> Features:
+    """Recordings as (words, repeats, reads), mixed so that the reads of `like` are uncorrelated and equally large.
+
+    This is linear, so it adds nothing that the readout could not do. It lets one penalty suit all the reads.
+    """
+    reads = like.reshape(-1, like.shape[-1])
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(reads.T)))
+    spreads = np.sqrt(np.maximum(variances, _FAINTEST**2 * variances[-1] or 1.0))
+    return ((recordings - reads.mean(axis=0)) @ (axes / spreads) @ axes.T).astype(np.float32)
+
+
+def look_up(
+    images: Bytes, scans: Sequence[Scan], pool: int, recordings: Features, rng: np.random.Generator
+) -> Features:
+    """Each image's readings, summed over `pool` x `pool` positions, as (images, features).
+
+    `recordings` is (words, repeats, reads). Every word of every image draws its own repeat, as if it had been played.
+    """
+    _, repeats, reads = recordings.shape
+    table = recordings.reshape(-1, reads)
+    features = np.empty(
+        (len(images), sum(scan.count(images.shape[1]) for scan in scans) // pool**2 * reads), np.float32
+    )
+    for first in range(0, len(images), _CHUNK):
+        blocks = []
+        for scan in scans:
+            words = scan.words(images[first : first + _CHUNK])
+            rows, columns, count = words.shape
+            readings = table.take(words * np.intp(repeats) + rng.integers(repeats, size=words.shape), axis=0)
+            cells = readings.reshape(rows // pool, pool, columns // pool, pool, count, reads).sum(axis=(1, 3))
+            blocks.append(cells.transpose(2, 0, 1, 3).reshape(count, -1))
+        features[first : first + _CHUNK] = np.hstack(blocks)
+    return features

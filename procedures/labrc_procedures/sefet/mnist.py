@@ -1,0 +1,211 @@
+"""sefet-mnist"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
+
+from labrc import Confusion, HeatMap, LabrcError, Line, NumbersParameter, PathParameter, Plan, Refused, Result, Table
+from labrc.learning.mnist import SIDE, read_part
+from labrc.learning.readout import confusion
+from labrc.stimulus import Stimulus
+from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
+from labrc_procedures.sefet.transistor import HEALTH
+from labrc_procedures.sefet.words import Coding, WordProcedure, all_words
+
+Floats = NDArray[np.float64]
+CAVEAT = "From recorded pulse patterns, as the paper's is. A digital code of the same patches reaches about 0.98"
+_CONTACT_TRIES, _CONTACT_PAIRS = 3, 6
+
+
+class Mnist(WordProcedure):
+    """MNIST digits through an SE-FET: record every pulse pattern, look the images up in them, and train a readout.
+
+    Streaming one image would take hours, so, as in Gaurav et al. (2022), each pattern is recorded and the images'
+    features are built from the recordings. The first half of the recordings serves the training images and the later
+    half the test images, since a trace that served both would turn its noise into features. One row of an image is
+    then streamed as a check. `rows4`, `rows3` and `rows-columns` are the paper's schemes; the last two take three
+    devices in turn. `patches` takes spaced squares and lines of four pixels, erases for a 0, and sums neighbours.
+    """
+
+    scheme = ListParameter("Scheme", choices=list(SCHEMES), default="patches")
+    recordings = IntegerParameter("Recordings of each pattern", minimum=2, maximum=2000, default=18)
+    one = NumbersParameter("Pulse for a 1", units="V", default="3", description="One value, or one for each device")
+    zero = FloatParameter("Pulse for a 0", units="V", description="If not given, the reset's for patches, else 0")
+    folds = IntegerParameter(
+        "Folds", minimum=1, maximum=20, default=1, description="1 is the standard split, and 7 the paper's protocol"
+    )
+    train_images = IntegerParameter("Training images", minimum=100, maximum=60_000, default=60_000)
+    test_images = IntegerParameter("Test images", minimum=10, maximum=10_000, default=10_000)
+    penalty = FloatParameter("Weight decay at 60,000 images", minimum=0, description="The scheme's if not given")
+    data = PathParameter("Folder of the four MNIST files", default="", description="LABRC_DATA or a download if empty")
+
+    optional = (*WordProcedure.optional, "zero", "penalty")
+    quick = {"scheme": "rows4", "recordings": 2, "train_images": 300, "test_images": 100}
+    patterns = Table(device="", word="", repeat="", use="", pulse="", conductance="S", leakage="A")
+    digit = Table(row="", column="", conductance="S")
+    row = Table(reading="", streamed="S", looked_up="S")
+    answers = Table(true="", predicted="", count="")
+    plots = (
+        Confusion(answers, count="count", title="Test images, from recorded patterns"),
+        HeatMap(digit, x="column", y="row", z="conductance", title="The first image, looked up", y_down=True),
+        Line(patterns, x="pulse", y="conductance", by="word", title="Recorded patterns", style="points"),
+        Line(row, x="reading", y=("streamed", "looked_up"), title="One row of that image, streamed", style="both"),
+    )
+    results = (
+        Result("accuracy", about=CAVEAT),
+        Result("control_accuracy", about="The same readout on the raw bits, with no device"),
+        Result("fold_accuracies", about="Of each fold, from recorded patterns too"),
+        Result("stream_deviation", about="RMS of a streamed row less its looked-up values, as a share of their RMS"),
+        Result("recording_scatter", about="The same for the test recordings of those words: what noise alone gives"),
+        Result("seconds_per_image", "s", "The bench time that streaming one whole image would take"),
+        *HEALTH,
+    )
+
+    def plan(self) -> Plan:
+        self.choose_terminals()
+        self.chosen = scheme = SCHEMES[self.scheme]
+        if len(self.one) not in (1, scheme.devices):
+            raise Refused(
+                f"{self.scheme} takes {scheme.devices} device(s). Give one voltage, or one for each.", parameter="one"
+            )
+        if not self.reset_width:
+            raise Refused(
+                "Patterns can only be looked up if each starts from a reset. Give one.", parameter="reset_width"
+            )
+        zero = self.zero if self.zero is not None else self.reset_voltage if scheme.erase else 0.0
+        self.codings = [Coding(one, zero) for one in self.one * (scheme.devices // len(self.one))]
+        self.words, self.device = all_words(scheme.bits), 0
+        plan = self.words_plan(self.words[-1:] * (SIDE // scheme.scans[0].stride[1]), self.codings[-1])
+        for coding in self.codings:
+            plan = self.words_plan(self.words * self.recordings, coding) + plan + Plan(self.contact_probe(coding))
+        return plan + self.reset_plan(2 * scheme.devices)
+
+    def prepare(self) -> None:
+        parts = [
+            read_part(part, lambda file: self.load(file, self.data), count)
+            for part, count in (("train", self.train_images), ("t10k", self.test_images))
+        ]
+        self.images, self.labels = (np.concatenate(both) for both in zip(*parts, strict=True))
+        self.first_test = len(parts[0][0])
+        if len(self.images) < 2 * self.folds:
+            raise Refused(f"{len(self.images)} images are too few for {self.folds} folds.", parameter="folds")
+
+    def execute(self) -> None:
+        tables = []
+        for device, coding in enumerate(self.codings):
+            self.device = device
+            self.make_contact(coding)
+            tables.append(self.record_patterns(coding))
+        half = self.recordings // 2
+        self.stream_a_row(tables[-1][:, half:])
+        self.draw_digit(tables[0][:, half:].mean(axis=1))
+        recordings = np.concatenate(tables, axis=2)
+        self.score(recordings[:, :half], recordings[:, half:])
+
+    def recover(self) -> None:
+        if self.chosen.devices > 1:
+            self.ask(f"Check that the probes are on device {self.device + 1}.")
+        if cause := self.contact_fault(self.codings[self.device]):
+            raise Refused(f"{cause} Set the probes down again, then resume.")
+
+    def contact_probe(self, coding: Coding) -> Stimulus:
+        """A pulse lifts the current out of the noise. Then rest and the read voltage take turns, to cancel offsets."""
+        rest = {name: self.bench.terminals[name].rest for name in (self.gate, self.biased)}
+        turns = rest | {self.biased: np.tile([rest[self.biased], self.read_voltage], _CONTACT_PAIRS)}
+        return self.pulses(coding.one, self.width, self.gap, self.read_voltage, False) + self.steps(turns, self.gap)
+
+    def contact_fault(self, coding: Coding) -> str:
+        response = self.play_from_reset(self.contact_probe(coding))
+        self.reset()
+        if any(flags.any() for flags in response.flags.values()):
+            return f"Device {self.device + 1} is in compliance or out of range, as a short would be."
+        off, on = response[self.drain].reshape(-1, 2).T
+        if (np.sign(self.read_voltage) * (on - off)).mean() <= 4 * np.diff(off).std() + 1e-15:
+            return f"No current flows through device {self.device + 1}."
+        return ""
+
+    def make_contact(self, coding: Coding) -> None:
+        for attempt in range(_CONTACT_TRIES):
+            if self.device or attempt:
+                self.mount(self.device)
+            if not (cause := self.contact_fault(coding)):
+                return
+            logging.getLogger(__name__).warning(cause)
+        raise LabrcError(f"{cause} Check the probes and the cables, or take another device.")
+
+    def record_patterns(self, coding: Coding) -> Floats:
+        """Conductances as (words, repeats, reads)."""
+        order = [self.words[i] for _ in range(self.recordings) for i in self.rng.permutation(len(self.words))]
+        taken: dict[str, list[Floats]] = {word: [] for word in self.words}
+        for word, conductance, leakage in self.conductances(order, coding):
+            taken[word].append(conductance)
+            self.record(
+                self.patterns,
+                device=self.device + 1,
+                word=word,
+                repeat=len(taken[word]),
+                use="train" if len(taken[word]) <= self.recordings // 2 else "test",
+                pulse=np.flatnonzero(self.read_mask(word)) + 1,
+                conductance=conductance,
+                leakage=leakage,
+            )
+        return np.array(list(taken.values()))
+
+    def conductances(self, words: list[str], coding: Coding) -> Iterator[tuple[str, Floats, Floats]]:
+        for word, response in self.play_words(words, coding):
+            if not np.isfinite(current := response[self.drain]).all():
+                raise LabrcError(
+                    f"The pattern {word} was in compliance or out of range, so no image can be looked up in it. Lower "
+                    "the pulse or the read voltage, or raise the range."
+                )
+            yield word, current / self.read_voltage, self.leakage(response)
+
+    def stream_a_row(self, recordings: Floats) -> None:
+        """The row of the first image that has the most kinds of word, on the device that is mounted."""
+        numbers = max(self.chosen.scans[0].words(self.images[:1])[..., 0], key=lambda row: len(set(row)))
+        played = self.conductances([self.words[number] for number in numbers], self.codings[-1])
+        streamed, looked_up = np.array([readings for _, readings, _ in played]), recordings[numbers].mean(axis=1)
+        self.record(
+            self.row, reading=np.arange(streamed.size) + 1, streamed=streamed.ravel(), looked_up=looked_up.ravel()
+        )
+        size, repeats = np.linalg.norm(looked_up) or np.nan, recordings.shape[1]
+        variance = recordings[numbers].var(axis=1, ddof=1).sum() if repeats > 1 else np.nan
+        words = self.chosen.devices * sum(scan.count(SIDE) for scan in self.chosen.scans)
+        self.report(
+            stream_deviation=np.linalg.norm(streamed - looked_up) / size,
+            recording_scatter=np.sqrt(variance * (1 + 1 / repeats)) / size,
+            seconds_per_image=words * self.word_seconds(self.chosen.bits, self.codings[-1]),
+        )
+
+    def draw_digit(self, means: Floats) -> None:
+        """Each pixel's reading, as in the paper's Fig. 3C. Where words overlap, the last reading of each."""
+        scan = self.chosen.scans[0]
+        picture = means[scan.words(self.images[:1])[..., 0]][..., -scan.stride[1] :].reshape(SIDE, -1)
+        row, column = np.indices(picture.shape).reshape(2, -1) + 1
+        self.record(self.digit, row=row, column=column, conductance=picture.ravel())
+
+    def score(self, seen: Floats, unseen: Floats) -> None:
+        numbers = np.arange(len(self.images))
+        tests = np.array_split(numbers, self.folds) if self.folds > 1 else [numbers[self.first_test :]]
+        penalty = self.chosen.penalty if self.penalty is None else self.penalty
+        bits = self.images.reshape(len(numbers), -1)
+        counts, controls, accuracies = np.zeros((10, 10), int), 0, []
+        for test in tests:
+            train = np.delete(numbers, test)
+            labels, truth = self.labels[train], self.labels[test]
+            readout = fit_readout(self.chosen.features(self.images[train], seen, seen, self.rng), labels, penalty)
+            answers = readout.classify(self.chosen.features(self.images[test], unseen, seen, self.rng))
+            counts += confusion(truth, answers, 10)
+            accuracies.append(np.mean(answers == truth))
+            control = fit_readout(bits[train].astype(np.float32), labels, RAW_PENALTY)
+            controls += np.count_nonzero(control.classify(bits[test]) == truth)
+        true, predicted = np.indices(counts.shape).reshape(2, -1)
+        self.record(self.answers, true=true, predicted=predicted, count=counts.ravel())
+        self.report(accuracy=counts.trace() / counts.sum(), control_accuracy=controls / counts.sum())
+        if self.folds > 1:
+            self.report(fold_accuracies=accuracies)

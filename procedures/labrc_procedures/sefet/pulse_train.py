@@ -1,0 +1,106 @@
+"""pulse-train"""
+
+from __future__ import annotations
+
+import numpy as np
+from pymeasure.experiment import FloatParameter, IntegerParameter
+
+import labrc
+from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table
+from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure, width_and_gap
+
+
+class PulseTrain(TransistorProcedure):
+    """Potentiation and depression by short pulses, a mixed train, and the growth per pulse against frequency.
+
+    These are Figs. 2A, 2B and 2C of Gaurav et al. (2022). Each train starts from a reset and a reading at rest, which
+    is pulse 0.
+    """
+
+    steps_each_way = IntegerParameter("Pulses up, and then down", minimum=0, default=100, description="0 for none")
+    potentiation = FloatParameter("Pulse up", units="V", default=1.0)
+    depression = FloatParameter("Pulse down", units="V", default=-1.0)
+    width = FloatParameter("Width of those pulses", units="s", minimum=1e-6, default=0.06)
+    gap = FloatParameter("Time from such a pulse to its reading", units="s", minimum=1e-6, default=0.06)
+    mixed = NumbersParameter(
+        "Pulses of the mixed train",
+        units="V",
+        default="3,3,3,0,0,3,3,0.8,0.8,3,0,3,0,0,0",
+        description="Empty for none",
+    )
+    mixed_frequency = FloatParameter("Frequency of the mixed train", units="Hz", minimum=1e-5, default=0.4)
+    frequencies = NumbersParameter("Frequencies", units="Hz", default="0.1,0.2,0.4,1", description="Empty for none")
+    count = IntegerParameter("Pulses at each frequency", minimum=1, default=50)
+    amplitude = FloatParameter("Pulse at each frequency", units="V", default=4.0)
+    duty = FloatParameter("Share of a period that a pulse takes", minimum=0.01, maximum=0.99, default=0.6)
+    read_voltage = FloatParameter("Read voltage", units="V", default=-1.0)
+
+    quick = {"steps_each_way": 10, "frequencies": "0.5,1", "count": 5}
+    plasticity = Table(pulse="", voltage="V", conductance="S", leakage="A")
+    stream = Table(time="s", voltage="V", conductance="S", leakage="A")
+    trains = Table(frequency="Hz", pulse="", conductance="S", leakage="A")
+    growth = Table(frequency="Hz", growth="")
+    plots = (
+        Line(plasticity, x="pulse", y="conductance", title="Potentiation and depression", style="points"),
+        Line(stream, x="time", y="conductance", title="Mixed train", style="both"),
+        Line(trains, x="pulse", y="conductance", by="frequency", title="Trains at each frequency"),
+        Line(growth, x="frequency", y="growth", title="Mean growth per pulse", style="both"),
+    )
+    results = (
+        Result("potentiation_ratio", about="Conductance after the last pulse up, over that at rest"),
+        Result("depression_ratio", about="Conductance after the last pulse down, over that at rest"),
+        Result("growth_per_pulse", about="By frequency: mean of G(n) / G(n-1) - 1, which the first pulse dominates"),
+        *HEALTH,
+    )
+
+    def plan(self) -> Plan:
+        self.choose_terminals()
+        labrc.check_size(4 * self.steps_each_way + 1, parameter="steps_each_way")
+        labrc.check_size(2 * self.count + 1, parameter="count")
+        trains = [self.at_frequency(frequency) for frequency in self.frequencies]
+        trains = (
+            [self.up_and_down()] * bool(self.steps_each_way) + ([self.mixed_train()] if self.mixed else []) + trains
+        )
+        if not trains:
+            raise Refused(
+                "There is nothing to play. Give steps_each_way, mixed or frequencies.", parameter="frequencies"
+            )
+        return sum(map(Plan, trains[1:]), Plan(trains[0])) + self.reset_plan(len(trains) + 1)
+
+    def train(self, volts: np.ndarray | list[float], width: float, gap: float) -> Stimulus:
+        return self.pulses(np.r_[0.0, volts], np.r_[0.0, np.full(len(volts), width)], gap, self.read_voltage)
+
+    def up_and_down(self) -> Stimulus:
+        return self.train(np.repeat([self.potentiation, self.depression], self.steps_each_way), self.width, self.gap)
+
+    def mixed_train(self) -> Stimulus:
+        return self.train(self.mixed, *width_and_gap(self.mixed_frequency, self.duty, "mixed_frequency"))
+
+    def at_frequency(self, frequency: float) -> Stimulus:
+        return self.train(np.full(self.count, self.amplitude), *width_and_gap(frequency, self.duty, "frequencies"))
+
+    def execute(self) -> None:
+        if steps := self.steps_each_way:
+            readings = self.columns(self.play_from_reset(self.up_and_down()))
+            volts = np.r_[0.0, np.repeat([self.potentiation, self.depression], steps)]
+            self.record(self.plasticity, pulse=np.arange(2 * steps + 1), voltage=volts, **readings)
+            rest, up, down = readings["conductance"][::steps]
+            self.report(
+                potentiation_ratio=up / rest if rest else np.nan, depression_ratio=down / rest if rest else np.nan
+            )
+        if self.mixed:
+            response = self.play_from_reset(self.mixed_train())
+            self.record(self.stream, time=response.time, voltage=[0.0, *self.mixed], **self.columns(response))
+        growth = {}
+        for frequency in self.frequencies:
+            readings = self.columns(self.play_from_reset(self.at_frequency(frequency)))
+            self.record(self.trains, frequency=frequency, pulse=np.arange(self.count + 1), **readings)
+            conductance = readings["conductance"]
+            usable = (conductance > 0).all()  # noise about zero, or a flagged reading, has no ratio
+            growth[f"{frequency:g} Hz"] = mean = np.mean(conductance[1:] / conductance[:-1]) - 1 if usable else np.nan
+            self.record(self.growth, frequency=frequency, growth=mean)
+            self.report(growth_per_pulse=growth)
+        self.reset()
+
+    def columns(self, response: Response) -> dict[str, np.ndarray]:
+        return {"conductance": response[self.drain] / self.read_voltage, "leakage": self.leakage(response)}
