@@ -34,7 +34,8 @@ class ReservoirBenchmark(StreamProcedure):
     taps as the device has features, up to the longest delay.
     """
 
-    steps = IntegerParameter("Steps of the random stream", minimum=100, maximum=1_000_000, default=3000)
+    # The default fits in the 2,500 points of a B2902A's list.
+    steps = IntegerParameter("Steps of the random stream", minimum=100, maximum=1_000_000, default=2400)
     delays = IntegerParameter("Longest delay", minimum=1, maximum=1000, default=30)
     order = IntegerParameter("NARMA order", minimum=2, maximum=100, default=10)
     streams = IntegerParameter(
