@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,13 @@ from labrc_gui.session import Entry, Kind
 if TYPE_CHECKING:
     from labrc.job import Job
     from labrc.plan import Estimate
+
+
+class Fit(IntEnum):
+    NO = 0
+    YES = 1
+    MADE_FOR_IT = 2
+
 
 _loaded: dict[str, tuple[float, type]] = {}
 
@@ -39,7 +47,7 @@ class Offer:
     """A procedure's line in the list."""
 
     summary: str
-    fits: bool
+    fit: Fit
 
 
 def procedure_named(name: str) -> type:
@@ -59,17 +67,28 @@ def is_plain(procedure: type) -> bool:
     return not issubclass(procedure, Procedure)
 
 
-def offer(step: RunStep) -> Offer:
-    """A procedure fits unless the bench lacks the terminals that it needs. Its inputs can cure other refusals."""
+def offer(step: RunStep, model: str) -> Offer:
+    """A procedure fits unless the bench lacks the terminals that it needs. Its inputs can cure other refusals.
+
+    `model` is the kind of device that the bench file says it holds.
+    """
     from labrc.catalogue import summary_of
 
     procedure = procedure_named(step.run)
     summary, home = summary_of(procedure), getattr(procedure, "default_bench", None)
-    if is_plain(procedure) or home == step.bench:
-        return Offer(summary, fits=True)
+    if home == step.bench:
+        return Offer(summary, Fit.MADE_FOR_IT)
+    # A DNPU's search would run on any bench with enough sources, but its name says what it is for.
+    benches = registry.entries("benches")
+    if f"sim-{step.run.partition('-')[0]}" == home != f"sim-{model}" and f"sim-{model}" in benches:
+        return Offer(summary, Fit.NO)
     refusal = _refusal(step)
     lacks = isinstance(refusal, WrongWiring) or str(refusal).startswith("There is no terminal")
-    return Offer(summary, fits=not lacks)
+    if home == f"sim-{model}" and not lacks:
+        return Offer(summary, Fit.MADE_FOR_IT)
+    # One that needs an input before it looks at the bench has not shown that it fits.
+    untried = refusal and refusal.parameter and refusal.parameter in _without_default(procedure)
+    return Offer(summary, Fit.NO if lacks or (untried and home) else Fit.YES)
 
 
 def check(step: RunStep) -> Accepted | Rejected:
@@ -94,6 +113,12 @@ def entry_for(step: Step) -> Entry:
 
 def entries_in(path: Path) -> list[Entry]:
     return [entry_for(step.anchored(path.parent) if isinstance(step, RunStep) else step) for step in read_queue(path)]
+
+
+def _without_default(procedure: type) -> list[str]:
+    from labrc.parameters import parameters_of
+
+    return [name for name, parameter in parameters_of(procedure).items() if parameter.default in (None, "")]
 
 
 def _job(step: RunStep) -> Job:

@@ -24,7 +24,7 @@ def command(path: Path | None) -> None:
     dress(app)
     window = Window()
     sys.excepthook = window.report_error  # or PyQt would abort, and take the Stop button with it
-    signal.signal(signal.SIGINT, lambda *_: window.close())
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends the window alone
     if run:
         window.open(run)
     window.show()

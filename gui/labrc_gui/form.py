@@ -43,7 +43,7 @@ class Field:
         else:
             self.input = QLineEdit()
             self.input.setMinimumWidth(80)
-            self.input.setPlaceholderText(self.default if self.is_number else "")
+            self.input.setPlaceholderText((self.is_number and self.default) or parameter.description or "")
             self.edited = self.input.textChanged
         self.label, self.remark = plain_label(parameter.name, wrap=True), Remark()
         self.suffix: QWidget = plain_label(f"{self.unit}  {self._range()}".strip(), f"{MUTED}; font-size: 12px")
@@ -77,7 +77,9 @@ class Field:
 
     def _range(self) -> str:
         bounds = (self.parameter.minimum, self.parameter.maximum) if self.is_number else ()
-        low, high = ["" if abs(bound) == _NO_BOUND else f"{bound:g}".replace("e+0", "e") for bound in bounds] or (
+        low, high = [
+            "" if abs(bound) == _NO_BOUND else f"{bound:g}".replace("e+0", "e").replace("e-0", "e-") for bound in bounds
+        ] or (
             "",
             "",
         )
@@ -104,7 +106,10 @@ class Form(QWidget):
         if procedure:
             from labrc.parameters import parameters_of
 
-            self.fields = {name: Field(name, parameter) for name, parameter in parameters_of(procedure).items()}
+            # Its own inputs come before those that it inherits.
+            declared = parameters_of(procedure)
+            names = {name: None for owner in procedure.__mro__ for name in vars(owner) if name in declared}
+            self.fields = {name: Field(name, declared[name]) for name in names}
         for number, field in enumerate(self.fields.values()):
             for column, widget in enumerate((field.label, field.input, field.suffix)):
                 grid.addWidget(widget, 2 * number, column)

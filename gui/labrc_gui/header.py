@@ -40,10 +40,10 @@ class Banner(QFrame):
         layout.setSpacing(16)
         self._shown: object = ()
 
-    def show_bench(self, kind: Kind | None, name: str) -> None:
+    def show_bench(self, kind: Kind | None, name: str, lead: str = "") -> None:
         if (kind, name) != self._shown:
             self._shown, (word, meaning, ground, ink) = (kind, name), _BANNERS[kind]
-            self.word.setText(word)
+            self.word.setText(f"{lead} {word}".strip())
             self.bench.setText(name[:40])
             self.meaning.setText(meaning)
             self.setStyleSheet(f"#banner {{ background: {ground} }} QLabel {{ color: {ink} }}")

@@ -12,6 +12,7 @@ from labrc import registry
 from labrc.queue.steps import RunStep
 from labrc_gui import checks, theme
 from labrc_gui.bench_choice import MOST_RECENT, BenchChoice
+from labrc_gui.checks import Fit, Offer
 from labrc_gui.preferences import Preferences
 from labrc_gui.worker import Worker
 
@@ -65,7 +66,7 @@ class ProcedureList(QListWidget):
         self._preferences, self._worker, self._bench = preferences, worker, bench
         self.files: list[str] = preferences.get("procedure_files", [])
         self.name = ""
-        self._offers: dict[str, tuple[str, bool]] = {}  # each one's line, and whether it fits
+        self._offers: dict[str, tuple[str, int]] = {}  # each one's line, and how it fits
         self._everything = False
         self.setAccessibleName("Procedures")
         self.setItemDelegate(_TwoLines(self))
@@ -107,29 +108,36 @@ class ProcedureList(QListWidget):
         self._fill()
 
     def describe(self, name: str, summary: str) -> None:
-        self._offers[name] = (summary, self._offers.get(name, ("", name in self.files))[1])
+        self._offers[name] = (summary, self._offer(name)[1])
         self._fill()
+
+    def _offer(self, name: str) -> tuple[str, int]:
+        return self._offers.get(name, ("", Fit.MADE_FOR_IT if name in self.files else Fit.NO))
 
     def _try(self, names: list[str]) -> None:
         # A file is executed only when it is chosen: a script may well open its instruments as it loads.
         names = [name for name in names if name not in self.files]
+        if not self._bench.file:
+            return
         if not names:
             self._preferences.set(offers=self._preferences.get("offers", {}) | {self._bench.name: dict(self._offers)})
+            if not self.name:
+                self.choose(max(registry.entries("procedures"), key=lambda name: self._offer(name)[1]))
             return
-        step = RunStep(run=names[0], **self._bench.settings)
+        step, model = RunStep(run=names[0], **self._bench.settings), self._bench.file.device.get("model", "")
 
-        def note(offer: checks.Offer) -> None:
-            self._offers[step.run] = (offer.summary, offer.fits)
+        def note(offer: Offer) -> None:
+            self._offers[step.run] = (offer.summary, offer.fit)
             self._fill()
-            if offer.fits and not self.name:
+            if offer.fit == Fit.MADE_FOR_IT and not self.name:
                 self.choose(step.run)
             self._try(names[1:])
 
-        self._worker.submit("offer", lambda: checks.offer(step), note, lambda why: note(checks.Offer(why, fits=False)))
+        self._worker.submit("offer", lambda: checks.offer(step, model), note, lambda why: note(Offer(why, Fit.NO)))
 
     def _fill(self) -> None:
-        offers = {name: self._offers.get(name, ("", name in self.files)) for name in self.names}
-        shown = [(name, line) for name, (line, fits) in offers.items() if fits or self._everything or name == self.name]
+        offers = sorted(((name, *self._offer(name)) for name in self.names), key=lambda offer: -offer[2])
+        shown = [(name, line) for name, line, fit in offers if fit or self._everything or name == self.name]
         self.blockSignals(True)
         items = [item for row in range(self.count()) if (item := self.item(row))]
         if shown != [(item.data(_NAME), item.data(_SUMMARY)) for item in items]:

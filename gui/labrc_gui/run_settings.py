@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from PyQt5.QtCore import pyqtSignal
-from PyQt5.QtWidgets import QFormLayout, QLineEdit, QWidget
+from PyQt5.QtWidgets import QGridLayout, QLabel, QLineEdit, QWidget
 
 from labrc.commands.options import sim_value
 from labrc.errors import Refused
 from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.preferences import Preferences
-from labrc_gui.widgets import button, choose_file, combo, row, tip
+from labrc_gui.widgets import button, choose_file, combo, tip
 
 PACES = {
     "Full speed": None,
@@ -53,17 +53,26 @@ class RunSettings(QWidget):
         for key, line in self._kept.items():
             line.setText(preferences.get(key, ""))
         self.pace.setCurrentText(preferences.get("pace", ""))
-        left, right = QFormLayout(), QFormLayout()
-        browse = button("…", self._browse, about="Choose a folder")
-        for label, widget in (("Sa&mple", self.sample), ("&Note", self.note)):
-            left.addRow(label, widget)
-        left.addRow("Folder", row(self.folder, browse))
-        for label, part in (("Seed", self.seed), ("&Wiring", self.wiring), ("Pac&e", self.pace), ("Device", self.sim)):
-            right.addRow(label, part)
-        self.setLayout(layout := row(left, right))
-        layout.setSpacing(14)
-        layout.setStretch(0, 3)
-        layout.setStretch(1, 2)
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 4, 0, 4)
+        grid.setVerticalSpacing(4)
+        grid.setColumnStretch(1, 3)
+        grid.setColumnStretch(4, 2)
+        places: list[tuple[str, QWidget, int, int, int]] = [
+            ("Sa&mple", self.sample, 0, 0, 2),
+            ("Seed", self.seed, 0, 3, 1),
+            ("&Note", self.note, 1, 0, 4),
+            ("&Folder", self.folder, 2, 0, 1),
+            ("&Wiring", self.wiring, 2, 3, 1),
+            ("S&imulation", self.sim, 3, 0, 2),
+            ("Pac&e", self.pace, 3, 3, 1),
+        ]
+        for text, widget, top, left, width in places:
+            grid.addWidget(label := QLabel(text), top, left)
+            grid.addWidget(widget, top, left + 1, 1, width)
+            label.setBuddy(widget)
+            if widget is self.folder:
+                grid.addWidget(button("…", self._browse, about="Choose a folder"), top, 2)
         for line in (*self._kept.values(), self.seed, self.sim):
             line.textChanged.connect(self._edited)
         for box in (self.wiring, self.pace):

@@ -46,6 +46,10 @@ class Entry:
     cause: str = ""
     path: Path | None = None
 
+    @property
+    def is_real(self) -> bool:
+        return self.kind in ("hardware", "own")
+
     def to_json(self) -> dict[str, Any]:
         return {
             "step": self.step.model_dump(mode="json"),
@@ -96,10 +100,13 @@ class Session(QObject):
         times = multiples([entry.step for entry in self.pending])
         return sum(entry.seconds * multiple for entry, multiple in zip(self.pending, times, strict=True))
 
-    def start(self, entry: Entry, words: Sequence[str] = ()) -> None:
-        """Run this now, ahead of the queue. `words` take the place of its `labrc run` line."""
+    def start(self, entry: Entry, words: Sequence[str] = (), *, alone: bool = False) -> None:
+        """Run this now, ahead of the queue. `words` take the place of its `labrc run` line.
+
+        What is added to an empty queue meanwhile follows it, unless it is to run `alone`.
+        """
         if not self.current:
-            self.going = not self.pending  # so that what is added meanwhile follows it
+            self.going = not (self.pending or alone)
             self._run(entry, words)
 
     def follow(self, run: Run) -> None:
@@ -130,6 +137,9 @@ class Session(QObject):
     def set_pending(self, entries: Sequence[Entry]) -> None:
         if sum(multiples([entry.step for entry in entries])) > MOST_RUNS:
             raise Refused(f"A queue holds at most {MOST_RUNS:,} steps, with its repeats. Add fewer.")
+        # A queue that was started on a simulation does not slide onto hardware.
+        was_real = any(entry and entry.is_real for entry in (self.current, *self.pending))
+        self.going &= was_real or not any(entry.is_real for entry in entries)
         self.pending = list(entries)
         self._announce()
 

@@ -37,7 +37,11 @@ def application(*, screen: bool) -> QApplication:
     QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
     QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
     qInstallMessageHandler(_report)
-    _kept.append(app := QApplication(["labrc", *arguments]))
+    # PyQt5 5.15.12 and 5.15.13 crash when Qt looks at its arguments later on, which X11 does for these two names and
+    # for the session manager.
+    QApplication.setApplicationName("labrc")
+    QApplication.setAttribute(Qt.ApplicationAttribute.AA_DisableSessionManager)
+    _kept.append(app := QApplication(["labrc", "-name", "labrc", *arguments]))
     if not QFontDatabase().families():
         raise _refusal("no font is installed", screen)
     if sys.platform == "linux" and not screen:

@@ -41,6 +41,7 @@ class Window(QMainWindow):
         self.checker, self.reader = Worker(self), Worker(self)
         self.choice = BenchChoice(self.preferences, self.checker, self)
         self.banner, self.controls = Banner(), Controls(session, self.stop)
+        self.second_banner = Banner()  # for when a run is going on another bench than the chosen one
         self.notice, self.request = Notice(), Request(session)
         self.setup = SetupPage(session, self.checker, self.choice)
         self.bench = BenchPage(session, self.checker, self.choice, self.setup.settings)
@@ -103,7 +104,7 @@ class Window(QMainWindow):
         for title, page in zip(_TITLES, (self.bench, self.setup, self.queue, self.live, self.past), strict=True):
             self.tabs.addTab(title)
             self.pages.addWidget(page)
-        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, (self.pages, 1))
+        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, self.second_banner, (self.pages, 1))
         body.setContentsMargins(10, 0, 10, 0)
         self.setCentralWidget(centre := QWidget())
         centre.setLayout(stack(self.banner, body))
@@ -164,12 +165,14 @@ class Window(QMainWindow):
         session = self.session
         coming = [session.current, *(session.pending if session.going else ())]
         entry = next((entry for entry in coming if entry and isinstance(entry.step, RunStep)), None)
-        if entry:
-            self.banner.show_bench(entry.kind, entry.bench)
-        elif self.setup.plain and self.pages.currentWidget() is self.setup:
-            self.banner.show_bench("own", "")
-        else:
-            self.banner.show_bench(self.choice.kind, self.choice.file.name if self.choice.file else "")
+        page = self.pages.currentWidget()
+        chosen = (self.choice.kind, self.choice.file.name if self.choice.file else "")
+        if self.setup.plain and page is self.setup:
+            chosen = ("own", "")
+        going = (entry.kind, entry.bench) if entry else chosen
+        self.banner.show_bench(*going)
+        self.second_banner.show_bench(*chosen, "This page is set up for")
+        self.second_banner.setVisible(chosen != going and page in (self.setup, self.bench))
         self.setWindowTitle(f"labrc: {self.banner.bench.text()} ({self.banner.word.text()})")
         self.tabs.setTabText(2, _TITLES[2] + (f" ({len(session.pending)})" if session.pending else ""))
 

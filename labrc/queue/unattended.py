@@ -102,9 +102,13 @@ def _carry_out(step: Step) -> str:
     return "finished"
 
 
+def _at_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
 def _may_go_on(number: int) -> bool:
     """Only a person may say so, and no line that happens to be in a pipe."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not _at_terminal():
         return False
     request = f"Step {number} did not finish, so the queue is waiting. Check the sample, then type `go` to carry on."
     try:

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import html
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PyQt5.QtCore import Qt
 from PyQt5.QtGui import QShowEvent
-from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QGridLayout, QLabel, QLineEdit, QWidget
+from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 
-from labrc.display import duration, quantity
 from labrc.errors import Refused
 from labrc.queue.steps import RunStep
-from labrc.runfile.run import Run
-from labrc.terminal import Terminal
-from labrc_gui import checks, theme
+from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.plots.board import Board, reading_plots
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
 from labrc_gui.session import Entry, Session
+from labrc_gui.terminals import Terminals
 from labrc_gui.widgets import (
     MUTED,
-    Listing,
+    STATUS_COLOURS,
     Remark,
     button,
     card,
@@ -40,96 +36,8 @@ from labrc_gui.widgets import (
 )
 from labrc_gui.worker import Worker
 
-_HEADERS = ("Terminal", "Role", "Limits", "Level", "Reading", "Set (V)", "Read")
 _BY_HAND = "monitor"  # the procedure that holds a bias and reads, so that this too is limited, guarded and stored
 _LEAST_INTERVAL = 0.1
-
-
-def role_of(terminal: Terminal) -> str:
-    roles = ["source"] * terminal.is_driven + [terminal.quantity] * terminal.is_read
-    return ", ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
-
-
-def limits_of(terminal: Terminal) -> str:
-    low, high = terminal.span
-    edges = "sharp edges" if terminal.slew == "step" else f"{terminal.rate:g} V/s"
-    limits = [f"{low:g} to {high:g} V", edges] if terminal.is_driven else []
-    for name, value, unit in (
-        ("compliance", terminal.compliance, "A"),
-        ("trips at", terminal.trip_current, "A"),
-        ("clips at", terminal.is_read and terminal.full_scale, terminal.unit),
-    ):
-        limits += [f"{name} {quantity(value, unit)}"] if value else []
-    limits += [f"{duration(terminal.max_away)} from rest at most"] if terminal.max_away else []
-    return ", ".join(limits + ["trips on clipping"] * terminal.trip_clipping)
-
-
-def present_levels(run: Run | None) -> dict[str, str]:
-    """The terminals that a shot is driving. Between its readings the window cannot know more than their span."""
-    if not (run and in_shot(run)):
-        return {}
-    shot, levels = run.shot(-1), {}
-    for name, values in shot.stimulus.levels.items():
-        if shot.stimulus.measured.all():
-            values = values[min(len(shot.response), len(values) - 1)][None]
-        levels[name] = " to ".join(dict.fromkeys(quantity(float(end), "V", 3) for end in (values.min(), values.max())))
-    return levels
-
-
-def latest_readings(run: Run | None) -> dict[str, str]:
-    table = run.table("readings") if run and "readings" in run.tables else None
-    texts = {}
-    for name in [name for name in table if f"{name}_flag" in table] if table and table.rows else ():
-        assert table
-        value = table.read(name, -1)[0]
-        if not np.ndim(value) and np.isfinite(value):
-            flagged = " (flagged)" if table.read(f"{name}_flag", -1)[0] else ""
-            texts[name] = quantity(float(value), table.units[name]) + flagged
-    return texts
-
-
-class _Terminals(QWidget):
-    def __init__(self, terminals: Mapping[str, Terminal]) -> None:
-        super().__init__()
-        self.terminals = terminals
-        self.levels: dict[str, QLabel] = {}
-        self.readings: dict[str, QLabel] = {}
-        self.inputs: dict[str, QLineEdit] = {}
-        self.reads: dict[str, QCheckBox] = {}
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 4, 0)
-        grid.setHorizontalSpacing(14)
-        grid.setColumnStretch(2, 1)
-        for column, title in enumerate(_HEADERS):
-            grid.addWidget(plain_label(title, MUTED), 0, column)
-        for column in (3, 4):
-            grid.setColumnMinimumWidth(column, 86)
-        for number, (name, terminal) in enumerate(terminals.items(), 1):
-            self.levels[name], self.readings[name] = plain_label(), plain_label("", "font-weight: 600")
-            cells = [plain_label(name, "font-weight: 600"), plain_label(role_of(terminal))]
-            cells += [plain_label(limits_of(terminal), MUTED, wrap=True), self.levels[name], self.readings[name]]
-            for column, cell in enumerate(cells):
-                grid.addWidget(cell, number, column)
-            grid.setRowMinimumHeight(number, 24)
-            if terminal.is_driven:
-                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 5)
-                line.setPlaceholderText("rest")
-                line.setAccessibleName(f"Level of {name}")
-                line.setFixedWidth(66)
-            if terminal.is_read and terminal.width == 1:
-                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 6, Qt.AlignmentFlag.AlignCenter)
-                box.setAccessibleName(f"Read {name}")
-                box.setChecked(not terminal.is_driven)
-
-    def show_run(self, run: Run | None) -> None:
-        levels, readings = present_levels(run), latest_readings(run)
-        for name, terminal in self.terminals.items():
-            rest = f"rest, {quantity(terminal.rest, 'V')}" if terminal.is_driven else ""
-            self.levels[name].setText(levels.get(name, rest))
-            style = f"color: {theme.ACCENT}; font-weight: 600" if name in levels else MUTED
-            if style != self.levels[name].styleSheet():
-                self.levels[name].setStyleSheet(style)
-            self.readings[name].setText(readings.get(name, ""))
 
 
 class BenchPage(QWidget):
@@ -143,7 +51,7 @@ class BenchPage(QWidget):
         self.emulate = QCheckBox("&Emulate")
         self.emulate.setToolTip("Rehearse a hardware bench file on emulators")
         self.emulate.setChecked(bench.emulate)
-        self.table = _Terminals({})
+        self.table = Terminals({})
         self._area = scrolling(self.table, None)
         self.seconds, self.refusal = QDoubleSpinBox(), Remark()
         self.seconds.setRange(0.1, 3600)
@@ -157,8 +65,8 @@ class BenchPage(QWidget):
         self.check = button(
             "&Check bench", self._check, about="Identify the instruments, and probe the contacts gently"
         )
-        self.findings = Listing({"Subject": 90, "Verdict": 80, "Finding": 300}, lambda finding: finding)
-        self.findings.setWordWrap(True)
+        self.findings = QTextBrowser()
+        self.findings.setPlaceholderText("Not checked yet.")
         self.board = Board("Set levels and press “Set and read” to find contact.", interactive=True)
         top = row((BenchBox(bench), 2), (self.wiring, 1), self.emulate, self._reload)
         left = card(top, self.about, self.problem, (self._area, 1), self.refusal, row(None, self.hold, self.seconds))
@@ -189,13 +97,13 @@ class BenchPage(QWidget):
         self.wiring.clear()
         self.wiring.addItems(list(file.wirings) if file else [])
         self.wiring.setVisible(self.wiring.count() > 1)
-        self.findings.fill([])
+        self.findings.clear()
         self.refusal.say("")
         self._build()
 
     def _build(self) -> None:
         file, old = self._bench.file, self.table
-        self.table = _Terminals(file.wirings[self.wiring.currentText()] if file else {})
+        self.table = Terminals(file.wirings[self.wiring.currentText()] if file else {})
         swap(old, self.table, self._reload)
         for line in self.table.inputs.values():
             line.returnPressed.connect(self.hold.click)
@@ -250,14 +158,14 @@ class BenchPage(QWidget):
             return
         if self._session.current is None:
             self._by_hand = verdict.entry
-            self._session.start(verdict.entry)
+            self._session.start(verdict.entry, alone=True)
         elif self._session.current is self._by_hand:
             self._next = verdict.entry
             self._session.stop()
 
     def _check(self) -> None:
         if (keys := self._keys()) and (kind := self._bench.kind) and self._bench.file:
-            self.findings.fill([])
+            self.findings.clear()
             entry = Entry(RunStep(run="bench check"), kind, self._bench.file.name)
             text = self._bench.file.text  # so that it checks the bench that is on show, or none
             self._session.check_bench(
@@ -266,10 +174,18 @@ class BenchPage(QWidget):
 
     def _ended(self, entry: Entry, activity: Activity | None) -> None:
         if isinstance(activity, BenchCheck):
-            found = activity.report.get("findings", [])
-            self.findings.fill([(each["subject"], each["verdict"], each["text"]) for each in found])
+            self.findings.setHtml(_findings(activity.report.get("findings", [])))
         if self._next and entry is self._by_hand and entry.status in ("aborted", "finished"):
             self._by_hand = self._next
-            self._session.start(self._next)
+            self._session.start(self._next, alone=True)
         self._next = None
         self._show_run()
+
+
+def _findings(findings: list[dict[str, str]]) -> str:
+    rows = [
+        f"<tr><td style='color:{STATUS_COLOURS[each['verdict']]}'>{each['verdict']}</td>"
+        f"<td><b>{html.escape(each['subject'])}</b></td><td>{html.escape(each['text'])}</td></tr>"
+        for each in sorted(findings, key=lambda each: each["verdict"] != "problem")
+    ]
+    return f"<table cellpadding=3>{''.join(rows)}</table>"

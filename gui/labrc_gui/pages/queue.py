@@ -27,8 +27,7 @@ def _cells(entry: Entry) -> list[str]:
     state = (entry.status or "waiting") + (f": {entry.cause}" if entry.cause else "")
     if not isinstance(step, RunStep):
         return [step.title, "", "", "", seconds, "" if isinstance(step, Repeat) else state]
-    real = entry.kind in ("hardware", "own")
-    bench = f"HARDWARE: {entry.bench or 'its own'}" if real else f"{entry.bench} ({entry.kind})"
+    bench = f"HARDWARE: {entry.bench or 'its own'}" if entry.is_real else f"{entry.bench} ({entry.kind})"
     return [step.title, step.details, bench, step.sample, seconds, state]
 
 
@@ -104,7 +103,7 @@ class QueuePage(QWidget):
 
     def _enable(self) -> None:
         session, chosen = self._session, self._chosen()
-        real = any(entry.kind in ("hardware", "own") for entry in session.pending)
+        real = any(entry.is_real for entry in session.pending)
         holding = session.going and bool(session.pending)
         self.go.setText("&Hold queue" if holding else "S&tart queue" + " on hardware" * real)
         self.go.setToolTip("The present run goes on, and no other starts" if holding else "")

@@ -71,8 +71,9 @@ class SetupPage(QWidget):
         everything = QCheckBox("Show all")
         everything.setToolTip("Also the procedures whose usual terminals this bench lacks")
         everything.toggled.connect(self.procedures.show_everything)
-        browse = button("&Open file…", self._browse, about="A labrc or PyMeasure procedure in a Python file")
-        choice = card(BenchBox(bench), (self.procedures, 1), row(everything, None, browse))
+        self.bench_box = BenchBox(bench)
+        self.browse = button("&Open file…", self._browse, about="A labrc or PyMeasure procedure in a Python file")
+        choice = card(self.bench_box, (self.procedures, 1), row(everything, None, self.browse))
 
         self.title, self.help, self.form = squeezable(heading()), plain_label("", MUTED, wrap=True), Form()
         self.help.setMinimumHeight(3 * self.help.fontMetrics().lineSpacing())
@@ -159,6 +160,7 @@ class SetupPage(QWidget):
         self.accepted, self._then = None, None
         self._worker.cancel("check")
         self._typing.start(TYPING_MS)
+        self._enable()
 
     def _step(self) -> RunStep:
         return RunStep(run=self._name, parameters=self.form.changes, **self.settings.keys(plain=self.plain))
@@ -205,7 +207,10 @@ class SetupPage(QWidget):
                 self.said.emit("The bench file has changed, so nothing was done. Look at the banner.")
 
     def _enable(self) -> None:
-        ready, live = bool(self._name) and not self.refusal.text(), self.plain or self._bench.kind == "hardware"
+        ready, live = (
+            bool(self._name) and (self._typing.isActive() or not self.refusal.text()),
+            self.plain or self._bench.kind == "hardware",
+        )
         for each in (self.add, self.copy):
             each.setEnabled(ready)
         self.add_range.setEnabled(any(field.is_number for field in self.form.fields.values()))
@@ -256,13 +261,13 @@ def _outlook(verdict: Accepted) -> str:
         f"{'At most ' if estimate.search else ''}{duration(estimate.seconds)} of bench time{paced}",
         count(estimate.shots, "shot"),
         count(estimate.readings, "reading"),
-        quantity(float(estimate.file_bytes), "B", digits=2),
+        quantity(float(estimate.file_bytes), "B", digits=3),
     ]
     spans: dict[tuple[float, float], list[str]] = {}
     for name, span in estimate.spans.items():
         spans.setdefault(span, []).append(name)
     levels = [
-        f"{', '.join(names)}: {low:+.4g} V" + (f" to {high:+.4g} V" if high != low else "")
+        f"{', '.join(names)}: {low:.4g}" + (f" to {high:.4g} V" if high != low else " V")
         for (low, high), names in spans.items()
     ]
     where = [f"wiring {verdict.wiring}"] if verdict.wiring else []

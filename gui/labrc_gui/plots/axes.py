@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import pyqtgraph as pg
+from PyQt5.QtCore import QRectF
 
 from labrc.display import quantity
 from labrc_gui import theme
@@ -37,7 +37,7 @@ class Axis(pg.AxisItem):
         self._factor, self._label = 1.0, ""
         super().__init__(orientation, pen=theme.RULE, textPen=theme.MUTED, tickPen="#9aa7b4", maxTickLength=4)
         self.enableAutoSIPrefix(False)
-        self.setStyle(maxTextLevel=0, hideOverlappingLabels=False)
+        self.setStyle(maxTextLevel=0)
 
     def describe(
         self, title: str, unit: str = "", *, log: bool = False, whole: bool = False, names: Sequence[str] = ()
@@ -58,6 +58,11 @@ class Axis(pg.AxisItem):
             return quantity(round(position), self.unit)
         zoom = abs(position) / (abs(self.range[1] - self.range[0]) or 1.0)
         return quantity(float(position), self.unit, digits=4 + int(math.log10(max(zoom, 1.0))))
+
+    def boundingRect(self) -> QRectF:
+        """With room for the labels of the outermost ticks, which pyqtgraph would otherwise drop."""
+        room = (-60, 0, 16, 0) if self.orientation == "bottom" else (0, -8, 0, 8)
+        return super().boundingRect().adjusted(*room)
 
     def setRange(self, low: float, high: float) -> None:
         super().setRange(low, high)
@@ -92,7 +97,7 @@ class Axis(pg.AxisItem):
         plain = places <= 9 and all(abs(value) < 1e9 for value in scaled) and max(map(abs, scaled), default=1) >= 1e-4
         return [f"{value:,.{places}f}" if plain else f"{value:.10g}" for value in scaled]
 
-    def _relabel(self, *_: Any) -> None:
+    def _relabel(self) -> None:
         self._factor, unit = prefixed(max(map(abs, self.range)), self.unit)
         label = self.title + (f" ({unit})" if unit and not (self.log or self.names) else "")
         if label != self._label:

@@ -35,6 +35,7 @@ class Curves(pg.GraphicsObject):
         super().__init__()
         self.style = style
         self.curves: list[Curve] = []
+        self.margins = [0.0, 0.0]  # beside the data in x and y, which gives the outermost names room
 
     def changed(self) -> None:
         self.informViewBoundsChanged()
@@ -45,7 +46,7 @@ class Curves(pg.GraphicsObject):
         if not spans:
             return None, None
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-        margin = 0.0 if high > low else 0.1 * abs(low) or 1.0
+        margin = self.margins[axis] or (0.0 if high > low else 0.1 * abs(low) or 1.0)
         return low - margin, high + margin
 
     def boundingRect(self) -> QRectF:

@@ -97,9 +97,10 @@ class LinePanel(Panel):
                 self._take(label, source, start, self._taken[label])
         if known != (len(self._curves), self._marked) or not self._curves:
             self.item.curves = list(self._curves.values())
-            self._dress()
+            self.dress()
             self._write_legend()
-        self._describe_axes()
+        self.describe_axes()
+        self.item.margins = [0.4 if axis.names else 0.0 for axis in (self.x_axis, self.y_axis)]
         drawable = any(curve.y.bounds() for curve in self.item.curves)
         self.say("" if drawable or self._marked else "Nothing to draw" if self._curves else "No data")
         self.item.changed()
@@ -151,7 +152,7 @@ class LinePanel(Panel):
                 numbers = np.log10(np.abs(numbers))
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
-    def _describe_axes(self) -> None:
+    def describe_axes(self) -> None:
         units = self._units
         y_units = list(dict.fromkeys(units.get(name, "") for name in self.plot.ys))
         y_title = (self._by_unit and _MEASURES.get(y_units[0])) or _shared_title(self.plot.ys, y_units)
@@ -161,10 +162,11 @@ class LinePanel(Panel):
         )
         for key, axis, title, unit, log in axes:
             names = list(self._names[key].codes)
+            title = title.removesuffix(f" ({unit})")  # as PyMeasure names its columns
             title = f"|{title}|" if self._negative[key] else title
             axis.describe(title, unit, log=log and not names, whole=self._whole[key] and not unit, names=names)
 
-    def _dress(self) -> None:
+    def dress(self) -> None:
         """Colours tell the groups apart, and dashes the columns; with few curves, each has its own colour."""
         values, unit = list(self._groups.codes), self._units.get(self.plot.by or "", "")
         sources, groups, columns = (list(dict.fromkeys(key[part] for key in self._curves)) for part in range(3))
@@ -227,11 +229,11 @@ def _elements(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
 def _colour(number: int, count: int) -> QColor:
     if count <= len(theme.CURVES):
         return QColor(theme.CURVES[number])
-    return QColor(pg.colormap.get("turbo").map(0.04 + 0.92 * number / (count - 1), mode="qcolor"))
+    return QColor(pg.colormap.get("turbo").map(0.04 + 0.92 * number / (count - 1), mode="qcolor")).darker(118)
 
 
 def _shared_title(columns: tuple[str, ...], units: list[str]) -> str:
     """The words that the columns have in common, else what their unit measures, else all their names."""
     words = [spoken(column).split() for column in columns]
     common = " ".join(word for word in words[0] if all(word in other for other in words))
-    return common or (len(units) == 1 and _MEASURES.get(units[0])) or short(", ".join(map(spoken, columns)), 40)
+    return common or (len(units) == 1 and _MEASURES.get(units[0])) or short(", ".join(map(spoken, columns)), 24)

@@ -118,7 +118,9 @@ class HeatMapPanel(_GridPanel):
             return
         placed = (x == x) & (y == y)
         columns, rows = self._xs.encode(x[placed]), self._ys.encode(y[placed])
-        if self._grow(np.nan) and self._grid.size:
+        if not self._xs.codes:
+            self.say("Nothing to draw")
+        elif self._grow(np.nan):
             self._grid[columns, rows] = as_numbers(z)[placed]
             across, left, width = _lay_out(self.x_axis, self._xs, source.units[self.plot.x])
             up, bottom, height = _lay_out(self.y_axis, self._ys, source.units[self.plot.y])

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PyQt5.QtGui import QColor
 
 from labrc.declarations import Line
+from labrc.display import quantity
 from labrc.errors import Refused
 from labrc.limits import Limits
 from labrc.runfile.run import Run, Shot
 from labrc.schedule import Schedule
 from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
+from labrc_gui import theme
 from labrc_gui.plots.board import Board, lines_by_unit
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.panel import Arrays
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from labrc.bench import Bench
 
 MOST_STEPS = 50_000  # of the levels that are drawn
+MOST_OVERLAID = 3
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,39 @@ def _table(time: np.ndarray, columns: Mapping[str, np.ndarray], units: Mapping[s
     return Arrays({"time": time, **columns}, {**dict.fromkeys(columns, "V"), **units, "time": "s"})
 
 
+class LanePanel(LinePanel):
+    """Each terminal in a lane of its own, all to one scale. On top of each other, more than a few cannot be read."""
+
+    def __init__(self, plot: Line) -> None:
+        super().__init__(plot)
+        self.legend.hide()
+        self._names_up, self._span = plot.ys[::-1], (0.0, 0.0)
+        self._levels = Arrays({}, {})
+
+    def add_tools(self) -> None:
+        super().add_tools()
+        self.log_y_tool.hide()
+
+    def draw_levels(self, levels: Arrays) -> None:
+        volts = np.array([levels.read(name) for name in self._names_up])
+        self._levels, self._span = levels, (float(volts.min()), float(volts.max()))
+        lanes = np.arange(len(volts))[:, None] + 0.8 * (volts - np.mean(self._span)) / (np.ptp(self._span) or 1.0)
+        self.draw({"": _table(levels.read("time"), dict(zip(self._names_up, lanes, strict=True)), {})})
+
+    def dress(self) -> None:
+        for curve in self.item.curves:
+            curve.colour = QColor(theme.CURVES[0])
+
+    def text_at(self, x: float, y: float) -> str:
+        name = self.y_axis.text_at(y)
+        volts = np.interp(10 ** min(x, 300) if self.log_x else x, self._levels.read("time"), self._levels.read(name))
+        return f"time = {self.x_axis.text_at(x)},  {name} = {quantity(float(volts), 'V')}"
+
+    def describe_axes(self) -> None:
+        super().describe_axes()
+        self.y_axis.describe("lanes of {:.3g} to {:.3g} V".format(*self._span), names=self._names_up)
+
+
 class ShotBoard(Board):
     def __init__(self, empty: str) -> None:
         super().__init__(empty, interactive=True)
@@ -105,14 +142,26 @@ class ShotBoard(Board):
             lines, sources = lines + read, sources + [traces.readings] * len(read)
         if lines != self._lines or not lines:
             self._lines = lines
-            self.set_panels([LinePanel(line, "Readings", by_unit=True) for line in lines], columns=1)
+            self.set_panels([_panel(line) for line in lines], columns=1)
         for line, panel, source in zip(lines, self.panels, sources, strict=True):
             assert traces
             if line.table == "levels":
                 panel.title.setText(traces.title)
             if traces.subject != self._subject:
                 panel.clear()
-            panel.draw({"": source})
+                if not traces.readings:  # an old zoom must hide nothing of a preview
+                    panel.box.enableAutoRange()
+            elif line.table == "levels":
+                continue
+            if isinstance(panel, LanePanel):
+                panel.draw_levels(source)
+            else:
+                panel.draw({"": source})
         self._subject = traces.subject if traces else None
         for panel in self.panels[1:]:
             panel.share_x(self.panels[0])
+
+
+def _panel(line: Line) -> LinePanel:
+    lanes = line.table == "levels" and len(line.ys) > MOST_OVERLAID
+    return LanePanel(line) if lanes else LinePanel(line, "Readings", by_unit=True)

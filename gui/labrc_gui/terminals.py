@@ -1,0 +1,108 @@
+"""The terminals of a wiring as a table: roles, limits, present levels, and inputs to set them by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from PyQt5.QtCore import Qt
+from PyQt5.QtWidgets import QCheckBox, QGridLayout, QLabel, QLineEdit, QWidget
+
+from labrc.display import duration, quantity
+from labrc.runfile.run import Run
+from labrc.terminal import Terminal
+from labrc_gui import theme
+from labrc_gui.activity import in_shot
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.widgets import (
+    MUTED,
+)
+
+_HEADERS = ("Terminal", "Role", "Limits", "Level", "Last reading", "Set (V)", "Read")
+
+
+def role_of(terminal: Terminal) -> str:
+    roles = ["source"] * terminal.is_driven + [terminal.quantity] * terminal.is_read
+    return ", ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
+
+
+def limits_of(terminal: Terminal) -> str:
+    low, high = terminal.span
+    edges = "sharp edges" if terminal.slew == "step" else f"{terminal.rate:g} V/s"
+    limits = [f"{low:g} to {high:g} V", edges] if terminal.is_driven else []
+    for name, value, unit in (
+        ("compliance", terminal.compliance, "A"),
+        ("trips at", terminal.trip_current, "A"),
+        ("clips at", terminal.is_read and terminal.full_scale, terminal.unit),
+    ):
+        limits += [f"{name} {quantity(value, unit)}"] if value else []
+    limits += [f"{duration(terminal.max_away)} from rest at most"] if terminal.max_away else []
+    return ", ".join(limits + ["trips on clipping"] * terminal.trip_clipping)
+
+
+def present_levels(run: Run | None) -> dict[str, str]:
+    """The terminals that a shot is driving. Between its readings the window cannot know more than their span."""
+    if not (run and in_shot(run)):
+        return {}
+    shot, levels = run.shot(-1), {}
+    for name, values in shot.stimulus.levels.items():
+        if shot.stimulus.measured.all():
+            values = values[min(len(shot.response), len(values) - 1)][None]
+        levels[name] = " to ".join(dict.fromkeys(quantity(float(end), "V", 3) for end in (values.min(), values.max())))
+    return levels
+
+
+def latest_readings(run: Run | None) -> dict[str, str]:
+    table = run.table("readings") if run and "readings" in run.tables else None
+    texts = {}
+    for name in [name for name in table if f"{name}_flag" in table] if table and table.rows else ():
+        assert table
+        value = table.read(name, -1)[0]
+        if not np.ndim(value) and np.isfinite(value):
+            flagged = " (flagged)" if table.read(f"{name}_flag", -1)[0] else ""
+            texts[name] = quantity(float(value), table.units[name]) + flagged
+    return texts
+
+
+class Terminals(QWidget):
+    def __init__(self, terminals: Mapping[str, Terminal]) -> None:
+        super().__init__()
+        self.terminals = terminals
+        self.levels: dict[str, QLabel] = {}
+        self.readings: dict[str, QLabel] = {}
+        self.inputs: dict[str, QLineEdit] = {}
+        self.reads: dict[str, QCheckBox] = {}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 4, 0)
+        grid.setHorizontalSpacing(14)
+        grid.setColumnStretch(2, 1)
+        for column, title in enumerate(_HEADERS):
+            grid.addWidget(plain_label(title, MUTED), 0, column)
+        for column in (3, 4):
+            grid.setColumnMinimumWidth(column, 86)
+        for number, (name, terminal) in enumerate(terminals.items(), 1):
+            self.levels[name], self.readings[name] = plain_label(), plain_label("", "font-weight: 600")
+            cells = [plain_label(name, "font-weight: 600"), plain_label(role_of(terminal))]
+            cells += [plain_label(limits_of(terminal), MUTED, wrap=True), self.levels[name], self.readings[name]]
+            for column, cell in enumerate(cells):
+                grid.addWidget(cell, number, column)
+            grid.setRowMinimumHeight(number, 24)
+            if terminal.is_driven:
+                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 5)
+                line.setPlaceholderText("rest")
+                line.setAccessibleName(f"Level of {name}")
+                line.setFixedWidth(66)
+            if terminal.is_read and terminal.width == 1:
+                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 6, Qt.AlignmentFlag.AlignCenter)
+                box.setAccessibleName(f"Read {name}")
+                box.setChecked(not terminal.is_driven)
+
+    def show_run(self, run: Run | None) -> None:
+        levels, readings = present_levels(run), latest_readings(run)
+        for name, terminal in self.terminals.items():
+            rest = f"rest, {quantity(terminal.rest, 'V')}" if terminal.is_driven else ""
+            self.levels[name].setText(levels.get(name, rest))
+            style = f"color: {theme.ACCENT}; font-weight: 600" if name in levels else MUTED
+            if style != self.levels[name].styleSheet():
+                self.levels[name].setStyleSheet(style)
+            self.readings[name].setText(readings.get(name, ""))

@@ -1,0 +1,140 @@
+"""Queue files, and `labrc queue`."""
+
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import labrc
+from labrc import registry
+from labrc.queue import unattended
+from labrc.queue.file import read_queue, write_queue
+from labrc.queue.steps import Repeat, RunStep, Wait, multiples, take
+
+NIGHT = """
+bench = "sim-sefet"
+sample = "A3"
+out = "runs"
+
+[[step]]
+run = "iv-sweep"
+parameters.points = 5
+vary.stop = [0.5, 1.0]
+
+[[step]]
+wait = 0.01
+
+[[step]]
+repeat = 2
+
+[[step]]
+run = "monitor"
+seed = 4
+"""
+MISHAP = """
+from labrc_procedures.monitor import Monitor
+import labrc
+
+class Mishap(Monitor):
+    def execute(self):
+        super().execute()
+        raise {}
+"""
+
+
+def runs_in(folder="."):
+    return [labrc.open_run(path) for path in sorted(Path(folder).glob("*.h5"))]
+
+
+def unrolled(steps):
+    pending = list(steps)
+    return list(iter(lambda: take(pending, lambda step: step, lambda _, step: step), None))
+
+
+def with_mishap(error, top):
+    Path("mishap.py").write_text(MISHAP.format(error))
+    Path("lab.toml").write_text(registry.read_toml("templates", "sefet"), encoding="utf-8")
+    steps = [f'[[step]]\nrun = "{run}"\nparameters.duration = 0.3\n' for run in ("mishap.py", "monitor")]
+    Path("q.toml").write_text("\n".join([top, *steps]))
+
+
+def test_a_queue_runs_in_order_from_its_own_folder(cli):
+    Path("night").mkdir()
+    Path("night/q.toml").write_text(NIGHT)
+    assert "7 steps" in cli("queue", "night/q.toml", "--dry-run").output and not Path("night/runs").exists()
+    assert "5 finished" in cli("queue", "night/q.toml").output
+    runs = runs_in("night/runs")
+    assert [run.parameters.get("stop") for run in runs] == [0.5, 1.0, 0.5, 1.0, None]
+    assert {run.facts["sample"] for run in runs} == {"A3"} and runs[-1].facts["seed"] == 4
+    cli("queue", "night/q.toml", "--start", 7)
+    assert len(runs_in("night/runs")) == 6
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("[0.5, 1.0]", "[0.5, 50]", "stop = 50: 50.0 V is outside"),
+        ('"monitor"', '"moniter"', "Did you mean 'monitor'"),
+        ("seed", "sead", "Did you mean 'seed'"),
+        ("sample", "sampel", "Did you mean 'sample'"),
+        ("wait = 0.01", "wait = -1", "wait = -1"),
+        ("wait = 0.01", "pause = 1", "needs one of"),
+        ("seed = 4", "repeat = 4", "step of its own"),
+        ("repeat = 2", "repeat = 2\nsteps = 3", "only 2 steps"),
+        ("repeat = 2", "repeat = 9999", "over 10,000"),
+        ("vary.stop = [0.5, 1.0]", "".join(f"vary.p{n} = [1, 2]\n" for n in range(40)), "at most 10,000"),
+        ("[0.5, 1.0]", "0.5", "lists of values"),
+        ("[[step]]", "[step]", "not valid TOML"),
+        (NIGHT, "", "no steps"),
+    ],
+)
+def test_any_mistake_is_refused_before_the_first_run(cli, old, new, words):
+    Path("q.toml").write_text(NIGHT.replace(old, new))
+    assert words in cli("queue", "q.toml", status=2).output and not Path("runs").exists()
+
+
+def test_a_failure_on_a_simulation_does_not_hold_the_queue_but_an_abort_does(cli):
+    with_mishap("labrc.InstrumentError('Gone.')", 'bench = "sim-sefet"')
+    assert "1 failed, 1 finished" in cli("queue", "q.toml", status=1).output
+    with_mishap("labrc.Aborted('Stopped.')", 'bench = "sim-sefet"')
+    assert "--start 2" in cli("queue", "q.toml", status=130).output
+    assert [run.status for run in runs_in()] == ["failed", "finished", "aborted"]
+
+
+@pytest.mark.parametrize(("terminal", "answer", "runs"), [(False, "go", 1), (True, "", 1), (True, "go", 2)])
+def test_after_a_failure_on_hardware_only_the_operator_lets_it_go_on(cli, monkeypatch, terminal, answer, runs):
+    with_mishap("labrc.InstrumentError('Gone.')", 'bench = "lab.toml"\nemulate = true')
+    monkeypatch.setattr(unattended, "_at_terminal", lambda: terminal)
+    output = cli("queue", "q.toml", status=1, input=answer + "\n").output
+    assert len(runs_in()) == runs and ("--start 2" in output) == (runs == 1)
+
+
+def test_a_wait_takes_its_time(cli):
+    Path("q.toml").write_text("[[step]]\nwait = 0.2")
+    began = time.monotonic()
+    cli("queue", "q.toml")
+    assert time.monotonic() - began >= 0.2
+
+
+TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
+STEPS = st.one_of(
+    st.builds(
+        RunStep,
+        run=st.sampled_from(["a", "b"]),
+        sample=st.sampled_from(["", "A"]),
+        note=TEXT,
+        parameters=st.dictionaries(TEXT, TEXT | st.lists(st.floats(-1, 1), max_size=3), max_size=2),
+    ),
+    st.builds(Wait, wait=st.floats(0, 9)),
+    st.builds(Repeat, repeat=st.integers(1, 4), steps=st.none() | st.integers(1, 4)),
+)
+
+
+@given(st.lists(STEPS, max_size=8))
+def test_a_saved_queue_does_the_same_as_the_one_in_the_window(tmp_path_factory, steps):
+    path, steps = tmp_path_factory.getbasetemp() / "queue.toml", [Wait(wait=1), *steps]
+    write_queue(path, steps)
+    assert unrolled(read_queue(path)) == unrolled(steps)
+    assert len(unrolled(steps)) == sum(multiples(steps))
