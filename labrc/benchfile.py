@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tomllib
 from collections.abc import Mapping
@@ -15,11 +16,16 @@ from labrc import registry
 from labrc.errors import Refused, unknown
 from labrc.instrument import Driver
 from labrc.settings import Settings
-from labrc.terminal import Terminal
+from labrc.terminal import RESERVED_NAMES, Terminal, is_terminal_name
 
 MAX_BYTES = 1_000_000
-# Terminals become columns of the run file, beside these.
-_RESERVED = re.compile(r"time|shot|shot_time|setting|duration|measured|split|.*_flag")
+_TOML_TRAPS = {
+    r"=\s*[-+]?\d+,\d": "Write a decimal point, not a comma.",
+    r"[“”‘’]": "Use straight quotes.",
+    r"\b(True|False|TRUE|FALSE)\b": "Write true and false in small letters.",
+    r'"[^"]*\\': "Write a path with / in place of the backslashes.",
+    r"=\s*\[?[-+]?[\d.]+\s*[a-df-zA-Zµ]": "Give a bare number, in SI units.",
+}
 
 Tables = dict[str, dict[str, Any]]
 
@@ -45,7 +51,7 @@ class BenchFile:
         try:
             outline = _Outline.parse(tomllib.loads(text), source)
         except tomllib.TOMLDecodeError as error:
-            raise Refused(f"{source} is not valid TOML: {error}. Correct that line.") from error
+            raise Refused(f"{source} is not valid TOML: {error}. {_advice(text, error)}") from error
         self.name = outline.name or Path(source).stem
         self.about = outline.about
         self.device = outline.device | self.sim
@@ -70,14 +76,14 @@ class BenchFile:
             return cls(registry.read_toml("benches", bench), bench, sim=sim)
         path = Path(bench)
         if not path.is_file():
-            nearby = map(str, path.parent.glob("*.toml"))
+            nearby = map(str, path.parent.glob("*.toml*"))
             raise unknown("bench or bench file", str(bench), [*registry.entries("benches"), *nearby])
         if path.stat().st_size > MAX_BYTES:
             raise Refused(f"{path} is over {MAX_BYTES:,} bytes, too large for a bench file. Is it the right file?")
-        try:
-            return cls(path.read_text(encoding="utf-8-sig"), str(path), path=path.resolve(), sim=sim)
-        except (OSError, UnicodeDecodeError) as error:
-            raise Refused(f"Cannot read {path}: {error}. A bench file is text, saved as UTF-8.") from error
+        data = path.read_bytes()
+        # Notepad saves UTF-8, UTF-16 or ANSI, whose few other bytes can only be in a comment or a label.
+        text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+        return cls(text, str(path), path=path.resolve(), sim=sim)
 
     @cached_property
     def simulated(self) -> bool:
@@ -99,10 +105,9 @@ class BenchFile:
         terminals = {}
         for name, table in outline.terminals.items():
             where = f"terminal {name!r}{f' in wiring {wiring!r}' if outline.wirings else ''} of {self.source}"
-            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or _RESERVED.fullmatch(name):
-                raise Refused(
-                    f"Rename {where}: use letters, digits and _, and none of {_RESERVED.pattern.replace('|', ', ')}."
-                )
+            if not is_terminal_name(name):
+                reserved = ", ".join(RESERVED_NAMES)
+                raise Refused(f"Rename {where}: use letters, digits and _, and none of {reserved}, *_flag.")
             keys = only | outline.defaults | table | changes.get(name, {})
             for key in ("instrument", "meter"):
                 if key in keys and str(keys[key]) not in self.drivers:
@@ -114,3 +119,10 @@ class BenchFile:
         if not terminals:
             raise Refused(f"In {self.source}: no terminal of wiring {wiring!r} has a `drive` or `read` channel.")
         return terminals
+
+
+def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1].strip()[:120] if number else ""
+    remedy = next((advice for trap, advice in _TOML_TRAPS.items() if re.search(trap, line)), "Correct it.")
+    return f"The line is {line!r}. {remedy}" if line else remedy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -20,6 +21,12 @@ from labrc.settings import Settings
 from labrc.stimulus import Sense
 
 Channel = bool | int | str
+# Terminals become columns of the run file, beside these and each other's flags.
+RESERVED_NAMES = ("time", "shot", "shot_time", "setting", "duration", "measured", "split")
+
+
+def is_terminal_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)) and not (name in RESERVED_NAMES or name.endswith("_flag"))
 
 
 class Terminal(Settings):

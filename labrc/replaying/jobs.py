@@ -137,7 +137,8 @@ class ResumeJob(_TapedJob):
         else:
             _check_same_bench(facts["bench_file"], BenchFile.load(self._named_bench))
             file = BenchFile.load(self._named_bench, facts["sim"])
-        # An emulator starts afresh, and must not repeat the noise that it has already given.
+        # An emulator starts afresh, and must repeat neither the faults nor the noise that it has already given.
+        file.device.pop("inject", None)
         rack = Rack(file, seed=self.seed + (0 if file.simulated else self.source.shots), emulate=facts["emulated"])
         bench = (SimulatedResumeBench if file.simulated else ResumeBench)(
             rack, wiring, Tape(self.source), self._recover

@@ -22,6 +22,8 @@ DNPU = registry.read_toml("benches", "sim-dnpu")
         ("\nnoise =", "\nnosie =", "Did you mean 'noise'"),
         ("[terminals]", "[terminals]\ntime = {}", "Rename terminal 'time'"),
         ("[defaults]", "[defaults", "not valid TOML"),
+        ("noise = 0.01", "noise = 0,01", "decimal point"),
+        ("[-1.1, 1.1]", "[-1100 mV, 1.1]", "SI units"),
     ],
 )
 def test_mistakes_are_named(old, new, words):
@@ -31,8 +33,9 @@ def test_mistakes_are_named(old, new, words):
         labrc.open_bench("bench.toml")
 
 
-def test_a_file_from_notepad_is_the_same_bench():
-    Path("bench.toml").write_bytes(b"\xef\xbb\xbf" + DNPU.replace("\n", "\r\n").encode())
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_notepad_is_the_same_bench(encoding):
+    Path("bench.toml").write_bytes(f"# 5 µA at -196 °C\n{DNPU}".replace("\n", "\r\n").encode(encoding))
     assert BenchFile.load("bench.toml").wirings == BenchFile.load("sim-dnpu").wirings
 
 
