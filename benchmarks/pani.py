@@ -113,7 +113,7 @@ def timing(_seeds: int) -> Iterator[str]:
     with labrc.open_bench(file, emulate=True, sim={"realtime": True}, control=(control := Control())) as bench:
         notes = bench.play(Stimulus({"x2": np.resize([0.4, 0.3], 100)}, 0.05)).notes
         drift = sum(notes["durations"]) - 5.0
-        yield f"100 steps of 50 ms on the 4130: worst {1e3 * notes['worst_error']:.1f} ms off, {1e3 * drift:+.1f} in all"
+        yield f"100 x 50 ms on the 4130: worst {1e3 * notes['worst_error']:.1f} ms off, {1e3 * drift:+.1f} in all"
         stopped: list[float] = []
         threading.Timer(0.5, lambda: (stopped.append(time.perf_counter()), control.stop())).start()
         with suppress(labrc.Aborted):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from labrc.stimulus import Sense
 from labrc.terminal import Terminal
 
+LONGEST_READING = 0.4  # s, since a stop is not heard during one
 Reading = tuple[float, bool]  # A or V at the device, and whether it was clipped or in compliance
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any
 
@@ -56,13 +56,6 @@ class Stepper:
 
     def open(self, terminals: Mapping[str, Terminal]) -> Mapping[str, Any]:
         self._check_wiring(terminals)
-        for name, member in self.members.items():
-            for address in getattr(member, "resources", ()):
-                if "<" in address:
-                    raise Refused(
-                        f"[instruments.{name}] still has the placeholder {address!r}. Put the instrument's own "
-                        "address there, or add --emulate to rehearse without it."
-                    )
         self._terminals, self._levels = terminals, {}
         slowest_last = sorted(terminals, key=lambda name: -terminals[name].rate)
         self._sources = {_line(terminals[name]): name for name in slowest_last if self._drives(terminals[name])}
@@ -99,11 +92,11 @@ class Stepper:
                 del failures[name]
                 failures |= self._to_rest(skipped=set(failures))
         # Also after a failure: a source that is stuck away from rest must at least be cut off from the device.
-        for _ in range(2):
-            if self._commutator and self._switch in self._opened:
-                with _noted(failures, self._switch):
-                    self._commutator.select(None)
-                    failures.pop(self._switch, None)
+        if self._commutator and self._switch in self._opened:
+            with suppress(InstrumentError):  # it gets a second try, like the sources
+                self._commutator.select(None)
+            with _noted(failures, "the commutator"):
+                self._commutator.select(None)
         if failures:
             raise InstrumentError(" ".join(explain(error) for error in failures.values()))
 

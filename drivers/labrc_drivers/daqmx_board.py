@@ -12,11 +12,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 import labrc
 from labrc import Refused, Sense, Setup
-from labrc.members import Reading, channels_of
+from labrc.members import LONGEST_READING, Reading, channels_of
 from labrc_drivers.daqmx_errors import explained
 
 _LINES = r"port\d+/line(\d+):(\d+)"
-_LONGEST_READING = 0.4  # s, since a stop is not heard during one
 
 
 class Board:
@@ -70,8 +69,8 @@ class Board:
                 )
 
     def reading_time(self, senses: Sequence[Sense]) -> float:
-        if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > _LONGEST_READING:
-            raise Refused(f"{self.name!r} averages for at most {_LONGEST_READING:g} s. Shorten the integration time.")
+        if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > LONGEST_READING:
+            raise Refused(f"{self.name!r} averages for at most {LONGEST_READING:g} s. Shorten the integration time.")
         return seconds + self.latency
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:

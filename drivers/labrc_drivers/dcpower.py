@@ -19,7 +19,7 @@ from pydantic import Field, NonNegativeFloat
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
 from labrc.findings import Finding
-from labrc.members import Reading, channels_of, level_when_off
+from labrc.members import LONGEST_READING, Reading, channels_of, level_when_off
 
 _LONGEST_DELAY = 160.0  # s; the driver's limit is 167
 _LEAST_APERTURE = 1e-4  # s
@@ -83,6 +83,10 @@ class SourceMeasureUnit:
             raise Refused(f"Terminal {name!r} on {self.name!r} {problem}.")
 
     def reading_time(self, senses: Sequence[Sense]) -> float:
+        if sum(map(self._aperture, senses)) > LONGEST_READING:
+            raise Refused(
+                f"Outside a sequence {self.name!r} reads for at most {LONGEST_READING:g} s. Shorten integration."
+            )
         return sum(self._aperture(sense) + 2 * self.latency for sense in senses)
 
     def shortest_step(self, sense: Sense | None) -> float:

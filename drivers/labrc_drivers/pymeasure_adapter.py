@@ -46,6 +46,7 @@ class PyMeasureInstrument:
 
     class Terminal(labrc.Terminal):
         enable_property: str = Field("", description="The property, or method, that switches the output on.")
+        enable_value: Value = Field(True, description='What that property is set to, such as "ON".')
         compliance_property: str = Field("", description="The one that takes the compliance. Required with that.")
         range_property: str = Field("", description="The one that takes the measuring range.")
         auto_range_property: str = Field("", description="The one that switches auto-ranging on.")
@@ -170,7 +171,7 @@ class PyMeasureInstrument:
             return True
         with suppress(LookupError):
             state = getattr(*self._find(path, methods=True))
-            return bool(state) and str(state).casefold() != "off"
+            return bool(callable(state) or state == getattr(terminal, "enable_value", True))
         return True
 
     def _check_mode(self) -> None:
@@ -206,7 +207,7 @@ class PyMeasureInstrument:
         if is_method:
             getattr(owner, attribute)()
         elif enable:
-            self._put(enable, True)
+            self._put(enable, getattr(terminal, "enable_value", True))
 
     def _set_up(self) -> None:
         for path, value in self.settings.setup.items():
@@ -234,7 +235,9 @@ class PyMeasureInstrument:
 
         owner, (*channels, attribute) = self._instrument, path.split(".")
         for channel in channels:
-            if not isinstance(owner := getattr(owner, channel, None), CommonBase):
+            parent, owner = owner, getattr(owner, channel, None)
+            # Older classes, such as the Keithley 2600's, have channels of their own making that point back to them.
+            if not (isinstance(owner, CommonBase) or getattr(owner, "instrument", None) is parent):
                 raise Refused(f"{self.name!r} has no channel {channel!r}. Correct {path!r} in the bench file.")
         found = inspect.getattr_static(owner, attribute, None)
         if attribute.startswith("_") or not (isinstance(found, property) or (methods and inspect.isfunction(found))):

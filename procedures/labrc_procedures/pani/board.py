@@ -103,7 +103,7 @@ class BoardProcedure(labrc.Procedure):
     read_again: Callable[[], None] | None = None  # set by whoever keeps the conductances
 
     def recover(self) -> None:
-        """Read the conductances again. A write is not repeated: any part of it may have happened, so it is sized anew."""
+        """Read the conductances again. A write is sized anew, not repeated: any part of it may have happened."""
         if self.read_again:
             self.read_again()
         levels = self.seam.pending.levels

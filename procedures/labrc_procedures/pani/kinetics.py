@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, FloatParameter, Parameter
 
 import labrc
@@ -119,11 +120,11 @@ class Kinetics(BoardProcedure):
         if not self.in_series:
             super().recover()
 
-    def record_curve(self, time: Array, falling: Array, piece: Response, rows: slice) -> None:
+    def record_curve(self, time: Array, falling: NDArray[np.bool_], piece: Response, rows: slice) -> None:
         labels = [f"{DEPRESS if down else POTENTIATE:+g} V" for down in falling[rows]]
         self.record(self.curves, pulse=labels, time=time[rows], conductance=piece[self.name] / READ)
 
-    def fit_curves(self, time: Array, conductance: Array, falling: Array) -> None:
+    def fit_curves(self, time: Array, conductance: Array, falling: NDArray[np.bool_]) -> None:
         scaled = conductance / conductance.max()
         rise = _fit(_exponentials, time[~falling], scaled[~falling], [1, -0.7, self.rise / 3, -0.3, self.rise / 30])
         fall = _fit(_exponentials, time[falling], scaled[falling], [0, 1, self.fall / 5])
@@ -155,7 +156,7 @@ class Kinetics(BoardProcedure):
 
 def _exponentials(time: Array, end: float, *terms: float) -> Array:
     """The paper's form. `terms` are amplitudes and time constants in turn."""
-    return end + sum(a * np.exp(-time / abs(tau)) for a, tau in zip(terms[0::2], terms[1::2], strict=True))
+    return end + np.exp(-time[:, None] / np.abs(terms[1::2])) @ np.array(terms[0::2])
 
 
 def _fit(model: Callable[..., Any], x: Array, y: Array, guess: Sequence[float]) -> list[tuple[float, float]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labrc import Table
 from labrc.learning.perceptron import Array
@@ -192,7 +193,7 @@ def _level(sign: float) -> float:
     return POTENTIATE if sign > 0 else DEPRESS
 
 
-def _best_ticks(terms: Terms, way: float) -> tuple[Array, Array]:
+def _best_ticks(terms: Terms, way: float) -> tuple[Array, NDArray[np.intp]]:
     """The gain from each tick of pulsing, best first, and which term it is spent on.
 
     A device slows as it goes, so taking the best ticks first is the quickest way to share a change between two.

@@ -55,7 +55,8 @@ def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, lis
         raise Refused(f"{name} has {sheet.rows:,} examples. Give at most {MAX_EXAMPLES:,}.", parameter="task")
     values, classes = [], sheet.numbers(label)
     for column in columns:
-        values.append(sheet.numbers(column, "V") / READ if sheet.units[column] else sheet.numbers(column))
+        in_volts = sheet.units[column].endswith("V")
+        values.append(sheet.numbers(column, "V") / READ if in_volts else sheet.numbers(column))
         for row in np.flatnonzero((values[-1] < 0) | (values[-1] > 1 + 1e-9)):
             raise sheet.refusal(
                 "an input runs from 0 to 1, where 1 is 0.4 V. Scale the column.", row=int(row), column=column

@@ -102,7 +102,9 @@ class Train(BoardProcedure):
     def execute(self) -> None:
         for remark in self.remarks:
             self.log(remark)
-        self.step, self.square, self.programmer = 0, None, None
+        self.step = 0
+        self.square: Array | None = None
+        self.programmer: Programmer | None = None
         try:
             self.programmer = Programmer(self, self.board.devices, self.pulses, self.budget)
             outputs, reason = self.train(self.programmer), f"Not solved within max_steps, {self.steps}."

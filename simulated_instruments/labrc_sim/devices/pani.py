@@ -29,9 +29,11 @@ Array = NDArray[np.float64]
 
 REFERENCE, LOGIC_ONE, ONSET_WIDTH = 0.2, 0.4, 0.01  # V
 HIDDEN = ("h1", "h2", "h3")
+NEURONS = (*HIDDEN, "y")
 SYNAPSES = (*(x + h for h in HIDDEN for x in ("x1", "x2")), *(h + "y" for h in HIDDEN))
 MEMRISTORS = tuple(synapse + sign for synapse in SYNAPSES for sign in "pn")
 _FIRST, _SECOND = slice(0, 12), slice(12, 18)  # the memristors of each layer
+_OWN = ("g_max", "tau_slow", "tau_fast", "tau_down", "retention", "start")
 _SHORT = 0.1  # S
 
 
@@ -58,6 +60,11 @@ class PaniBoard(Device):
         threshold: float = Field(4.5, description="The weighted sum at which a neuron is half on.")
         threshold_spread: NonNegativeFloat = Field(0.15, description="Standard deviation of that between neurons.")
         width: PositiveFloat = Field(0.5, description="Width of a neuron's sigmoid, in the same units.")
+        own: dict[str, dict[str, float]] = Field(
+            {},
+            description="Values of single memristors (g_max, tau_slow, tau_fast, tau_down, retention, start) and "
+            "neurons (threshold), in place of the drawn ones. `labrc fit` writes them.",
+        )
 
         @property
         def dry(self) -> list[str]:
@@ -70,12 +77,21 @@ class PaniBoard(Device):
             for name in self.dry:
                 if name not in MEMRISTORS:
                     raise ValueError(str(unknown("memristor to dry named", name, MEMRISTORS)).rstrip("."))
+            for name, values in self.own.items():
+                for key, value in values.items():
+                    if key not in (_OWN if name in MEMRISTORS else ["threshold"] if name in NEURONS else []):
+                        raise ValueError(
+                            f"own.{name} has no {key}. Memristors have {', '.join(_OWN)}; neurons, threshold"
+                        )
+                    least = self.g_min if key == "g_max" else 0
+                    if not (0 <= value <= 1 if key == "start" else value > least):
+                        raise ValueError(f"own.{name}.{key} cannot be {value:g}")
             return self
 
     has_memory = True
     unwired = math.nan
     inputs = (*MEMRISTORS, "x1", "x2")
-    outputs = (*MEMRISTORS, *HIDDEN, "y", "silver")
+    outputs = (*MEMRISTORS, *NEURONS, "silver")
 
     def __init__(self, settings: Settings, make_up: np.random.Generator, rng: np.random.Generator) -> None:
         super().__init__(settings, make_up, rng)
@@ -88,6 +104,7 @@ class PaniBoard(Device):
         self._thresholds = settings.threshold + settings.threshold_spread * make_up.standard_normal(len(HIDDEN) + 1)
         self._shares = np.array([1 - settings.fast_share, settings.fast_share])
         self.state = np.tile(make_up.random(count) if settings.start is None else [settings.start] * count, (2, 1))
+        self._take_own(settings)
         self._dries = np.where(np.isin(MEMRISTORS, settings.dry), 0.0, settings.lifetime * scatter[5])
         fault, _, onset = settings.fault.partition("@")
         if fault == "ohmic":
@@ -118,7 +135,7 @@ class PaniBoard(Device):
     def observe(self, values: Columns, time: Array) -> Columns:
         noisy = {}
         for name, value in values.items():
-            floor = 0.04 if name in (*HIDDEN, "y") else 10e-9
+            floor = 0.04 if name in NEURONS else 10e-9
             noisy[name] = value + self.settings.noise * np.hypot(value, floor) * self.rng.standard_normal(len(value))
         return noisy
 
@@ -129,6 +146,19 @@ class PaniBoard(Device):
         wired, own, inputs = _columns(levels)
         conductance = np.full(own.shape, _SHORT if fault == "short" else 0.0) * wired
         return self._read(conductance, own, inputs) | {"silver": np.zeros(len(own))}
+
+    def _take_own(self, settings: Settings) -> None:
+        rates = {"tau_slow": self._up[0], "tau_fast": self._up[1], "tau_down": self._down, "retention": self._leak}
+        for name, values in settings.own.items():
+            for key, value in values.items():
+                if key == "threshold":
+                    self._thresholds[NEURONS.index(name)] = value
+                elif key == "start":
+                    self.state[:, MEMRISTORS.index(name)] = value
+                elif key == "g_max":
+                    self._swing[MEMRISTORS.index(name)] = value - settings.g_min
+                else:
+                    rates[key][MEMRISTORS.index(name)] = 1 / value
 
     def _evolve(self, layer: slice, volts: Array, seconds: Array, jitter: Array) -> tuple[Array, Array]:
         """The conductances at the end of each row, and how fast the voltage is oxidising each device there."""

@@ -33,8 +33,9 @@ class XSeries(Module):
 
     def __init__(self, emulation: Emulation, name: str) -> None:
         self.emulation, self.name, self.circuit = emulation, name, circuit_of(emulation)
-        self.settings: Any = emulation.file.settings[name]
-        numbers = [int(number) for number in re.findall(r"\d+", self.settings.lines)]
+        settings: Any = emulation.file.settings[name]
+        self.idle = settings.idle
+        numbers = [int(number) for number in re.findall(r"\d+", settings.lines)]
         # The lines that the commutator is soldered to, least significant first.
         self._address = [f"port{numbers[0]}/line{n}" for n in range(numbers[1], numbers[2] + 1)] if numbers else []
 
@@ -50,7 +51,7 @@ class XSeries(Module):
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The input range is at most 10 V.")
 
     def reset(self) -> None:
-        self.circuit.select(0, self.settings.idle)
+        self.circuit.select(0, self.idle)
 
     def CfgSampClkTiming(self, task: Task, _source: str, rate: float, _edge: int, _mode: int, samples: int) -> None:
         if samples < 2:
@@ -66,7 +67,7 @@ class XSeries(Module):
         for place, line in enumerate(self._address):
             if line in task.lines:  # a bit keeps its place in the port
                 code = code & ~(1 << place) | (port >> int(line.rpartition("line")[2]) & 1) << place
-        self.circuit.select(code, self.settings.idle)
+        self.circuit.select(code, self.idle)
 
     def ReadAnalogF64(
         self, task: Task, count: int, _timeout: float, _fill: int, data: Any, _size: int, *out: Any

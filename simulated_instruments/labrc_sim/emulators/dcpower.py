@@ -32,7 +32,7 @@ _SEQUENCE, _ON_DEMAND = SourceMode.SEQUENCE.value, MeasureWhen.ON_DEMAND.value
 _DYNAMIC = (LEVEL, LIMIT, ENABLED, LIMIT_RANGE, LEVEL_RANGE)  # what may change while running
 _CALL, _STEP_OVERHEAD, _LONGEST_DELAY = 2e-4, 5e-5, 167.0  # s
 _DECADES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 3.0)
-_RANGES = {  # of voltage and of current, for each channel
+_RANGES: dict[str, dict[str, tuple[tuple[float, ...], ...]]] = {  # of voltage and of current, for each channel
     "PXI-4130": {"0": ((6.0,), (1.0,)), "1": ((6.0, 20.0), (2e-4, 2e-3, 0.02, 0.2, 2.0))},
     "PXIe-4138": {"0": ((0.6, 6.0, 60.0), _DECADES)},
     "PXIe-4139": {"0": ((0.6, 6.0, 60.0), _DECADES)},

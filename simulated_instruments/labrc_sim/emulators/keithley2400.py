@@ -113,4 +113,6 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
             if drive not in (None, "source_voltage") or read not in (None, "current"):
                 raise Refused(f'Terminal {key!r}: the emulated 2400 drives "source_voltage" and reads "current".')
     with serve(Keithley2400(emulation, name), emulation) as address:
-        yield {"address": address, "backend": "@py", "options": {"read_termination": "\n", "write_termination": "\n"}}
+        # Asking for errors also keeps the emulated clock from running ahead of the server's thread.
+        options = {"read_termination": "\n", "write_termination": "\n"}
+        yield {"address": address, "backend": "@py", "options": options, "check_errors": True}

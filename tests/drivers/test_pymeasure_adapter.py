@@ -1,0 +1,153 @@
+import sys
+from threading import Event
+
+import numpy as np
+import pytest
+from pymeasure.instruments import Channel, Instrument
+from pymeasure.instruments.keithley import Keithley2600
+from pymeasure.test import ProtocolAdapter
+
+import labrc
+from labrc import InstrumentError, Refused, Response, Sense, Stimulus, registry
+from labrc.benchfile import BenchFile
+from labrc.stepper import Stepper
+from labrc.testing.contract import Contract
+from support.cdaq import assert_safe
+from support.pani import emulated, template
+
+SLEWED = ('slew = "step"', "slew = 20.0")
+CLASS = "pymeasure.instruments.keithley.Keithley2400"
+
+
+class TestKeithley(Contract):
+    bench, emulate = registry.read_toml("templates", "keithley2400").replace(*SLEWED), True
+
+
+def test_iv_sweep_shows_the_loop_of_the_device():
+    parameters = {"start": -3, "stop": 3, "cycles": 1, "points": 21, "dwell": 0.2}
+    run = labrc.run("iv-sweep", bench=template("keithley2400"), emulate=True, seed=0, **parameters)
+    current = run.table("curve")["current"]
+    assert current[0] == pytest.approx(-3 * 0.83e-6, rel=0.1)
+    assert current[27] > 5 * current[13] > 0  # 0.9 V on the way down, and on the way up
+    assert run.bench_seconds == pytest.approx(run.facts["planned"]["seconds"], rel=0.1)
+
+
+def test_pulse_stream_tells_the_words_apart():
+    run = labrc.run("pulse-stream", bench=template("keithley2400"), emulate=True, seed=0, bits=2, repeats=4)
+    assert run.results["separable_states"] == 4
+
+
+@pytest.mark.parametrize("sense", [Sense(compliance=1e-6), Sense(range=1e-6)])
+def test_compliance_and_over_range_are_flagged_and_undone_for_the_next_shot(sense):
+    with emulated("keithley2400") as bench:
+        levels = {"drain": [-0.5, -3.0]}
+        assert list(bench.play(Stimulus(levels, read="drain", sense={"drain": sense})).flags["drain"]) == [False, True]
+        assert bench.play(Stimulus(levels, read="drain"))["drain"][1] == pytest.approx(-2.5e-6, rel=0.1)
+
+
+@pytest.mark.parametrize("fault", ["drop", "late"])
+def test_a_broken_link_ends_at_rest_and_the_next_shot_is_right(fault):
+    with emulated("keithley2400", SLEWED, ("latency = 0.005", "timeout = 1.0")) as bench:
+        bench.rack.emulation.inject(fault, after=0.5)
+        with pytest.raises(InstrumentError, match="Cannot talk to 'smu'"):
+            bench.play(Stimulus({"drain": np.linspace(-1, -2, 10)}, 0.1, "drain"))
+        assert_safe(bench)
+        assert bench.play(Stimulus({"drain": -3.0}, read="drain"))["drain"] == pytest.approx(-2.5e-6, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("edit", "error", "message"),
+    [
+        (('"current_nplc"', '"curent_nplc"'), Refused, "Did you mean 'current_nplc'"),
+        (('source_mode = "voltage"', '"adapter.connection" = 1'), Refused, "no channel 'adapter'"),
+        (('source_mode = "voltage"', 'source_mode = "power"'), InstrumentError, "refused source_mode"),
+        (("source_voltage_range = 20.0", "source_voltage_range = 2.0"), InstrumentError, "refused source_voltage"),
+        (('compliance_property = "compliance_current"', ""), Refused, "nothing would set it"),
+    ],
+)
+def test_a_wrong_property_or_value_is_named(edit, error, message):
+    with pytest.raises(error, match=message), emulated("keithley2400", edit) as bench:
+        bench.play(Stimulus({"drain": 3.0}, read="drain"))
+
+
+def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):
+    (tmp_path / "lab_meter.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    file = template("keithley2400", (CLASS, "lab_meter.Meter"))
+    cli("run", "iv-sweep", "--bench", file, "--dry-run")
+    assert "only the Keithley2400" in cli("run", "iv-sweep", "--bench", file, "--emulate", status=2).output
+    assert "lab_meter" not in sys.modules
+
+
+class Output(Channel):
+    volts = Instrument.setting("V{ch} %g", "Set the level.")
+
+
+class Supply(Instrument):
+    """Not SCPI, with a level that cannot be read back and a method that switches it on."""
+
+    conversation = (("V1 0", None), ("ON", None), ("V1 0.5", None), ("V1 0", None))
+    out = Instrument.ChannelCreator(Output, 1)
+
+    def __init__(self, _address, **_options):
+        super().__init__(ProtocolAdapter(self.conversation), type(self).__name__, includeSCPI=False)
+
+    def enable(self):
+        self.write("ON")
+
+
+class Voltmeter(Supply):
+    conversation = (("READ?", "2.5"),)
+    reading = Instrument.measurement("READ?", "Measure the voltage.")
+
+
+class TwoChannels(Keithley2600):
+    conversation = (
+        ("print(smua.source.output)", "0"),
+        ("smua.source.levelv=0.000000", None),
+        ("smua.source.output=1", None),
+    )
+
+    def __init__(self, _address, **_options):
+        super().__init__(ProtocolAdapter(self.conversation))
+
+
+def test_an_output_that_is_off_gets_its_level_before_it_is_switched_on():
+    text = f"""[instruments.smu]
+        driver = "pymeasure"
+        class_name = "{__name__}.TwoChannels"
+        address = "smu"
+        check_errors = false
+        [terminals.top]
+        drive = "ChA.source_voltage"
+        enable_property = "ChA.source_output"
+        enable_value = "ON"
+        range = [0, 1]
+        slew = "step"
+    """
+    bench = labrc.open_bench(BenchFile(text, "2600"))
+    (driver := bench.rack.drivers["smu"]).open(bench.terminals)
+    assert driver._instrument.adapter._index == len(TwoChannels.conversation)
+
+
+def test_one_instrument_drives_and_another_reads_through_an_amplifier():
+    tables = [
+        f'[instruments.{kind}]\ndriver = "pymeasure"\nclass_name = "{__name__}.{kind}"\naddress = "{kind}"\n'
+        for kind in ("Supply", "Voltmeter")
+    ]
+    terminal = """[terminals.top]
+        instrument = "Supply"
+        drive = "out.volts"
+        enable_property = "enable"
+        meter = "Voltmeter"
+        read = "reading"
+        gain = -1e-6
+        range = [0, 1]
+        slew = "step"
+    """
+    bench = labrc.open_bench(BenchFile("".join([*tables, terminal]), "two"))
+    stepper = Stepper(bench.rack.drivers, bench.rack.clock)
+    stepper.open(bench.terminals)
+    pieces = list(stepper.play(bench.limits().schedule(Stimulus({"top": 0.5}, read="top")), Event()))
+    assert Response.join(pieces, ["top"])["top"] == pytest.approx([-2.5e-6])
+    assert bench.rack.drivers["Supply"]._instrument.adapter._index == len(Supply.conversation)

@@ -1,0 +1,216 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labrc
+from labrc import Refused
+from labrc.job import Job
+from labrc.runner import Runner
+from support.cdaq import assert_safe
+from support.pani import NOMINAL, stop_at, template
+
+
+def train(seed=0, sim=None, **parameters):
+    return labrc.run("pani-train", seed=seed, sim={"seed": seed, **(sim or {})}, **parameters)
+
+
+def writes(shot):
+    return any(np.isin(levels, (0.6, -0.2)).any() for levels in shot.stimulus.levels.values())
+
+
+@pytest.mark.parametrize(("task", "minutes"), [("xor", 8), ("triangle", 25)])
+def test_write_verify_solves_the_task_in_minutes(task, minutes):
+    runs = [train(seed, task=task) for seed in range(5)]
+    assert all(run.results["solved"] and run.results.get("square", 1) >= 0.9 for run in runs)
+    assert np.median([run.bench_seconds for run in runs]) < 60 * minutes
+    assert all(run.results["pulses"] == run.table("pulses").rows for run in runs)
+
+
+def test_solved_is_what_the_last_shot_measured():
+    run = train()
+    last = run.shot(run.shots - 1)
+    inputs = last.stimulus["x1"] > 0.2, last.stimulus["x2"] > 0.2
+    assert list(last.response["y"] > 0.2) == list(np.logical_xor(*inputs)) == [False, True, True, False]
+
+
+def test_the_measured_outputs_correct_a_wrong_feedback_resistance():
+    assert train(sim={"feedback": 1.3e6, "threshold": 4.9}).results["solved"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule"), [("ohmic", "write-verify"), ("open", "write-verify"), ("ohmic", "sign"), ("ohmic", "gradient")]
+)
+def test_dead_devices_are_reported_within_fifteen_minutes(fault, rule):
+    run = train(sim={"fault": fault}, rule=rule)
+    assert not run.results["solved"]
+    assert "devices do not respond" in run.results["verdict"]
+    assert len(run.results["unresponsive"]) == 12
+    assert run.bench_seconds < 15 * 60
+
+
+def test_a_short_is_never_pulsed():
+    results = train(sim={"fault": "short"}).results
+    assert (results["solved"], results["pulses"]) == (False, 0)
+    assert "short circuit" in results["verdict"]
+
+
+def test_a_dry_device_is_named_and_worked_around():
+    results = train(1001, sim={"dried": "x1h1p"}).results
+    assert (results["solved"], results["unresponsive"]) == (True, ["x1h1p"])
+    assert "x1h1p does not respond" in results["verdict"]
+
+
+def test_the_sign_rule_gives_the_papers_pulses_in_opposite_pairs():
+    run = train(1000, rule="sign")
+    pulses = run.table("pulses")
+    assert run.results["solved"]
+    assert set(zip(pulses["level"], pulses["seconds"], strict=True)) == {(0.6, 100), (-0.2, 10)}
+    assert (pulses["level"][0::2] != pulses["level"][1::2]).all()
+
+
+def test_the_gradient_rule_steps_by_the_papers_rate_and_derivative():
+    own = {name: {"start": 0.6} for name in ("x1h1p", "x2h1p", "h1yp")}  # an OR gate, so only (1, 1) is wrong
+    weights = train(sim=NOMINAL | {"start": 0.2, "own": own}, rule="gradient", max_steps=1).table("weights")["weight"]
+    before, after = weights.reshape(2, 6)
+    assert after[0] - before[0] == pytest.approx(-2 * 0.5 * 0.5 * before[4] / 4, abs=0.25)
+
+
+def test_max_time_stops_it():
+    run = train(task="triangle", max_time=100)
+    assert not run.results["solved"]
+    assert "max_time" in run.results["verdict"]
+    assert run.bench_seconds < 110
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x1,x2,class\n0,0,0\n0,1,0\n1,0,1\n1,1,0\n",
+        "0 0 0\n0 1 0\n1 0 1\n1 1 0\n",
+        "My gate\n\nLabel;X2;X1\n0;0,0;0,0\n0;1,0;0,0\n1;0,0;1,0\n0;1,0;1,0\n",
+        "x1 (mV),x2 (mV),y\n0,0,0\n0,400,0\n400,0,1\n400,400,0\n",
+    ],
+)
+def test_the_users_own_table_is_learned(text):
+    Path("gate.csv").write_text(text)
+    run = train(task="gate.csv")
+    last = run.shot(run.shots - 1)
+    on = last.response["y"] > 0.2
+    assert (list(last.stimulus["x1"][on]), list(last.stimulus["x2"][on])) == ([0.4], [0.0])
+
+
+def test_a_table_that_no_weights_fit_is_said_so_before_any_pulse_unless_less_is_asked():
+    Path("nand.csv").write_text("a,b,class\n0,0,1\n0,1,1\n1,0,1\n1,1,0\n")
+    results = train(task="nand.csv").results
+    assert (results["solved"], results["pulses"]) == (False, 0)
+    assert "3 of the 4" in results["verdict"]
+    assert train(task="nand.csv", accuracy=0.75).results["solved"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b,class\n0,0,0\n0,2,1\n", "line 3.*from 0 to 1"),
+        ("a,b,class\n0,0,0\n0,1,2\n", "line 3.*0 or 1"),
+        ("a,b,class\n0,0,1\n0,1,1\n", "both classes"),
+        ("a,b,c,class\n0,0,0,0\n0,1,1,1\n", "one for each"),
+        ("a,b,class\n" + "0,0,0\n1,1,1\n" * 501, "at most 1,000"),
+    ],
+    ids=["input", "class", "one class", "columns", "size"],
+)
+def test_a_bad_table_is_refused(text, message):
+    Path("bad.csv").write_text(text)
+    with pytest.raises(Refused, match=message) as refusal:
+        train(task="bad.csv")
+    assert refusal.value.parameter == "task"
+
+
+@pytest.mark.parametrize(
+    ("procedure", "parameters", "message"),
+    [
+        ("pani-train", {"task": "xro"}, "xor, triangle or a file"),
+        ("pani-train", {"task": "triangle", "wiring": "2-2-1"}, "2-3-1 board"),
+        ("pani-train", {"bench": "sim-dnpu"}, "perceptron board"),
+        ("pani-train", {"rule": "sign", "potentiation": 4000}, "max_away"),
+        ("pani-program", {"conductances": "x1h1p=5"}, "from 0 to 0.0001 S"),
+        ("pani-program", {"weights": "x1h1=5", "conductances": "x1h1n=1e-6"}, "not both"),
+        ("pani-program", {"weights": "x1h9=5"}, "no weight"),
+        ("pani-kinetics", {"depression": "10"}, "as many"),
+        ("pani-kinetics", {"device": "y"}, "no memristor"),
+    ],
+)
+def test_bad_parameters_are_refused(procedure, parameters, message):
+    with pytest.raises(Refused, match=message):
+        labrc.run(procedure, **parameters)
+
+
+def test_program_writes_what_it_is_given():
+    run = labrc.run("pani-program", sim={"noise": 0}, weights="x1h1=-7,h2y=8", conductances="x2h2p=5e-6,x2h2n=2e-7")
+    assert run.results["programmed"]
+    assert run.results["weights"] == pytest.approx({"x1h1": -7, "h2y": 8}, abs=0.3)
+    assert [run.results["conductances"][name] for name in ("x2h2p", "x2h2n")] == pytest.approx([5e-6, 2e-7], abs=1.5e-7)
+
+
+def test_pulses_are_sized_from_what_the_device_has_done():
+    counts = []
+    for tau in (10.0, 250.0):  # five times faster and slower than the first guess
+        sim = NOMINAL | {"start": 0.9, "tau_down": tau}
+        results = labrc.run("pani-program", sim=sim, conductances="x1h1p=1e-6").results
+        assert results["programmed"]
+        counts.append(results["pulses"])
+    assert max(counts) <= 6
+
+
+def test_program_admits_a_target_beyond_the_device():
+    run = labrc.run("pani-program", seed=0, conductances="x1h1p=5e-5")
+    assert not run.results["programmed"]
+    assert "Not reached: x1h1p" in run.results["verdict"]
+    assert run.bench_seconds < 1800
+
+
+def test_kinetics_recovers_the_constants_of_the_device():
+    truth = {"tau_slow": 300.0, "tau_fast": 25.0, "tau_down": 70.0, "threshold": 4.2, "width": 0.4}
+    run = labrc.run("pani-kinetics", seed=0, sim=NOMINAL | truth | {"noise": 0.01})
+    assert {name: run.results[name] for name in truth} == pytest.approx(truth, rel=0.08)
+    changes = run.table("changes")
+    ten = changes["pulse"] == "-0.2 V, 10 s"
+    assert np.polyfit(changes["initial"][ten], changes["change"][ten], 1)[0] == pytest.approx(-0.133, abs=0.015)
+
+
+def test_kinetics_fits_nothing_to_a_dry_device():
+    results = labrc.run("pani-kinetics", seed=0, sim={"fault": "ohmic"}).results
+    assert "does not respond" in results["verdict"]
+    assert "tau_slow" not in results
+
+
+def test_xor_trains_through_the_vendor_packages_with_no_violation():
+    job = Job("pani-train", bench=template("pani"), emulate=True, seed=0)
+    run = Runner(job).execute()
+    assert run.results["solved"]
+    assert assert_safe(job.bench).final("address") == 0
+    assert all(shot.response.notes["timed_by"] == ["instrument"] for shot in run.iter_shots() if writes(shot))
+
+
+@pytest.mark.parametrize(
+    ("procedure", "parameters", "seconds"),
+    [
+        ("pani-train", {}, 30.0),
+        ("pani-train", {"rule": "sign", "max_steps": 2}, 200.0),
+        ("pani-program", {"conductances": "x1h1p=2e-6"}, 8.0),
+    ],
+)
+def test_after_a_break_it_reads_again_before_any_write(procedure, parameters, seconds):
+    runner = Runner(Job(procedure, parameters, bench=template("pani"), emulate=True, seed=0), "cut.h5")
+    stop_at(runner.job.bench, seconds)
+    with pytest.raises(labrc.Aborted):
+        runner.execute()
+    *whole, cut = labrc.open_run("cut.h5").iter_shots()
+    assert writes(cut)
+    assert not cut.complete
+    run = labrc.resume("cut.h5", out="whole.h5", bench="pani.toml")
+    first = next(shot for shot in run.iter_shots(len(whole)) if shot.complete)
+    assert not writes(first)
+    assert set(first.stimulus.read) >= set(cut.stimulus.levels)
+    assert run.status == "finished"
+    assert labrc.replay("whole.h5").results == run.results
