@@ -14,6 +14,7 @@ Array = NDArray[np.float64]
 Labelled = tuple[Array, NDArray[np.intp]]
 
 PENALTIES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
+TOLERANCE = 5e-4  # a closer fit takes several times as long, and classifies alike
 MOST_CLIPPED = 0.02  # of an output's readings. Beyond it, the readout would learn the amplifier and not the device
 
 
@@ -36,6 +37,7 @@ class CloneReadouts:
                 _side_by_side(training[0], used[:count]),
                 training[1],
                 penalty=PENALTIES,
+                tolerance=TOLERANCE,
                 validation=(_side_by_side(validation[0], used[:count]), validation[1]),
             )
             for count in range(1, clones + 1)

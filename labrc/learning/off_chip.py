@@ -13,7 +13,7 @@ import numpy as np
 
 from labrc.learning.input_layer import LIMIT, Array, InputLayer
 from labrc.learning.surrogate import Network
-from labrc.learning.vowel_data import Recordings
+from labrc.learning.vowel_data import FEATURES, Recordings
 
 BATCH = 256
 READOUT_RATE, CLONE_RATE, LAYER_RATE = 0.3, 0.06, 0.04
@@ -43,6 +43,7 @@ class Descent:
         import torch
 
         training, rng = self.training, self.rng
+        dimensions = FEATURES if self.trainable else 2 * self.clones
         # In units of a vowel's own scatter, one rate suits all the weights of the input layer.
         centre, whiten = training.formants.mean(axis=0), np.linalg.inv(training.spread)
         size = np.linalg.norm(training.spread @ self.layer.weights, axis=0)
@@ -64,7 +65,7 @@ class Descent:
             rates = READOUT_RATE, warmth * CLONE_RATE, warmth * LAYER_RATE
             for group, rate in zip(optimiser.param_groups, rates, strict=True):
                 group["lr"] = rate * (1 - done)
-            batch = training.scattered(rng.integers(len(training), size=BATCH), rng)
+            batch = training.scattered(rng.integers(len(training), size=BATCH), dimensions, rng)
             loss = torch.nn.functional.cross_entropy(features(batch) @ readout + bias, torch.tensor(batch.labels))
             optimiser.zero_grad()
             loss.backward()

@@ -27,7 +27,6 @@ FREQUENCIES = ("f0", "F1", "F2", "F3", "F4", *(f"F{n} at {share} %" for share in
 FEATURES = len(FREQUENCIES)
 FEWEST = 20  # complete recordings of each vowel
 MOST = 20_000
-KEPT, JITTER = 0.8, 0.7  # in standard deviations of a vowel; together they about keep its spread
 AUDIBLE = (20.0, 20_000.0)  # Hz
 
 _ROW = re.compile(r"""["']?([mwbg]\d+[a-z]{2})["']?(?: *([,;\t|])| +|$)(.*)""", re.IGNORECASE)
@@ -64,14 +63,23 @@ class Recordings:
         rounding = np.eye(FEATURES) / 12  # to whole hertz
         return np.linalg.cholesky(offsets.T @ offsets / len(self) + rounding).T
 
-    def scattered(self, rows: NDArray[np.intp], rng: np.random.Generator) -> Recordings:
-        """Made-up recordings near those of `rows`: drawn towards the centre of their vowel, then moved at random.
+    def scattered(self, rows: NDArray[np.intp], dimensions: int, rng: np.random.Generator) -> Recordings:
+        """Made-up recordings near those of `rows`, for a readout that will see so many `dimensions` of them.
 
         A readout that has seen a device around the training points, and not only at them, does not follow its kinks.
+        This is a smoothed bootstrap that keeps each vowel's spread, with Silverman's rule for the width.
         """
-        drawn = KEPT * self.formants[rows] + (1 - KEPT) * self.centres[rows]
-        moves = JITTER * rng.standard_normal(drawn.shape) @ self.spread
-        return Recordings(drawn + moves, self.labels[rows], self.vowels)
+        width = (4 * len(self.vowels) / ((dimensions + 2) * len(self))) ** (1 / (dimensions + 4))
+        kept = np.sqrt(1 - width**2)
+        drawn = kept * self.formants[rows] + (1 - kept) * self.centres[rows]
+        return Recordings(
+            drawn + width * rng.standard_normal(drawn.shape) @ self.spread, self.labels[rows], self.vowels
+        )
+
+    def with_copies(self, copies: int, dimensions: int, rng: np.random.Generator) -> Recordings:
+        """These recordings, and after them so many scattered copies of each."""
+        more = self.scattered(np.tile(np.arange(len(self)), copies), dimensions, rng)
+        return Recordings(np.vstack([self.formants, more.formants]), np.append(self.labels, more.labels), self.vowels)
 
 
 def read_vowels(data: bytes, source: str) -> Recordings:

@@ -22,7 +22,7 @@ from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import TuneableProcedure
 
 PROBES = 40  # training recordings that judge a control setting
-OFF_CHIP_COPIES = 10
+OFF_CHIP_COPIES = 8
 SHOT = 1000  # points at most, so that reference shots get their turn
 
 
@@ -43,8 +43,8 @@ class Vowels(TuneableProcedure):
         "Scattered copies of the training part",
         minimum=0,
         maximum=100,
-        default=4,
-        description="The readout learns from these. 0 plays the recordings themselves, once",
+        default=3,
+        description="Played after the recordings themselves, for the readout to learn from",
     )
     surrogate = PathParameter(
         "Surrogate bench file", default="", description="Train through it, and play only the test part on the bench"
@@ -52,10 +52,10 @@ class Vowels(TuneableProcedure):
     input_layer = BooleanParameter("Train the input layer", default=False, description="It needs a surrogate")
     steps = IntegerParameter("Steps of gradient descent", minimum=1, maximum=100_000, default=300)
 
-    quick = {"clones": 2, "generations": 1, "copies": 1}
+    quick = {"clones": 2, "generations": 1, "copies": 0}
     accuracies = Table(clones="", method="", accuracy="")
     confusion = Table(true="", predicted="", count="")
-    recordings = Table(vowel="", predicted="", V1="V", V2="V")
+    recordings = Table(vowel="", predicted="", V1="V", V2="V", inputs="V")
     tuning = Table(clone="", generation="", lost_share="")
     descent = Table(step="", method="", loss="")
     sizes = Table(clones="", method="", parameters="")
@@ -92,7 +92,7 @@ class Vowels(TuneableProcedure):
         self.declare()
         plan = self.plan_points(HELD_OUT, self.clones)
         if not self.surrogate:
-            training = (RECORDINGS - 2 * HELD_OUT) * max(self.copies, 1)
+            training = (RECORDINGS - 2 * HELD_OUT) * (1 + self.copies)
             plan += self.plan_points(HELD_OUT, self.clones) + self.plan_points(SHOT, -(-training // SHOT) * self.clones)
             plan += self.plan_points(POPULATION * PROBES, self.clones * self.generations)
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
@@ -133,8 +133,7 @@ class Vowels(TuneableProcedure):
         split = dict(zip(("training", "validation", "test"), map(len, parts), strict=True))
         self.report(split=split, electrodes=self.electrodes.roles)
         copies = OFF_CHIP_COPIES if self.surrogate else self.copies
-        rows = np.tile(np.arange(len(self.training)), copies)
-        self.lessons = self.training.scattered(rows, self.rng) if copies else self.training
+        self.lessons = self.training.with_copies(copies, 2 * self.clones, self.rng)
         self.start_reference(self.electrodes)
         lda = fit_discriminants(self.training, self.clones)
         self.report(control_accuracy=self.score_in_software("no device", lda))
@@ -148,7 +147,7 @@ class Vowels(TuneableProcedure):
         self.report(accuracy=self.score("bench", predicted), clipped=clipped.mean())
         if self.surrogate:
             self.report(surrogate_error=_worst_error(self.trained(levels), np.where(clipped, np.nan, currents)))
-        self.record_predictions(levels[0], predicted[-1])
+        self.record_predictions(levels, predicted[-1])
 
     def train_on_bench(self, layer: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
         controls = np.array([self.tune(clone, levels) for clone, levels in enumerate(layer(self.training[:PROBES]), 1)])
@@ -243,8 +242,9 @@ class Vowels(TuneableProcedure):
         true, said = names[np.indices(counts.shape).reshape(2, -1)]
         self.record(self.confusion, true=true, predicted=said, count=counts.ravel())
         rows = np.argsort(labels, kind="stable")
-        first, second = self.electrodes.input_volts(levels[rows]).T
-        self.record(self.recordings, vowel=names[labels[rows]], predicted=names[predicted[rows]], V1=first, V2=second)
+        volts = np.hstack(list(self.electrodes.input_volts(levels[:, rows])))
+        told = {"vowel": names[labels[rows]], "predicted": names[predicted[rows]]}
+        self.record(self.recordings, **told, V1=volts[:, 0], V2=volts[:, 1], inputs=volts)
 
 
 def _electrodes_of(network: Network, bench: Bench, inputs: list[str], controls: int | None) -> Electrodes:

@@ -1,0 +1,119 @@
+"""The figures of docs/results/vowels.md.
+
+python benchmarks/vowels.py [bench] [parts] [surrogate] [sampling] [memory] [--first SEED]
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dnpu import ROUGH
+from measure import measure
+
+import labrc
+from labrc.learning.surrogate import load_surrogate
+from labrc_sim.surrogates import bench_from_run
+
+SPLITS, DEVICES = 20, 4  # the surrogate's splits are shared out over so many devices
+
+
+def vowels(label: str, cases: Iterable[tuple[int, dict[str, Any], dict[str, Any]]]) -> None:
+    """Mean and standard deviation over cases of a seed, device settings and parameters."""
+    rows, curves = [], {}
+    for seed, sim, parameters in cases:
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.process_time()
+            run = labrc.run("dnpu-vowels", out=folder, seed=seed, sim=sim, **parameters)
+            shares = {name: 100 * v for name, v in run.results.items() if name.endswith(("accuracy", "error"))}
+            rows.append(shares | {"bench_s": run.bench_seconds, "cpu_s": time.process_time() - start})
+            table = run.table("accuracies")
+            for method, clones, accuracy in zip(table["method"], table["clones"], table["accuracy"], strict=True):
+                curves.setdefault(method, {}).setdefault(clones, []).append(100 * accuracy)
+    print(label)
+    for name in rows[0]:
+        values = [row[name] for row in rows]
+        print(f"  {name:<22}{np.mean(values):7.2f} ± {np.std(values, ddof=1):.2f}")
+    for method, curve in curves.items():
+        print(f"  {method + ', by clones':<36}", *(f"{np.mean(values):.1f}" for values in curve.values()), flush=True)
+
+
+def on_bench(label: str, first: int, sim: dict[str, Any] | None = None, **parameters: Any) -> None:
+    vowels(label, ((seed, {"seed": seed, **(sim or {})}, parameters) for seed in range(first, first + SPLITS)))
+
+
+def surrogate_of(device: int, folder: Path, **parameters: Any) -> Path:
+    """Sample and fit. The true error is against noise-free currents at fresh points all over the ranges."""
+    run = labrc.run("dnpu-sample", out=folder, seed=device, sim={"seed": device}, **parameters)
+    start, out = time.process_time(), run.path.with_suffix(".toml")
+    outputs = bench_from_run(run, out).summary["outputs"].values()
+    seconds, network = time.process_time() - start, load_surrogate(out)
+    volts = np.random.default_rng(0).uniform(*network.ranges.T, (5000, len(network.inputs)))
+    stimulus = labrc.plateaus(dict(zip(network.inputs, volts.T, strict=True)), read=network.outputs)
+    with labrc.open_bench("sim-dnpu", wiring="tuneable", sim={"seed": device, "noise": 0}) as bench:
+        true = bench.play(stimulus).matrix()
+    errors = np.sqrt(np.nanmean((network(volts) - true) ** 2, axis=0)) / [output["range"] for output in outputs]
+    held_out, noise = (max(100 * output[key] / output["range"] for output in outputs) for key in ("error", "noise"))
+    print(
+        f"device {device} {parameters}: {run.bench_seconds:.0f} bench s, fit in {seconds:.0f} CPU s; worst output, "
+        f"% of range: held out {held_out:.2f}, noise {noise:.2f}, true {100 * errors.max():.2f}",
+        flush=True,
+    )
+    return out
+
+
+def bench(first: int, _folder: Path) -> None:
+    for clones in (1, 3):
+        on_bench(f"{clones} clones", first, clones=clones)
+
+
+def parts(first: int, _folder: Path) -> None:
+    on_bench("5 clones", first, clones=5)
+    on_bench("no tuning", first, generations=0)
+    on_bench("no scattered copies", first, copies=0)
+    on_bench("rough device", first, ROUGH)
+    on_bench("ohmic device", first, {"fault": "ohmic"})
+
+
+def surrogate(first: int, folder: Path) -> None:
+    files = [surrogate_of(first + number, folder) for number in range(DEVICES)]
+    for label, input_layer in (("surrogate, LDA", False), ("surrogate, trained input layer", True)):
+        cases = (
+            (first + n, {"seed": first + n % DEVICES}, {"surrogate": files[n % DEVICES], "input_layer": input_layer})
+            for n in range(SPLITS)
+        )
+        vowels(label, cases)
+
+
+def sampling(first: int, folder: Path) -> None:
+    """The points of each method are as many as take the same bench time."""
+    for method, points in (("plateaus", 50_000), ("waves", 58_500), ("sines", 58_500)):
+        surrogate_of(first, folder, method=method, points=points)
+
+
+def memory(first: int, folder: Path) -> None:
+    """On a rough surrogate, which answers ten times as fast as sim-dnpu."""
+    bench_from_run(labrc.run("dnpu-sample", out=folder, seed=first, points=2000), folder / "quick.toml", epochs=1)
+    for points in (100_000, 1_000_000, 4_850_000):
+        words = ["-m", "labrc", "run", "dnpu-sample", "--bench", "quick.toml", "--points", str(points)]
+        print(f"{points:,} points:", measure(words, folder), flush=True)
+
+
+def main() -> None:
+    known = {part.__name__: part for part in (bench, parts, surrogate, sampling, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; all if none")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments = parser.parse_args()
+    for name in arguments.parts or known:
+        with tempfile.TemporaryDirectory() as folder:
+            known[name](arguments.first, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
