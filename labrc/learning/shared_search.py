@@ -17,6 +17,7 @@ STEPS = 0.03, 0.4  # the range of a step's size, as a share of a control's range
 PATIENCE = 15  # steps for each control that a climb may take without gain
 MOVED = 0.5  # the share of the controls that a step moves
 RANDOM = 0.1  # the share of a batch that stays random
+CONFIRMED = 0.8  # a margin in new, averaged sweeps is not flattered by luck, so this share of the goal is enough
 
 
 class SharedSearch:
@@ -39,14 +40,14 @@ class SharedSearch:
         (self.low, self.high), self.noise, self.goal, self.rng = bounds, noise, goal, rng
         self.best = Classifiers.empty(labels, len(self.low), outputs)
         self._sweep_of: dict[int, Array] = {}  # the readings behind each labelling's best classifier
-        self._told = 0
+        self._told, self._confirmed = 0, np.zeros(len(labels), bool)
         self._base = np.zeros_like(self.best.controls)  # where each labelling's climb has got to
         self._height = np.full(len(labels), -np.inf)
         self._tried, self._stuck = np.zeros((2, len(labels)), int)
 
     @property
     def open(self) -> NDArray[np.intp]:
-        return np.flatnonzero(~(self.best.margin >= self.goal))
+        return np.flatnonzero(~(self._confirmed | (self.best.margin >= self.goal)))
 
     def ask(self, most: int) -> Array:
         """Up to `most` settings. Batches grow with the search, so there are few shots and little overshoot."""
@@ -84,13 +85,26 @@ class SharedSearch:
             if promise[top, column] > self._height[row] + 1e-6:
                 self._base[row], self._height[row], self._stuck[row] = settings[top], promise[top, column], 0
 
+    def to_confirm(self) -> Array:
+        """The settings of the labellings that are solved on the word of one sweep."""
+        return np.unique(self.finish().controls[self._claimed()], axis=0)
+
+    def confirm(self, settings: Array, readings: Array) -> None:
+        """Train those labellings anew on averaged sweeps at their settings. One that was only lucky is open again."""
+        rows = self._claimed()
+        self.best.margin[rows] = self.best.threshold[rows] = np.nan
+        self._height[rows] = -np.inf
+        self.tell(settings, readings)
+        self._confirmed[rows] = self.best.margin[rows] >= CONFIRMED * self.goal
+
     def finish(self) -> Classifiers:
         """The best classifiers, with the solved ones moved onto few settings: each setting costs a fresh check."""
-        rows = np.flatnonzero(self.best.margin >= self.goal)
+        rows = self._claimed()
         if not len(rows):
             return self.best
         settings, firsts = np.unique(self.best.controls[rows], axis=0, return_index=True)
-        weights, threshold, margin, _ = self._score(np.array([self._sweep_of[row] for row in rows[firsts]]), rows)
+        sweeps = np.array([self._sweep_of[row] for row in rows[firsts]])
+        weights, threshold, margin, _ = self._score(sweeps, rows)
         solves, chosen = margin >= self.goal - 1e-6, []
         while solves.any():
             chosen.append(int(solves.sum(axis=1).argmax()))
@@ -98,7 +112,11 @@ class SharedSearch:
         for column, row in enumerate(rows):
             top = chosen[ranking(margin[chosen, column])[0]]
             self.best.put(row, settings[top], weights[top, column], threshold[top, column], margin[top, column])
+            self._sweep_of[row] = sweeps[top]
         return self.best
+
+    def _claimed(self) -> NDArray[np.intp]:
+        return np.flatnonzero(~self._confirmed & (self.best.margin >= self.goal))
 
     def _score(self, readings: Array, rows: NDArray[np.intp]) -> tuple[Array, Array, Array, Array]:
         return best_readouts(readings, self.noise(readings), self.best.labels[rows], self.goal)

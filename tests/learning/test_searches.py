@@ -124,3 +124,15 @@ def test_correlations_and_the_output_that_repeats_another(rng):
     readings[0, 0] = np.nan
     assert correlations(readings)[0, 2] == pytest.approx(np.corrcoef(readings[1:].T)[0, 2])
     assert most_redundant(readings, 1) == [3]
+
+
+def test_a_labelling_that_was_only_lucky_is_opened_again(rng):
+    search = SharedSearch(labellings(3), (np.zeros(1), np.ones(1)), 1, np.ones_like, 5.0, rng)
+    settings = np.array([[0.1], [0.2], [0.3]])
+    readings = 11.0 * labellings(3)[:, :, None]
+    search.tell(settings, readings)
+    np.testing.assert_array_equal(search.to_confirm(), settings)
+    search.confirm(settings, readings * np.array([1.0, 0.8, 0.5])[:, None, None])
+    assert search.open.tolist() == [2]
+    assert not len(search.to_confirm())
+    np.testing.assert_allclose(search.finish().margin, [5.5, 4.4, 2.75])

@@ -21,7 +21,8 @@ POINTS = np.array(
         [-1, -1, 1, 1, 0.1, 0.3, -0.45, 0.75, -0.5, -0.35],
     ]
 ).T
-UNTUNED_SWEEPS = 4  # averaged to train the readouts of the device that is not tuned
+AVERAGED = 4  # sweeps, to train the device that is not tuned and to confirm a setting
+LONG_SEARCH = 200  # sweeps. The best of so many is flattered by luck, and measuring it again costs little beside them
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class CapacityProcedure(SweepProcedure):
 
     def plan_check(self, search_sweeps: int) -> Plan:
         settings = min(len(self.labels), search_sweeps) + 1 if self.electrodes.controls else 1
-        return self.plan_sweeps(UNTUNED_SWEEPS + settings * self.fresh_sweeps, settings * self.fresh_sweeps)
+        return self.plan_sweeps(AVERAGED + settings * self.fresh_sweeps, settings * self.fresh_sweeps)
 
     def plan_shared(self, budget: int) -> Plan:
         if not self.electrodes.controls:
@@ -73,19 +74,29 @@ class CapacityProcedure(SweepProcedure):
         """Measure the noise and the device with its controls at rest: the control, and where the search starts."""
         self.start()
         rest, outputs = self.electrodes.rest[None], len(self.electrodes.outputs)
-        readings = self.trial(rest, UNTUNED_SWEEPS)
-        self.noise.add(readings)
         search = SharedSearch(self.labels, self.electrodes.bounds, outputs, self.noise, self.margin, self.rng)
-        search.tell(rest, readings.mean(axis=0, keepdims=True))
+        search.tell(rest, self.averaged(rest))
         return search, Classifiers.join(search.best)
 
     def search_step(self, search: SharedSearch, limit: int) -> bool:
         """Play one more batch. False if there is nothing left to find, or `swept` has reached the limit."""
-        if not (self.electrodes.controls and len(search.open) and self.swept < limit):
+        left = limit - self.swept
+        if not self.electrodes.controls or left <= 0:
             return False
-        settings = search.ask(limit - self.swept)
-        search.tell(settings, self.trial(settings))
-        return True
+        if len(search.open):
+            settings = search.ask(left)
+            search.tell(settings, self.trial(settings))
+            return True
+        if self.swept > LONG_SEARCH and 0 < AVERAGED * len(settings := search.to_confirm()) <= left:
+            search.confirm(settings, self.averaged(settings))
+            return True
+        return False
+
+    def averaged(self, settings: Array) -> Array:
+        """The mean of a few sweeps at each setting. Their scatter improves the noise model."""
+        repeats = np.split(self.trial(settings, AVERAGED), len(settings))
+        self.noise.add(np.concatenate(repeats, axis=1))
+        return np.mean(repeats, axis=1)
 
     def check(self, found: Classifiers, untuned: Classifiers, example: int | None = None) -> Checked:
         """One check of all that was right in training. A labelling that fails gets no second chance to be lucky."""
