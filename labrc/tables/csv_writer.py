@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from labrc.errors import Refused
 from labrc.runfile.paths import check_export_path
 from labrc.runfile.run import Columns
+from labrc.tables.units import with_unit
 
 _BLOCK_CELLS = 500_000
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"  # what makes a spreadsheet evaluate a cell, quoted or not
@@ -48,7 +49,7 @@ def csv_blocks(
         rows = max(map(len, table.values()), default=0)
     separator = ";" if decimal_comma else ","
     first = list(_flat_columns(table, 0, 1))
-    names = [f"{label} ({unit})" if (unit := (units or {}).get(name)) else label for name, label, _ in first]
+    names = [with_unit(label, (units or {}).get(name, "")) for name, label, _ in first]
     header = separator.join(_heading(name, separator) for name in names) + "\r\n"
     # Excel takes a file for UTF-8 only if it has a byte-order mark, and plain numbers are better off without one.
     plain = header.isascii() and all(values.dtype.kind in "biuf" for _, _, values in first)

@@ -220,7 +220,8 @@ def _headings(line: _Line, filled: int) -> list[str] | None:
     others = [*(split(text, other) for other in "\t;,"), re.split(r"\s{2,}", text.strip())]
     if line.separator == " " and filled == 1:
         return split(text, "\n")
-    for cells in (own, line.cells, *others):
+    listed = line.separator == " " and ", " in text  # as numpy.savetxt is often given its header
+    for cells in (*others[: 3 * listed], own, line.cells, *others):
         named = max((place for place, cell in enumerate(cells, 1) if cell), default=0)
         spare = line.separator != " " and not comment and cells is own  # names of columns that stay empty, or no names
         if named == filled or (spare and len(cells) >= filled and (sum(map(bool, cells)) > 1 or _is_units(line))):

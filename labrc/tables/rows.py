@@ -176,7 +176,7 @@ class _Rows:
             if is_doubtful(cell):
                 message = f"the mark in {cell!r} may set off decimals or thousands. Write every number in one way."
                 raise refusal(message, line, name, "--decimal comma or --decimal point")
-            if len(cells) > 1 and not any(map(is_number, cells)):
+            if len(cells) > 1 and all(_WORD.search(c) and not is_number(c) and not is_missing(c) for c in cells if c):
                 text = self._line(row).strip()[:60]
                 message = f"{text!r} stands among the rows. If a second table begins there, split the file."
                 raise refusal(message, line, flag=f"--last-line {line - 1} or --header-line {line}")

@@ -51,6 +51,11 @@ def is_unit(cell: str) -> bool:
     return bare(cell) != cell or all(part in _OTHERS or scale(part) for part in cell.split("/"))
 
 
+def with_unit(name: str, unit: str) -> str:
+    """A heading, as in `current (A)`."""
+    return f"{name} ({unit})" if unit and not name.endswith((f"({unit})", f"[{unit}]")) else name
+
+
 def split_heading(heading: str) -> tuple[str, str]:
     """The name and unit in `I (mA)`, `I[mA]`, `I / mA`, `I in mA` or `I_mA`. The last keeps its whole name."""
     plain = heading.translate(str.maketrans("（）［］", "()[]"))

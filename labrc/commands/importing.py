@@ -1,0 +1,80 @@
+"""labrc import"""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from labrc.commands import options
+
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "bar": "|"}
+_MARKS = {"point": ".", "comma": ","}
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """After FILE, `--read A B` means `--read A --read B`."""
+        if not args or args[0].startswith("-"):
+            return super().parse_args(ctx, args)
+        words: list[str] = []
+        flag = ""
+        for word in args:
+            if word.startswith("-"):
+                flag = word.partition("=")[0]
+            elif flag in ("--drive", "--read") and words[-1] != flag:
+                words.append(flag)
+            words.append(word)
+        return super().parse_args(ctx, words)
+
+
+def _sign(signs: dict[str, str]) -> dict[str, Any]:
+    """An option that takes a sign or its name."""
+    return {
+        "type": click.Choice([*signs, *signs.values()], case_sensitive=False),
+        "metavar": "|".join(signs),
+        "callback": lambda _context, _option, word: signs.get(word, word),
+    }
+
+
+@click.command(cls=_Command)
+@click.argument("path", metavar="FILE")
+@options.out
+@click.option("--time", metavar="COLUMN", help="When each row was read: numbers, times of day, or ISO dates.")
+@click.option("--period", type=float, metavar="SECONDS", help="The time between rows, if no column has it.")
+@click.option("--drive", multiple=True, metavar="[NAME=]COLUMN...", help="Levels, and the terminal that had them.")
+@click.option("--read", multiple=True, metavar="[NAME=]COLUMN...", help="Readings, and the terminal that gave them.")
+@click.option("--hold", multiple=True, metavar="NAME=VOLTS", help="A fixed bias that has no column.")
+@click.option("--shot", metavar="COLUMN", help="A new shot begins where this column changes.")
+@click.option("--unit", multiple=True, metavar="COLUMN=UNIT", help="The unit of a column, if the file lacks it.")
+@click.option("--separator", **_sign(_SEPARATORS), help="What stands between cells.")
+@click.option("--decimal", **_sign(_MARKS), help="The decimal mark.")
+@click.option("--encoding", default="utf-8-sig", help="Such as cp1252 or utf-16.  [default: UTF-8]")
+@click.option("--header-line", type=click.IntRange(0), metavar="N", help="The line of column names; 0 if none.")
+@click.option("--last-line", type=click.IntRange(1), metavar="N", help="Leave out all below this line.")
+@click.option("--missing", multiple=True, metavar="WORD", help="What the file writes for no value, as OVERFLOW.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
+@click.option("--sample", default="", help="The name of the sample, stored with the run.")
+@click.option("--note", default="", help="A note, stored with the run.")
+@options.plot
+def command(path: str, out: str | None, plot: Path | None, sample: str, note: str, **flags: Any) -> None:
+    """Make a run of delimited text, EasyEXPERT or PyMeasure CSV, brains-py IO.dat, or LabVIEW .lvm or .tdms.
+
+    Every column is kept in the table `imported`. With --read and --drive the rows also become shots, in SI units.
+    A COLUMN is a name, a number from 1, or a pattern such as '*_V'.
+    """
+    from labrc.display import print_run
+    from labrc.importing.importer import import_file
+    from labrc.importing.roles import Asked
+    from labrc.tables.form import Form
+
+    form = Form(**{field.name: flags.pop(field.name) for field in fields(Form)})
+    run = import_file(path, out, Asked(**flags), form, sample=sample, note=note)
+    print_run(run)
+    log = run.table("log")
+    for remark in log["text"] if log.rows else ():
+        click.echo(f"labrc: {remark}", err=True)
+    if plot:
+        options.save_picture(run, plot)

@@ -1,0 +1,52 @@
+"""labrc score"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+_CORRELATED = 0.1  # of the delays: more than this is not chance
+
+
+@click.command()
+@click.argument("path", metavar="RUN.h5")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--delays", type=click.IntRange(1, 1000), default=30, show_default=True, help="The longest delay.")
+@click.option(
+    "--train", type=float, default=0.8, show_default=True, help="The share of the rows, from the first, to fit on."
+)
+@click.option("--terminal", metavar="NAME", help="The input.  [default: the one terminal whose level varies]")
+@click.option("--read", multiple=True, metavar="NAME", help="Use only this terminal's readings; may be repeated.")
+@click.option(
+    "--ridge/--least-squares", default=None, help="The readout.  [default: ridge only for a run of reservoir-benchmark]"
+)
+def command(path: str, as_json: bool, **settings: Any) -> None:
+    """Give the memory capacity and the NARMA error of a run with one driven terminal."""
+    from labrc.display import count, print_table, strict_json
+    from labrc.runfile.run import open_run
+    from labrc.scoring import score_run
+
+    scores = score_run(open_run(path), **settings)
+    if as_json:
+        click.echo(strict_json(scores))
+    else:
+        abouts = {
+            "memory_capacity": f"Squared correlations, summed over delays 1 to {settings['delays']}",
+            "input_alone": "The same from the present input, with no device; near 0 for a random input",
+            "narma_nrmse": "NARMA-10: RMS error over the target's standard deviation; 1 is no better than the mean",
+            "control_narma_nrmse": "Of a delay line with as many taps as the device has features",
+        }
+        print_table(
+            [(name, f"{scores[name]:.4f}", about) for name, about in abouts.items() if name in scores],
+            f"{path}{' (simulated)' * scores['simulated']}: {count(scores['rows'], 'row')} of {scores['terminal']}, "
+            f"{count(scores['features'], 'feature')}, {scores['flagged']:,} flagged; "
+            f"{scores['readout']} on the first {100 * scores['train']:g} %, scored on the rest",
+        )
+        terms = [f"{term:.4f}" for term in scores["terms"]]
+        rows = [(f"{i + 1}-{min(i + 10, len(terms))}", *terms[i : i + 10]) for i in range(0, len(terms), 10)]
+        print_table(rows, "The term of each delay")
+    if scores["input_alone"] > max(_CORRELATED * settings["delays"], 0.5 * scores["memory_capacity"]):
+        click.echo(
+            "labrc: The input predicts its own past, so this is no measure of memory. Drive it at random.", err=True
+        )

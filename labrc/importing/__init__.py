@@ -1,0 +1,1 @@
+"""Measurements that other programs made, as run files."""
