@@ -1,0 +1,184 @@
+"""waveform"""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import IntegerParameter, Parameter
+
+import labrc
+from labrc import Line, NamesParameter, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
+from labrc_procedures.terminals import biases, by_unit, to_drive, to_read
+
+if TYPE_CHECKING:
+    from labrc.tables import Sheet
+
+Floats = NDArray[np.float64]
+_ANY_TERMINAL = re.compile(r"(level|voltage|volts?|bias|amplitude|value|v|u)([_ ]m?v)?|column 2", re.I)
+_EXAMPLE = (0.0, 1.0, 0.0, 0.5, 0.0, -0.5, 0.0, -1.0, 0.0)  # tenths of a volt from rest, for 0.1 s each
+_ROUNDING = 1e-9
+
+
+class Waveform(labrc.Procedure):
+    """Play your own table of times and levels, and read the device at the end of each row.
+
+    A column `time` says when each level begins, and the last lasts as long as the one before it; or a column `duration`
+    says how long each lasts. Columns of levels are named for their terminals. A column `read` of 0 and 1 chooses the
+    rows to read; without it, every row that is long enough is read. An edge that the slew limit stretches is part of
+    its row, so the times are kept.
+    """
+
+    table = PathParameter("Table of times and levels", default="", description="A few small pulses if empty")
+    terminal = Parameter(
+        "Driven terminal", default="", description="For a table with one column of levels that is not named for one"
+    )
+    read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
+    hold = NamesParameter("Other biases", default="", description="As in drain=-1,e5=0.2, in volts")
+    repeats = IntegerParameter(
+        "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each is a shot"
+    )
+
+    default_bench = "sim-dnpu"
+    quick = {"repeats": 3}
+    trace = Table(repeat="", time="s", e0="V", current="A")
+    plots: tuple[Line, ...] = (Line(trace, "time", "current"), Line(trace, "time", "e0"))
+    results = (
+        Result("unread", about="Rows of the table that were played and not read"),
+        Result("flagged", about="Readings that were clipped or in compliance"),
+    )
+
+    def plan(self) -> Plan:
+        self.remarks: list[str] = []
+        sheet = self.sheet() if self.table else None
+        if sheet:
+            self.levels, seconds = self.levels_in(sheet), self.seconds_in(sheet)
+            self.remarks += sheet.remarks
+        else:
+            terminal = self.bench.terminals.get(name := to_drive(self.bench, self.terminal))
+            around = (terminal.rest if terminal else 0.0) + 0.1 * np.array(_EXAMPLE)
+            self.levels, seconds = {name: np.clip(around, *self.bench.limits().span(name))}, np.full(len(around), 0.1)
+        held = biases(self.hold, "hold")
+        for name in held.keys() & self.levels.keys():
+            raise Refused(f"{name!r} is in the table, so it cannot be held too.", parameter="hold")
+        outputs = to_read(self.bench, self.read, next(iter(self.levels)))
+        self.stimulus = self.timed(Stimulus(self.levels | held, read=outputs), seconds, sheet)
+        self.declare(outputs)
+        return Plan(self.stimulus, self.repeats)
+
+    def sheet(self) -> Sheet:
+        from labrc.tables import read_table
+
+        sheet = read_table(self.load(self.table), self.table, parameter="table")
+        labrc.check_size(sheet.rows, parameter="table")
+        self.duration_column = sheet.find("duration", "duration_s", "duration_ms", "dwell", "dt")
+        self.time_column = sheet.find("time", "t", "time_s", "time_ms", "t_s", "t_ms", "X_Value", "column 1")
+        if not (self.time_column or self.duration_column):
+            raise sheet.refusal(f"it needs a column `time` or `duration`, and has {', '.join(sheet.names)}.")
+        return sheet
+
+    def levels_in(self, sheet: Sheet) -> dict[str, Floats]:
+        """A column that might be meant for a terminal and names none is refused, never played on another or left out."""
+        from labrc.tables.units import scale, split_heading
+
+        known = {name for wiring in self.bench.wirings.values() for name in wiring}
+        columns = {
+            name: column for name in self.bench.terminals if (column := sheet.find(name, f"{name}_V", f"{name}_mV"))
+        }
+        taken = (*columns.values(), self.time_column, self.duration_column, sheet.find("read"))
+        others = []
+        for column in (column for column in sheet.names if column not in taken):
+            unit, values = sheet.units[column] or split_heading(column)[1], sheet.columns[column]
+            text = values.dtype.kind == "O" and not re.match(r"[+-]?[\d.]", values[0])
+            if text or (unit and (scale(unit) or ("V",))[0] != "V") or (values != values).all():
+                self.remarks.append(f"The column {column!r} holds no voltages, and is not played.")
+            else:
+                others.append(column)
+        if len(others) == 1 and not columns and (self.terminal or _ANY_TERMINAL.fullmatch(others[0])):
+            columns[to_drive(self.bench, self.terminal)] = others.pop()
+        elif self.terminal and list(columns) != [self.terminal]:
+            raise Refused(
+                "terminal is for a table with one column of levels. Name the columns instead.", parameter="terminal"
+            )
+        if others or not columns:
+            found = f"the column {others[0]!r} names no terminal" if others else "it has no column of levels"
+            refusal = sheet.refusal(f"{found}. This bench drives {', '.join(self.bench.driven)}.")
+            raise WrongWiring(str(refusal), parameter="table") if known & {*others} else refusal
+        levels = {name: sheet.numbers(column, "V") for name, column in columns.items()}
+        for name, volts in levels.items():
+            low, high = self.bench.limits().span(name)
+            for row in np.flatnonzero((volts < low) | (volts > high))[:1]:
+                message = f"{volts[row]:g} V is outside the range of terminal {name!r}, {low:g} to {high:g} V."
+                raise sheet.refusal(message, row, columns[name])
+        return levels
+
+    def seconds_in(self, sheet: Sheet) -> Floats:
+        if column := self.duration_column:
+            seconds, message = sheet.numbers(column, "s"), "a duration must be positive."
+            wrong = np.flatnonzero(seconds <= 0)
+        else:
+            if sheet.rows < 2:
+                raise sheet.refusal("one time does not say how long its level lasts. Add a row, or give `duration`.")
+            seconds, message = np.diff(sheet.numbers(column := str(self.time_column), "s")), "the times must rise."
+            seconds, wrong = np.append(seconds, seconds[-1]), np.flatnonzero(seconds <= 0) + 1
+        if len(wrong):
+            raise sheet.refusal(f"{message} Correct or delete this row.", wrong[0], column)
+        return seconds
+
+    def timed(self, untimed: Stimulus, seconds: Floats, sheet: Sheet | None) -> Stimulus:
+        """Each row as its edge and a hold for the rest of its time."""
+        limits = self.bench.limits()
+        edges = limits.schedule(Stimulus(untimed.levels)).edge[:-1]
+        least = limits.schedule(Stimulus({}, read=untimed.read)).hold[0]
+        holds = seconds - edges if sheet else np.maximum(seconds, least)
+        measured = holds >= least * (1 - _ROUNDING)
+        if sheet:
+            for row in np.flatnonzero(holds < -_ROUNDING * seconds)[:1]:
+                message = (
+                    f"this row lasts {seconds[row]:.4g} s, and at the bench's slew its edge takes {edges[row]:.4g} s."
+                )
+                raise sheet.refusal(f"{message} Lengthen it, or make the step smaller.", row)
+            asked = self.rows_to_read(sheet, measured)
+            for row in np.flatnonzero(asked & ~measured)[:1]:
+                message = f"this row is held for {holds[row]:.4g} s, and a reading takes {least:.4g} s. Lengthen it"
+                raise sheet.refusal(f"{message}, or give it a 0 in a column `read`.", row)
+            measured = asked
+        return Stimulus(untimed.levels, np.maximum(holds, 0.0), untimed.read, measured)
+
+    @staticmethod
+    def rows_to_read(sheet: Sheet, long_enough: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        if not (column := sheet.find("read")):
+            return long_enough if long_enough.any() else ~long_enough
+        marks = sheet.numbers(column)
+        for row in np.flatnonzero((marks != 0) & (marks != 1))[:1]:
+            raise sheet.refusal("give 1 to read the row, or 0.", row, column)
+        return marks == 1
+
+    def declare(self, outputs: list[str]) -> None:
+        units = {name: self.bench.terminals[name].unit for name in outputs}
+        self.columns = {name: f"{name}_{'current' if unit == 'A' else 'output'}" for name, unit in units.items()}
+        readings = {self.columns[name]: unit for name, unit in units.items()}
+        self.trace = Table(**{"repeat": "", "time": "s"} | dict.fromkeys(self.levels, "V") | readings)
+        by = "repeat" if self.repeats > 1 else None
+        self.plots = (
+            *(Line(self.trace, "time", ys, by, "Readings") for ys in by_unit(self.bench, self.columns)),
+            Line(self.trace, "time", tuple(self.levels), by, "Levels at those readings", style="both"),
+        )
+
+    def execute(self) -> None:
+        for remark in self.remarks:
+            self.log(remark)
+        levels = {name: self.stimulus.at_reads(name) for name in self.levels}
+        self.report(unread=np.count_nonzero(~self.stimulus.measured), flagged=(flagged := 0))
+        for repeat in range(self.repeats):
+            response = self.bench.play(self.stimulus, partial(self.record_piece, repeat + 1, levels))
+            flagged += sum(int(response.flags[name].sum()) for name in self.columns)
+            self.report(flagged=flagged)
+
+    def record_piece(self, repeat: int, levels: dict[str, Floats], piece: Response, rows: slice) -> None:
+        played = {name: volts[rows] for name, volts in levels.items()}
+        readings = {column: piece[name] for name, column in self.columns.items()}
+        self.record(self.trace, repeat=repeat, time=piece.time, **played, **readings)
