@@ -1,0 +1,1 @@
+"""Twins: the SE-FET and PANI models, fitted to the shots of a run."""

@@ -1,0 +1,59 @@
+"""What the fit needs to know of a kind of device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from labrc.errors import Refused
+from labrc_sim.device import Device
+from labrc_sim.twins.estimate import Floats, Unknown, Values
+from labrc_sim.twins.history import History
+
+
+class Model:
+    """A device model, bound to a history whose terminals it has matched to its own."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    device: ClassVar[type[Device]]
+    most_steps: ClassVar[int]  # what fits in some tens of seconds
+    floor: ClassVar[float]
+    pulse_noise: ClassVar[float | None]  # the usual; None if the model's `noise` sets it too
+
+    history: History
+    remarks: list[str]
+    fitted: Sequence[str]  # the terminals whose readings the fit explains
+    usual: Sequence[Unknown]  # what differs between devices of the paper's kind
+    further: Sequence[Unknown]  # what is fitted only if the data call for it
+    afterwards: Sequence[Unknown] = ()  # what shows only in the other terminals
+
+    def table(self, values: Values, noise: float, pulse_noise: float) -> dict[str, Any]:
+        """The [device] table of one device with these values."""
+        raise NotImplementedError
+
+    def guesses(self) -> Iterator[Values]:
+        """Where to start for a device that is unlike the paper's."""
+        raise NotImplementedError
+
+    def simulate(self, values: Values, pulse_noise: float, seed: int) -> Mapping[str, Floats]:
+        settings = self.device.Settings.model_construct(**self.table(values, pulse_noise, pulse_noise))
+        device = self.device(settings, np.random.default_rng(0), np.random.default_rng(seed))
+        return device.respond(self.history.levels, self.history.seconds, self.history.measured)
+
+    def unknown(self, setting: str, unit: str, width: float, owner: str = "", **keys: Any) -> Unknown:
+        """One whose prior is centred on the model's default."""
+        return Unknown(setting, unit, self.device.Settings.model_fields[setting].default, width, owner, **keys)
+
+    def time_scales(self) -> Floats:
+        """From a few steps to a good part of the run."""
+        seconds = self.history.seconds
+        return np.geomspace(3 * np.median(seconds[seconds > 0]), seconds.sum() / 10, 3)
+
+
+def one_of(names: Sequence[str], what: str, remedy: str) -> str:
+    if len(names) != 1:
+        raise Refused(f"The model needs one {what}, and the run has {', '.join(names) or 'none'}. {remedy}")
+    return names[0]
