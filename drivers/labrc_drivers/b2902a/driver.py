@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 # Bits of the status element. Healthy readings have others set.
 _COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current", 32: "overheating"}
-_POLL_SECONDS, _LAST_POLL_SECONDS = 0.2, 0.002
+_POLL_SECONDS, _LAST_POLL_SECONDS = 0.4, 0.002
 # From a log of a B2912A's USB traffic: a line of a list, and the other commands for each channel of a list.
 _LINE_SECONDS, _CHANNEL_SECONDS = 0.021, 0.012
 _INTERLOCK_VOLTS = 42.0

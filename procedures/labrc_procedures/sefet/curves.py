@@ -15,17 +15,17 @@ _SIGNIFICANT = 5.0  # standard errors, for a change that noise alone would not s
 def transfer_figures(gate: Floats, current: Floats) -> dict[str, float]:
     """Of a sweep there and back. A figure that the curve does not show is NaN, as for a device that has no gain."""
     turn = int(np.argmax(np.abs(gate - gate[0])))
-    size = np.abs(current)
-    there, back = (
-        (volts[np.isfinite(amperes)], amperes[np.isfinite(amperes)])
-        for volts, amperes in ((gate[: turn + 1], size[: turn + 1]), (gate[turn:], size[turn:]))
-    )
+    size, good, point = np.abs(current), np.isfinite(current), np.arange(len(gate))
+    branches = good & (point <= turn), good & (point >= turn)
     figures = dict.fromkeys(("threshold", "transconductance", "on_off_ratio", "hysteresis"), np.nan)
-    if min(len(there[0]), len(back[0])) < 5:
+    if min(map(np.count_nonzero, branches)) < 5:
         return figures
-    smooth = np.median(sliding_window_view(size[np.isfinite(size)], 3), axis=1)  # one stray point sets no extreme
+    # A median of three leaves a steady rise as it is, and removes a stray point, which the first one often is.
+    there, back = ((gate[rows][1:-1], np.median(sliding_window_view(size[rows], 3), axis=1)) for rows in branches)
+    smooth = np.append(there[1], back[1])
     figures["on_off_ratio"] = smooth.max() / smooth.min() if smooth.min() else np.nan
-    if np.ptp(smooth) <= 2 * _SIGNIFICANT * np.median(np.abs(np.diff(there[1], 2))) / 1.65:  # which is the noise
+    noise = np.median(np.abs(np.diff(size[good], 2))) / 1.65  # that median is 1.65 s.d. of Gaussian noise
+    if np.ptp(there[1]) <= 2 * _SIGNIFICANT * noise:
         return figures
     volts, amperes = (sliding_window_view(column, min(max(3, len(column) // 10), 101)) for column in there)
     centred = volts - volts.mean(axis=1, keepdims=True)

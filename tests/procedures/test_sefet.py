@@ -1,0 +1,177 @@
+import gzip
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labrc
+from labrc import Refused
+from labrc.job import Job
+from labrc.learning.mnist import FILES
+from labrc_procedures.sefet.curves import fit_decay, transfer_figures
+from labrc_procedures.sefet.separation import separation
+from support.sefet import assert_safe, bench_file
+
+SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
+
+
+def test_reading_after_every_pulse_separates_more_words_than_reading_last():
+    every, last = (labrc.run("pulse-stream", seed=1, reads=reads) for reads in ("all", "last"))
+    assert (every.results["separable_states"], every.results["word_accuracy"]) == (16, 1)
+    assert 8 <= last.results["separable_states"] < 16
+    assert set(last.table("readings")["pulse"]) == {4}
+    orders = np.reshape(every.table("resets")["word"], (5, 16))
+    assert all(len(set(order)) == 16 for order in orders) and len(set(map(tuple, orders))) == 5
+
+
+def test_a_resistor_has_one_state_no_decay_and_no_threshold():
+    results = {}
+    for procedure in ("pulse-stream", "retention", "transfer"):
+        results |= labrc.run(procedure, seed=2, sim={"fault": "ohmic"}).results
+    assert results["separable_states"] == 1
+    assert not any(np.isfinite(results[name] or np.nan) for name in ("reset_residue", "decay_seconds", "threshold"))
+
+
+def test_a_weak_reset_shows_as_residue():
+    assert labrc.run("pulse-stream", seed=1, repeats=2, reset_voltage=-1).results["reset_residue"] > 0.4
+
+
+def test_words_may_differ_in_length_and_short_ones_share_a_shot():
+    run = labrc.run("pulse-stream", seed=1, words="1,011,11", width=0.5, gap=0.1, repeats=4, one=4)
+    assert run.shots == 1 + 3
+    assert list(run.table("states")["pulse"]) == [1, 1, 2, 3, 1, 2]
+
+
+def test_one_terminal_may_be_both_pulsed_and_read():
+    run = labrc.run("pulse-stream", words="10", repeats=1, gate_terminal="drain", one=2, reset_voltage=-2, seed=1)
+    assert {name: list(levels) for name, levels in run.shot(1).stimulus.levels.items()} == {
+        "drain": [2, -1, 0, -1, -2, -1]
+    }
+
+
+@pytest.mark.parametrize(
+    ("procedure", "parameters", "cause"),
+    [
+        ("pulse-stream", {"bits": 40}, "fewer bits"),
+        ("pulse-stream", {"repeats": 10**9}, "fewer repeats"),
+        ("pulse-stream", {"words": "012"}, "not a binary word"),
+        ("pulse-stream", {"one": 3000}, "outside the range"),
+        ("pulse-stream", {"words": "11,1", "zero": 30}, "outside the range"),
+        ("pulse-stream", {"read_voltage": 0}, "No current flows"),
+        ("pulse-stream", {"gate_terminal": "gaet"}, "Did you mean 'gate'"),
+        ("transfer", {"gate_voltages": "0,9"}, "outside the range"),
+        ("transfer", {"gate_terminal": "drain"}, "iv-sweep"),
+        ("pulse-train", {"frequencies": "0"}, "in hertz"),
+        ("pulse-train", {"count": 10**9}, "at most"),
+        ("retention", {"duration": 1e9, "interval": 1e-3}, "at most"),
+        ("sefet-mnist", {"one": "2,3"}, "one for each"),
+        ("sefet-mnist", {"reset_width": 0}, "starts from a reset"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(procedure, parameters, cause):
+    with pytest.raises(Refused, match=cause):
+        Job(procedure, parameters)
+
+
+def test_separation_counts_states_under_noise_that_grows_with_the_current():
+    levels = np.array([1, 1.2, 10, 10.2, 20, 30])[:, None, None]
+    readings = levels * np.random.default_rng(0).normal(1, 0.02, (6, 40, 1))
+    assert separation(readings)[0] == 5
+    readings[5, 0] = np.nan
+    assert separation(readings)[0] == 4
+
+
+@pytest.mark.parametrize("polarity", [1, -1])
+def test_the_figures_of_a_known_transfer_curve(polarity):
+    gate = np.r_[np.linspace(-1, 4, 101), np.linspace(4, -1, 101)[1:]]
+    current = 1e-8 + 1e-5 * np.clip(gate - np.where(np.arange(201) < 101, 1.5, 1.0), 0, 2)
+    expected = {
+        "threshold": 1.5 * polarity,
+        "transconductance": 1e-5,
+        "on_off_ratio": 2001,
+        "hysteresis": 0.5 * polarity,
+    }
+    assert transfer_figures(polarity * gate, polarity * current) == pytest.approx(expected)
+
+
+def test_the_figures_of_a_measured_p_type_transistor(dataset):
+    path = dataset("measured/oect-uw/full_device/03/uc3_400um_kpf6_transfer_0.txt")
+    gate, current = np.loadtxt(path, skiprows=1, max_rows=73, usecols=(0, 1), unpack=True)
+    figures = transfer_figures(gate, current)
+    assert figures["threshold"] == pytest.approx(-0.72, abs=0.02)
+    assert figures["transconductance"] == pytest.approx(3.8e-3, rel=0.1), "its stray first point would treble this"
+    assert figures["on_off_ratio"] > 100
+
+
+def test_the_uncertainty_of_a_decay_is_its_scatter():
+    time, rng = np.arange(1, 101) / 2, np.random.default_rng(0)
+    fits = np.array([fit_decay(time, (1 + 100 * np.exp(-time / 11)) * rng.normal(1, 0.03, 100))[:2] for _ in range(60)])
+    assert fits[:, 0].mean() == pytest.approx(11, rel=0.005)
+    assert fits[:, 0].std() == pytest.approx(fits[:, 1].mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("procedure", ["transfer", "pulse-train", "retention", "pulse-stream"])
+def test_on_the_emulator_it_gives_the_simulated_results_in_the_estimated_time(procedure):
+    quick = labrc.registry.load("procedures", procedure).quick | {"seed": 1, "sim": {"noise": 0}}
+    quick |= {"transfer": {"points": 41}, "pulse-train": {"frequencies": "0.3"}}.get(procedure, {})
+    real, ideal = labrc.run(procedure, bench=bench_file(), emulate=True, **quick), labrc.run(procedure, **quick)
+    for name, value in ideal.results.items():
+        assert real.results[name] == pytest.approx(value, rel=0.05, abs=1e-3 * name.endswith("uncertainty"))
+    assert real.bench_seconds == pytest.approx(real.facts["planned"]["seconds"], rel=0.1)
+    assert_safe()
+
+
+def test_a_resume_resets_the_device_and_repeats_only_the_cut_word():
+    bench, words = bench_file(), {"words": "1111,0101,0011", "repeats": 1}
+    with pytest.raises(labrc.InstrumentError):
+        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": "drop@30"}, **words)
+    cut, whole = labrc.open_run("cut.h5").shot(3), labrc.resume("cut.h5", bench=bench)
+    assert len(whole.table("resets")["word"]) == 3
+    played = [list(shot.stimulus["gate"]) for shot in whole.iter_shots()]
+    assert played[3:] == [list(cut.stimulus["gate"]), [-3], list(cut.stimulus["gate"])]
+
+
+def test_patches_beat_the_control_and_a_resistor_scores_by_chance(dataset):
+    dataset("mnist")
+    run, dead = (labrc.run("sefet-mnist", sim={"fault": fault}, **SMALL) for fault in ("none", "ohmic"))
+    assert run.results["accuracy"] > run.results["control_accuracy"] + 0.03
+    assert run.results["stream_deviation"] < 0.06
+    assert run.table("answers")["count"].sum() == 200
+    # If training and test shared their recordings, the noise alone would name the patterns.
+    assert dead.results["accuracy"] < 0.3
+
+
+def test_patches_take_under_an_hour_of_bench_time():
+    assert Job("sefet-mnist", bench=bench_file()).estimate.seconds < 3600
+
+
+def test_three_devices_are_mounted_in_turn_each_with_its_own_voltage(dataset):
+    dataset("mnist")
+    options = SMALL | {"scheme": "rows3", "one": "2.5,3,3.5", "recordings": 2, "reads": "last", "folds": 2}
+    options |= {"width": 0.5, "gap": 0.1}
+    run = labrc.run("sefet-mnist", bench=bench_file(), emulate=True, **options)
+    assert [event.kind for event in run.events].count("mount") == 2
+    peaks = [shot.stimulus["gate"].max() for shot in run.iter_shots()]
+    assert list(dict.fromkeys(peak for peak in peaks if peak > 0)) == [2.5, 3, 3.5]
+    assert run.table("answers")["count"].sum() == 600
+    assert run.results["accuracy"] == pytest.approx(np.mean(run.results["fold_accuracies"]))
+    assert_safe()
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("open@120", "No current flows through device 2"), ("short", "a short")])
+def test_a_bad_contact_is_found_before_its_patterns_are_recorded(dataset, fault, cause):
+    dataset("mnist")
+    with pytest.raises(labrc.LabrcError, match=cause):
+        labrc.run("sefet-mnist", sim={"fault": fault}, **SMALL | {"scheme": "rows3", "recordings": 2})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"not gzip", gzip.compress(struct.pack(">4I", 2051, 500, 28, 28) + bytes(99)), gzip.compress(bytes(99))],
+)
+def test_a_file_that_is_not_mnist_is_refused(content):
+    for name in FILES:
+        Path(name).write_bytes(content)
+    with pytest.raises(Refused, match="not the gzipped MNIST file"):
+        labrc.run("sefet-mnist", data=".")
