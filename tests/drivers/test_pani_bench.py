@@ -157,6 +157,16 @@ def test_a_wrong_bench_file_is_refused_with_no_connection(edit, message):
         labrc.open_bench(template("pani", edit)).check(WRITE)
 
 
+def test_a_missing_vendor_driver_is_named_with_the_remedy(monkeypatch):
+    def absent():
+        raise nidcpower.errors.DriverNotInstalledError
+
+    monkeypatch.setattr(nidcpower._library_singleton, "get", absent)
+    bench = labrc.open_bench(template("pani"))
+    with pytest.raises(InstrumentError, match=r"NI-DCPower is missing.*--emulate"):
+        bench.rack.drivers["writer"].open({"x1h1p": bench.terminals["x1h1p"]})
+
+
 @pytest.mark.parametrize("bench", ["sim-pani", None])
 def test_two_memristors_at_once_are_refused_on_either_bench(bench):
     with pytest.raises(Refused, match="one route at a time"):

@@ -37,6 +37,19 @@ def test_pulse_stream_tells_the_words_apart():
     assert run.results["separable_states"] == 4
 
 
+def test_two_of_them_drive_a_transistor_as_the_simulated_bench_does():
+    text = template("keithley2400").read_text(encoding="utf-8")
+    drain = text[text.index("[instruments.smu]") :].replace("drive =", 'instrument = "smu"\ndrive =')
+    gate = drain.replace("smu", "second").replace("drain", "gate").replace("::24::", "::25::")
+    file = BenchFile(f'[device]\nmodel = "sefet"\n{drain}{gate}', "two")
+    word = labrc.pulse_stream({"gate": [3, 0, 3], "drain": 0}, {"gate": 0, "drain": -1}, width=1.5, gap=1, read="drain")
+    with labrc.open_bench(file, emulate=True, sim={"noise": 0}) as real:
+        currents = real.play(word)["drain"]
+    with labrc.open_bench("sim-sefet", sim={"noise": 0}) as model:
+        assert currents == pytest.approx(model.play(word)["drain"], rel=0.02)
+    assert_safe(real)
+
+
 @pytest.mark.parametrize("sense", [Sense(compliance=1e-6), Sense(range=1e-6)])
 def test_compliance_and_over_range_are_flagged_and_undone_for_the_next_shot(sense):
     with emulated("keithley2400") as bench:
@@ -112,6 +125,7 @@ class TwoChannels(Keithley2600):
         super().__init__(ProtocolAdapter(self.conversation))
 
 
+@pytest.mark.filterwarnings("ignore:It is not known whether this device")
 def test_an_output_that_is_off_gets_its_level_before_it_is_switched_on():
     text = f"""[instruments.smu]
         driver = "pymeasure"

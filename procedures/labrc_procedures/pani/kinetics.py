@@ -76,7 +76,8 @@ class Kinetics(BoardProcedure):
         if self.neuron:
             self.fed = board.devices[: 2 * len(board.inputs)]
             write = board.stimulus([Pulse(self.fed[0], POTENTIATE, 15.0)], self.fed[:1])
-            plan += Plan(write, 2 * len(self.fed), spans=board.spans(self.fed)) + Plan(board.examples(self.ramp()))
+            plan += Plan(board.stimulus(read=self.fed), 5) + Plan(board.examples(self.ramp()))
+            plan += Plan(write, 16 * len(self.fed), spans=board.spans(self.fed), seconds=60.0 * len(board.inputs))
         return plan
 
     def pulse_series(self, up: Sequence[float] | Array, down: Sequence[float] | Array) -> list[Pulse]:
