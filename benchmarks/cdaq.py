@@ -1,6 +1,6 @@
 """The figures of docs/results/cdaq.md, all on the emulator.
 
-python benchmarks/cdaq.py [generation] [busy] [crash] [match]
+python benchmarks/cdaq.py [generation] [busy] [abort] [crash] [match]
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ import os
 import re
 import sys
 import tempfile
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import nidaqmx
@@ -20,6 +22,8 @@ from nidaqmx.stream_writers import AnalogMultiChannelWriter
 import labrc
 from labrc import registry
 from labrc.benchfile import BenchFile
+from labrc.control import Control
+from labrc.emulation import read_trace
 from labrc.rack import Rack
 from labrc.testing.crash import kill_mid_shot
 
@@ -93,14 +97,31 @@ def busy() -> None:
         ("dnpu-sample", {"points": 2000}),
     ]:
         run = labrc.run(procedure, bench=WIRED, emulate=True, sim={"realtime": True}, seed=1, **parameters)
-        shots, seconds, planned = list(run.iter_shots()), run.bench_seconds, run.facts["planned"]
+        shots, planned = list(run.iter_shots()), run.facts["planned"]
+        seconds = shots[-1].end - shots[0].response.start
         playing = sum(bench.limits(shot.wiring).schedule(shot.stimulus).seconds for shot in shots)
         estimate = sum(bench.check(shot.stimulus, shot.wiring) for shot in shots)
         print(
-            f"{procedure}: {seconds:.2f} s, busy {playing / seconds:.1%}; "
+            f"{procedure}: opened in {shots[0].response.start:.2f} s, then {seconds:.2f} s, busy {playing / seconds:.1%}; "
             f"dry run {planned['seconds'] / seconds - 1:+.1%} for {planned['shots']} shots; "
             f"estimate of the {len(shots)} that were played {estimate / seconds - 1:+.1%}"
         )
+
+
+def abort(stops: int = 5) -> None:
+    def stop_once(after: float) -> float:
+        control, search = Control(), as_stimulus(population(1, genomes=200))
+        with labrc.open_bench(WIRED, emulate=True, sim={"realtime": True}, control=control) as bench:
+            moment = bench.rack.clock.now() + after
+            threading.Timer(after, control.stop).start()
+            with suppress(labrc.Aborted):
+                bench.play(search)
+        trace = read_trace(WIRED)
+        assert not trace.violations(bench.terminals) + trace.away(bench.terminals)
+        return max(trace[name][0][-1] for name in DRIVEN) - moment
+
+    worst = max(stop_once(0.5 + 0.0137 * number) for number in range(stops))
+    print(f"From a stop to rest, the worst of {stops}: {worst:.2f} s")
 
 
 def crash(kills: int = 5) -> None:
@@ -139,7 +160,7 @@ def match(seeds: range = range(1, 4)) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (generation, busy, crash, match)}
+    parts = {part.__name__: part for part in (generation, busy, abort, crash, match)}
     logging.disable(logging.WARNING)
     home = Path.cwd()
     if "LABRC_DATA" in os.environ:

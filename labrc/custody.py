@@ -30,11 +30,13 @@ class Custody:
             for note in self._ownership.notes():
                 self._settle(note, rescue)
             self._ownership.sign(owner, bench=bench, wiring=None)
-            with guarding(self._ownership) as guardian:
-                self._ownership.update(guardian=guardian)
-                yield
-            if self._unsettled:
-                self._ownership.leave(self._unsettled)
+            try:
+                with guarding(self._ownership) as guardian:
+                    self._ownership.update(guardian=guardian)
+                    yield
+            finally:
+                if self._unsettled:
+                    self._ownership.leave(self._unsettled)
 
     def opening(self, wiring: str) -> None:
         """From now on the outputs may be away from rest."""

@@ -36,7 +36,7 @@ def guarding(ownership: Ownership) -> Iterator[int]:
     try:
         with (ownership.folder / "guardian.log").open("ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = _detached([*command, *ownership.resources], env=env, cwd=ownership.folder, **streams)
+            process = detached([*command, *ownership.resources], env=env, cwd=ownership.folder, **streams)
     except OSError as error:
         raise InstrumentError(
             f"The guardian, which parks the bench after a crash, cannot start: {error}. Correct that and try again."
@@ -48,7 +48,7 @@ def guarding(ownership: Ownership) -> Iterator[int]:
         process.wait()
 
 
-def _detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+def detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """Out of reach of Ctrl-C and of the terminal closing."""
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP

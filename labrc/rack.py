@@ -113,7 +113,7 @@ class Rack:
                     f"[instruments.{name}] still has the placeholder {address!r}. Put the instrument's own address "
                     "there, or add --emulate to rehearse without it."
                 )
-        with ExitStack() as stack:
+        with ExitStack() as stack, _state_writable():
             if not self.file.simulated:
                 from labrc.custody import Custody
 
@@ -250,6 +250,17 @@ class Rack:
                 f"Wire the terminals {', '.join(dict.fromkeys(used))} to one of them."
             )
         return self._players[names.pop() if names else next(iter(self._players))]
+
+
+@contextmanager
+def _state_writable() -> Generator[None, None, None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refused(
+            f"labrc cannot keep its locks and its record of the outputs: {error}. Free some space there, or set "
+            "LABRC_HOME to a folder that you can write to."
+        ) from error
 
 
 def _report(failures: list[str]) -> None:

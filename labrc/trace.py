@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class TraceWriter:
         # A new file each time, because a killed writer may have left half a block at the end of the last.
         self._number = max((int(path.suffix[1:]) for path in _files(folder)), default=0) + 1
         self._file = self._path(self._number).open("ab", buffering=0)
+        self._torn = False  # whether the file ends in half a block
 
     def write(
         self, times: ArrayLike, levels: Mapping[str, ArrayLike], period: float | None = None, resolution: float = 0.0
@@ -52,16 +54,19 @@ class TraceWriter:
 
     def _append(self, head: dict[str, Any], body: bytes = b"") -> None:
         head |= {"now": self._clock.now(), "wall": time.time(), "bytes": len(body)}
-        with self._lock:
+        block = json.dumps(head).encode() + b"\n" + body
+        # A full disk is the run's to report. Here it must not look like an instrument that cannot be parked.
+        with self._lock, suppress(OSError):
             if self._file.closed:
                 return
-            if self._file.tell() > FILE_BYTES:
-                self._file.close()
+            if self._torn or self._file.tell() > FILE_BYTES:
                 for path in _files(self._folder)[:-1]:
                     path.unlink()
+                full, self._file = self._file, self._path(self._number + 1).open("ab", buffering=0)
+                full.close()
                 self._number += 1
-                self._file = self._path(self._number).open("ab", buffering=0)
-            self._file.write(json.dumps(head).encode() + b"\n" + body)
+            self._torn = True
+            self._torn = self._file.write(block) != len(block)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"trace.{number:06}"
@@ -142,7 +147,8 @@ class Trace:
 
 def where_left(folder: Path) -> tuple[float, dict[str, float]]:
     """Of a trace whose writer has gone: the bench time by now, and the last level written for each channel."""
-    head, levels = {"now": 0.0, "wall": time.time()}, {}
+    head: dict[str, Any] = {"now": 0.0, "wall": time.time()}
+    levels: dict[str, float] = {}
     for head, body in _blocks(folder):
         if body:
             levels.update(zip(head["channels"], np.frombuffer(body)[-len(head["channels"]) :].tolist(), strict=True))

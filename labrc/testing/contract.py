@@ -75,7 +75,8 @@ class Contract:
         pattern = [high, low, bench.terminals[name].rest]
         levels = {name: np.resize(pattern, steps)} if bench.terminals[name].is_driven else {}
         duration = np.full(steps, seconds and max(seconds, 2 * least))
-        return Stimulus(levels, duration, **{"read": meters} | options)
+        options.setdefault("read", meters)
+        return Stimulus(levels, duration, **options)
 
     def test_check_needs_no_connection(self, closed: Bench) -> None:
         stimulus = self.stimulus(closed, seconds=0.2)

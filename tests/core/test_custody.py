@@ -21,7 +21,7 @@ from support.cdaq import assert_safe, bench_file, emulated, scramble
 
 def test_with_read_back_wires_a_kill_in_a_search_costs_no_step(caplog):
     bench = emulated()
-    trace = kill_mid_shot(bench.rack.file, scramble(5000), after=0.8)
+    trace = kill_mid_shot(bench.rack.file, scramble(5000), after=1.5)
     assert trace["e0"][0][-1] > trace["killed"][0][0]
     assert_safe(bench)
     with bench:
@@ -30,7 +30,7 @@ def test_with_read_back_wires_a_kill_in_a_search_costs_no_step(caplog):
 
 def test_if_both_died_the_next_open_says_so_and_parks_from_the_record(caplog):
     bench = emulated(readback=False)
-    trace = kill_mid_shot(bench.rack.file, Stimulus({"e9": 0.9}, 30.0), after=0.8, guardian=False)
+    trace = kill_mid_shot(bench.rack.file, Stimulus({"e9": 0.9}, 30.0), after=1.5, guardian=False)
     assert trace.away(bench.terminals) == ["e9"]
     with emulated(readback=False, wiring="fixed"):
         assert "died, and its guardian too" in caplog.text

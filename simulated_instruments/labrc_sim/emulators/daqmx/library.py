@@ -77,7 +77,9 @@ class Module:
 
     def start(self, task: Task) -> None: ...
 
-    def stop(self, task: Task) -> None: ...
+    def stop(self, task: Task) -> int | None:
+        """It may give the number of a warning."""
+        return None
 
     def reset(self) -> None: ...
 
@@ -259,7 +261,7 @@ def _answer(value: Any, out: Any, size: int = 0) -> int:
     elif isinstance(value, tuple):
         if size == 0:
             return len(value)
-        (ctypes.c_double * len(value)).from_address(out.value)[:] = value
+        (ctypes.c_double * len(value)).from_address(out.value)[:] = list(value)
     else:
         out.value = value
     return 0
