@@ -102,7 +102,8 @@ def busy() -> None:
         playing = sum(bench.limits(shot.wiring).schedule(shot.stimulus).seconds for shot in shots)
         estimate = sum(bench.check(shot.stimulus, shot.wiring) for shot in shots)
         print(
-            f"{procedure}: opened in {shots[0].response.start:.2f} s, then {seconds:.2f} s, busy {playing / seconds:.1%}; "
+            f"{procedure}: opened in {shots[0].response.start:.2f} s, then {seconds:.2f} s, "
+            f"busy {playing / seconds:.1%}; "
             f"dry run {planned['seconds'] / seconds - 1:+.1%} for {planned['shots']} shots; "
             f"estimate of the {len(shots)} that were played {estimate / seconds - 1:+.1%}"
         )
