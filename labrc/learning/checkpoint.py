@@ -33,7 +33,8 @@ class _Dtype:
     """NumPy's own types trust their pickled state, so they are not given it."""
 
     def __init__(self, code: str, *_: Any) -> None:
-        self.code, self.order = code, "="
+        self.code = code
+        self.order: Any = "="
 
     def __setstate__(self, state: Any) -> None:
         self.order = state[1]

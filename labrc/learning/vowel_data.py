@@ -29,7 +29,7 @@ FEWEST = 20  # complete recordings of each vowel
 MOST = 20_000
 AUDIBLE = (20.0, 20_000.0)  # Hz
 
-_ROW = re.compile(r"""["']?([mwbg]\d+[a-z]{2})["']?(?: *([,;\t|])| +|$)(.*)""", re.IGNORECASE)
+_ROW = re.compile(r"""[,;\t]*["']?([mwbg]\d+[a-z]{2})["']?(?: *([,;\t|])| +|$)(.*)""", re.IGNORECASE)
 _MISSING = ("", "na", "n/a", "#n/a", "nan")
 
 
@@ -61,7 +61,7 @@ class Recordings:
         """How recordings of one vowel differ: `white noise @ spread` has their covariance."""
         offsets = self.formants - self.centres
         rounding = np.eye(FEATURES) / 12  # to whole hertz
-        return np.linalg.cholesky(offsets.T @ offsets / len(self) + rounding).T
+        return np.linalg.cholesky(offsets.T @ offsets / len(self) + rounding).T.astype(float)
 
     def scattered(self, rows: NDArray[np.intp], dimensions: int, rng: np.random.Generator) -> Recordings:
         """Made-up recordings near those of `rows`, for a readout that will see so many `dimensions` of them.

@@ -26,7 +26,7 @@ from labrc.runfile.run import Run
 POOR = 0.02  # an error beyond the noise, as a share of the range; at 0.03 the vowels lose four points on the bench
 # A brains-py file says nothing of timing, so these are the figures of sim-dnpu.
 _TIMING = {"slew": 500.0, "settle": 0.002, "integration": 0.002}
-_KEPT = ("slew", "settle", "integration", "full_scale", "max_away", "trip_current", "trip_clipping")
+_KEPT = ("rest", "quantity", "slew", "settle", "integration", "full_scale", "max_away", "trip_current", "trip_clipping")
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,12 @@ def bench_from_run(
         share = max(np.median(trained.noise.share), 1e-4)  # never 0, so that a floor can give a constant noise
         device = {"noise": float(f"{share:.3g}"), "floor": float(f"{np.median(trained.noise.floor) / share:.3g}")}
     terminals = {
-        name: {key: value for key, value in points.terminals.get(name, {}).items() if value and key in (*_KEPT, "rest")}
+        name: {key: value for key, value in points.terminals.get(name, {}).items() if value and key in _KEPT}
         for name in (*points.inputs, *points.outputs)
     }
     about = f"A surrogate trained on {run.path.name}" + "".join(f", {n} at {v:g} V" for n, v in points.held.items())
     written = _write_bench(out, trained.network, about, device, terminals, {"slew": _TIMING["slew"]})
-    lines, summary = _judge(trained, points.clipped)
+    lines, summary = _judge(trained, points)
     return Fitted(
         [*lines, *written.lines],
         written.summary | summary,
@@ -103,6 +103,7 @@ class _Points:
     held: dict[str, float]  # terminals that stood still away from 0 V
     terminals: Mapping[str, Mapping[str, Any]]
     clipped: int
+    late: int  # readings after the device was last known to be unchanged
 
     @classmethod
     def of(cls, run: Run) -> _Points:
@@ -115,13 +116,14 @@ class _Points:
         driven, read = tuple(first.stimulus.levels), tuple(first.response.raw)
         volts, amperes = np.empty((run.readings, len(driven))), np.empty((run.readings, len(read)), np.float32)
         seen = kept = 0
+        until = _last_unchanged(run)
         for shot in run.iter_shots():
-            if not len(shot.response):
+            if not len(shot.response) or shot.end > until:
                 continue
             if {*shot.stimulus.levels} != {*driven} or (values := shot.response.matrix(read)).shape[1] != len(read):
                 raise Refused(f"The shots of {run.path} do not all use the same single terminals. {remedy}")
             clean = np.isfinite(values).all(axis=1)
-            rows = slice(kept, kept + np.count_nonzero(clean))
+            rows = slice(kept, kept + int(clean.sum()))
             for column, name in enumerate(driven):
                 volts[rows, column] = shot.stimulus.at_reads(name)[: len(values)][clean]
             amperes[rows] = values[clean]
@@ -139,10 +141,20 @@ class _Points:
             {name: float(v) for name, v, varies in zip(driven, volts[0], varied, strict=True) if v and not varies},
             run.facts.get("wirings", {}).get(first.wiring, {}),
             seen - kept,
+            run.readings - seen,
         )
 
 
-def _judge(trained: Trained, clipped: int) -> tuple[list[str], dict[str, Any]]:
+def _last_unchanged(run: Run) -> float:
+    """If a reference shot ended the run, as when the nitrogen ran out: the bench time of the one before it."""
+    if run.status == "failed" and "drift" in run.tables:
+        drift = run.table("drift")
+        if drift.rows > 1 and {"change", "tolerance"} <= {*drift} and drift["change"][-1] > drift["tolerance"][-1]:
+            return float(drift["time"][-2])
+    return np.inf
+
+
+def _judge(trained: Trained, points: _Points) -> tuple[list[str], dict[str, Any]]:
     names, spans = trained.network.outputs, trained.spans
     errors = np.asarray(trained.network.errors)
     noise = np.sqrt(np.mean(trained.noise(trained.measured) ** 2, axis=0)) if trained.noise else np.zeros(len(names))
@@ -150,26 +162,31 @@ def _judge(trained: Trained, clipped: int) -> tuple[list[str], dict[str, Any]]:
     beyond = np.sqrt(np.maximum(errors**2 - noise**2, 0.0))
     poor = [name for name, error, span in zip(names, beyond, spans, strict=True) if error > POOR * span]
     lines = [
-        f"Trained on {trained.points:,} points, leaving out {clipped:,} that were clipped. "
+        f"Trained on {trained.points:,} points, leaving out {points.clipped:,} that were clipped. "
         f"On {len(trained.measured):,} points in held-out stretches:",
         f"{'output':<8}{'range':>12}{'RMS error':>12}{'of range':>10}{'noise':>12}",
     ]
     outputs = {}
     for name, span, error, share, rms in zip(names, spans, errors, shares, noise, strict=True):
-        scatter = quantity(rms, "A") if trained.noise else "unknown"
-        lines.append(f"{name:<8}{quantity(span, 'A'):>12}{quantity(error, 'A'):>12}{100 * share:>8.2f} %{scatter:>12}")
+        unit = "V" if points.terminals.get(name, {}).get("quantity") == "voltage" else "A"
+        scatter = quantity(rms, unit) if trained.noise else "unknown"
+        lines.append(
+            f"{name:<8}{quantity(span, unit):>12}{quantity(error, unit):>12}{100 * share:>8.2f} %{scatter:>12}"
+        )
         figures = {"range": span, "error": error, "share": share, "noise": rms if trained.noise else None}
         outputs[name] = {key: None if value is None else float(value) for key, value in figures.items()}
     if trained.noise:
         lines.append("The error includes the noise, which is known from the points that the run repeated.")
     else:
         lines.append("The run repeats no points, so its noise is unknown. The bench has 1 %.")
+    if points.late:
+        lines.append(f"The device changed during the run, so its last {points.late:,} points were left out as well.")
     if poor:
         lines.append(
             f"This fit is poor: beyond the noise, {', '.join(poor)} err by more than {100 * POOR:g} % of their range. "
             "Sample more points or fewer electrodes, and check the run for drift."
         )
-    counts = {"points": trained.points, "held_out": len(trained.measured), "clipped": clipped}
+    counts = {"points": trained.points, "held_out": len(trained.measured), "clipped": points.clipped}
     return lines, counts | {"outputs": outputs, "poor": bool(poor)}
 
 

@@ -138,13 +138,22 @@ def test_a_fit_leaves_out_clipped_points_keeps_the_limits_and_owns_up():
         bench_from_run(labrc.run("iv-sweep"), Path("few.toml"))
 
 
+def test_a_fit_stops_where_the_nitrogen_ran_out(cli):
+    pytest.importorskip("torch")
+    words = "--points", 4000, "--shot-points", 400, "--reference-interval", 0, "--seed", 0, "--sim", "fault=ohmic@8"
+    cli("run", "dnpu-sample", *words, "--out", "run.h5", status=1)
+    summary = json.loads(cli("fit", "run.h5", "--out", "twin.toml", "--epochs", 1, "--json").stdout)
+    sound = sum(shot.end < 8 for shot in labrc.open_run("run.h5").iter_shots() if len(shot.stimulus) == 400)
+    assert (summary["points"] + summary["held_out"]) // 400 == sound > 1
+
+
 @pytest.mark.parametrize("input_layer", [False, True])
 def test_off_chip_training_plays_only_the_test_part(fitted, table, input_layer):
     run = labrc.run("dnpu-vowels", data=table, surrogate=fitted[0], input_layer=input_layer, steps=40, **SMALL)
     results = run.results
     assert min(results[name] for name in ("accuracy", "surrogate_accuracy", "network_accuracy")) > 0.9
     assert results["parameter_counts"] == {"device": 4, "small networks": 48}
-    assert run.readings < 2 * results["split"]["test"] + 100 and results["surrogate_error"] < 0.1
+    assert run.readings < 2 * results["split"]["test"] + 100 and results["surrogate_error"] < 0.2
     plain = labrc.run("dnpu-vowels", data=table, **SMALL | {"generations": 0})
     assert np.array_equal(run.table("layer")["weights"], plain.table("layer")["weights"]) != input_layer
     assert labrc.replay(run.path).results == results
@@ -152,7 +161,7 @@ def test_off_chip_training_plays_only_the_test_part(fitted, table, input_layer):
 
 def test_the_surrogate_of_another_device_shows_on_the_bench(fitted, table):
     results = labrc.run("dnpu-vowels", data=table, surrogate=fitted[0], steps=20, sim={"seed": 7}, **SMALL).results
-    assert results["surrogate_accuracy"] > results["accuracy"] + 0.15 and results["surrogate_error"] > 0.1
+    assert results["surrogate_accuracy"] > results["accuracy"] + 0.15 and results["surrogate_error"] > 0.3
 
 
 def test_a_brains_py_bench_has_its_own_terminals_ranges_and_noise(cli, real, table):

@@ -83,7 +83,7 @@ class Sample(TuneableProcedure):
                 every = math.ceil(len(shot) / PREVIEW)
                 self.record(self.preview, **{name: column[::every] for name, column in columns.items()})
             lowest, highest = np.fmin(lowest, np.fmin.reduce(currents)), np.fmax(highest, np.fmax.reduce(currents))
-            clipped += np.count_nonzero(np.isnan(currents).any(axis=1))
+            clipped += int(np.isnan(currents).any(axis=1).sum())
             self.report(
                 points=first + len(shot),
                 clipped=clipped / (first + len(shot)),

@@ -215,8 +215,8 @@ class Vowels(TuneableProcedure):
         return readouts
 
     def score_in_software(self, method: str, features: Callable[[Recordings], Array]) -> float:
-        readouts = CloneReadouts.fit(*((features(part), part.labels) for part in (self.lessons, self.validation)))
-        return self.score(method, readouts.classify(features(self.test)))
+        taught, checked = ((features(part), part.labels) for part in (self.lessons, self.validation))
+        return self.score(method, CloneReadouts.fit(taught, checked).classify(features(self.test)))
 
     def score(self, method: str, predicted: NDArray[np.intp]) -> float:
         """Record the test accuracy with the first one, two, ... clones, and give that with all."""
