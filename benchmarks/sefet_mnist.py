@@ -1,4 +1,4 @@
-"""Full MNIST on the simulated SE-FET. About five minutes and 3 GB in all.
+"""Full MNIST on the simulated SE-FET. About seven minutes and 3 GB in all.
 
 python benchmarks/sefet_mnist.py [patches] [paper] [variants] [digital]
 """
@@ -37,11 +37,12 @@ def patches() -> None:
 
 def paper() -> None:
     for scheme in ("rows4", "rows3", "rows-columns"):
-        for seed in range(3):
+        for seed in range(5):
             score(seed, scheme=scheme)
 
 
 def variants() -> None:
+    score(0, scheme="rows3", recordings=100)
     score(0, scheme="rows3", one="2.5,3,3.5")
     score(0, scheme="rows4", reads="last")
     score(0, scheme="rows4", folds=7)

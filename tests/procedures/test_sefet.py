@@ -106,7 +106,7 @@ def test_the_figures_of_a_measured_p_type_transistor(dataset):
 
 def test_the_uncertainty_of_a_decay_is_its_scatter():
     time, rng = np.arange(1, 101) / 2, np.random.default_rng(0)
-    fits = np.array([fit_decay(time, (1 + 100 * np.exp(-time / 11)) * rng.normal(1, 0.03, 100))[:2] for _ in range(60)])
+    fits = np.array([fit_decay(time, (1 + 100 * np.exp(-time / 11)) * rng.normal(1, 0.03, 100)) for _ in range(60)])
     assert fits[:, 0].mean() == pytest.approx(11, rel=0.005)
     assert fits[:, 0].std() == pytest.approx(fits[:, 1].mean(), rel=0.3)
 
@@ -175,3 +175,9 @@ def test_a_file_that_is_not_mnist_is_refused(content):
         Path(name).write_bytes(content)
     with pytest.raises(Refused, match="not the gzipped MNIST file"):
         labrc.run("sefet-mnist", data=".")
+
+
+def test_a_sweep_that_is_cut_short_leaves_its_readings_in_the_table():
+    with pytest.raises(labrc.InstrumentError):
+        labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@6"})
+    assert 40 < len(labrc.open_run("cut.h5").table("transfer")["current"]) < 55

@@ -49,7 +49,7 @@ class Outputs:
 
     def take_over(self, smu: KeysightB2900) -> None:
         """From whatever state the last user left, even in the middle of a list, to on and at rest."""
-        smu.apply("*CLS", f":ABOR:ALL {self.listed}")
+        smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(f":OUTP{c}:OFF:MODE ZERO" for c in self.channels))
         for name, c in self.numbers.items():
             terminal = self.terminals[name]
             self._set_limit(smu, name, terminal.sense)
@@ -62,7 +62,7 @@ class Outputs:
                 f":SOUR{c}:WAIT OFF;:SENS{c}:WAIT OFF;REM OFF",
                 f':SENS{c}:FUNC:OFF:ALL;:SENS{c}:FUNC "CURR"',
                 f":SENS{c}:CURR:APER:AUTO OFF;:SENS{c}:CURR:RANG:AUTO:LLIM {CURRENT_RANGES[0]:g}",
-                f":OUTP{c}:OFF:MODE ZERO;AUTO OFF;:OUTP{c}:ON:AUTO OFF;:OUTP{c}:PROT OFF;HCAP OFF",
+                f":OUTP{c}:OFF:AUTO OFF;:OUTP{c}:ON:AUTO OFF;:OUTP{c}:PROT OFF;HCAP OFF",
                 f":ARM{c}:ALL:SOUR AINT;COUN 1;DEL 0;:TRIG{c}:ALL:SOUR TIM;DEL 0",
             )
         smu.apply(":FORM REAL,64;:FORM:BORD NORM;ELEM:SENS CURR,TIME,STAT", ":SYST:TIME:TIM:COUN:RES:AUTO ON")

@@ -45,8 +45,8 @@ def _crossing(volts: Floats, amperes: Floats, level: float) -> float:
     return float(np.median(volts[before] + share * (volts[before + 1] - volts[before]))) if len(before) else np.nan
 
 
-def fit_decay(time: Floats, signal: Floats) -> tuple[float, float, Floats]:
-    """tau in `floor + height exp(-time / tau)`, its standard error, and the fitted curve. NaN if nothing decays.
+def fit_decay(time: Floats, signal: Floats) -> tuple[float, float]:
+    """tau in `floor + height exp(-time / tau)`, and its standard error. NaN if nothing decays.
 
     The noise is taken to grow with the signal, and the error is scaled by the scatter about the fit.
     """
@@ -55,7 +55,7 @@ def fit_decay(time: Floats, signal: Floats) -> tuple[float, float, Floats]:
     def curve(t: Floats, floor: float, height: float, log_tau: float) -> Floats:
         return floor + height * np.exp(-t / np.exp(np.clip(log_tau, -50, 50)))
 
-    nothing, good = (np.nan, np.nan, np.full(len(time), np.nan)), np.isfinite(signal)
+    nothing, good = (np.nan, np.nan), np.isfinite(signal)
     if good.sum() < 5 or not (scale := np.abs(signal[good]).max()):
         return nothing
     t, y = time[good], signal[good] / scale
@@ -71,4 +71,4 @@ def fit_decay(time: Floats, signal: Floats) -> tuple[float, float, Floats]:
     errors, tau = np.sqrt(np.abs(covariance.diagonal())), float(np.exp(np.clip(fitted[2], -50, 50)))
     if not (abs(fitted[1]) > _SIGNIFICANT * errors[1] and errors[2] < 0.5):
         return nothing
-    return tau, tau * float(errors[2]), scale * curve(time, *fitted)
+    return tau, tau * float(errors[2])

@@ -78,7 +78,7 @@ class Mnist(WordProcedure):
                 "Patterns can only be looked up if each starts from a reset. Give one.", parameter="reset_width"
             )
         zero = self.zero if self.zero is not None else self.reset_voltage if scheme.erase else 0.0
-        self.codings = [Coding(one, zero) for one in self.one * (scheme.devices // len(self.one))]
+        self.codings = [Coding(one, zero) for one in list(self.one) * (scheme.devices // len(self.one))]
         self.words, self.device = all_words(scheme.bits), 0
         plan = self.words_plan(self.words[-1:] * (SIDE // scheme.scans[0].stride[1]), self.codings[-1])
         for coding in self.codings:
@@ -120,7 +120,8 @@ class Mnist(WordProcedure):
         return self.pulses(coding.one, self.width, self.gap, self.read_voltage, False) + self.steps(turns, self.gap)
 
     def contact_fault(self, coding: Coding) -> str:
-        response = self.play_from_reset(self.contact_probe(coding))
+        self.reset()
+        response = self.bench.play(self.contact_probe(coding))
         self.reset()
         if any(flags.any() for flags in response.flags.values()):
             return f"Device {self.device + 1} is in compliance or out of range, as a short would be."
@@ -203,7 +204,7 @@ class Mnist(WordProcedure):
             counts += confusion(truth, answers, 10)
             accuracies.append(np.mean(answers == truth))
             control = fit_readout(bits[train].astype(np.float32), labels, RAW_PENALTY)
-            controls += np.count_nonzero(control.classify(bits[test]) == truth)
+            controls += int(np.sum(control.classify(bits[test]) == truth))
         true, predicted = np.indices(counts.shape).reshape(2, -1)
         self.record(self.answers, true=true, predicted=predicted, count=counts.ravel())
         self.report(accuracy=counts.trace() / counts.sum(), control_accuracy=controls / counts.sum())

@@ -6,7 +6,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
-from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table
+from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
 from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure, width_and_gap
 
 
@@ -81,26 +81,19 @@ class PulseTrain(TransistorProcedure):
 
     def execute(self) -> None:
         if steps := self.steps_each_way:
-            readings = self.columns(self.play_from_reset(self.up_and_down()))
             volts = np.r_[0.0, np.repeat([self.potentiation, self.depression], steps)]
-            self.record(self.plasticity, pulse=np.arange(2 * steps + 1), voltage=volts, **readings)
-            rest, up, down = readings["conductance"][::steps]
-            self.report(
-                potentiation_ratio=up / rest if rest else np.nan, depression_ratio=down / rest if rest else np.nan
-            )
+            response = self.measure(self.up_and_down(), self.plasticity, pulse=np.arange(len(volts)), voltage=volts)
+            rest, up, down = response[self.drain][::steps]
+            self.report(potentiation_ratio=up / (rest or np.nan), depression_ratio=down / (rest or np.nan))
         if self.mixed:
-            response = self.play_from_reset(self.mixed_train())
-            self.record(self.stream, time=response.time, voltage=[0.0, *self.mixed], **self.columns(response))
-        growth = {}
+            time = np.arange(len(self.mixed) + 1) / self.mixed_frequency
+            self.measure(self.mixed_train(), self.stream, time=time, voltage=[0.0, *self.mixed])
+        growth, pulse = {}, np.arange(self.count + 1)
         for frequency in self.frequencies:
-            readings = self.columns(self.play_from_reset(self.at_frequency(frequency)))
-            self.record(self.trains, frequency=frequency, pulse=np.arange(self.count + 1), **readings)
-            conductance = readings["conductance"]
+            response = self.measure(self.at_frequency(frequency), self.trains, frequency=frequency, pulse=pulse)
+            conductance = response[self.drain] / self.read_voltage
             usable = (conductance > 0).all()  # noise about zero, or a flagged reading, has no ratio
             growth[f"{frequency:g} Hz"] = mean = np.mean(conductance[1:] / conductance[:-1]) - 1 if usable else np.nan
             self.record(self.growth, frequency=frequency, growth=mean)
             self.report(growth_per_pulse=growth)
         self.reset()
-
-    def columns(self, response: Response) -> dict[str, np.ndarray]:
-        return {"conductance": response[self.drain] / self.read_voltage, "leakage": self.leakage(response)}

@@ -27,7 +27,7 @@ class Retention(TransistorProcedure):
     interval = FloatParameter("Time between its readings", units="s", minimum=1e-6, default=0.25)
 
     quick = {"read_voltages": "-1,1", "duration": 30.0, "interval": 0.5}
-    decays = Table(read_voltage="V", time="s", current="A", conductance="S", fit="S", leakage="A")
+    decays = Table(read_voltage="V", time="s", current="A", conductance="S", leakage="A")
     times = Table(read_voltage="V", decay_seconds="s", uncertainty="s")
     plots = (
         Line(decays, x="time", y="conductance", by="read_voltage", title="Decay after writing", log_y=True),
@@ -59,12 +59,10 @@ class Retention(TransistorProcedure):
         return self.pulses(self.amplitude, widths, gaps, read_voltage, measured=watching)
 
     def execute(self) -> None:
+        time = self.interval * np.arange(1, self.points + 1)
         for number, volts in enumerate(self.read_voltages):
-            response = self.play_from_reset(self.write_and_watch(volts))
-            time, current = response.time - response.time[0] + self.interval, response[self.drain]
-            tau, error, fit = fit_decay(time, current / volts)
-            readings = {"current": current, "conductance": current / volts, "leakage": self.leakage(response)}
-            self.record(self.decays, read_voltage=volts, time=time, fit=fit, **readings)
+            response = self.measure(self.write_and_watch(volts), self.decays, read_voltage=volts, time=time)
+            tau, error = fit_decay(response.time - response.time[0], response[self.drain])
             self.record(self.times, read_voltage=volts, decay_seconds=tau, uncertainty=error)
             if number == 0:
                 self.report(decay_seconds=tau, decay_seconds_uncertainty=error)

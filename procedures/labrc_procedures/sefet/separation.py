@@ -33,7 +33,7 @@ def separation(readings: Floats) -> tuple[int, float]:
     right = 0
     for repeat in range(repeats):
         others = (means * repeats - scaled[:, repeat]) / (repeats - 1)
-        right += np.count_nonzero(KDTree(others).query(scaled[:, repeat])[1] == np.arange(words))
+        right += int(np.sum(KDTree(others).query(scaled[:, repeat])[1] == np.arange(words)))
     return states, right / (len(readings) * repeats)
 
 

@@ -70,20 +70,15 @@ class Transfer(TransistorProcedure):
 
     def execute(self) -> None:
         for number, drain in enumerate(self.drain_voltages):
-            curve = self.measure(self.transfer_sweep(drain))
-            self.record(self.transfer, **curve, magnitude=np.abs(curve["current"]))
+            current = self.trace(sweep := self.transfer_sweep(drain), self.transfer)
             if number == 0:
-                self.report(**transfer_figures(curve["gate"], curve["current"]))
+                self.report(**transfer_figures(sweep[self.gate], current))
         for gate in self.gate_voltages:
-            self.record(self.output, **self.measure(self.output_sweep(gate)))
+            self.trace(self.output_sweep(gate), self.output)
         self.reset()
 
-    def measure(self, sweep: Stimulus) -> dict[str, np.ndarray]:
-        response = self.play_from_reset(sweep)
-        return {
-            "gate": sweep[self.gate],
-            "drain": sweep[self.drain],
-            "direction": np.where(np.arange(len(sweep)) < self.points, "there", "back"),
-            "current": response[self.drain],
-            "leakage": self.leakage(response),
-        }
+    def trace(self, sweep: Stimulus, table: Table) -> np.ndarray:
+        direction = np.where(np.arange(len(sweep)) < self.points, "there", "back")
+        return self.measure(sweep, table, gate=sweep[self.gate], drain=sweep[self.drain], direction=direction)[
+            self.drain
+        ]

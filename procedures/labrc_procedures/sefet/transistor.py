@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from fractions import Fraction
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pymeasure.experiment import FloatParameter, Parameter
 
 import labrc
-from labrc import Plan, Refused, Response, Result, Sense, Stimulus, WrongWiring
+from labrc import Plan, Refused, Response, Result, Sense, Stimulus, Table, WrongWiring
 from labrc.errors import unknown
 from labrc_procedures.terminals import to_drive, to_read
 
 HEALTH = (
-    Result("gate_leakage", "A", "The largest gate current that was read"),
+    Result("gate_leakage", "A", "The largest gate current at any reading"),
     Result("flagged", about="Readings that were out of range or in compliance. They count towards no result"),
 )
 
@@ -46,7 +47,7 @@ class TransistorProcedure(labrc.Procedure):
     compliance = FloatParameter("Lower compliance", units="A", minimum=0, description="For the terminal that is read")
 
     default_bench = "sim-sefet"
-    optional = ("current_range", "integration", "compliance")
+    optional: ClassVar[tuple[str, ...]] = ("current_range", "integration", "compliance")
     auto_range = False  # a change of range takes an unknown time, which only a slow sweep can spare
 
     def choose_terminals(self) -> None:
@@ -109,10 +110,23 @@ class TransistorProcedure(labrc.Procedure):
         if self.reset_width:
             self.bench.play(self._reset_pulse())
 
-    def play_from_reset(self, stimulus: Stimulus) -> Response:
-        """The reset is a shot of its own, since its length need not fit the timer of what follows."""
+    def measure(self, stimulus: Stimulus, table: Table, **columns: ArrayLike) -> Response:
+        """Reset, then play, and record the readings as they come, so that a stop leaves them in the table.
+
+        `columns` has an entry for each reading, or one for all. The table may also ask for `current`, its `magnitude`,
+        `conductance` and `leakage`. The reset is a shot of its own, since it need not fit the timer of what follows.
+        """
+        volts = stimulus.at_reads(self.biased)
+
+        def record(piece: Response, rows: slice) -> None:
+            current = piece[self.drain]
+            known = {name: np.broadcast_to(values, len(volts))[rows] for name, values in columns.items()}
+            known |= {"current": current, "magnitude": np.abs(current), "leakage": self.leakage(piece)}
+            known["conductance"] = current / np.where(volts[rows], volts[rows], np.nan)
+            self.record(table, **{name: known[name] for name in table.units})
+
         self.reset()
-        response = self.bench.play(stimulus)
+        response = self.bench.play(stimulus, record)
         self.note_health(response)
         return response
 

@@ -183,6 +183,7 @@ class EmulatedB2902A(ScpiInstrument):
             self.command(f":IDLE#{node}", query=partial(self._idle, actions))
             for root in (":ARM", ":TRIGger"):
                 self.command(f"{root}{node}[:IMMediate]", partial(self._release, actions, None))
+                self.command(f"{root}#{node}:LXI:LAN:DISable:ALL", lambda *_: None)
         self.command("*TRG", partial(self._release, ACTION_NODES["[:ALL]"], "BUS"))
         self.command(":STATus:OPERation:CONDition", query=operation)
         self.command(

@@ -19,7 +19,8 @@ ACTION_NODES = {":TRANsient": ("TRAN",), ":ACQuire": ("ACQ",), "[:ALL]": ACTIONS
 SOURCE_SECONDS = 0.019  # a level, range, mode or short list, in a log of a B2912A's USB traffic
 _TOPS = {"VOLT": 210.0, "CURR": 3.03}
 _APERTURES = 8e-6, 2.0
-_TRIGGER_SOURCES = Choice("AINT", "TIMer", "BUS", "INT1", "INT2", "LAN", *(f"EXT{pin}" for pin in range(1, 15)))
+_LINES = (*(f"EXT{pin}" for pin in range(1, 15)), "INT1", "INT2", "LAN")
+_SIGNALS, _TRIGGER_SOURCES = Choice(*_LINES), Choice("AINT", "TIMer", "BUS", *_LINES)
 
 
 class _Count(Number):
@@ -89,6 +90,10 @@ _IDLE: dict[str, Kind] = {
     ":OUTPut#:FILTer[:LPASs]:AUTO": Switch(False),
     ":OUTPut#:FILTer[:LPASs]:FREQuency": Number(31830.0, 31.83, 31830, clamp=True),
     ":OUTPut#:FILTer[:LPASs]:TCONstant": Number(5e-6, 5e-6, 5e-3, clamp=True),
+    "[:SOURce#]:TOUTput[:STATe]": Switch(False),
+    "[:SOURce#]:TOUTput:SIGNal": _SIGNALS,
+    ":SENSe#:TOUTput[:STATe]": Switch(False),
+    ":SENSe#:TOUTput:SIGNal": _SIGNALS,
     ":TRACe#:FEED": Choice("SENSe"),
     ":CALCulate#:MATH:STATe": Switch(False),
     ":SYSTem:BEEPer:STATe": Switch(True),
@@ -242,6 +247,7 @@ def _triggers(smu: EmulatedB2902A) -> None:
         ":DELay": ("delay", Number(0.0, 0, 1e5)),
         ":BYPass": ("bypass", Choice("OFF", "ONCE")),
         ":TOUTput[:STATe]": ("out", Switch(False)),
+        ":TOUTput:SIGNal": ("line", _SIGNALS),
     }
 
     def declare(pattern: str, keys: list[str], kind: Kind) -> None:
