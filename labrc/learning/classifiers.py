@@ -43,7 +43,7 @@ class Classifiers:
 
     def with_complements(self) -> Classifiers:
         """These, then those with the other sign in reverse: for `labellings`, the order of their digits."""
-        turned = (~self.labels, self.controls, -self.weights, -self.threshold, self.margin)
+        turned: list[NDArray] = [~self.labels, self.controls, -self.weights, -self.threshold, self.margin]
         return self.join(self, Classifiers(*(column[::-1] for column in turned)))
 
     def beyond(self, row: int, readings: Array) -> Array:
@@ -59,7 +59,7 @@ class Classifiers:
     def right(self, row: int, readings: Array) -> NDArray[np.bool_]:
         """Which sweeps of (sweeps, points, outputs) have every point right. A clipped point is wrong."""
         beyond = self.beyond(row, readings)
-        return np.where(self.labels[row], beyond > 0, beyond < 0).all(axis=1)
+        return np.where(self.labels[row], beyond, -beyond).min(axis=1) > 0
 
 
 def labellings(points: int) -> Labels:

@@ -13,7 +13,7 @@ from labrc.learning.margins import Array, Labels, best_readouts
 
 SMALLEST_BATCH, LARGEST_BATCH = 8, 100
 GROWTH = 4  # between those, a batch is the sweeps so far divided by this
-STEPS = 0.03, 0.4  # the range of a step's size, as a share of a control's range
+SHORTEST_STEP, LONGEST_STEP = 0.03, 0.4  # as a share of a control's range
 PATIENCE = 15  # steps for each control that a climb may take without gain
 MOVED = 0.5  # the share of the controls that a step moves
 RANDOM = 0.1  # the share of a batch that stays random
@@ -61,7 +61,9 @@ class SharedSearch:
         for counter in (self._tried, self._stuck):
             np.add.at(counter, rows, 1)
         shape = len(rows), len(self.low)
-        sizes = np.exp(self.rng.uniform(*np.log(STEPS), (len(rows), 1))) * (self.high - self.low)
+        sizes = np.exp(self.rng.uniform(np.log(SHORTEST_STEP), np.log(LONGEST_STEP), (len(rows), 1))) * (
+            self.high - self.low
+        )
         draws = self.rng.random(shape)
         moved = (draws < MOVED) | (draws == draws.min(axis=1, keepdims=True))
         settings[: len(rows)] = self._base[rows] + sizes * moved * self.rng.standard_normal(shape)
