@@ -14,6 +14,7 @@ from typing import Any, Self
 from labrc import channel
 from labrc.errors import Refused
 from labrc.folders import state_folder
+from labrc.guardian import detached
 from labrc.runfile.paths import sidecar
 from labrc.runfile.run import Run, open_run
 
@@ -45,17 +46,9 @@ class Activity:
     def launch(cls, path: Path, arguments: Sequence[str]) -> Self:
         """Start Python with these arguments, detached, so that it outlives the window and its terminal."""
         activity = cls(path, started=time.time())
-        detached: dict[str, Any] = {"start_new_session": True}
-        if sys.platform == "win32":
-            detached = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
         with activity._messages.open("wb") as messages:  # not a pipe, which a frozen window would let fill up
-            activity.process = subprocess.Popen(
-                [sys.executable, "-P", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=messages,
-                **detached,
-            )
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": messages}
+            activity.process = detached([sys.executable, "-P", *arguments], **streams)
         return activity
 
     @property

@@ -82,14 +82,14 @@ class BenchBox(QComboBox):
         choice.changed.connect(self._fill)
         self._fill()
 
-    def wheelEvent(self, event: QWheelEvent | None) -> None:
+    def wheelEvent(self, event: QWheelEvent) -> None:
         """A stray scroll must not change the bench."""
 
     def _fill(self) -> None:
         self.clear()
         for name in (*self._choice.installed, *self._choice.recent):
             self.addItem(Path(name).name, name)
-            self.setItemData(self.count() - 1, tip(name), Qt.ItemDataRole.ToolTipRole)
+            self.setItemData(self.count() - 1, tip(name), Qt.ToolTipRole)
         self.addItem("Open a bench file…")
         self.setCurrentIndex(self.findData(self._choice.name))
 

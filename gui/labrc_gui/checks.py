@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
-from labrc.errors import Refused, WrongWiring
+from labrc.errors import Refused, WrongWiring, explain
 from labrc.queue.file import read_queue
 from labrc.queue.steps import RunStep, Step, Wait
 from labrc_gui.plots.shots import Traces, planned_traces
@@ -139,6 +139,8 @@ def _refusal(step: RunStep) -> Refused | None:
         _job(step)
     except Refused as refusal:
         return refusal
+    except Exception as error:  # these are not the inputs that the operator gave, so this must not hide their refusal
+        return Refused(explain(error))
     return None
 
 

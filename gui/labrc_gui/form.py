@@ -38,11 +38,11 @@ class Field:
             self.edited = self.input.toggled
         elif isinstance(parameter, ListParameter):
             self.input = combo([""] * (not self.default) + [as_text(choice) for choice in parameter.choices or ()])
-            self.input.wheelEvent = QEvent.ignore  # type: ignore[method-assign, assignment]
+            self.input.wheelEvent = QEvent.ignore
             self.edited = self.input.currentTextChanged
         else:
             self.input = QLineEdit()
-            self.input.setMinimumWidth(80)
+            self.input.setMinimumWidth(56)
             self.input.setPlaceholderText((self.is_number and self.default) or parameter.description or "")
             self.edited = self.input.textChanged
         self.label, self.remark = plain_label(parameter.name, wrap=True), Remark()
@@ -139,8 +139,8 @@ class Form(QWidget):
             restyle(field.input, refused=field.name == name)
         return self.fields.get(name or "")
 
-    def eventFilter(self, watched: QObject | None, event: QEvent | None) -> bool:
-        if event and event.type() == QEvent.Type.FocusIn and isinstance(watched, QWidget):
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.FocusIn:
             self.helped.emit(next((field.help for field in self.fields.values() if field.input is watched), ""))
         return False
 

@@ -56,7 +56,7 @@ class Controls(QWidget):
         super().__init__()
         self._session = session
         self.state, self.bar = squeezable(plain_label("", MUTED)), QProgressBar()
-        self.state.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.state.setAlignment(Qt.AlignRight)
         self.bar.setTextVisible(False)
         self.bar.setRange(0, 1000)
         self.pause = button("", self._pause, about="Hold at rest once this shot has ended")
@@ -110,7 +110,7 @@ class _Strip(QFrame):
             f"#strip {{ background: {tint}; border-radius: 6px; padding: 6px }} QLabel {{ color: {ink} }}"
         )
         self.text = squeezable(plain_label(wrap=True))
-        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.text.setTextInteractionFlags(Qt.TextSelectableByMouse)
         self.hide()
 
 

@@ -45,6 +45,7 @@ QScrollBar::handle:vertical {{ min-width: 0 }}
 QScrollBar::handle:horizontal {{ min-height: 0 }}
 QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0 }}
 QScrollBar::add-page, QScrollBar::sub-page {{ background: none }}
+QAbstractScrollArea::corner {{ background: transparent; border: none }}
 QStatusBar {{ color: {t.MUTED} }}
 QStatusBar::item {{ border: none }}
 """

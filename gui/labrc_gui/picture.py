@@ -34,7 +34,7 @@ def save_overlay(runs: Mapping[str, Run], path: str | Path) -> None:
 
     sheet, board = QWidget(), Board("This run holds nothing to plot")
     try:
-        sheet.setAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
+        sheet.setAttribute(Qt.WA_DontShowOnScreen)
         sheet.setStyleSheet(f"* {{ background: {theme.PAPER}; color: {theme.INK}; font-size: 13px }}")
         layout = QVBoxLayout(sheet)
         heading = "\n".join(dict.fromkeys(map(title_of, runs.values())))

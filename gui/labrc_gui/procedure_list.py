@@ -16,8 +16,8 @@ from labrc_gui.checks import Fit, Offer
 from labrc_gui.preferences import Preferences
 from labrc_gui.worker import Worker
 
-_NAME, _SUMMARY = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.AccessibleDescriptionRole
-_WRAPPED = int(Qt.TextFlag.TextWordWrap)
+_NAME, _SUMMARY = Qt.UserRole, Qt.AccessibleDescriptionRole
+_WRAPPED = int(Qt.TextWordWrap)
 
 
 class _TwoLines(QStyledItemDelegate):
@@ -25,8 +25,7 @@ class _TwoLines(QStyledItemDelegate):
         super().__init__(view)
         self._view = view
 
-    def paint(self, painter: QPainter | None, option: QStyleOptionViewItem, index: QModelIndex) -> None:
-        assert painter
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         painter.save()
         selected = bool(option.state & QStyle.State_Selected)
         if selected:
@@ -72,7 +71,7 @@ class ProcedureList(QListWidget):
         self.setItemDelegate(_TwoLines(self))
         self.setResizeMode(QListWidget.Adjust)
         self.setVerticalScrollMode(QListWidget.ScrollPerPixel)
-        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarAlwaysOff)
         self.currentItemChanged.connect(self._picked)
 
     @property
@@ -139,7 +138,7 @@ class ProcedureList(QListWidget):
         offers = sorted(((name, *self._offer(name)) for name in self.names), key=lambda offer: -offer[2])
         shown = [(name, line) for name, line, fit in offers if fit or self._everything or name == self.name]
         self.blockSignals(True)
-        items = [item for row in range(self.count()) if (item := self.item(row))]
+        items = [self.item(row) for row in range(self.count())]
         if shown != [(item.data(_NAME), item.data(_SUMMARY)) for item in items]:
             self.clear()
             for name, line in shown:

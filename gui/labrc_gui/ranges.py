@@ -36,7 +36,7 @@ class RangeDialog(QDialog):
     def __init__(self, parent: QWidget, fields: Sequence[Field], add: Callable[[str, list[float]], None]) -> None:
         super().__init__(parent)
         self.setWindowTitle("Queue a range")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setAttribute(Qt.WA_DeleteOnClose)
         self._fields, self._add = fields, add
         self.parameter = combo([field.parameter.name + (field.unit and f" ({field.unit})") for field in fields])
         self.first, self.last, self.count, self.log = QLineEdit(), QLineEdit(), QSpinBox(), QCheckBox("Equal ratios")
@@ -58,7 +58,7 @@ class RangeDialog(QDialog):
         for signal in (self.first.textChanged, self.last.textChanged, self.count.valueChanged, self.log.toggled):
             signal.connect(self._preview)
         self._begin()
-        self.resize(400, 300)
+        self.setMinimumWidth(400)
 
     def _begin(self) -> None:
         self.first.setText(self._fields[self.parameter.currentIndex()].text)

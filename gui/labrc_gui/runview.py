@@ -45,7 +45,7 @@ class RunView(QWidget):
         self.log.setPlaceholderText("Nothing has been logged.")
         self.summary = QTextBrowser()
         self.summary.setOpenLinks(False)
-        self.summary.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.summary.setHorizontalScrollBarPolicy(Qt.ScrollBarAlwaysOff)
         self.tabs = QTabWidget()
         for widget, title in ((self.board, "Pl&ots"), (raw, "Ra&w shot"), (self.log, "Lo&g")):
             self.tabs.addTab(widget, title)
@@ -70,7 +70,7 @@ class RunView(QWidget):
         self.board.empty.setText("This run holds nothing to plot." if runs else empty or self._empty)
         self.redraw()
 
-    def showEvent(self, _event: QShowEvent | None) -> None:
+    def showEvent(self, _event: QShowEvent) -> None:
         self.redraw()
 
     def redraw(self) -> None:
@@ -86,7 +86,6 @@ class RunView(QWidget):
                 self.log.appendPlainText(f"{time:9.2f} s  {level:<7} {text}")
         if self.summary.isVisible() and (text := "<hr>".join(map(describe, self.runs.values()))) != self._written:
             bar = self.summary.verticalScrollBar()
-            assert bar
             self._written, scrolled = text, bar.value()
             self.summary.setHtml(text)
             bar.setValue(scrolled)
@@ -121,11 +120,14 @@ def describe(run: Run) -> str:
     declared, results = {result.name: result for result in run.declared_results}, run.results
     for name in [name for name in {**declared, **results} if name in results]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
-        value = quantity(results[name], unit)
+        value = quantity(None if results[name] == [] else results[name], unit)
         parts += [block(spoken(name), "", 9), block(value[:400], "font-size:16px; font-weight:600" * (len(value) < 22))]
         parts.append(block(about, small))
     settings = ", ".join(f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", []))
-    labels = {key: facts.get(key) for key in ("sample", "note", "seed")} | {"parameters": settings, "file": run.path}
+    labels = {key: facts.get(key) for key in ("sample", "note", "seed")} | {
+        "parameters": settings,
+        "file": run.path.name,
+    }
     for number, (key, label) in enumerate((key, label) for key, label in labels.items() if label not in (None, "")):
         parts.append(block(f"{key}: {str(label)[:1500]}", small, 4 if number else 14))
     return "".join(parts)

@@ -193,7 +193,8 @@ class Session(QObject):
         assert entry
         self._timer.stop()
         entry.status, entry.cause = status, cause
-        entry.path = entry.path if activity and activity.run else None
+        if activity:
+            entry.path, entry.seconds = (entry.path, activity.run.bench_seconds) if activity.run else (None, 0.0)
         self.done = [*self.done[1 - MOST_DONE :], entry]
         if status == "aborted" or (status != "finished" and entry.kind != "simulated"):
             self.going = False

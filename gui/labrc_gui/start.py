@@ -33,14 +33,15 @@ def application(*, screen: bool) -> QApplication:
     arguments = ["-platform", "offscreen"] if sys.platform == "linux" and not screen else []
     if sys.platform == "linux":
         _probe(arguments, screen)
-    QApplication.setAttribute(Qt.ApplicationAttribute.AA_EnableHighDpiScaling, screen)
-    QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
-    QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
+    QApplication.setAttribute(Qt.AA_EnableHighDpiScaling, screen)
+    QApplication.setAttribute(Qt.AA_UseHighDpiPixmaps)
+    if sys.platform != "linux":  # X11 reports any odd density, whereas 125 % on Windows is the user's choice
+        QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
     qInstallMessageHandler(_report)
     # PyQt5 5.15.12 and 5.15.13 crash when Qt looks at its arguments later on, which X11 does for these two names and
     # for the session manager.
     QApplication.setApplicationName("labrc")
-    QApplication.setAttribute(Qt.ApplicationAttribute.AA_DisableSessionManager)
+    QApplication.setAttribute(Qt.AA_DisableSessionManager)
     _kept.append(app := QApplication(["labrc", "-name", "labrc", *arguments]))
     if not QFontDatabase().families():
         raise _refusal("no font is installed", screen)

@@ -18,12 +18,12 @@ from labrc_gui.widgets import (
     MUTED,
 )
 
-_HEADERS = ("Terminal", "Role", "Limits", "Level", "Last reading", "Set (V)", "Read")
+_HEADERS = ("Terminal", "Role and limits", "Level", "Last reading", "Set (V)", "Read")
 
 
 def role_of(terminal: Terminal) -> str:
-    roles = ["source"] * terminal.is_driven + [terminal.quantity] * terminal.is_read
-    return ", ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
+    roles = ["source"] * terminal.is_driven + [f"{terminal.quantity} meter"] * terminal.is_read
+    return " and ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
 
 
 def limits_of(terminal: Terminal) -> str:
@@ -72,30 +72,31 @@ class Terminals(QWidget):
         self.readings: dict[str, QLabel] = {}
         self.inputs: dict[str, QLineEdit] = {}
         self.reads: dict[str, QCheckBox] = {}
+        outputs = any(not terminal.is_driven for terminal in terminals.values())
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 4, 0)
-        grid.setHorizontalSpacing(14)
-        grid.setColumnStretch(2, 1)
+        grid.setHorizontalSpacing(10)
+        grid.setColumnStretch(1, 1)
         for column, title in enumerate(_HEADERS):
             grid.addWidget(plain_label(title, MUTED), 0, column)
-        for column in (3, 4):
-            grid.setColumnMinimumWidth(column, 86)
+        for column in (2, 3):
+            grid.setColumnMinimumWidth(column, 78)
         for number, (name, terminal) in enumerate(terminals.items(), 1):
             self.levels[name], self.readings[name] = plain_label(), plain_label("", "font-weight: 600")
-            cells = [plain_label(name, "font-weight: 600"), plain_label(role_of(terminal))]
-            cells += [plain_label(limits_of(terminal), MUTED, wrap=True), self.levels[name], self.readings[name]]
+            about = plain_label(": ".join(filter(None, (role_of(terminal), limits_of(terminal)))), wrap=True)
+            cells = [plain_label(name, "font-weight: 600"), about, self.levels[name], self.readings[name]]
             for column, cell in enumerate(cells):
                 grid.addWidget(cell, number, column)
             grid.setRowMinimumHeight(number, 24)
             if terminal.is_driven:
-                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 5)
+                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 4)
                 line.setPlaceholderText("rest")
                 line.setAccessibleName(f"Level of {name}")
                 line.setFixedWidth(66)
             if terminal.is_read and terminal.width == 1:
-                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 6, Qt.AlignmentFlag.AlignCenter)
+                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 5, Qt.AlignCenter)
                 box.setAccessibleName(f"Read {name}")
-                box.setChecked(not terminal.is_driven)
+                box.setChecked(not terminal.is_driven or not outputs)
 
     def show_run(self, run: Run | None) -> None:
         levels, readings = present_levels(run), latest_readings(run)

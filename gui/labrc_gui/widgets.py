@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt
 from PyQt5.QtGui import QColor
@@ -62,9 +62,9 @@ class Remark(QLabel):
 
     def __init__(self, colour: str = t.DANGER, tint: str = t.DANGER_TINT) -> None:
         super().__init__()
-        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setTextFormat(Qt.PlainText)
         self.setWordWrap(True)
-        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.setTextInteractionFlags(Qt.TextSelectableByMouse)
         self.setStyleSheet(f"color: {colour}; background: {tint}; border-radius: 4px; padding: 5px 7px")
         self.setMinimumWidth(1)
         self.hide()
@@ -85,7 +85,7 @@ def button(text: str, action: Callable[[], Any], look: str = "", about: str = ""
 def combo(items: Sequence[str] = ()) -> QComboBox:
     widget = QComboBox()
     widget.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
-    widget.setMinimumContentsLength(7)
+    widget.setMinimumContentsLength(4)
     widget.addItems(items)
     return widget
 
@@ -94,10 +94,12 @@ def restyle(widget: QWidget, **properties: Any) -> None:
     for name, value in properties.items():
         if widget.property(name) != value:
             widget.setProperty(name, value)
-            widget.setStyleSheet(widget.styleSheet())  # which makes Qt look at the properties again
+            widget.style().unpolish(widget)  # or the style sheet would go by the old value
+            widget.style().polish(widget)
+            widget.update()
 
 
-Part = QWidget | QLayout | tuple[QWidget, int] | None
+Part: TypeAlias = QWidget | QLayout | tuple[QWidget, int] | None
 
 
 def row(*parts: Part) -> QBoxLayout:
@@ -137,21 +139,18 @@ def scrolling(*parts: Part) -> QScrollArea:
     inside.setObjectName("inside")
     inside.setLayout(stack(*parts))
     area.setWidgetResizable(True)
-    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setFocusPolicy(Qt.NoFocus)
     area.setWidget(inside)
     return area
 
 
 def swap(old: QWidget, new: QWidget, after: QWidget) -> None:
     """Put a widget in another's place. The Tab key reaches its inputs from `after`."""
-    parent = old.parentWidget()
-    layout = parent.layout() if parent else None
-    assert layout
-    layout.replaceWidget(old, new)
+    old.parentWidget().layout().replaceWidget(old, new)
     old.hide()
     old.deleteLater()
-    for child in new.findChildren(QWidget, options=Qt.FindChildOption.FindDirectChildrenOnly):
-        if child.focusPolicy() & Qt.FocusPolicy.TabFocus:
+    for child in new.findChildren(QWidget, options=Qt.FindDirectChildrenOnly):
+        if child.focusPolicy() & Qt.TabFocus:
             QWidget.setTabOrder(after, after := child)
 
 
@@ -175,7 +174,7 @@ def choose_file(
     The dialog is not modal, so that Stop stays in reach.
     """
     dialog = QFileDialog(parent, title, str(start), kinds)
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.setAttribute(Qt.WA_DeleteOnClose)
     dialog.setFileMode(QFileDialog.AnyFile if suffix else QFileDialog.ExistingFile if kinds else QFileDialog.Directory)
     if suffix:
         dialog.setAcceptMode(QFileDialog.AcceptSave)
@@ -197,15 +196,15 @@ class _Rows(QAbstractTableModel):
         return len(self.headers)
 
     def headerData(self, section: int, _orientation: Qt.Orientation, role: int = 0) -> Any:
-        return self.headers[section] if role == Qt.ItemDataRole.DisplayRole else None
+        return self.headers[section] if role == Qt.DisplayRole else None
 
     def data(self, index: QModelIndex, role: int = 0) -> Any:
-        if role not in (Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole, Qt.ItemDataRole.ForegroundRole):
+        if role not in (Qt.DisplayRole, Qt.ToolTipRole, Qt.ForegroundRole):
             return None
         text = self.cells(self.items[index.row()])[index.column()]
-        if role == Qt.ItemDataRole.ForegroundRole:
+        if role == Qt.ForegroundRole:
             return QColor(STATUS_COLOURS.get(text.partition(":")[0], t.INK))
-        return tip(text) if role == Qt.ItemDataRole.ToolTipRole else text.replace("\n", " ")
+        return tip(text) if role == Qt.ToolTipRole else text.replace("\n", " ")
 
 
 class Listing(QTreeView):
@@ -228,7 +227,6 @@ class Listing(QTreeView):
 
     def choose(self, items: Sequence[Any]) -> None:
         selection = self.selectionModel()
-        assert selection
         wanted, flags = set(items), selection.SelectionFlag
         selection.clearSelection()
         for number, item in enumerate(self.rows.items):

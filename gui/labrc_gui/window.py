@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 
@@ -73,17 +74,14 @@ class Window(QMainWindow):
         self.bench.cancel()
 
     def say(self, text: str) -> None:
-        bar = self.statusBar()
-        assert bar
-        bar.showMessage(text, _MESSAGE_MS)
+        self.statusBar().showMessage(text, _MESSAGE_MS)
 
     def report_error(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if not isinstance(error, LabrcError | OSError):
             traceback.print_exception(kind, error, trace)
         self.notice.say(explain(error))
 
-    def closeEvent(self, event: QCloseEvent | None) -> None:
-        assert event
+    def closeEvent(self, event: QCloseEvent) -> None:
         if self.session.current and not self._leaving:
             event.ignore()
             self._ask_before_closing()
@@ -108,9 +106,7 @@ class Window(QMainWindow):
         body.setContentsMargins(10, 0, 10, 0)
         self.setCentralWidget(centre := QWidget())
         centre.setLayout(stack(self.banner, body))
-        bar = self.statusBar()
-        assert bar
-        bar.addPermanentWidget(self.cursor_text)
+        self.statusBar().addPermanentWidget(self.cursor_text)
 
     def _connect(self) -> None:
         session = self.session
@@ -139,17 +135,15 @@ class Window(QMainWindow):
             "F9": self.request.done.click,
             "F5": lambda: self.setup.run.isVisible() and self.setup.run.click(),
             "Ctrl+Q": self.close,
-            **{f"Ctrl+{n + 1}": lambda n=n: self.tabs.setCurrentIndex(n) for n in range(len(_TITLES))},  # type: ignore[misc]
+            **{f"Ctrl+{n + 1}": partial(self.tabs.setCurrentIndex, n) for n in range(len(_TITLES))},
         }
         for key, action in keys.items():
             shortcut = QShortcut(QKeySequence(key), self, action)
             shortcut.setAutoRepeat(False)
-            shortcut.setContext(Qt.ShortcutContext.ApplicationShortcut)
+            shortcut.setContext(Qt.ApplicationShortcut)
 
     def _restore(self) -> None:
-        screen = self.screen()
-        assert screen
-        self.resize(screen.availableSize().boundedTo(QSize(1366, 768)))
+        self.resize(self.screen().availableSize().boundedTo(QSize(1366, 768)))
         self.restoreGeometry(QByteArray.fromHex(self.preferences.get("geometry", "").encode()))
         for splitter in self.findChildren(QSplitter):
             state = self.preferences.get("layout", {}).get(splitter.objectName(), "")
@@ -215,9 +209,9 @@ class Window(QMainWindow):
         else:
             self.turn_to(self.setup)
 
-    def _resume(self, run: Run) -> None:
+    def _resume(self, run: Run, insist: bool) -> None:
         """Hardware is reached only through the bench that is chosen, never through the one that the file names."""
-        words, kind = ["resume", str(run.path)], kind_of(run)
+        words, kind = ["resume", str(run.path), *["--insist"] * insist], kind_of(run)
         try:
             if (procedure := self._procedure_of(run)) in self.setup.procedures.files:
                 words += ["--procedure", procedure]

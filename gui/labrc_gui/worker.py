@@ -25,7 +25,7 @@ class Worker(QObject):
         super().__init__(parent)
         self._tasks: dict[str, _Task] = {}
         self._thread: threading.Thread | None = None
-        self._returned.connect(self._deliver, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        self._returned.connect(self._deliver, Qt.QueuedConnection)
 
     @property
     def idle(self) -> bool:

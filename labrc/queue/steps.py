@@ -25,16 +25,16 @@ class RunStep(Settings):
     """One `labrc run`. Its keys are that command's flags."""
 
     run: str = Field(description="An installed procedure, or a Python file.")
-    parameters: dict[str, Any] = Field({}, description="Those that are not to have their defaults.")
-    bench: str | None = Field(None, description="A simulated bench or a bench file.")
+    parameters: dict[str, Any] = Field(default={}, description="Those that are not to have their defaults.")
+    bench: str | None = Field(default=None, description="A simulated bench or a bench file.")
     wiring: str | None = None
-    seed: int | None = Field(None, description="A new one for each run if not given.")
+    seed: int | None = Field(default=None, description="A new one for each run if not given.")
     sim: dict[str, Any] = {}
     emulate: bool = False
     sample: str = ""
     note: str = ""
-    out: str = Field(".", description="The folder for the run files.")
-    pace: float | None = Field(None, gt=0)
+    out: str = Field(default=".", description="The folder for the run files.")
+    pace: float | None = Field(default=None, gt=0)
 
     def job(self, procedure: type | None = None) -> Job:
         """The checked job, or `Refused`. `procedure` is the class that `run` names, if that is at hand."""
@@ -49,7 +49,7 @@ class RunStep(Settings):
         from labrc.parameters import as_text
 
         taken = options.own_flags(run.command)
-        flags = [("--bench", self.bench), ("--wiring", self.wiring), ("--seed", self.seed)]
+        flags: list[tuple[str, Any]] = [("--bench", self.bench), ("--wiring", self.wiring), ("--seed", self.seed)]
         flags += [("--sim", f"{name}={_sim_text(value)}") for name, value in self.sim.items()]
         flags += [(options.flag_of(name, taken), value) for name, value in self.parameters.items()]
         flags += [("--sample", self.sample or None), ("--note", self.note or None), ("--pace", self.pace)]
@@ -96,7 +96,7 @@ class Wait(Settings):
 
 class Repeat(Settings):
     repeat: int = Field(ge=1, le=MOST_RUNS, description="How many times in all the steps above it are done.")
-    steps: int | None = Field(None, ge=1, description="How many of them. It reaches no further than the last repeat.")
+    steps: int | None = Field(default=None, ge=1, description="How many of them, since the last repeat.")
 
     @property
     def title(self) -> str:

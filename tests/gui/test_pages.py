@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from PyQt5.QtCore import Qt
@@ -270,3 +271,21 @@ def test_ranges_have_no_stray_digits():
     for first, log in (("0", True), ("1,5", False), ("inf", False)):
         with pytest.raises(labrc.Refused):
             spaced(first, "2", 3, log=log, whole=False)
+
+
+def test_a_hardware_run_resumes_only_on_the_bench_that_is_chosen(desk, launched, hardware):
+    with pytest.raises(labrc.LabrcError):
+        labrc.run("monitor", bench=hardware, emulate=True, sim={"fault": "short"}, hold="gate=4", out="cut.h5")
+    with h5py.File("cut.h5", "r+") as file:
+        file.attrs.update(simulated="false", emulated="false")
+    page = desk.window.past
+    desk.window.open(labrc.open_run(Path("cut.h5").absolute()))
+    desk.settle()
+    desk.click(page.resume)
+    assert "Choose its bench file first" in page.remark.text() and not launched
+    desk.window.choice.choose(hardware)
+    desk.settle()
+    page.insist.setChecked(True)
+    desk.click(page.resume)
+    assert launched[0][2:7] == ["resume", str(Path("cut.h5").absolute()), "--insist", "--bench", str(hardware)]
+    assert desk.window.banner.word.text() == "HARDWARE"

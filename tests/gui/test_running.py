@@ -221,6 +221,9 @@ def test_levels_are_set_by_hand_within_the_limits_and_the_bench_is_checked(desk)
     desk.key(Qt.Key_Return)
     desk.settle()
     assert "outside the range of terminal 'drain'" in page.refusal.text() and not desk.session.current
+    desk.type(page.table.inputs["drain"], "0,5")
+    desk.key(Qt.Key_Return)
+    assert "one number" in page.refusal.text()
     page.seconds.setValue(600)
     for volts in ("-1", "0.5"):
         desk.type(page.table.inputs["drain"], volts)

@@ -36,8 +36,7 @@ from labrc_gui.widgets import (
 )
 from labrc_gui.worker import Worker
 
-_BY_HAND = "monitor"  # the procedure that holds a bias and reads, so that this too is limited, guarded and stored
-_LEAST_INTERVAL = 0.1
+_BY_HAND = str(Path(__file__).parents[1] / "by_hand.py")
 
 
 class BenchPage(QWidget):
@@ -59,7 +58,7 @@ class BenchPage(QWidget):
         self.seconds.setValue(10)
         self.seconds.setPrefix("for ")
         self.seconds.setSuffix(" s")
-        about = "Hold these levels and read until the time is up, or until Stop. Press it again to change them."
+        about = "Apply these levels in short shots and read, until the time is up or Stop. Press again to change them."
         self.hold = button("Set and &read", self._hold, "main", about)
         self._reload = button("Re&load", lambda: bench.choose(bench.name), about="Read the bench file again")
         self.check = button(
@@ -85,7 +84,7 @@ class BenchPage(QWidget):
         self._next = None
         self._worker.cancel("by hand")
 
-    def showEvent(self, _event: QShowEvent | None) -> None:
+    def showEvent(self, _event: QShowEvent) -> None:
         self._show_run()
 
     def _bench_changed(self) -> None:
@@ -138,18 +137,21 @@ class BenchPage(QWidget):
     def _hold(self) -> None:
         table, keys = self.table, self._keys()
         levels = {name: line.text().strip() for name, line in table.inputs.items() if line.text().strip()}
-        if not keys or not table.inputs:
+        if not keys:
             return
-        levels = levels or {name: str(table.terminals[name].rest) for name in list(table.inputs)[:1]}
-        slowest = max(terminal.settle + terminal.integration for terminal in table.terminals.values())
-        interval = max(_LEAST_INTERVAL, round(1.5 * slowest, 3))
+        for name, text in levels.items():
+            if len(text.replace(",", " ").split()) > 1:
+                self.refusal.say(f"The level of {name} cannot be {text!r}. Give one number of volts, such as 0.5.")
+                return
+        read = [name for name, box in table.reads.items() if box.isChecked()]
         parameters = {
-            "hold": [f"{name}={volts}" for name, volts in levels.items()],
-            "read": [name for name, box in table.reads.items() if box.isChecked()],
-            "duration": max(self.seconds.value(), 3 * interval),
-            "interval": interval,
+            "terminals": [*levels],
+            "levels": [*levels.values()],
+            "read": read,
+            "duration": self.seconds.value(),
         }
-        step = RunStep(run=_BY_HAND, parameters=parameters, **keys | {"out": str(Path(keys["out"]) / "by-hand")})
+        keys["out"] = str(Path(keys["out"]) / "by-hand")
+        step = RunStep(run=_BY_HAND, parameters=parameters, **keys)
         self._worker.submit("by hand", lambda: checks.check(step), self._apply, self.refusal.say)
 
     def _apply(self, verdict: checks.Accepted | checks.Rejected) -> None:

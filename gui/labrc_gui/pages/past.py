@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
-from PyQt5.QtWidgets import QLineEdit, QMenu, QPushButton, QWidget
+from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
 from labrc.display import count
 from labrc.errors import Refused
@@ -17,7 +17,7 @@ from labrc.runfile.run import Run, open_run
 from labrc_gui.picture import save_overlay
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
-from labrc_gui.session import Session
+from labrc_gui.session import Session, kind_of
 from labrc_gui.widgets import (
     MUTED,
     Listing,
@@ -36,8 +36,9 @@ from labrc_gui.worker import Worker
 
 MOST_OVERLAID = 20
 _BATCH = 40  # files read between two updates of the list
+_PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")
 _ANY_SAMPLE = "All samples"
-_COLUMNS = {"Started": 150, "Procedure": 125, "Sample": 80, "State": 85, "Bench": 170, "Note": 150, "File": 300}
+_COLUMNS = {"Started": 160, "Procedure": 125, "Sample": 80, "State": 85, "Bench": 170, "Note": 150, "File": 300}
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def labelled(runs: list[Run]) -> dict[str, Run]:
 class PastPage(QWidget):
     said = pyqtSignal(str)
     settings_wanted = pyqtSignal(Run)
-    resume_wanted = pyqtSignal(Run)
+    resume_wanted = pyqtSignal(Run, bool)  # and whether the operator insists
     follow_wanted = pyqtSignal(Run)
 
     def __init__(self, session: Session, worker: Worker) -> None:
@@ -109,20 +110,22 @@ class PastPage(QWidget):
         browse = button("&Folder…", lambda: choose_file(self, "Folder of runs", self.folder, self.browse))
         self.settings = button("Load s&ettings", lambda: self.settings_wanted.emit(self._first))
         self.resume = button("&Resume", self._resume)
+        self.insist = QCheckBox("I&nsist")
+        self.insist.setToolTip("Resume even if the device has changed since the break")
         self.picture = button("P&icture…", lambda: choose_file(self, "Save", self._name(), self.save_picture, *_PNG))
         self.csv, self._tables = QPushButton("&CSV"), QMenu(self)
         self.csv.setMenu(self._tables)
         runs = card(row((self.place, 1), browse), row((self.sample, 1), (self.search, 1)), (self.list, 1))
         shown = QWidget()
         shown.setLayout(
-            stack(self.remark, (self.view, 1), row(self.settings, self.resume, None, self.picture, self.csv))
+            stack(
+                self.remark, (self.view, 1), row(self.settings, self.resume, self.insist, None, self.picture, self.csv)
+            )
         )
         self.setLayout(stack(split("past", (runs, 480), (shown, 860))))
         self._following = QTimer(self)
         self._following.timeout.connect(self._refresh)
-        selection = self.list.selectionModel()
-        assert selection
-        selection.selectionChanged.connect(self._selected)
+        self.list.selectionModel().selectionChanged.connect(self._selected)
         self.sample.activated.connect(self._fill)
         self.search.textChanged.connect(self._fill)
         session.ended.connect(self._rescan)
@@ -143,11 +146,11 @@ class PastPage(QWidget):
         self.search.clear()
         self.browse(path.parent)
 
-    def showEvent(self, _event: QShowEvent | None) -> None:
+    def showEvent(self, _event: QShowEvent) -> None:
         self._following.start(500)
         self._rescan()
 
-    def hideEvent(self, _event: QHideEvent | None) -> None:
+    def hideEvent(self, _event: QHideEvent) -> None:
         self._following.stop()
 
     def save_picture(self, path: Path) -> None:
@@ -230,6 +233,7 @@ class PastPage(QWidget):
     def _show(self, runs: list[Run]) -> None:
         self.remark.say(f"Only the first {MOST_OVERLAID} runs are drawn." * (len(self.list.chosen) > MOST_OVERLAID))
         self.view.show_runs(labelled(runs) if runs else {})
+        self.insist.setChecked(False)
         self._tables.clear()
         for table in runs[0].tables if runs else ():
             self._tables.addAction(table.replace("&", "&&"), lambda table=table: self._ask_for_table(table))
@@ -246,7 +250,10 @@ class PastPage(QWidget):
                 self._rescan()
 
     def _resume(self) -> None:
-        (self.follow_wanted if self._first.status == "running" else self.resume_wanted).emit(self._first)
+        if self._first.status == "running":
+            self.follow_wanted.emit(self._first)
+        else:
+            self.resume_wanted.emit(self._first, self.insist.isChecked())
 
     def _enable(self) -> None:
         run = self._first if len(self.view.runs) == 1 else None
@@ -256,7 +263,5 @@ class PastPage(QWidget):
         going, real = bool(run and run.status == "running"), bool(run and not run.simulated)
         cut = bool(run and run.status != "finished" and run.facts.get("bench_file"))
         self.resume.setText("Fo&llow" if going else "&Resume" + " on hardware" * (real and cut))
+        self.insist.setVisible(bool(run and cut and not going and kind_of(run) != "simulated"))
         self.resume.setEnabled((going or cut) and not self._session.current)
-
-
-_PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")

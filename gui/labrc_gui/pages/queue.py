@@ -62,11 +62,9 @@ class QueuePage(QWidget):
         self.setLayout(stack(card(editing, self.remark, (self.list, 1), files)))
         for keys, target in (("Ctrl+Up", self.up), ("Ctrl+Down", self.down), ("Delete", self.remove)):
             shortcut = QShortcut(QKeySequence(keys), self.list, target.click)
-            shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
+            shortcut.setContext(Qt.WidgetShortcut)
         session.changed.connect(self._fill)
-        selection = self.list.selectionModel()
-        assert selection
-        selection.selectionChanged.connect(self._enable)
+        self.list.selectionModel().selectionChanged.connect(self._enable)
         self._fill()
 
     def load(self, path: Path) -> None:

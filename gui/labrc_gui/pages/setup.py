@@ -228,10 +228,10 @@ class SetupPage(QWidget):
         self.said.emit(f"Added {count(len(entries), 'run')} to the queue.")
 
     def _copy(self, entry: Entry) -> None:
-        clipboard = QApplication.clipboard()
-        assert clipboard and isinstance(entry.step, RunStep)
+        assert isinstance(entry.step, RunStep)
         words = ["labrc", *entry.step.words(), "--out", f"{Path(entry.step.out).as_posix()}/"]
-        clipboard.setText(line := subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words))
+        line = subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+        QApplication.clipboard().setText(line)
         self.said.emit(f"Copied: {line}")
 
     def _ask_for_range(self) -> None:

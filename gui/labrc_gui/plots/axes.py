@@ -70,7 +70,7 @@ class Axis(pg.AxisItem):
 
     def tickValues(self, low: float, high: float, size: float) -> Ticks:
         low, high = sorted((low, high))
-        if not 0 < high - low < math.inf or size <= 0:
+        if not 0 < high - low < math.inf or size <= 0 or not self.style["showValues"]:
             return []
         room = 40.0
         if self.orientation == "bottom":
@@ -84,7 +84,10 @@ class Axis(pg.AxisItem):
         if self.log and least < 0.3:
             ticks = [decade + math.log10(m) for decade in _multiples(1, low - 1, high) for m in (1, 2, 5)]
             return [(1.0, [tick for tick in ticks if low <= tick <= high])]
-        step = _round_step(max(least, 1.0) if self.log or self.whole or self.names else least)
+        finest = 1.0 if self.log or self.whole or self.names else 0.0
+        step = _round_step(max(least, finest))
+        if len(_multiples(step, low, high)) < 2:  # one tick gives no scale
+            step = _round_step(max(0.4 * step, finest))
         return [(step, _multiples(step, low, high))]
 
     def tickStrings(self, values: Sequence[float], _scale: float, spacing: float) -> list[str]:

@@ -78,7 +78,7 @@ class Board(QWidget):
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(4, 4, 4, 4)
         self.empty = plain_label(empty, f"color: {theme.MUTED}", wrap=True)
-        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.empty.setAlignment(Qt.AlignCenter)
         self._grid.addWidget(self.empty, 0, 0)
 
     def show_runs(self, runs: Mapping[str, Run], plots: Sequence[Plot] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,7 @@ from labrc_gui import theme
 from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 
 # Qt draws wide, smooth lines a hundred times slower than thin ones, so they are for plots with few points.
-_MOST_SMOOTH_PIXELS = 60_000
+_MOST_SMOOTH_PIXELS = 40_000
 _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 
 
@@ -24,7 +25,7 @@ class Curve:
     y: Column = field(default_factory=Column)
     label: str = ""
     colour: QColor = field(default_factory=QColor)
-    dashes: Qt.PenStyle = Qt.PenStyle.SolidLine
+    dashes: Qt.PenStyle = Qt.SolidLine
     hidden: bool = False
 
 
@@ -47,7 +48,10 @@ class Curves(pg.GraphicsObject):
             return None, None
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
         margin = self.margins[axis] or (0.0 if high > low else 0.1 * abs(low) or 1.0)
-        return low - margin, high + margin
+        low, high = low - margin, high + margin
+        # In small jumps, so that the axes of a live plot neither creep nor are laid out anew for every row.
+        jump = math.ldexp(1.0, math.frexp(high - low)[1] - 7) if not margin and math.isfinite(high - low) else 0.0
+        return (low - low % jump, high + -high % jump) if jump else (low, high)
 
     def boundingRect(self) -> QRectF:
         box = self.getViewBox()
@@ -97,12 +101,12 @@ class Curves(pg.GraphicsObject):
         smooth = sum(np.sum(step[np.isfinite(step)] + 4) for step in steps) < _MOST_SMOOTH_PIXELS
         painter.setRenderHint(QPainter.Antialiasing, bool(smooth))
         for curve, x, y in lines:
-            painter.setPen(QPen(curve.colour, 1.6 if smooth else 0, curve.dashes, join=Qt.PenJoinStyle.RoundJoin))
+            painter.setPen(QPen(curve.colour, 1.6 if smooth else 0, curve.dashes, join=Qt.RoundJoin))
             painter.drawPath(pg.arrayToQPath(x, y, connect="finite"))
         few = sum(len(x) for _, x, _ in dots) < 3000
         painter.setRenderHint(QPainter.Antialiasing, few)
         for curve, x, y in dots:
-            cap = Qt.PenCapStyle.RoundCap if few else Qt.PenCapStyle.SquareCap
+            cap = Qt.RoundCap if few else Qt.SquareCap
             painter.setPen(QPen(curve.colour, 5.5 if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
         _paint_marks(painter, np.concatenate(marks), frame)

@@ -115,9 +115,10 @@ def _distinct(rows: Rows) -> Rows:
 def view_of(x: Column, low: float, high: float, pixel: float) -> View:
     """The blocks that reach into low..high, each narrower than `pixel` unless that takes too many."""
     values, last = x.values, len(x.values) - 1
-    blocks = np.arange(min(len(values), 1))
+    top = max(x.depth - 3, 0)  # a few hundred blocks cost no more than one
+    blocks = np.arange(-(-len(values) // FAN**top))
     kept, frames, starts, ends, count = [], [blocks[:0]], [blocks[:0]], [blocks[:0]], 0
-    for level in range(x.depth, -1, -1):
+    for level in range(top, -1, -1):
         size = FAN**level
         blocks = blocks[blocks * size <= last]
         # A block reaches to the next one's first row, since a line joins them.

@@ -27,7 +27,7 @@ MOST_ELEMENTS = 8  # of a vector column
 _BLOCK_ROWS = 1 << 19
 _BUSY_SECONDS = 0.08  # in the window, a larger table is taken in by instalments, so that Stop is never kept waiting
 _MEASURES = {"A": "current", "V": "voltage", "S": "conductance", "s": "time", "Hz": "frequency"}
-_DASHES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+_DASHES = (Qt.SolidLine, Qt.DashLine, Qt.DotLine, Qt.DashDotLine)
 
 
 class LinePanel(Panel):
@@ -47,8 +47,8 @@ class LinePanel(Panel):
             axis.setGrid(45)
             axis.setZValue(-1000)
         self.legend = QLabel()
-        self.legend.setTextFormat(Qt.TextFormat.RichText)
-        self.legend.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.legend.setTextFormat(Qt.RichText)
+        self.legend.setAlignment(Qt.AlignTop)
         self.legend.setSizePolicy(QSizePolicy.Fixed, QSizePolicy.Ignored)
         self.legend.linkActivated.connect(self._toggle)
         self.body.addWidget(self.legend)
@@ -63,7 +63,7 @@ class LinePanel(Panel):
         self._negative = {"x": False, "y": False}
         self._xs: dict[tuple[str, int], Column] = {}
         self._curves: dict[tuple[str, int, str], Curve] = {}  # by source, group and column
-        self._marked = False
+        self._marked, self._heading = False, ""
         self.item.curves = []
 
     def add_tools(self) -> None:
@@ -167,33 +167,27 @@ class LinePanel(Panel):
             axis.describe(title, unit, log=log and not names, whole=self._whole[key] and not unit, names=names)
 
     def dress(self) -> None:
-        """Colours tell the groups apart, and dashes the columns; with few curves, each has its own colour."""
+        """With few curves each has its colour. Else colours tell runs or groups apart, and dashes the columns."""
         values, unit = list(self._groups.codes), self._units.get(self.plot.by or "", "")
         sources, groups, columns = (list(dict.fromkeys(key[part] for key in self._curves)) for part in range(3))
         count, named = len(self._curves), len(columns) > 1 or self._by_unit
+        few = count <= len(theme.CURVES) and (len(groups) in (1, count) or self.plot.style == "points")
+        self._heading = spoken(self.plot.by or "") if few or len(sources) == 1 else ""
         for number, ((source, group, column), curve) in enumerate(self._curves.items()):
-            value = "the rest" if group == MOST_GROUPS - 1 else quantity(values[group], unit) if values else ""
+            value = "the rest" if group == MOST_GROUPS - 1 else quantity(values[group], unit) if self._heading else ""
             parts = [source if len(sources) > 1 else "", value, spoken(column) if named else ""]
-            curve.label = ", ".join(short(part, 30) for part in parts if part)
-            curve.dashes = _DASHES[0]
-            if count <= len(theme.CURVES) and (len(groups) == 1 or count == len(groups) or self.plot.style == "points"):
-                curve.colour = _colour(number, count)
-            elif len(sources) > 1:
-                curve.colour = _colour(sources.index(source), len(sources))
-                curve.dashes = _DASHES[columns.index(column) % len(_DASHES)]
-            elif len(groups) > 1:
-                curve.colour = _colour(group, len(groups))
-                curve.dashes = _DASHES[columns.index(column) % len(_DASHES)]
+            curve.label = ", ".join(short(part, 40) for part in parts if part)
+            if few or len(sources) == len(groups) == 1:
+                curve.colour, curve.dashes = _colour(number, count), _DASHES[0]
             else:
-                curve.colour = _colour(number, count)
+                place = (sources.index(source), len(sources)) if len(sources) > 1 else (group, len(groups))
+                curve.colour, curve.dashes = _colour(*place), _DASHES[columns.index(column) % len(_DASHES)]
 
     def _write_legend(self) -> None:
         curves = self.item.curves
-        lines = (
-            [f"<span style='color:{theme.MUTED}'>{html.escape(spoken(self.plot.by))}</span>"] if self.plot.by else []
-        )
-        room = max(3, (self.height() - 40) // self.legend.fontMetrics().lineSpacing() - 2 - self._marked)
-        named = [number for number, curve in enumerate(curves) if curve.label]
+        lines = [f"<span style='color:{theme.MUTED}'>{html.escape(self._heading)}</span>"] if self._heading else []
+        room = max(3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - self._marked)
+        named = list({curve.label: number for number, curve in enumerate(curves) if curve.label}.values())
         for number in _spread(named, room):
             curve = curves[number]
             sign = "●" if self.plot.style == "points" else ("━━", "╍╍", "┅┅", "━╍")[_DASHES.index(curve.dashes)]
@@ -209,8 +203,9 @@ class LinePanel(Panel):
         self.legend.setText("<br>".join(lines) if curves else "")
 
     def _toggle(self, number: str) -> None:
-        curve = self.item.curves[int(number)]
-        curve.hidden = not curve.hidden
+        clicked = self.item.curves[int(number)]
+        for curve in [curve for curve in self.item.curves if curve.label == clicked.label]:
+            curve.hidden = not curve.hidden
         self._write_legend()
         self.item.changed()
 

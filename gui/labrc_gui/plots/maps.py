@@ -36,7 +36,7 @@ class _Cells(pg.ImageItem):
             cell, text = to_pixels.mapRect(QRectF(column, row, 1, 1)), f"{value:.6g}"
             if value and painter.fontMetrics().horizontalAdvance(text) < cell.width() and cell.height() >= 11:
                 painter.setPen(QColor(theme.PAPER if value > 0.55 * self.levels[1] else theme.INK))
-                painter.drawText(cell, Qt.AlignmentFlag.AlignCenter, text)
+                painter.drawText(cell, Qt.AlignCenter, text)
 
 
 class _GridPanel(Panel):

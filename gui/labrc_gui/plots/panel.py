@@ -70,7 +70,7 @@ def spoken(column: str) -> str:
 def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabel:
     """A label that never takes its text for markup."""
     label = QLabel()
-    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setTextFormat(Qt.PlainText)
     label.setText(text)
     label.setWordWrap(wrap)
     label.setStyleSheet(style)
@@ -80,9 +80,8 @@ def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabe
 class _Tool(QToolButton):
     """It leaves every key but the space bar to its panel."""
 
-    def keyPressEvent(self, event: QKeyEvent | None) -> None:
-        assert event
-        if event.key() == Qt.Key.Key_Space:
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key_Space:
             super().keyPressEvent(event)
         else:
             event.ignore()
@@ -103,7 +102,7 @@ class Panel(QWidget):
             background=theme.PAPER, axisItems={"bottom": self.x_axis, "left": self.y_axis}, enableMenu=False
         )
         self.canvas.hideButtons()
-        self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.canvas.setFocusPolicy(Qt.NoFocus)
         self.canvas.setSizePolicy(QSizePolicy.Ignored, QSizePolicy.Ignored)
         self.canvas.getPlotItem().layout.setContentsMargins(2, 8, 16, 2)
         self.box: pg.ViewBox = self.canvas.getViewBox()
@@ -131,7 +130,7 @@ class Panel(QWidget):
 
     def add_tools(self) -> None:
         """Buttons and keys, for a plot in the window."""
-        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setFocusPolicy(Qt.ClickFocus)
         about = "Show everything. Drag to pan and scroll to zoom, or use the arrow keys, + and -, and Home."
         self._tool("fit", about, lambda _: self.box.enableAutoRange())
         self.enlarge = self._tool("large", "Show this plot alone", self.enlarged.emit, checked=False)
@@ -143,16 +142,15 @@ class Panel(QWidget):
             for panel in (self, other):
                 panel.y_axis.setWidth(70)
 
-    def keyPressEvent(self, event: QKeyEvent | None) -> None:
-        assert event
+    def keyPressEvent(self, event: QKeyEvent) -> None:
         (left, right), key = self.box.viewRange()[0], event.key()
-        if key in (Qt.Key.Key_Left, Qt.Key.Key_Right):
-            self.box.translateBy(x=(right - left) * (0.2 if key == Qt.Key.Key_Right else -0.2))
-        elif key in (Qt.Key.Key_Plus, Qt.Key.Key_Equal, Qt.Key.Key_Minus):
-            self.box.scaleBy(x=2.0 if key == Qt.Key.Key_Minus else 0.5)
-        elif key in (Qt.Key.Key_Up, Qt.Key.Key_Down):
-            self.box.scaleBy(y=2.0 if key == Qt.Key.Key_Down else 0.5)
-        elif key == Qt.Key.Key_Home:
+        if key in (Qt.Key_Left, Qt.Key_Right):
+            self.box.translateBy(x=(right - left) * (0.2 if key == Qt.Key_Right else -0.2))
+        elif key in (Qt.Key_Plus, Qt.Key_Equal, Qt.Key_Minus):
+            self.box.scaleBy(x=2.0 if key == Qt.Key_Minus else 0.5)
+        elif key in (Qt.Key_Up, Qt.Key_Down):
+            self.box.scaleBy(y=2.0 if key == Qt.Key_Down else 0.5)
+        elif key == Qt.Key_Home:
             self.box.enableAutoRange()
         else:
             event.ignore()
@@ -178,7 +176,7 @@ class Panel(QWidget):
             for axis in (self.x_axis, self.y_axis):
                 axis.setStyle(showValues=not notice)
 
-    def leaveEvent(self, _event: QEvent | None) -> None:
+    def leaveEvent(self, _event: QEvent) -> None:
         self.pointed.emit("")
 
     def _point(self, position: QPointF) -> None:

@@ -1,0 +1,260 @@
+"""The figures of docs/results/gui.md. With no screen, set QT_QPA_PLATFORM=offscreen.
+
+python benchmarks/gui.py [refresh] [curves] [memory] [start] [stop]
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import labrc
+from labrc import registry
+from labrc_gui.start import application
+
+SIZE, NEW_ROWS = (1000, 560), 100
+START = """
+import os, time
+from labrc_gui import start
+begin = start.application
+def watched(**settings):
+    from PyQt5.QtCore import QTimer
+    app, marks = begin(**settings), []
+    def look():
+        (window,) = [each for each in app.topLevelWidgets() if hasattr(each, "setup")]
+        if not marks or window.setup.accepted:
+            marks.extend([time.time(), sum(os.times()[:4])])
+        if len(marks) == 4:
+            print(*marks, flush=True)
+            os._exit(0)
+    watched.timer = QTimer(timeout=look)
+    watched.timer.start(10)
+    return app
+start.application = watched
+from labrc.cli import cli
+cli(["gui"])
+"""
+
+
+def signal(start: int, stop: int, phase: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """A slow wave with 5 % of noise on it, read once a millisecond."""
+    time = np.arange(start, stop) * 1e-3
+    return time, 1e-9 * (np.sin(np.sqrt(time) + phase) + np.random.default_rng(start).normal(0, 0.05, len(time)))
+
+
+def timed(grow, take_in, widget, repeats: int) -> tuple[float, float]:
+    """Median CPU milliseconds to take new rows in, and to do that and paint."""
+    times = []
+    for _ in range(repeats + 1):
+        grow()
+        began = time.thread_time()
+        take_in()
+        taken = time.thread_time()
+        widget.grab()
+        times.append((taken - began, time.thread_time() - began))
+    return tuple(1e3 * statistics.median(each) for each in zip(*times[1:], strict=True))
+
+
+def shown(widget):
+    widget.resize(*SIZE)
+    widget.show()
+    application(screen=True).processEvents()
+    return widget
+
+
+def labrc_refresh(rows: int) -> tuple[float, float]:
+    from labrc.runfile.writer import RunWriter
+    from labrc_gui.plots.board import Board
+
+    plot = labrc.Line("trace", "time", "current")
+    writer = RunWriter(Path(f"{rows}.h5"), {"procedure": "benchmark", "plots": [plot.to_json()]})
+    table = writer.table("tables/trace", {"time": "s", "current": "A"})
+
+    def grow(count: int = NEW_ROWS) -> None:
+        table.append(dict(zip(table.units, signal(table.rows, table.rows + count), strict=True)))
+
+    grow(rows)
+    run, board = labrc.open_run(writer.path), shown(Board(""))
+    board.show_runs({"": run})
+    application(screen=True).processEvents()
+    times = timed(grow, lambda: (run.refresh(), board.show_runs({"": run})), board, 21)
+    writer.close("finished")
+    return times
+
+
+def pymeasure_refresh(rows: int) -> tuple[float, float]:
+    import pyqtgraph as pg
+    from pymeasure.display.curves import ResultsCurve
+    from pymeasure.experiment import Procedure, Results
+
+    class Trace(Procedure):
+        DATA_COLUMNS = ["time", "current"]
+
+    results, written = Results(Trace(), f"{rows}.csv"), [0]
+
+    def grow(count: int = NEW_ROWS) -> None:
+        with Path(results.data_filename).open("a") as file:
+            np.savetxt(file, np.column_stack(signal(written[0], written[0] + count)), "%.9g", ",")
+        written[0] += count
+
+    grow(rows)
+    widget = shown(pg.PlotWidget())
+    widget.addItem(curve := ResultsCurve(results, "time", "current", pen=pg.mkPen("b", width=1), antialias=False))
+    times = timed(grow, curve.update_data, widget, 5)
+    assert len(curve.xData) == written[0]
+    return times
+
+
+def refresh() -> None:
+    """A live plot takes in 100 new rows from the run's file, and is painted."""
+    application(screen=True)
+    times = {(each, rows): each(rows) for rows in (10**4, 10**6) for each in (labrc_refresh, pymeasure_refresh)}
+    for (each, rows), (taken, painted) in times.items():
+        print(f"{each.__name__} at {rows:,} rows: {taken:.2f} ms to take in, {painted:.1f} ms with painting")
+    ours, theirs, small = times[labrc_refresh, 10**6], times[pymeasure_refresh, 10**6], times[labrc_refresh, 10**4]
+    for part, name in enumerate(("taking in", "with painting")):
+        print(f"{name}: {theirs[part] / ours[part]:.0f} times PyMeasure; 1e6 over 1e4: {ours[part] / small[part]:.2f}")
+
+
+def curves() -> None:
+    """Eight curves of ten million points, whose rows are computed as they are read."""
+    application(screen=True)
+    from labrc_gui.plots.lines import LinePanel
+
+    names = tuple("abcdefgh")
+
+    def read(name: str, start: int, stop: int) -> np.ndarray:
+        return np.arange(start, stop) * 1e-3 if name == "time" else signal(start, stop, names.index(name))[1]
+
+    source = SimpleNamespace(rows=10**7, units={"time": "s", **dict.fromkeys(names, "A")}, read=read)
+    panel = shown(LinePanel(labrc.Line("trace", "time", names)))
+    panel.draw({"": source})
+
+    def grow() -> None:
+        source.rows += NEW_ROWS
+
+    for view in ("whole", "a hundredth"):
+        times = timed(grow, lambda: panel.draw({"": source}), panel, 9)
+        print(f"8 curves of 1e7 points, {view} in view: {times[1]:.1f} ms")
+        panel.box.setXRange(5000, 5100)
+
+
+def carry_out(words: list[str]) -> None:
+    from labrc.cli import cli
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        cli(words, standalone_mode=False)
+
+
+def open_window():
+    from labrc_gui.look import dress
+    from labrc_gui.window import Window
+
+    dress(application(screen=True))
+    window = Window()
+    window.resize(1366, 768)
+    window.show()
+    until(lambda: window.setup.accepted and window.checker.idle)
+    return window
+
+
+def until(condition) -> None:
+    from PyQt5.QtTest import QTest
+
+    while not condition():
+        QTest.qWait(2)
+
+
+def memory() -> None:
+    """The window's memory over 500 queued runs, of two procedures in turn, with the live plots on show.
+
+    One resident process does the runs, to spare the time of starting 500. The window follows each through its file.
+    """
+    application(screen=True)
+    import psutil
+
+    from labrc.queue.steps import Repeat, RunStep
+    from labrc_gui import checks
+    from labrc_gui.activity import Activity
+
+    steps = [
+        RunStep(run="iv-sweep", bench="sim-sefet", parameters={"points": 2000}, out="runs"),
+        RunStep(run="pulse-stream", parameters={"bits": 2, "repeats": 2}, out="runs"),
+        Repeat(repeat=250),
+    ]
+    with ProcessPoolExecutor(1, get_context("spawn")) as resident:
+
+        def launch(path: Path, arguments: list[str]) -> Activity:
+            activity, future = Activity(path), resident.submit(carry_out, arguments[2:])
+            activity.process = SimpleNamespace(poll=lambda: 0 if future.done() else None)
+            return activity
+
+        launching, Activity.launch = vars(Activity)["launch"], launch
+        window = open_window()
+        window.turn_to(window.live)
+        window.session.set_pending([checks.entry_for(step) for step in steps])
+        window.session.set_going(True)
+        for runs in (50, 500):
+            until(lambda runs=runs: len(window.session.done) >= runs)
+            print(f"after {runs} runs: {psutil.Process().memory_info().rss / 1e6:.1f} MB")
+        Activity.launch = launching
+    assert {entry.status for entry in window.session.done} == {"finished"}
+    window.close()
+
+
+def start() -> None:
+    """From the command to the window on the screen, and to a checked form with its preview."""
+    times = []
+    for _ in range(5):
+        began = time.time()
+        marks = subprocess.run([sys.executable, "-c", START], capture_output=True, text=True, check=True).stdout
+        times.append(np.array(marks.split(), float) - [began, 0, began, 0])
+    print("window after {:.2f} s ({:.2f} s of CPU), ready to run after {:.2f} s ({:.2f})".format(*np.median(times, 0)))
+
+
+def stop() -> None:
+    """From a click on Stop to the end of the shot, at rest, with the drivers on emulators that keep real time."""
+    application(screen=True)
+    from labrc.queue.steps import RunStep
+    from labrc_gui import checks
+    from labrc_gui.activity import in_shot
+
+    window = open_window()
+    for template in ("dnpu", "sefet", "pani"):
+        Path(bench := f"{template}.toml").write_text(registry.read_toml("templates", template), encoding="utf-8")
+        step = RunStep(run="monitor", parameters={"duration": 20}, bench=bench, emulate=True, sim={"realtime": True})
+        session, times = window.session, []
+        for _ in range(3):
+            session.start(entry := checks.entry_for(step))
+            until(lambda session=session: not session.current or (session.run and in_shot(session.run)))
+            time.sleep(1.0)
+            assert session.current and in_shot(session.run), entry.cause
+            began = time.perf_counter()
+            window.controls.stop.click()
+            while in_shot(session.run):
+                time.sleep(0.002)
+                session.run.refresh()
+            times.append(time.perf_counter() - began)
+            until(lambda session=session: not session.current)
+        print(f"{template}: at rest {max(times):.2f} s after Stop, at worst")
+    window.close()
+
+
+if __name__ == "__main__":
+    parts = {each.__name__: each for each in (refresh, curves, memory, start, stop)}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["LABRC_HOME"] = folder
+        for name in sys.argv[1:] or parts:
+            parts[name]()
