@@ -166,7 +166,7 @@ def open_window():
     window = Window()
     window.resize(1366, 768)
     window.show()
-    until(lambda: window.setup.accepted and window.checker.idle)
+    until(lambda: window.setup.procedure and window.checker.idle)
     return window
 
 
@@ -175,6 +175,28 @@ def until(condition) -> None:
 
     while not condition():
         QTest.qWait(2)
+
+
+def time_a_run(procedure: str, parameters: dict, folder: Path) -> float:
+    """Wall seconds from the start of a run in the window until it has finished and is drawn."""
+    application(screen=False)
+    from PyQt5 import sip
+
+    from labrc.queue.steps import RunStep
+    from labrc_gui import checks
+
+    window = open_window()
+    entry = checks.entry_for(RunStep(run=procedure, parameters=dict(parameters), seed=1, out=str(folder)))
+    window.turn_to(window.live)
+    began = time.perf_counter()
+    window.session.start(entry, alone=True)
+    until(lambda: not window.session.current)
+    window.grab()
+    seconds = time.perf_counter() - began
+    window.close()
+    sip.delete(window)
+    assert entry.status == "finished", entry.cause
+    return seconds
 
 
 def memory() -> None:

@@ -30,7 +30,7 @@ def take(path: Path) -> None:
     dress(app)
     window = Window()
     session = window.session
-    window.resize(1280, 720)
+    window.resize(1120, 630)
     window.show()
     window.choice.choose("sim-sefet")
     window.turn_to(window.live)

@@ -104,6 +104,9 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     desk.key(Qt.Key_W, Qt.AltModifier)
     desk.until(lambda: window.live.shot.panels)
     assert window.live.shot.panels[0].title.text() == f"Levels of shot {shots - 1}"
+    levels, readings = window.live.shot.panels
+    window.grab()
+    assert levels.box.viewRange()[0][0] <= 0 < readings.item.curves[0].x.values[0]
     desk.page(1)
     assert window.bench.table.levels["gate"].text() == "rest, 0 V"
     desk.click(window.controls.pause)

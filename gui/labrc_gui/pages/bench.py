@@ -17,7 +17,7 @@ from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.plots.board import Board, reading_plots
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
-from labrc_gui.session import Entry, Session
+from labrc_gui.session import Entry, Session, kind_of
 from labrc_gui.terminals import Terminals
 from labrc_gui.widgets import (
     MUTED,
@@ -113,7 +113,7 @@ class BenchPage(QWidget):
         run, file = self._session.run, self._bench.file
         if not self.isVisible():
             return
-        run = run if run and file and run.facts.get("bench") == file.name else None
+        run = run if run and file and (kind_of(run), run.facts.get("bench")) == (self._bench.kind, file.name) else None
         wiring = run.shot(-1).wiring if run and in_shot(run) else self.wiring.currentText()
         if wiring != self.wiring.currentText() and self.wiring.findText(wiring) >= 0:
             self.wiring.setCurrentText(wiring)

@@ -74,7 +74,9 @@ class Axis(pg.AxisItem):
             return []
         room = 40.0
         if self.orientation == "bottom":
-            room = max(80.0, 9.0 * math.log10(max(abs(low), abs(high)) / (high - low) + 1) + 50)
+            reach = max(abs(low), abs(high))
+            digits = math.log10(reach / (high - low) + 1)  # that a deep zoom adds
+            room = 9.0 * digits + (85 if self.log or reach * self._factor >= 1e5 else 58)
         if self.names:
             room = 10 + 7.5 * max(len(short(name)) for name in self.names[:200]) if self.orientation == "bottom" else 15
         least = (high - low) / max(size / room, 2.5)

@@ -92,7 +92,7 @@ class Board(QWidget):
         elif list(runs.items()) != self._shown[1]:
             for panel in self.panels:
                 panel.clear()
-                panel.box.enableAutoRange()
+                panel.fit()
         self._shown = (plots, list(runs.items()))
         for plot, panel in zip(plots, self.panels, strict=True):
             sources = {label: source_for(plot, run) for label, run in runs.items()}

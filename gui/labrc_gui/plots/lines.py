@@ -83,7 +83,7 @@ class LinePanel(Panel):
             self.log_x, self.log_y, sources = x, y, self._sources
             self.clear()
             self.draw(sources)
-            self.box.enableAutoRange()
+            self.fit()
 
     def draw(self, sources: Mapping[str, Source]) -> None:
         self._sources, known = sources, (len(self._curves), self._marked)

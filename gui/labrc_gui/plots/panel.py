@@ -132,15 +132,23 @@ class Panel(QWidget):
         """Buttons and keys, for a plot in the window."""
         self.setFocusPolicy(Qt.ClickFocus)
         about = "Show everything. Drag to pan and scroll to zoom, or use the arrow keys, + and -, and Home."
-        self._tool("fit", about, lambda _: self.box.enableAutoRange())
+        self._tool("fit", about, lambda _: self.fit())
         self.enlarge = self._tool("large", "Show this plot alone", self.enlarged.emit, checked=False)
 
     def share_x(self, other: Panel) -> None:
         """Pan and zoom with a panel above this one."""
         if self.box.linkedView(0) is None:
             self.box.setXLink(other.box)
+            self.fit()
             for panel in (self, other):
                 panel.y_axis.setWidth(70)
+
+    def fit(self) -> None:
+        """Show everything, now and as it grows. A shared x axis fits the upper panel."""
+        leader = self.box.linkedView(0)
+        self.box.enableAutoRange(x=leader is None, y=True)
+        if leader is not None:
+            leader.enableAutoRange(x=True)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         (left, right), key = self.box.viewRange()[0], event.key()
@@ -151,7 +159,7 @@ class Panel(QWidget):
         elif key in (Qt.Key_Up, Qt.Key_Down):
             self.box.scaleBy(y=2.0 if key == Qt.Key_Down else 0.5)
         elif key == Qt.Key_Home:
-            self.box.enableAutoRange()
+            self.fit()
         else:
             event.ignore()
 

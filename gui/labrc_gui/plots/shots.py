@@ -98,7 +98,6 @@ class LanePanel(LinePanel):
 
     def __init__(self, plot: Line) -> None:
         super().__init__(plot)
-        self.legend.hide()
         self._names_up, self._span = plot.ys[::-1], (0.0, 0.0)
         self._levels = Arrays({}, {})
 
@@ -118,7 +117,7 @@ class LanePanel(LinePanel):
 
     def text_at(self, x: float, y: float) -> str:
         name = self.y_axis.text_at(y)
-        volts = np.interp(10 ** min(x, 300) if self.log_x else x, self._levels.read("time"), self._levels.read(name))
+        volts = np.interp(x, self._levels.read("time"), self._levels.read(name))
         return f"time = {self.x_axis.text_at(x)},  {name} = {quantity(float(volts), 'V')}"
 
     def describe_axes(self) -> None:
@@ -150,7 +149,7 @@ class ShotBoard(Board):
             if traces.subject != self._subject:
                 panel.clear()
                 if not traces.readings:  # an old zoom must hide nothing of a preview
-                    panel.box.enableAutoRange()
+                    panel.fit()
             elif line.table == "levels":
                 continue
             if isinstance(panel, LanePanel):
@@ -158,8 +157,14 @@ class ShotBoard(Board):
             else:
                 panel.draw({"": source})
         self._subject = traces.subject if traces else None
-        for panel in self.panels[1:]:
-            panel.share_x(self.panels[0])
+        panels = [panel for panel in self.panels if isinstance(panel, LinePanel)]
+        for panel in panels:  # one time axis for all
+            panel.log_x_tool.hide()
+        width = max((panel.legend.sizeHint().width() for panel in panels), default=0)
+        for panel in panels:
+            panel.legend.setMinimumWidth(width)
+        for panel in panels[1:]:
+            panel.share_x(panels[0])
 
 
 def _panel(line: Line) -> LinePanel:
