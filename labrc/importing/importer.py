@@ -13,23 +13,19 @@ from numpy.typing import NDArray
 from labrc.declarations import Line, Result
 from labrc.errors import explain
 from labrc.importing.roles import Asked, Roles, assign_roles, time_column
-from labrc.importing.shots import Shots
 from labrc.inputs import Inputs
-from labrc.limits import Limits
 from labrc.output import Output
 from labrc.runfile.paths import new_run_path
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.values import printable
 from labrc.runfile.writer import RunWriter
-from labrc.stimulus import Stimulus
 from labrc.tables.form import Form
 from labrc.tables.reader import read_table
 from labrc.tables.sheet import Sheet
 from labrc.tables.units import with_unit
-from labrc.terminal import Terminal
 
 TABLE = "imported"
-RESULTS = (Result("format"), Result("rows"), Result("columns"), Result("sha256", about="Of the source file"))
+RESULTS = (Result("format"), Result("rows"), Result("columns"), Result("sha256"))
 _MOST_PLOTS, _MOST_CURVES = 6, 16
 _BLOCK_CHARACTERS = 4_000_000
 
@@ -43,8 +39,12 @@ def import_file(
     loaded = Inputs().load(path)
     sheet = read_table(loaded.data, str(path), form=form)
     roles = assign_roles(sheet, asked)
-    shots = Shots.of(sheet, roles) if roles.read else None
-    terminals = _terminals(shots, roles) if shots else {}
+    shots = None
+    if roles.read:
+        from labrc.importing.shots import Shots  # terminals bring pydantic, which a plain table can do without
+
+        shots = Shots.of(sheet, roles)
+    terminals = shots.terminals if shots else {}
     settings = {key: value for key, value in (asdict(asked) | asdict(form)).items() if value not in (None, ())}
     facts = {
         "procedure": "import",
@@ -68,11 +68,7 @@ def import_file(
         for remark in sheet.remarks:
             output.log("WARNING", remark)
         if shots:
-            schedule = Limits(terminals).schedule(Stimulus({}, read=shots.readings))  # it only names the terminals
-            for stimulus, response, end in shots:
-                output.recorder.begin_shot(stimulus, schedule, "default", response.start)
-                output.recorder.readings(response)
-                output.recorder.end_shot(end, True, {})
+            shots.record(output.recorder)
         headings = [with_unit(name, unit) for name, unit in sheet.units.items()]
         output.report({"format": sheet.kind, "rows": sheet.rows, "columns": headings, "sha256": loaded.sha256})
     except BaseException as error:
@@ -80,18 +76,6 @@ def import_file(
         raise
     writer.close("finished")
     return open_run(out)
-
-
-def _terminals(shots: Shots, roles: Roles) -> dict[str, Terminal]:
-    """A file knows no limits, so the ranges are those of its levels."""
-    terminals = {}
-    for name in {**shots.levels, **shots.readings}:
-        keys: dict[str, Any] = {"instrument": "import", "read": name in shots.readings}
-        if name in shots.levels:
-            span = float(shots.levels[name].min(initial=0.0)), float(shots.levels[name].max(initial=0.0))
-            keys |= {"drive": True, "range": span, "slew": "step"}
-        terminals[name] = Terminal(**keys, quantity="voltage" if roles.units.get(name) == "V" else "current")
-    return terminals
 
 
 def _blocks(columns: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:

@@ -6,13 +6,12 @@ import math
 import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-
+from itertools import chain
 
 from labrc.errors import Refused
 from labrc.tables.reader import BRAINSPY
 from labrc.tables.sheet import Sheet
 from labrc.tables.units import scale, unit_by_name
-from labrc.terminal import is_terminal_name
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def assign_roles(sheet: Sheet, asked: Asked) -> Roles:
     driven = _terminals(sheet, drive, "--drive", {time})
     readers = _terminals(sheet, read, "--read", {time, *driven.values()})
     units = {name: _quantity(sheet, column) for name, column in readers.items()}
-    assumed = {time: "s", **dict.fromkeys(driven.values(), "V"), **{readers[name]: units[name] for name in readers}}
+    assumed = {time or "": "s"} | dict.fromkeys(driven.values(), "V") | {readers[n]: units[n] for n in readers}
     if unlabelled := [f"{column} in {unit}" for column, unit in assumed.items() if column and not sheet.units[column]]:
         sheet.remarks.append(
             f"The file gives no unit, so it is taken that {', '.join(unlabelled)}. --unit corrects that."
@@ -98,25 +97,26 @@ def _columns(sheet: Sheet, given: str, taken: set[str | None] | None = None) -> 
 
 def _terminals(sheet: Sheet, words: tuple[str, ...], flag: str, taken: set[str | None]) -> dict[str, str]:
     terminals: dict[str, str] = {}
-    for word in (part for word in words for part in ([word] if sheet.find(word.split("=")[-1]) else word.split(","))):
+    lists = [[word] if sheet.find(word.split("=")[-1]) else word.split(",") for word in words]
+    for word in chain.from_iterable(lists):
         name, _, given = ("", "", word) if sheet.find(word) or "=" not in word else word.partition("=")
         for column in _columns(sheet, given, taken):
-            terminal = _checked(name) if name else _terminal_name(column)
+            terminal = _terminal_name(name or column, own=bool(name))
             if terminals.setdefault(terminal, column) != column:
                 raise Refused(f"Two columns of {flag} would be terminal {terminal!r}. Name them apart: NAME=COLUMN.")
     return terminals
 
 
-def _terminal_name(column: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9]+", "_", column).strip("_")
+def _terminal_name(given: str, *, own: bool) -> str:
+    """A column's name is made to fit. The user's `own` choice is refused if it does not."""
+    from labrc.terminal import is_terminal_name
+
+    name = re.sub(r"[^A-Za-z0-9]+", "_", given).strip("_")
     name = name if name[:1].isalpha() else f"e{name}"  # numbered columns are electrodes
-    return name if is_terminal_name(name) else f"{name}_"
-
-
-def _checked(name: str) -> str:
-    if not is_terminal_name(name):
-        raise Refused(f"{name!r} cannot name a terminal. Use letters, digits and _, as in {_terminal_name(name)}.")
-    return name
+    name = name if is_terminal_name(name) else f"{name}_"
+    if own and not is_terminal_name(given):
+        raise Refused(f"{given!r} cannot name a terminal. Use letters, digits and _, as in {name}.")
+    return given if own else name
 
 
 def _quantity(sheet: Sheet, column: str) -> str:
@@ -139,5 +139,5 @@ def _holds(pairs: tuple[str, ...], driven: dict[str, str]) -> dict[str, float]:
             level = math.nan
         if not math.isfinite(level) or name in driven:
             raise Refused(f"--hold takes NAME=VOLTS for a terminal with no column, as in drain=-0.6, not {pair!r}.")
-        holds[_checked(name)] = level
+        holds[_terminal_name(name, own=True)] = level
     return holds

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc.importing.roles import Roles
+from labrc.limits import Limits
 from labrc.response import Response
+from labrc.runfile.recorder import Recorder
 from labrc.stimulus import MAX_STEPS, Stimulus
 from labrc.tables.sheet import Sheet
+from labrc.terminal import Terminal
 
 MAX_SHOTS = 100_000
 _OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
@@ -28,6 +31,7 @@ class Shots:
     levels: dict[str, Floats]
     readings: dict[str, Floats]
     bounds: NDArray[np.intp]  # the first row of each shot, and the end
+    terminals: dict[str, Terminal]
 
     @classmethod
     def of(cls, sheet: Sheet, roles: Roles) -> Shots:
@@ -52,17 +56,27 @@ class Shots:
         levels = {name: sheet.numbers(column, "V") for name, column in roles.drive.items()}
         levels |= {name: np.full(sheet.rows, volts) for name, volts in roles.hold.items()}
         readings = {name: sheet.numbers(column, roles.units[name], gaps=True) for name, column in roles.read.items()}
-        return cls(time, duration, levels, readings, bounds)
+        terminals = {name: _terminal(levels.get(name), roles.units.get(name)) for name in {**levels, **readings}}
+        return cls(time, duration, levels, readings, bounds, terminals)
 
-    def __iter__(self) -> Iterator[tuple[Stimulus, Response, float]]:
-        """Each shot, with the bench second at which it ends."""
+    def record(self, recorder: Recorder) -> None:
+        schedule = Limits(self.terminals).schedule(Stimulus({}, read=self.readings))  # it only names the terminals
         for first, stop in pairwise(self.bounds):
             rows, start = slice(first, stop), float(self.time[first] - self.duration[first])
             levels = {name: values[rows] for name, values in self.levels.items()}
             raw = {name: values[rows] for name, values in self.readings.items()}
             flags = {name: ~(np.abs(values) < _OVERRANGE) for name, values in raw.items()}
-            response = Response(self.time[rows] - start, raw, flags, start=start)
-            yield Stimulus(levels, self.duration[rows], raw), response, float(self.time[stop - 1])
+            recorder.begin_shot(Stimulus(levels, self.duration[rows], raw), schedule, "default", start)
+            recorder.readings(Response(self.time[rows] - start, raw, flags))
+            recorder.end_shot(float(self.time[stop - 1]), True, {})
+
+
+def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
+    """A file knows no limits, so the range is that of the levels."""
+    keys: dict[str, Any] = {"read": bool(unit), "quantity": "voltage" if unit == "V" else "current"}
+    if levels is not None:
+        keys |= {"drive": True, "range": (levels.min(initial=0.0), levels.max(initial=0.0)), "slew": "step"}
+    return Terminal(instrument="import", **keys)
 
 
 def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats, Floats]:

@@ -1,10 +1,17 @@
-"""Lines into cells and cells into numbers, at the speed of Arrow. Only what is out of the ordinary meets Python."""
+"""Lines into cells and cells into numbers, at the speed of Arrow. Only what is out of the ordinary meets Python.
+
+The text is cut into blocks, so that an odd line slows only its own block, and so that threads can share the work.
+"""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,30 +19,66 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from labrc.tables.form import MAX_LINE_BYTES, Form, Source
+from labrc.tables.form import Form, Source
 from labrc.tables.layout import Layout, split
 from labrc.tables.spelling import is_missing, to_number
 
+_BLOCK_BYTES = 1 << 19
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Grid:
     """Every line as a row of text cells, null where empty."""
 
-    columns: list[pa.ChunkedArray]
+    columns: list[Any]  # Arrow arrays
     lines: NDArray[np.int64]
     odd: dict[int, list[str]]  # by row, the cells of those that have more or fewer than most
 
 
-def split_cells(body: bytes, layout: Layout, source: Source) -> Grid:
-    """`body` is UTF-8 from `layout.first_line` on, with \\n after every line."""
-    count = int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n")))
-    source.check_size(count, max(layout.width, len(layout.headings)))
+def split_cells(body: memoryview, layout: Layout, source: Source) -> Grid:
+    """`body` is UTF-8 from `layout.first_line` on, and ends with a line break."""
+    blocks = list(_blocks(body, layout))
+    counts = [int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) for block in blocks]
+    source.check_size(sum(counts), max(layout.width, len(layout.headings)))
+    if not blocks:
+        raise source.refusal("it has no rows of data. Check that the export worked.")
+    firsts = list(accumulate(counts, initial=layout.first_line))
+    grids = _each(
+        lambda i: _split_block(bytes(blocks[i]), range(firsts[i], firsts[i + 1]), layout, source), len(blocks)
+    )
+    starts = accumulate((len(grid.lines) for grid in grids), initial=0)
+    return Grid(
+        [pa.chunked_array(chunks) for chunks in zip(*(grid.columns for grid in grids), strict=True)],
+        np.concatenate([grid.lines for grid in grids]),
+        {start + row: cells for start, grid in zip(starts, grids, strict=False) for row, cells in grid.odd.items()},
+    )
+
+
+def _each(work: Callable[[int], T], count: int) -> list[T]:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return list(pool.map(work, range(count)))
+
+
+def _blocks(body: memoryview, layout: Layout) -> Iterator[memoryview]:
+    """Whole lines, and no end within quotes."""
+    start = stop = quotes = 0
+    while stop < len(body):
+        piece = bytes(body[stop : stop + _BLOCK_BYTES])
+        size = piece.rfind(b"\n") + 1 or len(piece)
+        stop += size
+        quotes += piece.count(b'"', 0, size) if layout.quoting and b'"' in piece else 0
+        if stop == len(body) or (quotes % 2 == 0 and body[stop - 1] == ord("\n")):
+            yield body[start:stop]
+            start = stop
+
+
+def _split_block(block: bytes, numbers: range, layout: Layout, source: Source) -> Grid:
     if layout.separator == " ":
-        body = _single_spaces(body)
-    quoted = layout.quoting and b'"' in body
+        block = _single_spaces(block)
+    quoted = layout.quoting and b'"' in block
     odd: dict[int, list[str]] = {}
 
     def keep(row: csv.InvalidRow) -> str:
@@ -44,8 +87,8 @@ def split_cells(body: bytes, layout: Layout, source: Source) -> Grid:
         return "skip"
 
     types = {str(place): pa.string() for place in range(layout.width)}
-    # With threads, Arrow does not know the number of an odd row.
-    reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=MAX_LINE_BYTES)
+    # With its own threads, Arrow would not know the number of an odd row.
+    reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1)
     parsing = csv.ParseOptions(
         delimiter=layout.separator,
         quote_char=quoted and '"',
@@ -54,62 +97,61 @@ def split_cells(body: bytes, layout: Layout, source: Source) -> Grid:
         invalid_row_handler=keep,
     )
     converting = csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True)
-    try:
-        table = csv.read_csv(pa.BufferReader(body), reading, parsing, converting)
-    except pa.ArrowInvalid as error:
-        message = f"a line is over {MAX_LINE_BYTES:,} bytes long, or a quote is never closed. Correct it."
-        raise source.refusal(message) from error
-    columns = table.columns
-    if layout.separator != " " and (b" " in body or (layout.separator != "\t" and b"\t" in body)):
+    table = csv.read_csv(pa.BufferReader(block), reading, parsing, converting, pa.system_memory_pool())
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    if layout.separator != " " and (b" " in block or (layout.separator != "\t" and b"\t" in block)):
         columns = [_trimmed(column, quoted) for column in columns]
     if odd:
-        columns = _with_odd_rows(columns, odd, source)
-    lines = np.arange(layout.first_line, layout.first_line + len(columns[0]))
-    if quoted and (len(lines) != count or body.count(b'"') % 2):
-        lines = _lines_past_quotes(columns, lines, layout, source)
+        columns = _with_odd_rows(columns, odd)
+    lines = np.arange(numbers.start, numbers.start + len(columns[0]))
+    if quoted and len(lines) != len(numbers):
+        cells = [[column[row].as_py() or "" for column in columns] for row in range(len(lines))]
+        lines = _lines_past_quotes([odd.get(row, each) for row, each in enumerate(cells)], lines, layout, source)
     return Grid(columns, lines, odd)
 
 
-def _single_spaces(body: bytes) -> bytes:
+def _single_spaces(block: bytes) -> bytes:
     """Aligned columns as cells with one space between them."""
-    signs = np.frombuffer(body.replace(b"\t", b" "), np.uint8)
+    signs = np.frombuffer(block.replace(b"\t", b" ").replace(b"\r", b""), np.uint8)
     spare = signs == ord(" ")
     spare[1:] &= signs[:-1] <= ord(" ")
-    return (signs[~spare] if spare.any() else signs).tobytes().replace(b" \n", b"\n")
+    signs = signs[~spare] if spare.any() else signs
+    last = np.append((signs[:-1] == ord(" ")) & (signs[1:] == ord("\n")), False)
+    return (signs[~last] if last.any() else signs).tobytes()
 
 
-def _trimmed(column: pa.ChunkedArray, quoted: bool) -> pa.ChunkedArray:
+def _trimmed(column: pa.Array, quoted: bool) -> pa.Array:
     if quoted:  # Arrow sees a quote only straight after the separator
         column = pc.replace_substring_regex(column, r'^\s+"(.*)"\s*$', r"\1")
     column = pc.ascii_trim_whitespace(column)
-    lengths = pc.binary_length(column)
-    return pc.if_else(lengths.cast(pa.bool_()), column, None) if pc.min(lengths).as_py() == 0 else column
+    filled = pc.binary_length(column).cast(pa.bool_())
+    return pc.if_else(filled, column, pa.nulls(len(column), pa.string())) if filled.false_count else column
 
 
-def _with_odd_rows(columns: list[pa.ChunkedArray], odd: dict[int, list[str]], source: Source) -> list[pa.ChunkedArray]:
+def _with_odd_rows(columns: list[pa.Array], odd: dict[int, list[str]]) -> list[pa.Array]:
     """Put the rows that Arrow skipped back in their places, cut or filled to the common width."""
-    regular, total = len(columns[0]), len(columns[0]) + len(odd)
-    source.check_size(total, len(columns))
-    is_odd = np.zeros(total, bool)
+    regular = len(columns[0])
+    is_odd = np.zeros(regular + len(odd), bool)
     is_odd[list(odd)] = True
-    order = np.where(is_odd, regular + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1
-    blocks = [pa.array(order[start : start + 50_000]) for start in range(0, total, 50_000)]
-    merged = []
-    for place, column in enumerate(columns):
-        extra = pa.array([cells[place] or None if place < len(cells) else None for cells in odd.values()], pa.string())
-        both = pa.concat_arrays([*column.chunks, extra])
-        merged.append(pa.chunked_array([both.take(block) for block in blocks]))
-    return merged
+    order = pa.array(np.where(is_odd, regular + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1)
+    extras = (
+        [cells[place] or None if place < len(cells) else None for cells in odd.values()]
+        for place in range(len(columns))
+    )
+    return [
+        pa.concat_arrays([column, pa.array(extra, pa.string())]).take(order)
+        for column, extra in zip(columns, extras, strict=True)
+    ]
 
 
 def _lines_past_quotes(
-    columns: list[pa.ChunkedArray], lines: NDArray[np.int64], layout: Layout, source: Source
+    rows: Sequence[list[str]], lines: NDArray[np.int64], layout: Layout, source: Source
 ) -> NDArray[np.int64]:
     """The true line numbers where cells hold line breaks. A cell that has swallowed rows is refused."""
-    breaks = sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in columns)
+    breaks = np.array([sum(cell.count("\n") for cell in cells) for cells in rows])
     lines = lines + np.cumsum(breaks) - breaks
-    for row in np.flatnonzero(breaks):
-        later = [line for column in columns for line in (column[row].as_py() or "").split("\n")[1:]]
+    for row in np.flatnonzero(breaks).tolist():
+        later = [line for cell in rows[row] for line in cell.split("\n")[1:]]
         if any(line.count(layout.separator) >= layout.width - 1 and any(map(str.isdigit, line)) for line in later):
             raise source.refusal("a quote is not closed, and takes in the rows below. Close it.", int(lines[row]))
     return lines
@@ -118,35 +160,50 @@ def _lines_past_quotes(
 def to_floats(column: pa.ChunkedArray, mark: str, form: Form) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The numbers, NaN where there is none, and which cells hold something else than a number or a gap."""
     values, bad = np.empty(len(column)), np.zeros(len(column), bool)
-    start = 0
-    for chunk in filter(len, column.chunks):
-        rows = slice(start, start := start + len(chunk))
-        dotted = _swap_marks(chunk) if mark == "," else chunk
-        if not form.missing:
-            with suppress(pa.ArrowInvalid):
-                values[rows] = _as_numpy(dotted.cast(pa.float64()))
-                continue
-        plain = pc.and_not(
-            pc.match_substring_regex(dotted, _PLAIN), pc.is_in(chunk, pa.array(form.missing, pa.string()))
-        )
-        values[rows] = _as_numpy(pc.if_else(plain, dotted, None).cast(pa.float64()))
-        others = np.flatnonzero(~plain.fill_null(True).to_numpy(zero_copy_only=False))
-        spelt = chunk.take(others).dictionary_encode()
-        words = [word.strip() for word in spelt.dictionary.to_pylist()]
-        numbers = [
-            np.nan if is_missing(w, form.missing) else to_number(w, mark, certain=bool(form.decimal)) for w in words
-        ]
-        values[rows][others] = np.array(numbers, float)[spelt.indices]
-        bad[rows][others] = np.array([number is None for number in numbers], bool)[spelt.indices]
+    chunks = list(filter(len, column.chunks))
+    starts = list(accumulate(map(len, chunks), initial=0))
+
+    def convert(index: int) -> None:
+        rows = slice(starts[index], starts[index + 1])
+        _convert(chunks[index], mark, form, values[rows], bad[rows])
+
+    if len(chunks) == 1:
+        convert(0)
+    else:
+        _each(convert, len(chunks))
     return values, bad
 
 
-def _swap_marks(chunk: pa.Array) -> pa.Array:
-    validity, offsets, text = chunk.buffers()
+def _convert(cells: pa.Array, mark: str, form: Form, values: NDArray[np.float64], bad: NDArray[np.bool_]) -> None:
+    dotted = _swap_marks(cells) if mark == "," else cells
+    if not form.missing:
+        with suppress(pa.ArrowInvalid):
+            values[:] = _as_numpy(dotted.cast(pa.float64()))
+            return
+    plain = pc.and_not(pc.match_substring_regex(dotted, _PLAIN), pc.is_in(cells, pa.array(form.missing, pa.string())))
+    values[:] = _as_numpy(pc.if_else(plain, dotted, None).cast(pa.float64()))
+    others = np.flatnonzero(~plain.fill_null(True).to_numpy(zero_copy_only=False))
+    spelt = cells.take(others).dictionary_encode()
+    numbers = [
+        np.nan if is_missing(word, form.missing) else to_number(word, mark, certain=bool(form.decimal))
+        for word in map(str.strip, spelt.dictionary.to_pylist())
+    ]
+    values[others] = np.array(numbers, float)[spelt.indices]
+    bad[others] = np.array([number is None for number in numbers], bool)[spelt.indices]
+
+
+def _swap_marks(cells: pa.Array) -> pa.Array:
+    validity, offsets, text = cells.buffers()
     swapped = pa.py_buffer(text.to_pybytes().translate(_SWAP_MARKS))
-    return pa.Array.from_buffers(pa.string(), len(chunk), [validity, offsets, swapped], offset=chunk.offset)
+    return pa.Array.from_buffers(pa.string(), len(cells), [validity, offsets, swapped], offset=cells.offset)
 
 
 def _as_numpy(numbers: pa.Array) -> NDArray[Any]:
-    """Arrow's `to_numpy` imports pandas, which takes as long as reading a million rows."""
-    return numbers.to_numpy(zero_copy_only=False) if numbers.null_count else np.from_dlpack(numbers)
+    """Arrow's `to_numpy` imports pandas, which takes longer than reading a million rows."""
+    values = np.frombuffer(numbers.buffers()[1], np.float64, len(numbers), 8 * numbers.offset)
+    return np.where(is_filled(numbers), values, np.nan) if numbers.null_count else values
+
+
+def is_filled(cells: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
+    marks = pc.is_valid(cells).cast(pa.uint8())
+    return np.from_dlpack(marks.combine_chunks() if isinstance(marks, pa.ChunkedArray) else marks) > 0

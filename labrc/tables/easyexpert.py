@@ -10,13 +10,13 @@ from labrc.tables.layout import Layout, find_layout, split
 from labrc.tables.rows import read_rows
 from labrc.tables.sheet import Sheet, distinct, stack
 
-_NAMES = re.compile(rb'^"?DataName"?([\t;,]).*\n', re.M | re.I)
-_NO_VALUE = re.compile(rb'\n(?!"?DataValue)[\t;, "]*[^\s;,"]', re.I)
+_NAMES = re.compile(rb'^[" ]*DataName[" ]*([\t;,]).*\n', re.M | re.I)
+_NO_VALUE = re.compile(rb'\n(?![" ]*DataValue)[\t;, "]*[^\s;,"]', re.I)
 _CHANNEL_UNITS = {"Channel.VName": "V", "Channel.IName": "A", "Channel.Time": "s", "Measurement.Secondary.FName": "Hz"}
 
 
 def is_easyexpert(text: bytes) -> bool:
-    return bool(_NAMES.search(text, 0, 1_000_000))
+    return bool(b"dataname" in (head := text[:1_000_000].lower()) and _NAMES.search(head))
 
 
 def read_easyexpert(text: bytes, source: Source) -> Sheet:

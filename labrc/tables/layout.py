@@ -15,7 +15,7 @@ from labrc.tables.spelling import is_missing, is_number, proven_mark
 from labrc.tables.units import bare, is_unit
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
-_HEAD_LINES, _HEAD_BYTES = (20, 1500), 80_000  # how much is looked at, apart from comments
+_HEAD_ROWS, _HEAD_BYTES = (10, 200), 20_000  # how much is looked at
 _COMMENT = re.compile(r"\s*(#+|%+|//+|!)")
 _RULE = re.compile(r"[\s|;,:+]*[-=_*~]{3}[-=_*~\s|;,:+]*|\s*```.*")
 
@@ -108,17 +108,17 @@ def find_layout(data: bytes, source: Source) -> Layout:
 
 
 def _head(data: bytes, source: Source) -> Iterator[tuple[int, str]]:
-    """The first lines that are not blank, with their numbers."""
-    count = size = 0
+    """The first lines that are not blank, with their numbers. Those that may be comments or settings count little."""
+    count = size = 0.0
     for number, line in enumerate(io.BytesIO(data), 1):
         if len(line) > MAX_LINE_BYTES:
             raise source.refusal(f"a line holds at most {MAX_LINE_BYTES:,} bytes. Is this a table?", number)
         if number < (source.form.header_line or 0) or line.isspace():
             continue
-        yield number, line.decode().rstrip("\n")
-        share = 0.02 if line.startswith(b"#") else 1
-        count, size = count + share, size + share * len(line)  # type: ignore[assignment]
-        if count >= _HEAD_LINES[1] or (count >= _HEAD_LINES[0] and size >= _HEAD_BYTES):
+        yield number, line.decode().rstrip("\r\n")
+        share = 0.0 if line.startswith(b"#") else 1.0 if re.match(rb'[\s"]*[-+.\d]', line) else 0.1
+        count, size = count + max(share, 0.002), size + share * len(line)
+        if count >= _HEAD_ROWS[1] or (count >= _HEAD_ROWS[0] and size >= _HEAD_BYTES):
             return
 
 
@@ -173,13 +173,13 @@ def _with_header(lines: list[_Line], rows: list[_Line], source: Source) -> Layou
     else:  # the rows begin with the first line that has nothing but numbers where numbers belong
         fitting = (line for line in above if not is_comment(line.text) and not _has_words(line, numeric))
         first_line = next((line for line in fitting if line.numbers or line.filled >= filled), anchor).number
-    names, units, *_ = [*(_headings(line, filled) or line.cells for line in header), [], []]
+    cut = [_headings(line, filled) or line.cells for line in header] + [[], []]
     if header and any(row.number < first_line for row in rows):
         rows = [row for row in rows if row.number >= first_line]
         numeric, text = _kinds(rows, source)
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     written = [line.text.strip() for line in header]
-    return Layout(separator, first_line, width, names, list(map(bare, units)), numeric, text, written)
+    return Layout(separator, first_line, width, cut[0], list(map(bare, cut[1])), numeric, text, written)
 
 
 def _kinds(rows: Sequence[_Line], source: Source) -> tuple[dict[int, str], set[int]]:

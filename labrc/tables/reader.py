@@ -17,6 +17,7 @@ from labrc.tables.rows import name_columns, read_rows
 from labrc.tables.sheet import Sheet
 
 BRAINSPY = "brains-py samples"
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
 _NOT_TEXT = {
     (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive. Save the sheet as CSV.",
     (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
@@ -39,28 +40,30 @@ def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Fo
         if data.startswith(starts):
             raise source.refusal(message)
     text, remarks = _as_lines(data, source)
-    sheet = (read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else _read_delimited)(text, source)
+    special = read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else None
+    sheet = special(text.replace(b"\r", b""), source) if special else _read_delimited(text, source)
     sheet.remarks += remarks
     return sheet
 
 
 def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
-    """UTF-8 with \\n after every line, and remarks on what was left out."""
-    try:
-        decoded = data.decode(source.form.encoding, "replace")
-    except LookupError:
-        raise source.refusal(f"there is no encoding {source.form.encoding!r}. Try cp1252 or utf-16.") from None
-    if "\0" in (decoded := decoded.rstrip("\0\x1a")):  # a power cut or DOS leaves these at the end
-        line = decoded.count("\n", 0, decoded.index("\0")) + 1
-        raise source.refusal("this is not UTF-8 text. Save it as CSV UTF-8.", line, flag="--encoding utf-16")
-    text = (
-        io.IncrementalNewlineDecoder(None, translate=True).decode(decoded, final=True).removeprefix("\ufeff").encode()
-    )
-    remarks = []
-    if (place := text.find("\ufffd".encode()) if not decoded.isascii() else -1) >= 0:
+    """UTF-8 with LF or CR LF after every line, and remarks on what was left out."""
+    encoding, text, remarks = source.form.encoding, data, []
+    if not (encoding == Form.encoding and data.isascii()):  # which would come out as it went in
+        try:
+            text = data.decode(encoding, "replace").removeprefix("\ufeff").encode()
+        except LookupError:
+            raise source.refusal(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    if b"\0" in (text := text.rstrip(b"\0\x1a")):  # a power cut or DOS leaves these at the end
+        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+        message = "it has a zero byte, so it is UTF-16, damaged, or not text. Save it as CSV UTF-8."
+        raise source.refusal(message, line, flag="--encoding utf-16")
+    if b"\r" in text:
+        text = _LONE_RETURN.sub(b"\n", text)
+    if not text.isascii() and (place := text.find("\ufffd".encode())) >= 0:
         line = text.count(b"\n", 0, place) + 1
         remarks.append(
-            f"Line {line} has letters that are not {source.form.encoding.removesuffix('-sig')}, now shown as \ufffd. "
+            f"Line {line} has letters that are not {encoding.removesuffix('-sig')}, now shown as \ufffd. "
             "For a file from Windows, import with --encoding cp1252."
         )
     if source.form.last_line and text[(end := _offset(text, source.form.last_line + 1)) :].strip():
@@ -78,7 +81,7 @@ def _offset(text: bytes, line: int) -> int:
 def _read_delimited(text: bytes, source: Source) -> Sheet:
     layout = find_layout(text, source)
     start = _offset(text, layout.first_line)
-    above = [line for line in text[:start].decode().split("\n") if line.strip()]
+    above = [line.decode() for line in text[:start].splitlines() if line.strip()]
     units, kind = name_columns(layout), f"text, {SEPARATORS.get(layout.separator, layout.separator)}-separated"
     if "," in layout.numeric.values():
         kind += ", decimal comma"
@@ -87,7 +90,7 @@ def _read_delimited(text: bytes, source: Source) -> Sheet:
     elif all(re.fullmatch(r"(In|Out)put \d+", name) for name in units) and above[-1].startswith("#"):
         # The file names no units. These are the convention of brains-py, which stores currents after the gain.
         units, kind = {name: "V" if name.startswith("In") else "nA" for name in units}, BRAINSPY
-    sheet = read_rows(text[start:], layout, units, source)
+    sheet = read_rows(memoryview(text)[start:], layout, units, source)
     titles = len(above) - len(layout.header)
     remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
     return replace(sheet, kind=kind, notes=above + sheet.notes, remarks=remarks + sheet.remarks)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from labrc.errors import unknown
-from labrc.tables.cells import split_cells, to_floats
+from labrc.tables.cells import is_filled, split_cells, to_floats
 from labrc.tables.form import Source
 from labrc.tables.layout import Layout, is_comment
 from labrc.tables.sheet import Sheet, distinct
@@ -37,7 +37,7 @@ def name_columns(layout: Layout) -> dict[str, str]:
     return {name: units.get(place, "") for place, name in enumerate(names)}
 
 
-def read_rows(body: bytes, layout: Layout, units: dict[str, str], source: Source) -> Sheet:
+def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], source: Source) -> Sheet:
     """`units` names every column, of which there may be more than most rows fill."""
     names, kept_as_text = list(units), set()
     for given in source.form.text:
@@ -45,11 +45,13 @@ def read_rows(body: bytes, layout: Layout, units: dict[str, str], source: Source
             raise source.refusal(str(unknown("column", given, names)))
         kept_as_text.add(names.index(name))
     numeric = {place: mark for place, mark in layout.numeric.items() if place not in kept_as_text}
-    return _Rows(body, replace(layout, numeric=numeric, text=layout.text | kept_as_text), units, source).sheet()
+    return _Rows(
+        memoryview(body), replace(layout, numeric=numeric, text=layout.text | kept_as_text), units, source
+    ).sheet()
 
 
 class _Rows:
-    def __init__(self, body: bytes, layout: Layout, units: dict[str, str], source: Source) -> None:
+    def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: Source) -> None:
         self.body, self.layout, self.units, self.source = body, layout, dict(units), source
         self.grid = split_cells(body, layout, source)
         self.columns = list(self.grid.columns)
@@ -81,6 +83,11 @@ class _Rows:
         remarks = [
             self._remark(self.aside, "not data, and kept as a note"),
             self._remark(self.short, "shorter than the other rows, and filled with empty cells"),
+            *(
+                f"The column {name!r} is kept as text, such as {values[0][:40]!r}."
+                for name, values in columns.items()
+                if values.dtype.kind == "O" and re.match(r"[-+(]?\d", values[0]) and name not in self.source.form.text
+            ),
         ]
         return Sheet(
             self.source,
@@ -107,7 +114,7 @@ class _Rows:
     def _filled(self) -> NDArray[np.bool_]:
         if any(column.null_count == 0 for column in self.columns):
             return np.ones(len(self.grid.lines), bool)
-        filled = reduce(pc.or_, map(pc.is_valid, self.columns)).to_numpy().copy()
+        filled = reduce(np.logical_or, map(is_filled, self.columns))
         filled[list(self.grid.odd)] = [any(cells) for cells in self.grid.odd.values()]
         return filled
 
@@ -117,7 +124,7 @@ class _Rows:
 
     def _line(self, row: int) -> str:
         index = self.grid.lines[row] - self.layout.first_line
-        return self.body[self._line_starts[index] : self._line_starts[index + 1] - 1].decode()
+        return str(self.body[self._line_starts[index] : self._line_starts[index + 1]], "utf-8").rstrip("\r\n")
 
     def _cells(self, row: int) -> list[str]:
         return self.grid.odd.get(row) or [column[row].as_py() or "" for column in self.grid.columns]
@@ -128,8 +135,7 @@ class _Rows:
         suspect[list(self.grid.odd)] = True
         if self.floats and 0 not in self.floats:  # a comment would pass for a label with no values
             suspect |= reduce(np.logical_and, (np.isnan(values) for values, _ in self.floats.values()))
-        plain = np.flatnonzero(self.keep & ~suspect)
-        last = plain[-1] if len(plain) else len(self.keep)
+        last = len(self.keep) - 1 - int(np.argmax((self.keep & ~suspect)[::-1]))  # of the plain rows
         for row in np.flatnonzero(suspect & self.keep).tolist():
             line, cells = self._line(row), self._cells(row)
             if line.strip() in self.layout.header:
@@ -215,4 +221,4 @@ class _Rows:
 
 
 def _as_text(cells: pa.ChunkedArray) -> NDArray[Any]:
-    return cells.fill_null("").to_numpy(zero_copy_only=False).astype(object)
+    return np.array([cell or "" for cell in cells.to_pylist()], object)

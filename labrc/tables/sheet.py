@@ -69,11 +69,12 @@ class Sheet:
             raise self.refusal("it holds complex numbers. Choose a column of real ones.", column=name)
         if values.dtype.kind == "O":
             values = np.array([self._number(text, row, name, unit) for row, text in enumerate(values)])
-        values = np.asarray(values, np.float64)
+        else:
+            values = self._converted(np.asarray(values, np.float64), self.units[name], unit, None, name)
         if not gaps and not np.isfinite(values).all():
             row = int(np.argmin(np.isfinite(values)))
             raise self.refusal("the cell is empty or not finite. Fill it in, or delete the row.", row, name)
-        return self._converted(values, self.units[name], unit, None, name)
+        return values
 
     def matrix(self, columns: Iterable[str | int] | None = None, unit: str = "") -> NDArray[np.float64]:
         return np.column_stack([self.numbers(column, unit) for column in (self.names if columns is None else columns)])
@@ -94,9 +95,9 @@ class Sheet:
             return np.nan
         digits, own_unit = re.fullmatch(r"(.*?)\s*([^\W\d]*)", text, re.S).groups()  # type: ignore[union-attr]
         value = to_number(digits, ".")
-        if value is None or (own_unit and (self.units[name] or not unit or not scale(own_unit, unit))):
+        if value is None or (own_unit and not (unit and scale(own_unit, unit))):
             raise self.refusal(f"{text[:40]!r} is not a number. Correct it.", row, name)
-        return float(self._converted(value, own_unit, unit, row, name))
+        return float(self._converted(value, own_unit or self.units[name], unit, row, name))
 
     def _converted(self, values: Any, given: str, unit: str, row: int | None, name: str) -> Any:
         if not unit or given in ("", unit):

@@ -71,7 +71,7 @@ def _unit(channel: TdmsChannel) -> str:
 
 
 def _values(channel: TdmsChannel) -> NDArray[Any]:
-    values = np.asarray(channel[:]) if len(channel) else np.empty(0)
+    values: NDArray[Any] = np.asarray(channel[:]) if len(channel) else np.empty(0)
     if values.dtype.kind == "M":
         return np.datetime_as_string(values, timezone="UTC").astype(object)
     return values if values.dtype.kind in "biufc" else np.array([str(v).replace("\0", "") for v in values], object)

@@ -81,7 +81,7 @@ class Waveform(labrc.Procedure):
         return sheet
 
     def levels_in(self, sheet: Sheet) -> dict[str, Floats]:
-        """A column that might be meant for a terminal and names none is refused, never played on another or left out."""
+        """A column of voltages that names no terminal is refused: neither played on another, nor left out."""
         from labrc.tables.units import scale, split_heading
 
         known = {name for wiring in self.bench.wirings.values() for name in wiring}

@@ -7,7 +7,8 @@ import pytest
 
 import labrc
 
-TEXT = "Cooldown 3\nTime (ms),V_G (mV),I_D (nA),state\n0,0,1,off\n100,500,,on\n250,500,9.9e37,on\n300,0,4,=off\nEnd of run\n"
+TEXT = "Cooldown 3\nTime (ms),V_G (mV),I_D (nA),state\n"
+TEXT += "0,0,1,off\n100,500,,on\n250,500,9.9e37,on\n300,0,4,=off\nEnd of run\n"
 
 
 @pytest.fixture
@@ -98,7 +99,8 @@ def test_brains_py_samples_need_no_flags(imported):
     ("text", "flags", "words"),
     [
         (TEXT, ("--read", "I_DD"), "Did you mean 'I_D'"),
-        (TEXT, ("--drive", "I_D", "--read", "V_G"), "line 4"),
+        (TEXT, ("--drive", "I_D", "--read", "V_G"), "where a voltage is needed"),
+        ("V,I\n1,2\n,3\n", ("--drive", "V", "--read", "I"), "line 3, column 'V': the cell is empty"),
         (TEXT, ("--read", "Time"), "reads a current or a voltage"),
         (TEXT, ("--drive", "V_G"), "Add --read"),
         (TEXT, ("--read", "time=I_D"), "cannot name a terminal"),

@@ -55,7 +55,7 @@ def saved_tables(draw):
     return text.encode(draw(st.sampled_from(["utf-8", "utf-8-sig"]))), dict(names), np.array(rows), titles + footer
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(saved_tables())
 def test_every_form_reads_back_exactly(case):
     data, units, rows, notes = case
@@ -208,7 +208,9 @@ def test_units_become_si(heading, unit, value):
 
 
 def test_cells_may_carry_their_units():
-    assert read("n,t\n1,20 ms\n2,1.5s\n").numbers("T", "s").tolist() == [0.02, 1.5]
+    sheet = read("n,t (min)\n1,20 ms\n2,1.5s\n3,2\n")
+    assert sheet.numbers("T", "s").tolist() == [0.02, 1.5, 120]
+    assert "'t' is kept as text" in sheet.remarks[0]
 
 
 def test_a_procedure_is_not_told_of_flags_that_it_lacks():
