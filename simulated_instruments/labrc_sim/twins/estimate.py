@@ -22,8 +22,10 @@ Values = Mapping[Key, float]
 # The readings of each terminal, with so much pulse noise from this seed.
 Simulate = Callable[[Values, float, int], Mapping[str, Floats]]
 
+MISFIT = 1.5  # a roughness that noise does not reach
 _RUNS = 40  # with pulse noise
 _STEP = 1e-5  # for derivatives, in widths of the prior
+_WIDE = 2.0  # a factor of 7 either way
 _LEAST_NOISE = 1e-4
 _MAD_TO_SD = 1.4826
 
@@ -145,7 +147,7 @@ class Estimate:
         self._find_scatter(shifts)
         left = self._whitened(self._whitened((self._y - model) / self._sigma)) * self._sigma
         self.roughness = _rms(left / size) / max(_step_noise(left / size), _LEAST_NOISE)
-        self._sigma = _likeliest_sigma(left, model)
+        self._sigma = _likeliest_sigma(left, model, 0.5 if self.roughness > MISFIT else 1e-3)
         self._find_scatter(shifts)
 
     @property
@@ -208,12 +210,9 @@ class Estimate:
         return min(2 ** np.arange(-6, 1.6, 0.25), key=deviance)
 
 
-def loosened(unknowns: Sequence[Unknown], values: Values, factor: float) -> list[Unknown]:
-    """With priors that are wider by a factor, about these values."""
-    return [
-        replace(u, centre=values.get(u.key, u.centre), width=u.width if u.bounds else u.width * factor)
-        for u in unknowns
-    ]
+def loosened(unknowns: Sequence[Unknown], values: Values) -> list[Unknown]:
+    """With priors about these values, and wide enough for a device of another make."""
+    return [replace(u, centre=values.get(u.key, u.centre), width=u.width if u.bounds else _WIDE) for u in unknowns]
 
 
 def _rms(values: Floats) -> float:
@@ -225,8 +224,11 @@ def _step_noise(residuals: Floats) -> float:
     return _MAD_TO_SD * float(np.median(np.abs(np.diff(residuals)))) / np.sqrt(2)
 
 
-def _likeliest_sigma(residuals: Floats, model: Floats) -> Floats:
-    """A share of the reading and a constant, in quadrature. A model that fits badly comes out nearly all constant."""
+def _likeliest_sigma(residuals: Floats, model: Floats, least: float) -> Floats:
+    """A share of the reading and a constant, in quadrature. The constant counts as at `least` times the RMS reading.
+
+    A model that cannot fit is given a large one, or it would give up the large currents for the sake of the small.
+    """
     scale = _rms(model) or _rms(residuals) or 1.0
-    shapes = [np.hypot(model, floor * scale) for floor in np.geomspace(1e-3, 10, 17)]
+    shapes = [np.hypot(model, floor * scale) for floor in np.geomspace(least, 10, 17)]
     return min((max(_rms(residuals / shape), _LEAST_NOISE) * shape for shape in shapes), key=lambda s: np.log(s).sum())

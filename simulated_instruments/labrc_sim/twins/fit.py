@@ -11,15 +11,13 @@ from scipy.special import chdtri
 
 from labrc.display import count
 from labrc.errors import Refused
-from labrc_sim.twins.estimate import Estimate, Floats, Problem, Unknown, Values, loosened
+from labrc_sim.twins.estimate import MISFIT, Estimate, Floats, Problem, Unknown, Values, loosened
 from labrc_sim.twins.history import Mask
 from labrc_sim.twins.model import Model
 
 FEWEST_READINGS = 12
 GOOD, POOR = 2.0, 0.1  # the error over the noise; and the error beyond the noise, over the readings' own spread
 _CHANCE = 1e-4  # that noise alone frees the further unknowns
-_MISFIT = 1.5  # a roughness that noise does not reach
-_LOOSER = 5.0
 _EVERY = 5  # one shot in so many is held out
 
 
@@ -66,7 +64,7 @@ def fit_model(model: Model, on_progress: Callable[[float], None] = lambda _: Non
     """It is judged on a fit to a part of the readings, and then fitted to them all."""
     history = model.history
     readings = {name: history.readings[name] for name in model.fitted}
-    usable = np.isfinite(list(readings.values())).any(axis=0)
+    usable = np.logical_or.reduce([np.isfinite(y) for y in readings.values()])
     if (rows := np.count_nonzero(usable)) < FEWEST_READINGS:
         raise Refused(f"The run has {rows} readings that are not flagged, and a fit needs {FEWEST_READINGS}.")
     held_out, how = _hold_out(history.shot, usable)
@@ -79,7 +77,7 @@ def fit_model(model: Model, on_progress: Callable[[float], None] = lambda _: Non
     on_progress(0.9)
     free = {unknown.key for unknown in final.unknowns}
     # A default that was left alone is no more certain for that, so the uncertainties are those with all set free.
-    everything = final.widened(loosened([*model.usual, *model.further], final.values, _LOOSER))
+    everything = final.widened(loosened([*model.usual, *model.further], final.values))
     parameters, values = _parameters(everything, free), final.values
     if model.afterwards:
         others = {name: y for name, y in history.readings.items() if name not in readings}
@@ -112,11 +110,11 @@ def _estimate(model: Model, problem: Problem, earlier: Estimate | None = None) -
     plain = Estimate(problem, model.usual, earlier.values if earlier else {})
     plain = (plain if earlier else plain.descend()).refine()
     typical = max(abs(unknown.place(plain.values[unknown.key])) for unknown in model.usual) < 4
-    unlike = plain.roughness > _MISFIT or not typical
+    unlike = plain.roughness > MISFIT or not typical
     if not unlike and plain.gain(model.further) < chdtri(len(model.further), _CHANCE):
         return plain
     starts = [plain.values, *(model.guesses() if unlike else ())]
-    tries = [Estimate(problem, loosened(everything, start, _LOOSER), start).descend(15) for start in starts]
+    tries = [Estimate(problem, loosened(everything, start), start).descend(15) for start in starts]
     return min(tries, key=lambda estimate: estimate.cost).descend().refine(3)
 
 

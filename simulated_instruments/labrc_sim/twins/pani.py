@@ -20,7 +20,7 @@ _REMEDY = "Import it with --drive x1h1p=COLUMN --read x1h1p=COLUMN."
 
 class Board(Model):
     name, title, device = "pani", "PANI", PaniBoard
-    most_steps, floor, pulse_noise = 10_000, 10e-9, PaniBoard.Settings.model_fields["pulse_noise"].default
+    most_steps, floor, pulse_noise = 5_000, 10e-9, PaniBoard.Settings.model_fields["pulse_noise"].default
 
     def __init__(self, history: History) -> None:
         self.remarks = []
@@ -52,8 +52,8 @@ class Board(Model):
 
     def _own(self, name: str) -> list[Unknown]:
         return [
-            self.unknown("g_max", "S", 0.2, name),
-            *(self.unknown(setting, "s", 0.5, name) for setting in (*_TIMES, "retention")),
+            self.unknown("g_max", "S", 0.15, name),
+            *(self.unknown(setting, "s", 0.4, name) for setting in (*_TIMES, "retention")),
             Unknown("start", "", 0.5, 0.4, name, (0.0, 1.0)),
         ]
 

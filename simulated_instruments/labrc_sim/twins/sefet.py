@@ -30,7 +30,7 @@ class Transistor(Model):
         gate = one_of(list(filter(GATE.fullmatch, history.levels)) or others, "gate voltage", _REMEDY)
         currents = [name for name in history.currents if name != gate]
         current = one_of(list(filter(_DRAIN.fullmatch, currents)) or currents, "drain current", _REMEDY)
-        driven = {"gate": gate} | {"drain": name for name in drains}
+        driven = dict(zip(("gate", "drain"), (gate, *drains), strict=False))
         self.history = history.renamed(
             driven, {"drain": current} | ({"gate": gate} if gate in history.currents else {})
         )
@@ -50,7 +50,7 @@ class Transistor(Model):
             )
         self.fitted = ["drain"]
         units = {"rate": "1/(V s)", "lifetime": "s", "g_on": "S", "exponent": ""}
-        self.usual = [self.unknown(setting, units[setting], 2 * spread) for setting, spread in SPREADS.items()]
+        self.usual = [self.unknown(setting, units[setting], spread) for setting, spread in SPREADS.items()]
         self.further = [
             self.unknown("g_off", "S", 0.5),
             self.unknown("threshold", "V", 0.5, bounds=(-100.0, 100.0)),

@@ -80,7 +80,8 @@ class Twin:
 
     def _room_for(self, name: str, usual: dict[str, Any]) -> dict[str, Any]:
         """An imported file has no limits, so the twin's are widened until its shots can be played."""
-        history, keys = self.model.history, {}
+        history = self.model.history
+        keys: dict[str, Any] = {}
         if name in history.levels and usual["drive"]:
             levels = history.levels[name]
             keys["range"] = [min(usual["range"][0], float(levels.min())), max(usual["range"][1], float(levels.max()))]
@@ -111,6 +112,7 @@ class Twin:
             "poor": trial.verdict == "poor",
             "held_out": int(np.count_nonzero(trial.held_out)),
             **{key: getattr(trial, key) for key in ("error", "noise", "control", "spread")},
+            "largest_current": max(float(np.nanmax(np.abs(self.model.history.readings[n]))) for n in trial.predicted),
             "read_noise": fit.noise,
             "pulse_noise": fit.pulse_noise,
             **({"polarity": fit.values.get(("", "polarity"), 1)} if isinstance(self.model, Transistor) else {}),
@@ -135,9 +137,10 @@ class Twin:
         )
         return [
             *lines,
-            f"Noise: {100 * self.fit.noise:.2g} % of a reading, and {100 * self.fit.pulse_noise:.2g} % of a pulse's effect.",
+            f"Noise: {self.fit.noise:.2%} of a reading, and {self.fit.pulse_noise:.2%} of a pulse's effect.",
+            f"The largest current was {quantity(summary['largest_current'], 'A', 3)}. Beyond it the twin extrapolates.",
             f"On {summary['held_out']:,} readings that a first fit did not see ({trial.how}), as RMS:",
-            f"  error {error}; noise {noise}; a line with no memory errs by {control}; the readings' spread is {spread}",
+            f"  error {error}; noise {noise}; error of a line with no memory {control}; spread of all {spread}",
             _VERDICTS[trial.verdict],
         ]
 
