@@ -51,6 +51,7 @@ class Kinetics(BoardProcedure):
         Result("tau_fast", "s", "Potentiation; the paper's mean is 40 s"),
         Result("tau_down", "s", "Depression; the paper's mean is 50 s"),
         Result("tau_errors", "s", "Standard errors of the three fits. One that the data do not fix is not reported"),
+        Result("found_conductance", "S", "Before the first pulse overwrote it"),
         Result("g_min", "S", "The lowest conductance that was read"),
         Result("g_max", "S", "The highest"),
         Result("threshold", about="Weighted sum at which the neuron is half on; the paper's is 4.5"),
@@ -71,7 +72,7 @@ class Kinetics(BoardProcedure):
         for up, down in zip(self.potentiation, self.depression, strict=True):
             counts = [int(np.clip(_TRAIN[level] / s, 2, 40)) for level, s in ((POTENTIATE, up), (DEPRESS, down))]
             self.series.append(self.pulse_series([up] * counts[0], [down] * counts[1]))
-        plan = sum((Plan(self.stimulus(pulses)) for pulses in self.series[1:]), Plan(self.stimulus(self.series[0])))
+        plan = sum((Plan(self.stimulus(pulses)) for pulses in self.series), Plan(board.stimulus(read=[self.name])))
         self.plots = Kinetics.plots[: 2 + self.neuron]
         if self.neuron:
             self.fed = board.devices[: 2 * len(board.inputs)]
@@ -94,6 +95,7 @@ class Kinetics(BoardProcedure):
 
     def execute(self) -> None:
         self.in_series = True
+        self.report(found_conductance=self.board.play(read=[self.name])[0])
         curve = self.series[0]
         levels, lengths = np.array([(pulse.level, pulse.seconds) for pulse in curve]).T
         rising, falling = levels == POTENTIATE, (levels == DEPRESS) & (np.arange(len(curve)) > 0)

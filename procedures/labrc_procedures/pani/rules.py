@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from labrc.learning.perceptron import Array, Calibration, Examples, Network
+from labrc.learning.perceptron import Array, Calibration, Examples, Network, sigmoid
 from labrc.learning.weight_targets import Target, adjust_target, learn_target
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Pulse
 from labrc_procedures.pani.programmer import Programmer, Stuck
@@ -83,7 +83,10 @@ class Sign:
         network, weights = self.network, self.programmer.weights()
         # The slopes come from the weights: a saturated neuron's is far below the noise of its measured output.
         hidden, drive = network.forward(weights, inputs)
-        delta = (neurons[:, -1] - self.examples.classes) / np.cosh(np.clip(drive / 2, -300, 300)) ** 2
+        error = neurons[:, -1] - self.examples.classes
+        # So does an error that is lost in that noise, whose sign would otherwise be random.
+        error = np.where(np.abs(error) < 3 * self.programmer.noise, sigmoid(drive) - self.examples.classes, error)
+        delta = error / np.cosh(np.clip(drive / 2, -300, 300)) ** 2
         gradient = network.backward(weights, inputs, hidden, delta, network.slope(hidden))
         pulses = []
         for name, slope in zip(self.programmer.board.weights, gradient, strict=True):
