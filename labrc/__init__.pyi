@@ -10,6 +10,7 @@ from .declarations import Plot as Plot
 from .declarations import Result as Result
 from .declarations import Table as Table
 from .errors import Aborted as Aborted
+from .errors import DeviceChanged as DeviceChanged
 from .errors import InstrumentError as InstrumentError
 from .errors import LabrcError as LabrcError
 from .errors import Refused as Refused

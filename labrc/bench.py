@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -13,8 +14,8 @@ import numpy as np
 
 from labrc.benchfile import BenchFile
 from labrc.cabling import cabling
-from labrc.control import DURING_SHOT, NEVER, Control
-from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, unknown
+from labrc.control import DURING_SHOT, NEVER, Control, not_suspended
+from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, explain, unknown
 from labrc.limits import Limits
 from labrc.pace import paced
 from labrc.rack import Rack
@@ -23,6 +24,8 @@ from labrc.runfile.recorder import Recorder
 from labrc.schedule import Schedule
 from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
+
+log = logging.getLogger(__name__)
 
 Watcher = Callable[[Response, slice], None]
 
@@ -43,6 +46,7 @@ class Bench:
         self.recorder = Recorder()
         self.seconds = 0.0
         self.applied = False
+        self.planned: dict[str, tuple[float, float]] | None = None
         self.identities: Mapping[str, Any] = {}
         self._limits = {name: Limits(terminals) for name, terminals in self.wirings.items()}
         self.wiring = self._known(wiring or rack.cabled or next(iter(self.wirings)))
@@ -78,6 +82,8 @@ class Bench:
             raise LabrcError("The bench is not open. Play inside `with labrc.open_bench(...)`, or in `execute`.")
         schedule = self.limits().schedule(stimulus)
         self.rack.check(schedule)
+        if self.planned is not None:
+            self._compare_with_plan(schedule, self.planned)
         with self._shielded() as control:
             control.checkpoint()
             return self._shoot(stimulus, schedule, control, on_readings)
@@ -96,20 +102,22 @@ class Bench:
         self.recorder.event("mount", number=number)
         with self._shielded():
             self._disconnect()
-            if not self.rack.simulated:
+            if not self.rack.file.simulated:
                 self._request(f"The outputs are at rest. Move the probes to device {number + 1}.")
             self.rack.mount(number)
             self._connect()
 
     def ask(self, text: str) -> str:
         """Put a request to the operator, and give their answer. An emulated run answers itself, with nothing."""
-        answer = "" if self.rack.emulate else self._request(text)
+        answer = self._request(text)
         self.recorder.event("ask", text=text, answer=answer)
         return answer
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             with self._shielded():
+                if not self.rack.file.simulated:
+                    stack.enter_context(not_suspended())
                 self.rack.take()
                 stack.callback(self.rack.release)
                 stack.callback(self._disconnect)
@@ -122,6 +130,15 @@ class Bench:
         with self._shielded():
             if stack:
                 stack.close()
+
+    def _compare_with_plan(self, schedule: Schedule, planned: dict[str, tuple[float, float]]) -> None:
+        """The user has seen these spans in the dry run, so say once if a terminal leaves its own."""
+        lows, highs = schedule.levels.min(axis=0).tolist(), schedule.levels.max(axis=0).tolist()
+        for name, rest, low, high in zip(schedule.driven, schedule.rest.tolist(), lows, highs, strict=True):
+            least, most = planned.get(name, (rest, rest))
+            if low < min(least, rest) - 1e-9 or high > max(most, rest) + 1e-9:
+                log.warning("Terminal %r goes from %g V to %g V, beyond what plan() declared.", name, low, high)
+                planned[name] = schedule.terminals[name].span
 
     def _now(self) -> float:
         return self.rack.seconds
@@ -147,7 +164,8 @@ class Bench:
             if received != expected:
                 raise InstrumentError(f"The instrument gave {received} of {expected} readings, so the shot is void.")
             complete = True
-        except BaseException:
+        except BaseException as error:
+            pieces.append(Response(notes={"cut_by": explain(error)}))
             self.rack.park()
             raise
         finally:
@@ -168,11 +186,12 @@ class Bench:
                     control.stopped.set()
                 take(piece)
         if tripped:
-            control.cause = control.cause or str(tripped)
-            raise tripped
+            raise control.fail(tripped)
 
     def _connect(self) -> None:
-        if not self.rack.simulated and len(self.wirings) > 1 and self.rack.cabled != self.wiring:
+        # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
+        must_ask = not self.rack.simulated or (self.rack.emulate and self.rack.cabled)
+        if must_ask and len(self.wirings) > 1 and self.rack.cabled != self.wiring:
             was, self.rack.cabled = self.rack.cabled, None
             self._request(cabling(self.wirings.get(was or ""), self.terminals, self.wiring))
         self.identities = self.rack.open(self.wiring)
@@ -185,6 +204,9 @@ class Bench:
             self.rack.close()
 
     def _request(self, text: str) -> str:
+        if self.rack.emulate:
+            log.warning("On hardware the run would wait here: %s", text)
+            return ""
         with self._shielded() as control:
             prompt = {"text": text, "at_terminal": control.asker is not None}
             try:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import _thread
 import math
+import os
 import queue
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
-from labrc.errors import Aborted, Refused
+from labrc.errors import Aborted, LabrcError, Refused
 
 # How patient a stretch of code is with signals: the seconds for which a stop must have been ignored before one more
 # signal raises `Aborted` inside it.
@@ -44,6 +45,7 @@ class Control:
         self.asker = ask
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._since = math.inf
+        self._failure: LabrcError | None = None
         self._handles_signals = False
 
     def stop(self, cause: str = "Stopped by the operator.") -> None:
@@ -54,6 +56,16 @@ class Control:
         if self._handles_signals and self.patience == AT_ONCE:
             _thread.interrupt_main()
 
+    def fail(self, error: LabrcError) -> LabrcError:
+        """End the run with this error, even if the procedure catches it."""
+        if not self.cause:
+            self.cause, self._failure = str(error), error
+        return error
+
+    @property
+    def seconds_stopped(self) -> float:
+        return max(0.0, time.monotonic() - self._since)
+
     def answer(self, text: str = "") -> None:
         self._answers.put(text)
 
@@ -62,7 +74,7 @@ class Control:
         while self.paused and not self.cause:
             time.sleep(0.02)
         if self.cause:
-            raise Aborted(self.cause)
+            raise self._failure or Aborted(self.cause)
 
     def ask(self, text: str, announce: Callable[[], None] = lambda: None) -> str:
         while not self._answers.empty():  # a double click on an earlier request does not answer this one
@@ -81,7 +93,7 @@ class Control:
         outer, self.patience = self.patience, patience
         try:
             if patience == AT_ONCE and self.cause:
-                raise Aborted(self.cause)
+                self.checkpoint()
             yield
         finally:
             self.patience = outer
@@ -105,10 +117,33 @@ class Control:
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         waited = time.monotonic() - self._since
-        if not self.cause:
-            self.cause, self._since = f"Stopped by {_CAUSES[signal.Signals(number).name]}.", time.monotonic()
+        if self._since == math.inf:
+            self.cause = self.cause or f"Stopped by {_CAUSES[signal.Signals(number).name]}."
+            self._since = time.monotonic()
             # From another thread, because the code that this handler interrupted may hold the event's lock.
             _thread.start_new_thread(self.stopped.set, ())
         if self.patience == AT_ONCE or waited >= self.patience:
             self.patience = NEVER  # so that a further signal cannot break into the unwinding
             raise Aborted(self.cause)
+        if waited >= 0:
+            _say("stopping safely, please wait.")
+
+
+def _say(text: str) -> None:
+    """For a signal handler, which must not enter a buffered stream that it may have interrupted."""
+    with suppress(OSError):
+        os.write(2, f"\nlabrc: {text}\n".encode())
+
+
+@contextmanager
+def not_suspended() -> Iterator[None]:
+    """Ctrl-Z would freeze the outputs where they are, with the owner alive and so the guardian idle."""
+    suspend = getattr(signal, "SIGTSTP", None)
+    if suspend is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(suspend, lambda *_: _say("Ctrl-Z is off while hardware is open. Ctrl-C stops the run."))
+    try:
+        yield
+    finally:
+        signal.signal(suspend, signal.SIG_DFL if previous is None else previous)

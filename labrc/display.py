@@ -82,12 +82,15 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
     if source := run.facts.get("source", {}).get("relation"):
         rows.append((f"{source} of", run.facts["source"]["path"]))
     rows += [(key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]]
+    if len(run.facts.get("wirings", ())) > 1:
+        rows.append(("wiring", run.facts["wiring"]))
     if run.readings or facts["shots"]:
         counts = f"{count(facts['shots'], 'shot')}, {count(run.readings, 'reading')}"
         rows.append(("bench time", f"{duration(facts['bench_seconds'])}, {counts}"))
     if details:
         rows += [(key, str(facts[key])) for key in ("started", "seed") if facts[key] is not None]
         rows.append(("parameters", ", ".join(f"{name}={value!r}" for name, value in run.parameters.items())))
+        rows += run.facts.get("metadata", {}).items()
         rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
     print_table(rows, f"{run.procedure}{where}{kind}: {run.status}")
     if run.results:

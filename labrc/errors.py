@@ -33,6 +33,14 @@ class Tripped(LabrcError):
     """A reading passed a trip limit of the bench file."""
 
 
+class DeviceChanged(LabrcError):
+    """The device is no longer what it was. A resume measures again all that came after bench second `sound_until`."""
+
+    def __init__(self, message: str, *, sound_until: float = 0.0) -> None:
+        super().__init__(message)
+        self.sound_until = sound_until
+
+
 class Aborted(KeyboardInterrupt):
     """The operator stopped the run. A KeyboardInterrupt, so that `except Exception` cannot swallow it."""
 

@@ -24,6 +24,7 @@ from labrc.plan import Estimate
 from labrc.procedure import Procedure
 from labrc.rack import Rack
 from labrc.runfile.run import Run
+from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
 from labrc.unwired import Unwired
 
@@ -141,6 +142,12 @@ class Job:
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
         """The wiring that is cabled if it suits, else the first that does."""
         self.procedure.bench = bench = Bench(rack, wiring)
+        if len(bench.wirings) > 1 and not rack.file.simulated:
+            for name in bench.wirings:  # a mistake in one is no reason to take another
+                try:
+                    bench.check(Stimulus({}, duration=1.0), name)
+                except Refused as refusal:
+                    raise Refused(f"In the wiring {name!r} of {rack.file.source}: {refusal}") from refusal
         refusals = []
         for candidate in dict.fromkeys([bench.wiring] if wiring else [bench.wiring, *bench.wirings]):
             bench.wiring = candidate

@@ -8,6 +8,7 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter, VectorParameter
@@ -108,6 +109,8 @@ def _whole(given: Any, units: str | None) -> int:
 
 def _choice(given: str, choices: Iterable[Any]) -> Any:
     matches = [choice for choice in choices if str(choice).casefold() == given.casefold()]
+    with suppress(ValueError):  # 1e-6 is the choice that prints as 1e-06
+        matches = matches or [choice for choice in choices if choice == float(given)]
     return matches[0] if len(matches) == 1 else given
 
 

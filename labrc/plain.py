@@ -61,6 +61,7 @@ class PlainProcedure(Procedure):
 
     def _emit(self, topic: str, record: Any) -> None:
         if topic == "results":
+            record = record if type(record) is dict else dict(record)
             if len(record) != len(self._table.units) or not self._table.append_familiar_row(record):
                 self._store(record, batch=False)
         elif topic == "batch results":
@@ -75,6 +76,8 @@ class PlainProcedure(Procedure):
             if given is None:
                 continue
             value = _storable(given, _unit(name) if name not in table.units else table.units[name], batch)
+            if table.holds_text(name) is False and np.shape(value)[1:] != table.shape_of(name):
+                value = str(given)
             is_text = np.asarray(value).dtype.kind == "U"
             if table.holds_text(name) not in (None, is_text):
                 name = f"{name} as {'text' if is_text else 'number'}"
@@ -87,7 +90,7 @@ class PlainProcedure(Procedure):
         for name in table.units.keys() - columns.keys():
             if table.holds_text(name) is None:
                 self._late.add(name)
-            elif not table.holds_text(name) and not table.holds_vectors(name):
+            elif not table.holds_text(name) and not table.shape_of(name):
                 columns[name] = np.nan
         if columns:
             table.append(columns)
@@ -112,4 +115,6 @@ def _storable(value: Any, unit: str, batch: bool) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "biufcU" or (array.ndim and array.dtype.kind == "U"):
         return str(value)
-    return array.reshape(1, -1) if array.ndim and not batch else value
+    if array.ndim and not batch:
+        return array.reshape(1, -1) if array.size > 1 else array.ravel()[0] if array.size else np.nan
+    return value

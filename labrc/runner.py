@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -12,13 +14,17 @@ from typing import Any
 from labrc import channel
 from labrc.benchfile import BenchFile
 from labrc.catalogue import source_of
-from labrc.control import AT_ONCE, SECOND_SIGNAL, Control, ask_at_terminal
-from labrc.errors import InstrumentError, LabrcError, Refused, explain
+from labrc.control import AT_ONCE, Control, ask_at_terminal
+from labrc.errors import DeviceChanged, InstrumentError, LabrcError, Refused, explain
 from labrc.job import Job
 from labrc.output import Output
 from labrc.runfile.paths import new_run_path
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.writer import RunWriter
+
+log = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 60.0  # for so long, no signal interrupts a procedure's shutdown()
 
 
 class Runner:
@@ -41,7 +47,9 @@ class Runner:
         self.status = "refused"  # until there is a run file worth keeping
         self.on_record: Callable[[str, Mapping[str, Any]], None] | None = None
         self._published = (0.0, False)
+        self._aftermath = ""
         job.bench.control, job.bench.pace = self.control, pace
+        job.bench.planned = dict(job.estimate.spans)
         job.bench.rack.owner = f"{job.name}, writing {self.path.absolute()}"
 
     def execute(self) -> Run:
@@ -83,10 +91,22 @@ class Runner:
                         output.writer.update(metadata={name: str(value) for name, value in metadata.items()})
                     procedure.execute()
             finally:
-                with self.control.interruptible(SECOND_SIGNAL):
-                    procedure.shutdown()
+                self._shut_down()
         self.control.paused = False
         self.control.checkpoint()
+
+    def _shut_down(self) -> None:
+        """It may be ramping the procedure's own instruments. An error in it does not hide the one that led to it."""
+        earlier = sys.exception()
+        try:
+            with self.control.interruptible(self.control.seconds_stopped + _SHUTDOWN_SECONDS):
+                self.job.procedure.shutdown()
+        except BaseException as error:
+            self._aftermath = f" Its shutdown() did not finish, so check any outputs of its own: {explain(error)}"
+            log.warning(self._aftermath.strip())
+            if not earlier:
+                self._aftermath = " That was in its shutdown(), so check any outputs of its own."
+                raise
 
     def _end_early(self, writer: RunWriter, output: Output | None, error: BaseException) -> None:
         recorded = output and not self.job.source and any(table.rows for table in output.tables.values())
@@ -96,9 +116,11 @@ class Runner:
         self.status = "aborted" if isinstance(error, KeyboardInterrupt) else "failed"
         if output and self.status == "failed":
             with suppress(OSError):
+                if isinstance(error, DeviceChanged):
+                    output.recorder.event("unsound", since=error.sound_until)
                 expected = isinstance(error, LabrcError | OSError)
                 output.log("ERROR", explain(error) if expected else "".join(traceback.format_exception(error)))
-        writer.close(self.status, explain(error))
+        writer.close(self.status, explain(error) + self._aftermath)
         error.add_note(f"The run is stored as {self.status} in {self.path}.")
 
     def _check_room(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -62,7 +63,8 @@ class Stimulus:
     ) -> None:
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
         self.sense = dict(sense or {})
-        columns = [np.asarray(column) for column in (duration, measured, split, *levels.values())]
+        volts = [_plain(column, "V") for column in levels.values()]
+        columns = [_plain(duration, "s"), np.asarray(measured), np.asarray(split), *volts]
         lengths = {column.shape for column in columns if column.ndim}
         if len(lengths) > 1 or any(len(shape) > 1 for shape in lengths):
             raise Refused(f"The columns of a stimulus must be flat and equally long; got shapes {sorted(lengths)}.")
@@ -94,6 +96,17 @@ class Stimulus:
     def at_reads(self, name: str) -> NDArray[np.float64]:
         """The levels of a terminal at the steps that are read: one for each reading."""
         return self[name][self.measured]
+
+
+def _plain(values: Any, unit: str) -> NDArray:
+    """Numpy alone would drop a Pint unit, and play 1 mV as 1 V; or a mask, and play what it hides."""
+    if hasattr(values, "m_as"):
+        if not values.is_compatible_with(unit):
+            raise Refused(f"A stimulus needs {unit} here, not {values.units}.")
+        values = values.m_as(unit)
+    if hasattr(values, "mask") and np.ma.is_masked(values):
+        raise Refused("A stimulus cannot have masked values. Leave those steps out.")
+    return np.asarray(values)
 
 
 def _column(name: str, values: ArrayLike, steps: int, dtype: type) -> NDArray:

@@ -106,10 +106,16 @@ class Terminal(Settings):
             raise ValueError("gain cannot be 0")
         if self.trip_current and self.quantity != "current":
             raise ValueError("trip_current needs a terminal that reads a current")
+        if self.trip_current and self.trip_current > (most := self.full_scale or self.compliance or 10.0) * 10:
+            raise ValueError(
+                f"trip_current = {self.trip_current:g} is far above the {most:g} A it can read. Give amperes"
+            )
         if not self.is_driven:
             return self
         if self.range is None or self.slew is None:
             raise ValueError('a driven terminal needs its limits: range = [low, high] in V, and slew in V/s or "step"')
         if not self.range[0] <= self.rest <= self.range[1]:
             raise ValueError(f"range = {list(self.range)} must rise and hold the rest level, {self.rest:g} V")
+        if self.probe and self.probe > max(self.range[1] - self.rest, self.rest - self.range[0]):
+            raise ValueError(f"probe = {self.probe:g} reaches beyond its range. Give volts, from the rest level")
         return self

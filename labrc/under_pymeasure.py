@@ -25,11 +25,16 @@ class _Adapter(experiment.Procedure):
     _kind: type
     _settings: dict[str, Any]
     _out: str | Path | None
+    _unset: dict[str, experiment.Parameter]
     _table: str
     _headings: dict[str, str]
 
     def execute(self) -> None:
-        job = Job(self._kind, self.parameter_values(), **self._settings)
+        given = {
+            name: None if name in self._unset and value == "" else value
+            for name, value in self.parameter_values().items()
+        }
+        job = Job(self._kind, given, **self._settings)
         control, done = Control(), threading.Event()
 
         def watch() -> None:
@@ -84,9 +89,17 @@ def as_pymeasure(
         raise unknown("table", table, tables)
     units = tables[table].units if table else {}
     headings = {name: f"{name} ({unit})" if unit else name for name, unit in units.items()}
+    declared = parameters_of(job.kind)
+    # PyMeasure refuses a parameter with no value, so one that is left to the bench becomes text that may be empty.
+    unset = {
+        name: experiment.Parameter(declared[name].name, default="")
+        for name, value in job.parameters.items()
+        if value is None
+    }
     members = {
-        # PyMeasure refuses a parameter with no value, so one that was left to the bench is not shown to it.
-        **{name: declared for name, declared in parameters_of(job.kind).items() if job.parameters[name] is not None},
+        **declared,
+        **unset,
+        "_unset": unset,
         **{"_kind": job.kind, "_settings": settings, "_out": out, "_table": table, "_headings": headings},
         "DATA_COLUMNS": list(headings.values()),
     }

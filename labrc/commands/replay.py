@@ -34,7 +34,8 @@ def command(
 ) -> None:
     """Run a procedure again with its recording as the instrument, or play its stimuli on another bench."""
     from labrc.commands.console import carry_out
-    from labrc.replaying.api import changed_results, replay_job
+    from labrc.replaying.api import replay_job
+    from labrc.replaying.changes import changes
     from labrc.replaying.jobs import procedure_of
     from labrc.runfile.run import open_run
 
@@ -47,6 +48,6 @@ def command(
         return
     with tempfile.TemporaryDirectory() as scratch:
         run = carry_out(job, out or scratch, plot=plot, kept=bool(out))
-        changes = list(changed_results(source.results, run.results))
-    verdict = "these results differ:" if changes else "so do the results."
-    click.echo("\n  ".join([f"Every shot matches the recording, and {verdict}", *changes[:20]]))
+        found = changes(source, run)
+    verdict = "these differ:" if found else "so do the results and the tables."
+    click.echo("\n  ".join([f"Every shot matches the recording, and {verdict}", *found[:20]]))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -66,18 +65,3 @@ def resume(
     return run_job(
         ResumeJob(path, bench=bench, procedure=procedure, insist=insist, changed_procedure=changed_procedure), out
     )
-
-
-def changed_results(old: Any, new: Any, tolerance: float = 1e-6, name: str = "") -> Iterator[str]:
-    """Each result that differs by more than this share, in words."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
-            yield from changed_results(old.get(key), new.get(key), tolerance, f"{name}.{key}" if name else key)
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from changed_results(pair[0], pair[1], tolerance, f"{name}[{index}]")
-    elif isinstance(old, float) and isinstance(new, float):
-        if not (math.isclose(old, new, rel_tol=tolerance) or (math.isnan(old) and math.isnan(new))):
-            yield f"{name} was {old!r} and is now {new!r}"
-    elif old != new:
-        yield f"{name} was {old!r} and is now {new!r}"

@@ -17,6 +17,7 @@ from labrc.parameters import parameters_of
 from labrc.plan import Estimate
 from labrc.rack import Rack
 from labrc.registry import load
+from labrc.replaying.changes import changed_tables
 from labrc.replaying.tape import RecordedInputs, Tape
 from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
 from labrc.runfile.run import Run, open_run
@@ -122,7 +123,7 @@ class ResumeJob(_TapedJob):
         kind = procedure_of(source, procedure)
         if not changed_procedure:
             _check_same_code(source, kind)
-        self._named_bench, self._insist = bench, insist
+        self._named_bench, self._insist, self._may_differ = bench, insist, changed_procedure
         super().__init__(source, kind, {})
 
     def _taped_bench(self, wiring: str | None) -> ReplayBench:
@@ -143,8 +144,16 @@ class ResumeJob(_TapedJob):
         bench = (SimulatedResumeBench if file.simulated else ResumeBench)(
             rack, wiring, Tape(self.source), self._recover
         )
-        bench.insist = self._insist
+        bench.insist, bench.on_caught_up = self._insist, self._check_same_rows
         return bench
+
+    def _check_same_rows(self) -> None:
+        """The procedure's own file is compared as text, and this finds a change in what that file imports."""
+        so_far = open_run(self.procedure._out.writer.path)
+        for change in () if self._may_differ else changed_tables(self.source, so_far, 1e-3, whole=False):
+            raise Refused(
+                f"The procedure no longer records what it did: {change}. Undo that, or add --changed-procedure."
+            )
 
 
 def _furthest(run: Run) -> Run:

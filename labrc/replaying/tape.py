@@ -32,6 +32,7 @@ class Tape:
             seam for seam, after in zip(marks, [*marks[1:], None], strict=False)
             if seam.kind == "seam" and not (after and after.kind == "recovered")
         ]  # fmt: skip
+        self._unsound = [event for event in events if event.kind == "unsound"]
         self._entries = _in_order(run.iter_shots(), deque(events))
         self.next: Shot | Event | None = next(self._entries, None)
 
@@ -40,6 +41,13 @@ class Tape:
 
     def at(self, kind: str) -> Event | None:
         return self.next if isinstance(self.next, Event) and self.next.kind == kind else None
+
+    def unsound_until(self) -> Event | None:
+        """If the next shot came after the device was last found sound, the last finding that it had changed since."""
+        if not isinstance(shot := self.next, Shot):
+            return self.at("unsound")
+        start = shot.response.start + 1e-9
+        return next((e for e in reversed(self._unsound) if shot.number < e.shot and start >= e.details["since"]), None)
 
     def is_abandoned(self, seam: Event) -> bool:
         return any(seam is other for other in self._abandoned)

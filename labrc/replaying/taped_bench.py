@@ -78,6 +78,10 @@ class ReplayBench(Bench):
                 raise self._diverged("nothing more")
 
     def _objection(self, message: str) -> LabrcError:
+        error = self._error(message)
+        return self.control.fail(error) if self.control else error
+
+    def _error(self, message: str) -> LabrcError:
         return Diverged(message)
 
     def _diverged(self, wanted: str) -> LabrcError:
@@ -112,20 +116,31 @@ class ReplayBench(Bench):
         self.tape.advance()
 
     def _skip_breaks(self) -> None:
-        """Pass over what the procedure never received: a cut shot, and any attempt to resume that came to nothing."""
-        if isinstance(cut := self.tape.next, Shot) and not cut.complete:
-            self._cut = cut
-            self._copy(cut)
-            if self.tape.next is not None and not self.tape.at("seam"):  # the procedure caught the error, and went on
-                raise InstrumentError(f"Shot {cut.number} failed in the recorded run.")
-        while (seam := self.tape.at("seam")) and self.tape.is_abandoned(seam):
-            while (entry := self.tape.next) is seam or not (entry is None or self.tape.at("seam")):
-                if isinstance(entry, Shot):
-                    self._copy(entry)
-                else:
-                    assert entry
-                    self.recorder.event(entry.kind, **entry.details)
-                    self.tape.advance()
+        """Pass over what the procedure must not receive: shots of a device that had changed, a cut shot, and any
+        attempt to resume that came to nothing."""
+        while True:
+            if finding := self.tape.unsound_until():
+                while self.tape.next is not finding:
+                    self._pass_over()
+                self._pass_over()
+            elif isinstance(cut := self.tape.next, Shot) and not cut.complete:
+                self._cut = cut
+                self._pass_over()
+                if self.tape.next and not self.tape.at("seam"):  # the procedure caught the error, and went on
+                    raise InstrumentError(cut.response.notes.get("cut_by", f"Shot {cut.number} failed."))
+            elif (seam := self.tape.at("seam")) and self.tape.is_abandoned(seam):
+                self._pass_over()
+                while self.tape.next and not self.tape.at("seam"):
+                    self._pass_over()
+            else:
+                return
+
+    def _pass_over(self) -> None:
+        if isinstance(entry := self.tape.next, Shot):
+            self._copy(entry)
+        elif entry:
+            self.recorder.event(entry.kind, **entry.details)
+            self.tape.advance()
 
     def _mend(self, pending: Stimulus, insist: bool) -> None:
         self.recorder.event("seam", insist=insist)
@@ -149,6 +164,7 @@ class ResumeBench(ReplayBench):
     """Opens the hardware only once the whole recording has matched."""
 
     insist = False
+    on_caught_up: Callable[[], None]
     _live = False
     _offset = 0.0
     _device: int | None = None
@@ -170,7 +186,7 @@ class ResumeBench(ReplayBench):
     def _now(self) -> float:
         return self._offset + super()._now()
 
-    def _objection(self, message: str) -> LabrcError:
+    def _error(self, message: str) -> LabrcError:
         return Refused(f"{message} A run can only be resumed by the procedure that made it.")
 
     def _follow(self, kind: str, **details: Any) -> None:
@@ -182,6 +198,7 @@ class ResumeBench(ReplayBench):
 
     def _past_the_end(self, stimulus: Stimulus, on_readings: Watcher | None) -> Response:
         self.rack.check(self.limits().schedule(stimulus))
+        self.on_caught_up()
         self.recorder.update(caught_up=True)
         if self._device is not None and not self.rack.simulated:
             self._request(f"Check that the probes are on device {self._device + 1}.")
@@ -207,8 +224,8 @@ class SimulatedResumeBench(ResumeBench):
         self._connect()
 
     def _skip_breaks(self) -> None:
-        if isinstance(self.tape.next, Shot) and not self.tape.next.complete:
-            self.tape.advance()  # it is played again, to the same readings
+        if self.tape.at("unsound") or (isinstance(self.tape.next, Shot) and not self.tape.next.complete):
+            self.tape.advance()  # it happens again, in the same way
 
     def _copy(self, shot: Shot) -> None:
         schedule = self.limits().schedule(shot.stimulus)
@@ -223,6 +240,7 @@ class SimulatedResumeBench(ResumeBench):
         super()._copy(shot)
 
     def _past_the_end(self, stimulus: Stimulus, on_readings: Watcher | None) -> Response:
+        self.on_caught_up()
         self.recorder.update(caught_up=True)
         self._live = True
         return self.play(stimulus, on_readings)

@@ -166,9 +166,11 @@ class Run:
         return own + [name for name in CORE_TABLES if name in self._source.tables and name not in own]
 
     def table(self, name: str) -> Columns:
-        if name not in self.tables:
+        if own := self._source.tables.get(f"tables/{name}"):
+            return Columns(own)
+        if name not in CORE_TABLES:
             raise unknown("table", name, self.tables)
-        return Columns(self._source.tables.get(f"tables/{name}") or self._source.tables[name])
+        return self._core(name)
 
     def stored_file(self, checksum: str) -> bytes | None:
         """An input that the procedure loaded, if it was small enough to be stored."""

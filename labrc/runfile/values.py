@@ -38,18 +38,22 @@ def printable(text: str) -> str:
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()
 
 
-def as_column(name: str, given: Any) -> NDArray[Any]:
+def as_column(name: str, given: Any, unit: str) -> NDArray[Any]:
     """Numbers or text as an array: a scalar, one value for each row, or one vector for each row."""
+    if hasattr(given, "m_as"):  # a Pint quantity, whose unit numpy would drop
+        if not given.is_compatible_with(unit):
+            raise Unstorable(f"Column {name!r} is in {unit or 'no unit'}, and cannot take {given.units}.")
+        given = given.m_as(unit)
     try:
         values = np.asarray(given)
     except ValueError as error:
         raise Unstorable(f"Column {name!r} has rows of different lengths. Give equally long ones.") from error
-    is_text = values.dtype.kind == "U"
+    is_text, masked = values.dtype.kind == "U", hasattr(given, "mask") and np.ma.is_masked(given)
     if values.dtype.kind in "OTU":
         texts = np.asarray(given, object).ravel().tolist()
         if is_text := all(isinstance(text, str) and text == printable(text) for text in texts):
             values = np.array(texts, str).reshape(values.shape)
-    if not (is_text or values.dtype.kind in "biufc") or values.ndim > 2 or np.ma.is_masked(given):
+    if not (is_text or values.dtype.kind in "biufc") or values.ndim > 2 or masked:
         raise Unstorable(
             f"Column {name!r} cannot be stored as given ({values.dtype}, shape {values.shape}). "
             "Give numbers or printable text: one value, or one vector of numbers, for each row."

@@ -80,8 +80,9 @@ class TableWriter:
         """None until the column has a value."""
         return self._types[column].dtype.kind == "U" if column in self._types else None
 
-    def holds_vectors(self, column: str) -> bool:
-        return bool(self._types[column].shape)
+    def shape_of(self, column: str) -> tuple[int, ...]:
+        """Of one row's value."""
+        return self._types[column].shape
 
     def append_arrays(self, arrays: Mapping[str, Any], rows: int) -> int:
         """A block of numeric arrays and numpy scalars whose types are known to suit their columns."""
@@ -97,7 +98,7 @@ class TableWriter:
         return tag
 
     def _append_block(self, columns: Mapping[str, Any]) -> None:
-        arrays = {name: as_column(name, values) for name, values in columns.items()}
+        arrays = {name: as_column(name, values, self.units.get(name, "")) for name, values in columns.items()}
         lengths = {len(values) for values in arrays.values() if values.ndim}
         if len(lengths) > 1 or not arrays or any(0 in values.shape[1:] for values in arrays.values()):
             shapes = {name: values.shape for name, values in arrays.items()}

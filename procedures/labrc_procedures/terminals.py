@@ -30,6 +30,8 @@ def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
 
 def biases(pairs: Sequence[str], parameter: str) -> dict[str, float]:
     """`["drain=-1", "e1=0.3"]` as levels."""
+    if len({pair.partition("=")[0] for pair in pairs}) < len(pairs):
+        raise Refused(f"{parameter} names a terminal twice. Give each one level.", parameter=parameter)
     try:
         return {name: float(volts) for name, _, volts in (pair.partition("=") for pair in pairs)}
     except ValueError:

@@ -16,6 +16,8 @@ DNPU = registry.read_toml("benches", "sim-dnpu")
         ("\nslew =", "\n# slew =", "needs its limits"),
         ("\nrange =", "\nrest = 5\nrange =", "hold the rest level"),
         ("\nslew = ", "\nslew = -", "positive rate"),
+        ("\nrange =", "\nprobe = 300\nrange =", "Give volts"),
+        ("\nrange =", "\ntrip_current = 100\nrange =", "Give amperes"),
         ("[defaults]", "[default]", "Did you mean 'defaults'"),
         ('driver = "simulated"', 'driver = "simulate"', "Did you mean 'simulated'"),
         ("dac_step", "dac_steps", "Did you mean 'dac_step'"),

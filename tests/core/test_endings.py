@@ -168,3 +168,55 @@ def test_a_full_disk_fails_the_run_and_loses_nothing():
     assert while_full["shots"] == run.shots == received() > 10
     assert while_full["status"] == run.status == "failed"
     assert "File too large" in run.cause
+
+
+def test_an_error_in_shutdown_does_not_hide_the_first():
+    class Untidy(Stairs):
+        def shutdown(self):
+            raise AttributeError("no source")
+
+    with pytest.raises(ZeroDivisionError):
+        labrc.run(Untidy, bench=write_bench(), out="run.h5", mishap="bug")
+    cause = labrc.open_run("run.h5").cause
+    assert cause.startswith("ZeroDivisionError")
+    assert "no source" in cause
+
+
+def test_a_trip_fails_the_run_even_if_it_is_caught():
+    class Stubborn(Stairs):
+        def go_wrong(self):
+            with pytest.raises(labrc.Tripped):
+                super().go_wrong()
+
+    with pytest.raises(labrc.Tripped):
+        labrc.run(Stubborn, bench=write_bench(limits="trip_clipping = true"), out="run.h5", mishap="clip")
+    run = labrc.open_run("run.h5")
+    assert (run.status, run.shots) == ("failed", 2)
+
+
+@posix
+def test_an_impatient_ctrl_c_does_not_cut_shutdown_short():
+    class Slow(Stairs):
+        def go_wrong(self):
+            signal.raise_signal(signal.SIGINT)
+
+        def shutdown(self):
+            signal.raise_signal(signal.SIGINT)
+            self.report(ramped=True)
+
+    with pytest.raises(labrc.Aborted):
+        labrc.run(Slow, bench=write_bench(), out="run.h5")
+    assert labrc.open_run("run.h5").results == {"ramped": True}
+
+
+@posix
+def test_ctrl_z_cannot_freeze_open_hardware():
+    before = signal.getsignal(signal.SIGTSTP)
+    with labrc.open_bench(write_bench(driver="hardware")):
+        assert callable(signal.getsignal(signal.SIGTSTP))
+    assert signal.getsignal(signal.SIGTSTP) == before
+
+
+def test_leaving_the_planned_span_is_logged():
+    run = labrc.run(Stairs, bench=write_bench(), mishap="pull")
+    assert ["beyond what plan() declared" in text for text in run.table("log")["text"]] == [True]

@@ -99,3 +99,13 @@ def test_builders():
         labrc.sweep("a", 0, 1, 10**12)
     with pytest.raises(Refused, match="equally long"):
         plateaus({"a": [1, 2], "b": [1, 2, 3]})
+
+
+def test_units_are_converted_and_never_dropped():
+    from pymeasure.units import ureg
+
+    stimulus = plateaus({"a": ureg.Quantity([0.0, 1.0], "mV")}, dwell=20 * ureg.ms)
+    assert (stimulus["a"].tolist(), stimulus.duration[0]) == ([0, 0.001], 0.02)
+    for levels in (ureg.Quantity([1.0], "mA"), np.ma.array([1.0, 2.0], mask=[False, True])):
+        with pytest.raises(Refused):
+            plateaus({"a": levels})

@@ -2,6 +2,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from pymeasure.experiment import Procedure, Results, Worker
 from pymeasure.units import ureg
@@ -73,7 +74,7 @@ def test_whatever_a_csv_cell_could_hold_is_kept():
         DATA_COLUMNS = ["n", "I (A)", "state"]
 
         def execute(self):
-            self.emit("results", {"I (A)": np.float32(0.5)})
+            self.emit("results", pandas.Series({"I (A)": np.float32([0.5])}))
             self.emit("results", {"n": 1, "I (A)": 2 * ureg.mA, "state": "on"})
             self.emit("results", {"n": None, "I (A)": "overflow", "extra": 4})
             self.emit("batch results", {"n": [3, 4], "I (A)": np.array([1, 2], np.int16), "state": ["a", "b"]})
@@ -105,6 +106,11 @@ class TestUnderPyMeasure:
         assert procedure.status == Procedure.FINISHED
         np.testing.assert_allclose(data["current (A)"], labrc.open_run(procedure.run_file).table("totals")["current"])
         assert len(data) == 3
+
+    def test_a_parameter_with_no_default_can_be_set(self):
+        procedure = labrc.as_pymeasure("iv-sweep", points=3)
+        procedure.stop = 0.1
+        assert work(procedure).data["voltage (V)"].max() == 0.1
 
     def test_the_limits_hold(self):
         procedure = labrc.as_pymeasure(Stairs, bench=write_bench(), mishap="high")

@@ -158,7 +158,12 @@ def test_hardware_resumes_with_a_seam_and_measures_nothing_twice(monkeypatch):
     run = labrc.resume("refused.h5", procedure=Careful, bench="bench.toml", insist=True)
     assert [shot.complete for shot in run.iter_shots()] == [True, True, False, True, True, True, True, True]
     assert (run.results["last"], run.results["cut"]) == (1, 1)
-    assert [(event.shot, event.kind) for event in run.events] == [(3, "seam"), (4, "seam"), (5, "recovered")]
+    assert [(event.shot, event.kind) for event in run.events] == [
+        (2, "notes"),
+        (3, "seam"),
+        (4, "seam"),
+        (5, "recovered"),
+    ]
     assert len(read_trace()) == 2 * 2 + 3 * 4  # two recoveries and three shots, each with its return to rest
     assert (np.diff(run.table("shots")["start"]) > 0).all()
     assert_same_run(run, labrc.replay(run.path, procedure=Careful))
@@ -177,3 +182,24 @@ def test_a_crash_during_a_resume_loses_nothing(monkeypatch):
     assert labrc.open_run("crashed.h5").shots == 1
     run = labrc.resume("crashed.h5", procedure=Stairs)
     assert (run.shots, Path(run.facts["source"]["path"]).name) == (4, "old.h5")
+
+
+def test_a_divergence_cannot_be_swallowed():
+    class Swallows(Stairs):
+        def execute(self):
+            with pytest.raises(labrc.Diverged):
+                super().execute()
+
+    run = labrc.run(Stairs, bench=write_bench())
+    with pytest.raises(labrc.Diverged):
+        labrc.replay(run.path, procedure=Swallows, shots=5)
+
+
+def test_a_change_in_what_is_recorded_is_found(monkeypatch):
+    broken_run()
+    record = Stairs.record
+    monkeypatch.setattr(
+        Stairs, "record", lambda self, table, shot, current: record(self, table, shot=shot, current=-current)
+    )
+    with pytest.raises(labrc.Refused, match="column 'current' of table 'totals'"):
+        labrc.resume("old.h5", procedure=Stairs)

@@ -11,7 +11,6 @@ from labrc import registry
 from labrc.job import Job
 from labrc_procedures.dnpu.capacity import POINTS
 from labrc_procedures.dnpu.gate import GATES
-from labrc_procedures.dnpu.reference import DeviceChanged
 
 SIM = registry.read_toml("benches", "sim-dnpu")
 ROUGH = {"drift": 0.05, "flicker": 0.01, "mains": 0.3e-9, "settling": 1e-3}
@@ -217,7 +216,7 @@ def test_eight_electrodes_with_uneven_ranges():
 
 @pytest.mark.parametrize("sim", [{"fault": "ohmic@3"}, {"fault": "open@3"}, {"drift": 1000}], ids=str)
 def test_a_run_stops_when_the_device_changes(sim):
-    with pytest.raises(DeviceChanged, match="nitrogen"):
+    with pytest.raises(labrc.DeviceChanged, match="nitrogen"):
         run("vc", out="cut.h5", controls=9, sim=sim, reference_interval=2)
     cut = labrc.open_run("cut.h5")
     assert cut.status == "failed"
@@ -228,7 +227,7 @@ def test_a_run_stops_when_the_device_changes(sim):
 
 def test_a_change_during_the_last_check_is_noticed():
     end = run("gate").bench_seconds
-    with pytest.raises(DeviceChanged):
+    with pytest.raises(labrc.DeviceChanged):
         run("gate", sim={"fault": f"ohmic@{end - 0.2:.3f}"})
 
 
@@ -295,3 +294,16 @@ def test_validation_of_vowels(dataset):
     assert same["still_works"]
     assert same["fresh_accuracy"] == pytest.approx(source.results["accuracy"], abs=0.03)
     assert not other["still_works"]
+
+
+def test_the_inputs_never_go_beyond_the_levels_that_were_asked_for():
+    gate = labrc.run("dnpu-gate", levels=[-0.1, 0.2], generations=1, attempts=1)
+    for run in (gate, labrc.run("dnpu-validate", source=gate.path, grid=5)):
+        levels = np.array([run.table("steps")[name] for name in ("e0", "e6")])
+        assert (levels.min(), levels.max()) == (-0.1, 0.2)
+
+
+def test_points_named_for_other_electrodes_are_refused():
+    Path("points.csv").write_text("e1,e7\n0,0\n0.5,0.5\n")
+    with pytest.raises(labrc.Refused, match="--inputs"):
+        labrc.run("dnpu-vc", points_file="points.csv")

@@ -57,6 +57,8 @@ class CapacityProcedure(SweepProcedure):
         self.remarks: list[str] = []
         self.volts = self._own_points() if self.points_file else self.electrodes.input_volts(POINTS[: self.points or 7])
         self.labels = labellings(len(self.volts))
+        if self.points_file:
+            self.electrodes = self.electrodes.within(self.volts)
 
     def plan_check(self, search_sweeps: int) -> Plan:
         settings = min(len(self.labels), search_sweeps) + 1 if self.electrodes.controls else 1
@@ -121,6 +123,13 @@ class CapacityProcedure(SweepProcedure):
         sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")
         self.remarks = list(sheet.remarks)
         columns = [sheet.find(name, f"{name}_voltage") for name in self.electrodes.inputs]
+        known = {name for terminals in self.bench.wirings.values() for name in terminals}
+        if None in columns and any(sheet.find(name, f"{name}_voltage") for name in known):
+            raise Refused(
+                f"{self.points_file} has the columns {', '.join(sheet.names)}, and the inputs are "
+                f"{' and '.join(self.electrodes.inputs)}. Rename the columns, or name their electrodes with --inputs.",
+                parameter="points_file",
+            )
         if None in columns:
             columns = [name for name in sheet.names if name != sheet.find("point")]
         if len(columns) != 2:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,11 +24,17 @@ class Electrodes:
     outputs: tuple[str, ...]
     wiring: str
     terminals: Mapping[str, Terminal]
+    narrowed: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def within(self, volts: Array) -> Electrodes:
+        """With the inputs kept to the span of these points, so that nothing takes them further than the user asked."""
+        columns = zip(self.inputs, np.transpose(volts).tolist(), strict=True)
+        return replace(self, narrowed={name: (min(levels), max(levels)) for name, levels in columns})
 
     @property
     def spans(self) -> dict[str, tuple[float, float]]:
         """The range of each input and control, for a `Plan`."""
-        return {name: self.terminals[name].span for name in self.inputs + self.controls}
+        return {name: self.narrowed.get(name, self.terminals[name].span) for name in self.inputs + self.controls}
 
     @property
     def bounds(self) -> tuple[Array, Array]:

@@ -74,6 +74,8 @@ class Gate(SweepProcedure):
         if self.levels and (len(self.levels) != 2 or self.levels[0] == self.levels[1]):
             raise Refused("Give two different levels, for 0 and for 1, as in -0.5,0.5.", parameter="levels")
         self.volts = np.array(self.levels)[BITS] if self.levels else self.electrodes.input_volts(2 * BITS - 1)
+        if self.levels:
+            self.electrodes = self.electrodes.within(self.volts)
         self.labels = np.array([digit == "1" for digit in GATES[self.gate]])
         self.declare_classifiers()
         self.check = Table(sweep="", inputs="", current=self.unit)

@@ -43,9 +43,7 @@ class Modes(CapacityProcedure):
     plots = (
         Line(capacities, "controls", ("capacity", "untuned_capacity"), title="Capacity of each mode", style="both"),
         HeatMap(correlation, "output", "other_output", "correlation", "Outputs with fewest controls", y_down=True),
-        Line(
-            capacities, "controls", ("outputs", "rank"), title="Outputs, and their rank above the noise", style="both"
-        ),
+        Line(capacities, "controls", "rank", title="Rank of the outputs above the noise", style="both"),
         CapacityProcedure.drift_plot,
     )
     results = (
@@ -53,7 +51,11 @@ class Modes(CapacityProcedure):
         Result("suggested_controls", about="The outputs of that mode that most repeat another, best first"),
         Result("capacity", about="On fresh sweeps, for each number of controls"),
         Result("best_controls", about="The number of controls with most capacity; of equals, with fewest sweeps"),
-        Result("converters", "A", "The full scale that each output needs in that mode; empty if none is large enough"),
+        Result(
+            "converters",
+            "A",
+            "The full scale that each output needs in that mode; none if none at hand is large enough",
+        ),
     )
 
     def plan(self) -> Plan:
@@ -62,6 +64,8 @@ class Modes(CapacityProcedure):
         self.modes = self.choose_modes()
         self.electrodes = self.modes[0]
         self.choose_points()
+        if self.points_file:
+            self.modes = [mode.within(self.volts) for mode in self.modes]
         plans = []
         for mode in self.modes:
             self.electrodes = mode
@@ -124,7 +128,7 @@ class Modes(CapacityProcedure):
             self.report(capacity=capacities, best_controls=best, converters=needs[best])
             self.progress((number + 1) / len(self.modes))
 
-    def choose_converters(self, readings: Array) -> dict[str, float]:
+    def choose_converters(self, readings: Array) -> dict[str, float | None]:
         """The most sensitive converter that leaves each output room. One that clipped needs a larger than it has."""
         outputs, scales = self.electrodes.outputs, np.append(np.sort(self.converters), np.nan)
         fitted = np.array([self.electrodes.terminals[name].full_scale or np.nan for name in outputs])
@@ -134,7 +138,7 @@ class Modes(CapacityProcedure):
         needed[np.isnan(needed) & (clipped == 0) & (peak < scales[-2])] = scales[-2]  # tight, but it serves
         columns = {"peak": peak, "clipped": clipped, "fitted": fitted, "needed": needed}
         self.record(self.ranges, controls=len(self.electrodes.controls), output=list(outputs), **columns)
-        return dict(zip(outputs, needed.tolist(), strict=True))
+        return {name: None if np.isnan(scale) else scale for name, scale in zip(outputs, needed.tolist(), strict=True)}
 
 
 def _rank(first: Array, second: Array) -> int:

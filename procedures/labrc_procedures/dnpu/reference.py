@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter
 
 import labrc
-from labrc import LabrcError, Line, Plan, Refused, Response, Stimulus, Table
+from labrc import DeviceChanged, Line, Plan, Refused, Response, Stimulus, Table
 from labrc.learning.noise import NoiseModel
 from labrc_procedures.dnpu.electrodes import Electrodes
 
@@ -18,10 +18,6 @@ Array = NDArray[np.float64]
 POINTS, AT_REST = 8, 2  # the points at rest show the noise floor
 REPEATS = 2
 BEYOND_NOISE = 3.5  # rms standard deviations over the points of one output, which noise alone does not reach
-
-
-class DeviceChanged(LabrcError):
-    """The reference shot no longer gives what it gave at the start."""
 
 
 class ReferencedProcedure(labrc.Procedure):
@@ -114,7 +110,8 @@ class ReferencedProcedure(labrc.Procedure):
                 f"The device has changed: at {self._checked:.1f} s the reference currents of "
                 f"{output} are off by {change[worst]:.0%}, and the tolerance is "
                 f"{self.tolerance:.0%}. They were still within it at {before:.1f} s. The outputs are at rest. "
-                "Check the nitrogen level and the bond wires."
+                "Check the nitrogen level and the bond wires; `labrc resume` then goes on from that time.",
+                sound_until=before,
             )
 
     def _measure(self, repeats: int) -> tuple[Array, Array]:

@@ -67,6 +67,7 @@ class Validate(SweepProcedure):
 
     def plan_labellings(self, frozen: FrozenLabellings) -> Plan:
         self.volts, found = frozen.volts, frozen.classifiers
+        self.electrodes = self.electrodes.within(self.volts)
         self.rows = np.flatnonzero(np.isfinite(found.threshold))
         rows = {as_digits(found.labels[row]): int(row) for row in self.rows}
         if self.show and self.show not in rows:
@@ -75,11 +76,17 @@ class Validate(SweepProcedure):
         self.declare_classifiers()
         x, y = self.axes
         self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.unit, label="")
-        self.comparison = Table(labelling="", number="", source="", now="")
+        self.comparison = Table(labelling="", labelling_number="", source="", now="")
         self.plots = (
             HeatMap(self.plane, x, y, "above_threshold", f"Output for labelling {as_digits(found.labels[self.shown])}"),
             HeatMap(self.plane, x, y, "label", "The label that each input gets"),
-            Line(self.comparison, "number", ("source", "now"), title="Right sweeps for each labelling", style="points"),
+            Line(
+                self.comparison,
+                "labelling_number",
+                ("source", "now"),
+                title="Right sweeps for each labelling",
+                style="points",
+            ),
             self.drift_plot,
         )
         sweeps = len(frozen.settings) * self.fresh_sweeps
@@ -126,7 +133,9 @@ class Validate(SweepProcedure):
         self.check_reference()
         self.record_classifiers(found, right, self.fresh_sweeps)
         now, before, names = right / self.fresh_sweeps, frozen.fresh_accuracy, list(map(as_digits, found.labels))
-        self.record(self.comparison, labelling=names, number=[int(name, 2) for name in names], source=before, now=now)
+        self.record(
+            self.comparison, labelling=names, labelling_number=[int(name, 2) for name in names], source=before, now=now
+        )
         solved, was_solved = now >= PASS_SHARE, before >= PASS_SHARE
         lost = np.count_nonzero(was_solved & ~solved)
         self.report(

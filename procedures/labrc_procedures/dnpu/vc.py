@@ -68,7 +68,7 @@ class VCDimension(CapacityProcedure):
         inputs = tuple(voltage_columns(self.electrodes.inputs))
         self.plots = (
             Line(self.waveform, "point", ("output", "threshold"), title=f"Fresh sweeps of labelling {self.shown}"),
-            Line(self.input_points, "point", inputs, title="Inputs", style="both"),
+            Line(self.input_points, "point", inputs, title="Inputs", style="points"),
             HeatMap(self.correlation, "output", "other_output", "correlation", f"Outputs for {self.shown}", True),
             Line(self.search, "sweeps", "found", title="Share of the labellings found in training", style="both"),
             self.drift_plot,
