@@ -37,7 +37,7 @@ def device() -> None:
         for fault in ("none", "ohmic"):
             stream = run("pulse-stream", reads=reads, repeats=20, sim={"fault": fault})
             print(
-                f"reads {reads}, fault {fault}: peak {-stream.table('readings')['current'].min():.3g} A,",
+                f"reads {reads}, fault {fault}: peak {-stream.table('currents')['current'].min():.3g} A,",
                 stream.results,
             )
 

@@ -1,6 +1,6 @@
-"""Full MNIST on the simulated SE-FET. About seven minutes and 3 GB in all.
+"""Full MNIST on the simulated SE-FET. About six minutes and 3 GB in all.
 
-python benchmarks/sefet_mnist.py [patches] [paper] [variants] [digital]
+python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital]
 """
 
 import sys
@@ -11,12 +11,12 @@ import numpy as np
 
 import labrc
 from labrc.learning.mnist import read_part
-from labrc.learning.patches import look_up
+from labrc.learning.patches import distil, look_up
 from labrc_procedures.sefet.schemes import SCHEMES, fit_readout
 
 
 def score(seed: int, **parameters: object) -> None:
-    """`seed` picks the device and the noise. The encoding and the penalties were chosen with seed 100."""
+    """`seed` picks the device and the noise. The encoding and the penalties were chosen with seeds 100 to 102."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
         run = labrc.run("sefet-mnist", out=folder, seed=seed, sim={"seed": seed}, **parameters)
@@ -37,32 +37,53 @@ def patches() -> None:
 
 def paper() -> None:
     for scheme in ("rows4", "rows3", "rows-columns"):
-        for seed in range(5):
+        for seed in range(3):
             score(seed, scheme=scheme)
 
 
 def variants() -> None:
-    score(0, scheme="rows3", recordings=100)
+    for scheme in ("rows3", "rows-columns"):
+        for seed in range(3):
+            score(seed, scheme=scheme, recordings=18)
     score(0, scheme="rows3", one="2.5,3,3.5")
     score(0, scheme="rows4", reads="last")
     score(0, scheme="rows4", folds=7)
     score(1, scheme="patches", reads="last")
 
 
+def score_table(name: str, table: np.ndarray) -> float:
+    """The accuracy when training and test images are looked up in one table of (words, 1, reads)."""
+    scheme, rng = SCHEMES[name], np.random.default_rng(0)
+    (train, labels), (test, truth) = (
+        read_part(part, lambda file: file.find().read_bytes(), 60_000) for part in ("train", "t10k")
+    )
+    readout = fit_readout(look_up(train, scheme.scans, scheme.pool, table, rng), labels, scheme.penalty)
+    return np.mean(readout.classify(look_up(test, scheme.scans, scheme.pool, table, rng)) == truth)
+
+
+def replayed() -> None:
+    """What sefet-mnist avoids: one noisy trace of each pattern, for training and test alike."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = labrc.run(
+            "sefet-mnist", out=folder, seed=0, scheme="rows3", recordings=18, train_images=100, test_images=10
+        )
+        taken, table = run.table("patterns"), np.zeros((8, 18, 9))
+        words, reads = [int(word, 2) for word in taken["word"]], 3 * taken["device"] + taken["pulse"] - 4
+        table[words, taken["repeat"] - 1, reads] = taken["conductance"]
+    for name in ("rows3", "rows-columns"):
+        print(
+            f"{name}, one trace replayed: accuracy {score_table(name, distil(table[:, :1], table[:, :1])):.4f}",
+            flush=True,
+        )
+
+
 def digital() -> None:
     """No device: a one-hot code of each word of `patches`, with the same pooling and readout."""
-    scheme, rng = SCHEMES["patches"], np.random.default_rng(0)
-    code = np.eye(16, dtype=np.float32)[:, None, 1:]
-    (train, labels), (test, truth) = (
-        read_part(p, lambda file: file.find().read_bytes(), 60_000) for p in ("train", "t10k")
-    )
-    readout = fit_readout(look_up(train, scheme.scans, scheme.pool, code, rng), labels, scheme.penalty)
-    answers = readout.classify(look_up(test, scheme.scans, scheme.pool, code, rng))
-    print(f"digital code of the same patches: accuracy {np.mean(answers == truth):.4f}")
+    print(f"digital code: accuracy {score_table('patches', np.eye(16, dtype=np.float32)[:, None, 1:]):.4f}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (patches, paper, variants, digital)}
+    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital)}
     print("Simulated, from recorded pulse patterns.")
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -12,6 +12,7 @@ Bytes = NDArray[np.uint8]
 Features = NDArray[np.float32]
 _CHUNK = 128  # images at a time, so that their readings stay in the processor's cache
 _FAINTEST = 1e-3  # a direction that varies less than this, against the strongest, is not raised to its size
+_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,23 @@ class Scan:
         return words
 
 
-def whiten(recordings: NDArray, like: NDArray) -> Features:
-    """Recordings as (words, repeats, reads), mixed so that the reads of `like` are uncorrelated and equally large.
+def distil(recordings: NDArray, like: NDArray) -> Features:
+    """Recordings as (words, repeats, reads), with the reads mixed into the directions that tell `like`'s words apart.
 
-    This is linear, so it adds nothing that the readout could not do. It lets one penalty suit all the reads.
+    Each is as large as the share of its variance that is not noise. This is linear, so it adds nothing that the readout
+    could not do. It keeps the readout from learning the chance differences between the means of a few recordings.
     """
-    reads = like.reshape(-1, like.shape[-1])
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(reads.T)))
-    spreads = np.sqrt(np.maximum(variances, _FAINTEST**2 * variances[-1] or 1.0))
-    return ((recordings - reads.mean(axis=0)) @ (axes / spreads) @ axes.T).astype(np.float32)
+    repeats, reads = like.shape[1:]
+    centre = like.mean(axis=(0, 1))
+    centred = (like - centre).reshape(-1, reads)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    whitening = axes / np.sqrt(np.maximum(variances, _FAINTEST**2 * variances[-1] or 1.0))
+    means = (like.mean(axis=1) - centre) @ whitening
+    shares, axes = np.linalg.eigh(means.T @ means / len(means))
+    if repeats > 1:  # noise alone gives the means a share of 1 / repeats
+        shares = (shares * repeats - 1) / (repeats - 1)
+    kept = shares >= min(_LEAST_SHARE, shares[-1])
+    return ((recordings - centre) @ whitening @ (axes * shares)[:, kept]).astype(np.float32)
 
 
 def look_up(

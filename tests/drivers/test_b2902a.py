@@ -109,7 +109,7 @@ def test_a_long_stream_is_split_after_resets_and_reads_as_in_the_simulation(hear
         labrc.run("pulse-stream", bench=bench_file(), emulate=True, **parameters),
         labrc.run("pulse-stream", **parameters),
     )
-    assert real.table("readings")["current"] == pytest.approx(ideal.table("readings")["current"], rel=0.003, abs=1e-9)
+    assert real.table("currents")["current"] == pytest.approx(ideal.table("currents")["current"], rel=0.003, abs=1e-9)
     shot = real.shot(1)
     assert shot.stimulus.duration.sum() / 0.05 > 2500
     (gap,) = shot.response.notes["gaps"]

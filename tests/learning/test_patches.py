@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from labrc.learning.mnist import read_part
-from labrc.learning.patches import Scan, look_up, whiten
+from labrc.learning.patches import Scan, distil, look_up
 
 IMAGE = np.array([[[1, 0, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0], [1, 1, 1, 1]]], np.uint8)
 PAIRS = Scan(((0, 0), (0, 1)), stride=(1, 2))
@@ -25,10 +25,11 @@ def test_every_word_draws_its_own_recording():
     assert np.abs(np.corrcoef(features.T) - np.eye(8)).max() < 0.25
 
 
-def test_whitening_needs_no_unit_and_survives_reads_that_never_vary():
-    recordings = 1e-6 * np.random.default_rng(0).normal(size=(16, 9, 3)).cumsum(axis=2)
-    assert np.cov(whiten(recordings, recordings).reshape(-1, 3).T) == pytest.approx(np.eye(3), abs=1e-5)
-    assert not whiten(np.ones((4, 2, 2)), np.ones((4, 1, 2))).any()
+def test_distilling_keeps_what_tells_words_apart_and_drops_the_noise():
+    rng = np.random.default_rng(0)
+    recordings = 1e-6 * (rng.normal(size=(16, 1, 2)) @ rng.normal(size=(2, 5)) + rng.normal(0, 0.01, (16, 30, 5)))
+    assert np.cov(distil(recordings, recordings).reshape(480, -1).T) == pytest.approx(np.eye(2), abs=0.01)
+    assert not distil(np.ones((4, 2, 2)), np.ones((4, 1, 2))).any()
 
 
 def test_mnist_is_cut_to_24_pixels_of_one_bit(dataset):

@@ -20,7 +20,7 @@ def test_reading_after_every_pulse_separates_more_words_than_reading_last():
     every, last = (labrc.run("pulse-stream", seed=1, reads=reads) for reads in ("all", "last"))
     assert (every.results["separable_states"], every.results["word_accuracy"]) == (16, 1)
     assert 8 <= last.results["separable_states"] < 16
-    assert set(last.table("readings")["pulse"]) == {4}
+    assert set(last.table("currents")["pulse"]) == {4}
     orders = np.reshape(every.table("resets")["word"], (5, 16))
     assert all(len(set(order)) == 16 for order in orders) and len(set(map(tuple, orders))) == 5
 

@@ -39,8 +39,8 @@ def test_the_pulse_trains_of_figure_2():
 
 def test_four_bits_span_60_microamperes_and_the_reset_clears_them():
     run = quiet("pulse-stream", repeats=1)
-    assert -run.table("readings")["current"].min() == pytest.approx(60e-6, rel=0.02)
-    assert -run.table("readings")["current"].max() < 1e-6
+    assert -run.table("currents")["current"].min() == pytest.approx(60e-6, rel=0.02)
+    assert -run.table("currents")["current"].max() < 1e-6
     assert 0 < run.results["reset_residue"] < 0.002
 
 

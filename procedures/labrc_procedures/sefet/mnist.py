@@ -33,7 +33,9 @@ class Mnist(WordProcedure):
     """
 
     scheme = ListParameter("Scheme", choices=list(SCHEMES), default="patches")
-    recordings = IntegerParameter("Recordings of each pattern", minimum=2, maximum=2000, default=18)
+    recordings = IntegerParameter(
+        "Recordings of each pattern", minimum=2, maximum=2000, description="If not given, 18, or 100 with three devices"
+    )
     one = NumbersParameter("Pulse for a 1", units="V", default="3", description="One value, or one for each device")
     zero = FloatParameter("Pulse for a 0", units="V", description="If not given, the reset's for patches, else 0")
     folds = IntegerParameter(
@@ -44,7 +46,7 @@ class Mnist(WordProcedure):
     penalty = FloatParameter("Weight decay at 60,000 images", minimum=0, description="The scheme's if not given")
     data = PathParameter("Folder of the four MNIST files", default="", description="LABRC_DATA or a download if empty")
 
-    optional = (*WordProcedure.optional, "zero", "penalty")
+    optional = (*WordProcedure.optional, "recordings", "zero", "penalty")
     quick = {"scheme": "rows4", "recordings": 2, "train_images": 300, "test_images": 100}
     patterns = Table(device="", word="", repeat="", use="", pulse="", conductance="S", leakage="A")
     digit = Table(row="", column="", conductance="S")
@@ -69,6 +71,7 @@ class Mnist(WordProcedure):
     def plan(self) -> Plan:
         self.choose_terminals()
         self.chosen = scheme = SCHEMES[self.scheme]
+        self.repeats = self.recordings or scheme.recordings
         if len(self.one) not in (1, scheme.devices):
             raise Refused(
                 f"{self.scheme} takes {scheme.devices} device(s). Give one voltage, or one for each.", parameter="one"
@@ -82,7 +85,7 @@ class Mnist(WordProcedure):
         self.words, self.device = all_words(scheme.bits), 0
         plan = self.words_plan(self.words[-1:] * (SIDE // scheme.scans[0].stride[1]), self.codings[-1])
         for coding in self.codings:
-            plan = self.words_plan(self.words * self.recordings, coding) + plan + Plan(self.contact_probe(coding))
+            plan = self.words_plan(self.words * self.repeats, coding) + plan + Plan(self.contact_probe(coding))
         return plan + self.reset_plan(2 * scheme.devices)
 
     def prepare(self) -> None:
@@ -101,7 +104,7 @@ class Mnist(WordProcedure):
             self.device = device
             self.make_contact(coding)
             tables.append(self.record_patterns(coding))
-        half = self.recordings // 2
+        half = self.repeats // 2
         self.stream_a_row(tables[-1][:, half:])
         self.draw_digit(tables[0][:, half:].mean(axis=1))
         recordings = np.concatenate(tables, axis=2)
@@ -141,7 +144,7 @@ class Mnist(WordProcedure):
 
     def record_patterns(self, coding: Coding) -> Floats:
         """Conductances as (words, repeats, reads)."""
-        order = [self.words[i] for _ in range(self.recordings) for i in self.rng.permutation(len(self.words))]
+        order = [self.words[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.words))]
         taken: dict[str, list[Floats]] = {word: [] for word in self.words}
         for word, conductance, leakage in self.conductances(order, coding):
             taken[word].append(conductance)
@@ -150,7 +153,7 @@ class Mnist(WordProcedure):
                 device=self.device + 1,
                 word=word,
                 repeat=len(taken[word]),
-                use="train" if len(taken[word]) <= self.recordings // 2 else "test",
+                use="train" if len(taken[word]) <= self.repeats // 2 else "test",
                 pulse=np.flatnonzero(self.read_mask(word)) + 1,
                 conductance=conductance,
                 leakage=leakage,

@@ -26,11 +26,11 @@ class PulseStream(WordProcedure):
     zero = FloatParameter("Pulse for a 0", units="V", default=0.0)
 
     quick = {"bits": 2, "repeats": 2}
-    readings = Table(time="s", word="", repeat="", pulse="", current="A", conductance="S", leakage="A")
+    currents = Table(time="s", word="", repeat="", pulse="", current="A", conductance="S", leakage="A")
     resets = Table(time="s", word="", before="A", after="A")
     states = Table(word="", pulse="", conductance="S", spread="S")
     plots = (
-        Line(readings, x="time", y="conductance", title="Readings as they came", style="both"),
+        Line(currents, x="time", y="conductance", title="Readings as they came", style="both"),
         Line(states, x="pulse", y="conductance", by="word", title="Mean of each word", style="both"),
     )
     results = (
@@ -61,7 +61,7 @@ class PulseStream(WordProcedure):
         for word, response in self.play_words(order, self.coding):
             time, current = response.start + response.time, response[self.drain]
             self.record(
-                self.readings,
+                self.currents,
                 time=time[:-1],
                 word=word,
                 repeat=len(taken[word]) + 1,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.learning.patches import Bytes, Features, Scan, look_up, whiten
+from labrc.learning.patches import Bytes, Features, Scan, distil, look_up
 from labrc.learning.readout import Readout, fit_logistic
 
 FULL_SIZE = 60_000  # training images for which the penalties hold. Fewer images need a stronger one
@@ -18,12 +18,14 @@ ITERATIONS = 60
 @dataclass(frozen=True)
 class Scheme:
     """erase: a 0 is a pulse at the reset voltage, not no pulse. Each read then tells the length of a run of 1s.
-    penalty: chosen on the last 10,000 training images, with a device seed that no reported figure uses.
+    recordings: of each pattern. What three devices add lies in their small differences, which takes many to measure.
+    penalty: chosen on the last 10,000 training images, with device seeds that no reported figure uses.
     """
 
     scans: tuple[Scan, ...]
     penalty: float
     devices: int = 1
+    recordings: int = 18
     pool: int = 1
     erase: bool = False
 
@@ -33,7 +35,7 @@ class Scheme:
 
     def features(self, images: Bytes, recordings: NDArray, like: NDArray, rng: np.random.Generator) -> Features:
         """`like` is the recordings that training may see."""
-        return look_up(images, self.scans, self.pool, whiten(recordings, like), rng)
+        return look_up(images, self.scans, self.pool, distil(recordings, like), rng)
 
 
 def fit_readout(features: Features, labels: Bytes, penalty: float) -> Readout:
@@ -55,6 +57,6 @@ _ROWS, _COLUMNS = _line(0, 1, 3, (1, 3)), _line(1, 0, 3, (3, 1))
 SCHEMES = {
     "patches": Scheme(_SQUARES + _LINES, 3e-3, pool=4, erase=True),
     "rows4": Scheme((_line(0, 1, 4, (1, 4)),), 5e-4),
-    "rows3": Scheme((_ROWS,), 1e-2, devices=3),
-    "rows-columns": Scheme((_ROWS, _COLUMNS), 1e-2, devices=3),
+    "rows3": Scheme((_ROWS,), 1e-3, devices=3, recordings=100),
+    "rows-columns": Scheme((_ROWS, _COLUMNS), 2e-3, devices=3, recordings=100),
 }
