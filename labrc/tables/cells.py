@@ -6,10 +6,12 @@ The text is cut into blocks, so that an odd line slows only its own block, and s
 from __future__ import annotations
 
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -19,6 +21,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
+from labrc.tables.arrays import is_filled, nulled, parsed, to_arrow, to_cells
 from labrc.tables.form import Form, Source
 from labrc.tables.layout import Layout, split
 from labrc.tables.spelling import is_missing, to_number
@@ -36,6 +39,7 @@ class Grid:
     columns: list[Any]  # Arrow arrays
     lines: NDArray[np.int64]
     odd: dict[int, list[str]]  # by row, the cells of those that have more or fewer than most
+    line: Callable[[int], str] = str  # the text of a line, by its number
 
 
 def split_cells(body: memoryview, layout: Layout, source: Source) -> Grid:
@@ -50,10 +54,17 @@ def split_cells(body: memoryview, layout: Layout, source: Source) -> Grid:
         lambda i: _split_block(bytes(blocks[i]), range(firsts[i], firsts[i + 1]), layout, source), len(blocks)
     )
     starts = accumulate((len(grid.lines) for grid in grids), initial=0)
+    lines_of = lru_cache(2)(lambda index: bytes(blocks[index]).splitlines())
+
+    def line(number: int) -> str:
+        index = bisect_right(firsts, number) - 1
+        return lines_of(index)[number - firsts[index]].decode()
+
     return Grid(
         [pa.chunked_array(chunks) for chunks in zip(*(grid.columns for grid in grids), strict=True)],
         np.concatenate([grid.lines for grid in grids]),
         {start + row: cells for start, grid in zip(starts, grids, strict=False) for row, cells in grid.odd.items()},
+        line,
     )
 
 
@@ -124,8 +135,7 @@ def _trimmed(column: pa.Array, quoted: bool) -> pa.Array:
     if quoted:  # Arrow sees a quote only straight after the separator
         column = pc.replace_substring_regex(column, r'^\s+"(.*)"\s*$', r"\1")
     column = pc.ascii_trim_whitespace(column)
-    filled = pc.binary_length(column).cast(pa.bool_())
-    return pc.if_else(filled, column, pa.nulls(len(column), pa.string())) if filled.false_count else column
+    return nulled(column, pc.binary_length(column).cast(pa.bool_()))
 
 
 def _with_odd_rows(columns: list[pa.Array], odd: dict[int, list[str]]) -> list[pa.Array]:
@@ -133,14 +143,10 @@ def _with_odd_rows(columns: list[pa.Array], odd: dict[int, list[str]]) -> list[p
     regular = len(columns[0])
     is_odd = np.zeros(regular + len(odd), bool)
     is_odd[list(odd)] = True
-    order = pa.array(np.where(is_odd, regular + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1)
-    extras = (
-        [cells[place] or None if place < len(cells) else None for cells in odd.values()]
-        for place in range(len(columns))
-    )
+    order = to_arrow(np.where(is_odd, regular + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1)
+    extras = ([cells[place] if place < len(cells) else "" for cells in odd.values()] for place in range(len(columns)))
     return [
-        pa.concat_arrays([column, pa.array(extra, pa.string())]).take(order)
-        for column, extra in zip(columns, extras, strict=True)
+        pa.concat_arrays([column, to_cells(extra)]).take(order) for column, extra in zip(columns, extras, strict=True)
     ]
 
 
@@ -178,32 +184,22 @@ def _convert(cells: pa.Array, mark: str, form: Form, values: NDArray[np.float64]
     dotted = _swap_marks(cells) if mark == "," else cells
     if not form.missing:
         with suppress(pa.ArrowInvalid):
-            values[:] = _as_numpy(dotted.cast(pa.float64()))
+            values[:] = parsed(dotted)
             return
-    plain = pc.and_not(pc.match_substring_regex(dotted, _PLAIN), pc.is_in(cells, pa.array(form.missing, pa.string())))
-    values[:] = _as_numpy(pc.if_else(plain, dotted, None).cast(pa.float64()))
-    others = np.flatnonzero(~plain.fill_null(True).to_numpy(zero_copy_only=False))
-    spelt = cells.take(others).dictionary_encode()
+    plain = pc.and_not(pc.match_substring_regex(dotted, _PLAIN), pc.is_in(cells, to_cells(form.missing)))
+    values[:] = parsed(nulled(dotted, plain))
+    others = np.flatnonzero(np.isnan(values) & is_filled(cells))
+    spelt = cells.take(to_arrow(others)).dictionary_encode()
+    which = spelt.indices.to_pylist()
     numbers = [
         np.nan if is_missing(word, form.missing) else to_number(word, mark, certain=bool(form.decimal))
         for word in map(str.strip, spelt.dictionary.to_pylist())
     ]
-    values[others] = np.array(numbers, float)[spelt.indices]
-    bad[others] = np.array([number is None for number in numbers], bool)[spelt.indices]
+    values[others] = np.array(numbers, float)[which]
+    bad[others] = np.array([number is None for number in numbers], bool)[which]
 
 
 def _swap_marks(cells: pa.Array) -> pa.Array:
     validity, offsets, text = cells.buffers()
     swapped = pa.py_buffer(text.to_pybytes().translate(_SWAP_MARKS))
     return pa.Array.from_buffers(pa.string(), len(cells), [validity, offsets, swapped], offset=cells.offset)
-
-
-def _as_numpy(numbers: pa.Array) -> NDArray[Any]:
-    """Arrow's `to_numpy` imports pandas, which takes longer than reading a million rows."""
-    values = np.frombuffer(numbers.buffers()[1], np.float64, len(numbers), 8 * numbers.offset)
-    return np.where(is_filled(numbers), values, np.nan) if numbers.null_count else values
-
-
-def is_filled(cells: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
-    marks = pc.is_valid(cells).cast(pa.uint8())
-    return np.from_dlpack(marks.combine_chunks() if isinstance(marks, pa.ChunkedArray) else marks) > 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from labrc.errors import unknown
-from labrc.tables.cells import is_filled, split_cells, to_floats
+from labrc.tables.arrays import is_filled, to_arrow, to_cells
+from labrc.tables.cells import split_cells, to_floats
 from labrc.tables.form import Source
 from labrc.tables.layout import Layout, is_comment
 from labrc.tables.sheet import Sheet, distinct
@@ -52,7 +53,7 @@ def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], s
 
 class _Rows:
     def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: Source) -> None:
-        self.body, self.layout, self.units, self.source = body, layout, dict(units), source
+        self.layout, self.units, self.source = layout, dict(units), source
         self.grid = split_cells(body, layout, source)
         self.columns = list(self.grid.columns)
         # Without a header, the longest row says how many columns there are.
@@ -101,10 +102,11 @@ class _Rows:
         )
 
     def _from_long_rows(self, place: int) -> pa.ChunkedArray:
-        cells = np.full(len(self.grid.lines), None)
-        for row, odd in self.grid.odd.items():
-            cells[row] = odd[place] or None if place < len(odd) else None
-        return pa.chunked_array([pa.array(cells, pa.string())])
+        cells = {row: odd[place] for row, odd in self.grid.odd.items() if place < len(odd)}
+        rows = len(self.grid.lines)
+        return pa.chunked_array(
+            [to_cells([cells.get(row, "") for row in range(rows)]) if cells else pa.nulls(rows, pa.string())]
+        )
 
     def _is_inner_gap(self, place: int) -> bool:
         """In a table with no header, columns are known by their places, so an empty one among them stays."""
@@ -118,13 +120,8 @@ class _Rows:
         filled[list(self.grid.odd)] = [any(cells) for cells in self.grid.odd.values()]
         return filled
 
-    @cached_property
-    def _line_starts(self) -> NDArray[np.intp]:
-        return np.append(0, np.flatnonzero(np.frombuffer(self.body, np.uint8) == ord("\n")) + 1)
-
     def _line(self, row: int) -> str:
-        index = self.grid.lines[row] - self.layout.first_line
-        return str(self.body[self._line_starts[index] : self._line_starts[index + 1]], "utf-8").rstrip("\r\n")
+        return self.grid.line(int(self.grid.lines[row]))
 
     def _cells(self, row: int) -> list[str]:
         return self.grid.odd.get(row) or [column[row].as_py() or "" for column in self.grid.columns]
@@ -192,10 +189,12 @@ class _Rows:
             self.short.append(row)
 
     def _values(self, place: int, rows: slice | NDArray[np.bool_]) -> NDArray[Any]:
-        cells = self.columns[place] if isinstance(rows, slice) else self.columns[place].filter(rows)
         if place in self.floats:
             values = self.floats[place][0][rows]
-        elif place not in self.layout.text:  # it was empty in the first lines
+            if (values[:20] != np.rint(values[:20])).any():  # plainly neither whole numbers nor codes
+                return values
+        cells = self.columns[place] if isinstance(rows, slice) else self.columns[place].filter(to_arrow(rows))
+        if place not in self.floats and place not in self.layout.text:  # it was empty in the first lines
             values, bad = to_floats(cells, next(iter(self.layout.numeric.values()), "."), self.source.form)
         if place in self.layout.text or (place not in self.floats and bad.any()):
             return _as_text(cells)
