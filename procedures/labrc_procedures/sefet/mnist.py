@@ -18,7 +18,7 @@ from labrc_procedures.sefet.transistor import HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words
 
 Floats = NDArray[np.float64]
-CAVEAT = "From recorded pulse patterns, as the paper's is. A digital code of the same patches reaches about 0.98"
+CAVEAT = "From recorded patterns, as the paper's is. Patches give about 0.98; a digital code of the same patches, 0.99"
 _CONTACT_TRIES, _CONTACT_PAIRS = 3, 6
 
 
