@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused, unknown
 from labrc.learning.readout import RIDGE_PENALTIES
-from labrc.learning.reservoir_scores import FEWEST_TEST_ROWS, delayed, memory_capacity, narma_error
+from labrc.learning.reservoir_scores import FEWEST_TEST_ROWS, delayed, memory_capacity, narma_error, squared_correlation
 from labrc.runfile.run import Run
 
 MAX_VALUES = 100_000_000  # rows times features and delays
@@ -42,6 +42,7 @@ def score_run(
         "delays": list(range(1, delays + 1)),
         "terms": terms.tolist(),
         "input_alone": float(alone.sum()),
+        "input_correlation": float(squared_correlation(inputs[1:, None], inputs[:-1, None])[0]),
     }
     if np.isfinite(skipped[3 * NARMA_ORDER :]).sum() * min(train, 1 - train) > FEWEST_TEST_ROWS:
         line = delayed(inputs, range(min(states.shape[1], delays + 1))) + skipped

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
 from labrc.errors import Refused
@@ -17,6 +19,7 @@ SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
 def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -> None:
     """Write a table of a run as CSV, with units and every digit."""
     from labrc.display import count
+    from labrc.inputs import Inputs
     from labrc.runfile.run import open_run
     from labrc.tables.csv_writer import csv_blocks, write_csv
 
@@ -29,6 +32,10 @@ def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -
         for block in csv_blocks(table, decimal_comma=decimal_comma):
             click.echo(block, nl=False)
         return
+    source = run.facts.get("imported_from")
+    same_size = source and Path(out).is_file() and Path(out).stat().st_size == source["size"]
+    if source and same_size and Inputs().load(out).sha256 == source["sha256"]:
+        raise Refused(f"{out} is the measurement that this run was imported from. Choose another name.")
     write_csv(out, table, decimal_comma=decimal_comma)
     click.echo(f"Wrote {count(table.rows, 'row')} of {name!r} to {out}", err=True)
     if table.rows > SPREADSHEET_ROWS:

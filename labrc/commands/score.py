@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-_CORRELATED = 0.1  # of the delays: more than this is not chance
+_CORRELATED = 0.2  # squared, between one input and the next: more than chance gives even a short run
 
 
 @click.command()
@@ -46,7 +46,7 @@ def command(path: str, as_json: bool, **settings: Any) -> None:
         terms = [f"{term:.4f}" for term in scores["terms"]]
         rows = [(f"{i + 1}-{min(i + 10, len(terms))}", *terms[i : i + 10]) for i in range(0, len(terms), 10)]
         print_table(rows, "The term of each delay")
-    if scores["input_alone"] > max(_CORRELATED * settings["delays"], 0.5 * scores["memory_capacity"]):
+    if scores["input_correlation"] > _CORRELATED:
         click.echo(
             "labrc: The input predicts its own past, so this is no measure of memory. Drive it at random.", err=True
         )

@@ -23,8 +23,10 @@ _FORMULA = r"^([\t\r]|\s*[=+\-@])"  # what makes a spreadsheet evaluate a cell, 
 def write_csv(
     out: str | Path, table: Mapping[str, Any], units: Mapping[str, str] | None = None, *, decimal_comma: bool = False
 ) -> None:
-    """Write a table of a run, or equally long columns with their `units`. It never replaces a run file."""
+    """Write a table of a run, or equally long columns with their `units`. It replaces no file but a table."""
     path = check_export_path(out)
+    if path.is_file() and path.stat().st_size and path.suffix.casefold() not in (".csv", ".tsv", ".txt"):
+        raise Refused(f"{path} exists and is not a table, so it is not replaced. Give a name that ends in .csv.")
     try:
         file = path.open("wb")
     except OSError as error:

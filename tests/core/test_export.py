@@ -58,3 +58,12 @@ def test_a_failure_leaves_no_half_table():
     with pytest.raises(ValueError, match="length"):
         write_csv("out.csv", {"a": [1, 2], "b": [1, 2, 3]})
     assert not Path("out.csv").exists()
+
+
+def test_it_replaces_neither_a_bench_file_nor_the_imported_measurement(cli):
+    for name in ("in.csv", "bench.toml"):
+        Path(name).write_text("a,b\n1.5,2\n")
+    cli("import", "in.csv", "--out", "run.h5")
+    assert "imported from" in cli("export", "run.h5", "--out", "in.csv", status=2).output
+    Path("bench.toml").write_text("name = 'lab'")
+    assert "not a table" in cli("export", "run.h5", "--out", "bench.toml", status=2).output

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from labrc_sim.twins.twin import Twin
 
 _MOST_PLOTS = 6
+_FITTED = ("A good fit of", "A fair fit of", "A poor fit of", "A surrogate trained on", "The brains-py surrogate")
 Plots = list[tuple[Line, Mapping[str, str], Mapping[str, Any]]]  # each with its table's units and columns
 
 
@@ -75,7 +76,9 @@ def command(source: Path, out: Path, model: str | None, as_json: bool, plot: Pat
 
 
 def _check_bench_path(out: Path) -> None:
-    """It may replace an earlier twin, but not the file of a real bench, which someone wrote by hand."""
+    """It may replace an earlier twin, but no bench file that someone wrote by hand."""
+    import tomli_w
+
     from labrc.runfile.paths import check_export_path
 
     if check_export_path(out).suffix.casefold() != ".toml":
@@ -83,10 +86,11 @@ def _check_bench_path(out: Path) -> None:
     if not out.exists() or not out.stat().st_size:
         return
     with suppress(ValueError, KeyError, AttributeError, TypeError):
-        instruments = tomllib.loads(out.read_text(encoding="utf-8-sig"))["instruments"].values()
-        if all(instrument["driver"] == "simulated" for instrument in instruments):
+        bench = tomllib.loads(text := out.read_text(encoding="utf-8-sig"))
+        fitted = bench["about"].startswith(_FITTED) and tomli_w.dumps(bench) == text  # no comment or line was added
+        if fitted and all(instrument["driver"] == "simulated" for instrument in bench["instruments"].values()):
             return
-    raise Refused(f"{out} exists and is not a simulated bench, so it is not replaced. Choose another name.")
+    raise Refused(f"{out} exists and is not as an earlier fit left it, so it is not replaced. Choose another name.")
 
 
 @contextmanager

@@ -43,10 +43,14 @@ class Trial:
     spread: float  # of all the readings about their mean
 
     @property
+    def mostly_noise(self) -> bool:
+        """Any model fits such readings."""
+        return self.noise > self.spread / 2
+
+    @property
     def verdict(self) -> str:
-        """Also poor where the readings are mostly noise, which any model fits."""
         beyond = np.sqrt(max(self.error**2 - self.noise**2, 0.0))
-        if self.noise > self.spread / 2 or (self.error > GOOD * self.noise and beyond > POOR * self.spread):
+        if self.mostly_noise or (self.error > GOOD * self.noise and beyond > POOR * self.spread):
             return "poor"
         return "good" if self.error <= GOOD * self.noise else "fair"
 

@@ -27,6 +27,9 @@ from labrc_sim.twins.sefet import GATE, Transistor
 MODELS: dict[str, Any] = {"sefet": Transistor, "pani": Board}
 _LIMITS = ("range", "rest", "slew", "compliance", "max_away", "trip_current", "trip_clipping")
 _READING = ("full_scale", "sense_range", "integration", "settle")
+_NO_SIGNAL = (
+    "This fit is poor: the readings vary by little more than their noise. Check the device, or drive it harder."
+)
 _VERDICTS = {
     "good": "This fit is good: the error is within twice the noise.",
     "fair": "This fit is fair: the error is over twice the noise, and under a tenth of the readings' spread.",
@@ -141,7 +144,7 @@ class Twin:
             f"The largest current was {quantity(summary['largest_current'], 'A', 3)}. Beyond it the twin extrapolates.",
             f"On {summary['held_out']:,} readings that a first fit did not see ({trial.how}), as RMS:",
             f"  error {error}; noise {noise}; error of a line with no memory {control}; spread of all {spread}",
-            _VERDICTS[trial.verdict],
+            _NO_SIGNAL if trial.mostly_noise else _VERDICTS[trial.verdict],
         ]
 
     def write(self, out: Path) -> None:
