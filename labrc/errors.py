@@ -25,6 +25,12 @@ class WrongWiring(Refused):
     """The terminals are not wired as the request needs. Another wiring of the same bench may be."""
 
 
+class Unknown(Refused):
+    """A name that is not there. `kind` says of what, such as "terminal"."""
+
+    kind = ""
+
+
 class InstrumentError(LabrcError):
     """An instrument failed or cannot be reached."""
 
@@ -49,8 +55,11 @@ def unknown(kind: str, name: str, known: Iterable[str], *, parameter: str | None
     """The refusal of a misspelt name, with the nearest right one."""
     names = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(name.casefold(), names, n=1)
-    hint = f"Did you mean {names[near[0]]!r}?" if near else f"Choose from: {', '.join(names.values()) or 'none'}."
-    return Refused(f"There is no {kind} {name!r}. {hint}", parameter=parameter)
+    choices = f"Choose from: {', '.join(names.values())}." if names else "Check the name."
+    hint = f"Did you mean {names[near[0]]!r}?" if near else choices
+    refusal = Unknown(f"There is no {kind} {name!r}. {hint}", parameter=parameter)
+    refusal.kind = kind
+    return refusal
 
 
 def explain(error: BaseException) -> str:

@@ -92,7 +92,9 @@ def convert(name: str, parameter: Parameter, given: Any) -> Any:
         if any(isinstance(item, float) and not math.isfinite(item) for item in _items(value)):
             raise ValueError
     except (ValueError, TypeError, OverflowError):
-        raise Refused(f"{name} cannot be {given!r}. Give {allowed(parameter)}.", parameter=name) from None
+        spelt_otherwise = isinstance(parameter, FloatParameter) and re.search(r"\d\s*[,a-df-zA-Zµ]", str(given))
+        how = ", with a decimal point and no unit prefix, as in 0.5" if spelt_otherwise else ""
+        raise Refused(f"{name} cannot be {given!r}. Give {allowed(parameter)}{how}.", parameter=name) from None
     return value
 
 

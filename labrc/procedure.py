@@ -31,6 +31,7 @@ class Procedure(experiment.Procedure):
     """
 
     default_bench: ClassVar[str | None] = None  # a simulated one; None takes the first that fits
+    made_for: ClassVar[str | None] = None  # a device model: the window offers it for no other kind of device
     quick: ClassVar[Mapping[str, Any]] = {}  # parameters for a run of a second or so, in several shots
     optional: ClassVar[tuple[str, ...]] = ()  # parameters with no default that may stay None
     results: tuple[Result, ...] = ()

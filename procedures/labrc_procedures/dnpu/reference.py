@@ -38,6 +38,7 @@ class ReferencedProcedure(labrc.Procedure):
     )
 
     default_bench = "sim-dnpu"
+    made_for = "dnpu"
     drift = Table(time="s", output="", change="", noise="", tolerance="")  # of the output that has changed most
     drift_plot = Line(
         drift, "time", ("change", "noise", "tolerance"), title="Drift of the reference shot", style="both"

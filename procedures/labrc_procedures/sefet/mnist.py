@@ -47,6 +47,7 @@ class Mnist(WordProcedure):
     data = PathParameter("Folder of the four MNIST files", default="", description="LABRC_DATA or a download if empty")
 
     optional = (*WordProcedure.optional, "recordings", "zero", "penalty")
+    made_for = "sefet"
     quick = {"scheme": "rows4", "recordings": 2, "train_images": 300, "test_images": 100}
     patterns = Table(device="", word="", repeat="", use="", pulse="", conductance="S", leakage="A")
     digit = Table(row="", column="", conductance="S")
