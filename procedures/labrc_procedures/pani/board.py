@@ -99,6 +99,7 @@ class BoardProcedure(labrc.Procedure):
     read_time = FloatParameter("Time to read a device", units="s", minimum=0.001, maximum=60, default=1.0)
 
     default_bench = "sim-pani"
+    made_for = "pani"
     board: Board
     read_again: Callable[[], None] | None = None  # set by whoever keeps the conductances
 
