@@ -189,8 +189,8 @@ def time_a_run(procedure: str, parameters: dict, folder: Path) -> float:
     entry = checks.entry_for(RunStep(run=procedure, parameters=dict(parameters), seed=1, out=str(folder)))
     window.turn_to(window.live)
     began = time.perf_counter()
-    window.session.start(entry, alone=True)
-    until(lambda: not window.session.current)
+    window.dispatcher.start(entry, alone=True)
+    until(lambda: not window.dispatcher.current)
     window.grab()
     seconds = time.perf_counter() - began
     window.close()
@@ -226,13 +226,13 @@ def memory() -> None:
         launching, Activity.launch = vars(Activity)["launch"], launch
         window = open_window()
         window.turn_to(window.live)
-        window.session.set_pending([checks.entry_for(step) for step in steps])
-        window.session.set_going(True)
+        window.dispatcher.set_pending([checks.entry_for(step) for step in steps])
+        window.dispatcher.set_going(True)
         for runs in (50, 500):
-            until(lambda runs=runs: len(window.session.done) >= runs)
+            until(lambda runs=runs: len(window.dispatcher.done) >= runs)
             print(f"after {runs} runs: {psutil.Process().memory_info().rss / 1e6:.1f} MB")
         Activity.launch = launching
-    assert {entry.status for entry in window.session.done} == {"finished"}
+    assert {entry.status for entry in window.dispatcher.done} == {"finished"}
     window.close()
 
 
@@ -257,19 +257,19 @@ def stop() -> None:
     for template in ("dnpu", "sefet", "pani"):
         Path(bench := f"{template}.toml").write_text(registry.read_toml("templates", template), encoding="utf-8")
         step = RunStep(run="monitor", parameters={"duration": 20}, bench=bench, emulate=True, sim={"realtime": True})
-        session, times = window.session, []
+        dispatcher, times = window.dispatcher, []
         for _ in range(3):
-            session.start(entry := checks.entry_for(step))
-            until(lambda session=session: not session.current or (session.run and in_shot(session.run)))
+            dispatcher.start(entry := checks.entry_for(step))
+            until(lambda dispatcher=dispatcher: not dispatcher.current or (dispatcher.run and in_shot(dispatcher.run)))
             time.sleep(1.0)
-            assert session.current and in_shot(session.run), entry.cause
+            assert dispatcher.current and in_shot(dispatcher.run), entry.cause
             began = time.perf_counter()
             window.controls.stop.click()
-            while in_shot(session.run):
+            while in_shot(dispatcher.run):
                 time.sleep(0.002)
-                session.run.refresh()
+                dispatcher.run.refresh()
             times.append(time.perf_counter() - began)
-            until(lambda session=session: not session.current)
+            until(lambda dispatcher=dispatcher: not dispatcher.current)
         print(f"{template}: at rest {max(times):.2f} s after Stop, at worst")
     window.close()
 

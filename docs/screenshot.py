@@ -29,16 +29,16 @@ def take(path: Path) -> None:
 
     dress(app)
     window = Window()
-    session = window.session
+    dispatcher = window.dispatcher
     window.resize(1120, 630)
     window.show()
     window.choice.choose("sim-sefet")
     window.turn_to(window.live)
     steps = [RunStep(run="pulse-stream", bench="sim-sefet", seed=seed, sample="A3") for seed in (1, 2, 3)]
-    session.set_pending([checks.entry_for(step) for step in steps])
-    session.set_going(True)
-    session.set_going(False)
-    until(lambda: session.done)
+    dispatcher.set_pending([checks.entry_for(step) for step in steps])
+    dispatcher.set_going(True)
+    dispatcher.set_going(False)
+    until(lambda: dispatcher.done)
     QTest.qWait(500)
     window.grab().save(str(path), quality=0)
     window.close()

@@ -11,8 +11,8 @@ from PyQt5.QtWidgets import QComboBox
 
 from labrc import registry
 from labrc.benchfile import BenchFile
+from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.preferences import Preferences
-from labrc_gui.session import Entry, Kind
 from labrc_gui.widgets import choose_file, tip
 from labrc_gui.worker import Worker
 

@@ -11,8 +11,8 @@ from labrc import registry
 from labrc.errors import Refused, WrongWiring, explain
 from labrc.queue.file import read_queue
 from labrc.queue.steps import RunStep, Step, Wait
+from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.plots.shots import Traces, planned_traces
-from labrc_gui.session import Entry, Kind
 
 if TYPE_CHECKING:
     from labrc.job import Job

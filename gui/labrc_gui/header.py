@@ -11,8 +11,8 @@ from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidg
 from labrc.display import count, duration
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
+from labrc_gui.dispatcher import Dispatcher, Kind
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.session import Kind, Session
 from labrc_gui.widgets import MUTED, button, row, squeezable, stack
 
 STOP_KEY, PAUSE_KEY = "F12", "F8"
@@ -52,9 +52,9 @@ class Banner(QFrame):
 class Controls(QWidget):
     """Stop is never disabled."""
 
-    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
+    def __init__(self, dispatcher: Dispatcher, stop: Callable[[], None]) -> None:
         super().__init__()
-        self._session = session
+        self._dispatcher = dispatcher
         self.state, self.bar = squeezable(plain_label("", MUTED)), QProgressBar()
         self.state.setAlignment(Qt.AlignRight)
         self.bar.setTextVisible(False)
@@ -67,16 +67,16 @@ class Controls(QWidget):
         progress.setLayout(stack(None, self.state, self.bar, None))
         self.setLayout(layout := row((progress, 1), self.pause, self.stop))
         layout.setSpacing(10)
-        session.changed.connect(self._show)
-        session.ticked.connect(self._show)
+        dispatcher.changed.connect(self._show)
+        dispatcher.ticked.connect(self._show)
         self._show()
 
     def _pause(self) -> None:
-        if activity := self._session.activity:
+        if activity := self._dispatcher.activity:
             activity.send("continue" if activity.paused else "pause")
 
     def _show(self) -> None:
-        activity = self._session.activity
+        activity = self._dispatcher.activity
         self.state.setText(self._state())
         self.bar.setVisible(bool(activity and activity.run))
         self.bar.setValue(round(1000 * activity.progress) if activity else 0)
@@ -84,14 +84,14 @@ class Controls(QWidget):
         self.pause.setText(f"{'Continue' if activity and activity.paused else 'Pause'}  {PAUSE_KEY}")
 
     def _state(self) -> str:
-        session = self._session
-        entry, activity = session.current, session.activity
+        dispatcher = self._dispatcher
+        entry, activity = dispatcher.current, dispatcher.activity
         if entry is None:
-            last = [f"{entry.step.title}: {entry.status}" for entry in session.done[-1:]]
-            held = [f"the queue is waiting, with {count(len(session.pending), 'step')}"] * bool(session.pending)
+            last = [f"{entry.step.title}: {entry.status}" for entry in dispatcher.done[-1:]]
+            held = [f"the queue is waiting, with {count(len(dispatcher.pending), 'step')}"] * bool(dispatcher.pending)
             return "  ·  ".join(last + held)
         if activity is None:
-            return f"Waiting at rest, {duration(max(1, round(session.wait_ends - time.monotonic())))} left"
+            return f"Waiting at rest, {duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
         title, run = entry.step.title, activity.run
         if activity.stopping or activity.prompt or not run:
             doing = "stopping…" if activity.stopping else "waiting for you" if activity.prompt else "under way…"
@@ -129,20 +129,20 @@ class Notice(_Strip):
 class Request(_Strip):
     """What the run asks of the operator. It never takes the keyboard, so that no stray Enter can answer it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(theme.INK, theme.CAUTION_TINT)
-        self._session = session
+        self._dispatcher = dispatcher
         self.answer = QLineEdit()
         self.answer.setPlaceholderText("Answer, if one is asked for")
         self.answer.setFixedWidth(200)
         self.done = button("Done  F9", self._answer, "main")
         self.answer.returnPressed.connect(self.done.click)
         self.setLayout(row((self.text, 1), self.answer, self.done))
-        session.changed.connect(self._show)
-        session.ticked.connect(self._show)
+        dispatcher.changed.connect(self._show)
+        dispatcher.ticked.connect(self._show)
 
     def _show(self) -> None:
-        prompt = self._session.activity.prompt if self._session.activity else None
+        prompt = self._dispatcher.activity.prompt if self._dispatcher.activity else None
         if prompt:
             elsewhere = bool(prompt.get("at_terminal"))
             self.text.setText(str(prompt["text"])[:2000] + "\nAnswer in the terminal that started the run." * elsewhere)
@@ -153,6 +153,6 @@ class Request(_Strip):
         self.setVisible(bool(prompt))
 
     def _answer(self) -> None:
-        if (activity := self._session.activity) and activity.prompt:
+        if (activity := self._dispatcher.activity) and activity.prompt:
             activity.send("answer", self.answer.text())
             self.answer.clear()

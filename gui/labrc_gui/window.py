@@ -18,6 +18,7 @@ from labrc.queue.steps import RunStep
 from labrc.runfile.run import Run
 from labrc_gui.activity import Activity
 from labrc_gui.bench_choice import BenchChoice
+from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
 from labrc_gui.header import PAUSE_KEY, STOP_KEY, Banner, Controls, Notice, Request
 from labrc_gui.pages.bench import BenchPage
 from labrc_gui.pages.past import PastPage
@@ -26,7 +27,6 @@ from labrc_gui.pages.setup import SetupPage
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
 from labrc_gui.runview import RunView
-from labrc_gui.session import Entry, Session, kind_of
 from labrc_gui.widgets import row, stack
 from labrc_gui.worker import Worker
 
@@ -38,15 +38,15 @@ class Window(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.preferences = Preferences()
-        self.session = session = Session(self.preferences, self)
+        self.dispatcher = dispatcher = Dispatcher(self.preferences, self)
         self.checker, self.reader = Worker(self), Worker(self)
         self.choice = BenchChoice(self.preferences, self.checker, self)
-        self.banner, self.controls = Banner(), Controls(session, self.stop)
+        self.banner, self.controls = Banner(), Controls(dispatcher, self.stop)
         self.second_banner = Banner()  # for when a run is going on another bench than the chosen one
-        self.notice, self.request = Notice(), Request(session)
-        self.setup = SetupPage(session, self.checker, self.choice)
-        self.bench = BenchPage(session, self.checker, self.choice, self.setup.settings)
-        self.queue, self.past = QueuePage(session, self.checker), PastPage(session, self.reader)
+        self.notice, self.request = Notice(), Request(dispatcher)
+        self.setup = SetupPage(dispatcher, self.checker, self.choice)
+        self.bench = BenchPage(dispatcher, self.checker, self.choice, self.setup.settings)
+        self.queue, self.past = QueuePage(dispatcher, self.checker), PastPage(dispatcher, self.reader)
         self.live = RunView("live", "Nothing has run yet. Set a run up, and it will show here.")
         self.cursor_text = plain_label()
         self.question: QMessageBox | None = None
@@ -61,15 +61,15 @@ class Window(QMainWindow):
     def open(self, run: Run) -> None:
         """Follow a run that is going, if the window is free to; else show it among the past ones."""
         if run.status == "running":
-            self.session.follow(run)
-        if self.session.activity and self.session.activity.path == run.path:
+            self.dispatcher.follow(run)
+        if self.dispatcher.activity and self.dispatcher.activity.path == run.path:
             self.turn_to(self.live)
         else:
             self._show_past(run.path)
 
     def stop(self) -> None:
         """Also whatever was pressed and is still being checked."""
-        self.session.stop()
+        self.dispatcher.stop()
         self.setup.cancel()
         self.bench.cancel()
 
@@ -82,7 +82,7 @@ class Window(QMainWindow):
         self.notice.say(explain(error))
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if self.session.current and not self._leaving:
+        if self.dispatcher.current and not self._leaving:
             event.ignore()
             self._ask_before_closing()
             return
@@ -91,7 +91,7 @@ class Window(QMainWindow):
             page=self.tabs.currentIndex(),
             layout={each.objectName(): each.saveState().data().hex() for each in self.findChildren(QSplitter)},
         )
-        for part in (self.session, self.checker, self.reader, self.preferences):
+        for part in (self.dispatcher, self.checker, self.reader, self.preferences):
             part.close()
 
     def _lay_out(self) -> None:
@@ -109,12 +109,12 @@ class Window(QMainWindow):
         self.statusBar().addPermanentWidget(self.cursor_text)
 
     def _connect(self) -> None:
-        session = self.session
+        dispatcher = self.dispatcher
         self.tabs.currentChanged.connect(self.pages.setCurrentIndex)
-        for signal in (self.tabs.currentChanged, self.choice.changed, self.setup.checked, session.changed):
+        for signal in (self.tabs.currentChanged, self.choice.changed, self.setup.checked, dispatcher.changed):
             signal.connect(self._show_state)
-        session.grown.connect(self._show_live)
-        session.ended.connect(self._ended)
+        dispatcher.grown.connect(self._show_live)
+        dispatcher.ended.connect(self._ended)
         self.setup.started.connect(self._started)
         self.queue.opened.connect(self._show_past)
         self.past.settings_wanted.connect(self._load_settings)
@@ -149,15 +149,15 @@ class Window(QMainWindow):
             state = self.preferences.get("layout", {}).get(splitter.objectName(), "")
             splitter.restoreState(QByteArray.fromHex(state.encode()))
         self.choice.choose(self.choice.name)
-        self.session.restore()
+        self.dispatcher.restore()
         self.tabs.setCurrentIndex(
-            self.pages.indexOf(self.live) if self.session.current else self.preferences.get("page", 1)
+            self.pages.indexOf(self.live) if self.dispatcher.current else self.preferences.get("page", 1)
         )
 
     def _show_state(self) -> None:
         """The banner is about what is going or about to, and only otherwise about the bench that is chosen."""
-        session = self.session
-        coming = [session.current, *(session.pending if session.going else ())]
+        dispatcher = self.dispatcher
+        coming = [dispatcher.current, *(dispatcher.pending if dispatcher.going else ())]
         entry = next((entry for entry in coming if entry and isinstance(entry.step, RunStep)), None)
         page = self.pages.currentWidget()
         chosen = (self.choice.kind, self.choice.file.name if self.choice.file else "")
@@ -168,11 +168,11 @@ class Window(QMainWindow):
         self.second_banner.show_bench(*chosen, "This page is set up for")
         self.second_banner.setVisible(chosen != going and page in (self.setup, self.bench))
         self.setWindowTitle(f"labrc: {self.banner.bench.text()} ({self.banner.word.text()})")
-        self.tabs.setTabText(2, _TITLES[2] + (f" ({len(session.pending)})" if session.pending else ""))
+        self.tabs.setTabText(2, _TITLES[2] + (f" ({len(dispatcher.pending)})" if dispatcher.pending else ""))
 
     def _show_live(self) -> None:
-        run = self.session.run
-        self.live.show_runs({"": run} if run else {}, "Starting…" if self.session.activity else "")
+        run = self.dispatcher.run
+        self.live.show_runs({"": run} if run else {}, "Starting…" if self.dispatcher.activity else "")
 
     def _show_past(self, path: Path) -> None:
         self.turn_to(self.past)
@@ -185,7 +185,7 @@ class Window(QMainWindow):
     def _ended(self, entry: Entry, _activity: Activity | None) -> None:
         self._show_live()
         if entry.status not in ("finished", "aborted"):
-            held = " The queue is waiting for you." if self.session.pending and not self.session.going else ""
+            held = " The queue is waiting for you." if self.dispatcher.pending and not self.dispatcher.going else ""
             self.notice.say(f"{entry.step.title} {entry.status}. {entry.cause}{held}")
         if self._leave_once_stopped and entry.status in ("finished", "aborted"):
             self.close()
@@ -222,7 +222,7 @@ class Window(QMainWindow):
             return
         words += ["--bench", self.choice.name] if kind == "hardware" else []
         step = RunStep(run=procedure, sample=run.facts.get("sample", ""), out=str(run.path.parent))
-        self.session.start(Entry(step, kind, run.facts.get("bench", "")), words)
+        self.dispatcher.start(Entry(step, kind, run.facts.get("bench", "")), words)
         self._started()
 
     def _ask_before_closing(self) -> None:
@@ -231,7 +231,7 @@ class Window(QMainWindow):
             self.question.raise_()
             return
         self.question = box = QMessageBox(QMessageBox.Warning, "Close labrc?", "A run is under way.", parent=self)
-        queue = " The queue does not go on without the window." if self.session.pending else ""
+        queue = " The queue does not go on without the window." if self.dispatcher.pending else ""
         box.setInformativeText(f"It can go on by itself, and the window will find it again when you open it.{queue}")
         leave = box.addButton("&Leave it running", QMessageBox.AcceptRole)
         stop = box.addButton("&Stop it and close", QMessageBox.DestructiveRole)
@@ -243,7 +243,7 @@ class Window(QMainWindow):
             box.deleteLater()
             if self._leave_once_stopped:
                 self.stop()
-            if self._leaving or (self._leave_once_stopped and not self.session.current):
+            if self._leaving or (self._leave_once_stopped and not self.dispatcher.current):
                 self.close()
 
         box.finished.connect(answered)

@@ -13,8 +13,8 @@ from labrc import registry
 from labrc.queue.file import read_queue
 from labrc.queue.steps import Repeat, RunStep, Wait
 from labrc_gui.activity import Activity
+from labrc_gui.dispatcher import Entry
 from labrc_gui.ranges import RangeDialog, spaced
-from labrc_gui.session import Entry
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_hardware_cannot_be_taken_for_a_simulation(desk, launched, hardware):
     assert window.second_banner.word.text().endswith("HARDWARE")
     desk.click(desk.setup.add)
     desk.settle()
-    assert not desk.session.going and "hardware" in window.queue.go.text()
+    assert not desk.dispatcher.going and "hardware" in window.queue.go.text()
     desk.key(Qt.Key_F12)
     desk.finish()
     assert window.banner.word.text() == "HARDWARE" and desk.setup.run.text() == "&Run on hardware"
@@ -136,7 +136,7 @@ def test_a_queue_is_built_reordered_saved_and_loaded(desk, launched):
         desk.type(dialog.last, last)
         desk.click(dialog.add)
         desk.settle()
-        assert len(desk.session.pending) == 3 or "stop = 1.55" in dialog.remark.text()
+        assert len(desk.dispatcher.pending) == 3 or "stop = 1.55" in dialog.remark.text()
     desk.focus()
     desk.page(3)
     desk.select(page.list, 2)
@@ -153,14 +153,14 @@ def test_a_queue_is_built_reordered_saved_and_loaded(desk, launched):
     assert [first.parameters, second.parameters] == [{"points": 11, "stop": 0.3}, {"points": 11, "stop": 0.2}]
     assert rest == [Wait(wait=0), Repeat(repeat=2, steps=2)]
 
-    desk.session.set_pending([])
+    desk.dispatcher.set_pending([])
     page.load(Path("night.toml"))
     desk.settle()
     assert not launched
     desk.click(page.go)
-    desk.until(lambda: not desk.session.going)
+    desk.until(lambda: not desk.dispatcher.going)
     assert [words[words.index("--stop") + 1] for words in launched] == ["0.3", "0.2", "0.2"]
-    assert [entry.status for entry in desk.session.done] == ["finished"] * 5
+    assert [entry.status for entry in desk.dispatcher.done] == ["finished"] * 5
 
 
 @pytest.mark.parametrize(
@@ -170,10 +170,10 @@ def test_a_queue_is_built_reordered_saved_and_loaded(desk, launched):
     + [("own", "failed", 1), ("hardware", "finished", 2)],
 )
 def test_the_queue_waits_after_a_mishap_on_hardware(desk, launched, kind, outcome, runs):
-    desk.session.set_pending([Entry(RunStep(run="monitor", note=note), kind) for note in (outcome, "finished")])
-    desk.session.set_going(True)
-    desk.until(lambda: not desk.session.going)
-    assert len(launched) == runs and len(desk.session.pending) == 2 - runs
+    desk.dispatcher.set_pending([Entry(RunStep(run="monitor", note=note), kind) for note in (outcome, "finished")])
+    desk.dispatcher.set_going(True)
+    desk.until(lambda: not desk.dispatcher.going)
+    assert len(launched) == runs and len(desk.dispatcher.pending) == 2 - runs
 
 
 def test_settings_layout_and_queue_come_back_but_a_second_window_gets_no_queue(open_desk):
@@ -186,7 +186,7 @@ def test_settings_layout_and_queue_come_back_but_a_second_window_gets_no_queue(o
     splitter.setSizes([350, 400, 580])
     sizes = splitter.sizes()
     second = open_desk()
-    assert not second.session.pending
+    assert not second.dispatcher.pending
     second.close()
     desk.close()
 
@@ -200,7 +200,7 @@ def test_settings_layout_and_queue_come_back_but_a_second_window_gets_no_queue(o
         "C2",
         1,
     )
-    assert [entry.step for entry in desk.session.pending] == [step] and not desk.session.going
+    assert [entry.step for entry in desk.dispatcher.pending] == [step] and not desk.dispatcher.going
     assert desk.setup.layout().itemAt(0).widget().sizes() == sizes
 
 

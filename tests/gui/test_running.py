@@ -95,12 +95,12 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     desk.click(desk.setup.add)
     desk.settle()
     desk.run()
-    desk.until(lambda: desk.session.run and any(drawn(window.live.board)))
-    assert desk.session.run.status == "running"
+    desk.until(lambda: desk.dispatcher.run and any(drawn(window.live.board)))
+    assert desk.dispatcher.run.status == "running"
 
     desk.key(Qt.Key_F8)
     desk.until(lambda: "paused at rest" in window.controls.state.text())
-    shots = desk.session.run.shots
+    shots = desk.dispatcher.run.shots
     desk.key(Qt.Key_W, Qt.AltModifier)
     desk.until(lambda: window.live.shot.panels)
     assert window.live.shot.panels[0].title.text() == f"Levels of shot {shots - 1}"
@@ -110,11 +110,11 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     desk.page(1)
     assert window.bench.table.levels["gate"].text() == "rest, 0 V"
     desk.click(window.controls.pause)
-    desk.until(lambda: desk.session.run.shots > shots and "rest" not in window.bench.table.levels["gate"].text())
+    desk.until(lambda: desk.dispatcher.run.shots > shots and "rest" not in window.bench.table.levels["gate"].text())
 
     desk.click(window.controls.stop)
     run = desk.finish()
-    assert run.status == "aborted" and len(desk.session.pending) == 1 and not desk.session.going
+    assert run.status == "aborted" and len(desk.dispatcher.pending) == 1 and not desk.dispatcher.going
 
     desk.page(5)
     desk.settle()
@@ -130,7 +130,7 @@ def test_a_pani_training_runs_from_the_queue(desk):
     desk.set_up("pani-train", "sim-pani", max_steps=3)
     desk.click(desk.setup.add)
     desk.settle()
-    assert not desk.session.current
+    assert not desk.dispatcher.current
     desk.page(3)
     desk.click(desk.window.queue.go)
     desk.page(4)
@@ -202,8 +202,8 @@ def test_stop_while_the_process_starts_applies_nothing(desk):
     desk.set_up("monitor", pace="Real time", duration=600)
     desk.setup.started.connect(desk.window.controls.stop.click)
     desk.key(Qt.Key_F5)
-    desk.until(lambda: desk.session.done)
-    assert desk.session.done[0].status == "aborted" and not list(Path.cwd().glob("*.h5*"))
+    desk.until(lambda: desk.dispatcher.done)
+    assert desk.dispatcher.done[0].status == "aborted" and not list(Path.cwd().glob("*.h5*"))
 
 
 def test_a_refusal_that_only_the_run_meets_is_shown(desk):
@@ -223,7 +223,7 @@ def test_levels_are_set_by_hand_within_the_limits_and_the_bench_is_checked(desk)
     desk.type(page.table.inputs["drain"], "-2.5")
     desk.key(Qt.Key_Return)
     desk.settle()
-    assert "outside the range of terminal 'drain'" in page.refusal.text() and not desk.session.current
+    assert "outside the range of terminal 'drain'" in page.refusal.text() and not desk.dispatcher.current
     desk.type(page.table.inputs["drain"], "0,5")
     desk.key(Qt.Key_Return)
     assert "one number" in page.refusal.text()
@@ -242,4 +242,4 @@ def test_levels_are_set_by_hand_within_the_limits_and_the_bench_is_checked(desk)
 
     desk.click(page.check)
     desk.finish()
-    assert desk.session.done[-1].status == "finished" and "drain" in page.findings.toPlainText()
+    assert desk.dispatcher.done[-1].status == "finished" and "drain" in page.findings.toPlainText()

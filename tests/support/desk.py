@@ -13,7 +13,7 @@ PATIENCE_MS = 180_000
 class Desk:
     def __init__(self, qtbot):
         self.qtbot, self.window = qtbot, Window()
-        self.session, self.setup = self.window.session, self.window.setup
+        self.dispatcher, self.setup = self.window.dispatcher, self.window.setup
         self.window.resize(1366, 768)
         self.window.show()
         self.focus()
@@ -83,19 +83,19 @@ class Desk:
 
     def run(self):
         self.key(Qt.Key_F5)
-        self.until(lambda: self.session.current)
-        return self.session.current
+        self.until(lambda: self.dispatcher.current)
+        return self.dispatcher.current
 
     def finish(self):
-        self.until(lambda: not self.session.current)
-        return self.session.run
+        self.until(lambda: not self.dispatcher.current)
+        return self.dispatcher.run
 
     def close(self):
         if sip.isdeleted(self.window):
             return
-        process = self.session.activity and self.session.activity.process
-        self.session.stop()
-        self.session.current = None
+        process = self.dispatcher.activity and self.dispatcher.activity.process
+        self.dispatcher.stop()
+        self.dispatcher.current = None
         self.window.close()
         sip.delete(self.window)
         if process:

@@ -14,10 +14,10 @@ from labrc.queue.steps import RunStep
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
+from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
 from labrc_gui.plots.board import Board, reading_plots
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
-from labrc_gui.session import Entry, Session, kind_of
 from labrc_gui.terminals import Terminals
 from labrc_gui.widgets import (
     MUTED,
@@ -40,9 +40,9 @@ _BY_HAND = str(Path(__file__).parents[1] / "by_hand.py")
 
 
 class BenchPage(QWidget):
-    def __init__(self, session: Session, worker: Worker, bench: BenchChoice, settings: RunSettings) -> None:
+    def __init__(self, dispatcher: Dispatcher, worker: Worker, bench: BenchChoice, settings: RunSettings) -> None:
         super().__init__()
-        self._session, self._worker, self._bench, self._settings = session, worker, bench, settings
+        self._dispatcher, self._worker, self._bench, self._settings = dispatcher, worker, bench, settings
         self._by_hand: Entry | None = None
         self._next: Entry | None = None  # new levels, waiting for the old ones to be taken off
         self.about, self.problem, self.wiring = squeezable(plain_label("", MUTED, wrap=True)), Remark(), combo()
@@ -76,9 +76,9 @@ class BenchPage(QWidget):
         self.emulate.toggled.connect(bench.set_emulate)
         self.wiring.activated.connect(self._build)
         bench.changed.connect(self._bench_changed)
-        session.changed.connect(self._enable)
-        session.grown.connect(self._show_run)
-        session.ended.connect(self._ended)
+        dispatcher.changed.connect(self._enable)
+        dispatcher.grown.connect(self._show_run)
+        dispatcher.ended.connect(self._ended)
 
     def cancel(self) -> None:
         self._next = None
@@ -110,7 +110,7 @@ class BenchPage(QWidget):
         self._show_run()
 
     def _show_run(self) -> None:
-        run, file = self._session.run, self._bench.file
+        run, file = self._dispatcher.run, self._bench.file
         if not self.isVisible():
             return
         run = run if run and file and (kind_of(run), run.facts.get("bench")) == (self._bench.kind, file.name) else None
@@ -123,9 +123,9 @@ class BenchPage(QWidget):
             self.board.show_runs({"": run}, reading_plots(run))
 
     def _enable(self) -> None:
-        free, loaded = self._session.current is None, self._bench.file is not None
+        free, loaded = self._dispatcher.current is None, self._bench.file is not None
         self.check.setEnabled(loaded and free)
-        self.hold.setEnabled(loaded and (free or self._session.current is self._by_hand))
+        self.hold.setEnabled(loaded and (free or self._dispatcher.current is self._by_hand))
 
     def _keys(self) -> dict[str, Any] | None:
         try:
@@ -158,19 +158,19 @@ class BenchPage(QWidget):
         self.refusal.say(verdict.reason if isinstance(verdict, checks.Rejected) else "")
         if isinstance(verdict, checks.Rejected) or not self._bench.agrees(verdict.entry):
             return
-        if self._session.current is None:
+        if self._dispatcher.current is None:
             self._by_hand = verdict.entry
-            self._session.start(verdict.entry, alone=True)
-        elif self._session.current is self._by_hand:
+            self._dispatcher.start(verdict.entry, alone=True)
+        elif self._dispatcher.current is self._by_hand:
             self._next = verdict.entry
-            self._session.stop()
+            self._dispatcher.stop()
 
     def _check(self) -> None:
         if (keys := self._keys()) and (kind := self._bench.kind) and self._bench.file:
             self.findings.clear()
             entry = Entry(RunStep(run="bench check"), kind, self._bench.file.name)
             text = self._bench.file.text  # so that it checks the bench that is on show, or none
-            self._session.check_bench(
+            self._dispatcher.check_bench(
                 entry, text=text, **{key: keys[key] for key in ("bench", "emulate", "sim", "wiring")}
             )
 
@@ -179,7 +179,7 @@ class BenchPage(QWidget):
             self.findings.setHtml(_findings(activity.report.get("findings", [])))
         if self._next and entry is self._by_hand and entry.status in ("aborted", "finished"):
             self._by_hand = self._next
-            self._session.start(self._next, alone=True)
+            self._dispatcher.start(self._next, alone=True)
         self._next = None
         self._show_run()
 

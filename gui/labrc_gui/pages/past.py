@@ -14,10 +14,10 @@ from labrc.display import count
 from labrc.errors import Refused
 from labrc.runfile.paths import sidecar
 from labrc.runfile.run import Run, open_run
+from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.picture import save_overlay
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
-from labrc_gui.session import Session, kind_of
 from labrc_gui.widgets import (
     MUTED,
     Listing,
@@ -93,9 +93,9 @@ class PastPage(QWidget):
     resume_wanted = pyqtSignal(Run, bool)  # and whether the operator insists
     follow_wanted = pyqtSignal(Run)
 
-    def __init__(self, session: Session, worker: Worker) -> None:
+    def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
         super().__init__()
-        self._session, self._worker = session, worker
+        self._dispatcher, self._worker = dispatcher, worker
         self._folder: Path | None = None  # None follows the folder that runs go to
         self._lines: dict[Path, Line] = {}
         self._wanted: Path | None = None
@@ -128,13 +128,13 @@ class PastPage(QWidget):
         self.list.selectionModel().selectionChanged.connect(self._selected)
         self.sample.activated.connect(self._fill)
         self.search.textChanged.connect(self._fill)
-        session.ended.connect(self._rescan)
-        session.changed.connect(self._enable)
+        dispatcher.ended.connect(self._rescan)
+        dispatcher.changed.connect(self._enable)
         self._enable()
 
     @property
     def folder(self) -> Path:
-        return self._folder or self._session.preferences.folder
+        return self._folder or self._dispatcher.preferences.folder
 
     def browse(self, folder: Path) -> None:
         self._folder = folder
@@ -264,4 +264,4 @@ class PastPage(QWidget):
         cut = bool(run and run.status != "finished" and run.facts.get("bench_file"))
         self.resume.setText("Fo&llow" if going else "&Resume" + " on hardware" * (real and cut))
         self.insist.setVisible(bool(run and cut and not going and kind_of(run) != "simulated"))
-        self.resume.setEnabled((going or cut) and not self._session.current)
+        self.resume.setEnabled((going or cut) and not self._dispatcher.current)

@@ -13,8 +13,8 @@ from labrc.errors import explain
 from labrc.queue.file import write_queue
 from labrc.queue.steps import Repeat, RunStep, Wait
 from labrc_gui import checks
+from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.session import Entry, Session
 from labrc_gui.widgets import MUTED, Listing, Remark, button, card, choose_file, restyle, row, squeezable, stack
 from labrc_gui.worker import Worker
 
@@ -35,13 +35,13 @@ class QueuePage(QWidget):
     said = pyqtSignal(str)
     opened = pyqtSignal(Path)
 
-    def __init__(self, session: Session, worker: Worker) -> None:
+    def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
         super().__init__()
-        self._session, self._worker = session, worker
+        self._dispatcher, self._worker = dispatcher, worker
         self.list, self.remark, self.total = Listing(_COLUMNS, _cells), Remark(), squeezable(plain_label("", MUTED))
         self.list.setAccessibleName("Queue")
         self.list.activated.connect(self._open)
-        self.go = button("", lambda: session.set_going(not session.going))
+        self.go = button("", lambda: dispatcher.set_going(not dispatcher.going))
         self.up = button("&Up", lambda: self._move(-1), about="Move the selected steps up (Ctrl+Up)")
         self.down = button("&Down", lambda: self._move(1), about="Move the selected steps down (Ctrl+Down)")
         self.remove = button("&Remove", self._remove, about="Remove the selected steps (Delete)")
@@ -56,14 +56,14 @@ class QueuePage(QWidget):
         self.repeat = button("R&epeat", self._add_repeat, about="The selected steps, or else all since the last repeat")
         self.save = button("S&ave…", lambda: choose_file(self, "Save the queue", "queue", self.save_as, _KINDS, "toml"))
         load = button("&Open…", lambda: choose_file(self, "Add a saved queue", "", self.load, _KINDS))
-        self.clear = button("&Clear done", session.clear_done)
+        self.clear = button("&Clear done", dispatcher.clear_done)
         editing = row(self.up, self.down, self.remove, None, self.wait, self.seconds, None, self.repeat, self.times)
         files = row((self.total, 1), self.clear, load, self.save, self.go)
         self.setLayout(stack(card(editing, self.remark, (self.list, 1), files)))
         for keys, target in (("Ctrl+Up", self.up), ("Ctrl+Down", self.down), ("Delete", self.remove)):
             shortcut = QShortcut(QKeySequence(keys), self.list, target.click)
             shortcut.setContext(Qt.WidgetShortcut)
-        session.changed.connect(self._fill)
+        dispatcher.changed.connect(self._fill)
         self.list.selectionModel().selectionChanged.connect(self._enable)
         self._fill()
 
@@ -72,14 +72,14 @@ class QueuePage(QWidget):
 
         def add(entries: list[Entry]) -> None:
             self.remark.say("")
-            self._session.set_going(False)
-            self._session.set_pending([*self._session.pending, *entries])
+            self._dispatcher.set_going(False)
+            self._dispatcher.set_pending([*self._dispatcher.pending, *entries])
 
         self._worker.submit("queue", lambda: checks.entries_in(path), add, self.remark.say)
 
     def save_as(self, path: Path) -> None:
         try:
-            write_queue(path, [entry.step for entry in self._session.pending])
+            write_queue(path, [entry.step for entry in self._dispatcher.pending])
         except (OSError, ValueError) as error:
             self.remark.say(explain(error))
         else:
@@ -88,51 +88,49 @@ class QueuePage(QWidget):
     def _chosen(self) -> list[int]:
         """The places of the selected steps among those still to come."""
         chosen = set(self.list.chosen)
-        return [place for place, entry in enumerate(self._session.pending) if entry in chosen]
+        return [place for place, entry in enumerate(self._dispatcher.pending) if entry in chosen]
 
     def _fill(self) -> None:
-        session = self._session
-        self.list.fill([*session.done, *filter(None, [session.current]), *session.pending])
-        coming = (
-            f"{count(len(session.pending), 'step')} to come, up to {duration(session.seconds_queued)} of bench time"
-        )
-        self.total.setText(coming if session.pending else "Nothing is queued. Add runs on the page Set up.")
+        dispatcher = self._dispatcher
+        self.list.fill([*dispatcher.done, *filter(None, [dispatcher.current]), *dispatcher.pending])
+        coming = f"{count(len(dispatcher.pending), 'step')} to come, up to {duration(dispatcher.seconds_queued)} of bench time"
+        self.total.setText(coming if dispatcher.pending else "Nothing is queued. Add runs on the page Set up.")
         self._enable()
 
     def _enable(self) -> None:
-        session, chosen = self._session, self._chosen()
-        real = any(entry.is_real for entry in session.pending)
-        holding = session.going and bool(session.pending)
+        dispatcher, chosen = self._dispatcher, self._chosen()
+        real = any(entry.is_real for entry in dispatcher.pending)
+        holding = dispatcher.going and bool(dispatcher.pending)
         self.go.setText("&Hold queue" if holding else "S&tart queue" + " on hardware" * real)
         self.go.setToolTip("The present run goes on, and no other starts" if holding else "")
         restyle(self.go, look="" if holding else "danger" if real else "main")
         for each in (self.go, self.save, self.repeat):
-            each.setEnabled(bool(session.pending))
+            each.setEnabled(bool(dispatcher.pending))
         for each in (self.up, self.down, self.remove):
             each.setEnabled(bool(chosen))
-        self.clear.setEnabled(bool(session.done))
+        self.clear.setEnabled(bool(dispatcher.done))
 
     def _move(self, by: int) -> None:
-        entries, chosen = list(self._session.pending), self._chosen()
+        entries, chosen = list(self._dispatcher.pending), self._chosen()
         if chosen and chosen[0] + by >= 0 and chosen[-1] + by < len(entries):
             for place in chosen[::-by]:
                 entries[place], entries[place + by] = entries[place + by], entries[place]
-            self._session.set_pending(entries)
+            self._dispatcher.set_pending(entries)
 
     def _remove(self) -> None:
         chosen = set(self.list.chosen)
-        self._session.set_pending([entry for entry in self._session.pending if entry not in chosen])
+        self._dispatcher.set_pending([entry for entry in self._dispatcher.pending if entry not in chosen])
 
     def _insert(self, step: Wait | Repeat) -> None:
-        entries, chosen = list(self._session.pending), self._chosen()
+        entries, chosen = list(self._dispatcher.pending), self._chosen()
         entries.insert(chosen[-1] + 1 if chosen else len(entries), checks.entry_for(step))
-        self._session.set_pending(entries)
+        self._dispatcher.set_pending(entries)
 
     def _add_wait(self) -> None:
         self._insert(Wait(wait=self.seconds.value()))
 
     def _add_repeat(self) -> None:
-        pending, chosen = self._session.pending, self._chosen()
+        pending, chosen = self._dispatcher.pending, self._chosen()
         end = chosen[-1] + 1 if chosen else len(pending)
         earliest = max((place + 1 for place in range(end) if isinstance(pending[place].step, Repeat)), default=0)
         first = chosen[0] if chosen else earliest

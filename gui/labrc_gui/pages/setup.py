@@ -19,13 +19,13 @@ from labrc.runfile.run import Run
 from labrc_gui import checks
 from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.checks import Accepted, Rejected
+from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.form import Form
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.plots.shots import ShotBoard
 from labrc_gui.procedure_list import ProcedureList
 from labrc_gui.ranges import RangeDialog
 from labrc_gui.run_settings import RunSettings
-from labrc_gui.session import Entry, Session
 from labrc_gui.widgets import (
     MUTED,
     Remark,
@@ -53,9 +53,14 @@ class SetupPage(QWidget):
     checked = pyqtSignal()
     started = pyqtSignal()
 
-    def __init__(self, session: Session, worker: Worker, bench: BenchChoice) -> None:
+    def __init__(self, dispatcher: Dispatcher, worker: Worker, bench: BenchChoice) -> None:
         super().__init__()
-        self._session, self._worker, self._bench, self._preferences = session, worker, bench, session.preferences
+        self._dispatcher, self._worker, self._bench, self._preferences = (
+            dispatcher,
+            worker,
+            bench,
+            dispatcher.preferences,
+        )
         self.accepted: Accepted | None = None
         self.procedure: type | None = None
         self.plain = False
@@ -94,7 +99,7 @@ class SetupPage(QWidget):
         self.procedures.chosen.connect(self._load)
         self.settings.edited.connect(self._edited)
         bench.changed.connect(self._bench_changed)
-        session.changed.connect(self._enable)
+        dispatcher.changed.connect(self._enable)
         self._enable()
 
     def once_checked(self, action: Callable[[Entry], Any]) -> None:
@@ -214,17 +219,17 @@ class SetupPage(QWidget):
         for each in (self.add, self.copy):
             each.setEnabled(ready)
         self.add_range.setEnabled(any(field.is_number for field in self.form.fields.values()))
-        self.run.setEnabled(ready and not self._session.current)
+        self.run.setEnabled(ready and not self._dispatcher.current)
         self.run.setText("&Run on hardware" if live else "&Run")
         restyle(self.run, look="danger" if live else "main")
 
     def _start(self, entry: Entry) -> None:
-        if not self._session.current:
-            self._session.start(entry)
+        if not self._dispatcher.current:
+            self._dispatcher.start(entry)
             self.started.emit()
 
     def _enqueue(self, entries: list[Entry]) -> None:
-        self._session.set_pending([*self._session.pending, *entries])
+        self._dispatcher.set_pending([*self._dispatcher.pending, *entries])
         self.said.emit(f"Added {count(len(entries), 'run')} to the queue.")
 
     def _copy(self, entry: Entry) -> None:

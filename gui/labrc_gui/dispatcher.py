@@ -65,7 +65,7 @@ class Entry:
         return Entry(kind.parse(step, "the stored queue"), fields["kind"], fields["bench"], fields["seconds"])
 
 
-class Session(QObject):
+class Dispatcher(QObject):
     """`changed` is about the queue and what is under way, `ticked` about time passing and `grown` about new data."""
 
     changed = pyqtSignal()
