@@ -1,6 +1,6 @@
 """The figures of docs/results/vowels.md.
 
-python benchmarks/vowels.py [bench] [parts] [surrogate] [sampling] [memory] [--first SEED]
+python benchmarks/vowels.py [memory] [bench] [parts] [surrogate] [sampling] [--first SEED]
 """
 
 from __future__ import annotations
@@ -77,7 +77,6 @@ def parts(first: int, _folder: Path) -> None:
     on_bench("no tuning", first, generations=0)
     on_bench("no scattered copies", first, copies=0)
     on_bench("rough device", first, ROUGH)
-    on_bench("ohmic device", first, {"fault": "ohmic"})
 
 
 def surrogate(first: int, folder: Path) -> None:
@@ -97,15 +96,16 @@ def sampling(first: int, folder: Path) -> None:
 
 
 def memory(first: int, folder: Path) -> None:
-    """On a rough surrogate, which answers ten times as fast as sim-dnpu."""
-    bench_from_run(labrc.run("dnpu-sample", out=folder, seed=first, points=2000), folder / "quick.toml", epochs=1)
+    """On a rough surrogate, which is quick to simulate. It comes first: a child's peak counts its parent's memory."""
+    sample = ["-m", "labrc", "run", "dnpu-sample", "--seed", str(first)]
+    measure([*sample, "--points", "2000", "--out", "quick.h5"], folder)
+    measure(["-m", "labrc", "fit", "quick.h5", "--out", "quick.toml", "--epochs", "1"], folder)
     for points in (100_000, 1_000_000, 4_850_000):
-        words = ["-m", "labrc", "run", "dnpu-sample", "--bench", "quick.toml", "--points", str(points)]
-        print(f"{points:,} points:", measure(words, folder), flush=True)
+        print(f"{points:,} points:", measure([*sample, "--bench", "quick.toml", "--points", str(points)], folder))
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (bench, parts, surrogate, sampling, memory)}
+    known = {part.__name__: part for part in (memory, bench, parts, surrogate, sampling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; all if none")
     parser.add_argument("--first", type=int, default=0, help="the first seed")

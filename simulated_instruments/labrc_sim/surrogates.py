@@ -77,9 +77,11 @@ def bench_from_run(
     if trained.noise:
         share = max(np.median(trained.noise.share), 1e-4)  # never 0, so that a floor can give a constant noise
         device = {"noise": float(f"{share:.3g}"), "floor": float(f"{np.median(trained.noise.floor) / share:.3g}")}
+    used = (*points.inputs, *points.outputs)
     terminals = {
         name: {key: value for key, value in points.terminals.get(name, {}).items() if value and key in _KEPT}
-        for name in (*points.inputs, *points.outputs)
+        for name in (*points.terminals, *used)  # the bench's order says which electrodes are neighbours
+        if name in used
     }
     about = f"A surrogate trained on {run.path.name}" + "".join(f", {n} at {v:g} V" for n, v in points.held.items())
     written = _write_bench(out, trained.network, about, device, terminals, {"slew": _TIMING["slew"]})

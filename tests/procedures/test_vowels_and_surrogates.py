@@ -120,6 +120,7 @@ def test_a_fitted_bench_answers_as_the_device_does(fitted):
             currents.append(opened.play(stimulus).matrix())
     assert (np.sqrt(np.mean((currents[0] - currents[1]) ** 2, axis=0)) < 0.04 * np.ptp(currents[1], axis=0)).all()
     assert labrc.open_bench(path).rack.file.device["noise"] == pytest.approx(0.01, rel=0.3)
+    assert labrc.run("dnpu-sample", bench=path, points=10).results["electrodes"]["inputs"] == ["e0", "e6"]
 
 
 def test_a_fit_leaves_out_clipped_points_keeps_the_limits_and_owns_up():
