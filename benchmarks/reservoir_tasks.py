@@ -55,10 +55,11 @@ def speech() -> None:
 
 
 def gates() -> None:
-    """AND, OR and XNOR are left out: their readouts are those of NAND, NOR and XOR with the sign turned."""
     for gate in ("NAND", "NOR", "XOR"):
         for inputs in range(2, 6):
             report("logic-gates", 200, "solved", gate=gate, inputs=inputs)
+    for gate in ("AND", "OR", "XNOR"):  # the mirrors of those three, so only the hardest size
+        report("logic-gates", 200, "solved", gate=gate, inputs=5)
     for gate, inputs in (("XOR", 6), ("NAND", 10)):
         report("logic-gates", 200, "solved control_accuracy", gate=gate, inputs=inputs)
     report("logic-gates", 30, "solved", gate="XOR", inputs=7)
@@ -75,8 +76,8 @@ def paper_gates() -> None:
 
 
 def faults() -> None:
-    names = "broken detected missed detected_by_bits recovered false_alarms"
-    for dead, devices in ((0, 200), (20, 200), (50, 50)):
+    names = "trained broken detected missed detected_by_bits recovered false_alarms"
+    for dead, devices in ((0, 200), (5, 100), (20, 200), (50, 50)):
         report("fault-recovery", devices, names, dead_nodes=dead)
     for dead in (2, 5):
         report("fault-recovery", 100, names, dead_nodes=dead, method="paper")

@@ -78,6 +78,7 @@ def command(
         raise Refused("Instruments, real or emulated, take one point at a time. Drop --scheduler and --jobs.")
     folder = Path(out or f"sweep-{grid.job.name}").absolute()
     with _claimed(folder, really=not dry_run):
+        grid.adopt_names(folder / "points")
         runs = (latest_run(folder / "points", point) for point in grid.points)
         missing = [p for p, run in zip(grid.points, runs, strict=True) if not (run and run.status == "finished")]
         click.echo(f"{count(len(grid.points), 'point')}, {len(grid.points) - len(missing):,} done before.", err=True)

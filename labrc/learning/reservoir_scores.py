@@ -11,6 +11,7 @@ from labrc.errors import Refused
 from labrc.learning.readout import RIDGE_PENALTIES, Penalty, fit_ridge
 
 FEWEST_TEST_ROWS = 10
+TRAIN = 0.8  # the share of the rows to fit on
 
 
 def delayed(inputs: ArrayLike, delays: ArrayLike) -> NDArray[np.float64]:
@@ -21,7 +22,7 @@ def delayed(inputs: ArrayLike, delays: ArrayLike) -> NDArray[np.float64]:
 
 
 def held_out(
-    states: ArrayLike, targets: ArrayLike, *, washout: int, train: float = 0.8, penalty: Penalty = RIDGE_PENALTIES
+    states: ArrayLike, targets: ArrayLike, *, washout: int, train: float = TRAIN, penalty: Penalty = RIDGE_PENALTIES
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Drop the washout, fit a readout on the first share of the rest, and return the last targets and predictions.
 
@@ -44,7 +45,7 @@ def held_out(
 
 
 def memory_capacity(
-    inputs: ArrayLike, states: ArrayLike, *, delays: int = 30, train: float = 0.8, penalty: Penalty = 0.0
+    inputs: ArrayLike, states: ArrayLike, *, delays: int = 30, train: float = TRAIN, penalty: Penalty = 0.0
 ) -> NDArray[np.float64]:
     """The term of each delay from 1 to `delays`. Their sum is the linear memory capacity.
 
@@ -99,9 +100,14 @@ def nrmse(targets: NDArray[Any], predictions: NDArray[Any]) -> float:
     return float(np.sqrt(np.mean((predictions - targets) ** 2) / np.var(targets)))
 
 
-def narma_error(inputs: ArrayLike, states: ArrayLike, *, order: int = 10, train: float = 0.8) -> float:
+def narma_error(inputs: ArrayLike, states: ArrayLike, *, order: int = 10, train: float = TRAIN) -> float:
     """The held-out NRMSE of a readout of the NARMA series."""
     return nrmse(*held_out(states, narma(inputs, order), washout=3 * order, train=train))
+
+
+def narma_line(inputs: ArrayLike, order: int = 10) -> NDArray[np.float64]:
+    """The control for NARMA: a delay line long enough that no linear filter does better."""
+    return delayed(inputs, range(3 * order + 1))
 
 
 def rank_above_noise(states: ArrayLike, repeat: ArrayLike) -> int:

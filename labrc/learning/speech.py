@@ -8,8 +8,10 @@ import re
 import wave
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ Array = NDArray[np.float64]
 RATE = 8000  # samples a second
 DIGITS = 10
 LONGEST, MOST_SAMPLES = 10 * RATE, 40_000_000
-_NAME = re.compile(r"(?:.*/)?(\d)_([^/]+)_(\d+)\.wav", re.IGNORECASE)
+_NAME = re.compile(r"(?:.*[/\\])?(\d)_([^/\\]+)_(\d{1,9})\.wav", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,20 +35,52 @@ class Utterance:
     sound: Array  # with zero mean and unit variance
 
 
+def pack(folder: Path) -> bytes:
+    """The recordings anywhere under a folder as a zip, whose bytes depend only on their names and contents."""
+    archive, size = io.BytesIO(), 0
+    names = sorted(
+        path.relative_to(folder).as_posix() for path in folder.rglob("[0-9]_*") if _NAME.fullmatch(path.name)
+    )
+    if not names:
+        raise Refused(f"{folder} holds no recording named like 7_anna_0.wav. Give another folder.", parameter="data")
+    try:
+        with zipfile.ZipFile(archive, "w") as packed:
+            for name in names:
+                if (size := size + (folder / name).stat().st_size) > 2 * MOST_SAMPLES:
+                    raise Refused(f"{folder} holds over {MOST_SAMPLES:,} samples. Give fewer.", parameter="data")
+                entry = zipfile.ZipInfo(name)
+                entry.create_system = 0
+                packed.writestr(entry, (folder / name).read_bytes())
+    except OSError as error:
+        raise Refused(f"Cannot read {error.filename}: {error.strerror}.", parameter="data") from error
+    return archive.getvalue()
+
+
 def read_utterances(archive: bytes, takes: int) -> list[Utterance]:
     """The first takes of each digit and speaker in a zip of `DIGIT_SPEAKER_TAKE.wav` files, in a fixed order."""
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as folder:
-            named = [(entry, match) for entry in folder.infolist() if (match := _NAME.fullmatch(entry.filename))]
-            named = [(entry, match) for entry, match in named if int(match[3]) < takes]
-            if sum(entry.file_size for entry, _ in named) > 2 * MOST_SAMPLES:
+            chosen = _first_takes(folder.infolist(), takes)
+            if sum(entry.file_size for entry in chosen.values()) > 2 * MOST_SAMPLES:
                 raise Refused(f"The recordings hold over {MOST_SAMPLES:,} samples. Use fewer takes.", parameter="takes")
-            found = [Utterance(int(m[1]), m[2].casefold(), int(m[3]), _sound(folder.read(e), m[0])) for e, m in named]
+            found = [Utterance(*key, _sound(folder.read(entry), entry.filename)) for key, entry in chosen.items()]
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise Refused(f"The recordings are not a readable zip file ({error}). Give one.", parameter="data") from error
     if not found:
         raise Refused("The zip file holds no recording named like 7_anna_0.wav. Rename them.", parameter="data")
-    return sorted(found, key=lambda each: (each.digit, each.speaker, each.take))
+    return found
+
+
+def _first_takes(entries: list[zipfile.ZipInfo], takes: int) -> dict[tuple[int, str, int], zipfile.ZipInfo]:
+    """By digit, speaker and take. A copy is left out, since it would be tested on after being trained on."""
+    groups: dict[tuple[int, str], dict[int, zipfile.ZipInfo]] = defaultdict(dict)
+    for entry in entries:
+        if match := _NAME.fullmatch(entry.filename):
+            first = groups[int(match[1]), match[2].casefold()].setdefault(int(match[3]), entry)
+            if first.CRC != entry.CRC:
+                message = f"{first.filename} and {entry.filename} are the same take, but differ. Rename or remove one."
+                raise Refused(message, parameter="data")
+    return {(*key, take): groups[key][take] for key in sorted(groups) for take in sorted(groups[key])[:takes]}
 
 
 def _sound(data: bytes, name: str) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,11 @@ def gather(grid: Grid, folder: Path, causes: Mapping[str, str], shown: Sequence[
     numeric = [name for name in outcomes if points[name].dtype.kind == "f"]
     axes = [name for name in grid.axes if name not in SEEDS]
     means = _means(points, axes, numeric)
-    counts = {status: int(np.sum(points["status"] == status)) for status in ("finished", "missing")}
-    failed = len(rows) - sum(counts.values())
-    results: dict[str, Any] = {"points": len(rows), **counts, "failed": failed}
+    finished = points["status"] == "finished"
+    # A point that Ctrl-C or a power cut stopped has not failed.
+    failed = ~finished & ((points["status"] == "failed") | np.array([point.name in causes for point in grid.points]))
+    counts = {"finished": finished, "missing": ~(finished | failed), "failed": failed}
+    results: dict[str, Any] = {"points": len(rows), **{name: int(each.sum()) for name, each in counts.items()}}
     declared = []
     if not axes:
         declared = [
@@ -68,7 +71,7 @@ def gather(grid: Grid, folder: Path, causes: Mapping[str, str], shown: Sequence[
     except BaseException:
         writer.discard()
         raise
-    unfinished = len(rows) - counts["finished"]
+    unfinished = len(rows) - results["finished"]
     cause = stopped or (f"{unfinished} of {len(rows)} points are not finished." if unfinished else "")
     writer.close("aborted" if stopped else "failed" if unfinished else "finished", cause)
     return open_run(path)
@@ -82,13 +85,15 @@ def check_shown(grid: Grid, shown: Sequence[str]) -> None:
 
 
 def _set_aside(path: Path) -> None:
-    """An earlier table is a run file like any other, so it is kept."""
+    """An earlier table is a run file like any other, so it is kept. Its picture goes with it."""
     if path.exists():
         if open_run(path).procedure != "sweep":
             raise Refused(f"{path} is a run of another kind. Move it, and run the sweep again to gather its table.")
         names = (path.parent / "earlier" / f"sweep-{number}.h5" for number in itertools.count(1))
         (path.parent / "earlier").mkdir(exist_ok=True)
-        path.rename(next(name for name in names if not name.exists()))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        with suppress(OSError):  # there may be none, or a viewer may hold it
+            path.with_suffix(".png").rename(kept.with_suffix(".png"))
 
 
 def _rows(grid: Grid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, str]]:

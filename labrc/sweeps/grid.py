@@ -10,6 +10,7 @@ import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,7 @@ from labrc.parameters import PathParameter, as_text, convert, parameters_of, res
 MAX_POINTS = 100_000
 SEEDS = ("seed", "sim.seed")  # these repeat a setting; the means are taken over them
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
+_FILE = re.compile(r"(.*_([0-9a-f]{12}))(?:-\d+)?\.h5")  # a point's name, its digest, and the number of the try
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(\d+))?")
 
 
@@ -76,9 +78,13 @@ class Grid:
         origin = origin_of(self.kind)
         shared = [origin["installed"] or origin["sha256"], tomllib.loads(file.text) if bench else None]
         checksum = cache(_checksum)
+        loaded: dict[tuple[str, ...], list[str]] = {}
         self.points = []
         for point in points:
-            files = [checksum(point.parameters[name]) for name in self._paths]
+            paths = tuple(point.parameters[name] for name in self._paths)
+            if not loaded.get(paths):
+                loaded[paths] = _loaded(point) if any(path and Path(path).is_dir() for path in paths) else []
+            files = [*map(checksum, paths), *loaded[paths]]
             if bench:
                 files.append(checksum(point.settings["sim"].get("file", file.device.get("file"))))
             settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note")}
@@ -91,6 +97,12 @@ class Grid:
                     point.job()
                 except Refused as refusal:
                     raise Refused(f"At {point.label}: {refusal}") from refusal
+
+    def adopt_names(self, folder: Path) -> None:
+        """A point that is in the folder keeps its name there, though it was reached by other `--vary` flags."""
+        matches = (_FILE.fullmatch(path.name) for path in sorted(folder.glob("*.h5")))
+        names = {match[2]: match[1] for match in matches if match}
+        self.points = [replace(point, name=names.get(point.name[-12:], point.name)) for point in self.points]
 
     def _axis(self, text: str) -> tuple[str, list[Any]]:
         name, _, listed = (part.strip() for part in text.partition("="))
@@ -166,6 +178,15 @@ def _plain(value: Any) -> Any:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(_plain(value), sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _loaded(point: Point) -> list[str]:
+    """The checksums of what a point reads, since only its procedure knows which files of a folder those are."""
+    with suppress(Refused):  # the point says so when it runs
+        job = point.job()
+        job.prepare(download=False)
+        return [each.sha256 for each in job.procedure._inputs.loaded.values()]
+    return []
 
 
 def _checksum(path: object) -> str:

@@ -123,6 +123,20 @@ def test_other_settings_or_code_are_other_points(cli):
     assert "0 done" in cli(*again).stderr
 
 
+def test_a_point_is_done_whichever_flags_led_to_it(cli):
+    cli("sweep", "probe.py", "--volts", 0.2, "--vary", "sim.seed=1..2", "--jobs", 1)
+    assert "2 done before" in cli("sweep", *GRID, "--jobs", 1).stderr
+    assert "6 done before" in cli("sweep", "probe.py", *GRID[3:], *GRID[1:3], "--jobs", 1).stderr
+    assert len(files()) == len(set(table()["file"])) == 6
+
+
+def test_an_earlier_picture_goes_with_its_table(cli):
+    cli("sweep", "probe.py", "--vary", "volts=0.1")
+    Path("sweep-Probe/sweep.png").touch()
+    cli("sweep", "probe.py", "--vary", "volts=0.2", "--plot", "elsewhere.png")
+    assert [path.as_posix() for path in Path("sweep-Probe").rglob("*.png")] == ["sweep-Probe/earlier/sweep-1.png"]
+
+
 def test_instruments_take_one_point_at_a_time_and_stop_at_a_failure(cli):
     Path("lab.toml").write_text(registry.read_toml("templates", "dnpu"))
     sweep = ("sweep", "probe.py", "--bench", "lab.toml", "--emulate", "--vary")
@@ -167,6 +181,7 @@ def test_all_cores_give_the_same_table_and_outlive_a_dead_worker(cli):
         assert sweep.wait() == 1
     assert table("cores")["status"].tolist() == ["finished"] * 3 + ["interrupted"]
     assert "worker process died" in table("cores")["cause"][-1]
+    assert labrc.open_run("cores/sweep.h5").results["failed"] == 1
     cli("sweep", *GRID, "--jobs", 1, "--out", "cores")
     assert_as_in_turn(cli, "cores")
 
@@ -179,6 +194,7 @@ def test_ctrl_c_keeps_what_is_done(cli):
         sweep.send_signal(signal.SIGINT)
         assert sweep.wait() == 130
     assert table()["status"].tolist() == ["finished"] * 2 + ["aborted"] + ["missing"] * 3
+    assert labrc.open_run("sweep-Probe/sweep.h5").results == {"points": 6, "finished": 2, "missing": 4, "failed": 0}
     assert "2 done before" in cli("sweep", *GRID, "--jobs", 1).stderr
 
 

@@ -11,18 +11,19 @@ from labrc.learning import speech
 TONE = 1000 * np.sin(np.arange(800))
 
 
-def archive(name="3_anna_0.wav", samples=TONE, rate=8000, channels=1):
-    sound, folder = io.BytesIO(), io.BytesIO()
+def archive(name="3_anna_0.wav", samples=TONE, rate=8000, channels=1, beside=b""):
+    sound, folder = io.BytesIO(), io.BytesIO(beside)
     with wave.open(sound, "wb") as file:
         file.setparams((channels, 2, rate, 0, "NONE", ""))
         file.writeframes(samples.astype("<i2").tobytes())
-    with zipfile.ZipFile(folder, "w") as file:
+    with zipfile.ZipFile(folder, "a") as file:
         file.writestr(name, sound.getvalue())
-        file.writestr("__MACOSX/._3_anna_0.wav", b"not a recording")
+        if not beside:
+            file.writestr("__MACOSX/._3_anna_0.wav", b"not a recording")
     return folder.getvalue()
 
 
-@pytest.mark.parametrize("name", ["3_anna_0.wav", "fsdd-1.0.10/recordings/3_Anna_0.WAV"])
+@pytest.mark.parametrize("name", ["3_anna_0.wav", "fsdd-1.0.10/recordings/3_Anna_0.WAV", "recordings\\3_anna_0.wav"])
 def test_recordings_are_found_in_any_folder(name):
     (found,) = speech.read_utterances(archive(name), 1)
     assert (found.digit, found.speaker, found.take) == (3, "anna", 0)
@@ -37,12 +38,22 @@ def test_recordings_are_found_in_any_folder(name):
         (archive(samples=0 * TONE), "silent"),
         (archive("three.wav"), "no recording named"),
         (archive()[:500], "not a readable zip"),
+        (archive("old/3_anna_0.wav", -TONE, beside=archive()), "same take, but differ"),
     ],
-    ids=["rate", "stereo", "silent", "name", "cut"],
+    ids=["rate", "stereo", "silent", "name", "cut", "twice"],
 )
 def test_other_recordings_are_refused_with_the_cause(data, cause):
     with pytest.raises(Refused, match=cause):
         speech.read_utterances(data, 1)
+
+
+def test_a_copy_of_a_recording_counts_once():
+    assert len(speech.read_utterances(archive("copy/3_anna_0.wav", beside=archive()), 5)) == 1
+
+
+def test_takes_may_be_numbered_from_anywhere():
+    data = archive("3_anna_100.wav", beside=archive("3_anna_60.wav", beside=archive("3_anna_7.wav")))
+    assert [each.take for each in speech.read_utterances(data, 2)] == [7, 60]
 
 
 def test_segments_share_a_frame_that_straddles_them():

@@ -1,9 +1,12 @@
+import zipfile
+
 import numpy as np
 import pytest
 
 import labrc
 from labrc import LabrcError, Refused, registry
 from labrc.job import Job
+from labrc.sweeps.grid import Grid, Point
 from labrc_procedures.reservoir.parity import parities
 
 
@@ -81,6 +84,8 @@ def test_logic_runs_on_a_dopant_network():
         ({"dead_nodes": 0}, {"detected": False, "broken": False, "working": True}),
         ({"dead_nodes": 0, "sim": {"dead": 60, "dead_at": 2}}, {"broken": True, "detected": True, "recovered": True}),
         ({"dead_nodes": 5, "method": "paper"}, {"detected": True, "recovered": True}),
+        ({"sim": {"fault": "ohmic"}}, {"trained": False, "broken": False, "missed": False, "detected_by_bits": False}),
+        ({"dead_nodes": 0, "sim": {"dead": 3, "dead_at": 2}}, {"broken": False, "detected": True, "false_alarms": 1}),
         ({"dead_nodes": 99}, {"detected": True, "recovered": False}),
     ],
 )
@@ -93,10 +98,18 @@ def test_the_benchmark_tells_a_device_with_memory_from_one_without():
     settings = {"steps": 1500, "delays": 10, "streams": 30}
     network = results("reservoir-benchmark", sim={"radius": 0.9, "input_scale": 0.1}, **settings)
     assert 8 < network["memory_capacity"] <= network["control_memory_capacity"] == pytest.approx(10)
-    assert 0.3 < results("reservoir-benchmark", bench="sim-sefet", **settings)["memory_capacity"] < 1
+    sefet = results("reservoir-benchmark", bench="sim-sefet", **settings)
+    assert 0.3 < sefet["memory_capacity"] < 1 <= sefet["control_memory_capacity"]
+    assert sefet["control_narma_nrmse"] == pytest.approx(network["control_narma_nrmse"])
+    assert sefet["control_narma_nrmse"] < sefet["narma_nrmse"]
     dopants = results("reservoir-benchmark", bench="sim-dnpu", wiring="fixed", **settings)
     assert dopants["memory_capacity"] < 0.15
     assert dopants["kernel_rank"] > dopants["generalisation_rank"] == 0
+
+
+def test_a_resistor_scores_the_memory_of_chance():
+    found = results("reservoir-benchmark", sim={"fault": "ohmic"}, steps=400, delays=100, streams=3)
+    assert found["memory_capacity"] == pytest.approx(found["chance_memory_capacity"], rel=0.4)
 
 
 def test_the_carrier_is_not_mistaken_for_noise():
@@ -122,6 +135,25 @@ def test_the_graded_chain_hears_digits(dataset):
     assert np.bincount(run.table("predictions")["fold"]).tolist() == [60] * 5
 
 
+def test_an_unpacked_folder_is_the_same_data_and_a_sweep_sees_it_change(dataset, tmp_path):
+    with zipfile.ZipFile(dataset("fsdd") / "free-spoken-digit-dataset.zip") as archive:
+        archive.extractall("unpacked", [name for name in archive.namelist() if name.endswith(("_0.wav", "_1.wav"))])
+    settings = {"takes": 2, "folds": 2, "segments": 1}
+    assert results("spoken-digits", data="unpacked", **settings) == results("spoken-digits", **settings)
+    base = Point("spoken-digits", {"data": "unpacked", **settings}, {"sim": {}, "seed": None})
+    before = Grid(base, ["seed=1"]).points[0].name
+    (tmp_path / "unpacked" / "notes.txt").touch()
+    assert Grid(base, ["seed=1"]).points[0].name == before
+    next((tmp_path / "unpacked").rglob("*.wav")).unlink()
+    assert Grid(base, ["seed=1"]).points[0].name != before
+
+
+def test_a_slow_device_hears_the_digits_slowly():
+    job = Job("spoken-digits", {"takes": 2, "folds": 2}, bench="sim-sefet")
+    assert job.estimate.seconds == pytest.approx(120 * 3680 * 0.022, rel=0.01)
+    assert job.estimate.spans["drain"] == (-1, -1)
+
+
 @pytest.mark.parametrize("method", ["uniform", "paper"])
 def test_the_uniform_chain_hears_digits_above_chance(method, dataset):
     dataset("fsdd")
@@ -141,6 +173,8 @@ def test_no_speech_run_passes_a_gigabyte(method):
         ("parity", {"amplitude": 9}, "outside the range"),
         ("spoken-digits", {"frame": 0.001, "method": "uniform"}, "1 GB"),
         ("spoken-digits", {"data": "absent.zip"}, "no file"),
+        ("spoken-digits", {"data": "."}, "holds no recording"),
+        ("fault-recovery", {"dead_nodes": 500}, "100 nodes"),
         ("logic-gates", {"bench": "sim-sefet", "inputs": 3}, "needs 3 input terminals"),
         ("fault-recovery", {"bench": "sim-dnpu", "dead_nodes": 3}, "can kill nodes"),
         ("reservoir-benchmark", {"steps": 100, "delays": 90}, "at least 140 steps"),

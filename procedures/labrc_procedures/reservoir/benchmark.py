@@ -10,10 +10,12 @@ from labrc import Line, Plan, Refused, Result, Stimulus, Table, check_size
 from labrc.learning.readout import RIDGE_PENALTIES
 from labrc.learning.reservoir_scores import (
     FEWEST_TEST_ROWS,
+    TRAIN,
     delayed,
     held_out,
     memory_capacity,
     narma,
+    narma_line,
     nrmse,
     rank_above_noise,
 )
@@ -30,8 +32,8 @@ class ReservoirBenchmark(StreamProcedure):
     One stream of uniform random levels gives the memory capacity and NARMA: fitted on its first 80 %, scored on the
     rest. Each rank counts the directions in which the states after many short streams differ by more than the noise,
     which a second measurement shows. The streams are unrelated for the kernel rank (high is good), and share their
-    last 3 of 10 steps for the generalisation rank (low is good). The control is a noiseless delay line with as many
-    taps as the device has features, up to the longest delay.
+    last 3 of 10 steps for the generalisation rank (low is good). The control is a noiseless delay line. For memory
+    and the ranks it has a tap for each feature, up to the longest delay; for NARMA it is three orders long.
     """
 
     # The default fits in the 2,500 points of a B2902A's list.
@@ -53,9 +55,10 @@ class ReservoirBenchmark(StreamProcedure):
     )
     results = (
         Result("memory_capacity", about="Squared correlations on held-out steps, summed over the delays from 1"),
-        Result("control_memory_capacity", about="Of the delay line; chance adds about delays / held-out steps to both"),
+        Result("control_memory_capacity", about="Of the delay line: the most that so many features can hold"),
+        Result("chance_memory_capacity", about="What a device with no memory would score, on average"),
         Result("narma_nrmse", about="RMS error over the target's standard deviation; 1 is no better than the mean"),
-        Result("control_narma_nrmse", about="Of the delay line"),
+        Result("control_narma_nrmse", about="Of the delay line: the best that a linear filter can do"),
         Result("kernel_rank", about="Above the noise; at most the features, and one less than the streams"),
         Result("control_kernel_rank", about="Of the delay line"),
         Result("generalisation_rank", about="Above the noise, for streams that end alike; low is good"),
@@ -87,22 +90,25 @@ class ReservoirBenchmark(StreamProcedure):
     def execute(self) -> None:
         inputs = self.rng.random(self.steps)
         states = self.measure(self.stream(inputs))
-        self.report(features=states.shape[1], flagged=np.isnan(states).any(axis=1).sum())
-        taps = range(min(states.shape[1], self.delays + 1))
-        line = delayed(inputs, taps)
-        line[np.isnan(states).any(axis=1)] = np.nan  # the control is scored on the same steps
+        features, flagged = states.shape[1], np.isnan(states).any(axis=1)
+        self.report(features=features, flagged=flagged.sum())
+        skipped = np.where(flagged, np.nan, 0.0)[:, None]  # the controls are scored on the same steps
+        line = delayed(inputs, range(1, min(features, self.delays) + 1)) + skipped
         device, control = (
             memory_capacity(inputs, x, delays=self.delays, penalty=RIDGE_PENALTIES) for x in (states, line)
         )
         self.record(self.memory, delay=np.arange(1, self.delays + 1), device=device, control=control)
         self.report(memory_capacity=device.sum(), control_memory_capacity=control.sum())
+        rows = np.count_nonzero(~flagged[self.delays :])
+        self.report(chance_memory_capacity=self.delays / (rows - int(TRAIN * rows) - 1))
 
-        series = narma(inputs, self.order)
+        series, line = narma(inputs, self.order), narma_line(inputs, self.order) + skipped
         (target, device), (_, control) = (held_out(x, series, washout=3 * self.order) for x in (states, line))
         shown = np.arange(min(len(target), SHOWN_STEPS))
         self.record(self.series, step=shown, target=target[shown], device=device[shown], control=control[shown])
         self.report(narma_nrmse=nrmse(target, device), control_narma_nrmse=nrmse(target, control))
 
+        taps = range(min(features, self.delays + 1))
         for name, common in (("kernel_rank", 0), ("generalisation_rank", COMMON_STEPS)):
             streams = self.rng.random((self.rank_streams + 1, STREAM_STEPS))
             streams[:, STREAM_STEPS - common :] = streams[0, STREAM_STEPS - common :]

@@ -8,7 +8,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 from labrc import Line, Plan, Refused, Result, Stimulus, Table
 from labrc.learning.readout import Readout, fit_ridge
 from labrc_procedures.reservoir.logic import GATES, KILL, Array, Bits, LogicProcedure, binary, decide
-from labrc_procedures.reservoir.stream import prefer
+from labrc_procedures.reservoir.stream import channels, prefer
 
 MAIN, AUXILIARY = 3, 2  # inputs
 BASELINE_WINDOWS = 5
@@ -50,10 +50,10 @@ class FaultRecovery(LogicProcedure):
     results = (
         Result("recovered", about="After retraining, no error on fresh truth tables"),
         Result("detected", about="An alarm after the damage; with no damage made, any alarm"),
-        Result("broken", about="The first readout makes errors on those fresh truth tables"),
+        Result("broken", about="The first readout was trained, and now makes errors on fresh truth tables"),
         Result("missed", about="Broken, and not detected"),
-        Result("false_alarms", about="Alarms before the damage"),
-        Result("detected_by_bits", about="Whether a wrong auxiliary bit, the paper's test, would have shown it"),
+        Result("false_alarms", about="Alarms before the damage; with no damage made, all alarms unless broken"),
+        Result("detected_by_bits", about="The paper's test: a wrong auxiliary bit, in the same windows"),
         Result("working", about="The readout in use at the end makes no error, retrained or not"),
         Result("trained", about="No error in the first training"),
     )
@@ -64,6 +64,8 @@ class FaultRecovery(LogicProcedure):
         if self.dead_nodes and not can_kill:
             message = f"Only a bench with the terminal {KILL!r} can kill nodes. Leave dead_nodes out, to only watch."
             raise Refused(message, parameter="dead_nodes")
+        if self.dead_nodes and self.dead_nodes > (nodes := channels(self.bench, self.outputs)):
+            raise Refused(f"There are {nodes} nodes, so dead_nodes is at most that.", parameter="dead_nodes")
         self.kills = (self.dead_nodes or 20) if can_kill else 0
 
         def like(steps: int, shots: int) -> Plan:
@@ -80,7 +82,9 @@ class FaultRecovery(LogicProcedure):
     def execute(self) -> None:
         self.stored = self.teacher()
         self.pattern = self.rng.random((self.window_steps, AUXILIARY)) < 0.5
-        self.report(trained=self.learn())
+        if not (trained := self.learn()):
+            self.log("The device did not learn the logic, so there is nothing for a fault to break.")
+        self.report(trained=trained)
         first = self.main
         onset = self.windows // 2 if self.kills else 0
         alarms, by_bits = [], False
@@ -88,8 +92,10 @@ class FaultRecovery(LogicProcedure):
             if self.kills and window == onset:
                 self.bench.play(self.damage())
             alarm, wrong_bits = self.watch_window()
-            # One burst of noise is no fault, so a second window must agree.
-            if alarm and self.watch_window()[0]:
+            if alarm:  # one burst of noise is no fault, so a second window must agree
+                alarm, more_wrong_bits = self.watch_window()
+                wrong_bits |= more_wrong_bits
+            if alarm:
                 self.log(f"Alarm at {self.bench.seconds:.4g} s; retraining from the stored teacher.")
                 alarms.append(window)
                 self.learn()
@@ -99,13 +105,14 @@ class FaultRecovery(LogicProcedure):
         states = self.measure(bits)
         was_right, working = ((decide(readout, states) == main_targets(bits)).all() for readout in (first, self.main))
         detected = any(window >= onset for window in alarms)
+        broken = trained and not was_right
         self.report(
             recovered=detected and working,
             detected=detected,
-            broken=not was_right,
-            missed=not (was_right or detected),
-            false_alarms=sum(window < onset for window in alarms),
-            detected_by_bits=by_bits,
+            broken=broken,
+            missed=broken and not detected,
+            false_alarms=sum(window < onset for window in alarms) if self.kills or broken else len(alarms),
+            detected_by_bits=trained and by_bits,
             working=working,
         )
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +14,32 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 import labrc
 from labrc import Confusion, DataFile, NamesParameter, PathParameter, Plan, Refused, Result, Stimulus, Table
+from labrc.folders import cache_folder
 from labrc.learning import speech
 from labrc.learning.readout import confusion, fit_logistic
 from labrc.learning.speech import DIGITS, RATE, Array
-from labrc_procedures.reservoir.stream import channels, prefer, unclipped
+from labrc_procedures.reservoir.stream import channels, prefer, reading_seconds, unclipped, usual_drive
 from labrc_procedures.terminals import biases, to_drive, to_read
 
+
+class Recordings(DataFile):
+    def find(self, given: str = "", *, download: bool = True) -> Path:
+        """An unpacked folder is zipped into the cache, so that one checksum names it for a replay or a sweep."""
+        path = super().find(given, download=download)
+        if path.is_file() or not Path(given).is_dir():
+            return path
+        data = speech.pack(Path(given))
+        path = cache_folder() / "data" / self.folder / f"{hashlib.sha256(data).hexdigest()[:16]}.zip"
+        if not path.is_file():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_suffix(f".{os.getpid()}")
+            partial.write_bytes(data)
+            partial.replace(path)
+        return path
+
+
 # GitHub does not promise the same bytes for an archive, so there is no checksum; the zip checks each recording.
-FSDD = DataFile(
+FSDD = Recordings(
     "fsdd",
     "free-spoken-digit-dataset.zip",
     "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/refs/tags/v1.0.10.zip",
@@ -49,22 +70,26 @@ METHODS = {
 class SpokenDigits(labrc.Procedure):
     """Recognise the spoken digits of the Free Spoken Digit Dataset from the device's response, cross-validated.
 
-    Each recording is played once, in random order, as a voltage at 8 kHz. `paper` is the method of Coulombe et al.
-    (2017): the rectified sound drives the uniform chain hard, and sections of envelopes vote. `uniform` drives that
-    chain gently with the sound itself, and classifies the logarithm of each oscillator's power over parts of the
-    utterance. `graded` does the same on a chain whose resonances span the speech band.
+    Each recording is played once, in random order, as a voltage at 8 kHz, or slower where the bench needs that. `paper`
+    is the method of Coulombe et al. (2017): the rectified sound drives the uniform chain hard, and sections of
+    envelopes vote. `uniform` drives that chain gently with the sound itself, and classifies the logarithm of each
+    oscillator's power over parts of the utterance. `graded` does the same on a chain whose resonances span the speech
+    band.
     """
 
     method = ListParameter("Method", choices=list(METHODS), default="graded")
     takes = IntegerParameter("Takes of each digit and speaker", minimum=2, maximum=50, default=50)
     folds = IntegerParameter("Folds", minimum=2, maximum=20, default=5)
     segments = IntegerParameter("Parts of an utterance", minimum=1, maximum=16, default=4)
-    frame = FloatParameter("Time between readings", units="s", minimum=1 / RATE, maximum=0.1, default=0.02)
+    frame = FloatParameter("Sound between readings", units="s", minimum=1 / RATE, maximum=0.1, default=0.02)
+    period = FloatParameter(
+        "Time of each sample", units="s", minimum=0, default=0.0, description="0 is 125 µs, or the bench's least"
+    )
     gain = FloatParameter("Level of the sound, RMS", units="V", minimum=0, description="The method's if not given")
     terminal = Parameter("Input terminal", default="", description="The method's, or the first source, if empty")
     read = NamesParameter("Terminals to read", default="", description="The method's, or the outputs, if empty")
-    hold = NamesParameter("Other biases", default="", description="As in pump=0.5, in volts")
-    data = PathParameter("Zip file of the recordings", default="", description="Found or downloaded if empty")
+    hold = NamesParameter("Other biases", default="", description="As in pump=0.5, in volts. `gate` brings drain=-1")
+    data = PathParameter("Recordings", default="", description="A zip file or a folder. Found or downloaded if empty")
 
     default_bench = "sim-duffing"
     optional = ("gain",)
@@ -84,9 +109,14 @@ class SpokenDigits(labrc.Procedure):
     def plan(self) -> Plan:
         method, bench = METHODS[self.method], self.bench
         self.input = to_drive(bench, self.terminal or (method.terminal if prefer(bench, method.terminal) else ""))
-        self.outputs = to_read(bench, self.read or [name for name in bench.readable if name == method.read], self.input)
+        usual = usual_drive(bench, self.input)
+        read = [method.read] if method.read in bench.readable else usual.read
+        self.outputs = to_read(bench, self.read or read, self.input)
+        self.seconds = self.period or max(1 / RATE, reading_seconds(bench, self.outputs))
         self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
-        self.held |= biases(self.hold, "hold")
+        self.held |= biases(usual.hold, "hold") | biases(self.hold, "hold")
+        if self.input in biases(self.hold, "hold"):
+            raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         self.span = bench.limits().span(self.input)
         self.volts = method.gain if self.gain is None else self.gain
         if not 0 < self.volts <= self.span[1]:
@@ -95,11 +125,14 @@ class SpokenDigits(labrc.Procedure):
         if self.folds > self.takes:
             raise Refused(f"{self.folds} folds need at least {self.folds} takes.", parameter="folds")
         self.frame_samples = round(self.frame * RATE)
-        if PER_TAKE * self.takes * MEAN_SAMPLES / self.frame_samples * channels(bench, self.outputs) > MOST_VALUES:
-            raise Refused("The run file would pass 1 GB. Use a longer frame or fewer takes.", parameter="frame")
+        self.check_file_size(PER_TAKE * self.takes * MEAN_SAMPLES)
         sample = np.sin(np.arange(MEAN_SAMPLES) / 3)
         sample[:2] = -PEAK, PEAK
         return Plan(self.shot([sample] * SHOT_UTTERANCES), -(-PER_TAKE * self.takes // SHOT_UTTERANCES))
+
+    def check_file_size(self, samples: int) -> None:
+        if samples / self.frame_samples * channels(self.bench, self.outputs) > MOST_VALUES:
+            raise Refused("The run file would pass 1 GB. Use a longer frame or fewer takes.", parameter="frame")
 
     def prepare(self) -> None:
         self.utterances = speech.read_utterances(self.load(FSDD, self.data), self.takes)
@@ -107,6 +140,7 @@ class SpokenDigits(labrc.Procedure):
         if np.count_nonzero(counts) < 2 or counts[counts > 0].min() < max(self.folds, 4):
             least = max(self.folds, 4)
             raise Refused(f"It takes two digits or more, with {least} recordings of each.", parameter="data")
+        self.check_file_size(sum(len(each.sound) for each in self.utterances))
         longest = sorted((each.sound for each in self.utterances), key=len)[-SHOT_UTTERANCES:]
         self.bench.check(self.shot(longest))
 
@@ -118,7 +152,7 @@ class SpokenDigits(labrc.Procedure):
     def shot(self, sounds: Sequence[Array]) -> Stimulus:
         levels = np.clip(np.concatenate([self.levels(sound) for sound in sounds]), *self.span)
         measured = np.arange(1, len(levels) + 1) % self.frame_samples == 0
-        return Stimulus({**self.held, self.input: levels}, 1 / RATE, self.outputs, measured)
+        return Stimulus({**self.held, self.input: levels}, self.seconds, self.outputs, measured)
 
     def execute(self) -> None:
         played = [self.utterances[number] for number in self.rng.permutation(len(self.utterances))]

@@ -59,8 +59,7 @@ class StreamProcedure(labrc.Procedure):
     def choose_drive(self, *, lock: bool = True) -> None:
         """Fill in what the user left open, from the bench. Call it first in `plan`. `lock` is for a carrier."""
         bench = self.bench
-        fits = (u for u in USUAL if u.terminal in bench.driven and set(u.read) <= set(bench.readable))
-        usual = next((u for u in fits if self.terminal in ("", u.terminal)), Usual())
+        usual = usual_drive(bench, self.terminal)
         self.input = to_drive(bench, self.terminal or usual.terminal)
         self.outputs = to_read(bench, self.read or usual.read, self.input)
         limits = bench.limits().span(self.input)
@@ -69,7 +68,7 @@ class StreamProcedure(labrc.Procedure):
         if self.span[0] >= self.span[1]:
             raise Refused(f"low, {self.span[0]:g} V, must be below high, {self.span[1]:g} V.", parameter="low")
         self.seconds = usual.period if self.period is None else self.period
-        self.held = biases([*usual.hold, *self.hold], "hold")
+        self.held = biases(usual.hold, "hold") | biases(self.hold, "hold")
         if self.input in self.held:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         if lock and self.seconds and "tuning" in bench.driven and self.input != "tuning":
@@ -83,10 +82,20 @@ class StreamProcedure(labrc.Procedure):
         levels = np.repeat(np.interp(shares, (0, 1), self.span), self.frames)
         read = np.repeat(np.broadcast_to(measured, len(shares)), self.frames)
         # An unread step with no duration would take no time, and the device would miss that input.
-        senses = [self.bench.terminals[name] for name in self.outputs if name in self.bench.terminals]
-        least = max((terminal.settle + terminal.integration for terminal in senses), default=0.0)
-        duration = self.seconds / self.frames or np.where(read, 0.0, least)
+        duration = self.seconds / self.frames or np.where(read, 0.0, reading_seconds(self.bench, self.outputs))
         return Stimulus({**self.held, self.input: levels}, duration, self.outputs, read)
+
+
+def usual_drive(bench: Bench, terminal: str) -> Usual:
+    """How this bench is driven on this terminal, or on any if it is empty."""
+    fits = (u for u in USUAL if u.terminal in bench.driven and set(u.read) <= set(bench.readable))
+    return next((u for u in fits if terminal in ("", u.terminal)), Usual())
+
+
+def reading_seconds(bench: Bench, names: list[str]) -> float:
+    """The shortest step in which these terminals can be read."""
+    senses = [bench.terminals[name] for name in names if name in bench.terminals]
+    return max((terminal.settle + terminal.integration for terminal in senses), default=0.0)
 
 
 def prefer(bench: Bench, name: str) -> bool:
