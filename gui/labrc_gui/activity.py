@@ -63,7 +63,7 @@ class Activity:
     @property
     def can_pause(self) -> bool:
         """An ordinary PyMeasure procedure has no shots to wait between."""
-        return bool(self.run and self.run.facts.get("bench") and not self.stopping)
+        return bool(self.run and self.run.status == "running" and self.run.facts.get("bench") and not self.stopping)
 
     @property
     def progress(self) -> float:

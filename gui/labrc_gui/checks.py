@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import tomllib
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
-from labrc.errors import Refused, WrongWiring, explain
+from labrc.errors import Refused, Unknown, WrongWiring, explain
 from labrc.queue.file import read_queue
 from labrc.queue.steps import RunStep, Step, Wait
 from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.plots.shots import Traces, planned_traces
 
 if TYPE_CHECKING:
+    from labrc.benchfile import BenchFile
     from labrc.job import Job
+    from labrc.ownership import Ownership
     from labrc.plan import Estimate
 
 
@@ -67,28 +71,31 @@ def is_plain(procedure: type) -> bool:
     return not issubclass(procedure, Procedure)
 
 
-def offer(step: RunStep, model: str) -> Offer:
-    """A procedure fits unless the bench lacks the terminals that it needs. Its inputs can cure other refusals.
-
-    `model` is the kind of device that the bench file says it holds.
-    """
+def summary(procedure: type) -> str:
     from labrc.catalogue import summary_of
 
+    return summary_of(procedure).replace("`", "")
+
+
+def offer(step: RunStep, model: str) -> Offer:
+    """A procedure fits unless it is for another kind of device, or the bench lacks the terminals that it needs.
+
+    Its inputs can cure other refusals. `model` is the kind of device that the bench file says it holds.
+    """
     procedure = procedure_named(step.run)
-    summary, home = summary_of(procedure), getattr(procedure, "default_bench", None)
+    line, home = summary(procedure), getattr(procedure, "default_bench", None)
     if home == step.bench:
-        return Offer(summary, Fit.MADE_FOR_IT)
-    # A DNPU's search would run on any bench with enough sources, but its name says what it is for.
-    benches = registry.entries("benches")
-    if f"sim-{step.run.partition('-')[0]}" == home != f"sim-{model}" and f"sim-{model}" in benches:
-        return Offer(summary, Fit.NO)
+        return Offer(line, Fit.MADE_FOR_IT)
+    # A model with no bench of its own, such as a surrogate, may stand for any device.
+    if getattr(procedure, "made_for", None) not in (None, model) and model in _models().values():
+        return Offer(line, Fit.NO)
     refusal = _refusal(step)
-    lacks = isinstance(refusal, WrongWiring) or str(refusal).startswith("There is no terminal")
-    if home == f"sim-{model}" and not lacks:
-        return Offer(summary, Fit.MADE_FOR_IT)
+    lacks = isinstance(refusal, WrongWiring) or (isinstance(refusal, Unknown) and refusal.kind == "terminal")
+    if home and _models().get(home) == model and not lacks:
+        return Offer(line, Fit.MADE_FOR_IT)
     # One that needs an input before it looks at the bench has not shown that it fits.
     untried = refusal and refusal.parameter and refusal.parameter in _without_default(procedure)
-    return Offer(summary, Fit.NO if lacks or (untried and home) else Fit.YES)
+    return Offer(line, Fit.NO if lacks or (untried and home) else Fit.YES)
 
 
 def check(step: RunStep) -> Accepted | Rejected:
@@ -111,8 +118,22 @@ def entry_for(step: Step) -> Entry:
         raise Refused(f"{step.title} with {step.details or 'its defaults'}: {refusal}") from refusal
 
 
+def ownership_of(file: BenchFile, *, emulate: bool) -> Ownership:
+    """For the notes that the users of these instruments leave. Reading them takes no lock."""
+    from labrc.rack import Rack
+
+    return Rack(file, emulate=emulate).ownership()
+
+
 def entries_in(path: Path) -> list[Entry]:
     return [entry_for(step.anchored(path.parent) if isinstance(step, RunStep) else step) for step in read_queue(path)]
+
+
+@cache
+def _models() -> dict[str, str | None]:
+    """The kind of device on each installed bench."""
+    files = {name: tomllib.loads(registry.read_toml("benches", name)) for name in registry.entries("benches")}
+    return {name: file.get("device", {}).get("model") for name, file in files.items()}
 
 
 def _without_default(procedure: type) -> list[str]:

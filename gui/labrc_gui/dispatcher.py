@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
+from labrc.benchfile import BenchFile
 from labrc.errors import Refused, explain
 from labrc.folders import state_folder
 from labrc.queue.steps import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples, take
@@ -26,6 +27,7 @@ from labrc_gui.preferences import Preferences
 Kind = Literal["simulated", "emulated", "hardware", "own"]
 TICK_MS = 100
 MOST_DONE = 1000
+BY_HAND = str(Path(__file__).with_name("by_hand.py"))
 
 
 def kind_of(run: Run) -> Kind:
@@ -49,6 +51,10 @@ class Entry:
     @property
     def is_real(self) -> bool:
         return self.kind in ("hardware", "own")
+
+    @property
+    def title(self) -> str:
+        return "set and read" if isinstance(self.step, RunStep) and self.step.run == BY_HAND else self.step.title
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -169,6 +175,9 @@ class Dispatcher(QObject):
         assert isinstance(step, RunStep)
 
         def launch() -> Activity:
+            # A queue is kept for days, and its bench file is read only now.
+            if entry.kind == "simulated" and step.bench and not BenchFile.load(step.bench).simulated:
+                raise Refused(f"{step.bench} was simulated when this run was queued, and is now hardware. Add it anew.")
             path = new_run_path(step.out + os.sep, Path(step.title).stem, step.sample).absolute()
             return Activity.launch(path, ["-m", "labrc", *(words or step.words()), "--out", str(path), "--remote"])
 

@@ -30,7 +30,8 @@ class Field:
         self.is_number = isinstance(parameter, IntegerParameter | FloatParameter)
         self.is_whole = isinstance(parameter, IntegerParameter)
         self.unit = getattr(parameter, "units", None) or ""
-        about = f" {parameter.description.rstrip('.')}." if parameter.description else ""
+        description = (parameter.description or "").replace("`", "")
+        about = f" {description.rstrip('.')}." if description else ""
         self.help = f"{parameter.name}: {allowed(parameter)}.{about}" + (self.default and f" Default: {self.default}.")
         self.input: QCheckBox | QComboBox | QLineEdit
         if isinstance(parameter, BooleanParameter):
@@ -43,7 +44,7 @@ class Field:
         else:
             self.input = QLineEdit()
             self.input.setMinimumWidth(56)
-            self.input.setPlaceholderText((self.is_number and self.default) or parameter.description or "")
+            self.input.setPlaceholderText((self.is_number and self.default) or description)
             self.edited = self.input.textChanged
         self.label, self.remark = plain_label(parameter.name, wrap=True), Remark()
         self.suffix: QWidget = plain_label(f"{self.unit}  {self._range()}".strip(), f"{MUTED}; font-size: 12px")
@@ -135,7 +136,9 @@ class Form(QWidget):
     def refuse(self, name: str | None, reason: str) -> Field | None:
         """Show a refusal beside its input, and take any other away."""
         for field in self.fields.values():
-            field.remark.say(reason if field.name == name else "")
+            # The core knows an input by its name in the code, and the operator by its label.
+            worded = reason.replace(f"{name} cannot be", f"{field.parameter.name} cannot be", 1)
+            field.remark.say(worded if field.name == name else "")
             restyle(field.input, refused=field.name == name)
         return self.fields.get(name or "")
 

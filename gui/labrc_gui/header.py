@@ -62,7 +62,7 @@ class Controls(QWidget):
         self.pause = button("", self._pause, about="Hold at rest once this shot has ended")
         self.stop = button(f"Stop  {STOP_KEY}", stop, "danger", "Bring the outputs to rest, and hold the queue")
         self.stop.setStyleSheet("font-size: 15px; min-width: 90px; min-height: 20px")
-        self.pause.setMinimumWidth(110)
+        self.pause.setMinimumWidth(106)
         progress = QWidget()
         progress.setLayout(stack(None, self.state, self.bar, None))
         self.setLayout(layout := row((progress, 1), self.pause, self.stop))
@@ -78,7 +78,7 @@ class Controls(QWidget):
     def _show(self) -> None:
         activity = self._dispatcher.activity
         self.state.setText(self._state())
-        self.bar.setVisible(bool(activity and activity.run))
+        self.bar.setVisible(bool(activity and activity.run and activity.run.status == "running"))
         self.bar.setValue(round(1000 * activity.progress) if activity else 0)
         self.pause.setEnabled(bool(activity and activity.can_pause))
         self.pause.setText(f"{'Continue' if activity and activity.paused else 'Pause'}  {PAUSE_KEY}")
@@ -87,17 +87,21 @@ class Controls(QWidget):
         dispatcher = self._dispatcher
         entry, activity = dispatcher.current, dispatcher.activity
         if entry is None:
-            last = [f"{entry.step.title}: {entry.status}" for entry in dispatcher.done[-1:]]
+            last = [f"{entry.title}: {entry.status}" for entry in dispatcher.done[-1:]]
             held = [f"the queue is waiting, with {count(len(dispatcher.pending), 'step')}"] * bool(dispatcher.pending)
             return "  ·  ".join(last + held)
         if activity is None:
             return f"Waiting at rest, {duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
-        title, run = entry.step.title, activity.run
+        title, run = entry.title, activity.run
+        if run and run.status != "running":  # its process is still closing the file
+            return f"{title}: {run.status}"
         if activity.stopping or activity.prompt or not run:
             doing = "stopping…" if activity.stopping else "waiting for you" if activity.prompt else "under way…"
             return f"{title}: {doing}"
         if activity.paused:
             return f"{title}: {'pausing after this shot…' if in_shot(run) else 'paused at rest'}"
+        if entry.kind == "own" and not activity.progress:  # it need not report any
+            return f"{title}: under way…"
         left, bound = activity.seconds_left, " at most" if run.facts.get("planned", {}).get("search") else ""
         return f"{title}: {activity.progress:.0%}" + (f", {duration(max(1, round(left)))} left{bound}" if left else "")
 

@@ -111,7 +111,8 @@ class ProcedureList(QListWidget):
         self._fill()
 
     def _offer(self, name: str) -> tuple[str, int]:
-        return self._offers.get(name, ("", Fit.MADE_FOR_IT if name in self.files else Fit.NO))
+        summary, fit = self._offers.get(name, ("", Fit.MADE_FOR_IT if name in self.files else Fit.NO))
+        return summary or f"In the folder {Path(name).parent.name}" * (name in self.files), fit
 
     def _try(self, names: list[str]) -> None:
         # A file is executed only when it is chosen: a script may well open its instruments as it loads.

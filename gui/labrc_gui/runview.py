@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from PyQt5.QtWidgets import QPlainTextEdit, QSpinBox, QTabWidget, QTextBrowser, 
 from labrc.display import count, duration, quantity
 from labrc.runfile.run import Run
 from labrc_gui import theme
+from labrc_gui.dispatcher import kind_of
 from labrc_gui.plots.board import Board
 from labrc_gui.plots.panel import spoken
 from labrc_gui.plots.shots import ShotBoard, recorded_traces
@@ -106,7 +108,7 @@ def describe(run: Run) -> str:
     where = f"on {facts['bench']}" if facts.get("bench") else ""
     parts = [
         block(run.procedure, "font-size:15px; font-weight:600"),
-        block(f"{where} {'(simulated)' if run.simulated else ''}".strip(), f"color:{theme.MUTED}"),
+        block(f"{where} {f'({kind_of(run)})' * run.simulated}".strip(), f"color:{theme.MUTED}"),
         block(run.status, f"font-weight:600; color:{STATUS_COLOURS.get(run.status, theme.INK)}", 4),
         block(run.cause),
     ]
@@ -121,6 +123,8 @@ def describe(run: Run) -> str:
     for name in [name for name in {**declared, **results} if name in results]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
         value = quantity(None if results[name] == [] else results[name], unit)
+        if isinstance(results[name], dict | list):  # a line breaks between items, never inside one
+            value = re.sub(r"(?<=[\d:]) ", "\N{NO-BREAK SPACE}", value)
         parts += [block(spoken(name), "", 9), block(value[:400], "font-size:16px; font-weight:600" * (len(value) < 22))]
         parts.append(block(about, small))
     settings = ", ".join(f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", []))

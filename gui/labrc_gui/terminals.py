@@ -14,9 +14,7 @@ from labrc.terminal import Terminal
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import (
-    MUTED,
-)
+from labrc_gui.widgets import MUTED
 
 _HEADERS = ("Terminal", "Role and limits", "Level", "Last reading", "Set (V)", "Read")
 
@@ -98,11 +96,12 @@ class Terminals(QWidget):
                 box.setAccessibleName(f"Read {name}")
                 box.setChecked(not terminal.is_driven or not outputs)
 
-    def show_run(self, run: Run | None) -> None:
+    def show_run(self, run: Run | None, *, known: bool = True) -> None:
+        """Unless `known`, something else than this run may be driving the terminals."""
         levels, readings = present_levels(run), latest_readings(run)
         for name, terminal in self.terminals.items():
-            rest = f"rest, {quantity(terminal.rest, 'V')}" if terminal.is_driven else ""
-            self.levels[name].setText(levels.get(name, rest))
+            rest = f"rest, {quantity(terminal.rest, 'V')}" if known else "unknown"
+            self.levels[name].setText(levels.get(name, rest if terminal.is_driven else ""))
             style = f"color: {theme.ACCENT}; font-weight: 600" if name in levels else MUTED
             if style != self.levels[name].styleSheet():
                 self.levels[name].setStyleSheet(style)

@@ -27,7 +27,7 @@ from labrc_gui.pages.setup import SetupPage
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
 from labrc_gui.runview import RunView
-from labrc_gui.widgets import row, stack
+from labrc_gui.widgets import row, scrolling, stack
 from labrc_gui.worker import Worker
 
 _TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs")
@@ -102,7 +102,8 @@ class Window(QMainWindow):
         for title, page in zip(_TITLES, (self.bench, self.setup, self.queue, self.live, self.past), strict=True):
             self.tabs.addTab(title)
             self.pages.addWidget(page)
-        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, self.second_banner, (self.pages, 1))
+        pages = scrolling((self.pages, 1))  # or on a small screen they would push Stop off its edge
+        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, self.second_banner, (pages, 1))
         body.setContentsMargins(10, 0, 10, 0)
         self.setCentralWidget(centre := QWidget())
         centre.setLayout(stack(self.banner, body))
@@ -133,7 +134,7 @@ class Window(QMainWindow):
             STOP_KEY: self.stop,
             PAUSE_KEY: self.controls.pause.click,
             "F9": self.request.done.click,
-            "F5": lambda: self.setup.run.isVisible() and self.setup.run.click(),
+            "F5": lambda: self.setup.isVisible() and self.setup.press_run(),
             "Ctrl+Q": self.close,
             **{f"Ctrl+{n + 1}": partial(self.tabs.setCurrentIndex, n) for n in range(len(_TITLES))},
         }
@@ -180,13 +181,14 @@ class Window(QMainWindow):
 
     def _started(self) -> None:
         self.notice.hide()
+        self.statusBar().clearMessage()
         self.turn_to(self.live)
 
     def _ended(self, entry: Entry, _activity: Activity | None) -> None:
         self._show_live()
         if entry.status not in ("finished", "aborted"):
             held = " The queue is waiting for you." if self.dispatcher.pending and not self.dispatcher.going else ""
-            self.notice.say(f"{entry.step.title} {entry.status}. {entry.cause}{held}")
+            self.notice.say(f"{entry.title} {entry.status}. {entry.cause}{held}")
         if self._leave_once_stopped and entry.status in ("finished", "aborted"):
             self.close()
         self._leave_once_stopped = False

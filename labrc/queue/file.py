@@ -68,6 +68,9 @@ def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
         raise Refused(f"In {where}: vary gives parameters lists of values, as in vary = {{ stop = [0.5, 1.0] }}.")
     if math.prod(map(len, vary.values())) > room:
         raise Refused(f"In {where}: a queue holds at most {MOST_RUNS:,} runs. Vary fewer values.")
+    for key in table.keys() - RunStep.model_fields.keys():
+        refusal = unknown("key", key, [*RunStep.model_fields, "vary"])
+        raise Refused(f"In {where}: {refusal} If it is a parameter, write parameters.{key}.")
     step = RunStep.parse(table, where)
     return [
         step.model_copy(update={"parameters": step.parameters | dict(zip(vary, values, strict=True))})

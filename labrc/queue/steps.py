@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -83,7 +86,10 @@ class RunStep(Settings):
     @property
     def details(self) -> str:
         settings = self.parameters | self.sim | ({} if self.seed is None else {"seed": self.seed})
-        return ", ".join(f"{name} = {value}" for name, value in settings.items())
+        return ", ".join(
+            f"{name} = {','.join(map(str, value)) if isinstance(value, list) else value}"
+            for name, value in settings.items()
+        )
 
 
 class Wait(Settings):
@@ -140,6 +146,11 @@ def take(pending: list[Item], step_of: Callable[[Item], Step], renew: Callable[[
 def is_hardware(job: Job) -> bool:
     """Whether a mishap should hold the queue. An emulated bench counts, so that a rehearsal goes as the night will."""
     return job.plain or not job.bench.rack.file.simulated
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """`labrc` with these arguments, quoted so that it can be pasted into this system's shell."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(["labrc", *arguments])
 
 
 def _sim_text(value: Any) -> str:

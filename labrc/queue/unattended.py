@@ -18,7 +18,7 @@ from labrc.display import count, duration, print_table
 from labrc.errors import LabrcError, Refused, explain
 from labrc.inputs import NotDownloaded
 from labrc.queue.file import read_queue
-from labrc.queue.steps import Repeat, RunStep, Step, Wait, is_hardware, take
+from labrc.queue.steps import Repeat, RunStep, Step, Wait, command_line, is_hardware, take
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
         click.echo(f"\nStep {number} of {len(order)}: {_describe(item)}", err=True)
         outcome = _carry_out(item.step)
         outcomes[outcome] += isinstance(item.step, RunStep)
-        onwards = f"Go on with: labrc queue {path} --start {number + 1}" if number < len(order) else ""
+        rest = command_line(["queue", str(path), "--start", str(number + 1)])
+        onwards = f"Go on with: {rest}" if number < len(order) else ""
         if outcome == "aborted" or (outcome != "finished" and item.hardware and onwards and not _may_go_on(number)):
             click.echo(f"labrc: the queue ended at step {number}, which is {outcome}. {onwards}".strip(), err=True)
             break
@@ -69,7 +70,8 @@ def _check(step: Step, path: Path) -> _Checked:
         pass
     except Refused as refusal:
         raise Refused(f"In {path}, {_describe(_Checked(step))}: {refusal}") from refusal
-    kind = "simulated" if job.bench.rack.simulated else "HARDWARE"
+    rack = job.bench.rack
+    kind = "HARDWARE" if job.plain or not rack.simulated else "emulated" if rack.emulate else "simulated"
     return _Checked(anchored, job.estimate.seconds, is_hardware(job), f"{job.bench.name} ({kind})".strip())
 
 

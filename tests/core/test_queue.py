@@ -1,5 +1,6 @@
 """Queue files, and `labrc queue`."""
 
+import shlex
 import time
 from pathlib import Path
 
@@ -138,3 +139,15 @@ def test_a_saved_queue_does_the_same_as_the_one_in_the_window(tmp_path_factory, 
     write_queue(path, steps)
     assert unrolled(read_queue(path)) == unrolled(steps)
     assert len(unrolled(steps)) == sum(multiples(steps))
+
+
+def test_a_parameter_given_as_a_key_is_shown_its_place(cli):
+    Path("q.toml").write_text('[[step]]\nrun = "iv-sweep"\nstop = 1\n')
+    assert "write parameters.stop" in cli("queue", "q.toml", status=2).output
+
+
+def test_the_command_that_goes_on_can_be_pasted(cli, monkeypatch):
+    Path("my night.toml").write_text('[[step]]\nrun = "iv-sweep"\n' * 2)
+    monkeypatch.setattr(unattended, "_carry_out", lambda step: "aborted")
+    line = cli("queue", "my night.toml", status=130).output.partition("Go on with: ")[2].splitlines()[0]
+    assert shlex.split(line) == ["labrc", "queue", "my night.toml", "--start", "2"]

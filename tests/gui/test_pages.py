@@ -12,6 +12,7 @@ import labrc
 from labrc import registry
 from labrc.queue.file import read_queue
 from labrc.queue.steps import Repeat, RunStep, Wait
+from labrc_gui import checks
 from labrc_gui.activity import Activity
 from labrc_gui.dispatcher import Entry
 from labrc_gui.ranges import RangeDialog, spaced
@@ -53,7 +54,7 @@ def listed(desk):
         ({"points": 21, "stop": 5, "cycles": 1}, "stop", "outside the range of terminal 'e0'"),
         ({"points": "2.5"}, "points", "whole number"),
         ({"points": 21, "terminal": "e99"}, "terminal", "no terminal 'e99'"),
-        ({"start": "__import__('os')"}, "start", "Give a number"),
+        ({"start": "__import__('os')"}, "start", "First voltage cannot be"),
     ],
 )
 def test_a_refusal_stands_beside_its_input_and_nothing_starts(desk, launched, inputs, culprit, words):
@@ -89,6 +90,88 @@ def test_only_procedures_that_fit_are_listed_and_each_gets_a_form(desk):
         desk.set_up(name)
         assert desk.setup.form.fields and not desk.setup.form.changes
         assert desk.setup.accepted or desk.setup.refusal.isVisible()
+
+
+@pytest.mark.parametrize(
+    ("made_for", "terminal", "model", "fit"),
+    [
+        (None, "gate", "sefet", "MADE_FOR_IT"),
+        (None, "e0", "sefet", "NO"),
+        ("dnpu", "gate", "sefet", "NO"),
+        ("dnpu", "gate", "surrogate", "YES"),
+        ("dnpu", "gate", "", "YES"),
+    ],
+)
+def test_a_fit_follows_from_what_a_procedure_declares_and_needs(hardware, made_for, terminal, model, fit):
+    Path("own.py").write_text(
+        f"import labrc\nclass Own(labrc.Procedure):\n    default_bench, made_for = 'sim-sefet', {made_for!r}\n"
+        f"    def plan(self): return labrc.Plan(labrc.plateaus({{{terminal!r}: 0.1}}, 0.1, 'drain'))\n"
+    )
+    step = RunStep(run=str(Path("own.py").absolute()), bench=str(hardware))
+    assert checks.offer(step, model).fit.name == fit
+
+
+def test_a_second_run_is_turned_down_in_words(desk, launched):
+    desk.set_up("iv-sweep")
+    desk.run()
+    desk.page(2)
+    desk.key(Qt.Key_F5)
+    desk.settle()
+    assert len(launched) == 1 and "Another run" in desk.window.statusBar().currentMessage()
+    desk.click(desk.setup.add)
+    desk.settle()
+    assert "goes on by itself" in desk.window.statusBar().currentMessage()
+
+
+def test_a_queued_simulation_whose_file_became_hardware_is_not_run(desk, launched, hardware):
+    desk.dispatcher.set_pending([Entry(RunStep(run="monitor", bench=str(hardware)), "simulated") for _ in range(2)])
+    desk.dispatcher.set_going(True)
+    assert not launched and len(desk.dispatcher.pending) == 1 and "now hardware" in desk.window.notice.text.text()
+
+
+def test_outputs_that_another_program_holds_are_not_said_to_be_at_rest(desk, hardware):
+    page = desk.window.bench
+    desk.window.choice.choose(hardware)
+    desk.page(1)
+    desk.settle()
+    assert page.hold.text().endswith("on hardware") and page.table.levels["gate"].text().startswith("rest")
+    ownership = checks.ownership_of(desk.window.choice.file, emulate=False)
+    ownership.sign("night.py", wiring="default")
+    desk.until(page.elsewhere.isVisible)
+    assert "night.py" in page.elsewhere.text() and page.table.levels["gate"].text() == "unknown"
+    ownership.update(failure="The cable is out.")
+    desk.until(lambda: "The cable is out." in page.elsewhere.text())
+    ownership.update(wiring=None, failure=None)
+    desk.until(page.elsewhere.isHidden)
+    assert page.table.levels["gate"].text().startswith("rest")
+
+
+def test_an_overlay_tells_simulation_from_measurement_and_names_what_it_leaves_out(desk):
+    labrc.run("monitor", bench="sim-sefet", duration=1, out="other.h5")
+    for name in ("model.h5", "real.h5"):
+        labrc.run("iv-sweep", bench="sim-sefet", sample="A", points=5, out=name)
+    with h5py.File("real.h5", "r+") as file:
+        file.attrs.update(simulated="false")
+    page = desk.window.past
+    desk.page(5)
+    desk.settle()
+    desk.select(page.list, 1)
+    desk.settle()
+    assert page.caption.text() == "iv-sweep on sim-sefet (simulated), sample A"
+    desk.select(page.list, 0, 1)
+    desk.settle()
+    assert list(page.view.runs) == ["measured", "simulated"] and page.remark.isHidden()
+    desk.select(page.list, 0, 2)
+    desk.settle()
+    assert "Not drawn: monitor" in page.remark.text()
+
+
+def test_stop_stays_on_a_small_screen_at_200_percent(desk):
+    desk.set_up("iv-sweep")
+    desk.window.resize(683, 384)
+    desk.settle()
+    stop = desk.window.controls.stop
+    assert desk.window.height() == 384 and stop.mapTo(desk.window, stop.rect().center()).x() < 683
 
 
 def test_hardware_cannot_be_taken_for_a_simulation(desk, launched, hardware):
@@ -252,8 +335,8 @@ def test_a_run_file_makes_the_window_execute_no_code(desk, launched):
 
 def test_it_fits_a_full_hd_screen_at_200_percent_and_tab_reaches_every_input(desk):
     desk.set_up("iv-sweep")
-    least = desk.window.minimumSizeHint()
-    assert least.width() <= 960 and least.height() <= 500
+    least = desk.window.pages.minimumSizeHint()
+    assert least.width() <= 940 and least.height() <= 400
     reached = []
     for _ in range(80):
         desk.key(Qt.Key_Tab)

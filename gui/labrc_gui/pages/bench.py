@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import html
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from PyQt5.QtGui import QShowEvent
+from PyQt5.QtCore import QTimer
+from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 
 from labrc.errors import Refused
@@ -14,7 +15,7 @@ from labrc.queue.steps import RunStep
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
-from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
+from labrc_gui.dispatcher import BY_HAND, Dispatcher, Entry, kind_of
 from labrc_gui.plots.board import Board, reading_plots
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
@@ -27,6 +28,7 @@ from labrc_gui.widgets import (
     card,
     combo,
     heading,
+    restyle,
     row,
     scrolling,
     split,
@@ -36,7 +38,8 @@ from labrc_gui.widgets import (
 )
 from labrc_gui.worker import Worker
 
-_BY_HAND = str(Path(__file__).parents[1] / "by_hand.py")
+if TYPE_CHECKING:
+    from labrc.ownership import Ownership
 
 
 class BenchPage(QWidget):
@@ -45,6 +48,8 @@ class BenchPage(QWidget):
         self._dispatcher, self._worker, self._bench, self._settings = dispatcher, worker, bench, settings
         self._by_hand: Entry | None = None
         self._next: Entry | None = None  # new levels, waiting for the old ones to be taken off
+        self._ownership: Ownership | None = None  # None for a simulated bench, which nothing else can be using
+        self._watching, self.elsewhere = QTimer(self), Remark()
         self.about, self.problem, self.wiring = squeezable(plain_label("", MUTED, wrap=True)), Remark(), combo()
         self.wiring.setAccessibleName("Wiring")
         self.emulate = QCheckBox("&Emulate")
@@ -68,12 +73,14 @@ class BenchPage(QWidget):
         self.findings.setPlaceholderText("Not checked yet.")
         self.board = Board("Set levels and press “Set and read” to find contact.", interactive=True)
         top = row((BenchBox(bench), 2), (self.wiring, 1), self.emulate, self._reload)
-        left = card(top, self.about, self.problem, (self._area, 1), self.refusal, row(None, self.hold, self.seconds))
+        bottom = row(None, self.hold, self.seconds)
+        left = card(top, self.about, self.problem, self.elsewhere, (self._area, 1), self.refusal, bottom)
         right = QWidget()
         checking = card(row(heading("Bench check"), None, self.check), (self.findings, 1))
         right.setLayout(stack((card(self.board), 1), (checking, 1)))
         self.setLayout(stack(split("bench", (left, 780), (right, 560))))
         self.emulate.toggled.connect(bench.set_emulate)
+        self._watching.timeout.connect(self._show_run)
         self.wiring.activated.connect(self._build)
         bench.changed.connect(self._bench_changed)
         dispatcher.changed.connect(self._enable)
@@ -85,7 +92,11 @@ class BenchPage(QWidget):
         self._worker.cancel("by hand")
 
     def showEvent(self, _event: QShowEvent) -> None:
+        self._watching.start(500)
         self._show_run()
+
+    def hideEvent(self, _event: QHideEvent) -> None:
+        self._watching.stop()
 
     def _bench_changed(self) -> None:
         file = self._bench.file
@@ -98,7 +109,29 @@ class BenchPage(QWidget):
         self.wiring.setVisible(self.wiring.count() > 1)
         self.findings.clear()
         self.refusal.say("")
+        self.board.show_runs({})
+        self._ownership, emulate = None, self._bench.emulate
+        self._worker.cancel("owner")
+        if file and not file.simulated:
+            self._worker.submit(
+                "owner", lambda: checks.ownership_of(file, emulate=emulate), self._watch, self.problem.say
+            )
         self._build()
+
+    def _watch(self, ownership: Ownership) -> None:
+        self._ownership = ownership
+        self._show_run()
+
+    def _other_user(self) -> str:
+        """Why the outputs may be away from rest, apart from what this window has under way."""
+        entry, file = self._dispatcher.current, self._bench.file
+        if not (self._ownership and file) or (entry and (entry.kind, entry.bench) == (self._bench.kind, file.name)):
+            return ""
+        for note in self._ownership.notes():
+            if note.get("wiring"):
+                why = f"It could not park them: {note['failure']}" if note.get("failure") else "It has not let go."
+                return f"The outputs may be away from rest. Taken at {note['since']} by {note['owner']}. {why}"
+        return ""
 
     def _build(self) -> None:
         file, old = self._bench.file, self.table
@@ -118,13 +151,17 @@ class BenchPage(QWidget):
         if wiring != self.wiring.currentText() and self.wiring.findText(wiring) >= 0:
             self.wiring.setCurrentText(wiring)
             self._build()
-        self.table.show_run(run)
+        self.elsewhere.say(other := self._other_user())
+        self.table.show_run(run, known=not other)
         if run and self._by_hand and run.path == self._by_hand.path:
             self.board.show_runs({"": run}, reading_plots(run))
 
     def _enable(self) -> None:
         free, loaded = self._dispatcher.current is None, self._bench.file is not None
         self.check.setEnabled(loaded and free)
+        real = self._bench.kind == "hardware"
+        self.hold.setText("Set and &read" + " on hardware" * real)
+        restyle(self.hold, look="danger" if real else "main")
         self.hold.setEnabled(loaded and (free or self._dispatcher.current is self._by_hand))
 
     def _keys(self) -> dict[str, Any] | None:
@@ -151,7 +188,7 @@ class BenchPage(QWidget):
             "duration": self.seconds.value(),
         }
         keys["out"] = str(Path(keys["out"]) / "by-hand")
-        step = RunStep(run=_BY_HAND, parameters=parameters, **keys)
+        step = RunStep(run=BY_HAND, parameters=parameters, **keys)
         self._worker.submit("by hand", lambda: checks.check(step), self._apply, self.refusal.say)
 
     def _apply(self, verdict: checks.Accepted | checks.Rejected) -> None:

@@ -15,7 +15,8 @@ from labrc.errors import Refused
 from labrc.runfile.paths import sidecar
 from labrc.runfile.run import Run, open_run
 from labrc_gui.dispatcher import Dispatcher, kind_of
-from labrc_gui.picture import save_overlay
+from labrc_gui.picture import save_overlay, title_of
+from labrc_gui.plots.board import plots_of, source_for
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
 from labrc_gui.widgets import (
@@ -38,7 +39,7 @@ MOST_OVERLAID = 20
 _BATCH = 40  # files read between two updates of the list
 _PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")
 _ANY_SAMPLE = "All samples"
-_COLUMNS = {"Started": 160, "Procedure": 125, "Sample": 80, "State": 85, "Bench": 170, "Note": 150, "File": 300}
+_COLUMNS = {"Started": 130, "Procedure": 110, "Sample": 70, "State": 82, "Bench": 160, "Note": 150, "File": 300}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Line:
 
     path: Path
     stamp: float | None
+    started: str
     cells: tuple[str, ...]
 
     @property
@@ -69,9 +71,9 @@ def _read(paths: list[Path], known: Mapping[Path, Line]) -> dict[Path, Line]:
         except (Refused, OSError):  # another program's file
             continue
         started, bench, sample, note = (str(run.facts.get(key) or "") for key in ("started", "bench", "sample", "note"))
-        where = f"{bench} (simulated)" if run.simulated else bench
-        cells = (started[:19].replace("T", " "), run.procedure, sample, run.status, where, note, path.name)
-        lines[path] = Line(path, stamp, cells)
+        where = f"{kind_of(run)}: {bench}" if run.simulated else bench  # the kind first, as the column may be cut off
+        cells = (started[:16].replace("T", " "), run.procedure, sample, run.status, where, note, path.name)
+        lines[path] = Line(path, stamp, started, cells)
     return lines
 
 
@@ -80,11 +82,19 @@ def labelled(runs: list[Run]) -> dict[str, Run]:
     settings = [{"": run.facts.get("sample", "")} | run.parameters for run in runs]
     differing = [key for key in settings[0] if any(each.get(key) != settings[0][key] for each in settings)][:2]
     labels = [", ".join(f"{key} {each.get(key)}".strip() for key in differing) for each in settings]
+    mixed = len({run.simulated for run in runs}) > 1
+    marks = [f"{kind_of(run)} " * (mixed and run.simulated) for run in runs]
+    labels = [(mark + label).strip() or "measured" * mixed for mark, label in zip(marks, labels, strict=True)]
     times = [str(run.facts.get("started", ""))[11:19] for run in runs]
     for names in (labels, [f"{label} {time}".strip() for label, time in zip(labels, times, strict=True)]):
         if len(set(names)) == len(runs) and all(names):
             return dict(zip(names, runs, strict=True))
-    return {run.path.stem: run for run in runs}
+    return {mark + run.path.stem: run for mark, run in zip(marks, runs, strict=True)}
+
+
+def left_out(runs: list[Run]) -> list[Run]:
+    """Those that have nothing to add to the plots of the first."""
+    return [run for run in runs[1:] if all(source_for(plot, run) is None for plot in plots_of(runs[0]))]
 
 
 class PastPage(QWidget):
@@ -101,6 +111,7 @@ class PastPage(QWidget):
         self._wanted: Path | None = None
         self._filling = False
         self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
+        self.caption = squeezable(plain_label("", "font-weight: 600; padding-left: 4px"))
         self.sample, self.search = combo([_ANY_SAMPLE]), QLineEdit()
         self.sample.setAccessibleName("Sample")
         self.search.setPlaceholderText("Search")
@@ -117,12 +128,9 @@ class PastPage(QWidget):
         self.csv.setMenu(self._tables)
         runs = card(row((self.place, 1), browse), row((self.sample, 1), (self.search, 1)), (self.list, 1))
         shown = QWidget()
-        shown.setLayout(
-            stack(
-                self.remark, (self.view, 1), row(self.settings, self.resume, self.insist, None, self.picture, self.csv)
-            )
-        )
-        self.setLayout(stack(split("past", (runs, 480), (shown, 860))))
+        actions = row(self.settings, self.resume, self.insist, None, self.picture, self.csv)
+        shown.setLayout(stack(self.caption, self.remark, (self.view, 1), actions))
+        self.setLayout(stack(split("past", (runs, 520), (shown, 820))))
         self._following = QTimer(self)
         self._following.timeout.connect(self._refresh)
         self.list.selectionModel().selectionChanged.connect(self._selected)
@@ -205,7 +213,7 @@ class PastPage(QWidget):
         words = self.search.text().casefold().split()
         lines = [
             line
-            for line in sorted(self._lines.values(), key=lambda line: (line.cells[0], line.path), reverse=True)
+            for line in sorted(self._lines.values(), key=lambda line: (line.started, line.path), reverse=True)
             if self.sample.currentIndex() < 1 or line.sample == sample
             if all(word in " ".join(line.cells).casefold() for word in words)
         ]
@@ -231,7 +239,10 @@ class PastPage(QWidget):
         )
 
     def _show(self, runs: list[Run]) -> None:
-        self.remark.say(f"Only the first {MOST_OVERLAID} runs are drawn." * (len(self.list.chosen) > MOST_OVERLAID))
+        remarks = [f"Only the first {MOST_OVERLAID} runs are drawn."] * (len(self.list.chosen) > MOST_OVERLAID)
+        if others := ", ".join(dict.fromkeys(run.procedure for run in left_out(runs))):
+            remarks.append(f"Not drawn: {others}. An overlay has the plots of its first run, {runs[0].procedure}.")
+        self.remark.say(" ".join(remarks))
         self.view.show_runs(labelled(runs) if runs else {})
         self.insist.setChecked(False)
         self._tables.clear()
@@ -257,6 +268,7 @@ class PastPage(QWidget):
 
     def _enable(self) -> None:
         run = self._first if len(self.view.runs) == 1 else None
+        self.caption.setText("  ·  ".join(dict.fromkeys(map(title_of, self.view.runs.values()))))
         self.picture.setEnabled(bool(self.view.runs))
         self.csv.setEnabled(run is not None)
         self.settings.setEnabled(bool(run and run.facts.get("origin")))

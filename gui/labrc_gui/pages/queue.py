@@ -11,7 +11,7 @@ from PyQt5.QtWidgets import QDoubleSpinBox, QShortcut, QSpinBox, QWidget
 from labrc.display import count, duration
 from labrc.errors import explain
 from labrc.queue.file import write_queue
-from labrc.queue.steps import Repeat, RunStep, Wait
+from labrc.queue.steps import Repeat, RunStep, Wait, command_line
 from labrc_gui import checks
 from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.plots.panel import plain_label
@@ -28,7 +28,7 @@ def _cells(entry: Entry) -> list[str]:
     if not isinstance(step, RunStep):
         return [step.title, "", "", "", seconds, "" if isinstance(step, Repeat) else state]
     bench = f"HARDWARE: {entry.bench or 'its own'}" if entry.is_real else f"{entry.bench} ({entry.kind})"
-    return [step.title, step.details, bench, step.sample, seconds, state]
+    return [entry.title, step.details, bench, step.sample, seconds, state]
 
 
 class QueuePage(QWidget):
@@ -83,7 +83,7 @@ class QueuePage(QWidget):
         except (OSError, ValueError) as error:
             self.remark.say(explain(error))
         else:
-            self.said.emit(f"Saved. To run it with no window: labrc queue {path}")
+            self.said.emit(f"Saved. To run it with no window: {command_line(['queue', str(path)])}")
 
     def _chosen(self) -> list[int]:
         """The places of the selected steps among those still to come."""
@@ -93,7 +93,8 @@ class QueuePage(QWidget):
     def _fill(self) -> None:
         dispatcher = self._dispatcher
         self.list.fill([*dispatcher.done, *filter(None, [dispatcher.current]), *dispatcher.pending])
-        coming = f"{count(len(dispatcher.pending), 'step')} to come, up to {duration(dispatcher.seconds_queued)} of bench time"
+        steps = count(len(dispatcher.pending), "step")
+        coming = f"{steps} to come, up to {duration(dispatcher.seconds_queued)} of bench time"
         self.total.setText(coming if dispatcher.pending else "Nothing is queued. Add runs on the page Set up.")
         self._enable()
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +11,7 @@ from PyQt5.QtWidgets import QApplication, QCheckBox, QWidget
 
 from labrc.display import count, duration, quantity
 from labrc.errors import Refused
-from labrc.queue.steps import RunStep
+from labrc.queue.steps import RunStep, command_line
 from labrc.runfile.run import Run
 from labrc_gui import checks
 from labrc_gui.bench_choice import BenchBox, BenchChoice
@@ -55,12 +52,8 @@ class SetupPage(QWidget):
 
     def __init__(self, dispatcher: Dispatcher, worker: Worker, bench: BenchChoice) -> None:
         super().__init__()
-        self._dispatcher, self._worker, self._bench, self._preferences = (
-            dispatcher,
-            worker,
-            bench,
-            dispatcher.preferences,
-        )
+        self._dispatcher, self._worker, self._bench = dispatcher, worker, bench
+        self._preferences = dispatcher.preferences
         self.accepted: Accepted | None = None
         self.procedure: type | None = None
         self.plain = False
@@ -83,6 +76,7 @@ class SetupPage(QWidget):
         self.title, self.help, self.form = squeezable(heading()), plain_label("", MUTED, wrap=True), Form()
         self.help.setMinimumHeight(3 * self.help.fontMetrics().lineSpacing())
         self._inputs = scrolling(self.form, None)
+        self._inputs.setMinimumWidth(240)
         self.reset = button("&Defaults", lambda: self.form.fill({}), about="Set every input back to its default")
         inputs = card(row((self.title, 1), self.reset), (self._inputs, 1), squeezable(self.help))
 
@@ -106,6 +100,11 @@ class SetupPage(QWidget):
         """Check what is in the inputs now, and act unless it is refused."""
         self._then = action
         self._check()
+
+    def press_run(self) -> None:
+        if self._dispatcher.current:
+            self.said.emit("Another run is under way. Add this one to the queue, or stop that one first.")
+        self.run.click()
 
     def cancel(self) -> None:
         self._then = None
@@ -139,8 +138,6 @@ class SetupPage(QWidget):
         self._worker.submit("form", lambda: checks.procedure_named(name), lambda kind: self._build(name, kind), failed)
 
     def _build(self, name: str, procedure: type | None) -> None:
-        from labrc.catalogue import summary_of
-
         old, self.form = self.form, Form(procedure)
         swap(old, self.form, self.reset)
         self._name, self.procedure = name, procedure
@@ -148,8 +145,8 @@ class SetupPage(QWidget):
         self.help.clear()
         if procedure is None:
             return
-        self.procedures.describe(name, summary_of(procedure))
-        self.help.setText(summary_of(procedure))
+        self.procedures.describe(name, summary := checks.summary(procedure))
+        self.help.setText(summary)
         values = self._preferences.get("inputs", {}).get(name, {})
         if self._wanted and self._wanted[0] == name:
             values = self._wanted[1].get("parameters", {})
@@ -230,12 +227,12 @@ class SetupPage(QWidget):
 
     def _enqueue(self, entries: list[Entry]) -> None:
         self._dispatcher.set_pending([*self._dispatcher.pending, *entries])
-        self.said.emit(f"Added {count(len(entries), 'run')} to the queue.")
+        then = "goes on by itself" if self._dispatcher.going else "waits for “Start queue”"
+        self.said.emit(f"Added {count(len(entries), 'run')} to the queue, which {then}.")
 
     def _copy(self, entry: Entry) -> None:
         assert isinstance(entry.step, RunStep)
-        words = ["labrc", *entry.step.words(), "--out", f"{Path(entry.step.out).as_posix()}/"]
-        line = subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+        line = command_line([*entry.step.words(), "--out", f"{Path(entry.step.out).as_posix()}/"])
         QApplication.clipboard().setText(line)
         self.said.emit(f"Copied: {line}")
 
