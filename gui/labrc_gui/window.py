@@ -134,7 +134,7 @@ class Window(QMainWindow):
             STOP_KEY: self.stop,
             PAUSE_KEY: self.controls.pause.click,
             "F9": self.request.done.click,
-            "F5": lambda: self.setup.isVisible() and self.setup.press_run(),
+            "F5": lambda: self.setup.press_run() if self.setup.isVisible() else None,
             "Ctrl+Q": self.close,
             **{f"Ctrl+{n + 1}": partial(self.tabs.setCurrentIndex, n) for n in range(len(_TITLES))},
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -80,6 +81,8 @@ def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
 
 def write_queue(path: Path, steps: Sequence[Step]) -> None:
     """What all runs have in common is written once, at the top."""
+    if _is_bench_file(path):
+        raise Refused(f"{path} is a bench file, which a queue must not replace. Choose another name.")
     times = multiples(steps)
     tables, above = [], 0
     for step, multiple in zip(steps, times, strict=True):
@@ -98,6 +101,11 @@ def write_queue(path: Path, steps: Sequence[Step]) -> None:
     parts = [_HEADER + _lines(shared)]
     parts += ["[[step]]\n" + _lines({k: v for k, v in table.items() if k not in shared}) for table in tables]
     check_export_path(path).write_text("\n".join(parts), encoding="utf-8")
+
+
+def _is_bench_file(path: Path) -> bool:
+    """Both end in .toml, so a dialog for saving the one lists the other."""
+    return path.is_file() and re.search(rb"(?m)^\s*\[instruments\b", path.read_bytes()) is not None
 
 
 def _lines(table: dict[str, Any]) -> str:

@@ -151,3 +151,10 @@ def test_the_command_that_goes_on_can_be_pasted(cli, monkeypatch):
     monkeypatch.setattr(unattended, "_carry_out", lambda step: "aborted")
     line = cli("queue", "my night.toml", status=130).output.partition("Go on with: ")[2].splitlines()[0]
     assert shlex.split(line) == ["labrc", "queue", "my night.toml", "--start", "2"]
+
+
+def test_a_queue_is_not_saved_over_a_bench_file():
+    (path := Path("lab.toml")).write_text(text := registry.read_toml("templates", "sefet"), encoding="utf-8")
+    with pytest.raises(labrc.Refused, match="is a bench file"):
+        write_queue(path, [RunStep(run="monitor")])
+    assert path.read_text(encoding="utf-8") == text

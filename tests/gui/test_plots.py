@@ -161,3 +161,9 @@ def test_where_qt_cannot_start_the_packages_are_named(fault):
     ended = subprocess.run([sys.executable, "-m", "labrc", "gui"], env=environment, capture_output=True, text=True)
     assert ended.returncode == 2 and "apt install libgl1" in ended.stderr
     assert ("libGL.so.1" if fault == "library" else "absent") in ended.stderr
+
+
+def test_points_that_coincide_can_both_be_seen(show):
+    panel = show(Line("t", "x", ("score", "control"), style="points"), x=[0.0, 1], score=[1.0, 1], control=[1.0, 1])
+    drawn = pixels(panel.item.getViewWidget().grab().toImage())
+    assert all((drawn == curve.colour.rgb()).sum() > 20 for curve in panel.item.curves)

@@ -103,11 +103,14 @@ class Curves(pg.GraphicsObject):
         for curve, x, y in lines:
             painter.setPen(QPen(curve.colour, 1.6 if smooth else 0, curve.dashes, join=Qt.RoundJoin))
             painter.drawPath(pg.arrayToQPath(x, y, connect="finite"))
-        few = sum(len(x) for _, x, _ in dots) < 3000
+        total = sum(len(x) for _, x, _ in dots)
+        few = total < 3000
+        # A score and its control often coincide, so each dot leaves a rim of the one beneath it.
+        rim = 3.5 if self.style == "points" and len(dots) <= 3 and total <= 100 else 0.0
         painter.setRenderHint(QPainter.Antialiasing, few)
-        for curve, x, y in dots:
+        for number, (curve, x, y) in enumerate(dots, 1):
             cap = Qt.RoundCap if few else Qt.SquareCap
-            painter.setPen(QPen(curve.colour, 5.5 if few else 2, cap=cap))
+            painter.setPen(QPen(curve.colour, 5.5 + rim * (len(dots) - number) if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
         _paint_marks(painter, np.concatenate(marks), frame)
 
