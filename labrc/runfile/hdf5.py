@@ -266,7 +266,7 @@ class Hdf5Reader:
         except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise Refused(
                 f"{self.path} is damaged or is not a run file ({error}). If the run was cut short, put its "
-                ".journal file beside it and open it again."
+                ".journal file beside it and open it again. If another program wrote it, use `labrc import`."
             ) from error
         finally:
             self._file = None
