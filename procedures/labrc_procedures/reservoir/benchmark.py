@@ -99,7 +99,7 @@ class ReservoirBenchmark(StreamProcedure):
         )
         self.record(self.memory, delay=np.arange(1, self.delays + 1), device=device, control=control)
         self.report(memory_capacity=device.sum(), control_memory_capacity=control.sum())
-        rows = np.count_nonzero(~flagged[self.delays :])
+        rows = np.count_nonzero(np.isfinite(skipped[self.delays :]))
         self.report(chance_memory_capacity=self.delays / (rows - int(TRAIN * rows) - 1))
 
         series, line = narma(inputs, self.order), narma_line(inputs, self.order) + skipped
