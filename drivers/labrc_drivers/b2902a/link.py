@@ -27,11 +27,22 @@ class Link:
 
     @property
     def resource(self) -> str:
-        """What to lock. An instrument on the LAN has several addresses, and only its host is in all of them."""
-        host = re.match(r"TCPIP\d*::([^:]+)", self.address, re.IGNORECASE)
-        return (
-            host[1] if host and "<" not in self.address and host[1] not in ("127.0.0.1", "localhost") else self.address
-        )
+        """What to lock: the part of the address that is the same however it is spelt.
+
+        Keysight's VISA lists USB ids in hexadecimal and pyvisa-py in decimal. Emulators share a host, but not a port.
+        """
+        if "<" in self.address:
+            return self.address
+        match self.address.strip().upper().split("::"):
+            case [bus, "127.0.0.1" | "LOCALHOST", port, "SOCKET"] if bus.startswith("TCPIP"):
+                return f"TCPIP0::127.0.0.1::{port}::SOCKET"
+            case [bus, host, *_] if bus.startswith("TCPIP"):
+                return host.lower()
+            case [bus, _, _, serial, *_] if bus.startswith("USB"):
+                return f"USB::{serial}"
+            case [bus, number, *_] if bus.startswith("GPIB"):
+                return f"GPIB{bus[4:] or 0}::{number}::INSTR"
+        return self.address
 
     @contextmanager
     def talking(self) -> Iterator[KeysightB2900]:
