@@ -170,3 +170,24 @@ def test_the_command_prints_its_address_and_serves_in_time():
 def test_a_port_in_use_is_refused(cli):
     with served() as (_, address):
         assert "Choose another" in cli("emulate", "b2902a", "--port", address.split("::")[2], status=2).stderr
+
+
+def test_the_trace_buffer_counts_time_from_its_first_point_across_runs_and_has_statistics(smu):
+    smu.write(":FORM:ELEM:SENS TIME,SOUR;:TRAC:FEED:CONT NEXT;:VOLT:MODE LIST;:LIST:VOLT 0.1,0.3")
+    smu.write(":TRIG:SOUR TIM;TIM 0.5;COUN 2;:INIT;*WAI;:INIT;*WAI")
+    stamps = numbers(smu, ":TRAC:DATA?")[::2]
+    assert stamps == pytest.approx([0, 0.5, 0.5, 1], abs=0.1) and (np.diff(stamps) > 0).all()
+    for statistic, value in {"MEAN": 0.2, "MIN": 0.1, "maximum": 0.3, "PKPK": 0.2}.items():
+        assert numbers(smu, f":TRAC:STAT:FORM {statistic};DATA?") == pytest.approx([value])
+
+
+def test_a_lost_trigger_stays_in_the_event_register_until_it_is_read_or_cleared(smu):
+    lose = ":SENS:CURR:APER 0.02;:TRIG:SOUR TIM;TIM 0.01;COUN 3;:INIT;*WAI"
+    assert smu.query(f"{lose};:TRIG:TIM 0.1;:INIT;*WAI;:STAT:QUES:COND?;:STAT:QUES?;:STAT:QUES?") == "0;4096;0"
+    assert smu.query(f"{lose};*CLS;:STAT:QUES:EVEN?") == "0"
+
+
+def test_an_overflowed_current_gives_no_resistance_and_nplc_has_bounds(smu):
+    smu.write(':SENS2:FUNC "RES";:SOUR2:VOLT -2;:SENS2:CURR:RANG 1e-7')
+    assert list(numbers(smu, ":MEAS:RES? (@2)")) == [9.91e37]
+    assert list(numbers(smu, ":SENS:CURR:NPLC? MAX")) == [100]

@@ -137,7 +137,9 @@ class Channel:
         if self.readings and (done := self.readings.done(now)) > self.readings.traced:
             first, self.readings.traced = self.readings.traced, done
             if self.values["trace.control"] == "NEXT":
-                self.trace += list(self.readings.table(first, done)[: self.values["trace.points"] - len(self.trace)])
+                table = self.readings.table(first, done)
+                table[:, ELEMENTS.index("TIME")] += self.readings.zero  # each run may have zeroed the stamps anew
+                self.trace += list(table[: self.values["trace.points"] - len(self.trace)])
                 if len(self.trace) >= self.values["trace.points"]:
                     self.values["trace.control"] = "NEV"
 

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 _COLUMNS = [short(element) for element in ELEMENTS]
 _NAMES = [short(function) for function in FUNCTIONS]
 _TIME = _COLUMNS.index("TIME")
+_STATISTICS: dict[str, Callable[..., Floats]] = {
+    "MEAN": np.mean,
+    "SDEV": np.std,
+    "MIN": np.min,
+    "MAX": np.max,
+    "PKPK": np.ptp,
+}
 _NOT_A_NUMBER, _INFINITY = 9.91e37, 9.9e37  # in ASCII. Binary formats carry the real ones
 
 
@@ -41,6 +48,10 @@ class DataCommands:
         smu.command(":TRACe#:DATA", query=lambda c, given: self._part(self._trace(c), given))
         smu.command(":TRACe#:POINts:ACTual", query=lambda c, _: len(smu.channel[c].trace))
         smu.command(":TRACe#:CLEar", self._clear_trace)
+        smu.setting(
+            ":TRACe#:STATistic:FORMat", "trace.statistic", Choice("MEAN", "SDEViation", "MINimum", "MAXimum", "PKPK")
+        )
+        smu.command(":TRACe#:STATistic:DATA", query=self._statistic)
 
     def _declare_functions(self) -> None:
         smu = self.smu
@@ -87,7 +98,8 @@ class DataCommands:
         smu = self.smu
         channels = [smu.channel[number] for number in smu.listed(arguments)]
         smu.wait(lambda: max(channel.machines["ACQ"].end for channel in channels))
-        return self._send([channel.data(smu.circuit.now)[0 if whole else -1 :] for channel in channels], element)
+        tables = [channel.data(smu.circuit.now)[0 if whole else -1 :] for channel in channels]
+        return self._send(tables, [element] if element else [])
 
     def _read(self, element: str | None, whole: bool, channel: int, arguments: list[str]) -> bytes:
         self.smu.initiate(ACTIONS, arguments)
@@ -109,6 +121,15 @@ class DataCommands:
         table[:, _TIME] = stamps if self.smu.values[channel]["trace.stamps"] == "ABS" else np.diff(stamps, prepend=0.0)
         return table
 
+    def _statistic(self, channel: int, _arguments: list[str]) -> bytes:
+        """Of the trace buffer, for each chosen element but the time and the status."""
+        values, table = self.smu.values, self._trace(channel)
+        chosen = [name for name in values[1]["elements"] if name not in ("TIME", "STAT")]
+        if len(table):
+            with np.errstate(invalid="ignore"):
+                table = _STATISTICS[values[channel]["trace.statistic"]](table, axis=0)[None]
+        return self._send([table], chosen)
+
     def _clear_trace(self, channel: int, _arguments: list[str]) -> None:
         if self.smu.values[channel]["trace.control"] != "NEV":
             raise ScpiError(-221)
@@ -123,13 +144,13 @@ class DataCommands:
         count = int(Number(1, 1, MAX_ACTIONS).parse(size[0])) if size else MAX_ACTIONS
         return self._send([table[first : first + count]])
 
-    def _send(self, tables: Sequence[Floats], element: str | None = None) -> bytes:
+    def _send(self, tables: Sequence[Floats], elements: Sequence[str] = ()) -> bytes:
         """The channels point by point, the shorter one padded with not-a-number."""
         values = self.smu.values[1]
         joined = np.full((max(1, *map(len, tables)), len(tables), len(ELEMENTS)), np.nan)
         for number, table in enumerate(tables):
             joined[: len(table), number] = table
-        numbers = joined[..., [_COLUMNS.index(name) for name in ([element] if element else values["elements"])]].ravel()
+        numbers = joined[..., [_COLUMNS.index(name) for name in elements or values["elements"]]].ravel()
         if values["format"] == "ASC":
             numbers = np.nan_to_num(numbers + 0.0, nan=_NOT_A_NUMBER, posinf=_INFINITY, neginf=-_INFINITY)
             return ",".join(f"{number:+.6E}" for number in numbers).encode()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labrc.emulation import Emulation
-from labrc_sim.emulators.b2902a.channel import Channel
+from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
 from labrc_sim.emulators.b2902a.circuit import Circuit
 from labrc_sim.emulators.b2902a.data import DataCommands
 from labrc_sim.emulators.b2902a.readings import ELEMENTS
@@ -35,6 +35,7 @@ class EmulatedB2902A(ScpiInstrument):
         self.channel = {number: Channel(values) for number, values in self.values.items()}
         self.circuit = Circuit(emulation, name, self.channel, self._trip)
         self._traced: dict[int, Any] = {}
+        self._lost_events = 0
         declare_settings(self)
         DataCommands(self)
         self._declare_control()
@@ -144,6 +145,20 @@ class EmulatedB2902A(ScpiInstrument):
         for number in numbers:
             self.switch_on_by_itself(number)
             self.channel[number].start(now, actions, step, self.zero)
+        self._lost_events |= self._lost(numbers, actions)
+
+    def clear_status(self) -> None:
+        super().clear_status()
+        self._lost_events = 0
+
+    def _lost(self, numbers: Collection[int], actions: Collection[str]) -> int:
+        return sum(
+            _LOST_BITS[c, action] for c in numbers for action in actions if self.channel[c].machines[action].lost
+        )
+
+    def _take_lost(self, *_: object) -> int:
+        events, self._lost_events = self._lost_events, 0
+        return events
 
     def _trip(self, number: int) -> None:
         """Protection opens the output switch, whatever the off mode."""
@@ -168,11 +183,9 @@ class EmulatedB2902A(ScpiInstrument):
         return 1
 
     def _declare_control(self) -> None:
-        def machine(place: tuple[int, str]) -> Machine:
-            return self.channel[place[0]].machines[place[1]]
-
         def operation(*_: object) -> int:
-            return sum(bit for place, bit in _IDLE_BITS.items() if machine(place).end <= self.circuit.now)
+            now = self.circuit.now
+            return sum(bit for (c, action), bit in _IDLE_BITS.items() if self.channel[c].machines[action].end <= now)
 
         def initiate(actions: Collection[str], _channel: int, arguments: list[str]) -> None:
             self.initiate(actions, arguments)
@@ -186,10 +199,8 @@ class EmulatedB2902A(ScpiInstrument):
                 self.command(f"{root}#{node}:LXI:LAN:DISable:ALL", lambda *_: None)
         self.command("*TRG", partial(self._release, ACTION_NODES["[:ALL]"], "BUS"))
         self.command(":STATus:OPERation:CONDition", query=operation)
-        self.command(
-            ":STATus:QUEStionable:CONDition",
-            query=lambda *_: sum(bit for place, bit in _LOST_BITS.items() if machine(place).lost),
-        )
+        self.command(":STATus:QUEStionable:CONDition", query=lambda *_: self._lost(self.channel, ACTIONS))
+        self.command(":STATus:QUEStionable[:EVENt]", query=self._take_lost)
         self.command(":SYSTem:TIME:TIMer:COUNt:RESet[:IMMediate]", lambda *_: setattr(self, "zero", self.circuit.now))
         self.command(":SYSTem:TIME:TIMer:COUNt", query=lambda *_: float(self.circuit.now - self.zero))
         self.command(":SYSTem:PRESet", lambda *_: self.reset(), seconds=self.reset_seconds)

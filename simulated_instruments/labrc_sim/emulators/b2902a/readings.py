@@ -63,6 +63,7 @@ class Readings:
         )
         with np.errstate(divide="ignore", invalid="ignore"):
             table = np.column_stack([volts, amperes, volts / amperes, self.stamps[first:last], status, source])
+        table[np.isinf(volts) | np.isinf(amperes), 2] = np.nan  # an overflowed current is no resistance of 0
         table[:, :3][:, [name not in self.functions for name in ("VOLT", "CURR", "RES")]] = np.nan
         return table
 

@@ -223,10 +223,15 @@ def _apertures(smu: EmulatedB2902A) -> None:
             raise ScpiError(-224)
         mains["hertz"] = int(hertz)
 
-    def set_cycles(channel: int, arguments: list[str]) -> None:
+    def parse_cycles(arguments: list[str]) -> float:
         low, high = (bound * mains["hertz"] for bound in _APERTURES)
-        cycles = Number(0.1, low, high, clamp=True).parse(only(arguments))
-        smu.values[channel].update({"aperture": cycles / mains["hertz"], "aperture.auto": False})
+        return Number(0.1, low, high, clamp=True).parse(only(arguments))
+
+    def set_cycles(channel: int, arguments: list[str]) -> None:
+        smu.values[channel].update({"aperture": parse_cycles(arguments) / mains["hertz"], "aperture.auto": False})
+
+    def cycles(channel: int, arguments: list[str]) -> float:
+        return parse_cycles(arguments) if arguments else smu.values[channel]["aperture"] * mains["hertz"]
 
     smu.command(":SYSTem:LFRequency", set_mains, lambda *_: mains["hertz"])
     for function in FUNCTIONS:
@@ -234,7 +239,7 @@ def _apertures(smu: EmulatedB2902A) -> None:
         smu.setting(
             f"{root}:APERture", "aperture", Number(0.002, *_APERTURES, True), _also(smu, "aperture.auto", False)
         )
-        smu.command(f"{root}:NPLCycles", set_cycles, lambda c, _: smu.values[c]["aperture"] * mains["hertz"])
+        smu.command(f"{root}:NPLCycles", set_cycles, cycles)
         for node in ("APERture", "NPLCycles"):
             smu.setting(f"{root}:{node}:AUTO", "aperture.auto", Switch(True))
 

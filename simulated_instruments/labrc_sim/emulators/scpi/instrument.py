@@ -65,6 +65,10 @@ class ScpiInstrument:
         for values in self.values.values():
             values.update(self._defaults)
 
+    def clear_status(self) -> None:
+        """Hook: *CLS."""
+        self.errors, self._events, self._awaited = [], 0, False
+
     def number_text(self, value: float) -> str:
         """Hook: how a query gives a real number."""
         return f"{value:+.6E}"
@@ -172,9 +176,6 @@ class ScpiInstrument:
     def _add_common_commands(self) -> None:
         masks = {"*ESE": 0, "*SRE": 0}  # which *RST leaves alone
 
-        def clear(*_: object) -> None:
-            self.errors, self._events, self._awaited = [], 0, False
-
         def take_events(*_: object) -> int:
             events, self._events = self._events, 0
             return events
@@ -199,7 +200,7 @@ class ScpiInstrument:
 
         self.command("*IDN", query=lambda *_: self.identity)
         self.command("*RST", lambda *_: self.reset(), seconds=self.reset_seconds)
-        self.command("*CLS", clear)
+        self.command("*CLS", lambda *_: self.clear_status())
         self.command("*ESR", query=take_events)
         self.command("*STB", query=status_byte)
         self.command("*TST", query=lambda *_: 0)
