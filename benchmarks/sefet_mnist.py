@@ -1,6 +1,6 @@
-"""Full MNIST on the simulated SE-FET. About six minutes and 3 GB in all.
+"""Full MNIST on the simulated SE-FET. About eight minutes and 3 GB in all.
 
-python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital]
+python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital] [linear] [fresh]
 """
 
 import sys
@@ -41,6 +41,13 @@ def paper() -> None:
             score(seed, scheme=scheme)
 
 
+def fresh() -> None:
+    """Devices that had no part in any choice, not even that of the number of recordings."""
+    for scheme in ("rows3", "rows-columns"):
+        for seed in range(11, 14):
+            score(seed, scheme=scheme)
+
+
 def variants() -> None:
     for scheme in ("rows3", "rows-columns"):
         for seed in range(3):
@@ -51,39 +58,57 @@ def variants() -> None:
     score(1, scheme="patches", reads="last")
 
 
-def score_table(name: str, table: np.ndarray) -> float:
-    """The accuracy when training and test images are looked up in one table of (words, 1, reads)."""
+def recorded(name: str, seed: int) -> np.ndarray:
+    """18 recordings of each pattern, as (words, repeats, reads)."""
+    scheme, few = SCHEMES[name], {"recordings": 18, "train_images": 100, "test_images": 10}
+    table = np.zeros((2**scheme.bits, 18, scheme.bits * scheme.devices))
+    with tempfile.TemporaryDirectory() as folder:
+        run = labrc.run("sefet-mnist", out=folder, seed=seed, sim={"seed": seed}, scheme=name, **few)
+        taken = run.table("patterns")
+        words, reads = (
+            [int(word, 2) for word in taken["word"]],
+            scheme.bits * (taken["device"] - 1) + taken["pulse"] - 1,
+        )
+        table[words, taken["repeat"] - 1, reads] = taken["conductance"]
+    return table
+
+
+def score_tables(name: str, seen: np.ndarray, unseen: np.ndarray) -> float:
+    """The accuracy when the training and the test images are looked up in these tables of (words, repeats, reads)."""
     scheme, rng = SCHEMES[name], np.random.default_rng(0)
     (train, labels), (test, truth) = (
         read_part(part, lambda file: file.find().read_bytes(), 60_000) for part in ("train", "t10k")
     )
-    readout = fit_readout(look_up(train, scheme.scans, scheme.pool, table, rng), labels, scheme.penalty)
-    return np.mean(readout.classify(look_up(test, scheme.scans, scheme.pool, table, rng)) == truth)
+    readout = fit_readout(look_up(train, scheme.scans, scheme.pool, seen, rng), labels, scheme.penalty)
+    return np.mean(readout.classify(look_up(test, scheme.scans, scheme.pool, unseen, rng)) == truth)
 
 
 def replayed() -> None:
     """What sefet-mnist avoids: one noisy trace of each pattern, for training and test alike."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = labrc.run(
-            "sefet-mnist", out=folder, seed=0, scheme="rows3", recordings=18, train_images=100, test_images=10
-        )
-        taken, table = run.table("patterns"), np.zeros((8, 18, 9))
-        words, reads = [int(word, 2) for word in taken["word"]], 3 * taken["device"] + taken["pulse"] - 4
-        table[words, taken["repeat"] - 1, reads] = taken["conductance"]
+    trace = recorded("rows3", 0)[:, :1]
+    table = distil(trace, trace)
     for name in ("rows3", "rows-columns"):
-        print(
-            f"{name}, one trace replayed: accuracy {score_table(name, distil(table[:, :1], table[:, :1])):.4f}",
-            flush=True,
-        )
+        print(f"{name}, one trace replayed: accuracy {score_tables(name, table, table):.4f}", flush=True)
 
 
 def digital() -> None:
     """No device: a one-hot code of each word of `patches`, with the same pooling and readout."""
-    print(f"digital code: accuracy {score_table('patches', np.eye(16, dtype=np.float32)[:, None, 1:]):.4f}", flush=True)
+    code = np.eye(16, dtype=np.float32)[:, None, 1:]
+    print(f"digital code: accuracy {score_tables('patches', code, code):.4f}", flush=True)
+
+
+def linear() -> None:
+    """The device less its nonlinearity: the best linear fit of its reads to the bits, with the recorded noise."""
+    table = recorded("patches", 1)
+    means = table.mean(axis=1)
+    bits = np.column_stack([np.arange(16)[:, None] >> np.arange(4) & 1, np.ones(16)])
+    table += (bits @ np.linalg.lstsq(bits, means, rcond=None)[0] - means)[:, None]
+    seen, unseen = (distil(half, table[:, :9]) for half in (table[:, :9], table[:, 9:]))
+    print(f"linear device: accuracy {score_tables('patches', seen, unseen):.4f}", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital)}
+    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital, linear, fresh)}
     print("Simulated, from recorded pulse patterns.")
     for name in sys.argv[1:] or parts:
         parts[name]()

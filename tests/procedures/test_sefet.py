@@ -10,8 +10,9 @@ from labrc import Refused
 from labrc.job import Job
 from labrc.learning.mnist import FILES
 from labrc_procedures.sefet.curves import fit_decay, transfer_figures
-from labrc_procedures.sefet.separation import separation
-from support.sefet import assert_safe, bench_file
+from labrc_procedures.sefet.schemes import Scheme
+from labrc_procedures.sefet.separation import depends_on_word, separation
+from support.sefet import assert_safe, bench_file, served
 
 SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
 
@@ -132,14 +133,32 @@ def test_a_resume_resets_the_device_and_repeats_only_the_cut_word():
     assert played[3:] == [list(cut.stimulus["gate"]), [-3], list(cut.stimulus["gate"])]
 
 
-def test_patches_beat_the_control_and_a_resistor_scores_by_chance(dataset):
+def test_patches_beat_the_control_and_a_resistor_scores_by_chance(dataset, caplog):
     dataset("mnist")
     run, dead = (labrc.run("sefet-mnist", sim={"fault": fault}, **SMALL) for fault in ("none", "ohmic"))
     assert run.results["accuracy"] > run.results["control_accuracy"] + 0.03
     assert run.results["stream_deviation"] < 0.06
     assert run.table("answers")["count"].sum() == 200
-    # If training and test shared their recordings, the noise alone would name the patterns.
-    assert dead.results["accuracy"] < 0.3
+    answers = dead.table("answers")
+    assert len(set(answers["predicted"][answers["count"] > 0])) == 1, "noise alone must name no digit"
+    assert caplog.text.count("reads the same for all") == 2, "early, and at the end"
+
+
+def test_no_recording_serves_both_training_and_test(dataset, monkeypatch):
+    dataset("mnist")
+    calls, features = [], Scheme.features
+    monkeypatch.setattr(Scheme, "features", lambda self, *given: calls.append(given) or features(self, *given))
+    patterns = labrc.run("sefet-mnist", **SMALL | {"scheme": "rows4"}).table("patterns")
+    train, test = (set(patterns["conductance"][np.array(patterns["use"]) == use]) for use in ("train", "test"))
+    used = [(len(images), set(table.ravel()), set(like.ravel())) for images, table, like, _ in calls]
+    assert used == [(400, train, train), (200, test, train)]
+    assert not train & test
+
+
+def test_noise_does_not_pass_for_a_dependence_on_the_word():
+    noise = np.random.default_rng(0).normal(1, 0.02, (200, 16, 18, 4))
+    assert not any(map(depends_on_word, noise)) and not depends_on_word(np.full((16, 2, 4), 0.1))
+    assert all(map(depends_on_word, noise + 0.02 * (np.arange(16) % 2)[:, None, None]))
 
 
 def test_patches_take_under_an_hour_of_bench_time():
@@ -181,3 +200,23 @@ def test_a_sweep_that_is_cut_short_leaves_its_readings_in_the_table():
     with pytest.raises(labrc.InstrumentError):
         labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@6"})
     assert 40 < len(labrc.open_run("cut.h5").table("transfer")["current"]) < 55
+
+
+def test_a_leak_during_the_pulses_is_reported(caplog):
+    sim = {"leakage": 2e-6, "noise": 0}
+    results = labrc.run("pulse-stream", bench=bench_file(), emulate=True, sim=sim, words="1", repeats=1).results
+    assert (results["gate_leakage"], results["peak_leakage"]) == pytest.approx((1e-6, 6e-6), rel=0.01)
+    assert "crossed" not in caplog.text
+
+
+def test_crossed_cables_are_named_once(caplog):
+    with served() as (_, address):
+        crossed = bench_file(
+            ("<VISA address of the B2902A>", address),
+            ("drive = 1\nread = 1\nrange = [-5", "drive = 2\nread = 2\nrange = [-5"),
+            ("drive = 2\nread = 2\nrange = [-2", "drive = 1\nread = 1\nrange = [-2"),
+        )
+        labrc.run(
+            "pulse-stream", bench=crossed, words="1", repeats=2, width=0.05, gap=0.05, reset_width=0.05, shot_seconds=0
+        )
+    assert caplog.text.count("crossed") == 1

@@ -14,12 +14,14 @@ from labrc.learning.mnist import SIDE, read_part
 from labrc.learning.readout import confusion
 from labrc.stimulus import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
+from labrc_procedures.sefet.separation import depends_on_word
 from labrc_procedures.sefet.transistor import HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words
 
 Floats = NDArray[np.float64]
-CAVEAT = "From recorded patterns, as the paper's is. Patches give about 0.98; a digital code of the same patches, 0.99"
+CAVEAT = "From recorded patterns, as the paper's is. With no device, a digital code of the patches reaches 0.99"
 _CONTACT_TRIES, _CONTACT_PAIRS = 3, 6
+_FIRST_LOOK = 2  # recordings of each pattern, after which a dead gate is reported
 
 
 class Mnist(WordProcedure):
@@ -108,7 +110,8 @@ class Mnist(WordProcedure):
         half = self.repeats // 2
         self.stream_a_row(tables[-1][:, half:])
         self.draw_digit(tables[0][:, half:].mean(axis=1))
-        recordings = np.concatenate(tables, axis=2)
+        # A few recordings of pure noise differ from word to word by chance, and can score far from one in ten.
+        recordings = np.concatenate([table * depends_on_word(table) for table in tables], axis=2)
         self.score(recordings[:, :half], recordings[:, half:])
 
     def recover(self) -> None:
@@ -147,7 +150,7 @@ class Mnist(WordProcedure):
         """Conductances as (words, repeats, reads)."""
         order = [self.words[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.words))]
         taken: dict[str, list[Floats]] = {word: [] for word in self.words}
-        for word, conductance, leakage in self.conductances(order, coding):
+        for count, (word, conductance, leakage) in enumerate(self.conductances(order, coding), 1):
             taken[word].append(conductance)
             self.record(
                 self.patterns,
@@ -159,6 +162,12 @@ class Mnist(WordProcedure):
                 conductance=conductance,
                 leakage=leakage,
             )
+            rounds = count / len(self.words)
+            if rounds in (_FIRST_LOOK, self.repeats) and not depends_on_word(np.array(list(taken.values()))):
+                logging.getLogger(__name__).warning(
+                    f"After {rounds:g} recordings of each pattern, device {self.device + 1} reads the same for all of "
+                    "them, so it adds nothing to the accuracy. Check the probe on its gate, or raise the pulse."
+                )
         return np.array(list(taken.values()))
 
     def conductances(self, words: list[str], coding: Coding) -> Iterator[tuple[str, Floats, Floats]]:

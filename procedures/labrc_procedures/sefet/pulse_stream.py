@@ -36,7 +36,7 @@ class PulseStream(WordProcedure):
     results = (
         Result("separable_states", about=f"Words whose readings lie {APART:g} noise s.d. apart. It needs two repeats"),
         Result("distinct_words", about="The most that separable_states could be"),
-        Result("word_accuracy", about="Share of the words played that lie nearest to their own other repeats"),
+        Result("word_accuracy", about="Share of the words nearest to their own other repeats. Flagged words miss"),
         Result("reset_residue", about="Share of a word's last reading that is still there after the reset"),
         *HEALTH,
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 APART = 4.0  # noise s.d. between two states, at which one reading in 44 falls nearer to the wrong one
 _POOLED = 30  # degrees of freedom behind each estimate of the noise
+_CHANCE = 1e-4  # that noise alone passes for a difference between words, in one read
 
 
 def separation(readings: Floats) -> tuple[int, float]:
@@ -35,6 +36,16 @@ def separation(readings: Floats) -> tuple[int, float]:
         others = (means * repeats - scaled[:, repeat]) / (repeats - 1)
         right += int(np.sum(KDTree(others).query(scaled[:, repeat])[1] == np.arange(words)))
     return states, right / (len(readings) * repeats)
+
+
+def depends_on_word(readings: Floats) -> bool:
+    """From (words, repeats, reads): whether any read differs more between words than between repeats, by an F test."""
+    from scipy.special import fdtri
+
+    words, repeats, _ = readings.shape
+    between, within = repeats * readings.mean(axis=1).var(axis=0, ddof=1), readings.var(axis=1, ddof=1).mean(axis=0)
+    within = np.maximum(within, (1e-9 * np.abs(readings).max()) ** 2)
+    return bool((between > fdtri(words - 1, words * (repeats - 1), 1 - _CHANCE) * within).any())
 
 
 def in_noise_units(readings: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import ClassVar
@@ -17,8 +18,10 @@ from labrc_procedures.terminals import to_drive, to_read
 
 HEALTH = (
     Result("gate_leakage", "A", "The largest gate current at any reading"),
-    Result("flagged", about="Readings that were out of range or in compliance. They count towards no result"),
+    Result("peak_leakage", "A", "The same with the pulses included, where the instrument reads during them"),
+    Result("flagged", about="Readings that were out of range or in compliance. Their values are not used"),
 )
+_CROSSED = 100  # times the drain's largest current. No working transistor passes so much through its gate
 
 
 def width_and_gap(frequency: float, duty: float, parameter: str) -> tuple[float, float]:
@@ -34,9 +37,9 @@ def width_and_gap(frequency: float, duty: float, parameter: str) -> tuple[float,
 class TransistorProcedure(labrc.Procedure):
     """A procedure that writes on one terminal, reads another or the same, and starts from a reset device."""
 
-    gate_terminal = Parameter("Terminal to write on", default="", description="`gate`, or the first source, if empty")
+    gate_terminal = Parameter("Terminal to write on", default="", description="If empty, gate or the first source")
     drain_terminal = Parameter(
-        "Terminal to read", default="", description="`drain`, or the first meter, if empty. It may be the written one"
+        "Terminal to read", default="", description="If empty, drain or the first meter. It may be the written one"
     )
     reset_voltage = FloatParameter("Reset pulse", units="V", default=-3.0)
     reset_width = FloatParameter("Length of the reset", units="s", minimum=0, default=1.0, description="0 for none")
@@ -64,6 +67,7 @@ class TransistorProcedure(labrc.Procedure):
         self.biased = self.drain if self.drain in bench.driven else self.gate
         self.has_leakage = self.gate != self.drain and self.gate in bench.readable
         self.health: dict[str, float] = {"gate_leakage": np.nan, "flagged": 0}
+        self._warned = False
 
     def steps(
         self, levels: Mapping[str, ArrayLike], seconds: ArrayLike, measured: ArrayLike = True, split: ArrayLike = False
@@ -139,10 +143,22 @@ class TransistorProcedure(labrc.Procedure):
         if self.has_leakage:
             known = self.health["gate_leakage"]
             self.health["gate_leakage"] = np.fmax.reduce(np.abs(response.raw[self.gate]), initial=known)
+            if self.gate in (peaks := response.notes.get("peak_current", {})):
+                self._note_peaks(peaks[self.gate], peaks.get(self.drain, np.inf))
         self.report(**self.health)
 
     def leakage(self, response: Response) -> np.ndarray:
         return response[self.gate] if self.has_leakage else np.full(len(response), np.nan)
+
+    def _note_peaks(self, gate: float, drain: float) -> None:
+        """The gate rests at every reading of a pulse stream, so a leak shows only in what the pulses drew."""
+        self.health["peak_leakage"] = max(gate, self.health.get("peak_leakage", 0.0))
+        if gate > _CROSSED * drain > 0 and not self._warned:
+            self._warned = True
+            logging.getLogger(__name__).warning(
+                f"Terminal {self.gate!r} drew {gate:.2g} A, and {self.drain!r} only {drain:.2g} A. Their cables may be "
+                "crossed, or the gate may leak. Stop the run, and try `labrc bench check`."
+            )
 
     def _reset_pulse(self) -> Stimulus:
         level = self.reset_voltage if self.reset_width else self.bench.terminals[self.gate].rest
