@@ -38,6 +38,8 @@ def quantity(value: Any, unit: str = "", digits: int = 4) -> str:
         return "yes" if value else "no"
     if not isinstance(value, int | float):
         return "none" if value is None else str(value)
+    if unit == "s" and 1e4 <= value < math.inf:
+        return duration(value)
     if unit in _PREFIXED_UNITS and value and math.isfinite(value) and not (unit == "s" and value >= 1):
         rounded = float(f"{value:.{digits}g}")
         power = min(max(3 * math.floor(math.log10(abs(rounded)) / 3), -15), 9)

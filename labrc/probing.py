@@ -115,6 +115,8 @@ class Prober:
                 if not self._flagged(response, meters) and (finding := self._connected(name, response, meters)):
                     return finding
         remedy = "Check its cable, or raise `probe` if that is too little for this device."
+        if leaky := [key for key in self._strength if terminals[key].insulated]:
+            remedy = f"The insulated {leaky[0]} conducts, so their two cables may be crossed."
         return self._open(name, meters, f"nothing follows it at {_span(*levels)}", remedy)
 
     def _connected(self, name: str, response: Response, meters: list[str]) -> Finding | None:

@@ -188,11 +188,12 @@ def _check_same_code(run: Run, procedure: type) -> None:
 
 
 def _check_same_bench(recorded: str, file: BenchFile) -> None:
+    """An address may change when an instrument is switched off. Its identity is compared once it answers."""
     old, new = (dict(_flattened(tomllib.loads(text))) for text in (recorded, file.text))
     changes = [
         f"\n  {key}: was {old.get(key, 'not set')}, now {new.get(key, 'not set')}"
         for key in {**old, **new}
-        if old.get(key) != new.get(key) and key != "about"
+        if old.get(key) != new.get(key) and key != "about" and not key.endswith(".address")
     ]
     if changes:
         listed = "".join(changes[:_DIFF_LINES])

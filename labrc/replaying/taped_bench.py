@@ -203,11 +203,21 @@ class ResumeBench(ReplayBench):
         if self._device is not None and not self.rack.simulated:
             self._request(f"Check that the probes are on device {self._device + 1}.")
         Bench.__enter__(self)
+        self._check_same_instruments()
         if self._device is not None:
             self.rack.mount(self._device)
         self._live, self._offset = True, self.seconds - self.rack.seconds
         self._mend(stimulus, self.insist)
         return self.play(stimulus, on_readings)
+
+    def _check_same_instruments(self) -> None:
+        for name, then in self.tape.run.facts.get("instruments", {}).items():
+            for key in ("model", "serial"):
+                if then.get(key) != (now := self.identities.get(name, {}).get(key)):
+                    raise Refused(
+                        f"Instrument {name!r} had the {key} {then.get(key)!r} in this run, and now has {now!r}. "
+                        "Check its address, or start a new run."
+                    )
 
 
 class SimulatedResumeBench(ResumeBench):

@@ -152,6 +152,10 @@ def test_hardware_resumes_with_a_seam_and_measures_nothing_twice(monkeypatch):
         return play(self, schedule, stop)
 
     monkeypatch.setattr(Hardware, "play", with_the_cable_back)
+    with monkeypatch.context() as patch, pytest.raises(labrc.Refused, match="had the model 'tracer'"):
+        opened = Hardware.open
+        patch.setattr(Hardware, "open", lambda self, terminals: opened(self, terminals) | {"model": "other"})
+        labrc.resume("old.h5", procedure=Careful, bench="bench.toml")
     Path("drifted").touch()
     with pytest.raises(labrc.Refused, match="drifted"):
         labrc.resume("old.h5", procedure=Careful, bench="bench.toml", out="refused.h5")
