@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -39,6 +43,17 @@ def _sign(signs: dict[str, str]) -> dict[str, Any]:
     }
 
 
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Searching the libraries for cycles, as they load and again at exit, takes a fifth of a small import."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @click.command(cls=_Command)
 @click.argument("path", metavar="FILE")
 @options.out
@@ -51,7 +66,7 @@ def _sign(signs: dict[str, str]) -> dict[str, Any]:
 @click.option("--unit", multiple=True, metavar="COLUMN=UNIT", help="The unit of a column, if the file lacks it.")
 @click.option("--separator", **_sign(_SEPARATORS), help="What stands between cells.")
 @click.option("--decimal", **_sign(_MARKS), help="The decimal mark.")
-@click.option("--encoding", default="utf-8-sig", help="Such as cp1252 or utf-16.  [default: UTF-8]")
+@click.option("--encoding", default="utf-8-sig", help="Such as cp1252.  [default: UTF-8 or UTF-16]")
 @click.option("--header-line", type=click.IntRange(0), metavar="N", help="The line of column names; 0 if none.")
 @click.option("--last-line", type=click.IntRange(1), metavar="N", help="Leave out all below this line.")
 @click.option("--missing", multiple=True, metavar="WORD", help="What the file writes for no value, as OVERFLOW.")
@@ -65,13 +80,21 @@ def command(path: str, out: str | None, plot: Path | None, sample: str, note: st
     Every column is kept in the table `imported`. With --read and --drive the rows also become shots, in SI units.
     A COLUMN is a name, a number from 1, or a pattern such as '*_V'.
     """
-    from labrc.display import print_run
-    from labrc.importing.importer import import_file
-    from labrc.importing.roles import Asked
-    from labrc.tables.form import Form
+    from concurrent.futures import ThreadPoolExecutor
 
-    form = Form(**{field.name: flags.pop(field.name) for field in fields(Form)})
-    run = import_file(path, out, Asked(**flags), form, sample=sample, note=note)
+    from labrc.inputs import Inputs
+
+    with _no_garbage_collection():
+        with ThreadPoolExecutor(1) as pool:
+            # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
+            pool.submit((inputs := Inputs()).load, path)
+            from labrc.display import print_run
+            from labrc.importing.importer import import_file
+            from labrc.importing.roles import Asked
+            from labrc.tables.form import Form
+
+        form = Form(**{field.name: flags.pop(field.name) for field in fields(Form)})
+        run = import_file(path, out, Asked(**flags), form, inputs, sample=sample, note=note)
     print_run(run)
     log = run.table("log")
     for remark in log["text"] if log.rows else ():

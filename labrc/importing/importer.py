@@ -31,12 +31,17 @@ _BLOCK_CHARACTERS = 4_000_000
 
 
 def import_file(
-    path: str | Path, out: str | Path | None = None, asked: Asked | None = None, form: Form | None = None, **labels: str
+    path: str | Path,
+    out: str | Path | None = None,
+    asked: Asked | None = None,
+    form: Form | None = None,
+    inputs: Inputs | None = None,
+    **labels: str,
 ) -> Run:
     """All is checked before the run file is made. What the user should hear is in its log. `labels`: sample, note."""
     asked, form, name = asked or Asked(), form or Form(), printable(Path(path).name)
     out = new_run_path(out, "import", labels.get("sample") or Path(path).stem)
-    loaded = Inputs().load(path)
+    loaded = (inputs or Inputs()).load(path)
     sheet = read_table(loaded.data, str(path), form=form)
     roles = assign_roles(sheet, asked)
     shots = None
@@ -118,5 +123,5 @@ def _varies(values: NDArray[Any]) -> bool:
 
 def _scaled(values: NDArray[Any]) -> NDArray[np.float64]:
     """The first rows, in units of their span."""
-    start = values[:200].astype(float)
+    start = np.where(np.isinf(values[:200]), np.nan, values[:200])
     return start / (np.fmax.reduce(start) - np.fmin.reduce(start) or 1.0)

@@ -61,10 +61,10 @@ def assign_roles(sheet: Sheet, asked: Asked) -> Roles:
     readers = _terminals(sheet, read, "--read", {time, *driven.values()})
     units = {name: _quantity(sheet, column) for name, column in readers.items()}
     assumed = {time or "": "s"} | dict.fromkeys(driven.values(), "V") | {readers[n]: units[n] for n in readers}
-    if unlabelled := [f"{column} in {unit}" for column, unit in assumed.items() if column and not sheet.units[column]]:
-        sheet.remarks.append(
-            f"The file gives no unit, so it is taken that {', '.join(unlabelled)}. --unit corrects that."
-        )
+    bare = [column for column in assumed if column and not sheet.units[column] and _has_no_units_within(sheet, column)]
+    if bare:
+        taken = ", ".join(f"{column} in {assumed[column]}" for column in bare)
+        sheet.remarks.append(f"The file gives no unit for these, so labrc takes {taken}. --unit corrects that.")
     shot = _column(sheet, asked.shot) if asked.shot else None
     return Roles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot)
 
@@ -73,9 +73,14 @@ def time_column(sheet: Sheet) -> str | None:
     """The column that is plainly the time, if there is one."""
     for name, unit in sheet.units.items():
         named = re.fullmatch(r"t|time|t_.?s|time_.?s|X_Value", name, re.I)
-        if named and (scale(unit, "s") or ("",))[0] == "s":
+        if named and (scale(unit.replace("\ufffd", "u"), "s") or ("",))[0] == "s":
             return name
     return None
+
+
+def _has_no_units_within(sheet: Sheet, column: str) -> bool:
+    """Unlike cells such as `20 ms` or `14:05:00`."""
+    return not re.search(r":|[^\W\d]$", str(sheet.columns[column][0])) or sheet.columns[column].dtype.kind != "O"
 
 
 def _column(sheet: Sheet, given: str) -> str:
@@ -121,11 +126,12 @@ def _terminal_name(given: str, *, own: bool) -> str:
 
 def _quantity(sheet: Sheet, column: str) -> str:
     """A or V: from the unit, else from the name, else a current."""
-    unit = sheet.units[column]
+    unit, first = sheet.units[column], sheet.columns[column][0]
+    if not unit and isinstance(first, str) and (own := re.search(r"\d\s*([^\W\d]+)$", first)):
+        unit = own[1]
     found = (scale(unit) or ("",))[0] if unit else "V" if unit_by_name(column) == "V" else "A"
     if found not in ("A", "V"):
-        message = f"its unit is {unit!r}, and a terminal reads a current or a voltage. Choose another column."
-        raise sheet.refusal(message, column=column, flag="--unit COLUMN=V if the file is wrong")
+        raise sheet.wrong_unit(column, unit, ("A", "V"))
     return found
 
 

@@ -92,6 +92,11 @@ def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats
         raise sheet.refusal(message, int(np.argmax(back)), column)
     forward = duration[1:10_000][duration[1:10_000] > 0]
     usual = float(np.median(forward)) if len(forward) else 0.0
+    if (still := np.count_nonzero((duration[1:] == 0) & ~first[1:])) > sheet.rows // 10:
+        sheet.remarks.append(
+            f"{still:,} rows have the time of the row before, so their levels last 0 s. "
+            "If the clock is too coarse, give --period in place of --time."
+        )
     if back.any():
         sheet.remarks.append(f"The time goes back {np.count_nonzero(back):,} times, and each begins a new shot.")
         time = time + np.cumsum(np.where(back, usual - duration, 0.0))
@@ -120,5 +125,7 @@ def _seconds(sheet: Sheet, column: str) -> Floats:
         row = int(np.argmax(np.isnan(seconds)))
         message = f"{values[row]!r} is not a time that can be read one way only. Write 2024-03-29 14:05:00, or seconds."
         raise sheet.refusal(message, row, column, "--period SECONDS in place of --time")
+    if fraction := sheet.find("Fractional Seconds"):  # a Keithley buffer keeps them apart from its time of day
+        seconds = np.floor(seconds) + sheet.numbers(fraction)
     midnights = np.cumsum(np.diff(seconds, prepend=0.0) < -43_200) if of_day else 0
     return seconds - seconds[0] + 86_400.0 * midnights

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ from labrc.tables.form import Form, Source
 from labrc.tables.layout import Layout, split
 from labrc.tables.spelling import is_missing, to_number
 
+SPELT_ROWS = 2000  # the rows whose spelling decides whether whole numbers are codes
 _BLOCK_BYTES = 1 << 19
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -40,20 +41,37 @@ class Grid:
     lines: NDArray[np.int64]
     odd: dict[int, list[str]]  # by row, the cells of those that have more or fewer than most
     line: Callable[[int], str] = str  # the text of a line, by its number
+    # By its first row, each block that went straight to numbers. Its cells in `columns` only stand in for the text.
+    numbers: dict[int, list[pa.Array]] = field(default_factory=dict)
 
 
-def split_cells(body: memoryview, layout: Layout, source: Source) -> Grid:
-    """`body` is UTF-8 from `layout.first_line` on, and ends with a line break."""
+def split_cells(body: memoryview, layout: Layout, source: Source, *, as_text: bool = False) -> Grid:
+    """`body` is UTF-8 from `layout.first_line` on, and ends with a line break.
+
+    Unless `as_text`, a block of nothing but plain numbers is parsed in one pass. The first rows are always text too,
+    since their spelling decides the type of a column.
+    """
     blocks = list(_blocks(body, layout))
     counts = [int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) for block in blocks]
     source.check_size(sum(counts), max(layout.width, len(layout.headings)))
     if not blocks:
         raise source.refusal("it has no rows of data. Check that the export worked.")
     firsts = list(accumulate(counts, initial=layout.first_line))
-    grids = _each(
-        lambda i: _split_block(bytes(blocks[i]), range(firsts[i], firsts[i + 1]), layout, source), len(blocks)
-    )
-    starts = accumulate((len(grid.lines) for grid in grids), initial=0)
+    marks = {layout.numeric.get(place) for place in range(max(layout.width, len(layout.headings)))}
+    mark = marks.pop() if len(marks) == 1 and not (as_text or source.form.missing) else None
+    stand_in = to_arrow(np.zeros(max(counts), np.int8)).cast(pa.string())
+
+    def read(index: int) -> Grid:
+        block, lines = bytes(blocks[index]), range(firsts[index], firsts[index + 1])
+        block = _single_spaces(block) if layout.separator == " " else block
+        if mark and lines.start > layout.first_line + SPELT_ROWS and (plain := _plain_numbers(block, layout, mark)):
+            return Grid(
+                [stand_in[: len(lines)]] * layout.width, np.arange(lines.start, lines.stop), {}, str, {0: plain}
+            )
+        return _split_block(block, lines, layout, source)
+
+    grids = _each(read, len(blocks))
+    starts = list(accumulate((len(grid.lines) for grid in grids), initial=0))
     lines_of = lru_cache(2)(lambda index: bytes(blocks[index]).splitlines())
 
     def line(number: int) -> str:
@@ -65,6 +83,7 @@ def split_cells(body: memoryview, layout: Layout, source: Source) -> Grid:
         np.concatenate([grid.lines for grid in grids]),
         {start + row: cells for start, grid in zip(starts, grids, strict=False) for row, cells in grid.odd.items()},
         line,
+        {start: grid.numbers[0] for start, grid in zip(starts, grids, strict=False) if grid.numbers},
     )
 
 
@@ -86,9 +105,21 @@ def _blocks(body: memoryview, layout: Layout) -> Iterator[memoryview]:
             start = stop
 
 
+def _plain_numbers(block: bytes, layout: Layout, mark: str) -> list[pa.Array]:
+    """The columns, or none if any line is not a full row of numbers and gaps."""
+    types = {str(place): pa.float64() for place in range(layout.width)}
+    reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1)
+    parsing = csv.ParseOptions(delimiter=layout.separator, quote_char=False, ignore_empty_lines=False)
+    converting = csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=mark)
+    try:
+        table = csv.read_csv(pa.BufferReader(block), reading, parsing, converting, pa.system_memory_pool())
+    except pa.ArrowInvalid:
+        return []
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return columns if any(column.null_count == 0 for column in columns) else []  # else a row may be blank
+
+
 def _split_block(block: bytes, numbers: range, layout: Layout, source: Source) -> Grid:
-    if layout.separator == " ":
-        block = _single_spaces(block)
     quoted = layout.quoting and b'"' in block
     odd: dict[int, list[str]] = {}
 
@@ -163,18 +194,27 @@ def _lines_past_quotes(
     return lines
 
 
-def to_floats(column: pa.ChunkedArray, mark: str, form: Form) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The numbers, NaN where there is none, and which cells hold something else than a number or a gap."""
+def to_floats(
+    column: pa.ChunkedArray, mark: str, form: Form, known: Mapping[int, pa.Array] | None = None
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The numbers, NaN where there is none, and which cells hold something else than a number or a gap.
+
+    `known` has the numbers of some chunks, by their first rows.
+    """
     values, bad = np.empty(len(column)), np.zeros(len(column), bool)
     chunks = list(filter(len, column.chunks))
     starts = list(accumulate(map(len, chunks), initial=0))
 
     def convert(index: int) -> None:
         rows = slice(starts[index], starts[index + 1])
-        _convert(chunks[index], mark, form, values[rows], bad[rows])
+        if known and rows.start in known:
+            values[rows] = parsed(known[rows.start])
+        else:
+            _convert(chunks[index], mark, form, values[rows], bad[rows])
 
-    if len(chunks) == 1:
-        convert(0)
+    if len(chunks) - len(known or ()) < 4:  # too little work to start threads for
+        for index in range(len(chunks)):
+            convert(index)
     else:
         _each(convert, len(chunks))
     return values, bad

@@ -42,15 +42,20 @@ def read_easyexpert(text: bytes, source: Source) -> Sheet:
     return replace(sheet, kind="Keysight EasyEXPERT", notes=notes + sheet.notes, remarks=remarks + sheet.remarks)
 
 
-def _record(above: list[str], body: bytes, line: int, separator: str, source: Source) -> Sheet:
-    rows = [split(text, separator) for text in above if text.strip()]
-    settings = {row[1]: row[2:] for row in rows[:-1] if len(row) > 1}
-    headings = rows[-1]
+def units_in_settings(rows: list[list[str]]) -> dict[str, str]:
+    """The unit of each variable, from rows that each hold a key and its values."""
+    settings = {row[0]: row[1:] for row in rows if row}
     units = {name: unit for key, unit in _CHANNEL_UNITS.items() for name in settings.get(key, ())}
     for key, names in settings.items():  # the lists of units have their own orders, so they are matched by name
         if key.endswith(".Name"):
             pairs = zip(names, settings.get(key.removesuffix("Name") + "Unit", ()), strict=False)
             units |= {name: unit for name, unit in pairs if unit}
+    return units
+
+
+def _record(above: list[str], body: bytes, line: int, separator: str, source: Source) -> Sheet:
+    rows = [split(text, separator) for text in above if text.strip()]
+    headings, units = rows[-1], units_in_settings([row[1:] for row in rows[:-1]])
     form = replace(source.form, separator=separator, header_line=1)
     found = find_layout(above[-1].encode() + b"\n" + body, replace(source, form=form))
     layout = Layout(separator, line, found.width, headings, numeric=found.numeric, text=found.text)

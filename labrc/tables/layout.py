@@ -134,7 +134,8 @@ def _vote(lines: dict[int, str]) -> str:
         options = [_Line(number, text, separator) for separator in "\t;|," if separator in unquoted]
         spaced = _Line(number, text, " ")
         decimal = len(spaced.numbers) > 1 and _commas_may_be_decimal(text)
-        if not options or len(spaced.numbers) == len(spaced.cells) > 1 or (decimal and options[0].separator == ","):
+        only_numbers = len(spaced.numbers) == len(spaced.cells) > 1 and ", " not in text  # `0, 3` is a list
+        if not options or only_numbers or (decimal and options[0].separator == ","):
             options = [*(option for option in options if option.separator != ","), spaced]
         best = max(options, key=lambda option: sum(map(len, option.numbers)))
         if best.numbers or best.separator != " ":
@@ -168,6 +169,7 @@ def _with_header(lines: list[_Line], rows: list[_Line], source: Source) -> Layou
         header = [lines[0], *(line for line in above[1:2] if _is_units(line))]
     elif form.header_line is None:
         header = _find_header(above, filled, numeric, source) if numeric else above[-1:]
+        header = _with_names_above(header, above, filled)
     if header:
         first_line = header[-1].number + 1
     else:  # the rows begin with the first line that has nothing but numbers where numbers belong
@@ -227,6 +229,15 @@ def _headings(line: _Line, filled: int) -> list[str] | None:
         if named == filled or (spare and len(cells) >= filled and (sum(map(bool, cells)) > 1 or _is_units(line))):
             return cells
     return None
+
+
+def _with_names_above(header: list[_Line], above: list[_Line], filled: int) -> list[_Line]:
+    """Origin writes names, units and then comments. The comments are nearest the rows, and would pass for names."""
+    if len(header) == 1 and len(earlier := [line for line in above if 0 < header[0].number - line.number < 3]) == 2:
+        names, units = earlier
+        if _is_units(units) and not names.numbers and all(_headings(line, filled) for line in earlier):
+            return [names, units, *header]
+    return header
 
 
 def _find_header(above: list[_Line], filled: int, numeric: dict[int, str], source: Source) -> list[_Line]:

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import io
+import json
 import re
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
+
+import numpy as np
 
 from labrc.inputs import MAX_BYTES
 from labrc.runfile.paths import HDF5_MAGIC
-from labrc.tables.easyexpert import is_easyexpert, read_easyexpert
+from labrc.tables.easyexpert import is_easyexpert, read_easyexpert, units_in_settings
 from labrc.tables.form import Form, Source
-from labrc.tables.layout import SEPARATORS, find_layout
+from labrc.tables.layout import SEPARATORS, find_layout, split
 from labrc.tables.lvm import is_lvm, read_lvm
 from labrc.tables.rows import name_columns, read_rows
 from labrc.tables.sheet import Sheet
+from labrc.tables.units import is_unit, scale
 
 BRAINSPY = "brains-py samples"
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
+_EASYEXPERT_SETTINGS = re.compile(rb'\s*"?Setup title\b.*\n(?:[^-+.\d\n].*\n|\n)+?(?=[-+.\d])')
+_PIECE = 1 << 16  # bytes, to stay in the cache
 _NOT_TEXT = {
     (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive. Save the sheet as CSV.",
     (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
@@ -49,16 +55,18 @@ def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Fo
 def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
     """UTF-8 with LF or CR LF after every line, and remarks on what was left out."""
     encoding, text, remarks = source.form.encoding, data, []
-    if not (encoding == Form.encoding and data.isascii()):  # which would come out as it went in
+    if encoding == Form.encoding:  # Excel's "Unicode text" is UTF-16
+        encoding = json.detect_encoding(data)
+    if not (encoding == "utf-8" and data.isascii()):  # which would come out as it went in
         try:
             text = data.decode(encoding, "replace").removeprefix("\ufeff").encode()
         except LookupError:
             raise source.refusal(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
     if b"\0" in (text := text.rstrip(b"\0\x1a")):  # a power cut or DOS leaves these at the end
         line = text.count(b"\n", 0, text.index(b"\0")) + 1
-        message = "it has a zero byte, so it is UTF-16, damaged, or not text. Save it as CSV UTF-8."
-        raise source.refusal(message, line, flag="--encoding utf-16")
-    if b"\r" in text:
+        message = "it has a zero byte, so it is damaged or is not text. Save it as CSV UTF-8."
+        raise source.refusal(message, line)
+    if b"\r" in text and _has_lone_return(text):
         text = _LONE_RETURN.sub(b"\n", text)
     if not text.isascii() and (place := text.find("\ufffd".encode())) >= 0:
         line = text.count(b"\n", 0, place) + 1
@@ -74,11 +82,22 @@ def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
     return text if text.endswith(b"\n") else text + b"\n", remarks
 
 
+def _has_lone_return(text: bytes) -> bool:
+    """Several times faster than the pattern, on a file with CR LF."""
+    signs = np.frombuffer(text, np.uint8)
+    pieces = (signs[start : start + _PIECE + 1] for start in range(0, len(signs), _PIECE))
+    return text.endswith(b"\r") or any(((piece[:-1] == 13) & (piece[1:] != 10)).any() for piece in pieces)
+
+
 def _offset(text: bytes, line: int) -> int:
     return sum(map(len, islice(io.BytesIO(text), line - 1)))
 
 
 def _read_delimited(text: bytes, source: Source) -> Sheet:
+    # EasyEXPERT's other export has an ordinary table, below so many settings that those might pass for the rows.
+    easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
+    if easyexpert and source.form.header_line is None:
+        source = replace(source, form=replace(source.form, header_line=_names_line(easyexpert[0])))
     layout = find_layout(text, source)
     start = _offset(text, layout.first_line)
     above = [line.decode() for line in text[:start].splitlines() if line.strip()]
@@ -87,10 +106,30 @@ def _read_delimited(text: bytes, source: Source) -> Sheet:
         kind += ", decimal comma"
     if above and above[0].startswith("#Procedure:"):
         kind = "PyMeasure results"
+    elif easyexpert:
+        known = units_in_settings([split(line, layout.separator) for line in above])
+        units, kind = {name: unit or known.get(name, "") for name, unit in units.items()}, "Keysight EasyEXPERT"
     elif all(re.fullmatch(r"(In|Out)put \d+", name) for name in units) and above[-1].startswith("#"):
         # The file names no units. These are the convention of brains-py, which stores currents after the gain.
         units, kind = {name: "V" if name.startswith("In") else "nA" for name in units}, BRAINSPY
     sheet = read_rows(memoryview(text)[start:], layout, units, source)
+    _take_unit_columns(sheet)
     titles = len(above) - len(layout.header)
     remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
     return replace(sheet, kind=kind, notes=above + sheet.notes, remarks=remarks + sheet.remarks)
+
+
+def _names_line(above: bytes) -> int:
+    """The last line above the rows, or the one before it if that holds units."""
+    lines = above.decode().rstrip().split("\n")
+    return len(lines) - all(map(is_unit, re.findall(r'[^\s,;"]+', lines[-1]))) * ("." not in lines[-2])
+
+
+def _take_unit_columns(sheet: Sheet) -> None:
+    """A column `Unit` speaks of the numbers to its left, as in a Keithley buffer: `1.2E-06,Amp DC`."""
+    for name, beside in pairwise(sheet.names):
+        cells = sheet.columns[beside]
+        if re.fullmatch(r"units?( \d+)?", beside, re.I) and cells.dtype.kind == "O" and not sheet.units[name]:
+            given = sorted({cell.removesuffix(" DC") for cell in set(cells) if cell})
+            if sheet.columns[name].dtype.kind != "O" and any(map(scale, given)):
+                sheet.units[name] = " or ".join(given)  # several make no unit, so nothing converts them as one

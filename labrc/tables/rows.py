@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import unknown
 from labrc.tables.arrays import is_filled, to_arrow, to_cells
-from labrc.tables.cells import split_cells, to_floats
+from labrc.tables.cells import SPELT_ROWS, split_cells, to_floats
 from labrc.tables.form import Source
 from labrc.tables.layout import Layout, is_comment
 from labrc.tables.sheet import Sheet, distinct
@@ -53,7 +53,7 @@ def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], s
 
 class _Rows:
     def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: Source) -> None:
-        self.layout, self.units, self.source = layout, dict(units), source
+        self.body, self.layout, self.units, self.source = body, layout, dict(units), source
         self.grid = split_cells(body, layout, source)
         self.columns = list(self.grid.columns)
         # Without a header, the longest row says how many columns there are.
@@ -63,7 +63,10 @@ class _Rows:
         self.names = list(self.units)
         source.check_size(len(self.grid.lines), len(self.names))
         self.columns += [self._from_long_rows(place) for place in range(layout.width, len(self.names))]
-        self.floats = {p: to_floats(self.columns[p], mark, source.form) for p, mark in layout.numeric.items()}
+        self.floats = {
+            place: to_floats(self.columns[place], mark, source.form, self._known(place))
+            for place, mark in layout.numeric.items()
+        }
         self.keep = self._filled()
         self.aside: list[int] = []
         self.short: list[int] = []
@@ -100,6 +103,16 @@ class _Rows:
             remarks=[remark for remark in remarks if remark],
             breaks=sorted(set(np.searchsorted(lines, self.grid.lines[self.repeats]).tolist()) - {0, len(lines)}),
         )
+
+    def _known(self, place: int) -> dict[int, pa.Array]:
+        return {row: columns[place] for row, columns in self.grid.numbers.items() if place < len(columns)}
+
+    def _spelt(self, place: int, rows: slice | NDArray[np.bool_]) -> pa.ChunkedArray:
+        """The cells of a column as written, which takes a second pass if some went straight to numbers."""
+        if self._known(place):
+            self.grid = split_cells(self.body, self.layout, self.source, as_text=True)
+            self.columns[: self.layout.width] = self.grid.columns
+        return self.columns[place] if isinstance(rows, slice) else self.columns[place].filter(to_arrow(rows))
 
     def _from_long_rows(self, place: int) -> pa.ChunkedArray:
         cells = {row: odd[place] for row, odd in self.grid.odd.items() if place < len(odd)}
@@ -202,11 +215,11 @@ class _Rows:
             return values
         # Leading zeros mark a code, such as a word of bits, whose length matters.
         if (values == np.rint(values)).all() and np.abs(values).max() < 2**63:
-            if pc.any(pc.match_substring_regex(cells[:2000], r"^0\d+$")).as_py():
-                return _as_text(cells)
+            if pc.any(pc.match_substring_regex(cells[:SPELT_ROWS], r"^0\d+$")).as_py():
+                return _as_text(self._spelt(place, rows))
             if np.abs(values).max() < 2**53:
                 return values.astype(np.int64)
-            if pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py():
+            if pc.all(pc.match_substring_regex(cells := self._spelt(place, rows), r"^-?\d+$")).as_py():
                 return cells.cast(pa.int64()).to_numpy()
         return values
 

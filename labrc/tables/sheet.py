@@ -89,6 +89,14 @@ class Sheet:
         line = None if row is None or self.lines is None else int(self.lines[row])
         return self.source.refusal(message, line, column, flag)
 
+    def wrong_unit(self, column: str, given: str, wanted: tuple[str, ...], row: int | None = None) -> Refused:
+        if "\ufffd" in given:
+            message = f"its unit {given!r} has a letter that is not UTF-8, such as µ. Save the file as CSV UTF-8."
+            return self.refusal(message, row, column, "--encoding cp1252")
+        needed = " or ".join(_QUANTITIES.get(unit, unit) for unit in wanted)
+        message = f"its unit is {given!r}, where {needed} is needed. Choose another column."
+        return self.refusal(message, row, column, f"--unit COLUMN={wanted[0]} if the file is wrong")
+
     def _number(self, text: str, row: int, name: str, unit: str) -> float:
         """A cell of a text column, which may carry its own unit, as in `20 ms`."""
         if is_missing(text):
@@ -104,8 +112,7 @@ class Sheet:
             return values
         base, multiplier, divisor = scale(given, unit) or ("", 1.0, 1.0)
         if base != unit:
-            message = f"its unit is {given!r}, where {_QUANTITIES.get(unit, unit)} is needed. Choose another column."
-            raise self.refusal(message, row, name, f"--unit COLUMN={unit} if the file is wrong")
+            raise self.wrong_unit(name, given, (unit,), row)
         return values * multiplier / divisor
 
 

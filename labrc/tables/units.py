@@ -71,7 +71,7 @@ def split_heading(heading: str) -> tuple[str, str]:
 def _suits(name: str, ending: str) -> bool:
     """Whether the ending is a unit, and not a subscript as in V_s, V_A or sample_A."""
     expected = unit_by_name(name)
-    found = scale(ending, expected)
+    found = scale(ending.replace("\ufffd", "u"), expected)  # a unit with a lost prefix must not pass for none
     if found is None or (expected and found[0] != expected):
         return False
     return bool(expected) or ending == "V" or (len(ending) > 1 and (ending in _EXACT or len(ending) > 2))

@@ -101,7 +101,7 @@ def test_brains_py_samples_need_no_flags(imported):
         (TEXT, ("--read", "I_DD"), "Did you mean 'I_D'"),
         (TEXT, ("--drive", "I_D", "--read", "V_G"), "where a voltage is needed"),
         ("V,I\n1,2\n,3\n", ("--drive", "V", "--read", "I"), "line 3, column 'V': the cell is empty"),
-        (TEXT, ("--read", "Time"), "reads a current or a voltage"),
+        (TEXT, ("--read", "Time"), "a current or a voltage is needed"),
         (TEXT, ("--drive", "V_G"), "Add --read"),
         (TEXT, ("--read", "time=I_D"), "cannot name a terminal"),
         (TEXT, ("--read", "I_D", "--hold", "drain"), "NAME=VOLTS"),
@@ -116,3 +116,29 @@ def test_refusals_leave_no_file(imported, text, flags, words):
 def test_a_run_is_never_overwritten(imported, cli):
     imported(TEXT)
     assert "already exists" in cli("import", "in.csv", "--out", "run.h5", status=2).output
+
+
+def test_a_keithley_buffer_gives_its_units_and_fractions_of_seconds(imported):
+    text = "Style,Standard\nCount,3\nReading,Unit,Value,Unit,Time,Fractional Seconds\n"
+    text += (
+        "0.5,Volt DC,1,Volt DC,14:06:40,.25\n0.6,Volt DC,2,Volt DC,14:06:40,.75\n0.7,Volt DC,3,Volt DC,14:06:41,.5\n"
+    )
+    run = imported(text, "--time", "Time", "--drive", "Value", "--read", "Reading")
+    assert run.table("readings").units["Reading"] == "V"
+    assert run.table("readings")["time"].tolist() == [0, 0.5, 1.25]
+    assert "no unit" not in " ".join(run.table("log")["text"])
+
+
+def test_a_clock_too_coarse_for_the_rows_is_remarked_on(imported):
+    run = imported("t (s),V,I\n0,1,1\n0,2,2\n1,3,3\n1,4,4\n", "--drive", "V", "--read", "I")
+    assert "2 rows have the time of the row before" in " ".join(run.table("log")["text"])
+
+
+def test_cells_with_their_own_units_say_what_was_read(imported):
+    run = imported("a,b\n1,20 mV\n2,1.5 V\n", "--drive", "a", "--read", "b")
+    assert (run.table("readings").units["b"], run.table("readings")["b"].tolist()) == ("V", [0.02, 1.5])
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_resistance_raises_no_warning(imported):
+    assert imported("V,I,R\n0,0,nan\n0.1,0,inf\n0.2,2e-6,1e5\n").table("imported")["R"][1] == np.inf

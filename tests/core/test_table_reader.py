@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labrc import Refused
-from labrc.tables import Form, form, read_table
+from labrc.tables import Form, cells, form, read_table
 
 NAMES = [("time", "ms"), ("gate voltage", "V"), ("I_DS", "µA"), ("R", "kohm")]
 TITLES = ["Sample B12, cooled", "# operator: Ada", "% 2024-03-29 14:05", "Measurement of 29 March 2024", ""]
@@ -124,7 +124,6 @@ def test_layouts(text, expected):
             {"header_line": 0},
             {"column 1": [0], "column 2": [5], "column 3": [1]},
         ),
-        ("a,b\n1,2\n".encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}, {"a": [1], "b": [2]}),
     ],
 )
 def test_a_doubt_names_the_line_and_the_flag_that_settles_it(text, words, flags, expected):
@@ -176,7 +175,7 @@ def test_words_and_numbers_for_no_value():
 def test_a_windows_code_page_costs_no_number():
     data = "t,I (µA)\n1,2\n".encode("cp1252")
     assert "--encoding cp1252" in read(data).remarks[0]
-    with pytest.raises(Refused, match="where a current is needed"):
+    with pytest.raises(Refused, match="not UTF-8"):
         read(data).numbers("I", "A")
     assert read(data, encoding="cp1252").numbers("I", "A") == 2e-6
 
@@ -218,3 +217,63 @@ def test_a_procedure_is_not_told_of_flags_that_it_lacks():
         read_table(b"a,b\n1,2\n3,x\n4,5\n", "t.csv", parameter="table")
     assert refusal.value.parameter == "table"
     assert "--" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_unicode_text_from_excel(encoding):
+    sheet = read("t (s)\tI (µA)\r\n1\t2,5\r\n2\t3,5\r\n".encode(encoding))
+    assert (sheet.units, sheet.columns["I"].tolist()) == ({"t": "s", "I": "µA"}, [2.5, 3.5])
+
+
+def test_a_space_after_each_comma_with_mostly_whole_numbers():
+    assert values("t, v\n0, 0\n1, 3\n2.5, 0\n5, 3\n") == {"t": [0, 1, 2.5, 5], "v": [0, 3, 0, 3]}
+
+
+@pytest.mark.parametrize("comments", ["\tgate\tdrain", "clock\tgate\tdrain"])
+def test_a_row_of_comments_below_the_units_is_not_the_header(comments):
+    sheet = read(f"Time\tVg\tId\ns\tV\tnA\n{comments}\n0\t1\t2\n1\t2\t3\n")
+    assert (sheet.units, sheet.rows) == ({"Time": "s", "Vg": "V", "Id": "nA"}, 2)
+    assert comments in sheet.notes
+
+
+@pytest.mark.parametrize("heading", ["I (µA)", "I_µA", "I / µA"])
+def test_a_micro_sign_from_a_code_page_is_not_lost(heading):
+    data = f"V,{heading}\n1,2\n2,3\n".encode("cp1252")
+    with pytest.raises(Refused, match="--encoding cp1252"):
+        read(data).numbers(1, "A")
+    assert read(data, encoding="cp1252").numbers(1, "A").tolist() == [2e-6, 3e-6]
+
+
+def test_a_column_of_units_that_change_is_not_taken_for_one_unit():
+    with pytest.raises(Refused, match="mA or uA"):
+        read("V,I,Unit\n1,900,uA\n2,1.5,mA\n").numbers("I", "A")
+
+
+def test_a_lone_carriage_return_ends_a_line_wherever_it_is():
+    rows = "1,2\r\n" * 20_000
+    assert read(f"a,b\r\n{rows}3,4\r{rows}5,6\r").rows == 40_002
+
+
+def test_the_easyexpert_export_with_an_ordinary_table():
+    settings = "Setup title,CV\nCount,10\nChannel.IName,,Id\nChannel.VName,VBias,Vd\nMeasurement.Bias.Source,0,0\n"
+    settings += "Function.User.Name,J\nFunction.User.Unit,mA/mm\n" + "AutoAnalysis.Line1.Type,1\n" * 150
+    sheet = read(settings + "Vd,Id,J\n0,1E-09,\n0.4,2E-09,\n0.8,3E-09,\n")
+    assert (sheet.kind, sheet.units, sheet.rows) == ("Keysight EasyEXPERT", {"Vd": "V", "Id": "A", "J": "mA/mm"}, 3)
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", "\t,", " ."])
+@pytest.mark.parametrize("first", ["{}", "{:06}", "9007199254{:06}1", "{}.5"])
+def test_blocks_that_go_straight_to_numbers_read_as_the_others_do(monkeypatch, marks, first):
+    monkeypatch.setattr(cells, "_BLOCK_BYTES", 4000)
+    numbers = np.random.default_rng(0).normal(size=4000).tolist()
+    lines = [f"{first.format(row)},{number!r},{row % 7}" for row, number in enumerate(numbers)]
+    lines[2500:2500] = ["", "# pause"]
+    lines[2800:2800] = [",,"]
+    lines[3100], lines[3400] = (lines[row].rpartition(",")[0] + end for row, end in ((3100, ",n/a"), (3400, ",nan")))
+    text = "\n".join(["a,b,c", *lines, "End of run"]).translate(str.maketrans(",.", marks))
+    quick, slow = read(text), read(text, missing=("none",))  # a word for gaps makes every cell pass as text
+    assert (quick.rows, quick.notes, quick.columns["b"].tolist()) == (4000, slow.notes, numbers)
+    np.testing.assert_equal((quick.columns, quick.lines), (slow.columns, slow.lines))
+    assert quick.columns["a"].dtype == slow.columns["a"].dtype
+    with pytest.raises(Refused, match="line 3702"):
+        read(text.replace(repr(numbers[3697]).replace(".", marks[1]), "4x"))
