@@ -16,6 +16,7 @@ Labelled = tuple[Array, NDArray[np.intp]]
 PENALTIES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
 TOLERANCE = 5e-4  # a closer fit takes several times as long, and classifies alike
 MOST_CLIPPED = 0.02  # of an output's readings. Beyond it, the readout would learn the amplifier and not the device
+ALL_CLIP = "Every output clips. Check the sample for a short, or use less sensitive IV converters."
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class CloneReadouts:
         clones, _, outputs = training[0].shape
         used = np.ones((clones, outputs), bool) if clipped is None else clipped.mean(axis=1) <= MOST_CLIPPED
         if not used.any():
-            raise LabrcError("Every output clips. Check the sample for a short, or use less sensitive IV converters.")
+            raise LabrcError(ALL_CLIP)
         readouts = (
             fit_logistic(
                 _side_by_side(training[0], used[:count]),

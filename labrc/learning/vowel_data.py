@@ -47,7 +47,7 @@ class Recordings:
 
     def split(self, rng: np.random.Generator) -> list[Recordings]:
         """The training, validation and test parts, each in random order: 861, 256 and 256 of the whole table."""
-        held = round(len(self) * HELD_OUT / RECORDINGS)
+        held = held_out(len(self))
         return [self[rows] for rows in np.split(rng.permutation(len(self)), [-2 * held, -held])]
 
     @cached_property
@@ -82,8 +82,15 @@ class Recordings:
         return Recordings(np.vstack([self.formants, more.formants]), np.append(self.labels, more.labels), self.vowels)
 
 
+def held_out(recordings: int) -> int:
+    """How many of so many recordings validate. As many again test."""
+    return round(recordings * HELD_OUT / RECORDINGS)
+
+
 def read_vowels(data: bytes, source: str) -> Recordings:
     """The recordings in which every frequency could be measured, in the order of their names."""
+    if b"\0" in data:
+        raise _refusal(f"{source} is not plain text in UTF-8. A spreadsheet has to be saved as CSV.")
     rows: dict[str, list[float]] = {}
     for number, line in enumerate(data.decode("utf-8-sig", errors="replace").splitlines(), 1):
         where = f"Line {number} of {source}"
@@ -98,7 +105,7 @@ def read_vowels(data: bytes, source: str) -> Recordings:
     names = sorted(name for name, row in rows.items() if all(row))
     counts = Counter(name[-2:] for name in names)
     if len(counts) < 3:
-        raise _refusal(f"{source} has complete recordings of {len(counts)} vowels. Is it plain text, saved as UTF-8?")
+        raise _refusal(f"{source} has complete recordings of {len(counts)} vowels, and needs three or more.")
     for vowel, count in counts.items():
         if count < FEWEST:
             raise _refusal(f"{source} has {count} complete recordings of {vowel!r}, and a split needs {FEWEST}.")

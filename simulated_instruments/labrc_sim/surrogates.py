@@ -24,6 +24,9 @@ from labrc.runfile.paths import check_export_path
 from labrc.runfile.run import Run
 
 POOR = 0.02  # an error beyond the noise, as a share of the range; at 0.03 the vowels lose four points on the bench
+# A real device's range is set by rare large currents, so the error is also held against the standard deviation.
+POOR_OF_DEVIATION = 0.2
+SILENT = 2.0  # an output whose standard deviation is under so many times its noise shows nothing of the device
 # A brains-py file says nothing of timing, so these are the figures of sim-dnpu.
 _TIMING = {"slew": 500.0, "settle": 0.002, "integration": 0.002}
 _KEPT = ("rest", "quantity", "slew", "settle", "integration", "full_scale", "max_away", "trip_current", "trip_clipping")
@@ -31,7 +34,7 @@ _KEPT = ("rest", "quantity", "slew", "settle", "integration", "full_scale", "max
 
 @dataclass(frozen=True)
 class Fitted:
-    """What was made: in words, as JSON values, and as each output's currents at the held-out points."""
+    """What was made: in words, as JSON values, and as each output's held-out currents, the worst fit first."""
 
     lines: list[str]
     summary: dict[str, Any]
@@ -86,11 +89,12 @@ def bench_from_run(
     about = f"A surrogate trained on {run.path.name}" + "".join(f", {n} at {v:g} V" for n, v in points.held.items())
     written = _write_bench(out, trained.network, about, device, terminals, {"slew": _TIMING["slew"]})
     lines, summary = _judge(trained, points)
+    worst_first = sorted(enumerate(points.outputs), key=lambda output: -summary["outputs"][output[1]]["share"])
     return Fitted(
         [*lines, *written.lines],
         written.summary | summary,
-        dict(zip(points.outputs, trained.measured.T, strict=True)),
-        dict(zip(points.outputs, trained.predicted.T, strict=True)),
+        {name: trained.measured[:, column] for column, name in worst_first},
+        {name: trained.predicted[:, column] for column, name in worst_first},
     )
 
 
@@ -162,7 +166,10 @@ def _judge(trained: Trained, points: _Points) -> tuple[list[str], dict[str, Any]
     noise = np.sqrt(np.mean(trained.noise(trained.measured) ** 2, axis=0)) if trained.noise else np.zeros(len(names))
     shares = np.divide(errors, spans, out=np.zeros(len(names)), where=spans > 0)
     beyond = np.sqrt(np.maximum(errors**2 - noise**2, 0.0))
-    poor = [name for name, error, span in zip(names, beyond, spans, strict=True) if error > POOR * span]
+    deviations = trained.measured.std(axis=0)
+    quiet = deviations < SILENT * noise
+    missed = ~quiet & (beyond > np.minimum(POOR * spans, POOR_OF_DEVIATION * deviations))
+    silent, poor = (np.array(names)[chosen].tolist() for chosen in (quiet, missed))
     lines = [
         f"Trained on {trained.points:,} points, leaving out {points.clipped:,} that were clipped. "
         f"On {len(trained.measured):,} points in held-out stretches:",
@@ -183,13 +190,16 @@ def _judge(trained: Trained, points: _Points) -> tuple[list[str], dict[str, Any]
         lines.append("The run repeats no points, so its noise is unknown. The bench has 1 %.")
     if points.late:
         lines.append(f"The device changed during the run, so its last {points.late:,} points were left out as well.")
+    if silent:
+        lines.append(f"There is little but noise on {', '.join(silent)}. Check the bond wires and the IV converters.")
     if poor:
         lines.append(
-            f"This fit is poor: beyond the noise, {', '.join(poor)} err by more than {100 * POOR:g} % of their range. "
+            f"This fit is poor for {', '.join(poor)}: the error beyond the noise is over {100 * POOR:g} % of the range "
+            f"or {100 * POOR_OF_DEVIATION:g} % of the standard deviation. "
             "Sample more points or fewer electrodes, and check the run for drift."
         )
     counts = {"points": trained.points, "held_out": len(trained.measured), "clipped": points.clipped}
-    return lines, counts | {"outputs": outputs, "poor": bool(poor)}
+    return lines, counts | {"outputs": outputs, "poor": bool(poor or quiet.all()), "silent": silent}
 
 
 def _check_paths(out: Path, source: Path) -> None:

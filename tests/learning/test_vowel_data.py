@@ -60,6 +60,7 @@ def test_a_recording_with_an_unknown_frequency_is_left_out(cell):
         (formant_table([*ROWS, ROWS[0]]), "repeats the recording m00ae"),
         (formant_table(ROWS[:-35]), "5 complete recordings of 'ih'"),
         (formant_table().decode().encode("utf-16"), "UTF-8"),
+        (b"PK\3\4\0\0" + b"1234 " * 20, "not plain text"),
         (b"", "0 vowels"),
     ],
     ids=lambda _: "",

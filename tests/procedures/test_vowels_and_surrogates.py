@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -53,16 +54,19 @@ def test_real_vowels_are_classified_about_as_well_as_with_no_device(dataset):
     assert [len(results["electrodes"][role]) for role in ("inputs", "controls", "outputs")] == [2, 2, 8]
 
 
-def test_the_test_part_shapes_nothing(table):
+@pytest.mark.parametrize("off_chip", [False, True])
+def test_the_test_part_shapes_nothing(table, request, off_chip):
     """Other formants in the test part change only the shots that play it."""
+    way = {"surrogate": request.getfixturevalue("fitted")[0], "input_layer": True, "steps": 40} if off_chip else {}
     rows = formant_rows()
     test = read_vowels(formant_table(), "").split(np.random.default_rng([SMALL["seed"], 0]))[2].formants.tolist()
     Path("other.dat").write_bytes(
         formant_table([[*row[:2], *row[:1:-1]] if list(map(float, row[2:])) in test else row for row in rows])
     )
-    first, second = (labrc.run("dnpu-vowels", data=data, **SMALL) for data in (table, "other.dat"))
+    first, second = (labrc.run("dnpu-vowels", data=data, **SMALL, **way) for data in (table, "other.dat"))
     assert first.results["accuracy"] > 0.9 and second.results["accuracy"] < 0.6
-    assert first.results["control_voltages"] == second.results["control_voltages"]
+    for name in ("control_voltages", "input_offsets", "validation_accuracy"):
+        assert first.results[name] == second.results[name]
     for name in ("readout", "layer"):
         assert np.array_equal(first.table(name)["weights"], second.table(name)["weights"])
 
@@ -72,12 +76,31 @@ def test_the_score_comes_from_the_device(table):
     assert results["accuracy"] < 0.35 and results["control_accuracy"] > 0.95
 
 
-def test_an_output_that_clips_is_left_out_and_a_short_fails(table):
+def test_an_output_that_clips_is_left_out(table):
     run = labrc.run("dnpu-vowels", data=table, bench=edited_bench("e2 = {}", "e2 = { full_scale = 1e-12 }"), **SMALL)
     assert run.results["unused_outputs"] == ["e2 of clone 1", "e2 of clone 2"]
     assert run.results["clipped"] == pytest.approx(1 / 8, abs=0.01) and run.results["accuracy"] > 0.9
-    with pytest.raises(labrc.LabrcError, match="clip"):
-        labrc.run("dnpu-vowels", data=table, sim={"fault": "short"}, **SMALL)
+
+
+@pytest.mark.parametrize("generations", [0, 2])
+def test_a_short_ends_the_vowels_at_the_first_shot(table, generations):
+    with pytest.raises(labrc.LabrcError, match="Every output clips"):
+        labrc.run("dnpu-vowels", data=table, out="run.h5", seed=0, sim={"fault": "short"}, generations=generations)
+    assert labrc.open_run("run.h5").readings < 1100
+
+
+def test_sampling_stops_when_a_fit_could_use_none_of_it():
+    with pytest.raises(labrc.LabrcError, match="clipped, on e2, and"):
+        labrc.run("dnpu-sample", bench=edited_bench("e2 = {}", "e2 = { full_scale = 1e-12 }"), out="run.h5", seed=0)
+    assert labrc.open_run("run.h5").results["points"] == 2500
+
+
+def test_the_dry_run_counts_the_recordings_of_a_long_table(cli):
+    Path("long.dat").write_bytes(formant_table(formant_rows(800)))
+    words = "run", "dnpu-vowels", "--data", "long.dat", "--clones", 1, "--generations", 0, "--copies", 0
+    planned = int(re.search(r"([\d,]+) readings", cli(*words, "--dry-run").output)[1].replace(",", ""))
+    cli(*words, "--out", "run.h5")
+    assert 5600 < labrc.open_run("run.h5").readings <= planned
 
 
 @pytest.mark.parametrize(
@@ -112,7 +135,8 @@ def test_sampling_takes_each_point_once_in_the_tuneable_wiring(method):
 
 def test_a_fitted_bench_answers_as_the_device_does(fitted):
     path, fit = fitted
-    assert max(output["share"] for output in fit.summary["outputs"].values()) < 0.03
+    shares = [fit.summary["outputs"][name]["share"] for name in fit.measured]
+    assert shares == sorted(shares, reverse=True) and shares[0] < 0.03 and not fit.summary["silent"]
     levels = dict(zip(("e0", "e1", "e6", "e7"), np.random.default_rng(0).uniform(-1.1, 1.1, (4, 300)), strict=True))
     stimulus, currents = labrc.plateaus(levels, read=fit.summary["outputs"]), []
     for bench, wiring in ((path, None), ("sim-dnpu", "tuneable")):
@@ -137,6 +161,22 @@ def test_a_fit_leaves_out_clipped_points_keeps_the_limits_and_owns_up():
     assert fit.summary["poor"] and any("poor" in line for line in fit.lines)
     with pytest.raises(labrc.Refused, match="at least 500"):
         bench_from_run(labrc.run("iv-sweep"), Path("few.toml"))
+
+
+def test_a_fit_of_a_broken_wire_blames_the_wire():
+    pytest.importorskip("torch")
+    run = labrc.run("dnpu-sample", points=1000, seed=0, sim={"fault": "open"})
+    fit = bench_from_run(run, Path("twin.toml"), epochs=1)
+    assert fit.summary["poor"] and fit.summary["silent"] == run.results["electrodes"]["outputs"]
+    assert "bond wires" in (text := " ".join(fit.lines)) and "more points" not in text
+
+
+def test_rare_large_currents_do_not_hide_a_poor_fit(dataset):
+    pytest.importorskip("torch")
+    bench_from_brainspy(dataset("measured/dnpu-surrogate-2019/checkpoint3000_02-07-23h47m.pt"), Path("real.toml"))
+    run = labrc.run("dnpu-sample", bench="real.toml", points=2000, seed=0)
+    fit = bench_from_run(run, Path("twin.toml"), epochs=20)
+    assert fit.summary["outputs"]["out0"]["share"] < 0.02 and fit.summary["poor"]
 
 
 def test_a_fit_stops_where_the_nitrogen_ran_out(cli):

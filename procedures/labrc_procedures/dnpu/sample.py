@@ -8,12 +8,14 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Stimulus, Table
+from labrc.errors import LabrcError
 from labrc.learning.sampling import space_filling, waves
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES
-from labrc_procedures.dnpu.tuneable import TuneableProcedure
+from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
 PREVIEW = 1000  # points that are also kept in a table, for the plots
+TELLING = 1000  # points after which even the slowest wave has crossed its range
 
 
 class Sample(TuneableProcedure):
@@ -72,7 +74,7 @@ class Sample(TuneableProcedure):
         self.report(electrodes=self.electrodes.roles)
         self.start_reference(self.electrodes)
         lowest = highest = np.full(len(outputs), np.nan)
-        clipped = 0
+        clipped, by_output = 0, np.zeros(len(outputs), int)
         for first in range(0, self.points, self.shot_points):
             if first == 0 or self.method != "plateaus":  # the plateaus of all shots are one sequence
                 phases = self.rng.random(driven)
@@ -84,10 +86,19 @@ class Sample(TuneableProcedure):
                 self.record(self.preview, **{name: column[::every] for name, column in columns.items()})
             lowest, highest = np.fmin(lowest, np.fmin.reduce(currents)), np.fmax(highest, np.fmax.reduce(currents))
             clipped += int(np.isnan(currents).any(axis=1).sum())
+            by_output += np.isnan(currents).sum(axis=0)
+            done = first + len(shot)
             self.report(
-                points=first + len(shot),
-                clipped=clipped / (first + len(shot)),
+                points=done,
+                clipped=clipped / done,
                 lowest=dict(zip(outputs, lowest.tolist(), strict=True)),
                 highest=dict(zip(outputs, highest.tolist(), strict=True)),
             )
+            if done >= TELLING and clipped > HOPELESS * done:
+                self.check_reference()  # if the device has changed, that is the better cause
+                worst = ", ".join(np.array(outputs)[by_output > by_output.max() / 2])
+                raise LabrcError(
+                    f"{clipped:,} of the first {done:,} points clipped, on {worst}, and a fit leaves such points out. "
+                    "Check the sample for a short, or use less sensitive IV converters."
+                )
         self.check_reference()

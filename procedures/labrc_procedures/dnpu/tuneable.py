@@ -9,6 +9,7 @@ from labrc_procedures.dnpu.electrodes import Electrodes, best_electrodes, choose
 from labrc_procedures.dnpu.reference import ReferencedProcedure
 
 CONTROLS = 2  # the paper's best mode
+HOPELESS = 0.95  # of the points. With more of them clipped, going on would only keep a short under voltage
 
 
 class TuneableProcedure(ReferencedProcedure):

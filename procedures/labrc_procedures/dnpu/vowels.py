@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, IntegerParameter
 
-from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Result, Table, WrongWiring
-from labrc.learning.clone_readouts import CloneReadouts, lost_share
+from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
+from labrc.errors import LabrcError
+from labrc.inputs import NotDownloaded
+from labrc.learning.clone_readouts import ALL_CLIP, CloneReadouts, lost_share
 from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
 from labrc.learning.input_layer import LIMIT, InputLayer, fit_discriminants
 from labrc.learning.off_chip import Clones, Descent, SmallNetworks, on_standard_range
 from labrc.learning.readout import confusion
 from labrc.learning.surrogate import Network, load_surrogate, require_torch
-from labrc.learning.vowel_data import FREQUENCIES, HELD_OUT, RECORDINGS, VOWDATA, Recordings, read_vowels
+from labrc.learning.vowel_data import FREQUENCIES, RECORDINGS, VOWDATA, Recordings, held_out, read_vowels
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES
-from labrc_procedures.dnpu.tuneable import TuneableProcedure
+from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
 PROBES = 40  # training recordings that judge a control setting
 OFF_CHIP_COPIES = 8
@@ -37,20 +40,26 @@ class Vowels(TuneableProcedure):
     clones = IntegerParameter("Clones", minimum=1, maximum=5, default=3)
     data = PathParameter("Hillenbrand's vowdata.dat", default="", description="From LABRC_DATA or downloaded if empty")
     generations = IntegerParameter(
-        "Generations for each clone", minimum=0, maximum=1000, default=2, description="0 leaves the controls at rest"
+        "Generations for each clone",
+        minimum=0,
+        maximum=1000,
+        default=2,
+        description="0 leaves the controls at rest. Not used with a surrogate",
     )
     copies = IntegerParameter(
         "Scattered copies of the training part",
         minimum=0,
         maximum=100,
         default=3,
-        description="Played after the recordings themselves, for the readout to learn from",
+        description="Played after the recordings themselves, for the readout to learn from. Not used with a surrogate",
     )
     surrogate = PathParameter(
         "Surrogate bench file", default="", description="Train through it, and play only the test part on the bench"
     )
     input_layer = BooleanParameter("Train the input layer", default=False, description="It needs a surrogate")
-    steps = IntegerParameter("Steps of gradient descent", minimum=1, maximum=100_000, default=300)
+    steps = IntegerParameter(
+        "Steps of gradient descent", minimum=1, maximum=100_000, default=300, description="Used only with a surrogate"
+    )
 
     quick = {"clones": 2, "generations": 1, "copies": 0}
     accuracies = Table(clones="", method="", accuracy="")
@@ -90,16 +99,20 @@ class Vowels(TuneableProcedure):
         else:
             self.electrodes = self.choose()
         self.declare()
-        plan = self.plan_points(HELD_OUT, self.clones)
+        recordings = RECORDINGS
+        with suppress(NotDownloaded):  # the user's own table may be much longer
+            recordings = len(self.read_table())
+        held = held_out(recordings)
+        plan = self.plan_points(held)
         if not self.surrogate:
-            training = (RECORDINGS - 2 * HELD_OUT) * (1 + self.copies)
-            plan += self.plan_points(HELD_OUT, self.clones) + self.plan_points(SHOT, -(-training // SHOT) * self.clones)
-            plan += self.plan_points(POPULATION * PROBES, self.clones * self.generations)
+            plan += self.plan_points(held) + self.plan_points((recordings - 2 * held) * (1 + self.copies))
+            plan += self.plan_points(POPULATION * PROBES, self.generations)
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
-    def plan_points(self, points: int, shots: int) -> Plan:
-        """Points all over the inputs' ranges. Vowels lie closer together, so their edges take less time."""
-        levels = self.electrodes.input_volts(np.random.default_rng(0).uniform(-LIMIT, LIMIT, (points, 2)))
+    def plan_points(self, points: int, times: int = 1) -> Plan:
+        """For each clone, points all over the inputs' ranges. Vowels lie closer, so their edges take less time."""
+        shots = times * self.clones * -(-points // SHOT)
+        levels = self.electrodes.input_volts(np.random.default_rng(0).uniform(-LIMIT, LIMIT, (min(points, SHOT), 2)))
         stimulus = self.electrodes.stimulus(levels, self.electrodes.rest)
         return Plan(stimulus, shots, spans=self.electrodes.spans, search=True)
 
@@ -122,8 +135,11 @@ class Vowels(TuneableProcedure):
             self.drift_plot,
         )
 
+    def read_table(self) -> Recordings:
+        return read_vowels(self.load(VOWDATA, self.data), self.data or VOWDATA.name)
+
     def prepare(self) -> None:
-        self.table = read_vowels(self.load(VOWDATA, self.data), self.data or VOWDATA.name)
+        self.table = self.read_table()
         if 2 * self.clones >= (vowels := len(self.table.vowels)):
             message = f"{vowels} vowels give {vowels - 1} LDA components, and each clone takes two. Ask for fewer."
             raise Refused(message, parameter="clones")
@@ -135,6 +151,7 @@ class Vowels(TuneableProcedure):
         copies = OFF_CHIP_COPIES if self.surrogate else self.copies
         self.lessons = self.training.with_copies(copies, 2 * self.clones, self.rng)
         self.start_reference(self.electrodes)
+        self.first_shot = True
         lda = fit_discriminants(self.training, self.clones)
         self.report(control_accuracy=self.score_in_software("no device", lda))
         layer, controls, readouts = self.train_off_chip(lda) if self.surrogate else self.train_on_bench(lda)
@@ -148,6 +165,15 @@ class Vowels(TuneableProcedure):
         if self.surrogate:
             self.report(surrogate_error=_worst_error(self.trained(levels), np.where(clipped, np.nan, currents)))
         self.record_predictions(levels, predicted[-1])
+
+    def play(self, stimulus: Stimulus) -> Response:
+        """A short ends the run at its first shot. One that comes later shows in the reference shots."""
+        response = super().play(stimulus)
+        if self.first_shot and np.isnan(response.matrix(self.electrodes.outputs)).mean(axis=0).min() > HOPELESS:
+            self.check_reference()
+            raise LabrcError(ALL_CLIP)
+        self.first_shot = False
+        return response
 
     def train_on_bench(self, layer: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
         controls = np.array([self.tune(clone, levels) for clone, levels in enumerate(layer(self.training[:PROBES]), 1)])
