@@ -1,6 +1,6 @@
 """The figures of docs/results/vowels.md.
 
-python benchmarks/vowels.py [memory] [bench] [parts] [surrogate] [sampling] [--first SEED]
+python benchmarks/vowels.py [memory] [bench] [parts] [fresh] [surrogate] [sampling] [--first SEED]
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from labrc.learning.surrogate import load_surrogate
 from labrc_sim.surrogates import bench_from_run
 
 SPLITS, DEVICES = 20, 4  # the surrogate's splits are shared out over so many devices
+FRESH = 500
 
 
 def vowels(label: str, cases: Iterable[tuple[int, dict[str, Any], dict[str, Any]]]) -> None:
@@ -77,6 +78,12 @@ def parts(first: int, _folder: Path) -> None:
     on_bench("no tuning", first, generations=0)
     on_bench("no scattered copies", first, copies=0)
     on_bench("rough device", first, ROUGH)
+    on_bench("resistor network", first, {"fault": "ohmic"})
+
+
+def fresh(first: int, _folder: Path) -> None:
+    """Splits that had no part in the choice of the method, all on the default device."""
+    vowels("1 clone, fresh splits", ((first + FRESH + n, {}, {"clones": 1}) for n in range(SPLITS)))
 
 
 def surrogate(first: int, folder: Path) -> None:
@@ -105,7 +112,7 @@ def memory(first: int, folder: Path) -> None:
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (memory, bench, parts, surrogate, sampling)}
+    known = {part.__name__: part for part in (memory, bench, parts, fresh, surrogate, sampling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; all if none")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
