@@ -68,6 +68,7 @@ class PyMeasureInstrument:
             for given in filter(None, (drive, read)):
                 if given == "True" or not all(part.isidentifier() for part in given.split(".")):
                     raise Refused(f'Terminal {name!r}: give a property of {self.name!r}, such as "source_voltage".')
+            self._check_quantities(name, terminal)
             if drive and terminal.compliance and not self._key(terminal, "compliance"):
                 raise Refused(
                     f"Terminal {name!r} has a compliance, and nothing would set it. Name the instrument's property "
@@ -86,6 +87,8 @@ class PyMeasureInstrument:
                 for path in filter(None, [*channels_of(self.name, terminal), *keys, *self.settings.setup]):
                     self._find(path)
             sources = [terminal for terminal in terminals.values() if channels_of(self.name, terminal)[0]]
+            for terminal in sources:
+                self._require_voltage_mode(terminal)
             live = [terminal for terminal in sources if self._is_on(terminal)]
             if live:
                 self._check_mode()
@@ -142,6 +145,32 @@ class PyMeasureInstrument:
         if instrument is not None:
             with suppress(Exception):  # a link that has broken is closed already
                 instrument.adapter.close()
+
+    def _check_quantities(self, name: str, terminal: labrc.Terminal) -> None:
+        """A property's name is all that PyMeasure tells of its unit."""
+        drive, read = ((path or "").rpartition(".")[2].casefold() for path in channels_of(self.name, terminal))
+        if "current" in drive:
+            problem = f"drives {terminal.drive}, which would take its volts for amperes. Name the voltage's property"
+        elif drive and _is_current_mode(self.settings.setup.get(mode := _mode_path(terminal))):
+            problem = f'sets a voltage, and `setup` makes {self.name!r} a current source. Set {mode} = "voltage"'
+        elif terminal.gain == 1 and {"current": "voltage", "voltage": "current"}[terminal.quantity] in read:
+            problem = (
+                f"reads {terminal.read}, which would be stored as a {terminal.quantity}. Correct `read` or `quantity`, "
+                "or give the `gain` that converts it"
+            )
+        else:
+            return
+        raise Refused(f"Terminal {name!r} {problem}.")
+
+    def _require_voltage_mode(self, terminal: labrc.Terminal) -> None:
+        """Switched on as its last user's current source, it would obey neither the range nor the compliance."""
+        if (mode := _mode_path(terminal)) in self.settings.setup:
+            return
+        with suppress(LookupError):
+            if _is_current_mode(getattr(self._find(str(terminal.drive))[0], "source_mode", None)):
+                raise InstrumentError(
+                    f'{self.name!r} was left as a current source. Add "{mode}" = "voltage" to its `setup`.'
+                )
 
     def _connect(self) -> None:
         from pymeasure.instruments import Instrument
@@ -264,6 +293,15 @@ class PyMeasureInstrument:
                 f"Cannot talk to {self.name!r} at {self.settings.address} ({explain(error).rstrip('.')}). Check its "
                 "power, its cable, its address and the terminations in `options`."
             ) from error
+
+
+def _mode_path(terminal: labrc.Terminal) -> str:
+    """PyMeasure's source-measure units have a `source_mode` beside their level."""
+    return ".".join([*str(terminal.drive).split(".")[:-1], "source_mode"])
+
+
+def _is_current_mode(mode: object) -> bool:
+    return str(mode).casefold().startswith("curr")
 
 
 def _send_at_once(instrument: Any) -> None:

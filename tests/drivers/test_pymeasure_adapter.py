@@ -83,6 +83,30 @@ def test_a_wrong_property_or_value_is_named(edit, error, message):
         bench.play(Stimulus({"drain": 3.0}, read="drain"))
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (('drive = "source_voltage"', 'drive = "source_current"'), "volts for amperes"),
+        (('source_mode = "voltage"', 'source_mode = "current"'), "a current source"),
+        (('read = "current"', 'read = "voltage"'), "stored as a current"),
+    ],
+)
+def test_volts_and_amperes_that_are_mixed_up_are_refused_with_no_connection(edit, message):
+    with pytest.raises(Refused, match=message):
+        labrc.open_bench(template("keithley2400", edit)).check(Stimulus({"drain": 1.0}))
+
+
+def test_an_instrument_left_as_a_current_source_is_not_switched_on():
+    with emulated("keithley2400", ('source_mode = "voltage"', "")) as bench:
+        bench.play(Stimulus({"drain": 0.1}))
+        driver = bench.rack.drivers["smu"]
+        driver._put("source_enabled", False)
+        driver._put("source_mode", "current")
+        with pytest.raises(InstrumentError, match="left as a current source"):
+            driver.open(bench.terminals)
+        assert not driver._instrument.source_enabled
+
+
 def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):
     (tmp_path / "lab_meter.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
@@ -116,6 +140,7 @@ class Voltmeter(Supply):
 
 class TwoChannels(Keithley2600):
     conversation = (
+        ("print(smua.source.func)", "1"),
         ("print(smua.source.output)", "0"),
         ("smua.source.levelv=0.000000", None),
         ("smua.source.output=1", None),
