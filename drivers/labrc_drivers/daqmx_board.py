@@ -31,6 +31,9 @@ class Board:
             "", pattern=f"^({_LINES})?$", description="The commutator's address lines, as in port0/line0:4."
         )
         idle: NonNegativeInt = Field(0, description="The code that selects nothing.")
+        reference: float | None = Field(
+            None, description="The level at which the switches hold an unselected device, V. Routed sources rest at it."
+        )
         switch_settle: NonNegativeFloat = Field(0.002, le=0.2, description="Wait after each change of address, s.")
         input_mode: Literal["RSE", "NRSE", "DIFF"] = Field("RSE", description="How the analog inputs are referenced.")
         input_range: PositiveFloat = Field(1.0, description="The largest voltage at an analog input, V.")
@@ -58,6 +61,7 @@ class Board:
         settings, codes = self.settings, 2 ** (self._highest - self._lowest + 1)
         if self.switches and not (self._lowest <= self._highest < 32 and settings.idle < codes):
             raise Refused(f"In [instruments.{self.name}], give `lines` from low to high, and an `idle` that fits them.")
+        readers: dict[tuple[str, int | None], str] = {}
         for name, terminal in terminals.items():
             drive, read = channels_of(self.name, terminal)
             if drive or (read and not re.fullmatch(r"ai\d+", read)):
@@ -67,6 +71,13 @@ class Board:
                     f"Terminal {name!r} has route {terminal.route}. Give a code from 0 to {codes - 1} that is not the "
                     f"idle one, {settings.idle}."
                 )
+            if terminal.is_driven and terminal.route is not None and settings.reference not in (None, terminal.rest):
+                raise Refused(
+                    f"Terminal {name!r} rests at {terminal.rest:g} V, and the switches hold an unselected device at "
+                    f"{settings.reference:g} V, so selecting it would disturb it. Set rest = {settings.reference:g}."
+                )
+            if read and (other := readers.setdefault((read, terminal.route), name)) != name:
+                raise Refused(f"Terminals {other!r} and {name!r} both read {read} of {self.name!r}. Correct one.")
 
     def reading_time(self, senses: Sequence[Sense]) -> float:
         if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > LONGEST_READING:

@@ -24,6 +24,7 @@ from labrc.members import LONGEST_READING, Reading, channels_of, level_when_off
 _LONGEST_DELAY = 160.0  # s; the driver's limit is 167
 _LEAST_APERTURE = 1e-4  # s
 _SAMPLE_RATE, _MOST_SAMPLES = 3000.0, 511  # of the 4130, which averages samples and has no aperture
+_RATINGS = {"PXI-4130": (20.0, 2.0), "PXIe-4138": (60.0, 3.0), "PXIe-4139": (60.0, 3.0)}  # V and A
 _MEANINGS = {
     (-1074097793, -1074118656): "NI-DCPower knows no such module, so put its name from NI MAX in the bench file",
     (-1074135008,): "the module has no such channel, so correct `drive` and `read` in the bench file",
@@ -68,12 +69,17 @@ class SourceMeasureUnit:
     def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
         model = self.settings.model
         numbers = ("0", "1") if model == "PXI-4130" else ("0",)
+        volts, amperes = _RATINGS[model]
         for name, terminal in terminals.items():
             drive, read = channels_of(self.name, terminal)
             if {drive, read} - {None, *numbers} or (drive and read and drive != read):
                 problem = f"needs one channel of the {model}, {' or '.join(numbers)}, as its `drive` and `read`"
             elif terminal.compliance is None:
                 problem = "needs a `compliance`, the current limit in A"
+            elif terminal.compliance > amperes:
+                problem = f"has a `compliance` above the {amperes:g} A of a {model}. Give amperes, as in 100e-6"
+            elif drive and max(map(abs, terminal.span)) > volts:
+                problem = f"has a `range` beyond the {volts:g} V of a {model}. Give volts, not millivolts"
             elif terminal.quantity == "voltage" and read and not drive:
                 problem = "reads a voltage, which a source-measure unit does here only on a terminal that it drives"
             elif model == "PXI-4130" and drive == "0" and terminal.span[0] < 0:

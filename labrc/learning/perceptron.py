@@ -51,6 +51,12 @@ class Network:
     def outputs(self, weights: Array, inputs: Array) -> Array:
         return sigmoid(self.forward(weights, inputs)[1])
 
+    def contradicted(self, weights: Array, inputs: Array, neurons: Array) -> Array:
+        """For each neuron, the share of its measured outputs that are over 0.5 from what its own inputs should give."""
+        first, second = self.layers(self.gain * weights)
+        sums = np.column_stack([inputs @ first.T, neurons[:, :-1] @ second])
+        return (np.abs(sigmoid((sums - self.thresholds) / self.width) - neurons) > 0.5).mean(axis=0)
+
     def backward(self, weights: Array, inputs: Array, hidden: Array, delta: Array, slope: Array | float) -> Array:
         """Back-propagation: the mean gradient, from the loss's derivative by the output neuron's sum and the `slope`
         of the hidden neurons."""

@@ -150,6 +150,10 @@ def test_the_emulator_refuses_what_the_modules_do(resource, misuse):
         (("compliance = 100e-6", ""), "needs a `compliance`"),
         (("range = [0.0, 0.4], compliance", "range = [-0.1, 0.4], compliance"), "positive supply"),
         (('read = "ai0"', "read = 0"), '"ai0"'),
+        (('read = "ai1"', 'read = "ai0"'), "both read ai0"),
+        (("rest = 0.2 ", "# "), "rests at 0 V.*Set rest = 0.2"),
+        (("range = [-0.3, 0.8]", "range = [-300, 800]"), "not millivolts"),
+        (("compliance = 100e-6", "compliance = 100"), "Give amperes"),
     ],
 )
 def test_a_wrong_bench_file_is_refused_with_no_connection(edit, message):

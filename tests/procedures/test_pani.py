@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import labrc
 from labrc import Refused
 from labrc.job import Job
 from labrc.runner import Runner
+from labrc_procedures.pani.board import Board
 from support.cdaq import assert_safe
 from support.pani import NOMINAL, stop_at, template
 
@@ -49,6 +51,21 @@ def test_dead_devices_are_reported_within_fifteen_minutes(fault, rule):
     assert run.bench_seconds < 15 * 60
 
 
+@pytest.mark.parametrize(("weight", "neuron"), [("x1h1", "h1"), ("h2y", "y")])
+def test_a_swapped_pair_stops_the_training_and_its_neuron_is_named(monkeypatch, weight, neuron):
+    play, swap = Board.play, {weight + "p": weight + "n", weight + "n": weight + "p"}
+
+    def miswired(board, pulses=(), read=()):
+        pulses = [replace(pulse, device=swap.get(pulse.device, pulse.device)) for pulse in pulses]
+        return play(board, pulses, [swap.get(name, name) for name in read])
+
+    monkeypatch.setattr(Board, "play", miswired)
+    results = train(7002).results
+    assert not results["solved"]
+    assert f"neuron {neuron} does not follow" in results["verdict"]
+    assert results["steps"] < 8
+
+
 def test_a_short_is_never_pulsed():
     results = train(sim={"fault": "short"}).results
     assert (results["solved"], results["pulses"]) == (False, 0)
@@ -89,6 +106,9 @@ def test_max_time_stops_it():
         "x1,x2,class\n0,0,0\n0,1,0\n1,0,1\n1,1,0\n",
         "0 0 0\n0 1 0\n1 0 1\n1 1 0\n",
         "My gate\n\nLabel;X2;X1\n0;0,0;0,0\n0;1,0;0,0\n1;0,0;1,0\n0;1,0;1,0\n",
+        "x,y,class\n0,0,0\n0,1,0\n1,0,1\n1,1,0\n",
+        "X,Y,Z\n0,0,0\n0,1,0\n1,0,1\n1,1,0\n",
+        "y,a,b\n0,0,0\n0,0,1\n1,1,0\n0,1,1\n",
         "x1 (mV),x2 (mV),y\n0,0,0\n0,400,0\n400,0,1\n400,400,0\n",
     ],
 )
@@ -100,11 +120,17 @@ def test_the_users_own_table_is_learned(text):
     assert (list(last.stimulus["x1"][on]), list(last.stimulus["x2"][on])) == ([0.4], [0.0])
 
 
-def test_a_table_that_no_weights_fit_is_said_so_before_any_pulse_unless_less_is_asked():
-    Path("nand.csv").write_text("a,b,class\n0,0,1\n0,1,1\n1,0,1\n1,1,0\n")
-    results = train(task="nand.csv").results
+def test_a_table_that_no_weights_fit_is_said_so_before_any_pulse():
+    Path("stripes.csv").write_text("".join(f"{x / 8},{x / 8},{x % 2}\n" for x in range(9)))
+    results = train(task="stripes.csv").results
     assert (results["solved"], results["pulses"]) == (False, 0)
-    assert "3 of the 4" in results["verdict"]
+    assert "of the 9 examples" in results["verdict"]
+
+
+def test_nand_is_refused_for_want_of_a_bias_unless_less_is_asked():
+    Path("nand.csv").write_text("a,b,class\n0,0,1\n0,1,1\n1,0,1\n1,1,0\n")
+    with pytest.raises(Refused, match=r"3 of the 4.*no bias"):
+        train(task="nand.csv")
     assert train(task="nand.csv", accuracy=0.75).results["solved"]
 
 
@@ -116,8 +142,9 @@ def test_a_table_that_no_weights_fit_is_said_so_before_any_pulse_unless_less_is_
         ("a,b,class\n0,0,1\n0,1,1\n", "both classes"),
         ("a,b,c,class\n0,0,0,0\n0,1,1,1\n", "one for each"),
         ("a,b,class\n" + "0,0,0\n1,1,1\n" * 501, "at most 1,000"),
+        ("a,b,class\n0,0.5,0\n0,0.5,1\n1,1,1\n", r"both classes for the inputs \(0, 0.5\)"),
     ],
-    ids=["input", "class", "one class", "columns", "size"],
+    ids=["input", "class", "one class", "columns", "size", "contradiction"],
 )
 def test_a_bad_table_is_refused(text, message):
     Path("bad.csv").write_text(text)
@@ -133,6 +160,7 @@ def test_a_bad_table_is_refused(text, message):
         ("pani-train", {"task": "triangle", "wiring": "2-2-1"}, "2-3-1 board"),
         ("pani-train", {"bench": "sim-dnpu"}, "perceptron board"),
         ("pani-train", {"rule": "sign", "potentiation": 4000}, "max_away"),
+        ("pani-train", {"feedback": 2}, "ohm"),
         ("pani-program", {"conductances": "x1h1p=5"}, "from 0 to 0.0001 S"),
         ("pani-program", {"weights": "x1h1=5", "conductances": "x1h1n=1e-6"}, "not both"),
         ("pani-program", {"weights": "x1h9=5"}, "no weight"),
@@ -143,6 +171,26 @@ def test_a_bad_table_is_refused(text, message):
 def test_bad_parameters_are_refused(procedure, parameters, message):
     with pytest.raises(Refused, match=message):
         labrc.run(procedure, **parameters)
+
+
+@pytest.mark.parametrize("procedure", ["pani-train", "pani-program", "pani-kinetics"])
+@pytest.mark.parametrize(
+    ("edits", "message"),
+    [
+        ([("rest = 0.2 ", "rest = 0.0 "), ("reference = 0.2", "reference = 0.0")], "does not keep its state"),
+        ([("route = 9 ", "route = 1 ")], "both have route 1"),
+    ],
+    ids=["rest", "route"],
+)
+def test_a_bench_that_would_erase_or_miss_a_memristor_is_refused(procedure, edits, message):
+    with pytest.raises(Refused, match=message):
+        labrc.run(procedure, bench=template("pani", *edits), emulate=True)
+
+
+def test_kinetics_does_not_pulse_a_short():
+    run = labrc.run("pani-kinetics", sim={"fault": "short"})
+    assert "short circuit" in run.results["verdict"]
+    assert not any(map(writes, run.iter_shots()))
 
 
 def test_program_writes_what_it_is_given():

@@ -10,11 +10,12 @@ import numpy as np
 from pymeasure.experiment import FloatParameter
 
 import labrc
-from labrc import Response, Stimulus, WrongWiring
+from labrc import Refused, Response, Stimulus, WrongWiring
 from labrc.errors import unknown
 from labrc.learning.perceptron import Array
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
+_HOLDING = 0.15, 0.4  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Pulse:
 
 class Dropped(Exception):
     """The shot that was asked for is not played, because a break came first or in the middle of it."""
+
+
+def in_compliance(names: Sequence[str]) -> str:
+    return (
+        f"The current limit is reached on reading {', '.join(names)}. Check for a short circuit, or a `compliance` "
+        "that is too low."
+    )
 
 
 class Board:
@@ -45,6 +53,7 @@ class Board:
                 f"driven and read, such as {(missing or ['x1h1p'])[0]}. Use sim-pani, or start from "
                 "`labrc bench new pani`."
             )
+        self._check_terminals()
         self.pulses = 0
         self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
 
@@ -81,6 +90,19 @@ class Board:
     def spans(self, devices: Sequence[str]) -> dict[str, tuple[float, float]]:
         return dict.fromkeys(devices, (DEPRESS, POTENTIATE))
 
+    def _check_terminals(self) -> None:
+        terminals = self.bench.terminals
+        for name in (*self.devices, *self.inputs):
+            if not _HOLDING[0] <= terminals[name].rest <= _HOLDING[1]:
+                raise Refused(
+                    f"Terminal {name!r} rests at {terminals[name].rest:g} V, where a polyaniline memristor does not "
+                    "keep its state. Set rest = 0.2 in the bench file."
+                )
+        taken = {terminals[name].route: name for name in self.inputs}
+        for name in self.devices:
+            if (route := terminals[name].route) is not None and (other := taken.setdefault(route, name)) != name:
+                raise Refused(f"Terminals {other!r} and {name!r} both have route {route}. Give {name} its own code.")
+
     def _play(self, stimulus: Stimulus) -> Response:
         self.seconds += float(stimulus.duration.sum())
         return self.bench.play(stimulus)
@@ -92,7 +114,7 @@ class BoardProcedure(labrc.Procedure):
     feedback = FloatParameter(
         "Feedback resistance",
         units="ohm",
-        minimum=1,
+        minimum=1e4,  # with less no weight reaches a threshold, and megohms were meant
         default=2e6,
         description="Of the summing amplifiers: a weight is this times (G+ - G-)",
     )

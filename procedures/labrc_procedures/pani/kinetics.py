@@ -13,7 +13,7 @@ from pymeasure.experiment import BooleanParameter, FloatParameter, Parameter
 import labrc
 from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table
 from labrc.learning.perceptron import Array, sigmoid
-from labrc_procedures.pani.board import DEPRESS, POTENTIATE, READ, Board, BoardProcedure, Pulse
+from labrc_procedures.pani.board import DEPRESS, POTENTIATE, READ, Board, BoardProcedure, Pulse, in_compliance
 from labrc_procedures.pani.programmer import Programmer, Stuck, pulse_table
 
 _ERASE = 200.0  # s: four time constants
@@ -52,7 +52,7 @@ class Kinetics(BoardProcedure):
         Result("tau_down", "s", "Depression; the paper's mean is 50 s"),
         Result("tau_errors", "s", "Standard errors of the three fits. One that the data do not fix is not reported"),
         Result("found_conductance", "S", "Before the first pulse overwrote it"),
-        Result("g_min", "S", "The lowest conductance that was read"),
+        Result("g_min", "S", "The lowest conductance in the switching curves"),
         Result("g_max", "S", "The highest"),
         Result("threshold", about="Weighted sum at which the neuron is half on; the paper's is 4.5"),
         Result("width", about="Of its rising sigmoid; the paper's is 0.5"),
@@ -95,7 +95,10 @@ class Kinetics(BoardProcedure):
 
     def execute(self) -> None:
         self.in_series = True
-        self.report(found_conductance=self.board.play(read=[self.name])[0])
+        if np.isnan(found := self.board.play(read=[self.name])[0]):
+            self.report(verdict=in_compliance([self.name]))
+            return
+        self.report(found_conductance=found)
         curve = self.series[0]
         levels, lengths = np.array([(pulse.level, pulse.seconds) for pulse in curve]).T
         rising, falling = levels == POTENTIATE, (levels == DEPRESS) & (np.arange(len(curve)) > 0)
@@ -104,7 +107,7 @@ class Kinetics(BoardProcedure):
         conductance = response[self.name] / READ
         self.report(g_min=np.fmin.reduce(conductance), g_max=np.fmax.reduce(conductance))
         if np.isnan(conductance).any():
-            self.report(verdict=f"The current limit is reached on reading {self.name}. Check for a short circuit.")
+            self.report(verdict=in_compliance([self.name]))
             return
         # Neighbouring readings differ by little more than the noise.
         if conductance[_POINTS] - conductance[0] < 10 * np.median(np.abs(np.diff(conductance))):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labrc import Table
 from labrc.learning.perceptron import Array
 from labrc.learning.weight_targets import Reach
-from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse
+from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse, in_compliance
 from labrc_procedures.pani.memristor import Memristor
 
 LONGEST_PULSE, SHORTEST_PULSE = 200.0, 0.1  # s
@@ -181,7 +181,7 @@ class Programmer:
     @staticmethod
     def _checked(names: Sequence[str], readings: Array) -> Array:
         if shorted := [name for name, reading in zip(names, readings, strict=True) if np.isnan(reading)]:
-            raise Stuck(f"The current limit is reached on reading {', '.join(shorted)}. Check for a short circuit.")
+            raise Stuck(in_compliance(shorted))
         return readings
 
 

@@ -13,6 +13,7 @@ from labrc_procedures.pani.programmer import Programmer, Stuck
 
 _TOLERANCE = 0.12  # of a written weight
 _PROBES = 24  # random inputs that show each neuron's boundary, which the examples of a logic gate do not
+_MISWIRED = 0.2  # a neuron's shares of contradicted outputs, added over the steps. A sound board's stay near 0
 
 
 class Rule(Protocol):
@@ -36,6 +37,7 @@ class WriteVerify:
         self.target: Target | None = None
         self._dead: list[str] = []
         self._tries = 0
+        self._contradicted = np.zeros(len(network.thresholds))
 
     def correct(self, inputs: Array, neurons: Array) -> None:
         programmer = self.programmer
@@ -43,9 +45,21 @@ class WriteVerify:
             programmer.read_all()
         read = programmer.weights()
         shown = self.calibration.update(read, programmer.spreads() + 0.03, inputs, neurons, programmer.noise)
+        if self.target:  # at the first step the calibration may still be far off
+            self._contradicted += self.calibration.network.contradicted(shown, inputs, neurons)
+            self._require_wiring(_MISWIRED)
         self.target = self._aim(shown)
         # Rounded, so that the last digits of a fit, which differ between computers, do not reach the pulses.
         programmer.write_weights(np.round(self.target.weights - shown + read, 2), _TOLERANCE)
+
+    def _require_wiring(self, allowed: float) -> None:
+        """With two routes swapped the pulses go to the wrong weight, and more of them only wear the devices."""
+        if self._contradicted.max() > allowed:
+            name = self.programmer.board.neurons[int(self._contradicted.argmax())]
+            raise Stuck(
+                f"The output of neuron {name} does not follow the weights that were read. Check the routes of its "
+                "memristors, whether a pair's p and n are swapped, and the wires of its inputs and its output."
+            )
 
     def _aim(self, present: Array) -> Target:
         programmer, network = self.programmer, self.calibration.network
@@ -64,9 +78,10 @@ class WriteVerify:
         if self._dead:
             programmer.test([device for device in programmer.devices.values() if device.responds is None])
             raise Stuck(reason)
+        self._require_wiring(0.0)  # any contradiction has misled the calibration
         raise Stuck(
             f"{reason} Use a board with more hidden neurons (--wiring) or a larger feedback resistor, or ask for a "
-            "lower accuracy. With no bias, all inputs at 0 always give class 0."
+            "lower accuracy. With no bias, inputs near 0 give class 0."
         )
 
 

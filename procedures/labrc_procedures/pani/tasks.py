@@ -34,6 +34,28 @@ def grid(axis: Array) -> Array:
     return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 
 
+def require_learnable(examples: Examples, accuracy: float, name: str) -> None:
+    """Refuse examples that no board of this kind gets right, whatever its size and its weights."""
+    points, which = np.unique(examples.inputs, axis=0, return_inverse=True)
+    zeros, ones = (np.bincount(which.ravel(), examples.classes == each) for each in (0, 1))
+    origin = ~points.any(axis=1)
+    lost, count = np.where(origin, ones, np.minimum(zeros, ones)), len(examples.classes)
+    if (best := count - int(lost.sum())) / count >= accuracy:
+        return
+    if lost[origin].any():
+        cause = (
+            "The board has no bias, so all inputs at 0 always give class 0. Swap the classes and invert the output "
+            "(AND for NAND)"
+        )
+    else:
+        point = ", ".join(f"{value:g}" for value in points[np.argmax(lost)])
+        cause = f"It gives both classes for the inputs ({point}). Correct that"
+    raise Refused(
+        f"At most {best} of the {count} examples in {name} can be right. {cause}, or ask for a lower accuracy.",
+        parameter="task",
+    )
+
+
 def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, list[str]]:
     """The examples in a user's table, and the reader's remarks on it.
 
@@ -42,7 +64,8 @@ def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, lis
     from labrc.tables import read_table
 
     sheet = read_table(data, name, parameter="task")
-    label = sheet.find("y", "class", "label", "target", "output") or sheet.names[-1]
+    output = None if sheet.find("x") else sheet.find("y")  # beside an x, y is the second coordinate
+    label = sheet.find("class", "label", "target", "output") or output or sheet.names[-1]
     named = [column for each in inputs if (column := sheet.find(each)) and column != label]
     columns = named if len(named) == len(inputs) else [column for column in sheet.names if column != label]
     if len(columns) != len(inputs):

@@ -93,7 +93,9 @@ class Train(BoardProcedure):
                 data = self.load(self.task)
             except Refused as refusal:
                 raise Refused(f"A task is xor, triangle or a file. {refusal}", parameter="task") from None
-            return tasks.from_table(data, self.task, board.inputs)
+            examples, remarks = tasks.from_table(data, self.task, board.inputs)
+            tasks.require_learnable(examples, self.accuracy, self.task)
+            return examples, remarks
         lines = 2 if name == "xor" else 3
         if len(board.inputs) != 2 or len(board.hidden) < lines:
             raise WrongWiring(f"The {name} needs two inputs and {lines} hidden neurons: a 2-{lines}-1 board.")
