@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused, unknown
 from labrc.learning.readout import RIDGE_PENALTIES
-from labrc.learning.reservoir_scores import FEWEST_TEST_ROWS, delayed, memory_capacity, narma_error, squared_correlation
+from labrc.learning.reservoir_scores import (
+    FEWEST_TEST_ROWS,
+    memory_capacity,
+    narma_error,
+    narma_line,
+    squared_correlation,
+)
 from labrc.runfile.run import Run
 
 MAX_VALUES = 100_000_000  # rows times features and delays
@@ -45,7 +51,7 @@ def score_run(
         "input_correlation": float(squared_correlation(inputs[1:, None], inputs[:-1, None])[0]),
     }
     if np.isfinite(skipped[3 * NARMA_ORDER :]).sum() * min(train, 1 - train) > FEWEST_TEST_ROWS:
-        line = delayed(inputs, range(min(states.shape[1], delays + 1))) + skipped
+        line = narma_line(inputs, NARMA_ORDER) + skipped
         scores["narma_nrmse"] = narma_error(inputs, states, order=NARMA_ORDER, train=train)
         scores["control_narma_nrmse"] = narma_error(inputs, line, order=NARMA_ORDER, train=train)
     facts = {"terminal": name, "rows": len(inputs), "features": states.shape[1], "flagged": flagged, "train": train}

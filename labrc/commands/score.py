@@ -35,7 +35,7 @@ def command(path: str, as_json: bool, **settings: Any) -> None:
             "memory_capacity": f"Squared correlations, summed over delays 1 to {settings['delays']}",
             "input_alone": "The same from the present input, with no device; near 0 for a random input",
             "narma_nrmse": "NARMA-10: RMS error over the target's standard deviation; 1 is no better than the mean",
-            "control_narma_nrmse": "Of a delay line with as many taps as the device has features",
+            "control_narma_nrmse": "Of a delay line of 31 taps, with no device; a device has to be lower",
         }
         print_table(
             [(name, f"{scores[name]:.4f}", about) for name, about in abouts.items() if name in scores],

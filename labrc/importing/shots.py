@@ -125,7 +125,7 @@ def _seconds(sheet: Sheet, column: str) -> Floats:
         row = int(np.argmax(np.isnan(seconds)))
         message = f"{values[row]!r} is not a time that can be read one way only. Write 2024-03-29 14:05:00, or seconds."
         raise sheet.refusal(message, row, column, "--period SECONDS in place of --time")
-    if fraction := sheet.find("Fractional Seconds"):  # a Keithley buffer keeps them apart from its time of day
-        seconds = np.floor(seconds) + sheet.numbers(fraction)
+    if (fraction := sheet.find("Fractional Seconds")) and not (seconds % 1).any():  # as a Keithley buffer has it
+        seconds = seconds + sheet.numbers(fraction)
     midnights = np.cumsum(np.diff(seconds, prepend=0.0) < -43_200) if of_day else 0
     return seconds - seconds[0] + 86_400.0 * midnights

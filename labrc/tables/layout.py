@@ -235,7 +235,8 @@ def _with_names_above(header: list[_Line], above: list[_Line], filled: int) -> l
     """Origin writes names, units and then comments. The comments are nearest the rows, and would pass for names."""
     if len(header) == 1 and len(earlier := [line for line in above if 0 < header[0].number - line.number < 3]) == 2:
         names, units = earlier
-        if _is_units(units) and not names.numbers and all(_headings(line, filled) for line in earlier):
+        setting = units.cells[0] and not is_unit(units.cells[0])  # as an oscilloscope's `Vertical Units,V,V`
+        if _is_units(units) and not setting and not names.numbers and all(_headings(line, filled) for line in earlier):
             return [names, units, *header]
     return header
 

@@ -54,3 +54,8 @@ def test_it_needs_shots_and_one_input(cli):
     cli("import", "in.csv", "--out", "run.h5", "--drive", "a", "b", "--read", "c")
     assert "--terminal" in cli("score", "run.h5", status=2).output
     assert score(cli, "--terminal", "b")["terminal"] == "b"
+
+
+def test_the_narma_control_does_not_weaken_with_few_features(cli):
+    delay_line(cli, np.random.default_rng(0).random(2000))
+    assert score(cli, "--read", "x2")["control_narma_nrmse"] == score(cli)["control_narma_nrmse"] < 0.6

@@ -277,3 +277,7 @@ def test_blocks_that_go_straight_to_numbers_read_as_the_others_do(monkeypatch, m
     assert quick.columns["a"].dtype == slow.columns["a"].dtype
     with pytest.raises(Refused, match="line 3702"):
         read(text.replace(repr(numbers[3697]).replace(".", marks[1]), "4x"))
+
+
+def test_a_setting_that_lists_units_does_not_displace_the_header():
+    assert read("Source,A,B\nVertical Units,V,V\nTIME,CH1,CH2\n0,1,2\n1,2,3\n").names == ["TIME", "CH1", "CH2"]
