@@ -126,3 +126,8 @@ def test_refusals(cli):
     Path("own.toml").write_text(registry.read_toml("benches", "sim-sefet"), encoding="utf-8")
     assert "not replaced" in cli("fit", "run.h5", "--out", "own.toml", status=2).output
     assert "never overwrites" in cli("fit", "run.h5", "--out", "run.h5", status=2).output
+
+
+def test_a_trained_model_takes_no_epochs(cli, dataset):
+    model = dataset("measured/dnpu-surrogate-2020/default_model.pt")
+    assert "already trained" in cli("fit", model, "--out", "twin.toml", "--epochs", 3, status=2).output

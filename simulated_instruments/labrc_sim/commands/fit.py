@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from labrc_sim.surrogates import Fitted
     from labrc_sim.twins.twin import Twin
 
-_MOST_PLOTS = 6
+_MOST_PLOTS = 8
 _FITTED = ("A good fit of", "A fair fit of", "A poor fit of", "A surrogate trained on", "The brains-py surrogate")
 Plots = list[tuple[Line, Mapping[str, str], Mapping[str, Any]]]  # each with its table's units and columns
 
@@ -53,6 +53,8 @@ def command(source: Path, out: Path, model: str | None, as_json: bool, plot: Pat
         raise Refused(
             f"{'--epochs' if run else source} is for a surrogate, not for the {model} model. Drop one of them."
         )
+    if not run and training["epochs"]:
+        raise Refused(f"{source} is already trained, so --epochs has nothing to do. Drop it.")
     with _progress() as on_progress:
         if run and model != "surrogate":
             twin = Twin.of(run, model, on_progress)
