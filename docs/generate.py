@@ -30,20 +30,27 @@ def own(group: str) -> list[str]:
     return sorted(name for name, entry in registry.entries(group).items() if entry.dist and entry.dist.name == "labrc")
 
 
-def commands(group: click.Group = cli, parent: click.Context | None = None) -> Iterator[str]:
-    context = click.Context(group, parent, info_name=group.name if parent else "labrc", terminal_width=110)
-    if not parent:
-        yield "# Commands"
-        yield inspect.cleandoc(group.help or "")
-    for name in group.list_commands(context) if parent else own("commands"):
-        command = group.get_command(context, name)
-        assert command
-        if isinstance(command, click.Group):
-            command.name = name
-            yield from commands(command, context)
-        else:
-            inner = click.Context(command, context, info_name=name)
-            yield f"## {inner.command_path}\n\n```text\n{command.get_help(inner)}\n```"
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    yield inspect.cleandoc(cli.help or "")
+    for name in own("commands"):
+        yield from usage(f"labrc {name}", registry.load("commands", name))
+
+
+def usage(words: str, command: click.Command) -> Iterator[str]:
+    if isinstance(command, click.Group):
+        for name, inner in command.commands.items():
+            yield from usage(f"{words} {name}", inner)
+        return
+    context = click.Context(command)
+    arguments = [
+        each.metavar or each.human_readable_name for each in command.params if isinstance(each, click.Argument)
+    ]
+    yield f"## {words}"
+    yield f"`{' '.join([words, *arguments])}`"
+    yield inspect.cleandoc(command.help or "").replace("\b\n", "")
+    records = filter(None, (each.get_help_record(context) for each in command.params if isinstance(each, click.Option)))
+    yield table(("Flag", "Meaning"), ((f"`{flag}`", about) for flag, about in records))
 
 
 def procedures() -> Iterator[str]:

@@ -21,6 +21,7 @@ from labrc.settings import Settings
 from labrc.stimulus import Sense
 
 Channel = bool | int | str
+MOST_VOLTS = 1000.0
 # Terminals become columns of the run file, beside these and each other's flags.
 RESERVED_NAMES = ("time", "shot", "shot_time", "setting", "duration", "measured", "split")
 
@@ -116,6 +117,8 @@ class Terminal(Settings):
             raise ValueError('a driven terminal needs its limits: range = [low, high] in V, and slew in V/s or "step"')
         if not self.range[0] <= self.rest <= self.range[1]:
             raise ValueError(f"range = {list(self.range)} must rise and hold the rest level, {self.rest:g} V")
+        if max(map(abs, self.range)) > MOST_VOLTS:
+            raise ValueError(f"range = {list(self.range)} is over {MOST_VOLTS:g} V. Give volts, not millivolts")
         if self.probe and self.probe > max(self.range[1] - self.rest, self.rest - self.range[0]):
             raise ValueError(f"probe = {self.probe:g} reaches beyond its range. Give volts, from the rest level")
         return self

@@ -96,6 +96,9 @@ class Trace:
     def channels(self) -> list[str]:
         return list(self._blocks)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blocks)
+
     def __getitem__(self, channel: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The bench times at which a channel changed, and the levels that it took."""
         times, levels, *_ = self._changes(channel)

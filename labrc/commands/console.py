@@ -56,6 +56,7 @@ def carry_out(
             run = runner.execute()
         except BaseException as error:
             with suppress(OSError):  # the terminal may be what has gone
+                bar.update(task, visible=runner.status != "refused")
                 bar.stop()
             if runner.status == "refused":
                 if isinstance(error, InstrumentError):

@@ -18,6 +18,7 @@ DNPU = registry.read_toml("benches", "sim-dnpu")
         ("\nslew = ", "\nslew = -", "positive rate"),
         ("\nrange =", "\nprobe = 300\nrange =", "Give volts"),
         ("\nrange =", "\ntrip_current = 100\nrange =", "Give amperes"),
+        ("[-1.1, 1.1]", "[-1100, 1100]", "not millivolts"),
         ("[defaults]", "[default]", "Did you mean 'defaults'"),
         ('driver = "simulated"', 'driver = "simulate"', "Did you mean 'simulated'"),
         ("dac_step", "dac_steps", "Did you mean 'dac_step'"),

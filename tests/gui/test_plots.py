@@ -163,7 +163,8 @@ def test_where_qt_cannot_start_the_packages_are_named(fault):
     assert ("libGL.so.1" if fault == "library" else "absent") in ended.stderr
 
 
+@pytest.mark.usefixtures("dressed")
 def test_points_that_coincide_can_both_be_seen(show):
     panel = show(Line("t", "x", ("score", "control"), style="points"), x=[0.0, 1], score=[1.0, 1], control=[1.0, 1])
     drawn = pixels(panel.item.getViewWidget().grab().toImage())
-    assert all((drawn == curve.colour.rgb()).sum() > 20 for curve in panel.item.curves)
+    assert min([(drawn == curve.colour.rgb()).sum() for curve in panel.item.curves]) > 20

@@ -106,7 +106,7 @@ class Curves(pg.GraphicsObject):
         total = sum(len(x) for _, x, _ in dots)
         few = total < 3000
         # A score and its control often coincide, so each dot leaves a rim of the one beneath it.
-        rim = 3.5 if self.style == "points" and len(dots) <= 3 and total <= 100 else 0.0
+        rim = 5.0 if self.style == "points" and len(dots) <= 3 and total <= 100 else 0.0
         painter.setRenderHint(QPainter.Antialiasing, few)
         for number, (curve, x, y) in enumerate(dots, 1):
             cap = Qt.RoundCap if few else Qt.SquareCap

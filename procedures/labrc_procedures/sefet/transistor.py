@@ -66,7 +66,7 @@ class TransistorProcedure(labrc.Procedure):
             raise WrongWiring(f"Terminal {self.drain!r} does not read one current. Name another as drain_terminal.")
         self.biased = self.drain if self.drain in bench.driven else self.gate
         self.has_leakage = self.gate != self.drain and self.gate in bench.readable
-        self.health: dict[str, float] = {"gate_leakage": np.nan, "flagged": 0}
+        self.health: dict[str, float] = {"flagged": 0}
         self._warned = False
 
     def steps(
@@ -141,7 +141,7 @@ class TransistorProcedure(labrc.Procedure):
     def note_health(self, response: Response) -> None:
         self.health["flagged"] += sum(int(flags.sum()) for flags in response.flags.values())
         if self.has_leakage:
-            known = self.health["gate_leakage"]
+            known = self.health.get("gate_leakage", np.nan)
             self.health["gate_leakage"] = np.fmax.reduce(np.abs(response.raw[self.gate]), initial=known)
             if self.gate in (peaks := response.notes.get("peak_current", {})):
                 self._note_peaks(peaks[self.gate], peaks.get(self.drain, np.inf))
