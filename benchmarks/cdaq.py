@@ -23,7 +23,7 @@ import labrc
 from labrc import registry
 from labrc.benchfile import BenchFile
 from labrc.control import Control
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
 from labrc.rack import Rack
 from labrc.testing.crash import kill_mid_shot
 

@@ -17,7 +17,7 @@ import labrc
 from labrc import Result, Stimulus, registry
 from labrc.benchfile import BenchFile
 from labrc.control import Control
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
 from labrc.testing.crash import kill_mid_shot
 from labrc_procedures.pani.train import Train
 

@@ -15,7 +15,7 @@ import labrc
 from labrc import registry
 from labrc.benchfile import BenchFile
 from labrc.control import Control
-from labrc.emulation import Emulation
+from labrc.hardware.emulation import Emulation
 
 TEMPLATE = BenchFile(registry.read_toml("templates", "sefet"), "sefet")
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from labrc import Table, Terminal, registry
 from labrc.cli import cli
 from labrc.commands import options
-from labrc.emulation import EmulationSettings
+from labrc.hardware.emulation import EmulationSettings
 from labrc_sim.device import DeviceSettings
 
 FOLDER = Path(__file__).parent / "reference"

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 
 from labrc.benchfile import BenchFile
-from labrc.cabling import cabling
 from labrc.control import DURING_SHOT, NEVER, Control, not_suspended
 from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, explain, unknown
+from labrc.hardware.cabling import cabling
 from labrc.limits import Limits
 from labrc.pace import paced
 from labrc.rack import Rack

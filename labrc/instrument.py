@@ -8,7 +8,7 @@ from threading import Event
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from labrc.clock import Clock
-from labrc.record import Record
+from labrc.hardware.record import Record
 from labrc.response import Response
 from labrc.schedule import Schedule
 from labrc.settings import Settings
@@ -56,8 +56,8 @@ class Instrument(Protocol):
 class Driver(Protocol):
     """The class that an entry point in `labrc.instruments` names.
 
-    It builds an `Instrument`, or, if it has no `play`, a member of the software-timed `labrc.stepper.Stepper`. That
-    may have `resources`, the physical things that it locks (`labrc.ownership`), and `diagnose` (`labrc.checkup`).
+    It builds an `Instrument`, or, if it has no `play`, a `labrc.stepping.members.Member` of the software-timed stepper.
+    That may have `resources`, the physical things that it locks, and `diagnose`, for `labrc.hardware.checkup`.
     """
 
     Settings: ClassVar[type[Settings]]  # validates its table in the bench file

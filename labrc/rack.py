@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 from labrc.benchfile import BenchFile
 from labrc.clock import Clock
 from labrc.errors import InstrumentError, LabrcError, Refused, explain
+from labrc.hardware.ownership import Ownership, file_name, instruments_folder
+from labrc.hardware.record import Record
 from labrc.instrument import Instrument, Setup, Simulation
-from labrc.ownership import Ownership, file_name, instruments_folder
-from labrc.record import Record
 from labrc.response import Response
 from labrc.schedule import Schedule
 from labrc.terminal import Terminal
 
 if TYPE_CHECKING:
-    from labrc.custody import Custody
-    from labrc.emulation import Emulation
+    from labrc.hardware.custody import Custody
+    from labrc.hardware.emulation import Emulation
 
 
 class Rack:
@@ -39,7 +39,7 @@ class Rack:
         self.owner = ""
         self.emulation: Emulation | None = None
         if self.emulate:
-            from labrc import emulation
+            from labrc.hardware import emulation
 
             self.emulation = emulation.Emulation(file, seed)
             self.emulation.check()
@@ -115,7 +115,7 @@ class Rack:
                 )
         with ExitStack() as stack, _state_writable():
             if not self.file.simulated:
-                from labrc.custody import Custody
+                from labrc.hardware.custody import Custody
 
                 file = self.file
                 bench = {"text": file.text, "source": file.source, "path": file.path and str(file.path)}
@@ -189,7 +189,7 @@ class Rack:
             self.drivers[name] = driver(Setup(name, settings, device, self.seed, self.clock, self._records[name]))
         self._players: dict[str, Instrument] = {name: d for name, d in self.drivers.items() if hasattr(d, "play")}
         if members := {name: driver for name, driver in self.drivers.items() if name not in self._players}:
-            from labrc.stepper import Stepper
+            from labrc.stepping.stepper import Stepper
 
             self._players[" + ".join(members)] = Stepper(members, self.clock)
         self._simulations = [player for player in self._players.values() if isinstance(player, Simulation)]

@@ -18,8 +18,8 @@ from pydantic import Field, NonNegativeFloat
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
-from labrc.findings import Finding
-from labrc.members import LONGEST_READING, Reading, channels_of, level_when_off
+from labrc.hardware.findings import Finding
+from labrc.stepping.members import LONGEST_READING, Reading, channels_of, level_when_off
 
 _LONGEST_DELAY = 160.0  # s; the driver's limit is 167
 _LEAST_APERTURE = 1e-4  # s

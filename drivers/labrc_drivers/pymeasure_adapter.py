@@ -18,7 +18,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 import labrc
 from labrc import InstrumentError, LabrcError, Refused, Sense, Setup
 from labrc.errors import explain, unknown
-from labrc.members import Reading, channels_of, level_when_off
+from labrc.stepping.members import Reading, channels_of, level_when_off
 
 Value = bool | int | float | str
 _OVERFLOW = 9.9e37  # SCPI's reading beyond the range

@@ -14,7 +14,7 @@ from typing import Any, Self
 from labrc import channel
 from labrc.errors import Refused
 from labrc.folders import state_folder
-from labrc.guardian import detached
+from labrc.hardware.guardian import detached
 from labrc.runfile.paths import sidecar
 from labrc.runfile.run import Run, open_run
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from labrc import channel
 from labrc.benchfile import BenchFile
-from labrc.checkup import check_bench
 from labrc.control import Control
 from labrc.display import strict_json
 from labrc.errors import LabrcError, Refused, explain
+from labrc.hardware.checkup import check_bench
 
 
 class _FromWindow(Control):

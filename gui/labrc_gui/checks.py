@@ -18,8 +18,8 @@ from labrc_gui.plots.shots import Traces, planned_traces
 
 if TYPE_CHECKING:
     from labrc.benchfile import BenchFile
+    from labrc.hardware.ownership import Ownership
     from labrc.job import Job
-    from labrc.ownership import Ownership
     from labrc.plan import Estimate
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from PyQt5.QtCore import QLockFile
 
 from labrc.folders import state_folder
-from labrc.record import Record
+from labrc.hardware.record import Record
 
 
 class Preferences:

@@ -50,9 +50,9 @@ def check(bench: str, out: str | None, **settings: Any) -> None:
 
     The exit status is 1 if there is a problem.
     """
-    from labrc.checkup import check_bench
     from labrc.control import Control
     from labrc.display import print_table
+    from labrc.hardware.checkup import check_bench
     from labrc.runfile.paths import check_export_path
 
     path = check_export_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")

@@ -25,14 +25,14 @@ import pytest
 from labrc.bench import Bench, open_bench
 from labrc.benchfile import BenchFile
 from labrc.control import Control
-from labrc.emulation import read_trace
 from labrc.errors import Refused
-from labrc.probing import meters_for, probe_levels
+from labrc.hardware.emulation import read_trace
+from labrc.hardware.probing import meters_for, probe_levels
+from labrc.hardware.trace import Trace
 from labrc.response import Response
 from labrc.schedule import edge_seconds
 from labrc.stimulus import Stimulus
 from labrc.testing.crash import kill_mid_shot
-from labrc.trace import Trace
 
 STOP_SECONDS = 0.5
 

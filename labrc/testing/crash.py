@@ -14,10 +14,10 @@ from typing import Any
 
 from labrc.bench import open_bench
 from labrc.benchfile import BenchFile
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
+from labrc.hardware.trace import Trace
 from labrc.rack import Rack
 from labrc.stimulus import Stimulus
-from labrc.trace import Trace
 
 PATIENCE_SECONDS = 120.0
 _KILL = 9  # on Windows, any number but Ctrl-C's and Ctrl-Break's ends the process outright

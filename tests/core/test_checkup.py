@@ -5,7 +5,7 @@ import pytest
 
 from labrc import registry
 from labrc.benchfile import BenchFile
-from labrc.checkup import check_bench
+from labrc.hardware.checkup import check_bench
 from labrc_sim.emulators.daqmx import inputs
 from labrc_sim.specimen import Specimen
 from support.cdaq import assert_safe, bench_file, emulated

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import labrc
 from labrc import Refused, Stimulus, registry
 from labrc.benchfile import BenchFile
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
+from labrc.hardware.record import Record
 from labrc.rack import Rack
-from labrc.record import Record
 from labrc.testing.crash import kill_mid_shot
 from support.cdaq import assert_safe, bench_file, emulated, scramble
 

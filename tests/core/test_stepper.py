@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labrc import InstrumentError, Refused, Response, Stimulus, Terminal
-from labrc.emulation import EmulatedClock
+from labrc.hardware.emulation import EmulatedClock
 from labrc.limits import Limits
-from labrc.stepper import Stepper
+from labrc.stepping.stepper import Stepper
 
 
 class Source:

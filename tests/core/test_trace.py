@@ -1,8 +1,9 @@
 import pytest
 
-from labrc import Terminal, trace
-from labrc.emulation import EmulatedClock
-from labrc.trace import Trace, TraceWriter, where_left
+from labrc import Terminal
+from labrc.hardware import trace
+from labrc.hardware.emulation import EmulatedClock
+from labrc.hardware.trace import Trace, TraceWriter, where_left
 
 GATE = {"gate": Terminal(instrument="smu", drive=1, range=(-1, 1), slew=100.0, max_away=5.0)}
 

@@ -9,7 +9,7 @@ from pymeasure.test import expected_protocol
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Stimulus
-from labrc.checkup import check_bench
+from labrc.hardware.checkup import check_bench
 from labrc.response import Response
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot

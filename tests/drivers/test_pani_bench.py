@@ -6,7 +6,7 @@ import pytest
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Stimulus, registry
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot
 from support.cdaq import assert_safe

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from labrc.trace import Trace
+from labrc.hardware.trace import Trace
 from support.sefet import connect, served
 
 

@@ -10,8 +10,8 @@ from nidaqmx.constants import AcquisitionType, RegenerationMode, TaskMode
 from nidaqmx.stream_writers import AnalogMultiChannelWriter
 
 from labrc.benchfile import BenchFile
-from labrc.emulation import Emulation
-from labrc.trace import Trace
+from labrc.hardware.emulation import Emulation
+from labrc.hardware.trace import Trace
 from support.cdaq import bench_file
 
 TRIGGER = "/cDAQ1/te0/StartTrigger"

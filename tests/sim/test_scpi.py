@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labrc.emulation import EmulatedClock
+from labrc.hardware.emulation import EmulatedClock
 from labrc_sim.emulators.scpi.grammar import Choice, Number, ScpiError, Switch, Text, channel_list
 from labrc_sim.emulators.scpi.instrument import QUEUE_DEPTH, ScpiInstrument
 

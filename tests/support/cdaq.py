@@ -7,7 +7,7 @@ import numpy as np
 
 import labrc
 from labrc import registry
-from labrc.emulation import read_trace
+from labrc.hardware.emulation import read_trace
 
 
 def bench_file(*edits, readback=True, name="dnpu.toml"):

@@ -8,7 +8,7 @@ import pyvisa
 import labrc
 from labrc import registry
 from labrc.benchfile import BenchFile
-from labrc.emulation import Emulation, read_trace
+from labrc.hardware.emulation import Emulation, read_trace
 
 PATIENT = ("timeout = 3.0", "timeout = 30.0")  # so that a busy machine is not taken for a dead instrument
 

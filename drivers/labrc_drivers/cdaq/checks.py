@@ -12,7 +12,7 @@ import numpy as np
 from nidaqmx.system import Device, System
 
 from labrc.clock import Clock
-from labrc.findings import Finding
+from labrc.hardware.findings import Finding
 from labrc_drivers.cdaq.settings import Settings
 from labrc_drivers.cdaq.tasks import Channels, Stream
 from labrc_drivers.daqmx_errors import explained

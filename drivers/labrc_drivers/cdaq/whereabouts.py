@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.record import Record
+from labrc.hardware.record import Record
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
 

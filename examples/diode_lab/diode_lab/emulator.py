@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from labrc.emulation import Emulation
+from labrc.hardware.emulation import Emulation
 from labrc_sim.emulators import specimen_of
 from labrc_sim.emulators.scpi.grammar import Number
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument

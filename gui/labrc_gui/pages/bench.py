@@ -39,7 +39,7 @@ from labrc_gui.widgets import (
 from labrc_gui.worker import Worker
 
 if TYPE_CHECKING:
-    from labrc.ownership import Ownership
+    from labrc.hardware.ownership import Ownership
 
 
 class BenchPage(QWidget):

@@ -46,7 +46,7 @@ def command(instrument: str, port: int, speed: float, seed: int, sim: dict[str, 
     from labrc.benchfile import BenchFile
     from labrc.clock import Clock
     from labrc.control import Control
-    from labrc.emulation import Emulation
+    from labrc.hardware.emulation import Emulation
     from labrc_sim.emulators.b2902a import emulate
     from labrc_sim.emulators.scpi.clock import HastyClock
 

@@ -1,11 +1,11 @@
-"""Stand-ins behind the wire, so that the real drivers and vendor packages run unchanged. See `labrc.emulation`."""
+"""Stand-ins behind the wire, so that the real drivers and vendor packages run unchanged. See `labrc.hardware.emulation`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from labrc.emulation import Emulation
+    from labrc.hardware.emulation import Emulation
     from labrc_sim.specimen import Specimen
 
 

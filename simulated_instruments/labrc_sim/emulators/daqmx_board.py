@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc.emulation import Emulation
-from labrc.members import channels_of
+from labrc.hardware.emulation import Emulation
+from labrc.stepping.members import channels_of
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task, library_of
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from labrc.emulation import Emulation
 from labrc.errors import Refused
-from labrc.members import channels_of
+from labrc.hardware.emulation import Emulation
+from labrc.stepping.members import channels_of
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument

@@ -10,7 +10,7 @@ from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc.emulation import Emulation
+from labrc.hardware.emulation import Emulation
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
 from labrc_sim.emulators.daqmx.outputs import Outputs

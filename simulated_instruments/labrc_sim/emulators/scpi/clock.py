@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from labrc.emulation import EmulatedClock
+from labrc.hardware.emulation import EmulatedClock
 
 
 class HastyClock(EmulatedClock):

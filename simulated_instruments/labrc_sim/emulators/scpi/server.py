@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from labrc.emulation import Emulation
 from labrc.errors import Refused
+from labrc.hardware.emulation import Emulation
 from labrc_sim.emulators.scpi.grammar import ScpiError
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 

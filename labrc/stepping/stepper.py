@@ -12,10 +12,10 @@ import numpy as np
 
 from labrc.clock import Clock
 from labrc.errors import InstrumentError, Refused, explain
-from labrc.legs import GUARD, Leg, Ramps, Step, Timing, legs_of
-from labrc.members import Commutator, Member, Reading, Sequencer
 from labrc.response import Response
 from labrc.schedule import Schedule
+from labrc.stepping.legs import GUARD, Leg, Ramps, Step, Timing, legs_of
+from labrc.stepping.members import Commutator, Member, Reading, Sequencer
 from labrc.terminal import Terminal
 
 Line = tuple[str, str]  # a member and its channel. The terminals behind a commutator share one

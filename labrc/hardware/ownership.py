@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from labrc.errors import Refused
 from labrc.folders import state_folder
-from labrc.record import Record
+from labrc.hardware.record import Record
 
 GUARDIAN = "the guardian, which is parking it after a crash"
 _GLANCE_SECONDS = 0.3  # a guardian that is only looking holds a lock for less than this

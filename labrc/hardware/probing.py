@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from labrc.bench import Bench
 from labrc.errors import Tripped
-from labrc.findings import Finding
+from labrc.hardware.findings import Finding
 from labrc.response import Response
 from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal

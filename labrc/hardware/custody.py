@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from labrc.errors import Refused, explain
-from labrc.guardian import guarding
-from labrc.ownership import Ownership, file_name
+from labrc.hardware.guardian import guarding
+from labrc.hardware.ownership import Ownership, file_name
 
 log = logging.getLogger(__name__)
 _here: list[bool] = []  # for each bench that this process holds, whether it is emulated

@@ -13,9 +13,9 @@ from labrc.bench import Bench, open_bench
 from labrc.benchfile import BenchFile
 from labrc.control import Control
 from labrc.errors import InstrumentError, Refused
-from labrc.findings import Finding
+from labrc.hardware.findings import Finding
+from labrc.hardware.probing import Prober
 from labrc.job import versions
-from labrc.probing import Prober
 from labrc.runfile.paths import check_export_path
 
 

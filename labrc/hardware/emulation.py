@@ -26,11 +26,11 @@ from labrc import registry
 from labrc.benchfile import BenchFile
 from labrc.clock import Clock
 from labrc.errors import Refused, unknown
-from labrc.ownership import file_name
-from labrc.record import Record
+from labrc.hardware.ownership import file_name
+from labrc.hardware.record import Record
+from labrc.hardware.trace import Trace, TraceWriter, where_left
 from labrc.settings import Settings
 from labrc.terminal import Terminal
-from labrc.trace import Trace, TraceWriter, where_left
 
 T = TypeVar("T")
 _FAULT = re.compile(r"([a-z][a-z0-9_-]*)(?:@(\d+\.?\d*))?")

@@ -1,4 +1,6 @@
-"""The process that parks a hardware bench when its owner dies: `python -m labrc.guardian FOLDER TOKEN RESOURCE...`
+"""The process that parks a hardware bench when its owner dies.
+
+    python -m labrc.hardware.guardian FOLDER TOKEN RESOURCE...
 
 It waits for the owner's lock, which the system frees whatever killed the owner. It imports little until the owner has
 lived for a while, and then loads the drivers, so that they are ready when needed.
@@ -17,12 +19,12 @@ from pathlib import Path
 from typing import Any
 
 from labrc.errors import InstrumentError, Refused, explain
-from labrc.ownership import Ownership
+from labrc.hardware.ownership import Ownership
 
 WARM_UP_SECONDS = 5.0
 RETRY_SECONDS = 10.0  # a vendor's driver takes a moment to free what a dead process had reserved
 
-log = logging.getLogger("labrc.guardian")
+log = logging.getLogger("labrc.hardware.guardian")
 
 
 @contextmanager
