@@ -37,7 +37,7 @@ SIZES = {
     "retention": ({}, {"duration": 500}),
     "pulse-stream": ({}, {"repeats": 50}),
     "sefet-mnist": ({"train_images": 6000, "test_images": 1000}, {}),
-    "pani-kinetics": ({}, {"rise": 12_000, "fall": 2500}),
+    "pani-kinetics": ({"rise": 120, "fall": 25, "potentiation": 10, "depression": 1}, {}),
     "pani-program": ({}, {"tolerance": 1.5e-8}),
     "pani-train": ({"rule": "sign", "max_steps": 20}, {"rule": "sign", "max_steps": 200}),
     "parity": ({}, {"train_bits": 3590, "test_bits": 20_000}),

@@ -25,9 +25,9 @@ def timed(work: Callable[[Any], Any], setup: Callable[[], Any] = lambda: None, r
     best = np.inf
     for _ in range(runs):
         subject = setup()
-        start = time.process_time()
+        start = time.perf_counter()
         result = work(subject)
-        best = min(best, time.process_time() - start)
+        best = min(best, time.perf_counter() - start)
     return best, result
 
 

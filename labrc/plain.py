@@ -65,7 +65,8 @@ class PlainProcedure(Procedure):
             if len(record) != len(self._table.units) or not self._table.append_familiar_row(record):
                 self._store(record, batch=False)
         elif topic == "batch results":
-            self._store(record, batch=True)
+            if len(record) != len(self._table.units) or not self._table.append_familiar_block(record):
+                self._store(record, batch=True)
         elif topic == "progress":
             self.progress(float(record) / 100)
 

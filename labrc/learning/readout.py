@@ -174,6 +174,7 @@ class _Logistic:
     def solve(self, penalty: float, start: Readout | None, iterations: int, tolerance: float) -> Readout:
         from scipy.linalg import cholesky, solve_triangular
         from scipy.optimize import minimize
+        from threadpoolctl import threadpool_limits
 
         hessian = CURVATURE * self.covariance
         hessian[np.diag_indices_from(hessian)] += max(penalty, 1e-30)
@@ -194,7 +195,9 @@ class _Logistic:
         if start is not None:
             first[:-1], first[-1] = upper @ (start.weights * scale), (start.bias + self.mean @ start.weights) * root
         options = {"maxiter": iterations, "gtol": tolerance, "ftol": tolerance**2, "maxcor": 20}
-        weights, bias = unpack(minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x)
+        # numpy and scipy each bring a BLAS, and taking turns on small blocks their idle threads slow each other down.
+        with threadpool_limits(1):
+            weights, bias = unpack(minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options).x)
         return Readout(weights / scale, bias - self.mean @ (weights / scale), float(penalty))
 
     def _loss(self, weights: NDArray[Any], bias: NDArray[Any]) -> tuple[float, NDArray[Any], NDArray[Any]]:

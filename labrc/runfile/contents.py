@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,17 @@ class MemoryTable:
         view.flags.writeable = False
         return view
 
-    def append(self, records: NDArray[np.void]) -> None:
-        start, stop, given = self.rows, self.rows + len(records), records.dtype.names or ()
+    def extend(self, blocks: Sequence[NDArray[np.void]]) -> None:
+        """Add blocks of rows that share a layout."""
+        start, stop, given = self.rows, self.rows + sum(map(len, blocks)), blocks[0].dtype.names or ()
         for name in given:
-            values = records[name]
+            values = blocks[0][name]
             self._reserve(name, stop, np.dtype(object) if values.dtype.kind == "U" else values.dtype, values.shape[1:])
-            self._buffers[name][start:stop] = values
+        row = start
+        for block in blocks:  # one at a time, so that it stays in the cache for all its columns
+            for name in given:
+                self._buffers[name][row : row + len(block)] = block[name]
+            row += len(block)
         for name in self._buffers.keys() - given:
             dtype, shape = self._buffers[name].dtype, self._buffers[name].shape[1:]
             self._reserve(name, stop, dtype, shape)

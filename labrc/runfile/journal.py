@@ -27,6 +27,7 @@ SLOT_BYTES = 8192
 FIRST_RECORD = len(JOURNAL_MAGIC) + SLOT_BYTES
 BATCH_BYTES = 4 << 20
 _ALIKE, _SMALL_RECORD = 32, 1024  # after so many records of one layout under this size, numpy takes the rest
+_LARGE_RECORD = 32 << 10  # larger ones are not worth joining before they are split into columns
 _FRAME = struct.Struct("<II")
 _FRAME_AND_TAG = struct.Struct("<III")
 TAG = struct.Struct("<I")
@@ -65,9 +66,16 @@ class JournalWriter:
 
     def append(self, payload: bytes) -> None:
         """Once this returns, the record survives the death of the process."""
+        self._write(_FRAME.pack(len(payload), crc32(payload)) + payload)
+
+    def append_rows(self, tag: int, rows: memoryview) -> None:
+        """The same for a large body, which is copied only once."""
+        checksum = crc32(rows, crc32(TAG.pack(tag)))
+        self._write(b"".join((_FRAME_AND_TAG.pack(TAG.size + rows.nbytes, checksum, tag), rows)))
+
+    def _write(self, record: bytes) -> None:
         if self._failure:  # nothing could be read past the torn record
             raise self._failure
-        record = _FRAME.pack(len(payload), crc32(payload)) + payload
         try:
             if (written := os.write(self._fd, record)) < len(record):
                 self._write_rest(record, written)
@@ -101,9 +109,9 @@ class JournalReader:
 
     def __init__(self, path: Path, *, own: bool = False) -> None:
         self.path = path
-        self._own = own  # this process has just written it, so long stretches of rows are taken without their checksums
+        self._own = own  # this process has just written it, so its checksums are not worked out again
         self.damaged = False  # a record was all there and still wrong, which no crash explains
-        self._offset = FIRST_RECORD
+        self._offset, self._buffer = FIRST_RECORD, bytearray()
         self._layouts: dict[int, tuple[str, np.dtype[Any]]] = {}
 
     def ending(self) -> dict[str, Any]:
@@ -126,26 +134,30 @@ class JournalReader:
             if first > available:
                 return False
             file.seek(self._offset)
-            data = file.read(min(available, max(first, BATCH_BYTES)))
+            size = min(available, max(first, BATCH_BYTES))
+            if len(self._buffer) < size:  # kept, because fresh memory costs more than the reading
+                self._buffer = bytearray(size)
+            data = memoryview(self._buffer)[:size]
+            data = data[: file.readinto(data)]
         used = self._decode(data, contents)
         self._offset += used
         return used > 0
 
-    def _decode(self, data: bytes, contents: Contents) -> int:
-        view, offset, size = memoryview(data), 0, len(data)
+    def _decode(self, view: memoryview, contents: Contents) -> int:
+        offset, size = 0, len(view)
         runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
         unpack, last_tag, alike = _FRAME_AND_TAG.unpack_from, 0, 0
         bodies: list[memoryview] = []
         while offset + _FRAME_AND_TAG.size <= size:
-            length, checksum, tag = unpack(data, offset)
+            length, checksum, tag = unpack(view, offset)
             end = offset + 8 + length
             if end > size:
                 break
-            if length < TAG.size or crc32(view[offset + 8 : end]) != checksum:
-                self.damaged = bool(data[end:].strip(b"\0"))
+            if length < TAG.size or not (self._own or crc32(view[offset + 8 : end]) == checksum):
+                self.damaged = bool(bytes(view[end:]).strip(b"\0"))
                 break
             if tag == 0:
-                self._apply(json.loads(data[offset + 12 : end]), contents)
+                self._apply(json.loads(bytes(view[offset + 12 : end])), contents)
             else:
                 if tag != last_tag:
                     table = runs.setdefault(self._layouts[tag][0], [])
@@ -162,7 +174,9 @@ class JournalReader:
             offset = end
         for name, table in runs.items():
             for tag, bodies in table:
-                contents.table(name).append(np.frombuffer(b"".join(bodies), self._layouts[tag][1]))
+                layout, size = self._layouts[tag][1], sum(map(len, bodies))
+                blocks = bodies if size > len(bodies) * _LARGE_RECORD else [memoryview(b"".join(bodies))]
+                contents.table(name).extend([np.frombuffer(block, layout) for block in blocks])
         return offset
 
     def _apply(self, message: dict[str, Any], contents: Contents) -> None:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused, unknown
 from labrc.runfile.hdf5 import FORMAT, Hdf5Writer
-from labrc.runfile.journal import TAG, JournalReader, JournalWriter
+from labrc.runfile.journal import JournalReader, JournalWriter
 from labrc.runfile.paths import sidecar
 from labrc.runfile.recovery import copy_new_records, rebuild, remove_sidecars
 from labrc.runfile.values import EXACT_INTEGERS, ColumnType, Unstorable, as_column, printable
@@ -37,6 +37,10 @@ def _now() -> str:
     return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
+def _form(columns: Mapping[str, Any]) -> list[Any]:
+    return [type(values) is np.ndarray and (name, values.dtype, values.shape) for name, values in columns.items()]
+
+
 class TableWriter:
     """Appends rows to one table. A column that a row leaves out is blank there."""
 
@@ -47,6 +51,7 @@ class TableWriter:
         self._journal, self._next_tag = journal, next_tag
         self._types: dict[str, ColumnType] = {}
         self._layouts: dict[tuple[Any, ...], tuple[int, np.dtype[Any]]] = {}
+        self._last_block: list[Any] = []
         self._packers: dict[tuple[Any, ...], tuple[Callable[..., bytes], int, list[str]]] = {}
 
     def declare(self, units: Mapping[str, str]) -> None:
@@ -59,7 +64,7 @@ class TableWriter:
 
     def append(self, columns: Mapping[str, Any]) -> None:
         """One row if every value is a scalar, else a block, in which a scalar stands for every row."""
-        if not self.append_familiar_row(columns):
+        if not (self.append_familiar_row(columns) or self.append_familiar_block(columns)):
             self._append_block(columns)
 
     def append_familiar_row(self, columns: Mapping[str, Any]) -> bool:
@@ -75,6 +80,13 @@ class TableWriter:
         self._journal.append(pack(tag, *values))
         self.rows += 1
         return True
+
+    def append_familiar_block(self, columns: Mapping[str, Any]) -> bool:
+        """The same for a block of arrays, if they have the names, types and shapes of the last one of floats."""
+        if self._last_block and _form(columns) == self._last_block:
+            self.append_arrays(columns, self._last_block[0][2][0])
+            return True
+        return False
 
     def holds_text(self, column: str) -> bool | None:
         """None until the column has a value."""
@@ -93,7 +105,7 @@ class TableWriter:
             records[name] = values
         step = max(1, _RECORD_BYTES // dtype.itemsize)
         for start in range(0, rows, step):
-            self._journal.append(b"".join((TAG.pack(tag), records[start : start + step].data)))
+            self._journal.append_rows(tag, records[start : start + step].data)
         self.rows += rows
         return tag
 
@@ -112,6 +124,8 @@ class TableWriter:
                 self._types[name] = ColumnType(name, values)
             self._types[name].admit(values)
         tag = self.append_arrays(arrays, max(lengths, default=1))
+        if all(type(values) is np.ndarray and values.ndim and values.dtype.kind == "f" for values in columns.values()):
+            self._last_block = _form(columns)
         kinds = [type(value) for value in columns.values()]
         # Rows of plain numbers are the common case, and `struct` packs them ten times faster than numpy.
         if all(kind in _STRUCT_CODES for kind in kinds) and all(a.dtype.kind != "u" for a in arrays.values()):

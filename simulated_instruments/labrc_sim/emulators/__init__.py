@@ -1,4 +1,4 @@
-"""Stand-ins behind the wire, so that the real drivers and vendor packages run unchanged. See `labrc.hardware.emulation`."""
+"""Stand-ins behind the wire, so that real drivers and vendor packages run unchanged; see `labrc.hardware.emulation`."""
 
 from __future__ import annotations
 
