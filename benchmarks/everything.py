@@ -40,7 +40,7 @@ SIZES = {
     "pani-kinetics": ({"rise": 120, "fall": 25, "potentiation": 10, "depression": 1}, {}),
     "pani-program": ({}, {"tolerance": 1.5e-8}),
     "pani-train": ({"rule": "sign", "max_steps": 20}, {"rule": "sign", "max_steps": 200}),
-    "parity": ({}, {"train_bits": 3590, "test_bits": 20_000}),
+    "parity": ({"test_bits": 1000}, {"train_bits": 3590, "test_bits": 10_000}),
     "spoken-digits": ({"takes": 5}, {}),
     "logic-gates": ({}, {"steps": 10_000}),
     "fault-recovery": ({}, {"steps": 10_000, "windows": 100}),

@@ -26,6 +26,7 @@ import labrc
 COLUMNS = ["t", *(f"c{number}" for number in range(8))]
 BLOCK = dict(zip(COLUMNS, np.random.default_rng(0).random((9, 1000)), strict=True))
 ROWS = [dict(zip(COLUMNS, row, strict=True)) for row in np.column_stack(list(BLOCK.values())).tolist()]
+MARKS: list[float] = []  # CPU seconds at every 20,000th shot
 
 
 class Rows(Procedure):
@@ -110,7 +111,9 @@ class Shots(labrc.Procedure):
         return labrc.Plan(labrc.plateaus({"e0": 0.5}, read="e3"), self.count)
 
     def execute(self) -> None:
-        for _ in range(self.count):
+        for number in range(self.count):
+            if number % 20_000 == 0:
+                MARKS.append(time.process_time())
             self.bench.play(labrc.plateaus({"e0": 0.5}, read="e3"))
 
 
@@ -136,10 +139,11 @@ def shots() -> None:
     reading = labrc.Response(np.ones(1), {"e3": np.zeros(1)}, {"e3": np.zeros(1, bool)})
     with patch.object(SimulatedInstrument, "play", lambda *_: (piece for piece in [reading])):
         ours = timed(lambda folder: labrc.run(Shots, out=folder, count=10_000)) / 10_000
-        longer = timed(lambda folder: labrc.run(Shots, out=folder, count=100_000), repeats=1) / 100_000
+        MARKS.clear()
+        timed(lambda folder: labrc.run(Shots, out=folder, count=100_001), repeats=1)
     theirs = timed(lambda folder: with_bluesky(folder, 1000)) / 1000
     compare("set and read one point", ours, theirs, "Bluesky", 1, "shots")
-    print(f"a shot costs {ours * 1e6:.0f} us in a run of 10,000, and {longer * 1e6:.0f} us in one of 100,000")
+    print("microseconds a shot, in each fifth of 100,000:", np.round(np.diff(MARKS) / 20_000 * 1e6))
 
 
 def memory() -> None:

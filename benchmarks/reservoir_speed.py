@@ -1,6 +1,6 @@
 """The two reservoir models beside their peers, on the same work: python benchmarks/reservoir_speed.py
 
-Times are the least CPU time of several runs, after compilation.
+Times are the least wall time of several runs, after compilation.
 """
 
 from __future__ import annotations

@@ -62,6 +62,11 @@ def unknown(kind: str, name: str, known: Iterable[str], *, parameter: str | None
     return refusal
 
 
+def is_misfit(refusal: Refused) -> bool:
+    """Whether it is about which terminals there are, so that another wiring or bench might do."""
+    return isinstance(refusal, WrongWiring) or (isinstance(refusal, Unknown) and refusal.kind == "terminal")
+
+
 def explain(error: BaseException) -> str:
     """One line for a run file or a terminal."""
     if isinstance(error, LabrcError | Aborted):

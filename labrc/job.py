@@ -17,14 +17,13 @@ from labrc import registry
 from labrc.bench import Bench
 from labrc.benchfile import BenchFile
 from labrc.catalogue import find_procedure, name_of, origin_of
-from labrc.errors import Refused, WrongWiring
+from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.parameters import parameters_of, resolve
 from labrc.plain import PlainProcedure
 from labrc.plan import Estimate
 from labrc.procedure import Procedure
 from labrc.rack import Rack
 from labrc.runfile.run import Run
-from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
 from labrc.unwired import Unwired
 
@@ -142,21 +141,17 @@ class Job:
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
         """The wiring that is cabled if it suits, else the first that does."""
         self.procedure.bench = bench = Bench(rack, wiring)
-        if len(bench.wirings) > 1 and not rack.file.simulated:
-            for name in bench.wirings:  # a mistake in one is no reason to take another
-                try:
-                    bench.check(Stimulus({}, duration=1.0), name)
-                except Refused as refusal:
-                    raise Refused(f"In the wiring {name!r} of {rack.file.source}: {refusal}") from refusal
-        refusals = []
+        misfits = []
         for candidate in dict.fromkeys([bench.wiring] if wiring else [bench.wiring, *bench.wirings]):
             bench.wiring = candidate
             try:
                 return self.procedure.plan().estimate(bench)
             except Refused as refusal:
-                refusals.append(refusal)
-        # A wiring that suits the procedure fails on the parameters, which is what the user needs to hear.
-        raise min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))
+                # Anything else is a mistake in the request or the file, and no reason to measure in another wiring.
+                if not is_misfit(refusal):
+                    raise
+                misfits.append(refusal)
+        raise min(misfits, key=lambda refusal: isinstance(refusal, WrongWiring))
 
 
 @cache

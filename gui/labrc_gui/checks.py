@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
-from labrc.errors import Refused, Unknown, WrongWiring, explain
+from labrc.errors import Refused, explain, is_misfit
 from labrc.queue.file import read_queue
 from labrc.queue.steps import RunStep, Step, Wait
 from labrc_gui.dispatcher import Entry, Kind
@@ -90,7 +90,7 @@ def offer(step: RunStep, model: str) -> Offer:
     if getattr(procedure, "made_for", None) not in (None, model) and model in _models().values():
         return Offer(line, Fit.NO)
     refusal = _refusal(step)
-    lacks = isinstance(refusal, WrongWiring) or (isinstance(refusal, Unknown) and refusal.kind == "terminal")
+    lacks = is_misfit(refusal)
     if home and _models().get(home) == model and not lacks:
         return Offer(line, Fit.MADE_FOR_IT)
     # One that needs an input before it looks at the bench has not shown that it fits.

@@ -58,7 +58,7 @@ def test_the_placeholder_is_refused_with_no_connection(cli, monkeypatch):
         (("drive = 2\nread = 2", "drive = 2\nread = 1"), "one channel"),
         (("drive = 2\nread = 2", "drive = 1\nread = 1"), "share a channel"),
         (("compliance = 1e-3", ""), "give a compliance"),
-        (("[-5.0, 5.0]", "[-5000.0, 5000.0]"), "in volts"),
+        (("[-5.0, 5.0]", "[-500.0, 500.0]"), "in volts"),
     ],
 )
 def test_a_wrong_bench_file_is_refused(edit, cause):

@@ -194,7 +194,7 @@ def test_no_ni_driver(monkeypatch):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (("range = [-1.1, 1.1]", "range = [-1100, 1100]"), "Give it in volts"),
+        (("range = [-1.1, 1.1]", "range = [-110, 110]"), "Give it in volts"),
         (("gain = 100e-9", "gain = 100"), "Give both in A"),
         (("full_scale = 400e-9", ""), "give full_scale"),
         (('drive = "ao5"', 'drive = "ai5"'), 'such as "ao3"'),

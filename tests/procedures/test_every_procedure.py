@@ -103,3 +103,8 @@ def test_it_plans_with_no_flags(name):
 def test_its_plots_can_be_drawn(name, recorded):
     save_picture(recorded(name), Path("plots.png"))
     assert Path("plots.png").stat().st_size > 5000
+
+
+def test_a_refused_request_is_not_moved_to_another_wiring():
+    with pytest.raises(labrc.Refused, match="test_bits is at most"):
+        Job("parity", {"test_bits": 20_000})
