@@ -1,4 +1,4 @@
-"""The figures of docs/results/cdaq.md, all on the emulator.
+"""The figures of docs/speed.md, all on the emulator.
 
 python benchmarks/cdaq.py [generation] [busy] [abort] [crash] [match]
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/results/dnpu.md.
+"""The figures of docs/results.md.
 
 python benchmarks/dnpu.py [PART ...] [--seeds FIRST COUNT] [--surrogate BENCH.toml]
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/results/gui.md. With no screen, set QT_QPA_PLATFORM=offscreen.
+"""The figures of docs/speed.md. With no screen, set QT_QPA_PLATFORM=offscreen.
 
 python benchmarks/gui.py [refresh] [curves] [memory] [start] [stop]
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/results/pani.md, all simulated: python benchmarks/pani.py [--seeds N] [PART ...]"""
+"""The figures of docs/results.md, all simulated: python benchmarks/pani.py [--seeds N] [PART ...]"""
 
 from __future__ import annotations
 

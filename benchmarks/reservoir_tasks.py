@@ -1,4 +1,4 @@
-"""The figures of docs/results/reservoirs.md: python benchmarks/reservoir_tasks.py [SECTION ...]
+"""The figures of docs/results.md: python benchmarks/reservoir_tasks.py [SECTION ...]
 
 Each device seed is also the run's seed. Settings were chosen on seeds above 100 for the chain, and above 1,000 for
 the network.

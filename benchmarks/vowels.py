@@ -1,4 +1,4 @@
-"""The figures of docs/results/vowels.md.
+"""The figures of docs/results.md.
 
 python benchmarks/vowels.py [memory] [bench] [parts] [fresh] [surrogate] [sampling] [--first SEED]
 """
