@@ -8,6 +8,18 @@ from labrc import Bench, Refused, WrongWiring
 from labrc.errors import unknown
 
 
+def in_any_wiring(bench: Bench) -> list[str]:
+    """The names of all the bench's terminals, cabled now or not."""
+    return list(dict.fromkeys(name for terminals in bench.wirings.values() for name in terminals))
+
+
+def prefer(bench: Bench, name: str) -> bool:
+    """Whether the bench has this terminal. If only another wiring has it, that wiring is asked for."""
+    if name not in bench.terminals and name in in_any_wiring(bench):
+        raise WrongWiring(f"The terminal {name!r} is not in the wiring {bench.wiring!r}. Choose one that has it.")
+    return name in bench.terminals
+
+
 def to_drive(bench: Bench, given: str) -> str:
     """The terminal that the user named, else the bench's first source."""
     if not (given or bench.driven):

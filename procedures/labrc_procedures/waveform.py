@@ -12,7 +12,7 @@ from pymeasure.experiment import IntegerParameter, Parameter
 
 import labrc
 from labrc import Line, NamesParameter, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
-from labrc_procedures.terminals import biases, by_unit, to_drive, to_read
+from labrc_procedures.terminals import biases, by_unit, in_any_wiring, to_drive, to_read
 
 if TYPE_CHECKING:
     from labrc.tables import Sheet
@@ -84,10 +84,8 @@ class Waveform(labrc.Procedure):
         """A column of voltages that names no terminal is refused: neither played on another, nor left out."""
         from labrc.tables.units import scale, split_heading
 
-        known = {name for wiring in self.bench.wirings.values() for name in wiring}
-        columns = {
-            name: column for name in self.bench.terminals if (column := sheet.find(name, f"{name}_V", f"{name}_mV"))
-        }
+        named = {name: sheet.find(name, f"{name}_V", f"{name}_mV") for name in in_any_wiring(self.bench)}
+        columns = {name: column for name in self.bench.terminals if (column := named[name])}
         taken = (*columns.values(), self.time_column, self.duration_column, sheet.find("read"))
         others = []
         for column in (column for column in sheet.names if column not in taken):
@@ -106,7 +104,7 @@ class Waveform(labrc.Procedure):
         if others or not columns:
             found = f"the column {others[0]!r} names no terminal" if others else "it has no column of levels"
             refusal = sheet.refusal(f"{found}. This bench drives {', '.join(self.bench.driven)}.")
-            raise WrongWiring(str(refusal), parameter="table") if known & {*others} else refusal
+            raise WrongWiring(str(refusal), parameter="table") if {*named.values()} & {*others} else refusal
         levels = {name: sheet.numbers(column, "V") for name, column in columns.items()}
         for name, volts in levels.items():
             low, high = self.bench.limits().span(name)

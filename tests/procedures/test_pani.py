@@ -262,3 +262,17 @@ def test_after_a_break_it_reads_again_before_any_write(procedure, parameters, se
     assert set(first.stimulus.read) >= set(cut.stimulus.levels)
     assert run.status == "finished"
     assert labrc.replay("whole.h5").results == run.results
+
+
+@pytest.mark.parametrize(
+    ("procedure", "parameters"),
+    [
+        ("pani-kinetics", {"device": "x1h3p"}),
+        ("pani-program", {"weights": "x1h3=2"}),
+        ("pani-program", {"conductances": "h3yp=2e-6"}),
+    ],
+)
+def test_a_memristor_of_the_larger_board_takes_that_wiring(procedure, parameters):
+    assert Job(procedure, parameters).bench.wiring == "2-3-1"
+    with pytest.raises(Refused, match="not in the wiring '2-2-1'"):
+        Job(procedure, parameters, wiring="2-2-1")

@@ -62,3 +62,8 @@ def test_refusals_name_the_line_and_apply_nothing(text, bench, words):
         play(text, bench)
     assert refusal.value.parameter == "table"
     assert not Path("run.h5").exists()
+
+
+@pytest.mark.parametrize("heading", ["x1h3p", "X1H3P", "x1h3p_V", "x1h3p (V)"])
+def test_a_column_for_a_terminal_of_another_wiring_takes_that_wiring(heading):
+    assert play(f"time,{heading}\n0,0.3\n1,0.2\n", bench="sim-pani").facts["wiring"] == "2-3-1"

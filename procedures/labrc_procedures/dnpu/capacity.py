@@ -13,6 +13,7 @@ from labrc.learning.redundancy import correlations
 from labrc.learning.shared_search import GROWTH, LARGEST_BATCH, SMALLEST_BATCH, SharedSearch
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import SweepProcedure
+from labrc_procedures.terminals import in_any_wiring
 
 # The corners, then points that are in line with no two others. The paper shows its own only as a plot.
 POINTS = np.array(
@@ -123,7 +124,7 @@ class CapacityProcedure(SweepProcedure):
         sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")
         self.remarks = list(sheet.remarks)
         columns = [sheet.find(name, f"{name}_voltage") for name in self.electrodes.inputs]
-        known = {name for terminals in self.bench.wirings.values() for name in terminals}
+        known = in_any_wiring(self.bench)
         if None in columns and any(sheet.find(name, f"{name}_voltage") for name in known):
             raise Refused(
                 f"{self.points_file} has the columns {', '.join(sheet.names)}, and the inputs are "

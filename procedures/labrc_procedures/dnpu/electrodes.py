@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from labrc import Bench, Refused, Stimulus, Terminal, WrongWiring, plateaus
 from labrc.errors import unknown
+from labrc_procedures.terminals import in_any_wiring
 
 Array = NDArray[np.float64]
 
@@ -85,7 +86,7 @@ def best_electrodes(
     bench: Bench, inputs: Sequence[str] = (), controls: int | None = None, outputs: Sequence[str] = ()
 ) -> Electrodes:
     """As `choose_electrodes`, in whichever wiring suits best. The present one wins a tie, to spare the cables."""
-    known = {name: None for terminals in bench.wirings.values() for name in terminals}
+    known = in_any_wiring(bench)
     for parameter, names in (("inputs", inputs), ("outputs", outputs)):
         for name in names:
             if name not in known:

@@ -14,6 +14,7 @@ from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE
 from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
 from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
+from labrc_procedures.terminals import in_any_wiring
 
 ACCURACY_SLACK = 0.03  # read noise alone moves the accuracy of 256 recordings by about 0.01
 
@@ -48,7 +49,7 @@ class Validate(SweepProcedure):
         self.frozen = frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
         if not self.source and self.bench.name != frozen.bench:
             raise Refused("Give the run to validate, as in --source xor.h5.", parameter="source")
-        known = {name for terminals in self.bench.wirings.values() for name in terminals}
+        known = in_any_wiring(self.bench)
         if missing := [name for name in frozen.inputs + frozen.controls + frozen.outputs if name not in known]:
             raise Refused(
                 f"{self.source} was measured on {frozen.bench}, and {self.bench.name} has no electrode "

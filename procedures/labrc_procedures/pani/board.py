@@ -13,6 +13,7 @@ import labrc
 from labrc import Refused, Response, Stimulus, WrongWiring
 from labrc.errors import unknown
 from labrc.learning.perceptron import Array
+from labrc_procedures.terminals import prefer
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
 _HOLDING = 0.15, 0.4  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
@@ -57,10 +58,17 @@ class Board:
         self.pulses = 0
         self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
 
-    def known(self, device: str, parameter: str) -> str:
-        if device not in self.devices:
-            raise unknown("memristor", device, self.devices, parameter=parameter)
-        return device
+    def known_device(self, name: str, parameter: str) -> str:
+        if name not in self.devices:
+            prefer(self.bench, name)
+            raise unknown("memristor", name, self.devices, parameter=parameter)
+        return name
+
+    def known_weight(self, name: str, parameter: str) -> str:
+        if name not in self.weights:
+            prefer(self.bench, name + "p")
+            raise unknown("weight", name, self.weights, parameter=parameter)
+        return name
 
     def stimulus(self, pulses: Sequence[Pulse] = (), read: Sequence[str] = ()) -> Stimulus:
         """The pulses one after another, and then a reading of each device in `read`."""

@@ -60,7 +60,7 @@ class Kinetics(BoardProcedure):
 
     def plan(self) -> Plan:
         board = self.board = Board(self.bench, self.read_time)
-        self.name = board.known(self.device or board.devices[0], "device")
+        self.name = board.known_device(self.device or board.devices[0], "device")
         if len(self.potentiation) != len(self.depression):
             raise Refused("Give as many pulse lengths for potentiation as for depression.", parameter="depression")
         for parameter in ("potentiation", "depression"):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from pymeasure.experiment import FloatParameter
 
 from labrc import Line, NamesParameter, Plan, Refused, Result, Table
-from labrc.errors import unknown
 from labrc_procedures.pani.board import POTENTIATE, Board, BoardProcedure, Pulse
 from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, Terms, pulse_table, value
 
@@ -46,10 +46,10 @@ class Program(BoardProcedure):
     def plan(self) -> Plan:
         board = self.board = Board(self.bench, self.read_time)
         weights = self.weights if self.weights or self.conductances else [f"{board.weights[0]}=5"]
-        self.targets = _parse(self.conductances, "conductances", board.devices, 0.0, _LARGEST)
+        self.targets = _parse(self.conductances, "conductances", board.known_device, 0.0, _LARGEST)
         largest = _LARGEST * self.feedback
         self.names = list(self.targets)
-        for name, weight in _parse(weights, "weights", board.weights, -largest, largest).items():
+        for name, weight in _parse(weights, "weights", board.known_weight, -largest, largest).items():
             if {name + "p", name + "n"} & self.targets.keys():
                 raise Refused(f"Give the weight {name} or its devices' conductances, not both.", parameter="weights")
             self.targets[name] = weight / self.feedback
@@ -100,12 +100,13 @@ class Program(BoardProcedure):
         )
 
 
-def _parse(pairs: list[str], parameter: str, known: list[str], low: float, high: float) -> dict[str, float]:
+def _parse(
+    pairs: list[str], parameter: str, known: Callable[[str, str], str], low: float, high: float
+) -> dict[str, float]:
     targets: dict[str, float] = {}
     for pair in pairs:
         name, _, text = pair.partition("=")
-        if name not in known:
-            raise unknown("weight" if parameter == "weights" else "memristor", name, known, parameter=parameter)
+        known(name, parameter)
         try:
             number = float(text)
         except ValueError:

@@ -18,8 +18,8 @@ from labrc.folders import cache_folder
 from labrc.learning import speech
 from labrc.learning.readout import confusion, fit_logistic
 from labrc.learning.speech import DIGITS, RATE, Array
-from labrc_procedures.reservoir.stream import channels, prefer, reading_seconds, unclipped, usual_drive
-from labrc_procedures.terminals import biases, to_drive, to_read
+from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
+from labrc_procedures.terminals import biases, prefer, to_drive, to_read
 
 
 class Recordings(DataFile):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
 
 import labrc
-from labrc import Bench, NamesParameter, Refused, Response, Stimulus, WrongWiring
+from labrc import Bench, NamesParameter, Refused, Response, Stimulus
 from labrc.errors import LabrcError
 from labrc_procedures.terminals import biases, to_drive, to_read
 
@@ -96,13 +96,6 @@ def reading_seconds(bench: Bench, names: list[str]) -> float:
     """The shortest step in which these terminals can be read."""
     senses = [bench.terminals[name] for name in names if name in bench.terminals]
     return max((terminal.settle + terminal.integration for terminal in senses), default=0.0)
-
-
-def prefer(bench: Bench, name: str) -> bool:
-    """Whether the bench has this terminal. If only another wiring has it, that wiring is asked for."""
-    if name not in bench.terminals and any(name in wiring for wiring in bench.wirings.values()):
-        raise WrongWiring(f"The terminal {name!r} is not in the wiring {bench.wiring!r}. Choose one that has it.")
-    return name in bench.terminals
 
 
 def channels(bench: Bench, names: list[str]) -> int:
