@@ -238,7 +238,7 @@ class SourceMeasureUnit:
         """A new session cannot ask where the output is. That only matters where it must be ramped from there."""
         if self._channels[number].slews:
             self._known[number] = [list(levels), list(accumulate(seconds, initial=self.clock.now()))[1:]]
-            self.record.write(self._known)
+            self.record.try_write(self._known)
 
     def _best_known(self, number: str, terminal: labrc.Terminal) -> float:
         if terminal.slew == "step" or number not in self._known:

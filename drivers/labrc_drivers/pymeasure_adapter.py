@@ -125,7 +125,7 @@ class PyMeasureInstrument:
         path = str(self._terminals[name].drive)
         self._levels[path] = volts
         if self._terminals[name].slew != "step":  # for an instrument that cannot say where its output is
-            self.record.write(self._levels)
+            self.record.try_write(self._levels)
         with self._talking():
             self._put(path, volts)
 

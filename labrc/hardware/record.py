@@ -41,6 +41,11 @@ class Record:
                 file.write(b"%08x%s\n" % (zlib.crc32(body), body))
             self._number += 1
 
+    def try_write(self, values: Mapping[str, Any]) -> None:
+        """For the levels of outputs: a full disk must not get in the way of parking."""
+        with suppress(OSError):
+            self.write(values)
+
     def _load(self) -> tuple[int, dict[str, Any]]:
         newest: tuple[int, dict[str, Any]] = (0, {})
         for path in self._files:

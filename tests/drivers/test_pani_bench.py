@@ -182,3 +182,23 @@ def test_a_template_passes_its_check_emulated_and_is_refused_as_hardware(cli, tm
     (tmp_path / "new.toml").write_text(cli("bench", "new", name).stdout, encoding="utf-8")
     assert "No problem found" in cli("bench", "check", "new.toml", "--emulate").output
     assert "placeholder" in cli("run", "iv-sweep", "--bench", "new.toml", status=2).output
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "terminal"),
+    [("pani", ON_4130, "x1h1p"), ("keithley2400", [], "drain")],
+    ids=["dcpower", "pymeasure"],
+)
+def test_a_record_that_cannot_be_written_does_not_keep_a_source_from_rest(name, edits, terminal, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    def fill_the_disk(*_):
+        for driver in bench.rack.drivers.values():
+            if hasattr(driver, "record"):
+                monkeypatch.setattr(driver.record, "write", full)
+        bench.control.stop()
+
+    with emulated(name, SLEWED, *edits) as bench, pytest.raises(labrc.Aborted):
+        bench.play(Stimulus({terminal: [0.5, 0.5]}, read=terminal), fill_the_disk)
+    assert_safe(bench)

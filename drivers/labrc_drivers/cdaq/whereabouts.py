@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +31,7 @@ class Whereabouts:
     def note(self, outputs: Iterable[str], levels: NDArray[np.float64]) -> None:
         """The outputs are at one of these rows of levels."""
         self.spans |= zip(outputs, np.column_stack([levels.min(axis=0), levels.max(axis=0)]).tolist(), strict=True)
-        with suppress(OSError):  # a full disk must not get in the way of parking
-            self._record.write({"spans": self.spans, "proven": self._proven})
+        self._record.try_write({"spans": self.spans, "proven": self._proven})
 
     def judge(self, output: str, wire: str, follows: bool) -> None:
         if follows:
