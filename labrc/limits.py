@@ -31,8 +31,7 @@ class Limits:
         self._low, self._high = np.array([terminals[name].span for name in self.driven]).reshape(-1, 2).T
         self._sense = {name: terminal.sense for name, terminal in terminals.items()}
         self._routed = any(terminal.route is not None for terminal in terminals.values())
-        self._timed = {name: t.max_away for name, t in terminals.items() if t.is_driven and t.max_away}
-        self._trips = tuple(name for name, t in terminals.items() if t.is_read and (t.trip_current or t.trip_clipping))
+        self._trips = tuple(name for name, t in terminals.items() if t.is_read and t.has_trip)
 
     def schedule(self, stimulus: Stimulus) -> Schedule:
         """Check the whole stimulus and time its edges, or refuse it."""
@@ -60,7 +59,7 @@ class Limits:
         )
         if self._routed:
             selection(schedule)  # refuses a step that needs two routes
-        self.check_time_away(schedule)
+        check_time_away(schedule, schedule.edge, schedule.hold)
         return schedule
 
     def span(self, name: str) -> tuple[float, float]:
@@ -78,19 +77,6 @@ class Limits:
                 f"{float(level)!r} V is outside the range of terminal {name!r}, {low:g} to {high:g} V. "
                 "Choose a level inside it, in volts."
             )
-
-    def check_time_away(self, schedule: Schedule) -> None:
-        for name, longest in self._timed.items():
-            away = schedule[name] != self.terminals[name].rest
-            leaves = np.flatnonzero(away[1:] & ~away[:-1]) + 1
-            back = np.flatnonzero(~away[1:] & away[:-1]) + 1
-            starts = np.concatenate([[0.0] if away[0] else [], schedule.ends[leaves - 1]])
-            seconds = (schedule.ends[back] - schedule.hold[back] - starts).max(initial=0.0)
-            if seconds > longest * (1 + _ROUNDING):
-                raise Refused(
-                    f"Terminal {name!r} would be away from rest for {seconds:.4g} s, and max_away allows "
-                    f"{longest:g} s. Ask for fewer or shorter steps."
-                )
 
     def trip(self, piece: Response) -> Tripped | None:
         """What these readings trip, if anything."""
@@ -150,6 +136,24 @@ class Limits:
                 f"{terminal.compliance:g} A. A run may only lower it."
             )
         return asked.over(terminal.sense)
+
+
+def check_time_away(schedule: Schedule, edge: np.ndarray, hold: np.ndarray) -> None:
+    """Refuse what breaks `max_away` if its rows take these seconds. An instrument that stretches them calls it too."""
+    for name in schedule.driven:
+        terminal = schedule.terminals[name]
+        if not (longest := terminal.max_away):
+            continue
+        away, ends = schedule[name] != terminal.rest, np.cumsum(edge + hold)
+        leaves = np.flatnonzero(away[1:] & ~away[:-1]) + 1
+        back = np.flatnonzero(~away[1:] & away[:-1]) + 1
+        starts = np.concatenate([[0.0] if away[0] else [], ends[leaves - 1]])
+        seconds = (ends[back] - hold[back] - starts).max(initial=0.0)
+        if seconds > longest * (1 + _ROUNDING):
+            raise Refused(
+                f"Terminal {name!r} would be away from rest for {seconds:.4g} s, and max_away allows "
+                f"{longest:g} s. Ask for fewer or shorter steps."
+            )
 
 
 def _holds(stimulus: Stimulus, senses: list[Sense]) -> np.ndarray:

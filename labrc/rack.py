@@ -236,7 +236,7 @@ class Rack:
         return failures
 
     def _players_of(self, terminal: Terminal) -> set[str]:
-        return {self.player_of[terminal.instrument], self.player_of[terminal.meter or terminal.instrument]}
+        return {self.player_of[terminal.instrument], self.player_of[terminal.reader]}
 
     def _player(self, schedule: Schedule) -> Instrument:
         if len(self._players) == 1:

@@ -63,9 +63,15 @@ class Schedule:
         moving = origin + (target - origin) * part
         sharp = np.array([self.terminals[name].slew == "step" for name in self.driven], bool)
         if sharp.any():
-            nearer = np.where(np.abs(target - self.rest) <= np.abs(origin - self.rest), target, origin)
-            moving = np.where(sharp, nearer, moving)
+            moving = np.where(sharp, nearer_to_rest(origin, target, self.rest), moving)
         return np.where(part >= 1.0, target, moving)
+
+
+def nearer_to_rest(
+    origin: NDArray[np.float64], target: NDArray[np.float64], rest: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Where a terminal with sharp edges waits while the others ramp."""
+    return np.where(np.abs(target - rest) <= np.abs(origin - rest), target, origin)
 
 
 def edge_seconds(terminals: Mapping[str, Terminal], change: Mapping[str, float]) -> float:

@@ -76,6 +76,15 @@ class Terminal(Settings):
         return self.read is not False
 
     @property
+    def reader(self) -> str:
+        """The instrument that reads it."""
+        return self.meter or self.instrument
+
+    @property
+    def has_trip(self) -> bool:
+        return bool(self.trip_current or self.trip_clipping)
+
+    @property
     def unit(self) -> str:
         """The unit of a reading."""
         return "A" if self.quantity == "current" else "V"

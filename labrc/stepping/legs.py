@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused
 from labrc.routes import IDLE, selection
-from labrc.schedule import Schedule
+from labrc.schedule import Schedule, nearer_to_rest
 from labrc.terminal import Terminal
 
 STAIR_SECONDS, STAIR_VOLTS, FAST_STAIRS = 0.02, 0.05, 8
@@ -43,7 +43,7 @@ class Ramps:
         """The steps before `path[row + 1]`. The first stays at the old level, so that no two stairs come together."""
         if count := int(self.counts[row]):
             origin, target = self.path[row], self.path[row + 1]
-            nearer = np.where(np.abs(target - self._rest) <= np.abs(origin - self._rest), target, origin)
+            nearer = nearer_to_rest(origin, target, self._rest)
             for stair in range(count):
                 levels = np.where(self._sharp, nearer, origin + (target - origin) * (stair / count))
                 yield Step(levels.tolist(), float(self.seconds[row]) / count)
@@ -59,6 +59,7 @@ class Leg:
 
     def __init__(self, schedule: Schedule, route: int, first: int, last: int, members: Mapping[str, Any]) -> None:
         self.schedule, self.route, self.members = schedule, None if route == IDLE else route, members
+        self.first = first
         terminals, rest = schedule.terminals, schedule.rest
         routed = np.array([terminals[name].route is not None for name in schedule.driven], bool)
         before = np.where(routed, rest, schedule.origins[first])
@@ -77,7 +78,7 @@ class Leg:
         self.meters: dict[str, list[str]] = {}
         for name in self.read:
             if not (name == self.sequenced and self.reads_itself):
-                self.meters.setdefault(terminals[name].meter or terminals[name].instrument, []).append(name)
+                self.meters.setdefault(terminals[name].reader, []).append(name)
         self.reading_time = sum(
             members[member].reading_time([schedule.sense[name] for name in names])
             for member, names in self.meters.items()
@@ -89,10 +90,10 @@ class Leg:
         if self.sequenced not in self.read:
             return False
         terminal = self.schedule.terminals[str(self.sequenced)]
-        return terminal.meter in (None, terminal.instrument) and terminal.read == terminal.drive
+        return terminal.reader == terminal.instrument and terminal.read == terminal.drive
 
-    def seconds(self) -> float:
-        """How long it takes, or `Refused` if a step is shorter than these instruments can make it."""
+    def seconds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """How long each row's edge and hold take, or `Refused` if a step is too short for these instruments."""
         least, setting = self._least, self._setting
         if (short := self.exact & (self._hold < least * (1 - 1e-9))).any():
             row = int(np.flatnonzero(short)[0])
@@ -104,7 +105,7 @@ class Leg:
             stairs = np.maximum(self.ramps.seconds, self.ramps.counts * self._shortest)
         else:
             stairs = self.ramps.seconds + np.maximum(self.ramps.counts - 1, 0) * setting
-        return float(stairs.sum() + np.maximum(self._hold, least).sum())
+        return stairs, np.maximum(self._hold, least)
 
     def steps(self) -> Iterator[Step]:
         holds = np.maximum(self._hold, self._least) if self.sequenced else self._hold

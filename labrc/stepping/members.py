@@ -77,5 +77,5 @@ def level_when_off(terminal: Terminal) -> float:
 def channels_of(member: str, terminal: Terminal) -> tuple[str | None, str | None]:
     """The channels of this member that drive and read a terminal, where it does."""
     drives = terminal.is_driven and terminal.instrument == member
-    reads = terminal.is_read and (terminal.meter or terminal.instrument) == member
+    reads = terminal.is_read and terminal.reader == member
     return str(terminal.drive) if drives else None, str(terminal.read) if reads else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from labrc.clock import Clock
 from labrc.errors import InstrumentError, Refused, explain
+from labrc.limits import check_time_away
 from labrc.response import Response
 from labrc.schedule import Schedule
 from labrc.stepping.legs import GUARD, Leg, Ramps, Step, Timing, legs_of
@@ -52,7 +53,16 @@ class Stepper:
             self._check_wiring(schedule.terminals)
             self._checked = schedule.terminals
         switching = 2 * self._commutator.switching_time if self._commutator else 0.0
-        return sum(leg.seconds() + switching * (leg.route is not None) for leg in legs_of(schedule, self.members))
+        edge, hold = np.zeros((2, len(schedule)))
+        for leg in legs_of(schedule, self.members):
+            edges, holds = leg.seconds()
+            rows = slice(leg.first, leg.first + len(holds))
+            # The leg before ends with a return to rest, which belongs to the edge of this one's first row.
+            edge[leg.first] += hold[leg.first] + switching * (leg.route is not None)
+            edge[rows] += edges
+            hold[rows] = holds
+        check_time_away(schedule, edge, hold)
+        return float(edge.sum() + hold.sum())
 
     def open(self, terminals: Mapping[str, Terminal]) -> Mapping[str, Any]:
         self._check_wiring(terminals)
@@ -112,7 +122,7 @@ class Stepper:
     def _step(self, leg: Leg, stop: Event, timing: Timing) -> Pieces:
         """Time a leg on the PC."""
         clock, terminals = self.clock, leg.schedule.terminals
-        watched = any(terminals[name].trip_current or terminals[name].trip_clipping for name in leg.read)
+        watched = any(terminals[name].has_trip for name in leg.read)
         last, began, end = Step((), 0.0), 0.0, 0.0
         waiting: list[Response] = []  # a reading is stored after the next edge, so that the disk cannot delay that
         for step in leg.steps():
@@ -234,7 +244,7 @@ class Stepper:
     def _check_wiring(self, terminals: Mapping[str, Terminal]) -> None:
         sharing: dict[Line, dict[int | None, str]] = {}
         for name, terminal in terminals.items():
-            if not (members := {terminal.instrument, terminal.meter or terminal.instrument}) & self.members.keys():
+            if not (members := {terminal.instrument, terminal.reader}) & self.members.keys():
                 continue
             if members - self.members.keys():
                 raise Refused(f"Terminal {name!r} joins an instrument that has its own clock to one that has none.")
@@ -266,7 +276,7 @@ class Stepper:
     @staticmethod
     def _members_of(terminal: Terminal) -> list[str]:
         source = [terminal.instrument] if terminal.is_driven else []
-        return list(dict.fromkeys(source + ([terminal.meter or terminal.instrument] if terminal.is_read else [])))
+        return list(dict.fromkeys(source + ([terminal.reader] if terminal.is_read else [])))
 
 
 def _line(terminal: Terminal) -> Line:

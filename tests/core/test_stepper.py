@@ -131,3 +131,10 @@ def test_a_source_that_fails_costs_no_reading_and_keeps_nothing_connected():
 def test_what_cannot_be_played_is_refused(changes, stimulus, message):
     with pytest.raises(Refused, match=message):
         play(stimulus, wiring(**changes))
+
+
+def test_max_away_counts_the_time_that_the_instruments_take():
+    terminals = wiring(gate={"max_away": 1.0})
+    play(Stimulus({"gate": np.ones(50)}, read="gate"), terminals)
+    with pytest.raises(Refused, match="max_away"):
+        play(Stimulus({"gate": np.ones(150)}, read="gate"), terminals)

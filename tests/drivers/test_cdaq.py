@@ -224,3 +224,10 @@ def test_rendering_and_averaging_do_not_depend_on_the_chunks(seed, rate, chunk):
         averager.add(wave.render(first, first + chunk).T[:1])
         means.extend(averager.take(first + chunk)[1][0])
     assert means == pytest.approx(schedule["e0"][:-1])
+
+
+def test_max_away_counts_whole_samples():
+    bench = emulated(("slew = 500.0", "slew = 500.0\nmax_away = 0.1"))
+    bench.check(Stimulus({"e0": np.full(900, 0.1)}))
+    with pytest.raises(Refused, match="max_away"):
+        bench.check(Stimulus({"e0": np.full(1100, 0.1)}))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
+from labrc.limits import check_time_away
 
 Ticks = NDArray[np.int64]
 MAX_POINTS = 2500  # in a list. The last is the return to rest
@@ -62,6 +63,7 @@ def to_lists(schedule: Schedule, spare: float) -> list[SourceList]:
     pauses = np.append(np.flatnonzero(schedule.split[:-2]), len(hold) - 1)
     tick = _tick(micro, exact, pauses, least)
     points = -(-micro // tick)
+    check_time_away(schedule, schedule.edge, np.append(points * tick / 1e6, 0.0))
     ends, lists, first = np.cumsum(points), [], 0
     at_pauses = ends[pauses]
     while first < len(hold):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
+from labrc.limits import check_time_away
 
 ROUNDING = 0.05  # by how much a chosen duration may change to fit the sample clock
 
@@ -53,6 +54,7 @@ class Waveform:
         margins = self._margins(holds)
         holds = (holds + 2 * margins * ~schedule.exact).astype(np.int64)
         self._check(holds, timing.guard + max(self.windows.values(), default=0) + 2 * margins)
+        check_time_away(schedule, self._edges / rate, holds / rate)
         self._ends = np.cumsum(self._edges + holds)
         self._starts = self._ends - self._edges - holds
         self.samples = int(self._ends[-1])
