@@ -243,3 +243,29 @@ def test_readings_come_as_big_endian_doubles_that_may_hold_a_line_feed():
 def test_two_spellings_of_an_address_take_the_same_lock(one, same, other):
     one, same, other = (Link(address, "@py", 1).resource for address in (one, same, other))
     assert one == same != other
+
+
+def test_readings_that_were_fetched_are_kept_if_the_instrument_then_falls_silent(monkeypatch):
+    def silent(*_):
+        raise OSError("gone")
+
+    fetch, kept = KeysightB2900.fetch, []
+    with emulated() as bench, monkeypatch.context() as patch:
+
+        def last_words(smu, channels):
+            table = fetch(smu, channels)
+            patch.setattr(KeysightB2900, "write", silent)
+            return table
+
+        patch.setattr(KeysightB2900, "fetch", last_words)
+        with pytest.raises(InstrumentError, match="lost its connection"):
+            bench.play(pulses(), lambda piece, _: kept.extend(piece["drain"]))
+    assert len(kept) == 10
+
+
+def test_max_away_counts_the_steps_as_the_list_holds_them():
+    bench = emulated(("compliance = 1e-3", "compliance = 1e-3\nmax_away = 1.0"))
+    levels, ranging = {"gate": np.ones(30), "drain": -1.0}, {"drain": Sense(range=0)}
+    bench.check(Stimulus(levels, read="drain"))
+    with pytest.raises(Refused, match="max_away"):
+        bench.check(Stimulus(levels, read="drain", sense=ranging))

@@ -167,6 +167,7 @@ class B2902A:
         self, outputs: Outputs, part: SourceList, stop: Event
     ) -> tuple[NDArray[np.float64], Exception | None]:
         """The readings of a list that has started, however it ends, and what went wrong. Then the outputs rest."""
+        table = np.empty((0, len(outputs.channels), 3))
         try:
             with self.link.talking() as smu:
                 if self._wait(smu, outputs, part, stop):
@@ -179,7 +180,7 @@ class B2902A:
                 outputs.require_on(smu)
             return table, None
         except (InstrumentError, Tripped) as error:
-            failure, table = error, np.empty((0, len(outputs.channels), 3))
+            failure = error
         with suppress(InstrumentError):
             self.park()
             with self.link.talking() as smu:
@@ -192,7 +193,7 @@ class B2902A:
     def _wait(self, smu: KeysightB2900, outputs: Outputs, part: SourceList, stop: Event) -> bool:
         """Poll, since a blocking query could not be broken off. False if it was stopped."""
         due = self.clock.now() + part.seconds
-        watched = {name: False for name, t in outputs.terminals.items() if t.trip_current or t.trip_clipping}
+        watched = {name: False for name, t in outputs.terminals.items() if t.has_trip}
         while True:
             now = self.clock.now()
             if not self.clock.wait_until(min(now + _POLL_SECONDS, max(due, now + _LAST_POLL_SECONDS)), stop):
@@ -233,7 +234,7 @@ class B2902A:
             for bit, fault in _FAULTS.items():
                 if (np.nan_to_num(table[:, column, 2]).astype(np.int64) & bit).any():
                     raise InstrumentError(f"The B2900 reported {fault} on {name!r}. Check the wiring and the sample.")
-            if (terminal.trip_current or terminal.trip_clipping) and _flags(table)[:, column].any():
+            if terminal.has_trip and _flags(table)[:, column].any():
                 raise _tripped(name, terminal)
         if len(table) != part.count:
             raise InstrumentError(f"The B2900 took {len(table)} of {part.count} readings. Was its front panel used?")
