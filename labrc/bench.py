@@ -165,6 +165,8 @@ class Bench:
                 raise InstrumentError(f"The instrument gave {received} of {expected} readings, so the shot is void.")
             complete = True
         except BaseException as error:
+            if isinstance(error, Tripped):  # a driver may find one in readings that it does not hand on
+                control.fail(error)
             pieces.append(Response(notes={"cut_by": explain(error)}))
             self.rack.park()
             raise
@@ -183,10 +185,11 @@ class Bench:
             for piece in stream:
                 # The instrument is told first, and then drained, so that a trip costs no reading.
                 if not tripped and (tripped := self.limits().trip(piece)):
+                    control.fail(tripped)
                     control.stopped.set()
                 take(piece)
         if tripped:
-            raise control.fail(tripped)
+            raise tripped
 
     def _connect(self) -> None:
         # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.

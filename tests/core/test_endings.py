@@ -220,3 +220,18 @@ def test_ctrl_z_cannot_freeze_open_hardware():
 def test_leaving_the_planned_span_is_logged():
     run = labrc.run(Stairs, bench=write_bench(), mishap="pull")
     assert ["beyond what plan() declared" in text for text in run.table("log")["text"]] == [True]
+
+
+def test_a_trip_that_the_driver_finds_fails_the_run_even_if_it_is_caught(monkeypatch):
+    def trips(*_):
+        raise labrc.Tripped("Seen between the readings.")
+
+    class Stubborn(Stairs):
+        def execute(self):
+            with pytest.raises(labrc.Tripped):
+                super().execute()
+
+    monkeypatch.setattr("labrc.rack.Rack.play", trips)
+    with pytest.raises(labrc.Tripped):
+        labrc.run(Stubborn, bench=write_bench(), out="run.h5")
+    assert labrc.open_run("run.h5").status == "failed"
