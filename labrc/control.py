@@ -62,6 +62,13 @@ class Control:
             self.cause, self._failure = str(error), error
         return error
 
+    def forget_failure(self) -> None:
+        """Serve another run, after one that `fail` ended. A stop by the operator stands."""
+        if self._failure and self._since == math.inf:
+            self.cause = ""
+            self.stopped.clear()
+        self._failure = None
+
     @property
     def seconds_stopped(self) -> float:
         return max(0.0, time.monotonic() - self._since)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import traceback
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -41,13 +42,7 @@ def carry_out(
     bar = Progress(*columns, *left, console=Console(stderr=True), redirect_stdout=False, speed_estimate_period=3600)
     task = bar.add_task(job.name, total=1.0)
 
-    def ask(text: str) -> str:
-        bar.stop()
-        answer = ask_at_terminal(text)
-        bar.start()
-        return answer
-
-    control = Control(None if remote else ask)
+    control = Control(None if remote else partial(ask_below, bar))
     runner = Runner(job, out, control=control, pace=pace, on_progress=lambda done: bar.update(task, completed=done))
     # Signals stay caught until the report is out, so that a late second Ctrl-C cannot change the exit status.
     with control.on_signals():
@@ -74,6 +69,14 @@ def carry_out(
         except Refused as refusal:  # the run is safe, and that is what the exit status is about
             click.echo(f"labrc: no picture. {refusal}", err=True)
     return run
+
+
+def ask_below(bar: Progress, text: str) -> str:
+    """A running bar would draw over the request."""
+    bar.stop()
+    answer = ask_at_terminal(text)
+    bar.start()
+    return answer
 
 
 def _report_failure(error: BaseException) -> None:

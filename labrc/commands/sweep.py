@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -138,7 +139,8 @@ def _carry_out(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from labrc.control import AT_ONCE, NEVER, ask_at_terminal
+    from labrc.commands.console import ask_below
+    from labrc.control import AT_ONCE, NEVER
     from labrc.sweeps import workers
 
     jobs = min(jobs or cpu_count(), len(points))
@@ -152,13 +154,7 @@ def _carry_out(
     console = Console(stderr=True, markup=False, highlight=False)
     bar = Progress(*Progress.get_default_columns()[1:], MofNCompleteColumn(), console=console, redirect_stdout=False)
 
-    def ask(text: str) -> str:
-        bar.stop()
-        answer = ask_at_terminal(text)
-        bar.start()
-        return answer
-
-    control.asker = ask
+    control.asker = partial(ask_below, bar)
     # A run in this process decides for itself when a signal may break in.
     with bar, closing(outcomes), control.interruptible(AT_ONCE if elsewhere else NEVER):
         task = bar.add_task("", total=len(points))

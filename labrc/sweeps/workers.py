@@ -83,6 +83,7 @@ def in_turn(points: Sequence[Point], folder: Path, control: Control) -> Outcomes
     for point in points:
         control.checkpoint()
         yield _simulate(point, _new_path(folder, point), control)
+        control.forget_failure()  # each point has a simulated device of its own, so a trip is that point's alone
 
 
 def on_cores(points: Sequence[Point], folder: Path, jobs: int) -> Outcomes:

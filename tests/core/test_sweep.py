@@ -222,3 +222,11 @@ def test_a_dask_cluster_gives_the_same_table_though_a_worker_is_killed(cli, tmp_
         assert sweep.wait() == 0
     assert_as_in_turn(cli, "cluster")
     assert len(files("cluster")) == 6
+
+
+def test_a_point_that_trips_fails_alone_in_a_simulation(cli):
+    bench = registry.read_toml("benches", "sim-dnpu").replace("[defaults]", "[defaults]\ntrip_current = 1e-9")
+    Path("tripping.toml").write_text(bench, encoding="utf-8")
+    cli("sweep", "probe.py", "--vary", "volts=-1,0", "--bench", "tripping.toml", "--jobs", 1, status=1)
+    assert table()["status"].tolist() == ["failed", "finished"]
+    assert "trip" in table()["cause"][0]
