@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,9 +66,8 @@ def _check(step: Step, path: Path) -> _Checked:
     try:
         anchored = step.anchored(path.parent)
         job = anchored.job()
-        job.prepare(download=False)
-    except NotDownloaded:
-        pass
+        with suppress(NotDownloaded):
+            job.prepare(download=False)
     except Refused as refusal:
         raise Refused(f"In {path}, {_describe(_Checked(step))}: {refusal}") from refusal
     rack = job.bench.rack

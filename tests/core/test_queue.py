@@ -158,3 +158,16 @@ def test_a_queue_is_not_saved_over_a_bench_file():
     with pytest.raises(labrc.Refused, match="is a bench file"):
         write_queue(path, [RunStep(run="monitor")])
     assert path.read_text(encoding="utf-8") == text
+
+
+def test_a_plan_that_lacks_its_data_set_is_refused(cli):
+    Path("needy.py").write_text(
+        "import labrc\n"
+        "from labrc.inputs import DataFile\n"
+        "class Needy(labrc.Procedure):\n"
+        "    default_bench = 'sim-dnpu'\n"
+        "    def plan(self):\n"
+        "        self.load(DataFile('nowhere', 'absent.csv', '', None))\n"
+    )
+    Path("needy.toml").write_text('[[step]]\nrun = "needy.py"\n')
+    assert "absent.csv" in cli("queue", "needy.toml", "--dry-run", status=2).stderr
