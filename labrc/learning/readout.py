@@ -133,6 +133,13 @@ def confusion(truth: ArrayLike, predicted: ArrayLike, classes: int) -> NDArray[n
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
+def confusion_columns(counts: NDArray[Any], names: ArrayLike | None = None) -> dict[str, NDArray[Any]]:
+    """A confusion matrix as the columns of a table, with a row for each cell. Classes with no names are numbered."""
+    cells = np.indices(counts.shape).reshape(2, -1)
+    true, predicted = cells if names is None else np.asarray(names)[cells]
+    return {"true": true, "predicted": predicted, "count": counts.ravel()}
+
+
 class _Ridge:
     """One decomposition of the covariance, which then serves every penalty."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labrc import Bench, Refused, Stimulus, Terminal, WrongWiring, plateaus
+from labrc import Bench, Refused, Response, Stimulus, Terminal, WrongWiring, plateaus
 from labrc.errors import unknown
 from labrc_procedures.terminals import in_any_wiring
 
@@ -49,6 +49,16 @@ class Electrodes:
         return np.array([self.terminals[name].rest for name in self.controls])
 
     @property
+    def rails(self) -> Array:
+        """The size at which each output clips, infinite if it does not."""
+        return np.array([self.terminals[name].full_scale or np.inf for name in self.outputs])
+
+    @property
+    def unit(self) -> str:
+        """Of the outputs."""
+        return self.terminals[self.outputs[0]].unit
+
+    @property
     def roles(self) -> dict[str, list[str]]:
         """For a run's results."""
         return {"inputs": list(self.inputs), "controls": list(self.controls), "outputs": list(self.outputs)}
@@ -62,6 +72,10 @@ class Electrodes:
         """A plateau for each row of input voltages, with one row of control voltages for all or one for each."""
         columns = [*np.transpose(inputs), *np.transpose(controls)]
         return plateaus(dict(zip(self.inputs + self.controls, columns, strict=True)), read=self.outputs, split=split)
+
+    def at_the_rail(self, response: Response) -> Array:
+        """The outputs as a readout takes them: at the rail where they clip, and 0 where the meter gave no number."""
+        return np.nan_to_num(np.column_stack([response.raw[name] for name in self.outputs]), posinf=0.0, neginf=0.0)
 
 
 def choose_electrodes(

@@ -78,7 +78,7 @@ class Gate(SweepProcedure):
             self.electrodes = self.electrodes.within(self.volts)
         self.labels = np.array([digit == "1" for digit in GATES[self.gate]])
         self.declare_classifiers()
-        self.check = Table(sweep="", inputs="", current=self.unit)
+        self.check = Table(sweep="", inputs="", current=self.electrodes.unit)
         self.plots = (
             Line(self.check, "sweep", "current", "inputs", f"{self.gate.upper()} on fresh sweeps"),
             Line(self.evolution, "generation", ("margin", "goal"), title="Best margin over the noise", style="both"),

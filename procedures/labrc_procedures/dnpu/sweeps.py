@@ -54,8 +54,7 @@ class SweepProcedure(ReferencedProcedure):
     def trial(self, controls: Array, repeats: int = 1) -> Array:
         """As `sweep`, for a search: a reading so near the rail that noise will clip it later counts as clipped."""
         readings = self.sweep(controls, repeats)
-        rails = np.array([self.electrodes.terminals[name].full_scale or np.inf for name in self.electrodes.outputs])
-        return np.where(np.abs(readings) + RAIL_ROOM * self.noise(readings) < rails, readings, np.nan)
+        return np.where(np.abs(readings) + RAIL_ROOM * self.noise(readings) < self.electrodes.rails, readings, np.nan)
 
     def fresh(self, found: Classifiers, rows: NDArray[np.intp], sweeps: int) -> Iterator[tuple[int, Array]]:
         """New readings for each of these classifiers. Those with the same controls share their sweeps."""
@@ -76,7 +75,7 @@ class SweepProcedure(ReferencedProcedure):
             fresh_accuracy="",
             confidence_bound="",
             margin="",
-            threshold=self.unit,
+            threshold=self.electrodes.unit,
             **dict.fromkeys(voltage_columns(self.electrodes.controls), "V"),
             **dict.fromkeys(weight_columns(self.electrodes.outputs), ""),
         )
@@ -99,10 +98,6 @@ class SweepProcedure(ReferencedProcedure):
             **dict(zip(voltage_columns(self.electrodes.controls), found.controls.T, strict=True)),
             **dict(zip(weight_columns(self.electrodes.outputs), found.weights.T, strict=True)),
         )
-
-    @property
-    def unit(self) -> str:
-        return self.electrodes.terminals[self.electrodes.outputs[0]].unit
 
     def _stimulus(self, controls: Array, order: NDArray[np.intp]) -> Stimulus:
         return self.electrodes.stimulus(self.volts[order.ravel()], np.repeat(controls, len(self.volts), axis=0))

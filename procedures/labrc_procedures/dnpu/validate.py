@@ -76,7 +76,7 @@ class Validate(SweepProcedure):
         self.shown = rows.get(self.show or frozen.shown or usual_labelling(len(self.volts)), int(self.rows[0]))
         self.declare_classifiers()
         x, y = self.axes
-        self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.unit, label="")
+        self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.electrodes.unit, label="")
         self.comparison = Table(labelling="", labelling_number="", source="", now="")
         self.plots = (
             HeatMap(self.plane, x, y, "above_threshold", f"Output for labelling {as_digits(found.labels[self.shown])}"),
@@ -150,9 +150,7 @@ class Validate(SweepProcedure):
 
     def validate_vowels(self, frozen: FrozenVowels) -> None:
         def currents(stimulus: Stimulus) -> Array:
-            """At the rail where they clip, as the readout was trained."""
-            response = self.play(stimulus)
-            return np.nan_to_num(np.column_stack([response.raw[name] for name in frozen.outputs]), posinf=0, neginf=0)
+            return self.electrodes.at_the_rail(self.play(stimulus))
 
         clones = zip(frozen.volts, frozen.settings, strict=True)
         features = np.hstack([currents(self.electrodes.stimulus(*clone)) for clone in clones])

@@ -64,7 +64,7 @@ class VCDimension(CapacityProcedure):
         if len(self.shown) != points or set(self.shown) != {"0", "1"}:
             raise Refused(f"show needs {points} digits, some 0 and some 1, and not {self.show!r}.", parameter="show")
         self.declare_classifiers()
-        self.waveform = Table(point="", output=self.unit, threshold=self.unit)
+        self.waveform = Table(point="", output=self.electrodes.unit, threshold=self.electrodes.unit)
         inputs = tuple(voltage_columns(self.electrodes.inputs))
         self.plots = (
             Line(self.waveform, "point", ("output", "threshold"), title=f"Fresh sweeps of labelling {self.shown}"),

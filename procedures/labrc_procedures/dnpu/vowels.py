@@ -17,7 +17,7 @@ from labrc.learning.clone_readouts import ALL_CLIP, CloneReadouts, lost_share
 from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
 from labrc.learning.input_layer import LIMIT, InputLayer, fit_discriminants
 from labrc.learning.off_chip import Clones, Descent, SmallNetworks, on_standard_range
-from labrc.learning.readout import confusion
+from labrc.learning.readout import confusion, confusion_columns
 from labrc.learning.surrogate import Network, load_surrogate, require_torch
 from labrc.learning.vowel_data import FREQUENCIES, RECORDINGS, VOWDATA, Recordings, held_out, read_vowels
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes
@@ -117,8 +117,7 @@ class Vowels(TuneableProcedure):
         return Plan(stimulus, shots, spans=self.electrodes.spans, search=True)
 
     def declare(self) -> None:
-        unit = self.electrodes.terminals[self.electrodes.outputs[0]].unit
-        self.readout = Table(vowel="", weights=f"1/{unit}", bias="")
+        self.readout = Table(vowel="", weights=f"1/{self.electrodes.unit}", bias="")
         learning = [
             Line(self.tuning, "generation", "lost_share", "clone", "Input lost by the best genome", style="both")
         ]
@@ -199,7 +198,7 @@ class Vowels(TuneableProcedure):
         electrodes, losses = self.electrodes, list[float]()
         descent = Descent(self.training, lda, self.input_layer, self.steps, self.rng, losses.append)
         self.trained, layer = Clones.train(on_standard_range(self.network, electrodes.spans), descent)
-        rails = np.array([electrodes.terminals[name].full_scale or np.inf for name in electrodes.outputs])
+        rails = electrodes.rails
         taught = self.trained(layer(self.lessons), self.rng)
         checked, tested = (self.trained(layer(part)).clip(-rails, rails) for part in (self.validation, self.test))
         readouts = self.fit(taught.clip(-rails, rails), checked, np.abs(taught) >= rails)
@@ -231,9 +230,9 @@ class Vowels(TuneableProcedure):
             for clone, setting in enumerate(controls):
                 rows = clone, slice(first, first + SHOT)
                 response = self.play(electrodes.stimulus(electrodes.input_volts(levels[rows]), setting))
-                currents[rows] = np.column_stack([response.raw[name] for name in electrodes.outputs])
+                currents[rows] = electrodes.at_the_rail(response)
                 clipped[rows] = ~np.isfinite(response.matrix(electrodes.outputs))
-        return np.nan_to_num(currents, posinf=0.0, neginf=0.0), clipped
+        return currents, clipped
 
     def fit(self, taught: Array, checked: Array, clipped: NDArray[np.bool_]) -> CloneReadouts:
         readouts = CloneReadouts.fit((taught, self.lessons.labels), (checked, self.validation.labels), clipped)
@@ -264,9 +263,7 @@ class Vowels(TuneableProcedure):
 
     def record_predictions(self, levels: Array, predicted: NDArray[np.intp]) -> None:
         names, labels = np.array(self.table.vowels), self.test.labels
-        counts = confusion(labels, predicted, len(names))
-        true, said = names[np.indices(counts.shape).reshape(2, -1)]
-        self.record(self.confusion, true=true, predicted=said, count=counts.ravel())
+        self.record(self.confusion, **confusion_columns(confusion(labels, predicted, len(names)), names))
         rows = np.argsort(labels, kind="stable")
         volts = np.hstack(list(self.electrodes.input_volts(levels[:, rows])))
         told = {"vowel": names[labels[rows]], "predicted": names[predicted[rows]]}

@@ -16,7 +16,7 @@ import labrc
 from labrc import Confusion, DataFile, NamesParameter, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.folders import cache_folder
 from labrc.learning import speech
-from labrc.learning.readout import confusion, fit_logistic
+from labrc.learning.readout import confusion, confusion_columns, fit_logistic
 from labrc.learning.speech import DIGITS, RATE, Array
 from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
 from labrc_procedures.terminals import biases, prefer, to_drive, to_read
@@ -179,8 +179,7 @@ class SpokenDigits(labrc.Procedure):
         predicted = self.cross_validate(device, digits, folds, paper)
         takes = np.array([each.take for each in played])
         self.record(self.predictions, speaker=speakers, take=takes, fold=folds, true=digits, predicted=predicted)
-        true, guess = np.indices((DIGITS, DIGITS)).reshape(2, -1)
-        self.record(self.counts, true=true, predicted=guess, count=confusion(digits, predicted, DIGITS).ravel())
+        self.record(self.counts, **confusion_columns(confusion(digits, predicted, DIGITS)))
         self.report(accuracy=np.mean(predicted == digits))
         self.progress(0.85)
         self.report(control_accuracy=np.mean(self.cross_validate(plain, digits, folds, paper) == digits))

@@ -11,7 +11,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Confusion, HeatMap, LabrcError, Line, NumbersParameter, PathParameter, Plan, Refused, Result, Table
 from labrc.learning.mnist import SIDE, read_part
-from labrc.learning.readout import confusion
+from labrc.learning.readout import confusion, confusion_columns
 from labrc.stimulus import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
 from labrc_procedures.sefet.separation import depends_on_word
@@ -218,8 +218,7 @@ class Mnist(WordProcedure):
             accuracies.append(np.mean(answers == truth))
             control = fit_readout(bits[train].astype(np.float32), labels, RAW_PENALTY)
             controls += int(np.sum(control.classify(bits[test]) == truth))
-        true, predicted = np.indices(counts.shape).reshape(2, -1)
-        self.record(self.answers, true=true, predicted=predicted, count=counts.ravel())
+        self.record(self.answers, **confusion_columns(counts))
         self.report(accuracy=counts.trace() / counts.sum(), control_accuracy=controls / counts.sum())
         if self.folds > 1:
             self.report(fold_accuracies=accuracies)
