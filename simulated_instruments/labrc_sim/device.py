@@ -58,9 +58,13 @@ class Device:
         """Add the read noise to the outputs that are read, at these bench seconds."""
         noisy = {}
         for name, value in values.items():
-            spread = self.settings.noise * np.hypot(value, self.floor)
+            spread = self.settings.noise * np.hypot(value, self.floor_of(name))
             noisy[name] = value + spread * self.rng.standard_normal(value.shape)
         return noisy
+
+    def floor_of(self, output: str) -> float:
+        """`floor`, unless this output is read on another range."""
+        return self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
         """What is read in place of `healthy`, at the levels of the measured rows.

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from labrc.errors import unknown
+from labrc.learning.perceptron import sigmoid
 from labrc_sim.device import Columns, Device, DeviceSettings
 
 Array = NDArray[np.float64]
@@ -35,6 +36,7 @@ MEMRISTORS = tuple(synapse + sign for synapse in SYNAPSES for sign in "pn")
 _FIRST, _SECOND = slice(0, 12), slice(12, 18)  # the memristors of each layer
 _OWN = ("g_max", "tau_slow", "tau_fast", "tau_down", "retention", "start")
 _SHORT = 0.1  # S
+_NEURON_FLOOR = 0.04  # V
 
 
 class PaniBoard(Device):
@@ -89,6 +91,7 @@ class PaniBoard(Device):
             return self
 
     has_memory = True
+    floor = 10e-9
     unwired = math.nan
     inputs = (*MEMRISTORS, "x1", "x2")
     outputs = (*MEMRISTORS, *NEURONS, "silver")
@@ -132,12 +135,8 @@ class PaniBoard(Device):
         values = self._read((np.hstack([first, second]) * wired)[measured], own[measured], inputs[measured])
         return values | {"silver": self.settings.charge * flow[measured].sum(axis=1)}
 
-    def observe(self, values: Columns, time: Array) -> Columns:
-        noisy = {}
-        for name, value in values.items():
-            floor = 0.04 if name in NEURONS else 10e-9
-            noisy[name] = value + self.settings.noise * np.hypot(value, floor) * self.rng.standard_normal(len(value))
-        return noisy
+    def floor_of(self, output: str) -> float:
+        return _NEURON_FLOOR if output in NEURONS else self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
         """`ohmic` is every device dry, at the conductance that it had, which `respond` has seen to."""
@@ -163,8 +162,8 @@ class PaniBoard(Device):
     def _evolve(self, layer: slice, volts: Array, seconds: Array, jitter: Array) -> tuple[Array, Array]:
         """The conductances at the end of each row, and how fast the voltage is oxidising each device there."""
         settings = self.settings
-        up = (jitter * _sigmoid((volts - settings.oxidation) / ONSET_WIDTH))[:, None] * self._up[:, layer]
-        down = (jitter * _sigmoid((settings.reduction - volts) / ONSET_WIDTH) * self._down[layer])[:, None]
+        up = (jitter * sigmoid((volts - settings.oxidation) / ONSET_WIDTH))[:, None] * self._up[:, layer]
+        down = (jitter * sigmoid((settings.reduction - volts) / ONSET_WIDTH) * self._down[layer])[:, None]
         rate = up + down + self._leak[layer]
         moved = -np.expm1(-rate * seconds[:, None])
         states, kept = moved * up / rate, 1 - moved
@@ -197,7 +196,7 @@ class PaniBoard(Device):
         return self._neurons((pairs * inputs[:, None]).sum(axis=2), self._thresholds[:-1])
 
     def _neurons(self, amperes: Array, threshold: Array) -> Array:
-        return LOGIC_ONE * _sigmoid((self.settings.feedback * amperes / LOGIC_ONE - threshold) / self.settings.width)
+        return LOGIC_ONE * sigmoid((self.settings.feedback * amperes / LOGIC_ONE - threshold) / self.settings.width)
 
 
 def _columns(levels: Columns) -> tuple[NDArray[np.bool_], Array, Array]:
@@ -210,7 +209,3 @@ def _columns(levels: Columns) -> tuple[NDArray[np.bool_], Array, Array]:
 
 def _differences(conductance: Array) -> Array:
     return conductance[:, 0::2] - conductance[:, 1::2]
-
-
-def _sigmoid(u: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(u / 2)

@@ -70,12 +70,8 @@ class SolidElectrolyteFET(Device):
             "drain": drain_current(self.own, drain[measured], state[measured]),
         }
 
-    def observe(self, values: Columns, time: Floats) -> Columns:
-        floors = {"gate": GATE_FLOOR, "drain": self.floor}
-        return {
-            name: value + self.settings.noise * np.hypot(value, floors[name]) * self.rng.standard_normal(value.shape)
-            for name, value in values.items()
-        }
+    def floor_of(self, output: str) -> float:
+        return GATE_FLOOR if output == "gate" else self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
         """`ohmic` is a channel that the gate no longer moves. `short` puts 1 ohm from each terminal to the source."""

@@ -17,11 +17,11 @@ from labrc.hardware.emulation import Emulation
 from labrc.stepping.members import channels_of
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task, library_of
+from labrc_sim.emulators.daqmx.timed import RATE, SAMPLES
 
 _CALL = 2e-4  # s
 _FASTEST = 250_000.0  # samples a second, over all the inputs of a task
 _RANGES = (0.2, 1.0, 5.0, 10.0)  # V
-_RATE, _SAMPLES = 0x1344, 0x1310
 
 
 class XSeries(Module):
@@ -45,7 +45,7 @@ class XSeries(Module):
     def reserve(self, task: Task) -> None:
         if self.emulation.strikes("reserved"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        if task.kind == "ai" and task.properties.get(_RATE, 0) * len(task.lines) > _FASTEST:
+        if task.kind == "ai" and task.properties.get(RATE, 0) * len(task.lines) > _FASTEST:
             raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The sample rate is too high.")
         if max(high for _, high in task.limits) > _RANGES[-1]:
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The input range is at most 10 V.")
@@ -56,7 +56,7 @@ class XSeries(Module):
     def CfgSampClkTiming(self, task: Task, _source: str, rate: float, _edge: int, _mode: int, samples: int) -> None:
         if samples < 2:
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "A finite task takes at least 2 samples.")
-        task.properties |= {_RATE: rate, _SAMPLES: samples}
+        task.properties |= {RATE: rate, SAMPLES: samples}
         task.committed = False
 
     def WriteDigitalScalarU32(self, task: Task, _start: Any, _timeout: float, port: int, _reserved: Any) -> None:
@@ -74,9 +74,9 @@ class XSeries(Module):
     ) -> None:
         if task.kind != "ai":
             raise Failure(Code.READ_NO_INPUT_CHANS_IN_TASK, "The task has no input channels.")
-        if count > task.properties.get(_SAMPLES, count):
+        if count > task.properties.get(SAMPLES, count):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "A read went beyond the end of the acquisition.")
-        self.emulation.clock.sleep(count / task.properties.get(_RATE, _FASTEST))
+        self.emulation.clock.sleep(count / task.properties.get(RATE, _FASTEST))
         gains = {channels_of(self.name, terminal)[1]: terminal.gain for terminal in self.emulation.terminals.values()}
         values = self.circuit.measure([(self.name, line) for line in task.lines])
         for row, line, value, (_, high) in zip(data.reshape(-1, count), task.lines, values, task.limits, strict=True):

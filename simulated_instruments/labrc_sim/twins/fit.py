@@ -72,7 +72,7 @@ def fit_model(model: Model, on_progress: Callable[[float], None] = lambda _: Non
     if (rows := np.count_nonzero(usable)) < FEWEST_READINGS:
         raise Refused(f"The run has {rows} readings that are not flagged, and a fit needs {FEWEST_READINGS}.")
     held_out, how = _hold_out(history.shot, usable)
-    whole = Problem(model.simulate, readings, model.pulse_noise, model.floor)
+    whole = Problem(model.simulate, readings, model.pulse_noise, model.device.floor)
     part = replace(whole, readings={name: np.where(held_out, np.nan, y) for name, y in readings.items()})
     first = _estimate(model, part)
     on_progress(0.5)

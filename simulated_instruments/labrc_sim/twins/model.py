@@ -20,7 +20,6 @@ class Model:
     title: ClassVar[str]
     device: ClassVar[type[Device]]
     most_steps: ClassVar[int]  # what fits in some tens of seconds
-    floor: ClassVar[float]
     pulse_noise: ClassVar[float | None]  # the usual; None if the model's `noise` sets it too
 
     history: History

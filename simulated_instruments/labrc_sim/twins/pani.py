@@ -20,7 +20,7 @@ _REMEDY = "Import it with --drive x1h1p=COLUMN --read x1h1p=COLUMN."
 
 class Board(Model):
     name, title, device = "pani", "PANI", PaniBoard
-    most_steps, floor, pulse_noise = 5_000, 10e-9, PaniBoard.Settings.model_fields["pulse_noise"].default
+    most_steps, pulse_noise = 5_000, PaniBoard.Settings.model_fields["pulse_noise"].default
 
     def __init__(self, history: History) -> None:
         self.remarks = []

@@ -22,7 +22,7 @@ _REMEDY = "Import it with --drive gate=COLUMN --read drain=COLUMN, and --drive d
 
 class Transistor(Model):
     name, title, device = "sefet", "SE-FET", SolidElectrolyteFET
-    most_steps, floor, pulse_noise = 30_000, SolidElectrolyteFET.floor, None
+    most_steps, pulse_noise = 30_000, None
 
     def __init__(self, history: History) -> None:
         drains = list(filter(_DRAIN.fullmatch, history.levels))[:1]
