@@ -90,7 +90,7 @@ def offer(step: RunStep, model: str) -> Offer:
     if getattr(procedure, "made_for", None) not in (None, model) and model in _models().values():
         return Offer(line, Fit.NO)
     refusal = _refusal(step)
-    lacks = is_misfit(refusal)
+    lacks = refusal is not None and is_misfit(refusal)
     if home and _models().get(home) == model and not lacks:
         return Offer(line, Fit.MADE_FOR_IT)
     # One that needs an input before it looks at the bench has not shown that it fits.

@@ -77,12 +77,11 @@ class Field:
             self.input.setCursorPosition(0)
 
     def _range(self) -> str:
-        bounds = (self.parameter.minimum, self.parameter.maximum) if self.is_number else ()
-        low, high = [
-            "" if abs(bound) == _NO_BOUND else f"{bound:g}".replace("e+0", "e").replace("e-0", "e-") for bound in bounds
-        ] or (
-            "",
-            "",
+        if not self.is_number:
+            return ""
+        low, high = (
+            "" if abs(bound) == _NO_BOUND else f"{bound:g}".replace("e+0", "e").replace("e-0", "e-")
+            for bound in (self.parameter.minimum, self.parameter.maximum)
         )
         return f"{low} to {high}" if low and high else f"≥ {low}" if low else high and f"≤ {high}"
 

@@ -60,12 +60,12 @@ def squeezable(label: QLabel) -> QLabel:
 class Remark(QLabel):
     """A refusal or a warning, which takes no room while there is none."""
 
-    def __init__(self, colour: str = t.DANGER, tint: str = t.DANGER_TINT) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.setTextFormat(Qt.PlainText)
         self.setWordWrap(True)
         self.setTextInteractionFlags(Qt.TextSelectableByMouse)
-        self.setStyleSheet(f"color: {colour}; background: {tint}; border-radius: 4px; padding: 5px 7px")
+        self.setStyleSheet(f"color: {t.DANGER}; background: {t.DANGER_TINT}; border-radius: 4px; padding: 5px 7px")
         self.setMinimumWidth(1)
         self.hide()
 

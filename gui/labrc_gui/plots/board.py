@@ -33,7 +33,11 @@ def plots_of(run: Run) -> list[Plot]:
 
 
 def reading_plots(run: Run) -> list[Line]:
-    units = run.table("readings").units if "readings" in run.tables else {}
+    return reading_lines(run.table("readings").units if "readings" in run.tables else {})
+
+
+def reading_lines(units: Mapping[str, str]) -> list[Line]:
+    """Of a table of readings, in which each terminal has a column of flags beside it."""
     return lines_by_unit("readings", "time", {name: unit for name, unit in units.items() if f"{name}_flag" in units})
 
 

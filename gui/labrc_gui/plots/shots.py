@@ -18,7 +18,7 @@ from labrc.schedule import Schedule
 from labrc.stimulus import Stimulus
 from labrc.terminal import Terminal
 from labrc_gui import theme
-from labrc_gui.plots.board import Board, lines_by_unit
+from labrc_gui.plots.board import Board, reading_lines
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.panel import Arrays
 
@@ -136,8 +136,7 @@ class ShotBoard(Board):
         if traces and (driven := tuple(traces.levels.units)[1:]):
             lines, sources = [Line("levels", "time", driven)], [traces.levels]
         if traces and traces.readings:
-            units = traces.readings.units
-            read = lines_by_unit("readings", "time", {name: units[name] for name in units if f"{name}_flag" in units})
+            read = reading_lines(traces.readings.units)
             lines, sources = lines + read, sources + [traces.readings] * len(read)
         if lines != self._lines or not lines:
             self._lines = lines
