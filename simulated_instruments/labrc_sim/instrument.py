@@ -48,7 +48,7 @@ class SimulatedInstrument:
 
     def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
         origin = self.seconds
-        watched = any(schedule.terminals[n].trip_current or schedule.terminals[n].trip_clipping for n in schedule.read)
+        watched = any(schedule.terminals[name].has_trip for name in schedule.read)
         batch = 1 if watched else self.specimen.device.batch  # a trip ends the shot at the reading that caused it
         routed = any(schedule.terminals[name].route is not None for name in schedule.read)
         connected = selection(schedule) if routed else None

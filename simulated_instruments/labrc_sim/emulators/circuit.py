@@ -69,7 +69,7 @@ class Circuit:
             now, output = self.catch_up(), self.output(line)
             output.due, output.taken = now + np.cumsum(seconds), []
             output.times, output.levels = np.append(now, output.due[:-1]), np.array(levels, float)
-            self._memories[" ".join(line)].write({"times": output.times.tolist(), "levels": output.levels.tolist()})
+            self._memories[" ".join(line)].try_write({"times": output.times.tolist(), "levels": output.levels.tolist()})
             self._trace([name for name, own in self._lines().items() if own == line and self._connected(name)], now)
 
     def select(self, code: int, idle: int) -> None:
@@ -86,7 +86,7 @@ class Circuit:
             if idle not in (code, self.code) and self.code in routes:
                 trace.violation(f"The address went from {self.code} to {code}, not through the idle code.")
             moved, self.code = [name for name in routed if terminals[name].route in (code, self.code)], code
-            self._memories["commutator"].write({"code": code})
+            self._memories["commutator"].try_write({"code": code})
             trace.write(now, {"address": code})
             self._trace(moved, now)
 

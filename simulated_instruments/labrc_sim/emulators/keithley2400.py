@@ -59,7 +59,7 @@ class Keithley2400(ScpiInstrument):
         self.circuit.attach(name)
 
     def changed(self) -> None:
-        self.memory.write(self.state)
+        self.memory.try_write(self.state)
         level = self.state["volts"] if self.state["on"] and self.state["function"] == "VOLT" else 0.0
         if level != self.circuit.level(self.source):
             self.circuit.program(self.source, [level])

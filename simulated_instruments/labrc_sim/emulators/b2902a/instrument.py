@@ -101,7 +101,7 @@ class EmulatedB2902A(ScpiInstrument):
             if number in self.circuit.wired and self._traced.get(number) != (mark := (channel.plans, sourcing)):
                 self._traced[number] = mark
                 self.emulation.trace.write(times, {self.circuit.wired[number]: levels * sourcing})
-        self.memory.write(state)
+        self.memory.try_write(state)
 
     def listed(self, arguments: list[str]) -> list[int]:
         """With no channel list, the command reference says channel 1 and the programming guide both."""

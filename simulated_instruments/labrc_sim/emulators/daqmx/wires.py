@@ -46,7 +46,7 @@ class Wires:
             found = dict(zip(channels.values(), self._levels[columns], strict=True))
             self._emulation.trace.write(times[0] - (period or 0.1), found, period, STEP)
             self._channels = {k: v for k, v in self._channels.items() if v not in found} | channels
-            self._memory.write(self._channels)
+            self._memory.try_write(self._channels)
         rows = np.tile(self._levels, (len(times), 1))
         rows[:, columns] = np.round(levels / STEP) * STEP
         if (rows != self._levels).any():
