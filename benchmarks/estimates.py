@@ -2,8 +2,8 @@
 
     python benchmarks/estimates.py        # three minutes, most of it waiting
 
-Each takes its quick parameters, on the first template that fits it. Runs of up to three minutes are in real time, side by
-side; longer ones go by the emulators' fast clock, which counts the instruments' delays and not the PC's.
+Each takes its quick parameters, on the first template that fits it. Runs of up to three minutes are in real time,
+side by side; longer ones go by the emulators' fast clock, which counts the instruments' delays and not the PC's.
 """
 
 from __future__ import annotations
@@ -22,23 +22,30 @@ from labrc.job import Job
 
 REAL_SECONDS = 180
 TEMPLATES = {"sim-dnpu": "dnpu", "sim-sefet": "sefet", "sim-pani": "pani"}
-# Longer than the quick ones, which end before the time that opening takes has stopped to matter.
-LONGER = {"iv-sweep": {"points": 1001}, "monitor": {"duration": 20}, "waveform": {"repeats": 10}}
+# In place of quick parameters that are over too soon to time, or that name a terminal of a simulated bench.
+CHANGES = {
+    "iv-sweep": {"points": 1001},
+    "monitor": {"duration": 20},
+    "waveform": {"repeats": 10},
+    "parity": {"read": ""},
+}
 
 
 def compare(name: str) -> str:
     logging.disable(logging.WARNING)
     kind = registry.load("procedures", name)
-    parameters = kind.quick | LONGER.get(name, {})
+    parameters = kind.quick | CHANGES.get(name, {})
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LABRC_HOME"] = folder
+        if name == "dnpu-validate":
+            parameters["source"] = labrc.run("dnpu-gate", seed=1, out=folder).path
         for template in [TEMPLATES[kind.default_bench]] if kind.default_bench in TEMPLATES else TEMPLATES.values():
             bench = BenchFile(registry.read_toml("templates", template), template)
             with suppress(labrc.Refused):
                 estimate = Job(name, parameters, bench=bench, emulate=True).estimate
                 if estimate.search:
                     return f"{name:20} searches"
-                sim = {"realtime": estimate.seconds <= REAL_SECONDS}
+                sim = {"realtime": bool(estimate.seconds <= REAL_SECONDS)}
                 run = labrc.run(name, bench=bench, emulate=True, sim=sim, seed=1, out=Path(folder), **parameters)
                 seconds = run.bench_seconds - run.shot(0).response.start
                 clock = "real time" if sim["realtime"] else "fast clock"

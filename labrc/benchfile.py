@@ -15,6 +15,7 @@ from pydantic import Field
 from labrc import registry
 from labrc.errors import Refused, unknown
 from labrc.instrument import Driver
+from labrc.runfile.values import to_json
 from labrc.settings import Settings
 from labrc.terminal import RESERVED_NAMES, Terminal, is_terminal_name
 
@@ -47,7 +48,8 @@ class BenchFile:
     """
 
     def __init__(self, text: str, source: str, *, path: Path | None = None, sim: Mapping[str, Any] | None = None):
-        self.text, self.source, self.path, self.sim = text, source, path, dict(sim or {})
+        self.text, self.source, self.path = text, source, path
+        self.sim: dict[str, Any] = json.loads(to_json(sim or {}))  # plain values, as a run file or a guardian gets them
         try:
             outline = _Outline.parse(tomllib.loads(text), source)
         except tomllib.TOMLDecodeError as error:

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import labrc
@@ -53,3 +54,8 @@ def test_the_bench_plays_only_while_open():
         assert len(bench.play(labrc.plateaus({"e0": [0.1, 0.2]}, read="e3"))["e3"]) == 2
     with pytest.raises(labrc.LabrcError, match="not open"):
         bench.play(labrc.plateaus({"e0": 0.1}))
+
+
+def test_numpy_values_can_set_up_an_emulated_device():
+    template = BenchFile(registry.read_toml("templates", "dnpu"), "dnpu")
+    assert labrc.run("monitor", bench=template, emulate=True, sim={"seed": np.int64(3)}).facts["sim"] == {"seed": 3}
