@@ -19,7 +19,7 @@ from labrc.learning.reservoir_scores import (
     nrmse,
     rank_above_noise,
 )
-from labrc_procedures.reservoir.stream import StreamProcedure, channels
+from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical
 
 Array = NDArray[np.float64]
 STREAM_STEPS, COMMON_STEPS = 10, 3  # a stream of the rank tests, and the end that those for generalisation share
@@ -74,8 +74,8 @@ class ReservoirBenchmark(StreamProcedure):
         if self.steps < least:
             raise Refused(f"These delays and this order need at least {least} steps.", parameter="steps")
         check_size(self.steps * self.frames, parameter="steps")
-        ranks = self.rank_shot(np.resize([0.0, 1.0], (self.rank_streams + 1, STREAM_STEPS)))
-        return Plan(self.stream(np.resize([0.0, 1.0], self.steps))) + Plan(ranks, 4)
+        ranks = self.rank_shot(typical(self.rank_streams + 1, STREAM_STEPS))
+        return Plan(self.stream(typical(self.steps))) + Plan(ranks, 4)
 
     def rank_shot(self, streams: Array) -> Stimulus:
         """Only the end of each stream is read, and not the first, which follows rest and not a stream."""

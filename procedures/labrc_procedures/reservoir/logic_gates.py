@@ -8,6 +8,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 from labrc import Line, Plan, Result, Table
 from labrc.learning.readout import Readout
 from labrc_procedures.reservoir.logic import GATES, Bits, LogicProcedure, binary, decide
+from labrc_procedures.reservoir.stream import typical
 
 # XOR of wires 0 and 1 from four NANDs. The first three outputs are fed back as wires 2, 3 and 4.
 NANDS, DEPTH = ((0, 1), (0, 2), (1, 2), (3, 4)), 3
@@ -47,9 +48,7 @@ class LogicGates(LogicProcedure):
         self.choose_terminals(CIRCUIT_INPUTS.get(self.gate, self.inputs))
 
         def like(steps: int, shots: int = 1) -> Plan:
-            return Plan(
-                self.shot(np.resize(binary(np.array([0, -1]), len(self.sources)), (steps, len(self.sources)))), shots
-            )
+            return Plan(self.shot(typical(steps, len(self.sources)) > 0.5), shots)
 
         streams = 3 + DEPTH * (self.gate == "composed")
         return like(self.teacher_steps) + like(self.table_steps(1)) + like(self.steps, streams)

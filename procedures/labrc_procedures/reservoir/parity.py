@@ -10,7 +10,7 @@ from labrc import Line, Plan, Refused, Result, Stimulus, Table
 from labrc.learning.readout import RIDGE_PENALTIES, fit_ridge
 from labrc.learning.reservoir_scores import delayed, information_bits
 from labrc.learning.speech import sections
-from labrc_procedures.reservoir.stream import StreamProcedure, channels, unclipped
+from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical, unclipped
 
 Array = NDArray[np.float64]
 ORDERS, DELAYS = range(2, 8), range(5)
@@ -80,7 +80,7 @@ class Parity(StreamProcedure):
                 raise Refused(f"{message} Ask for fewer bits or frames.", parameter=name)
         shots = max(2, -(-self.test_bits // SHOT_BITS))
         self.test_shots = np.diff(np.linspace(0, self.test_bits, shots + 1).astype(int))
-        train, test = (np.resize([-1.0, 1.0], self.washout + n) for n in (self.train_bits, self.test_shots.max()))
+        train, test = (np.sign(typical(self.washout + n) - 0.5) for n in (self.train_bits, self.test_shots.max()))
         return Plan(self.shot(train)) + Plan(self.shot(test), shots)
 
     def shot(self, bits: Array) -> Stimulus:

@@ -112,3 +112,10 @@ def unclipped(response: Response, names: list[str]) -> NDArray[np.float64]:
                 "Lower the input levels, or leave that terminal out with --read."
             )
     return np.column_stack([response.raw[name] for name in names])
+
+
+def typical(*shape: int) -> np.ndarray:
+    """Random inputs from 0 to 1 for a plan, with both ends among them. A worst case would overstate the edges' time."""
+    inputs = np.random.default_rng(0).random(shape)
+    inputs[0], inputs[1] = 0.0, 1.0
+    return inputs
