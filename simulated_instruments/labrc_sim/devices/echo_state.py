@@ -13,7 +13,7 @@ Array = NDArray[np.float64]
 _SERIES = np.array([1 / math.factorial(power) for power in range(10, 0, -1)])
 
 
-@njit(cache=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+@njit(forceinline=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
 def _tanh(x: float) -> float:
     """Good to a few units in the last place. Unlike the C library's it vectorises, which doubles the speed."""
     y = min(abs(x), 20.0) / 128

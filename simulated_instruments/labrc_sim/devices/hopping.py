@@ -18,16 +18,18 @@ Array = NDArray[np.float64]
 TOLERANCE, MOST_STEPS = 1e-10, 200
 NEAR = 1e-3  # below this residual the Jacobian hardly changes, and its factors are used again while they serve
 
-_compiled = njit(cache=True, fastmath=True, error_model="numpy")
+# Inlined, because a call reaches one build of a function in the process that compiled it and another in those that load
+# the cache. The two round differently, and a seed must give the same bits every time.
+_inlined = njit(forceinline=True, fastmath=True, error_model="numpy")
 
 
-@_compiled
+@_inlined
 def _root(energy: float) -> float:
     """The 16th root of a Boltzmann factor. One for each site stands in for one for each pair, and cannot overflow."""
     return math.exp(min(max(energy / 16, -340.0), 340.0))
 
 
-@_compiled
+@_inlined
 def _fermi(root: float) -> float:
     """1 / (1 + root^16)."""
     power = min(max(root, 1e-3), 1e3)
@@ -36,7 +38,7 @@ def _fermi(root: float) -> float:
     return 1.0 / (1.0 + power)
 
 
-@_compiled
+@_inlined
 def _to_electrodes(n: Array, roots: Array, lead_roots: Array, leads: Array, site: Array, out: Array) -> None:
     """Fills `out` with each electrode's current, and `site` with each site's and its slopes by n and by energy."""
     for i in range(SITES):
@@ -53,7 +55,7 @@ def _to_electrodes(n: Array, roots: Array, lead_roots: Array, leads: Array, site
         out[k] = total
 
 
-@_compiled
+@_inlined
 def _between_sites(n: Array, roots: Array, hops: Array, site: Array, by_n: Array, by_energy: Array) -> None:
     """Adds the hops to each site's current, `site[0]`, and fills in its derivatives."""
     for i in range(SITES):
@@ -71,7 +73,7 @@ def _between_sites(n: Array, roots: Array, hops: Array, site: Array, by_n: Array
         site[0, i], by_n[i, i], by_energy[i, i] = flow, own, own_slope
 
 
-@_compiled
+@_inlined
 def _factorise(by_n: Array, by_energy: Array, coulomb: Array, scale: Array, damping: float) -> tuple[Array, Array]:
     """The lower and upper factors of the Jacobian. It is close to diagonally dominant, so there is no pivoting."""
     lower, upper, row = np.empty((SITES, SITES)), np.empty((SITES, SITES)), np.empty(SITES)
@@ -96,7 +98,7 @@ def _factorise(by_n: Array, by_energy: Array, coulomb: Array, scale: Array, damp
     return lower, upper
 
 
-@_compiled
+@_inlined
 def _substitute(lower: Array, upper: Array, x: Array) -> None:
     for k in range(SITES):
         total = x[k]
@@ -110,7 +112,7 @@ def _substitute(lower: Array, upper: Array, x: Array) -> None:
         x[k] = total / upper[k, k]
 
 
-@_compiled
+@njit(cache=True, fastmath=True, error_model="numpy")
 def currents(volts: Array, eps: Array, gating: Array, coulomb: Array, hops: Array, leads: Array, scale: Array) -> Array:
     """The current out of each electrode, in units of I0, for each row of `volts`.
 

@@ -38,7 +38,7 @@ def _kick_and_drift(
     moved[0], moved[-1] = moved[1], moved[-2]  # free ends
 
 
-@njit(cache=True, fastmath=True)
+@njit(forceinline=True, fastmath=True)
 def _sample(x: Array, phase: float, sections: Array, memory: Array, filtered: Array) -> None:
     """Mix with the carrier and feed the second-order sections: in phase first, then in quadrature."""
     size = len(x) - 2
