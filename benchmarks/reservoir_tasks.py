@@ -55,11 +55,9 @@ def speech() -> None:
 
 
 def gates() -> None:
-    for gate in ("NAND", "NOR", "XOR"):
+    for gate in ("AND", "NAND", "OR", "NOR", "XOR", "XNOR"):
         for inputs in range(2, 6):
             report("logic-gates", 200, "solved", gate=gate, inputs=inputs)
-    for gate in ("AND", "OR", "XNOR"):  # the mirrors of those three, so only the hardest size
-        report("logic-gates", 200, "solved", gate=gate, inputs=5)
     for gate, inputs in (("XOR", 6), ("NAND", 10)):
         report("logic-gates", 200, "solved control_accuracy", gate=gate, inputs=inputs)
     report("logic-gates", 30, "solved", gate="XOR", inputs=7)
