@@ -7,7 +7,7 @@ best on validation data. Features are read in blocks and never copied whole, and
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,14 +46,6 @@ class Readout:
     def classify(self, features: ArrayLike) -> NDArray[np.intp]:
         """For each row, the class with the highest score."""
         return self.scores(features).argmax(axis=1)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and lists, for a result or a JSON file."""
-        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Readout:
-        return cls(*(np.asarray(stored[name], dtype=float) for name in ("weights", "bias", "penalty")))
 
 
 def fit_ridge(

@@ -1,11 +1,9 @@
-import json
-
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from labrc import Refused
-from labrc.learning.readout import Readout, confusion, fit_logistic, fit_ridge
+from labrc.learning.readout import confusion, fit_logistic, fit_ridge
 
 
 def problem(rows=300, features=8, classes=3):
@@ -62,12 +60,6 @@ def test_a_validation_pair_is_not_trained_on():
         chosen = fit(x[:200], target[:200], validation=(x[200:], target[200:]))
         alone = fit(x[:200], target[:200], penalty=chosen.penalty)
         np.testing.assert_allclose(chosen.scores(x), alone.scores(x), atol=0.02)
-
-
-def test_frozen_weights_survive_json():
-    x, _, labels = problem()
-    readout = fit_logistic(x, labels)
-    assert (Readout.from_dict(json.loads(json.dumps(readout.to_dict()))).scores(x) == readout.scores(x)).all()
 
 
 def test_bad_input_is_refused():

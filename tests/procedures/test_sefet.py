@@ -188,6 +188,7 @@ def test_a_bad_contact_is_found_before_its_patterns_are_recorded(dataset, fault,
 @pytest.mark.parametrize(
     "content",
     [b"", b"not gzip", gzip.compress(struct.pack(">4I", 2051, 500, 28, 28) + bytes(99)), gzip.compress(bytes(99))],
+    ids=len,
 )
 def test_a_file_that_is_not_mnist_is_refused(content):
     for name in FILES:
