@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from labrc.background import every
 from labrc.control import Control
 from labrc.runfile.paths import sidecar
 
@@ -29,27 +29,20 @@ def send(run: Path, command: Command, text: str = "") -> bool:
 @contextmanager
 def listen(run: Path, control: Control, on_poll: Callable[[], None]) -> Iterator[None]:
     """Pass commands on to `control`, from a thread that also calls `on_poll`."""
-    path, done = sidecar(run, "control"), threading.Event()
+    path, pending = sidecar(run, "control"), b""
 
     def poll() -> None:
-        pending = b""
-        while not done.wait(POLL_SECONDS):
-            *lines, pending = (pending + channel.read()).split(b"\n")
-            for line in lines:
-                with suppress(ValueError, TypeError):
-                    _obey(control, *json.loads(line))
-            with suppress(OSError):  # a full disk is the run's to report
-                on_poll()
+        nonlocal pending
+        *lines, pending = (pending + channel.read()).split(b"\n")
+        for line in lines:
+            with suppress(ValueError, TypeError):
+                _obey(control, *json.loads(line))
+        with suppress(OSError):  # a full disk is the run's to report
+            on_poll()
 
     try:
-        with path.open("w+b", buffering=0) as channel:
-            thread = threading.Thread(target=poll, name="labrc-channel", daemon=True)
-            thread.start()
-            try:
-                yield
-            finally:
-                done.set()
-                thread.join()
+        with path.open("w+b", buffering=0) as channel, every(POLL_SECONDS, poll, "labrc-channel"):
+            yield
     finally:
         with suppress(OSError):
             path.unlink()

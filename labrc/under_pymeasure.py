@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from pymeasure import experiment
 
+from labrc.background import every
 from labrc.catalogue import find_procedure
 from labrc.channel import POLL_SECONDS
 from labrc.control import Control
@@ -35,25 +35,20 @@ class _Adapter(experiment.Procedure):
             for name, value in self.parameter_values().items()
         }
         job = Job(self._kind, given, **self._settings)
-        control, done = Control(), threading.Event()
+        control = Control()
 
         def watch() -> None:
-            while not done.wait(POLL_SECONDS):
-                if self.should_stop():
-                    control.stop("Stopped from PyMeasure.")
+            if self.should_stop():
+                control.stop("Stopped from PyMeasure.")
 
         runner = Runner(job, self._out, control=control, on_progress=lambda share: self.emit("progress", 100 * share))
         runner.on_record, self.run_file = self._pass_on, runner.path
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
         try:
-            runner.execute()
+            with every(POLL_SECONDS, watch, "labrc-worker-watch"):
+                runner.execute()
         except Aborted:
             if not self.should_stop():  # otherwise the Worker knows, and sets the status
                 raise
-        finally:
-            done.set()
-            watcher.join()
 
     def _pass_on(self, table: str, columns: Mapping[str, Any]) -> None:
         if table == self._table:
@@ -100,7 +95,11 @@ def as_pymeasure(
         **declared,
         **unset,
         "_unset": unset,
-        **{"_kind": job.kind, "_settings": settings, "_out": out, "_table": table, "_headings": headings},
+        "_kind": job.kind,
+        "_settings": settings,
+        "_out": out,
+        "_table": table,
+        "_headings": headings,
         "DATA_COLUMNS": list(headings.values()),
     }
     adapter = type(job.kind.__name__, (_Adapter,), members)()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
+from labrc.background import every
 from labrc.hardware.emulation import Emulation
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
@@ -46,20 +47,13 @@ class Chassis:
     def running(self) -> Iterator[None]:
         """In real time a thread moves the outputs on, so that a kill cuts them short where the host does not know."""
         self.library.devices |= {self.settings.outputs: self.outputs, self.settings.inputs: self.inputs}
-        done = threading.Event()
 
         def tick() -> None:
-            while self.clock.realtime and not done.wait(TICK_SECONDS):
-                with self.library.lock:
-                    self.advance()
+            with self.library.lock:
+                self.advance()
 
-        thread = threading.Thread(target=tick, name="labrc-cdaq-emulator", daemon=True)
-        thread.start()
-        try:
+        with every(TICK_SECONDS, tick, "labrc-cdaq-emulator") if self.clock.realtime else nullcontext():
             yield
-        finally:
-            done.set()
-            thread.join()
 
     def has(self, fault: str) -> bool:
         """Whether a lasting fault has set in."""
