@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labrc.declarations import Line, Result, Table
-from labrc.errors import Refused, WrongWiring
+from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.job import Job
 from labrc.plan import Estimate, Plan
 from labrc.procedure import Procedure
@@ -60,8 +60,12 @@ class Comparison(Procedure):
                 seconds = self.bench.check(shot.stimulus, wiring)
                 for name in shot.stimulus.read:
                     if self.bench.wirings[wiring][name].width != np.prod(shot.response.raw[name].shape[1:]):
-                        raise Refused(f"Terminal {name!r} has another width on this bench. Choose one that matches.")
+                        raise WrongWiring(
+                            f"Terminal {name!r} has another width on this bench. Choose one that matches."
+                        )
             except Refused as refusal:
+                if not is_misfit(refusal):
+                    raise Refused(f"Shot {shot.number}: {refusal}") from refusal
                 refusals.append(refusal)
             else:
                 return wiring, seconds

@@ -207,3 +207,13 @@ def test_a_change_in_what_is_recorded_is_found(monkeypatch):
     )
     with pytest.raises(labrc.Refused, match="column 'current' of table 'totals'"):
         labrc.resume("old.h5", procedure=Stairs)
+
+
+def test_a_limit_of_the_recorded_wiring_is_not_dodged_through_another():
+    run = labrc.run("iv-sweep")
+    wiring = "[wirings.direct]"
+    before, after = labrc.registry.read_toml("benches", "sim-dnpu").split(wiring)
+    narrow = after.replace("e0 = { drive = true", "e0 = { range = [-0.5, 0.5], drive = true", 1)
+    Path("narrow.toml").write_text(before + wiring + narrow)
+    with pytest.raises(labrc.Refused, match="outside the range"):
+        labrc.replay(run.path, bench="narrow.toml")
