@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import shutil
-import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -90,21 +89,22 @@ class Runner:
                     if metadata := procedure.metadata_objects():
                         output.writer.update(metadata={name: str(value) for name, value in metadata.items()})
                     procedure.execute()
-            finally:
-                self._shut_down()
+            except BaseException:
+                self._shut_down(after_error=True)
+                raise
+            self._shut_down(after_error=False)
         self.control.paused = False
         self.control.checkpoint()
 
-    def _shut_down(self) -> None:
+    def _shut_down(self, *, after_error: bool) -> None:
         """It may be ramping the procedure's own instruments. An error in it does not hide the one that led to it."""
-        earlier = sys.exception()
         try:
             with self.control.interruptible(self.control.seconds_stopped + _SHUTDOWN_SECONDS):
                 self.job.procedure.shutdown()
         except BaseException as error:
             self._aftermath = f" Its shutdown() did not finish, so check any outputs of its own: {explain(error)}"
             log.warning(self._aftermath.strip())
-            if not earlier:
+            if not after_error:
                 self._aftermath = " That was in its shutdown(), so check any outputs of its own."
                 raise
 

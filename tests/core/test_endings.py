@@ -235,3 +235,16 @@ def test_a_trip_that_the_driver_finds_fails_the_run_even_if_it_is_caught(monkeyp
     with pytest.raises(labrc.Tripped):
         labrc.run(Stubborn, bench=write_bench(), out="run.h5")
     assert labrc.open_run("run.h5").status == "failed"
+
+
+def test_an_error_in_shutdown_fails_a_run_that_was_started_while_handling_another():
+    class Untidy(Stairs):
+        def shutdown(self):
+            raise AttributeError("no source")
+
+    try:
+        raise KeyError("the caller's own")
+    except KeyError:
+        with pytest.raises(AttributeError):
+            labrc.run(Untidy, bench=write_bench(), out="run.h5")
+    assert labrc.open_run("run.h5").status == "failed"
