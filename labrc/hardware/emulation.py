@@ -41,6 +41,11 @@ class EmulationSettings(Settings):
 
     realtime: bool = Field(False, description="Run on wall time, in place of as fast as possible.")
     inject: str = Field("", description="Faults of the instruments, as in `unplug@2.5,...`, in bench seconds.")
+    rule_out: str = Field(
+        "",
+        description="Where a maker's manual leaves a behaviour open, the emulator takes the less convenient reading. "
+        "Name such assumptions, with commas between them, to give the emulator the other reading, or say `all`.",
+    )
 
 
 class EmulatedClock(Clock):
@@ -77,6 +82,7 @@ class Emulation:
     terminals: the wiring that the cables are in.
     replaced:  for each instrument, the settings that lead to its emulator.
     stack:     is closed when the emulation ends.
+    assumptions: what the emulators take to be true of their instruments without confirmation, by name.
     levels_left: after a crash, the last level in the trace of each channel.
     """
 
@@ -92,6 +98,8 @@ class Emulation:
         self.replaced: dict[str, Mapping[str, Any]] = {}
         self.stack = ExitStack()
         self._shared: dict[Callable[..., Any], Any] = {}
+        self.assumptions: dict[str, str] = {}
+        self._ruled_out = {name.strip() for name in self.settings.rule_out.split(",")} - {""}
         self._offered: set[str] = set()
         self._due: dict[str, float] = {}
         self._asked = [_parse_fault(text) for text in self.settings.inject.split(",") if text.strip()]
@@ -126,6 +134,8 @@ class Emulation:
             if names is None:
                 for fault, _ in self._asked:
                     self._known(fault)
+                for name in self._ruled_out - {"all", *self.assumptions}:
+                    raise unknown("assumption of these emulators called", name, self.assumptions)
             yield self
 
     def shared(self, factory: Callable[[Emulation], T]) -> T:
@@ -143,6 +153,15 @@ class Emulation:
     def memory(self, name: str) -> Record:
         """For an instrument's registers, which outlive the process."""
         return Record(self.folder / f"memory-{file_name(name)}")
+
+    def assumes(self, name: str, statement: str) -> bool:
+        """Declare a behaviour that nobody has confirmed on the real instrument, and say whether to show it.
+
+        `statement` is the less convenient reading, in one sentence. It holds unless `rule_out` names it. An emulator
+        calls this as it starts, so that a misspelt name is refused.
+        """
+        self.assumptions[name] = statement
+        return not self._ruled_out & {name, "all"}
 
     def offer(self, *faults: str) -> None:
         """Name the faults that an emulator can be made to have."""
