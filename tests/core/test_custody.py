@@ -47,7 +47,7 @@ with labrc.open_bench("dnpu.toml", emulate=True, sim={"realtime": True}) as benc
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="process groups are POSIX")
+@pytest.mark.posix
 def test_a_second_process_is_refused_and_the_guardian_outlives_the_owners_whole_group(cli):
     bench = emulated()
     with subprocess.Popen([sys.executable, "-c", OWNER], stdout=subprocess.PIPE, start_new_session=True) as owner:
@@ -77,7 +77,7 @@ def test_a_refusal_names_the_run_that_owns_the_instrument_whatever_the_letter_ca
     assert labrc.run(Nosy, bench=bench_file(), emulate=True, out="first.h5").status == "finished"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="os.kill cannot ask after a process there")
+@pytest.mark.posix
 def test_no_guardian_is_left_after_a_clean_end():
     with emulated() as bench:
         os.kill(guardian := bench.rack.ownership().notes()[0]["guardian"], 0)

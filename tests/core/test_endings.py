@@ -19,7 +19,7 @@ from support.stairs import Stairs
 from support.tracer import read_trace, write_bench
 
 pytestmark = pytest.mark.usefixtures("tracer")
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and resource limits")
+posix = pytest.mark.posix
 RUN = ("run", stairs.__file__, "--bench", "bench.toml", "--out", "run.h5")
 
 

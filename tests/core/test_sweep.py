@@ -186,7 +186,7 @@ def test_all_cores_give_the_same_table_and_outlive_a_dead_worker(cli):
     assert_as_in_turn(cli, "cores")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a test cannot press Ctrl-C there")
+@pytest.mark.posix
 def test_ctrl_c_keeps_what_is_done(cli):
     Path("wait0.2").touch()
     with started("sweep", *GRID, "--jobs=1") as sweep:

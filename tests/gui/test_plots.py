@@ -152,7 +152,7 @@ def test_a_picture_shows_the_curve_and_a_run_with_no_plots_its_readings(qapp, cl
     assert Path("bare.png").stat().st_size > 5000
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can lack Qt's libraries")
+@pytest.mark.linux
 @pytest.mark.parametrize("fault", ["library", "platform"])
 def test_where_qt_cannot_start_the_packages_are_named(fault):
     environment = os.environ | {"QT_QPA_PLATFORM": "absent"}

@@ -1,0 +1,11 @@
+# Shared by the scripts in this folder.
+
+# Takes the names of packages and apt-get's options. It needs root only if a package is missing.
+install_debian_packages() {
+    local word names=() sudo=
+    for word in "$@"; do [[ $word == -* ]] || names+=("$word"); done
+    dpkg -s "${names[@]}" >/dev/null 2>&1 && return
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@"
+}
