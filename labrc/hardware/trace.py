@@ -18,7 +18,9 @@ from labrc.clock import Clock
 from labrc.terminal import Terminal
 
 FILE_BYTES = 32_000_000  # two files are kept, so a long run keeps its end
-SOFTWARE_PERIOD = 0.1  # an output with no sample clock may move by its slew rate times at most this in one step
+# An output with no sample clock jumps, however long it has waited. So it must take an edge in stairs: each no larger
+# than its slew rate allows in SOFTWARE_PERIOD, and no larger than SMALL_STAIR or its range over FEWEST_STAIRS.
+SOFTWARE_PERIOD, SMALL_STAIR, FEWEST_STAIRS = 0.02, 0.05, 8
 
 
 class TraceWriter:
@@ -30,18 +32,26 @@ class TraceWriter:
         self._number = max((int(path.suffix[1:]) for path in _files(folder)), default=0) + 1
         self._file = self._path(self._number).open("ab", buffering=0)
         self._torn = False  # whether the file ends in half a block
+        self._lost = False  # whether a block could not be written
 
     def write(
-        self, times: ArrayLike, levels: Mapping[str, ArrayLike], period: float | None = None, resolution: float = 0.0
+        self,
+        times: ArrayLike,
+        levels: Mapping[str, ArrayLike],
+        period: float | None = None,
+        resolution: float = 0.0,
+        *,
+        found: bool = False,
     ) -> None:
-        """Each level holds from its time on. Whatever these channels had after the first of the times is erased.
+        """Each level holds from its time on. What these channels were still to do after the first time is erased.
 
-        `period` and `resolution` are the time and voltage steps of the output, which the slew check allows for.
+        `period` is that of the output's sample clock, if it has one, and `resolution` is its smallest voltage step.
+        A channel starts at 0 V, unless its first levels are marked as those that it was `found` at.
         """
         rows = np.column_stack(np.broadcast_arrays(np.atleast_1d(times), *levels.values())).astype(float)
         if len(rows):
             rows = rows[np.append(True, (rows[1:, 1:] != rows[:-1, 1:]).any(axis=1))]
-            head = {"channels": list(levels), "period": period or SOFTWARE_PERIOD, "resolution": resolution}
+            head = {"channels": list(levels), "period": period or 0.0, "resolution": resolution, "found": found}
             self._append(head, rows.tobytes())
 
     def violation(self, text: str) -> None:
@@ -54,11 +64,12 @@ class TraceWriter:
 
     def _append(self, head: dict[str, Any], body: bytes = b"") -> None:
         head |= {"now": self._clock.now(), "wall": time.time(), "bytes": len(body)}
-        block = json.dumps(head).encode() + b"\n" + body
         # A full disk is the run's to report. Here it must not look like an instrument that cannot be parked.
         with self._lock, suppress(OSError):
             if self._file.closed:
                 return
+            block = json.dumps(head | {"after_loss": self._lost}).encode() + b"\n" + body
+            self._lost = True
             if self._torn or self._file.tell() > FILE_BYTES:
                 for path in _files(self._folder)[:-1]:
                     path.unlink()
@@ -66,7 +77,7 @@ class TraceWriter:
                 full.close()
                 self._number += 1
             self._torn = True
-            self._torn = self._file.write(block) != len(block)
+            self._torn = self._lost = self._file.write(block) != len(block)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"trace.{number:06}"
@@ -77,20 +88,25 @@ class Trace:
 
     def __init__(self, folder: Path) -> None:
         self.noted: list[str] = []
+        self._gaps: list[str] = []
+        self._end = 0.0  # the bench time of the last entry
+        # Rows of time, level, clock period, resolution, and the time at which the row was written.
         self._blocks: dict[str, list[NDArray[np.float64]]] = {}
+        self._found: set[str] = set()
+        if (files := _files(folder)) and int(files[0].suffix[1:]) > 1:
+            self._gaps.append("The start of the trace has been discarded, so it cannot be judged. Use a shorter run.")
         for head, body in _blocks(folder):
+            self._end = head["now"]
+            if head.get("after_loss"):
+                self._gaps.append(f"Before {head['now']:.6g} s, part of the trace could not be written.")
             if "violation" in head:
                 self.noted.append(f"At {head['now']:.6g} s: {head['violation']}")
             for column, name in enumerate(head.get("channels", ()), 1):
                 rows = np.frombuffer(body).reshape(-1, 1 + len(head["channels"]))
-                blocks = self._blocks.setdefault(name, [])
-                while blocks and blocks[-1][0, -1] > rows[0, 0]:
-                    last = blocks.pop()
-                    if (kept := last[:, last[0] <= rows[0, 0]]).size:
-                        blocks.append(kept)
-                blocks.append(
-                    np.array(np.broadcast_arrays(rows[:, 0], rows[:, column], head["period"], head["resolution"]))
-                )
+                if head.get("found") and name not in self._blocks:
+                    self._found.add(name)
+                facts = head["period"], head["resolution"], head["now"]
+                self._add(name, np.array(np.broadcast_arrays(rows[:, 0], rows[:, column], *facts)))
 
     @property
     def channels(self) -> list[str]:
@@ -115,33 +131,62 @@ class Trace:
         return float(np.abs(np.diff(self[channel][1])).max(initial=0.0))
 
     def away(self, terminals: Mapping[str, Terminal]) -> list[str]:
-        """The terminals that do not end at rest."""
-        return [name for name, terminal in self._driven(terminals) if _away(self._changes(name), terminal)[-1]]
+        """The terminals that are not seen to end at rest."""
+        return [
+            name
+            for name, terminal in terminals.items()
+            if (_away(self._changes(name), terminal)[-1] if name in self._blocks else terminal.is_driven)
+        ]
 
     def violations(self, terminals: Mapping[str, Terminal]) -> list[str]:
-        """A sentence for each limit of these terminals that was broken, and for what the emulators noted."""
-        found = list(self.noted)
-        for name, terminal in self._driven(terminals):
-            times, levels, period, resolution = changes = self._changes(name)
-            low, high = terminal.span
-            beyond = np.maximum(low - levels, levels - high) > resolution / 2 + 1e-9
-            if (outside := np.flatnonzero(beyond[1:]) + 1).size:  # the first level is what the instrument was found at
-                found.append(f"At {times[outside[0]]:.6g} s: {name} was at {levels[outside[0]]:.6g} V, out of range.")
-            if terminal.rate < math.inf:
-                steps = np.abs(np.diff(levels))
-                allowed = terminal.rate * np.minimum(np.diff(times), period[1:]) * (1 + 1e-6) + resolution[1:] + 1e-9
-                if (steps > allowed).any():
-                    at = np.argmax(steps - allowed)
-                    found.append(f"At {times[at + 1]:.6g} s: {name} stepped by {steps[at]:.4g} V, over its slew limit.")
-            if terminal.max_away:
-                flips = times[np.flatnonzero(np.diff(_away(changes, terminal), prepend=False))]
-                longest = (flips[1::2] - flips[:-1:2]).max(initial=0.0)
-                if longest > terminal.max_away + 2 * period.max():
-                    found.append(f"{name} was away from rest for {longest:.6g} s, over its max_away.")
+        """A sentence for each limit that was broken, for what the emulators noted, and for what the trace lacks."""
+        found = [*self._gaps, *self.noted]
+        if not self._blocks:
+            found.append("The trace is empty, so it shows nothing to be safe.")
+        for name, terminal in terminals.items():
+            if name in self._blocks:  # also one that only an earlier wiring drove
+                found += self._broken_limits(name, terminal)
+            elif terminal.is_driven:
+                found.append(f"{name} is not in the trace. Its emulator must write its level when it is connected to.")
         return found
 
-    def _driven(self, terminals: Mapping[str, Terminal]) -> list[tuple[str, Terminal]]:
-        return [(name, t) for name, t in terminals.items() if t.is_driven and name in self._blocks]
+    def _broken_limits(self, name: str, terminal: Terminal) -> Iterator[str]:
+        changes = self._changes(name)
+        if name not in self._found and changes[1, 0] != 0:
+            changes = np.insert(changes, 0, [changes[0, 0], 0.0, *changes[2:, 0]], axis=1)
+        times, levels, clock_period, resolution, _ = changes
+        period = np.where(clock_period > 0, clock_period, SOFTWARE_PERIOD)
+        low, high = terminal.range or terminal.span
+        within = np.maximum(low - levels, levels - high) <= resolution / 2 + 1e-9
+        if (outside := np.flatnonzero(~within[1:]) + 1).size:  # the first level is not the driver's doing
+            yield f"At {times[outside[0]]:.6g} s: {name} was at {levels[outside[0]]:.6g} V, out of range."
+        if terminal.rate < math.inf:
+            steps, waited = np.abs(np.diff(levels)), np.diff(times)
+            waited[:1] = math.inf  # it had been at its first level since before the trace
+            reach = max(high, levels[0]) - min(low, levels[0])
+            stair = np.where(clock_period[1:] > 0, math.inf, max(SMALL_STAIR, reach / FEWEST_STAIRS))
+            allowed = np.minimum(terminal.rate * np.minimum(waited, period[1:]), stair)
+            if (excess := np.nan_to_num(steps - allowed * (1 + 1e-6) - resolution[1:] - 1e-9)).max(initial=0.0) > 0:
+                at = np.argmax(excess)
+                yield f"At {times[at + 1]:.6g} s: {name} stepped by {steps[at]:.4g} V, over its slew limit."
+        if terminal.max_away:
+            # An output that never came back has been away until the end of the trace.
+            flips = np.flatnonzero(np.diff(_away(changes, terminal), prepend=False, append=False))
+            left, back = flips[::2], flips[1::2]
+            seconds = np.append(times, max(self._end, times[-1]))[back] - times[left]
+            if (too_long := seconds[seconds > terminal.max_away + 2 * period[left]]).size:
+                yield f"{name} was away from rest for {too_long.max():.6g} s, over its max_away."
+
+    def _add(self, channel: str, new: NDArray[np.float64]) -> None:
+        """The new rows replace those that were planned for later, but none that had happened when it was written."""
+        blocks = self._blocks.setdefault(channel, [])
+        while blocks and blocks[-1][0, -1] > new[0, 0]:
+            last = blocks.pop()
+            if (kept := last[:, last[0] <= np.maximum(new[0, 0], last[4])]).size:
+                blocks.append(kept)
+                new[0] = np.maximum(new[0], kept[0, -1])
+                break
+        blocks.append(new)
 
     def _changes(self, channel: str) -> NDArray[np.float64]:
         rows = np.hstack(self._blocks[channel])
@@ -159,7 +204,7 @@ def where_left(folder: Path) -> tuple[float, dict[str, float]]:
 
 
 def _away(changes: NDArray[np.float64], terminal: Terminal) -> NDArray[np.bool_]:
-    return np.abs(changes[1] - terminal.rest) > changes[3] + 1e-9
+    return ~(np.abs(changes[1] - terminal.rest) <= changes[3] + 1e-9)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -61,7 +61,7 @@ class Circuit:
         """Put this instrument's terminals into the trace, as they are found."""
         with self._lock:
             self.catch_up()
-            self._trace([name for name, line in self._lines().items() if line[0] == instrument])
+            self._trace([name for name, line in self._lines().items() if line[0] == instrument], found=True)
 
     def program(self, line: Line, levels: Sequence[float], seconds: Sequence[float] = ()) -> None:
         """From now on, these levels, each for its `seconds` and read at the end. The last one stays."""
@@ -125,13 +125,13 @@ class Circuit:
         }
         return dict(self.specimen.drive(levels, ends - starts, measured, read)[1])
 
-    def _trace(self, names: list[str], now: float | None = None) -> None:
+    def _trace(self, names: list[str], now: float | None = None, *, found: bool = False) -> None:
         now, lines = self.clock.now() if now is None else now, self._lines()
         for name in names:
             output = self.output(lines[name])
             times = np.append(now, output.times[output.times > now])
             levels = output.at(times) if self._connected(name) else self.emulation.terminals[name].rest
-            self.emulation.trace.write(times, {name: levels}, resolution=_RESOLUTION)
+            self.emulation.trace.write(times, {name: levels}, resolution=_RESOLUTION, found=found)
 
     def _lines(self) -> dict[str, Line]:
         return {name: (t.instrument, str(t.drive)) for name, t in self.emulation.terminals.items() if t.is_driven}

@@ -44,7 +44,7 @@ class Wires:
         columns = [LINES.index(line) for line in lines]
         if channels.items() - self._channels.items():
             found = dict(zip(channels.values(), self._levels[columns], strict=True))
-            self._emulation.trace.write(times[0] - (period or 0.1), found, period, STEP)
+            self._emulation.trace.write(times[0] - (period or 0.1), found, period, STEP, found=True)
             self._channels = {k: v for k, v in self._channels.items() if v not in found} | channels
             self._memory.try_write(self._channels)
         rows = np.tile(self._levels, (len(times), 1))
