@@ -17,6 +17,7 @@ from .errors import Refused as Refused
 from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring
 from .inputs import DataFile as DataFile
+from .instrument import Abilities as Abilities
 from .instrument import Instrument as Instrument
 from .instrument import Setup as Setup
 from .parameters import NamesParameter as NamesParameter

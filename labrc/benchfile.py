@@ -14,7 +14,7 @@ from pydantic import Field
 
 from labrc import registry
 from labrc.errors import Refused, unknown
-from labrc.instrument import Driver
+from labrc.instrument import Driver, abilities_of
 from labrc.runfile.values import to_json
 from labrc.settings import Settings
 from labrc.terminal import RESERVED_NAMES, Terminal, is_terminal_name
@@ -64,6 +64,7 @@ class BenchFile:
         self.settings: dict[str, Settings] = {}
         for name, table in outline.instruments.items():
             self._add_instrument(name, dict(table))
+        self._refuse_simulated_beside_real()
         self.wirings: dict[str, dict[str, Terminal]] = {
             name: self._wire(outline, name, changes) for name, changes in (outline.wirings or {"default": {}}).items()
         }
@@ -90,7 +91,16 @@ class BenchFile:
     @cached_property
     def simulated(self) -> bool:
         """Whether no instrument of it is hardware."""
-        return all(hasattr(driver, "mount") for driver in self.drivers.values())
+        return all(abilities_of(driver).simulated for driver in self.drivers.values())
+
+    def _refuse_simulated_beside_real(self) -> None:
+        simulated = [name for name, driver in self.drivers.items() if abilities_of(driver).simulated]
+        if simulated and not self.simulated:
+            real = next(name for name in self.drivers if name not in simulated)
+            raise Refused(
+                f"In {self.source}: instrument {simulated[0]!r} is simulated and {real!r} is real, so a run would mix "
+                f"a model's numbers with measured ones. Remove {simulated[0]!r}; --emulate rehearses a whole bench."
+            )
 
     def _add_instrument(self, name: str, table: dict[str, Any]) -> None:
         where = f"[instruments.{name}] of {self.source}"

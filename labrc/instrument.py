@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol
 
 from labrc.clock import Clock
 from labrc.hardware.record import Record
@@ -25,6 +25,21 @@ class Setup:
     seed: int  # for simulated noise
     clock: Clock  # for drivers that time their steps in software
     record: Record = field(default_factory=Record)  # outlives the process: best-known levels, for parking after a crash
+    # For `open` to call with the serial numbers, before it changes anything. After a lost link another instrument may
+    # have taken the address, with someone else's sample on it, and this then raises `InstrumentError`.
+    confirm_identity: Callable[[Mapping[str, Any]], None] = lambda identity: None
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a driver says of its instrument, in its class attribute `abilities`. One that has none gets the defaults."""
+
+    simulated: bool = False  # there is no hardware behind it, so it needs no lock and no guardian
+
+
+def abilities_of(driver: Any) -> Abilities:
+    abilities: Abilities = getattr(driver, "abilities", Abilities())
+    return abilities
 
 
 class Instrument(Protocol):
@@ -66,9 +81,8 @@ class Driver(Protocol):
     def __init__(self, setup: Setup) -> None: ...
 
 
-@runtime_checkable
 class Simulation(Protocol):
-    """An instrument with no hardware behind it. Host time never advances its clock."""
+    """An instrument whose abilities say `simulated`. Host time never advances its clock."""
 
     @property
     def seconds(self) -> float:

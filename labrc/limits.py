@@ -140,20 +140,26 @@ class Limits:
 
 def check_time_away(schedule: Schedule, edge: np.ndarray, hold: np.ndarray) -> None:
     """Refuse what breaks `max_away` if its rows take these seconds. An instrument that stretches them calls it too."""
+    for name, seconds in longest_times_away(schedule, edge, hold).items():
+        if seconds > (longest := schedule.terminals[name].max_away or math.inf) * (1 + _ROUNDING):
+            raise Refused(
+                f"Terminal {name!r} would be away from rest for {seconds:.4g} s, and max_away allows "
+                f"{longest:g} s. Ask for fewer or shorter steps."
+            )
+
+
+def longest_times_away(schedule: Schedule, edge: np.ndarray, hold: np.ndarray) -> dict[str, float]:
+    """For each terminal that has a `max_away`, its longest unbroken time away from rest."""
+    longest = {}
     for name in schedule.driven:
-        terminal = schedule.terminals[name]
-        if not (longest := terminal.max_away):
+        if not (terminal := schedule.terminals[name]).max_away:
             continue
         away, ends = schedule[name] != terminal.rest, np.cumsum(edge + hold)
         leaves = np.flatnonzero(away[1:] & ~away[:-1]) + 1
         back = np.flatnonzero(~away[1:] & away[:-1]) + 1
         starts = np.concatenate([[0.0] if away[0] else [], ends[leaves - 1]])
-        seconds = (ends[back] - hold[back] - starts).max(initial=0.0)
-        if seconds > longest * (1 + _ROUNDING):
-            raise Refused(
-                f"Terminal {name!r} would be away from rest for {seconds:.4g} s, and max_away allows "
-                f"{longest:g} s. Ask for fewer or shorter steps."
-            )
+        longest[name] = float((ends[back] - hold[back] - starts).max(initial=0.0))
+    return longest
 
 
 def _holds(stimulus: Stimulus, senses: list[Sense]) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -13,16 +14,21 @@ from typing import TYPE_CHECKING, Any
 from labrc.benchfile import BenchFile
 from labrc.clock import Clock
 from labrc.errors import InstrumentError, LabrcError, Refused, explain
-from labrc.hardware.ownership import Ownership, file_name, instruments_folder
+from labrc.hardware.ownership import Ownership, file_name, instruments_folder, own_instruments_folder
 from labrc.hardware.record import Record
+from labrc.hardware.serials import confirm_serials, serials_in
 from labrc.instrument import Instrument, Setup, Simulation
+from labrc.limits import longest_times_away
 from labrc.response import Response
-from labrc.schedule import Schedule
+from labrc.schedule import Schedule, edge_seconds
 from labrc.terminal import Terminal
 
 if TYPE_CHECKING:
     from labrc.hardware.custody import Custody
+    from labrc.hardware.deadline import Deadline
     from labrc.hardware.emulation import Emulation
+
+_RECONNECTING_SECONDS = 30.0  # that parking may spend on time-outs and new connections, beside its ramp
 
 
 class Rack:
@@ -49,6 +55,9 @@ class Rack:
         self._failure: str | None = None  # why the outputs may not be at rest
         self._custody: Custody | None = None
         self._taken: ExitStack | None = None
+        self._reached = ExitStack()
+        self._wiring = ""
+        self._serials: dict[str, Mapping[str, str]] = {}  # that each instrument gave when it was first opened
         self._records = {name: Record() for name in file.drivers}
         stepped = [name for name, driver in file.drivers.items() if not hasattr(driver, "play")]
         self.player_of = {name: " + ".join(stepped) if name in stepped else name for name in file.drivers}
@@ -64,13 +73,17 @@ class Rack:
         bench = note["bench"]
         file = BenchFile(bench["text"], bench["source"], path=bench["path"] and Path(bench["path"]), sim=bench["sim"])
         file.device.pop("inject", None)  # those faults were the other process's to meet
-        return cls(file, seed=bench["seed"], emulate=bench["emulate"])
+        rack = cls(file, seed=bench["seed"], emulate=bench["emulate"])
+        rack._serials = dict(note.get("serials", {}))
+        return rack
 
     @property
     def folder(self) -> Path:
-        """For what is known of these instruments together."""
+        """The path under which this rack's cabling and emulator state are kept."""
         names = sorted({name.casefold() for names in self.resources.values() for name in names})
-        return instruments_folder(self.emulate) / file_name(" ".join(names))
+        return (own_instruments_folder if self.emulate else instruments_folder)(self.emulate) / file_name(
+            " ".join(names)
+        )
 
     @property
     def cabled(self) -> str | None:
@@ -100,10 +113,17 @@ class Rack:
         return self._player(schedule).check(schedule)
 
     def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
-        return self._player(schedule).play(schedule, stop)
+        player = self._player(schedule)
+        if not (deadline := self._deadline):
+            return player.play(schedule, stop)
+        away = longest_times_away(schedule, schedule.edge, schedule.hold)
+        limits = {name: schedule.terminals[name].max_away or math.inf for name, seconds in away.items() if seconds}
+        slack = min((limit - away[name] for name, limit in limits.items()), default=math.inf)
+        deadline.begin(player.check(schedule), min(limits.values(), default=math.inf), slack)
+        return _with_deadline(player.play(schedule, _SignOfLife(stop, deadline, self._parking_seconds)), deadline)
 
     def ownership(self) -> Ownership:
-        return Ownership(instruments_folder(self.emulate), [name for own in self.resources.values() for name in own])
+        return Ownership([name for own in self.resources.values() for name in own], emulated=self.emulate)
 
     def take(self) -> None:
         """Become the only user of the instruments, before the first `open`. It parks them if their last user died."""
@@ -122,7 +142,7 @@ class Rack:
                 facts = bench | {"sim": file.sim, "seed": int(self.seed), "emulate": self.emulate}
                 custody = Custody(self.ownership())
                 stack.enter_context(custody.held(self.owner, facts, lambda n: Rack.from_note(n).rescue(n["wiring"])))
-                stack.enter_context(self._reachable(resume=custody.crashed))
+                stack.enter_context(self._reached).enter_context(self._reachable(resume=custody.crashed))
                 self._custody = custody
             self._taken = stack.pop_all()
         self._origin = self.clock.now()
@@ -130,6 +150,7 @@ class Rack:
     def release(self) -> None:
         """Give the instruments up, after the last `close`."""
         taken, self._taken, self._custody = self._taken, None, None
+        self._serials.clear()
         if taken:
             taken.close()
 
@@ -138,24 +159,20 @@ class Rack:
         with self._reachable(resume=True), ExitStack() as stack:
             stack.callback(self.close)
             stack.callback(self.park)
-            failures = []
-            for name in self._players:  # one that cannot be reached must not keep the others away from rest
-                try:
-                    self._open(name, wiring)
-                except Exception as error:
-                    failures.append(explain(error))
-            if failures:
+            if failures := self._open_each(wiring):
                 raise InstrumentError(" ".join(failures))
 
     def open(self, wiring: str) -> dict[str, Mapping[str, Any]]:
         """Connect in this wiring, at rest. Gives what each instrument says of itself."""
+        self._wiring = wiring
         if self._custody:
             self._custody.opening(wiring)
         elif not self.file.simulated:
             raise LabrcError("Hardware is opened only after `take`, which locks it and starts the emulators.")
         identities = {key: value for name in self._players for key, value in self._open(name, wiring).items()}
+        self._serials.update({name: serials_in(identity) for name, identity in identities.items()})
         if self._custody:
-            self._custody.opened()
+            self._custody.opened(self._serials)
         self.cabled = wiring
         return identities
 
@@ -167,9 +184,17 @@ class Rack:
             simulation.mount(number)
 
     def park(self) -> None:
-        failures = self._each("reach rest. Check its outputs before touching the sample", lambda player: player.park())
+        failures: list[str] = []
+        deadline = self._deadline if self._opened else None
+        with deadline.parking(self._parking_seconds) if deadline else nullcontext(False) as guardian_was_here:
+            if guardian_was_here:
+                failures = self._reconnect()
+            goal = "reach rest. Check its outputs before touching the sample"
+            failures += self._each(goal, lambda player: player.park())
         if self._opened:
             self._failure = " ".join(failures) or None
+        if failures and self._custody:
+            failures.append("The guardian keeps trying after this program has ended.")
         _report(failures)
 
     def close(self) -> None:
@@ -181,18 +206,57 @@ class Rack:
                 with suppress(OSError):  # the next open then parks once more, which is harmless
                     self._custody.closed(self._failure)
 
+    @property
+    def _deadline(self) -> Deadline | None:
+        """An emulator's fast clock stands still with the program, so nothing can be overdue on it."""
+        runs_on = not self.emulation or self.emulation.clock.realtime
+        return self._custody.deadline if self._custody and runs_on else None
+
+    @property
+    def _parking_seconds(self) -> float:
+        terminals = self.file.wirings[self._wiring]
+        ramp = edge_seconds(terminals, {name: t.span[1] - t.span[0] for name, t in terminals.items()})
+        return 3 * ramp + _RECONNECTING_SECONDS
+
+    def _reconnect(self) -> list[str]:
+        """The guardian has moved the outputs, so what the drivers and the emulators remember of them is wrong."""
+        for record in self._records.values():
+            record.move_to(None)
+        if self.emulation:
+            self.emulation.stop_writing()
+        self._each("close", lambda player: player.close())
+        self._opened.clear()
+        self._reached.close()
+        self._reached.enter_context(self._reachable(resume=True))
+        return self._open_each(self._wiring)
+
+    def _open_each(self, wiring: str) -> list[str]:
+        """One instrument that cannot be reached must not keep the others away from rest. Gives the failures."""
+        failures = []
+        for name in self._players:
+            try:
+                for instrument, identity in self._open(name, wiring).items():
+                    self._confirm_identity(instrument, identity)
+            except Exception as error:
+                failures.append(explain(error))
+        return failures
+
+    def _confirm_identity(self, instrument: str, identity: Mapping[str, Any]) -> None:
+        confirm_serials(instrument, self._serials.get(instrument, {}), identity)
+
     def _build(self, replaced: Mapping[str, Mapping[str, Any]]) -> None:
         self.drivers: dict[str, Any] = {}
         for name, driver in self.file.drivers.items():
             settings = self.file.settings[name].model_copy(update=replaced.get(name))
             device = self.emulation.device if self.emulation else self.file.device
-            self.drivers[name] = driver(Setup(name, settings, device, self.seed, self.clock, self._records[name]))
+            record, confirm = self._records[name], partial(self._confirm_identity, name)
+            self.drivers[name] = driver(Setup(name, settings, device, self.seed, self.clock, record, confirm))
         self._players: dict[str, Instrument] = {name: d for name, d in self.drivers.items() if hasattr(d, "play")}
         if members := {name: driver for name, driver in self.drivers.items() if name not in self._players}:
             from labrc.stepping.stepper import Stepper
 
             self._players[" + ".join(members)] = Stepper(members, self.clock)
-        self._simulations = [player for player in self._players.values() if isinstance(player, Simulation)]
+        self._simulations: list[Simulation] = list(self.drivers.values()) if self.file.simulated else []
 
     @contextmanager
     def _reachable(self, *, resume: bool) -> Generator[None, None, None]:
@@ -250,6 +314,28 @@ class Rack:
                 f"Wire the terminals {', '.join(dict.fromkeys(used))} to one of them."
             )
         return self._players[names.pop() if names else next(iter(self._players))]
+
+
+class _SignOfLife(Event):
+    """The stop event as a driver sees it. A driver looks at it at least twice a second, unless it hangs."""
+
+    def __init__(self, stop: Event, deadline: Deadline, parking_seconds: float) -> None:
+        super().__init__()
+        self._stop, self._deadline, self._parking_seconds = stop, deadline, parking_seconds
+
+    def is_set(self) -> bool:
+        self._deadline.sign_of_life()
+        if stopped := self._stop.is_set():  # the driver may now ramp to rest without looking again
+            self._deadline.begin(self._parking_seconds)
+        return stopped
+
+
+def _with_deadline(pieces: Generator[Response, None, None], deadline: Deadline) -> Generator[Response, None, None]:
+    with closing(pieces):
+        for piece in pieces:
+            yield piece
+            deadline.sign_of_life()
+    deadline.end()
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,7 +51,9 @@ def pytest_sessionfinish(session):
 def own_folders(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in its own folder, and never sees the user's locks or settings."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("LABRC_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("LABRC_HOME", str(home := tmp_path_factory.mktemp("home")))
+    yield
+    shutil.rmtree(home, ignore_errors=True)  # a guardian that is still trying to park leaves once its note is gone
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
@@ -22,6 +22,9 @@ from labrc.runfile.paths import new_run_path
 from labrc.runfile.run import Run
 from labrc_gui.activity import Activity, BenchCheck
 from labrc_gui.preferences import Preferences
+
+if TYPE_CHECKING:
+    from labrc.hardware.reservation import Reservation
 
 # "own" is an ordinary PyMeasure procedure, with its own instruments.
 Kind = Literal["simulated", "emulated", "hardware", "own"]
@@ -89,6 +92,7 @@ class Dispatcher(QObject):
         self.activity: Activity | None = None
         self.run: Run | None = None  # the present run, or else the last one
         self.wait_ends = 0.0
+        self._reservation: Reservation | None = None  # of the queue's hardware, for as long as the queue is going
         self._timer = QTimer(self)
         self._timer.timeout.connect(self.tick)
 
@@ -169,6 +173,22 @@ class Dispatcher(QObject):
 
     def close(self) -> None:
         self._timer.stop()
+        self._end_reservation()
+
+    def _reserve(self, entries: Sequence[Entry]) -> None:
+        """So that no other program drives the sample during a wait. A run that cannot have its bench says so itself."""
+        steps = [entry.step for entry in entries if entry.kind in ("hardware", "emulated")]
+        for bench, emulate in {(step.bench, step.emulate) for step in steps if isinstance(step, RunStep)}:
+            from labrc.hardware.reservation import Reservation
+            from labrc_gui.checks import ownership_of
+
+            self._reservation = self._reservation or Reservation("the queue of a labrc window")
+            with suppress(Refused, OSError):
+                self._reservation.add(ownership_of(BenchFile.load(str(bench)), emulate=emulate))
+
+    def _end_reservation(self) -> None:
+        if self._reservation:
+            self._reservation.end()
 
     def _run(self, entry: Entry, words: Sequence[str] = ()) -> None:
         step = entry.step
@@ -213,6 +233,7 @@ class Dispatcher(QObject):
     def _advance(self) -> None:
         if self.going and not self.current:
             entry = take(self.pending, lambda each: each.step, lambda each, step: replace(each, step=step))
+            self._reserve([entry, *self.pending] if entry and self.pending else [])
             if entry is None:
                 self.going = False
             elif isinstance(entry.step, Wait):
@@ -223,6 +244,8 @@ class Dispatcher(QObject):
         return self._announce()
 
     def _announce(self) -> None:
+        if not (self.going or self.current):
+            self._end_reservation()
         left = {}
         if self.current and self.current.path and self.activity:
             left = self.current.to_json() | {"path": str(self.current.path), "started": self.activity.started}

@@ -8,8 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from labrc.errors import Refused, explain
+from labrc.hardware.awake import kept_awake
+from labrc.hardware.deadline import Deadline
 from labrc.hardware.guardian import guarding
 from labrc.hardware.ownership import Ownership, file_name
+from labrc.hardware.reservation import refuse_if_reserved
 
 log = logging.getLogger(__name__)
 _here: list[bool] = []  # for each bench that this process holds, whether it is emulated
@@ -17,6 +20,8 @@ _here: list[bool] = []  # for each bench that this process holds, whether it is 
 
 class Custody:
     """crashed: the last user did not leave the outputs at rest."""
+
+    deadline: Deadline
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership = ownership
@@ -26,24 +31,30 @@ class Custody:
     @contextmanager
     def held(self, owner: str, bench: Mapping[str, Any], rescue: Callable[[Mapping[str, Any]], None]) -> Iterator[None]:
         """`bench` is what another process needs to rebuild the rack, and `rescue` parks the rack of such a note."""
-        with self._ownership, _alone(bench["emulate"]):
-            for note in self._ownership.notes():
+        ownership = self._ownership
+        with ownership, _alone(bench["emulate"]):
+            refuse_if_reserved(ownership)
+            for note in ownership.notes():
                 self._settle(note, rescue)
-            self._ownership.sign(owner, bench=bench, wiring=None)
-            try:
-                with guarding(self._ownership) as guardian:
-                    self._ownership.update(guardian=guardian)
+            ownership.sign(owner, bench=bench, wiring=None)
+            token = ownership.note["token"]
+            self.deadline = Deadline(ownership, token)
+            with kept_awake(), guarding(ownership) as guardian:
+                try:
+                    ownership.update(guardian=guardian)
                     yield
-            finally:
-                if self._unsettled:
-                    self._ownership.leave(self._unsettled)
+                finally:
+                    if left := self._unsettled:  # this guardian takes the task over, if it has the bench file for it
+                        ownership.leave({**left, "token": token, "guardian": guardian} if left["bench"] else left)
 
     def opening(self, wiring: str) -> None:
         """From now on the outputs may be away from rest."""
         self._ownership.update(wiring=wiring)
 
-    def opened(self) -> None:
+    def opened(self, serials: Mapping[str, Any]) -> None:
+        """The outputs have been seen at rest. `serials` tells a guardian which instruments it must find."""
         self._unsettled = None
+        self._ownership.update(serials=serials)
 
     def closed(self, failure: str | None) -> None:
         """`failure` is why the outputs did not reach rest, if they did not."""
@@ -52,18 +63,22 @@ class Custody:
     def _settle(self, note: Mapping[str, Any], rescue: Callable[[Mapping[str, Any]], None]) -> None:
         who = f"The last user of {', '.join(note['resources'])} ({note['owner']}, since {note['since']})"
         if note.get("rescued"):
-            log.warning("%s died, and its guardian brought the outputs to rest at %s.", who, note["rescued"])
+            log.warning(
+                "%s %s, and its guardian brought the outputs to rest at %s.", who, note["fate"], note["rescued"]
+            )
         if not note.get("wiring"):
             return
         self.crashed = True
         how = f"left the outputs unparked: {note['failure']}" if note.get("failure") else "died, and its guardian too."
         log.warning("%s %s The device may have been away from rest ever since. Parking it first.", who, how)
         held = set(map(file_name, self._ownership.resources))
-        others = Ownership(self._ownership.folder, [name for name in note["resources"] if file_name(name) not in held])
+        others = [name for name in note["resources"] if file_name(name) not in held]
         try:
-            with others:
+            if not note["bench"]:
+                raise Refused("It belongs to another account, so only the outputs of this bench file are parked.")
+            with Ownership(others, emulated=self._ownership.emulated) as rest_of_its_bench:
                 rescue(note)
-                others.leave({**note, "wiring": None})
+                rest_of_its_bench.leave({**note, "wiring": None})
         except Exception as error:
             # Not a refusal: its bench file may name an address that is gone for good, and this one parks as it opens.
             log.warning("Parking with its bench file failed: %s", explain(error))

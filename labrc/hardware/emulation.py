@@ -25,8 +25,8 @@ from pydantic import Field
 from labrc import registry
 from labrc.benchfile import BenchFile
 from labrc.clock import Clock
-from labrc.errors import Refused, unknown
-from labrc.hardware.ownership import file_name
+from labrc.errors import InstrumentError, Refused, unknown
+from labrc.hardware.ownership import file_name, shared_lock
 from labrc.hardware.record import Record
 from labrc.hardware.trace import Trace, TraceWriter, where_left
 from labrc.settings import Settings
@@ -101,6 +101,7 @@ class Emulation:
         self.assumptions: dict[str, str] = {}
         self._ruled_out = {name.strip() for name in self.settings.rule_out.split(",")} - {""}
         self._offered: set[str] = set()
+        self._memories: list[Record] = []
         self._due: dict[str, float] = {}
         self._asked = [_parse_fault(text) for text in self.settings.inject.split(",") if text.strip()]
 
@@ -122,7 +123,7 @@ class Emulation:
         self.folder.mkdir(parents=True, exist_ok=True)
         seconds, self.levels_left = where_left(self.folder)
         self.clock.set(seconds if resume else 0.0)
-        self._shared, self._due = {}, {}
+        self._shared, self._due, self._memories = {}, {}, []
         with self.stack:
             self.trace = TraceWriter(self.folder, self.clock)
             self.stack.callback(self.trace.close)
@@ -152,7 +153,22 @@ class Emulation:
 
     def memory(self, name: str) -> Record:
         """For an instrument's registers, which outlive the process."""
-        return Record(self.folder / f"memory-{file_name(name)}")
+        self._memories.append(Record(self.folder / f"memory-{file_name(name)}"))
+        return self._memories[-1]
+
+    def reserve(self, name: str) -> None:
+        """For an instrument that one process at a time can reach, even if that process hangs."""
+        lock = shared_lock(self.folder / f"{file_name(name)}.lock")
+        try:
+            self.stack.enter_context(lock.acquire(timeout=0))
+        except TimeoutError:
+            raise InstrumentError(f"Instrument {name!r} is reserved by another program. End that program.") from None
+
+    def stop_writing(self) -> None:
+        """Another process has taken over the instruments, so these emulators no longer speak for them."""
+        self.trace.close()
+        for memory in self._memories:
+            memory.move_to(None)
 
     def assumes(self, name: str, statement: str) -> bool:
         """Declare a behaviour that nobody has confirmed on the real instrument, and say whether to show it.

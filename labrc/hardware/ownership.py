@@ -2,6 +2,9 @@
 
 A driver's `resources` name the physical things that it takes: an address, a module. Each has a lock, which the system
 frees when its holder dies, and a note, which stays. A note with a `wiring` says that the outputs may be away from rest.
+
+All accounts of the PC share the locks and the notes. The bench file that goes with a note stays in its own account's
+folder, because a bench file names drivers and libraries to load, and no account may choose those for another.
 """
 
 from __future__ import annotations
@@ -16,18 +19,24 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from labrc.errors import Refused
-from labrc.folders import state_folder
+from labrc.folders import shared_folder, state_folder
 from labrc.hardware.record import Record
 
-GUARDIAN = "the guardian, which is parking it after a crash"
-_GLANCE_SECONDS = 0.3  # a guardian that is only looking holds a lock for less than this
-_GUARDIAN_SECONDS = 15.0
+GUARDIAN = "the guardian, which is bringing it to rest"
+GLANCE_SECONDS = 0.3  # a program that is only looking holds a lock for less than this
+_GUARDIAN_SECONDS = 30.0  # a guardian that cannot reach its instruments lets go between its attempts, within this time
 
 
 def instruments_folder(emulated: bool) -> Path:
+    """Where all accounts keep the locks and notes of instruments. Emulated ones have their own."""
+    return shared_folder("emulated" if emulated else "hardware")
+
+
+def own_instruments_folder(emulated: bool) -> Path:
+    """Where this account keeps what it does not share: its bench files, its guardians' log and its emulators."""
     folder = state_folder().absolute() / ("emulated" if emulated else "hardware")
     folder.mkdir(exist_ok=True)
     return folder
@@ -39,14 +48,34 @@ def file_name(text: str) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '-', text)[:32].strip('-')}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
+def shared_lock(path: Path) -> BaseFileLock:
+    """A lock that any account may take, and any thread release."""
+    return FileLock(path, thread_local=False, mode=0o666)
+
+
+def signature(owner: str) -> dict[str, Any]:
+    """The beginning of a note: who wrote it and when, and a token that tells it from every other note."""
+    since = time.strftime("%Y-%m-%d %H:%M:%S")
+    return {"token": secrets.token_hex(8), "owner": owner, "pid": os.getpid(), "since": since}
+
+
+def in_use(resource: str, note: Mapping[str, Any]) -> Refused:
+    """The refusal of a resource whose lock is held by the writer of this note."""
+    owner = GUARDIAN if note.get("parking") else note.get("owner") or "another program"
+    details = f" (process {note['pid']}, since {note['since']})" if note and not note.get("parking") else ""
+    return Refused(f"{resource} is in use by {owner}{details}. Wait for that to end, or stop it.")
+
+
 class Ownership:
     """The locks and notes of some resources. As a context manager it holds all the locks, or is refused."""
 
-    def __init__(self, folder: Path, resources: Iterable[str]) -> None:
-        self.folder = folder
+    def __init__(self, resources: Iterable[str], *, emulated: bool) -> None:
+        self.emulated = emulated
+        self.folder, self.own_folder = instruments_folder(emulated), own_instruments_folder(emulated)
         self._resources = dict(sorted((file_name(resource), resource) for resource in resources))
-        self._locks = {name: FileLock(folder / f"{name}.lock", thread_local=False) for name in self._resources}
-        self._notes = {name: Record(folder / f"{name}.note") for name in self._resources}
+        self._locks = {name: shared_lock(self.folder / f"{name}.lock") for name in self._resources}
+        self._notes = {name: Record(self.folder / f"{name}.note") for name in self._resources}
+        self._benches = {name: Record(self.own_folder / f"{name}.bench") for name in self._resources}
         self._held = ExitStack()
         self.note: dict[str, Any] = {}
 
@@ -73,14 +102,18 @@ class Ownership:
             return False
 
     def notes(self) -> list[dict[str, Any]]:
-        """What the last users of these resources left, each once."""
-        found = [record.read() for record in self._notes.values()]
-        return list({note["token"]: note for note in found if note}.values())
+        """What the last users of these resources left, each once. A note of this account comes with its `bench`."""
+        found = {}
+        for name, record in self._notes.items():
+            if note := record.read():
+                own = self._benches[name].read()
+                note["bench"] = own.get("bench") if own.get("token") == note["token"] else None
+                found[note["token"]] = note
+        return list(found.values())
 
     def sign(self, owner: str, **facts: Any) -> None:
         """Start a new note."""
-        since = time.strftime("%Y-%m-%d %H:%M:%S")
-        self.note = {"token": secrets.token_hex(8), "owner": owner, "pid": os.getpid(), "since": since}
+        self.note = signature(owner)
         self.update(resources=self.resources, **facts)
 
     def update(self, **changes: Any) -> None:
@@ -88,20 +121,20 @@ class Ownership:
 
     def leave(self, note: Mapping[str, Any]) -> None:
         self.note = dict(note)
-        for record in self._notes.values():
-            record.read()  # another process may have written since
-            record.write(note)
+        shared = {key: value for key, value in note.items() if key != "bench"}
+        own = {"token": note["token"], "bench": note.get("bench")}
+        for name in self._resources:
+            for record, values in ((self._benches[name], own), (self._notes[name], shared)):
+                if record.read() != values:  # reading also takes in what another process has written since
+                    record.write(values)
 
     def _acquire(self, name: str) -> None:
         start = time.monotonic()
         while True:
             try:
-                self._locks[name].acquire(timeout=_GLANCE_SECONDS)
+                self._locks[name].acquire(timeout=GLANCE_SECONDS)
                 return
             except Timeout:
                 note = self._notes[name].read()
             if not note.get("parking") or time.monotonic() - start > _GUARDIAN_SECONDS:
-                break
-        owner = GUARDIAN if note.get("parking") else note.get("owner") or "another program"
-        details = f" (process {note['pid']}, since {note['since']})" if note and not note.get("parking") else ""
-        raise Refused(f"{self._resources[name]} is in use by {owner}{details}. Wait for that to end, or stop it.")
+                raise in_use(self._resources[name], note)

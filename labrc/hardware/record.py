@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -37,7 +38,7 @@ class Record:
             body = json.dumps([self._number + 1, self._values]).encode()
             path = self._files[(self._number + 1) % 2]
             # In place, so that the file keeps its blocks when the disk fills.
-            with path.open("r+b" if path.exists() else "wb", buffering=0) as file:
+            with open(path, "r+b", buffering=0, opener=_open_or_create) as file:
                 file.write(b"%08x%s\n" % (zlib.crc32(body), body))
             self._number += 1
 
@@ -55,3 +56,15 @@ class Record:
                     number, values = json.loads(line[8:])
                     newest = max(newest, (number, values), key=lambda entry: entry[0])
         return newest
+
+
+def _open_or_create(path: str, flags: int) -> int:
+    """Whoever may write in the folder may write a new file. Since that may be any account, no link is followed."""
+    flags |= getattr(os, "O_NOFOLLOW", 0)
+    try:
+        return os.open(path, flags)
+    except FileNotFoundError:
+        descriptor = os.open(path, flags | os.O_CREAT, 0o666)
+        with suppress(PermissionError):  # another account has just created it
+            Path(path).chmod(Path(path).parent.stat().st_mode & 0o666)
+        return descriptor

@@ -17,6 +17,8 @@ from labrc.commands.console import carry_out
 from labrc.control import Control, ask_at_terminal
 from labrc.display import count, duration, print_table
 from labrc.errors import LabrcError, Refused, explain
+from labrc.hardware.ownership import Ownership
+from labrc.hardware.reservation import Reservation
 from labrc.inputs import NotDownloaded
 from labrc.queue.file import read_queue
 from labrc.queue.steps import Repeat, RunStep, Step, Wait, command_line, is_hardware, take
@@ -28,6 +30,7 @@ class _Checked:
     seconds: float = 0.0
     hardware: bool = False
     where: str = ""
+    instruments: Ownership | None = None  # None where there is nothing to reserve
 
 
 def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
@@ -43,15 +46,18 @@ def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
         return print_table(rows, f"{heading}; dry run, nothing applied")
     click.echo(heading, err=True)
     outcomes: Counter[str] = Counter()
-    for number, item in numbered:
-        click.echo(f"\nStep {number} of {len(order)}: {_describe(item)}", err=True)
-        outcome = _carry_out(item.step)
-        outcomes[outcome] += isinstance(item.step, RunStep)
-        rest = command_line(["queue", str(path), "--start", str(number + 1)])
-        onwards = f"Go on with: {rest}" if number < len(order) else ""
-        if outcome == "aborted" or (outcome != "finished" and item.hardware and onwards and not _may_go_on(number)):
-            click.echo(f"labrc: the queue ended at step {number}, which is {outcome}. {onwards}".strip(), err=True)
-            break
+    with Reservation(f"the queue {path.absolute()}") as reservation:
+        for instruments in dict.fromkeys(item.instruments for _, item in numbered if item.instruments):
+            reservation.add(instruments)
+        for number, item in numbered:
+            click.echo(f"\nStep {number} of {len(order)}: {_describe(item)}", err=True)
+            outcome = _carry_out(item.step)
+            outcomes[outcome] += isinstance(item.step, RunStep)
+            rest = command_line(["queue", str(path), "--start", str(number + 1)])
+            onwards = f"Go on with: {rest}" if number < len(order) else ""
+            if outcome == "aborted" or (outcome != "finished" and item.hardware and onwards and not _may_go_on(number)):
+                click.echo(f"labrc: the queue ended at step {number}, which is {outcome}. {onwards}".strip(), err=True)
+                break
     tally = +outcomes
     click.echo(f"\nQueue: {', '.join(f'{times} {outcome}' for outcome, times in tally.items()) or 'no runs'}")
     if outcome == "aborted" or tally.keys() - {"finished"}:
@@ -72,7 +78,8 @@ def _check(step: Step, path: Path) -> _Checked:
         raise Refused(f"In {path}, {_describe(_Checked(step))}: {refusal}") from refusal
     rack = job.bench.rack
     kind = "HARDWARE" if job.plain or not rack.simulated else "emulated" if rack.emulate else "simulated"
-    return _Checked(anchored, job.estimate.seconds, is_hardware(job), f"{job.bench.name} ({kind})".strip())
+    instruments = None if rack.file.simulated else rack.ownership()
+    return _Checked(anchored, job.estimate.seconds, is_hardware(job), f"{job.bench.name} ({kind})".strip(), instruments)
 
 
 def _renewed(item: _Checked, step: Step) -> _Checked:

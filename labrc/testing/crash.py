@@ -43,9 +43,9 @@ def kill_mid_shot(
     if abs(victim.returncode) != _KILL:
         raise AssertionError(f"The owner ended before it could be killed. {victim.stderr.decode(errors='replace')}")
     ownership, deadline = Rack(file, emulate=True).ownership(), time.monotonic() + PATIENCE_SECONDS
-    while guardian and not (note := ownership.notes()[0]).get("rescued"):
-        if note.get("failure") or time.monotonic() > deadline:
-            log = (ownership.folder / "guardian.log").read_text(errors="replace")
+    while guardian and not ownership.notes()[0].get("rescued"):
+        if time.monotonic() > deadline:
+            log = (ownership.own_folder / "guardian.log").read_text(errors="replace")
             raise AssertionError(f"The guardian did not park the bench. {log}")
         time.sleep(0.05)
     ownership.wait_until_free(PATIENCE_SECONDS)

@@ -27,6 +27,7 @@ class SimulatedInstrument:
         overhead: NonNegativeFloat = Field(0.0, description="Bench time that each shot costs beyond its steps, s.")
 
     Terminal = labrc.Terminal
+    abilities = labrc.Abilities(simulated=True)
 
     def __init__(self, setup: Setup) -> None:
         self.settings: SimulatedInstrument.Settings = setup.settings

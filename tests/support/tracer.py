@@ -91,4 +91,6 @@ class Hardware:
 class Tracer(Hardware):
     """The same, counted as a simulation, so that no guardian is started for it."""
 
+    abilities = labrc.Abilities(simulated=True)
+
     def mount(self, number): ...

@@ -90,4 +90,5 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
     device = re.sub(r"\W", "_", f"Emulated_{name}", flags=re.ASCII)
     library_of(emulation).devices[device] = XSeries(emulation, name)
     emulation.offer("reserved")
+    emulation.reserve(name)
     yield {"device": device}

@@ -15,5 +15,6 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
     from labrc_sim.emulators.daqmx.chassis import Chassis
     from labrc_sim.emulators.daqmx.library import library_of
 
+    emulation.reserve(name)
     with Chassis(emulation, name, library_of(emulation)).running():
         yield {}
