@@ -16,7 +16,10 @@ from labrc.stimulus import Sense, Stimulus
 from labrc.terminal import Terminal
 
 MAX_VALUES = 50_000_000  # numbers that one shot may bring back
-_ROUNDING = 1e-9  # relative slack on times, which are sums of floats. Levels get none
+_ROUNDING = 1e-9  # relative slack on times, which are sums of floats
+# A level may pass its limit by this share of the range's larger end, which is two steps of a float32. It then plays at
+# the limit.
+_LEVEL_ROUNDING = 2.0**-22
 
 
 class Limits:
@@ -66,17 +69,21 @@ class Limits:
         """The range of a driven terminal, or `Refused`."""
         return self.terminals[self._drivable(name)].span
 
-    def check_level(self, name: str, level: float) -> None:
+    def check_level(self, name: str, level: float) -> float:
+        """The level as it will play, or `Refused`. One that passes its limit only by rounding plays at the limit."""
+        level = float(level)
         low, high = self.span(name)
         if not math.isfinite(level):
             raise Refused(
                 f"The level for terminal {name!r} is {level}, which is not a voltage. Check what computed it."
             )
-        if not low <= level <= high:
+        played = min(max(level, low), high)
+        if abs(level - played) > _LEVEL_ROUNDING * max(abs(low), abs(high)):
             raise Refused(
-                f"{float(level)!r} V is outside the range of terminal {name!r}, {low:g} to {high:g} V. "
+                f"{level!r} V is outside the range of terminal {name!r}, {low:.15g} to {high:.15g} V. "
                 "Choose a level inside it, in volts."
             )
+        return played
 
     def trip(self, piece: Response) -> Tripped | None:
         """What these readings trip, if anything."""
@@ -102,9 +109,10 @@ class Limits:
             path[1:-1, self._column[self._drivable(name)]] = levels
         inside = (path >= self._low) & (path <= self._high)
         if not inside.all():
-            column = int(np.flatnonzero(~inside.all(axis=0))[0])
-            outside = path[~inside[:, column], column]
-            self.check_level(self.driven[column], outside[np.argmax(np.abs(outside))])
+            for name, low, high in zip(self.driven, path.min(axis=0), path.max(axis=0), strict=True):
+                for level in sorted((low, high), key=abs, reverse=True):
+                    self.check_level(name, level)
+            np.clip(path, self._low, self._high, out=path)
         return path
 
     def _terminal(self, name: str) -> Terminal:
@@ -132,8 +140,8 @@ class Limits:
             raise Refused(f"Terminal {name!r} has no compliance in the bench file, so a run cannot lower it.")
         if asked.compliance and terminal.compliance and asked.compliance > terminal.compliance:
             raise Refused(
-                f"A compliance of {asked.compliance:g} A is over the limit of terminal {name!r}, "
-                f"{terminal.compliance:g} A. A run may only lower it."
+                f"A compliance of {asked.compliance!r} A is over the limit of terminal {name!r}, "
+                f"{terminal.compliance!r} A. A run may only lower it."
             )
         return asked.over(terminal.sense)
 

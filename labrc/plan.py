@@ -79,8 +79,7 @@ class Plan:
             seconds += each * part.shots if part.seconds is None else part.seconds
             sampled = {name: (float(levels.min()), float(levels.max())) for name, levels in stimulus.levels.items()}
             for name, (low, high) in [*sampled.items(), *part.spans.items()]:
-                limits.check_level(name, low)
-                limits.check_level(name, high)
+                low, high = limits.check_level(name, low), limits.check_level(name, high)
                 known = spans.get(name, (low, high))
                 spans[name] = min(low, known[0]), max(high, known[1])
             rows = int(np.count_nonzero(stimulus.measured))

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from labrc.errors import Refused, unknown
+from labrc.quantities import to_number
 
 
 class Settings(BaseModel):
     """A table in which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
+        """The unit of each key of this table that has one. Such a key also takes text such as "10 uA"."""
+        return {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _convert_units(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            return table
+        units = cls.units_of_keys(table)
+        return {key: _in_unit(key, value, units[key]) if key in units else value for key, value in table.items()}
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], where: str) -> Self:
@@ -30,3 +45,15 @@ class Settings(BaseModel):
             raise Refused(f"In {where}: the key {key!r} is required. Add it.")
         reason = first["msg"].removeprefix("Value error, ")
         raise Refused(f"In {where}: {key} = {first['input']!r}: {reason}." if key else f"In {where}: {reason}.")
+
+
+def _in_unit(key: str, value: Any, unit: str) -> Any:
+    """The value of a key, with each quantity in it as a plain number. A word, such as "step", is left as it is."""
+    if isinstance(value, list | tuple):
+        return [_in_unit(key, each, unit) for each in value]
+    if not (hasattr(value, "m_as") or (isinstance(value, str) and re.search(r"\d", value))):
+        return value
+    try:
+        return to_number(value, unit)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f'{key} = {value!r}: {error}. Give a number in {unit}, or text such as "5 m{unit}"') from None

@@ -23,6 +23,12 @@ class Sense:
     settle: float | None = None
     compliance: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, unit in (("range", "A"), ("integration", "s"), ("settle", "s"), ("compliance", "A")):
+            if hasattr(value := getattr(self, name), "m_as"):  # a Pint quantity
+                in_volts = name == "range" and value.is_compatible_with("V")
+                object.__setattr__(self, name, float(f"{float(_plain(value, 'V' if in_volts else unit)):.15g}"))
+
     def over(self, defaults: Sense) -> Sense:
         """These settings, with `defaults` in their gaps."""
         given = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -100,6 +106,8 @@ class Stimulus:
 
 def _plain(values: Any, unit: str) -> NDArray:
     """Numpy alone would drop a Pint unit, and play 1 mV as 1 V; or a mask, and play what it hides."""
+    if isinstance(values, list | tuple) and any(hasattr(value, "m_as") for value in values):
+        values = [_plain(value, unit) for value in values]
     if hasattr(values, "m_as"):
         if not values.is_compatible_with(unit):
             raise Refused(f"A stimulus needs {unit} here, not {values.units}.")

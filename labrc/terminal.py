@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -102,6 +103,18 @@ class Terminal(Settings):
     @cached_property
     def sense(self) -> Sense:
         return Sense(self.sense_range, self.integration, self.settle, self.compliance)
+
+    @classmethod
+    def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
+        reading = "V" if table.get("quantity") == "voltage" else "A"
+        return {
+            **dict.fromkeys(("range", "rest", "probe"), "V"),
+            **dict.fromkeys(("compliance", "trip_current"), "A"),
+            **dict.fromkeys(("max_away", "integration", "settle"), "s"),
+            **dict.fromkeys(("full_scale", "sense_range"), reading),
+            "slew": "V/s",
+            "gain": f"{reading}/V",
+        }
 
     @field_validator("slew", mode="before")
     @classmethod

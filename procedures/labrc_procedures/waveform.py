@@ -108,9 +108,13 @@ class Waveform(labrc.Procedure):
         levels = {name: sheet.numbers(column, "V") for name, column in columns.items()}
         for name, volts in levels.items():
             low, high = self.bench.limits().span(name)
-            for row in np.flatnonzero((volts < low) | (volts > high))[:1]:
-                message = f"{volts[row]:g} V is outside the range of terminal {name!r}, {low:g} to {high:g} V."
-                raise sheet.refusal(message, row, columns[name])
+            for row in np.flatnonzero((volts < low) | (volts > high)):
+                try:
+                    self.bench.limits().check_level(name, volts[row])
+                except Refused:
+                    message = f"{volts[row]:.15g} V is outside the range of terminal {name!r}, "
+                    raise sheet.refusal(f"{message}{low:.15g} to {high:.15g} V.", row, columns[name]) from None
+            levels[name] = np.clip(volts, low, high)
         return levels
 
     def seconds_in(self, sheet: Sheet) -> Floats:

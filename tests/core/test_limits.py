@@ -31,7 +31,8 @@ levels = st.one_of(st.floats(-1, 2), st.floats(-1, 2), near_limits, st.floats())
 )
 def test_no_stimulus_gets_past_the_limits(rows, second):
     a, b, duration = np.array(rows).T
-    legal = second == "b" and all(-1 <= level <= 2 for level in a) and all(0 <= d < np.inf for d in duration)
+    in_range = all(-1 - 2**-21 <= level <= 2 + 2**-21 for level in a)  # the range, and rounding
+    legal = second == "b" and in_range and all(0 <= d < np.inf for d in duration)
     try:
         schedule = limits().schedule(Stimulus({"a": a, second: b}, duration))
     except Refused:
@@ -39,7 +40,7 @@ def test_no_stimulus_gets_past_the_limits(rows, second):
         return
     assert legal
     assert (schedule.levels[-1] == [0.2, 0, 0]).all()
-    np.testing.assert_array_equal(schedule["a"][:-1], a)
+    np.testing.assert_array_equal(schedule["a"][:-1], np.clip(a, -1, 2))
     np.testing.assert_array_equal(schedule.hold[:-1], duration)
     for name, rest, slew in (("a", 0.2, 10), ("b", 0, 100)):
         assert (np.abs(np.diff(schedule[name], prepend=rest)) <= slew * schedule.edge * (1 + 1e-12) + 1e-300).all()

@@ -1,0 +1,87 @@
+"""Units on numbers and in bench files, and levels that pass a limit only by rounding."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pymeasure.units import ureg
+
+import labrc
+from labrc import Refused, Sense, Terminal, plateaus
+from labrc.limits import Limits
+from labrc.quantities import to_number
+
+SOURCE = {"instrument": "x", "drive": True, "read": True, "range": [-1.1, 1.1], "slew": 10.0}
+
+
+@pytest.mark.parametrize(
+    ("given", "unit", "number"),
+    [
+        ("500 mV", "V", 0.5),
+        ("1100mV", "V", 1.1),
+        ("\N{MINUS SIGN}0.5\N{NO-BREAK SPACE}V", "V", -0.5),
+        ("10 ms", "s", 0.01),
+        ("2 min", "s", 120),
+        ("10u", "A", 1e-5),
+        ("10\N{MICRO SIGN}", "A", 1e-5),
+        ("10 \N{GREEK SMALL LETTER MU}A", "A", 1e-5),
+        ("2M", "ohm", 2e6),
+        ("2 M\N{OHM SIGN}", "ohm", 2e6),
+        ("5 V/ms", "V/s", 5000),
+        ("0.5 V", "mV", 500),
+        ("3 a.u.", "a.u.", 3),
+        (ureg.Quantity(20, "mV"), "V", 0.02),
+    ],
+)
+def test_a_number_is_converted_to_its_unit(given, unit, number):
+    assert to_number(given, unit) == number
+
+
+@pytest.mark.parametrize(
+    ("given", "unit"),
+    [
+        *((text, "V") for text in ("5 mA", "5 m", "5 mv", "2*3 V", "9**9**9 V", "1 V + 1 V", "mV", "V", "0,5", "10³")),
+        ("10 mS", "s"),
+        ("60 rpm", "Hz"),
+        ("80k", "K"),
+        ("10u", "mA"),
+        ("10k", None),
+        (ureg.Quantity(1, "mA"), "V"),
+        (ureg.Quantity(1, "mV"), None),
+    ],
+)
+def test_a_wrong_dimension_or_an_expression_is_no_number(given, unit):
+    with pytest.raises(ValueError, match=r"not|no unit"):
+        to_number(given, unit)
+
+
+def test_a_terminal_takes_units():
+    typed = {"range": ["-500 mV", 1], "slew": "1 V/ms", "compliance": "10 uA", "settle": "2m", "gain": "-40 nA/V"}
+    plain = {"range": [-0.5, 1], "slew": 1000.0, "compliance": 1e-5, "settle": 0.002, "gain": -4e-8}
+    assert Terminal.parse(SOURCE | typed, "a") == Terminal.parse(SOURCE | plain, "a")
+    assert Terminal.parse(SOURCE | {"quantity": "voltage", "full_scale": "200 mV"}, "a").full_scale == 0.2
+    with pytest.raises(Refused, match="compliance = '10 mV': 'mV' cannot be converted to A"):
+        Terminal.parse(SOURCE | {"compliance": "10 mV"}, "a")
+
+
+def test_a_stimulus_takes_lists_of_quantities_and_so_does_its_sense():
+    assert plateaus({"a": [1 * ureg.mV, 0.5 * ureg.V]})["a"].tolist() == [0.001, 0.5]
+    assert Sense(integration=20 * ureg.ms, compliance=10 * ureg.uA) == Sense(integration=0.02, compliance=1e-5)
+    with pytest.raises(Refused, match="needs A"):
+        Sense(compliance=1 * ureg.V)
+
+
+def test_a_level_past_its_limit_by_rounding_plays_at_the_limit():
+    limits = Limits({"a": Terminal(**SOURCE)})
+    for levels in (np.float32([-1.1, 1.1]), [-1.1, np.arange(-1.1, 1.15, 0.1)[-1]]):
+        assert limits.schedule(plateaus({"a": levels}))["a"].tolist() == [-1.1, 1.1, 0]
+    with pytest.raises(Refused, match=r"-1\.100001 V is outside"):
+        limits.schedule(plateaus({"a": [np.float32(1.1), -1.100001]}))
+
+
+def test_a_waveform_table_may_end_at_the_limit():
+    Path("ramp.csv").write_text("duration,e0\n0.02,1\n0.02,1.1000000000000019\n")
+    assert labrc.run("waveform", table="ramp.csv").table("trace")["e0"].tolist() == [1, 1.1]
+    Path("ramp.csv").write_text("duration,e0\n0.02,1.1000000000000019\n0.02,1.100001\n")
+    with pytest.raises(Refused, match=r"1\.100001 V is outside"):
+        labrc.run("waveform", table="ramp.csv")
