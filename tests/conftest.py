@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from labrc_gui.start import locate_fonts
+
+locate_fonts()  # pytest-qt starts Qt by itself
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("PYTEST_QT_API", "pyqt5")
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the tests already run side by side

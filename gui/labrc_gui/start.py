@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labrc.errors import Refused
@@ -22,14 +24,29 @@ _kept: list[QApplication] = []  # Qt crashes if its application is collected bef
 def application(*, screen: bool) -> QApplication:
     """The process's Qt application. Raises `Refused` where Qt cannot start."""
     try:
-        from PyQt5.QtCore import Qt, qInstallMessageHandler
         from PyQt5.QtGui import QFontDatabase
         from PyQt5.QtWidgets import QApplication
     except ImportError as error:
         raise _refusal(str(error), screen) from error
-    if isinstance(running := QApplication.instance(), QApplication):
-        return running
-    # Elsewhere the usual platform needs no screen, and the offscreen one finds no fonts.
+    if not isinstance(app := QApplication.instance(), QApplication):
+        app = _start(screen)
+    if not QFontDatabase().families():
+        raise _refusal("it finds no font", screen)
+    return app
+
+
+def locate_fonts() -> None:
+    """Qt's offscreen platform does not ask Windows for fonts, so it must be told their folder before it starts."""
+    if sys.platform == "win32":
+        os.environ.setdefault("QT_QPA_FONTDIR", str(Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "Fonts")))
+
+
+def _start(screen: bool) -> QApplication:
+    from PyQt5.QtCore import Qt, qInstallMessageHandler
+    from PyQt5.QtWidgets import QApplication
+
+    locate_fonts()
+    # Elsewhere the usual platform needs no screen.
     arguments = ["-platform", "offscreen"] if sys.platform == "linux" and not screen else []
     if sys.platform == "linux":
         _probe(arguments, screen)
@@ -43,10 +60,10 @@ def application(*, screen: bool) -> QApplication:
     QApplication.setApplicationName("labrc")
     QApplication.setAttribute(Qt.AA_DisableSessionManager)
     _kept.append(app := QApplication(["labrc", "-name", "labrc", *arguments]))
-    if not QFontDatabase().families():
-        raise _refusal("no font is installed", screen)
-    if sys.platform == "linux" and not screen:
+    if app.platformName() == "offscreen" and not screen:
         font = app.font()
+        if sys.platform == "win32":  # otherwise it takes any font in that folder
+            font.setFamily("Segoe UI")
         font.setPixelSize(13)
         app.setFont(font)
     return app
@@ -68,9 +85,15 @@ def _probe(arguments: list[str], screen: bool) -> None:
 
 
 def _refusal(cause: str, screen: bool) -> Refused:
+    problem = f"Qt cannot start ({cause.rstrip('.')})."
+    if sys.platform != "linux":
+        return Refused(
+            f"{problem} If the variable QT_QPA_PLATFORM or QT_QPA_FONTDIR is set, remove it. Otherwise install Qt "
+            "again: python -m pip install --force-reinstall PyQt5 pyqtgraph"
+        )
     packages = f"{_FOR_PICTURES} {_FOR_WINDOWS}" if screen else _FOR_PICTURES
     display = "The window needs a screen: check DISPLAY, or log in with `ssh -X`. " if screen else ""
     return Refused(
-        f"Qt cannot start ({cause.rstrip('.')}). {display}Qt needs the Python packages PyQt5 and pyqtgraph, and on "
+        f"{problem} {display}Qt needs the Python packages PyQt5 and pyqtgraph, and on "
         f"Debian or Ubuntu: sudo apt install {packages}"
     )
