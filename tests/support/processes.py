@@ -1,5 +1,6 @@
 """labrc in another process."""
 
+import os
 import subprocess
 import sys
 import time
@@ -8,11 +9,24 @@ from contextlib import contextmanager
 import labrc
 
 
+def _roomy_pipe():
+    """A Windows pipe holds 4 kB by default, and a process that prints more hangs until the test reads it."""
+    if sys.platform != "win32":
+        return os.pipe()
+    import _winapi
+    import msvcrt
+
+    return [msvcrt.open_osfhandle(end, os.O_NOINHERIT) for end in _winapi.CreatePipe(None, 2**20)]
+
+
 @contextmanager
 def started(*words, **options):
     command = [sys.executable, "-m", "labrc", *map(str, words)]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    reading, writing = _roomy_pipe()
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": writing, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, **pipes | options) as process:
+        os.close(writing)
+        process.stdout = os.fdopen(reading, errors="replace")
         try:
             yield process
         finally:
