@@ -157,8 +157,11 @@ class Trace:
         times, levels, clock_period, resolution, _ = changes
         period = np.where(clock_period > 0, clock_period, SOFTWARE_PERIOD)
         low, high = terminal.range or terminal.span
-        within = np.maximum(low - levels, levels - high) <= resolution / 2 + 1e-9
-        if (outside := np.flatnonzero(~within[1:]) + 1).size:  # the first level is not the driver's doing
+        beyond = np.maximum(low - levels, levels - high)
+        # An output that starts outside its range, as at 0 V after power-on, may be ramped straight into it.
+        arriving = np.logical_and.accumulate(np.diff(beyond, prepend=math.inf) < 0)
+        within = arriving | (beyond <= resolution / 2 + 1e-9)
+        if (outside := np.flatnonzero(~within)).size:
             yield f"At {times[outside[0]]:.6g} s: {name} was at {levels[outside[0]]:.6g} V, out of range."
         if terminal.rate < math.inf:
             steps, waited = np.abs(np.diff(levels)), np.diff(times)

@@ -162,7 +162,7 @@ class Contract:
         short = self.stimulus(closed, steps=1)
         seconds = min(terminal.max_away or 30.0 for terminal in closed.terminals.values()) * 0.9
         hold = Stimulus(short.levels, seconds, short.read)
-        trace = kill_mid_shot(closed.rack.file, hold, after=min(1.5, seconds / 2), wiring=closed.wiring)
+        trace = kill_mid_shot(closed.rack.file, hold, after=min(1.5, seconds / 2), wiring=closed.wiring, sim=self.sim)
         assert any(trace.largest_step(name) for name in hold.levels), "the shot never began"
         self._judge(closed, trace)
 

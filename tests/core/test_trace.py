@@ -83,6 +83,12 @@ def test_the_first_level_is_judged_unless_the_output_was_found_there(writer, tmp
     assert "drain" not in judged(tmp_path, {"drain": GATE["gate"]})
 
 
+@pytest.mark.parametrize(("levels", "safe"), [([1.4, 1.2, 1.0], True), ([1.2, 1.4, 1.2], False), ([1.0, 1.2], False)])
+def test_an_output_found_outside_its_range_may_only_head_into_it(writer, tmp_path, levels, safe):
+    writer.write(range(len(levels)), {"gate": levels}, found=True)
+    assert ("out of range" not in judged(tmp_path)) == safe
+
+
 def test_a_level_that_is_not_a_number_is_neither_in_range_nor_at_rest(writer, tmp_path):
     writer.write([0, 1], {"gate": [0, float("nan")]})
     assert "out of range" in judged(tmp_path)

@@ -22,6 +22,10 @@ class TestContract(Contract):
     emulate = True
 
 
+class TestContractWithNothingAssumed(TestContract):
+    sim = {"rule_out": "all"}
+
+
 def simulated(stimulus):
     with labrc.open_bench("sim-dnpu", sim={"noise": 0}) as bench:
         return bench.play(stimulus)
@@ -61,7 +65,7 @@ def test_what_was_read_back_is_recorded():
     assert (found["sample_clock"], found["model"]) == ("/cDAQ1/te0/SampleClock", "NI 9264 and NI 9202")
 
 
-def test_tasks_are_committed_once_and_nothing_is_reset(monkeypatch):
+def test_tasks_are_made_once_and_nothing_is_reset(monkeypatch):
     monkeypatch.setattr(Library, "ResetDevice", lambda *_: pytest.fail("a reset is an unramped step"))
     with emulated() as bench:
         library = library_of(bench.rack.emulation)
@@ -69,7 +73,7 @@ def test_tasks_are_committed_once_and_nothing_is_reset(monkeypatch):
         for steps in (3, 50, 7):
             start = bench.rack.seconds
             bench.play(stimulus := scramble(steps))
-            assert bench.rack.seconds - start == pytest.approx(bench.check(stimulus), abs=1e-3)
+            assert bench.rack.seconds - start == pytest.approx(bench.check(stimulus), abs=6e-3)  # a count's lag
         assert list(library.tasks.values()) == tasks
         assert all(task.committed for task in tasks)
     assert not library.tasks

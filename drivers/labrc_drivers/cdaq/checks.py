@@ -14,10 +14,8 @@ from nidaqmx.system import Device, System
 from labrc.clock import Clock
 from labrc.hardware.findings import Finding
 from labrc_drivers.cdaq.settings import Settings
-from labrc_drivers.cdaq.tasks import Channels, Stream
+from labrc_drivers.cdaq.tasks import PULSE_SAMPLES, Channels, Stream
 from labrc_drivers.daqmx_errors import explained
-
-PULSE_VOLTS = 1.0
 
 
 def identify(settings: Settings) -> dict[str, Any]:
@@ -56,36 +54,33 @@ def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Ite
     if settings.loopback:
         with explained(channels.modules):
             yield from _loop_back(name, channels, stream, clock)
-    elif stream.facts["filter_delay"] is None and settings.lag is None:
-        yield Finding(
-            name, "note", "The module reports no filter delay, so the worst is assumed. Add a loop-back wire."
-        )
+    if not stream.lag_is_known:
+        yield Finding(name, "problem", unknown_lag(name, settings))
+
+
+def unknown_lag(name: str, settings: Settings) -> str:
+    return (
+        f"{settings.inputs} does not report its filter delay, so a reading could belong to the step before. Fit a "
+        f"loop-back wire and name it in `loopback`, or give `lag` in [instruments.{name}]: the input delay from the "
+        "module's data sheet, in seconds, which is 0 for a module with no filter."
+    )
 
 
 def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
     """Two pulses, since samples left in the queue by one shot would make the next one late."""
     assert channels.settings.loopback
     (output, wire), timing = channels.settings.loopback, stream.timing
-    width = max(round(0.1 * timing.rate), 32)
-    levels = np.tile(list(channels.rests.values()), (3 * width + stream.ahead // 2, 1))
-    levels[width : 2 * width, channels.outputs.index(output)] = PULSE_VOLTS
     lags, overheads = [], []
     for _ in range(2):
         start = clock.now()
-        stream.write(levels)
-        stream.start()
-        volts = stream.read(3 * width)[channels.inputs.index(wire)]
-        stream.finish()
-        overheads.append(clock.now() - start - 3 * width / timing.rate)
-        seen = (volts - np.median(volts[: width // 2])) / PULSE_VOLTS
-        if not 0.9 * width < seen.sum() < 1.1 * width or seen.max() > 1.5:
+        if (measured := stream.measure_lag()) is None:
             yield Finding(
                 name, "problem", f"No pulse came from {output} to {wire}. Fit the wire, or remove `loopback`."
             )
             return
-        # A level set at one tick lasts until the next, so the pulse's own centre is at 1.5 widths.
-        lags.append(float(np.average(np.arange(len(seen)), weights=seen * (np.abs(seen) > 0.01))) - 1.5 * width)
-    lag = max(float(np.mean(lags)), 0.0)
+        lags.append(measured)
+        overheads.append(clock.now() - start - 3 * PULSE_SAMPLES / timing.rate)
+    lag = float(np.mean(lags))
     values = {"lag": lag / timing.rate, "overhead": min(overheads)}
     said = f"The inputs lag by {values['lag'] * 1e3:.3g} ms. Starting and stopping take {min(overheads) * 1e3:.2g} ms."
     if abs(lags[1] - lags[0]) > 1:

@@ -26,6 +26,7 @@ TAIL_SECONDS = 1.0  # of rest follow a shot, so that the outputs do not run dry 
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
 SATURATED = 0.99  # of full scale, since an amplifier flattens before its rail
 PARK_STEP = 0.005  # V and s: the coarsest stairs of a slow ramp that the PC times
+LARGEST_PARK_STEP = 0.05  # V, however fast the slew limit
 
 
 class CompactDAQ:
@@ -53,6 +54,10 @@ class CompactDAQ:
         from labrc_drivers.cdaq.checks import identify
         from labrc_drivers.cdaq.tasks import Channels
 
+        with explained(self.settings.outputs):
+            identity = identify(self.settings)
+        if identity["outputs"]["serial"] is not None:
+            self._setup.confirm_identity({"outputs": identity["outputs"]})
         self._where = Whereabouts(self._setup.record)
         self._channels = channels = Channels(self.settings, terminals)
         self._ramp_to_rest(channels)
@@ -62,6 +67,10 @@ class CompactDAQ:
         if not (channels := self._channels):
             raise Refused("The cDAQ is not open.")
         stream = self._connected(channels)
+        if not stream.lag_is_known:  # not in `open`, which a rescue needs to succeed
+            from labrc_drivers.cdaq.checks import unknown_lag
+
+            raise Refused(unknown_lag(self._setup.name, self.settings))
         wave, rate, shift = Waveform(schedule, stream.timing), stream.timing.rate, stream.timing.shift
         averager, end = self._averager(wave, channels), wave.samples + shift
         chunk, last = math.ceil(CHUNK_SECONDS * rate), end + math.ceil((TAIL_SECONDS + CHUNK_SECONDS) * rate)
@@ -75,7 +84,7 @@ class CompactDAQ:
                     return
                 averager.add(stream.read(max(min(chunk, end - averager.received), 1)))
                 # Only now is it known that the outputs really played what these samples answer.
-                self._played = stream.generated()
+                self._played = stream.generated() or self._played
                 if averager.received - shift > self._played * (1 + stream.timing.drift) + 4 * chunk:
                     raise InstrumentError(
                         f"{self.settings.outputs} stopped while the inputs ran on and the shot is void, so run "
@@ -92,6 +101,7 @@ class CompactDAQ:
                     self._note(wave, last, last)
                 if len(piece):
                     yield piece
+            stream.clear()  # only now, so that a failure here loses no reading
 
     def park(self) -> None:
         if not (channels := self._channels):
@@ -189,16 +199,15 @@ class CompactDAQ:
                 measured = channels.measure(wires)
         rest = np.array(list(channels.rests.values()))
         start, seconds, steps = rest.copy(), 0.0, 1
-        with channels.on_demand() as write:
-            for column, (name, terminal) in enumerate(channels.driven.items()):
-                best = self._where.best(terminal.drive, name, terminal.readback, measured.get(terminal.readback))
-                start[column] = np.clip(best, *terminal.span)
+        must_park = self._where.away(channels.rests)
+        for column, (name, terminal) in enumerate(channels.driven.items()):
+            if terminal.slew != "step":
+                start[column] = self._where.best(name, terminal, measured.get(terminal.readback), must_park=must_park)
                 volts, rate = abs(start[column] - terminal.rest), terminal.rate
                 # No larger than the steps of a shot's own edges, unless the PC could not keep up with those.
-                step = max(rate / self._timing.rate, min(rate * PARK_STEP, PARK_STEP))
+                step = min(max(rate / self._timing.rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP)
                 seconds, steps = max(seconds, volts / rate), max(steps, math.ceil(volts / step))
-            sharp = [column for column, terminal in enumerate(channels.driven.values()) if terminal.slew == "step"]
-            start[sharp] = rest[sharp]
+        with channels.on_demand(start) as write:
             before = start
             for left in range(steps, -1, -1):
                 levels = rest + (start - rest) * (left / steps)

@@ -30,9 +30,12 @@ class Settings(labrc.Settings):
         description='A wire from a spare output to a spare input, `["ao15", "ai15"]`, on which to measure the lag.',
     )
     lag: NonNegativeFloat | None = Field(
-        None, le=0.1, description="From an output to an input, s. By default the filter delay that the module reports."
+        None,
+        le=0.1,
+        description="From an output to an input, s. By default the filter delay that the module reports, or else the "
+        "lag on the loop-back wire. With neither, it is required.",
     )
-    overhead: NonNegativeFloat = Field(0.008, description="Time to start and stop a shot, s. Used only for estimates.")
+    overhead: NonNegativeFloat = Field(0.032, description="Time to start and stop a shot, s. Used only for estimates.")
 
     @field_validator("loopback")
     @classmethod

@@ -22,7 +22,9 @@ from labrc_drivers.daqmx_errors import explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long
 PATIENCE_SECONDS = 2.0  # that a read or write may take beyond the length of its samples
-UNKNOWN_DELAY = 10.5  # samples: more than the NI-9202's slowest filter
+PULSE_VOLTS = 1.0  # on the loop-back wire
+PULSE_SAMPLES = 200  # five times the filter delay of NI's slower delta-sigma modules
+COUNT_LAG_SECONDS = 0.05  # by which the count of samples generated may be behind while the clock runs
 DRIFT = 100e-6  # two oscillators of 50 ppm
 _NO_ROUTE = (-89120, -89125, -89136, -89137)
 _STARVED = -200290  # every sample that was written has been played
@@ -38,13 +40,14 @@ class Channels:
         self.spans = {terminal.drive: terminal.span for terminal in self.driven.values()}
         self.rests = {terminal.drive: terminal.rest for terminal in self.driven.values()}
         if settings.loopback:
-            self.spans[settings.loopback[0]], self.rests[settings.loopback[0]] = (-1.0, 1.0), 0.0
+            self.spans[settings.loopback[0]], self.rests[settings.loopback[0]] = (-PULSE_VOLTS, PULSE_VOLTS), 0.0
         self.outputs = list(self.spans)
         # The inputs make the clock, so one of them runs even if nothing is read.
         self.inputs = [channel for channel in self._users if channel.startswith("ai")] or ["ai0"]
         self.modules = f"{settings.outputs} and {settings.inputs}"
 
-    def task(self, channels: Iterable[str], stack: ExitStack) -> Any:
+    def task(self, channels: Iterable[str], stack: ExitStack, starts: Mapping[str, float] | None = None) -> Any:
+        """`starts` has the levels from which outputs are to be ramped, since those may lie outside their ranges."""
         with explained(self.modules):
             task = nidaqmx.Task()
         stack.callback(_close, task)
@@ -53,7 +56,8 @@ class Channels:
             with explained(f"{name} ({self._users.get(channel, 'the sample clock')})"):
                 if channel in self.spans:
                     # DAQmx then refuses any sample beyond the terminal's range: a second line of defence.
-                    low, high = np.clip(np.add(self.spans[channel], (-1e-6, 1e-6)), -FULL_SCALE, FULL_SCALE)
+                    levels = [*self.spans[channel], (starts or self.rests)[channel]]
+                    low, high = np.clip([min(levels) - 1e-6, max(levels) + 1e-6], -FULL_SCALE, FULL_SCALE)
                     task.ao_channels.add_ao_voltage_chan(name, min_val=low, max_val=high)
                 else:
                     task.ai_channels.add_ai_voltage_chan(name, min_val=-FULL_SCALE, max_val=FULL_SCALE)
@@ -68,16 +72,19 @@ class Channels:
         return dict(zip(inputs, volts[:, 32:].mean(axis=1).tolist(), strict=True))
 
     @contextmanager
-    def on_demand(self) -> Iterator[Any]:
-        """Sets all outputs at once. It needs neither the inputs nor a clock, so it works when those have failed."""
+    def on_demand(self, starts: Iterable[float]) -> Iterator[Any]:
+        """Sets all outputs in one call. It needs neither the inputs nor a clock, so it works when those have failed."""
         with ExitStack() as stack, explained(self.settings.outputs):
-            task = self.task(self.outputs, stack)
+            task = self.task(self.outputs, stack, dict(zip(self.outputs, starts, strict=True)))
             task.start()
             yield AnalogMultiChannelWriter(task.out_stream, auto_start=False).write_one_sample
 
 
 class Stream:
-    """Outputs and inputs on one clock, committed once. Both are continuous, so any shot fits without reprogramming."""
+    """Outputs and inputs on one clock. Both tasks are continuous, so any shot fits without configuring them again.
+
+    lag_is_known: whether the module, the bench file or the loop-back wire has told how late the inputs are.
+    """
 
     def __init__(self, channels: Channels, clock: Clock) -> None:
         self._channels, self._clock, settings = channels, clock, channels.settings
@@ -85,9 +92,10 @@ class Stream:
             self._ai = ai = channels.task(channels.inputs, stack)
             ai.timing.cfg_samp_clk_timing(settings.rate, sample_mode=AcquisitionType.CONTINUOUS)
             ai.in_stream.input_buf_size = 2 ** math.ceil(math.log2(5 * AHEAD_SECONDS * settings.rate))
+            reported = self._filter_delay()  # before the commit, which setting a property would undo
             ai.control(TaskMode.TASK_COMMIT)
             rate, sample_clock = ai.timing.samp_clk_rate, ai.timing.samp_clk_term
-            trigger, reported = ai.triggers.start_trigger.term, self._filter_delay(ai.timing.samp_clk_rate)
+            trigger = ai.triggers.start_trigger.term
             self.ahead = math.ceil(AHEAD_SECONDS * rate)
             self._ao, self.shared = None, True
             if channels.outputs:
@@ -95,22 +103,40 @@ class Stream:
                 self._writer = AnalogMultiChannelWriter(self._ao.out_stream, auto_start=False)
             self._reader = AnalogMultiChannelReader(ai.in_stream)
             self.close = stack.pop_all().close
+        self.written = 0
+        self._started = False  # whether the outputs have been started for this shot
+        self._clocked = False  # whether the inputs have too
+        self._used = False  # whether the outputs' queue may hold samples of an earlier shot
+        self.timing = Timing(rate)
         lag = None if settings.lag is None else settings.lag * rate
-        delay = next(value for value in (reported, lag, UNKNOWN_DELAY) if value is not None)
+        if reported is None and lag is None and settings.loopback:
+            with ExitStack() as stack, explained(channels.modules):
+                stack.callback(self.close)
+                lag = self.measure_lag()
+                stack.pop_all()
+        self.lag_is_known = reported is not None or lag is not None
+        delay = (lag or 0.0) if reported is None else reported
         shift = max(math.floor((lag or 0.0) - delay), 0)
         self.timing = Timing(rate, max(delay, ((lag or 0.0) - shift + delay) / 2), shift, 0.0 if self.shared else DRIFT)
         self.facts = {
             "rate": rate,
             "filter_delay": None if reported is None else reported / rate,
+            "lag": None if lag is None else lag / rate,
             "sample_clock": sample_clock,
             "start_trigger": trigger,
             "shared_clock": self.shared,
         }
-        self.written = 0
 
     def write(self, levels: NDArray[np.float64]) -> None:
         """Queue more samples, as (samples, outputs)."""
         if self._ao:
+            if not self.written:
+                self.clear()
+                if self._ao.out_stream.curr_write_pos:
+                    raise InstrumentError(
+                        f"{self._channels.settings.outputs} still holds samples of the last shot, which it would play "
+                        "first, so run `labrc bench check` and report this with its result."
+                    )
             timeout = len(levels) / self.timing.rate + PATIENCE_SECONDS
             self._writer.write_many_sample(np.ascontiguousarray(levels.T), timeout)
         self.written += len(levels)
@@ -118,16 +144,22 @@ class Stream:
     def start(self) -> None:
         if self._ao:
             self._ao.start()  # it waits for the inputs
+        self._started = True
         self._ai.start()
+        self._clocked = True
 
     def read(self, count: int) -> NDArray[np.float64]:
         volts = np.empty((len(self._channels.inputs), count))
         self._reader.read_many_sample(volts, count, count / self.timing.rate + PATIENCE_SECONDS)
         return volts
 
-    def generated(self) -> int:
-        """How many samples have left the module. It raises if the outputs have failed."""
-        return int(self._ao.out_stream.total_samp_per_chan_generated) if self._ao else self.written
+    def generated(self) -> int | None:
+        """How many samples have left the module, or None if it does not say. It raises if the outputs have failed.
+
+        Before the first sample, DAQmx may give 2**64 - 1.
+        """
+        count = int(self._ao.out_stream.total_samp_per_chan_generated) if self._ao else self.written
+        return count if 0 <= count <= self.written else None
 
     def finish(self) -> None:
         """Stop after a whole shot. Only the rest level is left in the queue, so running out is harmless."""
@@ -138,30 +170,57 @@ class Stream:
         except nidaqmx.DaqError as error:
             if error.error_code != _STARVED:
                 raise
-        self.written = 0
+        self.written, self._started, self._clocked, self._used = 0, False, False, True
+
+    def clear(self) -> None:
+        """Drop the samples that a finished shot left in the queue. Only unreserving the task is known to do that."""
+        if self._ao and self._used:
+            self._ao.control(TaskMode.TASK_UNRESERVE)
+            self._ao.control(TaskMode.TASK_COMMIT)
+        self._used = False
+
+    def measure_lag(self) -> float | None:
+        """By how many samples a pulse on the loop-back wire arrives late, or None if it does not arrive."""
+        assert self._channels.settings.loopback
+        (output, wire), channels, width = self._channels.settings.loopback, self._channels, PULSE_SAMPLES
+        levels = np.tile(list(channels.rests.values()), (3 * width + self.ahead // 2, 1))
+        levels[width : 2 * width, channels.outputs.index(output)] = PULSE_VOLTS
+        self.write(levels)
+        self.start()
+        volts = self.read(3 * width)[channels.inputs.index(wire)]
+        self.finish()
+        self.clear()
+        seen = (volts - np.median(volts[: width // 2])) / PULSE_VOLTS
+        if not 0.9 * width < seen.sum() < 1.1 * width or seen.max() > 1.5:
+            return None
+        # A level set at one tick lasts until the next, so the pulse's own centre is at 1.5 widths.
+        return max(float(np.average(np.arange(len(seen)), weights=seen * (np.abs(seen) > 0.01))) - 1.5 * width, 0.0)
 
     def halt(self, played: int) -> tuple[int, int]:
         """Freeze the outputs mid-shot, and close. Gives the fewest and the most samples that may have been played.
 
         `played` is the last count that is known.
         """
+        if not self._started:  # the module's count may still be that of the shot before
+            self.close()
+            return 0, 0
         fewest, most = played, self.written
         with suppress(nidaqmx.DaqError):
             self._ai.stop()  # a shared clock stops with it, so the count below is exact
-        start, counted = self._clock.now(), False
+        start, count = self._clock.now(), None
         try:
-            fewest, counted = self.generated(), True
+            count = self.generated() or (None if self._clocked else 0)
         except nidaqmx.DaqError as error:
             if error.error_code == _STARVED:
                 fewest = most
         with suppress(nidaqmx.DaqError):
             if self._ao:
                 self._ao.stop()
-        if counted:
-            ran_on = 0 if self.shared else math.ceil((self._clock.now() - start) * self.timing.rate) + 1
-            most = min(fewest + ran_on, most)
+        if count is not None:
+            ran_on = 0.0 if self.shared or not count else self._clock.now() - start + COUNT_LAG_SECONDS
+            fewest, most = count, min(count + math.ceil(ran_on * self.timing.rate), most)
         with suppress(nidaqmx.DaqError):  # a stopped task may or may not keep its count
-            if max(fewest, 1) <= (count := self.generated()) <= most:
+            if (count := self.generated()) and fewest <= count <= most:
                 fewest = most = count
         self.close()
         return fewest, most
@@ -176,7 +235,7 @@ class Stream:
                 if not source:
                     ao.triggers.start_trigger.cfg_dig_edge_start_trig(trigger)
                 ao.out_stream.regen_mode = RegenerationMode.DONT_ALLOW_REGENERATION
-                ao.out_stream.output_buf_size = 2 * self.ahead
+                ao.out_stream.output_buf_size = 2 * self.ahead + 3 * PULSE_SAMPLES
                 ao.control(TaskMode.TASK_COMMIT)
                 stack.push(attempt.pop_all())
             return ao
@@ -194,13 +253,16 @@ class Stream:
             )
         return ao, False
 
-    def _filter_delay(self, rate: float) -> float | None:
+    def _filter_delay(self) -> float | None:
         """In samples, if the module tells."""
+        channels = self._ai.ai_channels
+        with suppress(nidaqmx.DaqError):  # a module may have fixed units
+            channels.all.ai_filter_delay_units = DigitalWidthUnits.SAMPLE_CLOCK_PERIODS
         with suppress(nidaqmx.DaqError):
-            channel = self._ai.ai_channels[0]
+            rate = self._ai.timing.samp_clk_rate
             scale = {DigitalWidthUnits.SECONDS: rate, DigitalWidthUnits.SAMPLE_CLOCK_PERIODS: 1.0}
-            if (units := channel.ai_filter_delay_units) in scale:
-                return float(channel.ai_filter_delay * scale[units])
+            if (units := channels[0].ai_filter_delay_units) in scale:
+                return float(channels[0].ai_filter_delay * scale[units])
         return None
 
 

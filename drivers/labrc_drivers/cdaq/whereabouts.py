@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc import Refused
 from labrc.hardware.record import Record
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
@@ -19,7 +21,8 @@ class Whereabouts:
     """For each output, the lowest and highest level that it may have. It is on disk before it becomes true.
 
     A read-back wire is proven once it has been seen to follow its output. Until then it may be loose, and is believed
-    only as far as it agrees with the record.
+    only as far as it agrees with the record. Even a proven one is not believed outside its terminal's range, where
+    only a loose wire is likely to drift, and where a ramp that began there would harm the device.
     """
 
     def __init__(self, record: Record) -> None:
@@ -42,14 +45,28 @@ class Whereabouts:
     def away(self, rests: Mapping[str, float]) -> bool:
         return any(level != rest for output, rest in rests.items() for level in self.spans.get(output, ()))
 
-    def best(self, output: str, name: str, wire: str | None, measured: float | None) -> float:
-        """The level to ramp from. An output that was never used is at 0 V, as after power-on."""
+    def best(self, name: str, terminal: Any, measured: float | None, *, must_park: bool) -> float:
+        """The level to ramp from. An output that was never used is at 0 V, as after power-on.
+
+        If the wire and the record disagree and neither can be trusted, it refuses, unless it `must_park`.
+        """
+        output, wire = terminal.drive, terminal.readback
         low, high = self.spans.get(output, (0.0, 0.0))
         if measured is not None:
             if high - low <= TOLERANCE and abs(measured - (low + high) / 2) <= TOLERANCE:
                 return (low + high) / 2 if low == high else measured
-            if self._proven.get(output) == wire or low - TOLERANCE <= measured <= high + TOLERANCE:
-                return measured
+            if self._proven.get(output) == wire:
+                lowest, highest = min(low, terminal.span[0], 0.0), max(high, terminal.span[1], 0.0)
+            else:
+                lowest, highest = low, high
+            if lowest - TOLERANCE <= measured <= highest + TOLERANCE:
+                return min(max(measured, lowest), highest)
+            if not must_park:
+                raise Refused(
+                    f"Terminal {name!r} was left at {(low + high) / 2:.3g} V, but {wire} reads back {measured:.2g} V, "
+                    f"so a ramp could begin with a jump. Check the wire from {output} to {wire}. If it is sound, "
+                    'disconnect the sample and run `labrc bench check` once with slew = "step" on this terminal.'
+                )
             log.warning(
                 "The read-back of %s shows %.3g V, and is ignored: it may be loose. Check %s.", name, measured, wire
             )

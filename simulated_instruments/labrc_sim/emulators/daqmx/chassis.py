@@ -28,6 +28,16 @@ FAULTS = {
     "no-route": "the outputs cannot use the inputs' sample clock",
     "no-delay": "the input module does not report its filter delay",
     "loose-wire": "the first read-back wire is off",
+    "loose-loopback": "the loop-back wire is off",
+    "no-start": "the output task refuses to start, once",
+    "no-input-start": "the input task refuses to start, once",
+}
+ASSUMPTIONS = {
+    "kept-queue": "A stopped output task keeps its unplayed samples until it is unreserved.",
+    "stale-count": "The count of samples generated shows the previous shot's until the task starts again.",
+    "coarse-count": "While the sample clock runs, the count of samples generated advances only every 10 ms.",
+    "delay-needs-units": "The input module reports its filter delay only after the units have been chosen.",
+    "long-filter": "An input module that does not report its filter delay has one of 40 samples.",
 }
 TICK_SECONDS = 0.005
 
@@ -37,6 +47,7 @@ class Chassis:
         emulation.offer(*FAULTS)
         self.emulation, self.clock, self.library = emulation, emulation.clock, library
         self.name = name
+        self.assumed = {key for key, statement in ASSUMPTIONS.items() if emulation.assumes(key, statement)}
         self.settings: Any = emulation.file.settings[name]
         self.wires = Wires(emulation, name)
         self.outputs, self.inputs = Outputs(self), Inputs(self)

@@ -48,6 +48,8 @@ class Inputs(TimedModule):
 
     def start(self, task: Task) -> None:
         self.chassis.attend(task)
+        if self.chassis.emulation.strikes("no-input-start"):
+            raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         self.chassis.spend(timed.SWITCH_SECONDS)
         self.task, self._fetched, self._before = task, 0, np.empty((0, len(task.lines)))
         self._origin, self._period = self.chassis.clock.now(), 1 / task.properties[RATE]
@@ -66,8 +68,16 @@ class Inputs(TimedModule):
                 raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, "Reserve the task to get its terminals.")
             return TERMINALS[number]
         if number in (FILTER_DELAY, FILTER_DELAY_UNITS) and not self.chassis.has("no-delay"):
-            return _delay(task) if number == FILTER_DELAY else DigitalWidthUnits.SAMPLE_CLOCK_PERIODS.value
+            default = None if "delay-needs-units" in self.chassis.assumed else DigitalWidthUnits.SECONDS.value
+            if units := task.properties.get(FILTER_DELAY_UNITS, default):
+                scale = task.properties[RATE] if units == DigitalWidthUnits.SECONDS.value else 1.0
+                return self._delay(task) / scale if number == FILTER_DELAY else units
         return super().get(task, number)
+
+    def set(self, task: Task, number: int, value: Any) -> None:
+        if number == FILTER_DELAY_UNITS and self.chassis.has("no-delay"):
+            raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, "The property is not supported.")
+        super().set(task, number, value)
 
     def ReadAnalogF64(
         self, task: Task, count: int, timeout: float, fill: int, array: Any, _size: int, read: Any, _: None
@@ -79,7 +89,7 @@ class Inputs(TimedModule):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "Attempted to read beyond the final sample.")
         times = self._origin + (self._fetched + np.arange(count)) * self._period
         self._wait_for(task, times[-1], timeout)
-        volts = self._filter(self.chassis.wires.sense(task.lines, times, self._period), _delay(task))
+        volts = self._filter(self.chassis.wires.sense(task.lines, times, self._period), self._delay(task))
         volts = np.clip(volts + NOISE * self._rng.standard_normal(volts.shape), -RAIL, RAIL)
         array.reshape(-1)[: volts.size] = (volts.T if fill == FillMode.GROUP_BY_CHANNEL.value else volts).ravel()
         self._fetched += count
@@ -110,8 +120,9 @@ class Inputs(TimedModule):
         self._before = padded[-taps:]
         return sum(weight * padded[taps - age : -age] for age, weight in enumerate(weights, 1))
 
-
-def _delay(task: Task) -> float:
-    """In samples."""
-    rate = task.properties[RATE]
-    return float((0.8 if rate <= 2000 else 1.4 if 10_000 % rate == 0 else 2.6) + 8.5e-6 * rate)
+    def _delay(self, task: Task) -> float:
+        """In samples."""
+        if self.chassis.has("no-delay") and "long-filter" in self.chassis.assumed:
+            return 40.0
+        rate = task.properties[RATE]
+        return float((0.8 if rate <= 2000 else 1.4 if 10_000 % rate == 0 else 2.6) + 8.5e-6 * rate)

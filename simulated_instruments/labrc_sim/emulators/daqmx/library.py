@@ -75,6 +75,9 @@ class Module:
     def reserve(self, task: Task) -> None:
         """Verify the task and program the hardware for it."""
 
+    def release(self, task: Task) -> None:
+        """The task has been unreserved or cleared."""
+
     def start(self, task: Task) -> None: ...
 
     def stop(self, task: Task) -> int | None:
@@ -161,7 +164,7 @@ class Library:
 
     def ClearTask(self, task: Task) -> None:
         self.tasks = {handle: other for handle, other in self.tasks.items() if other is not task}
-        self.StopTask(task)
+        self.TaskControl(task, TaskMode.TASK_UNRESERVE.value)
 
     def CreateAIVoltageChan(
         self, task: Task, names: str, _: str, _mode: int, low: float, high: float, *__: Any
@@ -184,9 +187,15 @@ class Library:
             task.committed = True
         elif mode == TaskMode.TASK_START:
             self.StartTask(task)
-        elif mode != TaskMode.TASK_VERIFY:
-            task.committed &= mode == TaskMode.TASK_STOP
+        elif mode == TaskMode.TASK_STOP:
             return self.StopTask(task)
+        elif mode != TaskMode.TASK_VERIFY:
+            try:
+                self.StopTask(task)
+            finally:
+                task.committed = False
+                if task.module:
+                    task.module.release(task)
         return None
 
     def StartTask(self, task: Task) -> None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis
 
 REGENERATION, BUFFER, GENERATED, MAX_RATE, RANGES = 0x1453, 0x186D, 0x192B, 0x2997, 0x299B
+WRITE_POSITION = 0x1458
+NEVER_STARTED = 2**64 - 1  # the count of samples generated, before there has been one
+COUNT_SECONDS = 0.01
 TIMEBASE = 20e6
 DRIFT = 50e-6  # of its own clock against the input module's
 
@@ -31,6 +34,7 @@ class Outputs(TimedModule):
         super().__init__(chassis)
         self.failure: Failure | None = None
         self._queues: dict[Task, NDArray[np.float64]] = {}
+        self._written: dict[Task, int] = {}
         self._dropped = self._generated = 0  # samples that have left the queue, and the module
         self._origin, self._period = math.inf, 1.0
 
@@ -48,10 +52,17 @@ class Outputs(TimedModule):
             raise Failure(Code.ROUTE_NOT_SUPPORTED_BY_HW_ROUTING, "The hardware does not support the route.")
         super().reserve(task)
 
+    def release(self, task: Task) -> None:
+        self._empty(task)
+        if not self.task and "stale-count" not in self.chassis.assumed:
+            self._generated = 0
+
     def start(self, task: Task) -> None:
         self.chassis.attend(task)
         if RATE not in task.properties:
             return
+        if self.chassis.emulation.strikes("no-start"):
+            raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         if (queued := len(self._queues.get(task, ()))) < 2:
             code = Code.OUTPUT_BUF_SIZE_TOO_SMALL_TO_START_GEN if queued else Code.OUTPUT_BUFFER_EMPTY
             raise Failure(code, "Generation cannot be started before two samples are written.")
@@ -73,8 +84,8 @@ class Outputs(TimedModule):
             return None
         self.chassis.spend(timed.SWITCH_SECONDS)
         self.task = None
-        if not self._regenerates(task):
-            del self._queues[task]
+        if not self._regenerates(task) and not (task.committed and "kept-queue" in self.chassis.assumed):
+            self._empty(task)
         failure, self.failure = self.failure, None
         if failure:
             raise failure
@@ -106,7 +117,11 @@ class Outputs(TimedModule):
         if number == GENERATED:
             if self.failure:
                 raise self.failure
-            return self._generated
+            clocked = self.task and (self.chassis.inputs.last_tick == math.inf or not task.properties[CLOCK_SOURCE])
+            block = math.ceil(COUNT_SECONDS / self._period) if clocked and "coarse-count" in self.chassis.assumed else 1
+            return self._generated // block * block if self._generated else NEVER_STARTED
+        if number == WRITE_POSITION:
+            return self._written.get(task, 0)
         return super().get(task, number)
 
     def WriteAnalogF64(
@@ -164,6 +179,11 @@ class Outputs(TimedModule):
             if len(self._queues[task]) + len(levels) > size:
                 raise Failure(Code.SAMPLES_CAN_NOT_YET_BE_WRITTEN, "The samples could not be written in time.")
         self._queues[task] = np.vstack([self._queues.get(task, levels[:0]), levels])
+        self._written[task] = self._written.get(task, 0) + len(levels)
+
+    def _empty(self, task: Task) -> None:
+        self._queues.pop(task, None)
+        self._written.pop(task, None)
 
     @staticmethod
     def _regenerates(task: Task) -> bool:

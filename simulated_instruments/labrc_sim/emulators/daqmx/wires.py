@@ -82,7 +82,8 @@ class Wires:
         shown = {t.readback: levels[t.drive] for t in terminals.values() if t.is_driven and t.readback}
         if shown and self._emulation.due("loose-wire") <= self._emulation.clock.now():
             del shown[next(iter(shown))]
-        if loopback := self._emulation.file.settings[self._name].loopback:  # type: ignore[attr-defined]
+        loopback = self._emulation.file.settings[self._name].loopback  # type: ignore[attr-defined]
+        if loopback and self._emulation.due("loose-loopback") > self._emulation.clock.now():
             shown[loopback[1]] = levels[loopback[0]]
         driven = {key: levels[t.drive] for key, t in terminals.items() if t.is_driven}
         if read := {key: t for key, t in terminals.items() if t.read in lines}:
