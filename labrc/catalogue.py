@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import inspect
 import sys
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 from pymeasure import experiment
 
 from labrc import registry
-from labrc.errors import Refused, explain, unknown
+from labrc.errors import Refused, unknown
+from labrc.user_files import load_module, procedures_in
 
 
 def find_procedure(procedure: str | Path | type) -> type:
@@ -67,22 +67,7 @@ def origin_of(procedure: type) -> dict[str, str | None]:
 def _from_file(path: Path, chosen: str) -> type:
     if not path.is_file():
         raise unknown("procedure file", str(path), map(str, path.parent.glob("*.py")))
-    name = f"labrc_user_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, path.resolve())
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # for the modules beside it, as when it is run as a script
-    try:
-        # From the source each time: cached bytecode would miss an edit made within the same second.
-        exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
-    except Exception as error:
-        raise Refused(f"{path} does not load: {explain(error)}. Correct it and try again.") from error
-    classes = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, experiment.Procedure) and value.__module__ == name
-    }
+    classes = procedures_in(load_module(path))
     if chosen:
         if chosen not in classes:
             raise unknown(f"procedure in {path} named", chosen, classes)
