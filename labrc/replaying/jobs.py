@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from labrc.benchfile import BenchFile
-from labrc.catalogue import find_procedure, source_of
+from labrc.catalogue import find_procedure, installed_name, source_of
 from labrc.errors import Refused
 from labrc.job import Job
 from labrc.parameters import parameters_of
 from labrc.plan import Estimate
 from labrc.rack import Rack
-from labrc.registry import load
+from labrc.registry import entries, load
 from labrc.replaying.changes import changed_tables
 from labrc.replaying.tape import RecordedInputs, Tape
 from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
@@ -177,6 +177,10 @@ def _check_same_code(run: Run, procedure: type) -> None:
     old = run.stored_file(origin["sha256"]) if origin["sha256"] else None
     if procedure.__name__ != origin["class"]:
         raise Refused(f"This run was made by {origin['class']}, not {procedure.__name__}. Name that procedure.")
+    # A procedure that comes with labrc changes with each upgrade. Its shots and its rows are still compared.
+    entry = entries("procedures").get(origin["installed"] or "")
+    if entry and entry.dist and entry.dist.name == "labrc" and installed_name(procedure) == entry.name:
+        return
     if old is None or new is None or ast.dump(ast.parse(old)) == ast.dump(ast.parse(new)):
         return
     before, after = (code.decode(errors="replace").splitlines() for code in (old, new))
