@@ -25,7 +25,7 @@ _TOML_TRAPS = {
     r"[“”‘’]": "Use straight quotes.",
     r"\b(True|False|TRUE|FALSE)\b": "Write true and false in small letters.",
     r'"[^"]*\\': "Write a path with / in place of the backslashes.",
-    r"=\s*\[?[-+]?[\d.]+\s*[a-df-zA-Zµ]": "Give a bare number, in SI units.",
+    r"=\s*\[?[-+]?[\d.]+\s*[a-df-zA-Zµ]": 'Give a bare number in SI units, or use quotes, as in "10 uA".',
 }
 
 Tables = dict[str, dict[str, Any]]

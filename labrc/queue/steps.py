@@ -7,7 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -94,6 +94,10 @@ class RunStep(Settings):
 
 class Wait(Settings):
     wait: float = Field(ge=0, le=1e7, description="Seconds, with the instruments closed and at rest.")
+
+    @classmethod
+    def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
+        return {"wait": "s"}
 
     @property
     def title(self) -> str:

@@ -11,6 +11,7 @@ from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 
 from labrc.errors import Refused
+from labrc.quantities import to_number
 from labrc.queue.steps import RunStep
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
@@ -177,7 +178,9 @@ class BenchPage(QWidget):
         if not keys:
             return
         for name, text in levels.items():
-            if len(text.replace(",", " ").split()) > 1:
+            try:
+                to_number(text, "V")
+            except ValueError:
                 self.refusal.say(f"The level of {name} cannot be {text!r}. Give one number of volts, such as 0.5.")
                 return
         read = [name for name, box in table.reads.items() if box.isChecked()]
