@@ -20,6 +20,8 @@ from .inputs import DataFile as DataFile
 from .instrument import Abilities as Abilities
 from .instrument import Instrument as Instrument
 from .instrument import Setup as Setup
+from .levels import Level as Level
+from .parameters import LevelsParameter as LevelsParameter
 from .parameters import NamesParameter as NamesParameter
 from .parameters import NumbersParameter as NumbersParameter
 from .parameters import PathParameter as PathParameter

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from functools import cache
 from importlib import metadata
@@ -18,7 +18,8 @@ from labrc.bench import Bench
 from labrc.benchfile import BenchFile
 from labrc.catalogue import find_procedure, name_of, origin_of
 from labrc.errors import Refused, WrongWiring, is_misfit
-from labrc.parameters import parameters_of, resolve
+from labrc.levels import refuse_larger_defaults
+from labrc.parameters import parameters_of, refuse_extremes, resolve
 from labrc.plain import PlainProcedure
 from labrc.plan import Estimate
 from labrc.procedure import Procedure
@@ -35,6 +36,8 @@ class Job:
 
     plain:  it is an ordinary PyMeasure procedure, with its own instruments and so with no bench and no plan.
     source: the run that it replays or resumes.
+    typed:  the parameters that the user chose. By default that is all that are given, so a caller that fills in
+            defaults has to say which they are.
     """
 
     source: Run | None = None
@@ -51,6 +54,7 @@ class Job:
         wiring: str | None = None,
         sample: str = "",
         note: str = "",
+        typed: Collection[str] | None = None,
     ) -> None:
         self.kind = find_procedure(procedure)
         self.name = name_of(self.kind)
@@ -59,6 +63,9 @@ class Job:
         labels = {"seed": None if seed is None else str(seed), "sample": sample, "note": note}
         labels = {name: label for name, label in labels.items() if label and name in parameters_of(self.kind)}
         self.parameters = resolve(self.kind, labels | dict(parameters or {}))
+        self.typed = {name for name, value in (parameters or {}).items() if value is not None}
+        if typed is not None:
+            self.typed &= set(typed)
         if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
             raise Refused(f"The seed cannot be {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.seed = secrets.randbits(32) if seed is None else int(seed)
@@ -76,7 +83,13 @@ class Job:
         else:
             self._check_parameter_names()
             self.procedure = self.kind(**self.parameters)
+            if self.source:  # what was accepted when it was recorded is not judged again
+                self.procedure.checks_cables = bool(self.source.facts.get("checks_cables"))
+            else:
+                refuse_extremes(self.kind, self.parameters)
             self.estimate = self._choose_bench(bench, sim, emulate, wiring)
+            if not (self.source or self.bench.rack.file.simulated):
+                refuse_larger_defaults(self.procedure.applied_levels(), self.typed, parameters_of(self.kind))
         self.procedure.check_plots()
         self.procedure.rng = np.random.default_rng([self.seed, 0])
 
@@ -105,6 +118,7 @@ class Job:
             "sim": file.sim,
             "simulated": self.bench.rack.simulated,
             "emulated": self.bench.rack.emulate,
+            "checks_cables": self.procedure.checks_cables,
             "wiring": self.bench.wiring,
             "wirings": {
                 wiring: {name: terminal.model_dump(include=shared) for name, terminal in terminals.items()}
@@ -141,6 +155,7 @@ class Job:
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
         """The wiring that is cabled if it suits, else the first that does."""
         self.procedure.bench = bench = Bench(rack, wiring)
+        self.procedure.checks_cables = not rack.file.simulated
         misfits = []
         for candidate in dict.fromkeys([bench.wiring] if wiring else [bench.wiring, *bench.wirings]):
             bench.wiring = candidate

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,6 +13,7 @@ from labrc.control import AT_ONCE
 from labrc.declarations import Plot, Result, Table
 from labrc.errors import LabrcError, Refused, unknown
 from labrc.inputs import DataFile, Inputs
+from labrc.levels import Level
 from labrc.parameters import parameters_of
 from labrc.plan import Plan
 from labrc.runfile.run import Run
@@ -42,6 +43,9 @@ class Procedure(experiment.Procedure):
     bench: Bench
     rng: np.random.Generator
     seam: Seam  # during `recover`
+    # Whether cables may be wrong, so that it should probe them before it applies anything large. True on hardware and
+    # on emulators; a replay or a resume has the value that the recorded run had.
+    checks_cables: bool = False
 
     def __init__(self, **parameters: Any) -> None:
         for name in parameters.keys() - (declared := parameters_of(type(self))).keys():
@@ -57,6 +61,13 @@ class Procedure(experiment.Procedure):
         depend on the bench, it may set tables and `plots` on the instance.
         """
         raise Refused(f"{type(self).__name__} needs a plan() that returns a labrc.Plan with a sample stimulus.")
+
+    def applied_levels(self) -> Iterable[Level]:
+        """A `labrc.Level` for each parameter that sets a level on a terminal. It is called after `plan`.
+
+        On hardware, a default among them is refused if it is larger than every level typed for the same terminal.
+        """
+        return ()
 
     def prepare(self) -> None:
         """Load and check data sets. It runs once, after `plan` and before the bench is opened."""

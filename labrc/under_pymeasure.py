@@ -15,7 +15,7 @@ from labrc.channel import POLL_SECONDS
 from labrc.control import Control
 from labrc.errors import Aborted, unknown
 from labrc.job import Job
-from labrc.parameters import parameters_of
+from labrc.parameters import convert, parameters_of
 from labrc.runner import Runner
 
 _JOB_SETTINGS = ("bench", "seed", "sim", "emulate", "wiring", "sample", "note")
@@ -26,6 +26,7 @@ class _Adapter(experiment.Procedure):
     _settings: dict[str, Any]
     _out: str | Path | None
     _unset: dict[str, experiment.Parameter]
+    _typed: set[str]
     _table: str
     _headings: dict[str, str]
 
@@ -34,7 +35,7 @@ class _Adapter(experiment.Procedure):
             name: None if name in self._unset and value == "" else value
             for name, value in self.parameter_values().items()
         }
-        job = Job(self._kind, given, **self._settings)
+        job = Job(self._kind, given, typed=self._typed | _changed(self._kind, given), **self._settings)
         control = Control()
 
         def watch() -> None:
@@ -60,6 +61,19 @@ class _Adapter(experiment.Procedure):
                 self.emit("results", dict(zip(shown, row, strict=True)))
 
 
+def _changed(kind: type, values: Mapping[str, Any]) -> set[str]:
+    """PyMeasure gives every parameter a value, so only one that differs from its default is known to be the user's."""
+    return {
+        name
+        for name, parameter in parameters_of(kind).items()
+        if values.get(name) is not None
+        and (
+            parameter.default is None
+            or convert(name, parameter, values[name]) != convert(name, parameter, parameter.default)
+        )
+    }
+
+
 def as_pymeasure(
     procedure: str | Path | type | experiment.Procedure,
     /,
@@ -75,7 +89,8 @@ def as_pymeasure(
     """
     settings = {name: keywords.pop(name) for name in _JOB_SETTINGS if name in keywords}
     if isinstance(procedure, experiment.Procedure):
-        keywords = {name: getattr(procedure, name) for name in parameters_of(type(procedure))} | keywords
+        values = {name: getattr(procedure, name) for name in parameters_of(type(procedure))}
+        keywords = {name: values[name] for name in _changed(type(procedure), values)} | keywords
         procedure = type(procedure)
     job = Job(find_procedure(procedure), keywords, **settings)
     tables = job.procedure.tables()
@@ -95,6 +110,7 @@ def as_pymeasure(
         **declared,
         **unset,
         "_unset": unset,
+        "_typed": set(),
         "_kind": job.kind,
         "_settings": settings,
         "_out": out,
@@ -103,5 +119,6 @@ def as_pymeasure(
         "DATA_COLUMNS": list(headings.values()),
     }
     adapter = type(job.kind.__name__, (_Adapter,), members)()
+    adapter._typed = job.typed  # not on the class, whose new instances start from the defaults again
     adapter.set_parameters({name: value for name, value in job.parameters.items() if value is not None})
     return adapter

@@ -24,11 +24,13 @@ class Field:
     def __init__(self, name: str, parameter: Parameter) -> None:
         from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
 
-        from labrc.parameters import PathParameter, allowed, as_text
+        from labrc.parameters import PathParameter, allowed, as_text, sets_a_level
 
         self.name, self.parameter, self.default = name, parameter, as_text(parameter.default)
         self.is_number = isinstance(parameter, IntegerParameter | FloatParameter)
         self.is_whole = isinstance(parameter, IntegerParameter)
+        self.is_level = sets_a_level(parameter)
+        self.typed = False  # whether the operator has typed in it, rather than left it alone
         self.unit = getattr(parameter, "units", None) or ""
         description = (parameter.description or "").replace("`", "")
         about = f" {description.rstrip('.')}." if description else ""
@@ -45,6 +47,7 @@ class Field:
             self.input = QLineEdit()
             self.input.setMinimumWidth(56)
             self.input.setPlaceholderText((self.is_number and self.default) or description)
+            self.input.textEdited.connect(lambda text: setattr(self, "typed", bool(text.strip())))
             self.edited = self.input.textChanged
         self.label, self.remark = plain_label(parameter.name, wrap=True), Remark()
         self.suffix: QWidget = plain_label(f"{self.unit}  {self._range()}".strip(), f"{MUTED}; font-size: 12px")
@@ -75,6 +78,12 @@ class Field:
         else:
             self.input.setText(text)
             self.input.setCursorPosition(0)
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether it differs from its default. A level that was typed counts even if it is the default, since that is
+        how the operator accepts a large default on hardware."""
+        return self.text != self.default or (self.is_level and self.typed)
 
     def _range(self) -> str:
         if not self.is_number:
@@ -120,8 +129,8 @@ class Form(QWidget):
 
     @property
     def changes(self) -> dict[str, str]:
-        """The inputs that differ from their defaults."""
-        return {name: field.text for name, field in self.fields.items() if field.text != field.default}
+        """The inputs that the operator chose. Defaults are left out, so that the core can tell the two apart."""
+        return {name: field.text for name, field in self.fields.items() if field.is_chosen}
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """These values, and defaults for the rest."""
@@ -130,7 +139,9 @@ class Form(QWidget):
         for name, field in self.fields.items():
             value = values.get(name)
             usual = value is None or (field.default and value == convert(name, field.parameter, field.default))
+            field.typed = isinstance(value, str) and bool(value)  # a past run has numbers, its defaults among them
             field.text = field.default if usual else as_text(value)
+        self._edited()
 
     def refuse(self, name: str | None, reason: str) -> Field | None:
         """Show a refusal beside its input, and take any other away."""
@@ -152,7 +163,7 @@ class Form(QWidget):
 
     def _dress(self) -> None:
         for field in self.fields.values():
-            field.label.setStyleSheet("font-weight: 600" if field.text != field.default else "")
+            field.label.setStyleSheet("font-weight: 600" if field.is_chosen else "")
             applies = all(self._holds(*condition) for condition in field.parameter.group_by.items())
             for widget in (field.label, field.input, field.suffix):
                 widget.setEnabled(applies)

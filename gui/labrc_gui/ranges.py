@@ -10,15 +10,16 @@ from PyQt5.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QSpinBox
 
 from labrc.display import quantity
 from labrc.errors import Refused
+from labrc.quantities import to_number
 from labrc_gui.form import Field
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.widgets import MUTED, Remark, button, combo, row
 
 
-def spaced(first: str, last: str, count: int, *, log: bool, whole: bool) -> list[float]:
+def spaced(first: str, last: str, count: int, *, log: bool, whole: bool, unit: str = "") -> list[float]:
     """Values from `first` to `last`, without the stray digits of binary fractions."""
     try:
-        ends = np.array([float(first), float(last)])
+        ends = np.array([to_number(first, unit), to_number(last, unit)])
     except ValueError:
         ends = np.array([np.nan])
     if not np.isfinite(ends).all():
@@ -65,8 +66,8 @@ class RangeDialog(QDialog):
         self.last.clear()
 
     def _range(self) -> list[float]:
-        whole = self._fields[self.parameter.currentIndex()].is_whole
-        return spaced(self.first.text(), self.last.text(), self.count.value(), log=self.log.isChecked(), whole=whole)
+        field, ends = self._fields[self.parameter.currentIndex()], (self.first.text(), self.last.text())
+        return spaced(*ends, self.count.value(), log=self.log.isChecked(), whole=field.is_whole, unit=field.unit)
 
     def _preview(self) -> None:
         self.remark.say("")

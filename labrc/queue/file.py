@@ -108,11 +108,13 @@ def _is_bench_file(path: Path) -> bool:
     return path.is_file() and re.search(rb"(?m)^\s*\[instruments\b", path.read_bytes()) is not None
 
 
-def _lines(table: dict[str, Any]) -> str:
+def _lines(table: dict[str, Any], prefix: str = "") -> str:
     """With dotted keys in place of sub-tables, so that each step stays in one piece."""
-    return "".join(
-        "".join(f"{key}.{tomli_w.dumps({name: each})}" for name, each in value.items())
-        if isinstance(value, dict)
-        else tomli_w.dumps({key: value})
-        for key, value in table.items()
-    )
+    lines = []
+    for key, value in table.items():
+        if isinstance(value, dict):
+            name = prefix + tomli_w.dumps({key: 0}).removesuffix(" = 0\n")  # in quotes, if it needs them
+            lines.append(_lines(value, f"{name}.") or f"{name} = {{}}\n")
+        else:
+            lines.append(prefix + tomli_w.dumps({key: value}))
+    return "".join(lines)

@@ -24,12 +24,14 @@ from labrc.commands.options import sim_value
 from labrc.errors import Refused, unknown
 from labrc.job import Job
 from labrc.parameters import PathParameter, as_text, convert, parameters_of, resolve
+from labrc.quantities import UNIT, UnitError, tidied
+from labrc.typed_lists import parse_numbers, refuse_ambiguous
 
 MAX_POINTS = 100_000
 SEEDS = ("seed", "sim.seed")  # these repeat a setting; the means are taken over them
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
 _FILE = re.compile(r"(.*_([0-9a-f]{12}))(?:-\d+)?\.h5")  # a point's name, its digest, and the number of the try
-_RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(\d+))?")
+_RANGE = re.compile(rf"({_NUMBER}(?: ?{UNIT})?)\.\.({_NUMBER}(?: ?{UNIT})?)(?::(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,10 @@ class Point:
     settings: Mapping[str, Any]
     varied: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
+    typed: tuple[str, ...] | None = None  # the parameters that are the user's own, where defaults have been filled in
 
     def job(self) -> Job:
-        return Job(self.procedure, self.parameters, **self.settings)
+        return Job(self.procedure, self.parameters, typed=self.typed, **self.settings)
 
     @property
     def label(self) -> str:
@@ -89,7 +92,7 @@ class Grid:
                 files.append(checksum(point.settings["sim"].get("file", file.device.get("file"))))
             settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note")}
             readable = re.sub(r"[^\w.=+-]+", "_", point.label, flags=re.ASCII)[:80]
-            name = f"{readable}_{_digest([shared, files, point.parameters, settings])[:12]}"
+            name = f"{readable}_{_digest([shared, files, _as_pairs(point.parameters), settings])[:12]}"
             self.points.append(replace(point, settings={**point.settings, "bench": bench}, name=name))
         if not self.simulated:
             for point in self.points:
@@ -114,9 +117,15 @@ class Grid:
         if name != "seed" and name not in declared and not name.startswith("sim."):
             raise unknown("parameter to vary named", name, [*declared, *SEEDS, "sim.NAME"])
         items: list[str] = []
-        for word in words:
-            items += _expand(word)
-            _check_count(len(items))
+        unit = getattr(declared.get(name), "units", None)
+        try:
+            if '"' not in listed:
+                refuse_ambiguous(tidied(listed), unit)
+            for word in words:
+                items += _expand(word, unit)
+                _check_count(len(items))
+        except UnitError as error:
+            raise Refused(f"{name} cannot be varied over {listed!r}: {error}.", parameter=name) from None
         values = [convert(name, declared[name], item) if name in declared else sim_value(item) for item in items]
         if name == "seed" and not all(type(value) is int and 0 <= value < 2**53 for value in values):
             raise Refused(f"Seeds are whole numbers from 0 to 2**53 - 1, not {listed!r}.")
@@ -124,15 +133,18 @@ class Grid:
 
     def _point(self, varied: dict[str, Any]) -> Point:
         declared = self.declared
-        parameters = resolve(self.kind, {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}})
+        given = {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}}
+        parameters = resolve(self.kind, given)
         sim = {**self.base.settings["sim"], **{k[4:]: v for k, v in varied.items() if k.startswith("sim.")}}
         seed = varied.get("seed", self.base.settings["seed"])
         if seed is None:  # each point has its own noise, and the same noise whenever and wherever it runs
-            seed = int(_digest([parameters, sim])[:8], 16)
+            seed = int(_digest([_as_pairs(parameters), sim])[:8], 16)
         parameters |= {name: str(Path(parameters[name]).absolute()) for name in self._paths if parameters[name]}
         # Files by their whole paths, since a worker has another folder.
         procedure = str(Path(self.base.procedure).absolute()) if ".py" in self.base.procedure else self.base.procedure
-        return Point(procedure, parameters, {**self.base.settings, "sim": sim, "seed": seed}, varied)
+        return Point(
+            procedure, parameters, {**self.base.settings, "sim": sim, "seed": seed}, varied, typed=tuple(given)
+        )
 
 
 def _first_job(points: Sequence[Point]) -> Job:
@@ -146,11 +158,13 @@ def _first_job(points: Sequence[Point]) -> Job:
     raise Refused(refusals[0])
 
 
-def _expand(word: str) -> list[str]:
+def _expand(word: str, unit: str | None) -> list[str]:
     """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1."""
     if not (match := _RANGE.fullmatch(word)):
         return [word]
-    first, last = float(match[1]), float(match[2])
+    first, last = parse_numbers(f"{match[1]}, {match[2]}", unit)
+    if not (math.isfinite(first) and math.isfinite(last)):
+        raise UnitError("its ends are not finite numbers")
     if not match[3] and not (first.is_integer() and last.is_integer()):
         raise Refused(f"{word} has no whole ends, so say how many values it has, as in {word}:5.")
     count = float(match[3] or abs(last - first) + 1)
@@ -174,6 +188,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_pairs(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """NAME=LEVEL pairs as lists of text, the form from which the seeds and names in existing folders are computed."""
+    return {
+        name: [f"{key}={_plain(level)}" for key, level in value.items()] if isinstance(value, dict) else value
+        for name, value in parameters.items()
+    }
 
 
 def _digest(value: Any) -> str:

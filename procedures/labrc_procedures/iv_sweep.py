@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
 
 import labrc
-from labrc import Line, NamesParameter, NumbersParameter, Plan, Refused, Response, Result, Sense, Stimulus, Table
-from labrc_procedures.terminals import biases, by_unit, reading_columns, to_drive, to_read
+from labrc import (
+    Level,
+    LevelsParameter,
+    Line,
+    NamesParameter,
+    NumbersParameter,
+    Plan,
+    Refused,
+    Response,
+    Result,
+    Sense,
+    Stimulus,
+    Table,
+)
+from labrc_procedures.terminals import by_unit, reading_columns, to_drive, to_read
 
 
 class IVSweep(labrc.Procedure):
@@ -27,7 +41,7 @@ class IVSweep(labrc.Procedure):
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     step_terminal = Parameter("Stepped terminal", default="", description="Held at each of the steps in turn")
     steps = NumbersParameter("Voltages of the stepped terminal", units="V", default="")
-    hold = NamesParameter("Other biases", default="", description="As in drain=-1,e5=0.2, in volts")
+    hold = LevelsParameter("Other biases", description="As in drain=-1,e5=0.2")
     integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
     compliance = FloatParameter("Lower compliance", units="A", minimum=0, description="For the swept terminal")
 
@@ -46,7 +60,7 @@ class IVSweep(labrc.Procedure):
         self.columns = reading_columns(self.bench, to_read(self.bench, self.read, self.swept))
         if bool(self.step_terminal) != bool(self.steps):
             raise Refused("Give step_terminal and steps together, as in e1 and -0.5,0,0.5.", parameter="steps")
-        roles = [self.swept, self.step_terminal, *biases(self.hold, "hold")]
+        roles = [self.swept, self.step_terminal, *self.hold]
         if len(set(roles)) < len(roles):
             raise Refused("A terminal is swept, stepped or held, not two of these.", parameter="terminal")
         stepped = {"step": "V"} if self.steps else {}
@@ -60,17 +74,24 @@ class IVSweep(labrc.Procedure):
         spans = {self.step_terminal: (min(self.steps), max(self.steps))}
         return Plan(self.sweep(self.steps[0]), len(self.steps), spans=spans)
 
+    def applied_levels(self) -> Iterator[Level]:
+        start, stop = self.ends()
+        yield Level(self.swept, "start", start)
+        yield Level(self.swept, "stop", stop)
+
+    def ends(self) -> tuple[float, float]:
+        start, stop = np.clip([-1.0, 1.0], *self.bench.limits().span(self.swept)).tolist()
+        return start if self.start is None else self.start, stop if self.stop is None else self.stop
+
     def sweep(self, step: float | None) -> Stimulus:
-        low, high = self.bench.limits().span(self.swept)
         sense = {name: Sense(integration=self.integration) for name in self.columns}
         sense[self.swept] = Sense(integration=self.integration, compliance=self.compliance)
         return labrc.sweep(
             self.swept,
-            min(max(-1.0, low), high) if self.start is None else self.start,
-            max(min(1.0, high), low) if self.stop is None else self.stop,
+            *self.ends(),
             self.points,
             cycles=self.cycles,
-            hold=biases(self.hold, "hold") | ({} if step is None else {self.step_terminal: step}),
+            hold=self.hold | ({} if step is None else {self.step_terminal: step}),
             dwell=self.dwell,
             read=self.columns,
             sense=sense,

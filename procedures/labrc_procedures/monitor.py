@@ -6,8 +6,20 @@ import numpy as np
 from pymeasure.experiment import FloatParameter
 
 import labrc
-from labrc import Line, NamesParameter, Plan, Refused, Response, Result, Sense, Stimulus, Table, plateaus
-from labrc_procedures.terminals import biases, by_unit, reading_columns, to_drive, to_read
+from labrc import (
+    LevelsParameter,
+    Line,
+    NamesParameter,
+    Plan,
+    Refused,
+    Response,
+    Result,
+    Sense,
+    Stimulus,
+    Table,
+    plateaus,
+)
+from labrc_procedures.terminals import by_unit, reading_columns, to_drive, to_read
 
 
 class Monitor(labrc.Procedure):
@@ -16,9 +28,7 @@ class Monitor(labrc.Procedure):
     It is one shot, so the bias is never interrupted.
     """
 
-    hold = NamesParameter(
-        "Bias", default="", description="As in e0=0.5,e6=-0.2, in volts. If empty, the first source at 0.1 V from rest"
-    )
+    hold = LevelsParameter("Bias", description="As in e0=0.5,e6=-0.2. If empty, the first source at 0.1 V from rest")
     duration = FloatParameter("Duration", units="s", minimum=0, default=10.0)
     interval = FloatParameter("Time between readings", units="s", minimum=1e-6, default=0.1)
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
@@ -37,7 +47,7 @@ class Monitor(labrc.Procedure):
     )
 
     def plan(self) -> Plan:
-        self.levels = biases(self.hold, "hold") or self.gentle_bias()
+        self.levels = self.hold or self.gentle_bias()
         self.columns = reading_columns(self.bench, to_read(self.bench, self.read, next(iter(self.levels))))
         units = {column: self.bench.terminals[name].unit for name, column in self.columns.items()}
         self.trace = Table(time="s", **units)

@@ -40,17 +40,6 @@ def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
     return names
 
 
-def biases(pairs: Sequence[str], parameter: str) -> dict[str, float]:
-    """`["drain=-1", "e1=0.3"]` as levels."""
-    if len({pair.partition("=")[0] for pair in pairs}) < len(pairs):
-        raise Refused(f"{parameter} names a terminal twice. Give each one level.", parameter=parameter)
-    try:
-        return {name: float(volts) for name, _, volts in (pair.partition("=") for pair in pairs)}
-    except ValueError:
-        message = f"{parameter} cannot be {','.join(pairs)!r}. Give TERMINAL=VOLTS, as in drain=-1,gate=0.5."
-        raise Refused(message, parameter=parameter) from None
-
-
 def reading_columns(bench: Bench, names: Sequence[str]) -> dict[str, str]:
     """The table column of each terminal that is read: `current` if there is one, else `e2_current` and so on."""
     for name in names:

@@ -11,8 +11,20 @@ from numpy.typing import NDArray
 from pymeasure.experiment import IntegerParameter, Parameter
 
 import labrc
-from labrc import Line, NamesParameter, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
-from labrc_procedures.terminals import biases, by_unit, in_any_wiring, to_drive, to_read
+from labrc import (
+    LevelsParameter,
+    Line,
+    NamesParameter,
+    PathParameter,
+    Plan,
+    Refused,
+    Response,
+    Result,
+    Stimulus,
+    Table,
+    WrongWiring,
+)
+from labrc_procedures.terminals import by_unit, in_any_wiring, to_drive, to_read
 
 if TYPE_CHECKING:
     from labrc.tables import Sheet
@@ -37,7 +49,7 @@ class Waveform(labrc.Procedure):
         "Driven terminal", default="", description="For a table with one column of levels that is not named for one"
     )
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
-    hold = NamesParameter("Other biases", default="", description="As in drain=-1,e5=0.2, in volts")
+    hold = LevelsParameter("Other biases", description="As in drain=-1,e5=0.2")
     repeats = IntegerParameter(
         "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each is a shot"
     )
@@ -61,7 +73,7 @@ class Waveform(labrc.Procedure):
             terminal = self.bench.terminals.get(name := to_drive(self.bench, self.terminal))
             around = (terminal.rest if terminal else 0.0) + 0.1 * np.array(_EXAMPLE)
             self.levels, seconds = {name: np.clip(around, *self.bench.limits().span(name))}, np.full(len(around), 0.1)
-        held = biases(self.hold, "hold")
+        held = self.hold
         for name in held.keys() & self.levels.keys():
             raise Refused(f"{name!r} is in the table, so it cannot be held too.", parameter="hold")
         outputs = to_read(self.bench, self.read, next(iter(self.levels)))
@@ -108,7 +120,7 @@ class Waveform(labrc.Procedure):
         levels = {name: sheet.numbers(column, "V") for name, column in columns.items()}
         for name, volts in levels.items():
             low, high = self.bench.limits().span(name)
-            for row in np.flatnonzero((volts < low) | (volts > high)):
+            for row in np.flatnonzero((volts < low) | (volts > high)).tolist():
                 try:
                     self.bench.limits().check_level(name, volts[row])
                 except Refused:

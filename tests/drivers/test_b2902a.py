@@ -111,7 +111,7 @@ def test_a_long_stream_is_split_after_resets_and_reads_as_in_the_simulation(hear
         labrc.run("pulse-stream", **parameters),
     )
     assert real.table("currents")["current"] == pytest.approx(ideal.table("currents")["current"], rel=0.003, abs=1e-9)
-    shot = real.shot(1)
+    shot = real.shot(2)
     assert shot.stimulus.duration.sum() / 0.05 > 2500
     (gap,) = shot.response.notes["gaps"]
     assert 0 < gap["seconds"] < 1
@@ -178,9 +178,9 @@ def test_a_fault_ends_the_run_with_its_cause_and_keeps_the_readings(fault, cause
     parameters = {"seed": 1, "words": "1111,0101", "repeats": 1}
     bench = bench_file(("timeout = 30.0", "timeout = 3.0")) if fault == "late" else bench_file()
     with pytest.raises(InstrumentError, match=cause):
-        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": f"{fault}@8"}, **parameters)
+        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": f"{fault}@12"}, **parameters)
     assert_safe()
-    cut = labrc.open_run("cut.h5").shot(1)
+    cut = labrc.open_run("cut.h5").shot(2)
     assert not cut.complete
     assert len(cut.response) == (0 if fault == "unplug" else 2)
 

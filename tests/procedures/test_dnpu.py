@@ -165,7 +165,7 @@ def test_bad_points_are_refused(text, reason):
         ("gate", {"inputs": "e0,e0"}, "named twice"),
         ("gate", {"inputs": "e0,E66"}, "Did you mean 'e6'"),
         ("gate", {"outputs": "e3,e4"}, "one output"),
-        ("gate", {"levels": "0,2"}, "outside the range"),
+        ("gate", {"levels": "0.0,2.0"}, "outside the range"),
         ("gate", {"levels": "1,1"}, "two different"),
         ("gate", {"fresh_sweeps": 5}, "from 20"),
         ("vc", {"points": 40}, "up to 10"),

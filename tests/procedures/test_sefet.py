@@ -12,7 +12,7 @@ from labrc.learning.mnist import FILES
 from labrc_procedures.sefet.curves import fit_decay, transfer_figures
 from labrc_procedures.sefet.schemes import Scheme
 from labrc_procedures.sefet.separation import depends_on_word, separation
-from support.sefet import assert_safe, bench_file, served
+from support.sefet import assert_safe, bench_file
 
 SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
 
@@ -61,12 +61,12 @@ def test_one_terminal_may_be_both_pulsed_and_read():
         ("pulse-stream", {"words": "11,1", "zero": 30}, "outside the range"),
         ("pulse-stream", {"read_voltage": 0}, "No current flows"),
         ("pulse-stream", {"gate_terminal": "gaet"}, "Did you mean 'gate'"),
-        ("transfer", {"gate_voltages": "0,9"}, "outside the range"),
+        ("transfer", {"gate_voltages": "0.0,9.0"}, "outside the range"),
         ("transfer", {"gate_terminal": "drain"}, "iv-sweep"),
         ("pulse-train", {"frequencies": "0"}, "in hertz"),
         ("pulse-train", {"count": 10**9}, "at most"),
         ("retention", {"duration": 1e9, "interval": 1e-3}, "at most"),
-        ("sefet-mnist", {"one": "2,3"}, "one for each"),
+        ("sefet-mnist", {"one": "2.0,3.0"}, "one for each"),
         ("sefet-mnist", {"reset_width": 0}, "starts from a reset"),
     ],
 )
@@ -123,14 +123,14 @@ def test_on_the_emulator_it_gives_the_simulated_results_in_the_estimated_time(pr
     assert_safe()
 
 
-def test_a_resume_resets_the_device_and_repeats_only_the_cut_word():
+def test_a_resume_probes_the_cables_resets_the_device_and_repeats_only_the_cut_word():
     bench, words = bench_file(), {"words": "1111,0101,0011", "repeats": 1}
     with pytest.raises(labrc.InstrumentError):
-        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": "drop@30"}, **words)
-    cut, whole = labrc.open_run("cut.h5").shot(3), labrc.resume("cut.h5", bench=bench)
+        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": "drop@34"}, **words)
+    cut, whole = labrc.open_run("cut.h5").shot(4), labrc.resume("cut.h5", bench=bench)
     assert len(whole.table("resets")["word"]) == 3
     played = [list(shot.stimulus["gate"]) for shot in whole.iter_shots()]
-    assert played[3:] == [list(cut.stimulus["gate"]), [-3], list(cut.stimulus["gate"])]
+    assert played[4:] == [list(cut.stimulus["gate"]), played[0], [-3], list(cut.stimulus["gate"])]
 
 
 def test_patches_beat_the_control_and_a_resistor_scores_by_chance(dataset, caplog):
@@ -172,7 +172,8 @@ def test_three_devices_are_mounted_in_turn_each_with_its_own_voltage(dataset):
     run = labrc.run("sefet-mnist", bench=bench_file(), emulate=True, **options)
     assert [event.kind for event in run.events].count("mount") == 2
     peaks = [shot.stimulus["gate"].max() for shot in run.iter_shots()]
-    assert list(dict.fromkeys(peak for peak in peaks if peak > 0)) == [2.5, 3, 3.5]
+    assert list(dict.fromkeys(peak for peak in peaks if peak > 0.1)) == [2.5, 3, 3.5]
+    assert peaks.count(0.1) == 3, "the cables are probed for each device"
     assert run.table("answers")["count"].sum() == 600
     assert run.results["accuracy"] == pytest.approx(np.mean(run.results["fold_accuracies"]))
     assert_safe()
@@ -199,7 +200,7 @@ def test_a_file_that_is_not_mnist_is_refused(content):
 
 def test_a_sweep_that_is_cut_short_leaves_its_readings_in_the_table():
     with pytest.raises(labrc.InstrumentError):
-        labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@6"})
+        labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@9.6"})
     assert 40 < len(labrc.open_run("cut.h5").table("transfer")["current"]) < 55
 
 
@@ -208,16 +209,3 @@ def test_a_leak_during_the_pulses_is_reported(caplog):
     results = labrc.run("pulse-stream", bench=bench_file(), emulate=True, sim=sim, words="1", repeats=1).results
     assert (results["gate_leakage"], results["peak_leakage"]) == pytest.approx((1e-6, 6e-6), rel=0.01)
     assert "crossed" not in caplog.text
-
-
-def test_crossed_cables_are_named_once(caplog):
-    with served() as (_, address):
-        crossed = bench_file(
-            ("<VISA address of the B2902A>", address),
-            ("drive = 1\nread = 1\nrange = [-5", "drive = 2\nread = 2\nrange = [-5"),
-            ("drive = 2\nread = 2\nrange = [-2", "drive = 1\nread = 1\nrange = [-2"),
-        )
-        labrc.run(
-            "pulse-stream", bench=crossed, words="1", repeats=2, width=0.05, gap=0.05, reset_width=0.05, shot_seconds=0
-        )
-    assert caplog.text.count("crossed") == 1

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pymeasure.experiment import FloatParameter
 
-from labrc import Line, NamesParameter, Plan, Refused, Result, Table
+from labrc import LevelsParameter, Line, Plan, Refused, Result, Table
 from labrc_procedures.pani.board import POTENTIATE, Board, BoardProcedure, Pulse
 from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, Terms, pulse_table, value
 
@@ -18,9 +18,9 @@ _LARGEST = 1e-4  # S: ten times what the paper's devices reach
 class Program(BoardProcedure):
     """Write given conductances or weights to the memristors, and verify them."""
 
-    conductances = NamesParameter("Conductances", default="", description="As in x1h1p=5e-6,x1h1n=1e-6, in siemens")
-    weights = NamesParameter(
-        "Weights", default="", description="As in x1h1=7,h2y=-8. With neither, the first weight is set to 5"
+    conductances = LevelsParameter("Conductances", units="S", description="As in x1h1p=5e-6,x1h1n=1uS")
+    weights = LevelsParameter(
+        "Weights", units=None, description="As in x1h1=7,h2y=-8. With neither, the first weight is set to 5"
     )
     tolerance = FloatParameter(
         "Tolerance", units="S", minimum=1e-10, default=1.5e-7, description="For a weight, times the feedback resistance"
@@ -45,11 +45,11 @@ class Program(BoardProcedure):
 
     def plan(self) -> Plan:
         board = self.board = Board(self.bench, self.read_time)
-        weights = self.weights if self.weights or self.conductances else [f"{board.weights[0]}=5"]
-        self.targets = _parse(self.conductances, "conductances", board.known_device, 0.0, _LARGEST)
+        weights = self.weights if self.weights or self.conductances else {board.weights[0]: 5.0}
+        self.targets = _checked(self.conductances, "conductances", board.known_device, 0.0, _LARGEST)
         largest = _LARGEST * self.feedback
         self.names = list(self.targets)
-        for name, weight in _parse(weights, "weights", board.known_weight, -largest, largest).items():
+        for name, weight in _checked(weights, "weights", board.known_weight, -largest, largest).items():
             if {name + "p", name + "n"} & self.targets.keys():
                 raise Refused(f"Give the weight {name} or its devices' conductances, not both.", parameter="weights")
             self.targets[name] = weight / self.feedback
@@ -100,22 +100,13 @@ class Program(BoardProcedure):
         )
 
 
-def _parse(
-    pairs: list[str], parameter: str, known: Callable[[str, str], str], low: float, high: float
+def _checked(
+    targets: dict[str, float], parameter: str, known: Callable[[str, str], str], low: float, high: float
 ) -> dict[str, float]:
-    targets: dict[str, float] = {}
-    for pair in pairs:
-        name, _, text = pair.partition("=")
+    for name, number in targets.items():
         known(name, parameter)
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if name in targets or not low <= number <= high:
+        if not low <= number <= high:
             unit = " S" if parameter == "conductances" else ""
-            message = (
-                f"{parameter} cannot hold {pair!r}. Give each once, as NAME=NUMBER from {low:g} to {high:g}{unit}."
-            )
+            message = f"{parameter} cannot hold {name}={number!r}. Give NAME=NUMBER from {low:g} to {high:g}{unit}."
             raise Refused(message, parameter=parameter)
-        targets[name] = number
-    return targets
+    return dict(targets)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 import labrc
-from labrc import NamesParameter, Refused, Stimulus, WrongWiring
+from labrc import Level, NamesParameter, Refused, Stimulus, WrongWiring
 from labrc.learning.readout import Readout, fit_logistic, fit_ridge
 from labrc_procedures.reservoir.stream import unclipped
 from labrc_procedures.terminals import to_read
@@ -72,6 +72,11 @@ class LogicProcedure(labrc.Procedure):
         self.levels = {name: self.levels_of(name) for name in self.sources}
         spare = sources[inputs : inputs + 1] if self.method == "balanced" else []
         self.bias = {name: self.levels_of(name)[1] for name in spare}
+
+    def applied_levels(self) -> Iterator[Level]:
+        for name, (low, high) in self.levels.items():
+            yield Level(name, "low", low)
+            yield Level(name, "high", high)
 
     def levels_of(self, name: str) -> tuple[float, float]:
         low, high = np.clip([0.0 if self.method == "paper" else -1.0, 1.0], *self.bench.limits().span(name)).tolist()

@@ -13,13 +13,24 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
 
 import labrc
-from labrc import Confusion, DataFile, NamesParameter, PathParameter, Plan, Refused, Result, Stimulus, Table
+from labrc import (
+    Confusion,
+    DataFile,
+    LevelsParameter,
+    NamesParameter,
+    PathParameter,
+    Plan,
+    Refused,
+    Result,
+    Stimulus,
+    Table,
+)
 from labrc.folders import cache_folder
 from labrc.learning import speech
 from labrc.learning.readout import confusion, confusion_columns, fit_logistic
 from labrc.learning.speech import DIGITS, RATE, Array
 from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
-from labrc_procedures.terminals import biases, prefer, to_drive, to_read
+from labrc_procedures.terminals import prefer, to_drive, to_read
 
 
 class Recordings(DataFile):
@@ -88,7 +99,7 @@ class SpokenDigits(labrc.Procedure):
     gain = FloatParameter("Level of the sound, RMS", units="V", minimum=0, description="The method's if not given")
     terminal = Parameter("Input terminal", default="", description="The method's, or the first source, if empty")
     read = NamesParameter("Terminals to read", default="", description="The method's, or the outputs, if empty")
-    hold = NamesParameter("Other biases", default="", description="As in pump=0.5, in volts. `gate` brings drain=-1")
+    hold = LevelsParameter("Other biases", description="As in pump=0.5. `gate` brings drain=-1")
     data = PathParameter("Recordings", default="", description="A zip file or a folder. Found or downloaded if empty")
 
     default_bench = "sim-duffing"
@@ -114,12 +125,12 @@ class SpokenDigits(labrc.Procedure):
         self.outputs = to_read(bench, self.read or read, self.input)
         self.seconds = self.period or max(1 / RATE, reading_seconds(bench, self.outputs))
         self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
-        self.held |= biases(usual.hold, "hold") | biases(self.hold, "hold")
-        if self.input in biases(self.hold, "hold"):
+        self.held |= usual.hold | self.hold
+        if self.input in self.hold:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         self.span = bench.limits().span(self.input)
         self.volts = method.gain if self.gain is None else self.gain
-        if not 0 < self.volts <= self.span[1]:
+        if not 0 < self.volts <= self.span[1] * (1 + 2e-7):  # rounding may pass the limit, and the levels are cut to it
             message = f"The sound's level must be above 0 and within the {self.span[1]:g} V of {self.input!r}."
             raise Refused(f"{message} Give another gain.", parameter="gain")
         if self.folds > self.takes:

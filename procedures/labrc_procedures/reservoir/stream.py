@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
 
 import labrc
-from labrc import Bench, NamesParameter, Refused, Response, Stimulus
+from labrc import Bench, Level, LevelsParameter, NamesParameter, Refused, Response, Stimulus
 from labrc.errors import LabrcError
-from labrc_procedures.terminals import biases, to_drive, to_read
+from labrc_procedures.terminals import to_drive, to_read
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,13 @@ class Usual:
     low: float = -1.0
     high: float = 1.0
     period: float = 0.0
-    hold: tuple[str, ...] = ()
+    hold: dict[str, float] = field(default_factory=dict)
 
 
 # Known by their terminals: the Duffing chain (Coulombe et al. 2017) and the SE-FET (Gaurav et al. 2022).
 USUAL = (
     Usual("signal", ("envelope", "quadrature"), -0.7, 0.7, period=0.013),
-    Usual("gate", ("drain",), 0.0, 3.0, period=1.5, hold=("drain=-1",)),
+    Usual("gate", ("drain",), 0.0, 3.0, period=1.5, hold={"drain": -1.0}),
 )
 RADIANS_PER_VOLT_SECOND = 5000.0  # of the carrier that the terminal `tuning` sets
 
@@ -52,7 +53,7 @@ class StreamProcedure(labrc.Procedure):
         description="If not given, 13 ms on `signal`, 1.5 s on `gate`, or the least",
     )
     frames = IntegerParameter("Readings of each input", minimum=1, maximum=1000, default=1)
-    hold = NamesParameter("Other biases", default="", description="As in e5=0.2, in volts. `gate` brings drain=-1")
+    hold = LevelsParameter("Other biases", description="As in e5=0.2. `gate` brings drain=-1")
 
     optional: ClassVar[tuple[str, ...]] = ("low", "high", "period")
 
@@ -68,13 +69,17 @@ class StreamProcedure(labrc.Procedure):
         if self.span[0] >= self.span[1]:
             raise Refused(f"low, {self.span[0]:g} V, must be below high, {self.span[1]:g} V.", parameter="low")
         self.seconds = usual.period if self.period is None else self.period
-        self.held = biases(usual.hold, "hold") | biases(self.hold, "hold")
+        self.held = usual.hold | self.hold
         if self.input in self.held:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         if lock and self.seconds and "tuning" in bench.driven and self.input != "tuning":
             # A carrier whose phase differs from step to step acts as noise, so a step gets whole half cycles of it.
             half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
             self.held.setdefault("tuning", max(round(bench.terminals["tuning"].rest / half_cycle), 1) * half_cycle)
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield Level(self.input, "low", self.span[0])
+        yield Level(self.input, "high", self.span[1])
 
     def stream(self, shares: NDArray[np.float64], measured: NDArray[np.bool_] | bool = True) -> Stimulus:
         """A step for each share of the way from low to high, read `frames` times at equal intervals."""

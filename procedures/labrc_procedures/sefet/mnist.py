@@ -9,7 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
-from labrc import Confusion, HeatMap, LabrcError, Line, NumbersParameter, PathParameter, Plan, Refused, Result, Table
+from labrc import (
+    Confusion,
+    HeatMap,
+    LabrcError,
+    Level,
+    Line,
+    NumbersParameter,
+    PathParameter,
+    Plan,
+    Refused,
+    Result,
+    Table,
+)
 from labrc.learning.mnist import SIDE, read_part
 from labrc.learning.readout import confusion, confusion_columns
 from labrc.stimulus import Stimulus
@@ -89,7 +101,13 @@ class Mnist(WordProcedure):
         plan = self.words_plan(self.words[-1:] * (SIDE // scheme.scans[0].stride[1]), self.codings[-1])
         for coding in self.codings:
             plan = self.words_plan(self.words * self.repeats, coding) + plan + Plan(self.contact_probe(coding))
-        return plan + self.reset_plan(2 * scheme.devices)
+        return self.with_cable_check(plan + self.reset_plan(2 * scheme.devices), scheme.devices)
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        yield Level(self.gate, "one", self.one)
+        if self.zero is not None:  # otherwise it is 0 V or the reset pulse
+            yield Level(self.gate, "zero", self.zero)
 
     def prepare(self) -> None:
         parts = [
@@ -100,6 +118,9 @@ class Mnist(WordProcedure):
         self.first_test = len(parts[0][0])
         if len(self.images) < 2 * self.folds:
             raise Refused(f"{len(self.images)} images are too few for {self.folds} folds.", parameter="folds")
+
+    def startup(self) -> None:
+        """The cables are probed with each device's contact, so that the operator can put them right and go on."""
 
     def execute(self) -> None:
         tables = []
@@ -127,6 +148,8 @@ class Mnist(WordProcedure):
         return self.pulses(coding.one, self.width, self.gap, self.read_voltage, False) + self.steps(turns, self.gap)
 
     def contact_fault(self, coding: Coding) -> str:
+        if cause := self.cable_fault():
+            return cause
         self.reset()
         response = self.bench.play(self.contact_probe(coding))
         self.reset()

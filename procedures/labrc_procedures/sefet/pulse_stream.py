@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
-from labrc import Line, NamesParameter, Plan, Refused, Result, Table
+from labrc import Level, Line, NamesParameter, Plan, Refused, Result, Table
 from labrc_procedures.sefet.separation import APART, Floats, separation
 from labrc_procedures.sefet.transistor import HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words, check_pulses
@@ -51,7 +53,13 @@ class PulseStream(WordProcedure):
         check_pulses(pulses * self.repeats, "repeats")
         self.vocabulary = list(dict.fromkeys(self.words)) or all_words(self.bits)
         self.coding = Coding(self.one, self.zero, after_reset=self.gap)
-        return self.words_plan(self.vocabulary * self.repeats, self.coding) + Plan(self.stream([""], self.coding))
+        plan = self.words_plan(self.vocabulary * self.repeats, self.coding) + Plan(self.stream([""], self.coding))
+        return self.with_cable_check(plan)
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        for name, bit in (("one", "1"), ("zero", "0")):
+            yield Level(self.gate, name, getattr(self, name), played=any(bit in word for word in self.vocabulary))
 
     def execute(self) -> None:
         order = [self.vocabulary[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.vocabulary))]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
-from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
+from labrc import Level, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
 from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure, width_and_gap
 
 
@@ -65,7 +67,15 @@ class PulseTrain(TransistorProcedure):
             raise Refused(
                 "There is nothing to play. Give steps_each_way, mixed or frequencies.", parameter="frequencies"
             )
-        return sum(map(Plan, trains[1:]), Plan(trains[0])) + self.reset_plan(len(trains) + 1)
+        return self.with_cable_check(sum(map(Plan, trains[1:]), Plan(trains[0])) + self.reset_plan(len(trains) + 1))
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        for name in ("potentiation", "depression"):
+            yield Level(self.gate, name, getattr(self, name), played=bool(self.steps_each_way))
+        yield Level(self.gate, "mixed", self.mixed)
+        yield Level(self.gate, "amplitude", self.amplitude, played=bool(self.frequencies))
+        yield Level(self.biased, "read_voltage", self.read_voltage)
 
     def train(self, volts: np.ndarray | list[float], width: float, gap: float) -> Stimulus:
         return self.pulses(np.r_[0.0, volts], np.r_[0.0, np.full(len(volts), width)], gap, self.read_voltage)

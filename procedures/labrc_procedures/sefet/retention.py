@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
-from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
+from labrc import Level, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
 from labrc_procedures.sefet.curves import fit_decay
 from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure, width_and_gap
 
@@ -49,7 +51,13 @@ class Retention(TransistorProcedure):
         if self.points < 5:
             raise Refused("A fit needs five readings. Give a duration of five intervals or more.", parameter="duration")
         spans, runs = {self.biased: (min(self.read_voltages), max(self.read_voltages))}, len(self.read_voltages)
-        return Plan(self.write_and_watch(self.read_voltages[0]), runs, spans=spans) + self.reset_plan(runs + 1)
+        plan = Plan(self.write_and_watch(self.read_voltages[0]), runs, spans=spans) + self.reset_plan(runs + 1)
+        return self.with_cable_check(plan)
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        yield Level(self.gate, "amplitude", self.amplitude)
+        yield Level(self.biased, "read_voltages", self.read_voltages)
 
     def write_and_watch(self, read_voltage: float) -> Stimulus:
         width, gap = width_and_gap(self.frequency, self.duty, "frequency")

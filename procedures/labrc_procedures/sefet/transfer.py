@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
-from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
+from labrc import Level, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
 from labrc_procedures.sefet.curves import transfer_figures
 from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure
 
@@ -29,7 +31,7 @@ class Transfer(TransistorProcedure):
     drain_stop = FloatParameter("Drain voltage at an output curve's turn", units="V", default=-1.0)
 
     auto_range = True
-    quick = {"points": 13, "gate_voltages": "3"}
+    quick = {"points": 13, "gate_voltages": "4"}
     transfer = Table(drain="V", gate="V", direction="", current="A", magnitude="A", leakage="A")
     output = Table(gate="V", drain="V", direction="", current="A", leakage="A")
     plots = (
@@ -58,7 +60,14 @@ class Transfer(TransistorProcedure):
         if self.gate_voltages:
             spans = {self.gate: (min(self.gate_voltages), max(self.gate_voltages))}
             plan += Plan(self.output_sweep(self.gate_voltages[0]), len(self.gate_voltages), spans=spans)
-        return plan + self.reset_plan(len(self.drain_voltages) + len(self.gate_voltages) + 1)
+        return self.with_cable_check(plan + self.reset_plan(len(self.drain_voltages) + len(self.gate_voltages) + 1))
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        for name in ("start", "stop", "gate_voltages"):
+            yield Level(self.gate, name, getattr(self, name))
+        yield Level(self.drain, "drain_voltages", self.drain_voltages)
+        yield Level(self.drain, "drain_stop", self.drain_stop, played=bool(self.gate_voltages))
 
     def transfer_sweep(self, drain: float) -> Stimulus:
         sweep = labrc.sweep(self.gate, self.start, self.stop, self.points, cycles=1, hold={self.drain: drain})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import ClassVar
 
@@ -12,8 +13,9 @@ from numpy.typing import ArrayLike
 from pymeasure.experiment import FloatParameter, Parameter
 
 import labrc
-from labrc import Plan, Refused, Response, Result, Sense, Stimulus, Table, WrongWiring
+from labrc import LabrcError, Level, Plan, Refused, Response, Result, Sense, Stimulus, Table, Tripped, WrongWiring
 from labrc.errors import unknown
+from labrc_procedures.sefet import cables
 from labrc_procedures.terminals import to_drive, to_read
 
 HEALTH = (
@@ -52,6 +54,7 @@ class TransistorProcedure(labrc.Procedure):
     default_bench = "sim-sefet"
     optional: ClassVar[tuple[str, ...]] = ("current_range", "integration", "compliance")
     auto_range = False  # a change of range takes an unknown time, which only a slow sweep can spare
+    _probe: Stimulus | None = None
 
     def choose_terminals(self) -> None:
         """Call it first in `plan`. `biased` takes the read voltage: the drain if it has a source, else the gate."""
@@ -68,6 +71,9 @@ class TransistorProcedure(labrc.Procedure):
         self.has_leakage = self.gate != self.drain and self.gate in bench.readable
         self.health: dict[str, float] = {"flagged": 0}
         self._warned = False
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield Level(self.gate, "reset_voltage", self.reset_voltage, played=bool(self.reset_width))
 
     def steps(
         self, levels: Mapping[str, ArrayLike], seconds: ArrayLike, measured: ArrayLike = True, split: ArrayLike = False
@@ -107,6 +113,37 @@ class TransistorProcedure(labrc.Procedure):
             levels = {self.gate: gate, self.biased: np.where(gate == rest, read_voltage, idle)}
         return self.steps(levels, rows(width, gap), rows(False, measured), rows(split & (gap == 0), split))
 
+    def with_cable_check(self, plan: Plan, times: int = 1) -> Plan:
+        """The whole plan of a run, with the probe for crossed cables added where there is one. Call it last in `plan`.
+
+        Crossed cables show only where the gate and the drain each have a source and a meter.
+        """
+        self._probe = None
+        can_tell = self.has_leakage and self.biased == self.drain and self.bench.terminals[self.gate].probe != 0
+        if not (self.checks_cables and can_tell):
+            return plan
+        terminals = {name: self.bench.terminals[name] for name in (self.gate, self.drain)}
+        levels = cables.probe_levels(terminals, plan.estimate(self.bench).spans)
+        # Auto-ranging reads an insulator as finely on the one terminal as on the other.
+        sense = {name: Sense(range=0.0 if each.compliance else None) for name, each in terminals.items()}
+        sense[self.drain] = replace(sense[self.drain], compliance=self.compliance)
+        self._probe = Stimulus(levels, 0.0, sense, sense=sense)
+        return plan + Plan(self._probe, times)
+
+    def cable_fault(self) -> str:
+        """Play the probe, if the plan has one, and say what is wrong; "" if nothing is."""
+        if self._probe is None:
+            return ""
+        try:
+            response = self.bench.play(self._probe)
+        except Tripped as trip:
+            raise Tripped(f"{trip} This was in the first small probe, so the cables may be crossed.") from trip
+        return cables.crossing(self._probe, response, self.gate, self.drain)
+
+    def startup(self) -> None:
+        if cause := self.cable_fault():
+            raise LabrcError(f"{cause} No pulse was applied. {cables.REMEDY}")
+
     def reset_plan(self, shots: int) -> Plan:
         return Plan(self._reset_pulse(), shots if self.reset_width else 0)
 
@@ -136,6 +173,8 @@ class TransistorProcedure(labrc.Procedure):
 
     def recover(self) -> None:
         """The cut shot has left some of its writing behind. It is then played again from its start."""
+        if cause := self.cable_fault():
+            raise Refused(f"{cause} {cables.REMEDY}")
         self.reset()
 
     def note_health(self, response: Response) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, ListParameter
 
 import labrc
-from labrc import Plan, Refused, Response, Stimulus
+from labrc import Level, Plan, Refused, Response, Stimulus
 from labrc_procedures.sefet.transistor import TransistorProcedure
 
 MAX_PULSES = 2_000_000  # in one run: eight weeks at the paper's pace
@@ -53,6 +53,10 @@ class WordProcedure(TransistorProcedure):
         default=5.0,
         description="Shorter words share a shot. Readings are stored, and a run is resumed, shot by shot",
     )
+
+    def applied_levels(self) -> Iterator[Level]:
+        yield from super().applied_levels()
+        yield Level(self.biased, "read_voltage", self.read_voltage)
 
     def read_mask(self, word: str) -> NDArray[np.bool_]:
         """Which of a word's pulses are read."""

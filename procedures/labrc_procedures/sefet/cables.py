@@ -1,0 +1,55 @@
+"""Finding crossed gate and drain cables with levels too small to write: a channel conducts, and a gate does not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc import Response, Stimulus, Terminal
+
+REMEDY = "Check the cables. If this gate does conduct more than the channel, give it probe = 0 in the bench file."
+_LEAST_VOLTS, _MOST_VOLTS = 0.01, 0.1  # from rest
+_PAIRS = 12  # of readings on each terminal, one away from rest and one at rest
+_CERTAIN = 5.0  # standard errors by which the gate's current must follow its level
+_INSULATOR = 1e-8  # S. A sound gate may leak so much, and a channel that is off may conduct even less
+_RATIO = 10.0  # how many times better than the drain the gate must conduct
+
+
+def probe_levels(
+    terminals: Mapping[str, Terminal], spans: Mapping[str, tuple[float, float]]
+) -> dict[str, NDArray[np.float64]]:
+    """Each terminal in turn steps away from rest and back, in the direction in which the run takes it furthest."""
+    levels = {}
+    for turn, (name, terminal) in enumerate(terminals.items()):
+        furthest = max((end - terminal.rest for end in spans.get(name, terminal.span)), key=abs)
+        size = min(max(abs(furthest), _LEAST_VOLTS), terminal.probe or _MOST_VOLTS, _MOST_VOLTS)
+        steps = np.full((len(terminals), _PAIRS, 2), terminal.rest)
+        steps[turn, :, 0] = np.clip(terminal.rest + np.copysign(size, furthest), *terminal.span)
+        levels[name] = steps.ravel()
+    return levels
+
+
+def crossing(probe: Stimulus, response: Response, gate: str, drain: str) -> str:
+    """The evidence that the two cables are crossed, as a sentence, or "" if there is none."""
+    if response.flags[drain].any():  # then the drain certainly conducts
+        return ""
+    through_gate, gate_error = _conductance(probe[gate], response.raw[gate])
+    through_drain, drain_error = _conductance(probe[drain], response.raw[drain])
+    if response.flags[gate].any():
+        evidence = f"A small probe takes terminal {gate!r} into compliance or out of range, and {drain!r} not"
+    elif through_gate > max(_INSULATOR, _CERTAIN * gate_error, _RATIO * (through_drain + 2 * drain_error)):
+        evidence = f"Terminal {gate!r} conducts {through_gate:.2g} S, and {drain!r} only {through_drain:.2g} S"
+    else:
+        return ""
+    return f"{evidence}, so the gate and drain cables are crossed, or the gate is shorted."
+
+
+def _conductance(levels: NDArray[np.float64], currents: NDArray[np.float64]) -> tuple[float, float]:
+    """Its size and its standard error. The differences within pairs cancel the meter's offset and drift."""
+    volts, amperes = levels[::2] - levels[1::2], currents[::2] - currents[1::2]
+    if not (moved := volts != 0).any():
+        return np.nan, np.nan
+    each = amperes[moved] / volts[moved]
+    return float(abs(each.mean())), float(each.std(ddof=1) / np.sqrt(len(each)))
