@@ -13,7 +13,6 @@ from labrc.hardware.checkup import check_bench
 from labrc.response import Response
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot
-from labrc_drivers.b2902a.link import Link
 from labrc_drivers.b2902a.smu import KeysightB2900
 from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
 from support.sefet import assert_safe, bench_file, bench_text, connect, emulated, served
@@ -25,6 +24,10 @@ QUIET = {"noise": 0}
 class TestContract(Contract):
     bench = bench_text()
     emulate = True
+
+
+class TestContractWithNothingAssumed(TestContract):
+    sim = {"rule_out": "all"}
 
 
 class TestSimulation(Contract):
@@ -229,20 +232,6 @@ def test_readings_come_as_big_endian_doubles_that_may_hold_a_line_feed():
     conversation = [(":FETC:ARR? (@2)", b"#224" + reading.tobytes() + b"\n")]
     with expected_protocol(KeysightB2900, conversation) as smu:
         assert smu.fetch([2]).tolist() == [[reading.tolist()]]
-
-
-@pytest.mark.parametrize(
-    ("one", "same", "other"),
-    [
-        ("USB0::0x0957::0x8C18::MY1::0::INSTR", "usb::2391::35864::MY1", "USB0::0x0957::0x8C18::MY2::0::INSTR"),
-        ("GPIB0::23::INSTR", "gpib::23", "GPIB1::23::INSTR"),
-        ("TCPIP0::smu.invalid::5025::SOCKET", "TCPIP::SMU.invalid::inst0::INSTR", "TCPIP::other.invalid::INSTR"),
-        ("TCPIP0::127.0.0.1::1::SOCKET", "TCPIP::localhost::1::SOCKET", "TCPIP0::127.0.0.1::2::SOCKET"),
-    ],
-)
-def test_two_spellings_of_an_address_take_the_same_lock(one, same, other):
-    one, same, other = (Link(address, "@py", 1).resource for address in (one, same, other))
-    assert one == same != other
 
 
 def test_readings_that_were_fetched_are_kept_if_the_instrument_then_falls_silent(monkeypatch):

@@ -23,6 +23,10 @@ class TestKeithley(Contract):
     bench, emulate = registry.read_toml("templates", "keithley2400").replace(*SLEWED), True
 
 
+class TestKeithleyWithNothingAssumed(TestKeithley):
+    sim = {"rule_out": "all"}
+
+
 def test_iv_sweep_shows_the_loop_of_the_device():
     parameters = {"start": -3, "stop": 3, "cycles": 1, "points": 21, "dwell": 0.2}
     run = labrc.run("iv-sweep", bench=template("keithley2400"), emulate=True, seed=0, **parameters)
@@ -104,7 +108,7 @@ def test_an_instrument_left_as_a_current_source_is_not_switched_on():
         driver._put("source_mode", "current")
         with pytest.raises(InstrumentError, match="left as a current source"):
             driver.open(bench.terminals)
-        assert not driver._instrument.source_enabled
+        assert not driver.link.instrument.source_enabled
 
 
 def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):
@@ -143,7 +147,9 @@ class TwoChannels(Keithley2600):
         ("print(smua.source.func)", "1"),
         ("print(smua.source.output)", "0"),
         ("smua.source.levelv=0.000000", None),
+        ("print(smua.source.levelv)", "0"),
         ("smua.source.output=1", None),
+        ("print(smua.source.output)", "1"),
     )
 
     def __init__(self, _address, **_options):
@@ -166,7 +172,7 @@ def test_an_output_that_is_off_gets_its_level_before_it_is_switched_on():
     """
     bench = labrc.open_bench(BenchFile(text, "2600"))
     (driver := bench.rack.drivers["smu"]).open(bench.terminals)
-    assert driver._instrument.adapter._index == len(TwoChannels.conversation)
+    assert driver.link.instrument.adapter._index == len(TwoChannels.conversation)
 
 
 def test_one_instrument_drives_and_another_reads_through_an_amplifier():
@@ -189,4 +195,4 @@ def test_one_instrument_drives_and_another_reads_through_an_amplifier():
     stepper.open(bench.terminals)
     pieces = list(stepper.play(bench.limits().schedule(Stimulus({"top": 0.5}, read="top")), Event()))
     assert Response.join(pieces, ["top"])["top"] == pytest.approx([-2.5e-6])
-    assert bench.rack.drivers["Supply"]._instrument.adapter._index == len(Supply.conversation)
+    assert bench.rack.drivers["Supply"].link.instrument.adapter._index == len(Supply.conversation)

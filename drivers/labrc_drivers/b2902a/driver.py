@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from threading import Event
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +15,10 @@ from pydantic import Field, model_validator
 import labrc
 from labrc import InstrumentError, Refused, Response, Schedule, Setup, Tripped
 from labrc.hardware.findings import Finding
-from labrc_drivers.b2902a.link import Link, LinkLost
 from labrc_drivers.b2902a.lists import SourceList, aperture_of, to_lists
-from labrc_drivers.b2902a.outputs import (
-    CURRENT_RANGES,
-    LINE_POINTS,
-    REACH,
-    Outputs,
-    current_limit,
-    current_range,
-    least_range,
-)
+from labrc_drivers.b2902a.model import REACH, Model, channels_of_model, least_range
+from labrc_drivers.b2902a.outputs import LINE_POINTS, Outputs, current_limit, current_range
+from labrc_drivers.visa import Link, LinkLost, parse_identity
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
@@ -49,6 +42,9 @@ class B2902A:
         ranging: float = Field(
             0.05, ge=0, le=10, description="Added to that on an automatic range, or one under the compliance, s."
         )
+        low: Literal["ground", "float"] = Field(
+            "ground", description='Whether the low terminals are joined to ground inside the instrument, or "float".'
+        )
 
     class Terminal(labrc.Terminal):
         @model_validator(mode="after")
@@ -57,25 +53,29 @@ class B2902A:
                 raise ValueError("a B2900 drives and reads on one channel: give drive = 1 and read = 1, or 2 and 2")
             if self.slew != "step":
                 raise ValueError('a B2900\'s lists have sharp edges: give slew = "step" if the sample can take them')
-            if not self.compliance or self.compliance > CURRENT_RANGES[-1] * 1.01:
+            if not self.compliance or self.compliance > Model.most_amperes:
                 raise ValueError("give a compliance in amperes, at most 3.03, as in compliance = 100e-6")
-            if max(map(abs, self.span)) > 210:
+            if max(map(abs, self.span)) > Model.most_volts:
                 raise ValueError("a B2900 reaches 210 V: give the range in volts")
             if self.quantity != "current" or self.gain != 1 or self.width != 1 or self.meter:
                 raise ValueError("a B2900 reads its own current: remove quantity, gain, width and meter")
             return self
 
     def __init__(self, setup: Setup) -> None:
-        self.name, self.clock = setup.name, setup.clock
+        self.name, self.clock, self.record = setup.name, setup.clock, setup.record
         self.settings: B2902A.Settings = setup.settings
-        self.link = Link(self.settings.address, self.settings.backend, self.settings.timeout)
+        address, backend, timeout = self.settings.address, self.settings.backend, self.settings.timeout
+        self.link = Link("the B2900", address, backend, timeout, self._opener, self._identify)
         self.resources = (self.link.resource,)
+        self._model = Model()
         self._outputs: Outputs | None = None
-        self._may_be_away = False
+        self._is_set_up = self._may_be_away = False
+        self._table: NDArray[np.float64] | None = None  # the readings of the last list, once they have been fetched
+        self._keep_readings = False  # whether parking has to fetch them first
         self._lists: tuple[Schedule, list[SourceList]] | None = None
 
     def check(self, schedule: Schedule) -> float:
-        own = {name: terminal for name, terminal in schedule.terminals.items() if terminal.instrument == self.name}
+        own = self._own(schedule)
         _check_wiring(own)
         return sum(
             part.seconds + len(own) * (_CHANNEL_SECONDS + _LINE_SECONDS * math.ceil(len(part.levels) / LINE_POINTS))
@@ -84,15 +84,19 @@ class B2902A:
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         _check_wiring(terminals)
-        outputs = Outputs(terminals)
+        self._outputs, self._is_set_up, self._keep_readings, self._lists = None, False, False, None
+        self._may_be_away |= bool(terminals and self.record.read().get("in_use"))
         with self.link.talking() as smu:
             model = self.link.identity["model"]
-            if max(outputs.channels, default=1) > int(model[4]):
+            if max((int(terminal.drive) for terminal in terminals.values()), default=1) > channels_of_model(model):
                 raise InstrumentError(f"The {model} has one channel, and the bench file uses channel 2. Correct it.")
             if terminals:
-                self._outputs, self._may_be_away = outputs, True
-                outputs.take_over(smu)
-                self._may_be_away = False
+                self._model = smu.ask_model(model)
+                self._model.check(terminals)
+                self._outputs = Outputs(terminals, self._model, self.settings.low[:3].upper())
+                self.record.try_write({"in_use": True})
+                self._may_be_away = True
+                self._bring_to_rest(smu, self._outputs)
         return self.link.identity | {"address": self.link.address}
 
     def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
@@ -100,13 +104,15 @@ class B2902A:
         if outputs is None:
             raise InstrumentError(f"The B2900 {self.name!r} is not open, or has no terminal in this wiring.")
         notes: dict[str, Any] = {"gaps": [], "peak_current": dict.fromkeys(outputs.terminals, 0.0)}
+        if self._may_start_apart(schedule):
+            notes["channels_synchronised"] = False
         ended, step = origin, None
         for part in self._lists_of(schedule):
             with self.link.talking() as smu:
                 outputs.load(smu, schedule, part)
                 if stop.is_set():
                     return
-                self._may_be_away = True
+                self._may_be_away, self._keep_readings, self._table = True, True, None
                 smu.apply(f":INIT:ALL {outputs.listed}")
             started = max(self.clock.now(), ended)
             if step is not None:
@@ -121,21 +127,31 @@ class B2902A:
             self._check_readings(outputs, part, table)
 
     def park(self) -> None:
+        """It returns only if the last list was seen to end, or the outputs have been measured at rest.
+
+        After a failed `open` it raises too, unless labrc last left this instrument at rest, or has never used it.
+        """
         if self._outputs:
             self._outputs.forget()
-        if self._outputs and self._may_be_away:
-            try:
-                with self.link.talking() as smu:
-                    self._outputs.rest(smu)
-            except LinkLost:  # the link may have died unnoticed, and a new one may work
-                with self.link.talking() as smu:
-                    self._outputs.rest(smu)
-            self._may_be_away = False
+        if not self._may_be_away:
+            return
+        if not self._outputs:
+            raise InstrumentError(f"The B2900 at {self.link.address} is not open, and has not been seen at rest.")
+        was_connected = self.link.instrument is not None
+        try:
+            with self.link.talking() as smu:
+                self._bring_to_rest(smu, self._outputs)
+        except LinkLost:
+            if not was_connected:
+                raise
+            with self.link.talking() as smu:  # the old connection may have died unnoticed, and a new one may work
+                self._bring_to_rest(smu, self._outputs)
 
     def close(self) -> None:
         outputs, self._outputs = self._outputs, None
         try:
             if outputs and not self._may_be_away:
+                self.record.try_write({})
                 with self.link.talking() as smu:
                     outputs.switch_off(smu)
         finally:
@@ -156,39 +172,81 @@ class B2902A:
                 text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
                 yield Finding(name, "note", text, {"line_frequency": hertz})
 
+    def _opener(self) -> Callable[[str], KeysightB2900]:
+        from labrc_drivers.b2902a.smu import KeysightB2900
+
+        return lambda library: KeysightB2900(self.settings.address, backend=library, timeout=self.settings.timeout)
+
+    def _identify(self, smu: KeysightB2900) -> dict[str, str]:
+        found = parse_identity(answer := smu.identify())
+        if not channels_of_model(found.get("model", "")):
+            raise InstrumentError(f"{self.link.address} answers as {answer!r}, not as a B2900. Correct the address.")
+        return found
+
+    def _bring_to_rest(self, smu: KeysightB2900, outputs: Outputs) -> None:
+        if self._is_set_up:
+            outputs.abort(smu)
+            if self._keep_readings:
+                self._keep_readings = False  # one try only, so that a fetch that fails cannot keep the outputs live
+                self._table = smu.fetch(outputs.channels)
+            outputs.see_rest(smu)
+        else:
+            outputs.take_over(smu)
+        self._is_set_up, self._may_be_away = True, False
+
+    def _own(self, schedule: Schedule) -> dict[str, labrc.Terminal]:
+        return {name: terminal for name, terminal in schedule.terminals.items() if terminal.instrument == self.name}
+
+    def _may_start_apart(self, schedule: Schedule) -> bool:
+        """Keysight promises that two channels start together only on fixed measuring ranges."""
+        moves = dict(zip(schedule.driven, (schedule.levels != schedule.rest).any(axis=0), strict=True))
+        own = self._own(schedule)
+        return sum(moves[name] for name in own) == 2 and any(schedule.sense[name].range == 0 for name in own)
+
     def _lists_of(self, schedule: Schedule) -> list[SourceList]:
         if not self._lists or self._lists[0] is not schedule:
-            own = [(t, schedule.sense[name]) for name, t in schedule.terminals.items() if t.instrument == self.name]
-            slow = any(current_range(*each) < least_range(CURRENT_RANGES, current_limit(*each)) for each in own)
-            self._lists = schedule, to_lists(schedule, self.settings.spare + slow * self.settings.ranging)
+            model, ranging = self._model, self.settings.ranging
+            slow = any(
+                current_range(model, terminal, schedule.sense[name])
+                < least_range(model.current_ranges, current_limit(terminal, schedule.sense[name]))
+                for name, terminal in self._own(schedule).items()
+            )
+            lists = to_lists(schedule, self.settings.spare + slow * ranging, model.shortest_timer)
+            if self._may_start_apart(schedule) and (short := schedule.exact & (schedule.hold < ranging))[:-1].any():
+                raise Refused(
+                    f"On an automatic range a B2900's channels may start up to {ranging:g} s apart, so a step of "
+                    f"{schedule.hold[short][0]:g} s on one may miss its place on the other. Fix the current range, or "
+                    "lengthen the step."
+                )
+            self._lists = schedule, lists
         return self._lists[1]
 
     def _see_through(
         self, outputs: Outputs, part: SourceList, stop: Event
     ) -> tuple[NDArray[np.float64], Exception | None]:
         """The readings of a list that has started, however it ends, and what went wrong. Then the outputs rest."""
-        table = np.empty((0, len(outputs.channels), 3))
+        failure: Exception | None = None
         try:
             with self.link.talking() as smu:
                 if self._wait(smu, outputs, part, stop):
                     self._may_be_away = False
-                else:
-                    self.park()
+                    self._table = smu.fetch(outputs.channels)
+                    smu.apply()
+            if self._may_be_away:
+                self.park()
             with self.link.talking() as smu:
-                table = smu.fetch(outputs.channels)
-                smu.apply()
                 outputs.require_on(smu)
-            return table, None
         except (InstrumentError, Tripped) as error:
             failure = error
-        with suppress(InstrumentError):
-            self.park()
-            with self.link.talking() as smu:
-                table = smu.fetch(outputs.channels)
+            with suppress(InstrumentError):
+                self.park()
+                if self._table is None and self._keep_readings:  # the list had ended, so parking erased nothing
+                    with self.link.talking() as smu:
+                        self._table = smu.fetch(outputs.channels)
         if isinstance(failure, LinkLost):
             state = "Its list ends at rest by itself." if self._may_be_away else "The outputs are at rest."
             failure = LinkLost(f"{failure} {state} `labrc resume` carries the run on.")
-        return table, failure
+        return np.empty((0, len(outputs.channels), 3)) if self._table is None else self._table, failure
 
     def _wait(self, smu: KeysightB2900, outputs: Outputs, part: SourceList, stop: Event) -> bool:
         """Poll, since a blocking query could not be broken off. False if it was stopped."""
@@ -220,7 +278,7 @@ class B2902A:
         raw, flags = {}, {}
         for column, (name, terminal) in enumerate(outputs.terminals.items()):
             sense = schedule.sense[name]
-            rail = REACH * (current_range(terminal, sense) or current_limit(terminal, sense))
+            rail = REACH * (current_range(outputs.model, terminal, sense) or current_limit(terminal, sense))
             current = np.nan_to_num(table[:, column, 0], nan=np.nan, posinf=rail, neginf=-rail)
             notes["peak_current"][name] = float(np.fmax.reduce(np.abs(current), initial=notes["peak_current"][name]))
             if name in schedule.read:

@@ -13,7 +13,7 @@ from labrc.limits import check_time_away
 
 Ticks = NDArray[np.int64]
 MAX_POINTS = 2500  # in a list. The last is the return to rest
-MIN_TIMER, MAX_TIMER = 20, 10**11  # in microseconds, as are all whole numbers of time here
+MAX_TIMER = 10**11  # in microseconds, as are all whole numbers of time here
 APERTURES = 8e-6, 2.0  # s
 
 
@@ -42,8 +42,9 @@ def aperture_of(schedule: Schedule) -> float:
     return aperture
 
 
-def to_lists(schedule: Schedule, spare: float) -> list[SourceList]:
+def to_lists(schedule: Schedule, spare: float, shortest_timer: float) -> list[SourceList]:
     """Each reading ends `spare` seconds before its step does. Timing that cannot be played exactly is refused."""
+    min_timer = round(shortest_timer * 1e6)
     hold, exact, measured = schedule.hold[:-1], schedule.exact[:-1], schedule.measured[:-1]
     if hold.max() > MAX_POINTS * MAX_TIMER * 1e-6:
         raise Refused(f"A B2900 cannot hold a step for {hold.max():g} s. Give the time in seconds.")
@@ -52,16 +53,16 @@ def to_lists(schedule: Schedule, spare: float) -> list[SourceList]:
         raise Refused(f"A B2900 times its steps in whole microseconds, and {hold[odd][0]:.10g} s is none. Round it.")
     reading = math.ceil((aperture_of(schedule) + spare) * 1e6 - 1e-4)
     settle = max((schedule.sense[name].settle or 0.0 for name in schedule.read), default=0.0)
-    least = max(reading + math.ceil(settle * 1e6 - 1e-4), MIN_TIMER)
+    least = max(reading + math.ceil(settle * 1e6 - 1e-4), min_timer)
     if (short := exact & measured & (micro < least)).any():
         raise Refused(
             f"A step of {hold[short].min():g} s is too short for a B2900 to read: it needs {least * 1e-6:g} s, of "
             f"which {spare:g} s are to spare. Lengthen the step, shorten the integration, or fix the range at the "
             "compliance."
         )
-    micro = np.where(exact, micro, np.where(measured, least, MIN_TIMER))
+    micro = np.where(exact, micro, np.where(measured, least, min_timer))
     pauses = np.append(np.flatnonzero(schedule.split[:-2]), len(hold) - 1)
-    tick = _tick(micro, exact, pauses, least)
+    tick = _tick(micro, exact, pauses, least, min_timer)
     points = -(-micro // tick)
     check_time_away(schedule, schedule.edge, np.append(points * tick / 1e6, 0.0))
     ends, lists, first = np.cumsum(points), [], 0
@@ -77,16 +78,16 @@ def to_lists(schedule: Schedule, spare: float) -> list[SourceList]:
     return lists
 
 
-def _tick(micro: Ticks, exact: NDArray[np.bool_], pauses: NDArray[np.intp], least: int) -> int:
+def _tick(micro: Ticks, exact: NDArray[np.bool_], pauses: NDArray[np.intp], least: int, min_timer: int) -> int:
     """The timer's period. It divides every exact step, and is fine enough not to stretch the others by much."""
 
     def longest(tick: int) -> int:
         return int(np.diff(np.cumsum(-(-micro // tick))[pauses], prepend=0).max())
 
     common = int(np.gcd.reduce(micro[exact])) if exact.any() else int(micro.max())
-    if common < MIN_TIMER:
+    if common < min_timer:
         raise Refused(
-            f"A B2900 plays all steps on one timer of at least {MIN_TIMER} us, and these steps have only {common} us "
+            f"A B2900 plays all steps on one timer of at least {min_timer} us, and these steps have only {common} us "
             "in common. Choose lengths that are multiples of a longer time."
         )
     if (needed := longest(common)) >= MAX_POINTS:

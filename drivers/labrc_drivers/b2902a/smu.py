@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import pyvisa
 from numpy.typing import NDArray
 from pymeasure.instruments import Channel, Instrument, SCPIMixin
 
 from labrc import InstrumentError
+from labrc_drivers.b2902a.model import Model
 from labrc_drivers.b2902a.outputs import channel_list
+from labrc_drivers.visa import clear_if_possible
 
 _IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both trigger machines of a channel are idle
+_UNKNOWN_HEADER = -113
 _STALE_LINES = 10_000  # a late binary block holds many line feeds
 
 
@@ -23,7 +25,11 @@ class SourceMeasureChannel(Channel):
     compliance = Channel.measurement(":SENS{ch}:CURR:PROT?", "Get the current limit in A.")
     current_range = Channel.measurement(":SENS{ch}:CURR:RANG?", "Get the measuring range in A.")
     aperture = Channel.measurement(":SENS{ch}:CURR:APER?", "Get the integration time in s.")
-    level = Channel.measurement(":SOUR{ch}:VOLT?", "Get the voltage between lists, in V.")
+    voltage_range = Channel.measurement(":SOUR{ch}:VOLT:RANG?", "Get the source's range in V.")
+    source_mode = Channel.measurement(":SOUR{ch}:FUNC:MODE?", "Get what it sources: VOLT or CURR.")
+    off_mode = Channel.measurement(":OUTP{ch}:OFF:MODE?", "Get what an output that is off does: NORM, ZERO or HIZ.")
+    low = Channel.measurement(":OUTP{ch}:LOW?", "Get whether the low terminal is grounded or floats: GRO or FLO.")
+    filter_time = Channel.measurement(":OUTP{ch}:FILT:TCON?", "Get the time constant of the source's filter, in s.")
     timer = Channel.measurement(":TRIG{ch}:TRAN:TIM?", "Get the length of a list's steps, in s.")
     list_points = Channel.measurement(":SOUR{ch}:LIST:VOLT:POIN?", "Get the length of the list.")
     is_on = Channel.measurement(":OUTP{ch}?", "Get whether the output is on.", get_process=bool)
@@ -33,7 +39,7 @@ class SourceMeasureChannel(Channel):
 
 
 class KeysightB2900(SCPIMixin, Instrument):
-    """A B2901, B2902, B2911 or B2912 that sources voltage lists. `timeout` is in seconds."""
+    """A B2901, B2902, B2910, B2911 or B2912 that sources voltage lists. `timeout` is in seconds."""
 
     ch_1 = Instrument.ChannelCreator(SourceMeasureChannel, 1)
     ch_2 = Instrument.ChannelCreator(SourceMeasureChannel, 2)
@@ -46,15 +52,14 @@ class KeysightB2900(SCPIMixin, Instrument):
         link: dict[str, Any] = {}
         if isinstance(adapter, str):
             wait = round(1000 * timeout)
-            link = {"visa_library": _usable(backend), "timeout": wait, "open_timeout": wait}
+            link = {"visa_library": backend, "timeout": wait, "open_timeout": wait}
             link |= {"read_termination": "\n", "write_termination": "\n"}
         super().__init__(adapter, name, **link)
 
     def identify(self) -> str:
         """*IDN?, behind a random number that it has to repeat, so that replies to earlier queries are passed over."""
         link = self.adapter.connection
-        if link.resource_class != "SOCKET":  # a raw socket has no device clear
-            link.clear()
+        clear_if_possible(self)
         mark = 1 + secrets.randbelow(255)
         self.write(f"*ESE {mark};*ESE?;*IDN?")
         for _ in range(_STALE_LINES):
@@ -62,13 +67,26 @@ class KeysightB2900(SCPIMixin, Instrument):
                 return reply[1].decode("latin-1")
         raise ValueError("it never answered *IDN?")
 
-    def apply(self, *commands: str) -> None:
+    def ask_model(self, name: str) -> Model:
+        """Its limits, which differ within the family. For one that it does not tell, a B2902A's is taken."""
+        queries = {
+            "most_volts": ":SOUR1:VOLT? MAX",
+            "most_amperes": ":SENS1:CURR:PROT? MAX",
+            "lowest_range": ":SENS1:CURR:RANG? MIN",
+            "shortest_timer": ":TRIG1:TRAN:TIM? MIN",
+        }
+        # A rejected query has no reply, so each follows one that is always answered.
+        replies = {key: self.ask(f"*ESE?;{query}").partition(";")[2].strip() for key, query in queries.items()}
+        return Model(name, **{key: float(reply) for key, reply in replies.items() if reply})
+
+    def apply(self, *commands: str, unless_unknown: bool = False) -> None:
         """Send settings, and raise if the error queue then holds anything.
 
         The query goes in the same packet, which saves a round trip, but on its own line, which an error cannot void.
+        `unless_unknown` lets a command pass that this model does not have.
         """
         errors = self.ask("\n".join([*commands, ":SYST:ERR:ALL?"])).strip()
-        if int(errors.partition(",")[0]):
+        if int(errors.partition(",")[0]) not in (0, _UNKNOWN_HEADER if unless_unknown else 0):
             sent = "; ".join(command if len(command) < 60 else f"{command[:56]} ..." for command in commands)
             raise InstrumentError(f"The B2900 reported {errors} after: {sent}. Check the bench file against its model.")
 
@@ -78,20 +96,17 @@ class KeysightB2900(SCPIMixin, Instrument):
 
     def fetch(self, channels: Sequence[int]) -> NDArray[np.float64]:
         """The last run as (readings, channels, 3): current, time stamp and status. It blocks unless it is idle."""
-        self.write(f":FETC:ARR? {channel_list(channels)}")
+        table = self._ask_block(f":FETC:ARR? {channel_list(channels)}").reshape(-1, len(channels), 3)
+        return table[: np.isfinite(table[:, :, 1]).all(axis=1).sum()]  # it pads with NaN after an abort
+
+    def measure(self, quantity: Literal["VOLT", "CURR"], channel: int) -> float:
+        """What is really at the output now. It erases the readings of the last run."""
+        return float(self._ask_block(f":MEAS:{quantity}? (@{channel})")[0])
+
+    def _ask_block(self, query: str) -> NDArray[np.float64]:
+        self.write(query)
         mark, digits = self.read_bytes(2).decode("latin-1")
         if mark != "#":
             raise ValueError("its readings were not a binary block")
         payload = self.read_bytes(int(self.read_bytes(int(digits))) + 1)[:-1]
-        table = np.frombuffer(payload, ">f8").astype(float).reshape(-1, len(channels), 3)
-        return table[: np.isfinite(table[:, :, 1]).all(axis=1).sum()]  # it pads with NaN after an abort
-
-
-def _usable(backend: str) -> str:
-    """The vendor's VISA library if one loads, else pyvisa-py."""
-    if not backend:
-        try:
-            pyvisa.ResourceManager()
-        except (OSError, ValueError, pyvisa.Error):
-            return "@py"
-    return backend
+        return np.frombuffer(payload, ">f8").astype(float)

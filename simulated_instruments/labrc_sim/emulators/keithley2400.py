@@ -1,6 +1,7 @@
 """A Keithley 2400 that sources voltage, on the loopback SCPI server, under PyMeasure's own class for it.
 
-It has the commands for sourcing one level and measuring, not the sweeps, triggers or buffer.
+It has the commands for sourcing one level and measuring, not the sweeps or the buffer. Of the trigger model it has the
+counts and the sources, which :READ? obeys.
 """
 
 from __future__ import annotations
@@ -14,13 +15,16 @@ from labrc.errors import Refused
 from labrc.hardware.emulation import Emulation
 from labrc.stepping.members import channels_of
 from labrc_sim.emulators.circuit import circuit_of
-from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch
+from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch, Text, only
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 from labrc_sim.emulators.scpi.server import serve
 
 _VOLTS = (0.2, 2.0, 20.0, 200.0)
 _AMPERES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 _NOT_MEASURED = 9.91e37
+_RESET_COMPLIANCE = 105e-6
+_COMPLIANCE, _RANGE_COMPLIANCE = 8, 1 << 16  # bits of the status element
+_FUNCTIONS = Choice("CURRent", "VOLTage", "RESistance")
 
 
 class Keithley2400(ScpiInstrument):
@@ -33,6 +37,9 @@ class Keithley2400(ScpiInstrument):
         self.source, self.meter = (name, "source_voltage"), (name, "current")
         self.mains = getattr(emulation.file.settings[name], "line_frequency", 50.0)
         self.state, self._tripped = self.values[1], False
+        self._measure_resets_range = emulation.assumes(
+            "measure_resets_range", "A 2400's :MEASure? puts range and integration time back to automatic and 1 cycle."
+        )
         source, sense = ":SOURce:VOLTage", "[:SENSe]:CURRent[:DC]"
         self.setting(":OUTPut[:STATe]", "on", Switch(False))
         self.setting(":OUTPut:SMODe", "off_state", Choice("NORMal", "HIMPedance", "ZERO", "GUARd"))
@@ -42,7 +49,7 @@ class Keithley2400(ScpiInstrument):
         self.setting(f"{source}:RANGe:AUTO", "volts_auto", Switch(True))
         self.setting(":SOURce:DELay", "delay", Number(0.0, 0, 999.9999))
         self.setting(":SOURce:DELay:AUTO", "delay_auto", Switch(True))
-        self.setting(f"{sense}:PROTection[:LEVel]", "compliance", Number(105e-6, 1e-9, 1.05))
+        self.setting(f"{sense}:PROTection[:LEVel]", "compliance", Number(_RESET_COMPLIANCE, 1e-9, 1.05))
         self.setting(f"{sense}:RANGe[:UPPer]", "range", Range(1e-4, _AMPERES), self._fix_amperes)
         self.setting(f"{sense}:RANGe:AUTO", "auto", Switch(True))
         self.setting(f"{sense}:NPLCycles", "nplc", Number(1.0, 0.01, 10))
@@ -50,11 +57,22 @@ class Keithley2400(ScpiInstrument):
         self.setting(":SYSTem:RSENse", "four_wire", Switch(False))
         self.setting(":ROUTe:TERMinals", "terminals", Choice("FRONt", "REAR"))
         self.setting(":DISPlay:ENABle", "display", Switch(True))
+        self.setting(f"{source}:MODE", "volts_mode", Choice("FIXed", "LIST", "SWEep"))
+        self.setting(":SOURce:CLEar:AUTO", "auto_off", Switch(False))
+        self.setting(":FORMat[:DATA]", "format", Choice("ASCii", "SREal"))
+        self.setting("[:SENSe]:RESistance:MODE", "ohms", Choice("MANual", "AUTO"))
+        self.setting("[:SENSe]:FUNCtion:CONCurrent", "concurrent", Switch(True))
+        self.setting(":TRIGger:DELay", "trigger_delay", Number(0.0, 0, 999.9999))
+        for layer, root in (("arm", ":ARM"), ("trigger", ":TRIGger")):
+            self.setting(f"{root}:COUNt", f"{layer}_count", Number(1, 1, 2500))
+            self.setting(f"{root}:SOURce", f"{layer}_source", Choice("IMMediate", "TLINk", "BUS", "MANual"))
+        self.state["measured"] = ["CURR"]
+        self.command("[:SENSe]:FUNCtion[:ON]", self._choose, lambda *_: [f'"{f}:DC"' for f in self.state["measured"]])
         self.command(":FORMat:ELEMents[:SENSe]", lambda *_: None)  # PyMeasure asks for all five, which is the default
         self.command(f"{sense}:PROTection:TRIPped", query=lambda *_: self._tripped)
         self.command(":READ", query=self._read)
-        for function in ("", ":CURRent[:DC]", ":VOLTage[:DC]"):
-            self.command(f":MEASure{function}", query=self._measure)
+        self.command(":MEASure[:CURRent][:DC]", query=lambda *_: self._measure("CURR"))
+        self.command(":MEASure:VOLTage[:DC]", query=lambda *_: self._measure("VOLT"))
         self.state.update(self.memory.read())
         self.circuit.attach(name)
 
@@ -78,24 +96,44 @@ class Keithley2400(ScpiInstrument):
             raise ScpiError(824, "Cannot exceed compliance range")
         self.state["auto"] = False
 
-    def _measure(self, *_: object) -> list[float]:
-        """Unlike :READ?, it switches the output on by itself."""
-        if not self.state["on"]:
-            self.state["on"] = True
-            self.changed()
+    def _choose(self, _channel: int, arguments: list[str]) -> None:
+        function = _FUNCTIONS.parse(Text().parse(only(arguments)).upper().removesuffix(":DC"))
+        self.state["measured"] = sorted({function, *(self.state["measured"] if self.state["concurrent"] else ())})
+
+    def _measure(self, function: str) -> list[float]:
+        """Unlike :READ?, it resets the function's settings, the compliance among them, and switches the output on."""
+        self.state.update(on=True, measured=[function], auto_zero=True, arm_count=1, trigger_count=1, trigger_delay=0.0)
+        self.state.update(arm_source="IMM", trigger_source="IMM")
+        if function == "CURR":
+            self.state["compliance"] = _RESET_COMPLIANCE
+            if self._measure_resets_range:
+                self.state.update(auto=True, nplc=1.0)
+        self.changed()
         return self._read()
 
     def _read(self, *_: object) -> list[float]:
         state = self.state
         if not state["on"]:
             raise ScpiError(803, "Not permitted with OUTPUT off")
+        if {state["arm_source"], state["trigger_source"]} != {"IMM"}:
+            raise ScpiError(-214, "Trigger deadlock")
+        numbers = [number for _ in range(state["arm_count"] * state["trigger_count"]) for number in self._reading()]
+        if state["auto_off"]:
+            state["on"] = False
+            self.changed()
+        return numbers
+
+    def _reading(self) -> list[float]:
+        state = self.state
         # Auto-zero measures its zero and its reference beside each reading.
-        self.clock.sleep(state["delay"] + state["nplc"] / self.mains * (3 if state["auto_zero"] else 1))
+        conversion = state["nplc"] / self.mains * (3 if state["auto_zero"] else 1)
+        self.clock.sleep(state["trigger_delay"] + state["delay"] + conversion)
         (current,) = self.circuit.measure([self.meter])
         limit = state["compliance"] if state["auto"] else min(state["compliance"], 1.05 * state["range"])
         self._tripped = abs(current) >= limit
-        current = min(max(current, -limit), limit)
-        return [self.circuit.level(self.source), current, _NOT_MEASURED, self.clock.now(), 8.0 * self._tripped]
+        current = min(max(current, -limit), limit) if "CURR" in state["measured"] else _NOT_MEASURED
+        status = self._tripped * (_COMPLIANCE if limit == state["compliance"] else _RANGE_COMPLIANCE)
+        return [self.circuit.level(self.source), current, _NOT_MEASURED, self.clock.now(), float(status)]
 
 
 @contextmanager
@@ -114,5 +152,4 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
                 raise Refused(f'Terminal {key!r}: the emulated 2400 drives "source_voltage" and reads "current".')
     with serve(Keithley2400(emulation, name), emulation) as address:
         # Asking for errors also keeps the emulated clock from running ahead of the server's thread.
-        options = {"read_termination": "\n", "write_termination": "\n"}
-        yield {"address": address, "backend": "@py", "options": options, "check_errors": True}
+        yield {"address": address, "backend": "@py", "options": {}, "check_errors": True}

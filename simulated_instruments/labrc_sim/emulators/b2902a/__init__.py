@@ -1,7 +1,7 @@
 """A Keysight B2902A on a loopback socket, with the bench's simulated device behind its two channels.
 
-It follows Keysight's manuals. Where they are silent it assumes what is harder on a driver: an abort leaves the output
-at the level that it had, a rejected query sends no reply, and a trigger that comes during a reading is lost.
+It follows Keysight's manuals. Where they are silent it assumes what is harder on a driver; see `assumptions`. Also, a
+rejected query sends no reply, and a trigger that comes during a reading is lost.
 """
 
 from __future__ import annotations

@@ -32,6 +32,7 @@ class Channel:
         self.machines = {action: Machine() for action in ACTIONS}
         self.readings: Readings | None = None
         self.running = False  # until the end of a run has been dealt with
+        self.held = False  # whether an abort has left it at a level that a new setting does not change
         self._steps: Floats | None = None
 
     @property
@@ -75,7 +76,7 @@ class Channel:
             self.machines[action] = Machine()
             self.machines[action].start(now, arm, trigger, self._action_seconds(action), step)
         if "TRAN" in actions:
-            self._steps = self._sweep()
+            self._steps, self.held = self._sweep(), False
         if "ACQ" in actions:
             self.readings = Readings(self.values, self.values["functions"], zero)
         self.running = True
@@ -165,6 +166,7 @@ class Channel:
         start, stop, points = values[f"{source}.start"], values[f"{source}.stop"], values["sweep.points"]
         if values[f"{source}.mode"] == "LIST":
             steps = np.array(values[f"{source}.list"])
+            steps = np.roll(steps, 1 - values.get(f"{source}.list.start", 1))
         elif values["sweep.spacing"] == "LIN":
             steps = np.linspace(start, stop, points)
         elif start * stop > 0:

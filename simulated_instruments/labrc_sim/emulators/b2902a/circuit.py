@@ -30,7 +30,8 @@ class Circuit:
     def wired(self) -> dict[int, str]:
         """The terminal on each channel that has one."""
         terminals = self.emulation.terminals.items()
-        return {int(t.drive): key for key, t in terminals if t.instrument == self.name and t.is_driven}
+        own = {int(t.drive): key for key, t in terminals if t.instrument == self.name and t.is_driven}
+        return {number: key for number, key in own.items() if number in self.channels}
 
     def advance(self, until: float) -> None:
         if until <= self.now:

@@ -109,7 +109,8 @@ class DataCommands:
     def _measure(self, element: str | None, channel: int, arguments: list[str]) -> bytes:
         smu = self.smu
         for number in smu.listed(arguments):
-            smu.switch_on_by_itself(number)
+            if "measuring_switches_on" in smu.assumed:
+                smu.switch_on_by_itself(number)
             functions = [*smu.values[number]["functions"], element or ""]
             smu.channel[number].measure_once(smu.circuit.now, smu.zero, functions)
         smu.changed()

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from labrc.hardware.emulation import Emulation
+from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
 from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
 from labrc_sim.emulators.b2902a.circuit import Circuit
 from labrc_sim.emulators.b2902a.data import DataCommands
-from labrc_sim.emulators.b2902a.readings import ELEMENTS
+from labrc_sim.emulators.b2902a.readings import ELEMENTS, other
 from labrc_sim.emulators.b2902a.settings import ACTION_NODES, declare_settings
 from labrc_sim.emulators.b2902a.triggers import Machine
 from labrc_sim.emulators.scpi.grammar import ScpiError, channel_list, only, short
@@ -20,15 +21,18 @@ from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 
 _IDLE_BITS = {(1, "TRAN"): 2, (1, "ACQ"): 16, (2, "TRAN"): 128, (2, "ACQ"): 1024}
 _LOST_BITS = {(1, "TRAN"): 2048, (1, "ACQ"): 4096, (2, "TRAN"): 8192, (2, "ACQ"): 16384}
+_SLOW_FILTER = 0.25  # of a step
 
 
 class EmulatedB2902A(ScpiInstrument):
-    """`zero` is the bench time from which its time stamps count."""
+    """`zero` is the bench time from which its time stamps count. The model in `identity` decides its limits."""
 
     identity = "Keysight Technologies,B2902A,MY00000000,3.4.2011.5100"
-    channels = 2
 
     def __init__(self, emulation: Emulation, name: str) -> None:
+        self.assumed = assumed_by(emulation)
+        self.model = model_of(self.identity, self.assumed)
+        self.channels = self.model.channels
         super().__init__(emulation.clock)
         self.emulation, self.memory = emulation, emulation.memory(name)
         emulation.offer("protection")
@@ -46,11 +50,16 @@ class EmulatedB2902A(ScpiInstrument):
                 channel.values.update(state["values"])
                 channel.times, channel.levels = np.array(state["times"]), np.array(state["levels"])
                 channel.machines = {action: Machine(end) for action, end in state["ends"].items()}
+                channel.held = state["held"]
         self.changed()
 
     def number_text(self, value: float) -> str:
         digits, exponent = f"{value:+.8E}".split("E")
         return f"{digits}E{int(exponent):+04}"
+
+    def register_text(self, value: int) -> str:
+        forms = {"ASC": "{:d}", "BIN": "#B{:b}", "OCT": "#Q{:o}", "HEX": "#H{:X}"}
+        return forms[self.values[1]["register_format"]].format(value)
 
     def reset(self) -> None:
         was_on = [number for number, values in self.values.items() if values.get("output")]
@@ -59,6 +68,7 @@ class EmulatedB2902A(ScpiInstrument):
         for channel in self.channel.values():
             channel.values.update({"VOLT.list": [0.0], "CURR.list": [0.0], "functions": ["VOLT", "CURR"]})
             channel.values.update(format="ASC", elements=list(map(short, ELEMENTS)))
+            channel.values.update({f"{quantity}.ranges": steps for quantity, steps in self.model.ranges.items()})
             channel.trace = []
             channel.clear()
             channel.plan(self.circuit.now, 0.0)
@@ -96,6 +106,7 @@ class EmulatedB2902A(ScpiInstrument):
                 "times": times.tolist(),
                 "levels": levels.tolist(),
                 "ends": ends,
+                "held": channel.held,
             }
             sourcing = channel.values["output"] and channel.values["source"] == "VOLT"
             if number in self.circuit.wired and self._traced.get(number) != (mark := (channel.plans, sourcing)):
@@ -114,7 +125,8 @@ class EmulatedB2902A(ScpiInstrument):
     def set_level(self, number: int, level: float) -> None:
         channel = self.channel[number]
         channel.values[f"{channel.values['source']}.level"] = level
-        channel.plan(self.circuit.now, level)
+        if not channel.held:
+            channel.plan(self.circuit.now, level)
 
     def change_source(self, number: int, source: str) -> None:
         channel = self.channel[number]
@@ -125,7 +137,7 @@ class EmulatedB2902A(ScpiInstrument):
     def switch(self, number: int, on: bool) -> None:
         channel, now = self.channel[number], self.circuit.now
         if on != channel.values["output"]:
-            channel.values["output"] = on
+            channel.values["output"], channel.held = on, False
             channel.abort(now)
             channel.plan(now, channel.base)
             if not on and channel.values["off_mode"] != "ZERO":
@@ -142,9 +154,14 @@ class EmulatedB2902A(ScpiInstrument):
         if self.values[1]["zero_at_start"]:
             self.zero = now
         step = max(self.channel[number].step_seconds() for number in numbers)
-        for number in numbers:
+        ranging = any(self.values[number][f"sense.{other(self.values[number]['source'])}.auto"] for number in numbers)
+        skew = CHANNEL_SKEW * (ranging and "auto_range_skews_channels" in self.assumed)
+        for place, number in enumerate(numbers):
             self.switch_on_by_itself(number)
-            self.channel[number].start(now, actions, step, self.zero)
+            self.channel[number].start(now + place * skew, actions, step, self.zero)
+            values = self.values[number]
+            if values["filter"] and values["filter.seconds"] > _SLOW_FILTER * values["trigger.TRAN.timer"]:
+                self.warn(number, f"had its edges rounded by the output filter of {values['filter.seconds']:g} s")
         self._lost_events |= self._lost(numbers, actions)
 
     def clear_status(self) -> None:
@@ -156,9 +173,9 @@ class EmulatedB2902A(ScpiInstrument):
             _LOST_BITS[c, action] for c in numbers for action in actions if self.channel[c].machines[action].lost
         )
 
-    def _take_lost(self, *_: object) -> int:
+    def _take_lost(self, *_: object) -> str:
         events, self._lost_events = self._lost_events, 0
-        return events
+        return self.register_text(events)
 
     def _trip(self, number: int) -> None:
         """Protection opens the output switch, whatever the off mode."""
@@ -167,7 +184,10 @@ class EmulatedB2902A(ScpiInstrument):
 
     def _abort(self, actions: Collection[str], _channel: int, arguments: list[str]) -> None:
         for number in self.listed(arguments):
-            self.channel[number].abort(self.circuit.now, actions)
+            channel = self.channel[number]
+            if "TRAN" in actions and channel.machines["TRAN"].end > self.circuit.now:
+                channel.held = "abort_holds_level" in self.assumed
+            channel.abort(self.circuit.now, actions)
 
     def _release(self, actions: Collection[str], source: str | None, _channel: int, arguments: list[str]) -> None:
         now, heard = self.circuit.now, False
@@ -183,9 +203,9 @@ class EmulatedB2902A(ScpiInstrument):
         return 1
 
     def _declare_control(self) -> None:
-        def operation(*_: object) -> int:
-            now = self.circuit.now
-            return sum(bit for (c, action), bit in _IDLE_BITS.items() if self.channel[c].machines[action].end <= now)
+        def operation(*_: object) -> str:
+            busy = {(c, a) for c in self.channel for a in ACTIONS if self.channel[c].machines[a].end > self.circuit.now}
+            return self.register_text(sum(bit for machine, bit in _IDLE_BITS.items() if machine not in busy))
 
         def initiate(actions: Collection[str], _channel: int, arguments: list[str]) -> None:
             self.initiate(actions, arguments)
@@ -199,7 +219,9 @@ class EmulatedB2902A(ScpiInstrument):
                 self.command(f"{root}#{node}:LXI:LAN:DISable:ALL", lambda *_: None)
         self.command("*TRG", partial(self._release, ACTION_NODES["[:ALL]"], "BUS"))
         self.command(":STATus:OPERation:CONDition", query=operation)
-        self.command(":STATus:QUEStionable:CONDition", query=lambda *_: self._lost(self.channel, ACTIONS))
+        self.command(
+            ":STATus:QUEStionable:CONDition", query=lambda *_: self.register_text(self._lost(self.channel, ACTIONS))
+        )
         self.command(":STATus:QUEStionable[:EVENt]", query=self._take_lost)
         self.command(":SYSTem:TIME:TIMer:COUNt:RESet[:IMMediate]", lambda *_: setattr(self, "zero", self.circuit.now))
         self.command(":SYSTem:TIME:TIMer:COUNt", query=lambda *_: float(self.circuit.now - self.zero))

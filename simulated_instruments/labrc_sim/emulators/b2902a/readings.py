@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 ELEMENTS = ("VOLTage", "CURRent", "RESistance", "TIME", "STATus", "SOURce")  # always sent in this order
-RANGES = {"VOLT": (0.2, 2.0, 20.0, 200.0), "CURR": (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 1.5, 3.0)}
 REACH = 1.06  # a range reads this far
 CURRENT_SOURCE, COMPLIANCE, OVERFLOW = 1, 2, 8192  # bits of the status element
 _RANGE_BIT = 64  # healthy readings have bits set from here up, so a driver must mask
@@ -69,7 +68,7 @@ class Readings:
 
     def _digitise(self, quantity: str, true: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """Rounded to a millionth of the range, or infinite beyond it; and the number of that range."""
-        steps, values = np.array(RANGES[quantity]), self.values
+        steps, values = np.array(self.values[f"{quantity}.ranges"]), self.values
         sourced = quantity == values["source"]
         if sourced or values[f"sense.{quantity}.auto"]:
             wanted = np.maximum(np.abs(true), 0 if sourced else values[f"sense.{quantity}.floor"])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from labrc_sim.emulators.b2902a.channel import ACTIONS, SOURCE_REACH
-from labrc_sim.emulators.b2902a.readings import RANGES, REACH
+from labrc_sim.emulators.b2902a.readings import REACH
 from labrc_sim.emulators.b2902a.triggers import ENDLESS, MAX_ACTIONS
 from labrc_sim.emulators.scpi.grammar import Choice, Kind, Number, Range, ScpiError, Switch, Text, only, short
 
@@ -17,7 +17,6 @@ MAX_LIST = 2500
 FUNCTIONS = ("VOLTage", "CURRent", "RESistance")
 ACTION_NODES = {":TRANsient": ("TRAN",), ":ACQuire": ("ACQ",), "[:ALL]": ACTIONS}
 SOURCE_SECONDS = 0.019  # a level, range, mode or short list, in a log of a B2912A's USB traffic
-_TOPS = {"VOLT": 210.0, "CURR": 3.03}
 _APERTURES = 8e-6, 2.0
 _LINES = (*(f"EXT{pin}" for pin in range(1, 15)), "INT1", "INT2", "LAN")
 _SIGNALS, _TRIGGER_SOURCES = Choice(*_LINES), Choice("AINT", "TIMer", "BUS", *_LINES)
@@ -45,6 +44,11 @@ def declare_settings(smu: EmulatedB2902A) -> None:
         if smu.values[channel]["output"] and low != smu.values[channel]["low"]:
             raise ScpiError(-221)
 
+    def check_off_mode(channel: int, mode: str) -> None:
+        values = smu.values[channel]
+        if values["output"] and mode != values["off_mode"] and "off_mode_needs_output_off" in smu.assumed:
+            raise ScpiError(-221)
+
     def only_when_stopped(channel: int, _points: int) -> None:
         if smu.values[channel]["trace.control"] != "NEV":
             raise ScpiError(-221)
@@ -52,6 +56,7 @@ def declare_settings(smu: EmulatedB2902A) -> None:
     smu.setting("[:SOURce#]:FUNCtion:MODE", "source", Choice(*FUNCTIONS[:2]), smu.change_source, SOURCE_SECONDS)
     smu.setting(":OUTPut#[:STATe]", "output", Switch(False), smu.switch, 0.042)
     smu.setting(":OUTPut#:LOW", "low", Choice("GROund", "FLOat"), only_when_off)
+    smu.setting(":OUTPut#:OFF:MODE", "off_mode", Choice("NORMal", "ZERO", "HIZ"), check_off_mode)
     smu.setting(":TRACe#:POINts", "trace.points", Number(MAX_ACTIONS, 1, MAX_ACTIONS), only_when_stopped)
     for pattern, (key, kind) in _PLAIN.items():
         smu.setting(pattern, key, kind)
@@ -71,7 +76,9 @@ _PLAIN: dict[str, tuple[str, Kind]] = {
     "[:SOURce#]:SWEep:DIRection": ("sweep.direction", Choice("UP", "DOWN")),
     ":OUTPut#:ON:AUTO": ("auto_on", Switch(True)),
     ":OUTPut#:OFF:AUTO": ("auto_off", Switch(False)),
-    ":OUTPut#:OFF:MODE": ("off_mode", Choice("NORMal", "ZERO", "HIZ")),
+    ":OUTPut#:FILTer[:LPASs][:STATe]": ("filter", Switch(True)),
+    ":OUTPut#:FILTer[:LPASs]:TCONstant": ("filter.seconds", Number(5e-6, 5e-6, 5e-3, clamp=True)),
+    ":FORMat:SREGister": ("register_format", Choice("ASCii", "BINary", "OCTal", "HEXadecimal")),
     ":OUTPut#:PROTection[:STATe]": ("protection", Switch(False)),
     ":FORMat:BORDer": ("byte_order", Choice("NORMal", "SWAPped")),
     ":TRACe#:FEED:CONTrol": ("trace.control", Choice("NEVer", "NEXT")),
@@ -86,10 +93,8 @@ _IDLE: dict[str, Kind] = {
     ":SENSe#:RESistance:RANGe[:UPPer]": Number(2.0, 0, 2e8),
     ":SENSe#:RESistance:RANGe:AUTO": Switch(True),
     ":OUTPut#:HCAPacitance[:STATe]": Switch(False),
-    ":OUTPut#:FILTer[:LPASs][:STATe]": Switch(True),
     ":OUTPut#:FILTer[:LPASs]:AUTO": Switch(False),
     ":OUTPut#:FILTer[:LPASs]:FREQuency": Number(31830.0, 31.83, 31830, clamp=True),
-    ":OUTPut#:FILTer[:LPASs]:TCONstant": Number(5e-6, 5e-6, 5e-3, clamp=True),
     "[:SOURce#]:TOUTput[:STATe]": Switch(False),
     "[:SOURce#]:TOUTput:SIGNal": _SIGNALS,
     ":SENSe#:TOUTput[:STATe]": Switch(False),
@@ -113,8 +118,8 @@ def _also(smu: EmulatedB2902A, key: str, value: Any) -> Callable[[int, Any], Non
 
 def _source(smu: EmulatedB2902A, quantity: str) -> None:
     q, root = short(quantity), f"[:SOURce#]:{quantity}"
-    level = Number(0.0, -_TOPS[q], _TOPS[q])
-    ranges = Range(2.0 if q == "VOLT" else 1e-4, RANGES[q], SOURCE_REACH)
+    level = Number(0.0, -smu.model.tops[q], smu.model.tops[q])
+    ranges = Range(2.0 if q == "VOLT" else 1e-4, smu.model.ranges[q], SOURCE_REACH)
 
     def set_level(channel: int, value: float) -> None:
         values = smu.values[channel]
@@ -146,17 +151,22 @@ def _source(smu: EmulatedB2902A, quantity: str) -> None:
     smu.setting(f"{root}:MODE", f"{q}.mode", Choice("FIXed", "LIST", "SWEep"), seconds=SOURCE_SECONDS)
     smu.setting(f"{root}:RANGe", f"{q}.range", ranges, set_range, SOURCE_SECONDS)
     smu.setting(f"{root}:RANGe:AUTO", f"{q}.auto", Switch(True))
-    smu.setting(f"{root}:RANGe:AUTO:LLIMit", f"{q}.floor", Range(RANGES[q][0], RANGES[q]))
+    smu.setting(f"{root}:RANGe:AUTO:LLIMit", f"{q}.floor", Range(smu.model.ranges[q][0], smu.model.ranges[q]))
     root = f"[:SOURce#]:LIST:{quantity}"
     smu.command(root, lambda c, given: store(c, [], given), lambda c, _: listed(c), SOURCE_SECONDS)
     smu.command(f"{root}:APPend", lambda c, given: store(c, listed(c), given), seconds=SOURCE_SECONDS)
     smu.command(f"{root}:POINts", query=lambda c, _: len(listed(c)))
+    if "list_start_survives" in smu.assumed:
+        smu.setting(f"{root}:STARt", f"{q}.list.start", Number(1, 1, MAX_LIST))
 
 
 def _staircase(smu: EmulatedB2902A, quantity: str) -> None:
     """Start, stop and points are kept. The step, centre and span are other ways to give them."""
     q, root = short(quantity), f"[:SOURce#]:{quantity}"
-    level, width = Number(0.0, -_TOPS[q], _TOPS[q]), Number(0.0, -2 * _TOPS[q], 2 * _TOPS[q])
+    level, width = (
+        Number(0.0, -smu.model.tops[q], smu.model.tops[q]),
+        Number(0.0, -2 * smu.model.tops[q], 2 * smu.model.tops[q]),
+    )
 
     def span(channel: int) -> float:
         return smu.values[channel][f"{q}.stop"] - smu.values[channel][f"{q}.start"]
@@ -169,7 +179,7 @@ def _staircase(smu: EmulatedB2902A, quantity: str) -> None:
         return span(channel) / (points - 1) if points > 1 else 0.0
 
     def place(channel: int, middle: float, size: float) -> None:
-        if abs(middle) + abs(size) / 2 > _TOPS[q]:
+        if abs(middle) + abs(size) / 2 > smu.model.tops[q]:
             raise ScpiError(-222)
         smu.values[channel].update({f"{q}.start": middle - size / 2, f"{q}.stop": middle + size / 2})
 
@@ -191,7 +201,7 @@ def _staircase(smu: EmulatedB2902A, quantity: str) -> None:
 def _sense(smu: EmulatedB2902A, quantity: str) -> None:
     q, root = short(quantity), f":SENSe#:{quantity}[:DC]"
     usual, floor, least = (2.0, 0.2, 0.02) if q == "VOLT" else (1e-4, 1e-6, 1e-8)
-    ranges = Range(usual, RANGES[q], REACH)
+    ranges = Range(usual, smu.model.ranges[q], REACH)
 
     def set_range(channel: int, arguments: list[str]) -> None:
         values = smu.values[channel]
@@ -200,15 +210,21 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
 
     def set_limit(channel: int, limit: float) -> None:
         values = smu.values[channel]
+        if ranges.holding(limit) < values[f"sense.{q}.floor"] and "floor_blocks_compliance" in smu.assumed:
+            raise ScpiError(-221)
         values[f"sense.{q}.range"] = min(values[f"sense.{q}.range"], ranges.holding(limit))
+
+    def check_floor(channel: int, lowest: float) -> None:
+        if lowest > ranges.holding(smu.values[channel][f"{q}.limit"]):
+            raise ScpiError(-221)
 
     smu.command(f"{root}:RANGe[:UPPer]", set_range)  # found before the setting below, which then serves the query
     smu.setting(f"{root}:RANGe[:UPPer]", f"sense.{q}.range", ranges)
     smu.setting(f"{root}:RANGe:AUTO", f"sense.{q}.auto", Switch(True))
-    smu.setting(f"{root}:RANGe:AUTO:LLIMit", f"sense.{q}.floor", Range(floor, RANGES[q], REACH))
+    smu.setting(f"{root}:RANGe:AUTO:LLIMit", f"sense.{q}.floor", Range(floor, smu.model.ranges[q], REACH), check_floor)
     smu.setting(f"{root}:RANGe:AUTO:MODE", f"sense.{q}.manner", Choice("NORMal", "RESolution", "SPEed"))
     smu.setting(f"{root}:RANGe:AUTO:THReshold", f"sense.{q}.threshold", Number(90.0, 11, 100))
-    smu.setting(f"{root}:PROTection[:LEVel][:BOTH]", f"{q}.limit", Number(usual, least, _TOPS[q]), set_limit)
+    smu.setting(f"{root}:PROTection[:LEVel][:BOTH]", f"{q}.limit", Number(usual, least, smu.model.tops[q]), set_limit)
     smu.command(
         f"{root}:PROTection:TRIPped", query=lambda c, _: smu.values[c]["source"] != q and smu.circuit.in_compliance(c)
     )
@@ -247,7 +263,7 @@ def _apertures(smu: EmulatedB2902A) -> None:
 def _triggers(smu: EmulatedB2902A) -> None:
     kinds: dict[str, tuple[str, Kind]] = {
         ":SOURce[:SIGNal]": ("source", _TRIGGER_SOURCES),
-        ":TIMer": ("timer", Number(20e-6, 20e-6, 1e5)),
+        ":TIMer": ("timer", Number(smu.model.shortest_timer, smu.model.shortest_timer, 1e5)),
         ":COUNt": ("count", _Count(1, 1, MAX_ACTIONS)),
         ":DELay": ("delay", Number(0.0, 0, 1e5)),
         ":BYPass": ("bypass", Choice("OFF", "ONCE")),

@@ -32,7 +32,7 @@ class ScpiInstrument:
     """
 
     identity: ClassVar[str]
-    channels: ClassVar[int] = 1
+    channels: int = 1
     query_seconds: ClassVar[float] = 0.002
     write_seconds: ClassVar[float] = 0.001
     reset_seconds: ClassVar[float] = 0.15
@@ -72,6 +72,10 @@ class ScpiInstrument:
     def number_text(self, value: float) -> str:
         """Hook: how a query gives a real number."""
         return f"{value:+.6E}"
+
+    def register_text(self, value: int) -> str:
+        """Hook: how a query gives a status register."""
+        return str(value)
 
     def command(
         self, pattern: str, write: Handler | None = None, query: Handler | None = None, seconds: float | None = None
@@ -201,8 +205,8 @@ class ScpiInstrument:
         self.command("*IDN", query=lambda *_: self.identity)
         self.command("*RST", lambda *_: self.reset(), seconds=self.reset_seconds)
         self.command("*CLS", lambda *_: self.clear_status())
-        self.command("*ESR", query=take_events)
-        self.command("*STB", query=status_byte)
+        self.command("*ESR", query=lambda *_: self.register_text(take_events()))
+        self.command("*STB", query=lambda *_: self.register_text(status_byte()))
         self.command("*TST", query=lambda *_: 0)
         self.command("*OPC", lambda *_: setattr(self, "_awaited", True), complete)
         self.command("*WAI", complete)
