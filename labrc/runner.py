@@ -43,6 +43,7 @@ class Runner:
     ) -> None:
         self.job, self.control, self.on_progress = job, control or Control(), on_progress
         self.path = new_run_path(out, job.name, job.sample)
+        self._first_path = self.path.absolute()
         self.status = "refused"  # until there is a run file worth keeping
         self.on_record: Callable[[str, Mapping[str, Any]], None] | None = None
         self._published = (0.0, False)
@@ -67,8 +68,7 @@ class Runner:
         except BaseException as error:
             self._end_early(writer, output, error)
             raise
-        self.status = "finished"
-        writer.close(self.status)
+        self._close(writer, "finished")
         self.on_progress(1.0)
         return open_run(self.path)
 
@@ -78,8 +78,9 @@ class Runner:
             output.store(code)
         for loaded in procedure._inputs.loaded.values():
             output.note_input(loaded)
+        listening = channel.listen(lambda: output.writer.path, self.control, lambda: self._publish(output))
         with ExitStack() as stack:
-            stack.enter_context(channel.listen(self.path, self.control, lambda: self._publish(output)))
+            stack.enter_context(listening)
             stack.enter_context(output.capturing_log())
             stack.enter_context(self.job.bench)
             try:
@@ -120,8 +121,19 @@ class Runner:
                     output.recorder.event("unsound", since=error.sound_until)
                 expected = isinstance(error, LabrcError | OSError)
                 output.log("ERROR", explain(error) if expected else "".join(traceback.format_exception(error)))
-        writer.close(self.status, explain(error) + self._aftermath)
+        self._close(writer, self.status, explain(error) + self._aftermath)
         error.add_note(f"The run is stored as {self.status} in {self.path}.")
+
+    def _close(self, writer: RunWriter, status: str, cause: str = "") -> None:
+        self.status = status
+        try:
+            writer.close(status, cause)
+        except OSError:  # a record was lost, so it is stored as failed
+            self.status = "failed"
+            raise
+        finally:
+            if writer.path != self._first_path:
+                self.path = writer.path
 
     def _check_room(self) -> None:
         """The journal and the file stand side by side until the run ends."""

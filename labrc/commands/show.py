@@ -16,9 +16,9 @@ from labrc.commands import options
 def command(path: str, as_json: bool, plot: Path | None) -> None:
     """Say what a run did and found, also while it is running."""
     from labrc.display import print_run, strict_json
-    from labrc.runfile.run import open_run
+    from labrc.runfile.run import Run
 
-    run = open_run(path)
+    run = Run(path, follow=False)
     if as_json:
         click.echo(strict_json(run.summary()))
     else:

@@ -31,6 +31,12 @@ class MemoryTable:
         """The columns that have been given a value."""
         return list(self._buffers)
 
+    @property
+    def bytes(self) -> int:
+        """Roughly the memory that it takes."""
+        texts = [values[: self.rows] for values in self._buffers.values() if values.dtype.kind == "O"]
+        return sum(values.nbytes for values in self._buffers.values()) + sum(sum(map(len, t.flat)) for t in texts)
+
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         if name not in self._buffers:
             return np.full(len(range(self.rows)[rows]), np.nan)

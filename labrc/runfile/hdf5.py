@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import json
 import os
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused
 from labrc.runfile.contents import Contents, MemoryTable, blank
+from labrc.runfile.paths import HDF5_MAGIC, is_same_file
 from labrc.runfile.values import printable, to_json
 
 FORMAT = 1
@@ -26,6 +28,19 @@ _CHUNK_BYTES = (1 << 10, 1 << 20)
 _COPY_ROWS = 1 << 16
 # netCDF's mark for a dimension scale that has a length and no values.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+
+
+class Damaged(Refused):
+    """HDF5 cannot read the file."""
+
+
+def looks_half_copied(path: Path) -> bool:
+    """Whether an HDF5 file is shorter than its header says, or ends in the zeros with which a copy reserves room."""
+    with path.open("rb") as file:
+        header, size = file.read(48), file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - 4096))
+        unfinished = size < max(48, int.from_bytes(header[40:], "little")) or not any(file.read())
+    return header.startswith(HDF5_MAGIC) and unfinished
 
 
 def _escape(name: str) -> str:
@@ -42,20 +57,41 @@ class _QuietFile(io.FileIO):
     """Keeps the first write error and drops later writes. HDF5 crashes the process at exit if it sees one."""
 
     failure: OSError | None = None
+    _length = 0
+    _modified: int | None = None
+
+    def check(self) -> None:
+        """Count it as a failure if another program has written to the file, as a restored backup does."""
+        if self._modified not in (None, os.fstat(self.fileno()).st_mtime_ns):
+            self.failure = self.failure or OSError(errno.EIO, "Another program has written to it")
+        self._check_length()
+
+    def rest(self) -> None:
+        """Note the time of our own last write."""
+        self._modified = os.fstat(self.fileno()).st_mtime_ns
+
+    def _check_length(self) -> None:
+        if os.fstat(self.fileno()).st_size != self._length:
+            self.failure = self.failure or OSError(errno.EIO, "Another program has changed its length")
 
     def write(self, data: Any) -> int:
         rest = memoryview(data).cast("B")
         size = len(rest)
         try:
+            self._check_length()
             while len(rest) and not self.failure:
                 rest = rest[super().write(rest) :]
+                self._length = max(self._length, self.tell())
         except OSError as error:
             self.failure = error
         return size
 
     def truncate(self, size: int | None = None) -> int:
         try:
-            return 0 if self.failure else super().truncate(size)
+            self._check_length()
+            if not self.failure:
+                self._length = super().truncate(size)
+            return self._length
         except OSError as error:
             self.failure = error
             return 0
@@ -76,6 +112,8 @@ class Hdf5Writer:
             for name, table in stretch.tables.items():
                 self._all.table(name).units.update(table.units)
                 self._append(name, table)
+                if table.units:  # so that a file that is cut short has the columns that have no value yet
+                    self._file[_group_path(name)].attrs["columns"] = to_json(list(self._all.table(name).units))
             self._all.update(stretch.facts)
             self._write_facts({key: self._all.facts[key] for key in stretch.facts})
             self._file.flush()
@@ -91,9 +129,15 @@ class Hdf5Writer:
             self._file.close()
         os.fsync(self._raw.fileno())
 
+    def check(self) -> None:
+        """Raise OSError if a write has failed, or another program has written to the file."""
+        self._raw.check()
+        if self._raw.failure:
+            raise self._raw.failure
+
     def is_at(self, path: Path) -> bool:
         """Whether nobody has moved or replaced the file."""
-        return path.exists() and os.path.samestat(os.fstat(self._raw.fileno()), path.stat())
+        return is_same_file(self._raw.fileno(), path)
 
     def close(self) -> None:
         try:
@@ -103,8 +147,10 @@ class Hdf5Writer:
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
+        self.check()  # HDF5 must not read what another program has put there
         try:
             yield
+            self._raw.rest()
         except Exception:
             if not self._raw.failure:  # otherwise HDF5 has only stumbled over the writes that were dropped
                 raise
@@ -218,12 +264,18 @@ class StoredTable:
     def __init__(self, source: Hdf5Reader, group: h5py.Group) -> None:
         self._source, self._path = source, group.name
         stored = [unquote(name) for name in group if not name.startswith("_")]
-        self.names: list[str] = json.loads(group.attrs["columns"]) if "columns" in group.attrs else stored
-        columns = [group[_escape(name)] for name in self.names]
-        self.units = {name: column.attrs["units"] for name, column in zip(self.names, columns, strict=True)}
-        self.rows = min(map(len, columns), default=0)
+        declared = json.loads(group.attrs["columns"]) if "columns" in group.attrs else []
+        self.names: list[str] = list(dict.fromkeys([*declared, *stored]))
+        # Only a file that was cut short may lack a column: one that had no value yet.
+        present = stored if group.file.attrs["status"] == "running" else self.names
+        columns = {name: group[_escape(name)] for name in present}
+        self.units = {name: columns[name].attrs["units"] if name in columns else "" for name in self.names}
+        self.rows = min(map(len, columns.values()), default=0)
+        self._present = set(present)
 
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        if name not in self._present:
+            return np.full(len(range(self.rows)[rows]), np.nan)
         with self._source.opened() as file:
             column = file[self._path][_escape(name)]
             return (column.asstr() if column.dtype.kind == "O" else column)[slice(*rows.indices(self.rows))]
@@ -237,7 +289,7 @@ class Hdf5Reader:
         self._file: h5py.File | None = None
         with self.opened() as file:
             version = file.attrs.get("labrc_format")
-            if version is None:
+            if not isinstance(version, int | np.integer):
                 raise Refused(f"{path} is an HDF5 file, but not a labrc run. Open it with the program that wrote it.")
             if version > FORMAT:
                 raise Refused(f"{path} has run-file format {version}, and this labrc reads up to {FORMAT}. Upgrade it.")
@@ -253,6 +305,17 @@ class Hdf5Reader:
                 name: StoredTable(self, group) for name, group in groups.items() if isinstance(group, h5py.Group)
             }
 
+    def is_readable(self) -> bool:
+        """Whether every column can be read to its end, which a copy that is under way may not allow."""
+        try:
+            with self.opened():
+                for table in self.tables.values():
+                    for name in table.names:
+                        table.read(name, slice(-1, None))
+        except Damaged:
+            return False
+        return True
+
     @contextmanager
     def opened(self) -> Iterator[h5py.File]:
         if self._file:
@@ -263,8 +326,12 @@ class Hdf5Reader:
             raw = self.path.open("rb", buffering=0) if self._data is None else io.BytesIO(self._data)
             with raw, h5py.File(raw, "r") as self._file:
                 yield self._file
-        except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise Refused(
+        except PermissionError as error:
+            raise Refused(f"Cannot read {self.path}: {error.strerror}. Ask its owner for access.") from error
+        except Refused:
+            raise
+        except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
+            raise Damaged(
                 f"{self.path} is damaged or is not a run file ({error}). If the run was cut short, put its "
                 ".journal file beside it and open it again. If another program wrote it, use `labrc import`."
             ) from error

@@ -1,6 +1,7 @@
 """The write-ahead journal: checksummed records, appended with one system call each.
 
 After the magic line comes a slot kept free for the closing record, so that a full disk cannot hide why a run ended.
+That record also gives the length of the journal, so that half a copy cannot pass for a whole run.
 A record is its payload's length and CRC-32, then the payload: a 32-bit tag and the body. Tag 0 is JSON. Any other tag
 names a layout that an earlier JSON record defined, and the body is packed rows.
 """
@@ -10,17 +11,20 @@ from __future__ import annotations
 import errno
 import json
 import os
+import shutil
 import struct
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from zlib import crc32
 
 import numpy as np
 
-from labrc.errors import Refused
-from labrc.runfile.contents import Contents
-from labrc.runfile.paths import JOURNAL_MAGIC
+from labrc.errors import LabrcError, Refused
+from labrc.runfile.contents import Contents, MemoryTable
+from labrc.runfile.paths import JOURNAL_MAGIC, draft_of, is_same_file
 from labrc.runfile.values import to_json
 
 SLOT_BYTES = 8192
@@ -31,6 +35,11 @@ _LARGE_RECORD = 32 << 10  # larger ones are not worth joining before they are sp
 _FRAME = struct.Struct("<II")
 _FRAME_AND_TAG = struct.Struct("<III")
 TAG = struct.Struct("<I")
+_LENGTH = "journal_bytes"  # its name in the closing record
+
+
+class JournalLost(LabrcError, OSError):
+    """Another program has overwritten or removed the journal of a run that is still going."""
 
 
 def _frame(payload: bytes) -> bytes:
@@ -50,17 +59,26 @@ def _alike_records(data: memoryview, length: int, tag: int) -> tuple[memoryview,
 
 
 class JournalWriter:
+    """It keeps the journal open, and so keeps its records even if another program deletes or replaces the file.
+
+    Each record goes at the place where it belongs, and not at the end of the file. So if an older copy is written over
+    the journal, the loss shows as a gap, and later records cannot be taken for the missing ones.
+
+    size:    the bytes of all whole records, and of what precedes them.
+    failure: why it takes no more records.
+    """
+
     def __init__(self, path: Path, first: Mapping[str, Any]) -> None:
-        self.path = path
-        start = JOURNAL_MAGIC + bytes(SLOT_BYTES) + _frame(_json_payload(first))
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        self._fd = os.open(path, flags, 0o666)
-        self._failure: OSError | None = None
+        self.path, self.size = path, 0
+        self.failure: OSError | None = None
+        self._first_record = _frame(_json_payload(first))
+        self._writing = threading.RLock()
+        self._tail = path.open("xb", buffering=0)
         try:
-            if (written := os.write(self._fd, start)) < len(start):
-                self._write_rest(start, written)
+            self._write(JOURNAL_MAGIC + bytes(SLOT_BYTES) + self._first_record)
+            self.file: BinaryIO = path.open("r+b", buffering=0)  # for reading back, and for the closing record
         except OSError:
-            os.close(self._fd)
+            self._tail.close()
             path.unlink()
             raise
 
@@ -74,48 +92,148 @@ class JournalWriter:
         self._write(b"".join((_FRAME_AND_TAG.pack(TAG.size + rows.nbytes, checksum, tag), rows)))
 
     def _write(self, record: bytes) -> None:
-        if self._failure:  # nothing could be read past the torn record
-            raise self._failure
-        try:
-            if (written := os.write(self._fd, record)) < len(record):
-                self._write_rest(record, written)
-        except OSError as error:
-            self._failure = OSError(error.errno, error.strerror, str(self.path))
-            raise self._failure from None
+        with self._writing:
+            if self.failure:  # nothing could be read past a torn record
+                raise self.failure
+            try:
+                written = self._tail.write(record)
+                while written < len(record):
+                    written += self._tail.write(record[written:])
+                self.size += written
+            except OSError as error:
+                self.failure = OSError(error.errno, error.strerror, str(self.path))
+                raise self.failure from None
+            except BaseException:  # Ctrl-C, just before or behind the system call
+                self._tail.seek(self.size)
+                self._tail.truncate()
+                raise
 
     def append_json(self, message: Mapping[str, Any]) -> None:
         self.append(_json_payload(message))
 
     def sync(self) -> None:
         """Make what was appended survive a power cut too."""
-        os.fsync(self._fd)
+        os.fsync(self._tail.fileno())
 
-    def close(self, ending: Mapping[str, Any]) -> None:
-        self._failure = OSError(errno.EBADF, "The run has ended", str(self.path))
-        os.close(self._fd)
-        record = _frame(_json_payload(ending))
+    def fail(self, error: OSError) -> None:
+        """Raise this for every further record, which ends the run."""
+        self.failure = self.failure or error
+
+    def is_at(self, path: Path) -> bool:
+        return is_same_file(self.file.fileno(), path)
+
+    def is_rival(self, path: Path) -> bool:
+        """Whether `path` holds the journal of another run."""
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            file.seek(FIRST_RECORD)
+            return not self._first_record.startswith(file.read(len(self._first_record)))
+
+    def put_at(self, path: Path) -> None:
+        """Go on in a whole copy at `path`, unless the journal is there already. Records wait only for its last part."""
+        if not self.is_at(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft_of(path) as draft, draft.open("xb") as copy:
+                self.file.seek(0)
+                shutil.copyfileobj(self.file, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+                with self._writing:
+                    shutil.copyfileobj(self.file, copy)
+                    copy.close()
+                    draft.replace(path)
+                    tail, file = path.open("r+b", buffering=0), path.open("r+b", buffering=0)
+                    tail.seek(self.size)
+                    left_behind = self.is_at(self.path)
+                    self.close()
+                    self._tail, self.file = tail, file
+            if left_behind:
+                with suppress(OSError):
+                    self.path.unlink()
+        self.path = path
+
+    def end(self, ending: Mapping[str, Any]) -> None:
+        """Take no more records, and write the closing one. It may be written again."""
+        with self._writing:
+            self.fail(OSError(errno.EBADF, "The run has ended", str(self.path)))
+        record = _frame(_json_payload({**ending, _LENGTH: self.size}))
         assert len(record) <= SLOT_BYTES
-        with self.path.open("r+b", buffering=0) as file:
-            file.seek(len(JOURNAL_MAGIC))
-            file.write(record)
+        self.file.seek(len(JOURNAL_MAGIC))
+        self.file.write(record)
 
-    def _write_rest(self, record: bytes, written: int) -> None:
-        while written < len(record):
-            written += os.write(self._fd, record[written:])
+    def close(self) -> None:
+        for file in (self._tail, self.file):
+            with suppress(OSError):  # a network drive may report a failed write once more here
+                file.close()
 
 
 class JournalReader:
-    """Follows a journal, and holds it open only while it reads. It stops before the first record that is not whole."""
+    """Follows a journal, and holds it open only while it reads. It stops before the first record that is not whole.
 
-    def __init__(self, path: Path, *, own: bool = False) -> None:
+    `own` gives the open file of a journal that this process is writing. If `trusted`, checksums are not worked out.
+    """
+
+    def __init__(self, path: Path, *, own: Callable[[], BinaryIO] | None = None, trusted: bool = False) -> None:
         self.path = path
-        self._own = own  # this process has just written it, so its checksums are not worked out again
+        self._own, self._trusted = own, trusted
         self.damaged = False  # a record was all there and still wrong, which no crash explains
-        self._offset, self._buffer = FIRST_RECORD, bytearray()
+        self.offset, self._buffer = FIRST_RECORD, bytearray()
         self._layouts: dict[int, tuple[str, np.dtype[Any]]] = {}
 
     def ending(self) -> dict[str, Any]:
         """The closing record; empty while the run goes, and after a crash."""
+        return {key: value for key, value in self._closing_record().items() if key != _LENGTH}
+
+    def lacks_records(self) -> bool:
+        """Whether the run wrote more than has been read, as far as the closing record tells."""
+        closing = self._closing_record()
+        unstated = self.path.stat().st_size if closing.get("status") == "finished" else 0
+        return bool(self.offset < closing.get(_LENGTH, unstated))
+
+    def is_whole(self) -> bool:
+        """Whether the run has ended and all of it has been read."""
+        return bool(self._closing_record()) and not self.damaged and not self.lacks_records()
+
+    def read_into(self, contents: Contents, stop: int | None = None) -> bool:
+        """Add the next few megabytes, up to byte `stop`, to `contents`. False when nothing more is whole."""
+        with self._opened() as file:
+            available = (file.seek(0, os.SEEK_END) if stop is None else stop) - self.offset
+            file.seek(self.offset)
+            first = _FRAME.size + int.from_bytes(file.read(4), "little")
+            if first > available:
+                return False
+            data = self._fetch(file, self.offset, min(available, max(first, BATCH_BYTES)))
+            used = self._decode(data, contents)
+            if not (used or self.damaged) and available > len(data):  # zeros: a long gap, unless they go to the end
+                file.seek(-_FRAME_AND_TAG.size - _SMALL_RECORD, os.SEEK_END)
+                self.damaged = any(file.read())
+        self.offset += used
+        return used > 0
+
+    def read_again(self, table: str, start: int, stop: int) -> MemoryTable | None:
+        """The rows of one table in a stretch that has been read before. None if that stretch is no longer there."""
+        with suppress(FileNotFoundError), self._opened() as file:
+            if self._decode(self._fetch(file, start, stop - start), stretch := Contents(), table) == stop - start:
+                return stretch.tables.get(table)
+        return None
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        if self._own:
+            yield self._own()
+        else:
+            with self.path.open("rb") as file:
+                yield file
+
+    def _fetch(self, file: Any, start: int, size: int) -> memoryview:
+        if len(self._buffer) < size:  # kept, because fresh memory costs more than the reading
+            self._buffer = bytearray(size)
+        data = memoryview(self._buffer)[:size]
+        file.seek(start)
+        return data[: file.readinto(data)]
+
+    def _closing_record(self) -> dict[str, Any]:
         with self.path.open("rb") as file:
             head = file.read(FIRST_RECORD)
         if not JOURNAL_MAGIC.startswith(head[: len(JOURNAL_MAGIC)]):
@@ -125,25 +243,7 @@ class JournalReader:
         payload = slot[_FRAME.size : _FRAME.size + length]
         return json.loads(payload[TAG.size :]) if length and crc32(payload) == checksum else {}
 
-    def read_into(self, contents: Contents) -> bool:
-        """Add the next few megabytes to `contents`. False when nothing more is whole."""
-        with self.path.open("rb") as file:
-            available = file.seek(0, os.SEEK_END) - self._offset
-            file.seek(self._offset)
-            first = _FRAME.size + int.from_bytes(file.read(4), "little")
-            if first > available:
-                return False
-            file.seek(self._offset)
-            size = min(available, max(first, BATCH_BYTES))
-            if len(self._buffer) < size:  # kept, because fresh memory costs more than the reading
-                self._buffer = bytearray(size)
-            data = memoryview(self._buffer)[:size]
-            data = data[: file.readinto(data)]
-        used = self._decode(data, contents)
-        self._offset += used
-        return used > 0
-
-    def _decode(self, view: memoryview, contents: Contents) -> int:
+    def _decode(self, view: memoryview, contents: Contents, only: str | None = None) -> int:
         offset, size = 0, len(view)
         runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
         unpack, last_tag, alike = _FRAME_AND_TAG.unpack_from, 0, 0
@@ -153,7 +253,7 @@ class JournalReader:
             end = offset + 8 + length
             if end > size:
                 break
-            if length < TAG.size or not (self._own or crc32(view[offset + 8 : end]) == checksum):
+            if length < TAG.size or not (self._trusted or crc32(view[offset + 8 : end]) == checksum):
                 self.damaged = bool(bytes(view[end:]).strip(b"\0"))
                 break
             if tag == 0:
@@ -165,7 +265,7 @@ class JournalReader:
                         table.append((tag, []))
                     last_tag, bodies, alike = tag, table[-1][1], 0
                 alike += 1
-                if alike > _ALIKE and self._own and length < _SMALL_RECORD:
+                if alike > _ALIKE and self._trusted and length < _SMALL_RECORD:
                     rows, count = _alike_records(view[offset:], length, tag)
                     end, alike = offset + count * (8 + length), 0
                 else:
@@ -173,6 +273,8 @@ class JournalReader:
                 bodies.append(rows)
             offset = end
         for name, table in runs.items():
+            if only not in (None, name):
+                continue
             for tag, bodies in table:
                 layout, size = self._layouts[tag][1], sum(map(len, bodies))
                 blocks = bodies if size > len(bodies) * _LARGE_RECORD else [memoryview(b"".join(bodies))]

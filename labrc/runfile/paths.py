@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -16,6 +20,35 @@ JOURNAL_MAGIC = b"labrc journal 1\n"
 
 def sidecar(run: Path, kind: Literal["journal", "lock", "control", "damaged"]) -> Path:
     return run.with_name(f"{run.name}.{kind}")
+
+
+def starts_with(path: Path, magic: bytes) -> bool:
+    """Whether the file begins with these bytes, or with as many of them as it has. An absent one has none."""
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return magic.startswith(file.read(len(magic)))
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or the first of NAME-2, NAME-3 and so on that neither a file nor a run's journal has taken."""
+    names = itertools.chain([path], (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2)))
+    return next(name for name in names if not (os.path.lexists(name) or sidecar(name, "journal").exists()))
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A name beside `path` to write under, and then rename. What is left under it after the block is removed."""
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def is_same_file(descriptor: int, path: Path) -> bool:
+    """Whether this open file is still the one at `path`, so that nobody has moved, deleted or replaced it."""
+    return path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
 
 
 def new_run_path(out: str | Path | None, procedure: str, sample: str = "") -> Path:
@@ -33,7 +66,7 @@ def new_run_path(out: str | Path | None, procedure: str, sample: str = "") -> Pa
 
 
 def check_export_path(out: str | Path) -> Path:
-    """The path for a picture, table or report. It may replace an earlier one, but never a run or its journal."""
+    """The path for a picture or a document. It may replace an earlier one, but never a run or its journal."""
     path = Path(out)
     if path.is_dir() or not path.parent.is_dir():
         raise Refused(f"Cannot write {path}: give the name of a file in a folder that exists.")
@@ -42,4 +75,12 @@ def check_export_path(out: str | Path) -> Path:
             start = file.read(len(JOURNAL_MAGIC))
         if start.startswith((HDF5_MAGIC, JOURNAL_MAGIC)) or sidecar(path, "journal").exists():
             raise Refused(f"{path} holds a run, and labrc never overwrites one. Choose another name.")
+    return path
+
+
+def check_data_path(out: str | Path) -> Path:
+    """The path for a table, a report or a fitted bench, none of which ever replaces a file."""
+    path = check_export_path(out)
+    if path.is_file():
+        raise Refused(f"{path} already exists, and is not replaced. Choose another name, or delete that file first.")
     return path

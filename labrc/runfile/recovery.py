@@ -1,61 +1,104 @@
-"""Telling a running run from a dead one, and rebuilding a dead one's file from its journal."""
+"""A file and a journal that no writer is working on: which of them holds the run, and rebuilding the file.
+
+A crash leaves a journal that is ahead of its file. A backup or sync program can leave any pair: an old journal beside a
+finished file, half of either, or the journal of another run. So the two are compared, and the file is rebuilt only if
+the journal holds all that it does.
+"""
 
 from __future__ import annotations
 
-import time
-import uuid
+import logging
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from labrc.errors import Refused
-from labrc.folders import state_folder
 from labrc.runfile.contents import Contents
-from labrc.runfile.hdf5 import Hdf5Reader, Hdf5Writer
+from labrc.runfile.hdf5 import Damaged, Hdf5Reader, Hdf5Writer, looks_half_copied
+from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import sidecar
+from labrc.runfile.paths import HDF5_MAGIC, draft_of, free_name, sidecar, starts_with
+
+log = logging.getLogger(__name__)
 
 INTERRUPTED = {"status": "interrupted", "cause": "The process died before the run ended.", "prompt": None}
-_HEARTBEAT_SECONDS = 5.0
 
 
-def is_running(run: Path) -> bool:
-    """Whether its writer is alive. The system frees a dead process's lock, whereas a process id can be reused."""
-    if not sidecar(run, "lock").exists():
-        return False
+def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
+    """The file or the journal, whichever holds more. With `repair`, a file that is behind its journal is rebuilt."""
+    before = _stamps(run)
+    file: Hdf5Reader | Refused | None = None
     try:
-        # One reader at a time, or one would take the other's probe for the writer.
-        with FileLock(state_folder() / "probe.lock"):
-            probe = FileLock(sidecar(run, "lock"), timeout=0)
-            probe.acquire()
-            probe.release()
-    except Timeout:
+        file = Hdf5Reader(run) if run.exists() and run.stat().st_size else None
+    except Refused as refusal:
+        file = refusal
+    try:
+        journal = IndexedJournal(run)
+        journal.facts.update(ending_of(journal.reader))
+    except (Refused, PermissionError):
+        if isinstance(file, Hdf5Reader):
+            return file
+        raise
+    if isinstance(file, Hdf5Reader) and _file_is_better(file, journal):
+        return file
+    if "id" not in journal.facts:
+        raise file if isinstance(file, Refused) else nothing_yet(run)
+    if repair and _may_replace(run, file, journal):
+        with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
+            ours = journal.reader.is_whole() and starts_with(run, HDF5_MAGIC)
+            rebuild(run, before, keep_old_file=isinstance(file, Refused) and not ours)
+            remove_sidecars(run)
+            return Hdf5Reader(run)
+    return journal
+
+
+def nothing_yet(run: Path) -> Refused:
+    return Refused(f"{run} holds nothing yet: the run has not got as far as its first record.")
+
+
+def _extent(source: Hdf5Reader | IndexedJournal) -> Counter[str]:
+    """How much of the run is there: the rows of each table, the results, and whether its own ending is."""
+    rows = Counter({f"rows of {name}": table.rows for name, table in source.tables.items()})
+    return rows + Counter(results=len(source.facts.get("results", ())), ending=int("ended" in source.facts))
+
+
+def _file_is_better(file: Hdf5Reader, journal: IndexedJournal) -> bool:
+    if file.facts.get("id") != journal.facts.get("id"):
         return True
-    except OSError:  # someone else's folder: go by the journal, which the writer touches every second
-        return time.time() - sidecar(run, "journal").stat().st_mtime < _HEARTBEAT_SECONDS
+    in_file, in_journal = _extent(file), _extent(journal)
+    if in_file == in_journal:  # as when a rebuild was killed just before it removed the journal
+        return file.facts["status"] != "running" and file.is_readable()
+    return in_file.total() >= in_journal.total() and file.is_readable()
+
+
+def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJournal) -> bool:
+    reader = journal.reader
+    if reader.lacks_records() and not reader.damaged:  # the rest may be on its way
+        return False
+    if not isinstance(file, Refused):
+        return file is None or _extent(file) <= _extent(journal)
+    if isinstance(file, Damaged) and (reader.is_whole() or not looks_half_copied(run)):
+        return True
+    log.warning(
+        "%s is only partly copied, or is another program's, so the run is read from its journal and both are left as "
+        "they are. Copy the file again, or move it away to have it rebuilt from the journal.",
+        run,
+    )
     return False
-
-
-def is_stale(run: Path) -> bool:
-    """Whether the journal has nothing to add: the file is another run's, or the journal is empty."""
-    JournalReader(sidecar(run, "journal")).read_into(start := Contents())
-    if "id" not in start.facts:
-        return True
-    try:
-        facts = Hdf5Reader(run).facts
-    except Refused:
-        return False
-    return bool(facts.get("id") != start.facts["id"])
 
 
 def ending_of(journal: JournalReader) -> Mapping[str, Any]:
     """How a run that is no longer running ended. Call it once the journal has been read."""
+    ending = journal.ending()
     if journal.damaged:
-        return INTERRUPTED | {"cause": "The journal is damaged, and this is the part of the run before the damage."}
-    return journal.ending() or INTERRUPTED
+        cause = "The journal is damaged, and this is the part of the run before the damage."
+    elif journal.lacks_records():
+        cause = "This is only the first part of the run, since the rest of its journal is missing. Copy it again."
+    else:
+        return ending or INTERRUPTED
+    return INTERRUPTED | {"cause": f"{cause} {ending.get('cause', '')}".strip()}
 
 
 def copy_new_records(journal: JournalReader, file: Hdf5Writer) -> None:
@@ -63,27 +106,40 @@ def copy_new_records(journal: JournalReader, file: Hdf5Writer) -> None:
         file.absorb(stretch)
 
 
-def rebuild(run: Path) -> None:
-    """Write the file anew from the journal, and only then drop the journal. Being killed here is harmless."""
+def _stamps(run: Path) -> list[tuple[int, int] | None]:
+    states = [path.stat() if path.exists() else None for path in (run, sidecar(run, "journal"))]
+    return [(state.st_size, state.st_mtime_ns) if state else None for state in states]
+
+
+def rebuild(run: Path, before: list[tuple[int, int] | None] | None = None, *, keep_old_file: bool = False) -> None:
+    """Write the file anew from the journal, which may then be dropped. Being killed here is harmless.
+
+    It raises OSError, and changes nothing, if the file or the journal is no longer as it was `before`.
+    """
     journal = JournalReader(sidecar(run, "journal"))
-    draft = run.with_name(f"{run.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
+    with draft_of(run) as draft:
         file = Hdf5Writer(draft)
         try:
             copy_new_records(journal, file)
             file.finish(ending_of(journal))
         finally:
             file.close()
+        if before and _stamps(run) != before:
+            raise OSError(f"Another program is changing {run}.")
+        if keep_old_file:
+            keep_aside(run, run)
         draft.replace(run)
-    finally:
-        draft.unlink(missing_ok=True)
-    if journal.damaged:  # what follows the damage may yet be rescued by hand
-        journal.path.replace(sidecar(run, "damaged"))
-    remove_sidecars(run)
+    if journal.damaged:
+        keep_aside(journal.path, run)
+
+
+def keep_aside(path: Path, run: Path) -> None:
+    """Keep what cannot be read under a name of its own, since something may yet be rescued from it by hand."""
+    path.rename(free_name(sidecar(run, "damaged")))
 
 
 def remove_sidecars(run: Path) -> None:
-    """Failing to, as when a reader on Windows has one open, only means that the next reader rebuilds the file."""
+    """Failing to, as when a reader on Windows has one open, does no harm: a journal never outranks a whole file."""
     for kind in ("journal", "control", "lock"):
         with suppress(OSError):
             sidecar(run, kind).unlink()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ from labrc.errors import Refused, unknown
 from labrc.response import Response
 from labrc.runfile.contents import Contents, MemoryTable
 from labrc.runfile.hdf5 import Hdf5Reader, StoredTable
+from labrc.runfile.indexed import IndexedJournal, IndexedTable
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import sidecar
+from labrc.runfile.paths import JOURNAL_MAGIC, sidecar, starts_with
 from labrc.stimulus import Sense, Stimulus
 
 CORE_TABLES = ("readings", "steps", "shots", "events", "log")
+_RETURN_SECONDS = 3.0
+_EVENT_ROWS = 1 << 14  # read at a time
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Event:
 class Columns(Mapping[str, NDArray[Any]]):
     """A table: column name to array. A column is read when it is asked for."""
 
-    def __init__(self, table: MemoryTable | StoredTable) -> None:
+    def __init__(self, table: MemoryTable | StoredTable | IndexedTable) -> None:
         self._table = table
 
     @property
@@ -80,30 +84,39 @@ class Run:
     """A run file. It holds no file open, and never writes to one that is whole or still being written.
 
     With `repair`, the file of a run that died is rebuilt from its journal; without, the journal is only read.
-    `data` is the file's content, if it has been read already.
+    A run that is still going is kept in memory, for `refresh` to add to. Without `follow` it is taken as it stands,
+    and read on demand like any other. `data` is the file's content, if it has been read already.
     """
 
-    def __init__(self, path: str | Path, *, repair: bool = True, data: bytes | None = None) -> None:
+    def __init__(
+        self, path: str | Path, *, repair: bool = True, follow: bool = True, data: bytes | None = None
+    ) -> None:
         self.path, self._repair = Path(path), repair
         self._journal: JournalReader | None = None
-        self._source: Contents | Hdf5Reader = Contents()
+        self._source: Contents | Hdf5Reader | IndexedJournal = Contents()
         if data is not None:
             self._source = Hdf5Reader(self.path, data)
-        elif sidecar(self.path, "journal").exists():
-            self._journal = JournalReader(sidecar(self.path, "journal"))
-            self.refresh()
-        else:
-            self._open_file()
+            return
+        _refuse_what_is_no_run(self.path)
+        if not sidecar(self.path, "journal").is_file():
+            try:
+                self._open_file()
+                if "ended" in self.facts or not _journal_returns(self.path):
+                    return
+            except Refused:
+                if not _journal_returns(self.path):
+                    raise
+        self._begin(follow)
 
     def refresh(self) -> bool:
         """Take in what has been written since. False if there was nothing. Fetch tables anew afterwards."""
         if self._journal is None:
             return False
-        try:
-            return self._follow(self._journal)
-        except FileNotFoundError:  # it has just ended
-            self._open_file()
-            return True
+        from labrc.runfile.lock import moved_to
+
+        if moved := moved_to(self.path):
+            self.path, self._journal.path = moved, sidecar(moved, "journal")
+        return self._read(self._journal, follow=True)
 
     @property
     def facts(self) -> Mapping[str, Any]:
@@ -179,9 +192,15 @@ class Run:
 
     @property
     def events(self) -> list[Event]:
+        return list(self.iter_events())
+
+    def iter_events(self) -> Iterator[Event]:
+        """The events in order, without holding them all: an instrument may leave notes on every shot."""
         table = self._core("events")
-        rows = zip(table["shot"], table["kind"], table["json"], strict=True) if table.rows else ()
-        return [Event(int(shot), kind, json.loads(details)) for shot, kind, details in rows]
+        for start in range(0, table.rows, _EVENT_ROWS):
+            columns = [table.read(name, start, start + _EVENT_ROWS) for name in ("shot", "kind", "json")]
+            for shot, kind, details in zip(*columns, strict=True):
+                yield Event(int(shot), kind, json.loads(details))
 
     def iter_shots(self, start: int = 0) -> Iterator[Shot]:
         """The shots from number `start` on; a negative one counts from the end. One that was cut is not `complete`."""
@@ -190,13 +209,17 @@ class Run:
             return
         with self._opened():
             settings = [json.loads(text) for text in self._core("settings")["json"]]
-            notes = {event.shot: event.details for event in self.events if event.kind == "notes"}
             begins, ends, whole = shots["start"], shots["end"], shots["complete"]
             step_bounds = np.concatenate([[0], np.cumsum(shots["steps"]), [steps.rows]]).astype(int)
             reading_bounds = np.concatenate([[0], np.cumsum(shots["readings"]), [readings.rows]]).astype(int)
         cut = step_bounds[-1] > step_bounds[-2]
         take_steps, take_readings = _Window(self, steps), _Window(self, readings)
+        notes = (event for event in self.iter_events() if event.kind == "notes")
+        note = next(notes, None)
         for number in range(len(whole) + int(cut))[start:]:
+            noted: dict[str, Any] = {}
+            while note and note.shot <= number:
+                noted, note = note.details if note.shot == number else {}, next(notes, None)
             played = take_steps(*step_bounds[number : number + 2])
             got = take_readings(*reading_bounds[number : number + 2])
             setting = settings[played["setting"][0]]
@@ -212,7 +235,7 @@ class Run:
                 begin = end - float(got["shot_time"][-1]) if len(got["time"]) else end
             raw = {name: got[name] for name in setting["read"]}
             flags = {name: got[f"{name}_flag"] > 0 for name in setting["read"]}
-            response = Response(got["shot_time"], raw, flags, notes.get(number, {}), begin)
+            response = Response(got["shot_time"], raw, flags, noted, begin)
             yield Shot(number, setting["wiring"], stimulus, response, end, ended and bool(whole[number]))
 
     def shot(self, number: int) -> Shot:
@@ -243,37 +266,77 @@ class Run:
     def _opened(self) -> AbstractContextManager[Any]:
         return self._source.opened() if isinstance(self._source, Hdf5Reader) else nullcontext()
 
+    def _begin(self, follow: bool) -> None:
+        self._source, self._journal = Contents(), JournalReader(sidecar(self.path.absolute(), "journal"))
+        self._read(self._journal, follow)
+
     def _open_file(self) -> None:
         if not self.path.is_file():
             nearby = [str(path) for path in self.path.parent.glob("*.h5")]
             raise unknown("run file", str(self.path), nearby[-20:])
-        self._source, self._journal = Hdf5Reader(self.path), None
+        self._settle_on(Hdf5Reader(self.path))
+
+    def _settle_on(self, source: Hdf5Reader | IndexedJournal) -> None:
+        self._source, self._journal = source, None
         if self.status == "running":
-            cause = f"The run was cut short, and without {self.path.name}.journal its last second is missing."
+            cause = f"The run was cut short, and without the whole of {self.path.name}.journal its end is missing."
             self._source.facts.update(status="interrupted", cause=cause)
 
-    def _follow(self, journal: JournalReader) -> bool:
+    def _read(self, journal: JournalReader, follow: bool) -> bool:
         from labrc.runfile import recovery  # filelock is slow to import, and a finished run has no use for it
 
-        assert isinstance(self._source, Contents)
-        running = recovery.is_running(self.path)
-        if not running and recovery.is_stale(self.path):
+        running = False
+        try:
+            if not (running := self._is_running()):
+                self._settle_on(recovery.fullest(self.path, repair=self._repair))
+                return True
+            news = False
+            if follow:
+                assert isinstance(self._source, Contents)
+                while journal.read_into(self._source):
+                    news = True
+            else:
+                self._source, self._journal = IndexedJournal(self.path), None
+        except FileNotFoundError:
+            if running and self.facts:  # it is just ending, or its writer is about to put the journal back
+                return False
             self._open_file()
             return True
-        if not running and self._repair:
-            with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
-                recovery.rebuild(self.path)
-                self._open_file()
-                return True
-        news = False
-        while journal.read_into(self._source):
-            news = True
         if "procedure" not in self.facts:
-            raise Refused(f"{self.path} holds nothing yet: the run has not got as far as its first record.")
-        if not running:
-            self._source.update(recovery.ending_of(journal))
-            self._journal = None
-        return news or not running
+            raise recovery.nothing_yet(self.path)
+        return news
+
+    def _is_running(self) -> bool:
+        from labrc.runfile.lock import has_heartbeat, is_running
+
+        if (running := is_running(self.path)) is not None:
+            return running
+        if not has_heartbeat(self.path):
+            return False
+        with suppress(Refused):  # a fresh copy of an old journal has a heartbeat too
+            return "ended" not in Hdf5Reader(self.path).facts
+        return True
+
+
+def _journal_returns(path: Path) -> bool:
+    """Wait for the writer of a run, if there is one, to put back the journal that someone has just deleted."""
+    from labrc.runfile.lock import is_running
+
+    deadline = time.monotonic() + _RETURN_SECONDS
+    while is_running(path) and time.monotonic() < deadline:
+        if sidecar(path, "journal").is_file():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def _refuse_what_is_no_run(path: Path) -> None:
+    if path.is_dir():
+        newest = sorted(path.glob("*.h5"))[-1:]
+        remedy = f"Name a run file in it, such as {newest[0]}." if newest else "It holds no run file."
+        raise Refused(f"{str(path)!r} is a folder. {remedy}")
+    if path.suffix == ".journal" and path.is_file() and starts_with(path, JOURNAL_MAGIC):
+        raise Refused(f"{path} is a journal. Name its run, {path.with_suffix('')}, even if that file is gone.")
 
 
 class _Window:

@@ -7,22 +7,26 @@ import logging
 import os
 import struct
 import threading
+import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from numpy.typing import NDArray
 
-from labrc.errors import Refused, unknown
+from labrc.errors import Refused, explain, unknown
+from labrc.runfile.contents import Contents
 from labrc.runfile.hdf5 import FORMAT, Hdf5Writer
-from labrc.runfile.journal import JournalReader, JournalWriter
+from labrc.runfile.journal import JournalLost, JournalReader, JournalWriter
+from labrc.runfile.lock import RunLock
 from labrc.runfile.paths import sidecar
-from labrc.runfile.recovery import copy_new_records, rebuild, remove_sidecars
+from labrc.runfile.place import Place
+from labrc.runfile.recovery import keep_aside, rebuild
 from labrc.runfile.values import EXACT_INTEGERS, ColumnType, Unstorable, as_column, printable
 
 log = logging.getLogger(__name__)
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 MIRROR_SECONDS = 1.0
 _RECORD_BYTES = 4 << 20  # a larger block is cut up, so that readers need little memory
 _CAUSE_CHARACTERS = 600  # fits the journal's slot however it is encoded
+_REMOVAL_TRIES = 50
 _STRUCT_CODES = {float: "d", np.float64: "d", int: "q", np.int64: "q", bool: "?", np.bool_: "?"}
 
 
@@ -142,23 +147,29 @@ class TableWriter:
 
 
 class RunWriter:
-    """A new run file. It refuses to touch one that exists."""
+    """A new run file. It refuses to touch one that exists.
+
+    It keeps the whole run even if its files are deleted, replaced or moved meanwhile. Where that cannot be done, the
+    next record raises the reason, and the run is stored as failed.
+    """
 
     def __init__(self, path: Path, facts: Mapping[str, Any]) -> None:
-        self.path = path = path.absolute()
+        path = path.absolute()
         self._next_tag = itertools.count(1).__next__
-        self._lock = FileLock(sidecar(path, "lock"), timeout=0, thread_local=False)
-        opening = {"labrc_format": FORMAT, "id": uuid.uuid4().hex, "started": _now(), "status": "running"}
+        opening = {"labrc_format": FORMAT, "id": uuid.uuid4().hex, "started": _now(), "status": "running"} | dict(facts)
+        self._id = str(opening["id"])
         try:
             with ExitStack() as undo:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                self._lock.acquire()
-                undo.callback(self._unlock)
+                lock = RunLock(path)
+                undo.callback(lock.release)
                 if os.path.lexists(path):
                     raise FileExistsError
-                self._journal = JournalWriter(sidecar(path, "journal"), {"facts": opening | dict(facts)})
+                self._journal = JournalWriter(sidecar(path, "journal"), {"facts": opening})
                 undo.callback(self._journal.path.unlink)
-                undo.callback(self._journal.close, {})
+                undo.callback(self._journal.close)
+                self._place = Place(path, self._journal, lock)
+                undo.callback(self._place.release)
                 self._file = Hdf5Writer(path)
                 undo.pop_all()
         except (Timeout, FileExistsError) as error:
@@ -167,11 +178,17 @@ class RunWriter:
             raise Refused(
                 f"Cannot write {path}: {error.strerror}. Choose another folder, or free some space."
             ) from error
-        self._reader = JournalReader(self._journal.path, own=True)
+        self._reader = JournalReader(self._journal.path, own=lambda: self._journal.file, trusted=True)
         self._mirror_failed = False
+        self._overwritten: JournalLost | None = None
         self._done = threading.Event()
         self._mirror = threading.Thread(target=self._keep_mirroring, name="labrc-mirror", daemon=True)
         self._mirror.start()
+
+    @property
+    def path(self) -> Path:
+        """Where the run is now, which changes if its folder is renamed."""
+        return self._place.path
 
     def update(self, **facts: Any) -> None:
         self._journal.append_json({"facts": facts})
@@ -187,44 +204,79 @@ class RunWriter:
         self.table(f"files/{name}", {"bytes": ""}).append({"bytes": content})
 
     def close(self, status: str, cause: str = "") -> None:
-        """Finish the file. If there is no room for it the journal stays, and the run opens from that."""
-        ending = {"status": status, "cause": cause[:_CAUSE_CHARACTERS], "ended": _now(), "prompt": None}
+        """Finish the file. If there is no room for it the journal stays, and the run opens from that.
+
+        A run that lacks a record is never stored as finished. It is stored as failed, and the reason is raised.
+        """
         self._stop_mirroring()
+        self._place.keep()
+        lost = self._journal.failure
         try:
-            with suppress(OSError):
-                self._journal.close(ending)
-            try:
-                if whole := not self._mirror_failed and self._file.is_at(self.path):
-                    copy_new_records(self._reader, self._file)
-                    self._file.finish(ending)
-            finally:
-                self._file.close()
-            if not whole:
-                rebuild(self.path)
-            with suppress(OSError):
-                self._journal.path.unlink()
+            ending = self._end_journal(status, cause, lost)
+            self._mirror_up_to(self._journal.size)
+            if self._overwritten:
+                ending = self._end_journal(status, cause, lost := self._overwritten)
+            self._finish_file(ending)
         except OSError as error:
             log.warning(
-                "%s could not be finished (%s). Every reading is in %s: keep the two together, and open the run "
+                "%s could not be finished (%s). What was recorded is in %s: keep the two together, and open the run "
                 "again where there is room.",
                 *(self.path, error.strerror, self._journal.path.name),
             )
         finally:
-            self._unlock()
+            self._file.close()
+            self._journal.close()
+            self._place.release()
+        if lost and status == "finished":
+            raise lost
 
     def discard(self) -> None:
         """Leave nothing behind, for a run that was refused before it began."""
         self._stop_mirroring()
-        self._journal.close({})
+        self._place.keep()
+        self._end_journal("failed", "It was refused before it began.", None)
+        ours = self._file.is_at(self.path)
         self._file.close()
-        self.path.unlink()
-        self._lock.release()
-        remove_sidecars(self.path)
+        if ours:
+            self.path.unlink()
+        self._remove_journal()
+        self._place.release()
 
-    def _unlock(self) -> None:
-        self._lock.release()
+    def _end_journal(self, status: str, cause: str, lost: OSError | None) -> dict[str, Any]:
+        if lost and explain(lost) not in cause:
+            status, cause = "failed" if status == "finished" else status, f"{explain(lost)} {cause}".strip()
+        ending = {"status": status, "cause": cause[:_CAUSE_CHARACTERS], "ended": _now(), "prompt": None}
         with suppress(OSError):
-            sidecar(self.path, "lock").unlink()
+            self._journal.end(ending)
+        return ending
+
+    def _finish_file(self, ending: Mapping[str, Any]) -> None:
+        whole = False
+        with suppress(OSError), closing(self._file):
+            if not self._mirror_failed:
+                self._file.finish(ending)
+                self._place.keep()
+                whole = self._file.is_at(self.path)
+        if self._overwritten:  # a file that is not whole may still hold more than the journal, so readers compare them
+            self._journal.close()
+            if whole:
+                keep_aside(self._journal.path, self.path)
+            return
+        if not whole:
+            self._place.give_way(self._id)
+            self._journal.close()
+            rebuild(self.path)
+        self._remove_journal()
+
+    def _remove_journal(self) -> None:
+        self._journal.close()
+        with suppress(OSError):  # its listener misses it if the folder has only just been renamed
+            sidecar(self.path, "control").unlink()
+        for _ in range(_REMOVAL_TRIES):
+            with suppress(PermissionError):  # on Windows, a reader has it open for a moment
+                self._journal.path.unlink(missing_ok=True)
+                return
+            time.sleep(0.02)
 
     def _stop_mirroring(self) -> None:
         self._done.set()
@@ -232,11 +284,29 @@ class RunWriter:
 
     def _keep_mirroring(self) -> None:
         while not self._done.wait(MIRROR_SECONDS):
+            self._place.keep()
+            size = self._journal.size  # only what is synced, so that no power cut leaves the file ahead of the journal
             with suppress(OSError):
                 self._journal.sync()
                 os.utime(self._journal.path)
+            with suppress(OSError):
+                self._mirror_up_to(size)
+
+    def _mirror_up_to(self, size: int) -> None:
+        """Copy the journal's new records into the file, and end the run if one of them has gone."""
+        if not self._mirror_failed:
             try:
-                if not self._mirror_failed:
-                    copy_new_records(self._reader, self._file)
-            except Exception:  # the journal is the record, and the file is rebuilt from it at the end
+                while self._reader.read_into(stretch := Contents(), size):
+                    self._file.absorb(stretch)
+                self._file.check()
+            except Exception:  # the file will be rebuilt at the end, so from now on the whole journal must be sound
                 self._mirror_failed = True
+                self._reader = JournalReader(self._journal.path, own=lambda: self._journal.file)
+        while self._mirror_failed and self._reader.read_into(Contents(), size):
+            pass
+        if self._reader.offset < size:
+            self._overwritten = self._overwritten or JournalLost(
+                f"Another program wrote over {self._journal.path.name} during the run, so readings are missing. "
+                "Record into a folder that no backup or sync program writes to; `labrc resume` carries the run on."
+            )
+            self._journal.fail(self._overwritten)

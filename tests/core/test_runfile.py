@@ -14,7 +14,6 @@ import labrc
 from labrc.runfile import writer as writer_module
 from labrc.runfile.contents import Contents
 from labrc.runfile.journal import FIRST_RECORD, JournalReader
-from labrc.runfile.recovery import copy_new_records
 from labrc.runfile.values import Unstorable
 from labrc.runfile.writer import RunWriter
 
@@ -29,7 +28,7 @@ def writer(monkeypatch):
 
 
 def grow(writer):
-    copy_new_records(writer._reader, writer._file)
+    writer._mirror_up_to(writer._journal.size)
 
 
 def finished(writer, table="t"):

@@ -1,0 +1,112 @@
+"""Telling a running run from a dead one. The system frees a dead process's lock, whereas a process id can be reused.
+
+A writer holds two locks. The one beside the run is seen by other accounts and computers. The one in labrc's own folder
+is out of reach of backup and sync programs, and of whoever tidies the folder of the run.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from labrc.folders import state_folder
+from labrc.runfile.paths import sidecar
+
+_HEARTBEAT_SECONDS = 5.0
+
+
+def _private_lock(run: Path) -> Path:
+    return state_folder() / f"run-{hashlib.sha256(os.fsencode(run.resolve())).hexdigest()[:32]}.lock"
+
+
+def note_move(run: Path, new: Path) -> None:
+    """Leave the new path of a run for those who were following or steering it."""
+    with suppress(OSError):
+        _private_lock(run).with_suffix(".moved").write_bytes(os.fsencode(new))
+
+
+def moved_to(run: Path) -> Path | None:
+    """Where a run went that left this path while it was being written."""
+    with suppress(OSError):
+        return Path(os.fsdecode(_private_lock(run).with_suffix(".moved").read_bytes()))
+    return None
+
+
+class _HeldLock:
+    def __init__(self, path: Path) -> None:
+        self._lock = FileLock(path, timeout=0, thread_local=False)
+        self._lock.acquire()
+        self.path, self._identity = path, path.stat()
+
+    def is_at(self, path: Path) -> bool:
+        return path.exists() and os.path.samestat(self._identity, path.stat())
+
+    def release(self) -> None:
+        self._lock.release()
+        with suppress(OSError):
+            if self.is_at(self.path):
+                self.path.unlink()
+
+
+class RunLock:
+    """Held by the writer of a run. It raises `filelock.Timeout` if another writer has that name."""
+
+    def __init__(self, run: Path) -> None:
+        self._beside = _HeldLock(sidecar(run, "lock"))
+        self._private: _HeldLock | None = None
+        self.renew(run)
+        with suppress(OSError):
+            _private_lock(run).with_suffix(".moved").unlink()
+
+    def renew(self, run: Path) -> None:
+        """Hold the locks of this path, after the run has moved there or a lock file was deleted or replaced."""
+        with suppress(OSError):  # a reader may be probing it, and the next call tries again
+            if self._beside.is_at(path := sidecar(run, "lock")):
+                self._beside.path = path
+            else:
+                old, self._beside = self._beside, _HeldLock(path)
+                old.release()
+        with suppress(OSError):
+            if not (self._private and self._private.is_at(_private_lock(run))):
+                previous, self._private = self._private, _HeldLock(_private_lock(run))
+                if previous:
+                    previous.release()
+
+    def release(self) -> None:
+        self._beside.release()
+        if self._private:
+            self._private.release()
+
+
+def is_running(run: Path) -> bool | None:
+    """Whether its writer is alive. None if the lock cannot be tried, as in a folder that is read-only."""
+    with suppress(OSError):
+        if _is_held(private := _private_lock(run)):
+            return True
+        if private.exists():  # left by a writer that was killed
+            _HeldLock(private).release()
+    try:
+        return _is_held(sidecar(run, "lock"))
+    except OSError:
+        return None
+
+
+def has_heartbeat(run: Path) -> bool:
+    """Whether the journal was touched just now, as its writer does every second."""
+    return abs(time.time() - sidecar(run, "journal").stat().st_mtime) < _HEARTBEAT_SECONDS
+
+
+def _is_held(lock: Path) -> bool:
+    if not lock.exists():
+        return False
+    try:
+        # One reader at a time, or one would take the other's probe for the writer.
+        with FileLock(state_folder() / "probe.lock"), FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
