@@ -167,11 +167,18 @@ def split(name: str, *parts: tuple[QWidget, int]) -> QSplitter:
 
 
 def choose_file(
-    parent: QWidget, title: str, start: str | Path, chosen: Callable[[Path], Any], kinds: str = "", suffix: str = ""
+    parent: QWidget,
+    title: str,
+    start: str | Path,
+    chosen: Callable[[Path], Any],
+    kinds: str = "",
+    suffix: str = "",
+    *,
+    replace: bool = True,
 ) -> None:
     """Ask for a file of these `kinds`, to be saved if there is a `suffix`; with no kinds, for a folder.
 
-    The dialog is not modal, so that Stop stays in reach.
+    The dialog is not modal, so that Stop stays in reach. Without `replace` it does not offer to replace a file.
     """
     dialog = QFileDialog(parent, title, str(start), kinds)
     dialog.setAttribute(Qt.WA_DeleteOnClose)
@@ -179,6 +186,7 @@ def choose_file(
     if suffix:
         dialog.setAcceptMode(QFileDialog.AcceptSave)
         dialog.setDefaultSuffix(suffix)
+        dialog.setOption(QFileDialog.DontConfirmOverwrite, not replace)
     dialog.fileSelected.connect(lambda name: chosen(Path(name)))
     dialog.show()
 
