@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,28 +13,34 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.paths import check_export_path
+from labrc.runfile.paths import check_data_path
 from labrc.runfile.run import Columns
 from labrc.tables.units import with_unit
 
 _BLOCK_CELLS = 500_000
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", "")
+_PART_OF_A_NUMBER = re.compile(r"\.(?!7z)\d.*")  # as in gate_0.5V
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"  # what makes a spreadsheet evaluate a cell, quoted or not
 
 
 def write_csv(
     out: str | Path, table: Mapping[str, Any], units: Mapping[str, str] | None = None, *, decimal_comma: bool = False
 ) -> None:
-    """Write a table of a run, or equally long columns with their `units`. It replaces no file but a table."""
-    path = check_export_path(out)
-    if path.is_file() and path.stat().st_size and path.suffix.casefold() not in (".csv", ".tsv", ".txt"):
-        raise Refused(f"{path} exists and is not a table, so it is not replaced. Give a name that ends in .csv.")
+    """Write a table of a run, or equally long columns with their `units`, to a new file. A .tsv file gets tabs."""
+    path = check_data_path(out)
+    suffix = path.suffix.casefold()
+    if suffix not in _TEXT_SUFFIXES and not _PART_OF_A_NUMBER.fullmatch(suffix):
+        raise Refused(
+            f"labrc writes a table as CSV, and the name {path.name} promises another format. "
+            f"Name it {path.with_suffix('.csv').name}, which Excel, MATLAB and Origin all open."
+        )
     try:
-        file = path.open("wb")
+        file = path.open("wb" if path.exists() and not path.is_file() else "xb")  # a pipe or a device is there already
     except OSError as error:
-        raise Refused(f"Cannot write {path}: {error.strerror}. Close any program that has it open.") from error
+        raise Refused(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
     try:
         with file:
-            file.writelines(csv_blocks(table, units, decimal_comma=decimal_comma))
+            file.writelines(csv_blocks(table, units, decimal_comma=decimal_comma, tabs=suffix == ".tsv"))
     except BaseException:
         if path.is_file():  # half a table would pass for a whole one
             path.unlink()
@@ -41,15 +48,15 @@ def write_csv(
 
 
 def csv_blocks(
-    table: Mapping[str, Any], units: Mapping[str, str] | None = None, *, decimal_comma: bool = False
+    table: Mapping[str, Any], units: Mapping[str, str] | None = None, *, decimal_comma: bool = False, tabs: bool = False
 ) -> Iterator[bytes]:
-    """The file, a few megabytes at a time. With `decimal_comma`, semicolons separate the cells."""
+    """The file, a few megabytes at a time. With `decimal_comma`, semicolons separate the cells, unless `tabs` do."""
     if isinstance(table, Columns):
         rows, units = table.rows, units or table.units
     else:
         table = {name: np.asarray(values) for name, values in table.items()}
         rows = max(map(len, table.values()), default=0)
-    separator = ";" if decimal_comma else ","
+    separator = "\t" if tabs else ";" if decimal_comma else ","
     first = list(_flat_columns(table, 0, 1))
     names = [with_unit(label, (units or {}).get(name, "")) for name, label, _ in first]
     header = separator.join(_heading(name, separator) for name in names) + "\r\n"

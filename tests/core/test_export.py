@@ -20,6 +20,7 @@ def cells():
 @given(st.lists(st.floats(), min_size=1, max_size=20), st.booleans())
 def test_every_digit_comes_back(numbers, decimal_comma):
     numbers = [0.5, *numbers]
+    Path("out.csv").unlink(missing_ok=True)
     write_csv("out.csv", {"n": range(len(numbers)), "I": numbers}, {"I": "µA"}, decimal_comma=decimal_comma)
     form = {"sep": ";", "decimal": ","} if decimal_comma else {}
     np.testing.assert_allclose(pd.read_csv("out.csv", dtype=float, **form)["I (µA)"], numbers, rtol=1e-9)
@@ -60,10 +61,34 @@ def test_a_failure_leaves_no_half_table():
     assert not Path("out.csv").exists()
 
 
-def test_it_replaces_neither_a_bench_file_nor_the_imported_measurement(cli):
-    for name in ("in.csv", "bench.toml"):
-        Path(name).write_text("a,b\n1.5,2\n")
+@pytest.mark.parametrize("name", ["in.csv", "notes.txt", "bench.toml"])
+def test_it_replaces_no_file(cli, name):
+    labrc.run("iv-sweep", points=5, out="run.h5")
+    Path(name).write_text("a,b\n1.5,2\n")
+    assert "already exists" in cli("export", "run.h5", "--out", name, status=2).output
+    assert Path(name).read_text() == "a,b\n1.5,2\n"
+
+
+def test_the_bench_check_replaces_no_report(cli):
+    Path("report.json").write_text("{}")
+    assert "already exists" in cli("bench", "check", "sim-dnpu", "--out", "report.json", status=2).output
+    assert Path("report.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize("suffix", [".mat", ".XLSX", ".xls", ".npy", ".h5", ".parquet", ".json", ".csv.gz", ".7z"])
+def test_it_writes_no_csv_under_the_name_of_another_format(suffix):
+    with pytest.raises(labrc.Refused, match="another format"):
+        write_csv(f"out{suffix}", {"x": [1.5]})
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.tsv", "1.5\t2"), ("a.dat", "1.5,2"), ("gate_0.5V", "1.5,2")])
+def test_the_names_of_text_files_are_taken(name, line):
+    write_csv(name, {"x": [1.5], "y": [2]})
+    assert Path(name).read_text().splitlines()[1] == line
+
+
+def test_an_imported_run_gives_its_data(cli):
+    Path("in.csv").write_text("Sample B12\na,b\n1.5,2\n2.5,3\n")
     cli("import", "in.csv", "--out", "run.h5")
-    assert "imported from" in cli("export", "run.h5", "--out", "in.csv", status=2).output
-    Path("bench.toml").write_text("name = 'lab'")
-    assert "not a table" in cli("export", "run.h5", "--out", "bench.toml", status=2).output
+    assert cli("export", "run.h5").stdout.split() == ["a,b", "1.5,2", "2.5,3"]

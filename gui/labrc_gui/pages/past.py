@@ -12,7 +12,7 @@ from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
 from labrc.display import count
 from labrc.errors import Refused
-from labrc.runfile.paths import sidecar
+from labrc.runfile.paths import free_name, sidecar
 from labrc.runfile.run import Run, open_run
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.picture import save_overlay, title_of
@@ -67,7 +67,7 @@ def _read(paths: list[Path], known: Mapping[Path, Line]) -> dict[Path, Line]:
             stamp = _stamp(path)
             if stamp and path in known and known[path].stamp == stamp:
                 continue
-            run = open_run(path, repair=False)
+            run = Run(path, repair=False, follow=False)
         except (Refused, OSError):  # another program's file
             continue
         started, bench, sample, note = (str(run.facts.get(key) or "") for key in ("started", "bench", "sample", "note"))
@@ -171,7 +171,7 @@ class PastPage(QWidget):
         source = self._first.path
         self._worker.submit(
             f"export {path}",
-            lambda: write_csv(path, open_run(source, repair=False).table(table)),
+            lambda: write_csv(path, Run(source, repair=False, follow=False).table(table)),
             lambda _: self.said.emit(f"Table saved as {path}"),
             self.remark.say,
         )
@@ -251,10 +251,15 @@ class PastPage(QWidget):
         self._enable()
 
     def _ask_for_table(self, table: str) -> None:
-        choose_file(self, "Save", self._name(table), lambda path: self.save_table(table, path), *_CSV)
+        start = free_name(Path(f"{self._name(table)}.csv"))
+        choose_file(self, "Save", start, lambda path: self.save_table(table, path), *_CSV, replace=False)
 
     def _refresh(self) -> None:
-        if [run for run in self.view.runs.values() if run.refresh()]:
+        try:
+            changed = [run for run in self.view.runs.values() if run.refresh()]
+        except Refused:  # its folder has just been moved or deleted, and its writer has yet to notice
+            return
+        if changed:
             self.view.redraw()
             self._enable()
             if self._first.status != "running":
