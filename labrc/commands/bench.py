@@ -53,9 +53,9 @@ def check(bench: str, out: str | None, **settings: Any) -> None:
     from labrc.control import Control
     from labrc.display import print_table
     from labrc.hardware.checkup import check_bench
-    from labrc.runfile.paths import check_export_path
+    from labrc.runfile.paths import check_data_path
 
-    path = check_export_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")
+    path = check_data_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")
     if path.suffix.lower() != ".json":
         raise Refused(f"The report is a JSON file, so its name must end in .json, not {path.name!r}.")
     if not os.access(path.parent, os.W_OK):

@@ -16,7 +16,7 @@ from labrc.errors import InstrumentError, Refused
 from labrc.hardware.findings import Finding
 from labrc.hardware.probing import Prober
 from labrc.job import versions
-from labrc.runfile.paths import check_export_path
+from labrc.runfile.paths import check_data_path
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Report:
     def save(self, path: str | Path) -> Path:
         """As JSON."""
         report = {"passed": self.passed, "findings": [asdict(finding) for finding in self.findings]} | self.facts
-        path = check_export_path(path)
+        path = check_data_path(path)
         path.write_text(json.dumps(report, indent=1, ensure_ascii=False, default=str) + "\n", encoding="utf-8")
         return path
 

@@ -106,7 +106,9 @@ def test_the_twin_keeps_the_limits_of_the_bench_that_measured(fit):
     text = registry.read_toml("benches", "sim-sefet")
     Path("mine.toml").write_text(text.replace("[-5.0, 5.0]", "[-3.0, 3.5]"))
     labrc.run("pulse-stream", bench="mine.toml", bits=2, seed=1, out="run.h5")
-    assert fit() == fit()  # the second replaces the first
+    first = fit()
+    Path("twin.toml").unlink()
+    assert fit() == first
     with pytest.raises(labrc.Refused, match="outside the range"):
         play("twin.toml", gate_pulses(0, high=4), {})
 
@@ -114,6 +116,7 @@ def test_the_twin_keeps_the_limits_of_the_bench_that_measured(fit):
 def test_it_is_drawn_unasked(cli, needs_qt):
     labrc.run("pulse-stream", bits=2, seed=1, out="run.h5")
     assert "This fit is good" in cli("fit", "run.h5", "--out", "twin.toml").stdout
+    assert "not replaced" in cli("fit", "run.h5", "--out", "twin.toml", status=2).output
     assert Path("twin.fit.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from labrc_sim.twins.twin import Twin
 
 _MOST_PLOTS = 8
-_FITTED = ("A good fit of", "A fair fit of", "A poor fit of", "A surrogate trained on", "The brains-py surrogate")
+
 Plots = list[tuple[Line, Mapping[str, str], Mapping[str, Any]]]  # each with its table's units and columns
 
 
@@ -78,21 +77,10 @@ def command(source: Path, out: Path, model: str | None, as_json: bool, plot: Pat
 
 
 def _check_bench_path(out: Path) -> None:
-    """It may replace an earlier twin, but no bench file that someone wrote by hand."""
-    import tomli_w
+    from labrc.runfile.paths import check_data_path
 
-    from labrc.runfile.paths import check_export_path
-
-    if check_export_path(out).suffix.casefold() != ".toml":
+    if check_data_path(out).suffix.casefold() != ".toml":
         raise Refused(f"The name of a bench file ends in .toml, and {out} does not. Choose another name.")
-    if not out.exists() or not out.stat().st_size:
-        return
-    with suppress(ValueError, KeyError, AttributeError, TypeError):
-        bench = tomllib.loads(text := out.read_text(encoding="utf-8-sig"))
-        fitted = bench["about"].startswith(_FITTED) and tomli_w.dumps(bench) == text  # no comment or line was added
-        if fitted and all(instrument["driver"] == "simulated" for instrument in bench["instruments"].values()):
-            return
-    raise Refused(f"{out} exists and is not as an earlier fit left it, so it is not replaced. Choose another name.")
 
 
 @contextmanager
