@@ -37,9 +37,9 @@ def command(
     from labrc.replaying.api import replay_job
     from labrc.replaying.changes import changes
     from labrc.replaying.jobs import procedure_of
-    from labrc.runfile.run import open_run
+    from labrc.replaying.tape import open_recording
 
-    source = open_run(path, repair=False)
+    source = open_recording(path)
     kind = procedure_of(source, procedure) if words or procedure else None
     parameters = options.parse_parameters(context, kind, words) if kind else {}
     job = replay_job(source, kind, parameters, bench, **settings)

@@ -10,7 +10,8 @@ from labrc.errors import Refused
 from labrc.job import Job
 from labrc.replaying.comparison import ComparisonJob
 from labrc.replaying.jobs import ReplayJob, ResumeJob, procedure_of
-from labrc.runfile.run import Run, open_run
+from labrc.replaying.tape import open_recording
+from labrc.runfile.run import Run
 from labrc.runner import run_job
 
 
@@ -47,7 +48,7 @@ def replay(
 
     It raises `Diverged` at the first shot that the procedure now asks for differently.
     """
-    source = open_run(path, repair=False)
+    source = open_recording(path)
     return run_job(replay_job(source, procedure, parameters, bench, seed=seed, sim=sim, emulate=emulate), out)
 
 

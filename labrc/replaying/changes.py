@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from labrc.runfile.run import CORE_TABLES, Run
+from labrc.runfile.run import CORE_TABLES, Columns, Run
+
+_BLOCK_BYTES = 8 << 20
+_MARK = re.compile(r"model|serial(?!.?port)", re.IGNORECASE)  # the keys that tell one instrument from another
 
 
 def changes(old: Run, new: Run, tolerance: float = 1e-6) -> list[str]:
@@ -38,13 +42,42 @@ def changed_tables(old: Run, new: Run, tolerance: float, *, whole: bool = True) 
             continue
         rows = min(before.rows, after.rows)
         for column in [column for column in before if column in after] if rows else ():
-            if not _alike(before.read(column, 0, rows), after.read(column, 0, rows), tolerance):
+            if not _alike(before, after, column, rows, tolerance):
                 yield f"column {column!r} of table {name!r} has other values"
                 break
 
 
-def _alike(old: np.ndarray, new: np.ndarray, tolerance: float) -> bool:
-    if old.shape != new.shape or "O" in (old.dtype.kind, new.dtype.kind):
-        return np.array_equal(old, new)
-    size = np.abs(old[np.isfinite(old)]).max(initial=0)
-    return bool(np.allclose(old, new, rtol=0, atol=tolerance * float(size), equal_nan=True))
+def _alike(before: Columns, after: Columns, column: str, rows: int, tolerance: float) -> bool:
+    """Whether the first rows differ by no more than a share of the largest old value. They are read in blocks."""
+    step = max(1, _BLOCK_BYTES // max(8, before.read(column, 0, 1).nbytes))
+    size = largest_change = 0.0
+    for start in range(0, rows, step):
+        old, new = (table.read(column, start, min(start + step, rows)) for table in (before, after))
+        if old.shape != new.shape or "O" in (old.dtype.kind, new.dtype.kind):
+            if not np.array_equal(old, new):
+                return False
+            continue
+        old, new = (values.astype(np.result_type(values, float), copy=False) for values in (old, new))
+        finite = np.isfinite(old) & np.isfinite(new)
+        if not np.array_equal(old[~finite], new[~finite], equal_nan=True):
+            return False
+        size = max(size, np.abs(old[finite]).max(initial=0))
+        largest_change = max(largest_change, np.abs(new[finite] - old[finite]).max(initial=0))
+    return bool(largest_change <= tolerance * size)
+
+
+def changed_instruments(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """Each model or serial number that the instruments gave then, at any depth of their identities, and do not now."""
+    for name, identity in then.items():
+        marks = dict(_marks(now.get(name, {})))
+        for label, was in _marks(identity):
+            if was not in (None, "") and str(was) != str(marks.get(label)):
+                yield f"Instrument {name!r} had the {label} {was!r} in this run, and now has {marks.get(label)!r}."
+
+
+def _marks(identity: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(identity, Mapping | list | tuple):
+        for key, part in identity.items() if isinstance(identity, Mapping) else enumerate(identity):
+            yield from _marks(part, (*keys, str(key)))
+    elif any(_MARK.search(key) for key in keys):
+        yield " ".join(keys), identity

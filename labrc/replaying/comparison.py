@@ -92,7 +92,7 @@ class Comparison(Procedure):
         )
 
     def execute(self) -> None:
-        mounts = [event for event in self.recording.events if event.kind == "mount"]
+        mounts = [event for event in self.recording.iter_events() if event.kind == "mount"]
         sums = {name: np.zeros(3) for name in self.units}  # count, squared differences, squared readings
         largest, left_out, done = dict.fromkeys(self.units, np.nan), 0, 0
         for shot in self.shots():

@@ -18,9 +18,9 @@ from labrc.plan import Estimate
 from labrc.rack import Rack
 from labrc.registry import entries, load
 from labrc.replaying.changes import changed_tables
-from labrc.replaying.tape import RecordedInputs, Tape
+from labrc.replaying.tape import RecordedInputs, Tape, open_recording
 from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
-from labrc.runfile.run import Run, open_run
+from labrc.runfile.run import Run
 from labrc.seam import Seam
 from labrc.terminal import Terminal
 from labrc.unwired import Unwired
@@ -114,7 +114,7 @@ class ResumeJob(_TapedJob):
         changed_procedure: bool = False,
         emulate: bool = False,
     ) -> None:
-        source = _furthest(open_run(path, repair=False))
+        source = _furthest(open_recording(path))
         if source.status in ("running", "finished"):
             remedy = "Stop it first." if source.status == "running" else "`labrc replay` runs its analysis again."
             raise Refused(f"{source.path} is {source.status}, so there is nothing to resume. {remedy}")
@@ -149,7 +149,7 @@ class ResumeJob(_TapedJob):
 
     def _check_same_rows(self) -> None:
         """The procedure's own file is compared as text, and this finds a change in what that file imports."""
-        so_far = open_run(self.procedure._out.writer.path)
+        so_far = open_recording(self.procedure._out.writer.path)
         for change in () if self._may_differ else changed_tables(self.source, so_far, 1e-3, whole=False):
             raise Refused(
                 f"The procedure no longer records what it did: {change}. Undo that, or add --changed-procedure."
@@ -167,7 +167,7 @@ def _furthest(run: Run) -> Run:
     ):
         return run
     for path in (Path(link["path"]), run.path.with_name(Path(link["path"]).name)):
-        if path.exists() and (source := open_run(path, repair=False)).facts["id"] == link["id"] != run.facts["id"]:
+        if path.exists() and (source := open_recording(path)).facts["id"] == link["id"] != run.facts["id"]:
             return _furthest(source)
     raise Refused(f"{run.path} holds only a part of {link['path']}, which is not there. Find that run, and resume it.")
 

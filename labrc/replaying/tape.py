@@ -22,10 +22,15 @@ class Diverged(LabrcError):
     """The procedure no longer does what the recording shows."""
 
 
+def open_recording(path: str | Path) -> Run:
+    """Open a run to replay or resume it: its files are left as they are, and read a few megabytes at a time."""
+    return Run(path, repair=False, follow=False)
+
+
 class Tape:
     def __init__(self, run: Run) -> None:
         self.run = run
-        events = [event for event in run.events if event.kind not in ("notes", "load")]
+        events = [event for event in run.iter_events() if event.kind not in ("notes", "load")]
         marks = [event for event in events if event.kind in ("seam", "recovered")]
         # A seam whose `recover` was refused or cut short: the procedure never went on from it.
         self._abandoned = [
@@ -99,7 +104,7 @@ class RecordedInputs(Inputs):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
-        self._checksums = {e.details["name"]: e.details["sha256"] for e in run.events if e.kind == "load"}
+        self._checksums = {e.details["name"]: e.details["sha256"] for e in run.iter_events() if e.kind == "load"}
 
     def _read(self, name: str, source: str | Path | DataFile, given: str) -> bytes:
         checksum = self._checksums.get(name)

@@ -12,6 +12,7 @@ import numpy as np
 from labrc.bench import Bench, Watcher
 from labrc.errors import InstrumentError, LabrcError, Refused
 from labrc.rack import Rack
+from labrc.replaying.changes import changed_instruments
 from labrc.replaying.tape import Diverged, Tape, difference
 from labrc.response import Response
 from labrc.runfile.run import Shot
@@ -211,13 +212,8 @@ class ResumeBench(ReplayBench):
         return self.play(stimulus, on_readings)
 
     def _check_same_instruments(self) -> None:
-        for name, then in self.tape.run.facts.get("instruments", {}).items():
-            for key in ("model", "serial"):
-                if then.get(key) != (now := self.identities.get(name, {}).get(key)):
-                    raise Refused(
-                        f"Instrument {name!r} had the {key} {then.get(key)!r} in this run, and now has {now!r}. "
-                        "Check its address, or start a new run."
-                    )
+        for change in changed_instruments(self.tape.run.facts.get("instruments", {}), self.identities):
+            raise Refused(f"{change} Check its address, or start a new run.")
 
 
 class SimulatedResumeBench(ResumeBench):
