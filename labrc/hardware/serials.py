@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from labrc.errors import InstrumentError
 
 
-def serials_in(identity: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+def entries_in(identity: Any, *keys: str) -> Iterator[tuple[str, Any]]:
+    """Each single value in what an instrument says of itself, at any depth, labelled with the keys that lead to it."""
+    if isinstance(identity, Mapping | list | tuple):
+        for key, part in identity.items() if isinstance(identity, Mapping) else enumerate(identity):
+            yield from entries_in(part, *keys, str(key))
+    else:
+        yield " ".join(keys), identity
+
+
+def is_serial(label: str) -> bool:
+    """Whether an entry is a serial number. A serial port is only an address, and may change."""
+    return re.search(r"serial(?!.?port)", label, re.IGNORECASE) is not None
+
+
+def serials_in(identity: Mapping[str, Any]) -> dict[str, str]:
     """Every serial number in what an instrument says of itself, such as those of a chassis's modules."""
-    found: dict[str, str] = {}
-    for key, value in identity.items():
-        if isinstance(value, Mapping):
-            found |= serials_in(value, f"{prefix}{key} ")
-        elif "serial" in key:
-            found[f"{prefix}{key}"] = str(value)
-    return found
+    return {label: str(value) for label, value in entries_in(identity) if is_serial(label)}
 
 
 def confirm_serials(instrument: str, expected: Mapping[str, str], identity: Mapping[str, Any]) -> None:
