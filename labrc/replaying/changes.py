@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from labrc.hardware.serials import entries_in, is_serial
 from labrc.runfile.run import CORE_TABLES, Columns, Run
 
 _BLOCK_BYTES = 8 << 20
-_MARK = re.compile(r"model|serial(?!.?port)", re.IGNORECASE)  # the keys that tell one instrument from another
 
 
 def changes(old: Run, new: Run, tolerance: float = 1e-6) -> list[str]:
@@ -69,15 +68,8 @@ def _alike(before: Columns, after: Columns, column: str, rows: int, tolerance: f
 def changed_instruments(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """Each model or serial number that the instruments gave then, at any depth of their identities, and do not now."""
     for name, identity in then.items():
-        marks = dict(_marks(now.get(name, {})))
-        for label, was in _marks(identity):
-            if was not in (None, "") and str(was) != str(marks.get(label)):
-                yield f"Instrument {name!r} had the {label} {was!r} in this run, and now has {marks.get(label)!r}."
-
-
-def _marks(identity: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    if isinstance(identity, Mapping | list | tuple):
-        for key, part in identity.items() if isinstance(identity, Mapping) else enumerate(identity):
-            yield from _marks(part, (*keys, str(key)))
-    elif any(_MARK.search(key) for key in keys):
-        yield " ".join(keys), identity
+        found = dict(entries_in(now.get(name, {})))
+        for label, was in entries_in(identity):
+            telling = was not in (None, "") and (is_serial(label) or label.endswith("model"))
+            if telling and str(was) != str(found.get(label)):
+                yield f"Instrument {name!r} had the {label} {was!r} in this run, and now has {found.get(label)!r}."
