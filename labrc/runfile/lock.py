@@ -86,10 +86,8 @@ class RunLock:
 def is_running(run: Path) -> bool | None:
     """Whether its writer is alive. None if the lock cannot be tried, as in a folder that is read-only."""
     with suppress(OSError):
-        if _is_held(private := _private_lock(run)):
+        if _is_held(_private_lock(run), tidy=True):
             return True
-        if private.exists():  # left by a writer that was killed
-            _HeldLock(private).release()
     try:
         return _is_held(sidecar(run, "lock"))
     except OSError:
@@ -101,12 +99,17 @@ def has_heartbeat(run: Path) -> bool:
     return abs(time.time() - sidecar(run, "journal").stat().st_mtime) < _HEARTBEAT_SECONDS
 
 
-def _is_held(lock: Path) -> bool:
+def _is_held(lock: Path, *, tidy: bool = False) -> bool:
+    """With `tidy`, the lock file that a killed writer has left is removed."""
     if not lock.exists():
         return False
     try:
         # One reader at a time, or one would take the other's probe for the writer.
-        with FileLock(state_folder() / "probe.lock"), FileLock(lock, timeout=0):
-            return False
+        with FileLock(state_folder() / "probe.lock"):
+            with FileLock(lock, timeout=0):
+                pass
+            if tidy:
+                lock.unlink(missing_ok=True)
     except Timeout:
         return True
+    return False

@@ -30,6 +30,11 @@ def starts_with(path: Path, magic: bytes) -> bool:
         return magic.startswith(file.read(len(magic)))
 
 
+def is_blank(path: Path) -> bool:
+    """Whether a file has no header, as when its writer died or ran out of room before the first second had passed."""
+    return starts_with(path, bytes(len(HDF5_MAGIC)))
+
+
 def free_name(path: Path) -> Path:
     """`path`, or the first of NAME-2, NAME-3 and so on that neither a file nor a run's journal has taken."""
     names = itertools.chain([path], (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2)))

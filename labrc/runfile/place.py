@@ -13,7 +13,7 @@ from labrc.folders import state_folder
 from labrc.runfile.hdf5 import Damaged, Hdf5Reader
 from labrc.runfile.journal import JournalLost, JournalWriter
 from labrc.runfile.lock import RunLock, note_move
-from labrc.runfile.paths import HDF5_MAGIC, free_name, sidecar, starts_with
+from labrc.runfile.paths import HDF5_MAGIC, free_name, is_blank, sidecar, starts_with
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Place:
         try:
             ours = Hdf5Reader(self.path).facts.get("id") == run_id
         except Damaged:
-            ours = not self.path.exists() or (self.path.is_file() and starts_with(self.path, HDF5_MAGIC))
+            ours = not self.path.is_dir() and (is_blank(self.path) or starts_with(self.path, HDF5_MAGIC))
         except Refused:
             ours = False
         if not ours:

@@ -19,7 +19,7 @@ from labrc.runfile.contents import Contents
 from labrc.runfile.hdf5 import Damaged, Hdf5Reader, Hdf5Writer, looks_half_copied
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import HDF5_MAGIC, draft_of, free_name, sidecar, starts_with
+from labrc.runfile.paths import HDF5_MAGIC, draft_of, free_name, is_blank, sidecar, starts_with
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
         raise file if isinstance(file, Refused) else nothing_yet(run)
     if repair and _may_replace(run, file, journal):
         with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
-            ours = journal.reader.is_whole() and starts_with(run, HDF5_MAGIC)
+            ours = is_blank(run) or (journal.reader.is_whole() and starts_with(run, HDF5_MAGIC))
             rebuild(run, before, keep_old_file=isinstance(file, Refused) and not ours)
             remove_sidecars(run)
             return Hdf5Reader(run)

@@ -222,13 +222,14 @@ def test_a_run_gives_way_to_another_that_took_its_name():
     assert RUN.read_bytes() == other
 
 
-@pytest.mark.parametrize("period", [0.01, 3600])
-def test_an_older_copy_written_over_the_journal_fails_the_run_with_that_cause(monkeypatch, period):
+@pytest.mark.parametrize(("period", "file_too"), [(0.01, True), (3600, True), (3600, False)])
+def test_an_older_copy_written_over_the_journal_fails_the_run_with_that_cause(monkeypatch, period, file_too):
     def meddle(procedure):
         old = JOURNAL.read_bytes()
         procedure.bench.play(procedure.stimulus([1.0]))
         JOURNAL.write_bytes(old)
-        RUN.write_bytes(b"")
+        if file_too:
+            RUN.write_bytes(b"")
         time.sleep(0.1)
 
     monkeypatch.setattr(writer_module, "MIRROR_SECONDS", period)
