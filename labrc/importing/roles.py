@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import chain
 
 from labrc.errors import Refused
+from labrc.quantities import to_number
 from labrc.tables.reader import BRAINSPY
 from labrc.tables.sheet import Sheet
 from labrc.tables.units import scale, unit_by_name
@@ -140,7 +141,7 @@ def _holds(pairs: tuple[str, ...], driven: dict[str, str]) -> dict[str, float]:
     for pair in pairs:
         name, _, volts = pair.partition("=")
         try:
-            level = float(volts)
+            level = to_number(volts, "V")
         except ValueError:
             level = math.nan
         if not math.isfinite(level) or name in driven:

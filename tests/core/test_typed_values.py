@@ -148,3 +148,10 @@ def test_extreme_values_are_refused_or_planned(name):
             for value in (1e-300, -1e-300, 1e300):
                 with pytest.raises(Refused, match=key):
                     Job(kind, {key: value})
+
+
+def test_a_bias_that_is_imported_takes_a_unit(cli):
+    Path("iv.csv").write_text("time,V,I\n0,0,0\n1,1,1e-6\n")
+    roles = ("--drive", "gate=V", "--read", "drain=I", "--hold", "drain=-600 mV")
+    cli("import", "iv.csv", *roles, "--out", "iv.h5")
+    assert labrc.open_run("iv.h5").shot(0).stimulus["drain"].tolist() == [-0.6, -0.6]
