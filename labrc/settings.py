@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -19,8 +20,11 @@ class Settings(BaseModel):
 
     @classmethod
     def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
-        """The unit of each key of this table that has one. Such a key also takes text such as "10 uA"."""
-        return {}
+        """The unit of each key of this table that has one. Such a key also takes text such as "10 uA".
+
+        By default it is the unit that ends a sentence of the key's description, as in "How long to wait, s."
+        """
+        return _described_units(cls)
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +49,13 @@ class Settings(BaseModel):
             raise Refused(f"In {where}: the key {key!r} is required. Add it.")
         reason = first["msg"].removeprefix("Value error, ")
         raise Refused(f"In {where}: {key} = {first['input']!r}: {reason}." if key else f"In {where}: {reason}.")
+
+
+@cache
+def _described_units(kind: type[Settings]) -> dict[str, str]:
+    numbers = {key: field for key, field in kind.model_fields.items() if "float" in str(field.annotation)}
+    found = {key: re.search(r", (V|A|s|S|Hz|ohm)[.,;]", field.description or "") for key, field in numbers.items()}
+    return {key: match[1] for key, match in found.items() if match}
 
 
 def _in_unit(key: str, value: Any, unit: str) -> Any:

@@ -108,6 +108,7 @@ class Terminal(Settings):
     def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
         reading = "V" if table.get("quantity") == "voltage" else "A"
         return {
+            **super().units_of_keys(table),
             **dict.fromkeys(("range", "rest", "probe"), "V"),
             **dict.fromkeys(("compliance", "trip_current"), "A"),
             **dict.fromkeys(("max_away", "integration", "settle"), "s"),

@@ -64,6 +64,12 @@ def test_a_terminal_takes_units():
         Terminal.parse(SOURCE | {"compliance": "10 mV"}, "a")
 
 
+def test_the_keys_of_a_driver_and_of_a_device_model_take_units():
+    driver, model = labrc.registry.load("instruments", "b2902a"), labrc.registry.load("devices", "sefet")
+    assert driver.Settings.parse({"address": "1 A", "timeout": "500 ms"}, "smu").timeout == 0.5
+    assert model.Settings.parse({"g_off": "2 uS"}, "device").g_off == 2e-6
+
+
 def test_a_stimulus_takes_lists_of_quantities_and_so_does_its_sense():
     assert plateaus({"a": [1 * ureg.mV, 0.5 * ureg.V]})["a"].tolist() == [0.001, 0.5]
     assert Sense(integration=20 * ureg.ms, compliance=10 * ureg.uA) == Sense(integration=0.02, compliance=1e-5)
