@@ -123,7 +123,8 @@ def timing(_seeds: int) -> Iterator[str]:
     for guardian in (True, False):
         trace = kill_mid_shot(file, write, after=1.0, guardian=guardian)
         late = trace["x1h1p"][0][-1] - trace["killed"][0][0]
-        yield f"kill -9, guardian {'alive' if guardian else 'dead'}: {trace.final('x1h1p'):g} V after {late:.1f} s"
+        when = f"after {late:.1f} s" if late > 0 else "until the next open"
+        yield f"kill -9, guardian {'alive' if guardian else 'dead'}: {trace.final('x1h1p'):g} V {when}"
     with labrc.open_bench(file, emulate=True):  # parks what the last kill left
         pass
 

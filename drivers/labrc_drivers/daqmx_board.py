@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 import labrc
-from labrc import Refused, Sense, Setup
+from labrc import InstrumentError, Refused, Sense, Setup
 from labrc.stepping.members import LONGEST_READING, Reading, channels_of
 from labrc_drivers.daqmx_errors import explained
 
 _LINES = r"port\d+/line(\d+):(\d+)"
+_CLIPPED = 0.999  # of the board's own range, which its largest reading may fall just short of
 
 
 class Board:
@@ -36,14 +38,16 @@ class Board:
         )
         switch_settle: NonNegativeFloat = Field(0.002, le=0.2, description="Wait after each change of address, s.")
         input_mode: Literal["RSE", "NRSE", "DIFF"] = Field("RSE", description="How the analog inputs are referenced.")
-        input_range: PositiveFloat = Field(1.0, description="The largest voltage at an analog input, V.")
+        input_range: PositiveFloat = Field(
+            1.0, description="The largest voltage at an analog input, V. A terminal's `full_scale` narrows its own."
+        )
         rate: PositiveFloat = Field(20_000.0, description="Samples a second on each analog input.")
         latency: NonNegativeFloat = Field(0.001, description="What one call to the board is taken to cost, s.")
 
     Terminal = labrc.Terminal
 
     def __init__(self, setup: Setup) -> None:
-        self.name, self.clock = setup.name, setup.clock
+        self.name, self.clock, self._confirm_identity = setup.name, setup.clock, setup.confirm_identity
         self.settings: Board.Settings = setup.settings
         self.resources, self.latency = (self.settings.device,), self.settings.latency
         self.switches = bool(self.settings.lines)
@@ -52,6 +56,7 @@ class Board:
         self._lowest, self._highest = (int(match[1]), int(match[2])) if match else (0, 0)
         self._terminals: Mapping[str, labrc.Terminal] = {}
         self._inputs: list[str] = []
+        self._rails: dict[str, float] = {}  # for each input, the volts from which a reading is flagged
         self._digital: Any = None
         self._analog: Any = None
         self._code: int | None = None  # on the lines, if known
@@ -78,6 +83,13 @@ class Board:
                 )
             if read and (other := readers.setdefault((read, terminal.route), name)) != name:
                 raise Refused(f"Terminals {other!r} and {name!r} both read {read} of {self.name!r}. Correct one.")
+        inputs = {int(read[2:]): name for (read, _), name in readers.items()}
+        for number, name in inputs.items():
+            if settings.input_mode == "DIFF" and number & 8 and number - 8 in inputs:
+                raise Refused(
+                    f"Terminal {name!r} reads ai{number}, whose pin is the negative side of ai{number - 8} of terminal "
+                    f'{inputs[number - 8]!r} with input_mode = "DIFF". Use ai0 to ai7 and ai16 to ai23.'
+                )
 
     def reading_time(self, senses: Sequence[Sense]) -> float:
         if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > LONGEST_READING:
@@ -86,7 +98,7 @@ class Board:
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         import nidaqmx
-        from nidaqmx.constants import LineGrouping, TerminalConfiguration
+        from nidaqmx.constants import LineGrouping
 
         settings, self._terminals = self.settings, terminals
         self._inputs = list(dict.fromkeys(str(terminal.read) for terminal in terminals.values()))
@@ -94,19 +106,14 @@ class Board:
         with self._explained():
             device = nidaqmx.system.Device(settings.device)
             identity = {"device": settings.device, "model": device.product_type, "serial": f"{device.serial_num:X}"}
+            self._confirm_identity(identity)
             if self.switches:
                 self._digital = nidaqmx.Task()
                 lines = f"{settings.device}/{settings.lines}"
                 self._digital.do_channels.add_do_chan(lines, line_grouping=LineGrouping.CHAN_FOR_ALL_LINES)
             self._analog = nidaqmx.Task() if self._inputs else None
-        for name, terminal in {t.read: (name, t) for name, t in terminals.items()}.values():
-            with explained(f"{settings.device}/{terminal.read} (terminal {name!r})"):
-                self._analog.ai_channels.add_ai_voltage_chan(
-                    f"{settings.device}/{terminal.read}",
-                    terminal_config=TerminalConfiguration[settings.input_mode],
-                    min_val=-settings.input_range,
-                    max_val=settings.input_range,
-                )
+        if self._inputs:
+            self._open_inputs()
         return identity
 
     def select(self, route: int | None) -> None:
@@ -119,25 +126,21 @@ class Board:
                 with self._explained():
                     writer = DigitalSingleChannelWriter(self._digital.out_stream, auto_start=True)
                     writer.write_one_sample_port_uint32(code << self._lowest)  # bits keep their place in the port
-                self._code = code
                 self.clock.wait_until(self.clock.now() + self.settings.switch_settle)
+                self._confirm_address(code)
+                self._code = code
 
     def configure(self, name: str, sense: Sense) -> None:
         self._wanted[name] = self._sample_count(sense)
 
     def read(self, names: Sequence[str]) -> list[Reading]:
-        from nidaqmx.constants import AcquisitionType, TaskMode
         from nidaqmx.stream_readers import AnalogMultiChannelReader
 
         task, samples = self._analog, max(self._wanted[name] for name in names)
         volts = np.empty((len(self._inputs), samples))
         with self._explained():
             if samples != self._samples:
-                task.timing.cfg_samp_clk_timing(
-                    self.settings.rate, sample_mode=AcquisitionType.FINITE, samps_per_chan=samples
-                )
-                task.control(TaskMode.TASK_COMMIT)  # so that each start is quick
-                self._samples = samples
+                self._set_timing(samples)
             task.start()
             try:
                 AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, samples, timeout=2.0)
@@ -147,7 +150,8 @@ class Board:
         for name in names:
             terminal = self._terminals[name]
             own = volts[self._inputs.index(str(terminal.read)), -self._wanted[name] :]
-            readings.append((terminal.gain * float(own.mean()), bool(np.abs(own).max() >= self.settings.input_range)))
+            clipped = np.abs(own).max() >= self._rails[str(terminal.read)]
+            readings.append((terminal.gain * float(own.mean()), bool(clipped)))
         return readings
 
     def close(self) -> None:
@@ -155,6 +159,58 @@ class Board:
         with self._explained():
             for task in filter(None, tasks):
                 task.close()
+
+    def _open_inputs(self) -> None:
+        """Give each input its mode and its own range, and read those back."""
+        from nidaqmx.constants import TerminalConfiguration
+
+        settings, mode = self.settings, TerminalConfiguration[self.settings.input_mode]
+        for line in self._inputs:
+            users = {name: terminal for name, terminal in self._terminals.items() if str(terminal.read) == line}
+            volts = min(settings.input_range, max((t.full_scale or math.inf) / abs(t.gain) for t in users.values()))
+            with explained(what := f"{settings.device}/{line} (terminal {next(iter(users))!r})"):
+                channel = self._analog.ai_channels.add_ai_voltage_chan(
+                    f"{settings.device}/{line}", terminal_config=mode, min_val=-volts, max_val=volts
+                )
+                reach, found_mode = min(channel.ai_max, -channel.ai_min), channel.ai_term_cfg
+            if reach < volts * (1 - 1e-6) or found_mode != mode:
+                raise InstrumentError(
+                    f"{what} has a range of ±{reach:g} V in mode {found_mode.name}, where ±{volts:g} V in {mode.name} "
+                    "was asked for. Set `input_range` and `input_mode` to what this board has."
+                )
+            self._rails[line] = min(volts, _CLIPPED * reach)
+        with self._explained():
+            self._set_timing(self._sample_count(next(iter(self._terminals.values())).sense))
+
+    def _set_timing(self, samples: int) -> None:
+        from nidaqmx import DaqError
+        from nidaqmx.constants import AcquisitionType, TaskMode
+
+        timing, rate, self._samples = self._analog.timing, self.settings.rate, 0
+        timing.cfg_samp_clk_timing(rate, sample_mode=AcquisitionType.FINITE, samps_per_chan=samples)
+        # One converter serves the inputs in turn. The longer each has to settle, the less it shows of the one before.
+        with suppress(DaqError):  # a board with a converter for each input has no such setting
+            timing.ai_conv_rate = min(timing.ai_conv_rate, 1.1 * rate * len(self._inputs))
+        self._analog.control(TaskMode.TASK_COMMIT)  # so that each start is quick
+        if not math.isclose(found := timing.samp_clk_rate, rate, rel_tol=0.01):
+            raise InstrumentError(
+                f"{self.settings.device} would take {found:g} samples a second on each input, not {rate:g}. "
+                f"Set rate = {found:g} in [instruments.{self.name}]."
+            )
+        self._samples = samples
+
+    def _confirm_address(self, code: int) -> None:
+        """A line that does not follow would connect another device than the one that is about to be written."""
+        from nidaqmx import DaqError
+        from nidaqmx.stream_readers import DigitalSingleChannelReader
+
+        with suppress(DaqError):  # not every board can read its outputs
+            port = DigitalSingleChannelReader(self._digital.in_stream).read_one_sample_port_uint32()
+            if (found := (port % 2 ** (self._highest + 1)) >> self._lowest) != code:
+                raise InstrumentError(
+                    f"The commutator was given code {code}, but {self.settings.device}/{self.settings.lines} read "
+                    f"back {found}. Look for a short on those lines."
+                )
 
     def _sample_count(self, sense: Sense) -> int:
         return max(round((sense.integration or 0.0) * self.settings.rate), 2)  # a finite task takes two at least

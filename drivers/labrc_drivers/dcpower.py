@@ -7,11 +7,9 @@ The output stays on through `abort` and `close`, which is what rest needs. It is
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat
@@ -19,12 +17,17 @@ from pydantic import Field, NonNegativeFloat
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
 from labrc.hardware.findings import Finding
-from labrc.stepping.members import LONGEST_READING, Reading, channels_of, level_when_off
+from labrc.stepping.members import LONGEST_READING, Reading, channels_of
+from labrc_drivers.dcpower_levels import LastLevels
+from labrc_drivers.restart import AfterRestart
 
 _LONGEST_DELAY = 160.0  # s; the driver's limit is 167
 _LEAST_APERTURE = 1e-4  # s
 _SAMPLE_RATE, _MOST_SAMPLES = 3000.0, 511  # of the 4130, which averages samples and has no aperture
 _RATINGS = {"PXI-4130": (20.0, 2.0), "PXIe-4138": (60.0, 3.0), "PXIe-4139": (60.0, 3.0)}  # V and A
+_SUPPLY_VOLTS, _SUPPLY_LIMITS = 6.0, (0.02, 1.0)  # V and A, of channel 0 of the 4130
+_LEVEL_ARRIVES = 0.001  # s after the call, on the 4130: three of its updates
+_LONGEST_SEQUENCE = 50_000  # steps
 _MEANINGS = {
     (-1074097793, -1074118656): "NI-DCPower knows no such module, so put its name from NI MAX in the bench file",
     (-1074135008,): "the module has no such channel, so correct `drive` and `read` in the bench file",
@@ -36,7 +39,9 @@ class _Channel:
     session: Any
     level: float
     slews: bool
-    setting: tuple[float, float] | None = None  # the current limit and the aperture
+    setting: tuple[float, float]  # the current limit and the aperture that the module last accepted
+    reach: float = 0.0  # the largest voltage that its range must hold
+    running: bool = False  # whether it has its setting, and follows each new level
     levels: list[float] = field(default_factory=list)  # of the points of the sequence, if one is playing
     ends_step: list[bool] = field(default_factory=list)
     fetched: int = 0
@@ -45,7 +50,8 @@ class _Channel:
 class SourceMeasureUnit:
     """A PXI source-measure unit. A terminal's `drive` and `read` are its channel number.
 
-    A terminal that it only reads is held at its rest level, as by an ammeter.
+    A terminal that it only reads is held at its rest level, as by an ammeter. A channel with a slew rate is timed by
+    the PC: nobody could tell how far a sequence had got after a crash, and so where the ramp to rest must begin.
     """
 
     class Settings(labrc.Settings):
@@ -54,24 +60,30 @@ class SourceMeasureUnit:
             description="The 4130 has no sequences, so the PC times its pulses."
         )
         latency: NonNegativeFloat = Field(0.001, description="What one call to the module is taken to cost, s.")
+        after_restart: AfterRestart = None
 
     Terminal = labrc.Terminal
 
     def __init__(self, setup: Setup) -> None:
-        self.name, self.clock, self.record = setup.name, setup.clock, setup.record
+        self._setup, self.name, self.clock, self.record = setup, setup.name, setup.clock, setup.record
         self.settings: SourceMeasureUnit.Settings = setup.settings
-        self.resources, self.latency = (self.settings.resource,), self.settings.latency
-        self.longest_sequence = 0 if self.settings.model == "PXI-4130" else 50_000
+        self._is_4130 = self.settings.model == "PXI-4130"
+        self.resources = (self.settings.resource,)
+        self.latency = self.settings.latency + _LEVEL_ARRIVES * self._is_4130
+        self.longest_sequence = 0  # until `check` has seen the terminals
         self._terminals: Mapping[str, labrc.Terminal] = {}
         self._channels: dict[str, _Channel] = {}
-        self._known: dict[str, Any] = {}
+        self._last: LastLevels
 
     def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
         model = self.settings.model
         numbers = ("0", "1") if model == "PXI-4130" else ("0",)
         volts, amperes = _RATINGS[model]
+        slews = any(channels_of(self.name, t)[0] and t.rate < math.inf for t in terminals.values())
+        self.longest_sequence = 0 if self._is_4130 or slews else _LONGEST_SEQUENCE
         for name, terminal in terminals.items():
             drive, read = channels_of(self.name, terminal)
+            on_supply = self._is_4130 and "0" in (drive, read)
             if {drive, read} - {None, *numbers} or (drive and read and drive != read):
                 problem = f"needs one channel of the {model}, {' or '.join(numbers)}, as its `drive` and `read`"
             elif terminal.compliance is None:
@@ -82,8 +94,12 @@ class SourceMeasureUnit:
                 problem = f"has a `range` beyond the {volts:g} V of a {model}. Give volts, not millivolts"
             elif terminal.quantity == "voltage" and read and not drive:
                 problem = "reads a voltage, which a source-measure unit does here only on a terminal that it drives"
-            elif model == "PXI-4130" and drive == "0" and terminal.span[0] < 0:
-                problem = "has a range below 0 V, and channel 0 of a PXI-4130 is a positive supply. Use channel 1"
+            elif on_supply and not drive:
+                problem = "is only read, and channel 0 of a PXI-4130 is a supply that cannot sink. Use channel 1"
+            elif on_supply and not 0 <= terminal.span[0] <= terminal.span[1] <= _SUPPLY_VOLTS:
+                problem = "has a `range` beyond channel 0 of a PXI-4130, a positive supply of 0 to 6 V. Use channel 1"
+            elif on_supply and not _SUPPLY_LIMITS[0] <= terminal.compliance <= _SUPPLY_LIMITS[1]:
+                problem = "has a `compliance` outside the 20 mA to 1 A of channel 0 of a PXI-4130. Use channel 1"
             else:
                 continue
             raise Refused(f"Terminal {name!r} on {self.name!r} {problem}.")
@@ -93,13 +109,13 @@ class SourceMeasureUnit:
             raise Refused(
                 f"Outside a sequence {self.name!r} reads for at most {LONGEST_READING:g} s. Shorten integration."
             )
-        return sum(self._aperture(sense) + 2 * self.latency for sense in senses)
+        return sum(self._aperture(sense) + 2 * self.settings.latency for sense in senses)
 
     def shortest_step(self, sense: Sense | None) -> float:
         return self._aperture(sense)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
-        self._terminals, self._known = terminals, self.record.read()
+        self._terminals, self._last = terminals, LastLevels(self._setup)
         identity: dict[str, Any] = {"resource": self.settings.resource}
         for number in dict.fromkeys(map(self._number, terminals)):
             with self._explained(number):
@@ -114,14 +130,17 @@ class SourceMeasureUnit:
         narrower = sense.range if self._terminals[name].quantity == "current" else None
         setting = min(sense.compliance or math.inf, narrower or math.inf), self._aperture(sense)
         with self._explained(number := self._number(name)):
-            if (channel := self._channels[number]).setting != setting:
-                channel.session.abort()
-                self._hold(channel, setting)
+            if (channel := self._channels[number]).setting != setting or not channel.running:
+                self._hold(number, setting)
 
     def set(self, name: str, volts: float) -> None:
         with self._explained(number := self._number(name)):
-            self._remember(number, [volts], [0.0])
-            self._channels[number].session.voltage_level = self._channels[number].level = volts
+            if not (channel := self._channels[number]).running:  # it would ignore the level, with no error
+                self._hold(number, channel.setting)
+            if channel.slews:
+                self._last.note(number, volts)
+            channel.session.voltage_level = channel.level = volts
+            self._await_level()
 
     def read(self, names: Sequence[str]) -> list[Reading]:
         readings = []
@@ -136,7 +155,7 @@ class SourceMeasureUnit:
         from nidcpower import MeasureWhen, SourceMode
 
         channel = self._channels[number := self._number(name)]
-        aperture = channel.setting[1] if read and channel.setting else _LEAST_APERTURE
+        aperture = channel.setting[1] if read else _LEAST_APERTURE
         channel.levels, channel.ends_step, channel.fetched, delays = [], [], 0, []
         for level, length in zip(levels, seconds, strict=True):
             parts = math.ceil(length / _LONGEST_DELAY)
@@ -144,14 +163,13 @@ class SourceMeasureUnit:
             channel.ends_step += [False] * (parts - 1) + [True]
             delays += [max(length / parts - aperture, 0.0)] * parts
         with self._explained(number):
-            session = channel.session
+            session, channel.running = channel.session, False
             session.abort()
             session.source_mode = SourceMode.SEQUENCE
             session.measure_when = MeasureWhen.AUTOMATICALLY_AFTER_SOURCE_COMPLETE
             session.aperture_time = aperture
             session.set_sequence(channel.levels, delays)
             session.commit()
-            self._remember(number, levels, seconds)
             session.initiate()
 
     def fetch(self, name: str) -> list[Reading]:
@@ -164,20 +182,16 @@ class SourceMeasureUnit:
 
     def finish(self, name: str) -> float:
         with self._explained(number := self._number(name)):
-            channel, terminal = self._channels[number], self._terminals[name]
-            if channel.slews:
-                reached = channel.fetched + channel.session.fetch_backlog
-                channel.level = channel.levels[min(reached, len(channel.levels) - 1)]
-            else:
-                channel.level = terminal.rest
-            channel.session.abort()
-            self._remember(number, [channel.level], [0.0])
-            self._hold(channel, channel.setting or (0.0, 0.0))
+            channel = self._channels[number]
+            channel.level = self._terminals[name].rest  # only a channel with sharp edges plays sequences
+            self._hold(number, channel.setting)
         return channel.level
 
     def close(self) -> None:
         channels, self._channels = self._channels, {}
         for number, channel in channels.items():
+            if channel.running:
+                self._last.note(number, channel.level, closed=True)
             with self._explained(number):
                 channel.session.close()
 
@@ -185,70 +199,110 @@ class SourceMeasureUnit:
         if not any(channels_of(self.name, terminal)[0] for terminal in terminals.values()):
             return
         if self.longest_sequence:
-            yield Finding(self.name, "ok", "Its pulses are sequences that end at rest, even if the PC freezes.")
+            yield Finding(self.name, "ok", "Its pulses are sequences that end at rest, even if the program hangs.")
         else:
-            yield Finding(self.name, "note", "A PXI-4130 has no sequences: after a crash, only the guardian parks it.")
+            why = "A PXI-4130 has no sequences" if self._is_4130 else "With a slew rate, the PC times its pulses"
+            yield Finding(self.name, "note", f"{why}: if the program hangs, only the guardian parks it.")
 
     def _open_channel(self, number: str, names: list[str]) -> dict[str, Any]:
         import nidcpower
 
         terminals = [self._terminals[name] for name in names]
         driven = [terminal for terminal in terminals if channels_of(self.name, terminal)[0]]
-        slowest = min(driven, key=lambda terminal: terminal.rate, default=None)
-        if slowest is None:  # in the return lead of a terminal that another instrument drives, it holds 0 V
+        if slews := any(terminal.rate < math.inf for terminal in driven):
+            level = self._last.recorded(number)
+        elif driven:
+            level = driven[0].rest
+        else:  # in the return lead of a terminal that another instrument drives, it holds 0 V
             level = 0.0 if terminals[0].is_driven else terminals[0].rest
-        else:
-            level = self._best_known(number, slowest)
+        setting = min(t.compliance or math.inf for t in terminals), self._aperture(terminals[0].sense)
         session = nidcpower.Session(f"{self.settings.resource}/{number}", reset=False)
-        channel = self._channels[number] = _Channel(session, level, bool(slowest and slowest.rate < math.inf))
-        found = session.instrument_model
+        channel = self._channels[number] = _Channel(session, level, slews, setting)
+        identity = {"model": (found := session.instrument_model), "serial": session.serial_number}
         if self.settings.model[-4:] not in found:
             raise InstrumentError(
                 f"{self.settings.resource} is a {found}, and [instruments.{self.name}] says {self.settings.model}. "
                 "Correct `resource` or `model`."
             )
+        self._setup.confirm_identity(identity)
         session.output_function = nidcpower.OutputFunction.DC_VOLTAGE
-        # A little over, since 0.6 V lies on the edge of a range.
-        session.voltage_level_range = 1.01 * max(abs(level), 0.01, *(abs(v) for t in driven for v in t.span))
-        if self.longest_sequence:
+        session.source_delay = 0.0
+        if not self._is_4130:
             session.aperture_time_units = nidcpower.ApertureTimeUnits.SECONDS
-            session.source_delay = 0.0
             session.output_connected = True
         session.output_enabled = True
-        self._hold(channel, (min(t.compliance or math.inf for t in terminals), self._aperture(terminals[0].sense)))
+        spans = [volts for terminal in driven for volts in terminal.span]
+        self._set_voltage_range(number, [level, *spans])
+        if slews:
+            measured = self._measured_level(number)
+            channel.level = self._last.best(number, driven) if measured is None else measured
+            self._set_voltage_range(number, [level, channel.level, *spans])
+        self._last.note(number, channel.level)
+        self._hold(number, setting)
         ranges = {"volts": session.voltage_level_range, "amperes": session.current_limit_range}
-        return {"model": found, "serial": session.serial_number, f"ranges of channel {number}": ranges}
+        return identity | {f"ranges of channel {number}": ranges}
 
-    def _hold(self, channel: _Channel, setting: tuple[float, float]) -> None:
-        """Source the channel's level, one point at a time."""
+    def _measured_level(self, number: str) -> float | None:
+        """Where the output is, if the module measures before its session runs. Nothing has been applied to it yet."""
+        from nidcpower import errors
+
+        channel = self._channels[number]
+        self._apply(number, channel.setting)  # so that a module that starts in order to measure applies nothing worse
+        with suppress(errors.DriverError):
+            volts = float(channel.session.measure_multiple()[0].voltage)
+            if math.isfinite(volts):
+                return max(volts, 0.0) if self._is_4130 and number == "0" else volts
+        return None
+
+    def _set_voltage_range(self, number: str, levels: Sequence[float]) -> None:
+        top = _SUPPLY_VOLTS if self._is_4130 and number == "0" else _RATINGS[self.settings.model][0]
+        channel = self._channels[number]
+        channel.reach = max(0.01, *map(abs, levels))
+        # A little over, since 0.6 V lies on the edge of a range.
+        channel.session.voltage_level_range = min(1.01 * channel.reach, top)
+
+    def _hold(self, number: str, setting: tuple[float, float]) -> None:
+        """Source the channel's level, one point at a time, with this current limit and aperture."""
+        channel = self._channels[number]
+        channel.running = False
+        channel.session.abort()
+        self._apply(number, setting)
+        channel.session.initiate()
+        channel.setting, channel.running = setting, True
+        self._await_level()
+
+    def _apply(self, number: str, setting: tuple[float, float]) -> None:
+        """Give the settings to a session that is not running, and read the limit and the ranges back."""
         from nidcpower import MeasureWhen, SourceMode
 
-        session, (limit, aperture), channel.setting = channel.session, setting, None
-        if self.longest_sequence:
-            session.source_mode, session.measure_when = SourceMode.SINGLE_POINT, MeasureWhen.ON_DEMAND
-            session.aperture_time = aperture
-        else:
+        channel, (limit, aperture) = self._channels[number], setting
+        session = channel.session
+        session.source_mode, session.measure_when = SourceMode.SINGLE_POINT, MeasureWhen.ON_DEMAND
+        if self._is_4130:
             session.samples_to_average = round(aperture * _SAMPLE_RATE)
+        else:
+            session.aperture_time = aperture
         session.current_limit_range = session.current_limit = limit
         session.voltage_level = channel.level
-        session.initiate()
-        channel.setting = setting
+        # Only now: reading any property verifies all the settings together, and would fail between two of them.
+        for what, found, least, most, keys in (
+            ("current limit", session.current_limit, limit, limit, "`compliance` and `sense_range`"),
+            ("current range", session.current_limit_range, limit, math.inf, "`compliance`"),
+            ("voltage range", session.voltage_level_range, channel.reach, math.inf, "`range`"),
+        ):
+            if not least * (1 - 1e-6) <= found <= most * (1 + 1e-3):
+                raise InstrumentError(
+                    f"{self.settings.resource}/{number} (instrument {self.name!r}) made its {what} {found:g}, where "
+                    f"{least:g} was asked for. Keep {keys} within what this module has."
+                )
 
-    def _remember(self, number: str, levels: Sequence[float], seconds: Sequence[float]) -> None:
-        """A new session cannot ask where the output is. That only matters where it must be ramped from there."""
-        if self._channels[number].slews:
-            self._known[number] = [list(levels), list(accumulate(seconds, initial=self.clock.now()))[1:]]
-            self.record.try_write(self._known)
-
-    def _best_known(self, number: str, terminal: labrc.Terminal) -> float:
-        if terminal.slew == "step" or number not in self._known:
-            return level_when_off(terminal)
-        levels, ends = self._known[number]
-        return float(levels[min(bisect_right(ends, self.clock.now()), len(levels) - 1)])
+    def _await_level(self) -> None:
+        if self._is_4130:
+            self.clock.wait_until(self.clock.now() + _LEVEL_ARRIVES)
 
     def _aperture(self, sense: Sense | None) -> float:
         seconds = max((sense and sense.integration) or 0.0, _LEAST_APERTURE)
-        if self.longest_sequence:
+        if not self._is_4130:
             return seconds
         if (samples := max(round(seconds * _SAMPLE_RATE), 1)) > _MOST_SAMPLES:
             raise Refused(f"A PXI-4130 averages for at most {_MOST_SAMPLES / _SAMPLE_RATE:.2f} s. Shorten integration.")

@@ -1,7 +1,10 @@
 """The cDAQ driver where NI's manuals leave the hardware's behaviour open, and where an output's level is in doubt."""
 
+import threading
+
 import nidaqmx
 import numpy as np
+import psutil
 import pytest
 
 import labrc
@@ -112,3 +115,33 @@ def test_a_range_that_leaves_out_0_v_is_reached_by_a_ramp(rate):
     with emulated(own, ("rate = 10000", f"rate = {rate}")) as bench:
         pass
     assert assert_safe(bench).largest_step("e0") < 0.051
+
+
+def open_after_a_power_cut(bench, monkeypatch):
+    """Gives the largest step that e0 then makes."""
+    bench.rack.close()
+    nidaqmx.system.Device("cDAQ1Mod1").reset_device()
+    later, count = psutil.boot_time() + 3600, len(read_trace(bench.rack.file)["e0"][1])
+    monkeypatch.setattr(psutil, "boot_time", lambda: later)
+    bench.rack.open(bench.wiring)
+    levels = read_trace(bench.rack.file)["e0"][1][count - 1 :]
+    assert levels[-1] == pytest.approx(bench.terminals["e0"].rest, abs=1e-3)
+    return np.abs(np.diff(levels)).max(initial=0)
+
+
+@pytest.mark.parametrize("readback", [True, False])
+def test_a_rescue_after_a_power_cut_does_not_go_back_to_the_recorded_level(readback, monkeypatch):
+    with emulated(readback=readback) as bench:
+        stimulus = Stimulus({"e0": [0.9] * 9}, 0.5, "e3")
+        next(bench.rack.play(bench.limits().schedule(stimulus), threading.Event()))
+        assert open_after_a_power_cut(bench, monkeypatch) == 0
+
+
+def test_after_a_restart_a_rest_away_from_0_v_is_measured_or_taken_from_the_file_or_refused(monkeypatch):
+    biased, told = ("slew = 500.0", "slew = 500.0\nrest = 0.5"), ("rate = 10000", 'after_restart = "zero"')
+    for edits, readback in [([biased], True), ([biased, told], False)]:
+        with emulated(*edits, readback=readback) as bench:
+            assert open_after_a_power_cut(bench, monkeypatch) < 0.051
+    with emulated(biased, readback=False) as bench, pytest.raises(Refused, match="after_restart"):
+        open_after_a_power_cut(bench, monkeypatch)
+    assert read_trace(bench.rack.file).final("e0") == 0

@@ -30,6 +30,14 @@ class TestSlewedMemristor(Contract):
     bench, emulate = registry.read_toml("templates", "pani").replace(*SLEWED), True
 
 
+class TestMemristorWithNothingAssumed(TestMemristor):
+    sim = {"rule_out": "all"}
+
+
+class TestSlewedMemristorWithNothingAssumed(TestSlewedMemristor):
+    sim = {"rule_out": "all"}
+
+
 def test_the_emulated_bench_reads_what_the_simulated_one_does():
     shots = [
         Stimulus({"x1h1p": [0.6, 0.4, 0.2, 0.2], "h2yn": [0.2, 0.2, -0.2, 0.4]}, [400, 1, 20, 1], ("x1h1p", "h2yn")),
@@ -90,7 +98,9 @@ def test_a_failure_during_a_write_leaves_the_device_at_rest(edits, fault):
 @pytest.mark.parametrize(("edits", "guardian"), [([], True), ([], False), (ON_4130, True)])
 def test_a_kill_during_a_write_ends_at_rest(edits, guardian):
     file = template("pani", *edits)
-    trace = kill_mid_shot(file, WRITE, after=1.5, guardian=guardian)
+    trace = kill_mid_shot(
+        file, WRITE, after=1.5, guardian=guardian, sim={} if guardian else {"rule_out": "sequence-dies"}
+    )
     times, levels = trace["x1h1p"]
     assert list(levels) == [0.2, 0.6, 0.2]
     assert times[2] - times[1] < (100 if guardian else 400.01)
@@ -127,13 +137,14 @@ def test_the_address_keeps_its_place_in_the_port():
         ("writer/0", lambda session: (session.initiate(), setattr(session, "aperture_time", 0.1))),
         ("writer/0", lambda session: (setattr(session, "source_delay", 200.0), session.commit())),
         ("writer/0", lambda session: setattr(session, "voltage_level_range", 100.0)),
+        ("writer/0", lambda session: (setattr(session, "voltage_level", 10.0), session.current_limit)),
         ("writer/1", None),
         ("nothing/0", None),
     ],
 )
 def test_the_emulator_refuses_what_the_modules_do(resource, misuse):
     with (
-        emulated("pani"),
+        emulated("pani", rule_out="silent-limits"),
         pytest.raises(nidcpower.errors.DriverError),
         nidcpower.Session(f"Emulated_{resource}") as own,
     ):
@@ -149,6 +160,10 @@ def test_the_emulator_refuses_what_the_modules_do(resource, misuse):
         (('lines = "port0/line0:4"', ""), "no instrument has commutator"),
         (("compliance = 100e-6", ""), "needs a `compliance`"),
         (("range = [0.0, 0.4], compliance", "range = [-0.1, 0.4], compliance"), "positive supply"),
+        (("compliance = 0.02,", "compliance = 1e-4,"), "20 mA to 1 A"),
+        (("compliance = 0.02,", "compliance = 1.5,"), "20 mA to 1 A"),
+        (("range = [0.0, 0.4], compliance", "range = [0.0, 7.0], compliance"), "0 to 6 V"),
+        (('model = "PXIe-4138"', 'model = "PXI-4130"'), "cannot sink"),
         (('read = "ai0"', "read = 0"), '"ai0"'),
         (('read = "ai1"', 'read = "ai0"'), "both read ai0"),
         (("rest = 0.2 ", "# "), "rests at 0 V.*Set rest = 0.2"),

@@ -58,7 +58,7 @@ class CompactDAQ:
             identity = identify(self.settings)
         if identity["outputs"]["serial"] is not None:
             self._setup.confirm_identity({"outputs": identity["outputs"]})
-        self._where = Whereabouts(self._setup.record)
+        self._where = Whereabouts(self._setup)
         self._channels = channels = Channels(self.settings, terminals)
         self._ramp_to_rest(channels)
         return self._connected(channels).facts | identify(self.settings)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 import labrc
+from labrc_drivers.restart import AfterRestart
 
 FULL_SCALE = 10.0  # V, of outputs and inputs
 _MODULE = r"^[^/,:]+$"
@@ -36,6 +37,7 @@ class Settings(labrc.Settings):
         "lag on the loop-back wire. With neither, it is required.",
     )
     overhead: NonNegativeFloat = Field(0.032, description="Time to start and stop a shot, s. Used only for estimates.")
+    after_restart: AfterRestart = None
 
     @field_validator("loopback")
     @classmethod

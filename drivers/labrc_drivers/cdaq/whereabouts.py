@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc import Refused
-from labrc.hardware.record import Record
+from labrc import Refused, Setup
+from labrc_drivers.restart import boot_time, level_after_restart, same_boot
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
 
@@ -25,16 +25,18 @@ class Whereabouts:
     only a loose wire is likely to drift, and where a ramp that began there would harm the device.
     """
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        stored = record.read()
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._boot = setup, boot_time()
+        stored = setup.record.read()
+        self._boots: dict[str, float] = stored.get("boots", {})  # when the PC that noted each span had started
         self.spans: dict[str, Sequence[float]] = stored.get("spans", {})
         self._proven: dict[str, str] = stored.get("proven", {})
 
-    def note(self, outputs: Iterable[str], levels: NDArray[np.float64]) -> None:
+    def note(self, outputs: Sequence[str], levels: NDArray[np.float64]) -> None:
         """The outputs are at one of these rows of levels."""
         self.spans |= zip(outputs, np.column_stack([levels.min(axis=0), levels.max(axis=0)]).tolist(), strict=True)
-        self._record.try_write({"spans": self.spans, "proven": self._proven})
+        self._boots |= dict.fromkeys(outputs, self._boot)
+        self._setup.record.try_write({"spans": self.spans, "proven": self._proven, "boots": self._boots})
 
     def judge(self, output: str, wire: str, follows: bool) -> None:
         if follows:
@@ -52,7 +54,10 @@ class Whereabouts:
         """
         output, wire = terminal.drive, terminal.readback
         low, high = self.spans.get(output, (0.0, 0.0))
+        restarted = not same_boot(self._boots.get(output, self._boot), self._boot)
         if measured is not None:
+            if restarted and abs(measured) <= TOLERANCE:
+                return 0.0
             if high - low <= TOLERANCE and abs(measured - (low + high) / 2) <= TOLERANCE:
                 return (low + high) / 2 if low == high else measured
             if self._proven.get(output) == wire:
@@ -70,6 +75,9 @@ class Whereabouts:
             log.warning(
                 "The read-back of %s shows %.3g V, and is ignored: it may be loose. Check %s.", name, measured, wire
             )
+        if restarted:
+            what = f"{self._setup.settings.outputs}/{output} (terminal {name!r})"
+            return level_after_restart(self._setup, what, (low + high) / 2, must_park=must_park)
         if high - low > TOLERANCE:
             log.warning(
                 "%s was left between %.3g and %.3g V. Ramping from the middle may begin with a step of %.3g V.",

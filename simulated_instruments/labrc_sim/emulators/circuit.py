@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,9 +28,13 @@ class Output:
     due: Array = field(default_factory=lambda: np.empty(0))
     taken: list[float] = field(default_factory=list)
     lost: bool = False  # its instrument no longer answers
+    stored_until: float = math.inf  # the levels after this time are not on disk yet, so they die with the process
 
     def at(self, seconds: ArrayLike) -> Array:
         return self.levels[np.maximum(np.searchsorted(self.times, seconds, "right") - 1, 0)]
+
+    def stored_times(self, since: float) -> Array:
+        return np.append(since, self.times[(self.times > since) & (self.times <= self.stored_until)])
 
 
 class Circuit:
@@ -63,14 +68,23 @@ class Circuit:
             self.catch_up()
             self._trace([name for name, line in self._lines().items() if line[0] == instrument], found=True)
 
-    def program(self, line: Line, levels: Sequence[float], seconds: Sequence[float] = ()) -> None:
-        """From now on, these levels, each for its `seconds` and read at the end. The last one stays."""
+    def program(
+        self,
+        line: Line,
+        levels: Sequence[float],
+        seconds: Sequence[float] = (),
+        *,
+        after: float = 0.0,
+        dies_with_process: bool = False,
+    ) -> None:
+        """From now on, or `after` a delay, these levels, each for its `seconds` and read at the end. The last stays."""
         with self._lock:
             now, output = self.catch_up(), self.output(line)
-            output.due, output.taken = now + np.cumsum(seconds), []
-            output.times, output.levels = np.append(now, output.due[:-1]), np.array(levels, float)
-            self._memories[" ".join(line)].try_write({"times": output.times.tolist(), "levels": output.levels.tolist()})
-            self._trace([name for name, own in self._lines().items() if own == line and self._connected(name)], now)
+            waiting = [float(output.at(now))] if after else []
+            output.due, output.taken = now + after + np.cumsum(seconds), []
+            output.times = np.concatenate([[now] * len(waiting), [now + after], output.due[:-1]])
+            output.levels, output.stored_until = np.array([*waiting, *levels]), now if dies_with_process else math.inf
+            self._store(line, now)
 
     def select(self, code: int, idle: int) -> None:
         with self._lock:
@@ -115,7 +129,19 @@ class Circuit:
                     output.taken += values[name][rows].tolist() if (name := names[line]) else [0.0] * len(rows)
                     output.due = output.due[len(rows) :]
                 self.specimen.seconds = now
+            for line, output in self._outputs.items():
+                if (since := output.stored_until) < now:
+                    output.stored_until = now
+                    if ((output.times > since) & (output.times <= now)).any():
+                        self._store(line, since)
             return now
+
+    def _store(self, line: Line, since: float) -> None:
+        """Write an output's levels from this time on to its memory and to the trace."""
+        output = self.output(line)
+        times = output.stored_times(since)
+        self._memories[" ".join(line)].try_write({"times": times.tolist(), "levels": output.at(times).tolist()})
+        self._trace([name for name, own in self._lines().items() if own == line and self._connected(name)], since)
 
     def _drive(self, starts: Array, ends: Array, measured: NDArray[np.bool_], read: list[str]) -> dict[str, Array]:
         terminals = self.emulation.terminals
@@ -129,7 +155,7 @@ class Circuit:
         now, lines = self.clock.now() if now is None else now, self._lines()
         for name in names:
             output = self.output(lines[name])
-            times = np.append(now, output.times[output.times > now])
+            times = output.stored_times(now)
             levels = output.at(times) if self._connected(name) else self.emulation.terminals[name].rest
             self.emulation.trace.write(times, {name: levels}, resolution=_RESOLUTION, found=found)
 

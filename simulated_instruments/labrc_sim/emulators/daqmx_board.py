@@ -1,6 +1,7 @@
 """An X Series DAQ board behind the DAQmx stand-in: analog inputs, and the digital port of the commutator.
 
-A fault to inject: `reserved` has another program hold the board when it is next asked for.
+Faults to inject: `reserved` has another program hold the board when it is next asked for, and `stuck-line` holds the
+lowest address line low.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from nidaqmx.constants import TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc.hardware.emulation import Emulation
@@ -22,6 +24,7 @@ from labrc_sim.emulators.daqmx.timed import RATE, SAMPLES
 _CALL = 2e-4  # s
 _FASTEST = 250_000.0  # samples a second, over all the inputs of a task
 _RANGES = (0.2, 1.0, 5.0, 10.0)  # V
+CONVERT_RATE = 0x1848
 
 
 class XSeries(Module):
@@ -35,6 +38,10 @@ class XSeries(Module):
         self.emulation, self.name, self.circuit = emulation, name, circuit_of(emulation)
         settings: Any = emulation.file.settings[name]
         self.idle = settings.idle
+        self._silent = emulation.assumes(
+            "silent-inputs", "An input range or a rate beyond the board's is replaced by its largest, with no error."
+        )
+        self._rail = 1.0 if emulation.assumes("no-overrange", "An input clips just short of its range.") else 1.05
         numbers = [int(number) for number in re.findall(r"\d+", settings.lines)]
         # The lines that the commutator is soldered to, least significant first.
         self._address = [f"port{numbers[0]}/line{n}" for n in range(numbers[1], numbers[2] + 1)] if numbers else []
@@ -45,10 +52,22 @@ class XSeries(Module):
     def reserve(self, task: Task) -> None:
         if self.emulation.strikes("reserved"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        if task.kind == "ai" and task.properties.get(RATE, 0) * len(task.lines) > _FASTEST:
+        if task.kind == "ai" and task.properties.get(RATE, 0) * len(task.lines) > _FASTEST * (1 + 1e-9):
             raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The sample rate is too high.")
-        if max(high for _, high in task.limits) > _RANGES[-1]:
+        for line, mode, (_, high) in zip(task.lines, task.modes, task.limits, strict=False):
+            self.input_range(high)
+            if mode == TerminalConfiguration.DIFF.value and int(line[2:]) & 8:
+                raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"{line} is the negative side of a differential input.")
+
+    def input_range(self, volts: float) -> float:
+        if volts > _RANGES[-1] and not self._silent:
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The input range is at most 10 V.")
+        return next((step for step in _RANGES if step >= volts), _RANGES[-1])
+
+    def get(self, task: Task, number: int) -> Any:
+        if number == CONVERT_RATE:  # by default 10 us slower than it could, or spread evenly if that does not fit
+            return task.properties.get(number, max(1 / (1 / _FASTEST + 1e-5), task.properties[RATE] * len(task.lines)))
+        return super().get(task, number)
 
     def reset(self) -> None:
         self.circuit.select(0, self.idle)
@@ -56,7 +75,7 @@ class XSeries(Module):
     def CfgSampClkTiming(self, task: Task, _source: str, rate: float, _edge: int, _mode: int, samples: int) -> None:
         if samples < 2:
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "A finite task takes at least 2 samples.")
-        task.properties |= {RATE: rate, SAMPLES: samples}
+        task.properties |= {RATE: min(rate, _FASTEST / len(task.lines)) if self._silent else rate, SAMPLES: samples}
         task.committed = False
 
     def WriteDigitalScalarU32(self, task: Task, _start: Any, _timeout: float, port: int, _reserved: Any) -> None:
@@ -67,7 +86,12 @@ class XSeries(Module):
         for place, line in enumerate(self._address):
             if line in task.lines:  # a bit keeps its place in the port
                 code = code & ~(1 << place) | (port >> int(line.rpartition("line")[2]) & 1) << place
-        self.circuit.select(code, self.idle)
+        stuck = self.emulation.due("stuck-line") <= self.emulation.clock.now()
+        self.circuit.select(code & ~1 if stuck else code, self.idle)
+
+    def ReadDigitalScalarU32(self, task: Task, _timeout: float, port: Any, _reserved: Any) -> None:
+        places = [(place, line) for place, line in enumerate(self._address) if line in task.lines]
+        port.value = sum((self.circuit.code >> place & 1) << int(line.rpartition("line")[2]) for place, line in places)
 
     def ReadAnalogF64(
         self, task: Task, count: int, _timeout: float, _fill: int, data: Any, _size: int, *out: Any
@@ -80,7 +104,7 @@ class XSeries(Module):
         gains = {channels_of(self.name, terminal)[1]: terminal.gain for terminal in self.emulation.terminals.values()}
         values = self.circuit.measure([(self.name, line) for line in task.lines])
         for row, line, value, (_, high) in zip(data.reshape(-1, count), task.lines, values, task.limits, strict=True):
-            rail = 1.05 * next(step for step in _RANGES if step >= high)
+            rail = self._rail * self.input_range(high) * (1 - 2**-15)
             row[:] = np.clip(value / gains.get(line, 1.0), -rail, rail)
         out[0].value = count
 
@@ -89,6 +113,6 @@ class XSeries(Module):
 def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
     device = re.sub(r"\W", "_", f"Emulated_{name}", flags=re.ASCII)
     library_of(emulation).devices[device] = XSeries(emulation, name)
-    emulation.offer("reserved")
+    emulation.offer("reserved", "stuck-line")
     emulation.reserve(name)
     yield {"device": device}

@@ -28,6 +28,13 @@ LEVEL, LIMIT, ENABLED, LIMIT_RANGE, LEVEL_RANGE = 1250001, 1250005, 1250006, 115
 SAMPLES, FUNCTION, DELAY, MODE, BACKLOG, WHEN = 1150003, 1150008, 1150051, 1150054, 1150056, 1150057
 APERTURE, APERTURE_UNITS, RELAY, MODEL, SERIAL, CHANNELS = 1150058, 1150059, 1150060, 1050512, 1150152, 1050203
 
+ASSUMPTIONS = {
+    "sequence-dies": "A sequence stops when its process dies, and the output stays at the level that it had reached.",
+    "no-idle-reading": "A session that is not running cannot measure, so a new one cannot ask where the output is.",
+    "silent-limits": "A range or a current limit that the module lacks is replaced by the nearest, with no error.",
+    "waits-for-delay": "A PXI-4130 waits for its source delay after each new level and before each measurement.",
+}
+_LATE_LEVEL = 8e-4  # s after the call, on a PXI-4130. That it is late is confirmed, and by how much is not
 _SEQUENCE, _ON_DEMAND = SourceMode.SEQUENCE.value, MeasureWhen.ON_DEMAND.value
 _DYNAMIC = (LEVEL, LIMIT, ENABLED, LIMIT_RANGE, LEVEL_RANGE)  # what may change while running
 _CALL, _STEP_OVERHEAD, _LONGEST_DELAY = 2e-4, 5e-5, 167.0  # s
@@ -48,9 +55,9 @@ class Failure(Exception):
 class Channel:
     """One session, on one channel. It starts from the defaults, whatever the output is doing."""
 
-    def __init__(self, emulation: Emulation, line: Line, model: str, name: str) -> None:
+    def __init__(self, emulation: Emulation, line: Line, model: str, name: str, assumed: set[str]) -> None:
         self.circuit, self.clock = circuit_of(emulation), emulation.clock
-        self.line, self.model, self.name = line, model, name
+        self.line, self.model, self.name, self.assumed = line, model, name, assumed
         self.ranges = dict(zip((LEVEL_RANGE, LIMIT_RANGE), _RANGES[model][line[1]], strict=True))
         self.timed = model != "PXI-4130"
         self.restore()
@@ -60,15 +67,15 @@ class Channel:
         self.values: dict[int, Any] = {LEVEL: 0.0, LIMIT: 0.1, ENABLED: True, SAMPLES: 1 if self.timed else 10}
         self.values |= {LEVEL_RANGE: 6.0, LIMIT_RANGE: self._range(LIMIT_RANGE, 0.1)}
         self.values[FUNCTION] = OutputFunction.DC_VOLTAGE.value
+        self.values |= {MODE: SourceMode.SINGLE_POINT.value, WHEN: None, DELAY: 1 / 60}
         if self.timed:
-            self.values |= {MODE: SourceMode.SINGLE_POINT.value, WHEN: None, DELAY: 1 / 60, APERTURE: 1 / 60}
-            self.values |= {APERTURE_UNITS: 1028, RELAY: True}
+            self.values |= {APERTURE: 1 / 60, APERTURE_UNITS: 1028, RELAY: True}
 
     def get(self, number: int) -> Any:
         if number == BACKLOG and self.timed:
             self.circuit.catch_up()
             return len(self.circuit.output(self.line).taken)
-        if number == WHEN and self.timed and self.values[WHEN] is None:
+        if number == WHEN and self.values[WHEN] is None:
             return MeasureWhen.AUTOMATICALLY_AFTER_SOURCE_COMPLETE.value if self._in_sequence else _ON_DEMAND
         known = {MODEL: f"NI {self.model}", SERIAL: "EMULATED", CHANNELS: 1} | self.values
         if number not in known:
@@ -79,6 +86,8 @@ class Channel:
         self.get(number)
         if number not in self.values:
             raise Failure(READ_ONLY, f"Property {number} is read-only.")
+        if not self.timed and (number, value) == (MODE, _SEQUENCE):
+            raise Failure(UNSUPPORTED, f"The {self.model} has no sequences.")
         if self.running and (number not in _DYNAMIC or self._in_sequence):
             raise Failure(INVALID, f"Property {number} cannot be changed while the session is running.")
         before, self.values[number] = (
@@ -93,6 +102,7 @@ class Channel:
                 raise
 
     def commit(self) -> None:
+        """Verify all the settings together. Reading any property does this too."""
         values = self.values
         if values[FUNCTION] != OutputFunction.DC_VOLTAGE.value:
             raise Failure(UNSUPPORTED, "This emulator sources DC voltage only.")
@@ -102,9 +112,10 @@ class Channel:
         for level, delay in self.sequence if self._in_sequence else [(values[LEVEL], values.get(DELAY, 0.0))]:
             _within("voltage level", level, lowest, values[LEVEL_RANGE])
             _within("source delay", delay, 0.0, _LONGEST_DELAY)
-        _within(
-            "current limit", values[LIMIT], values[LIMIT_RANGE] * (0.01 if self.timed else 0.02), values[LIMIT_RANGE]
-        )
+        least, most = values[LIMIT_RANGE] * (0.01 if self.timed else 0.02), values[LIMIT_RANGE]
+        if "silent-limits" in self.assumed:
+            values[LIMIT] = min(max(values[LIMIT], least), most)
+        _within("current limit", values[LIMIT], least, most)
         _within("number of samples to average", values[SAMPLES], 1, 511)
 
     def initiate(self, again: bool = False) -> None:
@@ -114,9 +125,11 @@ class Channel:
         on = bool(self.values[ENABLED] and self.values.get(RELAY, True))
         if self._in_sequence:
             seconds = [delay + self._aperture + _STEP_OVERHEAD for _, delay in self.sequence]
-            self.circuit.program(self.line, [level * on for level, _ in self.sequence], seconds)
+            levels, dies = [level * on for level, _ in self.sequence], "sequence-dies" in self.assumed
+            self.circuit.program(self.line, levels, seconds, dies_with_process=dies)
         else:
-            self.circuit.program(self.line, [self.values[LEVEL] * on])
+            self.circuit.program(self.line, [self.values[LEVEL] * on], after=0.0 if self.timed else _LATE_LEVEL)
+            self._wait_for_delay()
         self.running = True
 
     def abort(self) -> None:
@@ -125,7 +138,9 @@ class Channel:
         self.running = False
 
     def measure(self) -> tuple[float, float, bool]:
-        self._needs(on_demand=True)
+        if self.running or "no-idle-reading" in self.assumed:
+            self._needs(on_demand=True)
+        self._wait_for_delay()
         self.clock.sleep(self._aperture)
         return self.circuit.level(self.line), *self._limited(*self.circuit.measure([self.line]))
 
@@ -153,6 +168,10 @@ class Channel:
     def _aperture(self) -> float:
         return float(self.values[SAMPLES] * self.values.get(APERTURE, 1 / 3000))
 
+    def _wait_for_delay(self) -> None:
+        if not self.timed and "waits-for-delay" in self.assumed:
+            self.clock.sleep(self.values[DELAY])
+
     def _needs(self, on_demand: bool | None = None) -> None:
         if not self.running:
             raise Failure(INVALID, "The session must be running.")
@@ -164,6 +183,8 @@ class Channel:
         return min(max(current, -limit), limit), abs(current) >= limit
 
     def _range(self, number: int, value: float) -> float:
+        if "silent-limits" in self.assumed:
+            value = min(value, self.ranges[number][-1])
         _within("range", value, 0.0, self.ranges[number][-1])
         return next(step for step in self.ranges[number] if value <= step * (1 + 1e-9))
 
@@ -173,6 +194,7 @@ class Library:
         self.emulation = emulation
         self.modules: dict[str, tuple[str, str]] = {}  # by resource: the instrument's name and its model
         self.sessions: dict[int, Channel] = {}
+        self._assumed = {name for name, statement in ASSUMPTIONS.items() if emulation.assumes(name, statement)}
         self._handles, self._error, self._unplugged = itertools.count(1), (0, ""), False
 
     def __getattr__(self, name: str) -> CFunction:
@@ -213,7 +235,7 @@ class Library:
         self._attend((instrument, number))
         circuit_of(self.emulation).attach(instrument)
         handle[0] = next(self._handles)
-        self.sessions[handle[0]] = channel = Channel(self.emulation, (instrument, number), model, name)
+        self.sessions[handle[0]] = channel = Channel(self.emulation, (instrument, number), model, name, self._assumed)
         if reset:
             self.ResetWithChannels(channel)
 
@@ -237,9 +259,11 @@ class Library:
         count[0] = 1
 
     def GetAttributeVi(self, channel: Channel, _names: Any, number: int, value: Any) -> None:
+        channel.commit()
         value[0] = channel.get(number)
 
     def GetAttributeViString(self, channel: Channel, _names: Any, number: int, size: int, text: Any) -> int:
+        channel.commit()
         return _text(channel.get(number), size, text)
 
     def SetAttributeVi(self, channel: Channel, _names: Any, number: int, value: Any) -> None:
@@ -263,7 +287,7 @@ class Library:
         channel.values[ENABLED] = False
 
     def SetSequence(self, channel: Channel, _names: Any, levels: Any, delays: Any, size: int) -> None:
-        channel.get(MODE)
+        channel.get(BACKLOG)  # which a module with no sequences lacks
         if channel.running:
             raise Failure(INVALID, "A sequence cannot be set while the session is running.")
         channel.sequence = list(zip(levels[:size], delays[:size], strict=True))

@@ -30,6 +30,7 @@ _SYSTEM = {0x1272: 24, 0x1923: 5, 0x2F22: 0}  # the driver's version
 _DEVICE_NAMES, _TASK_NAME = 0x193B, 0x1276
 _CHANNEL_NAMES, _CHANNEL_COUNTS = (0x1273, 0x1823), (0x2181, 0x217B, 0x217E)
 _CHANNEL_TYPE, _AI_TYPE, _AO_TYPE = 0x187F, 0x695, 0x1108
+_AI_MAX, _AI_MIN, _AI_MODE = 0x17DD, 0x17DE, 0x1097
 _PHYSICAL_CHANNELS = {0x231E: "ai", 0x231F: "ao", 0x2322: "do"}
 _TYPES = {"ai": ChannelType.ANALOG_INPUT, "ao": ChannelType.ANALOG_OUTPUT, "do": ChannelType.DIGITAL_OUTPUT}
 _ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older drivers; the package copes
@@ -51,6 +52,7 @@ class Task:
     channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
     lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
     limits: list[tuple[float, float]] = field(default_factory=list)
+    modes: list[int] = field(default_factory=list)  # how each analog input is referenced
     properties: dict[int, Any] = field(default_factory=dict)
     committed: bool = False
     running: bool = False
@@ -71,6 +73,10 @@ class Module:
     def clashes(self, task: Task, other: Task) -> bool:
         """Whether two of its tasks cannot be reserved together."""
         return task.kind == other.kind and (task.kind == "ai" or bool(set(task.lines) & set(other.lines)))
+
+    def input_range(self, volts: float) -> float:
+        """The range that an input gets when it asks for this much."""
+        return volts
 
     def reserve(self, task: Task) -> None:
         """Verify the task and program the hardware for it."""
@@ -166,10 +172,9 @@ class Library:
         self.tasks = {handle: other for handle, other in self.tasks.items() if other is not task}
         self.TaskControl(task, TaskMode.TASK_UNRESERVE.value)
 
-    def CreateAIVoltageChan(
-        self, task: Task, names: str, _: str, _mode: int, low: float, high: float, *__: Any
-    ) -> None:
+    def CreateAIVoltageChan(self, task: Task, names: str, _: str, mode: int, low: float, high: float, *__: Any) -> None:
         self._add(task, "ai", names, (low, high))
+        task.modes += [mode] * (len(task.lines) - len(task.modes))
 
     def CreateAOVoltageChan(self, task: Task, names: str, _: str, low: float, high: float, *__: Any) -> None:
         self._add(task, "ao", names, (low, high))
@@ -209,7 +214,11 @@ class Library:
         was_running, task.running = task.running, False
         return task.module.stop(task) if was_running else None
 
-    def GetChanAttribute(self, task: Task, _channel: str, number: int, *out: Any) -> int:
+    def GetChanAttribute(self, task: Task, channel: str, number: int, *out: Any) -> int:
+        if task.kind == "ai" and number in (_AI_MAX, _AI_MIN, _AI_MODE):
+            row = task.channels.index(channel)
+            volts = task.module.input_range(max(map(abs, task.limits[row])))
+            return _answer({_AI_MAX: volts, _AI_MIN: -volts, _AI_MODE: task.modes[row]}[number], *out)
         known = {_CHANNEL_TYPE: _TYPES[task.kind], _AI_TYPE: UsageTypeAI.VOLTAGE, _AO_TYPE: UsageTypeAO.VOLTAGE}
         return _answer(known[number].value, *out) if number in known else self._get(task, number, *out)
 
