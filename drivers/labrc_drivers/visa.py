@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
-from labrc import InstrumentError, LabrcError
+from labrc import InstrumentError, LabrcError, Setup
 from labrc.errors import explain
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ class Link(Generic[T]):
     new one, which must lead to the same instrument, and which is made or given up within two time-outs and 2 s.
 
     label:    what messages call the instrument.
+    setup:    the driver's, whose settings have an `address`, a `backend` and a `timeout`.
     opener:   imports what it needs, and gives a function from the VISA library's name to the connected instrument.
     identify: has the first word on each new connection, and says what it found.
     identity: what `identify` said the first time.
@@ -39,14 +40,14 @@ class Link(Generic[T]):
     def __init__(
         self,
         label: str,
-        address: str,
-        backend: str,
-        timeout: float,
+        setup: Setup,
         opener: Callable[[], Callable[[str], T]],
         identify: Callable[[T], Mapping[str, str]],
     ) -> None:
-        self.label, self.address, self.backend, self.timeout = label, address, backend, timeout
-        self.resource = resource_of(address)
+        settings, self._confirm_identity = setup.settings, setup.confirm_identity
+        self.label, self.address = label, settings.address
+        self.backend, self.timeout = settings.backend, settings.timeout
+        self.resource = resource_of(self.address)
         self.identity: dict[str, str] = {}
         self.instrument: T | None = None
         self._opener, self._identify = opener, identify
@@ -91,6 +92,7 @@ class Link(Generic[T]):
             try:
                 _prepare_lan(instrument)
                 found = dict(self._identify(instrument))
+                self._confirm_identity(found)
                 if self.identity not in ({}, found):
                     raise InstrumentError(
                         f"{self.address} now answers as {', '.join(found.values())}, and was "

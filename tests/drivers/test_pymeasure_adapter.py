@@ -104,11 +104,11 @@ def test_an_instrument_left_as_a_current_source_is_not_switched_on():
     with emulated("keithley2400", ('source_mode = "voltage"', "")) as bench:
         bench.play(Stimulus({"drain": 0.1}))
         driver = bench.rack.drivers["smu"]
-        driver._put("source_enabled", False)
-        driver._put("source_mode", "current")
+        driver.connection.put("source_enabled", False)
+        driver.connection.put("source_mode", "current")
         with pytest.raises(InstrumentError, match="left as a current source"):
             driver.open(bench.terminals)
-        assert not driver.link.instrument.source_enabled
+        assert not driver.connection.link.instrument.source_enabled
 
 
 def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):
@@ -172,7 +172,7 @@ def test_an_output_that_is_off_gets_its_level_before_it_is_switched_on():
     """
     bench = labrc.open_bench(BenchFile(text, "2600"))
     (driver := bench.rack.drivers["smu"]).open(bench.terminals)
-    assert driver.link.instrument.adapter._index == len(TwoChannels.conversation)
+    assert driver.connection.link.instrument.adapter._index == len(TwoChannels.conversation)
 
 
 def test_one_instrument_drives_and_another_reads_through_an_amplifier():
@@ -195,4 +195,4 @@ def test_one_instrument_drives_and_another_reads_through_an_amplifier():
     stepper.open(bench.terminals)
     pieces = list(stepper.play(bench.limits().schedule(Stimulus({"top": 0.5}, read="top")), Event()))
     assert Response.join(pieces, ["top"])["top"] == pytest.approx([-2.5e-6])
-    assert bench.rack.drivers["Supply"].link.instrument.adapter._index == len(Supply.conversation)
+    assert bench.rack.drivers["Supply"].connection.link.instrument.adapter._index == len(Supply.conversation)

@@ -66,7 +66,7 @@ def test_a_2400_that_is_asked_for_a_microampere_never_passes_more(rule_out):
 
 def test_the_emulated_2400_loses_its_compliance_to_pymeasures_own_reading():
     with emulated("keithley2400") as bench:
-        smu = bench.rack.drivers["smu"].link.instrument
+        smu = bench.rack.drivers["smu"].connection.link.instrument
         smu.compliance_current, smu.current_nplc = 1e-6, 5
         assert abs(smu.current) < 1e-6
         assert (smu.compliance_current, smu.current_nplc) == (105e-6, 1)

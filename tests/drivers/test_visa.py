@@ -76,10 +76,20 @@ def test_another_instrument_that_has_taken_the_address_is_left_alone():
     assert registers.values["SOUR:VOLT"] == "0.7"
 
 
+@pytest.mark.parametrize("name", ["sefet", "keithley2400"])
+def test_a_rescue_sets_nothing_on_an_instrument_with_another_serial_number(name):
+    rack = emulated(name).rack
+    rack._serials = {"smu": {"serial": "ANOTHER"}}
+    with pytest.raises(InstrumentError, match="had the serial ANOTHER"):
+        rack.rescue("default")
+    kept = rack.emulation.memory("smu").read()
+    assert not (kept["1"]["values"]["output"] if name == "sefet" else kept["on"])
+
+
 def test_settings_are_sent_again_on_a_new_connection():
     with emulated("keithley2400", ("compliance = 1e-3", "compliance = 1e-6")) as bench:
         bench.play(Stimulus({"drain": -0.1}, read="drain"))
-        link = bench.rack.drivers["smu"].link
+        link = bench.rack.drivers["smu"].connection.link
         link.instrument.compliance_current = 1e-3
         link.instrument.check_errors()
         link.close()

@@ -64,8 +64,7 @@ class B2902A:
     def __init__(self, setup: Setup) -> None:
         self.name, self.clock, self.record = setup.name, setup.clock, setup.record
         self.settings: B2902A.Settings = setup.settings
-        address, backend, timeout = self.settings.address, self.settings.backend, self.settings.timeout
-        self.link = Link("the B2900", address, backend, timeout, self._opener, self._identify)
+        self.link = Link("the B2900", setup, self._opener, self._identify)
         self.resources = (self.link.resource,)
         self._model = Model()
         self._outputs: Outputs | None = None

@@ -1,0 +1,154 @@
+"""One voltage output of a PyMeasure instrument: taking it over as it is found, and setting its level."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any
+
+from labrc import InstrumentError, Refused
+from labrc.hardware.record import Record
+from labrc.stepping.members import level_when_off
+from labrc_drivers.pymeasure_adapter.connection import Connection
+from labrc_drivers.pymeasure_adapter.properties import Property, near
+
+
+class Source:
+    """Its methods are called while the connection is `talking`.
+
+    volts: the level that it was found at, or last given.
+    """
+
+    def __init__(self, name: str, terminal: Any, connection: Connection, record: Record) -> None:
+        self.name, self.terminal, self._connection, self._record = name, terminal, connection, record
+        self._label, self.volts = connection.link.label, terminal.rest
+        self._switch_on_at_rest = False
+        # The instruments behind one serial device server share a lock and a record, and differ in their port.
+        port = re.search(r"(\d+)::SOCKET", connection.link.address, re.IGNORECASE)
+        is_shared = port and "127.0.0.1" not in connection.link.resource
+        self._entry = f"{terminal.drive} on port {port[1]}" if port and is_shared else str(terminal.drive)
+
+    @property
+    def level(self) -> Property:
+        return self._connection.find(str(self.terminal.drive))
+
+    @property
+    def switch(self) -> Property | None:
+        """A 2400 measures only with its output on, so its switch need not be named."""
+        path = self.terminal.enable_property or ("source_enabled" if self._connection.meter.is_2400 else "")
+        return self._connection.find(path, methods=True) if path else None
+
+    def check(self) -> None:
+        """Refuse what would be unsafe or wrong, before anything has been set."""
+        terminal = self.terminal
+        for volts in (*terminal.span, terminal.rest):
+            self.level.check(volts, near(volts, margin=1e-6))
+        if terminal.compliance:
+            self._connection.find(terminal.compliance_property).check(terminal.compliance)
+        if (switch := self.switch) and not (switch.is_method or switch.is_settable):
+            raise Refused(
+                f"{switch.path} of {self._label} can be read but not set. As `enable_property`, name the method that "
+                'switches the output on, such as "enable_source".'
+            )
+        # Switched on as its last user's current source, it would obey neither the range nor the compliance.
+        mode = self.level.beside("source_mode")
+        if mode and mode.path not in self._connection.settings.setup and is_current_mode(mode.get()):
+            raise InstrumentError(
+                f'{self._label} was left as a current source. Add "{mode.path}" = "voltage" to its `setup`.'
+            )
+
+    def check_rounding(self, volts: float) -> None:
+        """A level may be rounded by a percent, or by a microvolt."""
+        self.level.check(volts, near(volts, 0.01, 1e-6))
+
+    def is_on(self) -> bool | None:
+        """None if it has a switch and cannot say how that stands."""
+        if not (switch := self.switch):
+            return True
+        if switch.is_readable:
+            return switch.means(switch.get(), self.terminal.enable_value)
+        state = switch.beside("source_enabled") if switch.attribute == "enable_source" else None
+        return state.means(state.get(), True) if state else None
+
+    def take_over(self, is_on: bool | None) -> None:
+        """Leave it within its compliance. If it may be live it stays where it is, for the stepper to ramp."""
+        found = None if is_on is False else self._live_level(is_on)
+        is_away = found not in (None, self.terminal.rest)
+        if self.terminal.compliance:
+            self._limit(is_away)
+        self.volts = level_when_off(self.terminal) if found is None else found
+        self._write_down()
+        if found is None:
+            self._send(read_back=True)
+        # If it is off after all, switching it on now would apply the level that was found.
+        self._switch_on_at_rest = is_away and not is_on
+        if not (is_on or is_away):
+            self._switch_on()
+
+    def set(self, volts: float) -> None:
+        """The rest level is read back, so parking succeeds only if the instrument says that it is there."""
+        is_sharp, rests = self.terminal.slew == "step", volts == self.terminal.rest
+        if is_sharp:  # the stairs of a ramp may be rounded, so its end is checked when it is read
+            self.check_rounding(volts)
+        self.volts = volts
+        if not (is_sharp or self.level.is_readable):
+            self._write_down()
+        self._send(read_back=rests or (is_sharp and not self._connection.has_errors))
+        if rests and self._switch_on_at_rest:
+            self._switch_on()
+
+    def _live_level(self, is_on: bool | None) -> float | None:
+        """Where a source that may be on is. None if that is not known, and it may step to rest."""
+        terminal, level, recorded = self.terminal, self.level, self._record.read().get(self._entry)
+        if terminal.slew == "step":
+            return float(level.get()) if level.is_readable and is_on else None
+        if is_on is None and terminal.rest and recorded is None and not terminal.starts_at_rest:
+            doubt = "whether its output is on"
+        elif level.is_readable:
+            return float(level.get())
+        elif recorded is not None or terminal.starts_at_rest:
+            return float(terminal.rest if recorded is None else recorded)
+        else:
+            doubt = "where its output is"
+        raise Refused(
+            f"{self._label} cannot say {doubt}, so terminal {self.name!r} might jump despite its `slew`. Bring it to "
+            f"{terminal.rest:g} V by hand, with the output on, and add starts_at_rest = true to that terminal. Or "
+            'give slew = "step", if the sample can take a jump.'
+        )
+
+    def _limit(self, is_away: bool) -> None:
+        terminal = self.terminal
+        compliance = self._connection.find(terminal.compliance_property)
+        if is_away and compliance.is_readable and 0 < float(compliance.get()) <= terminal.compliance:
+            return  # a shot that was cut may have had a lower one, and it stays until the next shot
+        if terminal.auto_range_property:
+            self._connection.put(terminal.auto_range_property, True)
+        self._connection.put(compliance.path, terminal.compliance)
+        compliance.confirm(terminal.compliance)
+
+    def _switch_on(self) -> None:
+        if switch := self.switch:
+            switch.put(self.terminal.enable_value, self._connection.has_errors)
+            if self.is_on() is False:
+                raise InstrumentError(f"The output of {self._label} stays off. Check its interlock and its display.")
+        self._switch_on_at_rest = False
+
+    def _send(self, read_back: bool) -> None:
+        level, settings = self.level, self._connection.settings
+        level.put(self.volts, self._connection.has_errors)
+        if not (read_back and level.is_readable):
+            return
+        widest, deadline = max(map(abs, self.terminal.span)), time.monotonic() + settings.timeout
+        will_do = near(self.volts, margin=min(0.005, 0.05 * widest) + 5e-4 * widest)  # for the source's resolution
+        while not level.means(level.get(), self.volts, will_do):
+            time.sleep(settings.latency)  # some supplies answer with a measured level, which takes a moment to arrive
+            if time.monotonic() > deadline:
+                level.confirm(self.volts, will_do)
+
+    def _write_down(self) -> None:
+        """The record is for parking, after a crash, a source that cannot say where it is or whether it is on."""
+        self._record.try_write(self._record.read() | {self._entry: self.volts})
+
+
+def is_current_mode(mode: object) -> bool:
+    return str(mode).casefold().startswith("curr")
