@@ -67,7 +67,7 @@ def test_a_terminal_takes_units():
 def test_the_keys_of_a_driver_and_of_a_device_model_take_units():
     driver, model = labrc.registry.load("instruments", "b2902a"), labrc.registry.load("devices", "sefet")
     assert driver.Settings.parse({"address": "1 A", "timeout": "500 ms"}, "smu").timeout == 0.5
-    assert model.Settings.parse({"g_off": "2 uS"}, "device").g_off == 2e-6
+    assert model.Settings.parse({"model": "sefet", "g_off": "2 uS"}, "device").g_off == 2e-6
 
 
 def test_a_stimulus_takes_lists_of_quantities_and_so_does_its_sense():
