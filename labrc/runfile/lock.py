@@ -94,6 +94,16 @@ def is_running(run: Path) -> bool | None:
         return None
 
 
+def wait_for_journal(run: Path) -> bool:
+    """Wait for the writer of a run, if there is one, to put back the journal that someone has just deleted."""
+    deadline = time.monotonic() + _HEARTBEAT_SECONDS
+    while is_running(run) and time.monotonic() < deadline:
+        if sidecar(run, "journal").is_file():
+            return True
+        time.sleep(0.05)
+    return False
+
+
 def has_heartbeat(run: Path) -> bool:
     """Whether the journal was touched just now, as its writer does every second."""
     return abs(time.time() - sidecar(run, "journal").stat().st_mtime) < _HEARTBEAT_SECONDS

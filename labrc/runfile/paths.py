@@ -56,6 +56,16 @@ def is_same_file(descriptor: int, path: Path) -> bool:
     return path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
 
 
+def refuse_what_is_no_run(path: Path) -> None:
+    """Refuse a folder or a journal that was named in place of a run file."""
+    if path.is_dir():
+        newest = sorted(path.glob("*.h5"))[-1:]
+        remedy = f"Name a run file in it, such as {newest[0]}." if newest else "It holds no run file."
+        raise Refused(f"{str(path)!r} is a folder. {remedy}")
+    if path.suffix == ".journal" and path.is_file() and starts_with(path, JOURNAL_MAGIC):
+        raise Refused(f"{path} is a journal. Name its run, {path.with_suffix('')}, even if that file is gone.")
+
+
 def new_run_path(out: str | Path | None, procedure: str, sample: str = "") -> Path:
     """The path for a new run: `out`, or a unique name that sorts by time if `out` is a folder or None."""
     if out is not None and not Path(out).is_dir() and not str(out).endswith(("/", os.sep)):

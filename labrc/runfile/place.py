@@ -23,8 +23,7 @@ class Place:
 
     def __init__(self, path: Path, journal: JournalWriter, lock: RunLock) -> None:
         self.path, self._journal, self._lock = path, journal, lock
-        # Windows lets nobody move or delete an open file, and some network drives cannot tell one file from another.
-        self._watched = sys.platform != "win32" and journal.is_at(journal.path)
+        self._watched = journal.is_at(journal.path)  # some network drives cannot tell one file from another
         self._earlier: list[Path] = []
         self._folder: int | None = None
         if sys.platform == "linux":

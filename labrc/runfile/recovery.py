@@ -19,11 +19,23 @@ from labrc.runfile.contents import Contents
 from labrc.runfile.hdf5 import Damaged, Hdf5Reader, Hdf5Writer, looks_half_copied
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
+from labrc.runfile.lock import has_heartbeat, is_running
 from labrc.runfile.paths import HDF5_MAGIC, draft_of, free_name, is_blank, sidecar, starts_with
 
 log = logging.getLogger(__name__)
 
 INTERRUPTED = {"status": "interrupted", "cause": "The process died before the run ended.", "prompt": None}
+
+
+def has_writer(run: Path) -> bool:
+    """Whether a run is still going. Where its lock cannot be tried, the journal's time stamp decides."""
+    if (running := is_running(run)) is not None:
+        return running
+    if not has_heartbeat(run):
+        return False
+    with suppress(Refused):  # a fresh copy of an old journal has a new time stamp too
+        return "ended" not in Hdf5Reader(run).facts
+    return True
 
 
 def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,10 @@ from labrc.runfile.contents import Contents, MemoryTable
 from labrc.runfile.hdf5 import Hdf5Reader, StoredTable
 from labrc.runfile.indexed import IndexedJournal, IndexedTable
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import JOURNAL_MAGIC, sidecar, starts_with
+from labrc.runfile.paths import refuse_what_is_no_run, sidecar
 from labrc.stimulus import Sense, Stimulus
 
 CORE_TABLES = ("readings", "steps", "shots", "events", "log")
-_RETURN_SECONDS = 3.0
 _EVENT_ROWS = 1 << 14  # read at a time
 
 
@@ -97,7 +95,7 @@ class Run:
         if data is not None:
             self._source = Hdf5Reader(self.path, data)
             return
-        _refuse_what_is_no_run(self.path)
+        refuse_what_is_no_run(self.path)
         if not sidecar(self.path, "journal").is_file():
             try:
                 self._open_file()
@@ -287,7 +285,7 @@ class Run:
 
         running = False
         try:
-            if not (running := self._is_running()):
+            if not (running := recovery.has_writer(self.path)):
                 self._settle_on(recovery.fullest(self.path, repair=self._repair))
                 return True
             news = False
@@ -306,37 +304,11 @@ class Run:
             raise recovery.nothing_yet(self.path)
         return news
 
-    def _is_running(self) -> bool:
-        from labrc.runfile.lock import has_heartbeat, is_running
-
-        if (running := is_running(self.path)) is not None:
-            return running
-        if not has_heartbeat(self.path):
-            return False
-        with suppress(Refused):  # a fresh copy of an old journal has a heartbeat too
-            return "ended" not in Hdf5Reader(self.path).facts
-        return True
-
 
 def _journal_returns(path: Path) -> bool:
-    """Wait for the writer of a run, if there is one, to put back the journal that someone has just deleted."""
-    from labrc.runfile.lock import is_running
+    from labrc.runfile.lock import wait_for_journal
 
-    deadline = time.monotonic() + _RETURN_SECONDS
-    while is_running(path) and time.monotonic() < deadline:
-        if sidecar(path, "journal").is_file():
-            return True
-        time.sleep(0.05)
-    return False
-
-
-def _refuse_what_is_no_run(path: Path) -> None:
-    if path.is_dir():
-        newest = sorted(path.glob("*.h5"))[-1:]
-        remedy = f"Name a run file in it, such as {newest[0]}." if newest else "It holds no run file."
-        raise Refused(f"{str(path)!r} is a folder. {remedy}")
-    if path.suffix == ".journal" and path.is_file() and starts_with(path, JOURNAL_MAGIC):
-        raise Refused(f"{path} is a journal. Name its run, {path.with_suffix('')}, even if that file is gone.")
+    return wait_for_journal(path)
 
 
 class _Window:

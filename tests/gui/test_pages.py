@@ -309,6 +309,12 @@ def test_past_runs_are_filtered_overlaid_exported_and_set_up_again(desk):
     desk.answer_dialog(Path("curve.csv"))
     desk.settle()
     assert np.loadtxt("curve.csv", delimiter=",", skiprows=1)[-1, 0] == 0.5
+    Path("mine.csv").write_text("my notes")
+    page.csv.menu().actions()[0].trigger()
+    desk.answer_dialog(Path("mine.csv"))
+    desk.settle()
+    assert Path("mine.csv").read_text() == "my notes"
+    assert "already exists" in page.remark.text()
     assert not page.resume.isEnabled()
     desk.click(page.settings)
     desk.settle()
