@@ -5,6 +5,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,20 +44,19 @@ def test_if_both_died_the_next_open_says_so_and_parks_from_the_record(caplog):
 OWNER = """
 import labrc, os
 with labrc.open_bench("dnpu.toml", emulate=True, sim={"realtime": True}) as bench:
-    bench.play(labrc.Stimulus({"e0": [0.9] * 600}, 0.1, read="e3"), lambda *_: print(flush=True))
+    bench.play(labrc.Stimulus({"e0": [0.9] * 600}, 0.1, read="e3"), lambda *_: print(os.getpid(), flush=True))
 """
 
 
-@pytest.mark.posix
 def test_a_second_process_is_refused_and_the_guardian_outlives_the_owners_whole_group(cli):
     bench = emulated()
     with subprocess.Popen([sys.executable, "-c", OWNER], stdout=subprocess.PIPE, start_new_session=True) as owner:
         try:
-            owner.stdout.readline()
+            pid = int(owner.stdout.readline())  # on Windows, `owner` may be only a launcher
             refusal = cli("run", "iv-sweep", "--bench", "dnpu.toml", "--emulate", status=2).output
         finally:
-            os.killpg(owner.pid, signal.SIGKILL)
-    assert f"is in use by -c (process {owner.pid}" in refusal
+            owner.kill() if sys.platform == "win32" else os.killpg(owner.pid, signal.SIGKILL)
+    assert f"is in use by -c (process {pid}" in refusal
     deadline = time.monotonic() + 120
     while not bench.rack.ownership().notes()[0].get("rescued") and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -77,12 +77,11 @@ def test_a_refusal_names_the_run_that_owns_the_instrument_whatever_the_letter_ca
     assert labrc.run(Nosy, bench=bench_file(), emulate=True, out="first.h5").status == "finished"
 
 
-@pytest.mark.posix
 def test_no_guardian_is_left_after_a_clean_end():
     with emulated() as bench:
-        os.kill(guardian := bench.rack.ownership().notes()[0]["guardian"], 0)
-    with pytest.raises(ProcessLookupError):
-        os.kill(guardian, 0)
+        guardian = psutil.Process(bench.rack.ownership().notes()[0]["guardian"])
+        assert guardian.is_running()
+    assert not guardian.is_running()
 
 
 def test_emulated_locks_are_not_the_real_ones_but_a_process_cannot_mix_them():

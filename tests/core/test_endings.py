@@ -194,7 +194,6 @@ def test_a_trip_fails_the_run_even_if_it_is_caught():
     assert (run.status, run.shots) == ("failed", 2)
 
 
-@posix
 def test_an_impatient_ctrl_c_does_not_cut_shutdown_short():
     class Slow(Stairs):
         def go_wrong(self):

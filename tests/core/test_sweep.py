@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import labrc
@@ -214,11 +215,11 @@ def test_a_dask_cluster_gives_the_same_table_though_a_worker_is_killed(cli, tmp_
         wait_for(lambda: card.exists() and card.read_text().endswith("\n}"))
         address = json.loads(card.read_text())["address"]
         options = (*local, "--no-nanny", "--nthreads=1", f"--local-directory={tmp_path / 'scratch'}")
-        workers = [start("worker", address, *options) for _ in range(2)]
+        for _ in range(2):
+            start("worker", address, *options)
         sweep = stack.enter_context(started("sweep", *GRID, "--scheduler", address, "--out=cluster"))
         wait_for(Path("waiting").exists, sweep)
-        (busy,) = [worker for worker in workers if worker.pid == int(Path("waiting").read_text())]
-        busy.kill()
+        psutil.Process(int(Path("waiting").read_text())).kill()
         assert sweep.wait() == 0
     assert_as_in_turn(cli, "cluster")
     assert len(files("cluster")) == 6
