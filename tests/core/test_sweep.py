@@ -76,8 +76,8 @@ def test_a_sweep_gathers_points_and_means(cli, needs_qt):
     assert (points.units["volts"], means.units["current error"]) == ("V", "A")
     assert len(set(points["draws.first"])) == 6
     pairs = points["current"].reshape(3, 2)
-    assert means["current"] == pytest.approx(pairs.mean(axis=1), abs=0)
-    assert means["current error"] == pytest.approx(np.ptp(pairs, axis=1) / 2, abs=0)
+    assert means["current"] == pytest.approx(pairs.mean(axis=1), rel=1e-12, abs=0)
+    assert means["current error"] == pytest.approx(np.ptp(pairs, axis=1) / 2, rel=1e-12, abs=0)
     alone = labrc.run("probe.py", volts=0.3, sim={"seed": 2}, seed=int(points["seed"][-1]))
     assert alone.results == labrc.open_run(f"sweep-Probe/{points['file'][-1]}").results
     assert json.loads(cli("show", "sweep-Probe/sweep.h5", "--json").stdout)["results"]["finished"] == 6
