@@ -1,5 +1,7 @@
 # Shared by the scripts in this folder.
 
+export LABRC_DATA="${LABRC_DATA:-../shared/datasets}" LABRC_NO_SKIPS=1
+
 # Takes the names of packages and apt-get's options. It needs root only if a package is missing.
 install_debian_packages() {
     local word names=() sudo=
