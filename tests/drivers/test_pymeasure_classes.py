@@ -238,19 +238,27 @@ def test_a_slewed_source_of_unknown_level_is_refused_untouched():
     assert registers.settings == []
 
 
-def test_after_a_crash_a_source_of_unknown_level_is_ramped_from_its_record():
+@pytest.mark.parametrize(
+    ("restarts", "keys", "start"), [(False, {}, 2.0), (True, {}, 0.0), (True, {"after_restart": "kept"}, 2.0)]
+)
+def test_after_a_crash_a_source_of_unknown_level_is_ramped_from_its_record(monkeypatch, restarts, keys, start):
     terminal = SLEWED | {"drive": "blind_volts", "starts_at_rest": True}
-    with stepper_on(registers := Registers({}), SUPPLY, terminal) as (bench, stepper):
+    with stepper_on(registers := Registers({}), SUPPLY, terminal, **keys) as (bench, stepper):
         stepper.open(bench.terminals)
         (crashed := bench.rack.drivers["smu"]).set("top", 2.0)
         stepper.close()
         registers.settings.clear()
+        if restarts:
+            monkeypatch.setattr("psutil.boot_time", lambda: 0.0)
         bench.rack._build({})
         assert bench.rack.drivers["smu"] is not crashed
         rescuer = type(stepper)(bench.rack.drivers, bench.rack.clock)
         rescuer.open(bench.terminals)
         rescuer.close()
-    assert_ramped(registers.sent("V"), 2.0)
+    if start:
+        assert_ramped(registers.sent("V"), start)
+    else:  # a power cut may have left it at 0 V, so it is not sent back up
+        assert registers.sent("V") == ["0"]
 
 
 def test_parking_fails_if_the_source_does_not_arrive_at_rest():

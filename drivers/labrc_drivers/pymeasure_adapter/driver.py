@@ -14,6 +14,7 @@ from labrc.stepping.members import Reading, channels_of
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Test, Value, near, range_for
 from labrc_drivers.pymeasure_adapter.source import Source, is_current_mode
+from labrc_drivers.restart import AfterRestart
 
 _OVERFLOW = 9.9e37  # SCPI's reading beyond the range
 _AT_LIMIT = 0.99  # a source in compliance holds its current within a percent of the limit
@@ -37,6 +38,7 @@ class PyMeasureInstrument:
         line_frequency: PositiveFloat = Field(50.0, description="Of the mains, Hz, for `nplc_property`.")
         latency: NonNegativeFloat = Field(0.005, description="What one setting or reading is taken to cost, s.")
         timeout: PositiveFloat = Field(2.0, description="How long to wait for an answer, s.")
+        after_restart: AfterRestart = None
 
     class Terminal(labrc.Terminal):
         enable_property: str = Field("", description="The property, or method, that switches the output on.")
@@ -50,7 +52,7 @@ class PyMeasureInstrument:
         )
 
     def __init__(self, setup: Setup) -> None:
-        self.name, self.record = setup.name, setup.record
+        self.name, self.record, self._setup = setup.name, setup.record, setup
         self.settings: PyMeasureInstrument.Settings = setup.settings
         self.connection = Connection(setup)
         self.resources, self.latency = (self.connection.link.resource,), self.settings.latency
@@ -76,7 +78,7 @@ class PyMeasureInstrument:
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         connection, self._terminals = self.connection, terminals
         driven = {name: terminal for name, terminal in terminals.items() if channels_of(self.name, terminal)[0]}
-        self._sources = {name: Source(name, terminal, connection, self.record) for name, terminal in driven.items()}
+        self._sources = {name: Source(name, terminal, connection, self._setup) for name, terminal in driven.items()}
         connection.forget()
         with connection.talking():
             for terminal in terminals.values():

@@ -6,11 +6,11 @@ import re
 import time
 from typing import Any
 
-from labrc import InstrumentError, Refused
-from labrc.hardware.record import Record
+from labrc import InstrumentError, Refused, Setup
 from labrc.stepping.members import level_when_off
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Property, near
+from labrc_drivers.restart import boot_time, level_after_restart, same_boot
 
 
 class Source:
@@ -19,14 +19,14 @@ class Source:
     volts: the level that it was found at, or last given.
     """
 
-    def __init__(self, name: str, terminal: Any, connection: Connection, record: Record) -> None:
-        self.name, self.terminal, self._connection, self._record = name, terminal, connection, record
+    def __init__(self, name: str, terminal: Any, connection: Connection, setup: Setup) -> None:
+        self.name, self.terminal, self._connection, self._setup = name, terminal, connection, setup
         self._label, self.volts = connection.link.label, terminal.rest
-        self._switch_on_at_rest = False
+        self._switch_on_at_rest, self._boot = False, boot_time()
         # The instruments behind one serial device server share a lock and a record, and differ in their port.
         port = re.search(r"(\d+)::SOCKET", connection.link.address, re.IGNORECASE)
         is_shared = port and "127.0.0.1" not in connection.link.resource
-        self._entry = f"{terminal.drive} on port {port[1]}" if port and is_shared else str(terminal.drive)
+        self._entry = f"level of {terminal.drive}" + (f" on port {port[1]}" if port and is_shared else "")
 
     @property
     def level(self) -> Property:
@@ -78,7 +78,7 @@ class Source:
             self._limit(is_away)
         self.volts = level_when_off(self.terminal) if found is None else found
         self._write_down()
-        if found is None:
+        if found is None or not self.level.is_readable:  # so that it is where it is taken to be
             self._send(read_back=True)
         # If it is off after all, switching it on now would apply the level that was found.
         self._switch_on_at_rest = is_away and not is_on
@@ -99,15 +99,20 @@ class Source:
 
     def _live_level(self, is_on: bool | None) -> float | None:
         """Where a source that may be on is. None if that is not known, and it may step to rest."""
-        terminal, level, recorded = self.terminal, self.level, self._record.read().get(self._entry)
+        terminal, level, recorded = self.terminal, self.level, self._setup.record.read().get(self._entry)
         if terminal.slew == "step":
             return float(level.get()) if level.is_readable and is_on else None
         if is_on is None and terminal.rest and recorded is None and not terminal.starts_at_rest:
             doubt = "whether its output is on"
         elif level.is_readable:
             return float(level.get())
-        elif recorded is not None or terminal.starts_at_rest:
-            return float(terminal.rest if recorded is None else recorded)
+        elif terminal.starts_at_rest and (recorded is None or recorded["level"] == terminal.rest):
+            return float(terminal.rest)
+        elif recorded is not None:
+            volts = float(recorded["level"])
+            if same_boot(recorded["boot"], self._boot):
+                return volts
+            return level_after_restart(self._setup, f"Terminal {self.name!r}", volts, must_park=volts != terminal.rest)
         else:
             doubt = "where its output is"
         raise Refused(
@@ -147,7 +152,8 @@ class Source:
 
     def _write_down(self) -> None:
         """The record is for parking, after a crash, a source that cannot say where it is or whether it is on."""
-        self._record.try_write(self._record.read() | {self._entry: self.volts})
+        record = self._setup.record
+        record.try_write(record.read() | {self._entry: {"level": self.volts, "boot": self._boot}})
 
 
 def is_current_mode(mode: object) -> bool:
