@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from labrc.settings import Settings
+from labrc_sim.sources import Columns, Solution, Sources
 
-Columns = Mapping[str, NDArray[Any]]
+__all__ = ["Columns", "Device", "DeviceSettings", "Solution", "Sources"]
 
 
 class DeviceSettings(Settings):
@@ -39,6 +40,7 @@ class Device:
 
     Settings: ClassVar[type[DeviceSettings]] = DeviceSettings
     has_memory: ClassVar[bool] = False  # if not, it is asked only about the steps that are read
+    takes_limits: ClassVar[bool] = False  # set for a model that defines `respond_to_sources`
     batch: ClassVar[int] = 1000  # steps that it computes in 0.2 s or so; a stop is heard between batches
     floor: ClassVar[float] = 0.0  # readings smaller than this have the noise of one this large
     conductance: ClassVar[float] = 1e-6  # of the resistors that the `ohmic` fault leaves, S
@@ -50,9 +52,32 @@ class Device:
     def __init__(self, settings: Any, make_up: np.random.Generator, rng: np.random.Generator) -> None:
         self.settings, self.rng = settings, rng
 
+    def __init_subclass__(cls) -> None:
+        # A subclass that rewrites only `respond` must be asked through it, whatever its parent defines.
+        for ancestor in cls.__mro__:
+            if ancestor is Device or {"respond", "respond_to_sources"} & vars(ancestor).keys():
+                cls.takes_limits = ancestor is not Device and "respond_to_sources" in vars(ancestor)
+                break
+
+    @cached_property
+    def carries_current(self) -> frozenset[str]:
+        """The inputs whose current the model gives. Any other draws none, and cannot take a current source."""
+        return frozenset(self.inputs) & frozenset(self.outputs)
+
     def respond(self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_]) -> Columns:
         """Hold each row of `levels` (every input) for its `seconds`. Gives every output at the end of measured rows."""
-        raise NotImplementedError
+        values = self.respond_to_sources(Sources(levels, {}), seconds, measured).values
+        return {name: values[name] for name in self.outputs}
+
+    def respond_to_sources(
+        self, sources: Sources, seconds: NDArray[np.float64], measured: NDArray[np.bool_]
+    ) -> Solution:
+        """A model with memory defines this in place of `respond`, to feel a compliance and to take current sources.
+
+        It keeps each source within its limit throughout every row, and counts currents into the device. Which rows
+        are `measured` must change neither its state nor what it draws from `rng`.
+        """
+        raise NotImplementedError("A device model must define `respond` or `respond_to_sources`.")
 
     def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
         """Add the read noise to the outputs that are read, at these bench seconds."""
@@ -70,6 +95,8 @@ class Device:
         """What is read in place of `healthy`, at the levels of the measured rows.
 
         `ohmic` and `short` join each output to every other input by a resistor, 100 000 times smaller for a short.
+        This is asked again at other levels to solve for a compliance, so it must change no state. For an output that
+        the fault leaves alone, give back the very array that `healthy` holds.
         """
         scale = self.conductance * {"open": 0.0, "ohmic": 1.0, "short": 1e5}[fault]
         draws = np.random.default_rng([self.settings.seed, 1])

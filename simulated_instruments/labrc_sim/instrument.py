@@ -16,7 +16,7 @@ from labrc.instrument import Setup
 from labrc.response import Response
 from labrc.routes import blank_unconnected, selection
 from labrc.schedule import Schedule
-from labrc_sim.specimen import Specimen
+from labrc_sim.specimen import Outcome, Specimen
 
 _STAIRS = 4  # a device with memory sees a ramp as so many steps
 
@@ -53,16 +53,24 @@ class SimulatedInstrument:
         batch = 1 if watched else self.specimen.device.batch  # a trip ends the shot at the reading that caused it
         routed = any(schedule.terminals[name].route is not None for name in schedule.read)
         connected = selection(schedule) if routed else None
+        compliance = {
+            name: limit
+            for name in schedule.driven
+            if (limit := schedule.sense[name].compliance)
+            and (terminal := schedule.terminals[name]).quantity == "current"
+            and terminal.width == 1
+        }
         for first in range(0, len(schedule), batch):
             if stop.is_set():
                 return
             offset, rows = self.seconds - origin, slice(first, first + batch)
             levels, seconds, measured = self._steps(schedule, rows)
-            time, values = self.specimen.drive(
-                dict(zip(schedule.driven, levels.T, strict=True)), seconds, measured, schedule.read
+            columns = dict(zip(schedule.driven, levels.T, strict=True))
+            outcome = self.specimen.apply(
+                columns, seconds, measured, schedule.read, compliance=compliance, every_row=False
             )
-            if len(time):
-                piece = self._clip(schedule, offset + time, values)
+            if len(outcome.time):
+                piece = self._clip(schedule, offset + outcome.time, outcome, compliance)
                 if connected is not None:
                     piece = blank_unconnected(schedule, connected[rows][schedule.measured[rows]], piece)
                 yield piece
@@ -78,7 +86,7 @@ class SimulatedInstrument:
         hold = schedule.hold[rows].copy()
         if rows.stop >= len(schedule):
             hold[-1] += self.settings.overhead  # spent at rest
-        if self.specimen.device.has_memory and edge.any():
+        if self.specimen.device.has_memory and np.count_nonzero(edge):
             shares = np.append((np.arange(_STAIRS) + 0.5) / _STAIRS, 1.0)
             numbers = np.arange(rows.start, rows.start + len(edge))
             levels = schedule.along_edges(np.repeat(numbers, len(shares)), np.tile(shares, len(edge)))
@@ -93,13 +101,17 @@ class SimulatedInstrument:
         return levels, seconds, measured
 
     @staticmethod
-    def _clip(schedule: Schedule, time: NDArray[np.float64], values: Mapping[str, NDArray[Any]]) -> Response:
-        raw, flags = {}, {}
-        for name, value in values.items():
+    def _clip(schedule: Schedule, time: NDArray[np.float64], outcome: Outcome, limits: Mapping[str, float]) -> Response:
+        raw: dict[str, Any] = {}
+        flags: dict[str, Any] = {}
+        for name, value in outcome.readings.items():
             terminal, sense = schedule.terminals[name], schedule.sense[name]
             compliance = sense.compliance if terminal.quantity == "current" else None
             rail = min(terminal.full_scale or math.inf, sense.range or math.inf, compliance or math.inf)
+            if rail == limits.get(name):  # the source has already held it there
+                raw[name], flags[name] = value, outcome.in_compliance[name]
+                continue
             over = np.abs(value) >= rail
             flags[name] = over if over.ndim == 1 else over.any(axis=1)
-            raw[name] = np.clip(value, -rail, rail) if over.any() else value
+            raw[name] = np.clip(value, -rail, rail) if np.count_nonzero(over) else value
         return Response(time, raw, flags)

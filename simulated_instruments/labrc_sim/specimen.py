@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import logging
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +14,29 @@ from numpy.typing import NDArray
 from labrc import registry
 from labrc.errors import Refused, unknown
 from labrc.terminal import Terminal
-from labrc_sim.device import Columns, Device
+from labrc_sim import operating_point
+from labrc_sim.device import Device
+from labrc_sim.operating_point import Respond, Rows
+from labrc_sim.sources import Array, Columns, Compliance, Solution, Sources, voltage_limits
+
+log = logging.getLogger(__name__)
+Mask = NDArray[np.bool_]
+_Result = TypeVar("_Result")
+
+
+class Outcome(NamedTuple):
+    """What `Specimen.apply` gives. The first three have the measured rows, and the others the end of every row."""
+
+    time: Array  # at which each measured row ends, from the start of the first row
+    readings: Columns  # with their noise. That of a current source is its voltage
+    in_compliance: Columns  # for each terminal that is read: its reading is at the limit
+    volts: Columns  # really across each terminal that has a compliance or a current source
+    amperes: Columns  # really through those terminals, counted into the device
+    watched: Columns  # what the watched terminals would read with no noise
 
 
 class Specimen:
-    """Built from the [device] table and the run's seed. `seconds` is its clock, which only `drive` advances."""
+    """Built from the [device] table and the run's seed. `seconds` is its clock, which only `apply` advances."""
 
     def __init__(self, table: Mapping[str, Any], seed: int) -> None:
         if "model" not in table:
@@ -28,6 +48,8 @@ class Specimen:
         self._onset = math.inf if self._fault == "none" else float(onset or 0)
         self._rng = np.random.default_rng([seed, 1])
         self._mounted: dict[int, Device] = {}
+        self._signs: dict[tuple[str, bool], float] = {}  # of each terminal's current, before and after the fault
+        self._warned_of_clipping = False
         self.seconds = 0.0
         self.mount(0)
 
@@ -38,32 +60,189 @@ class Specimen:
             self._mounted[number] = self._kind(self.settings, make_up, self._rng)
         self.device = self._mounted[number]
 
-    def check_terminals(self, terminals: Mapping[str, Terminal]) -> None:
+    def check_terminals(self, terminals: Mapping[str, Terminal], current_sources: Collection[str] = ()) -> None:
+        """Refuse a terminal that the model lacks, or a current source that it cannot take. Plays nothing."""
         for name, terminal in terminals.items():
             for used, known in ((terminal.is_driven, self.device.inputs), (terminal.is_read, self.device.outputs)):
                 if used and name not in known:
                     raise unknown(f"such terminal on the simulated {self.settings.model} as", name, known)
+        for name in current_sources:
+            if name not in self.device.carries_current:
+                raise Refused(
+                    f"The simulated {self.settings.model} takes no current at {name!r}, so a current source cannot "
+                    "drive it. Drive it with a voltage."
+                )
+            if self.device.has_memory and not self.device.takes_limits:
+                raise Refused(
+                    f"The simulated {self.settings.model} has memory and takes only voltages, so a current source "
+                    f"cannot drive {name!r}. Drive it with a voltage, or give the model a `respond_to_sources` method."
+                )
 
-    def drive(
-        self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_], read: Sequence[str]
-    ) -> tuple[NDArray[np.float64], Columns]:
+    def drive(self, levels: Columns, seconds: Array, measured: Mask, read: Sequence[str]) -> tuple[Array, Columns]:
+        """The times and the readings of `apply`, for voltage sources with no limit."""
+        return self.apply(levels, seconds, measured, read)[:2]
+
+    def apply(
+        self,
+        levels: Columns,
+        seconds: Array,
+        measured: Mask,
+        read: Sequence[str],
+        *,
+        compliance: Compliance | None = None,
+        current_sources: Collection[str] = (),
+        watch: Collection[str] = (),
+        every_row: bool = True,
+    ) -> Outcome:
         """Hold each row of levels for its seconds; an input that is not given is unwired.
 
-        Gives the times at which the measured rows end, from the start of the first, and the noisy readings there.
+        Levels are volts, or amperes into the device for the `current_sources`. `compliance` limits either sign of a
+        voltage source's amperes or a current source's volts, with one number or one for each row. Watching changes
+        neither the readings nor the noise. `every_row=False` saves time, and leaves `volts` and `amperes` empty.
         """
-        start, ends = self.seconds, np.cumsum(seconds)
+        device, compliance = self.device, compliance or {}
+        if current_sources:
+            self.check_terminals({}, current_sources)
+            compliance = {**compliance, **voltage_limits(compliance, current_sources)}
+        unwired, carrying = np.full(len(seconds), device.unwired), device.carries_current
+        sources = Sources(
+            {name: levels.get(name, unwired) for name in device.inputs},
+            {name: limit for name, limit in compliance.items() if name in carrying and name in levels},
+            current_sources,
+        )
+        start, ends = self.seconds, seconds.cumsum()
         self.seconds += float(ends[-1])
-        time, unwired = ends[measured], np.full(len(seconds), self.device.unwired)
-        rows = {name: levels.get(name, unwired) for name in self.device.inputs}
-        if not self.device.has_memory:
-            if not len(time):
-                return time, dict.fromkeys(read, time)
-            if len(time) < len(seconds):
-                rows = {name: values[measured] for name, values in rows.items()}
-                seconds, measured = seconds[measured], measured[measured]
-        values = self.device.respond(rows, seconds, measured)
-        if self.seconds >= self._onset:
-            faulty = self.device.faulty(self._fault, {name: row[measured] for name, row in rows.items()}, values)
-            broken = start + time >= self._onset
-            values = {name: np.where(broken, faulty[name].T, values[name].T).T for name in read}
-        return time, self.device.observe({name: values[name] for name in read}, start + time)
+        time, clock = ends[measured], start + ends
+        if len(time) < len(seconds) and (watch or (every_row and sources.compliance)):
+            solved, throughout = self._solve_every_row(sources, seconds, measured, clock)
+        else:
+            solved = throughout = self._solve(device, sources, seconds, measured, clock)
+        readings, in_compliance = self._read(read, solved, sources, compliance, measured, start + time)
+        watched = {name: (throughout.volts if name in current_sources else throughout.values)[name] for name in watch}
+        volts, amperes = {}, {}
+        for name in compliance if every_row else ():
+            if name in sources.compliance:
+                volts[name] = throughout.volts.get(name, levels[name])
+                amperes[name] = self._inward(name, throughout, clock)
+            elif name in levels:
+                volts[name], amperes[name] = levels[name], np.zeros(len(seconds))
+        return Outcome(time, readings, in_compliance, volts, amperes, watched)
+
+    def _solve_every_row(
+        self, sources: Sources, seconds: Array, measured: Mask, clock: Array
+    ) -> tuple[Solution, Solution]:
+        """The solutions at the measured rows and at all rows, leaving the device as if only the first were asked."""
+        device, every = self.device, np.ones(len(seconds), bool)
+        if device.takes_limits:
+            throughout = self._solve(device, sources, seconds, every, clock)
+            return throughout.at(measured), throughout
+        # A reading may change a model with memory, as it empties an integrating detector. So a copy is asked.
+        stand_in = copy.deepcopy(device) if device.has_memory else device
+        throughout = self._quietly(self._solve, stand_in, sources, seconds, every, clock)
+        return self._solve(device, sources, seconds, measured, clock), throughout
+
+    def _solve(self, device: Device, sources: Sources, seconds: Array, measured: Mask, clock: Array) -> Solution:
+        """Take the device through the rows, which end at the bench seconds in `clock`."""
+        if device.takes_limits:
+            solved = device.respond_to_sources(sources, seconds, measured)
+        elif device.has_memory:
+            solved = Solution(device.respond(sources.levels, seconds, measured), {})
+            self._warn_of_clipping(solved.values, sources, measured)
+        elif count := np.count_nonzero(measured):
+            if count < len(seconds):
+                sources, seconds, clock = sources.at(measured), seconds[measured], clock[measured]
+                measured = measured[measured]
+            solved = Solution(device.respond(operating_point.starting_volts(sources), seconds, measured), {})
+            if sources.compliance:
+                solved = self._settle(self._healthy_load(seconds), sources, solved.values, broken=False)
+        else:
+            nothing = np.empty(0)
+            return Solution(dict.fromkeys(device.outputs, nothing), dict.fromkeys(sources.compliance, nothing))
+        if self.seconds >= self._onset and (broken := clock[measured] >= self._onset).any():
+            return self._with_fault(solved, sources.at(measured), broken)
+        return solved
+
+    def _with_fault(self, healthy: Solution, sources: Sources, broken: Mask) -> Solution:
+        """What a fault leaves has no memory. The sources settle on it in the `broken` rows."""
+        values = self.device.faulty(self._fault, operating_point.starting_volts(sources), healthy.values)
+        limits = {
+            name: limit
+            for name, limit in sources.compliance.items()
+            if name in values and values[name] is not healthy.values[name]
+        }
+        before = {**sources.levels, **healthy.volts}
+        levels = {name: (sources.levels if name in limits else before)[name] for name in before}
+        affected = Sources(levels, limits, [name for name in sources.current_sources if name in limits])
+        faulty = self._settle(self._faulty_load(healthy), affected, values, broken=True)
+        after = levels | dict(faulty.volts)
+        return Solution(
+            {name: np.where(broken, faulty.values.get(name, own).T, own.T).T for name, own in healthy.values.items()},
+            {name: np.where(broken, after[name], before[name]) for name in sources.compliance},
+        )
+
+    def _healthy_load(self, seconds: Array) -> Respond:
+        return lambda volts, rows: self._quietly(self.device.respond, volts, seconds[rows], np.ones(len(rows), bool))
+
+    def _faulty_load(self, healthy: Solution) -> Respond:
+        def respond(volts: Columns, rows: Rows) -> Columns:
+            return self._quietly(self.device.faulty, self._fault, volts, healthy.at(rows).values)
+
+        return respond
+
+    def _settle(self, load: Respond, sources: Sources, values: Columns, *, broken: bool) -> Solution:
+        for name in sources.compliance:
+            if (name, broken) not in self._signs:
+                self._signs[name, broken] = operating_point.inward_sign(load, sources.levels, name)
+        return operating_point.solve(load, sources, values, lambda name: self._signs[name, broken])
+
+    def _inward(self, name: str, solved: Solution, clock: Array) -> Array:
+        """The current into a limited terminal, whichever way the model counts it."""
+        sign: float | Array = self._signs.get((name, False), 1.0)
+        if (name, True) in self._signs:
+            sign = np.where(clock >= self._onset, self._signs[name, True], sign)
+        return sign * solved.values[name]
+
+    def _quietly(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call it, and put back whatever it drew from the run's noise generator."""
+        state = self._rng.bit_generator.state
+        try:
+            return function(*arguments)
+        finally:
+            self._rng.bit_generator.state = state
+
+    def _read(
+        self, read: Sequence[str], solved: Solution, sources: Sources, limits: Compliance, measured: Mask, clock: Array
+    ) -> tuple[Columns, Columns]:
+        """The noisy readings, held within their compliance, and which of them are at it."""
+        forced, in_compliance = sources.current_sources, dict.fromkeys(read, np.zeros(len(clock), bool))
+        if not len(clock) and not self.device.has_memory:
+            return dict.fromkeys(read, clock), in_compliance
+        readings = dict(self.device.observe({name: solved.values[name] for name in read if name not in forced}, clock))
+        for name in in_compliance:
+            if name not in limits:
+                continue
+            limit = limits[name]
+            limit = limit[measured] if isinstance(limit, np.ndarray) else limit
+            if name in forced:
+                true = solved.volts[name]
+                readings[name] = true * (1 + self.settings.noise * self._rng.standard_normal(len(true)))
+                readings[name] = np.where(np.abs(true) >= limit, true, readings[name])
+            elif name in solved.volts:
+                true = solved.values[name]
+                held = (solved.volts[name] != sources.levels[name][measured]) & (np.abs(true) >= 0.999 * limit)
+                readings[name] = np.where(held, np.copysign(limit, true), readings[name])
+            in_compliance[name] = over = np.abs(readings[name]) >= limit
+            if np.count_nonzero(over):
+                readings[name] = np.clip(readings[name], -limit, limit)
+        return readings, in_compliance
+
+    def _warn_of_clipping(self, values: Columns, sources: Sources, measured: Mask) -> None:
+        for name in sources.compliance:
+            if not self._warned_of_clipping and (np.abs(values[name]) > sources.limit(name)[measured]).any():
+                self._warned_of_clipping = True
+                log.warning(
+                    "Terminal %r is in compliance, but the simulated %s still feels the full voltage: only the reading "
+                    "is clipped. To feel a compliance, a model with memory needs a `respond_to_sources` method.",
+                    name,
+                    self.settings.model,
+                )

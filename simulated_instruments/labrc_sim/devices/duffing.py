@@ -13,6 +13,8 @@ is the mean since the previous reading. One time unit is 0.2 ms, so W = 1 is 796
 The graded chain is labrc's own, for speech. It has no carrier: the terminal `sound` pushes every oscillator with a
 force of 0.05 w0_i^2 a volt. The resonances w0_i are mel-spaced from 120 to 3,700 Hz, the cubic term is
 beta_i w0_i^2 x_i^3, and `bands` reads the power.
+
+The inputs are those of amplifiers and draw no current: no compliance is ever reached, and a current source is refused.
 """
 
 from __future__ import annotations

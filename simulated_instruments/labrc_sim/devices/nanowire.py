@@ -8,6 +8,8 @@ The equations are reconstructed from their prose. The network is updated once a 
 W has a share of non-zero entries and is scaled to its spectral radius. E(t) is N(0, sigma^2) on n of those entries,
 drawn anew at each update. A dead node has lost all its connections. u is the voltages of `in0` to `in12`, and `nodes`
 reads x. Each pulse above 0.5 V on the terminal `kill` kills one more node, so that a fault can be tried on demand.
+
+The inputs draw no current in this model: no compliance is ever reached, and a current source is refused.
 """
 
 from __future__ import annotations

@@ -11,11 +11,15 @@ The paper gives the conductances, the time constants, the retention, the neuron,
 
 A memristor sees its own terminal when that leaves +0.2 V, its synapse's input while x1 or x2 does, and else +0.2 V.
 One that the bench does not wire is not on the board, which makes this the 2-2-1 board or the 2-3-1 one.
+In compliance, and under a current source, V is the voltage at which the source settles, and follows G. The sources of
+x1 and x2 carry the current of all the memristors that they feed.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +29,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from labrc.errors import unknown
 from labrc.learning.perceptron import sigmoid
 from labrc_sim.device import Columns, Device, DeviceSettings
+from labrc_sim.sources import Solution, Sources, across, follow
 
 Array = NDArray[np.float64]
 
@@ -34,6 +39,9 @@ NEURONS = (*HIDDEN, "y")
 SYNAPSES = (*(x + h for h in HIDDEN for x in ("x1", "x2")), *(h + "y" for h in HIDDEN))
 MEMRISTORS = tuple(synapse + sign for synapse in SYNAPSES for sign in "pn")
 _FIRST, _SECOND = slice(0, 12), slice(12, 18)  # the memristors of each layer
+_INPUTS = slice(18, 20)  # x1 and x2, which follow the memristors among the inputs
+_FED_BY = np.tile([0, 0, 1, 1], len(HIDDEN))  # the input of each memristor of the first layer
+_FEEDS = np.eye(2)[_FED_BY]
 _OWN = ("g_max", "tau_slow", "tau_fast", "tau_down", "retention", "start")
 _SHORT = 0.1  # S
 _NEURON_FLOOR = 0.04  # V
@@ -95,6 +103,7 @@ class PaniBoard(Device):
     unwired = math.nan
     inputs = (*MEMRISTORS, "x1", "x2")
     outputs = (*MEMRISTORS, *NEURONS, "silver")
+    carries_current = frozenset(inputs)
 
     def __init__(self, settings: Settings, make_up: np.random.Generator, rng: np.random.Generator) -> None:
         super().__init__(settings, make_up, rng)
@@ -113,27 +122,46 @@ class PaniBoard(Device):
         if fault == "ohmic":
             self._dries = np.minimum(self._dries, float(onset or 0))
         self._age = 0.0
+        self._most_load = 2 * len(HIDDEN) * float(settings.g_min + self._swing.max())  # of any one source, S
         self._jitter, self._was_away = np.ones(count), np.zeros(count, bool)
 
-    def respond(self, levels: Columns, seconds: Array, measured: NDArray[np.bool_]) -> Columns:
-        wired, own, inputs = _columns(levels)
-        running = (np.abs(inputs - REFERENCE) > 1e-4).any(axis=1, keepdims=True)
-        selected = np.abs(own - REFERENCE) > 1e-4
-        ends = self._age + np.cumsum(seconds)
+    def respond_to_sources(self, sources: Sources, seconds: Array, measured: NDArray[np.bool_]) -> Solution:
+        wired, levels = _columns(sources.levels)
+        away = np.abs(levels - REFERENCE) > 1e-4
+        for column in map(self.inputs.index, sources.current_sources):
+            away[:, column] = levels[:, column] != 0
+        fed = away[:, _INPUTS].any(axis=1, keepdims=True) & ~away[:, :-2]
+        ends = self._age + seconds.cumsum()
         self._age = float(ends[-1])
-        wet = np.clip(self._dries - (ends - seconds)[:, None], 0.0, seconds[:, None])
-        jitter = self._pulse_jitter(selected)
+        wet = (self._dries - (ends - seconds)[:, None]).clip(0.0, seconds[:, None])
+        jitter, start = self._pulse_jitter(away[:, :-2]), self.state.copy()
 
-        def evolve(layer: slice, fed: Array) -> tuple[Array, Array]:
-            volts = np.where(running & ~selected[:, layer], fed, own[:, layer])
+        def evolve(layer: slice, feed: Array) -> tuple[Array, Array]:
+            volts = np.where(fed[:, layer], feed, levels[:, layer])
             return self._evolve(layer, volts, wet[:, layer], jitter[:, layer])
 
         # The first layer does not feel the second, so each can go through all the rows in turn.
-        first, first_rate = evolve(_FIRST, np.tile(np.repeat(inputs, 2, axis=1), len(HIDDEN)))
-        second, second_rate = evolve(_SECOND, np.repeat(self._hidden(first * wired[_FIRST], inputs), 2, axis=1))
-        flow = np.hstack([first_rate, second_rate]) * (ends[:, None] < self._dries) * wired
-        values = self._read((np.hstack([first, second]) * wired)[measured], own[measured], inputs[measured])
-        return values | {"silver": self.settings.charge * flow[measured].sum(axis=1)}
+        first, first_rate = evolve(_FIRST, levels[:, _INPUTS].take(_FED_BY, axis=1))
+        hidden = self._hidden(first * wired[_FIRST], levels[:, _INPUTS])
+        second, second_rate = evolve(_SECOND, hidden.repeat(2, axis=1))
+        conductance = np.concatenate([first, second], axis=1) * wired
+        flow, volts = np.concatenate([first_rate, second_rate], axis=1), {}
+        if sources.current_sources or np.abs(levels).max() * self._most_load > sources.least_limit():
+            limits = np.column_stack([sources.limit(name) for name in self.inputs])
+            forced = np.array([name in sources.current_sources for name in self.inputs])
+            highest = np.maximum(conductance, np.vstack([self._conductance(start) * wired, conductance[:-1]]))
+            if forced.any() or (np.abs(levels) * _loads(highest, fed) > limits).any():
+
+                def settle(row: int, conductance: Array) -> Array:
+                    volts: Array = across(levels[row], limits[row], forced, _loads(conductance, fed[row]))
+                    return volts
+
+                self.state = start
+                conductance, flow, levels = self._follow_sources(settle, wired, fed, seconds, wet, jitter)
+                volts = dict(zip(self.inputs, levels[measured].T, strict=True))
+        flow = flow * (ends[:, None] < self._dries) * wired
+        values = self._read(conductance[measured], levels[measured], fed[measured])
+        return Solution(values | {"silver": self.settings.charge * flow[measured].sum(axis=1)}, volts)
 
     def floor_of(self, output: str) -> float:
         return _NEURON_FLOOR if output in NEURONS else self.floor
@@ -142,9 +170,10 @@ class PaniBoard(Device):
         """`ohmic` is every device dry, at the conductance that it had, which `respond` has seen to."""
         if fault == "ohmic":
             return healthy
-        wired, own, inputs = _columns(levels)
-        conductance = np.full(own.shape, _SHORT if fault == "short" else 0.0) * wired
-        return self._read(conductance, own, inputs) | {"silver": np.zeros(len(own))}
+        wired, volts = _columns(levels)
+        conductance = np.full((len(volts), len(wired)), _SHORT if fault == "short" else 0.0) * wired
+        running = (np.abs(volts[:, _INPUTS] - REFERENCE) > 1e-4).any(axis=1, keepdims=True)
+        return self._read(conductance, volts, np.asarray(running)) | {"silver": np.zeros(len(volts))}
 
     def _take_own(self, settings: Settings) -> None:
         rates = {"tau_slow": self._up[0], "tau_fast": self._up[1], "tau_down": self._down, "retention": self._leak}
@@ -161,10 +190,7 @@ class PaniBoard(Device):
 
     def _evolve(self, layer: slice, volts: Array, seconds: Array, jitter: Array) -> tuple[Array, Array]:
         """The conductances at the end of each row, and how fast the voltage is oxidising each device there."""
-        settings = self.settings
-        up = (jitter * sigmoid((volts - settings.oxidation) / ONSET_WIDTH))[:, None] * self._up[:, layer]
-        down = (jitter * sigmoid((settings.reduction - volts) / ONSET_WIDTH) * self._down[layer])[:, None]
-        rate = up + down + self._leak[layer]
+        up, down, rate = self._rates(layer, volts, jitter)
         moved = -np.expm1(-rate * seconds[:, None])
         states, kept = moved * up / rate, 1 - moved
         state = self.state[:, layer]
@@ -172,24 +198,70 @@ class PaniBoard(Device):
             row += state * share
             state = row
         self.state[:, layer] = state
-        shares = self._shares[:, None]
-        oxidised, flow = (shares * states).sum(axis=1), (shares * (up * (1 - states) - down * states)).sum(axis=1)
-        return settings.g_min + self._swing[layer] * oxidised, flow
+        return self._conductance(states, layer), self._flow(states, up, down)
+
+    def _follow_sources(
+        self,
+        settle: Callable[[int, Array], Array],
+        wired: NDArray[np.bool_],
+        fed: NDArray[np.bool_],
+        seconds: Array,
+        wet: Array,
+        jitter: Array,
+    ) -> tuple[Array, Array, Array]:
+        """As `_evolve` for the whole board, and then the inputs' voltages, which `settle` gives for a row."""
+
+        def volts_at(row: int, state: Array) -> Array:
+            conductance = self._conductance(state) * wired
+            volts = settle(row, conductance)
+            hidden = self._hidden(conductance[None, _FIRST], volts[None, _INPUTS])[0]
+            return np.where(fed[row], np.concatenate([volts[_INPUTS][_FED_BY], hidden.repeat(2)]), volts[:-2])
+
+        def rates_at(row: int, volts: Array) -> tuple[Array, Array]:
+            up, _, rate = self._rates(slice(None), volts[None], jitter[row])
+            share = wet[row] / max(seconds[row], 1e-300)  # a device that dries within the row moves for less time
+            return up[0] * share, rate[0] * share
+
+        states = np.empty((len(seconds), *self.state.shape))
+        for row, duration in enumerate(seconds):
+            states[row] = self.state = follow(self.state, duration, partial(volts_at, row), partial(rates_at, row))
+        conductance = self._conductance(states) * wired
+        felt = np.array([volts_at(row, state) for row, state in enumerate(states)])
+        flow = self._flow(states, *self._rates(slice(None), felt, jitter)[:2])
+        return conductance, flow, np.array([settle(row, own) for row, own in enumerate(conductance)])
+
+    def _rates(self, layer: slice, volts: Array, jitter: Array) -> tuple[Array, Array, Array]:
+        """Of oxidation, of reduction, and of both with the decay at rest, as (rows, slow and fast, memristors)."""
+        up = (jitter * sigmoid((volts - self.settings.oxidation) / ONSET_WIDTH))[:, None] * self._up[:, layer]
+        down = (jitter * sigmoid((self.settings.reduction - volts) / ONSET_WIDTH) * self._down[layer])[:, None]
+        return up, down, up + down + self._leak[layer]
+
+    def _conductance(self, states: Array, layer: slice = slice(None)) -> Array:
+        return self.settings.g_min + self._swing[layer] * self._weighted(states)
+
+    def _flow(self, states: Array, up: Array, down: Array) -> Array:
+        return self._weighted(up * (1 - states) - down * states)
+
+    def _weighted(self, shares: Array) -> Array:
+        """The slow and the fast share, added with their weights."""
+        total: Array = (self._shares[:, None] * shares).sum(axis=-2)
+        return total
 
     def _pulse_jitter(self, away: NDArray[np.bool_]) -> Array:
         """One factor for each time that a device leaves rest, however many rows it then stays away."""
-        begins = away & ~np.vstack([self._was_away, away[:-1]])
-        factors = np.vstack([self._jitter, np.ones(away.shape)])
+        begins = away & ~np.concatenate([self._was_away[None], away[:-1]])
+        factors = np.concatenate([self._jitter[None], np.ones(away.shape)])
         factors[1:][begins] = np.exp(self.settings.pulse_noise * self.rng.standard_normal(np.count_nonzero(begins)))
         latest = np.maximum.accumulate(begins * np.arange(1, len(away) + 1)[:, None])
-        held = np.take_along_axis(factors, latest, axis=0)
+        held = factors[latest, np.arange(len(MEMRISTORS))]
         self._jitter, self._was_away = held[-1], away[-1]
         return np.where(away, held, 1.0)
 
-    def _read(self, conductance: Array, own: Array, inputs: Array) -> dict[str, Any]:
-        hidden = self._hidden(conductance[:, _FIRST], inputs)
+    def _read(self, conductance: Array, volts: Array, fed: NDArray[np.bool_]) -> dict[str, Any]:
+        hidden = self._hidden(conductance[:, _FIRST], volts[:, _INPUTS])
         output = self._neurons((_differences(conductance[:, _SECOND]) * hidden).sum(axis=1), self._thresholds[-1])
-        return dict(zip(self.outputs, [*(conductance * own).T, *hidden.T, output], strict=False))
+        amperes = _loads(conductance, fed) * volts
+        return dict(zip((*self.inputs, *NEURONS), [*amperes.T, *hidden.T, output], strict=True))
 
     def _hidden(self, conductance: Array, inputs: Array) -> Array:
         pairs = _differences(conductance).reshape(len(inputs), len(HIDDEN), 2)
@@ -199,12 +271,17 @@ class PaniBoard(Device):
         return LOGIC_ONE * sigmoid((self.settings.feedback * amperes / LOGIC_ONE - threshold) / self.settings.width)
 
 
-def _columns(levels: Columns) -> tuple[NDArray[np.bool_], Array, Array]:
-    """Which memristors are on the board, their terminals' levels, and the inputs' levels."""
+def _columns(levels: Columns) -> tuple[NDArray[np.bool_], Array]:
+    """Which memristors are on the board, and the levels of all the inputs."""
     volts = np.array([levels[name] for name in PaniBoard.inputs]).T
     absent = np.isnan(volts)
     volts[absent] = REFERENCE
-    return ~absent[:, :-2].any(axis=0), volts[:, :-2], volts[:, -2:]
+    return ~absent[:, :-2].any(axis=0), volts
+
+
+def _loads(conductance: Array, fed: NDArray[np.bool_]) -> Array:
+    """The conductance that the source of each input sees: its own memristor, or all those that x1 or x2 feeds."""
+    return np.concatenate([conductance, (conductance * fed)[..., _FIRST] @ _FEEDS], axis=-1)
 
 
 def _differences(conductance: Array) -> Array:

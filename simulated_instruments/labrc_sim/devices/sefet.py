@@ -9,10 +9,13 @@ One state x in [0, 1] is the share of the ions at the channel. In volts and seco
 lifetime, hold_voltage, exponent, g_off and g_on were fitted to five device figures in the text of Gaurav et al.
 (2022): the decay time, the growth per pulse at two frequencies, the span of the currents and the reset. The rest were
 chosen. The channel is linear in V_D, so output curves do not saturate.
+
+In compliance, and under a current source, V_G and V_D are the voltages at which the sources settle, and follow x.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -21,6 +24,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from labrc_sim.device import Columns, Device, DeviceSettings
+from labrc_sim.sources import Solution, Sources, across, follow
 
 Floats = NDArray[np.float64]
 SPREADS = {"rate": 0.2, "lifetime": 0.2, "g_on": 0.2, "exponent": 0.1}  # log-normal, from device to device
@@ -61,14 +65,18 @@ class SolidElectrolyteFET(Device):
         self.state = 0.0
         self._gate, self._strength = 0.0, 1.0
 
-    def respond(self, levels: Columns, seconds: Floats, measured: NDArray[np.bool_]) -> Columns:
-        gate, drain = levels["gate"], levels["drain"]
-        state = states(self.own, gate, drain, seconds, self.state, self._strengths(gate))
+    def respond_to_sources(self, sources: Sources, seconds: Floats, measured: NDArray[np.bool_]) -> Solution:
+        gate, drain, volts = sources.levels["gate"], sources.levels["drain"], {}
+        strengths = self._strengths(gate)
+        state = states(self.own, gate, drain, seconds, self.state, strengths)
+        leak = self.own.leakage * (gate - self.own.coupling * drain)
+        if sources.current_sources or (sources.compliance and self._passes_a_limit(sources, leak, state)):
+            state, gate, drain = self._follow_sources(sources, seconds, strengths)
+            leak = self.own.leakage * (gate - self.own.coupling * drain)
+            volts = {"gate": gate[measured], "drain": drain[measured]}
         self.state = float(state[-1])
-        return {
-            "gate": self.own.leakage * (gate - self.own.coupling * drain)[measured],
-            "drain": drain_current(self.own, drain[measured], state[measured]),
-        }
+        values = {"gate": leak[measured], "drain": drain_current(self.own, drain[measured], state[measured])}
+        return Solution(values, volts)
 
     def floor_of(self, output: str) -> float:
         return GATE_FLOOR if output == "gate" else self.floor
@@ -79,10 +87,39 @@ class SolidElectrolyteFET(Device):
             return {"gate": healthy["gate"], "drain": self.conductance * levels["drain"]}
         return {name: levels[name] * (fault == "short") for name in self.outputs}
 
+    def _passes_a_limit(self, sources: Sources, leak: Floats, state: Floats) -> bool:
+        """Whether voltage sources that stayed at their levels would give too much current at any time."""
+        drain, limits = np.abs(sources.levels["drain"]), sources.compliance
+        if np.count_nonzero(np.abs(leak) > limits.get("gate", np.inf)):
+            return True
+        limit = limits.get("drain", np.inf)
+        if not np.count_nonzero(drain * drain_current(self.own, 1.0, max(self.state, state.max())) > limit):
+            return False
+        highest = np.maximum(state, np.append(self.state, state[:-1]))  # x moves only one way within a row
+        return bool((drain_current(self.own, drain, highest) > limit).any())
+
+    def _follow_sources(self, sources: Sources, seconds: Floats, strengths: Floats) -> Floats:
+        """x, V_G and V_D at the end of each row."""
+        own, state, ends = self.own, np.array(self.state), np.empty((3, len(seconds)))
+        gate, drain = ((sources.levels[n], sources.limit(n), n in sources.current_sources) for n in self.inputs)
+
+        def volts_at(row: int, state: Floats) -> Floats:
+            at_drain = across(drain[0][row], drain[1][row], drain[2], drain_current(own, 1.0, state))
+            at_gate = across(gate[0][row], gate[1][row], gate[2], own.leakage, own.coupling * at_drain)
+            return np.array([at_gate, at_drain])
+
+        def rates_at(row: int, volts: Floats) -> tuple[Floats, Floats]:
+            return _rates(own, volts[0], volts[1], strengths[row])
+
+        for row, duration in enumerate(seconds):
+            state = follow(state, duration, partial(volts_at, row), partial(rates_at, row))
+            ends[0, row], ends[1:, row] = state, volts_at(row, state)
+        return ends
+
     def _strengths(self, gate: Floats) -> Floats:
         """Cycle-to-cycle noise: one draw for each pulse, into however many steps an instrument cuts it."""
-        pulse = np.cumsum(np.diff(gate, prepend=self._gate) != 0)
-        strengths = np.append(self._strength, self.rng.lognormal(0.0, self.settings.noise, pulse[-1]))
+        pulse = (gate != np.concatenate(([self._gate], gate[:-1]))).cumsum()
+        strengths = np.concatenate(([self._strength], self.rng.lognormal(0.0, self.settings.noise, pulse[-1])))
         self._gate, self._strength = float(gate[-1]), float(strengths[-1])
         return strengths[pulse]
 
@@ -96,14 +133,22 @@ def states(
     strength: Floats | float = 1.0,
 ) -> Floats:
     """x at the end of each step, exactly, from x = `start`. `strength` multiplies A."""
-    drive = model.polarity * (gate - model.coupling * drain)
-    write = strength * model.rate * model.softness * np.logaddexp(0.0, (drive - model.threshold) / model.softness)
-    total = write + np.exp(np.clip(-drive / model.hold_voltage, -300, 300)) / model.lifetime
+    write, total = _rates(model, gate, drain, strength)
     moved = -np.expm1(-total * seconds)
     steps = zip((1 - moved).tolist(), (moved * write / total).tolist(), strict=True)
     return np.fromiter(accumulate(steps, lambda x, step: step[0] * x + step[1], initial=start), float)[1:]
 
 
-def drain_current(model: SolidElectrolyteFET.Settings, drain: Floats, state: Floats) -> Floats:
+def _rates(
+    model: SolidElectrolyteFET.Settings, gate: Floats, drain: Floats, strength: Floats | float
+) -> tuple[Floats, Floats]:
+    """A, and A + B."""
+    drive = model.polarity * (gate - model.coupling * drain)
+    write = strength * model.rate * model.softness * np.logaddexp(0.0, (drive - model.threshold) / model.softness)
+    return write, write + np.exp((drive / -model.hold_voltage).clip(-300.0, 300.0)) / model.lifetime
+
+
+def drain_current(model: SolidElectrolyteFET.Settings, drain: Any, state: Any) -> Floats:
     """Into the drain, so it has the sign of the drain voltage."""
-    return drain * (model.g_off + model.g_on * state**model.exponent)
+    amperes: Floats = drain * (model.g_off + model.g_on * state**model.exponent)
+    return amperes
