@@ -26,6 +26,9 @@ FORMAT = 1
 _JSON_FACTS = "json_attributes"  # the attribute that lists the attributes that hold JSON
 _CHUNK_BYTES = (1 << 10, 1 << 20)
 _COPY_ROWS = 1 << 16
+# An emptied file is noticed by the loss of its header, so this stands in until HDF5 writes one. It starts with zeros
+# so that, after a crash, the file counts as blank and not as half copied.
+_EARLY_HEADER = bytes(len(HDF5_MAGIC)) + b"labrc"
 # netCDF's mark for a dimension scale that has a length and no values.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
@@ -58,27 +61,36 @@ class _QuietFile(io.FileIO):
 
     failure: OSError | None = None
     _length = 0
+    _had_header = False
     _modified: int | None = None
 
     def check(self) -> None:
         """Count it as a failure if another program has written to the file, as a restored backup does."""
         if self._modified not in (None, os.fstat(self.fileno()).st_mtime_ns):
             self.failure = self.failure or OSError(errno.EIO, "Another program has written to it")
-        self._check_length()
+        self._check_contents()
 
     def rest(self) -> None:
         """Note the time of our own last write."""
         self._modified = os.fstat(self.fileno()).st_mtime_ns
 
-    def _check_length(self) -> None:
+    def _check_contents(self) -> None:
         if os.fstat(self.fileno()).st_size != self._length:
             self.failure = self.failure or OSError(errno.EIO, "Another program has changed its length")
+        # If it was emptied between this check and our last write, that write may have restored its length.
+        position = self.tell()
+        self.seek(0)
+        has_header = any(self.read(len(_EARLY_HEADER)))
+        self.seek(position)
+        if self._had_header and not has_header:
+            self.failure = self.failure or OSError(errno.EIO, "Another program has emptied it")
+        self._had_header = has_header
 
     def write(self, data: Any) -> int:
         rest = memoryview(data).cast("B")
         size = len(rest)
         try:
-            self._check_length()
+            self._check_contents()
             while len(rest) and not self.failure:
                 rest = rest[super().write(rest) :]
                 self._length = max(self._length, self.tell())
@@ -88,7 +100,7 @@ class _QuietFile(io.FileIO):
 
     def truncate(self, size: int | None = None) -> int:
         try:
-            self._check_length()
+            self._check_contents()
             if not self.failure:
                 self._length = super().truncate(size)
             return self._length
@@ -103,6 +115,8 @@ class Hdf5Writer:
     def __init__(self, path: Path) -> None:
         self._raw = _QuietFile(path, "x+")
         self._file = h5py.File(self._raw, "w", rdcc_nbytes=0)
+        self._raw.seek(0)
+        self._raw.write(_EARLY_HEADER)
         self._all = Contents()  # the facts and the units, with no rows
         self._rows: dict[str, int] = {}
         self._columns: dict[str, dict[str, h5py.Dataset]] = {}

@@ -299,3 +299,20 @@ def test_what_is_no_run_is_refused_by_every_command(cli, command):
         assert "folder" in cli(*command, name, status=2).stderr
     for name in ("empty.h5", "text.csv", "odd.h5", "lone.h5", "lone.h5.journal", "text.csv/run.h5", "no/run.h5"):
         assert cli(*command, name, status=2).stderr.startswith("labrc: ")
+
+
+@pytest.mark.parametrize("mirrored", [True, False])
+def test_a_file_emptied_just_before_a_write_that_restores_its_length_is_rebuilt(monkeypatch, mirrored):
+    monkeypatch.setattr(writer_module, "MIRROR_SECONDS", 3600)
+    writer = RunWriter(RUN, {"procedure": "test"})
+    writer.table("tables/t", {"x": ""}).append({"x": np.arange(500.0)})
+    if mirrored:
+        writer._mirror_up_to(writer._journal.size)
+    assert any(RUN.read_bytes()[:16])
+    raw, check = writer._file._raw, writer._file._raw._check_contents
+    with monkeypatch.context() as patch:
+        patch.setattr(raw, "_check_contents", lambda: (check(), RUN.write_bytes(b"")))
+        raw.truncate(RUN.stat().st_size)
+    raw.rest()
+    writer.close("finished")
+    assert labrc.open_run(RUN).table("t")["x"].tolist() == list(range(500))
