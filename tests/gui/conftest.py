@@ -1,4 +1,7 @@
+import sys
+
 import pytest
+from PyQt5.QtWidgets import QDialog, QMessageBox
 
 from labrc_gui.look import dress
 from support.desk import Desk
@@ -10,7 +13,9 @@ def dressed(qapp):
 
 
 @pytest.fixture
-def open_desk(qtbot, dressed):
+def open_desk(qtbot, dressed, monkeypatch):
+    if sys.platform == "win32":  # there a message box asks for its window's system menu, and offscreen that crashes Qt
+        monkeypatch.setattr(QMessageBox, "showEvent", lambda box, event: QDialog.showEvent(box, event))
     desks = []
     yield lambda: desks.append(Desk(qtbot)) or desks[-1]
     for each in desks:
