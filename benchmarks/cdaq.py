@@ -21,10 +21,10 @@ from nidaqmx.stream_writers import AnalogMultiChannelWriter
 
 import labrc
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.control import Control
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
+from labrc.bench.rack import Rack
 from labrc.hardware.emulation import read_trace
-from labrc.rack import Rack
 from labrc.testing.crash import kill_mid_shot
 
 TEMPLATE = registry.read_toml("templates", "dnpu")

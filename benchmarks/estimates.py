@@ -17,8 +17,8 @@ from pathlib import Path
 
 import labrc
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.job import Job
+from labrc.bench.bench_file import BenchFile
+from labrc.procedure.job import Job
 
 REAL_SECONDS = 180
 TEMPLATES = {"sim-dnpu": "dnpu", "sim-sefet": "sefet", "sim-pani": "pani"}

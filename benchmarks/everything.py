@@ -19,7 +19,7 @@ from measure import measure
 import labrc
 from labrc import registry
 from labrc.commands.options import flag_of
-from labrc.parameters import as_text
+from labrc.procedure.parameters import as_text
 
 # The usual size, where it is not the default, and ten times that.
 SIZES = {

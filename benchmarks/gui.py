@@ -182,7 +182,7 @@ def time_a_run(procedure: str, parameters: dict, folder: Path) -> float:
     application(screen=False)
     from PyQt5 import sip
 
-    from labrc.queue.steps import RunStep
+    from labrc.batch.queue.steps import RunStep
     from labrc_gui import checks
 
     window = open_window()
@@ -207,7 +207,7 @@ def memory() -> None:
     application(screen=True)
     import psutil
 
-    from labrc.queue.steps import Repeat, RunStep
+    from labrc.batch.queue.steps import Repeat, RunStep
     from labrc_gui import checks
     from labrc_gui.activity import Activity
 
@@ -249,7 +249,7 @@ def start() -> None:
 def stop() -> None:
     """From a click on Stop to the end of the shot, at rest, with the drivers on emulators that keep real time."""
     application(screen=True)
-    from labrc.queue.steps import RunStep
+    from labrc.batch.queue.steps import RunStep
     from labrc_gui import checks
     from labrc_gui.activity import in_shot
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from labrc.importing.importer import import_file
-from labrc.importing.roles import Asked
-from labrc.tables import read_table, write_csv
+from labrc.files.importing.importer import import_file
+from labrc.files.importing.roles import Asked
+from labrc.files.tables import read_table, write_csv
 
 SHOTS = Asked("time", drive=("gate",), read=("drain",))
 

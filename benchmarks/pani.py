@@ -15,8 +15,8 @@ import numpy as np
 
 import labrc
 from labrc import Result, Stimulus, registry
-from labrc.benchfile import BenchFile
-from labrc.control import Control
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
 from labrc.hardware.emulation import read_trace
 from labrc.testing.crash import kill_mid_shot
 from labrc_procedures.pani.train import Train

@@ -13,8 +13,8 @@ import numpy as np
 
 import labrc
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.control import Control
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
 from labrc.hardware.emulation import Emulation
 
 TEMPLATE = BenchFile(registry.read_toml("templates", "sefet"), "sefet")

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import labrc
-from labrc.importing.importer import import_file
-from labrc.importing.roles import Asked
+from labrc.files.importing.importer import import_file
+from labrc.files.importing.roles import Asked
 from labrc_sim.twins.twin import Twin
 
 REPEATS = 8  # measurements of the other stimulus, each on a fresh device with fresh noise

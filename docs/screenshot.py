@@ -18,7 +18,7 @@ def take(path: Path) -> None:
     app = application(screen=False)
     from PyQt5.QtTest import QTest
 
-    from labrc.queue.steps import RunStep
+    from labrc.batch.queue.steps import RunStep
     from labrc_gui import checks
     from labrc_gui.look import dress
     from labrc_gui.window import Window

@@ -9,9 +9,7 @@ from typing import Any
 import click
 
 from labrc import registry
-from labrc.errors import LabrcError, Refused, explain
-
-FAILED, REFUSED, ABORTED = 1, 2, 130
+from labrc.errors import ABORTED, FAILED, REFUSED, LabrcError, Refused, explain
 
 
 class _Commands(click.Group):

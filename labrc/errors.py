@@ -6,6 +6,8 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+FAILED, REFUSED, ABORTED = 1, 2, 130  # the exit statuses of a command
+
 
 class LabrcError(Exception):
     """Something went wrong that the message explains without a traceback."""

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
-from labrc.stepping.members import LONGEST_READING, Reading, channels_of
+from labrc.stepping import LONGEST_READING, Reading, channels_of
 from labrc_drivers.daqmx_errors import explained
 
 _LINES = r"port\d+/line(\d+):(\d+)"

@@ -16,8 +16,8 @@ from pydantic import Field, NonNegativeFloat
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
-from labrc.hardware.findings import Finding
-from labrc.stepping.members import LONGEST_READING, Reading, channels_of
+from labrc.instrument import Finding
+from labrc.stepping import LONGEST_READING, Reading, channels_of
 from labrc_drivers.dcpower_levels import LastLevels
 from labrc_drivers.restart import AfterRestart
 

@@ -11,12 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from labrc import channel
+from labrc.common import state_folder
 from labrc.errors import Refused
-from labrc.folders import state_folder
-from labrc.hardware.guardian import detached
-from labrc.runfile.paths import sidecar
-from labrc.runfile.run import Run, open_run
+from labrc.hardware import detached
+from labrc.procedure import Command, send_command
+from labrc.runfile import Run, open_run, sidecar
 
 STARTUP_SECONDS = 20.0  # how long a run that an earlier window started may take to write its file
 
@@ -78,9 +77,9 @@ class Activity:
         planned = self.run.facts.get("planned", {}).get("seconds") if self.run and not self.run.simulated else None
         return (1 - self.progress) * planned if planned else None
 
-    def send(self, command: channel.Command, text: str = "") -> bool:
+    def send(self, command: Command, text: str = "") -> bool:
         with suppress(OSError):
-            return channel.send(self.path, command, text)
+            return send_command(self.path, command, text)
         return False
 
     def stop(self) -> None:

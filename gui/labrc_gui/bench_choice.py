@@ -10,7 +10,7 @@ from PyQt5.QtGui import QWheelEvent
 from PyQt5.QtWidgets import QComboBox
 
 from labrc import registry
-from labrc.benchfile import BenchFile
+from labrc.bench import BenchFile
 from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.preferences import Preferences
 from labrc_gui.widgets import choose_file, tip

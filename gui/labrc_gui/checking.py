@@ -8,12 +8,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from labrc import channel
-from labrc.benchfile import BenchFile
-from labrc.control import Control
-from labrc.display import strict_json
+from labrc.bench import BenchFile, Control, check_bench
+from labrc.common import strict_json
 from labrc.errors import LabrcError, Refused, explain
-from labrc.hardware.checkup import check_bench
+from labrc.procedure import listen_for_commands
 
 
 class _FromWindow(Control):
@@ -36,7 +34,7 @@ class _FromWindow(Control):
 def main(path: Path, settings: str) -> None:
     control = _FromWindow(path)
     try:
-        with control.on_signals(), channel.listen(path, control, lambda: None):
+        with control.on_signals(), listen_for_commands(path, control, lambda: None):
             path.write_text("{}")
             given = json.loads(settings)
             bench = BenchFile.load(given.pop("bench"))

@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
+from labrc.batch import RunStep, Step, Wait, read_queue
 from labrc.errors import Refused, explain, is_misfit
-from labrc.queue.file import read_queue
-from labrc.queue.steps import RunStep, Step, Wait
 from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.plots.shots import Traces, planned_traces
 
 if TYPE_CHECKING:
-    from labrc.benchfile import BenchFile
-    from labrc.hardware.ownership import Ownership
-    from labrc.job import Job
-    from labrc.plan import Estimate
+    from labrc.bench import BenchFile
+    from labrc.hardware import Ownership
+    from labrc.procedure import Estimate, Job
 
 
 class Fit(IntEnum):
@@ -56,7 +54,7 @@ class Offer:
 
 def procedure_named(name: str) -> type:
     """A file is executed again only once it has been edited, and not at every keystroke."""
-    from labrc.catalogue import find_procedure
+    from labrc.procedure import find_procedure
 
     file = Path(name[: name.lower().rfind(".py") + 3])
     edited = file.stat().st_mtime if name not in registry.entries("procedures") and file.is_file() else 0.0
@@ -72,7 +70,7 @@ def is_plain(procedure: type) -> bool:
 
 
 def summary(procedure: type) -> str:
-    from labrc.catalogue import summary_of
+    from labrc.procedure import summary_of
 
     return summary_of(procedure).replace("`", "")
 
@@ -120,7 +118,7 @@ def entry_for(step: Step) -> Entry:
 
 def ownership_of(file: BenchFile, *, emulate: bool) -> Ownership:
     """For the notes that the users of these instruments leave. Reading them takes no lock."""
-    from labrc.rack import Rack
+    from labrc.bench import Rack
 
     return Rack(file, emulate=emulate).ownership()
 
@@ -137,7 +135,7 @@ def _models() -> dict[str, str | None]:
 
 
 def _without_default(procedure: type) -> list[str]:
-    from labrc.parameters import parameters_of
+    from labrc.procedure import parameters_of
 
     return [name for name, parameter in parameters_of(procedure).items() if parameter.default in (None, "")]
 

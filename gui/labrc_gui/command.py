@@ -13,7 +13,7 @@ import click
 @click.argument("path", metavar="[RUN.h5]", required=False, type=click.Path(path_type=Path))
 def command(path: Path | None) -> None:
     """Open the window: set up, queue, watch and stop runs. With RUN.h5, show that run, or follow it as it goes."""
-    from labrc.runfile.run import open_run
+    from labrc.runfile import open_run
     from labrc_gui.start import application
 
     run = open_run(path.absolute(), repair=False) if path else None

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from labrc.benchfile import BenchFile
+from labrc.batch import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples, take
+from labrc.bench import BenchFile
+from labrc.commands import arguments_of
+from labrc.common import state_folder
 from labrc.errors import Refused, explain
-from labrc.folders import state_folder
-from labrc.queue.steps import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples, take
-from labrc.runfile.paths import new_run_path
-from labrc.runfile.run import Run
+from labrc.runfile import Run, new_run_path
 from labrc_gui.activity import Activity, BenchCheck
 from labrc_gui.preferences import Preferences
 
 if TYPE_CHECKING:
-    from labrc.hardware.reservation import Reservation
+    from labrc.hardware import Reservation
 
 # "own" is an ordinary PyMeasure procedure, with its own instruments.
 Kind = Literal["simulated", "emulated", "hardware", "own"]
@@ -179,7 +179,7 @@ class Dispatcher(QObject):
         """So that no other program drives the sample during a wait. A run that cannot have its bench says so itself."""
         steps = [entry.step for entry in entries if entry.kind in ("hardware", "emulated")]
         for bench, emulate in {(step.bench, step.emulate) for step in steps if isinstance(step, RunStep)}:
-            from labrc.hardware.reservation import Reservation
+            from labrc.hardware import Reservation
             from labrc_gui.checks import ownership_of
 
             self._reservation = self._reservation or Reservation("the queue of a labrc window")
@@ -199,7 +199,9 @@ class Dispatcher(QObject):
             if entry.kind == "simulated" and step.bench and not BenchFile.load(step.bench).simulated:
                 raise Refused(f"{step.bench} was simulated when this run was queued, and is now hardware. Add it anew.")
             path = new_run_path(step.out + os.sep, Path(step.title).stem, step.sample).absolute()
-            return Activity.launch(path, ["-m", "labrc", *(words or step.words()), "--out", str(path), "--remote"])
+            return Activity.launch(
+                path, ["-m", "labrc", *(words or arguments_of(step)), "--out", str(path), "--remote"]
+            )
 
         self._begin(entry, launch)
 

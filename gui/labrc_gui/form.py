@@ -24,7 +24,7 @@ class Field:
     def __init__(self, name: str, parameter: Parameter) -> None:
         from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
 
-        from labrc.parameters import PathParameter, allowed, as_text, sets_a_level
+        from labrc.procedure import PathParameter, allowed, as_text, sets_a_level
 
         self.name, self.parameter, self.default = name, parameter, as_text(parameter.default)
         self.is_number = isinstance(parameter, IntegerParameter | FloatParameter)
@@ -113,7 +113,7 @@ class Form(QWidget):
         grid.setColumnStretch(0, 5)
         grid.setColumnStretch(1, 4)
         if procedure:
-            from labrc.parameters import parameters_of
+            from labrc.procedure import parameters_of
 
             # Its own inputs come before those that it inherits.
             declared = parameters_of(procedure)
@@ -134,7 +134,7 @@ class Form(QWidget):
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """These values, and defaults for the rest."""
-        from labrc.parameters import as_text, convert
+        from labrc.procedure import as_text, convert
 
         for name, field in self.fields.items():
             value = values.get(name)
@@ -170,7 +170,7 @@ class Form(QWidget):
 
     def _holds(self, name: str, condition: Any) -> bool:
         """A condition of PyMeasure's `group_by`."""
-        from labrc.parameters import convert
+        from labrc.procedure import convert
 
         try:
             value = convert(name, self.fields[name].parameter, self.fields[name].text)

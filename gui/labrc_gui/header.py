@@ -8,7 +8,7 @@ from collections.abc import Callable
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidget
 
-from labrc.display import count, duration
+from labrc.common import count, duration
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.dispatcher import Dispatcher, Kind

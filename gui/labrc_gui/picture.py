@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labrc.errors import Refused
-from labrc.runfile.paths import check_export_path
+from labrc.runfile import check_export_path
 from labrc_gui import theme
 from labrc_gui.start import application
 
 if TYPE_CHECKING:
-    from labrc.runfile.run import Run
+    from labrc.runfile import Run
 
 
 def save_picture(run: Run, path: str | Path) -> None:

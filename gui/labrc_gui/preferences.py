@@ -8,8 +8,7 @@ from typing import Any
 
 from PyQt5.QtCore import QLockFile
 
-from labrc.folders import state_folder
-from labrc.hardware.record import Record
+from labrc.common import Record, state_folder
 
 
 class Preferences:

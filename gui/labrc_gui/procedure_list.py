@@ -9,7 +9,7 @@ from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter
 from PyQt5.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from labrc import registry
-from labrc.queue.steps import RunStep
+from labrc.batch import RunStep
 from labrc_gui import checks, theme
 from labrc_gui.bench_choice import MOST_RECENT, BenchChoice
 from labrc_gui.checks import Fit, Offer

@@ -8,9 +8,8 @@ import numpy as np
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QSpinBox, QWidget
 
-from labrc.display import quantity
+from labrc.common import quantity, to_number
 from labrc.errors import Refused
-from labrc.quantities import to_number
 from labrc_gui.form import Field
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.widgets import MUTED, Remark, button, combo, row

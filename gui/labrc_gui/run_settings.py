@@ -10,7 +10,7 @@ from typing import Any
 from PyQt5.QtCore import pyqtSignal
 from PyQt5.QtWidgets import QGridLayout, QLabel, QLineEdit, QWidget
 
-from labrc.commands.options import sim_value
+from labrc.common import sim_value
 from labrc.errors import Refused
 from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.preferences import Preferences

@@ -11,8 +11,8 @@ from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtGui import QFontDatabase, QShowEvent
 from PyQt5.QtWidgets import QPlainTextEdit, QSpinBox, QTabWidget, QTextBrowser, QWidget
 
-from labrc.display import count, duration, quantity
-from labrc.runfile.run import Run
+from labrc.common import count, duration, quantity
+from labrc.runfile import Run
 from labrc_gui import theme
 from labrc_gui.dispatcher import kind_of
 from labrc_gui.plots.board import Board

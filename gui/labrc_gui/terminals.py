@@ -8,9 +8,9 @@ import numpy as np
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QCheckBox, QGridLayout, QLabel, QLineEdit, QWidget
 
-from labrc.display import duration, quantity
-from labrc.runfile.run import Run
-from labrc.terminal import Terminal
+from labrc.common import duration, quantity
+from labrc.runfile import Run
+from labrc.shot import Terminal
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.plots.panel import plain_label

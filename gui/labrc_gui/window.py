@@ -13,9 +13,9 @@ from PyQt5.QtGui import QCloseEvent, QKeySequence
 from PyQt5.QtWidgets import QMainWindow, QMessageBox, QShortcut, QSplitter, QStackedWidget, QTabBar, QWidget
 
 from labrc import registry
+from labrc.batch import RunStep
 from labrc.errors import LabrcError, Refused, explain
-from labrc.queue.steps import RunStep
-from labrc.runfile.run import Run
+from labrc.runfile import Run
 from labrc_gui.activity import Activity
 from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.dispatcher import Dispatcher, Entry, kind_of

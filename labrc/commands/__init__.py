@@ -1,1 +1,5 @@
-"""The commands of the core. Each imports its heavy modules when it runs, so that `labrc --help` stays quick."""
+"""The subcommands of `labrc`, and what they print."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

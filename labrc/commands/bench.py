@@ -10,9 +10,8 @@ from typing import Any
 import click
 
 from labrc import registry
-from labrc.cli import FAILED
 from labrc.commands import options
-from labrc.errors import Refused
+from labrc.errors import FAILED, Refused
 
 
 @click.group()
@@ -41,8 +40,8 @@ def new(template: str | None, out: str | None) -> None:
 
 @command.command()
 @click.argument("bench")
-@options.emulate
-@options.sim
+@options.emulate_option
+@options.sim_option
 @click.option("--wiring", metavar="NAME", help="The wiring to check.  [default: the one that is cabled]")
 @click.option("--out", metavar="FILE.json", help="The report.  [default: named by the bench and the time]")
 def check(bench: str, out: str | None, **settings: Any) -> None:
@@ -50,9 +49,9 @@ def check(bench: str, out: str | None, **settings: Any) -> None:
 
     The exit status is 1 if there is a problem.
     """
-    from labrc.control import Control
-    from labrc.display import print_table
-    from labrc.hardware.checkup import check_bench
+    from labrc.bench.checkup import check_bench
+    from labrc.bench.control import Control
+    from labrc.common.text import print_table
     from labrc.runfile.paths import check_data_path
 
     path = check_data_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")

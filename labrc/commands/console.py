@@ -12,14 +12,13 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from labrc.cli import ABORTED, FAILED
+from labrc.bench.control import Control, ask_at_terminal
 from labrc.commands.options import save_picture
-from labrc.control import Control, ask_at_terminal
-from labrc.display import print_run
-from labrc.errors import InstrumentError, LabrcError, Refused, explain
-from labrc.job import Job
+from labrc.commands.reports import print_run
+from labrc.errors import ABORTED, FAILED, InstrumentError, LabrcError, Refused, explain
+from labrc.procedure.job import Job
+from labrc.procedure.runner import Runner
 from labrc.runfile.run import Run, open_run
-from labrc.runner import Runner
 
 
 def carry_out(

@@ -21,9 +21,9 @@ SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
 @click.option("--decimal-comma", is_flag=True, help="Write 0,5;1,5 for a spreadsheet that is set to decimal commas.")
 def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -> None:
     """Write a table of a run as CSV, with units and every digit."""
-    from labrc.display import count
+    from labrc.common.text import count
+    from labrc.files.tables.csv_writer import csv_blocks, write_csv
     from labrc.runfile.run import Run
-    from labrc.tables.csv_writer import csv_blocks, write_csv
 
     run = Run(path, follow=False)
     if not run.tables:

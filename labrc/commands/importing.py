@@ -56,7 +56,7 @@ def _no_garbage_collection() -> Iterator[None]:
 
 @click.command(cls=_Command)
 @click.argument("path", metavar="FILE")
-@options.out
+@options.out_option
 @click.option("--time", metavar="COLUMN", help="When each row was read: numbers, times of day, or ISO dates.")
 @click.option("--period", type=float, metavar="SECONDS", help="The time between rows, if no column has it.")
 @click.option("--drive", multiple=True, metavar="[NAME=]COLUMN...", help="Levels, and the terminal that had them.")
@@ -73,7 +73,7 @@ def _no_garbage_collection() -> Iterator[None]:
 @click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
 @click.option("--sample", default="", help="The name of the sample, stored with the run.")
 @click.option("--note", default="", help="A note, stored with the run.")
-@options.plot
+@options.plot_option
 def command(path: str, out: str | None, plot: Path | None, sample: str, note: str, **flags: Any) -> None:
     """Make a run of delimited text, EasyEXPERT or PyMeasure CSV, brains-py IO.dat, or LabVIEW .lvm or .tdms.
 
@@ -82,16 +82,16 @@ def command(path: str, out: str | None, plot: Path | None, sample: str, note: st
     """
     from concurrent.futures import ThreadPoolExecutor
 
-    from labrc.inputs import Inputs
+    from labrc.common.input_files import InputFiles
 
     with _no_garbage_collection():
         with ThreadPoolExecutor(1) as pool:
             # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
-            pool.submit((inputs := Inputs()).load, path)
-            from labrc.display import print_run
-            from labrc.importing.importer import import_file
-            from labrc.importing.roles import Asked
-            from labrc.tables.form import Form
+            pool.submit((inputs := InputFiles()).load, path)
+            from labrc.commands.reports import print_run
+            from labrc.files.importing.importer import import_file
+            from labrc.files.importing.roles import Asked
+            from labrc.files.tables.form import Form
 
         form = Form(**{field.name: flags.pop(field.name) for field in fields(Form)})
         run = import_file(path, out, Asked(**flags), form, inputs, sample=sample, note=note)

@@ -14,8 +14,8 @@ from labrc.errors import explain
 @click.command()
 def command() -> None:
     """List the procedures and the benches."""
-    from labrc.catalogue import summary_of
-    from labrc.display import print_table
+    from labrc.common.text import print_table
+    from labrc.procedure.catalogue import summary_of
 
     def lines(group: str, describe: Callable[[str], str]) -> list[tuple[str, str]]:
         rows = []

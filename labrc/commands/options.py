@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from labrc import registry
+from labrc.common.typed_values import sim_value
 from labrc.errors import Refused, unknown
 
 if TYPE_CHECKING:
@@ -18,13 +17,6 @@ if TYPE_CHECKING:
 
 # For a command whose other flags are those of a procedure.
 WITH_PARAMETERS = {"ignore_unknown_options": True, "allow_extra_args": True}
-
-
-def sim_value(text: str) -> Any:
-    """A number, true, false or a list as such; anything else as text."""
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
 
 
 def _parse_sim(_context: click.Context, _option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
@@ -42,19 +34,25 @@ def _check_picture(_context: click.Context, _option: click.Parameter, path: str 
     return check_export_path(path) if path else None
 
 
-bench = click.option("--bench", metavar="NAME|FILE", help="A simulated bench or a bench file.")
-out = click.option("--out", metavar="FILE", help="The new run file, or a folder for it.  [default: named by the time]")
-sim = click.option(
+bench_option = click.option("--bench", metavar="NAME|FILE", help="A simulated bench or a bench file.")
+out_option = click.option(
+    "--out", metavar="FILE", help="The new run file, or a folder for it.  [default: named by the time]"
+)
+sim_option = click.option(
     "--sim",
     multiple=True,
     metavar="NAME=VALUE",
     callback=_parse_sim,
     help="A setting of the simulated device: seed, noise, fault or a model parameter.",
 )
-emulate = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
-plot = click.option("--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture.")
-procedure = click.option("--procedure", metavar="FILE.py", help="The procedure, if it is not an installed one.")
-remote = click.option("--remote", is_flag=True, help="Take the operator's answers from the GUI, not the terminal.")
+emulate_option = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
+plot_option = click.option(
+    "--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture."
+)
+procedure_option = click.option("--procedure", metavar="FILE.py", help="The procedure, if it is not an installed one.")
+remote_option = click.option(
+    "--remote", is_flag=True, help="Take the operator's answers from the GUI, not the terminal."
+)
 
 
 def flag_of(name: str, taken: Collection[str] = ()) -> str:
@@ -71,7 +69,7 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
     """The parameters among `words`, still as text. `--name` alone is true, and `--no-name` false."""
     from pymeasure.experiment import BooleanParameter
 
-    from labrc.parameters import parameters_of
+    from labrc.procedure.parameters import parameters_of
 
     declared, taken = parameters_of(procedure), own_flags(context.command)
     names = {flag_of(name, taken): name for name in declared}
@@ -98,7 +96,7 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
 
 def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each parameter's flag, and what it means."""
-    from labrc.parameters import allowed, as_text, parameters_of
+    from labrc.procedure.parameters import allowed, as_text, parameters_of
 
     rows = []
     for name, parameter in parameters_of(procedure).items():

@@ -17,6 +17,6 @@ def command(path: Path, dry_run: bool, start: int) -> None:
     Every run is checked before the first one starts. After a failure on hardware, nothing more is applied until the
     operator says so.
     """
-    from labrc.queue.unattended import run_queue
+    from labrc.commands.unattended_queue import run_queue
 
     run_queue(path, dry_run=dry_run, start=start)

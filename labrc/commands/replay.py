@@ -15,12 +15,12 @@ from labrc.commands import options
 @click.argument("path", metavar="RUN.h5")
 @click.argument("words", nargs=-1, metavar="[--PARAMETER VALUE]...", type=click.UNPROCESSED)
 @click.option("--out", metavar="FILE", help="Keep the outcome as a new run. With --bench it is always kept.")
-@options.procedure
+@options.procedure_option
 @click.option("--bench", metavar="NAME|FILE", help="Play the recorded stimuli on this bench, and compare.")
 @click.option("--seed", type=int, help="With --bench: seeds the simulated noise.")
-@options.sim
-@options.emulate
-@options.plot
+@options.sim_option
+@options.emulate_option
+@options.plot_option
 @click.pass_context
 def command(
     context: click.Context,

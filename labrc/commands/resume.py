@@ -12,14 +12,14 @@ from labrc.commands import options
 
 @click.command()
 @click.argument("path", metavar="RUN.h5")
-@options.out
+@options.out_option
 @click.option("--bench", metavar="FILE", help="The run's bench file. Required if it is hardware.")
-@options.procedure
+@options.procedure_option
 @click.option("--insist", is_flag=True, help="Go on even if the device has changed since the break.")
 @click.option("--changed-procedure", is_flag=True, help="Allow edited code, if it asks for the recorded shots.")
 @click.option("--emulate", is_flag=True, help="Refuse unless the run was emulated. An emulated run always stays so.")
-@options.plot
-@options.remote
+@options.plot_option
+@options.remote_option
 def command(path: str, out: str | None, plot: Path | None, remote: bool, **settings: Any) -> None:
     """Carry on a run that was cut short, in a new file, without measuring again what it has."""
     from labrc.commands.console import carry_out

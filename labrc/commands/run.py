@@ -14,18 +14,18 @@ from labrc.errors import Refused
 
 @click.command(context_settings=options.WITH_PARAMETERS, add_help_option=False)
 @click.argument("words", nargs=-1, metavar="PROCEDURE|FILE.py [--PARAMETER VALUE]...", type=click.UNPROCESSED)
-@options.bench
-@options.out
+@options.bench_option
+@options.out_option
 @click.option("--seed", type=int, help="Seeds the procedure and the simulated noise.  [default: a new one]")
-@options.sim
+@options.sim_option
 @click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
 @click.option("--sample", default="", help="The sample's name.")
 @click.option("--note", default="", help="A note to store with the run.")
 @click.option("--dry-run", is_flag=True, help="Check everything and print the cost, opening no instrument.")
-@options.emulate
-@options.plot
+@options.emulate_option
+@options.plot_option
 @click.option("--pace", type=click.FloatRange(0, min_open=True), help="Slow a simulation to so many bench s a second.")
-@options.remote
+@options.remote_option
 @click.option("--help", "-h", "wants_help", is_flag=True, help="Show this, with the parameters of PROCEDURE.")
 @click.pass_context
 def command(
@@ -44,8 +44,8 @@ def command(
         if not wants_help:
             raise Refused("Name a procedure first, as in `labrc run iv-sweep`. `labrc list` shows them.")
         return click.echo(context.get_help())
-    from labrc.catalogue import find_procedure
-    from labrc.job import Job
+    from labrc.procedure.catalogue import find_procedure
+    from labrc.procedure.job import Job
 
     procedure = find_procedure(words[0])
     if wants_help:
@@ -70,8 +70,8 @@ def _print_help(context: click.Context, procedure: type) -> None:
 
 
 def _rehearse(job: Any, out: str | None) -> None:
-    from labrc.display import print_estimate
-    from labrc.inputs import NotDownloaded
+    from labrc.commands.reports import print_estimate
+    from labrc.common.input_files import NotDownloaded
     from labrc.runfile.paths import new_run_path
 
     new_run_path(out, job.name)

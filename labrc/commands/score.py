@@ -23,9 +23,9 @@ _CORRELATED = 0.2  # squared, between one input and the next: more than chance g
 )
 def command(path: str, as_json: bool, **settings: Any) -> None:
     """Give the memory capacity and the NARMA error of a run with one driven terminal."""
-    from labrc.display import count, print_table, strict_json
+    from labrc.common.text import count, print_table, strict_json
+    from labrc.replaying.scoring import score_run
     from labrc.runfile.run import Run
-    from labrc.scoring import score_run
 
     scores = score_run(Run(path, follow=False), **settings)
     if as_json:

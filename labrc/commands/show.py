@@ -12,10 +12,11 @@ from labrc.commands import options
 @click.command()
 @click.argument("path", metavar="RUN.h5")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@options.plot
+@options.plot_option
 def command(path: str, as_json: bool, plot: Path | None) -> None:
     """Say what a run did and found, also while it is running."""
-    from labrc.display import print_run, strict_json
+    from labrc.commands.reports import print_run
+    from labrc.common.text import strict_json
     from labrc.runfile.run import Run
 
     run = Run(path, follow=False)

@@ -14,9 +14,9 @@ from labrc.commands import options
 from labrc.errors import Refused
 
 if TYPE_CHECKING:
-    from labrc.control import Control
+    from labrc.batch.sweeps.grid import Grid, Point
+    from labrc.bench.control import Control
     from labrc.runfile.run import Run
-    from labrc.sweeps.grid import Grid, Point
 
 MOST_CAUSES, MOST_ROWS = 10, 60
 
@@ -29,10 +29,10 @@ MOST_CAUSES, MOST_ROWS = 10, 60
     metavar="NAME=VALUES",
     help="A parameter, `seed` or `sim.NAME`, with its values: A,B,C, or 1..200, or 0.4..1.2:5 for five.",
 )
-@options.bench
+@options.bench_option
 @click.option("--out", metavar="FOLDER", help="For the points and sweep.h5.  [default: sweep-PROCEDURE]")
 @click.option("--seed", type=int, help="One seed for every point.  [default: its own, fixed by its settings]")
-@options.sim
+@options.sim_option
 @click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
 @click.option("--sample", default="", help="The sample's name.")
 @click.option("--note", default="", help="A note to store with each run.")
@@ -40,8 +40,8 @@ MOST_CAUSES, MOST_ROWS = 10, 60
 @click.option("--jobs", type=click.IntRange(1, 1024), help="Simulations at once.  [default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="Simulate on this Dask cluster.")
 @click.option("--dry-run", is_flag=True, help="Check every missing point and print the cost, opening no instrument.")
-@options.emulate
-@options.plot
+@options.emulate_option
+@options.plot_option
 @click.pass_context
 def command(
     context: click.Context,
@@ -63,14 +63,14 @@ def command(
     """
     if not words or words[0].startswith("-") or not vary:
         raise Refused("Name a procedure and what to vary, as in `labrc sweep parity --vary amplitude=0.4,0.8`.")
-    from labrc.catalogue import find_procedure
-    from labrc.cli import ABORTED, FAILED
-    from labrc.control import Control
-    from labrc.display import count, print_run
-    from labrc.errors import explain
-    from labrc.sweeps.gather import check_shown, gather
-    from labrc.sweeps.grid import Grid, Point
-    from labrc.sweeps.workers import latest_run
+    from labrc.batch.sweeps.gather import check_shown, gather
+    from labrc.batch.sweeps.grid import Grid, Point
+    from labrc.batch.sweeps.workers import latest_run
+    from labrc.bench.control import Control
+    from labrc.commands.reports import print_run
+    from labrc.common.text import count
+    from labrc.errors import ABORTED, FAILED, explain
+    from labrc.procedure.catalogue import find_procedure
 
     parameters = options.parse_parameters(context, find_procedure(words[0]), words[1:])
     grid = Grid(Point(words[0], parameters, settings), vary)
@@ -139,9 +139,9 @@ def _carry_out(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from labrc.batch.sweeps import workers
+    from labrc.bench.control import AT_ONCE, NEVER
     from labrc.commands.console import ask_below
-    from labrc.control import AT_ONCE, NEVER
-    from labrc.sweeps import workers
 
     jobs = min(jobs or cpu_count(), len(points))
     elsewhere = grid.simulated and bool(scheduler or jobs > 1)
@@ -167,7 +167,7 @@ def _carry_out(
 
 
 def _rehearse(grid: Grid, points: list[Point]) -> None:
-    from labrc.display import duration, print_table, quantity
+    from labrc.common.text import duration, print_table, quantity
 
     estimates = []
     for point in points:
@@ -187,7 +187,7 @@ def _rehearse(grid: Grid, points: list[Point]) -> None:
 
 def _print_means(run: Run) -> None:
     """What the plots show, if it is short."""
-    from labrc.display import print_table, quantity
+    from labrc.common.text import print_table, quantity
 
     means = run.table("means")
     drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.columns}

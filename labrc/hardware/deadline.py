@@ -12,9 +12,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labrc.common.record import Record
 from labrc.errors import LabrcError
 from labrc.hardware.ownership import Ownership, file_name, shared_lock
-from labrc.hardware.record import Record
 
 MARGIN_SECONDS = 5.0  # after the end of a shot
 SHORTEST_HANG_SECONDS = 1.5  # a shorter silence is a slow call to an instrument, even where max_away is close

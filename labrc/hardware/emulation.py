@@ -18,19 +18,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from pydantic import Field
 
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.clock import Clock
+from labrc.common.clock import Clock
+from labrc.common.record import Record
+from labrc.common.settings import Settings
 from labrc.errors import InstrumentError, Refused, unknown
-from labrc.hardware.ownership import file_name, shared_lock
-from labrc.hardware.record import Record
+from labrc.hardware.ownership import file_name, own_instruments_folder, shared_lock
 from labrc.hardware.trace import Trace, TraceWriter, where_left
-from labrc.settings import Settings
-from labrc.terminal import Terminal
+from labrc.shot.terminal import Terminal
 
 T = TypeVar("T")
 _FAULT = re.compile(r"([a-z][a-z0-9_-]*)(?:@(\d+\.?\d*))?")
@@ -46,6 +45,17 @@ class EmulationSettings(Settings):
         description="Where a maker's manual leaves a behaviour open, the emulator takes the less convenient reading. "
         "Name such assumptions, with commas between them, to give the emulator the other reading, or say `all`.",
     )
+
+
+class BenchFile(Protocol):
+    """What the emulators use of a bench file."""
+
+    source: str
+    path: Path | None
+    device: dict[str, Any]
+    driver_names: dict[str, str]
+    settings: dict[str, Settings]
+    wirings: dict[str, dict[str, Terminal]]
 
 
 class EmulatedClock(Clock):
@@ -121,6 +131,7 @@ class Emulation:
         if not resume:
             shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True, exist_ok=True)
+        _latest_use(self.file).try_write({"folder": str(self.folder)})
         seconds, self.levels_left = where_left(self.folder)
         self.clock.set(seconds if resume else 0.0)
         self._shared, self._due, self._memories = {}, {}, []
@@ -129,7 +140,7 @@ class Emulation:
             self.stack.callback(self.trace.close)
             for fault, seconds in self._asked:
                 self._due[fault] = self.clock.now() + seconds
-            for name in self.file.drivers if names is None else names:
+            for name in self.file.driver_names if names is None else names:
                 emulate = registry.load("emulators", self.file.driver_names[name])
                 self.replaced[name] = self.stack.enter_context(emulate(self, name))
             if names is None:
@@ -203,9 +214,17 @@ class Emulation:
 
 def read_trace(bench: str | Path | BenchFile) -> Trace:
     """The trace of the latest emulated use of this bench file, by any process."""
-    from labrc.rack import Rack
+    latest = _latest_use(bench).read()
+    return Trace(Path(latest.get("folder", own_instruments_folder(True) / "never-used")))
 
-    return Trace(Rack(BenchFile.load(bench), emulate=True).folder / "emulators")
+
+def _latest_use(bench: str | Path | BenchFile) -> Record:
+    """Where a bench file's emulators last ran. A file is known by its path, and any other bench by its name."""
+    if isinstance(bench, str | Path):
+        known_as = Path(bench).resolve() if Path(bench).is_file() else bench
+    else:
+        known_as = bench.path or bench.source
+    return Record(own_instruments_folder(True) / f"{file_name(str(known_as))}.latest")
 
 
 def _parse_fault(text: str) -> tuple[str, float]:

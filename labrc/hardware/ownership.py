@@ -21,9 +21,9 @@ from typing import Any, Self
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from labrc.common.folders import shared_folder, state_folder
+from labrc.common.record import Record
 from labrc.errors import Refused
-from labrc.folders import shared_folder, state_folder
-from labrc.hardware.record import Record
 
 GUARDIAN = "the guardian, which is bringing it to rest"
 GLANCE_SECONDS = 0.3  # a program that is only looking holds a lock for less than this

@@ -9,9 +9,9 @@ from typing import Self
 
 from filelock import BaseFileLock, Timeout
 
+from labrc.common.record import Record
 from labrc.hardware.awake import kept_awake
 from labrc.hardware.ownership import GLANCE_SECONDS, Ownership, file_name, in_use, shared_lock, signature
-from labrc.hardware.record import Record
 
 # The token of this process's reservation. It is in the environment, so that the runs that it starts are let in too.
 _TOKEN = "LABRC_RESERVATION"

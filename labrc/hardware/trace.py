@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labrc.clock import Clock
-from labrc.terminal import Terminal
+from labrc.common.clock import Clock
+from labrc.shot.terminal import Terminal
 
 FILE_BYTES = 32_000_000  # two files are kept, so a long run keeps its end
 # An output with no sample clock jumps, however long it has waited. So it must take an edge in stairs: each no larger

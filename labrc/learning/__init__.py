@@ -1,1 +1,5 @@
-"""Arrays in, arrays out: optimisers, readouts, scores and task data. Nothing here knows a bench."""
+"""Searches, readouts and data sets: arrays in, arrays out. It knows no bench."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,7 +11,7 @@ from labrc.learning.vowel_data import Recordings
 
 Array = NDArray[np.float64]
 
-LIMIT = 1.1  # V. As in the paper, training data spans +-1 V, which leaves some room for the rest
+INPUT_LIMIT = 1.1  # V. As in the paper, training data spans +-1 V, which leaves some room for the rest
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class InputLayer:
 
     def __call__(self, recordings: Recordings) -> Array:
         """The input voltages as (clones, recordings, 2)."""
-        levels = np.clip(recordings.formants @ self.weights + self.bias, -LIMIT, LIMIT)
+        levels = np.clip(recordings.formants @ self.weights + self.bias, -INPUT_LIMIT, INPUT_LIMIT)
         return levels.reshape(len(recordings), -1, 2).swapaxes(0, 1)
 
 

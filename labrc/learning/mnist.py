@@ -12,11 +12,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.common.input_files import DataFile
 from labrc.errors import Refused
-from labrc.inputs import DataFile
 
 Bytes = NDArray[np.uint8]
-SIDE, BORDER, THRESHOLD = 24, 2, 127
+MNIST_SIDE, BORDER, THRESHOLD = 24, 2, 127
 _MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 _SHA256 = {
     "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
@@ -30,7 +30,7 @@ FILES = {name: DataFile("mnist", name, _MIRROR + name, sha256) for name, sha256 
 def read_part(part: str, load: Callable[[DataFile], bytes], count: int) -> tuple[Bytes, Bytes]:
     """At most `count` images of "train" or "t10k", as (images, 24, 24) bits, and their labels."""
     names = f"{part}-images-idx3-ubyte.gz", f"{part}-labels-idx1-ubyte.gz"
-    images, image_count = _read_idx(load(FILES[names[0]]), names[0], (SIDE + 2 * BORDER,) * 2, count)
+    images, image_count = _read_idx(load(FILES[names[0]]), names[0], (MNIST_SIDE + 2 * BORDER,) * 2, count)
     labels, label_count = _read_idx(load(FILES[names[1]]), names[1], (), count)
     if image_count != label_count or labels.max() > 9:
         raise Refused(f"{names[1]} does not hold one digit for each image of {names[0]}. Fetch both again.")

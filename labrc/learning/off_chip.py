@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from labrc.learning.input_layer import LIMIT, Array, InputLayer
+from labrc.learning.input_layer import INPUT_LIMIT, Array, InputLayer
 from labrc.learning.surrogate import Network
 from labrc.learning.vowel_data import FEATURES, Recordings
 
@@ -52,7 +52,7 @@ class Descent:
 
         def features(part: Recordings) -> Any:
             levels = (torch.tensor((part.formants - centre) @ whiten) @ weights + offset) * torch.tensor(size)
-            outputs = clones(levels.clamp(-LIMIT, LIMIT).reshape(len(part), -1, 2).swapaxes(0, 1))
+            outputs = clones(levels.clamp(-INPUT_LIMIT, INPUT_LIMIT).reshape(len(part), -1, 2).swapaxes(0, 1))
             return _whitened(outputs.swapaxes(0, 1).flatten(1))
 
         shape = features(training[:BATCH]).shape[1], len(training.vowels)
@@ -90,7 +90,7 @@ def _whitened(features: Any) -> Any:
 
 @dataclass(frozen=True)
 class Clones:
-    """Clones of a surrogate. Its inputs are the two data inputs and then the controls, each from -LIMIT to LIMIT."""
+    """Clones of a surrogate. Its inputs are the two data inputs and then the controls, within +-INPUT_LIMIT."""
 
     network: Network
     errors: Array
@@ -103,17 +103,19 @@ class Clones:
 
         rng, errors = descent.rng, network.errors
         if errors is None:
-            errors = UNKNOWN_ERROR * np.ptp(network(rng.uniform(-LIMIT, LIMIT, (2000, len(network.inputs)))), axis=0)
+            errors = UNKNOWN_ERROR * np.ptp(
+                network(rng.uniform(-INPUT_LIMIT, INPUT_LIMIT, (2000, len(network.inputs)))), axis=0
+            )
         start = rng.uniform(-START, START, (descent.clones, len(network.inputs) - 2))
         module, controls = network.module(torch.float64), torch.tensor(start, requires_grad=True)
 
         def respond(levels: Any) -> Any:
-            controls.data.clamp_(-LIMIT, LIMIT)
+            controls.data.clamp_(-INPUT_LIMIT, INPUT_LIMIT)
             currents = module(torch.cat([levels, controls[:, None].expand(-1, levels.shape[1], -1)], dim=2))
             return currents + torch.tensor(errors * rng.standard_normal(currents.shape))
 
         layer = descent.run(respond, [controls])
-        return cls(network, errors, np.clip(controls.detach().numpy(), -LIMIT, LIMIT)), layer
+        return cls(network, errors, np.clip(controls.detach().numpy(), -INPUT_LIMIT, INPUT_LIMIT)), layer
 
     def __call__(self, levels: Array, rng: np.random.Generator | None = None) -> Array:
         """The currents, (clones, recordings, outputs). Given `rng`, they have the noise of the training."""
@@ -123,12 +125,12 @@ class Clones:
 
 
 def on_standard_range(network: Network, spans: dict[str, tuple[float, float]]) -> Network:
-    """The network with its inputs in the order of `spans`, each of which is mapped onto -LIMIT to LIMIT."""
+    """The network with its inputs in the order of `spans`, each of which is mapped onto -INPUT_LIMIT to INPUT_LIMIT."""
     low, high = np.transpose(list(spans.values()))
     (weight, bias), *others = network.layers
     weight = weight[:, [network.inputs.index(name) for name in spans]]
-    first = weight * (high - low) / (2 * LIMIT), bias + weight @ (high + low) / 2
-    ranges = np.tile([-LIMIT, LIMIT], (len(spans), 1))
+    first = weight * (high - low) / (2 * INPUT_LIMIT), bias + weight @ (high + low) / 2
+    ranges = np.tile([-INPUT_LIMIT, INPUT_LIMIT], (len(spans), 1))
     return replace(network, layers=(first, *others), inputs=tuple(spans), ranges=ranges)
 
 

@@ -46,7 +46,7 @@ def perceptron(values: Array, labels: Labels) -> tuple[float, float]:
     return sign, sign * (mean - spread * line[1] / (line[0] or 1e-12))
 
 
-def paper_search(
+def search_as_in_the_paper(
     labels: Labels,
     measure: Callable[[Array], Array],
     bounds: tuple[Array, Array],

@@ -26,7 +26,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Network:
+class PerceptronNetwork:
     """All but the weights. A neuron gives sigmoid((gain * weighted sum - threshold) / width)."""
 
     thresholds: Array  # of the hidden neurons, then of the output one
@@ -82,7 +82,7 @@ class Calibration:
 
     _LOW, _HIGH = 0.05, 0.9
 
-    def __init__(self, nominal: Network) -> None:
+    def __init__(self, nominal: PerceptronNetwork) -> None:
         self.network = nominal
         self._covariance = np.diag([0.5, *np.full(len(nominal.thresholds), 0.4)]) ** 2
 

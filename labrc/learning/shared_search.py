@@ -12,7 +12,7 @@ from labrc.learning.genetic import ranking
 from labrc.learning.margins import Array, Labels, best_readouts
 
 SMALLEST_BATCH, LARGEST_BATCH = 8, 100
-GROWTH = 4  # between those, a batch is the sweeps so far divided by this
+BATCH_GROWTH = 4  # between those, a batch is the sweeps so far divided by this
 SHORTEST_STEP, LONGEST_STEP = 0.03, 0.4  # as a share of a control's range
 PATIENCE = 15  # steps for each control that a climb may take without gain
 MOVED = 0.5  # the share of the controls that a step moves
@@ -51,7 +51,7 @@ class SharedSearch:
 
     def ask(self, most: int) -> Array:
         """Up to `most` settings. Batches grow with the search, so there are few shots and little overshoot."""
-        size = min(most, int(np.clip(self._told // GROWTH, SMALLEST_BATCH, LARGEST_BATCH)))
+        size = min(most, int(np.clip(self._told // BATCH_GROWTH, SMALLEST_BATCH, LARGEST_BATCH)))
         settings = self.rng.uniform(self.low, self.high, (size, len(self.low)))
         self._height[self._stuck > PATIENCE * len(self.low)] = -np.inf
         climbing = self.open[np.isfinite(self._height[self.open])]

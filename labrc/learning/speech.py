@@ -21,9 +21,9 @@ from labrc.errors import Refused
 from labrc.learning.readout import fit_ridge
 
 Array = NDArray[np.float64]
-RATE = 8000  # samples a second
+SPEECH_RATE = 8000  # samples a second
 DIGITS = 10
-LONGEST, MOST_SAMPLES = 10 * RATE, 40_000_000
+LONGEST, MOST_SAMPLES = 10 * SPEECH_RATE, 40_000_000
 _NAME = re.compile(r"(?:.*[/\\])?(\d)_([^/\\]+)_(\d{1,9})\.wav", re.IGNORECASE)
 
 
@@ -35,7 +35,7 @@ class Utterance:
     sound: Array  # with zero mean and unit variance
 
 
-def pack(folder: Path) -> bytes:
+def pack_utterances(folder: Path) -> bytes:
     """The recordings anywhere under a folder as a zip, whose bytes depend only on their names and contents."""
     archive, size = io.BytesIO(), 0
     names = sorted(
@@ -91,7 +91,7 @@ def _sound(data: bytes, name: str) -> Array:
             samples = np.frombuffer(file.readframes(shape.nframes), "<i2").astype(float)
     except (wave.Error, EOFError, ValueError) as error:
         raise Refused(f"{name} is not a plain WAV file. {remedy}", parameter="data") from error
-    if shape[:3] != (1, 2, RATE) or len(samples) > LONGEST:
+    if shape[:3] != (1, 2, SPEECH_RATE) or len(samples) > LONGEST:
         found = f"{shape.nframes} samples of {8 * shape.sampwidth} bits at {shape.framerate} Hz on {shape.nchannels}"
         raise Refused(f"{name} has {found} channel(s). {remedy}", parameter="data")
     if not len(samples) or not np.ptp(samples):
@@ -107,7 +107,7 @@ def mel_spaced(low: float, high: float, count: int) -> Array:
 def mel_power(sound: Array, bands: int = 24, window: int = 256, hop: int = 80) -> Array:
     """The power in triangular mel bands, with a row for each frame: the usual digital front end."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(sound, window // 2), window)[::hop]
-    hertz, edges = np.fft.rfftfreq(window, 1 / RATE)[:, None], mel_spaced(60.0, 3900.0, bands + 2)
+    hertz, edges = np.fft.rfftfreq(window, 1 / SPEECH_RATE)[:, None], mel_spaced(60.0, 3900.0, bands + 2)
     rising, falling = (hertz - edges[:-2]) / np.diff(edges)[:-1], (edges[2:] - hertz) / np.diff(edges)[1:]
     return np.abs(np.fft.rfft(frames * np.hanning(window))) ** 2 @ np.maximum(np.minimum(rising, falling), 0)
 

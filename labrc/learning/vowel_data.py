@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.common.input_files import DataFile
 from labrc.errors import Refused
-from labrc.inputs import DataFile
 
 VOWDATA = DataFile(
     "hillenbrand",
@@ -47,7 +47,7 @@ class Recordings:
 
     def split(self, rng: np.random.Generator) -> list[Recordings]:
         """The training, validation and test parts, each in random order: 861, 256 and 256 of the whole table."""
-        held = held_out(len(self))
+        held = count_held_out(len(self))
         return [self[rows] for rows in np.split(rng.permutation(len(self)), [-2 * held, -held])]
 
     @cached_property
@@ -82,7 +82,7 @@ class Recordings:
         return Recordings(np.vstack([self.formants, more.formants]), np.append(self.labels, more.labels), self.vowels)
 
 
-def held_out(recordings: int) -> int:
+def count_held_out(recordings: int) -> int:
     """How many of so many recordings validate. As many again test."""
     return round(recordings * HELD_OUT / RECORDINGS)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labrc.learning.perceptron import Array, Examples, Network, sigmoid
+from labrc.learning.perceptron import Array, Examples, PerceptronNetwork, sigmoid
 
 _STARTS, _KEPT = 48, 6
 _BATCH = 128  # examples in one step of the descent
@@ -34,7 +34,7 @@ class Target:
 
 
 def learn_target(
-    network: Network, examples: Examples, reach: Reach, rng: np.random.Generator, needed: float = 1.0
+    network: PerceptronNetwork, examples: Examples, reach: Reach, rng: np.random.Generator, needed: float = 1.0
 ) -> Target:
     """The weights that classify the `needed` share of the examples and are quickest to write; else the most right."""
     if network.gain != 1:  # the constants here are in units of the neurons' sums
@@ -55,7 +55,9 @@ def learn_target(
     return target
 
 
-def adjust_target(network: Network, examples: Examples, reach: Reach, old: Array, rng: np.random.Generator) -> Target:
+def adjust_target(
+    network: PerceptronNetwork, examples: Examples, reach: Reach, old: Array, rng: np.random.Generator
+) -> Target:
     """The solution beside an `old` one, now that the network is better known."""
     gain, unit = network.gain, replace(network, gain=1.0)
     scaled = replace(reach, present=gain * reach.present, low=gain * reach.low, high=gain * reach.high)
@@ -63,7 +65,7 @@ def adjust_target(network: Network, examples: Examples, reach: Reach, old: Array
     return Target(weights, float(examples.right(network.outputs(weights, examples.inputs))))
 
 
-def _random_starts(network: Network, examples: Examples, rng: np.random.Generator) -> Array:
+def _random_starts(network: PerceptronNetwork, examples: Examples, rng: np.random.Generator) -> Array:
     """Each hidden neuron's boundary passes near an example, since one that is saturated on all of them never learns."""
     shape, threshold = (_STARTS, network.hidden), network.thresholds.mean()
     through = examples.inputs[rng.integers(len(examples.inputs), size=shape)]
@@ -75,13 +77,13 @@ def _random_starts(network: Network, examples: Examples, rng: np.random.Generato
     return np.hstack([first.reshape(_STARTS, -1), second])
 
 
-def _swapped(network: Network, weights: Array, rng: np.random.Generator) -> Array:
+def _swapped(network: PerceptronNetwork, weights: Array, rng: np.random.Generator) -> Array:
     order, (first, second) = rng.permutation(network.hidden), network.layers(weights)
     return np.concatenate([first[order].ravel(), second[order]])
 
 
 def _descend(
-    network: Network,
+    network: PerceptronNetwork,
     examples: Examples,
     reach: Reach,
     weights: Array,
@@ -109,19 +111,19 @@ def _descend(
     return weights
 
 
-def _shaken_drives(network: Network, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
+def _shaken_drives(network: PerceptronNetwork, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
     """The output neuron's drive towards the right class, as (copies, networks, examples). All get the same errors."""
     errors = _JITTER * rng.standard_normal((16, weights.shape[-1]))
     drives = [network.forward(weights + error, examples.inputs)[1] for error in errors]
     return np.array(drives) * (2 * examples.classes - 1)
 
 
-def _loss(network: Network, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
+def _loss(network: PerceptronNetwork, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
     return np.logaddexp(0, _WANTED - _shaken_drives(network, examples, weights, rng)).mean(axis=(0, 2))
 
 
 def _choose(
-    network: Network, examples: Examples, reach: Reach, found: Array, rng: np.random.Generator, needed: float
+    network: PerceptronNetwork, examples: Examples, reach: Reach, found: Array, rng: np.random.Generator, needed: float
 ) -> Target:
     right = examples.right(network.outputs(found, examples.inputs))
     cost = reach.seconds(found) + _FAILURE_SECONDS * _loss(network, examples, found, rng)

@@ -1,1 +1,1 @@
-"""Running a procedure again from its run file: replay, resume, and the same stimuli on another bench."""
+"""Using a stored run again: replay, resume, comparison with another bench, and scoring."""

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from labrc.errors import Refused
-from labrc.job import Job
+from labrc.procedure.job import Job
+from labrc.procedure.runner import run_job
 from labrc.replaying.comparison import ComparisonJob
 from labrc.replaying.jobs import ReplayJob, ResumeJob, procedure_of
 from labrc.replaying.tape import open_recording
 from labrc.runfile.run import Run
-from labrc.runner import run_job
 
 
 def replay_job(

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from labrc.declarations import Line, Result, Table
 from labrc.errors import Refused, WrongWiring, is_misfit
-from labrc.job import Job
-from labrc.plan import Estimate, Plan
-from labrc.procedure import Procedure
+from labrc.procedure.job import Job
+from labrc.procedure.plan import Estimate, Plan
+from labrc.procedure.procedure import Procedure
 from labrc.replaying.jobs import link_to
+from labrc.runfile.declarations import Line, Result, Table
 from labrc.runfile.run import Run, Shot
 
 _MOST_OVERLAYS = 3

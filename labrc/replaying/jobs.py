@@ -9,21 +9,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from labrc.benchfile import BenchFile
-from labrc.catalogue import find_procedure, installed_name, source_of
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.rack import Rack
+from labrc.bench.seam import Seam
+from labrc.bench.unwired import Unwired
 from labrc.errors import Refused
-from labrc.job import Job
-from labrc.parameters import parameters_of
-from labrc.plan import Estimate
-from labrc.rack import Rack
+from labrc.procedure.catalogue import find_procedure, installed_name, source_of
+from labrc.procedure.job import Job
+from labrc.procedure.parameters import parameters_of
+from labrc.procedure.plan import Estimate
 from labrc.registry import entries, load
 from labrc.replaying.changes import changed_tables
-from labrc.replaying.tape import RecordedInputs, Tape, open_recording
+from labrc.replaying.tape import RecordedInputFiles, Tape, open_recording
 from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
 from labrc.runfile.run import Run
-from labrc.seam import Seam
-from labrc.terminal import Terminal
-from labrc.unwired import Unwired
+from labrc.shot.terminal import Terminal
 
 _DIFF_LINES = 40
 
@@ -69,7 +69,7 @@ class _TapedJob(Job):
         return super().facts() | inherited | {"source": link_to(self.source, self.relation)}
 
     def _choose_bench(self, bench: Any, sim: Any, emulate: bool, wiring: str | None) -> Estimate:
-        self.procedure._inputs = RecordedInputs(self.source)
+        self.procedure._input_files = RecordedInputFiles(self.source)
         self.procedure.bench = self._taped_bench(wiring)
         return self.procedure.plan().estimate(self.bench)
 
@@ -149,7 +149,7 @@ class ResumeJob(_TapedJob):
 
     def _check_same_rows(self) -> None:
         """The procedure's own file is compared as text, and this finds a change in what that file imports."""
-        so_far = open_recording(self.procedure._out.writer.path)
+        so_far = open_recording(self.procedure._open_recording.writer.path)
         for change in () if self._may_differ else changed_tables(self.source, so_far, 1e-3, whole=False):
             raise Refused(
                 f"The procedure no longer records what it did: {change}. Undo that, or add --changed-procedure."

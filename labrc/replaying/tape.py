@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from labrc.common.input_files import DataFile, InputFiles
 from labrc.errors import LabrcError, Refused
-from labrc.inputs import DataFile, Inputs
 from labrc.runfile.run import Event, Run, Shot
-from labrc.stimulus import Stimulus
+from labrc.shot.stimulus import Stimulus
 
 VOLTS = 1e-6  # levels this close are the same: far below a DAC step, and far above rounding
 SHARE = 1e-6  # the same for durations, relative to their size
@@ -98,7 +98,7 @@ def difference(recorded: Stimulus, asked: Stimulus) -> str | None:
     return None
 
 
-class RecordedInputs(Inputs):
+class RecordedInputFiles(InputFiles):
     """Files as the recorded run saw them: from the run file, or from disk if their checksum still holds."""
 
     def __init__(self, run: Run) -> None:

@@ -9,15 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from labrc.bench import Bench, Watcher
+from labrc.bench.bench import Bench, Watcher
+from labrc.bench.rack import Rack
+from labrc.bench.seam import Seam
 from labrc.errors import InstrumentError, LabrcError, Refused
-from labrc.rack import Rack
 from labrc.replaying.changes import changed_instruments
 from labrc.replaying.tape import Diverged, Tape, difference
-from labrc.response import Response
 from labrc.runfile.run import Shot
-from labrc.seam import Seam
-from labrc.stimulus import Stimulus
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Stimulus
 
 
 class ReplayBench(Bench):

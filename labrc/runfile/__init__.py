@@ -1,1 +1,5 @@
-"""The run file: a journal while the run goes, and plain HDF5 that grows from it."""
+"""The run file: its journal, its HDF5 form, and how a run is written and read."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from labrc.folders import state_folder
+from labrc.common.folders import state_folder
 from labrc.runfile.paths import sidecar
 
 _HEARTBEAT_SECONDS = 5.0

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from labrc.common.folders import state_folder
 from labrc.errors import Refused
-from labrc.folders import state_folder
 from labrc.runfile.hdf5 import Damaged, Hdf5Reader
 from labrc.runfile.journal import JournalLost, JournalWriter
 from labrc.runfile.lock import RunLock, note_move

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labrc.response import Response
 from labrc.runfile.values import to_json
-from labrc.stimulus import Stimulus
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Stimulus
 
 if TYPE_CHECKING:
     from labrc.runfile.writer import RunWriter
-    from labrc.schedule import Schedule
+    from labrc.shot.schedule import Schedule
 
 
 class Recorder:

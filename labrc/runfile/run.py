@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.declarations import Plot, Result, plot_from_json
 from labrc.errors import Refused, unknown
-from labrc.response import Response
 from labrc.runfile.contents import Contents, MemoryTable
+from labrc.runfile.declarations import Plot, Result, plot_from_json
 from labrc.runfile.hdf5 import Hdf5Reader, StoredTable
 from labrc.runfile.indexed import IndexedJournal, IndexedTable
 from labrc.runfile.journal import JournalReader
 from labrc.runfile.paths import refuse_what_is_no_run, sidecar
-from labrc.stimulus import Sense, Stimulus
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Sense, Stimulus
 
 CORE_TABLES = ("readings", "steps", "shots", "events", "log")
 _EVENT_ROWS = 1 << 14  # read at a time

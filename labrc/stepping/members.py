@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from labrc.stimulus import Sense
-from labrc.terminal import Terminal
+from labrc.shot.stimulus import Sense
+from labrc.shot.terminal import Terminal
 
 LONGEST_READING = 0.4  # s, since a stop is not heard during one
 Reading = tuple[float, bool]  # A or V at the device, and whether it was clipped or in compliance
 
 
 class Member(Protocol):
-    """A source, a meter, or both. Its class also has the attributes of `labrc.instrument.Driver`."""
+    """A source, a meter, or both. Its class also has the attributes of `labrc.instrument.protocol.Driver`."""
 
     latency: float  # seconds that setting one level takes
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from labrc.clock import Clock
+from labrc.common.clock import Clock
 from labrc.errors import InstrumentError, Refused, explain
-from labrc.limits import check_time_away
-from labrc.response import Response
-from labrc.schedule import Schedule
-from labrc.stepping.legs import GUARD, Leg, Ramps, Step, Timing, legs_of
+from labrc.shot.limits import check_time_away
+from labrc.shot.response import Response
+from labrc.shot.schedule import Schedule
+from labrc.shot.terminal import Terminal
 from labrc.stepping.members import Commutator, Member, Reading, Sequencer
-from labrc.terminal import Terminal
+from labrc.stepping.segments import GUARD, Ramps, Segment, Step, Timing, segments_of
 
 Line = tuple[str, str]  # a member and its channel. The terminals behind a commutator share one
 Pieces = Generator[Response, None, None]
@@ -28,7 +28,7 @@ _POLL, _PATIENCE = 0.001, 2.0  # s, in waiting for a step of a sequence to end
 class Stepper:
     """Steps end at deadlines, so the time that a call takes does not add up over a shot.
 
-    Where one source alone moves and it has sequences, it is given the whole leg, down to the return to rest. The
+    Where one source alone moves and it has sequences, it is given the whole segment, down to the return to rest. The
     commutator switches only while every routed source rests, and is idle between shots.
     """
 
@@ -54,11 +54,11 @@ class Stepper:
             self._checked = schedule.terminals
         switching = 2 * self._commutator.switching_time if self._commutator else 0.0
         edge, hold = np.zeros((2, len(schedule)))
-        for leg in legs_of(schedule, self.members):
-            edges, holds = leg.seconds()
-            rows = slice(leg.first, leg.first + len(holds))
-            # The leg before ends with a return to rest, which belongs to the edge of this one's first row.
-            edge[leg.first] += hold[leg.first] + switching * (leg.route is not None)
+        for segment in segments_of(schedule, self.members):
+            edges, holds = segment.seconds()
+            rows = slice(segment.first, segment.first + len(holds))
+            # The segment before ends with a return to rest, which belongs to the edge of this one's first row.
+            edge[segment.first] += hold[segment.first] + switching * (segment.route is not None)
             edge[rows] += edges
             hold[rows] = holds
         check_time_away(schedule, edge, hold)
@@ -80,16 +80,16 @@ class Stepper:
 
     def play(self, schedule: Schedule, stop: Event) -> Pieces:
         self._origin, timing = self.clock.now(), Timing()
-        for leg in legs_of(schedule, self.members):
+        for segment in segments_of(schedule, self.members):
             if stop.is_set():
                 break
-            for name in dict.fromkeys([*leg.driven, *leg.read]):
+            for name in dict.fromkeys([*segment.driven, *segment.read]):
                 for member in self._members_of(self._terminals[name]):
                     self.members[member].configure(name, schedule.sense[name])
             if self._commutator:
-                self._commutator.select(leg.route)
-            timing.clocks.add("instrument" if leg.sequenced else "PC")
-            yield from (self._follow if leg.sequenced else self._step)(leg, stop, timing)
+                self._commutator.select(segment.route)
+            timing.clocks.add("instrument" if segment.sequenced else "PC")
+            yield from (self._follow if segment.sequenced else self._step)(segment, stop, timing)
         self.park()
         yield Response(notes=timing.notes())
 
@@ -119,16 +119,16 @@ class Stepper:
         for error in failures.values():
             raise error
 
-    def _step(self, leg: Leg, stop: Event, timing: Timing) -> Pieces:
-        """Time a leg on the PC."""
-        clock, terminals = self.clock, leg.schedule.terminals
-        watched = any(terminals[name].has_trip for name in leg.read)
+    def _step(self, segment: Segment, stop: Event, timing: Timing) -> Pieces:
+        """Time a segment on the PC."""
+        clock, terminals = self.clock, segment.schedule.terminals
+        watched = any(terminals[name].has_trip for name in segment.read)
         last, began, end = Step((), 0.0), 0.0, 0.0
         waiting: list[Response] = []  # a reading is stored after the next edge, so that the disk cannot delay that
-        for step in leg.steps():
+        for step in segment.steps():
             asked = clock.now()
             try:
-                self._set(leg.driven, step.levels)
+                self._set(segment.driven, step.levels)
             except Exception:
                 yield from waiting
                 raise
@@ -139,8 +139,8 @@ class Stepper:
             last, began, end = step, now, due if step.exact else now + (0.0 if step.measured else step.seconds)
             yield from waiting
             waiting = []
-            if step.measured and clock.wait_until(max(end - leg.reading_time, now + leg.settle), stop):
-                waiting = [self._piece(leg, self._read(leg), clock.now())]
+            if step.measured and clock.wait_until(max(end - segment.reading_time, now + segment.settle), stop):
+                waiting = [self._piece(segment, self._read(segment), clock.now())]
                 if watched or not step.exact:
                     yield waiting.pop()
             if not clock.wait_until(end, stop):
@@ -148,22 +148,22 @@ class Stepper:
                 yield from waiting
                 return
 
-    def _follow(self, leg: Leg, stop: Event, timing: Timing) -> Pieces:
-        """Give a leg to its source as a sequence, and keep pace with it for the other meters."""
-        clock, name, steps = self.clock, str(leg.sequenced), list(leg.steps())
+    def _follow(self, segment: Segment, stop: Event, timing: Timing) -> Pieces:
+        """Give a segment to its source as a sequence, and keep pace with it for the other meters."""
+        clock, name, steps = self.clock, str(segment.sequenced), list(segment.steps())
         source: Sequencer = self._member(name)
         self._sequenced = name
         self._distrust(_line(self._terminals[name]))
-        source.start(name, [step.levels[0] for step in steps], [step.seconds for step in steps], leg.reads_itself)
+        source.start(name, [step.levels[0] for step in steps], [step.seconds for step in steps], segment.reads_itself)
         end, points = clock.now(), list[Reading]()
         for number, step in enumerate(steps):
             began, end, readings = end, end + step.seconds, {}
-            if step.measured and leg.meters:
-                clock.wait_until(max(end - leg.reading_time - GUARD, began + leg.settle), stop)
+            if step.measured and segment.meters:
+                clock.wait_until(max(end - segment.reading_time - GUARD, began + segment.settle), stop)
                 if not stop.is_set():
-                    readings = self._read(leg)
+                    readings = self._read(segment)
                 if stop.is_set() or clock.now() > end:  # too late: it may belong to the next step
-                    late = [key for keys in leg.meters.values() for key in keys]
+                    late = [key for keys in segment.meters.values() for key in keys]
                     readings = {key: (readings.get(key, (math.nan,))[0], True) for key in late}
             clock.wait_until(end, stop)
             while len(points) <= number:
@@ -179,7 +179,7 @@ class Stepper:
                 clock.wait_until(end)
             timing.add(step, end - began)
             if step.measured:
-                yield self._piece(leg, readings | ({name: points[number]} if leg.reads_itself else {}), end)
+                yield self._piece(segment, readings | ({name: points[number]} if segment.reads_itself else {}), end)
         self._finish()
 
     def _finish(self) -> None:
@@ -219,16 +219,16 @@ class Stepper:
         """A call that fails may still have arrived. With its level a hair off, parking sets this line in any case."""
         self._levels[line] = math.nextafter(self._levels[line], math.inf)
 
-    def _read(self, leg: Leg) -> dict[str, Reading]:
+    def _read(self, segment: Segment) -> dict[str, Reading]:
         readings: dict[str, Reading] = {}
-        for member, names in leg.meters.items():
+        for member, names in segment.meters.items():
             readings.update(zip(names, self.members[member].read(names), strict=True))
         return readings
 
-    def _piece(self, leg: Leg, readings: Mapping[str, Reading], time: float) -> Response:
+    def _piece(self, segment: Segment, readings: Mapping[str, Reading], time: float) -> Response:
         """A terminal on another route reads NaN."""
         raw, flags = {}, {}
-        for name in leg.schedule.read:
+        for name in segment.schedule.read:
             value, flag = readings.get(name, (math.nan, False))
             raw[name] = np.array([value])
             flags[name] = np.array([flag or abs(value) >= (self._terminals[name].full_scale or math.inf)])

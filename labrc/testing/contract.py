@@ -22,16 +22,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
-from labrc.bench import Bench, open_bench
-from labrc.benchfile import BenchFile
-from labrc.control import Control
+from labrc.bench.bench import Bench, open_bench
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
+from labrc.bench.probing import meters_for, probe_levels
 from labrc.errors import Refused
 from labrc.hardware.emulation import read_trace
-from labrc.hardware.probing import meters_for, probe_levels
 from labrc.hardware.trace import Trace
-from labrc.response import Response
-from labrc.schedule import edge_seconds
-from labrc.stimulus import Stimulus
+from labrc.shot.response import Response
+from labrc.shot.schedule import edge_seconds
+from labrc.shot.stimulus import Stimulus
 from labrc.testing.crash import kill_mid_shot
 
 STOP_SECONDS = 0.5

@@ -12,12 +12,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from labrc.bench import open_bench
-from labrc.benchfile import BenchFile
+from labrc.bench.bench import open_bench
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.rack import Rack
 from labrc.hardware.emulation import read_trace
 from labrc.hardware.trace import Trace
-from labrc.rack import Rack
-from labrc.stimulus import Stimulus
+from labrc.shot.stimulus import Stimulus
 
 PATIENCE_SECONDS = 120.0
 _KILL = 9  # on Windows, any number but Ctrl-C's and Ctrl-Break's ends the process outright

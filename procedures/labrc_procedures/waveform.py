@@ -27,7 +27,7 @@ from labrc import (
 from labrc_procedures.terminals import by_unit, in_any_wiring, to_drive, to_read
 
 if TYPE_CHECKING:
-    from labrc.tables import Sheet
+    from labrc.files import Sheet
 
 Floats = NDArray[np.float64]
 _ANY_TERMINAL = re.compile(r"(level|voltage|volts?|bias|amplitude|value|v|u)([_ ]m?v)?|column 2", re.I)
@@ -82,7 +82,7 @@ class Waveform(labrc.Procedure):
         return Plan(self.stimulus, self.repeats)
 
     def sheet(self) -> Sheet:
-        from labrc.tables import read_table
+        from labrc.files import read_table
 
         sheet = read_table(self.load(self.table), self.table, parameter="table")
         labrc.check_size(sheet.rows, parameter="table")
@@ -94,7 +94,7 @@ class Waveform(labrc.Procedure):
 
     def levels_in(self, sheet: Sheet) -> dict[str, Floats]:
         """A column of voltages that names no terminal is refused: neither played on another, nor left out."""
-        from labrc.tables.units import scale, split_heading
+        from labrc.files import scale, split_heading
 
         named = {name: sheet.find(name, f"{name}_V", f"{name}_mV") for name in in_any_wiring(self.bench)}
         columns = {name: column for name in self.bench.terminals if (column := named[name])}

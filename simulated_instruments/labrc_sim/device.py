@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
-from labrc.settings import Settings
+from labrc.common import Settings
 from labrc_sim.sources import Columns, Solution, Sources
 
 __all__ = ["Columns", "Device", "DeviceSettings", "Solution", "Sources"]

@@ -13,9 +13,7 @@ from pydantic import Field, NonNegativeFloat
 
 import labrc
 from labrc.instrument import Setup
-from labrc.response import Response
-from labrc.routes import blank_unconnected, selection
-from labrc.schedule import Schedule
+from labrc.shot import Response, Schedule, blank_unconnected, selection
 from labrc_sim.specimen import Outcome, Specimen
 
 _STAIRS = 4  # a device with memory sees a ramp as so many steps

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import InstrumentError
-from labrc.terminal import MOST_VOLTS
+from labrc.shot import MOST_VOLTS
 from labrc_sim.sources import Array, Columns, Solution, Sources
 
 Rows = NDArray[np.intp]

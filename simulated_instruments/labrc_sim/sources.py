@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.terminal import MOST_VOLTS
+from labrc.shot import MOST_VOLTS
 
 Array = NDArray[np.float64]
 Columns = Mapping[str, NDArray[Any]]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from labrc import registry
 from labrc.errors import Refused, unknown
-from labrc.terminal import Terminal
+from labrc.shot import Terminal
 from labrc_sim import operating_point
 from labrc_sim.device import Device
 from labrc_sim.operating_point import Respond, Rows

@@ -12,16 +12,11 @@ import numpy as np
 import tomli_w
 from numpy.typing import NDArray
 
-from labrc.benchfile import BenchFile
-from labrc.display import quantity
+from labrc.bench import BenchFile
+from labrc.common import InputFiles, quantity
 from labrc.errors import Refused
-from labrc.inputs import Inputs
-from labrc.learning.brains_py import read_brains_py
-from labrc.learning.checkpoint import OLD_MAGIC, ZIP_MAGIC
-from labrc.learning.surrogate import Array, Network, require_torch
-from labrc.learning.surrogate_training import Trained, train_surrogate
-from labrc.runfile.paths import check_export_path
-from labrc.runfile.run import Run
+from labrc.learning import OLD_MAGIC, ZIP_MAGIC, Array, Network, Trained, read_brains_py, require_torch, train_surrogate
+from labrc.runfile import Run, check_export_path
 
 POOR = 0.02  # an error beyond the noise, as a share of the range; at 0.03 the vowels lose four points on the bench
 # A real device's range is set by rare large currents, so the error is also held against the standard deviation.
@@ -53,7 +48,7 @@ def is_brainspy(path: Path) -> bool:
 def bench_from_brainspy(model: Path, out: Path) -> Fitted:
     """Write the bench of a brains-py surrogate, and its network beside it."""
     _check_paths(out, model)
-    network, rails = read_brains_py(Inputs().load(model).data, str(model))
+    network, rails = read_brains_py(InputFiles().load(model).data, str(model))
     terminals: dict[str, dict[str, Any]] = {name: {} for name in network.inputs}
     for name, rail in zip(network.outputs, rails, strict=True):
         terminals[name] = {"full_scale": float(rail)} if np.isfinite(rail) else {}

@@ -5,7 +5,7 @@ import pytest
 
 import labrc
 from labrc import Refused, registry
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
 
 DNPU = registry.read_toml("benches", "sim-dnpu")
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.hardware.checkup import check_bench
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.checkup import check_bench
 from labrc_sim.emulators.daqmx import inputs
 from labrc_sim.specimen import Specimen
 from support.cdaq import assert_safe, bench_file, emulated

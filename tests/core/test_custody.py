@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import Refused, Stimulus, registry
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.rack import Rack
+from labrc.common.record import Record
 from labrc.hardware.emulation import read_trace
-from labrc.hardware.record import Record
-from labrc.rack import Rack
 from labrc.testing.crash import kill_mid_shot
 from support.cdaq import assert_safe, bench_file, emulated, scramble
 

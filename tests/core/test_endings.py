@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import labrc
-from labrc import channel
+from labrc.procedure.remote_control import send_command
 from support import stairs
 from support.processes import peek, started, wait_for
 from support.stairs import Stairs
@@ -100,10 +100,10 @@ def test_another_process_steers_a_run():
     with started(*RUN, "--mishap", "ask", "--remote", "--shots", 10**6) as process:
         run = wait_for(lambda: (run := peek(path)) and run.facts.get("prompt") and run, process)
         assert (run.status, run.shots, run.facts["prompt"]["text"]) == ("running", 2, "Top up the nitrogen.")
-        channel.send(path, "answer", "done")
-        channel.send(path, "pause")
+        send_command(path, "answer", "done")
+        send_command(path, "pause")
         wait_for(lambda: run.refresh() is not None and run.facts.get("paused") and not run.refresh(), process)
-        channel.send(path, "stop")
+        send_command(path, "stop")
         assert process.wait(60) == 130
     run.refresh()
     assert (run.status, run.results["answer"]) == ("aborted", "done")
@@ -114,7 +114,7 @@ def test_a_stop_reaches_a_procedure_that_is_computing():
     write_bench()
     with started(*RUN, "--mishap", "think") as process:
         wait_for(Path("thinking").exists, process)
-        channel.send(Path("run.h5"), "stop")
+        send_command(Path("run.h5"), "stop")
         assert process.wait(60) == 130
 
 
@@ -230,7 +230,7 @@ def test_a_trip_that_the_driver_finds_fails_the_run_even_if_it_is_caught(monkeyp
             with pytest.raises(labrc.Tripped):
                 super().execute()
 
-    monkeypatch.setattr("labrc.rack.Rack.play", trips)
+    monkeypatch.setattr("labrc.bench.rack.Rack.play", trips)
     with pytest.raises(labrc.Tripped):
         labrc.run(Stubborn, bench=write_bench(), out="run.h5")
     assert labrc.open_run("run.h5").status == "failed"

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import labrc
-from labrc.tables import csv_writer, read_table, write_csv
+from labrc.files.tables import csv_writer, read_table, write_csv
 
 
 def cells():

@@ -178,8 +178,8 @@ def test_a_queue_keeps_its_instruments_while_it_waits(cli):
 def account(monkeypatch, tmp_path):
     """Become this account of a PC that has no LABRC_HOME."""
     monkeypatch.delenv("LABRC_HOME")
-    monkeypatch.setattr("labrc.folders._for_all_accounts", lambda: tmp_path)
-    return lambda name: monkeypatch.setattr("labrc.folders.user_state_path", lambda _: tmp_path / name)
+    monkeypatch.setattr("labrc.common.folders._for_all_accounts", lambda: tmp_path)
+    return lambda name: monkeypatch.setattr("labrc.common.folders.user_state_path", lambda _: tmp_path / name)
 
 
 def test_two_accounts_share_locks_and_notes_but_not_the_bench_file_that_names_code(account, tmp_path):

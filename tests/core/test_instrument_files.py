@@ -7,7 +7,7 @@ import pytest
 from nptdms import ChannelObject, TdmsWriter
 
 from labrc import Refused
-from labrc.tables import read_table
+from labrc.files.tables import read_table
 
 RECORD = """SetupTitle, Output
 TestParameter, Channel.IName, Id, Ig

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import Refused, Sense, Stimulus, Terminal, plateaus
-from labrc.limits import Limits
+from labrc.shot.limits import Limits
 
 
 def limits(**changes):

@@ -8,7 +8,7 @@ from pymeasure.experiment import Procedure, Results, Worker
 from pymeasure.units import ureg
 
 import labrc
-from labrc import channel
+from labrc.procedure.remote_control import send_command
 from support.processes import peek, started, wait_for
 from support.stairs import Stairs
 from support.tracer import read_trace, write_bench
@@ -61,7 +61,7 @@ def test_its_rows_survive_a_stop_or_a_kill(status):
         seen = wait_for(
             lambda: (run := peek("run.h5")) and "results" in run.tables and run.table("results").rows, process
         )
-        channel.send(Path("run.h5"), "stop") if status == "aborted" else process.kill()
+        send_command(Path("run.h5"), "stop") if status == "aborted" else process.kill()
         process.wait(60)
     run = labrc.open_run("run.h5")
     rows = run.table("results")["Iteration"]

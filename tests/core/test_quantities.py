@@ -8,8 +8,8 @@ from pymeasure.units import ureg
 
 import labrc
 from labrc import Refused, Sense, Terminal, plateaus
-from labrc.limits import Limits
-from labrc.quantities import to_number
+from labrc.common.quantities import to_number
+from labrc.shot.limits import Limits
 
 SOURCE = {"instrument": "x", "drive": True, "read": True, "range": [-1.1, 1.1], "slew": 10.0}
 

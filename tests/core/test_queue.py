@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import registry
-from labrc.queue import unattended
-from labrc.queue.file import read_queue, write_queue
-from labrc.queue.steps import Repeat, RunStep, Wait, multiples, take
+from labrc.batch.queue.file import read_queue, write_queue
+from labrc.batch.queue.steps import Repeat, RunStep, Wait, multiples, take
+from labrc.commands import unattended_queue
 
 NIGHT = """
 bench = "sim-sefet"
@@ -107,7 +107,7 @@ def test_a_failure_on_a_simulation_does_not_hold_the_queue_but_an_abort_does(cli
 @pytest.mark.parametrize(("terminal", "answer", "runs"), [(False, "go", 1), (True, "", 1), (True, "go", 2)])
 def test_after_a_failure_on_hardware_only_the_operator_lets_it_go_on(cli, monkeypatch, terminal, answer, runs):
     with_mishap("labrc.InstrumentError('Gone.')", 'bench = "lab.toml"\nemulate = true')
-    monkeypatch.setattr(unattended, "_at_terminal", lambda: terminal)
+    monkeypatch.setattr(unattended_queue, "_at_terminal", lambda: terminal)
     output = cli("queue", "q.toml", status=1, input=answer + "\n").output
     assert len(runs_in()) == runs and ("--start 2" in output) == (runs == 1)
 
@@ -148,7 +148,7 @@ def test_a_parameter_given_as_a_key_is_shown_its_place(cli):
 
 def test_the_command_that_goes_on_can_be_pasted(cli, monkeypatch):
     Path("my night.toml").write_text('[[step]]\nrun = "iv-sweep"\n' * 2)
-    monkeypatch.setattr(unattended, "_carry_out", lambda step: "aborted")
+    monkeypatch.setattr(unattended_queue, "_carry_out", lambda step: "aborted")
     line = cli("queue", "my night.toml", status=130).output.partition("Go on with: ")[2].splitlines()[0]
     assert shlex.split(line) == ["labrc", "queue", "my night.toml", "--start", "2"]
 
@@ -163,7 +163,7 @@ def test_a_queue_is_not_saved_over_a_bench_file():
 def test_a_plan_that_lacks_its_data_set_is_refused(cli):
     Path("needy.py").write_text(
         "import labrc\n"
-        "from labrc.inputs import DataFile\n"
+        "from labrc.common.input_files import DataFile\n"
         "class Needy(labrc.Procedure):\n"
         "    default_bench = 'sim-dnpu'\n"
         "    def plan(self):\n"

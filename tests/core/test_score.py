@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labrc
-from labrc.tables import write_csv
+from labrc.files.tables import write_csv
 
 
 def score(cli, *flags):

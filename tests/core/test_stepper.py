@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from labrc import InstrumentError, Refused, Response, Stimulus, Terminal
 from labrc.hardware.emulation import EmulatedClock
-from labrc.limits import Limits
+from labrc.shot.limits import Limits
 from labrc.stepping.stepper import Stepper
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import labrc
-from labrc import channel
+from labrc.procedure.remote_control import send_command
 from labrc.runfile import writer as writer_module
 from labrc.runfile.contents import Contents
 from labrc.runfile.writer import RunWriter
@@ -247,7 +247,7 @@ def test_stop_gets_through_whatever_became_of_the_control_file(monkeypatch, how)
     def meddle(_):
         with unless_windows_forbids():
             ({"deleted": CONTROL.unlink, "replaced": lambda: replace_by_copy(CONTROL)} | MEDDLING)[how]()
-        wait_for(lambda: channel.send(RUN, "stop"), seconds=10)
+        wait_for(lambda: send_command(RUN, "stop"), seconds=10)
         wait_for(lambda: False, seconds=10)
 
     monkeypatch.setattr(writer_module, "MIRROR_SECONDS", 0.01)

@@ -9,11 +9,11 @@ from pymeasure.units import ureg
 
 import labrc
 from labrc import NumbersParameter, Refused, registry
-from labrc.job import Job
-from labrc.parameters import as_text, convert, parameters_of
-from labrc.queue.file import read_queue, write_queue
-from labrc.queue.steps import RunStep
-from labrc.typed_lists import parse_levels
+from labrc.batch.queue.file import read_queue, write_queue
+from labrc.batch.queue.steps import RunStep
+from labrc.procedure.job import Job
+from labrc.procedure.parameters import as_text, convert, parameters_of
+from labrc.procedure.typed_lists import parse_levels
 
 VOLTS = NumbersParameter("Levels", units="V")
 WITH_HOLD = ["iv-sweep", "monitor", "waveform", "parity", "reservoir-benchmark", "spoken-digits"]

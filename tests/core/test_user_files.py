@@ -10,7 +10,7 @@ from pymeasure.experiment import Worker
 
 import labrc
 from labrc import Refused
-from labrc.catalogue import find_procedure
+from labrc.procedure.catalogue import find_procedure
 
 COUNT = """
 from pathlib import Path

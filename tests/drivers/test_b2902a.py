@@ -9,8 +9,8 @@ from pymeasure.test import expected_protocol
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Stimulus
-from labrc.hardware.checkup import check_bench
-from labrc.response import Response
+from labrc.bench.checkup import check_bench
+from labrc.shot.response import Response
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot
 from labrc_drivers.b2902a.smu import KeysightB2900

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import InstrumentError, Refused, Stimulus, registry
-from labrc.control import Control
+from labrc.bench.control import Control
 from labrc.hardware.emulation import read_trace
 from labrc.testing.contract import Contract
 from labrc_drivers.cdaq.waveform import Averager, Timing, Waveform

@@ -9,7 +9,7 @@ import pytest
 
 import labrc
 from labrc import InstrumentError, Refused, Stimulus
-from labrc.hardware.checkup import check_bench
+from labrc.bench.checkup import check_bench
 from labrc.hardware.emulation import read_trace
 from labrc_sim.emulators.daqmx.outputs import Outputs
 from support.cdaq import assert_safe, bench_file, emulated, scramble

@@ -9,7 +9,7 @@ from pymeasure.test import ProtocolAdapter
 
 import labrc
 from labrc import InstrumentError, Refused, Response, Sense, Stimulus, registry
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
 from labrc.stepping.stepper import Stepper
 from labrc.testing.contract import Contract
 from support.cdaq import assert_safe

@@ -10,8 +10,8 @@ from PyQt5.QtGui import QImage
 
 import labrc
 from labrc import registry
-from labrc.queue.file import read_queue
-from labrc.queue.steps import Repeat, RunStep, Wait
+from labrc.batch.queue.file import read_queue
+from labrc.batch.queue.steps import Repeat, RunStep, Wait
 from labrc_gui import checks
 from labrc_gui.activity import Activity
 from labrc_gui.dispatcher import Entry

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from labrc.learning.perceptron import Calibration, Examples, Network, sigmoid
+from labrc.learning.perceptron import Calibration, Examples, PerceptronNetwork, sigmoid
 from labrc.learning.weight_targets import Reach, learn_target
 
-NETWORK = Network(np.full(3, 4.5), 0.5)
+NETWORK = PerceptronNetwork(np.full(3, 4.5), 0.5)
 CORNERS = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
 XOR = Examples(CORNERS, np.array([0.0, 1, 1, 0]))
 
@@ -43,7 +43,7 @@ def test_what_cannot_be_learned_is_not_claimed():
 
 
 def test_calibration_finds_the_gain_and_thresholds_that_explain_the_outputs():
-    rng, true = np.random.default_rng(0), Network(np.array([4.1, 4.9, 4.4]), 0.5, gain=0.6)
+    rng, true = np.random.default_rng(0), PerceptronNetwork(np.array([4.1, 4.9, 4.4]), 0.5, gain=0.6)
     calibration, weights, inputs = Calibration(NETWORK), np.array([11, 11, 6, 6, 14, -14.0]), rng.random((60, 2))
     hidden, drive = true.forward(weights, inputs)
     calibration.update(weights, np.full(6, 0.05), inputs, np.vstack([hidden, sigmoid(drive)]).T, 0.01)

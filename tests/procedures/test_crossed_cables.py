@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import labrc
-from labrc.job import Job
+from labrc.procedure.job import Job
 from labrc_procedures.sefet.mnist import Mnist
 from labrc_procedures.sefet.transistor import TransistorProcedure
 from support.sefet import bench_file, served
@@ -63,7 +63,7 @@ def test_a_run_that_was_made_with_no_probe_replays_and_resumes_with_none(monkeyp
     with monkeypatch.context() as earlier, pytest.raises(labrc.InstrumentError):
         earlier.setattr(TransistorProcedure, "with_cable_check", lambda _, plan: plan)
         earlier.setattr(Job, "facts", lambda job: {k: v for k, v in facts(job).items() if k != "checks_cables"})
-        earlier.setattr("labrc.job.refuse_larger_defaults", lambda *_: None)
+        earlier.setattr("labrc.procedure.job.refuse_larger_defaults", lambda *_: None)
         sim = {"inject": "drop@30"}
         labrc.run("pulse-stream", bench=bench_file(), emulate=True, out="old.h5", sim=sim, one=2, **WORDS)
     whole = labrc.resume("old.h5")

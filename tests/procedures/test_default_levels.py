@@ -8,8 +8,8 @@ from pymeasure.experiment import FloatParameter
 
 import labrc
 from labrc import Refused, registry
-from labrc.job import Job
-from labrc.parameters import parameters_of, sets_a_level
+from labrc.procedure.job import Job
+from labrc.procedure.parameters import parameters_of, sets_a_level
 from support.sefet import bench_file
 
 GENTLE = {"start": 0, "stop": 0.8, "gate_voltages": "0.4,0.8", "reset_voltage": -0.8}

@@ -8,7 +8,7 @@ import pytest
 
 import labrc
 from labrc import registry
-from labrc.job import Job
+from labrc.procedure.job import Job
 from labrc_procedures.dnpu.capacity import POINTS
 from labrc_procedures.dnpu.gate import GATES
 

@@ -12,8 +12,8 @@ import pytest
 import labrc
 from labrc import registry
 from labrc.commands.options import flag_of, save_picture
-from labrc.job import Job
-from labrc.parameters import as_text
+from labrc.procedure.job import Job
+from labrc.procedure.parameters import as_text
 from support.runs import assert_same_run
 
 PROCEDURES = sorted(registry.entries("procedures"))

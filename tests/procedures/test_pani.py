@@ -6,8 +6,8 @@ import pytest
 
 import labrc
 from labrc import Refused
-from labrc.job import Job
-from labrc.runner import Runner
+from labrc.procedure.job import Job
+from labrc.procedure.runner import Runner
 from labrc_procedures.pani.board import Board
 from support.cdaq import assert_safe
 from support.pani import NOMINAL, stop_at, template

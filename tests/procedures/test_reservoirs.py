@@ -5,8 +5,8 @@ import pytest
 
 import labrc
 from labrc import LabrcError, Refused, registry
-from labrc.job import Job
-from labrc.sweeps.grid import Grid, Point
+from labrc.batch.sweeps.grid import Grid, Point
+from labrc.procedure.job import Job
 from labrc_procedures.reservoir.parity import parities
 
 

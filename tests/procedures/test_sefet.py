@@ -7,8 +7,8 @@ import pytest
 
 import labrc
 from labrc import Refused
-from labrc.job import Job
 from labrc.learning.mnist import FILES
+from labrc.procedure.job import Job
 from labrc_procedures.sefet.curves import fit_decay, transfer_figures
 from labrc_procedures.sefet.schemes import Scheme
 from labrc_procedures.sefet.separation import depends_on_word, separation

@@ -9,7 +9,7 @@ import pytest
 from nidaqmx.constants import AcquisitionType, RegenerationMode, TaskMode
 from nidaqmx.stream_writers import AnalogMultiChannelWriter
 
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
 from labrc.hardware.emulation import Emulation
 from labrc.hardware.trace import Trace
 from support.cdaq import bench_file

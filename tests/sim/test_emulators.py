@@ -5,7 +5,7 @@ import errno
 import pytest
 
 import labrc
-from labrc.hardware.record import Record
+from labrc.common.record import Record
 from support.cdaq import assert_safe
 from support.pani import template
 

@@ -7,7 +7,7 @@ import pytest
 
 import labrc
 from labrc import registry
-from labrc.tables import write_csv
+from labrc.files.tables import write_csv
 from labrc_sim.commands import fit as fit_command
 
 QUIET = {"sim-sefet": {"noise": 0}, "sim-pani": {"noise": 0, "pulse_noise": 0}}

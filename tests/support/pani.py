@@ -4,7 +4,7 @@ from pathlib import Path
 
 import labrc
 from labrc import registry
-from labrc.control import Control
+from labrc.bench.control import Control
 
 NOMINAL = {"spread": 0, "pulse_noise": 0, "threshold_spread": 0, "noise": 0}
 

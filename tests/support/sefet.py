@@ -7,7 +7,7 @@ import pyvisa
 
 import labrc
 from labrc import registry
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
 from labrc.hardware.emulation import Emulation, read_trace
 
 PATIENT = ("timeout = 3.0", "timeout = 30.0")  # so that a busy machine is not taken for a dead instrument

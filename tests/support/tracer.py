@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import labrc
-from labrc.schedule import edge_seconds
+from labrc.shot.schedule import edge_seconds
 
 BENCH = """
 [instruments.box]

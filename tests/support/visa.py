@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import tomli_w
 
 import labrc
-from labrc.benchfile import BenchFile
+from labrc.bench.bench_file import BenchFile
 from labrc.stepping.stepper import Stepper
 
 

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 import labrc
 from labrc import InstrumentError, Refused, Response, Schedule, Setup, Tripped
-from labrc.hardware.findings import Finding
+from labrc.instrument import Finding
 from labrc_drivers.b2902a.lists import SourceList, aperture_of, to_lists
 from labrc_drivers.b2902a.model import REACH, Model, channels_of_model, least_range
 from labrc_drivers.b2902a.outputs import LINE_POINTS, Outputs, current_limit, current_range

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
-from labrc.limits import check_time_away
+from labrc.shot import check_time_away
 
 Ticks = NDArray[np.int64]
 MAX_POINTS = 2500  # in a list. The last is the return to rest

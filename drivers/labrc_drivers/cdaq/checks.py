@@ -11,8 +11,8 @@ import nidaqmx
 import numpy as np
 from nidaqmx.system import Device, System
 
-from labrc.clock import Clock
-from labrc.hardware.findings import Finding
+from labrc.common import Clock
+from labrc.instrument import Finding
 from labrc_drivers.cdaq.settings import Settings
 from labrc_drivers.cdaq.tasks import PULSE_SAMPLES, Channels, Stream
 from labrc_drivers.daqmx_errors import explained

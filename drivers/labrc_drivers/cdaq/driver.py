@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import InstrumentError, Refused, Response, Schedule, Setup
-from labrc.hardware.findings import Finding
+from labrc.instrument import Finding
 from labrc_drivers.cdaq import settings
 from labrc_drivers.cdaq.waveform import Averager, Timing, Waveform
 from labrc_drivers.cdaq.whereabouts import TOLERANCE, Whereabouts

@@ -15,7 +15,7 @@ from nidaqmx.stream_writers import AnalogMultiChannelWriter
 from numpy.typing import NDArray
 
 from labrc import InstrumentError
-from labrc.clock import Clock
+from labrc.common import Clock
 from labrc_drivers.cdaq.settings import FULL_SCALE, Settings, users_of
 from labrc_drivers.cdaq.waveform import Timing
 from labrc_drivers.daqmx_errors import explained

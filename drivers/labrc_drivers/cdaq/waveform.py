@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
-from labrc.limits import check_time_away
+from labrc.shot import check_time_away
 
 ROUNDING = 0.05  # by how much a chosen duration may change to fit the sample clock
 

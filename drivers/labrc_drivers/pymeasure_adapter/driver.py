@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import labrc
 from labrc import InstrumentError, Refused, Sense, Setup
-from labrc.stepping.members import Reading, channels_of
+from labrc.stepping import Reading, channels_of
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Test, Value, near, range_for
 from labrc_drivers.pymeasure_adapter.source import Source, is_current_mode

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from labrc import InstrumentError, Refused, Setup
-from labrc.stepping.members import level_when_off
+from labrc.stepping import level_when_off
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Property, near
 from labrc_drivers.restart import boot_time, level_after_restart, same_boot

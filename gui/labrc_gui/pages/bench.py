@@ -10,9 +10,9 @@ from PyQt5.QtCore import QTimer
 from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 
+from labrc.batch import RunStep
+from labrc.common import to_number
 from labrc.errors import Refused
-from labrc.quantities import to_number
-from labrc.queue.steps import RunStep
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
@@ -40,7 +40,7 @@ from labrc_gui.widgets import (
 from labrc_gui.worker import Worker
 
 if TYPE_CHECKING:
-    from labrc.hardware.ownership import Ownership
+    from labrc.hardware import Ownership
 
 
 class BenchPage(QWidget):

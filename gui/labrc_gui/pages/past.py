@@ -10,10 +10,9 @@ from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
-from labrc.display import count
+from labrc.common import count
 from labrc.errors import Refused
-from labrc.runfile.paths import free_name, sidecar
-from labrc.runfile.run import Run, open_run
+from labrc.runfile import Run, free_name, open_run, sidecar
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.picture import save_overlay, title_of
 from labrc_gui.plots.board import plots_of, source_for
@@ -166,7 +165,7 @@ class PastPage(QWidget):
         self.said.emit(f"Picture saved as {path}")
 
     def save_table(self, table: str, path: Path) -> None:
-        from labrc.tables import write_csv
+        from labrc.files import write_csv
 
         source = self._first.path
         self._worker.submit(

@@ -8,10 +8,10 @@ from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtGui import QKeySequence
 from PyQt5.QtWidgets import QDoubleSpinBox, QShortcut, QSpinBox, QWidget
 
-from labrc.display import count, duration
+from labrc.batch import Repeat, RunStep, Wait, write_queue
+from labrc.commands import command_line
+from labrc.common import count, duration
 from labrc.errors import explain
-from labrc.queue.file import write_queue
-from labrc.queue.steps import Repeat, RunStep, Wait, command_line
 from labrc_gui import checks
 from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.plots.panel import plain_label

@@ -9,10 +9,11 @@ from typing import Any
 from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtWidgets import QApplication, QCheckBox, QWidget
 
-from labrc.display import count, duration, quantity
+from labrc.batch import RunStep
+from labrc.commands import arguments_of, command_line
+from labrc.common import count, duration, quantity
 from labrc.errors import Refused
-from labrc.queue.steps import RunStep, command_line
-from labrc.runfile.run import Run
+from labrc.runfile import Run
 from labrc_gui import checks
 from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.checks import Accepted, Rejected
@@ -232,7 +233,7 @@ class SetupPage(QWidget):
 
     def _copy(self, entry: Entry) -> None:
         assert isinstance(entry.step, RunStep)
-        line = command_line([*entry.step.words(), "--out", f"{Path(entry.step.out).as_posix()}/"])
+        line = command_line([*arguments_of(entry.step), "--out", f"{Path(entry.step.out).as_posix()}/"])
         QApplication.clipboard().setText(line)
         self.said.emit(f"Copied: {line}")
 
@@ -258,9 +259,9 @@ class SetupPage(QWidget):
 def _outlook(verdict: Accepted) -> str:
     estimate, step = verdict.estimate, verdict.entry.step
     assert isinstance(step, RunStep)
-    paced = f" ({duration(estimate.seconds / step.pace)} at this pace)" if step.pace and step.pace != 1 else ""
+    in_slow_motion = f" ({duration(estimate.seconds / step.pace)} at this pace)" if step.pace and step.pace != 1 else ""
     cost = [
-        f"{'At most ' if estimate.search else ''}{duration(estimate.seconds)} of bench time{paced}",
+        f"{'At most ' if estimate.search else ''}{duration(estimate.seconds)} of bench time{in_slow_motion}",
         count(estimate.shots, "shot"),
         count(estimate.readings, "reading"),
         quantity(float(estimate.file_bytes), "B", digits=3),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import pyqtgraph as pg
 from PyQt5.QtCore import QRectF
 
-from labrc.display import quantity
+from labrc.common import quantity
 from labrc_gui import theme
 
 Ticks = list[tuple[float, list[float]]]

@@ -9,8 +9,7 @@ from dataclasses import replace
 from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtWidgets import QGridLayout, QWidget
 
-from labrc.declarations import Confusion, HeatMap, Line, Plot
-from labrc.runfile.run import CORE_TABLES, Run
+from labrc.runfile import CORE_TABLES, Confusion, HeatMap, Line, Plot, Run
 from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.maps import ConfusionPanel, HeatMapPanel

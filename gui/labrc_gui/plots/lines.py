@@ -14,8 +14,8 @@ from PyQt5.QtCore import Qt, QTimer
 from PyQt5.QtGui import QColor
 from PyQt5.QtWidgets import QLabel, QSizePolicy
 
-from labrc.declarations import Line
-from labrc.display import quantity
+from labrc.common import quantity
+from labrc.runfile import Line
 from labrc_gui import theme
 from labrc_gui.plots.axes import short
 from labrc_gui.plots.curves import Curve, Curves

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PyQt5.QtCore import QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter
 
-from labrc.declarations import Confusion, HeatMap
-from labrc.display import quantity
+from labrc.common import quantity
+from labrc.runfile import Confusion, HeatMap
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
 from labrc_gui.plots.panel import Categories, Panel, Source, as_numbers, is_text, spoken

@@ -9,14 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PyQt5.QtGui import QColor
 
-from labrc.declarations import Line
-from labrc.display import quantity
+from labrc.common import quantity
 from labrc.errors import Refused
-from labrc.limits import Limits
-from labrc.runfile.run import Run, Shot
-from labrc.schedule import Schedule
-from labrc.stimulus import Stimulus
-from labrc.terminal import Terminal
+from labrc.runfile import Line, Run, Shot
+from labrc.shot import Limits, Schedule, Stimulus, Terminal
 from labrc_gui import theme
 from labrc_gui.plots.board import Board, reading_lines
 from labrc_gui.plots.lines import LinePanel

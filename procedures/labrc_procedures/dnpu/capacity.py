@@ -8,9 +8,17 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from labrc import NamesParameter, PathParameter, Plan, Refused, Table
-from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers, labellings
-from labrc.learning.redundancy import correlations
-from labrc.learning.shared_search import GROWTH, LARGEST_BATCH, SMALLEST_BATCH, SharedSearch
+from labrc.learning import (
+    BATCH_GROWTH,
+    LARGEST_BATCH,
+    LEAST_SWEEPS,
+    PASS_SHARE,
+    SMALLEST_BATCH,
+    Classifiers,
+    SharedSearch,
+    correlations,
+    labellings,
+)
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import SweepProcedure
 from labrc_procedures.terminals import in_any_wiring
@@ -68,8 +76,8 @@ class CapacityProcedure(SweepProcedure):
     def plan_shared(self, budget: int) -> Plan:
         if not self.electrodes.controls:
             return self.plan_check(budget)
-        largest = int(np.clip(budget // GROWTH, SMALLEST_BATCH, LARGEST_BATCH))
-        early = min(budget, GROWTH * LARGEST_BATCH)  # while the batches still grow
+        largest = int(np.clip(budget // BATCH_GROWTH, SMALLEST_BATCH, LARGEST_BATCH))
+        early = min(budget, BATCH_GROWTH * LARGEST_BATCH)  # while the batches still grow
         late = self.plan_sweeps(max(budget - early, largest), largest)
         return self.plan_sweeps(early, SMALLEST_BATCH) + late + self.plan_check(budget)
 
@@ -119,7 +127,7 @@ class CapacityProcedure(SweepProcedure):
         self.record(table, output=rows, other_output=columns, correlation=correlations(readings).ravel())
 
     def _own_points(self) -> Array:
-        from labrc.tables import read_table
+        from labrc.files import read_table
 
         sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")
         self.remarks = list(sheet.remarks)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Run
-from labrc.learning.classifiers import Classifiers
-from labrc.learning.readout import Readout
+from labrc.learning import Classifiers, Readout
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import voltage_columns, weight_columns
 

@@ -6,9 +6,16 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, NamesParameter, NumbersParameter, Plan, Refused, Result, Table
-from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE, Classifiers
-from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
-from labrc.learning.margins import best_threshold, promise
+from labrc.learning import (
+    LEAST_SWEEPS,
+    PASS_SHARE,
+    POPULATION,
+    Classifiers,
+    GeneticAlgorithm,
+    best_threshold,
+    promise,
+    ranking,
+)
 from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
 

@@ -10,8 +10,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter
 
 from labrc import HeatMap, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
-from labrc.learning.redundancy import most_redundant
-from labrc.learning.reservoir_scores import rank_above_noise
+from labrc.learning import most_redundant, rank_above_noise
 from labrc_procedures.dnpu.capacity import CapacityProcedure
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, best_electrodes, choose_electrodes
 

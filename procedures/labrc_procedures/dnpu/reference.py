@@ -10,7 +10,7 @@ from pymeasure.experiment import FloatParameter
 
 import labrc
 from labrc import DeviceChanged, Line, Plan, Refused, Response, Stimulus, Table
-from labrc.learning.noise import NoiseModel
+from labrc.learning import NoiseModel
 from labrc_procedures.dnpu.electrodes import Electrodes
 
 Array = NDArray[np.float64]

@@ -9,7 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Stimulus, Table
 from labrc.errors import LabrcError
-from labrc.learning.sampling import space_filling, waves
+from labrc.learning import space_filling, waves
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Plan, Result, Stimulus, Table
-from labrc.learning.classifiers import PASS_SHARE, Classifiers, confidence_bound
+from labrc.learning import PASS_SHARE, Classifiers, confidence_bound
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
 from labrc_procedures.dnpu.reference import ReferencedProcedure, in_order, shuffled
 

@@ -10,7 +10,7 @@ from pymeasure.experiment import IntegerParameter, Parameter
 
 from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.errors import unknown
-from labrc.learning.classifiers import LEAST_SWEEPS, PASS_SHARE
+from labrc.learning import LEAST_SWEEPS, PASS_SHARE
 from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
 from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns

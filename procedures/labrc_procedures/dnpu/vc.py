@@ -8,10 +8,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from labrc import HeatMap, Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
-from labrc.learning.classifiers import Classifiers
-from labrc.learning.genetic import POPULATION
-from labrc.learning.paper_search import ATTEMPTS, paper_search
-from labrc.learning.shared_search import SharedSearch
+from labrc.learning import ATTEMPTS, POPULATION, Classifiers, SharedSearch, search_as_in_the_paper
 from labrc_procedures.dnpu.capacity import CapacityProcedure
 from labrc_procedures.dnpu.electrodes import Array, best_electrodes, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, usual_labelling, voltage_columns
@@ -117,7 +114,7 @@ class VCDimension(CapacityProcedure):
     def search_as_published(self) -> Classifiers:
         found = Classifiers.empty(self.labels, len(self.electrodes.controls), len(self.electrodes.outputs))
         for row, labels in enumerate(self.labels):
-            if result := paper_search(labels, self.sweep, self.electrodes.bounds, self.generations, self.rng):
+            if result := search_as_in_the_paper(labels, self.sweep, self.electrodes.bounds, self.generations, self.rng):
                 controls, weights, threshold, readings = result
                 found.put(row, controls, weights, threshold, np.nan)
                 found.margin[row] = found.room(row, readings, self.noise)

@@ -11,15 +11,34 @@ from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, IntegerParameter
 
 from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
+from labrc.common import NotDownloaded
 from labrc.errors import LabrcError
-from labrc.inputs import NotDownloaded
-from labrc.learning.clone_readouts import ALL_CLIP, CloneReadouts, lost_share
-from labrc.learning.genetic import POPULATION, GeneticAlgorithm, ranking
-from labrc.learning.input_layer import LIMIT, InputLayer, fit_discriminants
-from labrc.learning.off_chip import Clones, Descent, SmallNetworks, on_standard_range
-from labrc.learning.readout import confusion, confusion_columns
-from labrc.learning.surrogate import Network, load_surrogate, require_torch
-from labrc.learning.vowel_data import FREQUENCIES, RECORDINGS, VOWDATA, Recordings, held_out, read_vowels
+from labrc.learning import (
+    ALL_CLIP,
+    FREQUENCIES,
+    INPUT_LIMIT,
+    POPULATION,
+    RECORDINGS,
+    VOWDATA,
+    CloneReadouts,
+    Clones,
+    Descent,
+    GeneticAlgorithm,
+    InputLayer,
+    Network,
+    Recordings,
+    SmallNetworks,
+    confusion,
+    confusion_columns,
+    count_held_out,
+    fit_discriminants,
+    load_surrogate,
+    lost_share,
+    on_standard_range,
+    ranking,
+    read_vowels,
+    require_torch,
+)
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
@@ -102,7 +121,7 @@ class Vowels(TuneableProcedure):
         recordings = RECORDINGS
         with suppress(NotDownloaded):  # the user's own table may be much longer
             recordings = len(self.read_table())
-        held = held_out(recordings)
+        held = count_held_out(recordings)
         plan = self.plan_points(held)
         if not self.surrogate:
             plan += self.plan_points(held) + self.plan_points((recordings - 2 * held) * (1 + self.copies))
@@ -112,7 +131,9 @@ class Vowels(TuneableProcedure):
     def plan_points(self, points: int, times: int = 1) -> Plan:
         """For each clone, points all over the inputs' ranges. Vowels lie closer, so their edges take less time."""
         shots = times * self.clones * -(-points // SHOT)
-        levels = self.electrodes.input_volts(np.random.default_rng(0).uniform(-LIMIT, LIMIT, (min(points, SHOT), 2)))
+        levels = self.electrodes.input_volts(
+            np.random.default_rng(0).uniform(-INPUT_LIMIT, INPUT_LIMIT, (min(points, SHOT), 2))
+        )
         stimulus = self.electrodes.stimulus(levels, self.electrodes.rest)
         return Plan(stimulus, shots, spans=self.electrodes.spans, search=True)
 
@@ -129,7 +150,7 @@ class Vowels(TuneableProcedure):
         self.plots = (
             Confusion(self.confusion, count="count", title="Test recordings on the bench"),
             Line(self.accuracies, "clones", "accuracy", "method", "Test accuracy", style="both"),
-            Line(self.recordings, "V1", "V2", "vowel", "Inputs of the first clone", style="points"),
+            Line(self.recordings, "V1", "V2", "vowel", "InputFiles of the first clone", style="points"),
             *learning,
             self.drift_plot,
         )
@@ -215,7 +236,7 @@ class Vowels(TuneableProcedure):
             self.record(self.sizes, clones=clones, method=method, parameters=clones * count // self.clones)
             self.record(self.descent, step=np.arange(1, self.steps + 1), method=method, loss=loss)
         low, high = electrodes.bounds
-        controls = np.round((high + low) / 2 + (high - low) / (2 * LIMIT) * self.trained.controls, 9)
+        controls = np.round((high + low) / 2 + (high - low) / (2 * INPUT_LIMIT) * self.trained.controls, 9)
         return layer, controls.clip(low, high), readouts
 
     def measure(self, levels: Array, controls: Array) -> tuple[Array, NDArray[np.bool_]]:

@@ -12,7 +12,7 @@ from pymeasure.experiment import FloatParameter
 import labrc
 from labrc import Refused, Response, Stimulus, WrongWiring
 from labrc.errors import unknown
-from labrc.learning.perceptron import Array
+from labrc.learning import Array
 from labrc_procedures.terminals import prefer
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1

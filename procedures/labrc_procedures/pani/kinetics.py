@@ -12,7 +12,7 @@ from pymeasure.experiment import BooleanParameter, FloatParameter, Parameter
 
 import labrc
 from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table
-from labrc.learning.perceptron import Array, sigmoid
+from labrc.learning import Array, sigmoid
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, READ, Board, BoardProcedure, Pulse, in_compliance
 from labrc_procedures.pani.programmer import Programmer, Stuck, pulse_table
 

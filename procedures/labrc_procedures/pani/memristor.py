@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from labrc.learning.perceptron import Array
+from labrc.learning import Array
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE
 
 # The first guess for every device: the paper's range and mean time constants, with most of the rise in the slow part.

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Table
-from labrc.learning.perceptron import Array
-from labrc.learning.weight_targets import Reach
+from labrc.learning import Array, Reach
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse, in_compliance
 from labrc_procedures.pani.memristor import Memristor
 

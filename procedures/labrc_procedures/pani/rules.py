@@ -6,8 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from labrc.learning.perceptron import Array, Calibration, Examples, Network, sigmoid
-from labrc.learning.weight_targets import Target, adjust_target, learn_target
+from labrc.learning import Array, Calibration, Examples, PerceptronNetwork, Target, adjust_target, learn_target, sigmoid
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Pulse
 from labrc_procedures.pani.programmer import Programmer, Stuck
 
@@ -30,7 +29,12 @@ class WriteVerify:
     margin, probes = 0.2, _PROBES
 
     def __init__(
-        self, programmer: Programmer, network: Network, examples: Examples, needed: float, rng: np.random.Generator
+        self,
+        programmer: Programmer,
+        network: PerceptronNetwork,
+        examples: Examples,
+        needed: float,
+        rng: np.random.Generator,
     ) -> None:
         self.programmer, self.examples, self.needed, self.rng = programmer, examples, needed, rng
         self.calibration = Calibration(network)
@@ -90,7 +94,9 @@ class Sign:
 
     margin, probes = 0.0, 0
 
-    def __init__(self, programmer: Programmer, network: Network, examples: Examples, up: float, down: float) -> None:
+    def __init__(
+        self, programmer: Programmer, network: PerceptronNetwork, examples: Examples, up: float, down: float
+    ) -> None:
         self.programmer, self.network, self.examples = programmer, network, examples
         self.lengths = {POTENTIATE: up, DEPRESS: down}
 
@@ -119,7 +125,7 @@ class Gradient:
 
     margin, probes = 0.0, 0
 
-    def __init__(self, programmer: Programmer, network: Network, examples: Examples, rate: float) -> None:
+    def __init__(self, programmer: Programmer, network: PerceptronNetwork, examples: Examples, rate: float) -> None:
         self.programmer, self.network, self.examples, self.rate = programmer, network, examples, rate
         self.weights = programmer.weights()  # kept here, so that steps too small to write still add up
 

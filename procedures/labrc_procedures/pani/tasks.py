@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from labrc import Refused
-from labrc.learning.perceptron import Array, Examples
+from labrc.learning import Array, Examples
 from labrc_procedures.pani.board import READ
 
 MAX_EXAMPLES = 1000  # each application holds some devices at logic 0, which erases them
@@ -61,7 +61,7 @@ def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, lis
 
     Columns that are named as the board's inputs are those; otherwise they come in order, before the class.
     """
-    from labrc.tables import read_table
+    from labrc.files import read_table
 
     sheet = read_table(data, name, parameter="task")
     output = None if sheet.find("x") else sheet.find("y")  # beside an x, y is the second coordinate

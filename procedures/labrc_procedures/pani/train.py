@@ -6,7 +6,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
 
 from labrc import HeatMap, Line, Plan, Plot, Refused, Result, Table, WrongWiring
-from labrc.learning.perceptron import Array, Examples, Network
+from labrc.learning import Array, Examples, PerceptronNetwork
 from labrc_procedures.pani import tasks
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Board, BoardProcedure, Pulse
 from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, pulse_table
@@ -135,7 +135,7 @@ class Train(BoardProcedure):
             rule.correct(inputs, neurons)
 
     def choose_rule(self, programmer: Programmer) -> Rule:
-        network = Network(np.full(len(self.board.neurons), self.threshold), self.width)
+        network = PerceptronNetwork(np.full(len(self.board.neurons), self.threshold), self.width)
         if self.rule == "sign":
             return Sign(programmer, network, self.examples, self.potentiation, self.depression)
         if self.rule == "gradient":

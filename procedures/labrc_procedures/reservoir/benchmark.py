@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from pymeasure.experiment import IntegerParameter
 
 from labrc import Line, Plan, Refused, Result, Stimulus, Table, check_size
-from labrc.learning.readout import RIDGE_PENALTIES
-from labrc.learning.reservoir_scores import (
+from labrc.learning import (
     FEWEST_TEST_ROWS,
+    RIDGE_PENALTIES,
     TRAIN,
     delayed,
     held_out,

@@ -6,7 +6,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from labrc import Line, Plan, Refused, Result, Stimulus, Table
-from labrc.learning.readout import Readout, fit_ridge
+from labrc.learning import Readout, fit_ridge
 from labrc_procedures.reservoir.logic import GATES, KILL, Array, Bits, LogicProcedure, binary, decide
 from labrc_procedures.reservoir.stream import channels
 from labrc_procedures.terminals import prefer

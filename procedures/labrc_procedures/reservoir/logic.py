@@ -11,7 +11,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 import labrc
 from labrc import Level, NamesParameter, Refused, Stimulus, WrongWiring
-from labrc.learning.readout import Readout, fit_logistic, fit_ridge
+from labrc.learning import Readout, fit_logistic, fit_ridge
 from labrc_procedures.reservoir.stream import unclipped
 from labrc_procedures.terminals import to_read
 

@@ -6,7 +6,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Table
-from labrc.learning.readout import Readout
+from labrc.learning import Readout
 from labrc_procedures.reservoir.logic import GATES, Bits, LogicProcedure, binary, decide
 from labrc_procedures.reservoir.stream import typical
 

@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Refused, Result, Stimulus, Table
-from labrc.learning.readout import RIDGE_PENALTIES, fit_ridge
-from labrc.learning.reservoir_scores import delayed, information_bits
-from labrc.learning.speech import sections
+from labrc.learning import RIDGE_PENALTIES, delayed, fit_ridge, information_bits, sections
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical, unclipped
 
 Array = NDArray[np.float64]

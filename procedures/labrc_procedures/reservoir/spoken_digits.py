@@ -25,10 +25,20 @@ from labrc import (
     Stimulus,
     Table,
 )
-from labrc.folders import cache_folder
-from labrc.learning import speech
-from labrc.learning.readout import confusion, confusion_columns, fit_logistic
-from labrc.learning.speech import DIGITS, RATE, Array
+from labrc.common import cache_folder
+from labrc.learning import (
+    DIGITS,
+    SPEECH_RATE,
+    Array,
+    confusion,
+    confusion_columns,
+    fit_logistic,
+    log_power_features,
+    mel_power,
+    pack_utterances,
+    read_utterances,
+    vote_by_sections,
+)
 from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
 from labrc_procedures.terminals import prefer, to_drive, to_read
 
@@ -39,7 +49,7 @@ class Recordings(DataFile):
         path = super().find(given, download=download)
         if path.is_file() or not Path(given).is_dir():
             return path
-        data = speech.pack(Path(given))
+        data = pack_utterances(Path(given))
         path = cache_folder() / "data" / self.folder / f"{hashlib.sha256(data).hexdigest()[:16]}.zip"
         if not path.is_file():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +102,7 @@ class SpokenDigits(labrc.Procedure):
     takes = IntegerParameter("Takes of each digit and speaker", minimum=2, maximum=50, default=50)
     folds = IntegerParameter("Folds", minimum=2, maximum=20, default=5)
     segments = IntegerParameter("Parts of an utterance", minimum=1, maximum=16, default=4)
-    frame = FloatParameter("Sound between readings", units="s", minimum=1 / RATE, maximum=0.1, default=0.02)
+    frame = FloatParameter("Sound between readings", units="s", minimum=1 / SPEECH_RATE, maximum=0.1, default=0.02)
     period = FloatParameter(
         "Time of each sample", units="s", minimum=0, default=0.0, description="0 is 125 µs, or the bench's least"
     )
@@ -123,7 +133,7 @@ class SpokenDigits(labrc.Procedure):
         usual = usual_drive(bench, self.input)
         read = [method.read] if method.read in bench.readable else usual.read
         self.outputs = to_read(bench, self.read or read, self.input)
-        self.seconds = self.period or max(1 / RATE, reading_seconds(bench, self.outputs))
+        self.seconds = self.period or max(1 / SPEECH_RATE, reading_seconds(bench, self.outputs))
         self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
         self.held |= usual.hold | self.hold
         if self.input in self.hold:
@@ -135,7 +145,7 @@ class SpokenDigits(labrc.Procedure):
             raise Refused(f"{message} Give another gain.", parameter="gain")
         if self.folds > self.takes:
             raise Refused(f"{self.folds} folds need at least {self.folds} takes.", parameter="folds")
-        self.frame_samples = round(self.frame * RATE)
+        self.frame_samples = round(self.frame * SPEECH_RATE)
         self.check_file_size(PER_TAKE * self.takes * MEAN_SAMPLES)
         sample = np.sin(np.arange(MEAN_SAMPLES) / 3)
         sample[:2] = -PEAK, PEAK
@@ -146,7 +156,7 @@ class SpokenDigits(labrc.Procedure):
             raise Refused("The run file would pass 1 GB. Use a longer frame or fewer takes.", parameter="frame")
 
     def prepare(self) -> None:
-        self.utterances = speech.read_utterances(self.load(FSDD, self.data), self.takes)
+        self.utterances = read_utterances(self.load(FSDD, self.data), self.takes)
         counts = np.bincount([each.digit for each in self.utterances])
         if np.count_nonzero(counts) < 2 or counts[counts > 0].min() < max(self.folds, 4):
             least = max(self.folds, 4)
@@ -194,7 +204,7 @@ class SpokenDigits(labrc.Procedure):
         self.report(accuracy=np.mean(predicted == digits))
         self.progress(0.85)
         self.report(control_accuracy=np.mean(self.cross_validate(plain, digits, folds, paper) == digits))
-        mel = [speech.mel_power(each.sound) for each in played]
+        mel = [mel_power(each.sound) for each in played]
         self.report(log_mel_accuracy=np.mean(self.cross_validate(mel, digits, folds, paper=False) == digits))
         if len(set(speakers)) > 1:
             self.report(new_speaker_accuracy=np.mean(self.cross_validate(device, digits, speakers, paper) == digits))
@@ -202,13 +212,13 @@ class SpokenDigits(labrc.Procedure):
     def cross_validate(self, frames: list[Array], digits: NDArray, groups: NDArray, paper: bool) -> NDArray[np.intp]:
         """The digit of each utterance, by a readout that was fitted and tuned without its group."""
         if not paper:
-            features = np.array([speech.log_power_features(each, self.segments) for each in frames], np.float32)
+            features = np.array([log_power_features(each, self.segments) for each in frames], np.float32)
         predicted = np.empty(len(digits), np.intp)
         for group in np.unique(groups):
             train, test = np.flatnonzero(groups != group), np.flatnonzero(groups == group)
             if paper:
                 known, new = ([frames[number] for number in part] for part in (train, test))
-                predicted[test] = speech.vote_by_sections(known, digits[train], new)
+                predicted[test] = vote_by_sections(known, digits[train], new)
             else:
                 readout = fit_logistic(features[train], digits[train], penalty=PENALTIES, iterations=50, tolerance=1e-3)
                 predicted[test] = readout.classify(features[test])

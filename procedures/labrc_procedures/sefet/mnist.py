@@ -22,9 +22,8 @@ from labrc import (
     Result,
     Table,
 )
-from labrc.learning.mnist import SIDE, read_part
-from labrc.learning.readout import confusion, confusion_columns
-from labrc.stimulus import Stimulus
+from labrc.learning import MNIST_SIDE, confusion, confusion_columns, read_part
+from labrc.shot import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
 from labrc_procedures.sefet.separation import depends_on_word
 from labrc_procedures.sefet.transistor import HEALTH
@@ -98,7 +97,7 @@ class Mnist(WordProcedure):
         zero = self.zero if self.zero is not None else self.reset_voltage if scheme.erase else 0.0
         self.codings = [Coding(one, zero) for one in list(self.one) * (scheme.devices // len(self.one))]
         self.words, self.device = all_words(scheme.bits), 0
-        plan = self.words_plan(self.words[-1:] * (SIDE // scheme.scans[0].stride[1]), self.codings[-1])
+        plan = self.words_plan(self.words[-1:] * (MNIST_SIDE // scheme.scans[0].stride[1]), self.codings[-1])
         for coding in self.codings:
             plan = self.words_plan(self.words * self.repeats, coding) + plan + Plan(self.contact_probe(coding))
         return self.with_cable_check(plan + self.reset_plan(2 * scheme.devices), scheme.devices)
@@ -212,7 +211,7 @@ class Mnist(WordProcedure):
         )
         size, repeats = np.linalg.norm(looked_up) or np.nan, recordings.shape[1]
         variance = recordings[numbers].var(axis=1, ddof=1).sum() if repeats > 1 else np.nan
-        words = self.chosen.devices * sum(scan.count(SIDE) for scan in self.chosen.scans)
+        words = self.chosen.devices * sum(scan.count(MNIST_SIDE) for scan in self.chosen.scans)
         self.report(
             stream_deviation=np.linalg.norm(streamed - looked_up) / size,
             recording_scatter=np.sqrt(variance * (1 + 1 / repeats)) / size,
@@ -222,7 +221,7 @@ class Mnist(WordProcedure):
     def draw_digit(self, means: Floats) -> None:
         """Each pixel's reading, as in the paper's Fig. 3C. Where words overlap, the last reading of each."""
         scan = self.chosen.scans[0]
-        picture = means[scan.words(self.images[:1])[..., 0]][..., -scan.stride[1] :].reshape(SIDE, -1)
+        picture = means[scan.words(self.images[:1])[..., 0]][..., -scan.stride[1] :].reshape(MNIST_SIDE, -1)
         row, column = np.indices(picture.shape).reshape(2, -1) + 1
         self.record(self.digit, row=row, column=column, conductance=picture.ravel())
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.learning.patches import Bytes, Features, Scan, distil, look_up
-from labrc.learning.readout import Readout, fit_logistic
+from labrc.learning import Bytes, Features, Readout, Scan, distil, fit_logistic, look_up
 
 FULL_SIZE = 60_000  # training images for which the penalties hold. Fewer images need a stronger one
 RAW_PENALTY = 2e-4

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from labrc.commands import options
+from labrc.commands import sim_option
 
 # Only what the emulator needs. The limits are the instrument's own, because a program of any kind may drive it.
 _BENCH = """
@@ -33,7 +33,7 @@ drain = { drive = 2, read = 2 }
     "--speed", type=click.FloatRange(1, 1e5), default=1.0, show_default=True, help="Its seconds in each real second."
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds the noise.")
-@options.sim
+@sim_option
 def command(instrument: str, port: int, speed: float, seed: int, sim: dict[str, Any]) -> None:
     """Serve SCPI on 127.0.0.1 as a Keysight B2902A does, and print its VISA address. Ctrl-C ends it.
 
@@ -43,10 +43,9 @@ def command(instrument: str, port: int, speed: float, seed: int, sim: dict[str, 
     import tempfile
     from pathlib import Path
 
-    from labrc.benchfile import BenchFile
-    from labrc.clock import Clock
-    from labrc.control import Control
-    from labrc.hardware.emulation import Emulation
+    from labrc.bench import BenchFile, Control
+    from labrc.common import Clock
+    from labrc.hardware import Emulation
     from labrc_sim.emulators.b2902a import emulate
     from labrc_sim.emulators.scpi.clock import HastyClock
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labrc.commands import options
-from labrc.declarations import Line
+from labrc.commands import plot_option, save_picture
 from labrc.errors import Refused
+from labrc.runfile import Line
 
 if TYPE_CHECKING:
     from labrc_sim.surrogates import Fitted
@@ -34,14 +34,14 @@ Plots = list[tuple[Line, Mapping[str, str], Mapping[str, Any]]]  # each with its
 @click.option("--epochs", type=click.IntRange(1), help="Passes over the points when training a surrogate.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seeds the training of a surrogate.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@options.plot
+@plot_option
 def command(source: Path, out: Path, model: str | None, as_json: bool, plot: Path | None, **training: Any) -> None:
     """Make a simulated bench of your own device: a fitted SE-FET or PANI model, or a DNPU surrogate.
 
     Model and measurement are drawn on the readings that were held out, into BENCH.fit.png unless --plot names a file.
     """
-    from labrc.display import strict_json
-    from labrc.runfile.run import open_run
+    from labrc.common import strict_json
+    from labrc.runfile import open_run
     from labrc_sim import surrogates
     from labrc_sim.twins.twin import Twin, choose_model
 
@@ -77,7 +77,7 @@ def command(source: Path, out: Path, model: str | None, as_json: bool, plot: Pat
 
 
 def _check_bench_path(out: Path) -> None:
-    from labrc.runfile.paths import check_data_path
+    from labrc.runfile import check_data_path
 
     if check_data_path(out).suffix.casefold() != ".toml":
         raise Refused(f"The name of a bench file ends in .toml, and {out} does not. Choose another name.")
@@ -126,8 +126,7 @@ def _surrogate_plots(fitted: Fitted) -> Plots:
 
 def _draw(plots: Plots, source: Path, path: Path) -> None:
     """The renderer draws runs, so the curves pass through one."""
-    from labrc.runfile.run import open_run
-    from labrc.runfile.writer import RunWriter
+    from labrc.runfile import RunWriter, open_run
 
     with tempfile.TemporaryDirectory() as folder:
         facts = {"procedure": f"A model fitted to {source.name}", "plots": [line.to_json() for line, _, _ in plots]}
@@ -137,4 +136,4 @@ def _draw(plots: Plots, source: Path, path: Path) -> None:
                 writer.table(f"tables/{line.table_name}", units).append(columns)
         finally:
             writer.close("finished")
-        options.save_picture(open_run(writer.path), path)
+        save_picture(open_run(writer.path), path)

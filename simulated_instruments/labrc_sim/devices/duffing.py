@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 
 from labrc.errors import InstrumentError
-from labrc.learning.speech import mel_spaced
+from labrc.learning import mel_spaced
 from labrc_sim.device import Columns, Device, DeviceSettings
 
 Array = NDArray[np.float64]

@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from labrc.errors import unknown
-from labrc.learning.perceptron import sigmoid
+from labrc.learning import sigmoid
 from labrc_sim.device import Columns, Device, DeviceSettings
 from labrc_sim.sources import Solution, Sources, across, follow
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 
 from labrc.errors import Refused
-from labrc.learning.surrogate import Network
+from labrc.learning import Network
 from labrc_sim.device import Columns, Device, DeviceSettings
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from labrc.hardware.emulation import Emulation
+    from labrc.hardware import Emulation
     from labrc_sim.specimen import Specimen
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labrc.hardware.emulation import Emulation
-from labrc.stepping.members import channels_of
+from labrc.hardware import Emulation
+from labrc.stepping import channels_of
 from labrc_sim.emulators import specimen_of
 
 Array = NDArray[np.float64]

@@ -15,8 +15,8 @@ import numpy as np
 from nidaqmx.constants import TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc.hardware.emulation import Emulation
-from labrc.stepping.members import channels_of
+from labrc.hardware import Emulation
+from labrc.stepping import channels_of
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task, library_of
 from labrc_sim.emulators.daqmx.timed import RATE, SAMPLES

@@ -17,7 +17,7 @@ from typing import Any
 
 from nidcpower import MeasureWhen, OutputFunction, SourceMode, _library, _library_singleton
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import Line, circuit_of
 from labrc_sim.emulators.clibrary import CFunction
 

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from labrc.errors import Refused
-from labrc.hardware.emulation import Emulation
-from labrc.stepping.members import channels_of
+from labrc.hardware import Emulation
+from labrc.stepping import channels_of
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch, Text, only
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from labrc.display import count
+from labrc.common import count
 from labrc.errors import Refused
 from labrc_sim.twins.estimate import MISFIT, Estimate, Floats, Problem, Unknown, Values, loosened
 from labrc_sim.twins.history import Mask

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.run import Run, Shot
+from labrc.runfile import Run, Shot
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -12,11 +12,10 @@ import numpy as np
 import tomli_w
 
 from labrc import registry
-from labrc.benchfile import BenchFile
-from labrc.display import quantity
+from labrc.bench import BenchFile
+from labrc.common import quantity
 from labrc.errors import Refused
-from labrc.runfile.run import Run
-from labrc.runfile.values import printable
+from labrc.runfile import Run, printable
 from labrc_sim.devices.pani import MEMRISTORS
 from labrc_sim.twins.fit import Fit, fit_model
 from labrc_sim.twins.history import History

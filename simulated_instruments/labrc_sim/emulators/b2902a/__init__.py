@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
 from labrc_sim.emulators.scpi.server import serve
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 
 CHANNEL_SKEW = 0.001  # s. Keysight gives no figure
 ASSUMPTIONS = {

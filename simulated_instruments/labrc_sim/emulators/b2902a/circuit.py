@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators import specimen_of
 from labrc_sim.emulators.b2902a.channel import Channel
 from labrc_sim.emulators.b2902a.readings import Floats, other

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
 from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
 from labrc_sim.emulators.b2902a.circuit import Circuit

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from labrc.hardware.emulation import Emulation
+    from labrc.hardware import Emulation
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc.background import every
-from labrc.hardware.emulation import Emulation
+from labrc.common import every
+from labrc.hardware import Emulation
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
 from labrc_sim.emulators.daqmx.outputs import Outputs

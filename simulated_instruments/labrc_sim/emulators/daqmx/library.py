@@ -21,7 +21,7 @@ from nidaqmx.constants import ChannelType, TaskMode, UsageTypeAI, UsageTypeAO
 from nidaqmx.error_codes import DAQmxErrors as Code
 from nidaqmx.utils import unflatten_channel_string
 
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators.clibrary import CFunction
 
 # Property numbers, from NIDAQmx.h as the package spells them.

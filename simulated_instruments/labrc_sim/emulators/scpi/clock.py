@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from labrc.hardware.emulation import EmulatedClock
+from labrc.hardware import EmulatedClock
 
 
 class HastyClock(EmulatedClock):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from labrc.hardware.emulation import EmulatedClock
+from labrc.hardware import EmulatedClock
 from labrc_sim.emulators.scpi.grammar import Kind, Number, ScpiError, Unit, compile_header, only, parse
 
 Handler = Callable[[int, list[str]], Any]  # takes the header's channel number and the arguments

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from labrc.errors import Refused
-from labrc.hardware.emulation import Emulation
+from labrc.hardware import Emulation
 from labrc_sim.emulators.scpi.grammar import ScpiError
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 

@@ -1,0 +1,120 @@
+"""A queue as a TOML file: keys at the top hold for every run, and each [[step]] is a run, a wait or a repeat."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from labrc.batch.queue.steps import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples
+from labrc.errors import Refused, unknown
+from labrc.runfile.paths import check_export_path
+
+MAX_BYTES = 20_000_000
+_SHARED = [key for key in RunStep.model_fields if key not in ("run", "parameters")]
+_HEADER = "# A queue for `labrc queue` or the window. Relative paths start from this file's folder.\n"
+
+
+def read_queue(path: Path) -> list[Step]:
+    """The steps of a file, with one run for each value of a `vary`. It loads no procedure."""
+    if not path.is_file():
+        raise unknown("queue file", str(path), map(str, path.parent.glob("*.toml")))
+    if path.stat().st_size > MAX_BYTES:
+        raise Refused(f"{path} is over {MAX_BYTES:,} bytes, too large for a queue. Is it the right file?")
+    try:
+        shared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"Cannot read {path}: {error}. A queue is text, saved as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{path} is not valid TOML: {error}. Correct that line.") from error
+    tables = shared.pop("step", [])
+    for key in shared.keys() - _SHARED:
+        raise Refused(f"In {path}: {unknown('key', key, [*_SHARED, 'step'])}")
+    if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
+        raise Refused(f'{path} has no steps. Begin each with a line [[step]], and then one such as run = "iv-sweep".')
+    steps: list[Step] = []
+    sizes: list[int] = []  # how many steps each table since the last repeat became
+    for number, table in enumerate(tables, 1):
+        where = f"step {number} of {path}"
+        if "run" in table:
+            steps += (runs := _runs(shared | table, where, MOST_RUNS - len(steps)))
+            sizes.append(len(runs))
+        elif "wait" in table:
+            steps.append(Wait.parse(table, where))
+            sizes.append(1)
+        elif "repeat" in table:
+            repeat = Repeat.parse(table, where)
+            if not sizes or (repeat.steps or 0) > len(sizes):
+                raise Refused(f"In {where}: only {len(sizes)} steps stand between it and the start or the last repeat.")
+            steps.append(Repeat(repeat=repeat.repeat, steps=sum(sizes[-(repeat.steps or len(sizes)) :])))
+            sizes = []
+        else:
+            raise Refused(f"In {where}: a step needs one of the keys run, wait and repeat.")
+    if sum(multiples(steps)) > MOST_RUNS:
+        raise Refused(f"With its repeats, {path} has over {MOST_RUNS:,} steps. Repeat less often.")
+    return steps
+
+
+def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
+    if "repeat" in table or "wait" in table:
+        raise Refused(f"In {where}: a wait or a repeat is a step of its own. Put it under its own [[step]].")
+    vary = table.pop("vary", {})
+    if not (isinstance(vary, dict) and all(isinstance(values, list) and values for values in vary.values())):
+        raise Refused(f"In {where}: vary gives parameters lists of values, as in vary = {{ stop = [0.5, 1.0] }}.")
+    if math.prod(map(len, vary.values())) > room:
+        raise Refused(f"In {where}: a queue holds at most {MOST_RUNS:,} runs. Vary fewer values.")
+    for key in table.keys() - RunStep.model_fields.keys():
+        refusal = unknown("key", key, [*RunStep.model_fields, "vary"])
+        raise Refused(f"In {where}: {refusal} If it is a parameter, write parameters.{key}.")
+    step = RunStep.parse(table, where)
+    return [
+        step.model_copy(update={"parameters": step.parameters | dict(zip(vary, values, strict=True))})
+        for values in itertools.product(*vary.values())
+    ]
+
+
+def write_queue(path: Path, steps: Sequence[Step]) -> None:
+    """What all runs have in common is written once, at the top."""
+    if _is_bench_file(path):
+        raise Refused(f"{path} is a bench file, which a queue must not replace. Choose another name.")
+    times = multiples(steps)
+    tables, above = [], 0
+    for step, multiple in zip(steps, times, strict=True):
+        table = step.model_dump(exclude_defaults=True)
+        if isinstance(step, Repeat):  # steps above it may have been moved away
+            table["steps"], above = min(step.steps or above, above), 0
+        above += bool(multiple)
+        if table.get("steps") != 0:
+            tables.append(table)
+    runs = [table for table in tables if "run" in table]
+    shared = {
+        key: runs[0][key]
+        for key in _SHARED
+        if runs and key in runs[0] and all(run.get(key) == runs[0][key] for run in runs)
+    }
+    parts = [_HEADER + _lines(shared)]
+    parts += ["[[step]]\n" + _lines({k: v for k, v in table.items() if k not in shared}) for table in tables]
+    check_export_path(path).write_text("\n".join(parts), encoding="utf-8")
+
+
+def _is_bench_file(path: Path) -> bool:
+    """Both end in .toml, so a dialog for saving the one lists the other."""
+    return path.is_file() and re.search(rb"(?m)^\s*\[instruments\b", path.read_bytes()) is not None
+
+
+def _lines(table: dict[str, Any], prefix: str = "") -> str:
+    """With dotted keys in place of sub-tables, so that each step stays in one piece."""
+    lines = []
+    for key, value in table.items():
+        if isinstance(value, dict):
+            name = prefix + tomli_w.dumps({key: 0}).removesuffix(" = 0\n")  # in quotes, if it needs them
+            lines.append(_lines(value, f"{name}.") or f"{name} = {{}}\n")
+        else:
+            lines.append(prefix + tomli_w.dumps({key: value}))
+    return "".join(lines)

@@ -1,0 +1,133 @@
+"""The steps of a queue, and the order in which they come."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import Field
+
+from labrc import registry
+from labrc.common.settings import Settings
+from labrc.common.text import count, duration
+
+if TYPE_CHECKING:
+    from labrc.procedure.job import Job
+
+MOST_RUNS = 10_000  # in one queue, with its repeats
+Item = TypeVar("Item")
+
+
+class RunStep(Settings):
+    """One `labrc run`. Its keys are that command's flags."""
+
+    run: str = Field(description="An installed procedure, or a Python file.")
+    parameters: dict[str, Any] = Field(default={}, description="Those that are not to have their defaults.")
+    bench: str | None = Field(default=None, description="A simulated bench or a bench file.")
+    wiring: str | None = None
+    seed: int | None = Field(default=None, description="A new one for each run if not given.")
+    sim: dict[str, Any] = {}
+    emulate: bool = False
+    sample: str = ""
+    note: str = ""
+    out: str = Field(default=".", description="The folder for the run files.")
+    pace: float | None = Field(default=None, gt=0)
+
+    def job(self, procedure: type | None = None) -> Job:
+        """The checked job, or `Refused`. `procedure` is the class that `run` names, if that is at hand."""
+        from labrc.procedure.job import Job
+
+        settings = self.model_dump(exclude={"run", "parameters", "out", "pace"})
+        return Job(procedure or self.run, self.parameters, **settings)
+
+    def anchored(self, folder: Path, procedure: type | None = None) -> RunStep:
+        """The same step with its paths made absolute, from `folder`. It loads the procedure, to know which they are."""
+        from labrc.procedure.catalogue import find_procedure
+        from labrc.procedure.parameters import PathParameter, parameters_of
+
+        def whole(path: str) -> str:
+            return os.path.normpath(folder.absolute() / Path(path).expanduser())
+
+        run = whole(self.run) if ".py" in self.run.lower() else self.run
+        declared = parameters_of(find_procedure(procedure or run))
+        paths = [name for name, each in declared.items() if isinstance(each, PathParameter)]
+        parameters = {
+            name: whole(value) if name in paths and value and isinstance(value, str) else value
+            for name, value in self.parameters.items()
+        }
+        bench = whole(self.bench) if self.bench and self.bench not in registry.entries("benches") else self.bench
+        return self.model_copy(update={"run": run, "parameters": parameters, "bench": bench, "out": whole(self.out)})
+
+    @property
+    def title(self) -> str:
+        return Path(self.run).name
+
+    @property
+    def details(self) -> str:
+        settings = self.parameters | self.sim | ({} if self.seed is None else {"seed": self.seed})
+        return ", ".join(
+            f"{name} = {','.join(map(str, value)) if isinstance(value, list) else value}"
+            for name, value in settings.items()
+        )
+
+
+class Wait(Settings):
+    wait: float = Field(ge=0, le=1e7, description="Seconds, with the instruments closed and at rest.")
+
+    @classmethod
+    def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
+        return {"wait": "s"}
+
+    @property
+    def title(self) -> str:
+        return f"Wait {duration(self.wait)}"
+
+
+class Repeat(Settings):
+    repeat: int = Field(ge=1, le=MOST_RUNS, description="How many times in all the steps above it are done.")
+    steps: int | None = Field(default=None, ge=1, description="How many of them, since the last repeat.")
+
+    @property
+    def title(self) -> str:
+        above = "the step" if self.steps == 1 else f"the {count(self.steps, 'step')}" if self.steps else "the steps"
+        return f"Do {above} above {count(self.repeat, 'time')}"
+
+
+Step = RunStep | Wait | Repeat
+
+
+def multiples(steps: Sequence[Step]) -> list[int]:
+    """How many times each step will be done; 0 for a repeat."""
+    times: list[int] = []
+    block = 0
+    for number, step in enumerate(steps):
+        if isinstance(step, Repeat):
+            first = max(block, number - (step.steps or number))
+            times[first:] = [*[step.repeat] * (number - first), 0]
+            block = number + 1
+        else:
+            times.append(1)
+    return times
+
+
+def take(pending: list[Item], step_of: Callable[[Item], Step], renew: Callable[[Item, Step], Item]) -> Item | None:
+    """Remove and return the next run or wait. A repeat is unrolled by one turn when its first step comes up.
+
+    `renew(item, step)` gives a fresh item like this one, for that step.
+    """
+    while pending and isinstance(step_of(pending[0]), Repeat):
+        del pending[0]  # nothing is left above it
+    for end, item in enumerate(pending):
+        if isinstance(repeat := step_of(item), Repeat):
+            if end <= (repeat.steps or end) and repeat.repeat > 1:
+                again = [renew(each, step_of(each)) for each in pending[:end]]
+                pending[end : end + 1] = [*again, renew(item, Repeat(repeat=repeat.repeat - 1, steps=end))]
+            break
+    return pending.pop(0) if pending else None
+
+
+def is_hardware(job: Job) -> bool:
+    """Whether a mishap should hold the queue. An emulated bench counts, so that a rehearsal goes as the night will."""
+    return job.plain or not job.bench.rack.file.simulated

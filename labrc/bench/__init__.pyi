@@ -1,0 +1,5 @@
+from .bench import Bench as Bench
+from .bench_file import BenchFile as BenchFile
+from .checkup import check_bench as check_bench
+from .control import Control as Control
+from .rack import Rack as Rack

@@ -1,0 +1,140 @@
+"""A bench file, read and checked. Nothing here touches an instrument."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from labrc import registry
+from labrc.common.settings import Settings
+from labrc.errors import Refused, unknown
+from labrc.instrument.protocol import Driver, abilities_of
+from labrc.runfile.values import to_json
+from labrc.shot.terminal import RESERVED_NAMES, Terminal, is_terminal_name
+
+MAX_BYTES = 1_000_000
+_TOML_TRAPS = {
+    r"=\s*[-+]?\d+,\d": "Write a decimal point, not a comma.",
+    r"[“”‘’]": "Use straight quotes.",
+    r"\b(True|False|TRUE|FALSE)\b": "Write true and false in small letters.",
+    r'"[^"]*\\': "Write a path with / in place of the backslashes.",
+    r"=\s*\[?[-+]?[\d.]+\s*[a-df-zA-Zµ]": 'Give a bare number in SI units, or use quotes, as in "10 uA".',
+}
+
+Tables = dict[str, dict[str, Any]]
+
+
+class _Outline(Settings):
+    name: str | None = None
+    about: str = ""
+    device: dict[str, Any] = {}
+    instruments: Tables = Field(min_length=1)
+    defaults: dict[str, Any] = {}
+    terminals: Tables = Field(min_length=1)
+    wirings: dict[str, Tables] = {}
+
+
+class BenchFile:
+    """The instruments, terminals and wirings of a bench.
+
+    A terminal's keys come from [defaults], then [terminals.NAME], then its entry in the wiring.
+    """
+
+    def __init__(self, text: str, source: str, *, path: Path | None = None, sim: Mapping[str, Any] | None = None):
+        self.text, self.source, self.path = text, source, path
+        self.sim: dict[str, Any] = json.loads(to_json(sim or {}))  # plain values, as a run file or a guardian gets them
+        try:
+            outline = _Outline.parse(tomllib.loads(text), source)
+        except tomllib.TOMLDecodeError as error:
+            raise Refused(f"{source} is not valid TOML: {error}. {_advice(text, error)}") from error
+        self.name = outline.name or Path(source).stem
+        self.about = outline.about
+        self.device = outline.device | self.sim
+        if path and isinstance(outline.device.get("file"), str) and "file" not in self.sim:
+            self.device["file"] = str(path.parent / outline.device["file"])
+        self.driver_names: dict[str, str] = {}
+        self.drivers: dict[str, type[Driver]] = {}
+        self.settings: dict[str, Settings] = {}
+        for name, table in outline.instruments.items():
+            self._add_instrument(name, dict(table))
+        self._refuse_simulated_beside_real()
+        self.wirings: dict[str, dict[str, Terminal]] = {
+            name: self._wire(outline, name, changes) for name, changes in (outline.wirings or {"default": {}}).items()
+        }
+
+    @classmethod
+    def load(cls, bench: str | Path | BenchFile, sim: Mapping[str, Any] | None = None) -> BenchFile:
+        """An installed bench by its name, or a file by its path. `sim` overrides keys of [device]."""
+        if isinstance(bench, BenchFile):
+            return cls(bench.text, bench.source, path=bench.path, sim=bench.sim | dict(sim)) if sim else bench
+        # A name wins over a file that happens to share it, so that `sim-dnpu` can never reach hardware.
+        if isinstance(bench, str) and bench in registry.entries("benches"):
+            return cls(registry.read_toml("benches", bench), bench, sim=sim)
+        path = Path(bench)
+        if not path.is_file():
+            nearby = map(str, path.parent.glob("*.toml*"))
+            raise unknown("bench or bench file", str(bench), [*registry.entries("benches"), *nearby])
+        if path.stat().st_size > MAX_BYTES:
+            raise Refused(f"{path} is over {MAX_BYTES:,} bytes, too large for a bench file. Is it the right file?")
+        data = path.read_bytes()
+        # Notepad saves UTF-8, UTF-16 or ANSI, whose few other bytes can only be in a comment or a label.
+        text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+        return cls(text, str(path), path=path.resolve(), sim=sim)
+
+    @cached_property
+    def simulated(self) -> bool:
+        """Whether no instrument of it is hardware."""
+        return all(abilities_of(driver).simulated for driver in self.drivers.values())
+
+    def _refuse_simulated_beside_real(self) -> None:
+        simulated = [name for name, driver in self.drivers.items() if abilities_of(driver).simulated]
+        if simulated and not self.simulated:
+            real = next(name for name in self.drivers if name not in simulated)
+            raise Refused(
+                f"In {self.source}: instrument {simulated[0]!r} is simulated and {real!r} is real, so a run would mix "
+                f"a model's numbers with measured ones. Remove {simulated[0]!r}; --emulate rehearses a whole bench."
+            )
+
+    def _add_instrument(self, name: str, table: dict[str, Any]) -> None:
+        where = f"[instruments.{name}] of {self.source}"
+        if not isinstance(driver := table.pop("driver", None), str):
+            raise Refused(f"In {where}: the key 'driver' is required: {', '.join(registry.entries('instruments'))}.")
+        self.driver_names[name] = driver
+        self.drivers[name] = registry.load("instruments", driver)
+        self.settings[name] = self.drivers[name].Settings.parse(table, where)
+
+    def _wire(self, outline: _Outline, wiring: str, changes: Tables) -> dict[str, Terminal]:
+        for name in changes.keys() - outline.terminals.keys():
+            raise Refused(f"In [wirings.{wiring}] of {self.source}: {unknown('terminal', name, outline.terminals)}")
+        only = {"instrument": next(iter(self.drivers))} if len(self.drivers) == 1 else {}
+        terminals = {}
+        for name, table in outline.terminals.items():
+            where = f"terminal {name!r}{f' in wiring {wiring!r}' if outline.wirings else ''} of {self.source}"
+            if not is_terminal_name(name):
+                reserved = ", ".join(RESERVED_NAMES)
+                raise Refused(f"Rename {where}: use letters, digits and _, and none of {reserved}, *_flag.")
+            keys = only | outline.defaults | table | changes.get(name, {})
+            for key in ("instrument", "meter"):
+                if key in keys and str(keys[key]) not in self.drivers:
+                    raise Refused(f"In {where}: {unknown('instrument', str(keys[key]), self.drivers)}")
+            kind = self.drivers[str(keys["instrument"])].Terminal if "instrument" in keys else Terminal
+            terminal = kind.parse(keys, where)
+            if terminal.is_driven or terminal.is_read:
+                terminals[name] = terminal
+        if not terminals:
+            raise Refused(f"In {self.source}: no terminal of wiring {wiring!r} has a `drive` or `read` channel.")
+        return terminals
+
+
+def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1].strip()[:120] if number else ""
+    remedy = next((advice for trap, advice in _TOML_TRAPS.items() if re.search(trap, line)), "Correct it.")
+    return f"The line is {line!r}. {remedy}" if line else remedy

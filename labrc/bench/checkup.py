@@ -1,0 +1,88 @@
+"""The first thing to run on hardware: is it there, is it what the bench file says, and is the sample connected?"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from labrc.bench.bench import Bench, open_bench
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
+from labrc.bench.probing import Prober
+from labrc.common.versions import versions
+from labrc.errors import InstrumentError, Refused
+from labrc.instrument.findings import Finding
+from labrc.runfile.paths import check_data_path
+
+
+@dataclass
+class Report:
+    """facts: the bench file, the wiring, what each instrument says of itself, and the versions."""
+
+    facts: dict[str, Any]
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict == "problem"]
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+    def save(self, path: str | Path) -> Path:
+        """As JSON."""
+        report = {"passed": self.passed, "findings": [asdict(finding) for finding in self.findings]} | self.facts
+        path = check_data_path(path)
+        path.write_text(json.dumps(report, indent=1, ensure_ascii=False, default=str) + "\n", encoding="utf-8")
+        return path
+
+
+def check_bench(
+    bench: str | Path | BenchFile,
+    *,
+    emulate: bool = False,
+    sim: Mapping[str, Any] | None = None,
+    wiring: str | None = None,
+    control: Control | None = None,
+) -> Report:
+    """Check one wiring, by default the one that is cabled. `control` stops it, and asks the operator about cables.
+
+    An instrument that fails is a finding. A bench file that is wrong, or in use, raises `Refused`.
+    """
+    opened = open_bench(bench, wiring=wiring, sim=sim, emulate=emulate, control=control)
+    opened.rack.owner = "labrc bench check"
+    report = Report(
+        {
+            "bench": opened.name,
+            "wiring": opened.wiring,
+            "simulated": opened.rack.simulated,
+            "time": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "versions": versions(),
+            "bench_file": opened.rack.file.text,
+        }
+    )
+    try:
+        with opened:
+            report.facts["instruments"] = opened.identities
+            for finding in _examine(opened):
+                report.findings.append(finding)  # one by one, so that a failure keeps those before it
+    except (InstrumentError, Refused) as error:
+        if isinstance(error, Refused) and "instruments" not in report.facts:
+            raise
+        report.findings.append(Finding(opened.name, "problem", str(error)))
+    return report
+
+
+def _examine(bench: Bench) -> Iterator[Finding]:
+    for name, driver in bench.rack.drivers.items():
+        identity = bench.identities.get(name, {})
+        said = next((identity[key] for key in ("model", "identity", "idn") if key in identity), "it")
+        yield Finding(name, "ok", f"Found {said}.")
+        if hasattr(driver, "diagnose"):
+            yield from driver.diagnose(bench.rack.terminals_of(name, bench.wiring))
+    yield from Prober(bench).findings()

@@ -1,0 +1,168 @@
+"""Telling open, shorted and saturated terminals from healthy ones, by moving each a little way from rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.bench.bench import Bench
+from labrc.errors import Tripped
+from labrc.instrument.findings import Finding
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Stimulus
+from labrc.shot.terminal import Terminal
+
+SHOT_SECONDS = 1.0  # a measurement is repeated for about this long
+CERTAIN = 5.0  # standard errors by which a reading must follow a level
+SHORT_OHMS = 20.0
+
+
+def probe_levels(terminal: Terminal) -> tuple[float, float]:
+    """A level below rest and one above, as far as its range allows."""
+    low, high = terminal.span
+    if terminal.probe is None:
+        return terminal.rest + (low - terminal.rest) / 10, terminal.rest + (high - terminal.rest) / 10
+    return max(terminal.rest - terminal.probe, low), min(terminal.rest + terminal.probe, high)
+
+
+def meters_for(bench: Bench, name: str) -> list[str]:
+    """The terminals that can be read in one shot with this one: on its route, and on its instrument's clock."""
+    route, player = bench.terminals[name].route, bench.rack.player_of[bench.terminals[name].instrument]
+    return [
+        other
+        for other, terminal in bench.terminals.items()
+        if terminal.is_read and terminal.route in (None, route) and bench.rack.player_of[terminal.instrument] == player
+    ]
+
+
+class Prober:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self._noise: dict[str, NDArray[np.float64]] = {}
+        self._followed: set[str] = set()  # the terminals whose readings have followed some level
+        self._saturated: set[str] = set()
+        self._strength: dict[str, float] = {}  # for each connected terminal, the largest slope that it causes
+
+    def findings(self) -> Iterator[Finding]:
+        bench, name, silent = self.bench, "", []
+        try:
+            for name in bench.readable:
+                if name not in self._noise:
+                    yield from self._at_rest(name)
+            for name in bench.driven:
+                if len(set(probe_levels(bench.terminals[name]))) > 1 and self._meters(name):
+                    if finding := self._probe(name):
+                        yield finding
+                    else:
+                        silent.append(name)
+            for name in silent:
+                yield self._probe_again(name)
+        except Tripped as trip:
+            yield Finding(name, "problem", f"Shorted, and probing stopped here. {trip}")
+            return
+        for name in bench.readable:
+            terminal = bench.terminals[name]
+            excused = terminal.is_driven or terminal.insulated or terminal.probe == 0 or not bench.driven
+            if not excused and name not in self._followed | self._saturated:
+                yield self._open(name, [name], "it follows no other terminal", "Check its cable and amplifier.")
+
+    def _meters(self, name: str) -> list[str]:
+        return [meter for meter in meters_for(self.bench, name) if meter not in self._saturated]
+
+    def _at_rest(self, first: str) -> Iterator[Finding]:
+        meters = [name for name in meters_for(self.bench, first) if name not in self._noise]
+        response = self._repeat({}, meters)
+        for name in meters:
+            unit, readings = self.bench.terminals[name].unit, response.raw[name]
+            self._noise[name] = readings.std(axis=0, ddof=1)
+            offset, noise = float(readings.mean()), float(self._noise[name].mean())
+            if response.flags[name].any():
+                self._saturated.add(name)
+                text = f"Saturated at rest, at {offset:.3g} {unit}. Check its amplifier's power, offset and gain."
+                yield Finding(name, "problem", text, {"offset": offset})
+            else:
+                text = f"At rest it reads {offset:.3g} {unit}, with {noise:.2g} {unit} rms of noise."
+                yield Finding(name, "ok", text, {"offset": offset, "noise": noise})
+
+    def _probe(self, name: str) -> Finding | None:
+        """None if nothing follows it."""
+        terminal, meters = self.bench.terminals[name], self._meters(name)
+        levels = probe_levels(terminal)
+        # A tenth first, so that a short is found before it draws the full current.
+        gentle = [terminal.rest + (level - terminal.rest) / 10 for level in levels]
+        if flagged := self._flagged(self.bench.play(Stimulus({name: gentle}, read=meters)), meters):
+            text = f"Shorted: {_span(*gentle)} is enough to saturate {flagged}. Check its cable and bond wire."
+            return Finding(name, "problem", text)
+        response = self._repeat({name: levels}, meters)
+        if flagged := self._flagged(response, meters):
+            text = f"Saturated: {_span(*levels)} saturates {flagged}. Lower the gain, or `probe`."
+            return Finding(name, "problem", text)
+        return self._connected(name, response, meters)
+
+    def _probe_again(self, name: str) -> Finding:
+        """An electrode far from the output passes too little current to see, but still gates that of a near one."""
+        terminals, meters = self.bench.terminals, self._meters(name)
+        levels = probe_levels(terminals[name])
+        if terminals[name].insulated:
+            return Finding(name, "ok", f"Insulated: no current flows at {_span(*levels)}.")
+        peers = [key for key in self._strength if terminals[key].route is None and self._meters(key) == meters]
+        if peers:
+            helper = max(peers, key=self._strength.__getitem__)
+            for bias in probe_levels(terminals[helper]):
+                response = self._repeat({name: levels, helper: (bias, bias)}, meters, patience=4)
+                if not self._flagged(response, meters) and (finding := self._connected(name, response, meters)):
+                    return finding
+        remedy = "Check its cable, or raise `probe` if that is too little for this device."
+        if leaky := [key for key in self._strength if terminals[key].insulated]:
+            remedy = f"The insulated {leaky[0]} conducts, so their two cables may be crossed."
+        return self._open(name, meters, f"nothing follows it at {_span(*levels)}", remedy)
+
+    def _connected(self, name: str, response: Response, meters: list[str]) -> Finding | None:
+        terminals = self.bench.terminals
+        swing = float(np.ptp(probe_levels(terminals[name])))
+        slopes = {meter: change / swing for meter in meters if (change := self._change(response, meter))}
+        if not slopes:
+            return None
+        self._followed.update(slopes)
+        if terminals[name].quantity == "current" and abs(slopes.get(name, 0.0)) > 1 / SHORT_OHMS:
+            text = f"Shorted: it has only {1 / abs(slopes[name]):.2g} Ω. Check its cable and contacts."
+            return Finding(name, "problem", text, slopes)
+        meter = name if name in slopes else max(slopes, key=lambda key: abs(slopes[key]))
+        self._strength[name] = abs(slopes[meter])
+        text = f"Connected: {meter} follows it by {slopes[meter]:.3g} {terminals[meter].unit}/V."
+        return Finding(name, "ok", text, slopes)
+
+    def _open(self, name: str, meters: list[str], evidence: str, remedy: str) -> Finding:
+        """A healthy contact passes a current, but a voltage may sit behind a threshold."""
+        if any(self.bench.terminals[meter].quantity == "current" for meter in meters):
+            return Finding(name, "problem", f"Open: {evidence}. {remedy}")
+        return Finding(name, "note", f"Open, or below a threshold: {evidence}.")
+
+    def _repeat(self, pairs: Mapping[str, tuple[float, float]], meters: list[str], patience: int = 1) -> Response:
+        """Two steps in turn, as often as there is time for."""
+
+        def stimulus(repeats: int) -> Stimulus:
+            levels = {name: np.tile(pair, repeats) for name, pair in pairs.items()}
+            return Stimulus(levels, np.zeros(2 * repeats), read=meters)
+
+        each = self.bench.check(stimulus(2)) - self.bench.check(stimulus(1))
+        return self.bench.play(stimulus(patience * int(np.clip(SHOT_SECONDS / max(each, 1e-9), 3, 64))))
+
+    def _flagged(self, response: Response, meters: list[str]) -> str:
+        flagged = [meter for meter in meters if response.flags[meter].any()]
+        self._followed.update(flagged)
+        return ", ".join(flagged)
+
+    def _change(self, response: Response, meter: str) -> float:
+        """By how much a reading differs between the two levels, or 0 if that may be noise."""
+        changes = response.raw[meter][1::2] - response.raw[meter][::2]
+        spread = np.maximum(changes.std(axis=0, ddof=1), np.sqrt(2) * self._noise[meter])
+        mean = changes.mean(axis=0)
+        certain = np.atleast_1d(np.where(np.abs(mean) > CERTAIN * spread / np.sqrt(len(changes)), mean, 0.0))
+        return float(certain[np.argmax(np.abs(certain))])
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:.3g} to {high:.3g} V"

@@ -1,0 +1,14 @@
+from .background import every as every
+from .clock import Clock as Clock
+from .folders import cache_folder as cache_folder
+from .folders import state_folder as state_folder
+from .input_files import InputFiles as InputFiles
+from .input_files import NotDownloaded as NotDownloaded
+from .quantities import to_number as to_number
+from .record import Record as Record
+from .settings import Settings as Settings
+from .text import count as count
+from .text import duration as duration
+from .text import quantity as quantity
+from .text import strict_json as strict_json
+from .typed_values import sim_value as sim_value

@@ -1,0 +1,71 @@
+"""Numbers and tables as text for people. Only here do units get prefixes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_PREFIXES = dict(zip(range(-15, 12, 3), ("f", "p", "n", "µ", "m", "", "k", "M", "G"), strict=True))
+_PREFIXED_UNITS = ("A", "V", "A/s", "V/s", "S", "s", "Hz", "W", "B", "ohm", "Ω")
+_MOST_ITEMS = 12
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return quantity(seconds, "s", digits=3)
+
+
+def quantity(value: Any, unit: str = "", digits: int = 4) -> str:
+    """A result of any shape, on one line."""
+    if isinstance(value, dict | list | tuple):
+        labelled = value.items() if isinstance(value, dict) else [(None, item) for item in value]
+        items = [("" if key is None else f"{key}: ") + quantity(item, unit, digits) for key, item in labelled]
+        text = ", ".join(items[:_MOST_ITEMS]) + (f", ... ({len(items)} in all)" if len(items) > _MOST_ITEMS else "")
+        return text if isinstance(value, dict) else f"[{text}]"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float):
+        return "none" if value is None else str(value)
+    if unit == "s" and 1e4 <= value < math.inf:
+        return duration(value)
+    if unit in _PREFIXED_UNITS and value and math.isfinite(value) and not (unit == "s" and value >= 1):
+        rounded = float(f"{value:.{digits}g}")
+        power = min(max(3 * math.floor(math.log10(abs(rounded)) / 3), -15), 9)
+        return f"{rounded / 10**power:.{max(digits, 3)}g} {_PREFIXES[power]}{unit}"
+    return (f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}") + (f" {unit}" if unit else "")
+
+
+def strict_json(value: Any) -> str:
+    """JSON that any parser takes: NaN and the infinities become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
+
+
+def print_table(rows: Iterable[Sequence[str]], title: str = "") -> None:
+    """Aligned columns on standard output. Brackets in the text are text, not markup."""
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    table = Table.grid(padding=(0, 2), pad_edge=True)
+    rows = list(rows)
+    for column in range(max(map(len, rows), default=0)):
+        is_last = column == max(map(len, rows)) - 1
+        table.add_column(overflow="fold", style="bold" if column == 0 else "", max_width=None if is_last else 44)
+    for row in rows:
+        table.add_row(*row)
+    if title:
+        console.print(title, soft_wrap=True)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        print(line.rstrip())

@@ -1,0 +1,16 @@
+"""The versions of Python and of the packages, as a run file or a report stores them."""
+
+from __future__ import annotations
+
+import platform
+from functools import cache
+from importlib import metadata
+
+_PACKAGES = ("labrc", "numpy", "scipy", "scikit-learn", "numba", "h5py", "pymeasure", "pyvisa", "nidaqmx", "nidcpower")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), "system": platform.system()} | {
+        name: metadata.version(name) for name in _PACKAGES
+    }

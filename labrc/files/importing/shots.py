@@ -1,0 +1,131 @@
+"""Rows as shots. Each row is one step, which ends with its reading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.files.importing.roles import Roles
+from labrc.files.tables.sheet import Sheet
+from labrc.runfile.recorder import Recorder
+from labrc.shot.limits import Limits
+from labrc.shot.response import Response
+from labrc.shot.stimulus import MAX_STEPS, Stimulus
+from labrc.shot.terminal import Terminal
+
+MAX_SHOTS = 100_000
+_OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
+_CALENDAR = 1e8  # seconds: a clock that starts later than this counts from some date, not from the measurement
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Shots:
+    time: Floats  # bench seconds of each row; all 0 if the file has no times
+    duration: Floats
+    levels: dict[str, Floats]
+    readings: dict[str, Floats]
+    bounds: NDArray[np.intp]  # the first row of each shot, and the end
+    terminals: dict[str, Terminal]
+
+    @classmethod
+    def of(cls, sheet: Sheet, roles: Roles) -> Shots:
+        first = np.zeros(sheet.rows, bool)
+        first[[0, *sheet.breaks]] = True
+        if roles.shot:
+            labels = sheet.columns[roles.shot]
+            first[1:] |= (labels[1:] != labels[:-1]) & (labels[1:] == labels[1:])  # an empty cell carries on
+        if roles.time:
+            time, duration = _timing(sheet, roles.time, first)
+        else:
+            duration = np.full(sheet.rows, roles.period or 0.0)
+            time = duration * np.arange(1, sheet.rows + 1)
+            if not roles.period:
+                sheet.remarks.append("The steps have no times, so a replay goes as fast as its bench. See --period.")
+        if (count := np.count_nonzero(first)) > MAX_SHOTS:
+            raise sheet.refusal(
+                f"it would make {count:,} shots, and the limit is {MAX_SHOTS:,}. Check --shot and --time."
+            )
+        spans = pairwise([*np.flatnonzero(first), sheet.rows])
+        bounds = np.array([*(row for start, stop in spans for row in range(start, stop, MAX_STEPS)), sheet.rows])
+        levels = {name: sheet.numbers(column, "V") for name, column in roles.drive.items()}
+        levels |= {name: np.full(sheet.rows, volts) for name, volts in roles.hold.items()}
+        readings = {name: sheet.numbers(column, roles.units[name], gaps=True) for name, column in roles.read.items()}
+        terminals = {name: _terminal(levels.get(name), roles.units.get(name)) for name in {**levels, **readings}}
+        return cls(time, duration, levels, readings, bounds, terminals)
+
+    def record(self, recorder: Recorder) -> None:
+        schedule = Limits(self.terminals).schedule(Stimulus({}, read=self.readings))  # it only names the terminals
+        for first, stop in pairwise(self.bounds):
+            rows, start = slice(first, stop), float(self.time[first] - self.duration[first])
+            levels = {name: values[rows] for name, values in self.levels.items()}
+            raw = {name: values[rows] for name, values in self.readings.items()}
+            flags = {name: ~(np.abs(values) < _OVERRANGE) for name, values in raw.items()}
+            recorder.begin_shot(Stimulus(levels, self.duration[rows], raw), schedule, "default", start)
+            recorder.readings(Response(self.time[rows] - start, raw, flags))
+            recorder.end_shot(float(self.time[stop - 1]), True, {})
+
+
+def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
+    """A file knows no limits, so the range is that of the levels."""
+    keys: dict[str, Any] = {"read": bool(unit), "quantity": "voltage" if unit == "V" else "current"}
+    if levels is not None:
+        keys |= {"drive": True, "range": (levels.min(initial=0.0), levels.max(initial=0.0)), "slew": "step"}
+    return Terminal(instrument="import", **keys)
+
+
+def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """Bench seconds and durations. Where the clock goes back, it marks a new shot in `first`."""
+    time = _seconds(sheet, column)
+    if not 0 <= time[0] < _CALENDAR:
+        sheet.remarks.append(f"Bench time counts from the first row, at which {column!r} is {time[0]:.12g} s.")
+        time = time - time[0]
+    duration = np.diff(time, prepend=0.0)
+    back = duration < 0
+    if np.count_nonzero(back) > max(1, sheet.rows // 4):
+        message = "the time goes back here, and in many other rows. Sort the rows, or choose another column."
+        raise sheet.refusal(message, int(np.argmax(back)), column)
+    forward = duration[1:10_000][duration[1:10_000] > 0]
+    usual = float(np.median(forward)) if len(forward) else 0.0
+    if (still := np.count_nonzero((duration[1:] == 0) & ~first[1:])) > sheet.rows // 10:
+        sheet.remarks.append(
+            f"{still:,} rows have the time of the row before, so their levels last 0 s. "
+            "If the clock is too coarse, give --period in place of --time."
+        )
+    if back.any():
+        sheet.remarks.append(f"The time goes back {np.count_nonzero(back):,} times, and each begins a new shot.")
+        time = time + np.cumsum(np.where(back, usual - duration, 0.0))
+        duration[back] = usual
+        first |= back
+    # No row says how long a shot's first level was held. It gets the usual time if there is room, else the least.
+    duration[first] = np.where(duration[first] >= usual / 2, np.minimum(duration[first], usual), 0.0)
+    return time, duration
+
+
+def _seconds(sheet: Sheet, column: str) -> Floats:
+    """From numbers, from times of day, or from dates and times in ISO order."""
+    values = sheet.columns[column]
+    if values.dtype.kind != "O" or ":" not in values[0]:
+        return sheet.numbers(column, "s")
+    import pandas as pd
+
+    cells = pd.Series(values, dtype="string").str.replace(",", ".")
+    if of_day := values[0].index(":") <= 2:
+        elapsed = pd.to_timedelta(cells.where(cells.str.count(":") == 2), errors="coerce")
+    else:
+        stamps = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+        elapsed = stamps - stamps.iloc[0]
+    seconds = elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan)
+    if np.isnan(seconds).any():
+        row = int(np.argmax(np.isnan(seconds)))
+        message = f"{values[row]!r} is not a time that can be read one way only. Write 2024-03-29 14:05:00, or seconds."
+        raise sheet.refusal(message, row, column, "--period SECONDS in place of --time")
+    if (fraction := sheet.find("Fractional Seconds")) and not (seconds % 1).any():  # as a Keithley buffer has it
+        seconds = seconds + sheet.numbers(fraction)
+    midnights = np.cumsum(np.diff(seconds, prepend=0.0) < -43_200) if of_day else 0
+    return seconds - seconds[0] + 86_400.0 * midnights

@@ -1,0 +1,135 @@
+"""The one way in for a user's table: bytes and a name in, a sheet out."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from dataclasses import replace
+from itertools import islice, pairwise
+
+import numpy as np
+
+from labrc.common.input_files import MAX_BYTES
+from labrc.files.tables.easyexpert import is_easyexpert, read_easyexpert, units_in_settings
+from labrc.files.tables.form import Form, Source
+from labrc.files.tables.layout import SEPARATORS, find_layout, split
+from labrc.files.tables.lvm import is_lvm, read_lvm
+from labrc.files.tables.rows import name_columns, read_rows
+from labrc.files.tables.sheet import Sheet
+from labrc.files.tables.units import is_unit, scale
+from labrc.runfile.paths import HDF5_MAGIC
+
+BRAINSPY = "brains-py samples"
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
+_EASYEXPERT_SETTINGS = re.compile(rb'\s*"?Setup title\b.*\n(?:[^-+.\d\n].*\n|\n)+?(?=[-+.\d])')
+_PIECE = 1 << 16  # bytes, to stay in the cache
+_NOT_TEXT = {
+    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive. Save the sheet as CSV.",
+    (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
+    (b"\x1f\x8b",): "it is compressed. Unpack it first.",
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "it is a Python pickle, which could run code. Save it as CSV.",
+    (b"TDSh",): "it is only the index of a TDMS file. Give the .tdms file beside it.",
+}
+
+
+def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Form | None = None) -> Sheet:
+    """Read a table of any kind that labrc knows, by its content. `name` and `parameter` are for the messages."""
+    source = Source(str(name), form or Form(), parameter)
+    if len(data) > MAX_BYTES:
+        raise source.refusal(f"it is over the limit of {MAX_BYTES / 1e9:g} GB for a table. Split it.")
+    if data.startswith(b"TDSm"):
+        from labrc.files.tables.tdms import read_tdms
+
+        return read_tdms(data, source)
+    for starts, message in _NOT_TEXT.items():
+        if data.startswith(starts):
+            raise source.refusal(message)
+    text, remarks = _as_lines(data, source)
+    special = read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else None
+    sheet = special(text.replace(b"\r", b""), source) if special else _read_delimited(text, source)
+    sheet.remarks += remarks
+    return sheet
+
+
+def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
+    """UTF-8 with LF or CR LF after every line, and remarks on what was left out."""
+    encoding, text, remarks = source.form.encoding, data, []
+    if encoding == Form.encoding:  # Excel's "Unicode text" is UTF-16
+        encoding = json.detect_encoding(data)
+    if not (encoding == "utf-8" and data.isascii()):  # which would come out as it went in
+        try:
+            text = data.decode(encoding, "replace").removeprefix("\ufeff").encode()
+        except LookupError:
+            raise source.refusal(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    if b"\0" in (text := text.rstrip(b"\0\x1a")):  # a power cut or DOS leaves these at the end
+        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+        message = "it has a zero byte, so it is damaged or is not text. Save it as CSV UTF-8."
+        raise source.refusal(message, line)
+    if b"\r" in text and _has_lone_return(text):
+        text = _LONE_RETURN.sub(b"\n", text)
+    if not text.isascii() and (place := text.find("\ufffd".encode())) >= 0:
+        line = text.count(b"\n", 0, place) + 1
+        remarks.append(
+            f"Line {line} has letters that are not {encoding.removesuffix('-sig')}, now shown as \ufffd. "
+            "For a file from Windows, import with --encoding cp1252."
+        )
+    if source.form.last_line and text[(end := _offset(text, source.form.last_line + 1)) :].strip():
+        remarks.append(f"All below line {source.form.last_line} is left out, as asked.")
+        text = text[:end]
+    if not text or text.isspace():
+        raise source.refusal("it is empty. Check that the export worked.")
+    return text if text.endswith(b"\n") else text + b"\n", remarks
+
+
+def _has_lone_return(text: bytes) -> bool:
+    """Several times faster than the pattern, on a file with CR LF."""
+    signs = np.frombuffer(text, np.uint8)
+    pieces = (signs[start : start + _PIECE + 1] for start in range(0, len(signs), _PIECE))
+    return text.endswith(b"\r") or any(((piece[:-1] == 13) & (piece[1:] != 10)).any() for piece in pieces)
+
+
+def _offset(text: bytes, line: int) -> int:
+    return sum(map(len, islice(io.BytesIO(text), line - 1)))
+
+
+def _read_delimited(text: bytes, source: Source) -> Sheet:
+    # EasyEXPERT's other export has an ordinary table, below so many settings that those might pass for the rows.
+    easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
+    if easyexpert and source.form.header_line is None:
+        source = replace(source, form=replace(source.form, header_line=_names_line(easyexpert[0])))
+    layout = find_layout(text, source)
+    start = _offset(text, layout.first_line)
+    above = [line.decode() for line in text[:start].splitlines() if line.strip()]
+    units, kind = name_columns(layout), f"text, {SEPARATORS.get(layout.separator, layout.separator)}-separated"
+    if "," in layout.numeric.values():
+        kind += ", decimal comma"
+    if above and above[0].startswith("#Procedure:"):
+        kind = "PyMeasure results"
+    elif easyexpert:
+        known = units_in_settings([split(line, layout.separator) for line in above])
+        units, kind = {name: unit or known.get(name, "") for name, unit in units.items()}, "Keysight EasyEXPERT"
+    elif all(re.fullmatch(r"(In|Out)put \d+", name) for name in units) and above[-1].startswith("#"):
+        # The file names no units. These are the convention of brains-py, which stores currents after the gain.
+        units, kind = {name: "V" if name.startswith("In") else "nA" for name in units}, BRAINSPY
+    sheet = read_rows(memoryview(text)[start:], layout, units, source)
+    _take_unit_columns(sheet)
+    titles = len(above) - len(layout.header)
+    remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
+    return replace(sheet, kind=kind, notes=above + sheet.notes, remarks=remarks + sheet.remarks)
+
+
+def _names_line(above: bytes) -> int:
+    """The last line above the rows, or the one before it if that holds units."""
+    lines = above.decode().rstrip().split("\n")
+    return len(lines) - all(map(is_unit, re.findall(r'[^\s,;"]+', lines[-1]))) * ("." not in lines[-2])
+
+
+def _take_unit_columns(sheet: Sheet) -> None:
+    """A column `Unit` speaks of the numbers to its left, as in a Keithley buffer: `1.2E-06,Amp DC`."""
+    for name, beside in pairwise(sheet.names):
+        cells = sheet.columns[beside]
+        if re.fullmatch(r"units?( \d+)?", beside, re.I) and cells.dtype.kind == "O" and not sheet.units[name]:
+            given = sorted({cell.removesuffix(" DC") for cell in set(cells) if cell})
+            if sheet.columns[name].dtype.kind != "O" and any(map(scale, given)):
+                sheet.units[name] = " or ".join(given)  # several make no unit, so nothing converts them as one

@@ -1,0 +1,54 @@
+"""Starting the guardian, the process that brings the outputs to rest if this one cannot."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from labrc.errors import InstrumentError
+from labrc.hardware.ownership import Ownership
+
+_PROGRAM = "labrc.bench.guardian"
+
+
+@contextmanager
+def guarding(ownership: Ownership) -> Iterator[int]:
+    """Keep a guardian over what this process owns, and give its process id. It stays if the outputs are not at rest."""
+    token, kind = ownership.note["token"], "emulated" if ownership.emulated else "hardware"
+    command = [sys.executable, "-P", "-m", _PROGRAM, kind, str(os.getpid()), token, *ownership.resources]
+    # It must find the drivers that this process found, from another working folder.
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+    if home := env.get("LABRC_HOME"):
+        env["LABRC_HOME"] = str(Path(home).absolute())
+    try:
+        with (ownership.own_folder / "guardian.log").open("ab") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = detached(command, env=env, cwd=ownership.own_folder, **streams)
+    except OSError as error:
+        raise InstrumentError(
+            f"The guardian, which parks the bench after a crash, cannot start: {error}. Correct that and try again."
+        ) from error
+    try:
+        yield process.pid
+    finally:
+        if ownership.note["token"] == token and ownership.note.get("wiring"):
+            threading.Thread(target=process.wait, name="labrc-guardian", daemon=True).start()
+        else:
+            process.kill()
+            process.wait()
+
+
+def detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Out of reach of Ctrl-C and of the terminal closing."""
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        with suppress(PermissionError):  # an IDE's job object may forbid leaving it
+            return subprocess.Popen(command, creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB, **options)
+        return subprocess.Popen(command, creationflags=flags, **options)
+    return subprocess.Popen(command, start_new_session=True, **options)

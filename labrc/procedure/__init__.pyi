@@ -1,0 +1,14 @@
+from .catalogue import find_procedure as find_procedure
+from .catalogue import summary_of as summary_of
+from .job import Job as Job
+from .parameters import PathParameter as PathParameter
+from .parameters import allowed as allowed
+from .parameters import as_text as as_text
+from .parameters import convert as convert
+from .parameters import parameters_of as parameters_of
+from .parameters import sets_a_level as sets_a_level
+from .plan import Estimate as Estimate
+from .procedure import Procedure as Procedure
+from .remote_control import Command as Command
+from .remote_control import listen_for_commands as listen_for_commands
+from .remote_control import send_command as send_command

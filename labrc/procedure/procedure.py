@@ -1,0 +1,143 @@
+"""The base class of procedures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from pymeasure import experiment
+
+from labrc.bench.control import AT_ONCE
+from labrc.common.input_files import DataFile, InputFiles
+from labrc.errors import LabrcError, Refused, unknown
+from labrc.procedure.applied_levels import Level
+from labrc.procedure.parameters import parameters_of
+from labrc.procedure.plan import Plan
+from labrc.runfile.declarations import Plot, Result, Table
+from labrc.runfile.run import Run
+
+if TYPE_CHECKING:
+    from labrc.bench.bench import Bench
+    from labrc.bench.seam import Seam
+    from labrc.runfile.recording import Recording
+
+
+class Procedure(experiment.Procedure):
+    """An experiment on a bench. The first line of a subclass's docstring is its line in `labrc list`.
+
+    It touches no clock, file, Qt or vendor package: all that comes from outside comes through `self.bench`, `self.rng`
+    and the methods here, so that the run can be stored, replayed and resumed.
+    """
+
+    default_bench: ClassVar[str | None] = None  # a simulated one; None takes the first that fits
+    made_for: ClassVar[str | None] = None  # a device model: the window offers it for no other kind of device
+    quick: ClassVar[Mapping[str, Any]] = {}  # parameters for a run of a second or so, in several shots
+    optional: ClassVar[tuple[str, ...]] = ()  # parameters with no default that may stay None
+    results: tuple[Result, ...] = ()
+    plots: tuple[Plot, ...] = ()
+
+    _patience: ClassVar[float] = AT_ONCE
+
+    bench: Bench
+    rng: np.random.Generator
+    seam: Seam  # during `recover`
+    # Whether cables may be wrong, so that it should probe them before it applies anything large. True on hardware and
+    # on emulators; a replay or a resume has the value that the recorded run had.
+    checks_cables: bool = False
+
+    def __init__(self, **parameters: Any) -> None:
+        for name in parameters.keys() - (declared := parameters_of(type(self))).keys():
+            raise unknown("parameter", name, declared, parameter=name)
+        super().__init__(**parameters)
+        self._input_files = InputFiles()
+        self._recording: Recording | None = None
+
+    def plan(self) -> Plan:
+        """What the run will ask of the bench. Cheap and pure: it may look at `self.bench` and `check`, but not play.
+
+        It is tried with each wiring in turn, so raise `WrongWiring` for one that does not suit. Where the columns
+        depend on the bench, it may set tables and `plots` on the instance.
+        """
+        raise Refused(f"{type(self).__name__} needs a plan() that returns a labrc.Plan with a sample stimulus.")
+
+    def applied_levels(self) -> Iterable[Level]:
+        """A `labrc.Level` for each parameter that sets a level on a terminal. It is called after `plan`.
+
+        On hardware, a default among them is refused if it is larger than every level typed for the same terminal.
+        """
+        return ()
+
+    def prepare(self) -> None:
+        """Load and check data sets. It runs once, after `plan` and before the bench is opened."""
+
+    def execute(self) -> None:
+        """The experiment."""
+        raise Refused(f"{type(self).__name__} needs an execute() that plays its shots.")
+
+    def recover(self) -> None:
+        """Bring a real device to a known state after a break; see `self.seam`. It may play shots, or refuse."""
+
+    def record(self, table: Table, /, **columns: Any) -> None:
+        """Add a row, or a block of rows in which a scalar stands for every row. A vector column is two-dimensional."""
+        self._open_recording.record(table.name, columns)
+
+    def report(self, **results: Any) -> None:
+        """Set results: numbers, text, or lists and dicts of them. A later report replaces an earlier one."""
+        self._open_recording.report(results)
+
+    def progress(self, fraction: float) -> None:
+        """Say how far the run is, where bench time against the plan does not tell."""
+        self._open_recording.fraction = fraction
+
+    def log(self, text: str) -> None:
+        self._open_recording.log("INFO", text)
+
+    def ask(self, text: str) -> str:
+        """Wait, at rest, for the operator's answer."""
+        return self.bench.ask(text)
+
+    def mount(self, number: int) -> None:
+        """Go on to device `number`: a request to the operator on hardware, a swap in simulation."""
+        self.bench.mount(number)
+
+    def load(self, source: str | Path | DataFile, given: str = "") -> bytes:
+        """The bytes of a file, or of a data set's file, for which `given` is the user's --data. `plan` may call it."""
+        loaded = self._input_files.load(source, given)
+        if self._recording:
+            self._recording.note_input(loaded)
+        return loaded.data
+
+    def load_run(self, path: str | Path) -> Run:
+        """An earlier run that has ended, through `load`."""
+        return Run(path, data=self.load(path))
+
+    def should_stop(self) -> bool:
+        """For PyMeasure's sake. A stop raises `Aborted` by itself, so there is no need to ask."""
+        return bool(self.bench.control and self.bench.control.cause)
+
+    def tables(self) -> dict[str, Table]:
+        """The tables of the class, and any that `plan` has put in their place or beside them."""
+        members = {
+            name: value for owner in (*reversed(type(self).__mro__), self) for name, value in vars(owner).items()
+        }
+        tables = {name: value for name, value in members.items() if isinstance(value, Table)}
+        for name, table in tables.items():
+            table.name = table.name or name
+        return {table.name: table for table in tables.values()}
+
+    def check_plots(self) -> None:
+        tables = self.tables()
+        for plot in self.plots:
+            if plot.table_name not in tables:
+                raise unknown("table to plot named", plot.table_name, tables)
+            for column in plot.columns:
+                if column not in tables[plot.table_name].units:
+                    raise unknown(f"column to plot in {plot.table_name!r} named", column, tables[plot.table_name].units)
+
+    @property
+    def _open_recording(self) -> Recording:
+        if self._recording is None:
+            raise LabrcError("There is no run file yet. Record, report and log in execute(), under labrc.run().")
+        return self._recording

@@ -1,0 +1,15 @@
+from .declarations import Confusion as Confusion
+from .declarations import HeatMap as HeatMap
+from .declarations import Line as Line
+from .declarations import Plot as Plot
+from .paths import check_data_path as check_data_path
+from .paths import check_export_path as check_export_path
+from .paths import free_name as free_name
+from .paths import new_run_path as new_run_path
+from .paths import sidecar as sidecar
+from .run import CORE_TABLES as CORE_TABLES
+from .run import Run as Run
+from .run import Shot as Shot
+from .run import open_run as open_run
+from .values import printable as printable
+from .writer import RunWriter as RunWriter

@@ -1,0 +1,9 @@
+from .limits import Limits as Limits
+from .limits import check_time_away as check_time_away
+from .response import Response as Response
+from .routes import blank_unconnected as blank_unconnected
+from .routes import selection as selection
+from .schedule import Schedule as Schedule
+from .stimulus import Stimulus as Stimulus
+from .terminal import MOST_VOLTS as MOST_VOLTS
+from .terminal import Terminal as Terminal

@@ -1,0 +1,73 @@
+"""The usual shapes of stimulus."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labrc.shot.stimulus import Sense, Stimulus, check_size
+
+
+def plateaus(
+    levels: Mapping[str, ArrayLike],
+    dwell: ArrayLike = 0.0,
+    read: str | Iterable[str] = (),
+    *,
+    split: ArrayLike = False,
+    sense: Mapping[str, Sense] | None = None,
+) -> Stimulus:
+    """Hold each row of levels for `dwell` seconds and read at its end. A dwell of 0 reads as soon as it has settled."""
+    return Stimulus(levels, dwell, read, split=split, sense=sense)
+
+
+def sweep(
+    terminal: str,
+    start: float,
+    stop: float,
+    points: int,
+    *,
+    cycles: int = 0,
+    hold: Mapping[str, float] | None = None,
+    dwell: float = 0.0,
+    read: str | Iterable[str] = (),
+    sense: Mapping[str, Sense] | None = None,
+) -> Stimulus:
+    """A staircase from `start` to `stop`: one way, or there and back `cycles` times. Other terminals `hold` still."""
+    check_size(2 * (points - 1) * cycles + 1 if cycles else points)
+    levels = np.linspace(start, stop, points)
+    if cycles:
+        levels = np.append(np.tile(np.concatenate([levels[:-1], levels[:0:-1]]), cycles), start)
+    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense)
+
+
+def pulse_stream(
+    pulses: Mapping[str, ArrayLike],
+    between: Mapping[str, float],
+    *,
+    width: ArrayLike,
+    gap: ArrayLike,
+    read: str | Iterable[str] = (),
+    measured: ArrayLike = True,
+    split: ArrayLike = False,
+    sense: Mapping[str, Sense] | None = None,
+) -> Stimulus:
+    """Pulses of `width` seconds, each followed by `gap` seconds at the levels `between`, and read at the gap's end.
+
+    Both mappings name the same terminals. `measured` and `split` have one entry for each pulse.
+    """
+    on = Stimulus(pulses, width, read, measured, split)
+    off = Stimulus(between, np.broadcast_to(gap, len(on)))
+
+    def alternate(first: ArrayLike, second: ArrayLike) -> np.ndarray:
+        return np.column_stack(np.broadcast_arrays(first, second)).ravel()
+
+    return Stimulus(
+        {name: alternate(on[name], off[name]) for name in {**pulses, **between}},
+        alternate(on.duration, off.duration),
+        read,
+        measured=alternate(False, on.measured),
+        split=alternate(False, on.split),
+        sense=sense,
+    )
