@@ -50,10 +50,11 @@ def as_stimulus(levels: np.ndarray) -> labrc.Stimulus:
 def like_brainspy(levels: np.ndarray) -> float:
     """A write, start, read and stop for each genome, on tasks that are never committed, with fixed ramps."""
     rack = Rack(WIRED, emulate=True)
-    rack.take()
+    assert rack.emulation
     samples = POINTS * (PLATEAU + SLOPE) + SLOPE
     corners = np.cumsum([0, *[SLOPE, PLATEAU] * POINTS, SLOPE - 1])
-    with nidaqmx.Task() as ao, nidaqmx.Task() as ai:
+    with rack.emulation.running(rack.state_path, resume=False), nidaqmx.Task() as ao, nidaqmx.Task() as ai:
+        began = rack.clock.now()
         for name in DRIVEN:
             ao.ao_channels.add_ao_voltage_chan(f"cDAQ1Mod1/ao{name[1:]}")
         ai.ai_channels.add_ai_voltage_chan("cDAQ1Mod2/ai3")
@@ -69,8 +70,7 @@ def like_brainspy(levels: np.ndarray) -> float:
             AnalogMultiChannelReader(ai.in_stream).read_many_sample(np.empty((1, samples + 1)), samples + 1)
             ao.stop()
             ai.stop()
-    rack.release()
-    return rack.seconds
+    return rack.clock.now() - began
 
 
 def generation() -> None:

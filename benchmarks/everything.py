@@ -19,7 +19,7 @@ from measure import measure
 import labrc
 from labrc import registry
 from labrc.commands.options import flag_of
-from labrc.procedure.parameters import as_text
+from labrc.procedure.parameters import value_as_text
 
 # The usual size, where it is not the default, and ten times that.
 SIZES = {
@@ -117,7 +117,7 @@ def procedures(folder: Path, names: list[str]) -> None:
                 began = time.perf_counter()
                 bench = labrc.run(name, out=out, seed=1, **parameters).bench_seconds
                 python = time.perf_counter() - began
-                flags = [f"{flag_of(key)}={as_text(value)}" for key, value in parameters.items()]
+                flags = [f"{flag_of(key)}={value_as_text(value)}" for key, value in parameters.items()]
                 cost = command(["run", name, "--seed=1", *flags], out)
                 window = time_a_run(name, parameters, Path(out))
             row = f"{bench:9.1f} {python:7.2f} {cost.seconds:8.2f} {window:6.2f} {cost.megabytes:8.0f}"

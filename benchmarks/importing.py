@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from labrc.files.importing.importer import import_file
-from labrc.files.importing.roles import Asked
+from labrc.files.importing.roles import ColumnFlags
 from labrc.files.tables import read_table, write_csv
 
-SHOTS = Asked("time", drive=("gate",), read=("drain",))
+SHOTS = ColumnFlags("time", drive=("gate",), read=("drain",))
 
 
 def cases(clean):
@@ -27,11 +27,11 @@ def cases(clean):
     middle = rows.index(b"\n", len(rows) // 2) + 1
     untidy = b"Cooldown 3\r\n" + header + b"\r\n" + rows[:middle] + b"\r\n# pause\r\n" + rows[middle:] + b"# end\r\n"
     return {
-        "clean": (clean.replace(b"\r", b""), {}, Asked()),
-        "crlf": (clean, {}, Asked()),
-        "decimal-comma": (german, {"sep": ";", "decimal": ","}, Asked()),
-        "spaces": (clean.replace(b" ", b"").replace(b",", b"  "), {"sep": r"\s+"}, Asked()),
-        "untidy": (untidy, {"skiprows": 1, "comment": "#"}, Asked()),
+        "clean": (clean.replace(b"\r", b""), {}, ColumnFlags()),
+        "crlf": (clean, {}, ColumnFlags()),
+        "decimal-comma": (german, {"sep": ";", "decimal": ","}, ColumnFlags()),
+        "spaces": (clean.replace(b" ", b"").replace(b",", b"  "), {"sep": r"\s+"}, ColumnFlags()),
+        "untidy": (untidy, {"skiprows": 1, "comment": "#"}, ColumnFlags()),
         "shots": (clean.replace(b"\r", b""), {}, SHOTS),
     }
 

@@ -31,7 +31,8 @@ class TrainAndWait(Train):
 
     def execute(self) -> None:
         super().execute()
-        trained, device = self.bench.seconds, self.bench.rack.drivers["pxi"].specimen.device
+        simulation: Any = self.bench.rack.instruments["pxi"]
+        trained, device = self.bench.seconds, simulation.specimen.device
         for waited in np.arange(0.0, LONGEST, CHECK_EVERY):
             self.report(trained=trained, lasts=waited)
             self.bench.play(Stimulus({}, CHECK_EVERY))

@@ -134,10 +134,10 @@ def shots() -> None:
     """Neither side computes a device: ophyd's signals hold a number, and labrc's instrument returns one."""
     from unittest.mock import patch
 
-    from labrc_sim.instrument import SimulatedInstrument
+    from labrc_sim.instrument import SimulatedRack
 
-    reading = labrc.Response(np.ones(1), {"e3": np.zeros(1)}, {"e3": np.zeros(1, bool)})
-    with patch.object(SimulatedInstrument, "play", lambda *_: (piece for piece in [reading])):
+    reading = labrc.Response(np.ones(1), {"e3": np.zeros(1)}, {"e3": np.zeros(1, np.uint8)})
+    with patch.object(SimulatedRack, "fetch", lambda _: labrc.Progress(reading, finished=True)):
         ours = timed(lambda folder: labrc.run(Shots, out=folder, count=10_000)) / 10_000
         MARKS.clear()
         timed(lambda folder: labrc.run(Shots, out=folder, count=100_001), repeats=1)

@@ -52,7 +52,7 @@ def agreement() -> None:
         if noise:
             error = np.hypot(*(each.table("states")["spread"] for each in (real, ideal))) / np.sqrt(10)
             line += f", {np.sqrt(np.mean(((a - b) / error) ** 2)):.2f} standard errors rms"
-        print(line, real.shot(1).response.notes["gaps"])
+        print(line, real.shot(real.shots - 1).response.notes["gaps"])
 
 
 def realtime() -> None:

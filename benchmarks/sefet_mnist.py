@@ -10,8 +10,8 @@ import time
 import numpy as np
 
 import labrc
-from labrc.learning.mnist import read_part
-from labrc.learning.patches import distil, look_up
+from labrc.learning.mnist import read_mnist
+from labrc.learning.patches import image_features, informative_components
 from labrc_procedures.sefet.schemes import SCHEMES, fit_readout
 
 
@@ -77,16 +77,16 @@ def score_tables(name: str, seen: np.ndarray, unseen: np.ndarray) -> float:
     """The accuracy when the training and the test images are looked up in these tables of (words, repeats, reads)."""
     scheme, rng = SCHEMES[name], np.random.default_rng(0)
     (train, labels), (test, truth) = (
-        read_part(part, lambda file: file.find().read_bytes(), 60_000) for part in ("train", "t10k")
+        read_mnist(part, lambda file: file.find().read_bytes(), 60_000) for part in ("train", "t10k")
     )
-    readout = fit_readout(look_up(train, scheme.scans, scheme.pool, seen, rng), labels, scheme.penalty)
-    return np.mean(readout.classify(look_up(test, scheme.scans, scheme.pool, unseen, rng)) == truth)
+    readout = fit_readout(image_features(train, scheme.scans, scheme.pool, seen, rng), labels, scheme.penalty)
+    return np.mean(readout.classify(image_features(test, scheme.scans, scheme.pool, unseen, rng)) == truth)
 
 
 def replayed() -> None:
     """What sefet-mnist avoids: one noisy trace of each pattern, for training and test alike."""
     trace = recorded("rows3", 0)[:, :1]
-    table = distil(trace, trace)
+    table = informative_components(trace, trace)
     for name in ("rows3", "rows-columns"):
         print(f"{name}, one trace replayed: accuracy {score_tables(name, table, table):.4f}", flush=True)
 
@@ -103,7 +103,7 @@ def linear() -> None:
     means = table.mean(axis=1)
     bits = np.column_stack([np.arange(16)[:, None] >> np.arange(4) & 1, np.ones(16)])
     table += (bits @ np.linalg.lstsq(bits, means, rcond=None)[0] - means)[:, None]
-    seen, unseen = (distil(half, table[:, :9]) for half in (table[:, :9], table[:, 9:]))
+    seen, unseen = (informative_components(half, table[:, :9]) for half in (table[:, :9], table[:, 9:]))
     print(f"linear device: accuracy {score_tables('patches', seen, unseen):.4f}", flush=True)
 
 

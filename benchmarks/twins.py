@@ -13,7 +13,7 @@ import numpy as np
 
 import labrc
 from labrc.files.importing.importer import import_file
-from labrc.files.importing.roles import Asked
+from labrc.files.importing.roles import ColumnFlags
 from labrc_sim.twins.twin import Twin
 
 REPEATS = 8  # measurements of the other stimulus, each on a fresh device with fresh noise
@@ -91,7 +91,7 @@ def main():
                 f"{np.median(seconds):12.1f}"
             )
         if (source := Path(os.environ.get("LABRC_DATA", "")) / TRANSIENT).exists():
-            asked = Asked("Time", drive=("gate=V_G",), read=("drain=I_DS",), hold=("drain=-0.6",))
+            asked = ColumnFlags("Time", drive=("gate=V_G",), read=("drain=I_DS",), hold=("drain=-0.6",))
             print("", *Twin.of(import_file(source, folder / "transient.h5", asked), "sefet").lines(), sep="\n")
 
 

@@ -1,5 +1,7 @@
 from .bench.bench import Bench as Bench
 from .bench.bench import open_bench as open_bench
+from .bench.notebook import connect as connect
+from .bench.notebook import disconnect as disconnect
 from .common.input_files import DataFile as DataFile
 from .common.settings import Settings as Settings
 from .errors import Aborted as Aborted
@@ -11,12 +13,15 @@ from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring
 from .instrument.protocol import Abilities as Abilities
 from .instrument.protocol import Instrument as Instrument
+from .instrument.protocol import Program as Program
+from .instrument.protocol import Progress as Progress
 from .instrument.protocol import Setup as Setup
 from .procedure.applied_levels import Level as Level
 from .procedure.parameters import LevelsParameter as LevelsParameter
 from .procedure.parameters import NamesParameter as NamesParameter
 from .procedure.parameters import NumbersParameter as NumbersParameter
 from .procedure.parameters import PathParameter as PathParameter
+from .procedure.parameters import SourceParameter as SourceParameter
 from .procedure.plan import Plan as Plan
 from .procedure.procedure import Procedure as Procedure
 from .procedure.pymeasure_exported import as_pymeasure as as_pymeasure
@@ -35,6 +40,9 @@ from .runfile.run import open_run as open_run
 from .shot.builders import plateaus as plateaus
 from .shot.builders import pulse_stream as pulse_stream
 from .shot.builders import sweep as sweep
+from .shot.conditions import Above as Above
+from .shot.conditions import Below as Below
+from .shot.conditions import InCompliance as InCompliance
 from .shot.response import Response as Response
 from .shot.schedule import Schedule as Schedule
 from .shot.stimulus import Sense as Sense

@@ -70,6 +70,11 @@ def is_misfit(refusal: Refused) -> bool:
     return isinstance(refusal, WrongWiring) or (isinstance(refusal, Unknown) and refusal.kind == "terminal")
 
 
+def status_after(error: BaseException | None) -> str:
+    """The status of a run that has ended with this error, or with none."""
+    return "finished" if error is None else "aborted" if isinstance(error, KeyboardInterrupt) else "failed"
+
+
 def explain(error: BaseException) -> str:
     """One line for a run file or a terminal."""
     if isinstance(error, LabrcError | Aborted):

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 import labrc
-from labrc import InstrumentError, Refused, Sense, Setup
+from labrc import Abilities, InstrumentError, Refused, Sense, Setup
 from labrc.stepping import LONGEST_READING, Reading, channels_of
 from labrc_drivers.daqmx_errors import explained
 
@@ -50,7 +50,7 @@ class Board:
         self.name, self.clock, self._confirm_identity = setup.name, setup.clock, setup.confirm_identity
         self.settings: Board.Settings = setup.settings
         self.resources, self.latency = (self.settings.device,), self.settings.latency
-        self.switches = bool(self.settings.lines)
+        self.abilities = Abilities(switches_routes=bool(self.settings.lines))
         self.switching_time = self.settings.switch_settle + self.latency
         match = re.fullmatch(_LINES, self.settings.lines)
         self._lowest, self._highest = (int(match[1]), int(match[2])) if match else (0, 0)
@@ -64,14 +64,14 @@ class Board:
 
     def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
         settings, codes = self.settings, 2 ** (self._highest - self._lowest + 1)
-        if self.switches and not (self._lowest <= self._highest < 32 and settings.idle < codes):
+        if self.settings.lines and not (self._lowest <= self._highest < 32 and settings.idle < codes):
             raise Refused(f"In [instruments.{self.name}], give `lines` from low to high, and an `idle` that fits them.")
         readers: dict[tuple[str, int | None], str] = {}
         for name, terminal in terminals.items():
             drive, read = channels_of(self.name, terminal)
             if drive or (read and not re.fullmatch(r"ai\d+", read)):
                 raise Refused(f'Terminal {name!r}: {self.name!r} drives nothing, and reads inputs such as "ai0".')
-            if self.switches and (terminal.route == settings.idle or (terminal.route or 0) >= codes):
+            if self.settings.lines and (terminal.route == settings.idle or (terminal.route or 0) >= codes):
                 raise Refused(
                     f"Terminal {name!r} has route {terminal.route}. Give a code from 0 to {codes - 1} that is not the "
                     f"idle one, {settings.idle}."
@@ -107,7 +107,7 @@ class Board:
             device = nidaqmx.system.Device(settings.device)
             identity = {"device": settings.device, "model": device.product_type, "serial": f"{device.serial_num:X}"}
             self._confirm_identity(identity)
-            if self.switches:
+            if self.settings.lines:
                 self._digital = nidaqmx.Task()
                 lines = f"{settings.device}/{settings.lines}"
                 self._digital.do_channels.add_do_chan(lines, line_grouping=LineGrouping.CHAN_FOR_ALL_LINES)

@@ -9,25 +9,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat
 
 import labrc
-from labrc import InstrumentError, Refused, Sense, Setup
+from labrc import Abilities, InstrumentError, Refused, Sense, Setup
 from labrc.instrument import Finding
 from labrc.stepping import LONGEST_READING, Reading, channels_of
 from labrc_drivers.dcpower_levels import LastLevels
+from labrc_drivers.dcpower_models import RATINGS, SUPPLY_VOLTS, check_wiring, limit_of
 from labrc_drivers.restart import AfterRestart
 
 _LONGEST_DELAY = 160.0  # s; the driver's limit is 167
 _LEAST_APERTURE = 1e-4  # s
 _SAMPLE_RATE, _MOST_SAMPLES = 3000.0, 511  # of the 4130, which averages samples and has no aperture
-_RATINGS = {"PXI-4130": (20.0, 2.0), "PXIe-4138": (60.0, 3.0), "PXIe-4139": (60.0, 3.0)}  # V and A
-_SUPPLY_VOLTS, _SUPPLY_LIMITS = 6.0, (0.02, 1.0)  # V and A, of channel 0 of the 4130
+_LEAST_VOLTS, _LEAST_AMPERES = 0.01, 1e-9  # to ask for as a range
 _LEVEL_ARRIVES = 0.001  # s after the call, on the 4130: three of its updates
 _LONGEST_SEQUENCE = 50_000  # steps
+_ABILITIES = Abilities(forces_current=True, diagnoses=True)
 _MEANINGS = {
     (-1074097793, -1074118656): "NI-DCPower knows no such module, so put its name from NI MAX in the bench file",
     (-1074135008,): "the module has no such channel, so correct `drive` and `read` in the bench file",
@@ -37,21 +38,27 @@ _MEANINGS = {
 @dataclass
 class _Channel:
     session: Any
+    force: str  # "voltage" or "current". The session's properties for the level begin with this word
     level: float
     slews: bool
-    setting: tuple[float, float]  # the current limit and the aperture that the module last accepted
-    reach: float = 0.0  # the largest voltage that its range must hold
+    setting: tuple[float, float]  # the limit and the aperture that the module last accepted
+    reach: float = 0.0  # the largest level that its range must hold
     running: bool = False  # whether it has its setting, and follows each new level
     levels: list[float] = field(default_factory=list)  # of the points of the sequence, if one is playing
     ends_step: list[bool] = field(default_factory=list)
     fetched: int = 0
 
+    @property
+    def limited(self) -> str:
+        return "current" if self.force == "voltage" else "voltage"
+
 
 class SourceMeasureUnit:
     """A PXI source-measure unit. A terminal's `drive` and `read` are its channel number.
 
-    A terminal that it only reads is held at its rest level, as by an ammeter. A channel with a slew rate is timed by
-    the PC: nobody could tell how far a sequence had got after a crash, and so where the ramp to rest must begin.
+    It forces a voltage or a current. A terminal that it only reads is held at its rest level, as by an ammeter.
+    A channel with a slew rate is timed by the PC: nobody could tell how far a sequence had got after a crash, and
+    so where the ramp to rest must begin.
     """
 
     class Settings(labrc.Settings):
@@ -63,6 +70,7 @@ class SourceMeasureUnit:
         after_restart: AfterRestart = None
 
     Terminal = labrc.Terminal
+    abilities = _ABILITIES
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self.name, self.clock, self.record = setup, setup.name, setup.clock, setup.record
@@ -70,39 +78,15 @@ class SourceMeasureUnit:
         self._is_4130 = self.settings.model == "PXI-4130"
         self.resources = (self.settings.resource,)
         self.latency = self.settings.latency + _LEVEL_ARRIVES * self._is_4130
-        self.longest_sequence = 0  # until `check` has seen the terminals
+        self.abilities = _ABILITIES  # with no sequences, until `check` has seen the terminals
         self._terminals: Mapping[str, labrc.Terminal] = {}
         self._channels: dict[str, _Channel] = {}
         self._last: LastLevels
 
     def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
-        model = self.settings.model
-        numbers = ("0", "1") if model == "PXI-4130" else ("0",)
-        volts, amperes = _RATINGS[model]
+        check_wiring(self.name, self.settings.model, terminals)
         slews = any(channels_of(self.name, t)[0] and t.rate < math.inf for t in terminals.values())
-        self.longest_sequence = 0 if self._is_4130 or slews else _LONGEST_SEQUENCE
-        for name, terminal in terminals.items():
-            drive, read = channels_of(self.name, terminal)
-            on_supply = self._is_4130 and "0" in (drive, read)
-            if {drive, read} - {None, *numbers} or (drive and read and drive != read):
-                problem = f"needs one channel of the {model}, {' or '.join(numbers)}, as its `drive` and `read`"
-            elif terminal.compliance is None:
-                problem = "needs a `compliance`, the current limit in A"
-            elif terminal.compliance > amperes:
-                problem = f"has a `compliance` above the {amperes:g} A of a {model}. Give amperes, as in 100e-6"
-            elif drive and max(map(abs, terminal.span)) > volts:
-                problem = f"has a `range` beyond the {volts:g} V of a {model}. Give volts, not millivolts"
-            elif terminal.quantity == "voltage" and read and not drive:
-                problem = "reads a voltage, which a source-measure unit does here only on a terminal that it drives"
-            elif on_supply and not drive:
-                problem = "is only read, and channel 0 of a PXI-4130 is a supply that cannot sink. Use channel 1"
-            elif on_supply and not 0 <= terminal.span[0] <= terminal.span[1] <= _SUPPLY_VOLTS:
-                problem = "has a `range` beyond channel 0 of a PXI-4130, a positive supply of 0 to 6 V. Use channel 1"
-            elif on_supply and not _SUPPLY_LIMITS[0] <= terminal.compliance <= _SUPPLY_LIMITS[1]:
-                problem = "has a `compliance` outside the 20 mA to 1 A of channel 0 of a PXI-4130. Use channel 1"
-            else:
-                continue
-            raise Refused(f"Terminal {name!r} on {self.name!r} {problem}.")
+        self.abilities = replace(_ABILITIES, longest_sequence=0 if self._is_4130 or slews else _LONGEST_SEQUENCE)
 
     def reading_time(self, senses: Sequence[Sense]) -> float:
         if sum(map(self._aperture, senses)) > LONGEST_READING:
@@ -126,20 +110,22 @@ class SourceMeasureUnit:
         return self._channels[self._number(name)].level
 
     def configure(self, name: str, sense: Sense) -> None:
-        # The range of the current limit is also the measuring range, so a narrower range is a lower limit.
-        narrower = sense.range if self._terminals[name].quantity == "current" else None
-        setting = min(sense.compliance or math.inf, narrower or math.inf), self._aperture(sense)
+        # The range of the limit is also the measuring range, so a narrower range is a lower limit.
+        terminal = self._terminals[name]
+        narrower = sense.range if terminal.unit == terminal.compliance_unit else None
+        setting = min(sense.compliance or limit_of(self.name, terminal), narrower or math.inf), self._aperture(sense)
         with self._explained(number := self._number(name)):
             if (channel := self._channels[number]).setting != setting or not channel.running:
                 self._hold(number, setting)
 
-    def set(self, name: str, volts: float) -> None:
+    def set(self, name: str, level: float) -> None:
         with self._explained(number := self._number(name)):
             if not (channel := self._channels[number]).running:  # it would ignore the level, with no error
                 self._hold(number, channel.setting)
             if channel.slews:
-                self._last.note(number, volts)
-            channel.session.voltage_level = channel.level = volts
+                self._last.note(number, level, channel.force)
+            setattr(channel.session, f"{channel.force}_level", level)
+            channel.level = level
             self._await_level()
 
     def read(self, names: Sequence[str]) -> list[Reading]:
@@ -183,7 +169,7 @@ class SourceMeasureUnit:
     def finish(self, name: str) -> float:
         with self._explained(number := self._number(name)):
             channel = self._channels[number]
-            channel.level = self._terminals[name].rest  # only a channel with sharp edges plays sequences
+            channel.level = channel.levels[-1]  # the baseline. Only a channel with sharp edges plays sequences
             self._hold(number, channel.setting)
         return channel.level
 
@@ -191,15 +177,17 @@ class SourceMeasureUnit:
         channels, self._channels = self._channels, {}
         for number, channel in channels.items():
             if channel.running:
-                self._last.note(number, channel.level, closed=True)
+                self._last.note(number, channel.level, channel.force, closed=True)
             with self._explained(number):
                 channel.session.close()
 
     def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
         if not any(channels_of(self.name, terminal)[0] for terminal in terminals.values()):
             return
-        if self.longest_sequence:
-            yield Finding(self.name, "ok", "Its pulses are sequences that end at rest, even if the program hangs.")
+        if self.abilities.longest_sequence:
+            yield Finding(
+                self.name, "ok", "Its pulses are sequences that end by themselves, even if the program hangs."
+            )
         else:
             why = "A PXI-4130 has no sequences" if self._is_4130 else "With a slew rate, the PC times its pulses"
             yield Finding(self.name, "note", f"{why}: if the program hangs, only the guardian parks it.")
@@ -209,15 +197,16 @@ class SourceMeasureUnit:
 
         terminals = [self._terminals[name] for name in names]
         driven = [terminal for terminal in terminals if channels_of(self.name, terminal)[0]]
+        force = driven[0].force if driven else "voltage"
         if slews := any(terminal.rate < math.inf for terminal in driven):
-            level = self._last.recorded(number)
+            level = self._last.recorded(number, force)
         elif driven:
             level = driven[0].rest
         else:  # in the return lead of a terminal that another instrument drives, it holds 0 V
             level = 0.0 if terminals[0].is_driven else terminals[0].rest
-        setting = min(t.compliance or math.inf for t in terminals), self._aperture(terminals[0].sense)
+        setting = min(limit_of(self.name, t) for t in terminals), self._aperture(terminals[0].sense)
         session = nidcpower.Session(f"{self.settings.resource}/{number}", reset=False)
-        channel = self._channels[number] = _Channel(session, level, slews, setting)
+        channel = self._channels[number] = _Channel(session, force, level, slews, setting)
         identity = {"model": (found := session.instrument_model), "serial": session.serial_number}
         if self.settings.model[-4:] not in found:
             raise InstrumentError(
@@ -225,21 +214,25 @@ class SourceMeasureUnit:
                 "Correct `resource` or `model`."
             )
         self._setup.confirm_identity(identity)
-        session.output_function = nidcpower.OutputFunction.DC_VOLTAGE
+        session.output_function = nidcpower.OutputFunction[f"DC_{force.upper()}"]
         session.source_delay = 0.0
         if not self._is_4130:
             session.aperture_time_units = nidcpower.ApertureTimeUnits.SECONDS
             session.output_connected = True
         session.output_enabled = True
-        spans = [volts for terminal in driven for volts in terminal.span]
-        self._set_voltage_range(number, [level, *spans])
+        spans = [end for terminal in driven for end in terminal.span]
+        self._set_level_range(number, [level, *spans])
         if slews:
             measured = self._measured_level(number)
             channel.level = self._last.best(number, driven) if measured is None else measured
-            self._set_voltage_range(number, [level, channel.level, *spans])
-        self._last.note(number, channel.level)
+            self._set_level_range(number, [level, channel.level, *spans])
+        self._last.note(number, channel.level, channel.force)
         self._hold(number, setting)
-        ranges = {"volts": session.voltage_level_range, "amperes": session.current_limit_range}
+        found = {
+            force: getattr(session, f"{force}_level_range"),
+            channel.limited: getattr(session, f"{channel.limited}_limit_range"),
+        }
+        ranges = {"volts": found["voltage"], "amperes": found["current"]}
         return identity | {f"ranges of channel {number}": ranges}
 
     def _measured_level(self, number: str) -> float | None:
@@ -249,20 +242,24 @@ class SourceMeasureUnit:
         channel = self._channels[number]
         self._apply(number, channel.setting)  # so that a module that starts in order to measure applies nothing worse
         with suppress(errors.DriverError):
-            volts = float(channel.session.measure_multiple()[0].voltage)
-            if math.isfinite(volts):
-                return max(volts, 0.0) if self._is_4130 and number == "0" else volts
+            level = float(getattr(channel.session.measure_multiple()[0], channel.force))
+            if math.isfinite(level):
+                return max(level, 0.0) if self._is_4130 and number == "0" else level
         return None
 
-    def _set_voltage_range(self, number: str, levels: Sequence[float]) -> None:
-        top = _SUPPLY_VOLTS if self._is_4130 and number == "0" else _RATINGS[self.settings.model][0]
+    def _set_level_range(self, number: str, levels: Sequence[float]) -> None:
         channel = self._channels[number]
-        channel.reach = max(0.01, *map(abs, levels))
+        if channel.force == "current":
+            channel.reach = max(_LEAST_AMPERES, *map(abs, levels))
+            channel.session.current_level_range = min(channel.reach, RATINGS[self.settings.model]["A"])
+            return
+        top = SUPPLY_VOLTS if self._is_4130 and number == "0" else RATINGS[self.settings.model]["V"]
+        channel.reach = max(_LEAST_VOLTS, *map(abs, levels))
         # A little over, since 0.6 V lies on the edge of a range.
         channel.session.voltage_level_range = min(1.01 * channel.reach, top)
 
     def _hold(self, number: str, setting: tuple[float, float]) -> None:
-        """Source the channel's level, one point at a time, with this current limit and aperture."""
+        """Source the channel's level, one point at a time, with this limit and aperture."""
         channel = self._channels[number]
         channel.running = False
         channel.session.abort()
@@ -282,13 +279,15 @@ class SourceMeasureUnit:
             session.samples_to_average = round(aperture * _SAMPLE_RATE)
         else:
             session.aperture_time = aperture
-        session.current_limit_range = session.current_limit = limit
-        session.voltage_level = channel.level
+        force, limited = channel.force, channel.limited
+        setattr(session, f"{limited}_limit_range", limit)
+        setattr(session, f"{limited}_limit", limit)
+        setattr(session, f"{force}_level", channel.level)
         # Only now: reading any property verifies all the settings together, and would fail between two of them.
         for what, found, least, most, keys in (
-            ("current limit", session.current_limit, limit, limit, "`compliance` and `sense_range`"),
-            ("current range", session.current_limit_range, limit, math.inf, "`compliance`"),
-            ("voltage range", session.voltage_level_range, channel.reach, math.inf, "`range`"),
+            (f"{limited} limit", getattr(session, f"{limited}_limit"), limit, limit, "`compliance` and `sense_range`"),
+            (f"{limited} range", getattr(session, f"{limited}_limit_range"), limit, math.inf, "`compliance`"),
+            (f"{force} range", getattr(session, f"{force}_level_range"), channel.reach, math.inf, "`range`"),
         ):
             if not least * (1 - 1e-6) <= found <= most * (1 + 1e-3):
                 raise InstrumentError(

@@ -35,15 +35,16 @@ def same_boot(one: float, other: float) -> bool:
     return abs(one - other) < _BOOT_JITTER
 
 
-def level_after_restart(setup: Setup, output: str, recorded: float, *, must_park: bool) -> float:
+def level_after_restart(setup: Setup, output: str, recorded: float, *, must_park: bool, unit: str = "V") -> float:
     """The level to ramp from. If the bench file does not tell, it refuses, unless it `must_park`."""
     if recorded == 0 or setup.settings.after_restart:
         return recorded if setup.settings.after_restart == "kept" else 0.0
-    said = f"{output} was left at {recorded:.3g} V, and the PC has restarted since"
+    said = f"{output} was left at {recorded:.3g} {unit}, and the PC has restarted since"
     if must_park:
-        log.warning("%s. It is brought to rest from 0 V, where a power cut leaves it.", said)
+        log.warning("%s. It is brought to rest from 0 %s, where a power cut leaves it.", said, unit)
         return 0.0
     raise Refused(
-        f"{said}, so a ramp could begin with a jump. Measure the output with a voltmeter, and add "
-        f'after_restart = "zero" to [instruments.{setup.name}] if it is at 0 V, or "kept" if it is at {recorded:.3g} V.'
+        f"{said}, so a ramp could begin with a jump. Measure the output, and add "
+        f'after_restart = "zero" to [instruments.{setup.name}] if it is at 0 {unit}, or "kept" if it is at '
+        f"{recorded:.3g} {unit}."
     )

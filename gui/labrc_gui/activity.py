@@ -13,9 +13,9 @@ from typing import Any, Self
 
 from labrc.common import state_folder
 from labrc.errors import Refused
-from labrc.hardware import detached
-from labrc.procedure import Command, send_command
-from labrc.runfile import Run, open_run, sidecar
+from labrc.hardware import start_detached
+from labrc.procedure import RemoteCommand, send_command
+from labrc.runfile import Run, open_run, sidecar_path
 
 STARTUP_SECONDS = 20.0  # how long a run that an earlier window started may take to write its file
 
@@ -47,7 +47,7 @@ class Activity:
         activity = cls(path, started=time.time())
         with activity._messages.open("wb") as messages:  # not a pipe, which a frozen window would let fill up
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": messages}
-            activity.process = detached([sys.executable, "-P", *arguments], **streams)
+            activity.process = start_detached([sys.executable, "-P", *arguments], **streams)
         return activity
 
     @property
@@ -60,9 +60,15 @@ class Activity:
         return bool(self.run and self.run.facts.get("paused"))
 
     @property
+    def is_connection(self) -> bool:
+        """Whether it is a run of `labrc.connect`, which takes commands only from the program that opened it."""
+        return bool(self.run and self.run.status == "running" and self.run.procedure == "connect")
+
+    @property
     def can_pause(self) -> bool:
         """An ordinary PyMeasure procedure has no shots to wait between."""
-        return bool(self.run and self.run.status == "running" and self.run.facts.get("bench") and not self.stopping)
+        steered = not (self.stopping or self.is_connection)
+        return bool(self.run and self.run.status == "running" and self.run.facts.get("bench") and steered)
 
     @property
     def progress(self) -> float:
@@ -77,13 +83,14 @@ class Activity:
         planned = self.run.facts.get("planned", {}).get("seconds") if self.run and not self.run.simulated else None
         return (1 - self.progress) * planned if planned else None
 
-    def send(self, command: Command, text: str = "") -> bool:
+    def send(self, command: RemoteCommand, text: str = "") -> bool:
         with suppress(OSError):
             return send_command(self.path, command, text)
         return False
 
     def stop(self) -> None:
-        self.stopping, self._told = True, self.send("stop")
+        self._told = self.send("stop")
+        self.stopping = self._told or not self.is_connection
         if self.process and not self._told and not self._has_begun():
             self.process.terminate()  # it is still loading, and has opened nothing
 
@@ -102,7 +109,7 @@ class Activity:
         return news or bool(self.status)
 
     def _has_begun(self) -> bool:
-        return sidecar(self.path, "journal").exists() or self.path.exists()
+        return sidecar_path(self.path, "journal").exists() or self.path.exists()
 
     def _read(self) -> bool:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
-from labrc.batch import RunStep, Step, Wait, read_queue
+from labrc.batch import QueueStep, RunStep, Wait, read_queue
 from labrc.errors import Refused, explain, is_misfit
 from labrc_gui.dispatcher import Entry, Kind
 from labrc_gui.plots.shots import Traces, planned_traces
@@ -63,16 +63,16 @@ def procedure_named(name: str) -> type:
     return _loaded[name][1]
 
 
-def is_plain(procedure: type) -> bool:
+def is_pymeasure_hosted(procedure: type) -> bool:
     from labrc.procedure import Procedure
 
     return not issubclass(procedure, Procedure)
 
 
 def summary(procedure: type) -> str:
-    from labrc.procedure import summary_of
+    from labrc.procedure import procedure_summary
 
-    return summary_of(procedure).replace("`", "")
+    return procedure_summary(procedure).replace("`", "")
 
 
 def offer(step: RunStep, model: str) -> Offer:
@@ -106,7 +106,7 @@ def check(step: RunStep) -> Accepted | Rejected:
     return Accepted(_entry(step, job), job.estimate, job.bench.wiring if len(job.bench.wirings) > 1 else "", traces)
 
 
-def entry_for(step: Step) -> Entry:
+def entry_for(step: QueueStep) -> Entry:
     """Raises `Refused`, saying which run it was."""
     if not isinstance(step, RunStep):
         return Entry(step, seconds=step.wait if isinstance(step, Wait) else 0.0)
@@ -146,11 +146,15 @@ def _job(step: RunStep) -> Job:
 
 def _entry(step: RunStep, job: Job) -> Entry:
     rack = job.bench.rack
-    kind: Kind = "own" if job.plain else "emulated" if rack.emulate else "simulated" if rack.simulated else "hardware"
+    kind: Kind = (
+        "own" if job.pymeasure_hosted else "emulated" if rack.emulate else "simulated" if rack.simulated else "hardware"
+    )
     # As values, not as typed, so that a saved queue reads well.
-    values: dict[str, Any] = {name: job.parameters[name] for name in step.parameters}
+    values: dict[str, Any] = {
+        name: ({"hold": job.bench.held_for_the_run} | job.parameters)[name] for name in step.parameters
+    }
     checked = step.model_copy(update={"parameters": values, "pace": step.pace if kind == "simulated" else None})
-    return Entry(checked.anchored(Path.cwd(), job.kind), kind, job.bench.name, job.estimate.seconds)
+    return Entry(checked.anchored(Path.cwd(), job.procedure_class), kind, job.bench.name, job.estimate.seconds)
 
 
 def _refusal(step: RunStep) -> Refused | None:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from labrc.batch import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples, take
+from labrc.batch import MOST_QUEUE_RUNS, QueueStep, Repeat, RunStep, Wait, repeat_counts, take_next_step
 from labrc.bench import BenchFile
-from labrc.commands import arguments_of
+from labrc.commands import run_arguments
 from labrc.common import state_folder
 from labrc.errors import Refused, explain
 from labrc.runfile import Run, new_run_path
@@ -43,7 +43,7 @@ def kind_of(run: Run) -> Kind:
 class Entry:
     """A step with what its check found, and later with how it went."""
 
-    step: Step
+    step: QueueStep
     kind: Kind = "simulated"
     bench: str = ""
     seconds: float = 0.0
@@ -107,7 +107,7 @@ class Dispatcher(QObject):
 
     @property
     def seconds_queued(self) -> float:
-        times = multiples([entry.step for entry in self.pending])
+        times = repeat_counts([entry.step for entry in self.pending])
         return sum(entry.seconds * multiple for entry, multiple in zip(self.pending, times, strict=True))
 
     def start(self, entry: Entry, words: Sequence[str] = (), *, alone: bool = False) -> None:
@@ -145,8 +145,8 @@ class Dispatcher(QObject):
         self._advance()
 
     def set_pending(self, entries: Sequence[Entry]) -> None:
-        if sum(multiples([entry.step for entry in entries])) > MOST_RUNS:
-            raise Refused(f"A queue holds at most {MOST_RUNS:,} steps, with its repeats. Add fewer.")
+        if sum(repeat_counts([entry.step for entry in entries])) > MOST_QUEUE_RUNS:
+            raise Refused(f"A queue holds at most {MOST_QUEUE_RUNS:,} steps, with its repeats. Add fewer.")
         # A queue that was started on a simulation does not slide onto hardware.
         was_real = any(entry and entry.is_real for entry in (self.current, *self.pending))
         self.going &= was_real or not any(entry.is_real for entry in entries)
@@ -200,7 +200,7 @@ class Dispatcher(QObject):
                 raise Refused(f"{step.bench} was simulated when this run was queued, and is now hardware. Add it anew.")
             path = new_run_path(step.out + os.sep, Path(step.title).stem, step.sample).absolute()
             return Activity.launch(
-                path, ["-m", "labrc", *(words or arguments_of(step)), "--out", str(path), "--remote"]
+                path, ["-m", "labrc", *(words or run_arguments(step)), "--out", str(path), "--remote"]
             )
 
         self._begin(entry, launch)
@@ -234,7 +234,7 @@ class Dispatcher(QObject):
 
     def _advance(self) -> None:
         if self.going and not self.current:
-            entry = take(self.pending, lambda each: each.step, lambda each, step: replace(each, step=step))
+            entry = take_next_step(self.pending, lambda each: each.step, lambda each, step: replace(each, step=step))
             self._reserve([entry, *self.pending] if entry and self.pending else [])
             if entry is None:
                 self.going = False

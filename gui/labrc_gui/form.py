@@ -24,9 +24,9 @@ class Field:
     def __init__(self, name: str, parameter: Parameter) -> None:
         from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
 
-        from labrc.procedure import PathParameter, allowed, as_text, sets_a_level
+        from labrc.procedure import PathParameter, describe_allowed, sets_a_level, value_as_text
 
-        self.name, self.parameter, self.default = name, parameter, as_text(parameter.default)
+        self.name, self.parameter, self.default = name, parameter, value_as_text(parameter.default)
         self.is_number = isinstance(parameter, IntegerParameter | FloatParameter)
         self.is_whole = isinstance(parameter, IntegerParameter)
         self.is_level = sets_a_level(parameter)
@@ -34,13 +34,17 @@ class Field:
         self.unit = getattr(parameter, "units", None) or ""
         description = (parameter.description or "").replace("`", "")
         about = f" {description.rstrip('.')}." if description else ""
-        self.help = f"{parameter.name}: {allowed(parameter)}.{about}" + (self.default and f" Default: {self.default}.")
+        self.help = f"{parameter.name}: {describe_allowed(parameter)}.{about}" + (
+            self.default and f" Default: {self.default}."
+        )
         self.input: QCheckBox | QComboBox | QLineEdit
         if isinstance(parameter, BooleanParameter):
-            self.input, self.default = QCheckBox(), as_text(bool(parameter.default))
+            self.input, self.default = QCheckBox(), value_as_text(bool(parameter.default))
             self.edited = self.input.toggled
         elif isinstance(parameter, ListParameter):
-            self.input = combo([""] * (not self.default) + [as_text(choice) for choice in parameter.choices or ()])
+            self.input = combo(
+                [""] * (not self.default) + [value_as_text(choice) for choice in parameter.choices or ()]
+            )
             self.input.wheelEvent = QEvent.ignore
             self.edited = self.input.currentTextChanged
         else:
@@ -134,13 +138,15 @@ class Form(QWidget):
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """These values, and defaults for the rest."""
-        from labrc.procedure import as_text, convert
+        from labrc.procedure import convert_parameter, value_as_text
 
         for name, field in self.fields.items():
             value = values.get(name)
-            usual = value is None or (field.default and value == convert(name, field.parameter, field.default))
+            usual = value is None or (
+                field.default and value == convert_parameter(name, field.parameter, field.default)
+            )
             field.typed = isinstance(value, str) and bool(value)  # a past run has numbers, its defaults among them
-            field.text = field.default if usual else as_text(value)
+            field.text = field.default if usual else value_as_text(value)
         self._edited()
 
     def refuse(self, name: str | None, reason: str) -> Field | None:
@@ -170,10 +176,10 @@ class Form(QWidget):
 
     def _holds(self, name: str, condition: Any) -> bool:
         """A condition of PyMeasure's `group_by`."""
-        from labrc.procedure import convert
+        from labrc.procedure import convert_parameter
 
         try:
-            value = convert(name, self.fields[name].parameter, self.fields[name].text)
+            value = convert_parameter(name, self.fields[name].parameter, self.fields[name].text)
         except (KeyError, Refused):
             return True
         return bool(condition(value) if callable(condition) else value == condition)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidget
 
-from labrc.common import count, duration
+from labrc.common import format_count, format_duration
+from labrc.runfile import describe_levels, held_now
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.dispatcher import Dispatcher, Kind
@@ -88,22 +89,31 @@ class Controls(QWidget):
         entry, activity = dispatcher.current, dispatcher.activity
         if entry is None:
             last = [f"{entry.title}: {entry.status}" for entry in dispatcher.done[-1:]]
-            held = [f"the queue is waiting, with {count(len(dispatcher.pending), 'step')}"] * bool(dispatcher.pending)
+            held = [f"the queue is waiting, with {format_count(len(dispatcher.pending), 'step')}"] * bool(
+                dispatcher.pending
+            )
             return "  ·  ".join(last + held)
         if activity is None:
-            return f"Waiting at rest, {duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
+            return f"Waiting at rest, {format_duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
         title, run = entry.title, activity.run
         if run and run.status != "running":  # its process is still closing the file
             return f"{title}: {run.status}"
         if activity.stopping or activity.prompt or not run:
             doing = "stopping…" if activity.stopping else "waiting for you" if activity.prompt else "under way…"
             return f"{title}: {doing}"
-        if activity.paused:
-            return f"{title}: {'pausing after this shot…' if in_shot(run) else 'paused at rest'}"
+        if activity.is_connection or activity.paused:
+            # A simulation, whose time stands still, goes on holding while it is paused.
+            levels = describe_levels(run, held_now(run))
+            if activity.is_connection:
+                return f"{title}: {'in a shot' if in_shot(run) else f'holding {levels}' if levels else 'between shots'}"
+            paused = f"paused, holding {levels}" if levels else "paused at rest"
+            return f"{title}: {'pausing after this shot…' if in_shot(run) else paused}"
         if entry.kind == "own" and not activity.progress:  # it need not report any
             return f"{title}: under way…"
         left, bound = activity.seconds_left, " at most" if run.facts.get("planned", {}).get("search") else ""
-        return f"{title}: {activity.progress:.0%}" + (f", {duration(max(1, round(left)))} left{bound}" if left else "")
+        return f"{title}: {activity.progress:.0%}" + (
+            f", {format_duration(max(1, round(left)))} left{bound}" if left else ""
+        )
 
 
 class _Strip(QFrame):

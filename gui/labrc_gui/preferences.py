@@ -8,14 +8,14 @@ from typing import Any
 
 from PyQt5.QtCore import QLockFile
 
-from labrc.common import Record, state_folder
+from labrc.common import CrashSafeRecord, state_folder
 
 
 class Preferences:
     """JSON values by key. Only the `first` window stores them, so that a second cannot run its queue again."""
 
     def __init__(self) -> None:
-        self._record = Record(state_folder() / "window")
+        self._record = CrashSafeRecord(state_folder() / "window")
         self._values = self._record.read()
         self._lock = QLockFile(str(state_folder() / "window.lock"))
         self._lock.setStaleLockTime(0)  # stale only once its process has gone

@@ -8,7 +8,7 @@ import numpy as np
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QSpinBox, QWidget
 
-from labrc.common import quantity, to_number
+from labrc.common import VOLTS_OR_AMPERES, format_quantity, to_number
 from labrc.errors import Refused
 from labrc_gui.form import Field
 from labrc_gui.plots.panel import plain_label
@@ -18,16 +18,21 @@ from labrc_gui.widgets import MUTED, Remark, button, combo, row
 def spaced(first: str, last: str, count: int, *, log: bool, whole: bool, unit: str = "") -> list[float]:
     """Values from `first` to `last`, without the stray digits of binary fractions."""
     try:
-        ends = np.array([to_number(first, unit), to_number(last, unit)])
+        typed = [to_number(first, unit), to_number(last, unit)]
     except ValueError:
-        ends = np.array([np.nan])
+        typed = [np.nan]
+    ends = np.array(typed)
+    kinds = {type(end) for end in typed} - {float}  # of a level that may be in V or in A, so that its unit is checked
+    if len(kinds) > 1:
+        raise Refused("Give the first and the last value both in volts, or both in amperes.")
+    kind = next(iter(kinds), float)
     if not np.isfinite(ends).all():
         raise Refused("Give the first and the last value as numbers, such as 0.5 or 2e-3.")
     if log and np.sign(ends).prod() <= 0:
         raise Refused("Equal ratios need two values of the same sign, and neither may be 0.")
     values = np.geomspace(ends[0], ends[1], count) if log else np.linspace(ends[0], ends[1], count)
     values[~np.array(log) & (np.abs(values) < 1e-12 * np.abs(ends).max())] = 0.0
-    return list(dict.fromkeys(round(value) if whole else float(f"{value:.12g}") for value in values.tolist()))
+    return list(dict.fromkeys(round(value) if whole else kind(f"{value:.12g}") for value in values.tolist()))
 
 
 class RangeDialog(QDialog):
@@ -71,7 +76,9 @@ class RangeDialog(QDialog):
     def _preview(self) -> None:
         self.remark.say("")
         try:
-            self.values.setText(quantity(self._range(), self._fields[self.parameter.currentIndex()].unit)[1:-1])
+            values, unit = self._range(), self._fields[self.parameter.currentIndex()].unit
+            unit = getattr(values[0], "unit", "") if unit == VOLTS_OR_AMPERES else unit
+            self.values.setText(format_quantity(values, unit)[1:-1])
         except Refused:
             self.values.clear()
 

@@ -1,4 +1,4 @@
-"""What a run is given beside its parameters: its labels and folder, and how a simulation goes."""
+"""What a run is given beside its parameters: its labels and folder, the levels to hold, and how a simulation goes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from PyQt5.QtCore import pyqtSignal
 from PyQt5.QtWidgets import QGridLayout, QLabel, QLineEdit, QWidget
 
-from labrc.common import sim_value
+from labrc.common import parse_sim_value
 from labrc.errors import Refused
 from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.preferences import Preferences
@@ -47,6 +47,9 @@ class RunSettings(QWidget):
         self.sim = _line(
             "noise=0.03 fault=open", "Settings of the simulated device, as NAME=VALUE with spaces between."
         )
+        self.hold = _line(
+            "gate=0.3, e5=-200 mV", "Levels to hold for the whole run, on terminals that it does not use."
+        )
         self.wiring, self.pace = combo([_ANY_WIRING]), combo(list(PACES))
         self.pace.setToolTip("Slows a simulation down so that you can watch it. The readings are the same.")
         self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
@@ -66,6 +69,7 @@ class RunSettings(QWidget):
             ("&Wiring", self.wiring, 2, 3, 1),
             ("S&imulation", self.sim, 3, 0, 2),
             ("Pac&e", self.pace, 3, 3, 1),
+            ("&Hold", self.hold, 4, 0, 4),
         ]
         for text, widget, top, left, width in places:
             grid.addWidget(label := QLabel(text), top, left)
@@ -73,16 +77,16 @@ class RunSettings(QWidget):
             label.setBuddy(widget)
             if widget is self.folder:
                 grid.addWidget(button("…", self._browse, about="Choose a folder"), top, 2)
-        for line in (*self._kept.values(), self.seed, self.sim):
+        for line in (*self._kept.values(), self.seed, self.sim, self.hold):
             line.textChanged.connect(self._edited)
         for box in (self.wiring, self.pace):
             box.currentTextChanged.connect(self._edited)
         bench.changed.connect(self._bench_changed)
 
-    def keys(self, *, plain: bool = False) -> dict[str, Any]:
+    def keys(self, *, pymeasure_hosted: bool = False) -> dict[str, Any]:
         """Those of a `RunStep`, or `Refused`. An ordinary PyMeasure procedure takes no bench."""
         labels = {"sample": self.sample.text().strip(), "note": self.note.text(), "out": str(self._preferences.folder)}
-        if plain:
+        if pymeasure_hosted:
             return labels
         seed = self.seed.text().strip()
         if seed and not seed.isdecimal():
@@ -95,12 +99,21 @@ class RunSettings(QWidget):
             **self._bench.settings,
             "seed": int(seed) if seed else None,
             "wiring": self.wiring.currentText() if self.wiring.currentIndex() > 0 else None,
-            "sim": {name.replace("-", "_"): sim_value(value) for name, _, value in pairs},
+            "sim": {name.replace("-", "_"): parse_sim_value(value) for name, _, value in pairs},
             "pace": PACES[self.pace.currentText()],
         }
 
+    @property
+    def held(self) -> dict[str, str]:
+        """The field Hold as a parameter of a run, if it is filled in and the procedure takes it."""
+        text = self.hold.text().strip()
+        return {"hold": text} if text and self.hold.isEnabled() else {}
+
     def fill(self, facts: Mapping[str, Any]) -> None:
         """From a run, apart from its seed and its sample, which may no longer be the one that is mounted."""
+        from labrc.procedure import value_as_text
+
+        self.hold.setText(value_as_text(facts.get("hold") or {}))
         values = facts.get("sim") or {}
         texts = [
             value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values.values()

@@ -11,8 +11,8 @@ from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtGui import QFontDatabase, QShowEvent
 from PyQt5.QtWidgets import QPlainTextEdit, QSpinBox, QTabWidget, QTextBrowser, QWidget
 
-from labrc.common import count, duration, quantity
-from labrc.runfile import Run
+from labrc.common import format_count, format_duration, format_quantity
+from labrc.runfile import Run, describe_levels, held_now
 from labrc_gui import theme
 from labrc_gui.dispatcher import kind_of
 from labrc_gui.plots.board import Board
@@ -111,18 +111,19 @@ def describe(run: Run) -> str:
         block(f"{where} {f'({kind_of(run)})' * run.simulated}".strip(), f"color:{theme.MUTED}"),
         block(run.status, f"font-weight:600; color:{STATUS_COLOURS.get(run.status, theme.INK)}", 4),
         block(run.cause),
+        block(f"Holding {describe_levels(run, held)}" if (held := held_now(run)) else "", f"color:{theme.ACCENT}"),
     ]
     if run.readings:
         totals = [
-            count(run.shots, "shot"),
-            count(run.readings, "reading"),
-            f"{duration(run.bench_seconds)} of bench time",
+            format_count(run.shots, "shot"),
+            format_count(run.readings, "reading"),
+            f"{format_duration(run.bench_seconds)} of bench time",
         ]
         parts.append(block(", ".join(totals), small, 2))
     declared, results = {result.name: result for result in run.declared_results}, run.results
     for name in [name for name in {**declared, **results} if name in results]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
-        value = quantity(None if results[name] == [] else results[name], unit)
+        value = format_quantity(None if results[name] == [] else results[name], unit)
         if isinstance(results[name], dict | list):  # a line breaks between items, never inside one
             value = re.sub(r"(?<=[\d:]) ", "\N{NO-BREAK SPACE}", value)
         parts += [block(spoken(name), "", 9), block(value[:400], "font-size:16px; font-weight:600" * (len(value) < 22))]
@@ -130,6 +131,7 @@ def describe(run: Run) -> str:
     settings = ", ".join(f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", []))
     labels = {key: facts.get(key) for key in ("sample", "note", "seed")} | {
         "parameters": settings,
+        "held for the run": describe_levels(run, facts.get("hold") or {}),
         "file": run.path.name,
     }
     for number, (key, label) in enumerate((key, label) for key, label in labels.items() if label not in (None, "")):

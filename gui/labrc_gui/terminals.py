@@ -8,45 +8,56 @@ import numpy as np
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QCheckBox, QGridLayout, QLabel, QLineEdit, QWidget
 
-from labrc.common import duration, quantity
-from labrc.runfile import Run
-from labrc.shot import Terminal
+from labrc.common import format_duration, format_quantity
+from labrc.runfile import Run, held_now
+from labrc.shot import IN_COMPLIANCE, Terminal
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.widgets import MUTED
 
-_HEADERS = ("Terminal", "Role and limits", "Level", "Last reading", "Set (V)", "Read")
+_HEADERS = ("Terminal", "Role and limits", "Level", "Last reading", "Set ({})", "Read")
 
 
 def role_of(terminal: Terminal) -> str:
-    roles = ["source"] * terminal.is_driven + [f"{terminal.quantity} meter"] * terminal.is_read
+    roles = ["current source" if terminal.force == "current" else "source"] * terminal.is_driven + [
+        f"{terminal.quantity} meter"
+    ] * terminal.is_read
     return " and ".join(roles) + (f" × {terminal.width}" if terminal.width > 1 else "")
 
 
 def limits_of(terminal: Terminal) -> str:
     low, high = terminal.span
-    edges = "sharp edges" if terminal.slew == "step" else f"{terminal.rate:g} V/s"
-    limits = [f"{low:g} to {high:g} V", edges] if terminal.is_driven else []
+    if terminal.force == "current":
+        span = f"{format_quantity(low, 'A')} to {format_quantity(high, 'A')}"
+        rate = format_quantity(terminal.rate, "A/s")
+    else:
+        span, rate = f"{low:g} to {high:g} V", f"{terminal.rate:g} V/s"
+    limits = [span, "sharp edges" if terminal.slew == "step" else rate] if terminal.is_driven else []
     for name, value, unit in (
-        ("compliance", terminal.compliance, "A"),
+        ("compliance", terminal.compliance, terminal.compliance_unit),
         ("trips at", terminal.trip_current, "A"),
         ("clips at", terminal.is_read and terminal.full_scale, terminal.unit),
     ):
-        limits += [f"{name} {quantity(value, unit)}"] if value else []
-    limits += [f"{duration(terminal.max_away)} from rest at most"] if terminal.max_away else []
+        limits += [f"{name} {format_quantity(value, unit)}"] if value else []
+    limits += [f"{format_duration(terminal.max_away)} from rest at most"] if terminal.max_away else []
     return ", ".join(limits + ["trips on clipping"] * terminal.trip_clipping)
 
 
-def present_levels(run: Run | None) -> dict[str, str]:
-    """The terminals that a shot is driving. Between its readings the window cannot know more than their span."""
-    if not (run and in_shot(run)):
+def present_levels(run: Run | None, terminals: Mapping[str, Terminal]) -> dict[str, str]:
+    """The terminals that a run holds, or drives in a shot. Between readings the window knows only their span."""
+    if not run:
         return {}
-    shot, levels = run.shot(-1), {}
-    for name, values in shot.stimulus.levels.items():
-        if shot.stimulus.measured.all():
-            values = values[min(len(shot.response), len(values) - 1)][None]
-        levels[name] = " to ".join(dict.fromkeys(quantity(float(end), "V", 3) for end in (values.min(), values.max())))
+    shot = run.shot(-1) if in_shot(run) else None
+    units = {name: terminal.level_unit for name, terminal in terminals.items()}
+    held = shot.baseline if shot else held_now(run)
+    levels = {name: f"held, {format_quantity(level, units.get(name, 'V'), 3)}" for name, level in held.items()}
+    if shot:
+        for name, values in shot.stimulus.levels.items():
+            if shot.stimulus.measured.all():
+                values = values[min(len(shot.response), len(values) - 1)][None]
+            ends = (format_quantity(float(end), units.get(name, "V"), 3) for end in (values.min(), values.max()))
+            levels[name] = " to ".join(dict.fromkeys(ends))
     return levels
 
 
@@ -58,7 +69,9 @@ def latest_readings(run: Run | None) -> dict[str, str]:
         value = table.read(name, -1)[0]
         if not np.ndim(value) and np.isfinite(value):
             flagged = " (flagged)" if table.read(f"{name}_flag", -1)[0] else ""
-            texts[name] = quantity(float(value), table.units[name]) + flagged
+            if f"{name}.status" in table and table.read(f"{name}.status", -1)[0] == IN_COMPLIANCE:
+                flagged = " (in compliance)"
+            texts[name] = format_quantity(float(value), table.units[name]) + flagged
     return texts
 
 
@@ -75,8 +88,9 @@ class Terminals(QWidget):
         grid.setContentsMargins(0, 0, 4, 0)
         grid.setHorizontalSpacing(10)
         grid.setColumnStretch(1, 1)
+        units = " or ".join(sorted({each.level_unit for each in terminals.values() if each.is_driven}, reverse=True))
         for column, title in enumerate(_HEADERS):
-            grid.addWidget(plain_label(title, MUTED), 0, column)
+            grid.addWidget(plain_label(title.format(units or "V"), MUTED), 0, column)
         for column in (2, 3):
             grid.setColumnMinimumWidth(column, 78)
         for number, (name, terminal) in enumerate(terminals.items(), 1):
@@ -98,9 +112,9 @@ class Terminals(QWidget):
 
     def show_run(self, run: Run | None, *, known: bool = True) -> None:
         """Unless `known`, something else than this run may be driving the terminals."""
-        levels, readings = present_levels(run), latest_readings(run)
+        levels, readings = present_levels(run, self.terminals), latest_readings(run)
         for name, terminal in self.terminals.items():
-            rest = f"rest, {quantity(terminal.rest, 'V')}" if known else "unknown"
+            rest = f"rest, {format_quantity(terminal.rest, terminal.level_unit)}" if known else "unknown"
             self.levels[name].setText(levels.get(name, rest if terminal.is_driven else ""))
             style = f"color: {theme.ACCENT}; font-weight: 600" if name in levels else MUTED
             if style != self.levels[name].styleSheet():

@@ -70,6 +70,11 @@ class Window(QMainWindow):
     def stop(self) -> None:
         """Also whatever was pressed and is still being checked."""
         self.dispatcher.stop()
+        if (activity := self.dispatcher.activity) and activity.is_connection and not activity.stopping:
+            self.notice.say(
+                "Nothing was stopped: this bench was opened with labrc.connect, and obeys only that program. "
+                "Interrupt it, or call bench.close() there, to bring the outputs to rest."
+            )
         self.setup.cancel()
         self.bench.cancel()
 
@@ -162,7 +167,7 @@ class Window(QMainWindow):
         entry = next((entry for entry in coming if entry and isinstance(entry.step, RunStep)), None)
         page = self.pages.currentWidget()
         chosen = (self.choice.kind, self.choice.file.name if self.choice.file else "")
-        if self.setup.plain and page is self.setup:
+        if self.setup.pymeasure_hosted and page is self.setup:
             chosen = ("own", "")
         going = (entry.kind, entry.bench) if entry else chosen
         self.banner.show_bench(*going)

@@ -1,9 +1,9 @@
 from .queue.file import read_queue as read_queue
 from .queue.file import write_queue as write_queue
-from .queue.steps import MOST_RUNS as MOST_RUNS
+from .queue.steps import MOST_QUEUE_RUNS as MOST_QUEUE_RUNS
+from .queue.steps import QueueStep as QueueStep
 from .queue.steps import Repeat as Repeat
 from .queue.steps import RunStep as RunStep
-from .queue.steps import Step as Step
 from .queue.steps import Wait as Wait
-from .queue.steps import multiples as multiples
-from .queue.steps import take as take
+from .queue.steps import repeat_counts as repeat_counts
+from .queue.steps import take_next_step as take_next_step

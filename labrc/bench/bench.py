@@ -3,54 +3,61 @@
 from __future__ import annotations
 
 import logging
+import math
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
+from labrc.bench.backend import Backend, Request
+from labrc.bench.baseline import checked_levels, in_words
 from labrc.bench.bench_file import BenchFile
-from labrc.bench.cabling import cabling
-from labrc.bench.control import DURING_SHOT, NEVER, Control, not_suspended
+from labrc.bench.cabling import Cables
+from labrc.bench.control import AT_ONCE, Control
+from labrc.bench.live import Live
 from labrc.bench.rack import Rack
-from labrc.bench.slow_motion import in_slow_motion
-from labrc.errors import Aborted, InstrumentError, LabrcError, Tripped, explain, unknown
-from labrc.runfile.recorder import Recorder
+from labrc.bench.seam import Seam
+from labrc.bench.session import Session
+from labrc.bench.stored_shot import StoredShot, Watcher, cause_of_cut
+from labrc.bench.tracks import CompiledShot
+from labrc.common.background import repeating_every
+from labrc.common.quantities import to_number
+from labrc.errors import LabrcError, Refused, explain, unknown
+from labrc.instrument.protocol import WATCH_SECONDS
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
-from labrc.shot.schedule import Schedule
+from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 from labrc.shot.terminal import Terminal
 
 log = logging.getLogger(__name__)
 
-Watcher = Callable[[Response, slice], None]
-
 
 class Bench:
-    """Terminals with limits, and instruments behind them. Outside its `with` block it can only `check`.
+    """Terminals with limits, and instruments behind them. Until it is opened, as by `with`, it can only `check`.
 
-    seconds: bench time at the end of the last shot.
-    applied: whether any shot has reached the instruments.
+    held_for_the_run: levels that are held from opening to closing. A procedure is not offered those terminals.
+    seconds:          bench time at the end of the last shot, hold or wait.
     """
 
     def __init__(
-        self, rack: Rack, wiring: str | None = None, *, control: Control | None = None, pace: float | None = None
+        self, backend: Backend, wiring: str | None = None, *, hold: Levels | None = None, session: Session | None = None
     ) -> None:
-        self.rack, self.control, self.pace = rack, control, pace
-        self.name = rack.file.name
-        self.wirings: Mapping[str, Mapping[str, Terminal]] = rack.file.wirings
-        self.recorder = Recorder()
-        self.seconds = 0.0
-        self.applied = False
-        self.planned: dict[str, tuple[float, float]] | None = None
-        self.identities: Mapping[str, Any] = {}
+        self._backend, self.rack, self.session = backend, backend.rack, session or Session()
+        self.name = self.rack.file.name
+        self.wirings: Mapping[str, Mapping[str, Terminal]] = self.rack.file.wirings
         self._limits = {name: Limits(terminals) for name, terminals in self.wirings.items()}
-        self.wiring = self._known(wiring or rack.cabled or next(iter(self.wirings)))
+        self.wiring = self._known(wiring or Cables(self.rack).wiring or next(iter(self.wirings)))
+        self.held_for_the_run = checked_levels(self.limits(), hold or {})
+        self._baseline = self._away(self.held_for_the_run)
+        self.seconds = 0.0
         self._open: ExitStack | None = None
+        self._lock = threading.RLock()  # the watch over held levels has a thread of its own
+        self._watching = self._told_of_dead_pc = False
+        self._parked_for_pause = False  # by that thread. The baseline returns with the next call
+        self._unreported: BaseException | None = None  # what that thread has met, until the next call raises it
 
     @property
     def terminals(self) -> Mapping[str, Terminal]:
@@ -59,183 +66,342 @@ class Bench:
 
     @property
     def driven(self) -> list[str]:
-        return [name for name, terminal in self.terminals.items() if terminal.is_driven]
+        """The terminals that a stimulus may drive."""
+        return self.driven_in(self.wiring)
 
     @property
     def readable(self) -> list[str]:
         return [name for name, terminal in self.terminals.items() if terminal.is_read]
 
+    @property
+    def baseline(self) -> dict[str, float]:
+        """The levels of the terminals that are held away from rest."""
+        return dict(self._baseline)
+
+    @property
+    def applied(self) -> bool:
+        """Whether any level has reached the instruments."""
+        return self._backend.applied
+
+    @property
+    def identities(self) -> Mapping[str, Any]:
+        """What each instrument said of itself when it was opened."""
+        return self._backend.identities
+
+    def facts(self) -> dict[str, Any]:
+        """What a run file says of this bench."""
+        return self.rack.facts() | {"wiring": self.wiring, "hold": self.held_for_the_run}
+
+    def driven_in(self, wiring: str) -> list[str]:
+        """The same for any wiring. One that cannot hold what is held for the run raises `Refused`."""
+        checked_levels(self.limits(wiring), self.held_for_the_run)
+        return [name for name in self.limits(wiring).driven if name not in self.held_for_the_run]
+
     def limits(self, wiring: str | None = None) -> Limits:
         return self._limits[self._known(wiring or self.wiring)]
 
+    def compile(self, stimulus: Stimulus, wiring: str | None = None, baseline: Levels | None = None) -> CompiledShot:
+        """A stimulus as it would be played from the present baseline or a given one, or `Refused`. Nothing moves."""
+        self.refuse_held_for_the_run(stimulus.levels)
+        schedule = self.limits(wiring).schedule(stimulus, self._baseline if baseline is None else baseline)
+        return self._backend.compile(wiring or self.wiring, schedule)
+
     def check(self, stimulus: Stimulus, wiring: str | None = None) -> float:
         """The bench seconds that a stimulus takes, or `Refused`. It applies nothing."""
-        return self.rack.check(self.limits(wiring).schedule(stimulus))
+        return self.compile(stimulus, wiring).seconds
 
     def play(self, stimulus: Stimulus, on_readings: Watcher | None = None) -> Response:
-        """Play one shot, from rest to rest. It is in the run file before it is returned.
+        """Play one shot, from the baseline to the baseline. It is in the run file before it is returned.
 
         `on_readings(piece, rows)` sees the readings of a slow shot as they come, to record them for a live plot. It
         must be quick, and must not depend on how they are cut into pieces.
         """
-        if self._open is None:
-            raise LabrcError("The bench is not open. Play inside `with labrc.open_bench(...)`, or in `execute`.")
-        schedule = self.limits().schedule(stimulus)
-        self.rack.check(schedule)
-        if self.planned is not None:
-            self._compare_with_plan(schedule, self.planned)
-        with self._shielded() as control:
-            control.checkpoint()
-            return self._shoot(stimulus, schedule, control, on_readings)
+        with self._turn():
+            shot = self._accepted(Request("shot", stimulus=stimulus), lambda: self.compile(stimulus))
+            self.session.compare_with_plan(shot.schedule)
+            backend = self._backend
+            stored = StoredShot(self.session.recorder, stimulus, shot.schedule, self.wiring, self.seconds, on_readings)
+            try:
+                backend.play(shot, stored)
+            except BaseException as error:
+                self.seconds = backend.seconds
+                stored.end(self.seconds, cut_by=error)
+                self._drop_baseline(error)
+                raise
+            self.seconds = backend.seconds
+            return stored.end(self.seconds)
+
+    def read(self, terminal: str) -> Any:
+        """One reading at the baseline, as a float in A or V; NaN if it is flagged. A vector terminal gives an array."""
+        (value,) = self.play(Stimulus({}, read=[terminal]))[terminal]
+        return value if value.ndim else float(value)
+
+    def hold(self, levels: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Ramp terminals to these levels and leave them there, also between shots, as in `hold(gate=0.3)`.
+
+        Other terminals stay as they are. None lets a terminal rest.
+        """
+        with self._turn():
+            asked, details = {**(levels or {}), **more}, dict[str, Any]()
+
+            def check() -> CompiledShot:
+                self.refuse_held_for_the_run(asked)
+                details["levels"] = self._away(self._baseline | checked_levels(self.limits(), asked))
+                return self._backend.compile(self.wiring, self.limits().ramp(self._baseline, details["levels"]))
+
+            self.session.compare_with_plan(self._accepted(Request("hold", details), check).schedule)
+            self._move_baseline(details["levels"])
+
+    def rest(self) -> None:
+        """Let every terminal that `hold` has moved go back to rest."""
+        self.hold(dict.fromkeys(self._baseline.keys() - self.held_for_the_run.keys()))
+
+    def wait(self, seconds: float) -> None:
+        """Let bench time pass at the baseline, with the trips watching. A simulation takes no real time for it."""
+        seconds = _duration(seconds)
+        request = Request("wait", {"seconds": seconds}, step := Stimulus({}, seconds))
+        with self._turn() as control:
+            limits, backend = self.limits(), self._backend
+            self._accepted(
+                request, lambda: backend.compile(self.wiring, limits.schedule(step, self._baseline), waiting=True)
+            )
+            with self._stored_as(request):
+                while seconds := backend.wait(seconds):
+                    self._wait_out_pause(control)
 
     def rewire(self, wiring: str) -> None:
-        """Change to another wiring. On hardware the operator is told which cables to move."""
+        """Change to another wiring, at rest. On hardware the operator is told which cables to move."""
         if self._known(wiring) != self.wiring:
-            self.recorder.event("rewire", wiring=wiring)
-            with self._shielded():
-                self._disconnect()
-                self.wiring = wiring
-                self._connect()
+            with self._turn():
+                request = Request("rewire", {"wiring": wiring})
+                self._accepted(
+                    request, lambda: self._backend.compile(wiring, self.limits(wiring).ramp({}, self._baseline))
+                )
+                self.session.recorder.event("rewire", wiring=wiring)
+                with self._at_rest():
+                    self._backend.rewire(wiring)
+                    self.wiring = wiring
 
     def mount(self, number: int) -> None:
         """Change to device `number`, with the instruments disconnected. The first device is number 0."""
-        self.recorder.event("mount", number=number)
-        with self._shielded():
-            self._disconnect()
-            if not self.rack.file.simulated:
-                self._request(f"The outputs are at rest. Move the probes to device {number + 1}.")
-            self.rack.mount(number)
-            self._connect()
+        with self._turn():
+            self._backend.break_before(Request("mount", {"number": number}))
+            self.session.recorder.event("mount", number=number)
+            with self._at_rest():
+                self._backend.mount(number)
 
     def ask(self, text: str) -> str:
-        """Put a request to the operator, and give their answer. An emulated run answers itself, with nothing."""
-        answer = self._request(text)
-        self.recorder.event("ask", text=text, answer=answer)
+        """Put a request to the operator, at rest, and give their answer. An emulated run gives no answer."""
+        with self._turn():
+            self._backend.break_before(Request("ask"))
+            with self._at_rest():
+                answer = self._backend.ask(text)
+                self.session.recorder.event("ask", text=text, answer=answer)
         return answer
 
-    def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            with self._shielded():
-                if not self.rack.file.simulated:
-                    stack.enter_context(not_suspended())
-                self.rack.take()
-                stack.callback(self.rack.release)
-                stack.callback(self._disconnect)
-                self._connect()
-            self._open = stack.pop_all()
+    def open(self, session: Session | None = None) -> Self:
+        """Connect to the instruments. Close it again with `close`, or by using it in a `with` block."""
+        if self._open is not None:
+            raise LabrcError(f"The bench {self.name} is open already. Close it first.")
+        self.session, self._baseline = session or self.session, {}
+        self._open = stack = ExitStack()
+        try:
+            with self.session.shielded():
+                stack.enter_context(self._backend.opened(self.wiring, self.session))
+                if levels := self._away(self.held_for_the_run):
+                    self._backend.break_before(Request("hold", {"levels": levels}))
+                    self._move_baseline(levels)
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
         return self
 
-    def __exit__(self, *_: object) -> None:
-        stack, self._open = self._open, None
-        with self._shielded():
-            if stack:
-                stack.close()
+    def close(self) -> Any:
+        """Bring the outputs to rest, and disconnect."""
+        self.__exit__(None, None, None)
 
-    def _compare_with_plan(self, schedule: Schedule, planned: dict[str, tuple[float, float]]) -> None:
-        """The user has seen these spans in the dry run, so say once if a terminal leaves its own."""
-        lows, highs = schedule.levels.min(axis=0).tolist(), schedule.levels.max(axis=0).tolist()
-        for name, rest, low, high in zip(schedule.driven, schedule.rest.tolist(), lows, highs, strict=True):
-            least, most = planned.get(name, (rest, rest))
-            if low < min(least, rest) - 1e-9 or high > max(most, rest) + 1e-9:
-                log.warning("Terminal %r goes from %g V to %g V, beyond what plan() declared.", name, low, high)
-                planned[name] = schedule.terminals[name].span
+    def __enter__(self) -> Self:
+        return self if self._open is not None else self.open()
 
-    def _now(self) -> float:
-        return self.rack.seconds
+    def __exit__(self, *error: Any) -> None:
+        with self._lock, self.session.shielded():
+            stack, self._open = self._open, None
+            if stack is None:
+                return
+            held, self._baseline = self._baseline, {}
+            stack.__exit__(*error)
+            if held:
+                self._say_at_rest(held, "The bench was closed.", aloud=self.session.planned is None)
+            self._baseline = self._away(self.held_for_the_run)
+            unreported, self._unreported = self._unreported, None
+            if unreported and not any(error):
+                raise unreported
 
-    def _shoot(self, stimulus: Stimulus, schedule: Schedule, control: Control, watcher: Watcher | None) -> Response:
-        self.recorder.begin_shot(stimulus, schedule, self.wiring, start := self._now())
-        pieces: list[Response] = []
-        expected, received, complete = np.count_nonzero(schedule.measured), 0, False
-
-        def take(piece: Response) -> None:
-            nonlocal received
-            self.recorder.readings(piece)
-            pieces.append(piece)
-            received += len(piece)
-            if watcher and len(piece):
-                watcher(replace(piece, start=start), slice(received - len(piece), received))
-
-        self.applied = True
-        try:
-            self._acquire(schedule, control, take)
-            if control.cause:
-                raise Aborted(control.cause)
-            if received != expected:
-                raise InstrumentError(f"The instrument gave {received} of {expected} readings, so the shot is void.")
-            complete = True
-        except BaseException as error:
-            if isinstance(error, Tripped):  # a driver may find one in readings that it does not hand on
-                control.fail(error)
-            pieces.append(Response(notes={"cut_by": explain(error)}))
-            self.rack.park()
-            raise
-        finally:
-            response = Response.join(pieces, schedule.read, start)
-            self.seconds = self._now()
-            self.recorder.end_shot(self.seconds, complete, response.notes)
-        return response
-
-    def _acquire(self, schedule: Schedule, control: Control, take: Callable[[Response], None]) -> None:
-        tripped: Tripped | None = None
-        stream = self.rack.play(schedule, control.stopped)
-        if self.pace and self.rack.file.simulated:
-            stream = in_slow_motion(stream, schedule.seconds, self.pace, control.stopped)
-        with closing(stream), control.interruptible(DURING_SHOT):
-            for piece in stream:
-                # The instrument is told first, and then drained, so that a trip costs no reading.
-                if not tripped and (tripped := self.limits().trip(piece)):
-                    control.fail(tripped)
-                    control.stopped.set()
-                take(piece)
-        if tripped:
-            raise tripped
-
-    def _connect(self) -> None:
-        # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
-        must_ask = not self.rack.simulated or (self.rack.emulate and self.rack.cabled)
-        if must_ask and len(self.wirings) > 1 and self.rack.cabled != self.wiring:
-            was, self.rack.cabled = self.rack.cabled, None
-            self._request(cabling(self.wirings.get(was or ""), self.terminals, self.wiring))
-        self.identities = self.rack.open(self.wiring)
-        self.recorder.update(instruments=self.identities)
-
-    def _disconnect(self) -> None:
-        try:
-            self.rack.park()
-        finally:
-            self.rack.close()
-
-    def _request(self, text: str) -> str:
-        if self.rack.emulate:
-            log.warning("On hardware the run would wait here: %s", text)
-            return ""
-        with self._shielded() as control:
-            prompt = {"text": text, "at_terminal": control.asker is not None}
-            try:
-                return control.ask(text, lambda: self.recorder.update(prompt=prompt))
-            finally:
-                self.recorder.update(prompt=None)
+    def __repr__(self) -> str:
+        state = "closed" if self._open is None else f"holding {self._in_words()}" if self._baseline else "at rest"
+        return f"<Bench {self.name}{' (simulated)' if self.rack.simulated else ''}, {state}>"
 
     @contextmanager
-    def _shielded(self) -> Iterator[Control]:
-        """Keep signals out of the instruments' code. A bench with no run around it handles them by itself."""
-        if self.control:
-            with self.control.interruptible(NEVER):
-                yield self.control
-        else:
-            control = self.control = Control()
+    def _turn(self) -> Iterator[Control]:
+        """One call's use of the bench. A stop, an interrupt or a failure ends with the outputs at rest."""
+        with self._lock:
+            if self._open is None:
+                raise LabrcError(
+                    "The bench is not open. Use it inside its `with` block, or in a procedure's `execute`."
+                )
+            if unreported := self._unreported:
+                self._unreported = None
+                raise unreported
             try:
-                with control.on_signals():
+                with self.session.shielded() as control:
+                    self._wait_out_pause(control)
                     yield control
-            finally:
-                self.control = None
-            control.checkpoint()
+            except (LabrcError, OSError, KeyboardInterrupt) as error:
+                if not isinstance(error, Refused):
+                    self._drop_baseline(error)
+                raise
+
+    def _wait_out_pause(self, control: Control) -> None:
+        if control.paused and self.rack.has_hardware:
+            with self._at_rest():
+                control.checkpoint()
+        control.checkpoint()
+        if self._parked_for_pause:
+            self._parked_for_pause = False
+            self._backend.ramp(self._baseline)
+
+    def _accepted(self, request: Request, check: Callable[[], CompiledShot]) -> CompiledShot:
+        """Check a request, and mend any break that lies before it. A refusal is stored, since it may be caught."""
+        while True:
+            found = None
+            try:
+                shot = check()
+            except Refused as error:
+                found = error
+            if refusal := self._backend.refusal(found):
+                self.session.recorder.event("refused", text=str(refusal))
+                raise refusal
+            if not (seam := self._backend.break_before(request)):
+                return shot
+            self._mend(seam)
+
+    def _mend(self, seam: Seam) -> None:
+        session, skipping = self.session, None
+        session.recorder.event("seam", insist=seam.insist, gap=seam.gap)
+        with self._at_rest(), session.shielded() as control:
+            try:
+                with control.interruptible(AT_ONCE):
+                    session.recover(seam)
+            except (LabrcError, OSError):
+                raise
+            except Exception as error:  # the procedure's own way of skipping the pending shot
+                skipping = error
+            self._backend.mended()
+            session.recorder.event("recovered")
+        if skipping:
+            raise skipping
+
+    def _move_baseline(self, levels: dict[str, float]) -> None:
+        with self._stored_as(Request("hold", {"levels": levels})):
+            self._backend.ramp(levels)
+            self._baseline = levels
+        if levels and self.rack.has_hardware and self._backend.applied and not self._told_of_dead_pc:
+            self._told_of_dead_pc = True
+            log.warning("No timer ends a held level. If the whole PC dies, the instrument leaves it on.")
+        if levels and self.rack.clock.realtime and not self._watching and self._open is not None:
+            self._watching = True
+            self._open.callback(setattr, self, "_watching", False)
+            self._open.enter_context(repeating_every(WATCH_SECONDS / 2, self._watch, "labrc-baseline"))
+
+    @contextmanager
+    def _stored_as(self, request: Request) -> Iterator[None]:
+        """Store a hold or a wait as an event, once it has ended."""
+        cause: dict[str, object] = {}
+        try:
+            yield
+        except BaseException as error:
+            cause = cause_of_cut(error)
+            self._drop_baseline(error)
+            raise
+        finally:
+            self.seconds = self._backend.seconds
+            self.session.recorder.timed_event(request.kind, self.seconds, **request.details, **cause)
+
+    @contextmanager
+    def _at_rest(self) -> Iterator[None]:
+        """For whenever hands may touch the sample. The baseline returns afterwards, unless the block fails."""
+        baseline = self._baseline
+        try:
+            self._backend.ramp({})
+            self._baseline = {}
+            yield
+            self._backend.ramp(baseline)
+        except BaseException as error:
+            self._baseline = baseline
+            self._drop_baseline(error)
+            raise
+        self._baseline = baseline
+
+    def _drop_baseline(self, error: BaseException) -> None:
+        held, self._baseline = self._baseline, {}
+        if held:
+            with self.session.shielded() as control:
+                if self.held_for_the_run and isinstance(error, LabrcError):  # it must not go on without those levels
+                    control.fail(error)
+                self._backend.park()
+            self._say_at_rest(held, explain(error))
+
+    def _say_at_rest(self, held: Levels, why: str, *, aloud: bool = True) -> None:
+        if aloud:
+            log.warning("The outputs are at rest, and no longer hold %s. %s", in_words(self.terminals, held), why)
+        with suppress(OSError):  # a full disk is the run's to report
+            self.session.recorder.event("rest", why=why)
+
+    def _watch(self) -> None:
+        """Between calls, from a thread: the trips and `max_away` of what is held."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            control = self.session.control
+            if self._baseline and control and control.paused and not self._parked_for_pause:
+                self._parked_for_pause = True
+                self._backend.park()
+            elif self._baseline:
+                self._backend.watch()
+        except Exception as error:
+            held, self._baseline, self._unreported = self._baseline, {}, error
+            self._say_at_rest(held, explain(error))
+            if self.session.control and isinstance(error, LabrcError):
+                self.session.control.fail(error)
+        finally:
+            self._lock.release()
+
+    def refuse_held_for_the_run(self, names: Mapping[str, Any]) -> None:
+        for name in self.held_for_the_run:
+            if name in names:
+                raise Refused(
+                    f"Terminal {name!r} is held for the whole run, and the procedure drives it too. Hold another "
+                    "terminal, or set this one with the procedure's own parameter.",
+                    parameter="hold",
+                )
+
+    def _away(self, levels: Levels) -> dict[str, float]:
+        return {name: level for name, level in levels.items() if level != self.terminals[name].rest}
+
+    def _in_words(self) -> str:
+        return in_words(self.terminals, self._baseline)
 
     def _known(self, wiring: str) -> str:
         if wiring not in self.wirings:
             raise unknown("wiring", wiring, self.wirings)
         return wiring
+
+
+def _duration(given: Any) -> float:
+    with suppress(ValueError, TypeError):
+        if 0 <= (seconds := to_number(given, "s")) < math.inf:
+            return seconds
+    raise Refused(f"The bench cannot wait for {given!r}. Give a time in seconds, from 0 up.")
 
 
 def open_bench(
@@ -249,5 +415,4 @@ def open_bench(
 ) -> Bench:
     """A bench for a `with` block, by name or from a file. Its shots pass the limits, and are not stored."""
     rack = Rack(BenchFile.load(bench, sim), seed=seed, emulate=emulate)
-    rack.owner = Path(sys.argv[0]).name or "a Python prompt"
-    return Bench(rack, wiring, control=control)
+    return Bench(Live(rack), wiring, session=Session(control=control))

@@ -88,10 +88,19 @@ class BenchFile:
         text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
         return cls(text, str(path), path=path.resolve(), sim=sim)
 
+    @classmethod
+    def without_instruments(cls, name: str = "", wirings: dict[str, dict[str, Terminal]] | None = None) -> BenchFile:
+        """For a procedure that brings its own instruments, and for a recording whose drivers are not installed."""
+        file = cls.__new__(cls)
+        file.name = file.source = name
+        file.text, file.about, file.path, file.wirings = "", "", None, wirings or {"default": {}}
+        file.sim, file.device, file.drivers, file.driver_names, file.settings = {}, {}, {}, {}, {}
+        return file
+
     @cached_property
     def simulated(self) -> bool:
-        """Whether no instrument of it is hardware."""
-        return all(abilities_of(driver).simulated for driver in self.drivers.values())
+        """Whether its instruments are simulations."""
+        return bool(self.drivers) and all(abilities_of(driver).simulated for driver in self.drivers.values())
 
     def _refuse_simulated_beside_real(self) -> None:
         simulated = [name for name, driver in self.drivers.items() if abilities_of(driver).simulated]
@@ -126,6 +135,10 @@ class BenchFile:
                     raise Refused(f"In {where}: {unknown('instrument', str(keys[key]), self.drivers)}")
             kind = self.drivers[str(keys["instrument"])].Terminal if "instrument" in keys else Terminal
             terminal = kind.parse(keys, where)
+            source = self.drivers[terminal.instrument]
+            if terminal.is_driven and terminal.force == "current" and not abilities_of(source).forces_current:
+                driver = self.driver_names[terminal.instrument]
+                raise Refused(f"In {where}: the driver {driver!r} cannot force a current. Remove `force`.")
             if terminal.is_driven or terminal.is_read:
                 terminals[name] = terminal
         if not terminals:

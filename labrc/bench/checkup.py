@@ -13,9 +13,11 @@ from labrc.bench.bench import Bench, open_bench
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.control import Control
 from labrc.bench.probing import Prober
+from labrc.bench.session import Session
 from labrc.common.versions import versions
 from labrc.errors import InstrumentError, Refused
 from labrc.instrument.findings import Finding
+from labrc.instrument.protocol import abilities_of
 from labrc.runfile.paths import check_data_path
 
 
@@ -54,8 +56,7 @@ def check_bench(
 
     An instrument that fails is a finding. A bench file that is wrong, or in use, raises `Refused`.
     """
-    opened = open_bench(bench, wiring=wiring, sim=sim, emulate=emulate, control=control)
-    opened.rack.owner = "labrc bench check"
+    opened = open_bench(bench, wiring=wiring, sim=sim, emulate=emulate)
     report = Report(
         {
             "bench": opened.name,
@@ -67,7 +68,7 @@ def check_bench(
         }
     )
     try:
-        with opened:
+        with opened.open(Session(control=control, owner="labrc bench check")):
             report.facts["instruments"] = opened.identities
             for finding in _examine(opened):
                 report.findings.append(finding)  # one by one, so that a failure keeps those before it
@@ -83,6 +84,6 @@ def _examine(bench: Bench) -> Iterator[Finding]:
         identity = bench.identities.get(name, {})
         said = next((identity[key] for key in ("model", "identity", "idn") if key in identity), "it")
         yield Finding(name, "ok", f"Found {said}.")
-        if hasattr(driver, "diagnose"):
+        if abilities_of(driver).diagnoses:
             yield from driver.diagnose(bench.rack.terminals_of(name, bench.wiring))
     yield from Prober(bench).findings()

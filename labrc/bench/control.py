@@ -27,6 +27,7 @@ _CAUSES = {"SIGINT": "Ctrl-C", "SIGTERM": "SIGTERM", "SIGHUP": "the terminal clo
 
 
 def ask_at_terminal(text: str) -> str:
+    """Print a request to the operator, and return the line that they type."""
     print(f"\n{text}\nPress Enter when done: ", end="", file=sys.stderr, flush=True)
     try:
         return input()
@@ -35,7 +36,10 @@ def ask_at_terminal(text: str) -> str:
 
 
 class Control:
-    """The operator's hold on one run. `ask` puts a request to them; None waits for `answer` to be called."""
+    """Lets the operator stop or pause one run, and answer its requests.
+
+    `ask` is the function that puts a request to them. With None, a request waits until `answer` is called.
+    """
 
     def __init__(self, ask: Callable[[str], str] | None = ask_at_terminal) -> None:
         self.stopped = threading.Event()
@@ -71,9 +75,11 @@ class Control:
 
     @property
     def seconds_stopped(self) -> float:
+        """How long ago the stop was asked for; 0 if it has not been."""
         return max(0.0, time.monotonic() - self._since)
 
     def answer(self, text: str = "") -> None:
+        """Answer the request that is waiting. Safe from any thread."""
         self._answers.put(text)
 
     def checkpoint(self) -> None:
@@ -84,6 +90,10 @@ class Control:
             raise self._failure or Aborted(self.cause)
 
     def ask(self, text: str, announce: Callable[[], None] = lambda: None) -> str:
+        """Put a request to the operator and wait for the answer.
+
+        `announce` is called just before the waiting starts.
+        """
         while not self._answers.empty():  # a double click on an earlier request does not answer this one
             self._answers.get()
         announce()
@@ -97,6 +107,7 @@ class Control:
 
     @contextmanager
     def interruptible(self, patience: float) -> Iterator[None]:
+        """Set when a signal may raise `Aborted` inside the block. `patience` is `AT_ONCE`, `NEVER` or seconds."""
         outer, self.patience = self.patience, patience
         try:
             if patience == AT_ONCE and self.cause:
@@ -107,7 +118,10 @@ class Control:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        """Turn Ctrl-C and its kin into a stop. Does nothing outside the main thread, which alone gets signals."""
+        """Turn Ctrl-C and similar signals into a stop.
+
+        It does nothing outside the main thread, which alone gets them.
+        """
         if threading.current_thread() is not threading.main_thread() or self._handles_signals:
             yield
             return
@@ -144,7 +158,7 @@ def _say(text: str) -> None:
 
 @contextmanager
 def not_suspended() -> Iterator[None]:
-    """Ctrl-Z would freeze the outputs where they are, with the owner alive and so the guardian idle."""
+    """Ignore Ctrl-Z during the block, since it would freeze this program with the outputs wherever they are."""
     suspend = getattr(signal, "SIGTSTP", None)
     if suspend is None or threading.current_thread() is not threading.main_thread():
         yield

@@ -49,7 +49,7 @@ class Guardian:
             elif time.monotonic() > warm_up_at:
                 warm_up_at = float("inf")
                 with suppress(Exception):  # it is tried again, and reported, if it is ever needed
-                    _rack_of(note)
+                    _load_drivers(note)
         self._park_until_rest_is_seen()
 
     def _note(self) -> dict[str, Any] | None:
@@ -61,7 +61,7 @@ class Guardian:
         try:
             with self._deadline.enforcing() as still_missed:
                 if still_missed:
-                    _rack_of(note).rescue(note["wiring"])
+                    _rescue(note)
                     log.warning("At rest.")
         except Exception as error:
             if self._deadline.is_missed() and not self._ownership.wait_until_free(0):
@@ -99,7 +99,7 @@ class Guardian:
             log.warning("%s (process %s) %s. Parking.", note["owner"], note["pid"], self._fate)
         self._leave(note | {"parking": True})
         try:
-            _rack_of(note).rescue(note["wiring"])
+            _rescue(note)
         except Exception as error:
             if (failure := explain(error)) != last_failure:
                 log.error("Parking failed, and is tried again until it works: %s", failure)
@@ -114,10 +114,17 @@ class Guardian:
             self._ownership.leave(note)
 
 
-def _rack_of(note: Mapping[str, Any]) -> Any:
+def _load_drivers(note: Mapping[str, Any]) -> None:
+    from labrc.bench.access import Access  # only now, so that the guardian starts at once
     from labrc.bench.rack import Rack
 
-    return Rack.from_note(note)
+    Access(Rack.from_note(note))
+
+
+def _rescue(note: Mapping[str, Any]) -> None:
+    from labrc.bench.access import rescue
+
+    rescue(note)
 
 
 if __name__ == "__main__":

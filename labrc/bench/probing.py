@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc.bench.bench import Bench
+from labrc.common.text import format_quantity
 from labrc.errors import Tripped
 from labrc.instrument.findings import Finding
 from labrc.shot.response import Response
@@ -17,6 +18,7 @@ from labrc.shot.terminal import Terminal
 SHOT_SECONDS = 1.0  # a measurement is repeated for about this long
 CERTAIN = 5.0  # standard errors by which a reading must follow a level
 SHORT_OHMS = 20.0
+CURRENT_SHARES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # of a current source's probe, tried in turn
 
 
 def probe_levels(terminal: Terminal) -> tuple[float, float]:
@@ -28,12 +30,10 @@ def probe_levels(terminal: Terminal) -> tuple[float, float]:
 
 
 def meters_for(bench: Bench, name: str) -> list[str]:
-    """The terminals that can be read in one shot with this one: on its route, and on its instrument's clock."""
-    route, player = bench.terminals[name].route, bench.rack.player_of[bench.terminals[name].instrument]
+    """The terminals that can be read in one shot with this one: those on its route, and those on none."""
+    route = bench.terminals[name].route
     return [
-        other
-        for other, terminal in bench.terminals.items()
-        if terminal.is_read and terminal.route in (None, route) and bench.rack.player_of[terminal.instrument] == player
+        other for other, terminal in bench.terminals.items() if terminal.is_read and terminal.route in (None, route)
     ]
 
 
@@ -43,6 +43,7 @@ class Prober:
         self._noise: dict[str, NDArray[np.float64]] = {}
         self._followed: set[str] = set()  # the terminals whose readings have followed some level
         self._saturated: set[str] = set()
+        self._levels = {name: probe_levels(bench.terminals[name]) for name in bench.driven}
         self._strength: dict[str, float] = {}  # for each connected terminal, the largest slope that it causes
 
     def findings(self) -> Iterator[Finding]:
@@ -52,7 +53,9 @@ class Prober:
                 if name not in self._noise:
                     yield from self._at_rest(name)
             for name in bench.driven:
-                if len(set(probe_levels(bench.terminals[name]))) > 1 and self._meters(name):
+                if self._forces_current(name) and name in bench.readable and len(set(self._levels[name])) > 1:
+                    yield self._probe_with_current(name)
+                elif len(set(self._levels[name])) > 1 and self._meters(name):
                     if finding := self._probe(name):
                         yield finding
                     else:
@@ -78,7 +81,9 @@ class Prober:
             unit, readings = self.bench.terminals[name].unit, response.raw[name]
             self._noise[name] = readings.std(axis=0, ddof=1)
             offset, noise = float(readings.mean()), float(self._noise[name].mean())
-            if response.flags[name].any():
+            if self._floats(name, response):
+                self._saturated.add(name)  # probing it tells whether it is open
+            elif response.flags[name].any():
                 self._saturated.add(name)
                 text = f"Saturated at rest, at {offset:.3g} {unit}. Check its amplifier's power, offset and gain."
                 yield Finding(name, "problem", text, {"offset": offset})
@@ -89,39 +94,74 @@ class Prober:
     def _probe(self, name: str) -> Finding | None:
         """None if nothing follows it."""
         terminal, meters = self.bench.terminals[name], self._meters(name)
-        levels = probe_levels(terminal)
+        levels = self._levels[name]
         # A tenth first, so that a short is found before it draws the full current.
         gentle = [terminal.rest + (level - terminal.rest) / 10 for level in levels]
         if flagged := self._flagged(self.bench.play(Stimulus({name: gentle}, read=meters)), meters):
-            text = f"Shorted: {_span(*gentle)} is enough to saturate {flagged}. Check its cable and bond wire."
+            text = (
+                f"Shorted: {self._span(name, gentle)} is enough to saturate {flagged}. Check its cable and bond wire."
+            )
             return Finding(name, "problem", text)
         response = self._repeat({name: levels}, meters)
         if flagged := self._flagged(response, meters):
-            text = f"Saturated: {_span(*levels)} saturates {flagged}. Lower the gain, or `probe`."
+            text = f"Saturated: {self._span(name)} saturates {flagged}. Lower the gain, or `probe`."
             return Finding(name, "problem", text)
         return self._connected(name, response, meters)
+
+    def _probe_with_current(self, name: str) -> Finding:
+        """The current rises tenfold at a time, and stops well short of taking a healthy device to the compliance."""
+        terminal, whole = self.bench.terminals[name], self._levels[name]
+        limit, sound = terminal.compliance or np.inf, False
+        for share in CURRENT_SHARES:
+            low, high = (terminal.rest + (level - terminal.rest) * share for level in whole)
+            response = self.bench.play(Stimulus({name: (low, high)}, read=name))
+            if response.flags[name].any():
+                break
+            sound, self._levels[name] = True, (low, high)
+            if np.abs(response[name]).max() > limit / 20:
+                break
+        if not sound:
+            evidence = f"even {self._span(name, (low, high))} takes it to its compliance of {limit:g} V"
+            if not self._floats(name, response):
+                return Finding(name, "problem", "Saturated at its smallest current. Check its meter's range and gain.")
+            if terminal.insulated:
+                return Finding(name, "ok", f"Insulated: {evidence}.")
+            return Finding(name, "problem", f"Open: {evidence}. Check its cable, or lower `probe` for this device.")
+        self._saturated.discard(name)
+        meters = self._meters(name)
+        response = self._repeat({name: self._levels[name]}, meters)
+        if flagged := self._flagged(response, [meter for meter in meters if meter != name]):
+            return Finding(
+                name, "problem", f"Saturated: {self._span(name)} saturates {flagged}. Lower the gain, or `probe`."
+            )
+        ohms = abs(self._change(response, name)) / float(np.ptp(self._levels[name]))
+        if ohms >= SHORT_OHMS and (finding := self._connected(name, response, meters)):
+            return finding
+        evidence = f"it has only {ohms:.2g} Ω" if ohms else f"its voltage does not follow {self._span(name)}"
+        remedy = "Check its cable and contacts" + ("." if ohms else ", or raise `probe` if that is too little.")
+        return Finding(name, "problem", f"Shorted: {evidence}. {remedy}")
 
     def _probe_again(self, name: str) -> Finding:
         """An electrode far from the output passes too little current to see, but still gates that of a near one."""
         terminals, meters = self.bench.terminals, self._meters(name)
-        levels = probe_levels(terminals[name])
+        levels = self._levels[name]
         if terminals[name].insulated:
-            return Finding(name, "ok", f"Insulated: no current flows at {_span(*levels)}.")
+            return Finding(name, "ok", f"Insulated: no current flows at {self._span(name)}.")
         peers = [key for key in self._strength if terminals[key].route is None and self._meters(key) == meters]
         if peers:
             helper = max(peers, key=self._strength.__getitem__)
-            for bias in probe_levels(terminals[helper]):
+            for bias in self._levels[helper]:
                 response = self._repeat({name: levels, helper: (bias, bias)}, meters, patience=4)
                 if not self._flagged(response, meters) and (finding := self._connected(name, response, meters)):
                     return finding
         remedy = "Check its cable, or raise `probe` if that is too little for this device."
         if leaky := [key for key in self._strength if terminals[key].insulated]:
             remedy = f"The insulated {leaky[0]} conducts, so their two cables may be crossed."
-        return self._open(name, meters, f"nothing follows it at {_span(*levels)}", remedy)
+        return self._open(name, meters, f"nothing follows it at {self._span(name)}", remedy)
 
     def _connected(self, name: str, response: Response, meters: list[str]) -> Finding | None:
         terminals = self.bench.terminals
-        swing = float(np.ptp(probe_levels(terminals[name])))
+        swing = float(np.ptp(self._levels[name]))
         slopes = {meter: change / swing for meter in meters if (change := self._change(response, meter))}
         if not slopes:
             return None
@@ -131,7 +171,8 @@ class Prober:
             return Finding(name, "problem", text, slopes)
         meter = name if name in slopes else max(slopes, key=lambda key: abs(slopes[key]))
         self._strength[name] = abs(slopes[meter])
-        text = f"Connected: {meter} follows it by {slopes[meter]:.3g} {terminals[meter].unit}/V."
+        unit = f"{terminals[meter].unit}/{terminals[name].level_unit}"
+        text = f"Connected: {meter} follows it by {slopes[meter]:.3g} {unit}."
         return Finding(name, "ok", text, slopes)
 
     def _open(self, name: str, meters: list[str], evidence: str, remedy: str) -> Finding:
@@ -151,7 +192,7 @@ class Prober:
         return self.bench.play(stimulus(patience * int(np.clip(SHOT_SECONDS / max(each, 1e-9), 3, 64))))
 
     def _flagged(self, response: Response, meters: list[str]) -> str:
-        flagged = [meter for meter in meters if response.flags[meter].any()]
+        flagged = [meter for meter in meters if response.flags[meter].any() and not self._floats(meter, response)]
         self._followed.update(flagged)
         return ", ".join(flagged)
 
@@ -163,6 +204,15 @@ class Prober:
         certain = np.atleast_1d(np.where(np.abs(mean) > CERTAIN * spread / np.sqrt(len(changes)), mean, 0.0))
         return float(certain[np.argmax(np.abs(certain))])
 
+    def _forces_current(self, name: str) -> bool:
+        return self.bench.terminals[name].is_driven and self.bench.terminals[name].force == "current"
 
-def _span(low: float, high: float) -> str:
-    return f"{low:.3g} to {high:.3g} V"
+    def _floats(self, name: str, response: Response) -> bool:
+        """Whether it is a current source at its compliance. That shows a high resistance, and never a short."""
+        return self._forces_current(name) and bool(response.in_compliance[name].any())
+
+    def _span(self, name: str, levels: Sequence[float] | None = None) -> str:
+        low, high = levels or self._levels[name]
+        if self._forces_current(name):
+            return " to ".join(format_quantity(float(level), "A", 3) for level in (low, high))
+        return f"{low:.3g} to {high:.3g} V"

@@ -1,4 +1,7 @@
-"""The subcommands of `labrc`, and what they print."""
+"""The subcommands of `labrc`, and what they print.
+
+Each imports what it needs inside its function, because `labrc --help` loads them all and has to stay quick.
+"""
 
 import lazy_loader
 

@@ -1,5 +1,5 @@
-from .command_lines import arguments_of as arguments_of
 from .command_lines import command_line as command_line
+from .command_lines import run_arguments as run_arguments
 from .options import plot_option as plot_option
 from .options import save_picture as save_picture
 from .options import sim_option as sim_option

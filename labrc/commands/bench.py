@@ -1,4 +1,4 @@
-"""labrc bench new, labrc bench check"""
+"""`labrc bench new` prints a bench file to fill in, and `labrc bench check` tests one against its instruments."""
 
 from __future__ import annotations
 

@@ -7,12 +7,9 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labrc.batch.queue.steps import RunStep
-
-if TYPE_CHECKING:
-    pass
 
 
 def command_line(arguments: Sequence[str]) -> str:
@@ -24,10 +21,11 @@ def _sim_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def arguments_of(step: RunStep) -> list[str]:
+def run_arguments(step: RunStep) -> list[str]:
     """A run of a queue as the arguments of `labrc`, apart from --out."""
+    # Only now, so that the window starts without click and PyMeasure.
     from labrc.commands import options, run
-    from labrc.procedure.parameters import as_text
+    from labrc.procedure.parameters import value_as_text
 
     taken = options.own_flags(run.command)
     flags: list[tuple[str, Any]] = [("--bench", step.bench), ("--wiring", step.wiring), ("--seed", step.seed)]
@@ -35,6 +33,6 @@ def arguments_of(step: RunStep) -> list[str]:
     flags += [(options.flag_of(name, taken), value) for name, value in step.parameters.items()]
     flags += [("--sample", step.sample or None), ("--note", step.note or None), ("--pace", step.pace)]
     words = ["run", step.run, *["--emulate"] * step.emulate]
-    for flag, text in ((flag, as_text(value)) for flag, value in flags if value is not None):
+    for flag, text in ((flag, value_as_text(value)) for flag, value in flags if value is not None):
         words += [f"{flag}={text}"] if text[:1] in ("", "-") else [flag, text]
     return words

@@ -27,7 +27,7 @@ def carry_out(
     *,
     plot: Path | None = None,
     remote: bool = False,
-    pace: float | None = None,
+    slow_motion: float | None = None,
     kept: bool = True,
 ) -> Run:
     """Run a job and print how it went. Unless it finished, exit with the status that says why.
@@ -42,7 +42,9 @@ def carry_out(
     task = bar.add_task(job.name, total=1.0)
 
     control = Control(None if remote else partial(ask_below, bar))
-    runner = Runner(job, out, control=control, pace=pace, on_progress=lambda done: bar.update(task, completed=done))
+    runner = Runner(
+        job, out, control=control, slow_motion=slow_motion, on_progress=lambda done: bar.update(task, completed=done)
+    )
     # Signals stay caught until the report is out, so that a late second Ctrl-C cannot change the exit status.
     with control.on_signals():
         bar.start()
@@ -71,7 +73,7 @@ def carry_out(
 
 
 def ask_below(bar: Progress, text: str) -> str:
-    """A running bar would draw over the request."""
+    """Put a request to the operator, with the progress bar stopped so that it does not draw over the text."""
     bar.stop()
     answer = ask_at_terminal(text)
     bar.start()

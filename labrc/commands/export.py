@@ -1,4 +1,4 @@
-"""labrc export"""
+"""`labrc export`: write a table of a run as CSV."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
 @click.option("--decimal-comma", is_flag=True, help="Write 0,5;1,5 for a spreadsheet that is set to decimal commas.")
 def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -> None:
     """Write a table of a run as CSV, with units and every digit."""
-    from labrc.common.text import count
+    from labrc.common.text import format_count
     from labrc.files.tables.csv_writer import csv_blocks, write_csv
     from labrc.runfile.run import Run
 
@@ -35,6 +35,6 @@ def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -
             click.echo(block, nl=False)
         return
     write_csv(out, table, decimal_comma=decimal_comma)
-    click.echo(f"Wrote {count(table.rows, 'row')} of {name!r} to {out}", err=True)
+    click.echo(f"Wrote {format_count(table.rows, 'row')} of {name!r} to {out}", err=True)
     if table.rows > SPREADSHEET_ROWS:
         click.echo(f"A spreadsheet shows only the first {SPREADSHEET_ROWS:,} of them.", err=True)

@@ -1,4 +1,4 @@
-"""labrc import"""
+"""`labrc import`: make a run file from another program's data file."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _sign(signs: dict[str, str]) -> dict[str, Any]:
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Searching the libraries for cycles, as they load and again at exit, takes a fifth of a small import."""
+    """Turn off Python's garbage collector, which would take a fifth of the time of importing a small file."""
     atexit.register(gc.freeze)
     gc.disable()
     try:
@@ -87,14 +87,14 @@ def command(path: str, out: str | None, plot: Path | None, sample: str, note: st
     with _no_garbage_collection():
         with ThreadPoolExecutor(1) as pool:
             # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
-            pool.submit((inputs := InputFiles()).load, path)
+            pool.submit((input_files := InputFiles()).load, path)
             from labrc.commands.reports import print_run
             from labrc.files.importing.importer import import_file
-            from labrc.files.importing.roles import Asked
-            from labrc.files.tables.form import Form
+            from labrc.files.importing.roles import ColumnFlags
+            from labrc.files.tables.form import TableFormat
 
-        form = Form(**{field.name: flags.pop(field.name) for field in fields(Form)})
-        run = import_file(path, out, Asked(**flags), form, inputs, sample=sample, note=note)
+        form = TableFormat(**{field.name: flags.pop(field.name) for field in fields(TableFormat)})
+        run = import_file(path, out, ColumnFlags(**flags), form, input_files, sample=sample, note=note)
     print_run(run)
     log = run.table("log")
     for remark in log["text"] if log.rows else ():

@@ -1,4 +1,4 @@
-"""labrc list"""
+"""`labrc list`: print the installed procedures and benches."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from labrc.errors import explain
 def command() -> None:
     """List the procedures and the benches."""
     from labrc.common.text import print_table
-    from labrc.procedure.catalogue import summary_of
+    from labrc.procedure.catalogue import procedure_summary
 
     def lines(group: str, describe: Callable[[str], str]) -> list[tuple[str, str]]:
         rows = []
@@ -26,6 +26,6 @@ def command() -> None:
                 rows.append((name, f"(broken) {explain(error)}"))
         return rows
 
-    print_table(lines("procedures", lambda name: summary_of(registry.load("procedures", name))), "Procedures")
+    print_table(lines("procedures", lambda name: procedure_summary(registry.load("procedures", name))), "Procedures")
     benches = lines("benches", lambda name: tomllib.loads(registry.read_toml("benches", name)).get("about", ""))
     print_table(benches, "Benches")

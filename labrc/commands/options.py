@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labrc import registry
-from labrc.common.typed_values import sim_value
+from labrc.common.typed_values import parse_sim_value
 from labrc.errors import Refused, unknown
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ def _parse_sim(_context: click.Context, _option: click.Parameter, pairs: Sequenc
     for pair in pairs:
         if "=" not in pair:
             raise Refused(f"--sim takes NAME=VALUE, as in --sim noise=0.03, not {pair!r}.")
-    return {name.strip().replace("-", "_"): sim_value(text) for name, _, text in (p.partition("=") for p in pairs)}
+    return {
+        name.strip().replace("-", "_"): parse_sim_value(text) for name, _, text in (p.partition("=") for p in pairs)
+    }
 
 
 def _check_picture(_context: click.Context, _option: click.Parameter, path: str | None) -> Path | None:
@@ -56,12 +58,13 @@ remote_option = click.option(
 
 
 def flag_of(name: str, taken: Collection[str] = ()) -> str:
-    """The flag of a parameter. One that a flag of the command has `taken` gets a prefix."""
+    """The flag of a parameter. If the command has `taken` that flag for itself, it becomes --parameter-NAME."""
     flag = "--" + name.replace("_", "-")
     return f"--parameter-{flag[2:]}" if flag in taken else flag
 
 
 def own_flags(command: click.Command) -> list[str]:
+    """The long flags of a command itself, as opposed to those of a procedure's parameters."""
     return [flag for option in command.params for flag in option.opts if flag.startswith("--")]
 
 
@@ -74,6 +77,7 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
     declared, taken = parameters_of(procedure), own_flags(context.command)
     names = {flag_of(name, taken): name for name in declared}
     switches = {flag for flag, name in names.items() if isinstance(declared[name], BooleanParameter)}
+    names.setdefault("--hold", "hold")
     given, rest = {}, list(words)
     while rest:
         flag, equals, value = rest.pop(0).partition("=")
@@ -96,17 +100,20 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
 
 def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each parameter's flag, and what it means."""
-    from labrc.procedure.parameters import allowed, as_text, parameters_of
+    from labrc.procedure.parameters import describe_allowed, parameters_of, value_as_text
+    from labrc.procedure.procedure import Procedure
 
     rows = []
     for name, parameter in parameters_of(procedure).items():
-        default = f"  [default: {text}]" if (text := as_text(parameter.default)) else ""
+        default = f"  [default: {text}]" if (text := value_as_text(parameter.default)) else ""
         about = f" {parameter.description.rstrip('.')}." if parameter.description else ""
-        rows.append((flag_of(name, taken), f"{parameter.name}: {allowed(parameter)}.{about}{default}"))
+        rows.append((flag_of(name, taken), f"{parameter.name}: {describe_allowed(parameter)}.{about}{default}"))
+    if "hold" not in parameters_of(procedure) and issubclass(procedure, Procedure):
+        rows.append(("--hold", "Levels to hold for the whole run, as in gate=0.3,e5=-200mV."))
     return rows
 
 
 def save_picture(run: Run, path: Path) -> None:
-    """Raises `Refused`, naming the package to install, where Qt cannot start."""
+    """Draw a run's plots into a PNG file. Where Qt cannot start, it refuses and names the package to install."""
     registry.load("renderers", "png")(run, path)
     click.echo(f"Picture saved as {path}", err=True)

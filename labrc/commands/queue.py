@@ -1,4 +1,4 @@
-"""labrc queue"""
+"""`labrc queue`: carry out a saved queue of runs with no window."""
 
 from __future__ import annotations
 

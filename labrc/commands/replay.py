@@ -1,4 +1,4 @@
-"""labrc replay"""
+"""`labrc replay`: run a procedure again on its recording, or play its stimuli on another bench."""
 
 from __future__ import annotations
 

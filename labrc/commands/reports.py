@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from labrc.common.text import count, duration, print_table, quantity
+from labrc.common.text import format_count, format_duration, format_quantity, print_table
 
 if TYPE_CHECKING:
     from labrc.procedure.plan import Estimate
@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> None:
     """How a run went and what it found; with `details`, also what it was given and what it holds."""
+    from labrc.runfile.timeline import describe_levels, held_now
+
     facts = run.summary()
-    where = f" on {facts['bench']}" if facts["bench"] else ""
     kind = " (simulated)" if run.simulated else ""
     rows = [("file", str(run.path))] if with_path else []
     if source := run.facts.get("source", {}).get("relation"):
@@ -23,29 +24,45 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
     if len(run.facts.get("wirings", ())) > 1:
         rows.append(("wiring", run.facts["wiring"]))
     if run.readings or facts["shots"]:
-        counts = f"{count(facts['shots'], 'shot')}, {count(run.readings, 'reading')}"
-        rows.append(("bench time", f"{duration(facts['bench_seconds'])}, {counts}"))
+        counts = f"{format_count(facts['shots'], 'shot')}, {format_count(run.readings, 'reading')}"
+        rows.append(("bench time", f"{format_duration(facts['bench_seconds'])}, {counts}"))
+    if late := facts["late_steps"]:
+        rows.append(
+            ("late", f"{format_count(late, 'step')} ran markedly longer than asked; the file has the true times")
+        )
+    if held := run.facts.get("hold"):
+        rows.append(("held", describe_levels(run, held)))
+    if (holding := held_now(run)) and holding != held:
+        rows.append(("holding", describe_levels(run, holding)))
     if details:
         rows += [(key, str(facts[key])) for key in ("started", "seed") if facts[key] is not None]
         rows.append(("parameters", ", ".join(f"{name}={value!r}" for name, value in run.parameters.items())))
         rows += run.facts.get("metadata", {}).items()
         rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
-    print_table(rows, f"{run.procedure}{where}{kind}: {run.status}")
+    print_table(rows, run.headline)
     if run.results:
         declared = {result.name: result for result in run.declared_results}
         units, abouts = ({name: getattr(result, key) for name, result in declared.items()} for key in ("unit", "about"))
         names = [name for name in {**declared, **run.results} if name in run.results]
-        results = [(name, quantity(run.results[name], units.get(name, "")), abouts.get(name, "")) for name in names]
+        results = [
+            (name, format_quantity(run.results[name], units.get(name, "")), abouts.get(name, "")) for name in names
+        ]
         print_table(results, f"Results{kind}")
 
 
 def print_estimate(title: str, estimate: Estimate) -> None:
+    """Print what a dry run has found: the time, the size of the file and the range of each terminal."""
     bound = "at most " if estimate.search else ""
     rows = [
-        ("bench time", bound + duration(estimate.seconds)),
+        ("bench time", bound + format_duration(estimate.seconds)),
         ("shots", f"{bound}{estimate.shots:,}, with {estimate.readings:,} readings"),
-        ("file size", f"{bound or 'about '}{quantity(estimate.file_bytes, 'B', digits=2)}, and the procedure's tables"),
+        (
+            "file size",
+            f"{bound or 'about '}{format_quantity(estimate.file_bytes, 'B', digits=2)}, and the procedure's tables",
+        ),
         ("reads", ", ".join(estimate.read) or "nothing"),
     ]
-    rows += [(name, f"{low:+.4g} V to {high:+.4g} V") for name, (low, high) in estimate.spans.items()]
+    for name, (low, high) in estimate.spans.items():
+        rows.append((name, f"{low:+.4g} {estimate.units[name]} to {high:+.4g} {estimate.units[name]}"))
+    rows += estimate.remarks.items()
     print_table(rows, title)

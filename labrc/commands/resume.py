@@ -1,4 +1,4 @@
-"""labrc resume"""
+"""`labrc resume`: carry on a run that was cut short."""
 
 from __future__ import annotations
 

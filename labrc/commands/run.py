@@ -1,4 +1,4 @@
-"""labrc run"""
+"""`labrc run`: run a procedure, or only check it with --dry-run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,12 @@ from labrc.errors import Refused
 @click.option("--dry-run", is_flag=True, help="Check everything and print the cost, opening no instrument.")
 @options.emulate_option
 @options.plot_option
-@click.option("--pace", type=click.FloatRange(0, min_open=True), help="Slow a simulation to so many bench s a second.")
+@click.option(
+    "--pace",
+    "slow_motion",
+    type=click.FloatRange(0, min_open=True),
+    help="Slow a simulation to so many bench s a second.",
+)
 @options.remote_option
 @click.option("--help", "-h", "wants_help", is_flag=True, help="Show this, with the parameters of PROCEDURE.")
 @click.pass_context
@@ -33,7 +38,7 @@ def command(
     words: tuple[str, ...],
     out: str | None,
     plot: Path | None,
-    pace: float | None,
+    slow_motion: float | None,
     remote: bool,
     dry_run: bool,
     wants_help: bool,
@@ -54,10 +59,10 @@ def command(
         raise Refused("--plot and --out name the same file. Give each its own.")
     job = Job(procedure, options.parse_parameters(context, procedure, words[1:]), **settings)
     if dry_run:
-        return _rehearse(job, out)
+        return _dry_run(job, out)
     from labrc.commands.console import carry_out
 
-    carry_out(job, out, plot=plot, remote=remote, pace=pace)
+    carry_out(job, out, plot=plot, remote=remote, slow_motion=slow_motion)
     return None
 
 
@@ -69,7 +74,7 @@ def _print_help(context: click.Context, procedure: type) -> None:
     click.echo(f"{context.get_help()}\n\n{formatter.getvalue()}", nl=False)
 
 
-def _rehearse(job: Any, out: str | None) -> None:
+def _dry_run(job: Any, out: str | None) -> None:
     from labrc.commands.reports import print_estimate
     from labrc.common.input_files import NotDownloaded
     from labrc.runfile.paths import new_run_path
@@ -79,7 +84,7 @@ def _rehearse(job: Any, out: str | None) -> None:
         job.prepare(download=False)
     except NotDownloaded as note:
         click.echo(f"labrc: {note}", err=True)
-    if job.plain:
+    if job.pymeasure_hosted:
         click.echo(
             f"{job.name}: the parameters are valid. It has no bench, so labrc knows no limits or duration for it."
         )

@@ -1,4 +1,4 @@
-"""labrc score"""
+"""`labrc score`: print the memory capacity and NARMA error of a stored run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _CORRELATED = 0.2  # squared, between one input and the next: more than chance g
 )
 def command(path: str, as_json: bool, **settings: Any) -> None:
     """Give the memory capacity and the NARMA error of a run with one driven terminal."""
-    from labrc.common.text import count, print_table, strict_json
+    from labrc.common.text import format_count, print_table, strict_json
     from labrc.replaying.scoring import score_run
     from labrc.runfile.run import Run
 
@@ -39,8 +39,9 @@ def command(path: str, as_json: bool, **settings: Any) -> None:
         }
         print_table(
             [(name, f"{scores[name]:.4f}", about) for name, about in abouts.items() if name in scores],
-            f"{path}{' (simulated)' * scores['simulated']}: {count(scores['rows'], 'row')} of {scores['terminal']}, "
-            f"{count(scores['features'], 'feature')}, {scores['flagged']:,} flagged; "
+            f"{path}{' (simulated)' * scores['simulated']}: "
+            f"{format_count(scores['rows'], 'row')} of {scores['terminal']}, "
+            f"{format_count(scores['features'], 'feature')}, {scores['flagged']:,} flagged; "
             f"{scores['readout']} on the first {100 * scores['train']:g} %, scored on the rest",
         )
         terms = [f"{term:.4f}" for term in scores["terms"]]

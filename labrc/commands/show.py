@@ -1,4 +1,4 @@
-"""labrc show"""
+"""`labrc show`: print what a run did and found."""
 
 from __future__ import annotations
 

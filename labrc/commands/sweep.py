@@ -1,4 +1,4 @@
-"""labrc sweep"""
+"""`labrc sweep`: run a procedure over a grid of settings, and gather the results in one table."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labrc.commands import options
-from labrc.errors import Refused
+from labrc.errors import ABORTED, FAILED, Refused, explain
 
 if TYPE_CHECKING:
-    from labrc.batch.sweeps.grid import Grid, Point
+    from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
     from labrc.bench.control import Control
     from labrc.runfile.run import Run
 
@@ -63,28 +63,29 @@ def command(
     """
     if not words or words[0].startswith("-") or not vary:
         raise Refused("Name a procedure and what to vary, as in `labrc sweep parity --vary amplitude=0.4,0.8`.")
-    from labrc.batch.sweeps.gather import check_shown, gather
-    from labrc.batch.sweeps.grid import Grid, Point
+    from labrc.batch.sweeps.gather import check_plotted_results, gather
+    from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
     from labrc.batch.sweeps.workers import latest_run
     from labrc.bench.control import Control
     from labrc.commands.reports import print_run
-    from labrc.common.text import count
-    from labrc.errors import ABORTED, FAILED, explain
+    from labrc.common.text import format_count
     from labrc.procedure.catalogue import find_procedure
 
     parameters = options.parse_parameters(context, find_procedure(words[0]), words[1:])
-    grid = Grid(Point(words[0], parameters, settings), vary)
-    check_shown(grid, shown)
+    grid = SweepGrid(SweepPoint(words[0], parameters, settings), vary)
+    check_plotted_results(grid, shown)
     if not grid.simulated and (scheduler or (jobs or 1) > 1):
         raise Refused("Instruments, real or emulated, take one point at a time. Drop --scheduler and --jobs.")
     folder = Path(out or f"sweep-{grid.job.name}").absolute()
-    with _claimed(folder, really=not dry_run):
+    with _locked_folder(folder, dry_run):
         grid.adopt_names(folder / "points")
         runs = (latest_run(folder / "points", point) for point in grid.points)
         missing = [p for p, run in zip(grid.points, runs, strict=True) if not (run and run.status == "finished")]
-        click.echo(f"{count(len(grid.points), 'point')}, {len(grid.points) - len(missing):,} done before.", err=True)
+        click.echo(
+            f"{format_count(len(grid.points), 'point')}, {len(grid.points) - len(missing):,} done before.", err=True
+        )
         if dry_run:
-            return _rehearse(grid, missing)
+            return _dry_run(grid, missing)
         if missing:
             grid.job.prepare()  # so that a data set is fetched once, and not by every worker
         causes: dict[str, str] = {}
@@ -107,12 +108,12 @@ def command(
 
 
 @contextmanager
-def _claimed(folder: Path, really: bool) -> Iterator[None]:
+def _locked_folder(folder: Path, dry_run: bool) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     if folder.exists() and not folder.is_dir():
         raise Refused(f"{folder} is a file, and a sweep needs a folder. Give another --out.")
-    if not really:
+    if dry_run:
         yield
         return
     try:
@@ -127,8 +128,8 @@ def _claimed(folder: Path, really: bool) -> Iterator[None]:
 
 
 def _carry_out(
-    grid: Grid,
-    points: list[Point],
+    grid: SweepGrid,
+    points: list[SweepPoint],
     folder: Path,
     control: Control,
     jobs: int | None,
@@ -166,8 +167,8 @@ def _carry_out(
                     console.print(f"labrc: at {point.label}: {cause}", soft_wrap=True)
 
 
-def _rehearse(grid: Grid, points: list[Point]) -> None:
-    from labrc.common.text import duration, print_table, quantity
+def _dry_run(grid: SweepGrid, points: list[SweepPoint]) -> None:
+    from labrc.common.text import format_duration, format_quantity, print_table
 
     estimates = []
     for point in points:
@@ -178,8 +179,11 @@ def _rehearse(grid: Grid, points: list[Point]) -> None:
     bound = "at most " if any(estimate.search for estimate in estimates) else ""
     rows = [
         ("points to run", f"{len(points):,}"),
-        ("bench time", bound + duration(sum(estimate.seconds for estimate in estimates))),
-        ("file sizes", (bound or "about ") + quantity(float(sum(each.file_bytes for each in estimates)), "B", 2)),
+        ("bench time", bound + format_duration(sum(estimate.seconds for estimate in estimates))),
+        (
+            "file sizes",
+            (bound or "about ") + format_quantity(float(sum(each.file_bytes for each in estimates)), "B", 2),
+        ),
     ]
     kind = "simulated" if grid.job.bench.rack.simulated else "HARDWARE"
     print_table(rows, f"sweep of {grid.job.name} on {grid.job.bench.name} ({kind}): dry run, nothing applied")
@@ -187,13 +191,15 @@ def _rehearse(grid: Grid, points: list[Point]) -> None:
 
 def _print_means(run: Run) -> None:
     """What the plots show, if it is short."""
-    from labrc.common.text import print_table, quantity
+    from labrc.common.text import format_quantity, print_table
 
     means = run.table("means")
     drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.columns}
     names = [name for name in means if name in (*run.parameters["vary"], "runs", *drawn) and name != "setting"]
     if drawn and means.rows <= MOST_ROWS:
-        columns = [[name, *(quantity(value, means.units[name]) for value in means[name].tolist())] for name in names]
+        columns = [
+            [name, *(format_quantity(value, means.units[name]) for value in means[name].tolist())] for name in names
+        ]
         print_table(zip(*columns, strict=True), "Means")
 
 

@@ -1,4 +1,4 @@
-"""A queue at a terminal."""
+"""Checking the steps of a queue and carrying them out at a terminal, for `labrc queue`."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from pathlib import Path
 import click
 
 from labrc.batch.queue.file import read_queue
-from labrc.batch.queue.steps import Repeat, RunStep, Step, Wait, is_hardware, take
+from labrc.batch.queue.steps import QueueStep, Repeat, RunStep, Wait, is_hardware, take_next_step
 from labrc.bench.control import Control, ask_at_terminal
 from labrc.commands.command_lines import command_line
 from labrc.commands.console import carry_out
 from labrc.common.clock import Clock
 from labrc.common.input_files import NotDownloaded
-from labrc.common.text import count, duration, print_table
+from labrc.common.text import format_count, format_duration, print_table
 from labrc.errors import ABORTED, FAILED, REFUSED, LabrcError, Refused, explain
 from labrc.hardware.ownership import Ownership
 from labrc.hardware.reservation import Reservation
@@ -26,7 +26,7 @@ from labrc.hardware.reservation import Reservation
 
 @dataclass(frozen=True)
 class _Checked:
-    step: Step
+    step: QueueStep
     seconds: float = 0.0
     hardware: bool = False
     where: str = ""
@@ -34,15 +34,19 @@ class _Checked:
 
 
 def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
-    """Unless every run finished, it exits with the status that says why."""
+    """Check every step of a queue file, then carry them out from number `start`.
+
+    Unless every run finished, it exits with the status that says why.
+    """
     pending = [_check(step, path) for step in read_queue(path)]
-    order = list(iter(lambda: take(pending, lambda item: item.step, _renewed), None))
+    order = list(iter(lambda: take_next_step(pending, lambda item: item.step, _renewed), None))
     if start > len(order):
-        raise Refused(f"{path} has only {count(len(order), 'step')}, so it cannot start at {start}.")
+        raise Refused(f"{path} has only {format_count(len(order), 'step')}, so it cannot start at {start}.")
     numbered = list(enumerate(order, 1))[start - 1 :]
-    heading = f"{path}: {count(len(numbered), 'step')}, up to {duration(sum(item.seconds for _, item in numbered))}"
+    seconds = sum(item.seconds for _, item in numbered)
+    heading = f"{path}: {format_count(len(numbered), 'step')}, up to {format_duration(seconds)}"
     if dry_run:
-        rows = [(str(number), _describe(item), item.where, duration(item.seconds)) for number, item in numbered]
+        rows = [(str(number), _describe(item), item.where, format_duration(item.seconds)) for number, item in numbered]
         return print_table(rows, f"{heading}; dry run, nothing applied")
     click.echo(heading, err=True)
     outcomes: Counter[str] = Counter()
@@ -66,7 +70,7 @@ def run_queue(path: Path, *, dry_run: bool = False, start: int = 1) -> None:
     return None
 
 
-def _check(step: Step, path: Path) -> _Checked:
+def _check(step: QueueStep, path: Path) -> _Checked:
     if not isinstance(step, RunStep):
         return _Checked(step, step.wait if isinstance(step, Wait) else 0.0)
     try:
@@ -77,12 +81,12 @@ def _check(step: Step, path: Path) -> _Checked:
     except Refused as refusal:
         raise Refused(f"In {path}, {_describe(_Checked(step))}: {refusal}") from refusal
     rack = job.bench.rack
-    kind = "HARDWARE" if job.plain or not rack.simulated else "emulated" if rack.emulate else "simulated"
+    kind = "HARDWARE" if job.pymeasure_hosted or not rack.simulated else "emulated" if rack.emulate else "simulated"
     instruments = None if rack.file.simulated else rack.ownership()
     return _Checked(anchored, job.estimate.seconds, is_hardware(job), f"{job.bench.name} ({kind})".strip(), instruments)
 
 
-def _renewed(item: _Checked, step: Step) -> _Checked:
+def _renewed(item: _Checked, step: QueueStep) -> _Checked:
     return _Checked(step) if isinstance(step, Repeat) else item
 
 
@@ -91,11 +95,11 @@ def _describe(item: _Checked) -> str:
     return item.step.title + (f" with {details}" if details else "")
 
 
-def _carry_out(step: Step) -> str:
-    """finished, failed, aborted or refused."""
+def _carry_out(step: QueueStep) -> str:
+    """Carry out one step, and say how it ended: finished, failed, aborted or refused."""
     try:
         if isinstance(step, RunStep):
-            carry_out(step.job(), step.out + os.sep, pace=step.pace)
+            carry_out(step.job(), step.out + os.sep, slow_motion=step.pace)
         elif isinstance(step, Wait):
             control, clock = Control(), Clock()
             with control.on_signals():
@@ -116,7 +120,7 @@ def _at_terminal() -> bool:
 
 
 def _may_go_on(number: int) -> bool:
-    """Only a person may say so, and no line that happens to be in a pipe."""
+    """Ask whether to go on after a failure. Only a person at a terminal may say so, not a line in a pipe."""
     if not _at_terminal():
         return False
     request = f"Step {number} did not finish, so the queue is waiting. Check the sample, then type `go` to carry on."

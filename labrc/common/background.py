@@ -8,8 +8,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def every(seconds: float, work: Callable[[], None], name: str) -> Iterator[None]:
-    """Call `work` so often, by the wall clock, during the block. No call is under way once the block has ended."""
+def repeating_every(seconds: float, work: Callable[[], None], name: str) -> Iterator[None]:
+    """Call `work` from a thread every `seconds` of wall-clock time, for as long as the `with` block lasts.
+
+    No call is under way once the block has ended.
+    """
     done = threading.Event()
 
     def repeat() -> None:

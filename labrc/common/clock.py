@@ -1,13 +1,15 @@
-"""The bench's clock."""
+"""The two clocks that a bench can run on: real time, and a virtual time for simulations."""
 
 from __future__ import annotations
 
 import time
-from threading import Event
+from threading import Event, Lock
 
 
 class Clock:
-    """Wall-clock time. Emulators substitute a faster one."""
+    """Real time, in seconds, with a sleep that can be interrupted."""
+
+    realtime = True  # whether it runs on while the program does something else
 
     def now(self) -> float:
         """Seconds from an arbitrary start."""
@@ -22,3 +24,30 @@ class Clock:
                 return True
             time.sleep(min(left, 0.02))
         return False
+
+
+class VirtualClock(Clock):
+    """The bench time of simulations and emulators. Unless it is `realtime`, only waiting moves it, and then at once."""
+
+    def __init__(self, realtime: bool = False) -> None:
+        self.realtime = realtime
+        self._lock = Lock()  # each emulated instrument may wait in a thread of its own
+        self.set(0.0)
+
+    def set(self, seconds: float) -> None:
+        self._seconds, self._wall = seconds, time.perf_counter()
+
+    def now(self) -> float:
+        return self._seconds + (time.perf_counter() - self._wall) if self.realtime else self._seconds
+
+    def wait_until(self, deadline: float, stop: Event | None = None) -> bool:
+        if self.realtime:
+            return super().wait_until(deadline, stop)
+        if stop and stop.is_set():
+            return False
+        with self._lock:
+            self._seconds = max(self._seconds, deadline)
+        return True
+
+    def sleep(self, seconds: float) -> None:
+        self.wait_until(self.now() + seconds)

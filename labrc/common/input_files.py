@@ -15,7 +15,7 @@ STORED_BYTES = 2_000_000  # an input up to this size is copied into the run file
 
 
 class NotDownloaded(Refused):
-    """A data set is not on this computer, and this is no time to fetch it."""
+    """A data set is not on this computer, and downloading is turned off, as it is in a dry run."""
 
 
 @dataclass(frozen=True)
@@ -49,24 +49,30 @@ class DataFile:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedFile:
+    """The bytes of an input file, with its name and checksum."""
+
     name: str
     sha256: str
     data: bytes
 
 
 class InputFiles:
-    """Each file is read once, so that the plan, the run and the run file all see the same bytes."""
+    """The input files of one run.
+
+    Each is read once, so that the plan, the run and the run file all see the same bytes.
+    """
 
     def __init__(self) -> None:
-        self.loaded: dict[str, Loaded] = {}
+        self.loaded: dict[str, LoadedFile] = {}
         self.download = False
 
-    def load(self, source: str | Path | DataFile, given: str = "") -> Loaded:
+    def load(self, source: str | Path | DataFile, given: str = "") -> LoadedFile:
+        """The content of a file or of a data set's file. `given` is the path that the user gave with --data."""
         name = f"{source.folder}/{source.name}" if isinstance(source, DataFile) else str(source)
         if name not in self.loaded:
             data = self._read(name, source, given)
-            self.loaded[name] = Loaded(name, hashlib.sha256(data).hexdigest(), data)
+            self.loaded[name] = LoadedFile(name, hashlib.sha256(data).hexdigest(), data)
         return self.loaded[name]
 
     def _read(self, name: str, source: str | Path | DataFile, given: str) -> bytes:

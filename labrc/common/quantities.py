@@ -11,17 +11,35 @@ NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NAME = r"(?:[^\W\d_]|[°%]){1,20}"
 UNIT = rf"{_NAME}(?:/{_NAME})?"
 _PREFIXES = tuple("fpnuμmkMG")
+VOLTS_OR_AMPERES = "V or A"  # the unit of a level or a compliance, until it is known what its terminal forces
+
+
+class Volts(float):
+    """A number that was typed in volts, where amperes would have been taken too."""
+
+    unit = "V"
+
+
+class Amperes(float):
+    """A number that was typed in amperes, where volts would have been taken too."""
+
+    unit = "A"
 
 
 class UnitError(ValueError):
     """A value that cannot be read in the unit that is wanted. The message says why, as a clause with no full stop."""
 
 
-def tidied(text: str) -> str:
+def normalised_text(text: str) -> str:
     """Text with one spelling for the micro sign, the minus sign and the space, whatever it was pasted from."""
     # Superscripts stay as they are, since 10³ must not become 103.
     letters = (unicodedata.normalize("NFKC", each) if each.isalpha() or each.isspace() else each for each in text)
     return "".join(letters).replace("\N{MINUS SIGN}", "-").strip()
+
+
+def is_pint_quantity(value: Any) -> bool:
+    """Whether `value` is a Pint quantity. It is known by its method, since Pint is slow to import."""
+    return hasattr(value, "m_as")
 
 
 def to_number(given: Any, unit: str | None) -> float:
@@ -29,11 +47,13 @@ def to_number(given: Any, unit: str | None) -> float:
 
     It raises `UnitError` for a unit that does not fit, and `ValueError` or `TypeError` for what is no number at all.
     """
-    if hasattr(given, "m_as"):
+    if unit == VOLTS_OR_AMPERES:
+        return _volts_or_amperes(given)
+    if is_pint_quantity(given):
         return _converted(float(given.magnitude), str(given.units), unit or "")
     if not isinstance(given, str):
         return float(given)
-    text, unit = tidied(given), tidied(unit or "")
+    text, unit = normalised_text(given), normalised_text(unit or "")
     with suppress(ValueError):
         return float(text.removesuffix(unit))
     if re.match(r"[+-]?\d*,\d", text):
@@ -50,6 +70,21 @@ def to_number(given: Any, unit: str | None) -> float:
         if space or typed not in _PREFIXES or typed.casefold() == unit.casefold():
             raise
     return _converted(float(digits), typed + unit, unit)
+
+
+def _volts_or_amperes(given: Any) -> float:
+    """`Volts` or `Amperes` if it says which it is. `0.5` and `10u` do not, and give a plain number."""
+    if isinstance(given, Volts | Amperes):
+        return given
+    readings, errors = list[float](), []
+    for kind in (Volts, Amperes):
+        try:
+            readings.append(kind(to_number(given, kind.unit)))
+        except UnitError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    return readings[0] if errors else float(readings[0])
 
 
 def _converted(number: float, typed: str, unit: str) -> float:

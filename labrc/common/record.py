@@ -1,4 +1,4 @@
-"""A small note on disk that outlives its process, whole, whenever that process is killed."""
+"""A few values in a small file that stays readable at whatever moment its writer is killed."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 
-class Record:
-    """A table of JSON values. Without a path it is kept in memory only.
+class CrashSafeRecord:
+    """A dict of JSON values that is kept on disk and survives a crash. Without a path it is kept in memory only.
 
     Writes alternate between two files, so one that is cut short leaves the one before it. Nothing is renamed, which
     Windows refuses while another process reads.
@@ -22,6 +22,7 @@ class Record:
         self.move_to(path)
 
     def move_to(self, path: Path | None) -> None:
+        """Keep the values at `path` from now on, starting from what is stored there."""
         self._files = [path.with_name(f"{path.name}.{side}") for side in "ab"] if path else []
         self._number, self._values = self._load()
 
@@ -43,7 +44,7 @@ class Record:
             self._number += 1
 
     def try_write(self, values: Mapping[str, Any]) -> None:
-        """For the levels of outputs: a full disk must not get in the way of parking."""
+        """Write, and ignore a failure. A full disk must not get in the way of bringing the outputs to rest."""
         with suppress(OSError):
             self.write(values)
 
@@ -59,7 +60,10 @@ class Record:
 
 
 def _open_or_create(path: str, flags: int) -> int:
-    """Whoever may write in the folder may write a new file. Since that may be any account, no link is followed."""
+    """Open a file, or create it so that everyone who may write in its folder may write it.
+
+    Since that may be any account, a symbolic link is not followed.
+    """
     flags |= getattr(os, "O_NOFOLLOW", 0)
     try:
         return os.open(path, flags)

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from labrc.common.quantities import to_number
+from labrc.common.quantities import is_pint_quantity, to_number
 from labrc.errors import Refused, unknown
 
 
 class Settings(BaseModel):
-    """A table in which a misspelt key is an error."""
+    """The base class for a table of a TOML file. It checks each value, converts units, and refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -36,7 +36,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], where: str) -> Self:
-        """Validate `table`, which the user knows as `where`."""
+        """Check `table`, or raise `Refused`. `where` tells the user which table of which file it is."""
         try:
             return cls.model_validate(table)
         except ValidationError as error:
@@ -62,7 +62,7 @@ def _in_unit(key: str, value: Any, unit: str) -> Any:
     """The value of a key, with each quantity in it as a plain number. A word, such as "step", is left as it is."""
     if isinstance(value, list | tuple):
         return [_in_unit(key, each, unit) for each in value]
-    if not (hasattr(value, "m_as") or (isinstance(value, str) and re.search(r"\d", value))):
+    if not (is_pint_quantity(value) or (isinstance(value, str) and re.search(r"\d", value))):
         return value
     try:
         return to_number(value, unit)

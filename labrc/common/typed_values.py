@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 
-def sim_value(text: str) -> Any:
+def parse_sim_value(text: str) -> Any:
     """A number, true, false or a list as such; anything else as text."""
     with suppress(ValueError):
         return json.loads(text)

@@ -11,6 +11,7 @@ _PACKAGES = ("labrc", "numpy", "scipy", "scikit-learn", "numba", "h5py", "pymeas
 
 @cache
 def versions() -> dict[str, str]:
+    """The version of Python and of each package that can affect a result, and the name of the operating system."""
     return {"python": platform.python_version(), "system": platform.system()} | {
         name: metadata.version(name) for name in _PACKAGES
     }

@@ -1,5 +1,5 @@
 from .tables import Sheet as Sheet
 from .tables import read_table as read_table
 from .tables import write_csv as write_csv
-from .tables.units import scale as scale
+from .tables.units import si_scale as si_scale
 from .tables.units import split_heading as split_heading

@@ -1,5 +1,4 @@
-from .emulation import EmulatedClock as EmulatedClock
 from .emulation import Emulation as Emulation
-from .guarding import detached as detached
+from .guarding import start_detached as start_detached
 from .ownership import Ownership as Ownership
 from .reservation import Reservation as Reservation

@@ -13,7 +13,10 @@ _UNTIL_FURTHER_NOTICE, _SYSTEM_REQUIRED = 0x80000000, 0x00000001
 
 @contextmanager
 def kept_awake() -> Iterator[None]:
-    """The screen may still go dark. The request ends with the block, or with the process if that is killed."""
+    """Keep the PC from sleeping during the `with` block. The screen may still go dark.
+
+    The request also ends if the process is killed.
+    """
     with ExitStack() as stack:
         if sys.platform == "win32":
             request = ctypes.windll.kernel32.SetThreadExecutionState

@@ -1,4 +1,4 @@
-"""The time by which an owner must have brought its outputs back to rest, or else its guardian does.
+"""The time by which the outputs must be back at rest, or else the guardian process brings them there.
 
 A deadline exists only while an output is away from rest. An owner that keeps playing keeps moving it, so only one that
 hangs can miss it.
@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labrc.common.record import Record
+from labrc.common.record import CrashSafeRecord
 from labrc.errors import LabrcError
 from labrc.hardware.ownership import Ownership, file_name, shared_lock
 
@@ -34,12 +34,18 @@ def system_seconds() -> float:
 
 
 class Deadline:
-    """Both the owner and its guardian make one, from the same instruments and the token of the owner's note."""
+    """The deadline of one open bench, in files that its program (the owner) and the guardian both see.
+
+    Each of the two makes one, from the same instruments and the token of the owner's note.
+    """
 
     def __init__(self, instruments: Ownership, token: str) -> None:
         path = instruments.own_folder / file_name(instruments.resources[0])
         self._token = token
-        self._announced, self._enforced = Record(path.with_suffix(".deadline")), Record(path.with_suffix(".missed"))
+        self._announced, self._enforced = (
+            CrashSafeRecord(path.with_suffix(".deadline")),
+            CrashSafeRecord(path.with_suffix(".missed")),
+        )
         self._lock = shared_lock(path.with_suffix(".parking"))
         self._due = self._end = self._away_limit = self._slack = math.inf
         self._last_sign = system_seconds()

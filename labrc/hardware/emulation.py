@@ -13,8 +13,6 @@ from __future__ import annotations
 import math
 import re
 import shutil
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,8 +21,8 @@ from typing import Any, Protocol, Self, TypeVar
 from pydantic import Field
 
 from labrc import registry
-from labrc.common.clock import Clock
-from labrc.common.record import Record
+from labrc.common.clock import VirtualClock
+from labrc.common.record import CrashSafeRecord
 from labrc.common.settings import Settings
 from labrc.errors import InstrumentError, Refused, unknown
 from labrc.hardware.ownership import file_name, own_instruments_folder, shared_lock
@@ -58,33 +56,6 @@ class BenchFile(Protocol):
     wirings: dict[str, dict[str, Terminal]]
 
 
-class EmulatedClock(Clock):
-    """Bench time. Unless it is `realtime`, waiting jumps ahead and nothing else moves it."""
-
-    def __init__(self, realtime: bool) -> None:
-        self.realtime = realtime
-        self._lock = threading.Lock()
-        self.set(0.0)
-
-    def set(self, seconds: float) -> None:
-        self._seconds, self._wall = seconds, time.perf_counter()
-
-    def now(self) -> float:
-        return self._seconds + (time.perf_counter() - self._wall if self.realtime else 0.0)
-
-    def wait_until(self, deadline: float, stop: threading.Event | None = None) -> bool:
-        if self.realtime:
-            return super().wait_until(deadline, stop)
-        if stop and stop.is_set():
-            return False
-        with self._lock:
-            self._seconds = max(self._seconds, deadline)
-        return True
-
-    def sleep(self, seconds: float) -> None:
-        self.wait_until(self.now() + seconds)
-
-
 class Emulation:
     """What the emulators of one bench share. Making one starts nothing.
 
@@ -103,15 +74,16 @@ class Emulation:
         self.settings = EmulationSettings.parse(own, "the emulators' settings ([device] or --sim)")
         self.device = {key: value for key, value in file.device.items() if key not in own}
         self.file, self.seed = file, seed
-        self.clock = EmulatedClock(self.settings.realtime)
+        self.clock = VirtualClock(self.settings.realtime)
         self.terminals: Mapping[str, Terminal] = next(iter(file.wirings.values()))
         self.replaced: dict[str, Mapping[str, Any]] = {}
         self.stack = ExitStack()
         self._shared: dict[Callable[..., Any], Any] = {}
+        self._swaps: list[Callable[[int], object]] = []
         self.assumptions: dict[str, str] = {}
         self._ruled_out = {name.strip() for name in self.settings.rule_out.split(",")} - {""}
         self._offered: set[str] = set()
-        self._memories: list[Record] = []
+        self._memories: list[CrashSafeRecord] = []
         self._due: dict[str, float] = {}
         self._asked = [_parse_fault(text) for text in self.settings.inject.split(",") if text.strip()]
 
@@ -134,7 +106,7 @@ class Emulation:
         _latest_use(self.file).try_write({"folder": str(self.folder)})
         seconds, self.levels_left = where_left(self.folder)
         self.clock.set(seconds if resume else 0.0)
-        self._shared, self._due, self._memories = {}, {}, []
+        self._shared, self._due, self._memories, self._swaps = {}, {}, [], []
         with self.stack:
             self.trace = TraceWriter(self.folder, self.clock)
             self.stack.callback(self.trace.close)
@@ -151,20 +123,23 @@ class Emulation:
             yield self
 
     def shared(self, factory: Callable[[Emulation], T]) -> T:
-        """`factory(emulation)`, made once for the whole bench. If it has `mount`, it is told of each new device."""
+        """`factory(emulation)`, made once for the whole bench."""
         if factory not in self._shared:
             self._shared[factory] = factory(self)
         made: T = self._shared[factory]
         return made
 
-    def mount(self, number: int) -> None:
-        for part in self._shared.values():
-            if hasattr(part, "mount"):
-                part.mount(number)
+    def on_mount(self, swap: Callable[[int], object]) -> None:
+        """Have `swap` called with the number of each device that is mounted. Whoever asked last is called first."""
+        self._swaps.insert(0, swap)
 
-    def memory(self, name: str) -> Record:
+    def mount(self, number: int) -> None:
+        for swap in self._swaps:
+            swap(number)
+
+    def memory(self, name: str) -> CrashSafeRecord:
         """For an instrument's registers, which outlive the process."""
-        self._memories.append(Record(self.folder / f"memory-{file_name(name)}"))
+        self._memories.append(CrashSafeRecord(self.folder / f"memory-{file_name(name)}"))
         return self._memories[-1]
 
     def reserve(self, name: str) -> None:
@@ -218,13 +193,13 @@ def read_trace(bench: str | Path | BenchFile) -> Trace:
     return Trace(Path(latest.get("folder", own_instruments_folder(True) / "never-used")))
 
 
-def _latest_use(bench: str | Path | BenchFile) -> Record:
+def _latest_use(bench: str | Path | BenchFile) -> CrashSafeRecord:
     """Where a bench file's emulators last ran. A file is known by its path, and any other bench by its name."""
     if isinstance(bench, str | Path):
         known_as = Path(bench).resolve() if Path(bench).is_file() else bench
     else:
         known_as = bench.path or bench.source
-    return Record(own_instruments_folder(True) / f"{file_name(str(known_as))}.latest")
+    return CrashSafeRecord(own_instruments_folder(True) / f"{file_name(str(known_as))}.latest")
 
 
 def _parse_fault(text: str) -> tuple[str, float]:

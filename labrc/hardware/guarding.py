@@ -19,17 +19,23 @@ _PROGRAM = "labrc.bench.guardian"
 
 @contextmanager
 def guarding(ownership: Ownership) -> Iterator[int]:
-    """Keep a guardian over what this process owns, and give its process id. It stays if the outputs are not at rest."""
+    """Run a guardian for these instruments during the `with` block, and give its process id.
+
+    The guardian stays on afterwards if the outputs are not at rest.
+    """
     token, kind = ownership.note["token"], "emulated" if ownership.emulated else "hardware"
     command = [sys.executable, "-P", "-m", _PROGRAM, kind, str(os.getpid()), token, *ownership.resources]
     # It must find the drivers that this process found, from another working folder.
     env = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
     if home := env.get("LABRC_HOME"):
         env["LABRC_HOME"] = str(Path(home).absolute())
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # A virtual environment's python.exe only launches Python. This starts Python itself, as multiprocessing does.
+        env["__PYVENV_LAUNCHER__"], command[0] = sys.executable, str(Path(sys.base_prefix, "python.exe"))
     try:
         with (ownership.own_folder / "guardian.log").open("ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = detached(command, env=env, cwd=ownership.own_folder, **streams)
+            process = start_detached(command, env=env, cwd=ownership.own_folder, **streams)
     except OSError as error:
         raise InstrumentError(
             f"The guardian, which parks the bench after a crash, cannot start: {error}. Correct that and try again."
@@ -44,8 +50,8 @@ def guarding(ownership: Ownership) -> Iterator[int]:
             process.wait()
 
 
-def detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Out of reach of Ctrl-C and of the terminal closing."""
+def start_detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a process that neither Ctrl-C nor closing the terminal ends. `options` are those of `Popen`."""
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         with suppress(PermissionError):  # an IDE's job object may forbid leaving it

@@ -22,7 +22,7 @@ from typing import Any, Self
 from filelock import BaseFileLock, FileLock, Timeout
 
 from labrc.common.folders import shared_folder, state_folder
-from labrc.common.record import Record
+from labrc.common.record import CrashSafeRecord
 from labrc.errors import Refused
 
 GUARDIAN = "the guardian, which is bringing it to rest"
@@ -43,7 +43,7 @@ def own_instruments_folder(emulated: bool) -> Path:
 
 
 def file_name(text: str) -> str:
-    """A name that is legal on every system, and the same whatever the letter case."""
+    """Any text as a file name that is legal on every system, and the same whatever the letter case."""
     text = text.strip().casefold()
     return f"{re.sub(r'[^a-z0-9]+', '-', text)[:32].strip('-')}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
@@ -67,15 +67,18 @@ def in_use(resource: str, note: Mapping[str, Any]) -> Refused:
 
 
 class Ownership:
-    """The locks and notes of some resources. As a context manager it holds all the locks, or is refused."""
+    """The right to use some instruments: a lock for each, and the note that says who uses it and how.
+
+    As a context manager it holds all the locks, or raises `Refused`.
+    """
 
     def __init__(self, resources: Iterable[str], *, emulated: bool) -> None:
         self.emulated = emulated
         self.folder, self.own_folder = instruments_folder(emulated), own_instruments_folder(emulated)
         self._resources = dict(sorted((file_name(resource), resource) for resource in resources))
         self._locks = {name: shared_lock(self.folder / f"{name}.lock") for name in self._resources}
-        self._notes = {name: Record(self.folder / f"{name}.note") for name in self._resources}
-        self._benches = {name: Record(self.own_folder / f"{name}.bench") for name in self._resources}
+        self._notes = {name: CrashSafeRecord(self.folder / f"{name}.note") for name in self._resources}
+        self._benches = {name: CrashSafeRecord(self.own_folder / f"{name}.bench") for name in self._resources}
         self._held = ExitStack()
         self.note: dict[str, Any] = {}
 
@@ -95,6 +98,7 @@ class Ownership:
         self._held.close()
 
     def wait_until_free(self, seconds: float) -> bool:
+        """Wait up to `seconds` for the owner to let go, and return whether it has."""
         try:
             with next(iter(self._locks.values())).acquire(timeout=seconds, poll_interval=0.05):
                 return True
@@ -112,14 +116,16 @@ class Ownership:
         return list(found.values())
 
     def sign(self, owner: str, **facts: Any) -> None:
-        """Start a new note."""
+        """Start a new note that names `owner` as the user of these instruments."""
         self.note = signature(owner)
         self.update(resources=self.resources, **facts)
 
     def update(self, **changes: Any) -> None:
+        """Change some entries of the note."""
         self.leave(self.note | changes)
 
     def leave(self, note: Mapping[str, Any]) -> None:
+        """Write this note for each instrument. Its `bench` goes only into this account's own folder."""
         self.note = dict(note)
         shared = {key: value for key, value in note.items() if key != "bench"}
         own = {"token": note["token"], "bench": note.get("bench")}

@@ -9,7 +9,7 @@ from typing import Self
 
 from filelock import BaseFileLock, Timeout
 
-from labrc.common.record import Record
+from labrc.common.record import CrashSafeRecord
 from labrc.hardware.awake import kept_awake
 from labrc.hardware.ownership import GLANCE_SECONDS, Ownership, file_name, in_use, shared_lock, signature
 
@@ -18,7 +18,7 @@ _TOKEN = "LABRC_RESERVATION"
 
 
 class Reservation:
-    """While it lasts, only this process and those that it starts may take the instruments that were added to it."""
+    """Keeps instruments for a series of runs: only this process and those that it starts may use them."""
 
     def __init__(self, owner: str) -> None:
         self._note = signature(owner)
@@ -54,7 +54,10 @@ class Reservation:
 
 
 def refuse_if_reserved(instruments: Ownership) -> None:
-    """Call it with their locks held, so that two programs never look at once."""
+    """Raise `Refused` if another program has reserved one of these instruments.
+
+    Call it with their locks held, so that two programs never look at once.
+    """
     for resource, lock, record in _reservations_of(instruments):
         try:
             with lock.acquire(timeout=0):
@@ -64,7 +67,7 @@ def refuse_if_reserved(instruments: Ownership) -> None:
                 raise in_use(resource, note) from None
 
 
-def _reservations_of(instruments: Ownership) -> Iterable[tuple[str, BaseFileLock, Record]]:
+def _reservations_of(instruments: Ownership) -> Iterable[tuple[str, BaseFileLock, CrashSafeRecord]]:
     for resource in instruments.resources:
         path = instruments.folder / f"{file_name(resource)}.reserved"
-        yield resource, shared_lock(path.with_name(f"{path.name}.lock")), Record(path)
+        yield resource, shared_lock(path.with_name(f"{path.name}.lock")), CrashSafeRecord(path)

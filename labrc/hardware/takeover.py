@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from labrc.errors import Refused, explain
@@ -13,26 +13,34 @@ from labrc.hardware.deadline import Deadline
 from labrc.hardware.guarding import guarding
 from labrc.hardware.ownership import Ownership, file_name
 from labrc.hardware.reservation import refuse_if_reserved
+from labrc.hardware.serials import serials_in
 
 log = logging.getLogger(__name__)
-_here: list[bool] = []  # for each bench that this process holds, whether it is emulated
+_held_in_this_process: list[bool] = []  # for each bench that this process holds, whether it is emulated
 
 
 class Takeover:
-    """crashed: the last user did not leave the outputs at rest."""
+    """Takes charge of a bench's instruments: locks them, parks what a crash left on, and starts the guardian.
+
+    `crashed` says whether their last user failed to leave the outputs at rest.
+    """
 
     deadline: Deadline
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership = ownership
         self.crashed = False
+        self._claims, self._claimed = ExitStack(), set[str]()
         self._unsettled: Mapping[str, Any] | None = None  # a note whose outputs could not be parked
 
     @contextmanager
     def held(self, owner: str, bench: Mapping[str, Any], rescue: Callable[[Mapping[str, Any]], None]) -> Iterator[None]:
-        """`bench` is what another process needs to rebuild the rack, and `rescue` parks the rack of such a note."""
+        """Hold the instruments during the `with` block.
+
+        `bench` is what another process needs to rebuild the rack, and `rescue` parks the rack of such a note.
+        """
         ownership = self._ownership
-        with ownership, _alone(bench["emulate"]):
+        with ownership, _alone(bench["emulate"]), self._claims:
             refuse_if_reserved(ownership)
             for note in ownership.notes():
                 self._settle(note, rescue)
@@ -47,8 +55,18 @@ class Takeover:
                     if left := self._unsettled:  # this guardian takes the task over, if it has the bench file for it
                         ownership.leave({**left, "token": token, "guardian": guardian} if left["bench"] else left)
 
+    def claim(self, identity: Mapping[str, Any]) -> None:
+        """Lock an instrument by its serial number too, since it may also be known by another address or link."""
+        if self._ownership.emulated:  # emulators of one kind all have the same
+            return
+        serials = {serial for serial in serials_in(identity).values() if serial.strip("0") not in ("", "None")}
+        for serial in serials - self._claimed:
+            instrument = self._claims.enter_context(Ownership([f"The instrument with serial {serial}"], emulated=False))
+            instrument.sign(self._ownership.note["owner"])
+            self._claimed.add(serial)
+
     def opening(self, wiring: str) -> None:
-        """From now on the outputs may be away from rest."""
+        """Note that from now on the outputs may be away from rest."""
         self._ownership.update(wiring=wiring)
 
     def opened(self, serials: Mapping[str, Any]) -> None:
@@ -57,7 +75,7 @@ class Takeover:
         self._ownership.update(serials=serials)
 
     def closed(self, failure: str | None) -> None:
-        """`failure` is why the outputs did not reach rest, if they did not."""
+        """Note that the bench is closed. `failure` is why the outputs did not reach rest, if they did not."""
         self._ownership.update(**({"failure": failure} if failure else {"wiring": None, "failure": None}))
 
     def _settle(self, note: Mapping[str, Any], rescue: Callable[[Mapping[str, Any]], None]) -> None:
@@ -87,11 +105,14 @@ class Takeover:
 
 @contextmanager
 def _alone(emulated: bool) -> Iterator[None]:
-    """A stand-in for a vendor's library serves the whole process, so it would answer for another bench too."""
-    if _here and (emulated or any(_here)):
+    """Refuse an emulated bench beside another hardware bench in one process.
+
+    A stand-in for a vendor's library serves the whole process, so it would answer for another bench too.
+    """
+    if _held_in_this_process and (emulated or any(_held_in_this_process)):
         raise Refused("An emulated bench cannot share a process with another hardware bench. Close the other first.")
-    _here.append(emulated)
+    _held_in_this_process.append(emulated)
     try:
         yield
     finally:
-        _here.remove(emulated)
+        _held_in_this_process.remove(emulated)

@@ -1,6 +1,13 @@
 from .findings import Finding as Finding
+from .protocol import WATCH_SECONDS as WATCH_SECONDS
 from .protocol import Abilities as Abilities
 from .protocol import Driver as Driver
 from .protocol import Instrument as Instrument
+from .protocol import KeepsReadings as KeepsReadings
+from .protocol import Program as Program
+from .protocol import Progress as Progress
+from .protocol import SelfChecking as SelfChecking
 from .protocol import Setup as Setup
 from .protocol import Simulation as Simulation
+from .ramps import parking_path as parking_path
+from .ramps import ramp as ramp

@@ -1,18 +1,24 @@
-"""What the core asks of a driver or a simulation."""
+"""What the core asks of a driver or a simulation, and what it gives them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from threading import Event
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from labrc.common.clock import Clock
-from labrc.common.record import Record
+from labrc.common.record import CrashSafeRecord
 from labrc.common.settings import Settings
+from labrc.instrument.findings import Finding
 from labrc.shot.response import Response
-from labrc.shot.schedule import Schedule
+from labrc.shot.schedule import Floats, Levels, Schedule
 from labrc.shot.terminal import Terminal
+
+WATCH_SECONDS = 0.5  # between an instrument's looks at a terminal with a trip, so that a trip acts within a second
+NO_READINGS = Response()
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,9 @@ class Setup:
     settings: Any  # that table, as the driver's own `Settings`
     device: Mapping[str, Any]  # the [device] table with --sim applied, for simulations and emulators
     seed: int  # for simulated noise
-    clock: Clock  # for drivers that time their steps in software
-    record: Record = field(default_factory=Record)  # outlives the process: best-known levels, for parking after a crash
+    clock: Clock  # the bench's. A simulation moves it on itself, by waiting on it
+    # It outlives the process: for the best-known levels, from which to park after a crash.
+    record: CrashSafeRecord = field(default_factory=CrashSafeRecord)
     # For `open` to call with the serial numbers, before it changes anything. After a lost link another instrument may
     # have taken the address, with someone else's sample on it, and this then raises `InstrumentError`.
     confirm_identity: Callable[[Mapping[str, Any]], None] = lambda identity: None
@@ -32,9 +39,21 @@ class Setup:
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a driver says of its instrument, in its class attribute `abilities`. One that has none gets the defaults."""
+    """What a driver says of its instrument, in its attribute `abilities`. One that has none gets the defaults.
 
-    simulated: bool = False  # there is no hardware behind it, so it needs no lock and no guardian
+    `simulated` and `forces_current` are read from the class. The others may depend on the instrument's settings.
+    """
+
+    own_clock: bool = False  # it plays a whole track, as an `Instrument`. Otherwise it is a `Member` of the stepper
+    simulated: bool = False  # there is no hardware behind it, so it needs no lock and no guardian: a `Simulation`
+    forces_current: bool = False  # it takes terminals with force = "current"
+    start_seconds: float = 0.02  # by how much its start may differ from that of the others in a shot
+    keeps_readings: bool = False  # after a crash it can hand over readings that nobody fetched: a `KeepsReadings`
+    diagnoses: bool = False  # it has checks of its own for `labrc bench check`: a `SelfChecking`
+    longest_sequence: int = 0  # steps that a member can play on its own timer, as a `Sequencer`
+    switches_routes: bool = False  # this member is the bench's `Commutator`
+    # The instruments that name the same function here are played as the one `Instrument` that it makes of them.
+    joined_by: Callable[[Mapping[str, Any], Clock], Instrument] | None = None
 
 
 def abilities_of(driver: Any) -> Abilities:
@@ -42,11 +61,49 @@ def abilities_of(driver: Any) -> Abilities:
     return abilities
 
 
-class Instrument(Protocol):
-    """An instrument that plays a whole shot. Its class also has the attributes of `Driver`."""
+@dataclass
+class Program:
+    """A track as an instrument will really play it."""
 
-    def check(self, schedule: Schedule) -> float:
-        """The seconds that the shot will take, overheads included, or `Refused`. Needs no connection."""
+    track: Schedule
+    edge: Floats  # the seconds that each row's edge will take
+    hold: Floats  # and its hold. One that is `exact` is as asked, to a tick of the instrument's clock
+    overhead: float = 0.0  # the further seconds that the shot costs, with the outputs at the baseline
+    trip_seconds: float = 0.0  # how late it may notice a trip
+    # The rows in which it cannot look at the `watched` terminals; True for all. Their compliance is then lowered.
+    blind: NDArray[np.bool_] | bool = False
+    overshoot_seconds: float = 0.0  # how long it may play on after the reading that meets a condition
+    standstill_seconds: float = 0.0  # how long its outputs may then stand where they are, before they are parked
+    returns_by_itself: bool = False  # even if the PC dies, each pulse ends on time and the outputs reach the baseline
+    label: str = ""  # the player's name for this shot, for a driver that keeps readings; "" if it is not stored
+    details: Any = None  # whatever else the driver has worked out, for its own `arm`
+
+
+@dataclass
+class Progress:
+    """What has happened since the last `fetch`."""
+
+    # The next readings of `track.read`, in order, timed from the instrument's start; and its notes on the shot.
+    readings: Response = NO_READINGS
+    finished: bool = False  # the outputs are at the baseline, and every reading has been handed over
+    fetch_again_at: float = 0.0  # on the bench's clock. Until then the player sleeps
+    watched: Response = NO_READINGS  # further readings of the `watched` terminals, which are only judged for trips
+    levels: Levels | None = None  # where the PC keeps the time: the levels that it has just set,
+    arrived_at_row: int | None = None  # and the row whose plateau they begin
+
+
+class Instrument(Protocol):
+    """An instrument with its own clock. Its class also has the attributes of `Driver`.
+
+    The player calls `compile`, `arm` and `start`, and then `fetch` until the shot has finished. To end a shot early it
+    calls `halt`, then `park`, and then `fetch` once more for the readings that are left.
+    """
+
+    def compile(self, track: Schedule) -> Program:
+        """How it would play this track, or `Refused`. It needs no connection and changes nothing.
+
+        Given the times of its own program as the track's, it gives them again.
+        """
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
         """Connect to its own `terminals`, bring them to rest, and say what was found, as JSON values.
@@ -54,25 +111,33 @@ class Instrument(Protocol):
         It is called again, after `close`, when the wiring changes.
         """
 
-    def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
-        """Play from rest to rest, and yield the readings of `schedule.read` in order as they come.
+    def arm(self, program: Program) -> None:
+        """Do all that takes time, so that `start` is prompt. The outputs stay at `track.start`."""
 
-        Within 0.5 s of `stop` being set it heads for rest, yields the readings that it still holds, and returns. The
-        generator may also be closed at any yield. Either way `park` follows.
+    def start(self, leader: float | None) -> float:
+        """Begin, and give the time of that on the bench's clock. `leader` is when another instrument began."""
+
+    def fetch(self) -> Progress:
+        """It does not wait for the shot to go on, and returns within half a second."""
+
+    def halt(self) -> None:
+        """Stop playing, with no step in the outputs that their slew limits forbid. Harmless if nothing plays."""
+
+    def park(self, baseline: Levels) -> None:
+        """Bring every output from wherever it is to this baseline, within the slew limits; `{}` is rest.
+
+        Harmless if they are there already. It raises unless it knows that they have arrived.
         """
 
-    def park(self) -> None:
-        """Bring every output to rest from wherever it is, within the slew limits. Harmless when already at rest."""
-
     def close(self) -> None:
-        """Disconnect, leaving the outputs at rest. Harmless after a failed `open`."""
+        """Disconnect, leaving the outputs as they are. Harmless after a failed `open`."""
 
 
 class Driver(Protocol):
     """The class that an entry point in `labrc.instruments` names.
 
-    It builds an `Instrument`, or, if it has no `play`, a `labrc.stepping.members.Member` of the software-timed stepper.
-    That may have `resources`, the physical things that it locks, and `diagnose`, for `labrc.bench.checkup`.
+    It builds an `Instrument` or a `labrc.stepping.members.Member`, as its `abilities` say. That may have `resources`,
+    the names of the physical things that it locks.
     """
 
     Settings: ClassVar[type[Settings]]  # validates its table in the bench file
@@ -81,12 +146,22 @@ class Driver(Protocol):
     def __init__(self, setup: Setup) -> None: ...
 
 
-class Simulation(Protocol):
-    """An instrument whose abilities say `simulated`. Host time never advances its clock."""
-
-    @property
-    def seconds(self) -> float:
-        """Bench seconds so far."""
+class Simulation(Instrument, Protocol):
+    """An instrument with no hardware behind it. Host time never advances its clock."""
 
     def mount(self, number: int) -> None:
         """Swap in another device of the same kind."""
+
+
+class KeepsReadings(Protocol):
+    def left_readings(self) -> tuple[str, int, Response] | None:
+        """What `open` found in the instrument of a shot that its last user did not see to its end, if anything.
+
+        It gives that program's `label`, the number within the shot of the first of these readings, and the readings as
+        `fetch` would have given them. Some may have been fetched before. All this is known from `setup.record`.
+        """
+
+
+class SelfChecking(Protocol):
+    def diagnose(self, terminals: Mapping[str, Any]) -> Iterable[Finding]:
+        """What `labrc bench check` should report of this instrument, which is open and at rest."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from labrc.errors import Refused, unknown
 from labrc.learning.checkpoint import read_checkpoint
-from labrc.learning.surrogate import ACTIVATIONS, Array, Network
+from labrc.learning.surrogate import ACTIVATIONS, Array, SurrogateNetwork
 
 NANO = 1e-9
 
 
-def read_brains_py(data: bytes, source: str) -> tuple[Network, Array]:
+def read_brains_py(data: bytes, source: str) -> tuple[SurrogateNetwork, Array]:
     """The network, and the current at which each output clips (infinite if it does not)."""
     try:
         return _convert(read_checkpoint(data))
@@ -29,7 +29,7 @@ def read_brains_py(data: bytes, source: str) -> tuple[Network, Array]:
     )
 
 
-def _convert(saved: Any) -> tuple[Network, Array]:
+def _convert(saved: Any) -> tuple[SurrogateNetwork, Array]:
     if not (isinstance(saved, dict) and "info" in saved):
         raise Refused("It has no `info` entry, so its voltage ranges and its amplification are unknown.")
     layers = _layers(saved.get("model_state_dict", saved))
@@ -40,7 +40,7 @@ def _convert(saved: Any) -> tuple[Network, Array]:
     if not (np.isfinite(scale).all() and scale.all()):
         raise ValueError("the amplification is not a number other than 0")
     layers.append((weight * scale[:, None], bias * scale))
-    network = Network(
+    network = SurrogateNetwork(
         tuple(layers),
         tuple(f"in{number}" for number in range(layers[0][0].shape[1])),
         tuple(f"out{number}" for number in range(len(bias))),

@@ -18,7 +18,9 @@ from labrc.errors import Refused
 from labrc.learning.surrogate import MAX_BYTES, open_archive
 
 ZIP_MAGIC = b"PK\x03\x04"
-OLD_MAGIC = b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19."  # the pickled number that opens the form before PyTorch 1.6
+OLD_TORCH_MAGIC = (
+    b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19."  # the pickled number that opens the form before PyTorch 1.6
+)
 
 _STORAGES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "Long": "<i8", "Int": "<i4", "Byte": "u1", "Bool": "?"}
 
@@ -122,7 +124,7 @@ class _Reader(pickle.Unpickler):
 
 def read_checkpoint(data: bytes) -> Any:
     """What was saved. It raises `Refused` with a reason, to which the caller adds the file's name and a remedy."""
-    if not data.startswith((ZIP_MAGIC, OLD_MAGIC)):
+    if not data.startswith((ZIP_MAGIC, OLD_TORCH_MAGIC)):
         raise Refused("It was not written by torch.save.")
     try:
         return _read_zip(data) if data.startswith(ZIP_MAGIC) else _read_old(io.BytesIO(data))

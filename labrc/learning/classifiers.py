@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 
 from labrc.learning.margins import Array, Labels
 
-PASS_SHARE, LEAST_SWEEPS = 0.95, 20
+SHARE_TO_PASS, FEWEST_CHECK_SWEEPS = 0.95, 20
 
 
 @dataclass
 class Classifiers:
-    """A row for each labelling. At its `controls`, a point is labelled True if outputs @ weights > threshold."""
+    """Trained binary classifiers on one device, with their control voltages, weights and thresholds.
+
+    A row for each labelling. At its `controls`, a point is labelled True if outputs @ weights > threshold.
+    """
 
     labels: Labels  # (labellings, points)
     controls: Array  # (labellings, controls)
@@ -42,7 +45,10 @@ class Classifiers:
         )
 
     def with_complements(self) -> Classifiers:
-        """These, then those with the other sign in reverse: for `labellings`, the order of their digits."""
+        """These classifiers, followed by the ones with the opposite sign in reverse order.
+
+        For `binary_labellings`, that puts all of them in the order of their binary digits.
+        """
         turned: list[NDArray] = [~self.labels, self.controls, -self.weights, -self.threshold, self.margin]
         return self.join(self, Classifiers(*(column[::-1] for column in turned)))
 
@@ -62,8 +68,11 @@ class Classifiers:
         return np.where(self.labels[row], beyond, -beyond).min(axis=1) > 0
 
 
-def labellings(points: int) -> Labels:
-    """Each way to part the points in two classes, once: a classifier with its sign turned gives the complement."""
+def binary_labellings(points: int) -> Labels:
+    """Every way to divide the points into two classes, as a row of booleans each.
+
+    Complements are left out, since a classifier with its sign turned gives them.
+    """
     return (np.arange(1, 2 ** (points - 1))[:, None] >> np.arange(points)[::-1] & 1).astype(bool)
 
 
@@ -73,7 +82,7 @@ def without_clipped(readings: Array) -> Array:
     return np.where(clipped, np.where(clipped.all(axis=-1, keepdims=True), np.nan, 0.0), readings)
 
 
-def confidence_bound(right: Array, sweeps: int) -> Array:
+def lower_confidence_bound(right: Array, sweeps: int) -> Array:
     """With 95 % confidence, the true share of right sweeps is at least this (Clopper and Pearson, one-sided)."""
     from scipy.special import betaincinv
 

@@ -1,4 +1,7 @@
-"""Readouts behind clones of a device. Features are shaped (clones, recordings, outputs)."""
+"""Linear readouts behind clones: copies of one device, each at its own control voltages.
+
+Features are shaped (clones, recordings, outputs).
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ Labelled = tuple[Array, NDArray[np.intp]]
 PENALTIES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6)
 TOLERANCE = 5e-4  # a closer fit takes several times as long, and classifies alike
 MOST_CLIPPED = 0.02  # of an output's readings. Beyond it, the readout would learn the amplifier and not the device
-ALL_CLIP = "Every output clips. Check the sample for a short, or use less sensitive IV converters."
+ALL_OUTPUTS_CLIP = "Every output clips. Check the sample for a short, or use less sensitive IV converters."
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class CloneReadouts:
 
     @classmethod
     def fit(cls, training: Labelled, validation: Labelled, clipped: NDArray[np.bool_] | None = None) -> CloneReadouts:
-        """The validation part only picks the penalty. `clipped` flags training features."""
+        """Train the readouts. The validation part only picks the penalty, and `clipped` flags training features."""
         clones, _, outputs = training[0].shape
         used = np.ones((clones, outputs), bool) if clipped is None else clipped.mean(axis=1) <= MOST_CLIPPED
         if not used.any():
-            raise LabrcError(ALL_CLIP)
+            raise LabrcError(ALL_OUTPUTS_CLIP)
         readouts = (
             fit_logistic(
                 _side_by_side(training[0], used[:count]),
@@ -55,7 +58,7 @@ def _side_by_side(features: Array, used: NDArray[np.bool_]) -> Array:
     return np.hstack(list(np.where(used[:, None], features[: len(used)], 0.0)))
 
 
-def lost_share(levels: Array, currents: Array) -> float:
+def lost_input_share(levels: Array, currents: Array) -> float:
     """The share of the inputs' variance that no linear readout gets back from the outputs that never clipped (NaN).
 
     It needs no labels, so a few dozen points tell a good control setting from a bad one. An accuracy needs thousands.

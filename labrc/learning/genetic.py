@@ -8,13 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 
 GROUP = 5
-POPULATION = 5 * GROUP
+POPULATION_SIZE = 5 * GROUP
 ALPHA, BETA = 0.6, 0.4  # how far a child may lie beyond the fitter and the weaker parent, in their distance
 MUTATION = 0.1  # of a gene's range
 
 
 class GeneticAlgorithm:
-    """Maximises within a box. Measure `genomes`, `tell` their fitness, and `genomes` is the next generation.
+    """Searches for the best values between `low` and `high`.
+
+    Measure each row of `genomes` and `tell` their fitness. `genomes` is then the next generation.
 
     A generation has five groups of five: the best of the last one, those with small changes, their children among
     themselves, their children with random genomes, and random genomes. The best are measured again each time, so a
@@ -23,10 +25,10 @@ class GeneticAlgorithm:
 
     def __init__(self, low: ArrayLike, high: ArrayLike, rng: np.random.Generator) -> None:
         self.low, self.high, self.rng = np.asarray(low, float), np.asarray(high, float), rng
-        self.genomes = self._random(POPULATION)
+        self.genomes = self._random(POPULATION_SIZE)
 
     def tell(self, fitness: ArrayLike) -> None:
-        best = self.genomes[ranking(fitness)[:GROUP]]
+        best = self.genomes[indices_best_first(fitness)[:GROUP]]
         mutants = best + MUTATION * (self.high - self.low) * self.rng.standard_normal(best.shape)
         own = np.arange(GROUP)
         mate = (own + self.rng.integers(1, GROUP, GROUP)) % GROUP
@@ -42,6 +44,6 @@ class GeneticAlgorithm:
         return fitter + (weaker - fitter) * self.rng.uniform(-ALPHA, 1 + BETA, fitter.shape)
 
 
-def ranking(scores: ArrayLike) -> NDArray[np.intp]:
+def indices_best_first(scores: ArrayLike) -> NDArray[np.intp]:
     """Indices from best to worst, with NaN last. Scores that differ only by rounding keep their order on every PC."""
     return np.argsort(-np.round(np.asarray(scores, float), 7), kind="stable")

@@ -27,7 +27,7 @@ _SHA256 = {
 FILES = {name: DataFile("mnist", name, _MIRROR + name, sha256) for name, sha256 in _SHA256.items()}
 
 
-def read_part(part: str, load: Callable[[DataFile], bytes], count: int) -> tuple[Bytes, Bytes]:
+def read_mnist(part: str, load: Callable[[DataFile], bytes], count: int) -> tuple[Bytes, Bytes]:
     """At most `count` images of "train" or "t10k", as (images, 24, 24) bits, and their labels."""
     names = f"{part}-images-idx3-ubyte.gz", f"{part}-labels-idx1-ubyte.gz"
     images, image_count = _read_idx(load(FILES[names[0]]), names[0], (MNIST_SIDE + 2 * BORDER,) * 2, count)

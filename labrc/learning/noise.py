@@ -12,7 +12,10 @@ _RESOLUTION = 1e-5  # of the largest reading. No converter does better, and it k
 
 
 class NoiseModel:
-    """The variance of a reading I is floor^2 + (share I)^2, with a `floor` and a `share` for each output."""
+    """The read noise of each output, fitted to repeated readings.
+
+    The variance of a reading I is floor^2 + (share I)^2, with a `floor` and a `share` for each output.
+    """
 
     def __init__(self, repeats: Array) -> None:
         self._groups: list[Array] = []

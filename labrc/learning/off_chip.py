@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from labrc.learning.input_layer import INPUT_LIMIT, Array, InputLayer
-from labrc.learning.surrogate import Network
-from labrc.learning.vowel_data import FEATURES, Recordings
+from labrc.learning.surrogate import SurrogateNetwork
+from labrc.learning.vowel_data import FEATURES, VowelRecordings
 
 BATCH = 256
 READOUT_RATE, CLONE_RATE, LAYER_RATE = 0.3, 0.06, 0.04
@@ -24,10 +24,13 @@ UNKNOWN_ERROR = 0.005  # of an output's range, for a network that does not know 
 
 
 @dataclass(frozen=True)
-class Descent:
-    """How to train: from this input layer, which is trained too if `trainable`. `on_step` is told each loss."""
+class OffChipTraining:
+    """The settings of one gradient descent, which `run` carries out.
 
-    training: Recordings
+    It starts from the input layer `layer`, which is trained too if `trainable`. `on_step` is told each loss.
+    """
+
+    training: VowelRecordings
     layer: InputLayer
     trainable: bool
     steps: int
@@ -50,7 +53,7 @@ class Descent:
         weights = torch.tensor(training.spread @ self.layer.weights / size, requires_grad=self.trainable)
         offset = torch.tensor((centre @ self.layer.weights + self.layer.bias) / size, requires_grad=self.trainable)
 
-        def features(part: Recordings) -> Any:
+        def features(part: VowelRecordings) -> Any:
             levels = (torch.tensor((part.formants - centre) @ whiten) @ weights + offset) * torch.tensor(size)
             outputs = clones(levels.clamp(-INPUT_LIMIT, INPUT_LIMIT).reshape(len(part), -1, 2).swapaxes(0, 1))
             return _whitened(outputs.swapaxes(0, 1).flatten(1))
@@ -89,15 +92,18 @@ def _whitened(features: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Clones:
-    """Clones of a surrogate. Its inputs are the two data inputs and then the controls, within +-INPUT_LIMIT."""
+class SurrogateClones:
+    """Copies of a surrogate network, each with its own trained control voltages.
 
-    network: Network
+    Clones of a surrogate. Its inputs are the two data inputs and then the controls, within +-INPUT_LIMIT.
+    """
+
+    network: SurrogateNetwork
     errors: Array
     controls: Array  # clones x controls
 
     @classmethod
-    def train(cls, network: Network, descent: Descent) -> tuple[Clones, InputLayer]:
+    def train(cls, network: SurrogateNetwork, descent: OffChipTraining) -> tuple[SurrogateClones, InputLayer]:
         """Noise as large as the surrogate's error is added throughout, so that nothing leans on finer detail."""
         import torch
 
@@ -124,7 +130,7 @@ class Clones:
         return currents if rng is None else currents + self.errors * rng.standard_normal(currents.shape)
 
 
-def on_standard_range(network: Network, spans: dict[str, tuple[float, float]]) -> Network:
+def with_standard_input_range(network: SurrogateNetwork, spans: dict[str, tuple[float, float]]) -> SurrogateNetwork:
     """The network with its inputs in the order of `spans`, each of which is mapped onto -INPUT_LIMIT to INPUT_LIMIT."""
     low, high = np.transpose(list(spans.values()))
     (weight, bias), *others = network.layers
@@ -135,14 +141,14 @@ def on_standard_range(network: Network, spans: dict[str, tuple[float, float]]) -
 
 
 @dataclass(frozen=True)
-class SmallNetworks:
+class SmallReluNetworks:
     """What the paper compares the device with: for each clone, one layer of ReLUs from two inputs to the outputs."""
 
     weights: Array  # clones x 2 x outputs
     bias: Array  # clones x 1 x outputs
 
     @classmethod
-    def train(cls, outputs: int, descent: Descent) -> tuple[SmallNetworks, InputLayer]:
+    def train(cls, outputs: int, descent: OffChipTraining) -> tuple[SmallReluNetworks, InputLayer]:
         import torch
 
         start = descent.rng.uniform(-1, 1, (descent.clones, 3, outputs))

@@ -8,16 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]
-Features = NDArray[np.float32]
+ByteArray = NDArray[np.uint8]
+FeatureArray = NDArray[np.float32]
 _CHUNK = 128  # images at a time, so that their readings stay in the processor's cache
 _FAINTEST = 1e-3  # a direction that varies less than this, against the strongest, is not raised to its size
 _LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Scan:
-    """A word is the pixels at `offsets` (down, right), in that order, from each position `stride` apart."""
+class PixelScan:
+    """A way to cut an image into binary words.
+
+    A word is the pixels at `offsets` (down, right), in that order, from each position `stride` apart.
+    """
 
     offsets: tuple[tuple[int, int], ...]
     stride: tuple[int, int] = (1, 1)
@@ -26,7 +29,7 @@ class Scan:
         """The words in a square image."""
         return (side // self.stride[0]) * (side // self.stride[1])
 
-    def words(self, images: Bytes) -> Bytes:
+    def words(self, images: ByteArray) -> ByteArray:
         """The number of each word, first pixel highest, as (rows, columns, images). Beyond the edge is blank."""
         height, width = images.shape[1:]
         offsets = np.array(self.offsets) - np.min(self.offsets, axis=0)
@@ -40,7 +43,7 @@ class Scan:
         return words
 
 
-def distil(recordings: NDArray, like: NDArray) -> Features:
+def informative_components(recordings: NDArray, like: NDArray) -> FeatureArray:
     """Recordings as (words, repeats, reads), with the reads mixed into the directions that tell `like`'s words apart.
 
     Each is as large as the share of its variance that is not noise. This is linear, so it adds nothing that the readout
@@ -59,9 +62,9 @@ def distil(recordings: NDArray, like: NDArray) -> Features:
     return ((recordings - centre) @ whitening @ (axes * shares)[:, kept]).astype(np.float32)
 
 
-def look_up(
-    images: Bytes, scans: Sequence[Scan], pool: int, recordings: Features, rng: np.random.Generator
-) -> Features:
+def image_features(
+    images: ByteArray, scans: Sequence[PixelScan], pool: int, recordings: FeatureArray, rng: np.random.Generator
+) -> FeatureArray:
     """Each image's readings, summed over `pool` x `pool` positions, as (images, features).
 
     `recordings` is (words, repeats, reads). Every word of every image draws its own repeat, as if it had been played.

@@ -16,7 +16,9 @@ Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Examples:
+class LabelledExamples:
+    """Training examples: a row of inputs for each, and its class."""
+
     inputs: Array  # (examples, inputs)
     classes: Array  # 0 or 1
 
@@ -27,7 +29,10 @@ class Examples:
 
 @dataclass(frozen=True)
 class PerceptronNetwork:
-    """All but the weights. A neuron gives sigmoid((gain * weighted sum - threshold) / width)."""
+    """The thresholds and gain of the perceptron. Its methods take the weights as an argument.
+
+    A neuron gives sigmoid((gain * weighted sum - threshold) / width).
+    """
 
     thresholds: Array  # of the hidden neurons, then of the output one
     width: float
@@ -70,10 +75,11 @@ class PerceptronNetwork:
 
 
 def sigmoid(u: Array) -> Array:
+    """The logistic function 1 / (1 + exp(-u)). In this form it takes under half the time of scipy's `expit`."""
     return 0.5 + 0.5 * np.tanh(u / 2)
 
 
-class Calibration:
+class PerceptronCalibration:
     """What the board's measured outputs have shown of its amplifiers' gain and its neurons' thresholds.
 
     The logit of an output is linear in those and in the errors of the weights, so this is a Kalman filter. A saturated

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas
 
 from labrc.learning.margins import Array
 
 
-def correlations(readings: Array) -> Array:
+def output_correlations(readings: Array) -> Array:
     """Pearson's coefficient between the columns of (points, outputs), over the points that are finite in both."""
-    both = np.isfinite(readings[:, :, None] + readings[:, None, :])
-    paired = np.ma.masked_array(np.broadcast_to(readings[:, :, None], both.shape), ~both)
-    standard = (paired - paired.mean(axis=0)) / paired.std(axis=0)
-    return np.asarray((standard * standard.swapaxes(1, 2)).mean(axis=0).filled(np.nan))
+    return pandas.DataFrame(readings).corr().to_numpy()
 
 
-def most_redundant(readings: Array, count: int) -> list[int]:
+def most_redundant_outputs(readings: Array, count: int) -> list[int]:
     """Outputs that could become controls at least loss, best first.
 
     Each is one of the two that correlate most among those left, as the paper chose its own. Of the two it is the one
     with more current, which is better joined to the network and so tunes it more.
     """
-    alike = np.nan_to_num(np.abs(correlations(readings)), nan=-1.0)
+    alike = np.nan_to_num(np.abs(output_correlations(readings)), nan=-1.0)
     np.fill_diagonal(alike, -2.0)
     strength, chosen = np.nansum(readings**2, axis=0), []
     for _ in range(min(count, len(alike) - 1)):

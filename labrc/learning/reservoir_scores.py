@@ -11,18 +11,23 @@ from labrc.errors import Refused
 from labrc.learning.readout import RIDGE_PENALTIES, Penalty, fit_ridge
 
 FEWEST_TEST_ROWS = 10
-TRAIN = 0.8  # the share of the rows to fit on
+TRAIN_SHARE = 0.8  # the share of the rows to fit on
 
 
-def delayed(inputs: ArrayLike, delays: ArrayLike) -> NDArray[np.float64]:
+def delayed_inputs(inputs: ArrayLike, delays: ArrayLike) -> NDArray[np.float64]:
     """A column for each delay: the input that many steps earlier, and 0 before the start."""
     u, lags = np.asarray(inputs, dtype=float), np.asarray(delays)
     earlier = np.arange(len(u))[:, None] - lags
     return np.where(earlier >= 0, u[np.maximum(earlier, 0)], 0.0)
 
 
-def held_out(
-    states: ArrayLike, targets: ArrayLike, *, washout: int, train: float = TRAIN, penalty: Penalty = RIDGE_PENALTIES
+def predict_held_out(
+    states: ArrayLike,
+    targets: ArrayLike,
+    *,
+    washout: int,
+    train: float = TRAIN_SHARE,
+    penalty: Penalty = RIDGE_PENALTIES,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Drop the washout, fit a readout on the first share of the rest, and return the last targets and predictions.
 
@@ -45,7 +50,7 @@ def held_out(
 
 
 def memory_capacity(
-    inputs: ArrayLike, states: ArrayLike, *, delays: int = 30, train: float = TRAIN, penalty: Penalty = 0.0
+    inputs: ArrayLike, states: ArrayLike, *, delays: int = 30, train: float = TRAIN_SHARE, penalty: Penalty = 0.0
 ) -> NDArray[np.float64]:
     """The term of each delay from 1 to `delays`. Their sum is the linear memory capacity.
 
@@ -57,12 +62,15 @@ def memory_capacity(
         raise Refused(f"With {len(u)} rows, delays must be from 1 to {len(u) - 1}, not {delays}.", parameter="delays")
     if not np.ptp(u):
         raise Refused("The input never changes, so there is nothing to remember. Drive the device with random levels.")
-    targets = delayed(u, np.arange(1, delays + 1))
-    return squared_correlation(*held_out(states, targets, washout=delays, train=train, penalty=penalty))
+    targets = delayed_inputs(u, np.arange(1, delays + 1))
+    return squared_correlation(*predict_held_out(states, targets, washout=delays, train=train, penalty=penalty))
 
 
 def squared_correlation(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
-    """Column by column, and 0 where either is constant."""
+    """The squared Pearson coefficient of each column of `a` with that of `b`, and 0 where either is constant.
+
+    Importing `scipy.stats` for it would add 0.4 s to a `labrc score` of 0.25 s.
+    """
     varies = (np.ptp(a, axis=0) > 0) & (np.ptp(b, axis=0) > 0)
     a, b = a - a.mean(axis=0), b - b.mean(axis=0)
     norm = (a**2).sum(axis=0) * (b**2).sum(axis=0)
@@ -82,7 +90,7 @@ def narma(inputs: ArrayLike, order: int = 10) -> NDArray[np.float64]:
     if order < 2 or not np.ptp(u):
         raise Refused("NARMA needs an order of 2 or more, and an input that changes.", parameter="order")
     u = 0.5 * (u - u.min()) / np.ptp(u)
-    drive = (0.6 * u**3 if order == 2 else 1.5 * u * delayed(u, [order - 1])[:, 0]) + 0.1
+    drive = (0.6 * u**3 if order == 2 else 1.5 * u * delayed_inputs(u, [order - 1])[:, 0]) + 0.1
 
     def series(squash: bool) -> NDArray[np.float64]:
         y = [0.0] * order
@@ -91,8 +99,8 @@ def narma(inputs: ArrayLike, order: int = 10) -> NDArray[np.float64]:
             y.append(np.tanh(value) if squash else value)
         return np.array(y[order:])
 
-    plain = series(squash=order > 10)
-    return plain if plain.max() < 10 else series(squash=True)
+    usual = series(squash=order > 10)
+    return usual if usual.max() < 10 else series(squash=True)
 
 
 def nrmse(targets: NDArray[Any], predictions: NDArray[Any]) -> float:
@@ -100,14 +108,14 @@ def nrmse(targets: NDArray[Any], predictions: NDArray[Any]) -> float:
     return float(np.sqrt(np.mean((predictions - targets) ** 2) / np.var(targets)))
 
 
-def narma_error(inputs: ArrayLike, states: ArrayLike, *, order: int = 10, train: float = TRAIN) -> float:
+def narma_error(inputs: ArrayLike, states: ArrayLike, *, order: int = 10, train: float = TRAIN_SHARE) -> float:
     """The held-out NRMSE of a readout of the NARMA series."""
-    return nrmse(*held_out(states, narma(inputs, order), washout=3 * order, train=train))
+    return nrmse(*predict_held_out(states, narma(inputs, order), washout=3 * order, train=train))
 
 
-def narma_line(inputs: ArrayLike, order: int = 10) -> NDArray[np.float64]:
+def narma_delay_line(inputs: ArrayLike, order: int = 10) -> NDArray[np.float64]:
     """The control for NARMA: a delay line long enough that no linear filter does better."""
-    return delayed(inputs, range(3 * order + 1))
+    return delayed_inputs(inputs, range(3 * order + 1))
 
 
 def rank_above_noise(states: ArrayLike, repeat: ArrayLike) -> int:

@@ -15,16 +15,19 @@ WAVE_RATE = 1e-3  # as in brains-py, a wave has sqrt(prime) cycles in 1000 point
 OVERSHOOT = 1.002  # puts a few plateaus on the very ends of a range, so that a surrogate has the whole of it
 
 
-def waves(points: int, phases: Array, shape: Literal["triangle", "sine"]) -> Array:
+def wave_points(points: int, phases: Array, shape: Literal["triangle", "sine"]) -> Array:
     """A wave on each electrode. No two frequencies have a rational ratio, so the path never closes."""
     cycles = phases + np.outer(np.arange(points), WAVE_RATE * _roots(len(phases)))
     return np.sin(2 * np.pi * cycles) if shape == "sine" else 4 * np.abs(cycles % 1 - 0.5) - 1
 
 
-def space_filling(first: int, points: int, phases: Array) -> Array:
+def space_filling_points(first: int, points: int, phases: Array) -> Array:
     """A stretch of Richtmyer's sequence, which fills the box evenly at any length, in an order with short steps.
 
     An edge takes the longer the larger its step, so the points are visited cell by cell along a snake.
+
+    `scipy.stats.qmc` does not have this sequence, and another would apply other voltages than stored runs did, so that
+    they could not be replayed or resumed.
     """
     places = (phases + np.outer(first + np.arange(points), _roots(len(phases)))) % 1
     cells = max(2, round(points ** (1 / len(phases))))

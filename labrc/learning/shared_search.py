@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.learning.classifiers import Classifiers, without_clipped
-from labrc.learning.genetic import ranking
+from labrc.learning.genetic import indices_best_first
 from labrc.learning.margins import Array, Labels, best_readouts
 
-SMALLEST_BATCH, LARGEST_BATCH = 8, 100
-BATCH_GROWTH = 4  # between those, a batch is the sweeps so far divided by this
+SMALLEST_SEARCH_BATCH, LARGEST_SEARCH_BATCH = 8, 100
+SEARCH_BATCH_GROWTH = 4  # between those, a batch is the sweeps so far divided by this
 SHORTEST_STEP, LONGEST_STEP = 0.03, 0.4  # as a share of a control's range
 PATIENCE = 15  # steps for each control that a climb may take without gain
 MOVED = 0.5  # the share of the controls that a step moves
@@ -51,7 +51,7 @@ class SharedSearch:
 
     def ask(self, most: int) -> Array:
         """Up to `most` settings. Batches grow with the search, so there are few shots and little overshoot."""
-        size = min(most, int(np.clip(self._told // BATCH_GROWTH, SMALLEST_BATCH, LARGEST_BATCH)))
+        size = min(most, int(np.clip(self._told // SEARCH_BATCH_GROWTH, SMALLEST_SEARCH_BATCH, LARGEST_SEARCH_BATCH)))
         settings = self.rng.uniform(self.low, self.high, (size, len(self.low)))
         self._height[self._stuck > PATIENCE * len(self.low)] = -np.inf
         climbing = self.open[np.isfinite(self._height[self.open])]
@@ -77,15 +77,15 @@ class SharedSearch:
         rows, settings, readings = self.open, settings[whole], readings[whole]
         if not (len(rows) and len(settings)):
             return
-        weights, threshold, margin, promise = self._score(readings, rows)
+        weights, threshold, margin, score = self._score(readings, rows)
         for column, row in enumerate(rows):
-            top = ranking(margin[:, column])[0]
+            top = indices_best_first(margin[:, column])[0]
             if not margin[top, column] <= self.best.margin[row]:
                 self.best.put(row, settings[top], weights[top, column], threshold[top, column], margin[top, column])
                 self._sweep_of[row] = readings[top]
-            top = ranking(promise[:, column])[0]
-            if promise[top, column] > self._height[row] + 1e-6:
-                self._base[row], self._height[row], self._stuck[row] = settings[top], promise[top, column], 0
+            top = indices_best_first(score[:, column])[0]
+            if score[top, column] > self._height[row] + 1e-6:
+                self._base[row], self._height[row], self._stuck[row] = settings[top], score[top, column], 0
 
     def to_confirm(self) -> Array:
         """The settings of the labellings that are solved on the word of one sweep."""
@@ -112,7 +112,7 @@ class SharedSearch:
             chosen.append(int(solves.sum(axis=1).argmax()))
             solves &= ~solves[chosen[-1]]
         for column, row in enumerate(rows):
-            top = chosen[ranking(margin[chosen, column])[0]]
+            top = chosen[indices_best_first(margin[chosen, column])[0]]
             self.best.put(row, settings[top], weights[top, column], threshold[top, column], margin[top, column])
             self._sweep_of[row] = sweeps[top]
         return self.best

@@ -29,6 +29,8 @@ _NAME = re.compile(r"(?:.*[/\\])?(\d)_([^/\\]+)_(\d{1,9})\.wav", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Utterance:
+    """One recording of a spoken digit."""
+
     digit: int
     speaker: str
     take: int
@@ -125,7 +127,7 @@ def log_power_features(frames: Array, segments: int) -> Array:
     return segment_means(np.log(power + 1e-6 * power.mean() + np.finfo(float).tiny), segments)
 
 
-def sections(channels: int, length: int, stride: int) -> list[slice]:
+def channel_sections(channels: int, length: int, stride: int) -> list[slice]:
     """Stretches of a chain. A device with fewer channels than that is one section."""
     return [slice(start, start + length) for start in range(0, max(channels - length, 0) + 1, stride)]
 
@@ -135,11 +137,14 @@ def vote_by_sections(train: Sequence[Array], digits: NDArray[Any], test: Sequenc
 
     Every overlapping section of 40 channels gives a score for each digit, summed over the utterance. Then each pair
     of digits is compared by Fisher's discriminant on the differences of their scores, and the most votes win.
+
+    The discriminant is one linear solve. scikit-learn's would add 0.5 s of importing, and refuses to train on one
+    utterance of each digit.
     """
     lengths = np.array([len(frames) for frames in (*train, *test)])
     means = np.array([frames.mean(axis=0) for frames in (*train, *test)])
     targets = np.eye(DIGITS)[np.repeat(digits, lengths[: len(train)])]
-    parts = sections(means.shape[1], 40, 20)
+    parts = channel_sections(means.shape[1], 40, 20)
     fits = [fit_ridge(np.concatenate([frames[:, part] for frames in train]), targets) for part in parts]
     scores = np.stack([fit.scores(means[:, part]) for fit, part in zip(fits, parts, strict=True)], axis=2)
     known, new = np.split(scores * lengths[:, None, None], [len(train)])

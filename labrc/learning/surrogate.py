@@ -9,8 +9,8 @@ import hashlib
 import io
 import tomllib
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labrc.errors import Refused, unknown
+from labrc.learning.perceptron import sigmoid
 
 Array = NDArray[np.float64]
 MAX_BYTES = 200_000_000  # unpacked; the paper's network takes 0.3 MB
@@ -29,7 +30,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0.0))),
     "Tanh": np.tanh,
     "Hardtanh": lambda x: np.clip(x, -1.0, 1.0),
-    "Sigmoid": lambda x: 0.5 + 0.5 * np.tanh(x / 2),
+    "Sigmoid": sigmoid,
 }
 
 
@@ -40,12 +41,13 @@ def require_torch(job: str, parameter: str | None = None) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """Volts in, amperes out.
+class SurrogateNetwork:
+    """A neural network that imitates a device: it takes voltages in volts and gives currents in amperes.
 
     layers: (weight, bias) pairs, each applied as `x @ weight.T + bias`. The activation follows all but the last.
     ranges: the lowest and highest voltage at which each input was sampled. Beyond them the network only guesses.
     errors: how far each output was from held-out readings, as an RMS that includes their noise. None if unknown.
+    held:   the levels of the terminals that were held while the device was sampled. It describes the device only so.
     """
 
     layers: tuple[tuple[Array, Array], ...]
@@ -54,6 +56,7 @@ class Network:
     ranges: Array
     activation: str = "ReLU"
     errors: Array | None = None
+    held: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.activation not in ACTIVATIONS:
@@ -96,13 +99,15 @@ class Network:
         arrays: dict[str, Any] = {name: getattr(self, name) for name in ("inputs", "outputs", "ranges", "activation")}
         if self.errors is not None:
             arrays["errors"] = self.errors
+        if self.held:
+            arrays |= {"held": list(self.held), "held_levels": list(self.held.values())}
         for number, (weight, bias) in enumerate(self.layers):
             arrays |= {f"weight{number}": weight, f"bias{number}": bias}
         np.savez(file := io.BytesIO(), **arrays)
         return file.getvalue()
 
     @classmethod
-    def from_bytes(cls, data: bytes, source: str, sha256: str = "") -> Network:
+    def from_bytes(cls, data: bytes, source: str, sha256: str = "") -> SurrogateNetwork:
         """Read what `to_bytes` wrote. `sha256` is the checksum that the bench file expects, if any."""
         remedy = "Make the bench again with `labrc fit`."
         if sha256 and hashlib.sha256(data).hexdigest() != sha256:
@@ -117,6 +122,7 @@ class Network:
                     file["ranges"].astype(float),
                     str(file["activation"]),
                     file["errors"].astype(float).reshape(len(file["outputs"])) if "errors" in file else None,
+                    dict(zip(map(str, file.get("held", ())), map(float, file.get("held_levels", ())), strict=True)),
                 )
         except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
             raise Refused(f"{source} is not a surrogate's network ({error}). {remedy}") from error
@@ -130,7 +136,7 @@ def open_archive(data: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def load_surrogate(bench: str | Path, read: Callable[[Path], bytes] = Path.read_bytes) -> Network:
+def load_surrogate(bench: str | Path, read: Callable[[Path], bytes] = Path.read_bytes) -> SurrogateNetwork:
     """The network of a bench file that `labrc fit` wrote. A procedure passes its `load` as `read`."""
     remedy = "Give a bench file that `labrc fit` made from a dnpu-sample run or a brains-py model."
     try:
@@ -140,4 +146,4 @@ def load_surrogate(bench: str | Path, read: Callable[[Path], bytes] = Path.read_
     if not (isinstance(device, dict) and device.get("model") == "surrogate" and isinstance(device.get("file"), str)):
         raise Refused(f"The device of {bench} is not a surrogate. {remedy}")
     path = Path(bench).parent / device["file"]
-    return Network.from_bytes(read(path), str(path), device.get("sha256", ""))
+    return SurrogateNetwork.from_bytes(read(path), str(path), device.get("sha256", ""))

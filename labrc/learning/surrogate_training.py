@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused
 from labrc.learning.noise import NoiseModel
-from labrc.learning.surrogate import Array, Network
+from labrc.learning.surrogate import Array, SurrogateNetwork
 
 HIDDEN = (90,) * 5  # van de Ven et al. (2023)
 BATCH, RATE, BETAS = 256, 1e-2, (0.95, 0.99)
@@ -25,10 +25,10 @@ _CHUNK = 50_000  # points that are worked on at once, so that no copy grows with
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedSurrogate:
     """A network, and its currents beside the measured ones at the held-out points."""
 
-    network: Network
+    network: SurrogateNetwork
     measured: Array
     predicted: Array
     spans: Array  # of each output, over all points
@@ -45,7 +45,7 @@ def train_surrogate(
     seed: int = 0,
     epochs: int | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> Trained:
+) -> TrainedSurrogate:
     """Train on points in the order in which they were measured. None of them may be clipped."""
     _, firsts, groups = np.unique(_fingerprints(volts), return_index=True, return_inverse=True)
     if len(firsts) < FEWEST_POINTS:
@@ -63,12 +63,12 @@ def train_surrogate(
     if epochs is None:
         epochs = int(np.clip(round(STEPS * BATCH / len(training)), FEWEST_EPOCHS, MOST_EPOCHS))
     layers = _descend(volts, amperes, training, ranges, epochs, rng, on_progress)
-    network = Network(layers, inputs, outputs, ranges)
+    network = SurrogateNetwork(layers, inputs, outputs, ranges)
     predicted = np.concatenate([network(volts[test[at : at + _CHUNK]]) for at in range(0, len(test), _CHUNK)])
     spans = np.ptp(amperes, axis=0).astype(float)
     measured = amperes[test].astype(float)
     network = replace(network, errors=np.sqrt(np.mean((predicted - measured) ** 2, axis=0)))
-    return Trained(network, measured, predicted, spans, _noise(amperes, groups), len(training))
+    return TrainedSurrogate(network, measured, predicted, spans, _noise(amperes, groups), len(training))
 
 
 def _fingerprints(volts: Array) -> NDArray[np.uint64]:

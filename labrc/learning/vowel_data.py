@@ -21,10 +21,10 @@ VOWDATA = DataFile(
     "hillenbrand-data/vowdata.dat",
     "05a4a69e2c6b0f444077245b1427d12bc86f8d7a32ae7a4b63f7e06e5712e4b1",
 )
-RECORDINGS, HELD_OUT = 1373, 256  # complete ones, and how many of them validate and how many test
+VOWDATA_RECORDINGS, HELD_OUT = 1373, 256  # complete ones, and how many of them validate and how many test
 # As in van de Ven et al. (2023), the duration of a vowel is not among its features.
-FREQUENCIES = ("f0", "F1", "F2", "F3", "F4", *(f"F{n} at {share} %" for share in (20, 50, 80) for n in (1, 2, 3)))
-FEATURES = len(FREQUENCIES)
+VOWEL_FREQUENCIES = ("f0", "F1", "F2", "F3", "F4", *(f"F{n} at {share} %" for share in (20, 50, 80) for n in (1, 2, 3)))
+FEATURES = len(VOWEL_FREQUENCIES)
 FEWEST = 20  # complete recordings of each vowel
 MOST = 20_000
 AUDIBLE = (20.0, 20_000.0)  # Hz
@@ -34,7 +34,9 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan")
 
 
 @dataclass(frozen=True)
-class Recordings:
+class VowelRecordings:
+    """Recordings of spoken vowels: the formant frequencies of each, and which vowel it is."""
+
     formants: NDArray[np.float64]  # recordings x 14, in Hz
     labels: NDArray[np.intp]
     vowels: tuple[str, ...]  # the name of each label
@@ -42,10 +44,10 @@ class Recordings:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Recordings:
-        return Recordings(self.formants[rows], self.labels[rows], self.vowels)
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> VowelRecordings:
+        return VowelRecordings(self.formants[rows], self.labels[rows], self.vowels)
 
-    def split(self, rng: np.random.Generator) -> list[Recordings]:
+    def split(self, rng: np.random.Generator) -> list[VowelRecordings]:
         """The training, validation and test parts, each in random order: 861, 256 and 256 of the whole table."""
         held = count_held_out(len(self))
         return [self[rows] for rows in np.split(rng.permutation(len(self)), [-2 * held, -held])]
@@ -63,7 +65,7 @@ class Recordings:
         rounding = np.eye(FEATURES) / 12  # to whole hertz
         return np.linalg.cholesky(offsets.T @ offsets / len(self) + rounding).T.astype(float)
 
-    def scattered(self, rows: NDArray[np.intp], dimensions: int, rng: np.random.Generator) -> Recordings:
+    def scattered(self, rows: NDArray[np.intp], dimensions: int, rng: np.random.Generator) -> VowelRecordings:
         """Made-up recordings near those of `rows`, for a readout that will see so many `dimensions` of them.
 
         A readout that has seen a device around the training points, and not only at them, does not follow its kinks.
@@ -72,22 +74,24 @@ class Recordings:
         width = (4 * len(self.vowels) / ((dimensions + 2) * len(self))) ** (1 / (dimensions + 4))
         kept = np.sqrt(1 - width**2)
         drawn = kept * self.formants[rows] + (1 - kept) * self.centres[rows]
-        return Recordings(
+        return VowelRecordings(
             drawn + width * rng.standard_normal(drawn.shape) @ self.spread, self.labels[rows], self.vowels
         )
 
-    def with_copies(self, copies: int, dimensions: int, rng: np.random.Generator) -> Recordings:
+    def with_copies(self, copies: int, dimensions: int, rng: np.random.Generator) -> VowelRecordings:
         """These recordings, and after them so many scattered copies of each."""
         more = self.scattered(np.tile(np.arange(len(self)), copies), dimensions, rng)
-        return Recordings(np.vstack([self.formants, more.formants]), np.append(self.labels, more.labels), self.vowels)
+        return VowelRecordings(
+            np.vstack([self.formants, more.formants]), np.append(self.labels, more.labels), self.vowels
+        )
 
 
 def count_held_out(recordings: int) -> int:
-    """How many of so many recordings validate. As many again test."""
-    return round(recordings * HELD_OUT / RECORDINGS)
+    """The size of the validation part for a table of so many recordings. The test part is as large."""
+    return round(recordings * HELD_OUT / VOWDATA_RECORDINGS)
 
 
-def read_vowels(data: bytes, source: str) -> Recordings:
+def read_vowels(data: bytes, source: str) -> VowelRecordings:
     """The recordings in which every frequency could be measured, in the order of their names."""
     if b"\0" in data:
         raise _refusal(f"{source} is not plain text in UTF-8. A spreadsheet has to be saved as CSV.")
@@ -110,7 +114,7 @@ def read_vowels(data: bytes, source: str) -> Recordings:
         if count < FEWEST:
             raise _refusal(f"{source} has {count} complete recordings of {vowel!r}, and a split needs {FEWEST}.")
     vowels, labels = np.unique([name[-2:] for name in names], return_inverse=True)
-    return Recordings(np.array([rows[name] for name in names]), labels, tuple(map(str, vowels)))
+    return VowelRecordings(np.array([rows[name] for name in names]), labels, tuple(map(str, vowels)))
 
 
 def _frequencies(text: str, separator: str | None, where: str) -> list[float]:

@@ -1,4 +1,7 @@
-"""Learning the weights that a slow, imprecise board should be given: right, tolerant of error, and near."""
+"""Choosing the weights to write into a slow, imprecise board of memristors.
+
+They should classify rightly, tolerate the error of writing, and lie near the weights that the board has now.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labrc.learning.perceptron import Array, Examples, PerceptronNetwork, sigmoid
+from labrc.learning.perceptron import Array, LabelledExamples, PerceptronNetwork, sigmoid
 
 _STARTS, _KEPT = 48, 6
 _BATCH = 128  # examples in one step of the descent
@@ -18,8 +21,8 @@ _FAILURE_SECONDS = 1200.0  # what a solution that may not survive being written 
 
 
 @dataclass(frozen=True)
-class Reach:
-    """Where the weights are, how far each can go, and the seconds that it takes to write sets of them."""
+class WeightReach:
+    """The board's present weights, how low and high each can go, and the seconds it takes to write a set of them."""
 
     present: Array
     low: Array
@@ -28,19 +31,27 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Target:
+class WeightTarget:
+    """Weights to write into the board, and how well they classify."""
+
     weights: Array
     right: float  # the share of the examples that they classify
 
 
-def learn_target(
-    network: PerceptronNetwork, examples: Examples, reach: Reach, rng: np.random.Generator, needed: float = 1.0
-) -> Target:
+def learn_weight_target(
+    network: PerceptronNetwork,
+    examples: LabelledExamples,
+    reach: WeightReach,
+    rng: np.random.Generator,
+    needed: float = 1.0,
+) -> WeightTarget:
     """The weights that classify the `needed` share of the examples and are quickest to write; else the most right."""
     if network.gain != 1:  # the constants here are in units of the neurons' sums
         gain = network.gain
-        scaled = Reach(gain * reach.present, gain * reach.low, gain * reach.high, lambda w: reach.seconds(w / gain))
-        target = learn_target(replace(network, gain=1.0), examples, scaled, rng, needed)
+        scaled = WeightReach(
+            gain * reach.present, gain * reach.low, gain * reach.high, lambda w: reach.seconds(w / gain)
+        )
+        target = learn_weight_target(replace(network, gain=1.0), examples, scaled, rng, needed)
         return replace(target, weights=target.weights / gain)
     for _ in range(4):
         starts = np.vstack([reach.present, _random_starts(network, examples, rng)])
@@ -55,17 +66,17 @@ def learn_target(
     return target
 
 
-def adjust_target(
-    network: PerceptronNetwork, examples: Examples, reach: Reach, old: Array, rng: np.random.Generator
-) -> Target:
+def adjust_weight_target(
+    network: PerceptronNetwork, examples: LabelledExamples, reach: WeightReach, old: Array, rng: np.random.Generator
+) -> WeightTarget:
     """The solution beside an `old` one, now that the network is better known."""
     gain, unit = network.gain, replace(network, gain=1.0)
     scaled = replace(reach, present=gain * reach.present, low=gain * reach.low, high=gain * reach.high)
     (weights,) = _descend(unit, examples, scaled, gain * old[None], rng, 150, rate=0.06, pull=_PULL / 4) / gain
-    return Target(weights, float(examples.right(network.outputs(weights, examples.inputs))))
+    return WeightTarget(weights, float(examples.right(network.outputs(weights, examples.inputs))))
 
 
-def _random_starts(network: PerceptronNetwork, examples: Examples, rng: np.random.Generator) -> Array:
+def _random_starts(network: PerceptronNetwork, examples: LabelledExamples, rng: np.random.Generator) -> Array:
     """Each hidden neuron's boundary passes near an example, since one that is saturated on all of them never learns."""
     shape, threshold = (_STARTS, network.hidden), network.thresholds.mean()
     through = examples.inputs[rng.integers(len(examples.inputs), size=shape)]
@@ -84,8 +95,8 @@ def _swapped(network: PerceptronNetwork, weights: Array, rng: np.random.Generato
 
 def _descend(
     network: PerceptronNetwork,
-    examples: Examples,
-    reach: Reach,
+    examples: LabelledExamples,
+    reach: WeightReach,
     weights: Array,
     rng: np.random.Generator,
     steps: int,
@@ -111,21 +122,28 @@ def _descend(
     return weights
 
 
-def _shaken_drives(network: PerceptronNetwork, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
+def _shaken_drives(
+    network: PerceptronNetwork, examples: LabelledExamples, weights: Array, rng: np.random.Generator
+) -> Array:
     """The output neuron's drive towards the right class, as (copies, networks, examples). All get the same errors."""
     errors = _JITTER * rng.standard_normal((16, weights.shape[-1]))
     drives = [network.forward(weights + error, examples.inputs)[1] for error in errors]
     return np.array(drives) * (2 * examples.classes - 1)
 
 
-def _loss(network: PerceptronNetwork, examples: Examples, weights: Array, rng: np.random.Generator) -> Array:
+def _loss(network: PerceptronNetwork, examples: LabelledExamples, weights: Array, rng: np.random.Generator) -> Array:
     return np.logaddexp(0, _WANTED - _shaken_drives(network, examples, weights, rng)).mean(axis=(0, 2))
 
 
 def _choose(
-    network: PerceptronNetwork, examples: Examples, reach: Reach, found: Array, rng: np.random.Generator, needed: float
-) -> Target:
+    network: PerceptronNetwork,
+    examples: LabelledExamples,
+    reach: WeightReach,
+    found: Array,
+    rng: np.random.Generator,
+    needed: float,
+) -> WeightTarget:
     right = examples.right(network.outputs(found, examples.inputs))
     cost = reach.seconds(found) + _FAILURE_SECONDS * _loss(network, examples, found, rng)
     best = np.lexsort((cost.round(), -np.minimum(right, needed)))[0]
-    return Target(found[best], float(right[best]))
+    return WeightTarget(found[best], float(right[best]))

@@ -1,4 +1,4 @@
-"""Which parameter puts which level on which terminal, and the refusal of defaults that outdo what the user typed."""
+"""Protecting a delicate sample from a procedure's default levels, where those are larger than the ones typed."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class Level:
     played: bool = True  # False if other parameters leave out the part of the run that would apply it
 
 
-def refuse_larger_defaults(levels: Iterable[Level], typed: Collection[str], declared: Mapping[str, Parameter]) -> None:
+def refuse_larger_defaults(
+    levels: Iterable[Level], typed: Collection[str], declared: Mapping[str, Parameter], units: Mapping[str, str]
+) -> None:
     """Refuse each default that is larger in magnitude than every level that was typed for its terminal.
 
     Whoever types small levels has a delicate sample, and may not know of the other levels that a procedure applies.
@@ -50,7 +52,7 @@ def refuse_larger_defaults(levels: Iterable[Level], typed: Collection[str], decl
         defaults = []
         for name, (where, peak) in excesses.items():
             if where == terminal:
-                unit = getattr(declared[name], "units", None) or "V"
+                unit = units[name] or "V"
                 defaults.append(f"{peak:g} {unit} from --{name.replace('_', '-')} ({declared[name].name})")
         sentences.append(
             f"The largest level that you gave for terminal {terminal!r} is {largest[terminal]:g} {unit}, but by "

@@ -30,15 +30,18 @@ def find_procedure(procedure: str | Path | type) -> type:
 
 
 def installed_name(procedure: type) -> str | None:
+    """The name under which `labrc list` shows a procedure class, or None if it is not installed."""
     where = f"{procedure.__module__}:{procedure.__qualname__}"
     return next((name for name, entry in registry.entries("procedures").items() if entry.value == where), None)
 
 
 def name_of(procedure: type) -> str:
+    """The installed name of a procedure class, or else the name of the class."""
     return installed_name(procedure) or procedure.__name__
 
 
-def summary_of(procedure: type) -> str:
+def procedure_summary(procedure: type) -> str:
+    """The first line of a procedure's docstring."""
     return inspect.cleandoc(procedure.__doc__ or "").partition("\n")[0]
 
 
@@ -48,13 +51,13 @@ def _path_of(procedure: type) -> Path | None:
 
 
 def source_of(procedure: type) -> bytes | None:
-    """The file that defines it; None for a class typed into a notebook."""
+    """The content of the file that defines a procedure class; None for a class typed into a notebook."""
     path = _path_of(procedure)
     return path.read_bytes() if path else None
 
 
 def origin_of(procedure: type) -> dict[str, str | None]:
-    """Where its code is and what it was, for the run file. Nothing is ever imported from what this says."""
+    """Where a procedure's code is and its checksum, for the run file. Nothing is ever imported from what this says."""
     installed, code = installed_name(procedure), source_of(procedure)
     return {
         "installed": installed,

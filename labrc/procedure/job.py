@@ -11,29 +11,36 @@ from typing import Any
 import numpy as np
 
 from labrc import registry
+from labrc.bench.backend import Backend
 from labrc.bench.bench import Bench
 from labrc.bench.bench_file import BenchFile
+from labrc.bench.cabling import Cables
+from labrc.bench.live import Live
 from labrc.bench.rack import Rack
-from labrc.bench.unwired import Unwired
 from labrc.common.versions import versions
 from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.procedure.applied_levels import refuse_larger_defaults
 from labrc.procedure.catalogue import find_procedure, name_of, origin_of
-from labrc.procedure.parameters import parameters_of, refuse_extremes, resolve
+from labrc.procedure.parameters import parameters_of, refuse_extremes, resolve_parameters, without_hold
 from labrc.procedure.plan import Estimate
-from labrc.procedure.procedure import Procedure
+from labrc.procedure.procedure import Procedure, optional_parameters
 from labrc.procedure.pymeasure_hosted import HostedProcedure
+from labrc.procedure.typed_lists import parse_levels
 from labrc.runfile.run import Run
-from labrc.shot.terminal import Terminal
 
 
 class Job:
-    """Making one raises `Refused` for all that the parameters and the bench file already show. It runs once.
+    """One run that is ready to start: a procedure with its parameters, on a bench that it fits.
 
-    plain:  it is an ordinary PyMeasure procedure, with its own instruments and so with no bench and no plan.
-    source: the run that it replays or resumes.
-    typed:  the parameters that the user chose. By default that is all that are given, so a caller that fills in
-            defaults has to say which they are.
+    Making one opens no instrument, and raises `Refused` for every mistake that the parameters and the bench file
+    already show. A job runs only once.
+
+    `hold` gives levels that are held for the whole run. Among the parameters it means the same, unless the procedure
+    has a parameter of that name. `typed` names the parameters that the user chose. By default that is all that are
+    given, so a caller that fills in defaults has to say which they are.
+
+    pymeasure_hosted: whether it is an ordinary PyMeasure procedure, which has its own instruments and no bench or plan.
+    source:           the run that it replays or resumes.
     """
 
     source: Run | None = None
@@ -50,16 +57,21 @@ class Job:
         wiring: str | None = None,
         sample: str = "",
         note: str = "",
+        hold: Any = None,
         typed: Collection[str] | None = None,
     ) -> None:
-        self.kind = find_procedure(procedure)
-        self.name = name_of(self.kind)
-        self.plain = not issubclass(self.kind, Procedure)
+        self.procedure_class = find_procedure(procedure)
+        self.name = name_of(self.procedure_class)
+        self.pymeasure_hosted = not issubclass(self.procedure_class, Procedure)
         # A procedure with a parameter of one of these names expects the flag to reach it.
         labels = {"seed": None if seed is None else str(seed), "sample": sample, "note": note}
-        labels = {name: label for name, label in labels.items() if label and name in parameters_of(self.kind)}
-        self.parameters = resolve(self.kind, labels | dict(parameters or {}))
-        self.typed = {name for name, value in (parameters or {}).items() if value is not None}
+        labels = {
+            name: label for name, label in labels.items() if label and name in parameters_of(self.procedure_class)
+        }
+        parameters, self._hold = without_hold(self.procedure_class, parameters or {}, hold)
+        optional = optional_parameters(self.procedure_class)
+        self.parameters = resolve_parameters(self.procedure_class, labels | parameters, optional)
+        self.typed = {name for name, value in parameters.items() if value is not None}
         if typed is not None:
             self.typed &= set(typed)
         if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
@@ -67,25 +79,27 @@ class Job:
         self.seed = secrets.randbits(32) if seed is None else int(seed)
         self.sample, self.note = sample, note
         self.procedure: Procedure
-        if self.plain:
-            if bench is not None or sim or emulate:
+        if self.pymeasure_hosted:
+            if bench is not None or sim or emulate or self._hold:
                 raise Refused(
                     f"{self.name} is an ordinary PyMeasure procedure, which opens its own instruments: no bench, "
                     "simulation or emulator can stand in for them. Drop that flag, or derive it from labrc.Procedure."
                 )
-            self.procedure = HostedProcedure(self.kind, self.parameters)
-            self.procedure.bench = Bench(Unwired())
+            self.procedure = HostedProcedure(self.procedure_class, self.parameters)
+            self.procedure.bench = Bench(Live(Rack(BenchFile.without_instruments())))
             self.estimate = Estimate(0.0, 0, 0, 0, {}, (), search=False, first=None)
         else:
             self._check_parameter_names()
-            self.procedure = self.kind(**self.parameters)
+            self.procedure = self.procedure_class(**self.parameters)
             if self.source:  # what was accepted when it was recorded is not judged again
                 self.procedure.checks_cables = bool(self.source.facts.get("checks_cables"))
             else:
-                refuse_extremes(self.kind, self.parameters)
+                refuse_extremes(self.procedure_class, self.parameters)
             self.estimate = self._choose_bench(bench, sim, emulate, wiring)
             if not (self.source or self.bench.rack.file.simulated):
-                refuse_larger_defaults(self.procedure.applied_levels(), self.typed, parameters_of(self.kind))
+                levels, units = self.procedure.applied_levels(), self.procedure.parameter_units()
+                refuse_larger_defaults(levels, self.typed, parameters_of(self.procedure_class), units)
+            self._refuse_current_sources()
         self.procedure.check_plots()
         self.procedure.rng = np.random.default_rng([self.seed, 0])
 
@@ -99,27 +113,16 @@ class Job:
         self.procedure.prepare()
 
     def facts(self) -> dict[str, Any]:
-        """What the run file says of this job."""
-        file, shared = self.bench.rack.file, set(Terminal.model_fields)
+        """The description of this job that is stored in its run file."""
         return {
             "procedure": self.name,
-            "origin": origin_of(self.kind),
+            "origin": origin_of(self.procedure_class),
             "parameters": self.parameters,
             "seed": self.seed,
             "sample": self.sample,
             "note": self.note,
-            "bench": file.name,
-            "bench_path": file.path,
-            "bench_file": file.text,
-            "sim": file.sim,
-            "simulated": self.bench.rack.simulated,
-            "emulated": self.bench.rack.emulate,
             "checks_cables": self.procedure.checks_cables,
-            "wiring": self.bench.wiring,
-            "wirings": {
-                wiring: {name: terminal.model_dump(include=shared) for name, terminal in terminals.items()}
-                for wiring, terminals in file.wirings.items()
-            },
+            **self.bench.facts(),
             "planned": {"seconds": self.estimate.seconds, "shots": self.estimate.shots, "search": self.estimate.search},
             "declared_results": [asdict(result) for result in self.procedure.results],
             "plots": [plot.to_json() for plot in self.procedure.plots],
@@ -130,10 +133,30 @@ class Job:
         for name in self.parameters.keys() & {*dir(Procedure), *Procedure.__annotations__, "status"}:
             raise Refused(f"{self.name} has a parameter {name!r}, a name that every procedure needs. Rename it.")
 
+    def _refuse_current_sources(self) -> None:
+        """Refuse a current source under a procedure that is made for one kind of device, and so computes volts."""
+        for name in self.estimate.spans if self.procedure.made_for else ():
+            if self.estimate.units[name] != "V" and name not in self.bench.held_for_the_run:
+                raise Refused(f"{self.name} applies voltages, and terminal {name!r} forces a current. Remove `force`.")
+
+    def _bench_on(self, backend: Backend, wiring: str | None) -> Bench:
+        units = {
+            name: t.level_unit for terminals in backend.rack.file.wirings.values() for name, t in terminals.items()
+        }
+        try:
+            levels = parse_levels(self._hold or {}, lambda name: units.get(name, "V"))
+        except ValueError as error:
+            message = f"hold cannot be {self._hold!r}: {error}. Give NAME=LEVEL pairs with commas between them."
+            raise Refused(message, parameter="hold") from None
+        return Bench(backend, wiring, hold={**self.procedure.inherited_hold(backend.rack.file), **levels})
+
     def _choose_bench(
         self, bench: str | Path | BenchFile | None, sim: Mapping[str, Any] | None, emulate: bool, wiring: str | None
     ) -> Estimate:
-        """With no bench named, only a simulated one is ever chosen."""
+        """Put the procedure on its bench, and estimate its cost.
+
+        With no bench named, only a simulated one is chosen.
+        """
         if bench is not None:
             return self._choose_wiring(Rack(BenchFile.load(bench, sim), seed=self.seed, emulate=emulate), wiring)
         refusals = []
@@ -149,13 +172,12 @@ class Job:
         raise Refused(f"{self.name} fits no simulated bench. Correct it, or name one with --bench.{''.join(refusals)}")
 
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
-        """The wiring that is cabled if it suits, else the first that does."""
-        self.procedure.bench = bench = Bench(rack, wiring)
+        """Take the wiring that is cabled now if the procedure fits it, or else the first one that it fits."""
         self.procedure.checks_cables = not rack.file.simulated
         misfits = []
-        for candidate in dict.fromkeys([bench.wiring] if wiring else [bench.wiring, *bench.wirings]):
-            bench.wiring = candidate
+        for candidate in [wiring] if wiring else dict.fromkeys(filter(None, [Cables(rack).wiring, *rack.file.wirings])):
             try:
+                self.procedure.bench = bench = self._bench_on(Live(rack), candidate)
                 return self.procedure.plan().estimate(bench)
             except Refused as refusal:
                 # Anything else is a mistake in the request or the file, and no reason to measure in another wiring.

@@ -1,4 +1,4 @@
-"""PyMeasure parameters: a few more kinds, and stricter conversion than its own."""
+"""A procedure's parameters: a few more kinds than PyMeasure has, and stricter conversion of what users type."""
 
 from __future__ import annotations
 
@@ -7,19 +7,38 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter, VectorParameter
 
-from labrc.common.quantities import UnitError, to_number
+from labrc.common.quantities import VOLTS_OR_AMPERES, UnitError, is_pint_quantity, to_number
 from labrc.errors import Refused, unknown
-from labrc.procedure.typed_lists import Ambiguous, is_level, parse_levels, parse_numbers, refuse_ambiguous, split
+from labrc.procedure.typed_lists import (
+    AmbiguousList,
+    is_level,
+    parse_levels,
+    parse_numbers,
+    refuse_ambiguous,
+    split_items,
+)
 
 # No instrument sets or reads anything outside these magnitudes, and their squares and ratios still fit a float.
 _SMALLEST, _LARGEST = 1e-30, 1e30
-_BENCH_UNITS = ("V", "A", "s", "Hz", "S", "ohm")
+_BENCH_UNITS = ("V", "A", VOLTS_OR_AMPERES, "s", "Hz", "S", "ohm")
+
+
+class SourceParameter(FloatParameter):
+    """A level or a compliance, in volts or in amperes according to its terminal. See `Procedure.require_unit`."""
+
+    def __init__(self, name: str, **kwargs: Any) -> None:
+        super().__init__(name, units=VOLTS_OR_AMPERES, **kwargs)
+
+    def convert(self, value: Any) -> float:
+        number = to_number(value.removesuffix(self.units) if isinstance(value, str) else value, self.units)
+        super().convert(number)  # for its bounds
+        return number
 
 
 class NumbersParameter(Parameter):
@@ -30,7 +49,7 @@ class NumbersParameter(Parameter):
         if isinstance(default, str):
             try:
                 refuse_ambiguous(default, units)
-            except Ambiguous:  # a comma in source code is never a decimal one
+            except AmbiguousList:  # a comma in source code is never a decimal one
                 default = default.replace(",", ", ")
         super().__init__(name, default=default, **kwargs)
 
@@ -49,14 +68,14 @@ class LevelsParameter(Parameter):
         return parse_levels(value, self.units)
 
     def __str__(self) -> str:
-        return as_text(self._value)
+        return value_as_text(self._value)
 
 
 class NamesParameter(Parameter):
     """Any count of names, such as terminals, typed as `e0,e6`."""
 
     def convert(self, value: Any) -> list[str]:
-        return [str(item) for item in split(value)]
+        return [str(item) for item in split_items(value)]
 
 
 class PathParameter(Parameter):
@@ -73,20 +92,36 @@ def parameters_of(procedure: type) -> dict[str, Parameter]:
     return {name: member for name, member in members.items() if isinstance(member, Parameter)}
 
 
-def as_text(value: Any) -> str:
+def unit_of(parameter: Parameter | None) -> str | None:
+    """The unit of a parameter, if it has one. PyMeasure gives only some kinds of parameter the attribute `units`."""
+    return getattr(parameter, "units", None)
+
+
+def without_hold(procedure: type, given: Mapping[str, Any], hold: Any = None) -> tuple[dict[str, Any], Any]:
+    """Separate the procedure's own parameters from the levels that --hold keeps for the whole run.
+
+    A procedure that has a parameter named `hold` gets that value itself.
+    """
+    own = dict(given)
+    if "hold" in parameters_of(procedure):
+        return own | ({"hold": hold} if hold else {}), None
+    return own, own.pop("hold", hold)
+
+
+def value_as_text(value: Any) -> str:
     """A value as it would be typed, with every digit."""
     if isinstance(value, Mapping):
-        return ",".join(f"{name}={as_text(level)}" for name, level in value.items())
+        return ",".join(f"{name}={value_as_text(level)}" for name, level in value.items())
     if isinstance(value, list | tuple):
-        text = ",".join(map(as_text, value))
+        text = ",".join(map(value_as_text, value))
         # Two whole numbers get a space, so that they cannot be read as one number with a decimal comma.
         return text.replace(",", ", ") if re.fullmatch(r"[+-]?\d+,\d+( ?[^\W\d]+)?", text) else text
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def allowed(parameter: Parameter) -> str:
-    """What may be given, in words."""
-    unit = f" {parameter.units}" if getattr(parameter, "units", None) else ""
+def describe_allowed(parameter: Parameter) -> str:
+    """The values that a parameter takes, in words, as in "a number from 0 up to 2 V"."""
+    unit = f" {parameter.units}" if unit_of(parameter) else ""
     if isinstance(parameter, ListParameter):
         return "one of " + ", ".join(map(str, parameter.choices)) + unit
     if isinstance(parameter, IntegerParameter | FloatParameter):
@@ -103,9 +138,9 @@ def allowed(parameter: Parameter) -> str:
     return kinds.get(type(parameter).__name__, "a path" if isinstance(parameter, PathParameter) else "text")
 
 
-def convert(name: str, parameter: Parameter, given: Any) -> Any:
-    """A typed or computed value as the parameter's own, or a refusal that says what it takes."""
-    value, unit = given, getattr(parameter, "units", None)
+def convert_parameter(name: str, parameter: Parameter, given: Any) -> Any:
+    """Convert a typed or computed value to the parameter's type and unit, or refuse it and say what it takes."""
+    value, unit = given, unit_of(parameter)
     try:
         if isinstance(parameter, IntegerParameter) and not isinstance(given, numbers.Integral):
             value = _whole(given, unit)
@@ -113,14 +148,14 @@ def convert(name: str, parameter: Parameter, given: Any) -> Any:
             value = _number(given, parameter)
         elif isinstance(parameter, VectorParameter) and not (isinstance(given, str) and "[" in given):
             value = parse_numbers(given.replace(",", ", ") if isinstance(given, str) else given, unit)
-        elif isinstance(parameter, ListParameter) and (isinstance(given, str) or hasattr(given, "m_as")):
+        elif isinstance(parameter, ListParameter) and (isinstance(given, str) or is_pint_quantity(given)):
             value = _choice(given, parameter.choices, unit)
         value = parameter.convert(value)
-        if any(isinstance(item, float) and not math.isfinite(item) for item in split(value)):
+        if any(isinstance(item, float) and not math.isfinite(item) for item in split_items(value)):
             raise ValueError
     except (ValueError, TypeError, OverflowError) as error:
         why = f": {error}" if isinstance(error, UnitError) else ""
-        remedy = "" if isinstance(error, Ambiguous) else f" Give {allowed(parameter)}."
+        remedy = "" if isinstance(error, AmbiguousList) else f" Give {describe_allowed(parameter)}."
         raise Refused(f"{name} cannot be {given!r}{why}.{remedy}", parameter=name) from None
     return value
 
@@ -151,16 +186,16 @@ def _choice(given: Any, choices: Iterable[Any], unit: str | None) -> Any:
 
 
 def sets_a_level(parameter: Parameter) -> bool:
-    """Whether it is in volts or amperes."""
-    return is_level(getattr(parameter, "units", None))
+    """Whether a parameter is in volts or amperes."""
+    return is_level(unit_of(parameter))
 
 
 def refuse_extremes(procedure: type, values: Mapping[str, Any]) -> None:
     """Refuse a voltage, current, time and so on that is so small or so large that arithmetic on it would overflow."""
     for name, parameter in parameters_of(procedure).items():
-        if (unit := getattr(parameter, "units", None)) in _BENCH_UNITS:
+        if (unit := unit_of(parameter)) in _BENCH_UNITS:
             value = values[name]
-            for number in split(value.values() if isinstance(value, Mapping) else value):
+            for number in split_items(value.values() if isinstance(value, Mapping) else value):
                 if isinstance(number, float) and number and not _SMALLEST <= abs(number) <= _LARGEST:
                     raise Refused(
                         f"{name} cannot be {number!r} {unit}, which is far beyond any instrument. Check its exponent.",
@@ -168,8 +203,8 @@ def refuse_extremes(procedure: type, values: Mapping[str, Any]) -> None:
                     )
 
 
-def resolve(procedure: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The value of every parameter: as given, else its default."""
+def resolve_parameters(procedure: type, given: Mapping[str, Any], optional: Collection[str]) -> dict[str, Any]:
+    """The value of every parameter: as given, else its default. Only those in `optional` may be left as None."""
     declared = parameters_of(procedure)
     for name in given:
         if name not in declared:
@@ -179,7 +214,9 @@ def resolve(procedure: type, given: Mapping[str, Any]) -> dict[str, Any]:
         value = given.get(name)
         if value is None:
             value = parameter.default
-        if value is None and name not in getattr(procedure, "optional", ()):
-            raise Refused(f"{name} ({parameter.name}) has no default. Give {allowed(parameter)}.", parameter=name)
-        values[name] = None if value is None else convert(name, parameter, value)
+        if value is None and name not in optional:
+            raise Refused(
+                f"{name} ({parameter.name}) has no default. Give {describe_allowed(parameter)}.", parameter=name
+            )
+        values[name] = None if value is None else convert_parameter(name, parameter, value)
     return values

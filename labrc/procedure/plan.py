@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,20 +31,24 @@ class _Part:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A plan on one bench. For a search these are upper bounds."""
+    """What a plan will cost on one bench, and which levels it will apply. For a search these are upper bounds."""
 
     seconds: float
     shots: int
     readings: int
     file_bytes: int
-    spans: Spans  # of the driven terminals, in volts
+    spans: Spans  # of the driven terminals
     read: tuple[str, ...]
     search: bool
     first: Stimulus | None  # None for an ordinary PyMeasure procedure, which has no plan
+    units: Mapping[str, str] = field(default_factory=dict)  # of the spans
+    remarks: Mapping[str, str] = field(default_factory=dict)  # on trips, conditions and several instruments
 
 
 class Plan:
-    """At most `shots` shots like `stimulus`. Plans add up: `Plan(search, 25) + Plan(check)`.
+    """What a procedure will ask of the bench: at most `shots` shots like `stimulus`.
+
+    Plans add up: `Plan(search, 25) + Plan(check)`.
 
     spans:   the lowest and highest level of terminals that other shots take further than the sample does.
     wiring:  the wiring that this part switches to, if not the one that the run starts in.
@@ -72,14 +77,18 @@ class Plan:
     def estimate(self, bench: Bench) -> Estimate:
         """Check every part against the bench's limits, and add up the cost."""
         seconds, readings, size = 0.0, 0, 130_000
-        spans: dict[str, tuple[float, float]] = {}
+        spans = {name: (level, level) for name, level in bench.held_for_the_run.items()}
+        units, remarks = {name: bench.terminals[name].level_unit for name in spans}, dict[str, str]()
         for part in self.parts:
             stimulus, limits = part.stimulus, bench.limits(part.wiring)
-            each = bench.check(stimulus, part.wiring)
-            seconds += each * part.shots if part.seconds is None else part.seconds
+            shot = bench.compile(stimulus, part.wiring)
+            bench.refuse_held_for_the_run(part.spans)
+            remarks |= shot.remarks(on_hardware=bench.rack.has_hardware)
+            seconds += shot.seconds * part.shots if part.seconds is None else part.seconds
             sampled = {name: (float(levels.min()), float(levels.max())) for name, levels in stimulus.levels.items()}
             for name, (low, high) in [*sampled.items(), *part.spans.items()]:
                 low, high = limits.check_level(name, low), limits.check_level(name, high)
+                units[name] = limits.terminals[name].level_unit
                 known = spans.get(name, (low, high))
                 spans[name] = min(low, known[0]), max(high, known[1])
             rows = int(np.count_nonzero(stimulus.measured))
@@ -91,6 +100,15 @@ class Plan:
                 f"This run would store {size / 1e9:.3g} GB, and a run file holds at most {MAX_FILE_BYTES / 1e9:g} GB. "
                 "Ask for fewer points or repeats."
             )
+        for name in bench.baseline:
+            if seconds > (longest := bench.terminals[name].max_away or math.inf) and not self.search:
+                raise Refused(
+                    f"Terminal {name!r} would be held for the run's {seconds:.4g} s, and max_away allows "
+                    f"{longest:g} s. Ask for a shorter run.",
+                    parameter="hold",
+                )
         read = tuple({name: None for part in self.parts for name in part.stimulus.read})
         shots = sum(part.shots for part in self.parts)
-        return Estimate(seconds, shots, readings, size, spans, read, self.search, self.parts[0].stimulus)
+        return Estimate(
+            seconds, shots, readings, size, spans, read, self.search, self.parts[0].stimulus, units, remarks
+        )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,15 +12,17 @@ from pymeasure import experiment
 
 from labrc.bench.control import AT_ONCE
 from labrc.common.input_files import DataFile, InputFiles
+from labrc.common.text import format_quantity
 from labrc.errors import LabrcError, Refused, unknown
 from labrc.procedure.applied_levels import Level
-from labrc.procedure.parameters import parameters_of
+from labrc.procedure.parameters import parameters_of, unit_of
 from labrc.procedure.plan import Plan
 from labrc.runfile.declarations import Plot, Result, Table
 from labrc.runfile.run import Run
 
 if TYPE_CHECKING:
     from labrc.bench.bench import Bench
+    from labrc.bench.bench_file import BenchFile
     from labrc.bench.seam import Seam
     from labrc.runfile.recording import Recording
 
@@ -38,11 +41,11 @@ class Procedure(experiment.Procedure):
     results: tuple[Result, ...] = ()
     plots: tuple[Plot, ...] = ()
 
-    _patience: ClassVar[float] = AT_ONCE
+    _patience: ClassVar[float] = AT_ONCE  # when Ctrl-C may break into `execute`; see `Control.interruptible`
 
     bench: Bench
     rng: np.random.Generator
-    seam: Seam  # during `recover`
+    seam: Seam  # where the run was cut short; set only for `recover`
     # Whether cables may be wrong, so that it should probe them before it applies anything large. True on hardware and
     # on emulators; a replay or a resume has the value that the recorded run had.
     checks_cables: bool = False
@@ -53,6 +56,7 @@ class Procedure(experiment.Procedure):
         super().__init__(**parameters)
         self._input_files = InputFiles()
         self._recording: Recording | None = None
+        self._required_units: dict[str, str] = {}
 
     def plan(self) -> Plan:
         """What the run will ask of the bench. Cheap and pure: it may look at `self.bench` and `check`, but not play.
@@ -61,6 +65,35 @@ class Procedure(experiment.Procedure):
         depend on the bench, it may set tables and `plots` on the instance.
         """
         raise Refused(f"{type(self).__name__} needs a plan() that returns a labrc.Plan with a sample stimulus.")
+
+    def inherited_hold(self, bench_file: BenchFile) -> Mapping[str, float]:
+        """Levels to hold for the whole run, such as those of an earlier run that this one checks.
+
+        It is called before `plan`, when there is no bench yet. What the user gives with --hold takes precedence.
+        """
+        return {}
+
+    def require_unit(self, parameter: str, terminal: str, value: Any, *, compliance: bool = False) -> None:
+        """For a parameter in "V or A": refuse numbers that were typed in the other unit than their terminal takes.
+
+        Call it in `plan`. `value` is one number, a list or None. They are levels, or with `compliance` limits.
+        """
+        self.bench.limits().span(terminal)  # refuses one that is not a source
+        source = self.bench.terminals[terminal]
+        self._required_units[parameter] = unit = source.compliance_unit if compliance else source.level_unit
+        for number in value if isinstance(value, list) else [value]:
+            if (typed := getattr(number, "unit", unit)) != unit:
+                raise Refused(
+                    f"{parameter} cannot be {format_quantity(number, typed)}: terminal {terminal!r} forces a "
+                    f"{source.force}, so its {'compliance' if compliance else 'level'} is in {unit}. "
+                    f"Give it in {unit}.",
+                    parameter=parameter,
+                )
+
+    def parameter_units(self) -> dict[str, str]:
+        """The unit of each parameter, "" for none. One in "V or A" has its terminal's, once `plan` has run."""
+        declared = parameters_of(type(self))
+        return {name: unit_of(each) or "" for name, each in declared.items()} | self._required_units
 
     def applied_levels(self) -> Iterable[Level]:
         """A `labrc.Level` for each parameter that sets a level on a terminal. It is called after `plan`.
@@ -92,6 +125,7 @@ class Procedure(experiment.Procedure):
         self._open_recording.fraction = fraction
 
     def log(self, text: str) -> None:
+        """Add a line to the run's log."""
         self._open_recording.log("INFO", text)
 
     def ask(self, text: str) -> str:
@@ -114,8 +148,28 @@ class Procedure(experiment.Procedure):
         return Run(path, data=self.load(path))
 
     def should_stop(self) -> bool:
-        """For PyMeasure's sake. A stop raises `Aborted` by itself, so there is no need to ask."""
-        return bool(self.bench.control and self.bench.control.cause)
+        """Whether the run has been told to stop. PyMeasure code asks this; a labrc procedure gets `Aborted` anyway."""
+        control = self.bench.session.control
+        return bool(control and control.cause)
+
+    @property
+    def may_have_applied(self) -> bool:
+        """Whether any level has reached a device, so that the run has to be kept."""
+        return self.bench.applied
+
+    @contextmanager
+    def recording_in(self, recording: Recording) -> Iterator[None]:
+        """For the runner: within the block, `record`, `report` and `log` go to this run file."""
+        self._recording = recording
+        try:
+            yield
+        finally:
+            self._recording = None
+
+    def recover_at(self, seam: Seam) -> None:
+        """For the bench, when it reaches a break in the recording."""
+        self.seam = seam
+        self.recover()
 
     def tables(self) -> dict[str, Table]:
         """The tables of the class, and any that `plan` has put in their place or beside them."""
@@ -128,6 +182,7 @@ class Procedure(experiment.Procedure):
         return {table.name: table for table in tables.values()}
 
     def check_plots(self) -> None:
+        """Refuse a plot that names a table or a column that the procedure does not declare."""
         tables = self.tables()
         for plot in self.plots:
             if plot.table_name not in tables:
@@ -141,3 +196,8 @@ class Procedure(experiment.Procedure):
         if self._recording is None:
             raise LabrcError("There is no run file yet. Record, report and log in execute(), under labrc.run().")
         return self._recording
+
+
+def optional_parameters(procedure_class: type) -> tuple[str, ...]:
+    """The parameters that may be left with no value. An ordinary PyMeasure procedure has none."""
+    return procedure_class.optional if issubclass(procedure_class, Procedure) else ()

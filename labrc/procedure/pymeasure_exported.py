@@ -10,11 +10,11 @@ import numpy as np
 from pymeasure import experiment
 
 from labrc.bench.control import Control
-from labrc.common.background import every
+from labrc.common.background import repeating_every
 from labrc.errors import Aborted, unknown
 from labrc.procedure.catalogue import find_procedure
 from labrc.procedure.job import Job
-from labrc.procedure.parameters import convert, parameters_of
+from labrc.procedure.parameters import convert_parameter, parameters_of, without_hold
 from labrc.procedure.remote_control import POLL_SECONDS
 from labrc.procedure.runner import Runner
 
@@ -22,6 +22,8 @@ _JOB_SETTINGS = ("bench", "seed", "sim", "emulate", "wiring", "sample", "note")
 
 
 class _Adapter(experiment.Procedure):
+    """The PyMeasure procedure that `as_pymeasure` returns. Its `execute` carries out a labrc run."""
+
     _kind: type
     _settings: dict[str, Any]
     _out: str | Path | None
@@ -42,10 +44,13 @@ class _Adapter(experiment.Procedure):
             if self.should_stop():
                 control.stop("Stopped from PyMeasure.")
 
-        runner = Runner(job, self._out, control=control, on_progress=lambda share: self.emit("progress", 100 * share))
-        runner.on_record, self.run_file = self._pass_on, runner.path
+        def report(share: float) -> None:
+            self.emit("progress", 100 * share)
+
+        runner = Runner(job, self._out, control=control, on_progress=report, on_record=self._pass_on)
+        self.run_file = runner.path
         try:
-            with every(POLL_SECONDS, watch, "labrc-worker-watch"):
+            with repeating_every(POLL_SECONDS, watch, "labrc-worker-watch"):
                 runner.execute()
         except Aborted:
             if not self.should_stop():  # otherwise the Worker knows, and sets the status
@@ -62,14 +67,14 @@ class _Adapter(experiment.Procedure):
 
 
 def _changed(kind: type, values: Mapping[str, Any]) -> set[str]:
-    """PyMeasure gives every parameter a value, so only one that differs from its default is known to be the user's."""
+    """The parameters that differ from their defaults. PyMeasure fills in all, so only these are surely the user's."""
     return {
         name
         for name, parameter in parameters_of(kind).items()
         if values.get(name) is not None
         and (
             parameter.default is None
-            or convert(name, parameter, values[name]) != convert(name, parameter, parameter.default)
+            or convert_parameter(name, parameter, values[name]) != convert_parameter(name, parameter, parameter.default)
         )
     }
 
@@ -92,14 +97,15 @@ def as_pymeasure(
         values = {name: getattr(procedure, name) for name in parameters_of(type(procedure))}
         keywords = {name: values[name] for name in _changed(type(procedure), values)} | keywords
         procedure = type(procedure)
-    job = Job(find_procedure(procedure), keywords, **settings)
+    keywords, settings["hold"] = without_hold(kind := find_procedure(procedure), keywords)
+    job = Job(kind, keywords, **settings)
     tables = job.procedure.tables()
     table = table or next(iter([*(plot.table_name for plot in job.procedure.plots), *tables]), "")
     if table and table not in tables:
         raise unknown("table", table, tables)
     units = tables[table].units if table else {}
     headings = {name: f"{name} ({unit})" if unit else name for name, unit in units.items()}
-    declared = parameters_of(job.kind)
+    declared = parameters_of(job.procedure_class)
     # PyMeasure refuses a parameter with no value, so one that is left to the bench becomes text that may be empty.
     unset = {
         name: experiment.Parameter(declared[name].name, default="")
@@ -111,14 +117,14 @@ def as_pymeasure(
         **unset,
         "_unset": unset,
         "_typed": set(),
-        "_kind": job.kind,
+        "_kind": job.procedure_class,
         "_settings": settings,
         "_out": out,
         "_table": table,
         "_headings": headings,
         "DATA_COLUMNS": list(headings.values()),
     }
-    adapter = type(job.kind.__name__, (_Adapter,), members)()
+    adapter = type(job.procedure_class.__name__, (_Adapter,), members)()
     adapter._typed = job.typed  # not on the class, whose new instances start from the defaults again
     adapter.set_parameters({name: value for name, value in job.parameters.items() if value is not None})
     return adapter

@@ -1,4 +1,7 @@
-"""An ordinary PyMeasure procedure, unchanged, as a labrc one. It has its own instruments, so no limits hold for it."""
+"""Running an ordinary PyMeasure procedure, unchanged, under labrc.
+
+It opens its own instruments, so no limits of a bench apply to it.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,10 @@ _UNIT = re.compile(r"\(([\w/()*\t]+)\)")  # as PyMeasure finds it in a column's 
 
 
 class HostedProcedure(Procedure):
-    """Stands where PyMeasure's `Worker` does. The rows go to the table `results`."""
+    """A labrc procedure that runs an ordinary PyMeasure one, as PyMeasure's `Worker` would.
+
+    The rows that it emits are stored in the table `results`.
+    """
 
     # It is asked to stop, as under PyMeasure, because an exception could land in the middle of its own ramp.
     _patience = SECOND_SIGNAL
@@ -37,11 +43,16 @@ class HostedProcedure(Procedure):
         self.rows.name = "results"
         x, *ys = list(self.rows.units) or [""]
         self.plots = tuple(Line(self.rows, x, y) for y in ys[:_MOST_PLOTS])
+        self._has_started = False
         self._late: set[str] = set()  # columns that were blank before their first value
+
+    @property
+    def may_have_applied(self) -> bool:
+        return self._has_started  # labrc cannot see what it does with its own instruments
 
     def startup(self) -> None:
         self._table = self._open_recording.tables["results"]
-        self.bench.applied = True  # for all that labrc can know
+        self._has_started = True
         logger = logging.getLogger(type(self.inner).__module__)
         logger.setLevel(logger.level or logging.INFO)
         self.inner.status = self.RUNNING

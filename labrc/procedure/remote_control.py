@@ -1,4 +1,7 @@
-"""Steering a run from another process, through a small file beside it. Windows has no signal that can be caught."""
+"""Stopping, pausing and answering a run from another process, through a small file beside the run file.
+
+A file is used because Windows has no signal that a process can catch.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +13,23 @@ from pathlib import Path
 from typing import Literal
 
 from labrc.bench.control import Control
-from labrc.common.background import every
+from labrc.common.background import repeating_every
 from labrc.runfile.lock import moved_to
-from labrc.runfile.paths import is_same_file, sidecar
+from labrc.runfile.paths import is_same_file, sidecar_path
 
-Command = Literal["stop", "pause", "continue", "answer"]
+RemoteCommand = Literal["stop", "pause", "continue", "answer"]
 POLL_SECONDS = 0.05
 
 
-def send_command(run: Path, command: Command, text: str = "") -> bool:
+def send_command(run: Path, command: RemoteCommand, text: str = "") -> bool:
     """Send a command to the process that is writing `run`. False if none is listening."""
-    path = sidecar(run, "control")
+    path = sidecar_path(run, "control")
     if not path.exists() and (moved := moved_to(run)):
-        path = sidecar(moved, "control")
+        path = sidecar_path(moved, "control")
     if not path.exists():
         return False
-    with path.open("a", encoding="ascii") as channel:
-        channel.write(json.dumps([command, text]) + "\n")
+    with path.open("a", encoding="ascii") as file:
+        file.write(json.dumps([command, text]) + "\n")
     return True
 
 
@@ -38,7 +41,7 @@ def listen_for_commands(
 
     `run` is the path of the run, or a function that gives it if it may move.
     """
-    inbox = _Inbox(lambda: sidecar(run() if callable(run) else run, "control"))
+    inbox = _Inbox(lambda: sidecar_path(run() if callable(run) else run, "control"))
 
     def poll() -> None:
         with suppress(OSError):
@@ -48,7 +51,7 @@ def listen_for_commands(
         with suppress(OSError):  # a full disk is the run's to report
             on_poll()
 
-    with closing(inbox), every(POLL_SECONDS, poll, "labrc-channel"):
+    with closing(inbox), repeating_every(POLL_SECONDS, poll, "labrc-remote-control"):
         yield
 
 

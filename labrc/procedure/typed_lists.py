@@ -7,22 +7,24 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from labrc.common.quantities import NUMBER, UNIT, UnitError, tidied, to_number
+from labrc.common.quantities import NUMBER, UNIT, UnitError, normalised_text, to_number
 
 _BEFORE_A_NUMBER = r"\s+(?=[-+.\d])"  # a space before anything else is the one in `500 mV`
 _BEFORE_A_PAIR = r"\s+(?=[A-Za-z]\w*\s*=)"
 
 
-class Ambiguous(UnitError):
+class AmbiguousList(UnitError):
     """A list that can be read in two ways. The message shows how to write each."""
 
 
 def is_level(unit: str | None) -> bool:
     """Whether a number in this unit is a voltage or a current."""
-    return bool(re.fullmatch(r"[pnuμmk]?[VA]|(milli|micro)?([vV]olt|[aA]mp(ere)?)s?", tidied(unit or "")))
+    return bool(
+        re.fullmatch(r"V or A|[pnuμmk]?[VA]|(milli|micro)?([vV]olt|[aA]mp(ere)?)s?", normalised_text(unit or ""))
+    )
 
 
-def split(given: Any, separator: str = r"[,\s]+") -> list[Any]:
+def split_items(given: Any, separator: str = r"[,\s]+") -> list[Any]:
     """The items of a text, of a collection, or a single value."""
     if isinstance(given, str):
         return [item for part in re.split(separator, given.strip().strip("[]")) if (item := part.strip())]
@@ -32,8 +34,8 @@ def split(given: Any, separator: str = r"[,\s]+") -> list[Any]:
 def parse_numbers(given: Any, unit: str | None) -> list[float]:
     """`-0.5,0,500 mV`, or a collection of numbers and quantities, as numbers of `unit`. It raises `ValueError`."""
     if isinstance(given, str):
-        refuse_ambiguous(given := tidied(given), unit)
-    return [to_number(item, unit) for item in split(given, f",|{_BEFORE_A_NUMBER}")]
+        refuse_ambiguous(given := normalised_text(given), unit)
+    return [to_number(item, unit) for item in split_items(given, f",|{_BEFORE_A_NUMBER}")]
 
 
 def parse_levels(given: Any, unit: str | Callable[[str], str] | None = "V") -> dict[str, float]:
@@ -42,7 +44,7 @@ def parse_levels(given: Any, unit: str | Callable[[str], str] | None = "V") -> d
     `unit` is that of all the levels, or a function that gives the unit for a name. It raises `ValueError`, whose
     message is a clause that says what is wrong.
     """
-    pairs = given.items() if isinstance(given, Mapping) else map(_pair, split(given, f",|{_BEFORE_A_PAIR}"))
+    pairs = given.items() if isinstance(given, Mapping) else map(_pair, split_items(given, f",|{_BEFORE_A_PAIR}"))
     levels: dict[str, float] = {}
     for name, level in pairs:
         if name in levels:
@@ -65,11 +67,11 @@ def _pair(item: Any) -> tuple[str, str]:
 
 
 def refuse_ambiguous(text: str, unit: str | None) -> None:
-    """Raise `Ambiguous` for a typed list that may well mean something smaller than it says."""
+    """Raise `AmbiguousList` for a typed list that may well mean something smaller than it says."""
     if is_level(unit):
         for piece in re.split(f",?{_BEFORE_A_NUMBER}", text.strip(" ").rstrip(",")):
             _refuse_decimal_comma(piece, unit)
-    _refuse_shared_unit(split(text, f",|{_BEFORE_A_NUMBER}"), unit)
+    _refuse_shared_unit(split_items(text, f",|{_BEFORE_A_NUMBER}"), unit)
 
 
 def _refuse_decimal_comma(piece: str, unit: str | None) -> None:
@@ -81,7 +83,7 @@ def _refuse_decimal_comma(piece: str, unit: str | None) -> None:
     decimal = f"{first}.{fraction}{typed_unit}"
     if max(abs(float(first)), abs(to_number(fraction + typed_unit, unit))) > abs(to_number(decimal, unit)):
         two = f"{first}.0{typed_unit},{float(fraction)}{typed_unit}"
-        raise Ambiguous(f"{piece} may be one level with a decimal comma, or two. Write {decimal} or {two}")
+        raise AmbiguousList(f"{piece} may be one level with a decimal comma, or two. Write {decimal} or {two}")
 
 
 def _refuse_shared_unit(items: list[str], unit: str | None) -> None:
@@ -95,5 +97,5 @@ def _refuse_shared_unit(items: list[str], unit: str | None) -> None:
     # Refused if the bare numbers are nearer in size to the last one as typed than to the last one as converted.
     if bare and scale != 1 and (not as_typed or (bare > as_typed * math.sqrt(abs(scale))) == (scale < 1)):
         each = ",".join([*(item + last[2] for item in items[:-1]), items[-1]])
-        other = ",".join([*(f"{item} {unit}" for item in items[:-1]), items[-1]])
-        raise Ambiguous(f"only its last number has a unit. Write {each} or {other}")
+        other = ",".join([*(f"{item} {getattr(scale, 'unit', unit)}" for item in items[:-1]), items[-1]])
+        raise AmbiguousList(f"only its last number has a unit. Write {each} or {other}")

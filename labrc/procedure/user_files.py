@@ -30,6 +30,7 @@ _BEGINNINGS = (
     ("pymeasure.experiment.workers", "Worker", "__init__", "starts a Worker"),
     ("labrc.procedure.runner", "Runner", "__init__", "starts a run"),
     ("labrc.bench.bench", "Bench", "__enter__", "opens a bench"),
+    ("labrc.bench.notebook", "ConnectedBench", "__init__", "connects to a bench"),
     ("tkinter", "Tk", "__init__", "opens a window"),
     *((f"{qt}.QtCore", "QCoreApplication", "__init__", "starts a Qt application") for qt in _QT),
     *((f"{qt}.QtWidgets", "QWidget", "__init__", "opens a window") for qt in _QT),
@@ -40,7 +41,7 @@ _one_at_a_time = threading.RLock()
 
 
 class _ScriptBegins(BaseException):
-    """Not an Exception, so that the file's own `except Exception` lets it through."""
+    """Stops the loading of a file. It is no `Exception`, so the file's own `except Exception` lets it through."""
 
 
 def load_module(path: Path) -> ModuleType:
@@ -150,21 +151,20 @@ def _stopping_scripts(stops: list[_ScriptBegins]) -> Iterator[None]:
                 waiting.remove(beginning)
                 precede(owner, method, partial(stop, deed))
 
-    def import_and_patch(*arguments: Any, **keywords: Any) -> Any:
+    def import_and_patch(real_import: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         module = real_import(*arguments, **keywords)
         if threading.current_thread() is thread:
             patch_what_is_imported()
         return module
 
-    importlib.import_module(
-        "labrc.procedure.runner"
-    )  # `labrc.run` would import it later, with no import statement to notice
-    real_import = builtins.__import__
     with ExitStack() as patches:
         precede(experiment.Results, "__init__", before_results)
         precede(experiment.Procedure, "__init__", before_procedure)
         patch_what_is_imported()
-        patches.enter_context(_replaced(builtins, "__import__", import_and_patch))
+        patches.callback(waiting.clear)  # a module that has kept one of the replacements must patch nothing later
+        # `labrc.run` and the like are imported on first use, through `import_module` and with no import statement.
+        for owner, name in ((builtins, "__import__"), (importlib, "import_module")):
+            patches.enter_context(_replaced(owner, name, partial(import_and_patch, vars(owner)[name])))
         yield
 
 

@@ -1,8 +1,10 @@
-"""The stimuli of a recorded run, played on another bench."""
+"""The stimuli, holds and waits of a recorded run, played on another bench."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,52 @@ from labrc.procedure.plan import Estimate, Plan
 from labrc.procedure.procedure import Procedure
 from labrc.replaying.jobs import link_to
 from labrc.runfile.declarations import Line, Result, Table
-from labrc.runfile.run import Run, Shot
+from labrc.runfile.run import Event, Run, Shot
+from labrc.runfile.timeline import Hold, Waited, iter_timeline
+from labrc.shot.response import Response
+from labrc.shot.schedule import Levels
+from labrc.shot.stimulus import Stimulus
 
 _MOST_OVERLAYS = 3
+_IDLE_SECONDS = 1.0  # a longer gap between the calls of a notebook is no overhead of its instruments
+
+
+@dataclass(frozen=True)
+class _Action:
+    """One thing to do again: go to the baseline, and there play the shot, or else wait."""
+
+    wiring: str  # the recorded one
+    baseline: Levels
+    shot: Shot | None = None
+    wait: float = 0.0
+    device: int | None = None  # the number of one that is mounted first
+
+
+def _actions(run: Run) -> Iterator[_Action]:
+    """A level that a notebook left on between its cells acted on the device for that time, so that is a wait too."""
+    wiring, clock = run.facts.get("wiring", ""), 0.0
+    held: Levels = {}
+    for entry in iter_timeline(run):
+        if isinstance(entry, Event):
+            wiring = entry.details["wiring"] if entry.kind == "rewire" else wiring
+            if entry.kind == "mount":
+                yield _Action(wiring, held, device=entry.details["number"])
+            clock = math.inf if entry.kind in ("rewire", "mount", "ask") else clock  # that time was spent at rest
+            continue
+        end = clock if entry.end is None else entry.end
+        if isinstance(entry, Hold):
+            start = end - entry.ramp_seconds
+        else:
+            start = entry.response.start if isinstance(entry, Shot) else end - entry.seconds
+        if held and run.procedure == "connect" and start - clock > _IDLE_SECONDS:
+            yield _Action(wiring, held, wait=start - clock)
+        clock = end
+        if isinstance(entry, Hold):
+            yield _Action(wiring, held := entry.levels)
+        elif isinstance(entry, Waited):
+            yield _Action(wiring, held, wait=entry.seconds)
+        elif entry.complete:
+            yield _Action(wiring := entry.wiring, held, entry)
 
 
 class Comparison(Procedure):
@@ -26,61 +71,106 @@ class Comparison(Procedure):
 
     def plan(self) -> Plan:
         self.units: dict[str, str] = {}
-        self.wiring_of: dict[int, str] = {}
+        self.limited: set[str] = set()  # the terminals that may be in compliance
+        self.wirings: list[str] = []  # of each action
         spans: dict[str, dict[str, tuple[float, float]]] = {}
-        samples: dict[str, Shot] = {}
+        samples: dict[str, Stimulus] = {}
         counts: dict[str, int] = {}
         seconds: dict[str, float] = {}
-        for shot in self.shots():
-            wiring, each = self.place(shot)
-            self.wiring_of[shot.number] = wiring
-            samples.setdefault(wiring, shot)
-            counts[wiring], seconds[wiring] = counts.get(wiring, 0) + 1, seconds.get(wiring, 0.0) + each
-            for name, levels in shot.stimulus.levels.items():
+        away: dict[str, float] = {}  # for how long each held terminal has been held
+        before: Levels = {}
+        for action in _actions(self.recording):
+            wiring, each = self.place(action)
+            terminals = self.bench.wirings[wiring]
+            if self.wirings[-1:] != [wiring] or action.device is not None:
+                before, away = {}, {}
+            if action.baseline != before:
+                each += self.bench.limits(wiring).ramp(before, before := action.baseline).seconds
+            self.wirings.append(wiring)
+            counts[wiring] = counts.get(wiring, 0) + (action.shot is not None)
+            seconds[wiring] = seconds.get(wiring, 0.0) + each
+            away = {name: away.get(name, 0.0) + each for name in action.baseline}
+            for name in [name for name in away if away[name] > (terminals[name].max_away or math.inf)]:
+                raise Refused(
+                    f"The recording holds terminal {name!r} for {away[name]:.4g} s or more, and max_away allows "
+                    f"{terminals[name].max_away:g} s on this bench. Choose another bench."
+                )
+            for name, levels in [
+                *action.baseline.items(),
+                *(action.shot.stimulus.levels.items() if action.shot else ()),
+            ]:
                 low, high = spans.setdefault(wiring, {}).get(name, (np.inf, -np.inf))
-                spans[wiring][name] = min(low, levels.min()), max(high, levels.max())
-            self.units |= {name: self.bench.wirings[wiring][name].unit for name in shot.stimulus.read}
+                spans[wiring][name] = min(low, np.min(levels)), max(high, np.max(levels))
+            if shot := action.shot:
+                samples.setdefault(wiring, shot.stimulus)
+                self.units |= {name: terminals[name].unit for name in shot.stimulus.read}
+                self.limited |= {
+                    name
+                    for name in shot.stimulus.read
+                    if terminals[name].compliance or shot.response.in_compliance[name].any()
+                }
         if not samples:
             raise Refused(f"{self.recording.path} holds no whole shot. Import a file with --drive and --read for that.")
         self.declare()
         plans = [
-            Plan(shot.stimulus, counts[key], spans=spans.get(key), wiring=key, seconds=seconds[key])
-            for key, shot in samples.items()
+            Plan(samples.get(key, Stimulus({})), counts[key], spans=spans.get(key), wiring=key, seconds=seconds[key])
+            for key in counts
         ]
         return sum(plans[1:], plans[0])
 
-    def shots(self) -> Iterator[Shot]:
-        return (shot for shot in self.recording.iter_shots() if shot.complete)
-
-    def place(self, shot: Shot) -> tuple[str, float]:
-        """A wiring that takes the shot, the recorded one if it can, and the shot's duration there."""
-        refusals = []
-        for wiring in sorted(self.bench.wirings, key=lambda name: (name != shot.wiring, name != self.bench.wiring)):
+    def place(self, action: _Action) -> tuple[str, float]:
+        """A wiring that takes the action, the recorded one if it can, and the action's duration there."""
+        refusals, last = [], self.wirings[-1] if self.wirings else self.bench.wiring
+        what = f"Shot {action.shot.number}" if action.shot else "A level that the recording held"
+        for wiring in sorted(self.bench.wirings, key=lambda name: (name != action.wiring, name != last)):
             try:
-                seconds = self.bench.check(shot.stimulus, wiring)
-                for name in shot.stimulus.read:
-                    if self.bench.wirings[wiring][name].width != np.prod(shot.response.raw[name].shape[1:]):
-                        raise WrongWiring(
-                            f"Terminal {name!r} has another width on this bench. Choose one that matches."
-                        )
+                self.check_terminals(action, wiring)
+                if action.shot:
+                    return wiring, self.bench.compile(action.shot.stimulus, wiring, action.baseline).seconds
+                self.bench.limits(wiring).ramp({}, action.baseline)
             except Refused as refusal:
                 if not is_misfit(refusal):
-                    raise Refused(f"Shot {shot.number}: {refusal}") from refusal
+                    raise Refused(f"{what}: {refusal}") from refusal
                 refusals.append(refusal)
             else:
-                return wiring, seconds
-        raise Refused(f"Shot {shot.number}: {min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))}")
+                return wiring, action.wait
+        raise Refused(f"{what}: {min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))}")
+
+    def check_terminals(self, action: _Action, wiring: str) -> None:
+        """Recorded volts must not be played as amperes, nor a vector be compared with a single reading."""
+        terminals, shot = self.bench.wirings[wiring], action.shot
+        recorded = self.recording.facts.get("wirings", {}).get(action.wiring, {})
+        for name in terminals.keys() & {*action.baseline, *(shot.stimulus.levels if shot else ())}:
+            if (force := recorded.get(name, {}).get("force", "voltage")) != terminals[name].force:
+                raise WrongWiring(
+                    f"Terminal {name!r} forced a {force} in the recording, and forces a {terminals[name].force} on "
+                    "this bench. Choose one that matches."
+                )
+        for name in terminals.keys() & set(shot.stimulus.read) if shot else ():
+            if shot and terminals[name].width != np.prod(shot.response.raw[name].shape[1:]):
+                raise WrongWiring(f"Terminal {name!r} has another width on this bench. Choose one that matches.")
 
     def declare(self) -> None:
         kinds = ("recorded", "now", "difference")
         columns = {f"{name}_{kind}": unit for name, unit in self.units.items() for kind in kinds}
-        self.comparison = Table(reading="", **columns)
+        marks = {
+            name: (f"{name}_recorded_in_compliance", f"{name}_now_in_compliance")
+            for name in self.units
+            if name in self.limited
+        }
+        self.comparison = Table(reading="", **columns, **{column: "" for pair in marks.values() for column in pair})
         units = dict.fromkeys(self.units.values())
         differences = [tuple(f"{n}_difference" for n in self.units if self.units[n] == unit) for unit in units]
         self.plots = (
             *(Line(self.comparison, "reading", ys, title="This bench minus the recording") for ys in differences),
             *(
-                Line(self.comparison, "reading", (f"{name}_recorded", f"{name}_now"), title=name)
+                Line(
+                    self.comparison,
+                    "reading",
+                    (f"{name}_recorded", f"{name}_now"),
+                    title=name,
+                    marks=marks.get(name, ""),
+                )
                 for name in list(self.units)[:_MOST_OVERLAYS]
             ),
         )
@@ -88,27 +178,28 @@ class Comparison(Procedure):
             Result("rms_difference", " or ".join(units)),
             Result("largest_difference", " or ".join(units)),
             Result("relative_difference", about="The RMS difference as a share of the RMS recorded reading"),
-            Result("left_out", about="Readings that were flagged in either run"),
+            Result("left_out", about="Readings that were flagged in either run, or that a condition cut off in one"),
         )
 
     def execute(self) -> None:
-        mounts = [event for event in self.recording.iter_events() if event.kind == "mount"]
         sums = {name: np.zeros(3) for name in self.units}  # count, squared differences, squared readings
         largest, left_out, done = dict.fromkeys(self.units, np.nan), 0, 0
-        for shot in self.shots():
-            while mounts and mounts[0].shot <= shot.number:
-                self.mount(mounts.pop(0).details["number"])
-            self.bench.rewire(self.wiring_of[shot.number])
+        for action, wiring in zip(_actions(self.recording), self.wirings, strict=False):
+            self.go_to(action, wiring)
+            if not (shot := action.shot):
+                continue
             response = self.bench.play(shot.stimulus)
-            row: dict[str, Any] = dict.fromkeys(self.comparison.units, np.nan)
+            shared = slice(min(len(response), len(shot.response)))  # a condition may end the two at different steps
+            left_out += abs(len(response) - len(shot.response)) * len(shot.stimulus.read)
+            recorded, response = shot.response.rows(shared), response.rows(shared)
+            row: dict[str, Any] = {name: np.nan if unit else False for name, unit in self.comparison.units.items()}
             for name in shot.stimulus.read if len(response) else ():
-                then, now = shot.response[name], response[name]
+                then, now = recorded[name], response[name]
                 change = (now - then)[good := np.isfinite(now - then)]
                 sums[name] += change.size, np.sum(change**2), np.sum(then[good] ** 2)
                 largest[name] = np.fmax.reduce(np.abs(change), initial=largest[name])
                 left_out += int(np.count_nonzero(~good))
-                for kind, values in (("recorded", then), ("now", now), ("difference", now - then)):
-                    row[f"{name}_{kind}"] = values if values.ndim == 1 else np.sqrt(np.mean(values**2, axis=1))
+                row |= self.columns_of(name, recorded, response)
             self.record(self.comparison, **row | {"reading": done + np.arange(len(response))})
             done += len(response)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -118,6 +209,32 @@ class Comparison(Procedure):
                 relative_difference={name: np.sqrt(total[1] / total[2]) for name, total in sums.items()},
                 left_out=left_out,
             )
+
+    def go_to(self, action: _Action, wiring: str) -> None:
+        """All of an action but its shot."""
+        if wiring != self.bench.wiring:
+            if self.bench.baseline:
+                self.bench.rest()
+            self.bench.rewire(wiring)
+        if action.device is not None:
+            self.mount(action.device)
+        if action.baseline != self.bench.baseline:
+            self.bench.hold({**dict.fromkeys(self.bench.baseline), **action.baseline})
+        if action.wait:
+            self.bench.wait(action.wait)
+
+    def columns_of(self, name: str, recorded: Response, now: Response) -> dict[str, Any]:
+        """Readings in compliance are shown and marked, but give no difference. A vector is shown as its RMS."""
+        kinds = {
+            "recorded": recorded.unclipped(name),
+            "now": now.unclipped(name),
+            "difference": now[name] - recorded[name],
+        }
+        columns = {f"{name}_{kind}": v if v.ndim == 1 else np.sqrt(np.mean(v**2, axis=1)) for kind, v in kinds.items()}
+        if name in self.limited:
+            columns[f"{name}_recorded_in_compliance"] = recorded.in_compliance[name]
+            columns[f"{name}_now_in_compliance"] = now.in_compliance[name]
+        return columns
 
 
 class ComparisonJob(Job):
@@ -133,5 +250,5 @@ class ComparisonJob(Job):
         assert isinstance(self.procedure, Comparison)
         self.procedure.recording = self._recording
         estimate = super()._choose_bench(bench, sim, emulate, wiring)
-        self.bench.wiring = next(iter(self.procedure.wiring_of.values()))
+        self.bench.wiring = self.procedure.wirings[0]
         return estimate

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from labrc.bench.bench_file import BenchFile
+from labrc.bench.live import Live
 from labrc.bench.rack import Rack
-from labrc.bench.seam import Seam
-from labrc.bench.unwired import Unwired
 from labrc.errors import Refused
 from labrc.procedure.catalogue import find_procedure, installed_name, source_of
 from labrc.procedure.job import Job
@@ -20,8 +19,8 @@ from labrc.procedure.parameters import parameters_of
 from labrc.procedure.plan import Estimate
 from labrc.registry import entries, load
 from labrc.replaying.changes import changed_tables
+from labrc.replaying.recorded import Recorded, Resumption
 from labrc.replaying.tape import RecordedInputFiles, Tape, open_recording
-from labrc.replaying.taped_bench import ReplayBench, ResumeBench, SimulatedResumeBench
 from labrc.runfile.run import Run
 from labrc.shot.terminal import Terminal
 
@@ -59,8 +58,8 @@ class _TapedJob(Job):
         declared = parameters_of(procedure)
         kept = {name: value for name, value in source.parameters.items() if name in declared}
         labels = {key: source.facts[key] for key in ("seed", "sample", "note", "wiring")}
-        super().__init__(procedure, kept | dict(changes), **labels)
-        if self.plain:
+        super().__init__(procedure, kept | dict(changes), hold=source.facts.get("hold"), **labels)
+        if self.pymeasure_hosted:
             raise Refused(f"{self.name} is an ordinary PyMeasure procedure. Replay and resume need a labrc bench.")
 
     def facts(self) -> dict[str, Any]:
@@ -70,15 +69,11 @@ class _TapedJob(Job):
 
     def _choose_bench(self, bench: Any, sim: Any, emulate: bool, wiring: str | None) -> Estimate:
         self.procedure._input_files = RecordedInputFiles(self.source)
-        self.procedure.bench = self._taped_bench(wiring)
+        self.procedure.bench = self._bench_on(self._backend(), wiring)
         return self.procedure.plan().estimate(self.bench)
 
-    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+    def _backend(self) -> Recorded:
         raise NotImplementedError
-
-    def _recover(self, seam: Seam) -> None:
-        self.procedure.seam = seam
-        self.procedure.recover()
 
     def _stored_bench(self) -> BenchFile:
         facts = self.source.facts
@@ -89,7 +84,7 @@ class _TapedJob(Job):
 class ReplayJob(_TapedJob):
     relation = "replay"
 
-    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+    def _backend(self) -> Recorded:
         try:  # built for its timings and its refusals, and never opened
             rack = Rack(self._stored_bench(), emulate=self.source.facts["emulated"])
         except Refused:  # its drivers or its model are not on this computer, and the stored limits will do
@@ -97,8 +92,8 @@ class ReplayJob(_TapedJob):
                 key: {name: Terminal.parse(table, str(self.source.path)) for name, table in terminals.items()}
                 for key, terminals in self.source.facts["wirings"].items()
             }
-            rack = Unwired(self.source.facts["bench"], wirings)
-        return ReplayBench(rack, wiring, Tape(self.source), self._recover)
+            rack = Rack(BenchFile.without_instruments(self.source.facts["bench"], wirings))
+        return Recorded(Tape(self.source), Live(rack))
 
 
 class ResumeJob(_TapedJob):
@@ -126,7 +121,7 @@ class ResumeJob(_TapedJob):
         self._named_bench, self._insist, self._may_differ = bench, insist, changed_procedure
         super().__init__(source, kind, {})
 
-    def _taped_bench(self, wiring: str | None) -> ReplayBench:
+    def _backend(self) -> Recorded:
         facts = self.source.facts
         if self._named_bench is None:
             file = self._stored_bench()
@@ -141,11 +136,7 @@ class ResumeJob(_TapedJob):
         # An emulator starts afresh, and must repeat neither the faults nor the noise that it has already given.
         file.device.pop("inject", None)
         rack = Rack(file, seed=self.seed + (0 if file.simulated else self.source.shots), emulate=facts["emulated"])
-        bench = (SimulatedResumeBench if file.simulated else ResumeBench)(
-            rack, wiring, Tape(self.source), self._recover
-        )
-        bench.insist, bench.on_caught_up = self._insist, self._check_same_rows
-        return bench
+        return Recorded(Tape(self.source), Live(rack), Resumption(self._insist, self._check_same_rows))
 
     def _check_same_rows(self) -> None:
         """The procedure's own file is compared as text, and this finds a change in what that file imports."""

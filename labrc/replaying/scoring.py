@@ -13,8 +13,8 @@ from labrc.learning.readout import RIDGE_PENALTIES
 from labrc.learning.reservoir_scores import (
     FEWEST_TEST_ROWS,
     memory_capacity,
+    narma_delay_line,
     narma_error,
-    narma_line,
     squared_correlation,
 )
 from labrc.runfile.run import Run
@@ -51,7 +51,7 @@ def score_run(
         "input_correlation": float(squared_correlation(inputs[1:, None], inputs[:-1, None])[0]),
     }
     if np.isfinite(skipped[3 * NARMA_ORDER :]).sum() * min(train, 1 - train) > FEWEST_TEST_ROWS:
-        line = narma_line(inputs, NARMA_ORDER) + skipped
+        line = narma_delay_line(inputs, NARMA_ORDER) + skipped
         scores["narma_nrmse"] = narma_error(inputs, states, order=NARMA_ORDER, train=train)
         scores["control_narma_nrmse"] = narma_error(inputs, line, order=NARMA_ORDER, train=train)
     facts = {"terminal": name, "rows": len(inputs), "features": states.shape[1], "flagged": flagged, "train": train}
@@ -74,6 +74,11 @@ def _stream(
     longest = max(shots, key=lambda shot: len(shot.response))
     driven, measured = list(longest.stimulus.levels), list(longest.response.raw)
     shots = [s for s in shots if (list(s.stimulus.levels), list(s.response.raw)) == (driven, measured)]
+    if any(shot.baseline != longest.baseline for shot in shots):
+        raise Refused(
+            f"{run.path} held other levels during some of its shots, so they are not one stream into one reservoir. "
+            "Play the input as the steps of a shot, and keep the held levels the same."
+        )
     levels = {n: np.concatenate([s.stimulus.at_reads(n)[: len(s.response)] for s in shots]) for n in driven}
     varied = [name for name in driven if np.ptp(levels[name])]
     if terminal is None and len(varied) != 1:

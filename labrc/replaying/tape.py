@@ -7,15 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from labrc.common.input_files import DataFile, InputFiles
 from labrc.errors import LabrcError, Refused
 from labrc.runfile.run import Event, Run, Shot
-from labrc.shot.stimulus import Stimulus
-
-VOLTS = 1e-6  # levels this close are the same: far below a DAC step, and far above rounding
-SHARE = 1e-6  # the same for durations, relative to their size
 
 
 class Diverged(LabrcError):
@@ -30,7 +24,7 @@ def open_recording(path: str | Path) -> Run:
 class Tape:
     def __init__(self, run: Run) -> None:
         self.run = run
-        events = [event for event in run.iter_events() if event.kind not in ("notes", "load")]
+        events = [event for event in run.iter_events() if event.kind not in ("notes", "load", "rest", "late_readings")]
         marks = [event for event in events if event.kind in ("seam", "recovered")]
         # A seam whose `recover` was refused or cut short: the procedure never went on from it.
         self._abandoned = [
@@ -58,44 +52,17 @@ class Tape:
         return any(seam is other for other in self._abandoned)
 
 
+def is_cut(entry: Shot | Event | None) -> bool:
+    """Whether it is a shot, a hold or a wait that did not reach its end."""
+    return not entry.complete if isinstance(entry, Shot) else bool(entry and "cut_by" in entry.details)
+
+
 def _in_order(shots: Iterator[Shot], events: deque[Event]) -> Iterator[Shot | Event]:
     for shot in shots:
         while events and events[0].shot <= shot.number:
             yield events.popleft()
         yield shot
     yield from events
-
-
-def difference(recorded: Stimulus, asked: Stimulus) -> str | None:
-    """The first way in which two stimuli differ, in words."""
-    for name in {**recorded.levels, **asked.levels}:
-        if name not in asked.levels or name not in recorded.levels:
-            return f"terminal {name!r} is driven {'now, and was not' if name in asked.levels else 'no longer'}"
-    shared = min(len(recorded), len(asked))
-    found: list[tuple[int, str]] = []
-
-    def compare(what: str, old: np.ndarray, new: np.ndarray, unit: str, tolerance: np.ndarray | float) -> None:
-        for step in np.flatnonzero(np.abs(old[:shared] - new[:shared]) > tolerance)[:1]:
-            found.append((step, f"at step {step}, {what} was {old[step]:.9g}{unit} and is now {new[step]:.9g}{unit}"))
-
-    for name, levels in recorded.levels.items():
-        compare(f"terminal {name!r}", levels, asked[name], " V", VOLTS)
-    compare("the duration", recorded.duration, asked.duration, " s", SHARE * recorded.duration[:shared])
-    compare("`measured`", recorded.measured.astype(int), asked.measured.astype(int), "", 0)
-    clauses = [min(found, key=lambda entry: entry[0])[1]] if found else []
-    if len(recorded) != len(asked):
-        clauses.append(f"it had {len(recorded)} steps and now has {len(asked)}")
-    if clauses:
-        return "; ".join(clauses)
-    if set(recorded.read) != set(asked.read):
-        return f"it read {', '.join(recorded.read) or 'nothing'} and now reads {', '.join(asked.read) or 'nothing'}"
-    for name in {**recorded.sense, **asked.sense}:
-        old, new = (vars(stimulus.sense[name]) if name in stimulus.sense else {} for stimulus in (recorded, asked))
-        for key in {**old, **new}:
-            was, now = old.get(key), new.get(key)
-            if was != now and (was is None or now is None or abs(was - now) > SHARE * was):
-                return f"the {key} of terminal {name!r} was {was} and is now {now}"
-    return None
 
 
 class RecordedInputFiles(InputFiles):

@@ -1,4 +1,4 @@
-"""A run, or a stretch of one, in memory: its facts and its tables."""
+"""A run, or a part of one, in memory: its tables, and its facts, which are all that is stored beside them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def blank(dtype: np.dtype[Any]) -> Any:
+def blank_value(dtype: np.dtype[Any]) -> Any:
     """What stands in a column in the rows that gave it no value."""
     return {"f": np.nan, "c": np.nan, "U": "", "O": ""}.get(dtype.kind, 0)
 
 
 class MemoryTable:
-    """Columns that grow by doubling, so that following a run costs only its new rows."""
+    """One table of a run, in memory. Its columns grow by doubling, so that adding rows costs only those rows."""
 
     def __init__(self) -> None:
         self.units: dict[str, str] = {}
@@ -58,7 +58,7 @@ class MemoryTable:
         for name in self._buffers.keys() - given:
             dtype, shape = self._buffers[name].dtype, self._buffers[name].shape[1:]
             self._reserve(name, stop, dtype, shape)
-            self._buffers[name][start:stop] = blank(dtype)
+            self._buffers[name][start:stop] = blank_value(dtype)
         self.rows = stop
 
     def _reserve(self, name: str, rows: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
@@ -67,11 +67,13 @@ class MemoryTable:
             dtype = np.promote_types(old.dtype, dtype)
         if old is None or len(old) < rows or old.dtype != dtype:
             new = np.empty((max(rows, 2 * self.rows), *shape), dtype)
-            new[: self.rows] = blank(dtype) if old is None else old[: self.rows]
+            new[: self.rows] = blank_value(dtype) if old is None else old[: self.rows]
             self._buffers[name] = new
 
 
-class Contents:
+class RunContents:
+    """The facts and tables that have been read from a journal, or from a stretch of it."""
+
     def __init__(self) -> None:
         self.facts: dict[str, Any] = {}
         self.tables: dict[str, MemoryTable] = {}
@@ -82,6 +84,6 @@ class Contents:
         return self.tables[name]
 
     def update(self, facts: Mapping[str, Any]) -> None:
-        """A fact replaces the earlier one of its name, except that results add up."""
+        """Take in newer facts. Each replaces the earlier one of its name, but new results join the earlier ones."""
         results = self.facts.get("results", {}) | facts.get("results", {})
         self.facts.update(facts, results=results)

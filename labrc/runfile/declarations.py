@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from labrc.errors import Refused
+
 
 class Table:
     """Columns with their SI units, "" for none: `curve = Table(gate="V", current="A")`. The attribute names it."""
@@ -51,7 +53,12 @@ class Plot:
 
 @dataclass(frozen=True)
 class Line(Plot):
-    """Columns `y` against `x`, with a curve for each value of the column `by`. NaN leaves a gap and a mark."""
+    """Columns `y` against `x`, with a curve for each value of the column `by`. NaN leaves a gap and a cross.
+
+    marks:      a column of true and false, or one for each of `y`, with "" for none. Where it is true, the point is
+                drawn with a ring round it.
+    marks_mean: what the legend says of those rings.
+    """
 
     x: str
     y: str | tuple[str, ...]
@@ -60,14 +67,28 @@ class Line(Plot):
     log_x: bool = False
     log_y: bool = False
     style: Literal["line", "points", "both"] = "line"
+    marks: str | tuple[str, ...] = ""
+    marks_mean: str = "in compliance"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.marks, str) and len(self.marks) != len(self.ys):
+            raise Refused(
+                f'A Line of {self.ys} has the marks {self.marks}. Give one column for each, with "" for none.'
+            )
 
     @property
     def ys(self) -> tuple[str, ...]:
         return (self.y,) if isinstance(self.y, str) else tuple(self.y)
 
     @property
+    def marks_by_column(self) -> dict[str, str]:
+        """The column of marks of each column in `y` that has one."""
+        each = [self.marks] * len(self.ys) if isinstance(self.marks, str) else self.marks
+        return {y: marks for y, marks in zip(self.ys, each, strict=True) if marks}
+
+    @property
     def columns(self) -> tuple[str, ...]:
-        return (self.x, *self.ys, *([self.by] if self.by else []))
+        return (self.x, *self.ys, *([self.by] if self.by else []), *self.marks_by_column.values())
 
 
 @dataclass(frozen=True)

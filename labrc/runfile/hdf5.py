@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.contents import Contents, MemoryTable, blank
+from labrc.runfile.contents import MemoryTable, RunContents, blank_value
 from labrc.runfile.paths import HDF5_MAGIC, is_same_file
-from labrc.runfile.values import printable, to_json
+from labrc.runfile.values import printable_text, to_json
 
-FORMAT = 1
+FORMAT = 2
 _JSON_FACTS = "json_attributes"  # the attribute that lists the attributes that hold JSON
 _CHUNK_BYTES = (1 << 10, 1 << 20)
 _COPY_ROWS = 1 << 16
@@ -33,8 +33,8 @@ _EARLY_HEADER = bytes(len(HDF5_MAGIC)) + b"labrc"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
-class Damaged(Refused):
-    """HDF5 cannot read the file."""
+class DamagedFile(Refused):
+    """The file cannot be read as HDF5, or lacks a part that every run file has."""
 
 
 def looks_half_copied(path: Path) -> bool:
@@ -57,7 +57,10 @@ def _group_path(table: str) -> str:
 
 
 class _QuietFile(io.FileIO):
-    """Keeps the first write error and drops later writes. HDF5 crashes the process at exit if it sees one."""
+    """A file that remembers its first write error and drops later writes, without telling HDF5.
+
+    HDF5 crashes the process at exit if it has seen a write fail.
+    """
 
     failure: OSError | None = None
     _length = 0
@@ -70,7 +73,7 @@ class _QuietFile(io.FileIO):
             self.failure = self.failure or OSError(errno.EIO, "Another program has written to it")
         self._check_contents()
 
-    def rest(self) -> None:
+    def note_write(self) -> None:
         """Note the time of our own last write."""
         self._modified = os.fstat(self.fileno()).st_mtime_ns
 
@@ -110,18 +113,19 @@ class _QuietFile(io.FileIO):
 
 
 class Hdf5Writer:
-    """Grows a new file from stretches of a run. Its methods raise OSError once a write has failed."""
+    """Writes the HDF5 file of a run, a stretch at a time. Its methods raise OSError once a write has failed."""
 
     def __init__(self, path: Path) -> None:
         self._raw = _QuietFile(path, "x+")
         self._file = h5py.File(self._raw, "w", rdcc_nbytes=0)
         self._raw.seek(0)
         self._raw.write(_EARLY_HEADER)
-        self._all = Contents()  # the facts and the units, with no rows
+        self._all = RunContents()  # the facts and the units, with no rows
         self._rows: dict[str, int] = {}
         self._columns: dict[str, dict[str, h5py.Dataset]] = {}
 
-    def absorb(self, stretch: Contents) -> None:
+    def absorb(self, stretch: RunContents) -> None:
+        """Append the rows and facts of the next stretch of the run."""
         with self._checked():
             for name, table in stretch.tables.items():
                 self._all.table(name).units.update(table.units)
@@ -164,7 +168,7 @@ class Hdf5Writer:
         self.check()  # HDF5 must not read what another program has put there
         try:
             yield
-            self._raw.rest()
+            self._raw.note_write()
         except Exception:
             if not self._raw.failure:  # otherwise HDF5 has only stumbled over the writes that were dropped
                 raise
@@ -172,14 +176,16 @@ class Hdf5Writer:
             raise self._raw.failure
 
     def _write_facts(self, facts: Mapping[str, Any]) -> None:
-        def plain(value: Any) -> bool:
+        def is_text_or_number(value: Any) -> bool:
             return isinstance(value, str | int | float) and not isinstance(value, bool)
 
         for key, value in facts.items():
-            text = value if plain(value) else to_json(value)
-            self._file.attrs[key] = printable(text) if isinstance(text, str) else text
+            text = value if is_text_or_number(value) else to_json(value)
+            self._file.attrs[key] = printable_text(text) if isinstance(text, str) else text
         if facts:
-            self._file.attrs[_JSON_FACTS] = " ".join(key for key, value in self._all.facts.items() if not plain(value))
+            self._file.attrs[_JSON_FACTS] = " ".join(
+                key for key, value in self._all.facts.items() if not is_text_or_number(value)
+            )
 
     def _write_results(self) -> None:
         """Results that are one number, again as datasets with units, for those who read without labrc."""
@@ -219,7 +225,7 @@ class Hdf5Writer:
             maxshape=(None, *shape),
             chunks=(max(1, int(chunk_bytes) // (like.itemsize * int(np.prod(shape)))), *shape),
             dtype=h5py.string_dtype() if text else like.dtype,
-            fillvalue=None if text else np.array(blank(like.dtype), like.dtype),
+            fillvalue=None if text else np.array(blank_value(like.dtype), like.dtype),
         )
         dataset.attrs["units"] = self._all.table(table).units.get(column, "")
         dataset.attrs["long_name"] = column
@@ -296,7 +302,7 @@ class StoredTable:
 
 
 class Hdf5Reader:
-    """A finished file. It is open only while it is being read, and takes no lock."""
+    """Reads the HDF5 file of a run that has ended. The file is open only during a read, and is never locked."""
 
     def __init__(self, path: Path, data: bytes | None = None) -> None:
         self.path, self._data = path.absolute(), data  # a notebook may change its folder before the next read
@@ -326,7 +332,7 @@ class Hdf5Reader:
                 for table in self.tables.values():
                     for name in table.names:
                         table.read(name, slice(-1, None))
-        except Damaged:
+        except DamagedFile:
             return False
         return True
 
@@ -345,7 +351,7 @@ class Hdf5Reader:
         except Refused:
             raise
         except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
-            raise Damaged(
+            raise DamagedFile(
                 f"{self.path} is damaged or is not a run file ({error}). If the run was cut short, put its "
                 ".journal file beside it and open it again. If another program wrote it, use `labrc import`."
             ) from error

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.contents import Contents, MemoryTable, blank
+from labrc.runfile.contents import MemoryTable, RunContents, blank_value
 from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import sidecar
+from labrc.runfile.paths import sidecar_path
 
 CACHE_BYTES = 24 << 20  # for each table, so that a small one is never read twice
 
@@ -24,10 +24,10 @@ class IndexedJournal:
 
     def __init__(self, run: Path) -> None:
         self.run = run.absolute()
-        self.reader = JournalReader(sidecar(self.run, "journal"))
+        self.reader = JournalReader(sidecar_path(self.run, "journal"))
         self.tables: dict[str, IndexedTable] = {}
-        everything, start = Contents(), self.reader.offset
-        while self.reader.read_into(stretch := Contents()):
+        everything, start = RunContents(), self.reader.offset
+        while self.reader.read_into(stretch := RunContents()):
             everything.update(stretch.facts)
             for name, table in stretch.tables.items():
                 if name not in self.tables:
@@ -38,6 +38,8 @@ class IndexedJournal:
 
 
 class IndexedTable:
+    """One table of an `IndexedJournal`. It fetches rows from the journal on demand, and caches the latest ones."""
+
     def __init__(self, journal: IndexedJournal, name: str) -> None:
         self._journal, self._name = journal, name
         self.units: dict[str, str] = {}
@@ -68,7 +70,7 @@ class IndexedTable:
     def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         start, stop, _ = rows.indices(self.rows)
         dtype, shape = self._types.get(name, (np.dtype(float), ()))
-        values = np.full((max(stop - start, 0), *shape), blank(dtype), dtype)
+        values = np.full((max(stop - start, 0), *shape), blank_value(dtype), dtype)
         row = start
         while row < stop and name in self._types:
             number = bisect_right(self._first_rows, row) - 1

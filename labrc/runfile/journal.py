@@ -1,4 +1,6 @@
-"""The write-ahead journal: checksummed records, appended with one system call each.
+"""The journal: the file to which every reading is appended first, so that a crash loses none.
+
+It is a series of checksummed records, each written with one system call. The HDF5 file is made from it.
 
 After the magic line comes a slot kept free for the closing record, so that a full disk cannot hide why a run ended.
 That record also gives the length of the journal, so that half a copy cannot pass for a whole run.
@@ -23,7 +25,7 @@ from zlib import crc32
 import numpy as np
 
 from labrc.errors import LabrcError, Refused
-from labrc.runfile.contents import Contents, MemoryTable
+from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.paths import JOURNAL_MAGIC, draft_of, is_same_file
 from labrc.runfile.values import to_json
 
@@ -59,7 +61,9 @@ def _alike_records(data: memoryview, length: int, tag: int) -> tuple[memoryview,
 
 
 class JournalWriter:
-    """It keeps the journal open, and so keeps its records even if another program deletes or replaces the file.
+    """Appends records to the journal of a running run.
+
+    It keeps the file open, and so keeps its records even if another program deletes or replaces it.
 
     Each record goes at the place where it belongs, and not at the end of the file. So if an older copy is written over
     the journal, the loss shows as a gap, and later records cannot be taken for the missing ones.
@@ -83,11 +87,11 @@ class JournalWriter:
             raise
 
     def append(self, payload: bytes) -> None:
-        """Once this returns, the record survives the death of the process."""
+        """Append one record. Once this returns, the record survives the death of the process."""
         self._write(_FRAME.pack(len(payload), crc32(payload)) + payload)
 
     def append_rows(self, tag: int, rows: memoryview) -> None:
-        """The same for a large body, which is copied only once."""
+        """Append packed rows as one record, copying them only once. `tag` names their layout."""
         checksum = crc32(rows, crc32(TAG.pack(tag)))
         self._write(b"".join((_FRAME_AND_TAG.pack(TAG.size + rows.nbytes, checksum, tag), rows)))
 
@@ -120,6 +124,7 @@ class JournalWriter:
         self.failure = self.failure or error
 
     def is_at(self, path: Path) -> bool:
+        """Whether the file at `path` is this very journal."""
         return is_same_file(self.file.fileno(), path)
 
     def is_rival(self, path: Path) -> bool:
@@ -169,7 +174,9 @@ class JournalWriter:
 
 
 class JournalReader:
-    """Follows a journal, and holds it open only while it reads. It stops before the first record that is not whole.
+    """Reads a journal, also while it grows, and stops before the first record that is not whole.
+
+    It holds the file open only during a read.
 
     `own` gives the open file of a journal that this process is writing. If `trusted`, checksums are not worked out.
     """
@@ -195,7 +202,7 @@ class JournalReader:
         """Whether the run has ended and all of it has been read."""
         return bool(self._closing_record()) and not self.damaged and not self.lacks_records()
 
-    def read_into(self, contents: Contents, stop: int | None = None) -> bool:
+    def read_into(self, contents: RunContents, stop: int | None = None) -> bool:
         """Add the next few megabytes, up to byte `stop`, to `contents`. False when nothing more is whole."""
         with self._opened() as file:
             available = (file.seek(0, os.SEEK_END) if stop is None else stop) - self.offset
@@ -214,7 +221,7 @@ class JournalReader:
     def read_again(self, table: str, start: int, stop: int) -> MemoryTable | None:
         """The rows of one table in a stretch that has been read before. None if that stretch is no longer there."""
         with suppress(FileNotFoundError), self._opened() as file:
-            if self._decode(self._fetch(file, start, stop - start), stretch := Contents(), table) == stop - start:
+            if self._decode(self._fetch(file, start, stop - start), stretch := RunContents(), table) == stop - start:
                 return stretch.tables.get(table)
         return None
 
@@ -243,7 +250,7 @@ class JournalReader:
         payload = slot[_FRAME.size : _FRAME.size + length]
         return json.loads(payload[TAG.size :]) if length and crc32(payload) == checksum else {}
 
-    def _decode(self, view: memoryview, contents: Contents, only: str | None = None) -> int:
+    def _decode(self, view: memoryview, contents: RunContents, only: str | None = None) -> int:
         offset, size = 0, len(view)
         runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
         unpack, last_tag, alike = _FRAME_AND_TAG.unpack_from, 0, 0
@@ -281,7 +288,7 @@ class JournalReader:
                 contents.table(name).extend([np.frombuffer(block, layout) for block in blocks])
         return offset
 
-    def _apply(self, message: dict[str, Any], contents: Contents) -> None:
+    def _apply(self, message: dict[str, Any], contents: RunContents) -> None:
         if "layout" in message:
             fields = [(name, dtype, tuple(shape)) for name, dtype, shape in message["columns"]]
             self._layouts[message["layout"]] = message["table"], np.dtype(fields)

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from labrc.common.folders import state_folder
-from labrc.runfile.paths import sidecar
+from labrc.runfile.paths import sidecar_path
 
 _HEARTBEAT_SECONDS = 5.0
 
@@ -54,10 +54,10 @@ class _HeldLock:
 
 
 class RunLock:
-    """Held by the writer of a run. It raises `filelock.Timeout` if another writer has that name."""
+    """The locks that show that a run is being written. It raises `filelock.Timeout` if another writer holds them."""
 
     def __init__(self, run: Path) -> None:
-        self._beside = _HeldLock(sidecar(run, "lock"))
+        self._beside = _HeldLock(sidecar_path(run, "lock"))
         self._private: _HeldLock | None = None
         self.renew(run)
         with suppress(OSError):
@@ -66,7 +66,7 @@ class RunLock:
     def renew(self, run: Path) -> None:
         """Hold the locks of this path, after the run has moved there or a lock file was deleted or replaced."""
         with suppress(OSError):  # a reader may be probing it, and the next call tries again
-            if self._beside.is_at(path := sidecar(run, "lock")):
+            if self._beside.is_at(path := sidecar_path(run, "lock")):
                 self._beside.path = path
             else:
                 old, self._beside = self._beside, _HeldLock(path)
@@ -84,12 +84,12 @@ class RunLock:
 
 
 def is_running(run: Path) -> bool | None:
-    """Whether its writer is alive. None if the lock cannot be tried, as in a folder that is read-only."""
+    """Whether the writer of a run is alive. None if the lock cannot be tried, as in a folder that is read-only."""
     with suppress(OSError):
         if _is_held(_private_lock(run), tidy=True):
             return True
     try:
-        return _is_held(sidecar(run, "lock"))
+        return _is_held(sidecar_path(run, "lock"))
     except OSError:
         return None
 
@@ -98,7 +98,7 @@ def wait_for_journal(run: Path) -> bool:
     """Wait for the writer of a run, if there is one, to put back the journal that someone has just deleted."""
     deadline = time.monotonic() + _HEARTBEAT_SECONDS
     while is_running(run) and time.monotonic() < deadline:
-        if sidecar(run, "journal").is_file():
+        if sidecar_path(run, "journal").is_file():
             return True
         time.sleep(0.05)
     return False
@@ -106,7 +106,7 @@ def wait_for_journal(run: Path) -> bool:
 
 def has_heartbeat(run: Path) -> bool:
     """Whether the journal was touched just now, as its writer does every second."""
-    return abs(time.time() - sidecar(run, "journal").stat().st_mtime) < _HEARTBEAT_SECONDS
+    return abs(time.time() - sidecar_path(run, "journal").stat().st_mtime) < _HEARTBEAT_SECONDS
 
 
 def _is_held(lock: Path, *, tidy: bool = False) -> bool:

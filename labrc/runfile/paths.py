@@ -1,4 +1,4 @@
-"""Where a run and its sidecars go, and the rule that no run file is ever overwritten."""
+"""The paths of a run file and of the files beside it, and the rule that no run file is ever overwritten."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 JOURNAL_MAGIC = b"labrc journal 1\n"
 
 
-def sidecar(run: Path, kind: Literal["journal", "lock", "control", "damaged"]) -> Path:
+def sidecar_path(run: Path, kind: Literal["journal", "lock", "control", "damaged"]) -> Path:
+    """The path of a file that is kept beside a run file, such as `run.h5.journal`."""
     return run.with_name(f"{run.name}.{kind}")
 
 
@@ -35,10 +36,10 @@ def is_blank(path: Path) -> bool:
     return starts_with(path, bytes(len(HDF5_MAGIC)))
 
 
-def free_name(path: Path) -> Path:
+def unused_path(path: Path) -> Path:
     """`path`, or the first of NAME-2, NAME-3 and so on that neither a file nor a run's journal has taken."""
     names = itertools.chain([path], (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2)))
-    return next(name for name in names if not (os.path.lexists(name) or sidecar(name, "journal").exists()))
+    return next(name for name in names if not (os.path.lexists(name) or sidecar_path(name, "journal").exists()))
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def new_run_path(out: str | Path | None, procedure: str, sample: str = "") -> Pa
     """The path for a new run: `out`, or a unique name that sorts by time if `out` is a folder or None."""
     if out is not None and not Path(out).is_dir() and not str(out).endswith(("/", os.sep)):
         path = Path(out)
-        if os.path.lexists(path) or sidecar(path, "journal").exists():
+        if os.path.lexists(path) or sidecar_path(path, "journal").exists():
             raise Refused(f"{path} already exists, and labrc never overwrites a run. Choose another name.")
         return path
     label = "_".join(re.sub(r"[^\w-]+", "-", text).strip("-")[:40] for text in (procedure, sample) if text)
@@ -88,7 +89,7 @@ def check_export_path(out: str | Path) -> Path:
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(len(JOURNAL_MAGIC))
-        if start.startswith((HDF5_MAGIC, JOURNAL_MAGIC)) or sidecar(path, "journal").exists():
+        if start.startswith((HDF5_MAGIC, JOURNAL_MAGIC)) or sidecar_path(path, "journal").exists():
             raise Refused(f"{path} holds a run, and labrc never overwrites one. Choose another name.")
     return path
 

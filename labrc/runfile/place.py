@@ -10,16 +10,19 @@ from pathlib import Path
 
 from labrc.common.folders import state_folder
 from labrc.errors import Refused
-from labrc.runfile.hdf5 import Damaged, Hdf5Reader
+from labrc.runfile.hdf5 import DamagedFile, Hdf5Reader
 from labrc.runfile.journal import JournalLost, JournalWriter
 from labrc.runfile.lock import RunLock, note_move
-from labrc.runfile.paths import HDF5_MAGIC, free_name, is_blank, sidecar, starts_with
+from labrc.runfile.paths import HDF5_MAGIC, is_blank, sidecar_path, starts_with, unused_path
 
 log = logging.getLogger(__name__)
 
 
-class Place:
-    """Where a run that is being written lives. `path` follows its folder, and gives way to another run of its name."""
+class RunLocation:
+    """The path of a run that is being written.
+
+    `path` changes if the run's folder is renamed, or if another run takes its name.
+    """
 
     def __init__(self, path: Path, journal: JournalWriter, lock: RunLock) -> None:
         self.path, self._journal, self._lock = path, journal, lock
@@ -30,25 +33,25 @@ class Place:
             self._folder = os.open(path.parent, os.O_PATH)
 
     def keep(self) -> None:
-        """Put back what has gone. If the journal can be put nowhere, its next record raises the reason."""
+        """Put the journal and the lock back if they have gone. If that fails, the next record raises the reason."""
         if not self._watched:
             return
         with suppress(OSError):  # a network drive that does not answer just now
-            if not self._journal.is_at(sidecar(self.path, "journal")):
+            if not self._journal.is_at(sidecar_path(self.path, "journal")):
                 path = self._present_folder() / self.path.name
-                self._move_to(free_name(path) if self._journal.is_rival(sidecar(path, "journal")) else path)
+                self._move_to(unused_path(path) if self._journal.is_rival(sidecar_path(path, "journal")) else path)
             self._lock.renew(self.path)
 
     def give_way(self, run_id: str) -> None:
-        """Take another name if the file that now has ours is anything but a copy of this run."""
+        """Move to another name if the file that now has this run's name is anything but a copy of this run."""
         try:
             ours = Hdf5Reader(self.path).facts.get("id") == run_id
-        except Damaged:
+        except DamagedFile:
             ours = not self.path.is_dir() and (is_blank(self.path) or starts_with(self.path, HDF5_MAGIC))
         except Refused:
             ours = False
         if not ours:
-            self._move_to(free_name(self.path))
+            self._move_to(unused_path(self.path))
 
     def release(self) -> None:
         self._lock.release()
@@ -66,11 +69,11 @@ class Place:
 
     def _move_to(self, path: Path) -> None:
         try:
-            self._journal.put_at(sidecar(path, "journal"))
+            self._journal.put_at(sidecar_path(path, "journal"))
         except OSError as error:
             try:
-                path = free_name(state_folder() / "rescued" / path.name)
-                self._journal.put_at(sidecar(path, "journal"))
+                path = unused_path(state_folder() / "rescued" / path.name)
+                self._journal.put_at(sidecar_path(path, "journal"))
             except OSError:
                 lost = f"The journal of {self.path} was removed, and cannot be put back ({error.strerror})."
                 self._journal.fail(JournalLost(f"{lost} Record into a folder that no other program changes."))

@@ -17,10 +17,33 @@ if TYPE_CHECKING:
     from labrc.shot.schedule import Schedule
 
 
+def reading_columns(piece: Response, shot: int, start: float) -> dict[str, Any]:
+    """Readings as rows of the table `readings`. The columns with a dot are rare: only a run that needs one has it."""
+    columns = {"time": start + piece.time, "shot": np.int32(shot), "shot_time": piece.time, **piece.raw}
+    for name, status in piece.status.items():
+        columns[f"{name}_flag"] = status.astype(bool)
+        if np.count_nonzero(status):
+            columns[f"{name}.status"] = status.astype(np.uint8)
+    for name, times in piece.times.items():
+        columns[f"{name}.time"] = times
+    return columns
+
+
+def unit_of_rare_column(name: str) -> str:
+    return "s" if name.endswith(".time") else ""
+
+
 class Recorder:
-    """Stores nothing: the recorder of a bench that is used with no run."""
+    """What a bench tells of its shots and events. This base class stores nothing, for a bench with no run file."""
+
+    @property
+    def shot_label(self) -> str:
+        """What another process needs to find the shot that is being stored; "" if none is."""
+        return ""
 
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None: ...
+
+    def shot_started(self, start: float) -> None: ...
 
     def readings(self, piece: Response) -> None: ...
 
@@ -28,11 +51,16 @@ class Recorder:
 
     def event(self, kind: str, /, **details: Any) -> None: ...
 
+    def timed_event(self, kind: str, end: float, /, **details: Any) -> None: ...
+
     def update(self, **facts: Any) -> None: ...
 
 
 class FileRecorder(Recorder):
-    """A shot's steps are stored before it is played, its readings as they come, and its row of `shots` last."""
+    """Stores a bench's shots and events in the tables of a run file.
+
+    A shot's steps are stored before it is played, its readings as they come, and its row of `shots` last.
+    """
 
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
@@ -44,31 +72,48 @@ class FileRecorder(Recorder):
         self._events = writer.table("events", {"shot": "", "kind": "", "json": ""})
         self._known: dict[tuple[Any, ...], np.int32] = {}
         self._start, self._first_step, self._first_reading = 0.0, 0, 0
+        self._late_steps = 0
 
     @property
     def shots(self) -> int:
         return self._shots.rows
 
+    @property
+    def shot_label(self) -> str:
+        return to_json([str(self._writer.path), self._writer.id, self.shots])
+
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None:
-        key = (wiring, tuple(stimulus.levels), stimulus.read, *stimulus.sense.items())
+        held = schedule.held
+        named = (tuple(stimulus.levels), tuple(stimulus.compliance), stimulus.read, stimulus.until)
+        key = (wiring, *named, tuple(held.items()), *stimulus.sense.items())
         if key not in self._known:
             self._known[key] = self._add_setting(stimulus, schedule, wiring)
         self._start, self._first_step, self._first_reading = start, self._steps.rows, self._readings.rows
-        steps = {"duration": stimulus.duration, "measured": stimulus.measured, "split": stimulus.split}
+        steps: dict[str, Any] = {"duration": stimulus.duration, "measured": stimulus.measured, "split": stimulus.split}
         labels = {"shot": np.int32(self.shots), "setting": self._known[key]}
+        for name, level in held.items():
+            steps[name] = np.float64(level)
+        for name, limits in stimulus.compliance.items():
+            steps[f"{name}.compliance"] = limits
         self._steps.append_arrays({**labels, **steps, **stimulus.levels}, len(stimulus))
 
+    def shot_started(self, start: float) -> None:
+        self._start = start
+
     def readings(self, piece: Response) -> None:
-        if len(piece):
-            time = self._start + piece.time
-            labels = {"time": time, "shot": np.int32(self.shots), "shot_time": piece.time}
-            flags = {f"{name}_flag": flag for name, flag in piece.flags.items()}
-            self._readings.append_arrays({**labels, **piece.raw, **flags}, len(piece))
-            self.seconds = float(time[-1])
+        if rows := len(piece.time):
+            columns = reading_columns(piece, self._shots.rows, self._start)
+            if len(columns) > 3 + 2 * len(piece.raw) and (new := columns.keys() - self._readings.units.keys()):
+                self._readings.declare({name: unit_of_rare_column(name) for name in sorted(new)})
+            self._readings.append_arrays(columns, rows)
+            self.seconds = float(columns["time"][-1])
 
     def end_shot(self, end: float, complete: bool, notes: Mapping[str, Any]) -> None:
         if notes:
             self.event("notes", **notes)
+            if late := len(notes.get("late_steps", ())):
+                self._late_steps += late
+                self.update(late_steps=self._late_steps)
         counts = {"steps": self._steps.rows - self._first_step, "readings": self._readings.rows - self._first_reading}
         self._shots.append({"start": float(self._start), "end": float(end), **counts, "complete": complete})
         self.seconds = end
@@ -76,12 +121,21 @@ class FileRecorder(Recorder):
     def event(self, kind: str, /, **details: Any) -> None:
         self._events.append({"shot": self.shots, "kind": kind, "json": to_json(details)})
 
+    def timed_event(self, kind: str, end: float, /, **details: Any) -> None:
+        """A hold or a wait, which ended at this bench time."""
+        self.event(kind, **details, end=end)
+        self.update(last_event_seconds=end)
+        self.seconds = end
+
     def update(self, **facts: Any) -> None:
         self._writer.update(**facts)
 
     def _add_setting(self, stimulus: Stimulus, schedule: Schedule, wiring: str) -> np.int32:
         """What many shots share is stored once: the wiring, the terminals, and how they are read."""
-        self._steps.declare(dict.fromkeys(stimulus.levels, "V"))
+        terminals = schedule.terminals
+        self._steps.declare({name: terminals[name].level_unit for name in {**stimulus.levels, **schedule.held}})
+        if stimulus.compliance:
+            self._steps.declare({f"{name}.compliance": terminals[name].compliance_unit for name in stimulus.compliance})
         self._readings.declare({name: schedule.terminals[name].unit for name in schedule.read})
         self._readings.declare({f"{name}_flag": "" for name in schedule.read})
         setting = {
@@ -90,6 +144,9 @@ class FileRecorder(Recorder):
             "asked": stimulus.read,
             "read": schedule.read,
             "sense": {name: asdict(sense) for name, sense in stimulus.sense.items()},
+            "compliance": list(stimulus.compliance),
+            "until": [condition.to_json() for condition in stimulus.until],
+            "baseline": schedule.held,
         }
         self._settings.append({"json": to_json(setting)})
         return np.int32(self._settings.rows - 1)

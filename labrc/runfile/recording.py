@@ -11,21 +11,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from labrc.common.input_files import STORED_BYTES, Loaded
+from labrc.common.input_files import STORED_BYTES, LoadedFile
 from labrc.errors import Refused, unknown
 from labrc.runfile.declarations import Result
 from labrc.runfile.recorder import FileRecorder
-from labrc.runfile.values import printable, to_json
+from labrc.runfile.values import printable_text, to_json
 from labrc.runfile.writer import RunWriter
 
 
 class Recording:
-    def __init__(self, writer: RunWriter, tables: Mapping[str, Mapping[str, str]], results: Sequence[Result]) -> None:
+    """Stores what a procedure produces in its run file: tables, results, log lines and input files.
+
+    `recorder` stores the bench's shots in the same file. `fraction` is the progress that the procedure has reported,
+    and `on_record` is called with each row or block that it records.
+    """
+
+    def __init__(
+        self,
+        writer: RunWriter,
+        tables: Mapping[str, Mapping[str, str]],
+        results: Sequence[Result],
+        on_record: Callable[[str, Mapping[str, Any]], None] | None = None,
+    ) -> None:
         self.writer = writer
         self.recorder = FileRecorder(writer)
         self.tables = {name: writer.table(f"tables/{name}", units) for name, units in tables.items()}
         self.fraction: float | None = None
-        self.on_record: Callable[[str, Mapping[str, Any]], None] | None = None
+        self._on_record = on_record
         self._declared = [result.name for result in results]
         self._log = writer.table("log", {"time": "s", "level": "", "text": ""})
         self._origin = time.monotonic()
@@ -39,8 +51,8 @@ class Recording:
             missing = ", ".join(name for name in writer.units if name not in columns)
             raise Refused(f"A row of table {table!r} lacks {missing}. Give every column, NaN if need be.")
         writer.append(columns)
-        if self.on_record:
-            self.on_record(table, columns)
+        if self._on_record:
+            self._on_record(table, columns)
 
     def report(self, results: Mapping[str, Any]) -> None:
         for name in results:
@@ -49,7 +61,7 @@ class Recording:
         self.writer.update(results=json.loads(to_json(results)))
 
     def log(self, level: str, text: str) -> None:
-        self._log.append({"time": time.monotonic() - self._origin, "level": level, "text": printable(text)})
+        self._log.append({"time": time.monotonic() - self._origin, "level": level, "text": printable_text(text)})
 
     def store(self, data: bytes) -> None:
         """Keep a small file in the run file, under its checksum."""
@@ -57,7 +69,8 @@ class Recording:
             self._noted.add(checksum)
             self.writer.store_file(checksum, data)
 
-    def note_input(self, loaded: Loaded) -> None:
+    def note_input(self, loaded: LoadedFile) -> None:
+        """Note once that the run has read this file, and store a copy if it is small."""
         if loaded.name not in self._noted:
             self._noted.add(loaded.name)
             self.store(loaded.data)

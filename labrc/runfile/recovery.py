@@ -1,4 +1,4 @@
-"""A file and a journal that no writer is working on: which of them holds the run, and rebuilding the file.
+"""Opening a run whose writer has gone: choosing between its HDF5 file and its journal, and rebuilding the file.
 
 A crash leaves a journal that is ahead of its file. A backup or sync program can leave any pair: an old journal beside a
 finished file, half of either, or the journal of another run. So the two are compared, and the file is rebuilt only if
@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from labrc.errors import Refused
-from labrc.runfile.contents import Contents
-from labrc.runfile.hdf5 import Damaged, Hdf5Reader, Hdf5Writer, looks_half_copied
+from labrc.runfile.contents import RunContents
+from labrc.runfile.hdf5 import DamagedFile, Hdf5Reader, Hdf5Writer, looks_half_copied
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
 from labrc.runfile.lock import has_heartbeat, is_running
-from labrc.runfile.paths import HDF5_MAGIC, draft_of, free_name, is_blank, sidecar, starts_with
+from labrc.runfile.paths import HDF5_MAGIC, draft_of, is_blank, sidecar_path, starts_with, unused_path
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def has_writer(run: Path) -> bool:
     return True
 
 
-def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
+def most_complete_source(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
     """The file or the journal, whichever holds more. With `repair`, a file that is behind its journal is rebuilt."""
     before = _stamps(run)
     file: Hdf5Reader | Refused | None = None
@@ -56,7 +56,7 @@ def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
     if isinstance(file, Hdf5Reader) and _file_is_better(file, journal):
         return file
     if "id" not in journal.facts:
-        raise file if isinstance(file, Refused) else nothing_yet(run)
+        raise file if isinstance(file, Refused) else empty_run_refusal(run)
     if repair and _may_replace(run, file, journal):
         with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
             ours = is_blank(run) or (journal.reader.is_whole() and starts_with(run, HDF5_MAGIC))
@@ -66,7 +66,8 @@ def fullest(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJournal:
     return journal
 
 
-def nothing_yet(run: Path) -> Refused:
+def empty_run_refusal(run: Path) -> Refused:
+    """The refusal to open a run whose journal has no record yet."""
     return Refused(f"{run} holds nothing yet: the run has not got as far as its first record.")
 
 
@@ -91,7 +92,7 @@ def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJ
         return False
     if not isinstance(file, Refused):
         return file is None or _extent(file) <= _extent(journal)
-    if isinstance(file, Damaged) and (reader.is_whole() or not looks_half_copied(run)):
+    if isinstance(file, DamagedFile) and (reader.is_whole() or not looks_half_copied(run)):
         return True
     log.warning(
         "%s is only partly copied, or is another program's, so the run is read from its journal and both are left as "
@@ -114,12 +115,13 @@ def ending_of(journal: JournalReader) -> Mapping[str, Any]:
 
 
 def copy_new_records(journal: JournalReader, file: Hdf5Writer) -> None:
-    while journal.read_into(stretch := Contents()):
+    """Copy into the HDF5 file all records that have not been read from the journal yet."""
+    while journal.read_into(stretch := RunContents()):
         file.absorb(stretch)
 
 
 def _stamps(run: Path) -> list[tuple[int, int] | None]:
-    states = [path.stat() if path.exists() else None for path in (run, sidecar(run, "journal"))]
+    states = [path.stat() if path.exists() else None for path in (run, sidecar_path(run, "journal"))]
     return [(state.st_size, state.st_mtime_ns) if state else None for state in states]
 
 
@@ -128,7 +130,7 @@ def rebuild(run: Path, before: list[tuple[int, int] | None] | None = None, *, ke
 
     It raises OSError, and changes nothing, if the file or the journal is no longer as it was `before`.
     """
-    journal = JournalReader(sidecar(run, "journal"))
+    journal = JournalReader(sidecar_path(run, "journal"))
     with draft_of(run) as draft:
         file = Hdf5Writer(draft)
         try:
@@ -147,11 +149,14 @@ def rebuild(run: Path, before: list[tuple[int, int] | None] | None = None, *, ke
 
 def keep_aside(path: Path, run: Path) -> None:
     """Keep what cannot be read under a name of its own, since something may yet be rescued from it by hand."""
-    path.rename(free_name(sidecar(run, "damaged")))
+    path.rename(unused_path(sidecar_path(run, "damaged")))
 
 
 def remove_sidecars(run: Path) -> None:
-    """Failing to, as when a reader on Windows has one open, does no harm: a journal never outranks a whole file."""
+    """Delete the journal, control file and lock beside a run file, as far as that is possible.
+
+    A failure, as when a reader on Windows has one open, does no harm: a whole file is always preferred to a journal.
+    """
     for kind in ("journal", "control", "lock"):
         with suppress(OSError):
-            sidecar(run, kind).unlink()
+            sidecar_path(run, kind).unlink()

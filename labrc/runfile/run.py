@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.common.text import format_count, format_duration, format_quantity, html_rows
 from labrc.errors import Refused, unknown
-from labrc.runfile.contents import Contents, MemoryTable
+from labrc.runfile.columns import Columns
+from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.declarations import Plot, Result, plot_from_json
-from labrc.runfile.hdf5 import Hdf5Reader, StoredTable
-from labrc.runfile.indexed import IndexedJournal, IndexedTable
+from labrc.runfile.hdf5 import Hdf5Reader
+from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
-from labrc.runfile.paths import refuse_what_is_no_run, sidecar
+from labrc.runfile.paths import refuse_what_is_no_run, sidecar_path
+from labrc.shot.conditions import condition_from_json
 from labrc.shot.response import Response
 from labrc.shot.stimulus import Sense, Stimulus
 
@@ -28,54 +31,24 @@ _EVENT_ROWS = 1 << 14  # read at a time
 
 @dataclass(frozen=True)
 class Shot:
+    """One stored shot: the stimulus that was played and the response. It is not `complete` if it was cut short."""
+
     number: int
     wiring: str
     stimulus: Stimulus
     response: Response
     end: float  # bench seconds
     complete: bool
+    baseline: Mapping[str, float] = field(default_factory=dict)  # the terminals that were held away from rest
 
 
 @dataclass(frozen=True)
 class Event:
-    """Something that came from outside, after `shot` shots: an answer, a file, another device."""
+    """Something other than a shot that happened after `shot` shots, such as a hold, an answer or a loaded file."""
 
     shot: int
     kind: str
     details: dict[str, Any]
-
-
-class Columns(Mapping[str, NDArray[Any]]):
-    """A table: column name to array. A column is read when it is asked for."""
-
-    def __init__(self, table: MemoryTable | StoredTable | IndexedTable) -> None:
-        self._table = table
-
-    @property
-    def rows(self) -> int:
-        return self._table.rows
-
-    @property
-    def units(self) -> Mapping[str, str]:
-        return self._table.units
-
-    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
-        """Some rows of a column."""
-        if name not in self:
-            raise KeyError(str(unknown("column", name, self)))
-        return self._table.read(name, slice(start, stop))
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.read(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._table.names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._table.names)
-
-    def __len__(self) -> int:
-        return len(self._table.names)
 
 
 class Run:
@@ -91,12 +64,12 @@ class Run:
     ) -> None:
         self.path, self._repair = Path(path), repair
         self._journal: JournalReader | None = None
-        self._source: Contents | Hdf5Reader | IndexedJournal = Contents()
+        self._source: RunContents | Hdf5Reader | IndexedJournal = RunContents()
         if data is not None:
             self._source = Hdf5Reader(self.path, data)
             return
         refuse_what_is_no_run(self.path)
-        if not sidecar(self.path, "journal").is_file():
+        if not sidecar_path(self.path, "journal").is_file():
             try:
                 self._open_file()
                 if "ended" in self.facts or not _journal_returns(self.path):
@@ -113,7 +86,7 @@ class Run:
         from labrc.runfile.lock import moved_to
 
         if moved := moved_to(self.path):
-            self.path, self._journal.path = moved, sidecar(moved, "journal")
+            self.path, self._journal.path = moved, sidecar_path(moved, "journal")
         return self._read(self._journal, follow=True)
 
     @property
@@ -168,7 +141,8 @@ class Run:
     @property
     def bench_seconds(self) -> float:
         lasts = [(self._core("shots"), "end"), (self._core("readings"), "time")]
-        return max((float(table.read(name, -1)[0]) for table, name in lasts if table.rows), default=0.0)
+        times = [float(table.read(name, -1)[0]) for table, name in lasts if table.rows]
+        return max([*times, float(self.facts.get("last_event_seconds", 0.0))])
 
     @property
     def tables(self) -> list[str]:
@@ -177,8 +151,9 @@ class Run:
         return own + [name for name in CORE_TABLES if name in self._source.tables and name not in own]
 
     def table(self, name: str) -> Columns:
+        """The table with this name, as a mapping from column names to arrays."""
         if own := self._source.tables.get(f"tables/{name}"):
-            return Columns(own)
+            return Columns(own, name)
         if name not in CORE_TABLES:
             raise unknown("table", name, self.tables)
         return self._core(name)
@@ -225,18 +200,19 @@ class Run:
                 {name: played[name] for name in setting["driven"]},
                 *(played["duration"], setting["asked"], played["measured"], played["split"]),
                 sense={name: Sense(**sense) for name, sense in setting["sense"].items()},
+                compliance={name: played[f"{name}.compliance"] for name in setting.get("compliance", ())},
+                until=map(condition_from_json, setting.get("until", ())),
             )
             if ended := number < len(whole):
                 begin, end = float(begins[number]), float(ends[number])
             else:
                 end = self.bench_seconds
                 begin = end - float(got["shot_time"][-1]) if len(got["time"]) else end
-            raw = {name: got[name] for name in setting["read"]}
-            flags = {name: got[f"{name}_flag"] > 0 for name in setting["read"]}
-            response = Response(got["shot_time"], raw, flags, noted, begin)
-            yield Shot(number, setting["wiring"], stimulus, response, end, ended and bool(whole[number]))
+            response, complete = _response(got, setting["read"], noted, begin), ended and bool(whole[number])
+            yield Shot(number, setting["wiring"], stimulus, response, end, complete, setting.get("baseline", {}))
 
     def shot(self, number: int) -> Shot:
+        """The shot with this number, counted from 0. A negative number counts from the end."""
         for shot in self.iter_shots(number):
             return shot
         raise IndexError(f"{self.path} has no shot {number}.")
@@ -251,6 +227,7 @@ class Run:
                 "shots": self.shots,
                 "readings": self.readings,
                 "bench_seconds": self.bench_seconds,
+                "late_steps": self.facts.get("late_steps", 0),
                 "results": self.results,
                 "tables": {name: self.table(name).rows for name in self.tables},
             }
@@ -258,14 +235,32 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r}: {self.procedure}, {self.status}>"
 
+    def _repr_html_(self) -> str:
+        facts, units = self.summary(), {result.name: result.unit for result in self.declared_results}
+        rows = [
+            ("file", str(self.path)),
+            *((key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]),
+        ]
+        counts = f"{format_count(facts['shots'], 'shot')}, {format_count(facts['readings'], 'reading')}"
+        rows.append(("bench time", f"{format_duration(facts['bench_seconds'])}, {counts}"))
+        rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
+        rows += [(name, format_quantity(value, units.get(name, ""))) for name, value in self.results.items()]
+        return html_rows(self.headline, rows)
+
+    @property
+    def headline(self) -> str:
+        """What ran where, whether it was simulated, and how it ended."""
+        where = f" on {self.facts['bench']}" if self.facts.get("bench") else ""
+        return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.status}"
+
     def _core(self, name: str) -> Columns:
-        return Columns(self._source.tables.get(name) or MemoryTable())
+        return Columns(self._source.tables.get(name) or MemoryTable(), name)
 
     def _opened(self) -> AbstractContextManager[Any]:
         return self._source.opened() if isinstance(self._source, Hdf5Reader) else nullcontext()
 
     def _begin(self, follow: bool) -> None:
-        self._source, self._journal = Contents(), JournalReader(sidecar(self.path.absolute(), "journal"))
+        self._source, self._journal = RunContents(), JournalReader(sidecar_path(self.path.absolute(), "journal"))
         self._read(self._journal, follow)
 
     def _open_file(self) -> None:
@@ -286,11 +281,11 @@ class Run:
         running = False
         try:
             if not (running := recovery.has_writer(self.path)):
-                self._settle_on(recovery.fullest(self.path, repair=self._repair))
+                self._settle_on(recovery.most_complete_source(self.path, repair=self._repair))
                 return True
             news = False
             if follow:
-                assert isinstance(self._source, Contents)
+                assert isinstance(self._source, RunContents)
                 while journal.read_into(self._source):
                     news = True
             else:
@@ -301,8 +296,19 @@ class Run:
             self._open_file()
             return True
         if "procedure" not in self.facts:
-            raise recovery.nothing_yet(self.path)
+            raise recovery.empty_run_refusal(self.path)
         return news
+
+
+def _response(rows: Mapping[str, NDArray[Any]], names: list[str], notes: Mapping[str, Any], start: float) -> Response:
+    """Rows of the table `readings`. A flag with no status, as in format 1, counts as clipping."""
+    status, times = {}, {}
+    for name in names:
+        flags, bits = rows[f"{name}_flag"] > 0, np.nan_to_num(rows.get(f"{name}.status", 0))
+        status[name] = np.where(bits, bits, flags).astype(np.uint8)
+        if f"{name}.time" in rows and np.isfinite(rows[f"{name}.time"]).any():
+            times[name] = rows[f"{name}.time"]
+    return Response(rows["shot_time"], {name: rows[name] for name in names}, status, notes, start, times)
 
 
 def _journal_returns(path: Path) -> bool:

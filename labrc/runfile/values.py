@@ -1,4 +1,4 @@
-"""What can be stored, bit for bit. Anything else raises when it is offered, not when the file is read."""
+"""Which values a run file can store exactly. Any other is refused when it is offered, not when the file is read."""
 
 from __future__ import annotations
 
@@ -10,20 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.common.quantities import is_pint_quantity
 from labrc.errors import LabrcError
 
 EXACT_INTEGERS = 2**53  # a float64 holds every whole number up to this
 
 
 class Unstorable(LabrcError, TypeError):
-    """A value would not read back as it was given."""
+    """A value cannot be stored, because it would not read back as it was given."""
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, default=_plain, separators=(",", ":"))
+    """Compact JSON, which also takes numpy's numbers and arrays, mappings and paths."""
+    return json.dumps(value, default=_as_json_value, separators=(",", ":"))
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" and value.dtype != np.longdouble:
         return value.tolist()
     if isinstance(value, Mapping):
@@ -33,14 +35,14 @@ def _plain(value: Any) -> Any:
     raise Unstorable(f"A {type(value).__name__} cannot be stored here. Give real numbers, text, lists or dicts.")
 
 
-def printable(text: str) -> str:
+def printable_text(text: str) -> str:
     """Text from the system (a path, a traceback) in a form that HDF5 takes."""
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()
 
 
 def as_column(name: str, given: Any, unit: str) -> NDArray[Any]:
     """Numbers or text as an array: a scalar, one value for each row, or one vector for each row."""
-    if hasattr(given, "m_as"):  # a Pint quantity, whose unit numpy would drop
+    if is_pint_quantity(given):  # numpy would drop its unit
         if not given.is_compatible_with(unit):
             raise Unstorable(f"Column {name!r} is in {unit or 'no unit'}, and cannot take {given.units}.")
         given = given.m_as(unit)
@@ -48,10 +50,11 @@ def as_column(name: str, given: Any, unit: str) -> NDArray[Any]:
         values = np.asarray(given)
     except ValueError as error:
         raise Unstorable(f"Column {name!r} has rows of different lengths. Give equally long ones.") from error
+    # Asking for the mask first avoids importing numpy.ma, which no ordinary run needs.
     is_text, masked = values.dtype.kind == "U", hasattr(given, "mask") and np.ma.is_masked(given)
     if values.dtype.kind in "OTU":
         texts = np.asarray(given, object).ravel().tolist()
-        if is_text := all(isinstance(text, str) and text == printable(text) for text in texts):
+        if is_text := all(isinstance(text, str) and text == printable_text(text) for text in texts):
             values = np.array(texts, str).reshape(values.shape)
     if not (is_text or values.dtype.kind in "biufc") or values.ndim > 2 or masked:
         raise Unstorable(

@@ -20,14 +20,14 @@ from filelock import Timeout
 from numpy.typing import NDArray
 
 from labrc.errors import Refused, explain, unknown
-from labrc.runfile.contents import Contents
+from labrc.runfile.contents import RunContents
 from labrc.runfile.hdf5 import FORMAT, Hdf5Writer
 from labrc.runfile.journal import JournalLost, JournalReader, JournalWriter
 from labrc.runfile.lock import RunLock
-from labrc.runfile.paths import sidecar
-from labrc.runfile.place import Place
+from labrc.runfile.paths import sidecar_path
+from labrc.runfile.place import RunLocation
 from labrc.runfile.recovery import keep_aside, rebuild
-from labrc.runfile.values import EXACT_INTEGERS, ColumnType, Unstorable, as_column, printable
+from labrc.runfile.values import EXACT_INTEGERS, ColumnType, Unstorable, as_column, printable_text
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def _now() -> str:
     return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
-def _form(columns: Mapping[str, Any]) -> list[Any]:
+def _shapes_and_types(columns: Mapping[str, Any]) -> list[Any]:
     return [type(values) is np.ndarray and (name, values.dtype, values.shape) for name, values in columns.items()]
 
 
@@ -62,7 +62,7 @@ class TableWriter:
     def declare(self, units: Mapping[str, str]) -> None:
         """Add columns, with their units."""
         for text in (self.name, *units):
-            if not text or text != printable(text):
+            if not text or text != printable_text(text):
                 raise Unstorable(f"{text!r} cannot name a table or a column. Give printable text.")
         self._journal.append_json({"table": self.name, "units": units})
         self.units.update(units)
@@ -73,7 +73,7 @@ class TableWriter:
             self._append_block(columns)
 
     def append_familiar_row(self, columns: Mapping[str, Any]) -> bool:
-        """The fast way, for a row of plain numbers with the names and types of an earlier one. False for any other."""
+        """Append a row of numbers quickly, if an earlier row had the same names and types. Returns whether it did."""
         values = columns.values()
         packer = self._packers.get((*columns, *map(type, values)))
         if packer is None:
@@ -87,18 +87,18 @@ class TableWriter:
         return True
 
     def append_familiar_block(self, columns: Mapping[str, Any]) -> bool:
-        """The same for a block of arrays, if they have the names, types and shapes of the last one of floats."""
-        if self._last_block and _form(columns) == self._last_block:
+        """Append a block quickly, if it is shaped and typed like the last block of floats. Returns whether it did."""
+        if self._last_block and _shapes_and_types(columns) == self._last_block:
             self.append_arrays(columns, self._last_block[0][2][0])
             return True
         return False
 
     def holds_text(self, column: str) -> bool | None:
-        """None until the column has a value."""
+        """Whether a column holds text. None until it has a value."""
         return self._types[column].dtype.kind == "U" if column in self._types else None
 
     def shape_of(self, column: str) -> tuple[int, ...]:
-        """Of one row's value."""
+        """The shape of a column's value in one row: () for a number."""
         return self._types[column].shape
 
     def append_arrays(self, arrays: Mapping[str, Any], rows: int) -> int:
@@ -130,7 +130,7 @@ class TableWriter:
             self._types[name].admit(values)
         tag = self.append_arrays(arrays, max(lengths, default=1))
         if all(type(values) is np.ndarray and values.ndim and values.dtype.kind == "f" for values in columns.values()):
-            self._last_block = _form(columns)
+            self._last_block = _shapes_and_types(columns)
         kinds = [type(value) for value in columns.values()]
         # Rows of plain numbers are the common case, and `struct` packs them ten times faster than numpy.
         if all(kind in _STRUCT_CODES for kind in kinds) and all(a.dtype.kind != "u" for a in arrays.values()):
@@ -147,7 +147,7 @@ class TableWriter:
 
 
 class RunWriter:
-    """A new run file. It refuses to touch one that exists.
+    """Writes a new run file, and refuses to touch one that exists.
 
     It keeps the whole run even if its files are deleted, replaced or moved meanwhile. Where that cannot be done, the
     next record raises the reason, and the run is stored as failed.
@@ -157,7 +157,7 @@ class RunWriter:
         path = path.absolute()
         self._next_tag = itertools.count(1).__next__
         opening = {"labrc_format": FORMAT, "id": uuid.uuid4().hex, "started": _now(), "status": "running"} | dict(facts)
-        self._id = str(opening["id"])
+        self.id = str(opening["id"])
         try:
             with ExitStack() as undo:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -165,10 +165,10 @@ class RunWriter:
                 undo.callback(lock.release)
                 if os.path.lexists(path):
                     raise FileExistsError
-                self._journal = JournalWriter(sidecar(path, "journal"), {"facts": opening})
+                self._journal = JournalWriter(sidecar_path(path, "journal"), {"facts": opening})
                 undo.callback(self._journal.path.unlink)
                 undo.callback(self._journal.close)
-                self._place = Place(path, self._journal, lock)
+                self._place = RunLocation(path, self._journal, lock)
                 undo.callback(self._place.release)
                 self._file = Hdf5Writer(path)
                 undo.pop_all()
@@ -191,6 +191,7 @@ class RunWriter:
         return self._place.path
 
     def update(self, **facts: Any) -> None:
+        """Store facts about the run. Each replaces the earlier one of its name."""
         self._journal.append_json({"facts": facts})
 
     def table(self, name: str, units: Mapping[str, str]) -> TableWriter:
@@ -263,7 +264,7 @@ class RunWriter:
                 keep_aside(self._journal.path, self.path)
             return
         if not whole:
-            self._place.give_way(self._id)
+            self._place.give_way(self.id)
             self._journal.close()
             rebuild(self.path)
         self._remove_journal()
@@ -271,7 +272,7 @@ class RunWriter:
     def _remove_journal(self) -> None:
         self._journal.close()
         with suppress(OSError):  # its listener misses it if the folder has only just been renamed
-            sidecar(self.path, "control").unlink()
+            sidecar_path(self.path, "control").unlink()
         for _ in range(_REMOVAL_TRIES):
             with suppress(PermissionError):  # on Windows, a reader has it open for a moment
                 self._journal.path.unlink(missing_ok=True)
@@ -296,13 +297,13 @@ class RunWriter:
         """Copy the journal's new records into the file, and end the run if one of them has gone."""
         if not self._mirror_failed:
             try:
-                while self._reader.read_into(stretch := Contents(), size):
+                while self._reader.read_into(stretch := RunContents(), size):
                     self._file.absorb(stretch)
                 self._file.check()
             except Exception:  # the file will be rebuilt at the end, so from now on the whole journal must be sound
                 self._mirror_failed = True
                 self._reader = JournalReader(self._journal.path, own=lambda: self._journal.file)
-        while self._mirror_failed and self._reader.read_into(Contents(), size):
+        while self._mirror_failed and self._reader.read_into(RunContents(), size):
             pass
         if self._reader.offset < size:
             self._overwritten = self._overwritten or JournalLost(

@@ -1,9 +1,15 @@
 from .limits import Limits as Limits
-from .limits import check_time_away as check_time_away
+from .response import CLIPPED as CLIPPED
+from .response import IN_COMPLIANCE as IN_COMPLIANCE
+from .response import MISTIMED as MISTIMED
 from .response import Response as Response
+from .response import reading_status as reading_status
 from .routes import blank_unconnected as blank_unconnected
-from .routes import selection as selection
+from .routes import connected_routes as connected_routes
+from .schedule import Levels as Levels
 from .schedule import Schedule as Schedule
+from .schedule import edge_seconds as edge_seconds
+from .schedule import level_nearer_baseline as level_nearer_baseline
 from .stimulus import Stimulus as Stimulus
 from .terminal import MOST_VOLTS as MOST_VOLTS
 from .terminal import Terminal as Terminal

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labrc.shot.stimulus import Sense, Stimulus, check_size
+from labrc.shot.stimulus import Sense, Stimulus, Until, check_size
 
 
 def plateaus(
@@ -17,9 +17,11 @@ def plateaus(
     *,
     split: ArrayLike = False,
     sense: Mapping[str, Sense] | None = None,
+    compliance: Mapping[str, ArrayLike] | None = None,
+    until: Until = None,
 ) -> Stimulus:
     """Hold each row of levels for `dwell` seconds and read at its end. A dwell of 0 reads as soon as it has settled."""
-    return Stimulus(levels, dwell, read, split=split, sense=sense)
+    return Stimulus(levels, dwell, read, split=split, sense=sense, compliance=compliance, until=until)
 
 
 def sweep(
@@ -33,13 +35,15 @@ def sweep(
     dwell: float = 0.0,
     read: str | Iterable[str] = (),
     sense: Mapping[str, Sense] | None = None,
+    compliance: Mapping[str, ArrayLike] | None = None,
+    until: Until = None,
 ) -> Stimulus:
     """A staircase from `start` to `stop`: one way, or there and back `cycles` times. Other terminals `hold` still."""
     check_size(2 * (points - 1) * cycles + 1 if cycles else points)
     levels = np.linspace(start, stop, points)
     if cycles:
         levels = np.append(np.tile(np.concatenate([levels[:-1], levels[:0:-1]]), cycles), start)
-    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense)
+    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until)
 
 
 def pulse_stream(
@@ -52,22 +56,28 @@ def pulse_stream(
     measured: ArrayLike = True,
     split: ArrayLike = False,
     sense: Mapping[str, Sense] | None = None,
+    compliance: Mapping[str, ArrayLike] | None = None,
+    until: Until = None,
 ) -> Stimulus:
     """Pulses of `width` seconds, each followed by `gap` seconds at the levels `between`, and read at the gap's end.
 
-    Both mappings name the same terminals. `measured` and `split` have one entry for each pulse.
+    Both mappings name the same terminals. `measured`, `split` and `compliance` have one entry for each pulse.
     """
-    on = Stimulus(pulses, width, read, measured, split)
+    on = Stimulus(pulses, width, read, measured, split, compliance=compliance)
     off = Stimulus(between, np.broadcast_to(gap, len(on)))
 
     def alternate(first: ArrayLike, second: ArrayLike) -> np.ndarray:
         return np.column_stack(np.broadcast_arrays(first, second)).ravel()
 
-    return Stimulus(
+    stream = Stimulus(
         {name: alternate(on[name], off[name]) for name in {**pulses, **between}},
         alternate(on.duration, off.duration),
         read,
         measured=alternate(False, on.measured),
         split=alternate(False, on.split),
         sense=sense,
+        compliance={name: np.repeat(limits, 2) for name, limits in on.compliance.items()},
+        until=until,
     )
+    stream.units.update(off.units | on.units)
+    return stream

@@ -1,17 +1,17 @@
-"""The one gate between a stimulus and a device, and the trips on what comes back."""
+"""The one gate between a stimulus and a device."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from labrc.errors import Refused, Tripped, WrongWiring, unknown
-from labrc.shot.response import Response
-from labrc.shot.routes import selection
-from labrc.shot.schedule import Schedule
+from labrc.errors import Refused, WrongWiring, unknown
+from labrc.shot.conditions import Condition, InCompliance
+from labrc.shot.routes import connected_routes, held_route, refuse_other_routes
+from labrc.shot.schedule import Floats, Levels, Schedule
 from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
 
@@ -23,7 +23,7 @@ _LEVEL_ROUNDING = 2.0**-22
 
 
 class Limits:
-    """The limits of one wiring."""
+    """The limits of one wiring. `max_away` depends on an instrument's true timing, and is judged by `TimeAway`."""
 
     def __init__(self, terminals: Mapping[str, Terminal]) -> None:
         self.terminals = terminals
@@ -31,39 +31,68 @@ class Limits:
         self._column = {name: column for column, name in enumerate(self.driven)}
         self._rest = np.array([terminals[name].rest for name in self.driven])
         self._rate = np.array([terminals[name].rate for name in self.driven])
+        self._slews = bool(np.isfinite(self._rate).any())
         self._low, self._high = np.array([terminals[name].span for name in self.driven]).reshape(-1, 2).T
         self._sense = {name: terminal.sense for name, terminal in terminals.items()}
         self._routed = any(terminal.route is not None for terminal in terminals.values())
         self._trips = tuple(name for name, t in terminals.items() if t.is_read and t.has_trip)
 
-    def schedule(self, stimulus: Stimulus) -> Schedule:
-        """Check the whole stimulus and time its edges, or refuse it."""
-        path = self._path(stimulus)
-        sense = self._sense | {name: self._check_sense(name, asked) for name, asked in stimulus.sense.items()}
-        # A trip only protects the sample if its terminal is read, whether or not the procedure cares about it.
-        read = tuple(dict.fromkeys([*map(self._readable, stimulus.read), *self._trips])) if stimulus.read else ()
-        values = np.count_nonzero(stimulus.measured) * sum(self.terminals[name].width for name in read)
-        if values > MAX_VALUES:
-            raise Refused(f"One shot reads at most {MAX_VALUES:,} values, not {values:,}. Ask for fewer points.")
+    def schedule(self, stimulus: Stimulus, baseline: Levels | None = None, start: Levels | None = None) -> Schedule:
+        """Check the whole stimulus and time its edges, or refuse it.
+
+        It runs from the `baseline` to the baseline, or from `start` if the outputs are elsewhere at first.
+        """
+        path = self._path(stimulus, baseline or {}, start)
+        sense, compliance = self._sense, {}
+        if stimulus.sense or stimulus.compliance:
+            sense = sense | {name: self._check_sense(name, asked) for name, asked in stimulus.sense.items()}
+            for name, values in stimulus.compliance.items():
+                steps = self._check_compliances(name, values, sense)
+                sense[name] = replace(sense[name], compliance=float(steps.max()))
+                if steps.min() < steps.max():
+                    compliance[name] = np.append(steps, steps[-1])
+        judged = [self._check_condition(condition) for condition in stimulus.until]
+        # A terminal with a trip is read with the others, whether or not the procedure cares about it.
+        asked = [*map(self._readable, stimulus.read), *judged, *self._trips]
+        read = tuple(dict.fromkeys(asked)) if stimulus.read else ()
+        values_read = np.count_nonzero(stimulus.measured) * sum(self.terminals[name].width for name in read)
+        if values_read > MAX_VALUES:
+            raise Refused(f"One shot reads at most {MAX_VALUES:,} values, not {values_read:,}. Ask for fewer points.")
         flags = np.zeros((3, len(stimulus) + 1), bool)
         flags[0, :-1], flags[1, :-1], flags[2, :-1] = stimulus.duration > 0, stimulus.measured, stimulus.split
         schedule = Schedule(
             terminals=self.terminals,
             driven=self.driven,
             levels=path[1:],
+            start=path[0],
             rest=self._rest,
-            edge=(np.abs(path[1:] - path[:-1]) / self._rate).max(axis=1, initial=0.0),
+            edge=self._edges(path),
             hold=_holds(stimulus, [sense[name] for name in read]),
             exact=flags[0],
             measured=flags[1],
             split=flags[2],
             read=read,
             sense=sense,
+            held=self._held(path[-1]) if baseline else {},
+            compliance=compliance,
+            until=stimulus.until,
+            watched=self._trips,
         )
         if self._routed:
-            selection(schedule)  # refuses a step that needs two routes
-        check_time_away(schedule, schedule.edge, schedule.hold)
+            if baseline and start is None:
+                refuse_other_routes(self.terminals, baseline, [*stimulus.levels, *stimulus.read, *judged])
+            connected_routes(schedule)  # refuses a step that needs two routes
         return schedule
+
+    def ramp(self, start: Levels, baseline: Levels) -> Schedule:
+        """From one baseline to another, as fast as the slew limits allow."""
+        return self.schedule(Stimulus({}), baseline, start)
+
+    def look(self, baseline: Levels) -> Schedule | None:
+        """One reading, at this baseline, of the terminals with a trip that are connected there; None if none are."""
+        route = held_route(self.terminals, baseline)
+        names = [name for name in self._trips if self.terminals[name].route in (None, route)]
+        return self.schedule(Stimulus({}, read=names), baseline) if names else None
 
     def span(self, name: str) -> tuple[float, float]:
         """The range of a driven terminal, or `Refused`."""
@@ -71,49 +100,54 @@ class Limits:
 
     def check_level(self, name: str, level: float) -> float:
         """The level as it will play, or `Refused`. One that passes its limit only by rounding plays at the limit."""
-        level = float(level)
         low, high = self.span(name)
+        level, terminal = float(level), self.terminals[name]
         if not math.isfinite(level):
             raise Refused(
-                f"The level for terminal {name!r} is {level}, which is not a voltage. Check what computed it."
+                f"The level for terminal {name!r} is {level}, which is not a {terminal.force}. Check what computed it."
             )
-        played = min(max(level, low), high)
+        played, unit = min(max(level, low), high), terminal.level_unit
         if abs(level - played) > _LEVEL_ROUNDING * max(abs(low), abs(high)):
             raise Refused(
-                f"{level!r} V is outside the range of terminal {name!r}, {low:.15g} to {high:.15g} V. "
-                "Choose a level inside it, in volts."
+                f"{level!r} {unit} is outside the range of terminal {name!r}, {low:.15g} to {high:.15g} {unit}. "
+                f"Choose a level inside it, in {'volts' if unit == 'V' else 'amperes'}."
             )
         return played
 
-    def trip(self, piece: Response) -> Tripped | None:
-        """What these readings trip, if anything."""
-        for name in self._trips if len(piece) else ():
-            terminal = self.terminals[name]
-            peak = np.fmax.reduce(np.abs(piece.raw[name]), axis=None)
-            clipped = piece.flags[name].any()
-            if terminal.trip_current and peak > terminal.trip_current:
-                cause = f"carried {peak:.3g} A, over its trip_current of {terminal.trip_current:g} A"
-            elif clipped:
-                # The true current behind a clipped reading is unknown, so it may be over the trip.
-                cause = "was clipped or in compliance, which its trip forbids"
-            else:
-                continue
-            return Tripped(f"Terminal {name!r} {cause}. Check the sample for a short, or lower the voltages.")
-        return None
-
-    def _path(self, stimulus: Stimulus) -> np.ndarray:
-        """The levels of every driven terminal from rest to rest."""
+    def _path(self, stimulus: Stimulus, baseline: Levels, start: Levels | None) -> Floats:
+        """The levels of every driven terminal: at the start, in each step, and at the end."""
         path = np.empty((len(stimulus) + 2, len(self.driven)))
-        path[:] = self._rest
+        path[:] = self._row(baseline)
+        if start is not None:
+            path[0] = self._row(start)
         for name, levels in stimulus.levels.items():
             path[1:-1, self._column[self._drivable(name)]] = levels
-        inside = (path >= self._low) & (path <= self._high)
-        if not inside.all():
+        for (name, what), unit in stimulus.units.items():
+            terminal = self._terminal(name)
+            if unit != (wanted := terminal.level_unit if what == "level" else terminal.compliance_unit):
+                raise Refused(f"The {what} of terminal {name!r} needs {wanted}, not {unit}.")
+        if np.count_nonzero((path >= self._low) & (path <= self._high)) < path.size:
             for name, low, high in zip(self.driven, path.min(axis=0), path.max(axis=0), strict=True):
                 for level in sorted((low, high), key=abs, reverse=True):
                     self.check_level(name, level)
             np.clip(path, self._low, self._high, out=path)
         return path
+
+    def _edges(self, path: Floats) -> Floats:
+        if not self._slews:
+            return np.zeros(len(path) - 1)
+        seconds: Floats = np.maximum.reduce(np.abs(path[1:] - path[:-1]) / self._rate, axis=1)
+        return seconds
+
+    def _held(self, levels: Floats) -> dict[str, float]:
+        columns = zip(self.driven, levels.tolist(), self._rest.tolist(), strict=True)
+        return {name: level for name, level, rest in columns if level != rest}
+
+    def _row(self, levels: Levels) -> Floats:
+        row = self._rest.copy() if levels else self._rest
+        for name, level in levels.items():
+            row[self._column[self._drivable(name)]] = level
+        return row
 
     def _terminal(self, name: str) -> Terminal:
         if name not in self.terminals:
@@ -131,6 +165,14 @@ class Limits:
             raise WrongWiring(f"Terminal {name!r} is not wired to a meter. Read one of: {others}.")
         return name
 
+    def _check_condition(self, condition: Condition) -> str:
+        terminal = self.terminals[name := self._readable(condition.terminal)]
+        if terminal.width > 1:
+            raise Refused(f"Terminal {name!r} reads a vector, which a condition cannot judge. Choose another.")
+        if isinstance(condition, InCompliance) and not (terminal.is_driven and terminal.compliance):
+            raise Refused(f"Terminal {name!r} has no compliance, so it can never be in it. Use Above or Below.")
+        return name
+
     def _check_sense(self, name: str, asked: Sense) -> Sense:
         terminal = self._terminal(name)
         for setting, value in asdict(asked).items():
@@ -139,49 +181,36 @@ class Limits:
         if asked.compliance and terminal.compliance is None:
             raise Refused(f"Terminal {name!r} has no compliance in the bench file, so a run cannot lower it.")
         if asked.compliance and terminal.compliance and asked.compliance > terminal.compliance:
+            unit = terminal.compliance_unit
             raise Refused(
-                f"A compliance of {asked.compliance!r} A is over the limit of terminal {name!r}, "
-                f"{terminal.compliance!r} A. A run may only lower it."
+                f"A compliance of {asked.compliance!r} {unit} is over the limit of terminal {name!r}, "
+                f"{terminal.compliance!r} {unit}. A run may only lower it."
             )
         return asked.over(terminal.sense)
 
-
-def check_time_away(schedule: Schedule, edge: np.ndarray, hold: np.ndarray) -> None:
-    """Refuse what breaks `max_away` if its rows take these seconds. An instrument that stretches them calls it too."""
-    for name, seconds in longest_times_away(schedule, edge, hold).items():
-        if seconds > (longest := schedule.terminals[name].max_away or math.inf) * (1 + _ROUNDING):
-            raise Refused(
-                f"Terminal {name!r} would be away from rest for {seconds:.4g} s, and max_away allows "
-                f"{longest:g} s. Ask for fewer or shorter steps."
-            )
-
-
-def longest_times_away(schedule: Schedule, edge: np.ndarray, hold: np.ndarray) -> dict[str, float]:
-    """For each terminal that has a `max_away`, its longest unbroken time away from rest."""
-    longest = {}
-    for name in schedule.driven:
-        if not (terminal := schedule.terminals[name]).max_away:
-            continue
-        away, ends = schedule[name] != terminal.rest, np.cumsum(edge + hold)
-        leaves = np.flatnonzero(away[1:] & ~away[:-1]) + 1
-        back = np.flatnonzero(~away[1:] & away[:-1]) + 1
-        starts = np.concatenate([[0.0] if away[0] else [], ends[leaves - 1]])
-        longest[name] = float((ends[back] - hold[back] - starts).max(initial=0.0))
-    return longest
+    def _check_compliances(self, name: str, values: Floats, sense: Mapping[str, Sense]) -> Floats:
+        """The compliance of each step, with the shot's own in place of NaN."""
+        given = values[~np.isnan(values)]
+        for value in (given.min(), given.max()) if len(given) else (self._terminal(name).compliance or 1.0,):
+            self._check_sense(name, Sense(compliance=float(value)))
+        return np.where(np.isnan(values), sense[name].compliance or math.nan, values)
 
 
 def _holds(stimulus: Stimulus, senses: list[Sense]) -> np.ndarray:
     """How long each row is held. A read step must leave time to settle and integrate."""
     duration = stimulus.duration
-    if not (duration.min() >= 0 and duration.max() < math.inf):
+    if np.count_nonzero((duration >= 0) & (duration < math.inf)) < len(duration):
         raise Refused("A step's duration is negative or not a number. Give seconds, or 0 for as short as possible.")
     least = max(((sense.settle or 0.0) + (sense.integration or 0.0) for sense in senses), default=0.0)
     hold = np.zeros(len(duration) + 1)
-    hold[:-1] = np.where(stimulus.measured & (duration == 0), least, duration)
-    shortest = hold[:-1].min(where=stimulus.measured, initial=math.inf)
-    if shortest < least * (1 - _ROUNDING):
+    hold[:-1] = duration
+    short = stimulus.measured & (duration < least * (1 - _ROUNDING))
+    if not np.count_nonzero(short):
+        return hold
+    hold[:-1][short] = least
+    if np.count_nonzero(chosen := duration[short]):
         raise Refused(
-            f"A step of {shortest:.4g} s is too short to be read: settling and integration take {least:.4g} s. "
-            "Lengthen the step, or shorten those."
+            f"A step of {chosen[chosen > 0].min():.4g} s is too short to be read: settling and integration take "
+            f"{least:.4g} s. Lengthen the step, or shorten those."
         )
     return hold

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused
 from labrc.shot.response import Response
-from labrc.shot.schedule import Schedule
+from labrc.shot.schedule import Levels, Schedule
+from labrc.shot.terminal import Terminal
 
 IDLE = -1
 
 
-def selection(schedule: Schedule) -> NDArray[np.int64]:
+def connected_routes(schedule: Schedule) -> NDArray[np.int64]:
     """The route that is connected during each row, or `Refused` if a row needs two.
 
     A terminal away from rest needs its route. A row with none away keeps the route before it, so that a sweep passes
@@ -23,6 +25,7 @@ def selection(schedule: Schedule) -> NDArray[np.int64]:
     """
     routes = np.array([_route(schedule, name) for name in schedule.driven], np.int64)
     needed = np.where(schedule.levels != schedule.rest, routes, IDLE)
+    first = int(np.where(schedule.start != schedule.rest, routes, IDLE).max(initial=IDLE))
     chosen: NDArray[np.int64] = needed.max(axis=1, initial=IDLE)
     if (clash := (needed != IDLE) & (needed != chosen[:, None])).any():
         row = int(np.flatnonzero(clash.any(axis=1))[0])
@@ -31,23 +34,41 @@ def selection(schedule: Schedule) -> NDArray[np.int64]:
             f"Step {row + 1} takes {names} away from rest together, and the commutator connects one route at a time. "
             "Drive them in separate steps."
         )
-    kept = _carried(chosen)
+    kept = _carried(chosen, first)
     if read := [route for name in schedule.read if (route := _route(schedule, name)) != IDLE]:
         lost = np.flatnonzero(schedule.measured & (chosen == IDLE))
         if len(lost):
             chosen[lost[~np.isin(kept[lost], read)]] = read[0]
-            return _carried(chosen)
+            return _carried(chosen, first)
     return kept
+
+
+def held_route(terminals: Mapping[str, Terminal], baseline: Levels) -> int | None:
+    """The route that has to stay connected for these levels, if any does."""
+    away = (terminals[name] for name, level in baseline.items() if level != terminals[name].rest)
+    return next((terminal.route for terminal in away if terminal.route is not None), None)
+
+
+def refuse_other_routes(terminals: Mapping[str, Terminal], baseline: Levels, used: Iterable[str]) -> None:
+    """The commutator cannot leave a terminal that is held."""
+    if (route := held_route(terminals, baseline)) is not None:
+        for name in used:
+            if terminals[name].route not in (None, route):
+                held = next(other for other in baseline if terminals[other].route == route)
+                raise Refused(
+                    f"Terminal {held!r} is held, and the commutator would have to leave it to reach {name!r}. "
+                    f"Let {held!r} rest first."
+                )
 
 
 def blank_unconnected(schedule: Schedule, connected: NDArray[np.int64], piece: Response) -> Response:
     """These readings, with NaN where a terminal's route was not the `connected` one: no meter could reach it."""
-    raw, flags = dict(piece.raw), dict(piece.flags)
+    raw, status = dict(piece.raw), dict(piece.status)
     for name in raw:
         if (route := _route(schedule, name)) != IDLE:
             reached = connected == route
-            raw[name], flags[name] = np.where(reached, raw[name].T, np.nan).T, flags[name] & reached
-    return replace(piece, raw=raw, flags=flags)
+            raw[name], status[name] = np.where(reached, raw[name].T, np.nan).T, status[name] * reached
+    return replace(piece, raw=raw, status=status)
 
 
 def _route(schedule: Schedule, name: str) -> int:
@@ -55,5 +76,7 @@ def _route(schedule: Schedule, name: str) -> int:
     return IDLE if route is None else route
 
 
-def _carried(chosen: NDArray[np.int64]) -> NDArray[np.int64]:
-    return chosen[np.maximum.accumulate(np.where(chosen != IDLE, np.arange(len(chosen)), 0))]
+def _carried(chosen: NDArray[np.int64], first: int) -> NDArray[np.int64]:
+    """Each idle row takes the route before it. `first` is the one that is connected at the start."""
+    routes = np.append(first, chosen)
+    return routes[np.maximum.accumulate(np.where(routes != IDLE, np.arange(len(routes)), 0))][1:]

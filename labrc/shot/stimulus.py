@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labrc.errors import Refused, unknown
+from labrc.shot.conditions import Condition
 
 MAX_STEPS = 1_000_000
+Until = Condition | Iterable[Condition] | None
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,16 @@ def check_size(steps: float, *, parameter: str | None = None) -> None:
 class Stimulus:
     """A table of steps. Its arrays are read-only copies, so what was checked is what is played.
 
-    levels:   volts for each driven terminal. A terminal that is not named stays at rest.
+    levels:   volts for each driven terminal, or amperes for one that forces a current. A terminal that is not
+              named stays at the baseline, which is rest unless it is held.
     duration: seconds for which each step is held, after the edge that leads to it. 0 means as short as the bench
               allows: a step that is read then lasts for the settling and the integration time.
     read:     the terminals that are read.
     measured: which steps are read, at their end.
-    split:    the steps after which an instrument may pause, at rest, if the stimulus is too long for its memory.
+    split:    the steps after which an instrument may pause, at the baseline, if its memory is too small for all.
     sense:    settings for the terminals, in place of the bench file's.
+    compliance: for some terminals, the compliance of each step. NaN leaves a step to `sense` and the bench file.
+    until:    a condition, or several. The first reading that meets one ends the shot.
 
     A single number stands for every step.
     """
@@ -66,11 +71,17 @@ class Stimulus:
         measured: ArrayLike = True,
         split: ArrayLike = False,
         sense: Mapping[str, Sense] | None = None,
+        *,
+        compliance: Mapping[str, ArrayLike] | None = None,
+        until: Until = None,
     ) -> None:
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
         self.sense = dict(sense or {})
-        volts = [_plain(column, "V") for column in levels.values()]
-        columns = [_plain(duration, "s"), np.asarray(measured), np.asarray(split), *volts]
+        self.units: dict[tuple[str, str], str] = {}  # of what came as Pint quantities, for the limits to check
+        self.until = _conditions(until)
+        given = [self._electrical(name, "level", column) for name, column in levels.items()]
+        limits = {name: self._electrical(name, "compliance", column) for name, column in (compliance or {}).items()}
+        columns = [_plain(duration, "s"), np.asarray(measured), np.asarray(split), *given, *limits.values()]
         lengths = {column.shape for column in columns if column.ndim}
         if len(lengths) > 1 or any(len(shape) > 1 for shape in lengths):
             raise Refused(f"The columns of a stimulus must be flat and equally long; got shapes {sorted(lengths)}.")
@@ -82,8 +93,13 @@ class Stimulus:
         self.measured: NDArray[np.bool_] = _column("measured", columns[1] if self.read else False, steps, bool)
         self.split: NDArray[np.bool_] = _column("split", columns[2], steps, bool)
         self.levels: dict[str, NDArray[np.float64]] = {
-            name: _column(name, column, steps, float) for name, column in zip(levels, columns[3:], strict=True)
+            name: _column(name, column, steps, float) for name, column in zip(levels, given, strict=True)
         }
+        self.compliance: dict[str, NDArray[np.float64]] = {
+            name: _column(f"compliance of {name}", column, steps, float) for name, column in limits.items()
+        }
+        if self.until and not self.measured.any():
+            raise Refused("A condition is judged on readings, and this stimulus takes none. Give it `read`.")
 
     def __len__(self) -> int:
         return len(self.duration)
@@ -102,6 +118,22 @@ class Stimulus:
     def at_reads(self, name: str) -> NDArray[np.float64]:
         """The levels of a terminal at the steps that are read: one for each reading."""
         return self[name][self.measured]
+
+    def _electrical(self, name: str, what: str, values: Any) -> NDArray:
+        first = values[0] if isinstance(values, list | tuple) and values else values
+        if not hasattr(first, "m_as"):
+            return _plain(values, "V" if what == "level" else "A")
+        self.units[name, what] = "A" if first.is_compatible_with("A") else "V"
+        return _plain(values, self.units[name, what])
+
+
+def _conditions(until: Until) -> tuple[Condition, ...]:
+    if until is None:
+        return ()
+    conditions = tuple(until) if isinstance(until, Iterable) else (until,)
+    if not all(isinstance(condition, Condition) for condition in conditions):
+        raise Refused(f"`until` cannot be {until!r}. Give labrc.Above, labrc.Below or labrc.InCompliance.")
+    return conditions
 
 
 def _plain(values: Any, unit: str) -> NDArray:
@@ -127,23 +159,48 @@ def _column(name: str, values: ArrayLike, steps: int, dtype: type) -> NDArray:
     return column
 
 
-def concatenate(parts: Sequence[Stimulus]) -> Stimulus:
-    """One stimulus that plays the parts in turn, with no rest between them."""
+def concatenate(parts: Sequence[Stimulus], *, until: Until = None) -> Stimulus:
+    """One stimulus that plays the parts in turn, with no rest between them. Each part keeps its own compliance.
+
+    A condition ends the whole shot, so either all the parts have the same, or none has one and `until` gives it.
+    """
     if not parts:
         raise Refused("A stimulus needs at least one step.")
     check_size(sum(map(len, parts)))
-    sense: dict[str, Sense] = {}
+    first, sense = parts[0], dict[str, Sense]()
     for part in parts:
-        if differing := set(part.levels) ^ set(parts[0].levels):
+        if differing := set(part.levels) ^ set(first.levels):
             raise Refused(f"Parts of one stimulus must drive the same terminals; give {sorted(differing)} in each.")
+        if part.until != first.until:
+            raise Refused(
+                "A condition ends the whole shot, so it cannot belong to one part. Play the parts separately, or join "
+                "them with labrc.concatenate(parts, until=...)."
+            )
         for name, setting in part.sense.items():
-            if sense.setdefault(name, setting) != setting:
+            reading, known = replace(setting, compliance=None), sense.get(name, Sense())
+            if Sense() not in (reading, known) and reading != known:
                 raise Refused(f"One shot has one range and integration time for {name!r}. Play the parts separately.")
-    return Stimulus(
-        {name: np.concatenate([part.levels[name] for part in parts]) for name in parts[0].levels},
+            sense[name] = reading.over(known)
+    compliance = {}
+    for name in dict.fromkeys(name for part in parts for name in (*part.sense, *part.compliance)):
+        own = [part.sense.get(name, Sense()).compliance for part in parts]
+        if len(set(own)) == 1 and not any(name in part.compliance for part in parts):
+            sense[name] = replace(sense[name], compliance=own[0])
+            continue
+        steps = np.concatenate([part.compliance.get(name, np.full(len(part), np.nan)) for part in parts])
+        of_parts = np.repeat(np.array(own, float), list(map(len, parts)))
+        compliance[name] = np.where(np.isnan(steps), of_parts, steps)
+    whole = Stimulus(
+        {name: np.concatenate([part.levels[name] for part in parts]) for name in first.levels},
         duration=np.concatenate([part.duration for part in parts]),
         read=[name for part in parts for name in part.read],
         measured=np.concatenate([part.measured for part in parts]),
         split=np.concatenate([part.split for part in parts]),
         sense=sense,
+        compliance=compliance,
+        until=(*first.until, *_conditions(until)),
     )
+    for key, unit in (entry for part in parts for entry in part.units.items()):
+        if whole.units.setdefault(key, unit) != unit:
+            raise Refused(f"The parts give the {key[1]} of {key[0]!r} in both V and A. Give it in one unit.")
+    return whole

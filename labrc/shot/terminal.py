@@ -22,7 +22,7 @@ from labrc.common.settings import Settings
 from labrc.shot.stimulus import Sense
 
 Channel = bool | int | str
-MOST_VOLTS = 1000.0
+MOST_VOLTS, MOST_AMPERES = 1000.0, 10.0
 # Terminals become columns of the run file, beside these and each other's flags.
 RESERVED_NAMES = ("time", "shot", "shot_time", "setting", "duration", "measured", "split")
 
@@ -35,7 +35,7 @@ class Terminal(Settings):
     """A terminal in one wiring. A driver that needs more keys declares a subclass."""
 
     instrument: str = Field(description="The instrument that it is wired to. Optional if the bench has only one.")
-    drive: Channel = Field(False, description="The channel that sets its voltage; `true` on a simulated bench.")
+    drive: Channel = Field(False, description="The channel that drives it; `true` on a simulated bench.")
     read: Channel = Field(False, description="The channel that reads it; `true` on a simulated bench.")
     meter: str | None = Field(None, description="The instrument that reads it, if another one drives it.")
     route: NonNegativeInt | None = Field(
@@ -43,7 +43,14 @@ class Terminal(Settings):
         description="The commutator code that connects it. Terminals with different routes cannot leave rest in the "
         "same step, and one reads NaN while another route is connected.",
     )
-    quantity: Literal["current", "voltage"] = Field("current", description="What a reading is.")
+    force: Literal["voltage", "current"] = Field(
+        "voltage",
+        description="What its source sets. For a current, `range`, `rest`, `slew` and `probe` are in amperes, and "
+        "`compliance` is in volts and required.",
+    )
+    quantity: Literal["current", "voltage"] = Field(
+        "current", description="What a reading is. A terminal that forces a current reads its voltage."
+    )
     width: PositiveInt = Field(1, description="Values in one reading; above 1 it is a vector.")
 
     range: tuple[float, float] | None = Field(None, description="Lowest and highest level, V. Required if driven.")
@@ -91,13 +98,26 @@ class Terminal(Settings):
         return "A" if self.quantity == "current" else "V"
 
     @property
+    def level_unit(self) -> str:
+        return "V" if self.force == "voltage" else "A"
+
+    @property
+    def compliance_unit(self) -> str:
+        return "A" if self.force == "voltage" else "V"
+
+    @property
+    def reads_what_is_limited(self) -> bool:
+        """Whether its readings are of the quantity that its compliance limits."""
+        return self.is_driven and self.unit == self.compliance_unit
+
+    @property
     def span(self) -> tuple[float, float]:
         """The levels that it may take."""
         return self.range if self.range and self.is_driven else (self.rest, self.rest)
 
     @property
     def rate(self) -> float:
-        """The slew limit in V/s; infinite for sharp edges."""
+        """The slew limit in V/s or A/s; infinite for sharp edges."""
         return self.slew if isinstance(self.slew, float) else math.inf
 
     @cached_property
@@ -106,16 +126,24 @@ class Terminal(Settings):
 
     @classmethod
     def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
-        reading = "V" if table.get("quantity") == "voltage" else "A"
+        level, limit = ("A", "V") if table.get("force") == "current" else ("V", "A")
+        reading = "V" if table.get("quantity") == "voltage" or level == "A" else "A"
         return {
             **super().units_of_keys(table),
-            **dict.fromkeys(("range", "rest", "probe"), "V"),
-            **dict.fromkeys(("compliance", "trip_current"), "A"),
+            **dict.fromkeys(("range", "rest", "probe"), level),
             **dict.fromkeys(("max_away", "integration", "settle"), "s"),
             **dict.fromkeys(("full_scale", "sense_range"), reading),
-            "slew": "V/s",
+            "compliance": limit,
+            "trip_current": "A",
+            "slew": f"{level}/s",
             "gain": f"{reading}/V",
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_the_other_quantity(cls, table: Any) -> Any:
+        forces_current = isinstance(table, Mapping) and table.get("force") == "current"
+        return {"quantity": "voltage", **table} if forces_current else table
 
     @field_validator("slew", mode="before")
     @classmethod
@@ -136,12 +164,17 @@ class Terminal(Settings):
             )
         if not self.is_driven:
             return self
+        unit, most, word = ("V", MOST_VOLTS, "volts") if self.force == "voltage" else ("A", MOST_AMPERES, "amperes")
         if self.range is None or self.slew is None:
-            raise ValueError('a driven terminal needs its limits: range = [low, high] in V, and slew in V/s or "step"')
+            raise ValueError(
+                f'a driven terminal needs its limits: range = [low, high] in {unit}, and slew in {unit}/s or "step"'
+            )
+        if self.force == "current" and not (self.compliance and self.quantity == "voltage"):
+            raise ValueError("a current source reads its voltage, and needs a compliance in volts")
         if not self.range[0] <= self.rest <= self.range[1]:
-            raise ValueError(f"range = {list(self.range)} must rise and hold the rest level, {self.rest:g} V")
-        if max(map(abs, self.range)) > MOST_VOLTS:
-            raise ValueError(f"range = {list(self.range)} is over {MOST_VOLTS:g} V. Give volts, not millivolts")
+            raise ValueError(f"range = {list(self.range)} must rise and hold the rest level, {self.rest:g} {unit}")
+        if max(map(abs, self.range)) > most:
+            raise ValueError(f"range = {list(self.range)} is over {most:g} {unit}. Give {word}, not milli{word}")
         if self.probe and self.probe > max(self.range[1] - self.rest, self.rest - self.range[0]):
-            raise ValueError(f"probe = {self.probe:g} reaches beyond its range. Give volts, from the rest level")
+            raise ValueError(f"probe = {self.probe:g} reaches beyond its range. Give {word}, from the rest level")
         return self

@@ -13,7 +13,7 @@ Reading = tuple[float, bool]  # A or V at the device, and whether it was clipped
 
 
 class Member(Protocol):
-    """A source, a meter, or both. Its class also has the attributes of `labrc.instrument.protocol.Driver`."""
+    """A source, a meter, or both. Its class also has the attributes of `labrc.instrument.Driver`."""
 
     latency: float  # seconds that setting one level takes
 
@@ -32,8 +32,8 @@ class Member(Protocol):
     def configure(self, name: str, sense: Sense) -> None:
         """Set the compliance, range and integration time, without moving the output."""
 
-    def set(self, name: str, volts: float) -> None:
-        """It returns once the output has the new level."""
+    def set(self, name: str, level: float) -> None:
+        """Volts, or amperes if the terminal forces a current. It returns once the output has the new level."""
 
     def read(self, names: Sequence[str]) -> list[Reading]: ...
 
@@ -42,9 +42,10 @@ class Member(Protocol):
 
 
 class Sequencer(Member, Protocol):
-    """A source that can play a list of levels on its own clock, and so gets back to rest with no help from the PC."""
+    """A source that can play a list of levels on its own clock, and so gets back to rest with no help from the PC.
 
-    longest_sequence: int  # steps; 0 if this model has no sequences
+    Its `abilities` give its `longest_sequence`.
+    """
 
     def shortest_step(self, sense: Sense | None) -> float:
         """In a sequence that is read with these settings, or not at all."""
@@ -59,13 +60,15 @@ class Sequencer(Member, Protocol):
 
 
 class Commutator(Member, Protocol):
-    """Connects one route at a time. It is only asked to while every routed source is at rest."""
+    """Connects one route at a time. It is only asked to while every routed source is at rest.
 
-    switches: bool  # false for a board that is only a meter
+    Its `abilities` say that it `switches_routes`.
+    """
+
     switching_time: float
 
     def select(self, route: int | None) -> None:
-        """Connect this route, or with None nothing, and wait until it has settled."""
+        """Connect this route, or with None nothing, and wait until it has settled. It does nothing if that is so."""
 
 
 def level_when_off(terminal: Terminal) -> float:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from threading import Event
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from labrc.common.clock import Clock
-from labrc.errors import InstrumentError, Refused, explain
-from labrc.shot.limits import check_time_away
-from labrc.shot.response import Response
-from labrc.shot.schedule import Schedule
+from labrc.errors import InstrumentError
+from labrc.instrument.protocol import NO_READINGS, Program, Progress
+from labrc.shot.response import MISTIMED, Response, reading_status
+from labrc.shot.schedule import Levels, Schedule
 from labrc.shot.terminal import Terminal
-from labrc.stepping.members import Commutator, Member, Reading, Sequencer
-from labrc.stepping.segments import GUARD, Ramps, Segment, Step, Timing, segments_of
+from labrc.stepping.members import Reading
+from labrc.stepping.outputs import Outputs
+from labrc.stepping.segments import GUARD, Segment, Step, segments_of
+from labrc.stepping.timing import TrueTimes
 
-Line = tuple[str, str]  # a member and its channel. The terminals behind a commutator share one
-Pieces = Generator[Response, None, None]
+Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
+Taken = dict[str, tuple[Reading, float]]  # for each terminal, its reading and when that ended
 
 _POLL, _PATIENCE = 0.001, 2.0  # s, in waiting for a step of a sequence to end
 
@@ -28,264 +30,212 @@ _POLL, _PATIENCE = 0.001, 2.0  # s, in waiting for a step of a sequence to end
 class Stepper:
     """Steps end at deadlines, so the time that a call takes does not add up over a shot.
 
-    Where one source alone moves and it has sequences, it is given the whole segment, down to the return to rest. The
-    commutator switches only while every routed source rests, and is idle between shots.
+    Where one source alone moves and it has sequences, it is given the whole segment, with its return to the baseline.
+    The commutator is idle between shots, unless a terminal behind it is held.
     """
 
-    def __init__(self, members: Mapping[str, Any], clock: Clock) -> None:
-        self.members: Mapping[str, Member] = members
-        self.clock = clock
-        switches = [name for name, member in members.items() if getattr(member, "switches", False)]
-        if len(switches) > 1:
-            raise Refused(f"A bench has one commutator, and {' and '.join(switches)} both have `lines`. Keep one.")
-        self._switch = switches[0] if switches else None
-        self._commutator: Commutator | None = members[switches[0]] if switches else None
-        self._checked: Mapping[str, Terminal] | None = None
-        self._terminals: Mapping[str, Terminal] = {}
-        self._sources: dict[Line, str] = {}  # the terminal that slews most slowly stands for its line
-        self._levels: dict[Line, float] = {}
-        self._opened: list[str] = []
-        self._sequenced: str | None = None  # the terminal whose sequence is playing
-        self._origin = 0.0
+    _track: Schedule
+    _times: TrueTimes
 
-    def check(self, schedule: Schedule) -> float:
-        if schedule.terminals is not self._checked:
-            self._check_wiring(schedule.terminals)
-            self._checked = schedule.terminals
-        switching = 2 * self._commutator.switching_time if self._commutator else 0.0
-        edge, hold = np.zeros((2, len(schedule)))
-        for segment in segments_of(schedule, self.members):
+    def __init__(self, members: Mapping[str, Any], clock: Clock) -> None:
+        self._outputs, self._clock = Outputs(members, clock), clock
+        self._checked: Mapping[str, Terminal] | None = None
+        self._playing: Waits | None = None
+        self._origin = self._due = 0.0
+        self._progress = Progress()
+        self._ready: list[Response] = []
+        self._withheld: list[Response] = []  # until after the next edge, so that storing them cannot delay that
+        self._compliances: dict[str, float] = {}  # as they are set now, of the terminals whose compliance changes
+
+    def compile(self, track: Schedule) -> Program:
+        if track.terminals is not self._checked:
+            self._outputs.check_wiring(track.terminals)
+            self._checked = track.terminals
+        switching = 2 * self._outputs.commutator.switching_time if self._outputs.commutator else 0.0
+        program = Program(track, np.zeros(len(track)), np.zeros(len(track)))
+        blind = program.blind = np.zeros(len(track), bool)
+        for segment in segments_of(track, self._outputs.members):
             edges, holds = segment.seconds()
             rows = slice(segment.first, segment.first + len(holds))
             # The segment before ends with a return to rest, which belongs to the edge of this one's first row.
-            edge[segment.first] += hold[segment.first] + switching * (segment.route is not None)
-            edge[rows] += edges
-            hold[rows] = holds
-        check_time_away(schedule, edge, hold)
-        return float(edge.sum() + hold.sum())
+            program.edge[segment.first] += program.hold[segment.first] + switching * (segment.route is not None)
+            program.edge[rows] += edges
+            program.hold[rows] = holds
+            blind[rows] = segment.blind
+            program.trip_seconds = max(program.trip_seconds, segment.watch_seconds + segment.reading_time)
+            program.overshoot_seconds = max(program.overshoot_seconds, GUARD * bool(segment.sequenced))
+        if track.guard:
+            program.edge = np.maximum(program.edge, track.edge)
+        return program
 
     def open(self, terminals: Mapping[str, Terminal]) -> Mapping[str, Any]:
-        self._check_wiring(terminals)
-        self._terminals, self._levels = terminals, {}
-        slowest_last = sorted(terminals, key=lambda name: -terminals[name].rate)
-        self._sources = {_line(terminals[name]): name for name in slowest_last if self._drives(terminals[name])}
-        identities, failures = {}, dict[str, Exception]()
-        for name in self.members:  # one that cannot be reached must not keep the others from rest
-            with _noted(failures, name):
-                identities[name] = self._connect(name)
-        self.park()
-        for error in failures.values():
-            raise error
-        return identities
+        return self._outputs.open(terminals)
 
-    def play(self, schedule: Schedule, stop: Event) -> Pieces:
-        self._origin, timing = self.clock.now(), Timing()
-        for segment in segments_of(schedule, self.members):
-            if stop.is_set():
-                break
-            for name in dict.fromkeys([*segment.driven, *segment.read]):
-                for member in self._members_of(self._terminals[name]):
-                    self.members[member].configure(name, schedule.sense[name])
-            if self._commutator:
-                self._commutator.select(segment.route)
-            timing.clocks.add("instrument" if segment.sequenced else "PC")
-            yield from (self._follow if segment.sequenced else self._step)(segment, stop, timing)
-        self.park()
-        yield Response(notes=timing.notes())
+    def arm(self, program: Program) -> None:
+        self._track, self._times = program.track, TrueTimes(program.track)
+        self._ready, self._withheld, self._progress, self._outputs.skew = [], [], Progress(), {}
+        self._playing = self._play()
+        next(self._playing)
 
-    def park(self) -> None:
-        failures = self._to_rest()
-        for name in list(failures):  # a new connection often gets through where the old one has broken
-            with _noted(failures, name):
-                self.members[name].close()
-                self._connect(name)
-                del failures[name]
-                failures |= self._to_rest(skipped=set(failures))
-        # Also after a failure: a source that is stuck away from rest must at least be cut off from the device.
-        if self._commutator and self._switch in self._opened:
-            with suppress(InstrumentError):  # it gets a second try, like the sources
-                self._commutator.select(None)
-            with _noted(failures, "the commutator"):
-                self._commutator.select(None)
-        if failures:
-            raise InstrumentError(" ".join(explain(error) for error in failures.values()))
+    def start(self, leader: float | None) -> float:
+        self._origin = self._due = self._clock.now() if leader is None else leader
+        return self._origin
+
+    def fetch(self) -> Progress:
+        if self._playing and self._clock.now() >= self._due:
+            try:
+                self._due = next(self._playing)
+            except StopIteration:
+                self._wind_up()
+        progress, self._progress = self._progress, Progress()
+        progress.readings = Response.join(self._ready, self._track.read) if self._ready else NO_READINGS
+        progress.finished, progress.fetch_again_at, self._ready = self._playing is None, self._due, []
+        return progress
+
+    def halt(self) -> None:
+        if self._playing:
+            self._playing.close()
+            self._times.ended(self._clock.now(), whole=False)
+            self._wind_up()
+
+    def park(self, baseline: Levels) -> None:
+        self._outputs.park(baseline)
 
     def close(self) -> None:
-        failures: dict[str, Exception] = {}
-        self._opened, self._levels, self._sequenced = [], {}, None
-        for name, member in self.members.items():
-            with _noted(failures, name):
-                member.close()
-        for error in failures.values():
-            raise error
+        self._playing = None
+        self._outputs.close()
 
-    def _step(self, segment: Segment, stop: Event, timing: Timing) -> Pieces:
+    def _wind_up(self) -> None:
+        self._playing, track, notes = None, self._track, self._times.notes()
+        used = {track.terminals[name].instrument for name in track.moving}
+        used |= {track.terminals[name].reader for name in track.read}
+        if len(used) > 1:
+            notes["skew"] = {name: round(self._outputs.skew.get(name, 0.0), 6) for name in sorted(used)}
+        self._hand_over(Response(notes=notes))
+
+    def _hand_over(self, *more: Response) -> None:
+        self._ready += [*self._withheld, *more]
+        self._withheld = []
+
+    def _play(self) -> Waits:
+        """Up to its first yield it only sets the members up, which `arm` sees to."""
+        track, outputs = self._track, self._outputs
+        for segment in segments_of(track, outputs.members):
+            around_first_edge = slice(max(segment.first - 1, 0), segment.first + 1)
+            self._compliances = {name: limits[around_first_edge].min() for name, limits in track.compliance.items()}
+            for name in dict.fromkeys([*segment.live, *segment.read]):
+                self._configure(name)
+            yield self._clock.now()
+            if outputs.commutator:
+                outputs.commutator.select(segment.route)
+            self._times.clocks.add("instrument" if segment.sequenced else "PC")
+            yield from (self._follow if segment.sequenced else self._step)(segment)
+        self._times.ended(self._clock.now())
+        outputs.park(track.held)
+
+    def _step(self, segment: Segment) -> Waits:
         """Time a segment on the PC."""
-        clock, terminals = self.clock, segment.schedule.terminals
-        watched = any(terminals[name].has_trip for name in segment.read)
-        last, began, end = Step((), 0.0), 0.0, 0.0
-        waiting: list[Response] = []  # a reading is stored after the next edge, so that the disk cannot delay that
+        clock, track = self._clock, self._track
+        at_once = bool(track.watched or track.until)
+        last, end = Step((), 0.0, 0), 0.0
         for step in segment.steps():
             asked = clock.now()
-            try:
-                self._set(segment.driven, step.levels)
-            except Exception:
-                yield from waiting
-                raise
+            self._change_compliances(segment, step.row, rising=False)
+            self._outputs.set(segment.driven, step.levels)
             now = clock.now()
-            timing.add(last, now - began)
-            # Lost time is made up, but by no more than a tenth of a step.
-            due = max(end + step.seconds, asked + 0.9 * step.seconds) if last.exact else asked + step.seconds
-            last, began, end = step, now, due if step.exact else now + (0.0 if step.measured else step.seconds)
-            yield from waiting
-            waiting = []
-            if step.measured and clock.wait_until(max(end - segment.reading_time, now + segment.settle), stop):
-                waiting = [self._piece(segment, self._read(segment), clock.now())]
-                if watched or not step.exact:
-                    yield waiting.pop()
-            if not clock.wait_until(end, stop):
-                timing.add(step, clock.now() - began, whole=False)
-                yield from waiting
-                return
+            self._progress.levels = dict(zip(segment.driven, step.levels, strict=True))
+            if self._times.began(step, now, rows=segment.last):
+                self._progress.arrived_at_row = step.row
+                self._change_compliances(segment, step.row, rising=True)
+            is_read = step.measured or step.watched
+            if step.ends is not None:
+                end = max(self._origin + step.ends, now + (0.0 if step.plateau else step.seconds))
+            elif step.exact:  # lost time is made up, but by no more than a tenth of a step
+                end = max(end + step.seconds, asked + 0.9 * step.seconds) if last.exact else asked + step.seconds
+            else:
+                end = now + (0.0 if is_read else step.seconds)
+            last = step
+            self._hand_over()
+            if is_read:
+                yield max(end - segment.reading_time - track.guard, now + step.settle)
+                taken = self._read(segment)
+                self._take(segment, step, taken, late=taken if track.guard and clock.now() > end else ())
+                if at_once or not step.exact:
+                    self._hand_over()
+            yield end
 
-    def _follow(self, segment: Segment, stop: Event, timing: Timing) -> Pieces:
+    def _follow(self, segment: Segment) -> Waits:
         """Give a segment to its source as a sequence, and keep pace with it for the other meters."""
-        clock, name, steps = self.clock, str(segment.sequenced), list(segment.steps())
-        source: Sequencer = self._member(name)
-        self._sequenced = name
-        self._distrust(_line(self._terminals[name]))
-        source.start(name, [step.levels[0] for step in steps], [step.seconds for step in steps], segment.reads_itself)
-        end, points = clock.now(), list[Reading]()
-        for number, step in enumerate(steps):
-            began, end, readings = end, end + step.seconds, {}
-            if step.measured and segment.meters:
-                clock.wait_until(max(end - segment.reading_time - GUARD, began + segment.settle), stop)
-                if not stop.is_set():
-                    readings = self._read(segment)
-                if stop.is_set() or clock.now() > end:  # too late: it may belong to the next step
-                    late = [key for keys in segment.meters.values() for key in keys]
-                    readings = {key: (readings.get(key, (math.nan,))[0], True) for key in late}
-            clock.wait_until(end, stop)
-            while len(points) <= number:
-                points += source.fetch(name)
-                if len(points) > number:
-                    break
-                if stop.is_set():
-                    timing.add(step, clock.now() - began, whole=False)
-                    return
-                if clock.now() > began + 1.01 * step.seconds + _PATIENCE:
-                    raise InstrumentError(f"The sequence on {name!r} has stalled. Run the module's self-test.")
-                end = clock.now() + _POLL  # the instrument's steps are a little longer than asked
-                clock.wait_until(end)
-            timing.add(step, end - began)
-            if step.measured:
-                yield self._piece(segment, readings | ({name: points[number]} if segment.reads_itself else {}), end)
-        self._finish()
+        clock, name, steps, outputs = self._clock, str(segment.sequenced), list(segment.steps()), self._outputs
+        levels, seconds = [step.levels[0] for step in steps], [step.seconds for step in steps]
+        outputs.start_sequence(name, levels, seconds, segment.reads_itself)
+        end, points, done = clock.now(), list[Reading](), 0
+        try:
+            for step in steps:
+                began, end, taken, late = end, end + step.seconds, {}, False
+                self._times.began(step, began, rows=segment.last)
+                if (step.measured or step.watched) and segment.meters:
+                    yield max(end - segment.reading_time - GUARD, began + step.settle)
+                    taken, late = self._read(segment), clock.now() > end
+                yield end
+                while len(points) <= done and len(points := points + outputs.fetch_sequence(name)) <= done:
+                    if clock.now() > began + 1.01 * step.seconds + _PATIENCE:
+                        raise InstrumentError(f"The sequence on {name!r} has stalled. Run the module's self-test.")
+                    end = clock.now() + _POLL  # the instrument's steps are a little longer than asked
+                    yield end
+                own = {name: (points[done], end)} if segment.reads_itself else {}
+                done += 1
+                self._take(segment, step, taken | own, late=taken if late else (), at=end)
+                self._hand_over()
+        except GeneratorExit:  # it is being halted, and the source may have finished further steps meanwhile
+            with suppress(InstrumentError):
+                points += outputs.fetch_sequence(name) if segment.reads_itself else []
+                ends = np.minimum(began + np.cumsum(seconds[done:]), clock.now()).tolist()
+                for step, point, end in zip(steps[done:], points[done:], ends, strict=False):
+                    self._take(segment, step, {name: (point, end)}, [n for n in segment.read if n != name], at=end)
+            raise
+        self._times.ended(end)
+        outputs.finish_sequence()
 
-    def _finish(self) -> None:
-        if name := self._sequenced:
-            self._sequenced, line = None, _line(self._terminals[name])
-            self._levels[line] = self._member(name).finish(name)
+    def _configure(self, name: str) -> None:
+        sense = self._track.sense[name]
+        changing = name in self._compliances
+        self._outputs.configure(name, replace(sense, compliance=float(self._compliances[name])) if changing else sense)
 
-    def _to_rest(self, skipped: set[str] | None = None) -> dict[str, Exception]:
-        """Ramp all the sources together. Gives the failures by member, having gone on without those."""
-        failures: dict[str, Exception] = {}
-        if self._sequenced:
-            with _noted(failures, self._terminals[self._sequenced].instrument):
-                self._finish()
-        names = [name for line, name in self._sources.items() if line in self._levels]
-        terminals = [self._terminals[name] for name in names]
-        rest = [terminal.rest for terminal in terminals]
-        ramps = Ramps(terminals, np.array([[self._levels[_line(terminal)] for terminal in terminals], rest]))
-        for step in (*ramps.stairs(0), Step(rest, 0.0)):
-            for name, terminal, volts in zip(names, terminals, step.levels, strict=True):
-                if terminal.instrument not in {*failures, *(skipped or ())}:
-                    with _noted(failures, terminal.instrument):
-                        self._set([name], [volts])
-            self.clock.wait_until(self.clock.now() + step.seconds)
-        return failures
+    def _change_compliances(self, segment: Segment, row: int, *, rising: bool) -> None:
+        for name, present in self._compliances.items() if row < segment.last else ():
+            wanted = self._track.compliance[name][row]
+            if (wanted > present if rising else wanted < present) and name in (*segment.live, *segment.read):
+                self._compliances[name] = wanted
+                self._configure(name)
 
-    def _set(self, names: list[str], levels: Any) -> None:
-        """Those that go to rest are set first, so that two pulses never overlap."""
-        terminals = self._terminals
-        for name, volts in sorted(zip(names, levels, strict=True), key=lambda pair: pair[1] != terminals[pair[0]].rest):
-            line = _line(terminals[name])
-            if self._levels[line] != volts:
-                self._distrust(line)
-                self._member(name).set(name, volts)
-                self._levels[line] = volts
-
-    def _distrust(self, line: Line) -> None:
-        """A call that fails may still have arrived. With its level a hair off, parking sets this line in any case."""
-        self._levels[line] = math.nextafter(self._levels[line], math.inf)
-
-    def _read(self, segment: Segment) -> dict[str, Reading]:
-        readings: dict[str, Reading] = {}
+    def _read(self, segment: Segment) -> Taken:
+        taken: Taken = {}
         for member, names in segment.meters.items():
-            readings.update(zip(names, self.members[member].read(names), strict=True))
-        return readings
+            readings = self._outputs.members[member].read(names)
+            taken |= {name: (reading, self._clock.now()) for name, reading in zip(names, readings, strict=True)}
+        return taken
 
-    def _piece(self, segment: Segment, readings: Mapping[str, Reading], time: float) -> Response:
+    def _take(
+        self, segment: Segment, step: Step, taken: Taken, late: Sequence[str] | Taken, at: float | None = None
+    ) -> None:
         """A terminal on another route reads NaN."""
-        raw, flags = {}, {}
-        for name in segment.schedule.read:
-            value, flag = readings.get(name, (math.nan, False))
-            raw[name] = np.array([value])
-            flags[name] = np.array([flag or abs(value) >= (self._terminals[name].full_scale or math.inf)])
-        return Response(np.array([time - self._origin]), raw, flags)
-
-    def _connect(self, name: str) -> Mapping[str, Any]:
-        member = self.members[name]
-        identity = member.open(self._own(name, self._terminals))
-        self._levels |= {line: member.level(terminal) for line, terminal in self._sources.items() if line[0] == name}
-        self._opened.append(name)
-        return identity
-
-    def _check_wiring(self, terminals: Mapping[str, Terminal]) -> None:
-        sharing: dict[Line, dict[int | None, str]] = {}
-        for name, terminal in terminals.items():
-            if not (members := {terminal.instrument, terminal.reader}) & self.members.keys():
-                continue
-            if members - self.members.keys():
-                raise Refused(f"Terminal {name!r} joins an instrument that has its own clock to one that has none.")
-            if terminal.width != 1:
-                raise Refused(f"Terminal {name!r} has a width, but its meter gives one value. Remove the key.")
-            if terminal.route is not None and not self._commutator:
-                raise Refused(f"Terminal {name!r} has a route, but no instrument has commutator `lines`. Add them.")
-            if terminal.is_driven:
-                routes = sharing.setdefault(_line(terminal), {})
-                for route, other in routes.items():
-                    if terminal.route in (None, route) or route is None or terminals[other].rest != terminal.rest:
-                        raise Refused(
-                            f"Terminals {other!r} and {name!r} share channel {terminal.drive} of "
-                            f"{terminal.instrument!r}. Give each its own channel, or its own route and the same rest."
-                        )
-                routes[terminal.route] = name
-        for name, member in self.members.items():
-            member.check(terminals if name == self._switch else self._own(name, terminals))
-
-    def _own(self, member: str, terminals: Mapping[str, Terminal]) -> dict[str, Terminal]:
-        return {name: terminal for name, terminal in terminals.items() if member in self._members_of(terminal)}
-
-    def _member(self, name: str) -> Any:
-        return self.members[self._terminals[name].instrument]
-
-    def _drives(self, terminal: Terminal) -> bool:
-        return terminal.is_driven and terminal.instrument in self.members
-
-    @staticmethod
-    def _members_of(terminal: Terminal) -> list[str]:
-        source = [terminal.instrument] if terminal.is_driven else []
-        return list(dict.fromkeys(source + ([terminal.reader] if terminal.is_read else [])))
-
-
-def _line(terminal: Terminal) -> Line:
-    return terminal.instrument, str(terminal.drive)
-
-
-@contextmanager
-def _noted(failures: dict[str, Exception], member: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        failures[member] = error
+        if not (step.measured or step.watched):
+            return
+        track, now = self._track, self._clock.now() if at is None else at
+        raw, status, times = {}, {}, {}
+        for name in track.read if step.measured else segment.read:
+            terminal, ((value, flagged), ended) = track.terminals[name], taken.get(name, ((math.nan, False), now))
+            limit = (
+                self._compliances.get(name, track.sense[name].compliance) if terminal.reads_what_is_limited else None
+            )
+            raw[name], times[name] = np.array([value], float), np.array([ended - self._origin])
+            status[name] = reading_status(
+                raw[name], rail=terminal.full_scale or math.inf, compliance=limit, reported=bool(flagged)
+            ) | np.uint8(MISTIMED * (name in late))
+        several = len({track.terminals[name].reader for name in raw}) > 1
+        piece = Response(np.array([now - self._origin]), raw, status, times=times if several else {})
+        if step.measured:
+            self._withheld.append(piece)
+        else:
+            self._progress.watched = piece

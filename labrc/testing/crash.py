@@ -1,4 +1,4 @@
-"""Killing the owner of an emulated bench in the middle of a shot, to see what becomes of the outputs."""
+"""Killing the owner of an emulated bench, in a shot or while it holds a level, to see what becomes of the outputs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.rack import Rack
 from labrc.hardware.emulation import read_trace
 from labrc.hardware.trace import Trace
+from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 
 PATIENCE_SECONDS = 120.0
@@ -37,8 +38,16 @@ def kill_mid_shot(
     Gives the trace once the guardian has done its work, or at once if `guardian` is false and it was killed too. The
     trace's channel "killed" has the moment.
     """
-    file = BenchFile.load(bench, {**(sim or {}), "realtime": True})
-    order = pickle.dumps((file.text, file.source, file.path, file.sim, wiring, stimulus, after, guardian))
+    return _kill(BenchFile.load(bench, {**(sim or {}), "realtime": True}), wiring, stimulus, after, guardian)
+
+
+def kill_while_holding(bench: str | Path | BenchFile, levels: Levels, *, wiring: str | None = None) -> Trace:
+    """The same for a process that holds these levels, and is doing nothing else."""
+    return _kill(BenchFile.load(bench, {"realtime": True}), wiring, dict(levels), 0.0, True)
+
+
+def _kill(file: BenchFile, wiring: str | None, task: Stimulus | Levels, after: float, guardian: bool) -> Trace:
+    order = pickle.dumps((file.text, file.source, file.path, file.sim, wiring, task, after, guardian))
     victim = subprocess.run([sys.executable, "-m", __name__], input=order, capture_output=True)
     if abs(victim.returncode) != _KILL:
         raise AssertionError(f"The owner ended before it could be killed. {victim.stderr.decode(errors='replace')}")
@@ -53,7 +62,7 @@ def kill_mid_shot(
 
 
 def _be_killed() -> None:
-    text, source, path, sim, wiring, stimulus, after, guardian = pickle.load(sys.stdin.buffer)
+    text, source, path, sim, wiring, task, after, guardian = pickle.load(sys.stdin.buffer)
     with open_bench(BenchFile(text, source, path=path, sim=sim), wiring=wiring, emulate=True) as bench:
         emulation, ownership = bench.rack.emulation, bench.rack.ownership()
         assert emulation
@@ -64,10 +73,13 @@ def _be_killed() -> None:
             emulation.trace.write(emulation.clock.now(), {"killed": 1})
             os.kill(os.getpid(), _KILL)
 
+        if not isinstance(task, Stimulus):
+            bench.hold(task)
+            kill()
         timer = threading.Timer(after, kill)
         timer.start()
         try:
-            bench.play(stimulus)
+            bench.play(task)
         finally:
             timer.cancel()
 

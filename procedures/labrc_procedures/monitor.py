@@ -19,16 +19,23 @@ from labrc import (
     Table,
     plateaus,
 )
-from labrc_procedures.terminals import by_unit, reading_columns, to_drive, to_read
+from labrc.common import VOLTS_OR_AMPERES, format_quantity
+from labrc_procedures.readings import ReadingColumns
+from labrc_procedures.terminals import gentle_current, to_drive, to_read
 
 
 class Monitor(labrc.Procedure):
     """Hold a bias and follow the current against time, with its noise and drift.
 
-    It is one shot, so the bias is never interrupted.
+    It is one shot, so the bias is never interrupted. A terminal that forces a current is held at one, as in
+    `top=10uA`, and its voltage is followed. A reading in compliance stays in the trace, marked.
     """
 
-    hold = LevelsParameter("Bias", description="As in e0=0.5,e6=-0.2. If empty, the first source at 0.1 V from rest")
+    hold = LevelsParameter(
+        "Bias",
+        units=VOLTS_OR_AMPERES,
+        description="As in e0=0.5,e6=-0.2. If empty, the first source at 0.1 V, or 1 µA at most, from rest",
+    )
     duration = FloatParameter("Duration", units="s", minimum=0, default=10.0)
     interval = FloatParameter("Time between readings", units="s", minimum=1e-6, default=0.1)
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
@@ -48,37 +55,40 @@ class Monitor(labrc.Procedure):
 
     def plan(self) -> Plan:
         self.levels = self.hold or self.gentle_bias()
-        self.columns = reading_columns(self.bench, to_read(self.bench, self.read, next(iter(self.levels))))
-        units = {column: self.bench.terminals[name].unit for name, column in self.columns.items()}
-        self.trace = Table(time="s", **units)
-        title = "Held at " + ", ".join(f"{name} = {level:g} V" for name, level in self.levels.items())
-        self.plots = tuple(Line(self.trace, "time", ys, title=title) for ys in by_unit(self.bench, self.columns))
-        unit = " or ".join(dict.fromkeys(units.values()))
+        for name, level in self.levels.items():
+            self.require_unit("hold", name, level)
+        terminals = self.bench.terminals
+        self.columns = ReadingColumns(self.bench, to_read(self.bench, self.read, next(iter(self.levels))))
+        self.trace = Table(time="s", **self.columns.units)
+        held = [f"{name} = {format_quantity(level, terminals[name].level_unit)}" for name, level in self.levels.items()]
+        self.plots = tuple(self.columns.lines(self.trace, "time", title=f"Held at {', '.join(held)}"))
+        unit = " or ".join(dict.fromkeys(terminal.unit for terminal in self.columns.terminals.values()))
         self.results = tuple(Result(r.name, r.unit.replace("A", unit), r.about) for r in Monitor.results)
         return Plan(self.stimulus())
 
     def gentle_bias(self) -> dict[str, float]:
         terminal = self.bench.terminals[name := to_drive(self.bench, "")]
-        return {name: min(terminal.rest + 0.1, terminal.span[1])}
+        bias = gentle_current(terminal) if terminal.force == "current" else 0.1
+        return {name: min(terminal.rest + bias, terminal.span[1])}
 
     def stimulus(self) -> Stimulus:
         count = round(self.duration / self.interval)
         labrc.check_size(count, parameter="duration")
         if count < 3:
             raise Refused("Noise needs three readings. Lengthen duration or shorten interval.", parameter="duration")
-        sense = {name: Sense(integration=self.integration) for name in self.columns}
-        return plateaus(self.levels, np.full(count, self.interval), self.columns, sense=sense)
+        sense = {name: Sense(integration=self.integration) for name in self.columns.terminals}
+        return plateaus(self.levels, np.full(count, self.interval), self.columns.terminals, sense=sense)
 
     def execute(self) -> None:
         response = self.bench.play(self.stimulus(), self.record_piece)
-        figures = {name: _statistics(response.time, response[name]) for name in self.columns}
+        figures = {name: _statistics(response.time, response[name]) for name in self.columns.terminals}
         for number, result in enumerate(("mean", "noise", "drift")):
             values = {name: each[number] for name, each in figures.items()}
             self.report(**{result: values if len(values) > 1 else values.popitem()[1]})
-        self.report(flagged=sum(np.count_nonzero(response.flags[name]) for name in self.columns))
+        self.report(flagged=self.columns.flagged(response))
 
     def record_piece(self, piece: Response, _rows: slice) -> None:
-        self.record(self.trace, time=piece.time, **{column: piece[name] for name, column in self.columns.items()})
+        self.record(self.trace, time=piece.time, **self.columns.of(piece))
 
 
 def _statistics(time: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:

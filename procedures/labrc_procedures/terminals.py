@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from labrc import Bench, Refused, WrongWiring
-from labrc.errors import unknown
+from labrc import Bench, Refused, Terminal, WrongWiring
+
+GENTLE_AMPERES = 1e-6
 
 
 def in_any_wiring(bench: Bench) -> list[str]:
@@ -27,31 +28,40 @@ def to_drive(bench: Bench, given: str) -> str:
     return given or bench.driven[0]
 
 
+def has_source(bench: Bench, name: str) -> bool:
+    """Whether the present wiring drives this terminal. Unlike `bench.driven`, it counts one that is held."""
+    return name in bench.terminals and bench.terminals[name].is_driven
+
+
 def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
     """The terminals that the user named, else every pure output, else the driven terminal and any other meter."""
     route = bench.terminals[driven].route if driven in bench.terminals else None
-    own_first = sorted(bench.readable, key=lambda name: name != driven)
+    meters = [name for name in bench.readable if name not in bench.held_for_the_run]
+    own_first = sorted(meters, key=lambda name: name != driven)
     if not given and route is not None:  # what the commutator reaches while it is connected
         return [name for name in own_first if bench.terminals[name].route in (route, None)]
-    names = list(dict.fromkeys(given)) or [name for name in bench.readable if name not in bench.driven]
+    names = list(dict.fromkeys(given)) or [name for name in meters if not has_source(bench, name)]
     names = names or own_first[:2]
+    if not given and driven in meters and driven not in names and bench.terminals[driven].force == "current":
+        names = [driven, *names]  # only its own voltage shows whether the current really flows
     if not names:
         raise WrongWiring("This wiring reads no terminal. Give one a `read` channel in the bench file.")
     return names
 
 
-def reading_columns(bench: Bench, names: Sequence[str]) -> dict[str, str]:
-    """The table column of each terminal that is read: `current` if there is one, else `e2_current` and so on."""
-    for name in names:
-        if name not in bench.terminals:
-            raise unknown("terminal", name, bench.terminals, parameter="read")
-        if bench.terminals[name].width > 1:
-            raise Refused(f"Terminal {name!r} is a vector, which this procedure cannot plot.", parameter="read")
-    kinds = {name: "current" if bench.terminals[name].unit == "A" else "output" for name in names}
-    return {name: kind if len(names) == 1 else f"{name}_{kind}" for name, kind in kinds.items()}
+def require_voltage_sources(bench: Bench, names: Iterable[str]) -> None:
+    """For a procedure that computes these terminals' levels in volts: refuse one that forces a current or is held."""
+    wanted = dict.fromkeys(name for name in names if has_source(bench, name))
+    bench.refuse_held_for_the_run(wanted)
+    for name in wanted:
+        if bench.terminals[name].force == "current":
+            raise Refused(
+                f"This procedure applies voltages, and terminal {name!r} forces a current. Remove its `force` from the "
+                "bench file, or drive it with iv-sweep, monitor or waveform."
+            )
 
 
-def by_unit(bench: Bench, columns: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """Those columns in groups that can share an axis."""
-    groups = [tuple(c for name, c in columns.items() if bench.terminals[name].unit == unit) for unit in ("A", "V")]
-    return [group for group in groups if group]
+def gentle_current(terminal: Terminal) -> float:
+    """How far from rest a current source goes by default: 1 µA, or as far as `labrc bench check` if that is less."""
+    low, high = terminal.span
+    return min(GENTLE_AMPERES, terminal.probe or max(high - terminal.rest, terminal.rest - low) / 10)

@@ -24,14 +24,20 @@ from labrc import (
     Table,
     WrongWiring,
 )
-from labrc_procedures.terminals import by_unit, in_any_wiring, to_drive, to_read
+from labrc.common import VOLTS_OR_AMPERES
+from labrc_procedures.readings import ReadingColumns
+from labrc_procedures.terminals import gentle_current, in_any_wiring, to_drive, to_read
 
 if TYPE_CHECKING:
     from labrc.files import Sheet
 
 Floats = NDArray[np.float64]
-_ANY_TERMINAL = re.compile(r"(level|voltage|volts?|bias|amplitude|value|v|u)([_ ]m?v)?|column 2", re.I)
-_EXAMPLE = (0.0, 1.0, 0.0, 0.5, 0.0, -0.5, 0.0, -1.0, 0.0)  # tenths of a volt from rest, for 0.1 s each
+_ANY_TERMINAL = {
+    "V": re.compile(r"(level|voltage|volts?|bias|amplitude|value|v|u)([_ ]m?v)?|column 2", re.I),
+    "A": re.compile(r"(level|current|bias|amplitude|value|i)([_ ][munµ]?a)?|column 2", re.I),
+}
+_ENDINGS = ("", "_V", "_mV", "_A", "_mA", "_uA", "_nA")  # of a column that is named for a terminal
+_EXAMPLE = (0.0, 1.0, 0.0, 0.5, 0.0, -0.5, 0.0, -1.0, 0.0)  # from rest, in tenths of a volt or gentle currents
 _ROUNDING = 1e-9
 
 
@@ -41,7 +47,8 @@ class Waveform(labrc.Procedure):
     A column `time` says when each level begins, and the last lasts as long as the one before it; or a column `duration`
     says how long each lasts. Columns of levels are named for their terminals. A column `read` of 0 and 1 chooses the
     rows to read; without it, every row that is long enough is read. An edge that the slew limit stretches is part of
-    its row, so the times are kept.
+    its row, so the times are kept. The column of a terminal that forces a current is in amperes. A reading in
+    compliance stays in the trace, marked.
     """
 
     table = PathParameter("Table of times and levels", default="", description="A few small pulses if empty")
@@ -49,7 +56,7 @@ class Waveform(labrc.Procedure):
         "Driven terminal", default="", description="For a table with one column of levels that is not named for one"
     )
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
-    hold = LevelsParameter("Other biases", description="As in drain=-1,e5=0.2")
+    hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in drain=-1,e5=0.2")
     repeats = IntegerParameter(
         "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each is a shot"
     )
@@ -70,10 +77,15 @@ class Waveform(labrc.Procedure):
             self.levels, seconds = self.levels_in(sheet), self.seconds_in(sheet)
             self.remarks += sheet.remarks
         else:
-            terminal = self.bench.terminals.get(name := to_drive(self.bench, self.terminal))
-            around = (terminal.rest if terminal else 0.0) + 0.1 * np.array(_EXAMPLE)
-            self.levels, seconds = {name: np.clip(around, *self.bench.limits().span(name))}, np.full(len(around), 0.1)
+            span = self.bench.limits().span(name := to_drive(self.bench, self.terminal))
+            terminal = self.bench.terminals[name]
+            around = terminal.rest + np.array(_EXAMPLE) * (
+                gentle_current(terminal) if terminal.force == "current" else 0.1
+            )
+            self.levels, seconds = {name: np.clip(around, *span)}, np.full(len(around), 0.1)
         held = self.hold
+        for name, level in held.items():
+            self.require_unit("hold", name, level)
         for name in held.keys() & self.levels.keys():
             raise Refused(f"{name!r} is in the table, so it cannot be held too.", parameter="hold")
         outputs = to_read(self.bench, self.read, next(iter(self.levels)))
@@ -93,21 +105,25 @@ class Waveform(labrc.Procedure):
         return sheet
 
     def levels_in(self, sheet: Sheet) -> dict[str, Floats]:
-        """A column of voltages that names no terminal is refused: neither played on another, nor left out."""
-        from labrc.files import scale, split_heading
+        """A column of levels that names no terminal is refused: neither played on another, nor left out."""
+        from labrc.files import si_scale, split_heading
 
-        named = {name: sheet.find(name, f"{name}_V", f"{name}_mV") for name in in_any_wiring(self.bench)}
+        terminals = self.bench.terminals
+        units = {terminals[name].level_unit for name in self.bench.driven} or {"V"}
+        endings = _ENDINGS if "A" in units else _ENDINGS[:3]
+        named = {name: sheet.find(*(name + ending for ending in endings)) for name in in_any_wiring(self.bench)}
         columns = {name: column for name in self.bench.terminals if (column := named[name])}
         taken = (*columns.values(), self.time_column, self.duration_column, sheet.find("read"))
         others = []
         for column in (column for column in sheet.names if column not in taken):
             unit, values = sheet.units[column] or split_heading(column)[1], sheet.columns[column]
             text = values.dtype.kind == "O" and not re.match(r"[+-]?[\d.]", values[0])
-            if text or (unit and (scale(unit) or ("V",))[0] != "V") or (values != values).all():
-                self.remarks.append(f"The column {column!r} holds no voltages, and is not played.")
+            if text or (unit and (si_scale(unit) or ("V",))[0] not in units | {"V"}) or (values != values).all():
+                self.remarks.append(f"The column {column!r} holds no levels, and is not played.")
             else:
                 others.append(column)
-        if len(others) == 1 and not columns and (self.terminal or _ANY_TERMINAL.fullmatch(others[0])):
+        first_unit = next((terminals[name].level_unit for name in self.bench.driven), "V")
+        if len(others) == 1 and not columns and (self.terminal or _ANY_TERMINAL[first_unit].fullmatch(others[0])):
             columns[to_drive(self.bench, self.terminal)] = others.pop()
         elif self.terminal and list(columns) != [self.terminal]:
             raise Refused(
@@ -117,17 +133,22 @@ class Waveform(labrc.Procedure):
             found = f"the column {others[0]!r} names no terminal" if others else "it has no column of levels"
             refusal = sheet.refusal(f"{found}. This bench drives {', '.join(self.bench.driven)}.")
             raise WrongWiring(str(refusal), parameter="table") if {*named.values()} & {*others} else refusal
-        levels = {name: sheet.numbers(column, "V") for name, column in columns.items()}
-        for name, volts in levels.items():
-            low, high = self.bench.limits().span(name)
-            for row in np.flatnonzero((volts < low) | (volts > high)).tolist():
-                try:
-                    self.bench.limits().check_level(name, volts[row])
-                except Refused:
-                    message = f"{volts[row]:.15g} V is outside the range of terminal {name!r}, "
-                    raise sheet.refusal(f"{message}{low:.15g} to {high:.15g} V.", row, columns[name]) from None
-            levels[name] = np.clip(volts, low, high)
-        return levels
+        return {name: self.checked_column(sheet, name, column) for name, column in columns.items()}
+
+    def checked_column(self, sheet: Sheet, name: str, column: str) -> Floats:
+        low, high = self.bench.limits().span(name)
+        unit = (terminal := self.bench.terminals[name]).level_unit
+        suits = [each for each, names in _ANY_TERMINAL.items() if names.fullmatch(column)]
+        if suits == [terminal.compliance_unit] and column != name:
+            raise sheet.refusal(f"terminal {name!r} forces a {terminal.force}. Give levels in {unit}.", None, column)
+        levels = sheet.numbers(column, unit)
+        for row in np.flatnonzero((levels < low) | (levels > high)).tolist():
+            try:
+                self.bench.limits().check_level(name, levels[row])
+            except Refused:
+                message = f"{levels[row]:.15g} {unit} is outside the range of terminal {name!r}, "
+                raise sheet.refusal(f"{message}{low:.15g} to {high:.15g} {unit}.", row, column) from None
+        return np.clip(levels, low, high)
 
     def seconds_in(self, sheet: Sheet) -> Floats:
         if column := self.duration_column:
@@ -147,6 +168,10 @@ class Waveform(labrc.Procedure):
         limits = self.bench.limits()
         edges = limits.schedule(Stimulus(untimed.levels)).edge[:-1]
         least = limits.schedule(Stimulus({}, read=untimed.read)).hold[0]
+        if len(self.bench.rack.instruments) > 1:  # they may start a little apart, so a reading needs a longer row
+            rows = [int(np.argmax(np.abs(v - self.bench.terminals[name].rest))) for name, v in untimed.levels.items()]
+            furthest = Stimulus({name: levels[rows] for name, levels in untimed.levels.items()}, read=untimed.read)
+            least += 2 * self.bench.compile(furthest).schedule.guard
         holds = seconds - edges if sheet else np.maximum(seconds, least)
         measured = holds >= least * (1 - _ROUNDING)
         if sheet:
@@ -160,7 +185,8 @@ class Waveform(labrc.Procedure):
                 message = f"this row is held for {holds[row]:.4g} s, and a reading takes {least:.4g} s. Lengthen it"
                 raise sheet.refusal(f"{message}, or give it a 0 in a column `read`.", row)
             measured = asked
-        return Stimulus(untimed.levels, np.maximum(holds, 0.0), untimed.read, measured)
+        # A row that is all edge still gets a duration, since an instrument may lengthen a step that has none.
+        return Stimulus(untimed.levels, np.maximum(holds, _ROUNDING * seconds), untimed.read, measured)
 
     @staticmethod
     def rows_to_read(sheet: Sheet, long_enough: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -172,14 +198,14 @@ class Waveform(labrc.Procedure):
         return marks == 1
 
     def declare(self, outputs: list[str]) -> None:
-        units = {name: self.bench.terminals[name].unit for name in outputs}
-        self.columns = {name: f"{name}_{'current' if unit == 'A' else 'output'}" for name, unit in units.items()}
-        readings = {self.columns[name]: unit for name, unit in units.items()}
-        self.trace = Table(**{"repeat": "", "time": "s"} | dict.fromkeys(self.levels, "V") | readings)
+        self.columns = ReadingColumns(self.bench, outputs, always_named=True, vectors=True)
+        units = {name: self.bench.terminals[name].level_unit for name in self.levels}
+        self.trace = Table(**{"repeat": "", "time": "s"} | units | self.columns.units)
         by = "repeat" if self.repeats > 1 else None
+        groups = [tuple(name for name in units if units[name] == unit) for unit in dict.fromkeys(units.values())]
         self.plots = (
-            *(Line(self.trace, "time", ys, by, "Readings") for ys in by_unit(self.bench, self.columns)),
-            Line(self.trace, "time", tuple(self.levels), by, "Levels at those readings", style="both"),
+            *self.columns.lines(self.trace, "time", by, "Readings"),
+            *(Line(self.trace, "time", names, by, "Levels at those readings", style="both") for names in groups),
         )
 
     def execute(self) -> None:
@@ -189,10 +215,9 @@ class Waveform(labrc.Procedure):
         self.report(unread=np.count_nonzero(~self.stimulus.measured), flagged=(flagged := 0))
         for repeat in range(self.repeats):
             response = self.bench.play(self.stimulus, partial(self.record_piece, repeat + 1, levels))
-            flagged += sum(int(response.flags[name].sum()) for name in self.columns)
+            flagged += self.columns.flagged(response)
             self.report(flagged=flagged)
 
     def record_piece(self, repeat: int, levels: dict[str, Floats], piece: Response, rows: slice) -> None:
-        played = {name: volts[rows] for name, volts in levels.items()}
-        readings = {column: piece[name] for name, column in self.columns.items()}
-        self.record(self.trace, repeat=repeat, time=piece.time, **played, **readings)
+        played = {name: values[rows] for name, values in levels.items()}
+        self.record(self.trace, repeat=repeat, time=piece.time, **played, **self.columns.of(piece))

@@ -1,115 +1,248 @@
-"""The simulated instrument: what an instrument adds to a device. DAC steps, rails, compliance and time."""
+"""The simulated instruments: what an instrument adds to a device. DAC steps, rails, compliance and time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Mapping
-from threading import Event
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 
 import labrc
-from labrc.instrument import Setup
-from labrc.shot import Response, Schedule, blank_unconnected, selection
+from labrc import Program, Progress, Response, Schedule, Setup
+from labrc.common import Clock
+from labrc.instrument import WATCH_SECONDS, parking_path
+from labrc.shot import Levels, Limits, blank_unconnected, connected_routes, reading_status
 from labrc_sim.specimen import Outcome, Specimen
 
 _STAIRS = 4  # a device with memory sees a ramp as so many steps
+_NO_ROUNDING = 2.0**-200  # a step so fine that it changes no level
+
+
+class Steps(NamedTuple):
+    """Constant levels, as the device sees them."""
+
+    rows: NDArray[np.intp] | slice  # of the track
+    levels: NDArray[np.float64]
+    seconds: NDArray[np.float64]
+    measured: NDArray[np.bool_]
+    on_edge: bool = False  # it is a part of a row, and the row's plateau has not begun
+
+
+class SimulatedRack:
+    """All the simulated instruments of a bench. They share one device, and keep perfect time with each other."""
+
+    _progress: Iterator[Progress]
+
+    def __init__(self, drivers: Mapping[str, SimulatedInstrument], clock: Clock) -> None:
+        first = next(iter(drivers.values())).setup
+        self.specimen, self._clock = Specimen(first.device, first.seed), clock
+        self._settings: dict[str, SimulatedInstrument.Settings] = {
+            name: d.setup.settings for name, d in drivers.items()
+        }
+        self._overhead = max(settings.overhead for settings in self._settings.values())
+        self._checked: Mapping[str, labrc.Terminal] | None = None
+        self._terminals: Mapping[str, labrc.Terminal] = {}
+
+    def mount(self, number: int) -> None:
+        self.specimen.mount(number)
+
+    def compile(self, track: Schedule) -> Program:
+        if track.terminals is not self._checked:
+            self.specimen.check_terminals({}, _current_sources(track.terminals))
+            self._checked = track.terminals
+        return Program(track, track.edge, track.hold, self._overhead, WATCH_SECONDS)
+
+    def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        self._terminals, self._forced = terminals, _current_sources(terminals)
+        self.specimen.check_terminals(terminals, self._forced)
+        driven = {name: terminal for name, terminal in terminals.items() if terminal.is_driven}
+        self._driven, self._levels = list(driven), np.array([terminal.rest for terminal in driven.values()])
+        steps = np.array([self._settings[t.instrument].dac_step * (t.force == "voltage") for t in driven.values()])
+        self._dac_step = np.where(steps > 0, steps, _NO_ROUNDING) if steps.any() else None
+        self._limited = [n for n, t in driven.items() if t.compliance and t.reads_what_is_limited and t.width == 1]
+        self._limits: Mapping[str, Any] = {}
+        self._routed = any(terminal.route is not None for terminal in terminals.values())
+        identity = {"model": "simulated", "device": self.specimen.settings.model_dump(mode="json")}
+        return dict.fromkeys(self._settings, identity)
+
+    def arm(self, program: Program) -> None:
+        self._progress = self._play(program.track, program.overhead)
+
+    def start(self, leader: float | None) -> float:
+        return self._clock.now()
+
+    def fetch(self) -> Progress:
+        return next(self._progress, None) or Progress(finished=True)
+
+    def halt(self) -> None:
+        self._progress = iter(())
+
+    def park(self, baseline: Levels) -> None:
+        names = self._driven if self._terminals else []
+        target = [baseline.get(name, self._terminals[name].rest) for name in names]
+        if names and target != self._levels.tolist():
+            path = parking_path([self._terminals[name] for name in names], self._levels.tolist(), target)
+            lowered = {  # the compliance of the step that was cut short holds until the outputs have arrived
+                name: replace(self._terminals[name].sense, compliance=float(np.ravel(limit)[-1]))
+                for name, limit in self._limits.items()
+            }
+            for start, end in pairwise(dict(zip(names, levels, strict=True)) for levels in path.tolist()):
+                track = Limits(self._terminals).ramp(start, end)
+                for _ in self._play(replace(track, sense={**track.sense, **lowered}), 0.0):
+                    pass
+
+    def close(self) -> None:
+        self._terminals = {}
+
+    def _play(self, track: Schedule, overhead: float) -> Iterator[Progress]:
+        specimen, origin, rows = self.specimen, self.specimen.seconds, len(track)
+        # A trip or a condition ends the shot at the reading that caused it, so then it goes row by row.
+        batch = 1 if track.watched or track.until else specimen.device.batch
+        connected = connected_routes(track) if self._routed and (track.read or track.watched) else None
+        notes = self._skew(track) if len(self._settings) > 1 else {}
+        for first in range(0, rows, batch):
+            whole = self._steps(track, slice(first, first + batch), overhead)
+            reached = track.levels[min(first + batch, rows) - 1]
+            for steps in self._in_parts(whole) if track.watched else (whole,):
+                self._levels = steps.levels[-1] if steps.on_edge else reached
+                offset, progress = specimen.seconds - origin, Progress()
+                watch = () if not track.watched or steps.measured[-1] else track.watched
+                limits = self._limits = {name: _limit(track, name, steps) for name in self._limited}
+                outcome = specimen.apply(
+                    dict(zip(track.driven, steps.levels.T, strict=True)),
+                    *(steps.seconds, steps.measured, track.read),
+                    compliance=limits,
+                    current_sources=self._forced,
+                    watch=watch,
+                    every_row=False,
+                )
+                self._clock.wait_until(specimen.seconds)
+                if len(outcome.time):
+                    progress.readings = _readings(track, outcome, offset, limits, steps.measured, notes)
+                    if connected is not None:
+                        routes = connected[steps.rows][steps.measured]
+                        progress.readings = blank_unconnected(track, routes, progress.readings)
+                if watch:
+                    progress.watched = _watched(track, outcome, limits)
+                    if connected is not None:
+                        progress.watched = blank_unconnected(track, connected[first : first + 1], progress.watched)
+                progress.finished = first + batch >= rows and steps is whole
+                if progress.finished:
+                    self._limits = {}
+                yield progress
+
+    def _steps(self, track: Schedule, chosen: slice, overhead: float) -> Steps:
+        levels, edge, measured = track.levels[chosen], track.edge[chosen], track.measured[chosen]
+        hold = track.hold[chosen].copy()
+        rows: NDArray[np.intp] | slice = chosen
+        if chosen.stop >= len(track):
+            hold[-1] += overhead  # spent at the baseline
+        if self.specimen.device.has_memory and edge.any():
+            shares = np.append((np.arange(_STAIRS) + 0.5) / _STAIRS, 1.0)
+            numbers = np.repeat(np.arange(chosen.start, chosen.start + len(edge)), len(shares))
+            levels = track.along_edges(numbers, np.tile(shares, len(edge)))
+            seconds = np.column_stack([*[edge / _STAIRS] * _STAIRS, hold]).ravel()
+            measured = np.outer(measured, shares == 1.0).ravel()
+            kept = (seconds > 0) | measured | np.tile(shares == 1.0, len(edge))
+            rows, levels, seconds, measured = numbers[kept], levels[kept], seconds[kept], measured[kept]
+        else:
+            seconds = edge + hold
+        if self._dac_step is not None:  # towards zero, so that rounding never passes a limit
+            levels = np.trunc(levels / self._dac_step) * self._dac_step
+        return Steps(rows, levels, seconds, measured)
+
+    def _in_parts(self, whole: Steps) -> Iterator[Steps]:
+        """One row in parts that each end with a look at the trips."""
+        if whole.seconds.sum() <= WATCH_SECONDS:
+            yield whole
+            return
+        specimen = self.specimen
+        for index, left in enumerate(whole.seconds.tolist()):
+            one = slice(index, index + 1)
+            rows = whole.rows if isinstance(whole.rows, slice) else whole.rows[one]
+            part, on_edge = WATCH_SECONDS, index < len(whole.seconds) - 1
+            while left > part:
+                yield Steps(rows, whole.levels[one], np.array([part]), np.zeros(1, bool), on_edge)
+                left -= part
+                if not specimen.device.has_memory:  # nothing changes for it until its fault sets in
+                    part = max(specimen.seconds_until_fault, WATCH_SECONDS)
+            yield Steps(rows, whole.levels[one], np.array([left]), whole.measured[one], on_edge)
+
+    def _skew(self, track: Schedule) -> dict[str, Any]:
+        used = {track.terminals[name].instrument for name in track.moving}
+        used |= {track.terminals[name].reader for name in track.read}
+        return {"skew": dict.fromkeys(sorted(used), 0.0)} if len(used) > 1 else {}
 
 
 class SimulatedInstrument:
+    """One instrument of a simulated bench. `SimulatedRack` plays for it."""
+
     class Settings(labrc.Settings):
         dac_step: NonNegativeFloat = Field(0.0, description="Resolution of the outputs, V.")
         overhead: NonNegativeFloat = Field(0.0, description="Bench time that each shot costs beyond its steps, s.")
 
     Terminal = labrc.Terminal
-    abilities = labrc.Abilities(simulated=True)
+    abilities = labrc.Abilities(own_clock=True, simulated=True, forces_current=True, joined_by=SimulatedRack)
 
     def __init__(self, setup: Setup) -> None:
-        self.settings: SimulatedInstrument.Settings = setup.settings
-        self.specimen = Specimen(setup.device, setup.seed)
+        self.setup = setup
 
-    @property
-    def seconds(self) -> float:
-        return self.specimen.seconds
 
-    def mount(self, number: int) -> None:
-        self.specimen.mount(number)
+def _current_sources(terminals: Mapping[str, labrc.Terminal]) -> list[str]:
+    return [name for name, terminal in terminals.items() if terminal.is_driven and terminal.force == "current"]
 
-    def check(self, schedule: Schedule) -> float:
-        return schedule.seconds + self.settings.overhead
 
-    def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
-        self.specimen.check_terminals(terminals)
-        return {"model": "simulated", "device": self.specimen.settings.model_dump(mode="json")}
+def _limit(track: Schedule, name: str, steps: Steps) -> Any:
+    """One number, or one for each step. Along an edge, the lower of the two limits holds."""
+    if name not in track.compliance:
+        return track.sense[name].compliance
+    limits, rows = track.compliance[name], steps.rows
+    if isinstance(rows, slice):
+        return limits[rows]
+    on_edge = np.append(rows[1:] == rows[:-1], steps.on_edge)
+    return np.where(on_edge, np.minimum(limits[rows], limits[np.maximum(rows - 1, 0)]), limits[rows])
 
-    def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
-        origin = self.seconds
-        watched = any(schedule.terminals[name].has_trip for name in schedule.read)
-        batch = 1 if watched else self.specimen.device.batch  # a trip ends the shot at the reading that caused it
-        routed = any(schedule.terminals[name].route is not None for name in schedule.read)
-        connected = selection(schedule) if routed else None
-        compliance = {
-            name: limit
-            for name in schedule.driven
-            if (limit := schedule.sense[name].compliance)
-            and (terminal := schedule.terminals[name]).quantity == "current"
-            and terminal.width == 1
-        }
-        for first in range(0, len(schedule), batch):
-            if stop.is_set():
-                return
-            offset, rows = self.seconds - origin, slice(first, first + batch)
-            levels, seconds, measured = self._steps(schedule, rows)
-            columns = dict(zip(schedule.driven, levels.T, strict=True))
-            outcome = self.specimen.apply(
-                columns, seconds, measured, schedule.read, compliance=compliance, every_row=False
-            )
-            if len(outcome.time):
-                piece = self._clip(schedule, offset + outcome.time, outcome, compliance)
-                if connected is not None:
-                    piece = blank_unconnected(schedule, connected[rows][schedule.measured[rows]], piece)
-                yield piece
 
-    def park(self) -> None:
-        """The clock stands still between shots, so a device that is not driven is as good as at rest."""
+def _at_the_meter(track: Schedule, name: str, values: NDArray[Any], limit: Any, limited: Any) -> tuple[Any, Any]:
+    """The readings within the meter's rails, and their status."""
+    terminal, sense = track.terminals[name], track.sense[name]
+    rail = min(terminal.full_scale or math.inf, sense.range or math.inf)
+    if limit is None and terminal.unit == terminal.compliance_unit:  # a meter that has a compliance and no source
+        rail = min(rail, sense.compliance or math.inf)
+    in_compliance = limited if limit is not None and np.count_nonzero(limited) else False
+    if rail == math.inf and in_compliance is False:
+        return values, np.zeros(len(values), np.uint8)
+    status = reading_status(values, rail=rail, compliance=limit, reported=in_compliance)
+    return np.clip(values, -rail, rail) if np.count_nonzero(status) else values, status
 
-    def close(self) -> None: ...
 
-    def _steps(self, schedule: Schedule, rows: slice) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """These rows as the constant steps that the device sees."""
-        levels, edge, measured = schedule.levels[rows], schedule.edge[rows], schedule.measured[rows]
-        hold = schedule.hold[rows].copy()
-        if rows.stop >= len(schedule):
-            hold[-1] += self.settings.overhead  # spent at rest
-        if self.specimen.device.has_memory and np.count_nonzero(edge):
-            shares = np.append((np.arange(_STAIRS) + 0.5) / _STAIRS, 1.0)
-            numbers = np.arange(rows.start, rows.start + len(edge))
-            levels = schedule.along_edges(np.repeat(numbers, len(shares)), np.tile(shares, len(edge)))
-            seconds = np.column_stack([*[edge / _STAIRS] * _STAIRS, hold]).ravel()
-            measured = np.outer(measured, shares == 1.0).ravel()
-            kept = (seconds > 0) | measured | np.tile(shares == 1.0, len(edge))
-            levels, seconds, measured = levels[kept], seconds[kept], measured[kept]
-        else:
-            seconds = edge + hold
-        if step := self.settings.dac_step:
-            levels = np.trunc(levels / step) * step  # towards zero, so that rounding never passes a limit
-        return levels, seconds, measured
+def _readings(
+    track: Schedule,
+    outcome: Outcome,
+    offset: float,
+    limits: Mapping[str, Any],
+    measured: NDArray[np.bool_],
+    notes: Mapping[str, Any],
+) -> Response:
+    raw, status = {}, {}
+    for name in track.read:
+        limit = limits.get(name)
+        limit = limit[measured] if isinstance(limit, np.ndarray) else limit
+        raw[name], status[name] = _at_the_meter(track, name, outcome.readings[name], limit, outcome.in_compliance[name])
+    return Response(offset + outcome.time, raw, status, notes)
 
-    @staticmethod
-    def _clip(schedule: Schedule, time: NDArray[np.float64], outcome: Outcome, limits: Mapping[str, float]) -> Response:
-        raw: dict[str, Any] = {}
-        flags: dict[str, Any] = {}
-        for name, value in outcome.readings.items():
-            terminal, sense = schedule.terminals[name], schedule.sense[name]
-            compliance = sense.compliance if terminal.quantity == "current" else None
-            rail = min(terminal.full_scale or math.inf, sense.range or math.inf, compliance or math.inf)
-            if rail == limits.get(name):  # the source has already held it there
-                raw[name], flags[name] = value, outcome.in_compliance[name]
-                continue
-            over = np.abs(value) >= rail
-            flags[name] = over if over.ndim == 1 else over.any(axis=1)
-            raw[name] = np.clip(value, -rail, rail) if np.count_nonzero(over) else value
-        return Response(time, raw, flags)
+
+def _watched(track: Schedule, outcome: Outcome, limits: Mapping[str, Any]) -> Response:
+    """What the terminals with a trip would read now."""
+    raw, status = {}, {}
+    for name, values in outcome.watched.items():
+        limit = None if name not in limits else float(np.ravel(limits[name])[-1])
+        limited = limit is not None and np.abs(values[-1:]) >= 0.999 * limit
+        values = values[-1:] if limit is None else np.clip(values[-1:], -limit, limit)
+        raw[name], status[name] = _at_the_meter(track, name, values, limit, limited)
+    return Response(np.zeros(1), raw, status)

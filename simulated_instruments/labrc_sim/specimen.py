@@ -53,6 +53,11 @@ class Specimen:
         self.seconds = 0.0
         self.mount(0)
 
+    @property
+    def seconds_until_fault(self) -> float:
+        """Infinite if it has no fault, or has it already."""
+        return self._onset - self.seconds if self._onset > self.seconds else math.inf
+
     def mount(self, number: int) -> None:
         """Device 0 is the seed's own, and the others are its neighbours on the chip. Each keeps its state."""
         if number not in self._mounted:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,18 @@ import tomli_w
 from numpy.typing import NDArray
 
 from labrc.bench import BenchFile
-from labrc.common import InputFiles, quantity
+from labrc.common import InputFiles, format_quantity
 from labrc.errors import Refused
-from labrc.learning import OLD_MAGIC, ZIP_MAGIC, Array, Network, Trained, read_brains_py, require_torch, train_surrogate
+from labrc.learning import (
+    OLD_TORCH_MAGIC,
+    ZIP_MAGIC,
+    Array,
+    SurrogateNetwork,
+    TrainedSurrogate,
+    read_brains_py,
+    require_torch,
+    train_surrogate,
+)
 from labrc.runfile import Run, check_export_path
 
 POOR = 0.02  # an error beyond the noise, as a share of the range; at 0.03 the vowels lose four points on the bench
@@ -42,7 +51,7 @@ def is_brainspy(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(OLD_MAGIC)).startswith((ZIP_MAGIC, OLD_MAGIC))
+        return file.read(len(OLD_TORCH_MAGIC)).startswith((ZIP_MAGIC, OLD_TORCH_MAGIC))
 
 
 def bench_from_brainspy(model: Path, out: Path) -> Fitted:
@@ -82,7 +91,8 @@ def bench_from_run(
         if name in used
     }
     about = f"A surrogate trained on {run.path.name}" + "".join(f", {n} at {v:g} V" for n, v in points.held.items())
-    written = _write_bench(out, trained.network, about, device, terminals, {"slew": _TIMING["slew"]})
+    network = replace(trained.network, held={n: v for n, v in points.held.items() if n in points.from_baseline})
+    written = _write_bench(out, network, about, device, terminals, {"slew": _TIMING["slew"]})
     lines, summary = _judge(trained, points)
     worst_first = sorted(enumerate(points.outputs), key=lambda output: -summary["outputs"][output[1]]["share"])
     return Fitted(
@@ -102,6 +112,7 @@ class _Points:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     held: dict[str, float]  # terminals that stood still away from 0 V
+    from_baseline: frozenset[str]  # terminals that were held between the shots too
     terminals: Mapping[str, Mapping[str, Any]]
     clipped: int
     late: int  # readings after the device was last known to be unchanged
@@ -114,19 +125,29 @@ class _Points:
         if any(event.kind == "mount" for event in run.events):
             raise Refused(f"{run.path} measured several devices, and a surrogate is of one. {remedy}")
         first = run.shot(0)
-        driven, read = tuple(first.stimulus.levels), tuple(first.response.raw)
+        terminals = run.facts.get("wirings", {}).get(first.wiring, {})
+        holds = [event.details["levels"] for event in run.iter_events() if event.kind == "hold"]
+        ever_held = {name: None for levels in holds for name in levels if name in terminals}
+        driven, read = tuple({**first.stimulus.levels, **ever_held}), tuple(first.response.raw)
+        for name in [name for name in driven if terminals.get(name, {}).get("force") == "current"]:
+            raise Refused(f"In {run.path} terminal {name!r} forced a current, and a surrogate takes voltages. {remedy}")
         volts, amperes = np.empty((run.readings, len(driven))), np.empty((run.readings, len(read)), np.float32)
         seen = kept = 0
         until = _last_unchanged(run)
         for shot in run.iter_shots():
             if not len(shot.response) or shot.end > until:
                 continue
-            if {*shot.stimulus.levels} != {*driven} or (values := shot.response.matrix(read)).shape[1] != len(read):
+            if shot.stimulus.levels.keys() != first.stimulus.levels.keys() or (
+                values := shot.response.matrix(read)
+            ).shape[1] != len(read):
                 raise Refused(f"The shots of {run.path} do not all use the same single terminals. {remedy}")
             clean = np.isfinite(values).all(axis=1)
             rows = slice(kept, kept + int(clean.sum()))
             for column, name in enumerate(driven):
-                volts[rows, column] = shot.stimulus.at_reads(name)[: len(values)][clean]
+                if name in shot.stimulus.levels:
+                    volts[rows, column] = shot.stimulus.at_reads(name)[: len(values)][clean]
+                else:
+                    volts[rows, column] = shot.baseline.get(name, terminals[name]["rest"])
             amperes[rows] = values[clean]
             seen, kept = seen + len(values), rows.stop
         if not kept:
@@ -140,7 +161,8 @@ class _Points:
             tuple(name for name, varies in zip(driven, varied, strict=True) if varies),
             read,
             {name: float(v) for name, v, varies in zip(driven, volts[0], varied, strict=True) if v and not varies},
-            run.facts.get("wirings", {}).get(first.wiring, {}),
+            frozenset(ever_held),
+            terminals,
             seen - kept,
             run.readings - seen,
         )
@@ -155,7 +177,7 @@ def _last_unchanged(run: Run) -> float:
     return np.inf
 
 
-def _judge(trained: Trained, points: _Points) -> tuple[list[str], dict[str, Any]]:
+def _judge(trained: TrainedSurrogate, points: _Points) -> tuple[list[str], dict[str, Any]]:
     names, spans = trained.network.outputs, trained.spans
     errors = np.asarray(trained.network.errors)
     noise = np.sqrt(np.mean(trained.noise(trained.measured) ** 2, axis=0)) if trained.noise else np.zeros(len(names))
@@ -173,9 +195,10 @@ def _judge(trained: Trained, points: _Points) -> tuple[list[str], dict[str, Any]
     outputs = {}
     for name, span, error, share, rms in zip(names, spans, errors, shares, noise, strict=True):
         unit = "V" if points.terminals.get(name, {}).get("quantity") == "voltage" else "A"
-        scatter = quantity(rms, unit) if trained.noise else "unknown"
+        scatter = format_quantity(rms, unit) if trained.noise else "unknown"
         lines.append(
-            f"{name:<8}{quantity(span, unit):>12}{quantity(error, unit):>12}{100 * share:>8.2f} %{scatter:>12}"
+            f"{name:<8}{format_quantity(span, unit):>12}{format_quantity(error, unit):>12}"
+            f"{100 * share:>8.2f} %{scatter:>12}"
         )
         figures = {"range": span, "error": error, "share": share, "noise": rms if trained.noise else None}
         outputs[name] = {key: None if value is None else float(value) for key, value in figures.items()}
@@ -206,14 +229,14 @@ def _check_paths(out: Path, source: Path) -> None:
     # The user did not name this file, so it is replaced only if it is the network of an earlier fit.
     if (weights := out.with_suffix(".npz")).exists():
         try:
-            Network.from_bytes(weights.read_bytes(), str(weights))
+            SurrogateNetwork.from_bytes(weights.read_bytes(), str(weights))
         except Refused:
             raise Refused(f"The network would replace {weights}, which is other data. Choose another name.") from None
 
 
 def _write_bench(
     out: Path,
-    network: Network,
+    network: SurrogateNetwork,
     about: str,
     device: Mapping[str, Any],
     terminals: Mapping[str, dict[str, Any]],

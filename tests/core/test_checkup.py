@@ -39,10 +39,12 @@ def test_the_template_passes_as_it_is_and_the_report_has_the_figures(cli):
 
 
 def test_one_broken_cable_is_named(monkeypatch):
-    drive = Specimen.drive
-    monkeypatch.setattr(
-        Specimen, "drive", lambda self, levels, *rest: drive(self, {**levels, "e5": 0 * levels["e5"]}, *rest)
-    )
+    apply = Specimen.apply
+
+    def without_e5(self, levels, *rest, **settings):
+        return apply(self, {**levels, "e5": 0 * levels["e5"]}, *rest, **settings)
+
+    monkeypatch.setattr(Specimen, "apply", without_e5)
     found = problems()
     assert list(found) == ["e5"]
     assert found["e5"].startswith("Open")

@@ -230,7 +230,7 @@ def test_a_trip_that_the_driver_finds_fails_the_run_even_if_it_is_caught(monkeyp
             with pytest.raises(labrc.Tripped):
                 super().execute()
 
-    monkeypatch.setattr("labrc.bench.rack.Rack.play", trips)
+    monkeypatch.setattr("support.tracer.Hardware.fetch", trips)
     with pytest.raises(labrc.Tripped):
         labrc.run(Stubborn, bench=write_bench(), out="run.h5")
     assert labrc.open_run("run.h5").status == "failed"

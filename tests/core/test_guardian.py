@@ -16,17 +16,12 @@ from labrc import InstrumentError, Refused, Stimulus
 from labrc.hardware import deadline
 from labrc.hardware.deadline import Overdue
 from labrc.hardware.ownership import Ownership
-from support import filebox, plugins
 from support.cdaq import assert_safe, emulated
 from support.filebox import history, level, write_bench
 from support.pani import template
 from support.processes import peek, started, wait_for
 
-
-@pytest.fixture(autouse=True)
-def box(tmp_path, monkeypatch, request):
-    drivers = {"labrc.instruments": {"filebox": "support.filebox:FileBox"}}
-    plugins.install(tmp_path / "site", monkeypatch, request, drivers, Path(filebox.__file__).parents[1])
+pytestmark = pytest.mark.usefixtures("filebox")
 
 
 def note():
@@ -158,6 +153,20 @@ def test_a_driver_is_real_unless_it_says_otherwise_and_a_bench_is_not_half_simul
     Path("mixed.toml").write_text(simulated + Path("box.toml").read_text())
     with pytest.raises(Refused, match="'model' is simulated and 'box' is real"):
         labrc.run("iv-sweep", bench="mixed.toml")
+
+
+def test_one_instrument_under_two_addresses_has_one_owner():
+    Path("alias").mkdir()
+    Path("alias.toml").write_text(
+        Path(write_bench()).read_text().replace(str(Path.cwd()), str(Path.cwd() / "alias/.."))
+    )
+    with labrc.open_bench("box.toml") as bench:
+        bench.hold(a=1.0)
+        with pytest.raises(Refused, match="serial first is in use by"):
+            labrc.open_bench("alias.toml").open()
+        assert level() == 1.0
+    with labrc.open_bench("alias.toml") as bench:
+        assert bench.read("a") == 0.0
 
 
 def test_a_queue_keeps_its_instruments_while_it_waits(cli):

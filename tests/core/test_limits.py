@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import labrc
 from labrc import Refused, Sense, Stimulus, Terminal, plateaus
 from labrc.shot.limits import Limits
+from labrc.shot.time_away import TimeAway
 
 
 def limits(**changes):
@@ -67,7 +68,6 @@ def test_a_sharp_pulse_keeps_its_length_beside_a_ramp():
         (plateaus({"a": 1}, 0.004, "out"), "too short to be read"),
         (plateaus({"a": 1}, sense={"a": Sense(compliance=2e-3)}), "may only lower it"),
         (plateaus({"a": 1}, sense={"a": Sense(integration=np.nan)}), "positive number"),
-        (plateaus({"a": [1, 1, 1]}, 0.4), "max_away"),
     ],
 )
 def test_refusals_name_the_cause(stimulus, words):
@@ -76,7 +76,13 @@ def test_refusals_name_the_cause(stimulus, words):
 
 
 def test_time_away_starts_again_after_a_rest():
-    assert limits(max_away=1.0).schedule(Stimulus({"a": [1, 0.2, 1]}, 0.8)).seconds > 2.4
+    def longest(stimulus):
+        schedule = limits(max_away=1.0).schedule(stimulus)
+        return TimeAway(schedule.terminals).check(schedule, schedule.edge, schedule.hold, 0.0, 0.0)["a"]
+
+    assert 0.8 <= longest(Stimulus({"a": [1, 0.2, 1]}, 0.8)) <= 1.0
+    with pytest.raises(Refused, match="max_away"):
+        longest(plateaus({"a": [1, 1, 1]}, 0.4))
 
 
 def test_a_stimulus_cannot_be_changed_after_it_was_checked():
@@ -109,4 +115,4 @@ def test_units_are_converted_and_never_dropped():
     assert (stimulus["a"].tolist(), stimulus.duration[0]) == ([0, 0.001], 0.02)
     for levels in (ureg.Quantity([1.0], "mA"), np.ma.array([1.0, 2.0], mask=[False, True])):
         with pytest.raises(Refused):
-            plateaus({"a": levels})
+            limits().schedule(plateaus({"a": levels}))

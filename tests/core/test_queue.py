@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import labrc
 from labrc import registry
 from labrc.batch.queue.file import read_queue, write_queue
-from labrc.batch.queue.steps import Repeat, RunStep, Wait, multiples, take
+from labrc.batch.queue.steps import Repeat, RunStep, Wait, repeat_counts, take_next_step
 from labrc.commands import unattended_queue
 
 NIGHT = """
@@ -51,7 +51,7 @@ def runs_in(folder="."):
 
 def unrolled(steps):
     pending = list(steps)
-    return list(iter(lambda: take(pending, lambda step: step, lambda _, step: step), None))
+    return list(iter(lambda: take_next_step(pending, lambda step: step, lambda _, step: step), None))
 
 
 def with_mishap(error, top):
@@ -138,7 +138,7 @@ def test_a_saved_queue_does_the_same_as_the_one_in_the_window(tmp_path_factory, 
     path, steps = tmp_path_factory.getbasetemp() / "queue.toml", [Wait(wait=1), *steps]
     write_queue(path, steps)
     assert unrolled(read_queue(path)) == unrolled(steps)
-    assert len(unrolled(steps)) == sum(multiples(steps))
+    assert len(unrolled(steps)) == sum(repeat_counts(steps))
 
 
 def test_a_parameter_given_as_a_key_is_shown_its_place(cli):

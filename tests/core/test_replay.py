@@ -147,9 +147,9 @@ def test_hardware_resumes_with_a_seam_and_measures_nothing_twice(monkeypatch):
 
     play = Hardware.play
 
-    def with_the_cable_back(self, schedule, stop):
+    def with_the_cable_back(self, track):
         self.settings = Hardware.Settings()
-        return play(self, schedule, stop)
+        return play(self, track)
 
     monkeypatch.setattr(Hardware, "play", with_the_cable_back)
     with monkeypatch.context() as patch, pytest.raises(labrc.Refused, match="had the model 'tracer'"):

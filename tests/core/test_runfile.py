@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import labrc
 from labrc.runfile import writer as writer_module
-from labrc.runfile.contents import Contents
+from labrc.runfile.contents import RunContents
 from labrc.runfile.journal import FIRST_RECORD, JournalReader
 from labrc.runfile.values import Unstorable
 from labrc.runfile.writer import RunWriter
@@ -114,7 +114,7 @@ def test_a_journal_cut_anywhere_gives_the_whole_records(writer):
     for cut in range(FIRST_RECORD, len(whole) + 1):
         for tail in (b"", bytes(64)):
             Path("cut").write_bytes(whole[:cut] + tail)
-            reader, contents = JournalReader(Path("cut")), Contents()
+            reader, contents = JournalReader(Path("cut")), RunContents()
             while reader.read_into(contents):
                 pass
             kept = sum(size <= cut or (bool(tail) and not any(whole[cut:size])) for size in sizes)

@@ -1,25 +1,22 @@
 """The stepper and the routes, with members that only take time."""
 
-from threading import Event
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labrc import InstrumentError, Refused, Response, Stimulus, Terminal
-from labrc.hardware.emulation import EmulatedClock
-from labrc.shot.limits import Limits
-from labrc.stepping.stepper import Stepper
+from labrc import Abilities, InstrumentError, Refused, Settings, Stimulus, Terminal, open_bench
+from labrc.bench.bench_file import BenchFile
 
 
 class Source:
     """Each call takes longer than it admits. It reads back the level, and it is the commutator too."""
 
-    latency, switches, switching_time = 0.001, True, 0.0
+    latency, switching_time = 0.001, 0.0
+    abilities = Abilities(simulated=True, switches_routes=True)
 
-    def __init__(self):
-        self.clock, self.log, self.levels, self.route, self.broken = EmulatedClock(False), [], {}, None, set()
+    def __init__(self, setup):
+        self.clock, self.log, self.levels, self.route, self.broken = setup.clock, [], {}, None, set()
 
     def open(self, terminals):
         self.terminals = terminals
@@ -29,7 +26,7 @@ class Source:
         return self.levels.setdefault(self.terminals[name].drive, self.terminals[name].rest)
 
     def set(self, name, volts):
-        self.clock.sleep(0.004)
+        self.clock.wait_until(self.clock.now() + 0.004)
         if name in self.broken:
             raise InstrumentError(f"{name} is gone.")
         self.levels[self.terminals[name].drive] = volts
@@ -43,7 +40,7 @@ class Source:
         return 0.01
 
     def read(self, names):
-        self.clock.sleep(0.013)
+        self.clock.wait_until(self.clock.now() + 0.013)
         assert all(self.terminals[name].route in (None, self.route) for name in names)
         return [(self.level(name), False) for name in names]
 
@@ -60,15 +57,18 @@ def wiring(slew="step", **changes):
 
 
 def opened(terminals):
-    stepper = Stepper({"smu": (source := Source())}, source.clock)
-    stepper.open(terminals)
-    return stepper, source
+    """A bench whose one driver is a `Source`. It counts as simulated, so that it needs no guardian."""
+    file = BenchFile.without_instruments("stepped", {"default": terminals})
+    file.drivers, file.driver_names, file.settings = {"smu": Source}, {"smu": "source"}, {"smu": Settings()}
+    bench = open_bench(file)
+    return bench, bench.rack.drivers["smu"]
 
 
 def play(stimulus, terminals):
-    (stepper, source), schedule = opened(terminals), Limits(terminals).schedule(stimulus)
-    stepper.check(schedule)
-    return Response.join(list(stepper.play(schedule, Event())), schedule.read), source
+    bench, source = opened(terminals)
+    bench.check(stimulus)
+    with bench:
+        return bench.play(stimulus), source
 
 
 def test_the_time_that_calls_take_does_not_add_up():
@@ -106,15 +106,15 @@ def test_no_edge_is_too_fast_and_every_level_is_reached(steps, slew):
 
 
 def test_a_source_that_fails_costs_no_reading_and_keeps_nothing_connected():
-    stepper, source = opened(terminals := wiring())
-    pieces = stepper.play(Limits(terminals).schedule(Stimulus({"a": [0.4, 0.5, 0.6]}, 0.1, "a")), Event())
-    first = next(pieces)
-    source.broken = {"a", "b"}
-    assert [first["a"][0], next(pieces)["a"][0]] == [0.4, 0.5]
-    with pytest.raises(InstrumentError):
-        next(pieces)
-    with pytest.raises(InstrumentError, match="is gone"):
-        stepper.park()
+    (bench, source), seen = opened(wiring()), []
+
+    def breaking(piece, _):
+        source.broken = {"a", "b"}
+        seen.extend(piece["a"])
+
+    with pytest.raises(InstrumentError, match="is gone"), bench:
+        bench.play(Stimulus({"a": [0.4, 0.5, 0.6]}, 0.1, "a"), breaking)
+    assert seen == [0.4, 0.5]
     assert source.route is None
 
 

@@ -15,7 +15,7 @@ import pytest
 import labrc
 from labrc.procedure.remote_control import send_command
 from labrc.runfile import writer as writer_module
-from labrc.runfile.contents import Contents
+from labrc.runfile.contents import RunContents
 from labrc.runfile.writer import RunWriter
 from support.processes import wait_for
 from support.runs import assert_same_run
@@ -35,7 +35,7 @@ def copies(monkeypatch):
     for stage, rows in (("early", range(200)), ("late", range(200, 400)), ("final", range(400, 500))):
         for row in rows:
             table.append({"x": float(row)})
-        while writer._reader.read_into(stretch := Contents()):
+        while writer._reader.read_into(stretch := RunContents()):
             writer._file.absorb(stretch)
         files[stage], journals[stage] = RUN.read_bytes(), JOURNAL.read_bytes()
     with monkeypatch.context() as patch:
@@ -272,7 +272,7 @@ def test_a_file_copied_in_its_first_shot_gives_that_shot(monkeypatch):
     class Copied(Stairs):
         def execute(self):
             def copy(*_):
-                writer = self._out.writer
+                writer = self._open_recording.writer
                 writer._mirror_up_to(writer._journal.size)
                 shutil.copy(RUN, "copy.h5")
 
@@ -313,6 +313,6 @@ def test_a_file_emptied_just_before_a_write_that_restores_its_length_is_rebuilt(
     with monkeypatch.context() as patch:
         patch.setattr(raw, "_check_contents", lambda: (check(), RUN.write_bytes(b"")))
         raw.truncate(RUN.stat().st_size)
-    raw.rest()
+    raw.note_write()
     writer.close("finished")
     assert labrc.open_run(RUN).table("t")["x"].tolist() == list(range(500))

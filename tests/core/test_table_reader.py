@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labrc import Refused
-from labrc.files.tables import Form, cells, form, read_table
+from labrc.files.tables import TableFormat, cells, form, read_table
 
 NAMES = [("time", "ms"), ("gate voltage", "V"), ("I_DS", "µA"), ("R", "kohm")]
 TITLES = ["Sample B12, cooled", "# operator: Ada", "% 2024-03-29 14:05", "Measurement of 29 March 2024", ""]
@@ -12,7 +12,7 @@ FOOTERS = ["End of measurement", "# 3 sweeps", "V_DS ={sep}-0.6", ""]
 
 
 def read(text, /, **flags):
-    return read_table(text if isinstance(text, bytes) else text.encode(), "t.csv", form=Form(**flags))
+    return read_table(text if isinstance(text, bytes) else text.encode(), "t.csv", form=TableFormat(**flags))
 
 
 def values(text, /, **flags):

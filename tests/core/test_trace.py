@@ -1,8 +1,8 @@
 import pytest
 
 from labrc import Terminal
+from labrc.common import VirtualClock
 from labrc.hardware import trace
-from labrc.hardware.emulation import EmulatedClock
 from labrc.hardware.trace import Trace, TraceWriter, where_left
 
 GATE = {"gate": Terminal(instrument="smu", drive=1, range=(-1, 1), slew=100.0, max_away=5.0)}
@@ -10,7 +10,7 @@ GATE = {"gate": Terminal(instrument="smu", drive=1, range=(-1, 1), slew=100.0, m
 
 @pytest.fixture
 def writer(tmp_path):
-    writer = TraceWriter(tmp_path, EmulatedClock(realtime=False))
+    writer = TraceWriter(tmp_path, VirtualClock())
     yield writer
     writer.close()
 
@@ -96,7 +96,7 @@ def test_a_level_that_is_not_a_number_is_neither_in_range_nor_at_rest(writer, tm
 
 
 def test_max_away_is_judged_for_an_output_that_never_came_back(tmp_path):
-    writer = TraceWriter(tmp_path, clock := EmulatedClock(realtime=False))
+    writer = TraceWriter(tmp_path, clock := VirtualClock())
     writer.write([0, 1], {"gate": [0, 0.1]})
     clock.sleep(7)
     writer.close()
@@ -110,7 +110,7 @@ def test_max_away_gets_only_the_slack_of_the_clock_that_timed_it(writer, tmp_pat
 
 
 def test_what_has_already_happened_is_never_erased(tmp_path):
-    writer = TraceWriter(tmp_path, clock := EmulatedClock(realtime=False))
+    writer = TraceWriter(tmp_path, clock := VirtualClock())
     clock.sleep(3)
     writer.write([0, 1, 2], {"gate": [0, 5, 0]})
     writer.write(0.5, {"gate": 0})
@@ -138,3 +138,56 @@ def test_a_block_that_could_not_be_written_is_not_passed_over(writer, tmp_path):
     writer._file = file
     writer.write(2, {"gate": 0})
     assert "could not be written" in judged(tmp_path)
+
+
+def current_source(**keys):
+    limits = {"range": (-2e-9, 2e-9), "slew": 1e-6, "compliance": 2.0, "max_away": 5.0}
+    return {"drain": Terminal(instrument="smu", drive=1, force="current", **limits | keys)}
+
+
+@pytest.mark.parametrize(
+    ("keys", "levels", "broken"),
+    [
+        ({}, [0, 0.4e-9, 0], ""),
+        ({"slew": "step"}, [0, 2e-9, 0], ""),
+        ({"slew": "step"}, [0, 2.1e-9, 0], "2.1e-09 A, out of range"),
+        ({}, [0, 0.9e-9, 0], "stepped by 9e-10 A"),
+        ({"slew": 1e-9}, [0, 0.4e-9, 0], "stepped by 4e-10 A"),
+        ({}, [0, 0.1e-9, 0.1e-9, 0], "max_away"),
+    ],
+)
+def test_a_current_source_is_judged_on_its_own_scale(writer, tmp_path, keys, levels, broken):
+    writer.write(range(0, 3 * len(levels), 3), {"drain": levels})
+    found = judged(tmp_path, current_source(**keys))
+    assert broken in found and bool(found) == bool(broken)
+
+
+def test_a_picoampere_is_not_rest(writer, tmp_path):
+    writer.write([0, 1], {"drain": [0, 1e-12]})
+    assert Trace(tmp_path).away(current_source()) == ["drain"]
+
+
+@pytest.mark.parametrize(("limits", "safe"), [([0, 2, 1], True), ([0, 2.1, 1], False), ([21, 2, 0], False)])
+def test_a_live_output_may_not_have_more_than_the_compliance_of_the_bench_file(writer, tmp_path, limits, safe):
+    writer.write(0, {"drain": 0})
+    writer.write_compliance([0, 1, 2], {"drain": limits})
+    assert ("over the bench file's 2 V" not in judged(tmp_path, current_source())) == safe
+    assert Trace(tmp_path).channels == ["drain"] and where_left(tmp_path)[1] == {"drain": 0}
+
+
+@pytest.mark.parametrize(("levels", "safe"), [([2e-10, 0, 1e-10], True), ([1e-10, 2e-10, 0], False)])
+def test_a_compliance_that_was_found_is_excused_only_on_the_way_to_rest(writer, tmp_path, levels, safe):
+    writer.write([0, 1, 3], {"drain": levels}, found=True)
+    writer.write_compliance([0, 2], {"drain": [21, 2]}, found=True)
+    assert ("compliance" not in judged(tmp_path, current_source())) == safe
+
+
+def test_the_largest_current_and_voltage_in_a_stretch_of_time(writer, tmp_path):
+    writer.write([0, 1], {"gate": [0, -3], "drain": [0, 5]})
+    writer.write_flow([0, 1, 2, 3], {"drain": [0, 2, -4, 0]}, {"drain": [0, -3e-6, 1e-6, 0]})
+    found = Trace(tmp_path)
+    stretches = [(), (0, 1), (1.2, 1.3), (2, 9), (3,)]
+    assert [found.largest_current("drain", *times) for times in stretches] == [3e-6, 0, 3e-6, 1e-6, 0]
+    assert (found.largest_voltage("drain"), found.largest_voltage("gate")) == (4, 3)
+    with pytest.raises(LookupError, match="no amperes of 'gate'"):
+        found.largest_current("gate")

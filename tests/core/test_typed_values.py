@@ -12,7 +12,7 @@ from labrc import NumbersParameter, Refused, registry
 from labrc.batch.queue.file import read_queue, write_queue
 from labrc.batch.queue.steps import RunStep
 from labrc.procedure.job import Job
-from labrc.procedure.parameters import as_text, convert, parameters_of
+from labrc.procedure.parameters import convert_parameter, parameters_of, value_as_text
 from labrc.procedure.typed_lists import parse_levels
 
 VOLTS = NumbersParameter("Levels", units="V")
@@ -33,10 +33,10 @@ WITH_HOLD = ["iv-sweep", "monitor", "waveform", "parity", "reservoir-benchmark",
 )
 def test_a_list_that_may_mean_a_smaller_level_is_refused_with_both_spellings(text, spellings):
     with pytest.raises(Refused) as refusal:
-        convert("levels", VOLTS, text)
+        convert_parameter("levels", VOLTS, text)
     assert spellings in str(refusal.value)
     for spelling in spellings.split(" or "):
-        assert convert("levels", VOLTS, spelling)
+        assert convert_parameter("levels", VOLTS, spelling)
 
 
 @pytest.mark.parametrize(
@@ -58,12 +58,12 @@ def test_a_list_that_may_mean_a_smaller_level_is_refused_with_both_spellings(tex
     ],
 )
 def test_a_list_that_is_clear_passes(given, levels):
-    assert convert("levels", VOLTS, given) == levels
-    assert convert("levels", VOLTS, as_text(levels)) == levels
+    assert convert_parameter("levels", VOLTS, given) == levels
+    assert convert_parameter("levels", VOLTS, value_as_text(levels)) == levels
 
 
 def test_the_rule_is_for_typed_levels_alone():
-    assert convert("lengths", NumbersParameter("Lengths", units="s"), "200,400") == [200, 400]
+    assert convert_parameter("lengths", NumbersParameter("Lengths", units="s"), "200,400") == [200, 400]
     assert NumbersParameter("Levels", units="V", default="0,5").value == [0, 5]
 
 
@@ -78,9 +78,9 @@ def test_the_rule_is_for_typed_levels_alone():
     ],
 )
 def test_every_kind_of_number_takes_units(parameter, given, value):
-    assert convert("x", parameter, given) == value
+    assert convert_parameter("x", parameter, given) == value
     with pytest.raises(Refused, match="x cannot be '1 kg'"):
-        convert("x", parameter, "1 kg")
+        convert_parameter("x", parameter, "1 kg")
 
 
 def test_the_command_line_and_a_sweep(cli):
@@ -122,7 +122,7 @@ def test_each_name_may_have_its_own_unit():
 
 @pytest.mark.parametrize(
     ("hold", "cause"),
-    [("e1=0,5", "decimal point"), ("e1=1,e1=0", "twice"), ("e1=1 mA", "converted to V"), ({"e1": None}, "finite")],
+    [("e1=0,5", "decimal point"), ("e1=1,e1=0", "twice"), ("e1=1 mA", "forces a voltage"), ({"e1": None}, "finite")],
 )
 def test_bad_pairs_are_refused(hold, cause):
     with pytest.raises(Refused, match=cause):

@@ -94,3 +94,20 @@ def test_a_procedure_inside_a_package_loads(package, line):
     for name, text in {"__init__": "", "shared": STEP, "inner/__init__": "", "inner/count": line + COUNT}.items():
         Path(package, f"{name}.py").write_text(text)
     assert voltages(f"{package}/inner/count.py") == [0, 0.5]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "labrc.run('iv-sweep', out='made.h5')",
+        "labrc.connect('sim-dnpu', out='made.h5')",
+        "with labrc.open_bench('sim-dnpu'):\n    Path('measured').touch()",
+    ],
+    ids=["run", "connect", "open_bench"],
+)
+def test_a_script_that_uses_labrc_is_left_out(script):
+    """In a new process, where these names are imported only when the file reaches them."""
+    Path("count.py").write_text(f"import labrc\n{COUNT}{STEP}{script}\n")
+    load = "from labrc.procedure import find_procedure; find_procedure('count.py')"
+    subprocess.run([sys.executable, "-c", load], check=True, timeout=120)
+    assert [path.name for path in Path().iterdir()] == ["count.py"]

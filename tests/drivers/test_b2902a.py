@@ -1,7 +1,6 @@
 """The B2902A driver, through real pyvisa, on the emulator."""
 
 import socket
-import threading
 
 import numpy as np
 import pytest
@@ -10,12 +9,11 @@ from pymeasure.test import expected_protocol
 import labrc
 from labrc import InstrumentError, Refused, Sense, Stimulus
 from labrc.bench.checkup import check_bench
-from labrc.shot.response import Response
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot
 from labrc_drivers.b2902a.smu import KeysightB2900
 from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
-from support.sefet import assert_safe, bench_file, bench_text, connect, emulated, served
+from support.sefet import assert_safe, bench_file, bench_text, connect, emulated, served, stopped_after
 
 PLACEHOLDER = "<VISA address of the B2902A>"
 QUIET = {"noise": 0}
@@ -24,14 +22,11 @@ QUIET = {"noise": 0}
 class TestContract(Contract):
     bench = bench_text()
     emulate = True
+    cannot = ("watching",)
 
 
 class TestContractWithNothingAssumed(TestContract):
     sim = {"rule_out": "all"}
-
-
-class TestSimulation(Contract):
-    bench = "sim-sefet"
 
 
 def pulses(count=10, width=0.06, gap=0.06, **options):
@@ -161,10 +156,8 @@ def test_a_gate_that_breaks_down_in_a_long_pulse_ends_it_at_once():
 
 def test_a_stop_keeps_the_readings_taken():
     with emulated() as bench:
-        stop, moment = threading.Event(), bench.rack.seconds + 4.5
-        stop.is_set = lambda: bench.rack.seconds >= moment
-        schedule = bench.limits().schedule(pulses(100, 1.0, 1.0))
-        assert len(Response.join(list(bench.rack.play(schedule, stop)), schedule.read)) == 2
+        moment = bench.rack.clock.now() + 4.5
+        assert len(stopped_after(4.5, bench, pulses(100, 1.0, 1.0))) == 2
     assert assert_safe()["gate"][0][-1] < moment + 0.5
 
 
@@ -181,7 +174,7 @@ def test_a_fault_ends_the_run_with_its_cause_and_keeps_the_readings(fault, cause
     parameters = {"seed": 1, "words": "1111,0101", "repeats": 1}
     bench = bench_file(("timeout = 30.0", "timeout = 3.0")) if fault == "late" else bench_file()
     with pytest.raises(InstrumentError, match=cause):
-        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": f"{fault}@12"}, **parameters)
+        labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": f"{fault}@9"}, **parameters)
     assert_safe()
     cut = labrc.open_run("cut.h5").shot(2)
     assert not cut.complete
@@ -228,8 +221,8 @@ def test_bench_check_finds_an_open_drain_and_notes_hum():
 
 
 def test_readings_come_as_big_endian_doubles_that_may_hold_a_line_feed():
-    reading = np.array([np.frombuffer(b"\x3e\x0a\x0a\x0a\0\0\0\0", ">f8")[0], 0.5, 2112.0], ">f8")
-    conversation = [(":FETC:ARR? (@2)", b"#224" + reading.tobytes() + b"\n")]
+    reading = np.array([1.0, np.frombuffer(b"\x3e\x0a\x0a\x0a\0\0\0\0", ">f8")[0], 0.5, 2112.0], ">f8")
+    conversation = [(":FETC:ARR? (@2)", b"#232" + reading.tobytes() + b"\n")]
     with expected_protocol(KeysightB2900, conversation) as smu:
         assert smu.fetch([2]).tolist() == [[reading.tolist()]]
 

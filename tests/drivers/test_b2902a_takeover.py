@@ -1,17 +1,15 @@
 """The B2902A driver on other links and models, after another user, and when it has to see rest."""
 
-import threading
-
 import numpy as np
 import pytest
 import pyvisa
 from pyvisa_py.protocols.rpc import RPCUnpackError
 
 import labrc
-from labrc import InstrumentError, Refused, Response, Sense, Stimulus
+from labrc import InstrumentError, Refused, Sense, Stimulus
 from labrc_drivers.b2902a.smu import KeysightB2900
 from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
-from support.sefet import assert_safe, bench_file, bench_text, emulated
+from support.sefet import assert_safe, bench_file, bench_text, emulated, stopped_after
 from support.visa import hislip
 
 PULSES = Stimulus({"gate": [3.0, 0.0, 2.0, 0.0], "drain": [0.0, -1.0, 0.0, -1.0]}, 1.0, "drain")
@@ -44,10 +42,7 @@ def room(monkeypatch):
 
 
 def stopped_in_the_second_pulse(bench):
-    stop, moment = threading.Event(), bench.rack.seconds + 2.5
-    stop.is_set = lambda: bench.rack.seconds >= moment
-    schedule = bench.limits().schedule(Stimulus({"gate": [3.0, 0.0, 2.0, 2.0, 2.0], "drain": -1.0}, 1.0, "drain"))
-    return Response.join(list(bench.rack.play(schedule, stop)), schedule.read)
+    return stopped_after(2.5, bench, Stimulus({"gate": [3.0, 0.0, 2.0, 2.0, 2.0], "drain": -1.0}, 1.0, "drain"))
 
 
 def test_it_connects_over_a_link_with_no_device_clear(monkeypatch):
@@ -64,13 +59,13 @@ def test_a_closed_hislip_link_is_made_anew_to_park(room):
     polls = iter([False] * 5 + [True])
 
     with emulated() as bench, hislip(room.smu, lambda line: "OPER" in line and next(polls, False)) as address:
-        bench.rack.close()
-        bench.rack._build({"smu": {"address": address, "backend": "@py"}})
-        bench.rack.open(bench.wiring)
+        bench.rack.drivers["smu"].close()
+        bench.rack.build({"smu": {"address": address, "backend": "@py"}})
+        bench.rack.drivers["smu"].open(bench.terminals)
         kept = []
         with pytest.raises(InstrumentError, match=r"lost its connection.*outputs are at rest"):
             bench.play(PULSES, lambda piece, _: kept.extend(piece["drain"]))
-        bench.rack.close()
+        bench.rack.drivers["smu"].close()
     assert len(kept) == 2
     times, levels = assert_safe()["gate"]
     assert np.diff(times)[levels[:-1] == 2] < 0.9
@@ -93,7 +88,7 @@ def test_an_error_of_the_rpc_layer_is_a_lost_link(monkeypatch):
         ":SOUR1:LIST:VOLT:STAR 3",
         ":OUTP1:FILT:AUTO ON;TCON 5e-3",
         ":OUTP1:LOW FLO",
-        ":OUTP1:OFF:MODE ZERO;:OUTP1:LOW FLO;:OUTP1 ON",
+        ":OUTP1:OFF:MODE ZERO;:OUTP1:LOW FLO;:SENS1:CURR:PROT 1e-5;:OUTP1 ON",
         ":FORM:SREG HEX",
     ],
 )
@@ -127,9 +122,7 @@ def test_a_stop_brings_the_output_itself_to_rest_and_keeps_the_readings(rule_out
 
 def test_an_output_that_is_measured_away_from_rest_is_switched_off_and_reported(room, monkeypatch):
     with emulated() as bench:
-        monkeypatch.setattr(
-            room.smu.channel[1], "start", lambda *_: room.smu.channel[1].plan(room.smu.circuit.now, 2.0)
-        )
+        monkeypatch.setattr(room.smu.channel[1], "start", lambda *_: room.smu.channel[1].plan(room.smu.now, 2.0))
         with pytest.raises(InstrumentError, match=r"'gate' at 2 V, not at rest"):
             stopped_in_the_second_pulse(bench)
         assert room.smu.handle(":OUTP1?") == b"0"
@@ -148,16 +141,16 @@ def test_whoever_retries_after_a_lost_link_parks_only_once_the_instrument_answer
     with emulated() as bench:
         with monkeypatch.context() as patch:
             patch.setattr(KeysightB2900, "write", dead)
-            bench.rack._build(bench.rack.emulation.replaced)  # a new driver, with the record of the first
+            bench.rack.build(bench.rack.emulation.replaced)  # a new driver, with the record of the first
             driver = bench.rack.drivers["smu"]
             for _ in range(2):
                 with pytest.raises(InstrumentError, match="gone"):
                     driver.open(bench.terminals)
                 with pytest.raises(InstrumentError, match="not been seen at rest"):
-                    driver.park()
+                    driver.park({})
                 driver.close()
         driver.open(bench.terminals)
-        driver.park()
+        driver.park({})
     assert_safe()
 
 

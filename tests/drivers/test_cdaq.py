@@ -20,6 +20,7 @@ SLOW = ("slew = 500.0", "slew = 2.0")
 class TestContract(Contract):
     bench = registry.read_toml("templates", "dnpu")
     emulate = True
+    cannot = ("compliance", "compliance for each step")
 
 
 class TestContractWithNothingAssumed(TestContract):
@@ -71,9 +72,9 @@ def test_tasks_are_made_once_and_nothing_is_reset(monkeypatch):
         library = library_of(bench.rack.emulation)
         tasks = list(library.tasks.values())
         for steps in (3, 50, 7):
-            start = bench.rack.seconds
+            start = bench.rack.clock.now()
             bench.play(stimulus := scramble(steps))
-            assert bench.rack.seconds - start == pytest.approx(bench.check(stimulus), abs=6e-3)  # a count's lag
+            assert bench.rack.clock.now() - start == pytest.approx(bench.check(stimulus), abs=6e-3)  # a count's lag
         assert list(library.tasks.values()) == tasks
         assert all(task.committed for task in tasks)
     assert not library.tasks
@@ -101,8 +102,7 @@ def test_saturation_is_flagged():
 @pytest.mark.parametrize("inject", ["", "no-route"])
 @pytest.mark.parametrize("edits", [[], [SLOW]], ids=["fast", "slow"])
 def test_abort_ramps_down_from_where_the_output_is(edits, inject, readback):
-    bench = emulated(*edits, readback=readback, inject=inject)
-    bench.control = control = Control()
+    bench = emulated(*edits, readback=readback, inject=inject, control=(control := Control()))
     with bench, pytest.raises(labrc.Aborted):
         asked = []
         bench.play(scramble(600), lambda *_: (asked.append(bench.rack.clock.now()), control.stop()))
@@ -212,8 +212,8 @@ def test_mistakes_in_the_file_are_refused_with_no_connection(edit, message):
 
 
 def test_timing_that_does_not_fit_the_clock_is_refused():
-    with pytest.raises(Refused, match=r"multiple of 0\.0001 s"):
-        emulated().check(Stimulus({"e0": 1.0}, 0.00025))
+    with pytest.raises(Refused, match=r"Step 1 .* at least 0\.0001 s"):
+        emulated(("slew = 500.0", 'slew = "step"')).check(Stimulus({"e0": 1.0}, 0.00005))
 
 
 @given(st.integers(0, 99), st.sampled_from([1000, 3125, 10_000]), st.integers(1, 700))

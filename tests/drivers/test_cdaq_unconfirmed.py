@@ -1,7 +1,5 @@
 """The cDAQ driver where NI's manuals leave the hardware's behaviour open, and where an output's level is in doubt."""
 
-import threading
-
 import nidaqmx
 import numpy as np
 import psutil
@@ -12,7 +10,7 @@ from labrc import InstrumentError, Refused, Stimulus
 from labrc.bench.checkup import check_bench
 from labrc.hardware.emulation import read_trace
 from labrc_sim.emulators.daqmx.outputs import Outputs
-from support.cdaq import assert_safe, bench_file, emulated, scramble
+from support.cdaq import assert_safe, bench_file, connect_again, disconnect, emulated, scramble
 
 EITHER_READING = pytest.mark.parametrize("rule_out", ["", "all"])
 NO_LOOPBACK = ('loopback = ["ao15", "ai15"]', "")
@@ -79,11 +77,11 @@ def test_a_filter_delay_that_nothing_tells_is_never_guessed(edits, inject):
 
 def reopen_after_another_program(bench, volts):
     """That program ramps ao0 to a level and leaves it there."""
-    bench.rack.close()
+    disconnect(bench)
     with nidaqmx.Task() as task:
         task.ao_channels.add_ao_voltage_chan("cDAQ1Mod1/ao0")
         task.write(np.linspace(0, volts, 100), auto_start=True)
-    bench.rack.open(bench.wiring)
+    connect_again(bench)
 
 
 def test_a_level_that_a_proven_wire_shows_is_ramped_from():
@@ -119,11 +117,11 @@ def test_a_range_that_leaves_out_0_v_is_reached_by_a_ramp(rate):
 
 def open_after_a_power_cut(bench, monkeypatch):
     """Gives the largest step that e0 then makes."""
-    bench.rack.close()
+    bench.rack.drivers["daq"].close()
     nidaqmx.system.Device("cDAQ1Mod1").reset_device()
     later, count = psutil.boot_time() + 3600, len(read_trace(bench.rack.file)["e0"][1])
     monkeypatch.setattr(psutil, "boot_time", lambda: later)
-    bench.rack.open(bench.wiring)
+    connect_again(bench)
     levels = read_trace(bench.rack.file)["e0"][1][count - 1 :]
     assert levels[-1] == pytest.approx(bench.terminals["e0"].rest, abs=1e-3)
     return np.abs(np.diff(levels)).max(initial=0)
@@ -133,7 +131,10 @@ def open_after_a_power_cut(bench, monkeypatch):
 def test_a_rescue_after_a_power_cut_does_not_go_back_to_the_recorded_level(readback, monkeypatch):
     with emulated(readback=readback) as bench:
         stimulus = Stimulus({"e0": [0.9] * 9}, 0.5, "e3")
-        next(bench.rack.play(bench.limits().schedule(stimulus), threading.Event()))
+        daq = bench.rack.drivers["daq"]
+        daq.arm(bench.compile(stimulus).programs["daq"])
+        bench.rack.clock.wait_until(daq.start(None) + 0.1)
+        daq.fetch()
         assert open_after_a_power_cut(bench, monkeypatch) == 0
 
 

@@ -23,11 +23,12 @@ EITHER = pytest.mark.parametrize("edits", [[], ON_4130], ids=["4139", "4130"])
 
 
 class TestMemristor(Contract):
-    bench, emulate = registry.read_toml("templates", "pani"), True
+    bench, emulate, cannot = registry.read_toml("templates", "pani"), True, ()
 
 
 class TestSlewedMemristor(Contract):
     bench, emulate = registry.read_toml("templates", "pani").replace(*SLEWED), True
+    cannot = ()
 
 
 class TestMemristorWithNothingAssumed(TestMemristor):
@@ -212,7 +213,7 @@ def test_a_record_that_cannot_be_written_does_not_keep_a_source_from_rest(name, 
         for driver in bench.rack.drivers.values():
             if hasattr(driver, "record"):
                 monkeypatch.setattr(driver.record, "write", full)
-        bench.control.stop()
+        bench.session.control.stop()
 
     with emulated(name, SLEWED, *edits) as bench, pytest.raises(labrc.Aborted):
         bench.play(Stimulus({terminal: [0.5, 0.5]}, read=terminal), fill_the_disk)

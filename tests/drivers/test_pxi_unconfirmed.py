@@ -11,7 +11,7 @@ from labrc.testing.crash import kill_mid_shot
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.library import library_of
 from labrc_sim.emulators.daqmx_board import CONVERT_RATE
-from support.cdaq import assert_safe
+from support.cdaq import assert_safe, connect_again, disconnect
 from support.pani import NOMINAL, emulated, template
 
 EITHER_READING = pytest.mark.parametrize("rule_out", ["", "all"])
@@ -79,7 +79,7 @@ def steps_after_a_restart(bench, monkeypatch, volts):
     circuit_of(bench.rack.emulation).program(("own", "0"), [volts])
     later, count = psutil.boot_time() + 3600, len(read_trace(bench.rack.file)["x1h1p"][1])
     monkeypatch.setattr(psutil, "boot_time", lambda: later)
-    bench.rack.open(bench.wiring)
+    connect_again(bench)
     levels = read_trace(bench.rack.file)["x1h1p"][1][count - 1 :]
     assert levels[-1] == 0.2
     return np.abs(np.diff(levels, prepend=volts))
@@ -96,13 +96,13 @@ def steps_after_a_restart(bench, monkeypatch, volts):
 )
 def test_after_a_restart_the_level_is_measured_or_taken_from_the_file(setting, rule_out, volts, monkeypatch):
     with direct(setting, rule_out=rule_out) as bench:
-        bench.rack.close()
+        disconnect(bench)
         assert steps_after_a_restart(bench, monkeypatch, volts).max() < STAIR
 
 
 def test_after_a_restart_a_level_that_nothing_tells_is_refused(monkeypatch):
     with direct() as bench:
-        bench.rack.close()
+        disconnect(bench)
         with pytest.raises(Refused, match="after_restart"):
             steps_after_a_restart(bench, monkeypatch, 0.0)
     assert read_trace(bench.rack.file).final("x1h1p") == 0
@@ -114,15 +114,15 @@ def test_a_rescue_after_a_power_cut_reaches_rest_from_0_v(left_at, monkeypatch):
         source = bench.rack.drivers["own"]
         source.set("x1h1p", left_at)
         source._channels.clear()  # it never got to close
-        bench.rack.close()
+        disconnect(bench)
         assert steps_after_a_restart(bench, monkeypatch, 0.0).max() < STAIR
 
 
 def test_behind_an_idle_commutator_a_restart_needs_no_setting(monkeypatch):
     with emulated("pani", SLEWED) as bench:
-        bench.rack.close()
+        disconnect(bench)
         monkeypatch.setattr(psutil, "boot_time", lambda: 0.0)
-        bench.rack.open(bench.wiring)
+        connect_again(bench)
     assert assert_safe(bench).largest_step("x1h1p") == 0
 
 

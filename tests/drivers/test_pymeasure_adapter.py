@@ -1,5 +1,4 @@
 import sys
-from threading import Event
 
 import numpy as np
 import pytest
@@ -8,12 +7,13 @@ from pymeasure.instruments.keithley import Keithley2600
 from pymeasure.test import ProtocolAdapter
 
 import labrc
-from labrc import InstrumentError, Refused, Response, Sense, Stimulus, registry
+from labrc import InstrumentError, Refused, Sense, Stimulus, registry
 from labrc.bench.bench_file import BenchFile
 from labrc.stepping.stepper import Stepper
 from labrc.testing.contract import Contract
 from support.cdaq import assert_safe
 from support.pani import emulated, template
+from support.visa import play_on
 
 SLEWED = ('slew = "step"', "slew = 20.0")
 CLASS = "pymeasure.instruments.keithley.Keithley2400"
@@ -21,6 +21,7 @@ CLASS = "pymeasure.instruments.keithley.Keithley2400"
 
 class TestKeithley(Contract):
     bench, emulate = registry.read_toml("templates", "keithley2400").replace(*SLEWED), True
+    cannot = ()
 
 
 class TestKeithleyWithNothingAssumed(TestKeithley):
@@ -193,6 +194,6 @@ def test_one_instrument_drives_and_another_reads_through_an_amplifier():
     bench = labrc.open_bench(BenchFile("".join([*tables, terminal]), "two"))
     stepper = Stepper(bench.rack.drivers, bench.rack.clock)
     stepper.open(bench.terminals)
-    pieces = list(stepper.play(bench.limits().schedule(Stimulus({"top": 0.5}, read="top")), Event()))
-    assert Response.join(pieces, ["top"])["top"] == pytest.approx([-2.5e-6])
+    response = play_on(stepper, bench, Stimulus({"top": 0.5}, read="top"))
+    assert response["top"] == pytest.approx([-2.5e-6])
     assert bench.rack.drivers["Supply"].connection.link.instrument.adapter._index == len(Supply.conversation)

@@ -1,17 +1,15 @@
 """The PyMeasure driver with PyMeasure's own classes, on raw sockets with no terminator given."""
 
-from threading import Event
-
 import numpy as np
 import pytest
 from pymeasure.instruments import Instrument, SCPIMixin
 from pymeasure.instruments.validators import truncated_range
 
-from labrc import InstrumentError, Refused, Response, Sense, Stimulus
+from labrc import InstrumentError, Refused, Sense, Stimulus
 from labrc_sim.emulators.keithley2400 import Keithley2400
 from support.cdaq import assert_safe
 from support.pani import emulated
-from support.visa import Registers, stepper_on
+from support.visa import Registers, play_on, stepper_on
 
 pytestmark = pytest.mark.filterwarnings("ignore:It is not known whether this device")
 KEITHLEY, YOKOGAWA = "pymeasure.instruments.keithley.Keithley", "pymeasure.instruments.yokogawa.Yokogawa"
@@ -23,8 +21,7 @@ ON_GS200 = {"drive": "source_level", "enable_property": "source_enabled", "compl
 
 
 def play(bench, stepper, *arguments, **options):
-    schedule = bench.limits().schedule(Stimulus(*arguments, **options))
-    return Response.join(list(stepper.play(schedule, Event())), schedule.read)
+    return play_on(stepper, bench, Stimulus(*arguments, **options))
 
 
 def keithley(ignored=(), suffix="", **values):
@@ -250,7 +247,7 @@ def test_after_a_crash_a_source_of_unknown_level_is_ramped_from_its_record(monke
         registers.settings.clear()
         if restarts:
             monkeypatch.setattr("psutil.boot_time", lambda: 0.0)
-        bench.rack._build({})
+        bench.rack.build()
         assert bench.rack.drivers["smu"] is not crashed
         rescuer = type(stepper)(bench.rack.drivers, bench.rack.clock)
         rescuer.open(bench.terminals)

@@ -7,6 +7,7 @@ import pytest
 
 import labrc
 from labrc import InstrumentError, Refused, Stimulus
+from labrc.bench.access import Access
 from support.pani import emulated, template
 from support.sefet import bench_file
 from support.visa import Registers, listening, stepper_on
@@ -79,9 +80,9 @@ def test_another_instrument_that_has_taken_the_address_is_left_alone():
 @pytest.mark.parametrize("name", ["sefet", "keithley2400"])
 def test_a_rescue_sets_nothing_on_an_instrument_with_another_serial_number(name):
     rack = emulated(name).rack
-    rack._serials = {"smu": {"serial": "ANOTHER"}}
+    rack.serials = {"smu": {"serial": "ANOTHER"}}
     with pytest.raises(InstrumentError, match="had the serial ANOTHER"):
-        rack.rescue("default")
+        Access(rack).rescue("default")
     kept = rack.emulation.memory("smu").read()
     assert not (kept["1"]["values"]["output"] if name == "sefet" else kept["on"])
 

@@ -54,7 +54,7 @@ def listed(desk):
         ({"points": 21, "stop": 5, "cycles": 1}, "stop", "outside the range of terminal 'e0'"),
         ({"points": "2.5"}, "points", "whole number"),
         ({"points": 21, "terminal": "e99"}, "terminal", "no terminal 'e99'"),
-        ({"start": "__import__('os')"}, "start", "First voltage cannot be"),
+        ({"start": "__import__('os')"}, "start", "First level cannot be"),
     ],
 )
 def test_a_refusal_stands_beside_its_input_and_nothing_starts(desk, launched, inputs, culprit, words):
@@ -212,7 +212,7 @@ def test_a_queue_is_built_reordered_saved_and_loaded(desk, launched):
     desk.type(desk.setup.settings.note, "finished")
     desk.click(desk.setup.add_range)
     dialog = desk.window.findChild(RangeDialog)
-    desk.pick(dialog.parameter, "Last voltage (V)")
+    desk.pick(dialog.parameter, "Last level (V or A)")
     dialog.count.setValue(3)
     for last in ("3", "0.3"):
         desk.type(dialog.first, "0.1")

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from labrc.batch.queue.steps import RunStep, Wait
-from labrc.commands.command_lines import arguments_of
+from labrc.commands.command_lines import run_arguments
 from labrc_gui.dispatcher import Entry
 from support.pani import template
 
@@ -18,7 +18,7 @@ def test_the_windows_queue_keeps_its_bench_through_a_wait_and_until_it_is_stoppe
     assert dispatcher.done[0].status == "finished"
 
     def another_program():
-        return subprocess.run([sys.executable, "-m", "labrc", *arguments_of(run)], env=elsewhere, capture_output=True)
+        return subprocess.run([sys.executable, "-m", "labrc", *run_arguments(run)], env=elsewhere, capture_output=True)
 
     assert b"is in use by the queue of a labrc window" in another_program().stderr
     dispatcher.stop()

@@ -1,6 +1,6 @@
 """Units, decimal commas and default levels in the window's form."""
 
-from labrc.commands.command_lines import arguments_of
+from labrc.commands.command_lines import run_arguments
 from labrc_gui import checks
 from labrc_gui.ranges import spaced
 from support.sefet import bench_file
@@ -25,6 +25,6 @@ def test_a_default_counts_as_typed_only_once_it_has_been_typed(desk):
     form = desk.setup.form
     assert verdict().parameter == "reset_voltage"
     desk.type(form.fields["reset_voltage"].input, form.fields["reset_voltage"].default)
-    assert "--reset-voltage=-3.0" in arguments_of(verdict().entry.step)
+    assert "--reset-voltage=-3.0" in run_arguments(verdict().entry.step)
     form.fill({"one": 0.8, "reset_voltage": -3.0})  # as from a past run, which holds its defaults too
     assert verdict().parameter == "reset_voltage"

@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from labrc import Refused
-from labrc.learning.readout import confusion, fit_logistic, fit_ridge
+from labrc.learning.readout import confusion_counts, fit_logistic, fit_ridge
 
 
 def problem(rows=300, features=8, classes=3):
@@ -78,4 +78,4 @@ def test_bad_input_is_refused():
 
 
 def test_confusion_has_a_row_for_each_true_class():
-    assert confusion([0, 0, 1], [0, 2, 1], 3).tolist() == [[1, 0, 1], [0, 1, 0], [0, 0, 0]]
+    assert confusion_counts([0, 0, 1], [0, 2, 1], 3).tolist() == [[1, 0, 1], [0, 1, 0], [0, 0, 0]]

@@ -4,7 +4,7 @@ import pytest
 
 from labrc import Refused
 from labrc.learning.reservoir_scores import (
-    delayed,
+    delayed_inputs,
     information_bits,
     memory_capacity,
     narma,
@@ -24,7 +24,7 @@ def test_the_measured_nanowire_network_scores_as_in_rcbench(dataset):
 
 
 def test_a_delay_line_remembers_its_taps_and_clipped_rows_are_left_out():
-    line = delayed(INPUTS, range(4))
+    line = delayed_inputs(INPUTS, range(4))
     line[::7, 1] = np.nan
     assert memory_capacity(INPUTS, line, delays=6) == pytest.approx([1, 1, 1, 0, 0, 0], abs=0.03)
 
@@ -44,7 +44,7 @@ def test_narma_follows_its_recurrence():
     y, u, t = narma(INPUTS), 0.5 * (INPUTS - INPUTS.min()) / np.ptp(INPUTS), 500
     assert y[t] == pytest.approx(0.3 * y[t - 1] + 0.05 * y[t - 1] * y[t - 10 : t].sum() + 1.5 * u[t - 9] * u[t] + 0.1)
     assert narma_error(INPUTS, y) < 1e-6
-    assert 0.3 < narma_error(INPUTS, delayed(INPUTS, range(30))) < 0.5
+    assert 0.3 < narma_error(INPUTS, delayed_inputs(INPUTS, range(30))) < 0.5
 
 
 @pytest.mark.parametrize("order", [2, 10, 30])

@@ -9,10 +9,10 @@ import pytest
 
 from labrc import Refused
 from labrc.learning.brains_py import read_brains_py
-from labrc.learning.checkpoint import OLD_MAGIC
-from labrc.learning.off_chip import on_standard_range
-from labrc.learning.sampling import space_filling, waves
-from labrc.learning.surrogate import ACTIVATIONS, Network
+from labrc.learning.checkpoint import OLD_TORCH_MAGIC
+from labrc.learning.off_chip import with_standard_input_range
+from labrc.learning.sampling import space_filling_points, wave_points
+from labrc.learning.surrogate import ACTIVATIONS, SurrogateNetwork
 from labrc.learning.surrogate_training import train_surrogate
 from support.formants import small_network
 
@@ -21,11 +21,11 @@ VOLTS = np.random.default_rng(1).uniform(-0.7, 0.3, (20, 3))
 
 def test_a_network_survives_its_file():
     network = small_network("Tanh")
-    again = Network.from_bytes(network.to_bytes(), "file")
+    again = SurrogateNetwork.from_bytes(network.to_bytes(), "file")
     assert np.array_equal(again(VOLTS), network(VOLTS)) and np.array_equal(again.ranges, network.ranges)
     assert (again.inputs, again.outputs) == (network.inputs, network.outputs)
     with pytest.raises(Refused, match="not a surrogate's network"):
-        Network.from_bytes(network.to_bytes()[:500], "file")
+        SurrogateNetwork.from_bytes(network.to_bytes()[:500], "file")
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -41,7 +41,7 @@ def test_the_torch_module_is_the_same_function_and_passes_gradients(activation):
 
 
 def test_inputs_can_be_reordered_and_rescaled():
-    standard = on_standard_range(small_network(), {"c": (-0.7, 0.3), "a": (-1.2, 0.6), "b": (0.0, 1.0)})
+    standard = with_standard_input_range(small_network(), {"c": (-0.7, 0.3), "a": (-1.2, 0.6), "b": (0.0, 1.0)})
     assert np.allclose(standard([1.1, -1.1, 0.0]), small_network()([-1.2, 0.5, 0.3]), atol=1e-20)
 
 
@@ -95,14 +95,14 @@ def test_a_model_file_runs_no_code():
     code = pickle.dumps({"info": MakesFolder()}, 2)
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("model/data.pkl", code)
-    for data in (file.getvalue(), OLD_MAGIC + code, OLD_MAGIC + 2 * pickle.dumps(1) + code):
+    for data in (file.getvalue(), OLD_TORCH_MAGIC + code, OLD_TORCH_MAGIC + 2 * pickle.dumps(1) + code):
         with pytest.raises(Refused, match="runs no code"):
             read_brains_py(data, "model.pt")
     assert not Path("made").exists()
 
 
 def test_plateaus_fill_the_box_evenly_in_short_steps():
-    places = np.vstack([space_filling(first, 2500, np.full(4, 0.1)) for first in (0, 2500)])
+    places = np.vstack([space_filling_points(first, 2500, np.full(4, 0.1)) for first in (0, 2500)])
     counts = np.histogramdd(places, bins=3, range=[(-1, 1)] * 4)[0]
     assert counts.std() < 0.6 * np.sqrt(counts.mean())  # random points would scatter by the root
     assert (places.min(axis=0) == -1).all() and (places.max(axis=0) == 1).all()
@@ -110,7 +110,7 @@ def test_plateaus_fill_the_box_evenly_in_short_steps():
 
 
 def test_waves_have_the_frequencies_of_brains_py():
-    rising = np.diff(np.sign(waves(100_000, np.zeros(3), "triangle")), axis=0) > 0
+    rising = np.diff(np.sign(wave_points(100_000, np.zeros(3), "triangle")), axis=0) > 0
     assert rising.sum(axis=0) == pytest.approx(100 * np.sqrt([2, 3, 5]), abs=1)
 
 

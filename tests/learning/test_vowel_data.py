@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from labrc import Refused
-from labrc.learning.clone_readouts import CloneReadouts, lost_share
+from labrc.learning.clone_readouts import CloneReadouts, lost_input_share
 from labrc.learning.input_layer import fit_discriminants
 from labrc.learning.vowel_data import read_vowels
 from support.formants import formant_rows, formant_table
@@ -89,10 +89,10 @@ def test_scattered_copies_keep_each_vowels_centre_and_spread():
 def test_an_output_that_clips_carries_nothing():
     levels = np.random.default_rng(0).uniform(-1, 1, (200, 2))
     currents = 1e-8 * levels
-    assert lost_share(levels, currents) < 1e-9
+    assert lost_input_share(levels, currents) < 1e-9
     currents[3, 1] = np.nan
-    assert lost_share(levels, currents) == pytest.approx(0.5, abs=0.02)
-    assert lost_share(levels, currents * np.nan) == 1
+    assert lost_input_share(levels, currents) == pytest.approx(0.5, abs=0.02)
+    assert lost_input_share(levels, currents * np.nan) == 1
 
     labels, features = (levels[:, 1] > 0).astype(int), levels[None]
     readouts = CloneReadouts.fit((features, labels), (features, labels), features > [2, 0.8])

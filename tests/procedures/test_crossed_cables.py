@@ -53,6 +53,18 @@ def test_a_channel_that_is_off_beside_a_sound_gate_passes():
     assert labrc.run("pulse-stream", bench=bench_file(), emulate=True, sim=sim, words="1", repeats=1).shots == 3
 
 
+def test_a_sound_gate_needs_only_the_quick_probe():
+    run = labrc.run("pulse-stream", bench=bench_file(), emulate=True, words="1", repeats=1)
+    assert run.shots == 3
+    assert run.shot(1).response.start - run.shot(0).response.start < 0.7
+
+
+def test_a_gate_that_leaks_gets_the_slow_probe_too():
+    sim = {"g_off": 2e-8, "leakage": 5e-8, "noise": 0}
+    run = labrc.run("pulse-stream", bench=bench_file(), emulate=True, sim=sim, words="1", repeats=1)
+    assert (run.shots, run.shot(1).stimulus.sense["gate"].range) == (4, 0)
+
+
 def test_the_bench_file_may_forbid_the_probe():
     bench = bench_file(("insulated = true", "probe = 0"))
     assert Job("transfer", bench=bench).estimate.shots == Job("transfer").estimate.shots

@@ -13,7 +13,7 @@ import labrc
 from labrc import registry
 from labrc.commands.options import flag_of, save_picture
 from labrc.procedure.job import Job
-from labrc.procedure.parameters import as_text
+from labrc.procedure.parameters import value_as_text
 from support.runs import assert_same_run
 
 PROCEDURES = sorted(registry.entries("procedures"))
@@ -52,7 +52,7 @@ def recorded(recordings, dataset, tmp_path):
 def test_a_killed_run_resumes_to_the_uninterrupted_result(name, recorded):
     whole = recorded(name)
     fatal = random.Random(name).randrange(whole.shots)
-    flags = [f"{flag_of(key)}={as_text(value)}" for key, value in whole.parameters.items() if value is not None]
+    flags = [f"{flag_of(key)}={value_as_text(value)}" for key, value in whole.parameters.items() if value is not None]
     subprocess.run([sys.executable, DIE, str(fatal), "run", name, "--seed=1", "--out=cut.h5", *flags], check=False)
     cut = labrc.open_run("cut.h5", repair=False)
     assert (cut.status, cut.shots) == ("interrupted", fatal)

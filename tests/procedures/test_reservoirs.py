@@ -5,7 +5,7 @@ import pytest
 
 import labrc
 from labrc import LabrcError, Refused, registry
-from labrc.batch.sweeps.grid import Grid, Point
+from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
 from labrc.procedure.job import Job
 from labrc_procedures.reservoir.parity import parities
 
@@ -140,12 +140,12 @@ def test_an_unpacked_folder_is_the_same_data_and_a_sweep_sees_it_change(dataset,
         archive.extractall("unpacked", [name for name in archive.namelist() if name.endswith(("_0.wav", "_1.wav"))])
     settings = {"takes": 2, "folds": 2, "segments": 1}
     assert results("spoken-digits", data="unpacked", **settings) == results("spoken-digits", **settings)
-    base = Point("spoken-digits", {"data": "unpacked", **settings}, {"sim": {}, "seed": None})
-    before = Grid(base, ["seed=1"]).points[0].name
+    base = SweepPoint("spoken-digits", {"data": "unpacked", **settings}, {"sim": {}, "seed": None})
+    before = SweepGrid(base, ["seed=1"]).points[0].name
     (tmp_path / "unpacked" / "notes.txt").touch()
-    assert Grid(base, ["seed=1"]).points[0].name == before
+    assert SweepGrid(base, ["seed=1"]).points[0].name == before
     next((tmp_path / "unpacked").rglob("*.wav")).unlink()
-    assert Grid(base, ["seed=1"]).points[0].name != before
+    assert SweepGrid(base, ["seed=1"]).points[0].name != before
 
 
 def test_a_slow_device_hears_the_digits_slowly():

@@ -200,7 +200,7 @@ def test_a_file_that_is_not_mnist_is_refused(content):
 
 def test_a_sweep_that_is_cut_short_leaves_its_readings_in_the_table():
     with pytest.raises(labrc.InstrumentError):
-        labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@9.6"})
+        labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@6.7"})
     assert 40 < len(labrc.open_run("cut.h5").table("transfer")["current"]) < 55
 
 

@@ -19,7 +19,7 @@ def test_times_and_levels_in_the_users_own_form():
     assert shot.stimulus["gate"].tolist() == [0, 3.0005, 0]
     np.testing.assert_allclose(run.table("trace")["time"], [0.5, 2, 3.5])
     np.testing.assert_array_equal(run.table("trace")["drain_current"], shot.response["drain"])
-    assert "'note' holds no voltages" in " ".join(run.table("log")["text"])
+    assert "'note' holds no levels" in " ".join(run.table("log")["text"])
 
 
 def test_edges_at_the_slew_limit_do_not_shift_the_times():

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labrc.hardware.emulation import EmulatedClock
+from labrc.common import VirtualClock
 from labrc_sim.emulators.scpi.grammar import Choice, Number, ScpiError, Switch, Text, channel_list
 from labrc_sim.emulators.scpi.instrument import QUEUE_DEPTH, ScpiInstrument
 
@@ -11,7 +11,7 @@ class Supply(ScpiInstrument):
     identity, channels = "Maker,Supply,1,2", 2
 
     def __init__(self):
-        super().__init__(EmulatedClock(realtime=False))
+        super().__init__(VirtualClock())
         self.setting("[:SOURce#]:VOLTage[:LEVel]", "volts", Number(0.0, -10, 10))
         self.setting("[:SOURce#]:VOLTage:MODE", "mode", Choice("FIXed", "LIST"))
         self.setting(":OUTPut#[:STATe]", "on", Switch(False))

@@ -1,4 +1,4 @@
-"""A source whose output is a file, so that every process sees the same one. Other files unplug or replace it."""
+"""A source whose output is a file, so that every process sees the same one. Other files unplug, short or replace it."""
 
 import time
 from pathlib import Path
@@ -71,7 +71,7 @@ class FileBox:
 
     def read(self, names):
         self.reach()
-        return [(level(self.folder) * 1e-6, False)]
+        return [(level(self.folder) * (1e-3 if (self.folder / "shorted").exists() else 1e-6), False)]
 
     def close(self): ...
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labrc.learning.surrogate import Network
+from labrc.learning.surrogate import SurrogateNetwork
 
 VOWELS = ("ae", "ah", "aw", "eh", "ei", "er", "ih")
 HEADER = ["(c) nobody", "", "col8:  F1 at 20% of vowel duration", "  ".join(map(str, range(1, 17)))]
@@ -25,4 +25,6 @@ def formant_table(rows=None, separator=" ", end="\r\n"):
 def small_network(activation="ReLU"):
     rng = np.random.default_rng(0)
     layers = ((rng.normal(size=(6, 3)), rng.normal(size=6)), (1e-8 * rng.normal(size=(2, 6)), np.zeros(2)))
-    return Network(layers, ("a", "b", "c"), ("x", "y"), np.array([[-1.2, 0.6], [-1.0, 1.0], [-0.7, 0.3]]), activation)
+    return SurrogateNetwork(
+        layers, ("a", "b", "c"), ("x", "y"), np.array([[-1.2, 0.6], [-1.0, 1.0], [-0.7, 0.3]]), activation
+    )

@@ -1,6 +1,9 @@
 """The PANI and Keithley 2400 templates, as an operator might edit them."""
 
+import tomllib
 from pathlib import Path
+
+import tomli_w
 
 import labrc
 from labrc import registry
@@ -29,7 +32,24 @@ def stop_at(bench, seconds):
     def wait_until(deadline, stop=None):
         if stop and clock.now() < seconds <= deadline:
             wait(seconds)
-            bench.control.stop()
+            bench.session.control.stop()
         return wait(deadline, stop)
 
     clock.wait_until = wait_until
+
+
+def single_memristor(driver, name="top", *edits):
+    """A bench file with one PANI memristor on one source-measure unit, or on a simulated one."""
+    text = registry.read_toml("templates", "keithley2400" if driver == "pymeasure" else "memristor")
+    bench, usual = tomllib.loads(text), tomllib.loads(registry.read_toml("templates", "memristor"))
+    (terminal,) = bench["terminals"].values()
+    terminal |= {key: usual["terminals"]["top"][key] for key in ("range", "rest", "compliance", "settle")}
+    if driver == "simulated":
+        bench["instruments"] = {"smu": {"driver": driver}}
+        terminal |= {"drive": True, "read": True}
+    elif driver == "nidcpower":
+        bench["instruments"] = {"smu": {"driver": driver, "resource": "<slot>", "model": "PXIe-4139"}}
+        terminal |= {"drive": 0, "read": 0}
+    bench |= {"terminals": {name: terminal | dict(edits)}, "device": usual["device"] | {"terminal": name}}
+    Path("one.toml").write_text(tomli_w.dumps(bench), encoding="utf-8")
+    return Path("one.toml")

@@ -3,11 +3,13 @@
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import pyvisa
 
 import labrc
 from labrc import registry
 from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
 from labrc.hardware.emulation import Emulation, read_trace
 
 PATIENT = ("timeout = 3.0", "timeout = 30.0")  # so that a busy machine is not taken for a dead instrument
@@ -27,7 +29,7 @@ def bench_file(*edits):
 
 
 def emulated(*edits, **sim):
-    return labrc.open_bench(bench_file(*edits), emulate=True, sim=sim)
+    return labrc.open_bench(bench_file(*edits), emulate=True, sim=sim, control=Control())
 
 
 def assert_safe():
@@ -36,6 +38,25 @@ def assert_safe():
     assert trace.violations(terminals) == []
     assert trace.away(terminals) == []
     return trace
+
+
+def stopped_after(seconds, bench, stimulus):
+    """The drain's readings of a shot that is stopped so long after now, by the bench's clock."""
+    clock, control, kept = bench.rack.clock, bench.session.control, []
+    moment, wait_until = clock.now() + seconds, clock.wait_until
+
+    def stopping(deadline, stop=None):
+        if stop and deadline >= moment:
+            wait_until(moment)
+            control.fail(labrc.Aborted("The test stopped it."))
+            stop.set()
+        return wait_until(deadline, stop)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(labrc.Aborted):
+        patch.setattr(clock, "wait_until", stopping)
+        bench.play(stimulus, lambda piece, _: kept.extend(piece["drain"]))
+    control.forget_failure()
+    return kept
 
 
 @contextmanager

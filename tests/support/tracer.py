@@ -46,38 +46,54 @@ class Hardware:
 
     Terminal = labrc.Terminal
 
-    def __init__(self, setup):
-        self.name, self.settings, self.seconds = setup.name, setup.settings, 0.0
+    abilities = labrc.Abilities(own_clock=True)
 
-    def check(self, schedule):
-        return schedule.seconds
+    def __init__(self, setup):
+        self.name, self.settings, self.clock = setup.name, setup.settings, setup.clock
+
+    def compile(self, track):
+        return labrc.Program(track, track.edge, track.hold)
 
     def open(self, terminals):
         ((self.key, self.terminal),) = terminals.items()
         self.level = self.terminal.rest
         return {"model": "tracer"}
 
-    def play(self, schedule, stop):
-        for row, level in enumerate(schedule[self.key]):
-            self.move(level, schedule.edge[row])
+    def arm(self, program):
+        self.playing = self.play(program.track)
+
+    def start(self, leader):
+        return self.clock.now()
+
+    def fetch(self):
+        return next(self.playing, labrc.Progress(finished=True))
+
+    def halt(self):
+        self.playing = iter(())
+
+    def play(self, track):
+        for row, level in enumerate(track[self.key]):
+            self.move(level, track.edge[row])
             if level == self.settings.fail_at_level:
                 raise labrc.InstrumentError("The cable was pulled.")
-            deadline = time.monotonic() + schedule.hold[row] * self.settings.realtime
-            while time.monotonic() < deadline and not stop.is_set():
+            deadline = time.monotonic() + track.hold[row] * self.settings.realtime
+            while time.monotonic() < deadline:
                 time.sleep(0.005)
-            if stop.is_set():
-                return
-            self.seconds += schedule.edge[row] + schedule.hold[row]
-            if schedule.measured[row]:
+                yield labrc.Progress()
+            if not self.clock.realtime:
+                self.clock.wait_until(self.clock.now() + track.edge[row] + track.hold[row])
+            if track.measured[row]:
                 current = {self.key: np.array([level * 1e-6])}
-                yield labrc.Response(schedule.ends[row : row + 1], current, {self.key: np.array([level > 1.9])})
+                yield labrc.Progress(
+                    labrc.Response(track.ends[row : row + 1], current, {self.key: np.array([level > 1.9])})
+                )
 
-    def park(self):
+    def park(self, baseline):
         if self.settings.fail_to_park:
             raise OSError("no answer")
-        if change := self.terminal.rest - self.level:
+        if change := (level := baseline.get(self.key, self.terminal.rest)) - self.level:
             Path("parking").touch()
-            self.move(self.terminal.rest, edge_seconds({self.key: self.terminal}, {self.key: change}))
+            self.move(level, edge_seconds({self.key: self.terminal}, {self.key: change}))
 
     def close(self): ...
 
@@ -91,6 +107,6 @@ class Hardware:
 class Tracer(Hardware):
     """The same, counted as a simulation, so that no guardian is started for it."""
 
-    abilities = labrc.Abilities(simulated=True)
+    abilities = labrc.Abilities(own_clock=True, simulated=True)
 
     def mount(self, number): ...

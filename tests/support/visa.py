@@ -86,6 +86,17 @@ def stepper_on(registers, class_name, terminal, **instrument):
             stepper.close()
 
 
+def play_on(stepper, bench, stimulus):
+    """Play a stimulus on a stepper that no open bench owns."""
+    schedule, pieces = bench.limits().schedule(stimulus), []
+    stepper.arm(stepper.compile(schedule))
+    stepper.start(None)
+    while not (pieces and pieces[-1].finished):
+        pieces.append(stepper.fetch())
+        bench.rack.clock.wait_until(pieces[-1].fetch_again_at)
+    return labrc.Response.join([piece.readings for piece in pieces], schedule.read)
+
+
 @contextmanager
 def hislip(instrument, closes):
     """The HiSLIP address of an emulated instrument. The link is closed at a line for which `closes` is true."""

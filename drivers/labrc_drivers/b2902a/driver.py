@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 import labrc
-from labrc import InstrumentError, Refused, Response, Schedule, Setup, Tripped
+from labrc import Abilities, InstrumentError, Program, Progress, Refused, Schedule, Setup
 from labrc.instrument import Finding
-from labrc_drivers.b2902a.lists import SourceList, aperture_of, to_lists
-from labrc_drivers.b2902a.model import REACH, Model, channels_of_model, least_range
-from labrc_drivers.b2902a.outputs import LINE_POINTS, Outputs, current_limit, current_range
+from labrc.shot import Levels
+from labrc_drivers.b2902a.lists import to_program
+from labrc_drivers.b2902a.model import Model, Wire, channels_of_model, extremes
+from labrc_drivers.b2902a.outputs import Outputs
+from labrc_drivers.b2902a.playback import Playback
 from labrc_drivers.visa import Link, LinkLost, parse_identity
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
 
-# Bits of the status element. Healthy readings have others set.
-_COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current", 32: "overheating"}
-_POLL_SECONDS, _LAST_POLL_SECONDS = 0.4, 0.002
-# From a log of a B2912A's USB traffic: a line of a list, and the other commands for each channel of a list.
-_LINE_SECONDS, _CHANNEL_SECONDS = 0.021, 0.012
 _INTERLOCK_VOLTS = 42.0
 
 
 class B2902A:
-    """Both channels play lists on the instrument's own timer. Each list ends at rest, even if the host has died."""
+    """Both channels play lists on the instrument's own timer. A list plays to its end even if the host has died."""
+
+    # In a log of a B2912A's USB traffic, a start took 5 ms as a rule and 41 ms at worst.
+    abilities = Abilities(own_clock=True, forces_current=True, start_seconds=0.05, diagnoses=True)
 
     class Settings(labrc.Settings):
         address: str = Field(min_length=1, description="The VISA address, over USB, GPIB or LAN.")
@@ -49,16 +45,20 @@ class B2902A:
     class Terminal(labrc.Terminal):
         @model_validator(mode="after")
         def _check_channel(self) -> Self:
-            if type(self.drive) is not int or self.drive not in (1, 2) or self.read not in (False, self.drive):
+            is_own_reading = self.read in (False, self.drive) or self.reader != self.instrument
+            if type(self.drive) is not int or self.drive not in (1, 2) or not is_own_reading:
                 raise ValueError("a B2900 drives and reads on one channel: give drive = 1 and read = 1, or 2 and 2")
             if self.slew != "step":
                 raise ValueError('a B2900\'s lists have sharp edges: give slew = "step" if the sample can take them')
-            if not self.compliance or self.compliance > Model.most_amperes:
+            if not self.compliance:
                 raise ValueError("give a compliance in amperes, at most 3.03, as in compliance = 100e-6")
-            if max(map(abs, self.span)) > Model.most_volts:
-                raise ValueError("a B2900 reaches 210 V: give the range in volts")
-            if self.quantity != "current" or self.gain != 1 or self.width != 1 or self.meter:
-                raise ValueError("a B2900 reads its own current: remove quantity, gain, width and meter")
+            (volts, volts_key), (amperes, amperes_key) = extremes(self)
+            if volts > Model.most_volts:
+                raise ValueError(f"a B2900 reaches 210 V: give the {volts_key} in volts")
+            if amperes > Model.most_amperes:
+                raise ValueError(f"a B2900 gives at most 3.03 A: give the {amperes_key} in amperes")
+            if self.reader == self.instrument and (not self.reads_what_is_limited or self.gain != 1 or self.width != 1):
+                raise ValueError("a B2900 reads the quantity that it does not force: remove quantity, gain and width")
             return self
 
     def __init__(self, setup: Setup) -> None:
@@ -68,23 +68,29 @@ class B2902A:
         self.resources = (self.link.resource,)
         self._model = Model()
         self._outputs: Outputs | None = None
-        self._is_set_up = self._may_be_away = False
-        self._table: NDArray[np.float64] | None = None  # the readings of the last list, once they have been fetched
-        self._keep_readings = False  # whether parking has to fetch them first
-        self._lists: tuple[Schedule, list[SourceList]] | None = None
+        self._playback: Playback | None = None
+        self._is_set_up = False
+        self._unreported: InstrumentError | None = None  # what `halt` has met, for `park` to raise
+        self._was_left_away = False  # by this process or an earlier one. It counts while there are no `_outputs`
 
-    def check(self, schedule: Schedule) -> float:
-        own = self._own(schedule)
-        _check_wiring(own)
-        return sum(
-            part.seconds + len(own) * (_CHANNEL_SECONDS + _LINE_SECONDS * math.ceil(len(part.levels) / LINE_POINTS))
-            for part in self._lists_of(schedule)
-        )
+    def compile(self, track: Schedule) -> Program:
+        self._check_wiring(track.terminals)
+        ranging = self.settings.ranging
+        wires = [Wire(name, track.terminals[name], self._model) for name in track.driven]
+        is_slow = any(wire.reads_slowly(track.sense[wire.name]) for wire in wires)
+        program = to_program(track, self.settings.spare + is_slow * ranging, self._model.shortest_timer)
+        if _may_start_apart(track) and (short := track.exact & (track.hold < ranging)).any():
+            raise Refused(
+                f"On an automatic range a B2900's channels may start up to {ranging:g} s apart, so a step of "
+                f"{track.hold[short][0]:g} s on one may miss its place on the other. Fix the measuring range, or "
+                "lengthen the step."
+            )
+        return program
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
-        _check_wiring(terminals)
-        self._outputs, self._is_set_up, self._keep_readings, self._lists = None, False, False, None
-        self._may_be_away |= bool(terminals and self.record.read().get("in_use"))
+        self._check_wiring(terminals)
+        self._was_left_away = not self._is_at({}) or bool(terminals and self.record.read().get("in_use"))
+        self._outputs, self._playback, self._is_set_up = None, None, False
         with self.link.talking() as smu:
             model = self.link.identity["model"]
             if max((int(terminal.drive) for terminal in terminals.values()), default=1) > channels_of_model(model):
@@ -94,64 +100,70 @@ class B2902A:
                 self._model.check(terminals)
                 self._outputs = Outputs(terminals, self._model, self.settings.low[:3].upper())
                 self.record.try_write({"in_use": True})
-                self._may_be_away = True
-                self._bring_to_rest(smu, self._outputs)
+                self._bring_to(smu, self._outputs, {})
         return self.link.identity | {"address": self.link.address}
 
-    def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
-        outputs, origin = self._outputs, self.clock.now()
-        if outputs is None:
+    def arm(self, program: Program) -> None:
+        if self._outputs is None:
             raise InstrumentError(f"The B2900 {self.name!r} is not open, or has no terminal in this wiring.")
-        notes: dict[str, Any] = {"gaps": [], "peak_current": dict.fromkeys(outputs.terminals, 0.0)}
-        if self._may_start_apart(schedule):
-            notes["channels_synchronised"] = False
-        ended, step = origin, None
-        for part in self._lists_of(schedule):
-            with self.link.talking() as smu:
-                outputs.load(smu, schedule, part)
-                if stop.is_set():
-                    return
-                self._may_be_away, self._keep_readings, self._table = True, True, None
-                smu.apply(f":INIT:ALL {outputs.listed}")
-            started = max(self.clock.now(), ended)
-            if step is not None:
-                notes["gaps"].append({"after_step": step, "seconds": started - ended})
-            ended, step = started + part.seconds, part.last_step
-            table, failure = self._see_through(outputs, part, stop)
-            yield self._readings(outputs, schedule, part, table, started - origin, notes)
-            if failure:
-                raise failure
-            if stop.is_set():
-                return
-            self._check_readings(outputs, part, table)
+        self._playback = Playback(program, self._outputs, self.link, self.clock, self.settings.ranging)
+        if _may_start_apart(program.track):
+            self._playback.notes["channels_synchronised"] = False
+        self._playback.arm()
 
-    def park(self) -> None:
-        """It returns only if the last list was seen to end, or the outputs have been measured at rest.
+    def start(self, leader: float | None) -> float:
+        assert self._playback, "it has been armed"
+        return self._playback.start()
+
+    def fetch(self) -> Progress:
+        if not (playback := self._playback):
+            return Progress(finished=True)
+        try:
+            return playback.fetch()
+        except LinkLost as error:
+            playback.is_playing = False
+            if playback.track.guard:  # connecting anew takes time, and the other instruments must be halted first
+                raise
+            with suppress(InstrumentError):
+                self.park({})
+            state = "The outputs are at rest." if self._is_at({}) else playback.unattended_end()
+            raise LinkLost(f"{error} {state} `labrc resume` carries the run on.") from error
+
+    def halt(self) -> None:
+        """An abort alone would leave a pulse on while other instruments park, so it goes to the baseline at once."""
+        if (playback := self._playback) and playback.is_playing:
+            playback.is_playing = False
+            try:
+                self.park(playback.track.held)
+            except LinkLost:
+                pass  # `park` comes next, and tries again
+            except InstrumentError as error:
+                self._unreported = error
+
+    def park(self, baseline: Levels) -> None:
+        """It returns only if the last list was seen to end there, or the outputs have been measured there.
 
         After a failed `open` it raises too, unless labrc last left this instrument at rest, or has never used it.
         """
-        if self._outputs:
-            self._outputs.forget()
-        if not self._may_be_away:
+        if not (outputs := self._outputs):
+            if self._was_left_away:
+                raise InstrumentError(f"The B2900 at {self.link.address} is not open, and has not been seen at rest.")
             return
-        if not self._outputs:
-            raise InstrumentError(f"The B2900 at {self.link.address} is not open, and has not been seen at rest.")
-        was_connected = self.link.instrument is not None
-        try:
-            with self.link.talking() as smu:
-                self._bring_to_rest(smu, self._outputs)
-        except LinkLost:
-            if not was_connected:
-                raise
-            with self.link.talking() as smu:  # the old connection may have died unnoticed, and a new one may work
-                self._bring_to_rest(smu, self._outputs)
+        outputs.forget()
+        unreported, self._unreported = self._unreported, None
+        if not self._is_at(baseline) or (outputs.lowered and self.link.instrument):
+            self._park(outputs, {} if unreported else baseline)
+        if unreported:
+            raise unreported
 
     def close(self) -> None:
-        outputs, self._outputs = self._outputs, None
+        self._was_left_away = not self._is_at({})
+        outputs, self._outputs, self._playback = self._outputs, None, None
         try:
-            if outputs and not self._may_be_away:
+            if outputs and not self._was_left_away:
                 self.record.try_write({})
                 with self.link.talking() as smu:
+                    outputs.follow(smu, outputs.levels_at({}))
                     outputs.switch_off(smu)
         finally:
             self.link.close()
@@ -159,15 +171,19 @@ class B2902A:
     def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
         with self.link.talking() as smu:
             hertz = smu.line_frequency
-            high = [name for name, terminal in terminals.items() if max(map(abs, terminal.span)) > _INTERLOCK_VOLTS]
+            high = [name for name, terminal in terminals.items() if extremes(terminal)[0][0] > _INTERLOCK_VOLTS]
             locked = high if high and smu.interlock_open else []
         for name, terminal in terminals.items():
-            limit, cycles = current_limit(terminal, terminal.sense), terminal.integration * hertz
-            text = f"Channel {terminal.drive} took a compliance of {limit:g} A, and holds 0 V when it is off."
+            limit, unit, cycles = terminal.compliance, terminal.compliance_unit, terminal.integration * hertz
+            text = f"Channel {terminal.drive} took a compliance of {limit:g} {unit}, and holds 0 V when it is off."
             yield Finding(name, "ok", text, {"channel": terminal.drive, "compliance": limit})
             if name in locked:
                 yield Finding(name, "problem", f"The open interlock stops it at {_INTERLOCK_VOLTS:g} V. Close that.")
-            if terminal.is_read and (cycles < 0.99 or abs(cycles - round(cycles)) > 0.01):
+            if (
+                terminal.is_read
+                and terminal.reader == self.name
+                and (cycles < 0.99 or abs(cycles - round(cycles)) > 0.01)
+            ):
                 text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
                 yield Finding(name, "note", text, {"line_frequency": hertz})
 
@@ -182,140 +198,45 @@ class B2902A:
             raise InstrumentError(f"{self.link.address} answers as {answer!r}, not as a B2900. Correct the address.")
         return found
 
-    def _bring_to_rest(self, smu: KeysightB2900, outputs: Outputs) -> None:
-        if self._is_set_up:
-            outputs.abort(smu)
-            if self._keep_readings:
-                self._keep_readings = False  # one try only, so that a fetch that fails cannot keep the outputs live
-                self._table = smu.fetch(outputs.channels)
-            outputs.see_rest(smu)
-        else:
-            outputs.take_over(smu)
-        self._is_set_up, self._may_be_away = True, False
+    def _is_at(self, baseline: Levels) -> bool:
+        outputs = self._outputs
+        return outputs.levels == outputs.levels_at(baseline) if outputs else not self._was_left_away
 
-    def _own(self, schedule: Schedule) -> dict[str, labrc.Terminal]:
-        return {name: terminal for name, terminal in schedule.terminals.items() if terminal.instrument == self.name}
-
-    def _may_start_apart(self, schedule: Schedule) -> bool:
-        """Keysight promises that two channels start together only on fixed measuring ranges."""
-        moves = dict(zip(schedule.driven, (schedule.levels != schedule.rest).any(axis=0), strict=True))
-        own = self._own(schedule)
-        return sum(moves[name] for name in own) == 2 and any(schedule.sense[name].range == 0 for name in own)
-
-    def _lists_of(self, schedule: Schedule) -> list[SourceList]:
-        if not self._lists or self._lists[0] is not schedule:
-            model, ranging = self._model, self.settings.ranging
-            slow = any(
-                current_range(model, terminal, schedule.sense[name])
-                < least_range(model.current_ranges, current_limit(terminal, schedule.sense[name]))
-                for name, terminal in self._own(schedule).items()
-            )
-            lists = to_lists(schedule, self.settings.spare + slow * ranging, model.shortest_timer)
-            if self._may_start_apart(schedule) and (short := schedule.exact & (schedule.hold < ranging))[:-1].any():
-                raise Refused(
-                    f"On an automatic range a B2900's channels may start up to {ranging:g} s apart, so a step of "
-                    f"{schedule.hold[short][0]:g} s on one may miss its place on the other. Fix the current range, or "
-                    "lengthen the step."
-                )
-            self._lists = schedule, lists
-        return self._lists[1]
-
-    def _see_through(
-        self, outputs: Outputs, part: SourceList, stop: Event
-    ) -> tuple[NDArray[np.float64], Exception | None]:
-        """The readings of a list that has started, however it ends, and what went wrong. Then the outputs rest."""
-        failure: Exception | None = None
+    def _park(self, outputs: Outputs, baseline: Levels) -> None:
+        was_connected = self.link.instrument is not None
         try:
             with self.link.talking() as smu:
-                if self._wait(smu, outputs, part, stop):
-                    self._may_be_away = False
-                    self._table = smu.fetch(outputs.channels)
-                    smu.apply()
-            if self._may_be_away:
-                self.park()
-            with self.link.talking() as smu:
-                outputs.require_on(smu)
-        except (InstrumentError, Tripped) as error:
-            failure = error
-            with suppress(InstrumentError):
-                self.park()
-                if self._table is None and self._keep_readings:  # the list had ended, so parking erased nothing
-                    with self.link.talking() as smu:
-                        self._table = smu.fetch(outputs.channels)
-        if isinstance(failure, LinkLost):
-            state = "Its list ends at rest by itself." if self._may_be_away else "The outputs are at rest."
-            failure = LinkLost(f"{failure} {state} `labrc resume` carries the run on.")
-        return np.empty((0, len(outputs.channels), 3)) if self._table is None else self._table, failure
+                self._bring_to(smu, outputs, baseline)
+        except LinkLost:
+            if not was_connected:
+                raise
+            with self.link.talking() as smu:  # the old connection may have died unnoticed, and a new one may work
+                self._bring_to(smu, outputs, baseline)
 
-    def _wait(self, smu: KeysightB2900, outputs: Outputs, part: SourceList, stop: Event) -> bool:
-        """Poll, since a blocking query could not be broken off. False if it was stopped."""
-        due = self.clock.now() + part.seconds
-        watched = {name: False for name, t in outputs.terminals.items() if t.has_trip}
-        while True:
-            now = self.clock.now()
-            if not self.clock.wait_until(min(now + _POLL_SECONDS, max(due, now + _LAST_POLL_SECONDS)), stop):
-                return False
-            if smu.is_idle(outputs.channels):
-                return True
-            if now > due + 1e-3 * part.seconds + part.count * self.settings.ranging + self.settings.timeout:
-                raise InstrumentError("The B2900 is still busy long after its list should have ended. Restart it.")
-            for name, was_limited in watched.items():
-                watched[name] = smu.channels[outputs.numbers[name]].in_compliance
-                if watched[name] and was_limited:  # once may be the charging current of an edge
-                    raise _tripped(name, outputs.terminals[name])
+    def _bring_to(self, smu: KeysightB2900, outputs: Outputs, baseline: Levels) -> None:
+        if not self._is_set_up:
+            outputs.take_over(smu)
+            self._is_set_up = True
+        if not self._is_at(baseline):
+            outputs.abort(smu, levels := outputs.levels_at(baseline))
+            if self._playback:
+                self._playback.keep_readings(smu)
+            outputs.see_at(smu, levels)
+        outputs.restore_limits(smu)
 
-    @staticmethod
-    def _readings(
-        outputs: Outputs,
-        schedule: Schedule,
-        part: SourceList,
-        table: NDArray[np.float64],
-        offset: float,
-        notes: dict[str, Any],
-    ) -> Response:
-        kept, flagged = part.kept[part.kept < len(table)], _flags(table)
-        raw, flags = {}, {}
-        for column, (name, terminal) in enumerate(outputs.terminals.items()):
-            sense = schedule.sense[name]
-            rail = REACH * (current_range(outputs.model, terminal, sense) or current_limit(terminal, sense))
-            current = np.nan_to_num(table[:, column, 0], nan=np.nan, posinf=rail, neginf=-rail)
-            notes["peak_current"][name] = float(np.fmax.reduce(np.abs(current), initial=notes["peak_current"][name]))
-            if name in schedule.read:
-                raw[name], flags[name] = current[kept], flagged[kept, column]
-        stamps = table[kept, 0, 1] - table[:1, 0, 1]
-        return Response(offset + part.delay + aperture_of(schedule) + stamps, raw, flags, notes)
-
-    @staticmethod
-    def _check_readings(outputs: Outputs, part: SourceList, table: NDArray[np.float64]) -> None:
-        for column, (name, terminal) in enumerate(outputs.terminals.items()):
-            for bit, fault in _FAULTS.items():
-                if (np.nan_to_num(table[:, column, 2]).astype(np.int64) & bit).any():
-                    raise InstrumentError(f"The B2900 reported {fault} on {name!r}. Check the wiring and the sample.")
-            if terminal.has_trip and _flags(table)[:, column].any():
-                raise _tripped(name, terminal)
-        if len(table) != part.count:
-            raise InstrumentError(f"The B2900 took {len(table)} of {part.count} readings. Was its front panel used?")
-        slip = np.abs(table[:, :, 1] - table[0, :, 1] - part.period * np.arange(part.count)[:, None]).max()
-        if slip > part.period / 2:
-            raise InstrumentError(
-                f"The B2900's readings came up to {slip:.3g} s off their steps, so the shot is void. Lengthen the "
-                "steps, or raise `spare` or `ranging` in the bench file."
+    def _check_wiring(self, terminals: Mapping[str, labrc.Terminal]) -> None:
+        for name, terminal in terminals.items():
+            if terminal.instrument != self.name:
+                raise Refused(
+                    f"A B2900 reads only what it drives, so it cannot be the meter of {name!r}. Name another."
+                )
+        if len({terminal.drive for terminal in terminals.values()}) < len(terminals):
+            raise Refused(
+                f"The terminals {', '.join(terminals)} share a channel of the B2900. Give each its own: 1 or 2."
             )
 
 
-def _flags(table: NDArray[np.float64]) -> NDArray[np.bool_]:
-    status = np.nan_to_num(table[:, :, 2]).astype(np.int64)
-    return (status & (_COMPLIANCE | _OVERFLOW | sum(_FAULTS)) != 0) | ~np.isfinite(table[:, :, 0])
-
-
-def _tripped(name: str, terminal: labrc.Terminal) -> Tripped:
-    trip = f"trip_current of {terminal.trip_current:g} A" if terminal.trip_current else "trip_clipping"
-    return Tripped(
-        f"Terminal {name!r} was in compliance or out of range, which its {trip} forbids. Check the sample for a short, "
-        "or lower the voltages."
-    )
-
-
-def _check_wiring(terminals: Mapping[str, labrc.Terminal]) -> None:
-    if len({terminal.drive for terminal in terminals.values()}) < len(terminals):
-        raise Refused(f"The terminals {', '.join(terminals)} share a channel of the B2900. Give each its own: 1 or 2.")
+def _may_start_apart(track: Schedule) -> bool:
+    """Keysight promises that two channels start together only on fixed measuring ranges."""
+    ranging = (track.sense[name].range == 0 and not track.terminals[name].meter for name in track.driven)
+    return len(track.moving) == 2 and any(ranging)

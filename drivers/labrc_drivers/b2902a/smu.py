@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pymeasure.instruments import Channel, Instrument, SCPIMixin
 
 from labrc import InstrumentError
-from labrc_drivers.b2902a.model import Model
+from labrc_drivers.b2902a.model import Model, Quantity
 from labrc_drivers.b2902a.outputs import channel_list
 from labrc_drivers.visa import clear_if_possible
 
@@ -22,24 +22,40 @@ _STALE_LINES = 10_000  # a late binary block holds many line feeds
 
 
 class SourceMeasureChannel(Channel):
-    compliance = Channel.measurement(":SENS{ch}:CURR:PROT?", "Get the current limit in A.")
-    current_range = Channel.measurement(":SENS{ch}:CURR:RANG?", "Get the measuring range in A.")
     aperture = Channel.measurement(":SENS{ch}:CURR:APER?", "Get the integration time in s.")
-    voltage_range = Channel.measurement(":SOUR{ch}:VOLT:RANG?", "Get the source's range in V.")
+    holds_last = Channel.measurement(
+        ":SOUR{ch}:FUNC:TRIG:CONT?", "Get whether the output stays at a list's last value.", get_process=bool
+    )
     source_mode = Channel.measurement(":SOUR{ch}:FUNC:MODE?", "Get what it sources: VOLT or CURR.")
     off_mode = Channel.measurement(":OUTP{ch}:OFF:MODE?", "Get what an output that is off does: NORM, ZERO or HIZ.")
     low = Channel.measurement(":OUTP{ch}:LOW?", "Get whether the low terminal is grounded or floats: GRO or FLO.")
     filter_time = Channel.measurement(":OUTP{ch}:FILT:TCON?", "Get the time constant of the source's filter, in s.")
     timer = Channel.measurement(":TRIG{ch}:TRAN:TIM?", "Get the length of a list's steps, in s.")
-    list_points = Channel.measurement(":SOUR{ch}:LIST:VOLT:POIN?", "Get the length of the list.")
     is_on = Channel.measurement(":OUTP{ch}?", "Get whether the output is on.", get_process=bool)
-    in_compliance = Channel.measurement(
-        ":SENS{ch}:CURR:PROT:TRIP?", "Get whether the current is at its limit now.", get_process=bool
-    )
+
+    def compliance(self, sensed: Quantity) -> float:
+        return float(self.ask(f":SENS{{ch}}:{sensed}:PROT?"))
+
+    def in_compliance(self, sensed: Quantity) -> bool:
+        """Whether that quantity is at its limit now."""
+        return bool(float(self.ask(f":SENS{{ch}}:{sensed}:PROT:TRIP?")))
+
+    def sense_range(self, sensed: Quantity) -> float:
+        return float(self.ask(f":SENS{{ch}}:{sensed}:RANG?"))
+
+    def source_range(self, forced: Quantity) -> float:
+        return float(self.ask(f":SOUR{{ch}}:{forced}:RANG?"))
+
+    def level(self, forced: Quantity) -> float:
+        """The fixed level, which is a setting and no measurement."""
+        return float(self.ask(f":SOUR{{ch}}:{forced}?"))
+
+    def list_points(self, forced: Quantity) -> float:
+        return float(self.ask(f":SOUR{{ch}}:LIST:{forced}:POIN?"))
 
 
 class KeysightB2900(SCPIMixin, Instrument):
-    """A B2901, B2902, B2910, B2911 or B2912 that sources voltage lists. `timeout` is in seconds."""
+    """A B2901, B2902, B2910, B2911 or B2912 that sources lists. `timeout` is in seconds."""
 
     ch_1 = Instrument.ChannelCreator(SourceMeasureChannel, 1)
     ch_2 = Instrument.ChannelCreator(SourceMeasureChannel, 2)
@@ -95,11 +111,11 @@ class KeysightB2900(SCPIMixin, Instrument):
         return int(self.ask(":STAT:OPER:COND?")) & mask == mask
 
     def fetch(self, channels: Sequence[int]) -> NDArray[np.float64]:
-        """The last run as (readings, channels, 3): current, time stamp and status. It blocks unless it is idle."""
-        table = self._ask_block(f":FETC:ARR? {channel_list(channels)}").reshape(-1, len(channels), 3)
-        return table[: np.isfinite(table[:, :, 1]).all(axis=1).sum()]  # it pads with NaN after an abort
+        """The last run as (readings, channels, 4): voltage, current, time stamp, status. It blocks unless idle."""
+        table = self._ask_block(f":FETC:ARR? {channel_list(channels)}").reshape(-1, len(channels), 4)
+        return table[: np.isfinite(table[:, :, 2]).all(axis=1).sum()]  # it pads with NaN after an abort
 
-    def measure(self, quantity: Literal["VOLT", "CURR"], channel: int) -> float:
+    def measure(self, quantity: Quantity, channel: int) -> float:
         """What is really at the output now. It erases the readings of the last run."""
         return float(self._ask_block(f":MEAS:{quantity}? (@{channel})")[0])
 

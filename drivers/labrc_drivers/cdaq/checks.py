@@ -73,7 +73,7 @@ def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> I
     lags, overheads = [], []
     for _ in range(2):
         start = clock.now()
-        if (measured := stream.measure_lag()) is None:
+        if (measured := stream.measure_lag(channels.rests)) is None:
             yield Finding(
                 name, "problem", f"No pulse came from {output} to {wire}. Fit the wire, or remove `loopback`."
             )

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from threading import Event
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labrc import InstrumentError, Refused, Response, Schedule, Setup
-from labrc.instrument import Finding
+from labrc import Abilities, InstrumentError, Program, Progress, Refused, Schedule, Setup
+from labrc.instrument import Finding, ramp
+from labrc.shot import Levels
 from labrc_drivers.cdaq import settings
-from labrc_drivers.cdaq.waveform import Averager, Timing, Waveform
-from labrc_drivers.cdaq.whereabouts import TOLERANCE, Whereabouts
+from labrc_drivers.cdaq.last_levels import LastLevels
+from labrc_drivers.cdaq.playback import Playback, fetch_interval
+from labrc_drivers.cdaq.waveform import LATE_SECONDS, Timing, Waveform
 from labrc_drivers.daqmx_errors import explained
 
 if TYPE_CHECKING:
     from labrc_drivers.cdaq.tasks import Channels, Stream
 
-CHUNK_SECONDS = 0.05  # read at a time; a stop is heard between reads
-TAIL_SECONDS = 1.0  # of rest follow a shot, so that the outputs do not run dry while its end is fetched
-NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
-SATURATED = 0.99  # of full scale, since an amplifier flattens before its rail
 PARK_STEP = 0.005  # V and s: the coarsest stairs of a slow ramp that the PC times
 LARGEST_PARK_STEP = 0.05  # V, however fast the slew limit
+STAIR_WRITE_SECONDS = 0.002  # that setting one stair is taken to cost
 
 
 class CompactDAQ:
@@ -34,21 +32,35 @@ class CompactDAQ:
 
     Settings = settings.Settings
     Terminal = settings.Terminal
+    abilities = Abilities(own_clock=True, diagnoses=True)
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.settings: settings.Settings = setup.settings
+        # Other instruments cannot be nearer to it than its own ticks are to each other.
+        self.abilities = replace(self.abilities, start_seconds=max(Abilities.start_seconds, 2 / self.settings.rate))
         self.resources = (self.settings.outputs, self.settings.inputs)
         self._timing = Timing(self.settings.rate, delay=1.5)  # an estimate, until the module has been asked
         self._channels: Channels | None = None
         self._stream: Stream | None = None
-        self._playing: Waveform | None = None
-        self._played = 0
+        self._playback: Playback | None = None
+        self._measured_lag: float | None = None
 
-    def check(self, schedule: Schedule) -> float:
-        own = {name: t for name, t in schedule.terminals.items() if t.instrument == self._setup.name}
-        settings.users_of(self.settings, own)
-        return Waveform(schedule, self._timing).samples / self._timing.rate + self.settings.overhead
+    def compile(self, track: Schedule) -> Program:
+        settings.users_of(self._setup.name, self.settings, track.terminals)
+        wave = Waveform(track, self._timing)
+        late = fetch_interval(track) + LATE_SECONDS + self._timing.noticed_after / self._timing.rate
+        return Program(
+            track,
+            track.edge,
+            wave.hold,
+            self.settings.overhead,
+            trip_seconds=late,
+            blind=wave.blind,
+            overshoot_seconds=late,
+            standstill_seconds=self._standstill_seconds(track) if track.until else 0.0,
+            details=wave,
+        )
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
         from labrc_drivers.cdaq.checks import identify
@@ -58,160 +70,106 @@ class CompactDAQ:
             identity = identify(self.settings)
         if identity["outputs"]["serial"] is not None:
             self._setup.confirm_identity({"outputs": identity["outputs"]})
-        self._where = Whereabouts(self._setup)
-        self._channels = channels = Channels(self.settings, terminals)
-        self._ramp_to_rest(channels)
-        return self._connected(channels).facts | identify(self.settings)
+        self._last, self._measured_lag = LastLevels(self._setup), None
+        self._channels = channels = Channels(self._setup.name, self.settings, terminals)
+        self._ramp(channels, channels.rests)
+        return self._connected(channels, channels.rests).facts | identify(self.settings)
 
-    def play(self, schedule: Schedule, stop: Event) -> Generator[Response, None, None]:
+    def arm(self, program: Program) -> None:
         if not (channels := self._channels):
             raise Refused("The cDAQ is not open.")
-        stream = self._connected(channels)
+        track, self._playback = program.track, None
+        start = dict(zip(track.driven, track.start.tolist(), strict=True))
+        self.park(start)  # the first sample must be no step, whatever has happened since the last shot
+        stream = self._connected(channels, channels.levels_at(start))
         if not stream.lag_is_known:  # not in `open`, which a rescue needs to succeed
             from labrc_drivers.cdaq.checks import unknown_lag
 
             raise Refused(unknown_lag(self._setup.name, self.settings))
-        wave, rate, shift = Waveform(schedule, stream.timing), stream.timing.rate, stream.timing.shift
-        averager, end = self._averager(wave, channels), wave.samples + shift
-        chunk, last = math.ceil(CHUNK_SECONDS * rate), end + math.ceil((TAIL_SECONDS + CHUNK_SECONDS) * rate)
-        self._playing, self._played = wave, 0
-        with explained(channels.modules):
-            self._note(wave, 0, math.ceil(NOTED_SECONDS * rate) + chunk)
-            stream.write(self._render(wave, 0, min(stream.ahead, last)))
-            stream.start()
-            while averager.received < end or self._played < wave.samples:
-                if stop.is_set():
-                    return
-                averager.add(stream.read(max(min(chunk, end - averager.received), 1)))
-                # Only now is it known that the outputs really played what these samples answer.
-                self._played = stream.generated() or self._played
-                if averager.received - shift > self._played * (1 + stream.timing.drift) + 4 * chunk:
-                    raise InstrumentError(
-                        f"{self.settings.outputs} stopped while the inputs ran on and the shot is void, so run "
-                        "`labrc bench check`."
-                    )
-                self._note(wave, self._played, self._played + math.ceil(NOTED_SECONDS * rate) + chunk)
-                if stream.written < (upto := min(self._played + stream.ahead, last)):
-                    stream.write(self._render(wave, stream.written, upto))
-                sure = wave.samples * 2 if self._played >= wave.samples else self._played
-                piece = self._readings(wave, channels, *averager.take(sure + shift))
-                if averager.received >= end and self._played >= wave.samples:
-                    stream.finish()  # before the last piece is stored, which may take a while
-                    self._playing = None
-                    self._note(wave, last, last)
-                if len(piece):
-                    yield piece
-            stream.clear()  # only now, so that a failure here loses no reading
+        wave = program.details if program.details.timing == stream.timing else Waveform(track, stream.timing)
+        self._playback = Playback(wave, channels, stream, self._last, self._setup.clock)
+        self._playback.arm()
 
-    def park(self) -> None:
+    def start(self, leader: float | None) -> float:
+        assert self._playback, "it has been armed"
+        return self._playback.start()
+
+    def fetch(self) -> Progress:
+        return self._playback.fetch() if self._playback else Progress(finished=True)
+
+    def halt(self) -> None:
+        if self._playback and self._playback.playing:
+            self._stream = None  # halting closes it
+            self._playback.halt()
+
+    def park(self, baseline: Levels) -> None:
         if not (channels := self._channels):
             return
-        if self._playing and self._stream:
-            wave, stream, self._playing, self._stream = self._playing, self._stream, None, None
-            self._note(wave, *stream.halt(self._played))
-        if self._where.away(channels.rests):
+        self.halt()
+        if self._last.away(levels := channels.levels_at(baseline)):
             self._disconnect()
-            self._ramp_to_rest(channels)
+            self._ramp(channels, levels)
 
     def close(self) -> None:
+        self._channels = self._playback = None
         self._disconnect()
-        self._channels = None
 
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterable[Finding]:
         from labrc_drivers.cdaq.checks import diagnose
 
-        assert self._channels
-        return diagnose(self._setup.name, self._channels, self._connected(self._channels), self._setup.clock)
+        channels = self._channels
+        assert channels
+        return diagnose(self._setup.name, channels, self._connected(channels, channels.rests), self._setup.clock)
 
-    def _connected(self, channels: Channels) -> Stream:
+    def _connected(self, channels: Channels, levels: Mapping[str, float]) -> Stream:
+        """`levels` is where the outputs are. They stay there if the lag has to be measured."""
         from labrc_drivers.cdaq.tasks import Stream
 
         if not self._stream:
-            self._stream = Stream(channels, self._setup.clock)
-            self._timing = self._stream.timing
+            self._stream = Stream(channels, self._setup.clock, levels, self._measured_lag)
+            self._timing, self._measured_lag = self._stream.timing, self._stream.measured_lag
         return self._stream
 
     def _disconnect(self) -> None:
-        stream, self._stream, self._playing = self._stream, None, None
+        stream, self._stream = self._stream, None
         if stream:
             stream.close()
 
-    def _render(self, wave: Waveform, first: int, last: int) -> NDArray[np.float64]:
-        """In the order of the output task's rows. The loop-back wire stays at 0 V."""
-        assert self._channels
-        levels = np.zeros((last - first, len(self._channels.outputs)))
-        columns = [wave.schedule.driven.index(name) for name in self._channels.driven]
-        levels[:, : len(columns)] = wave.render(first, last)[:, columns]
-        return levels
+    def _largest_stair(self, terminal: Any) -> float:
+        """In parking: no larger than the steps of a shot's own edges, unless the PC could not keep up with those."""
+        rate = terminal.rate
+        step = min(max(rate / self._timing.rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP)
+        return step if rate < math.inf else math.inf
 
-    def _note(self, wave: Waveform, fewest: int, most: int) -> None:
-        """Record that between so many samples have been played."""
-        assert self._channels
-        levels = self._render(wave, max(fewest - 1, 0), max(most, 1))
-        if fewest == 0:
-            levels = np.vstack([levels if most else levels[:0], list(self._channels.rests.values())])
-        self._where.note(self._channels.outputs, levels)
+    def _standstill_seconds(self, track: Schedule) -> float:
+        """A halt freezes the outputs while the tasks for the read-back and the ramp are made. Stairs cost time too."""
+        reach = np.abs(track.levels - track.baseline).max(axis=0)
+        stairs = reach / [self._largest_stair(track.terminals[name]) for name in track.driven]
+        return 3 * self.settings.overhead + STAIR_WRITE_SECONDS * math.ceil(stairs.max(initial=0.0))
 
-    def _averager(self, wave: Waveform, channels: Channels) -> Averager:
-        windows = dict.fromkeys(channels.inputs, min(wave.windows.values(), default=1))
-        rails = dict.fromkeys(channels.inputs, settings.FULL_SCALE)
-        for name, window in wave.windows.items():
-            terminal = wave.schedule.terminals[name]
-            scale = min(terminal.full_scale or math.inf, wave.schedule.sense[name].range or math.inf)
-            windows[str(terminal.read)] = window
-            rails[str(terminal.read)] = min(SATURATED * scale / abs(terminal.gain), settings.FULL_SCALE)
-        return Averager(wave.closes, np.array(list(windows.values())), np.array(list(rails.values())))
-
-    def _readings(self, wave: Waveform, channels: Channels, rows: slice, volts: Any, railed: Any) -> Response:
-        schedule, row_of = wave.schedule, {channel: row for row, channel in enumerate(channels.inputs)}
-        if rows.start == rows.stop:
-            return Response()
-        levels = schedule.levels[wave.read_rows[rows]]
-        for name, terminal in channels.driven.items():
-            if terminal.readback:
-                self._verify(name, terminal, levels[:, schedule.driven.index(name)], volts[row_of[terminal.readback]])
-        read = {name: (row_of[str(t.read)], t.gain) for name in schedule.read for t in [schedule.terminals[name]]}
-        return Response(
-            wave.closes[rows] / wave.timing.rate,
-            {name: volts[row] * gain for name, (row, gain) in read.items()},
-            {name: railed[row] for name, (row, _) in read.items()},
-            {"rate": wave.timing.rate},
-        )
-
-    def _verify(self, name: str, terminal: Any, asked: NDArray[np.float64], seen: NDArray[np.float64]) -> None:
-        wrong = np.abs(seen - asked) > TOLERANCE + 0.01 * np.abs(asked)
-        if wrong.any():
-            self._where.judge(terminal.drive, terminal.readback, follows=False)
-            raise InstrumentError(
-                f"Terminal {name!r} was set to {asked[wrong][0]:.3g} V on {terminal.drive} but {terminal.readback} "
-                f"reads back {seen[wrong][0]:.3g} V, so check that wire and look for a short, or remove `readback` "
-                "from the bench file if there is no such wire."
-            )
-        if np.abs(asked - terminal.rest).max() > 3 * TOLERANCE:
-            self._where.judge(terminal.drive, terminal.readback, follows=True)
-
-    def _ramp_to_rest(self, channels: Channels) -> None:
+    def _ramp(self, channels: Channels, targets: Mapping[str, float]) -> None:
+        """Bring the outputs to these levels from wherever they are found, without the sample clock."""
         if not channels.outputs:
             return
         measured: dict[str, float] = {}
         if wires := [terminal.readback for terminal in channels.driven.values() if terminal.readback]:
             with suppress(InstrumentError):  # the outputs may work even so
                 measured = channels.measure(wires)
-        rest = np.array(list(channels.rests.values()))
-        start, seconds, steps = rest.copy(), 0.0, 1
-        must_park = self._where.away(channels.rests)
+        end = [targets[output] for output in channels.outputs]
+        start, terminals, count = end.copy(), list(channels.driven.values()), len(channels.driven)
+        must_park = self._last.away(channels.rests) or targets != channels.rests
         for column, (name, terminal) in enumerate(channels.driven.items()):
             if terminal.slew != "step":
-                start[column] = self._where.best(name, terminal, measured.get(terminal.readback), must_park=must_park)
-                volts, rate = abs(start[column] - terminal.rest), terminal.rate
-                # No larger than the steps of a shot's own edges, unless the PC could not keep up with those.
-                step = min(max(rate / self._timing.rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP)
-                seconds, steps = max(seconds, volts / rate), max(steps, math.ceil(volts / step))
+                start[column] = self._last.best(name, terminal, measured.get(terminal.readback), must_park=must_park)
         with channels.on_demand(start) as write:
             before = start
-            for left in range(steps, -1, -1):
-                levels = rest + (start - rest) * (left / steps)
-                self._where.note(channels.outputs, np.array([before, levels]))
-                self._setup.clock.wait_until(self._setup.clock.now() + seconds / steps)
-                write(before := levels)
-        self._where.note(channels.outputs, rest[None])
+
+            def set_levels(levels: list[float]) -> None:
+                nonlocal before
+                levels = [*levels, *end[count:]]  # the loop-back wire is no terminal
+                self._last.note(channels.outputs, np.array([before, levels]))
+                write(np.array(before := levels))
+
+            stairs = list(map(self._largest_stair, terminals))
+            ramp(terminals, start[:count], end[:count], self._setup.clock, set_levels, largest_stairs=stairs)
+        self._last.note(channels.outputs, np.array([end]))

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 import labrc
+from labrc.stepping import channels_of
 from labrc_drivers.restart import AfterRestart
 
 FULL_SCALE = 10.0  # V, of outputs and inputs
@@ -51,37 +52,62 @@ class Terminal(labrc.Terminal):
         description="An input wired straight to its output. It checks each shot, and finds the level after a crash.",
     )
 
-    @field_validator("drive", "read", "readback", mode="before")
+    @field_validator("drive", "readback", mode="before")
     @classmethod
     def _check_channel(cls, value: Any, info: Any) -> Any:
         if value is False:
             return None if info.field_name == "readback" else False
         return _channel(value, "ao" if info.field_name == "drive" else "ai")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_input(cls, table: Any) -> Any:
+        """The channel of another `meter` is in that instrument's own words."""
+        own = isinstance(table, Mapping) and table.get("meter") in (None, table.get("instrument"))
+        return (
+            {**table, "read": _channel(table["read"], "ai")} if own and table.get("read", False) is not False else table
+        )
+
     @model_validator(mode="after")
     def _check_abilities(self) -> Self:
-        if max(map(abs, self.span)) > FULL_SCALE:
+        if self.force == "voltage" and max(map(abs, self.span)) > FULL_SCALE:
             raise ValueError(f"range = {list(self.span)} is beyond the outputs' ±{FULL_SCALE:g} V. Give it in volts")
-        if self.compliance:
+        if self.compliance and self.force == "voltage":
             raise ValueError("these outputs cannot limit their current. Use trip_current in place of compliance")
-        if self.width != 1 or self.route is not None or self.meter not in (None, self.instrument):
-            raise ValueError("width, route and meter have no meaning on a cDAQ. Remove them")
-        if self.is_read and self.full_scale is None:
-            raise ValueError("give full_scale, the reading at which its amplifier saturates, so that this is flagged")
-        if self.is_read and not 0.01 <= (volts := (self.full_scale or 0) / abs(self.gain)) <= 100:
-            raise ValueError(
-                f"full_scale / gain puts saturation at {volts:.3g} V on the input. Give both in {self.unit}, as in "
-                "gain = 100e-9 and full_scale = 400e-9 for a 10 MΩ converter"
-            )
+        if self.is_driven and self.route is not None:
+            raise ValueError("a cDAQ cannot wait for a commutator. Remove route")
+        if self.is_read and self.reader == self.instrument:
+            input_of(self)
         return self
 
 
-def users_of(settings: Settings, terminals: Mapping[str, Any]) -> dict[str, str]:
-    """Each channel in use, and what it is for."""
+def input_of(terminal: labrc.Terminal) -> str:
+    """The input that reads a terminal, whichever instrument drives it. `ValueError` says why none can."""
+    if terminal.width != 1 or terminal.route is not None:
+        raise ValueError("width and route have no meaning on a cDAQ. Remove them")
+    if terminal.full_scale is None:
+        raise ValueError("give full_scale, the reading at which its amplifier saturates, so that this is flagged")
+    if not 0.01 <= (volts := terminal.full_scale / abs(terminal.gain)) <= 100:
+        raise ValueError(
+            f"full_scale / gain puts saturation at {volts:.3g} V on the input. Give both in {terminal.unit}, as in "
+            "gain = 100e-9 and full_scale = 400e-9 for a 10 MΩ converter"
+        )
+    return _channel(terminal.read, "ai")
+
+
+def users_of(instrument: str, settings: Settings, terminals: Mapping[str, Any]) -> dict[str, str]:
+    """Each of this instrument's channels that is in use, and what it is for."""
     uses = [(channel, "the loop-back wire") for channel in settings.loopback or ()]
     for name, terminal in terminals.items():
-        uses += [(channel, f"terminal {name!r}") for channel in (terminal.drive, terminal.read) if channel]
-        if terminal.is_driven and terminal.readback:
+        drive, read = channels_of(instrument, terminal)
+        if drive:
+            uses.append((drive, f"terminal {name!r}"))
+        if read:
+            try:
+                uses.append((input_of(terminal), f"terminal {name!r}"))
+            except ValueError as error:
+                raise labrc.Refused(f"Terminal {name!r} is read by {instrument!r}: {error}.") from None
+        if drive and terminal.readback:
             uses.append((terminal.readback, f"the read-back of terminal {name!r}"))
     users: dict[str, str] = {}
     for channel, user in uses:

@@ -17,14 +17,13 @@ from numpy.typing import NDArray
 from labrc import InstrumentError
 from labrc.common import Clock
 from labrc_drivers.cdaq.settings import FULL_SCALE, Settings, users_of
-from labrc_drivers.cdaq.waveform import Timing
+from labrc_drivers.cdaq.waveform import LATE_SECONDS, Timing
 from labrc_drivers.daqmx_errors import explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long
 PATIENCE_SECONDS = 2.0  # that a read or write may take beyond the length of its samples
 PULSE_VOLTS = 1.0  # on the loop-back wire
 PULSE_SAMPLES = 200  # five times the filter delay of NI's slower delta-sigma modules
-COUNT_LAG_SECONDS = 0.05  # by which the count of samples generated may be behind while the clock runs
 DRIFT = 100e-6  # two oscillators of 50 ppm
 _NO_ROUTE = (-89120, -89125, -89136, -89137)
 _STARVED = -200290  # every sample that was written has been played
@@ -33,10 +32,10 @@ _STARVED = -200290  # every sample that was written has been played
 class Channels:
     """The channels of one wiring, in the order of the tasks' rows."""
 
-    def __init__(self, settings: Settings, terminals: Mapping[str, Any]) -> None:
+    def __init__(self, instrument: str, settings: Settings, terminals: Mapping[str, Any]) -> None:
         self.settings = settings
-        self._users = users_of(settings, terminals)
-        self.driven = {name: terminal for name, terminal in terminals.items() if terminal.is_driven}
+        self._users = users_of(instrument, settings, terminals)
+        self.driven = {name: t for name, t in terminals.items() if t.is_driven and t.instrument == instrument}
         self.spans = {terminal.drive: terminal.span for terminal in self.driven.values()}
         self.rests = {terminal.drive: terminal.rest for terminal in self.driven.values()}
         if settings.loopback:
@@ -45,6 +44,10 @@ class Channels:
         # The inputs make the clock, so one of them runs even if nothing is read.
         self.inputs = [channel for channel in self._users if channel.startswith("ai")] or ["ai0"]
         self.modules = f"{settings.outputs} and {settings.inputs}"
+
+    def levels_at(self, baseline: Mapping[str, float]) -> dict[str, float]:
+        """The level of each output at a baseline."""
+        return self.rests | {t.drive: baseline[name] for name, t in self.driven.items() if name in baseline}
 
     def task(self, channels: Iterable[str], stack: ExitStack, starts: Mapping[str, float] | None = None) -> Any:
         """`starts` has the levels from which outputs are to be ramped, since those may lie outside their ranges."""
@@ -84,10 +87,13 @@ class Stream:
     """Outputs and inputs on one clock. Both tasks are continuous, so any shot fits without configuring them again.
 
     lag_is_known: whether the module, the bench file or the loop-back wire has told how late the inputs are.
+    measured_lag: in samples, if the loop-back wire had to tell. It is measured with the outputs kept at `levels`.
     """
 
-    def __init__(self, channels: Channels, clock: Clock) -> None:
-        self._channels, self._clock, settings = channels, clock, channels.settings
+    def __init__(
+        self, channels: Channels, clock: Clock, levels: Mapping[str, float], measured_lag: float | None
+    ) -> None:
+        self._channels, self._clock, self.measured_lag, settings = channels, clock, measured_lag, channels.settings
         with ExitStack() as stack, explained(channels.modules):
             self._ai = ai = channels.task(channels.inputs, stack)
             ai.timing.cfg_samp_clk_timing(settings.rate, sample_mode=AcquisitionType.CONTINUOUS)
@@ -102,17 +108,17 @@ class Stream:
                 self._ao, self.shared = self._commit_outputs(rate, sample_clock, trigger, stack)
                 self._writer = AnalogMultiChannelWriter(self._ao.out_stream, auto_start=False)
             self._reader = AnalogMultiChannelReader(ai.in_stream)
-            self.close = stack.pop_all().close
+            self._tasks = stack.pop_all()
         self.written = 0
         self._started = False  # whether the outputs have been started for this shot
         self._clocked = False  # whether the inputs have too
         self._used = False  # whether the outputs' queue may hold samples of an earlier shot
         self.timing = Timing(rate)
-        lag = None if settings.lag is None else settings.lag * rate
+        lag = measured_lag if settings.lag is None else settings.lag * rate
         if reported is None and lag is None and settings.loopback:
             with ExitStack() as stack, explained(channels.modules):
                 stack.callback(self.close)
-                lag = self.measure_lag()
+                lag = self.measured_lag = self.measure_lag(levels)
                 stack.pop_all()
         self.lag_is_known = reported is not None or lag is not None
         delay = (lag or 0.0) if reported is None else reported
@@ -126,6 +132,10 @@ class Stream:
             "start_trigger": trigger,
             "shared_clock": self.shared,
         }
+
+    def close(self) -> None:
+        self._used = False
+        self._tasks.close()
 
     def write(self, levels: NDArray[np.float64]) -> None:
         """Queue more samples, as (samples, outputs)."""
@@ -141,10 +151,12 @@ class Stream:
             self._writer.write_many_sample(np.ascontiguousarray(levels.T), timeout)
         self.written += len(levels)
 
-    def start(self) -> None:
+    def arm(self) -> None:
         if self._ao:
             self._ao.start()  # it waits for the inputs
         self._started = True
+
+    def start(self) -> None:
         self._ai.start()
         self._clocked = True
 
@@ -152,6 +164,11 @@ class Stream:
         volts = np.empty((len(self._channels.inputs), count))
         self._reader.read_many_sample(volts, count, count / self.timing.rate + PATIENCE_SECONDS)
         return volts
+
+    def read_available(self) -> NDArray[np.float64]:
+        """The samples that have arrived, as (inputs, samples). It does not wait for more."""
+        count = min(self._ai.in_stream.avail_samp_per_chan, self.ahead) if self._clocked else 0
+        return self.read(count) if count else np.empty((len(self._channels.inputs), 0))
 
     def generated(self) -> int | None:
         """How many samples have left the module, or None if it does not say. It raises if the outputs have failed.
@@ -162,7 +179,7 @@ class Stream:
         return count if 0 <= count <= self.written else None
 
     def finish(self) -> None:
-        """Stop after a whole shot. Only the rest level is left in the queue, so running out is harmless."""
+        """Stop after a whole shot. Only the baseline is left in the queue, so running out is harmless."""
         self._ai.stop()
         try:
             if self._ao:
@@ -179,13 +196,14 @@ class Stream:
             self._ao.control(TaskMode.TASK_COMMIT)
         self._used = False
 
-    def measure_lag(self) -> float | None:
+    def measure_lag(self, outputs: Mapping[str, float]) -> float | None:
         """By how many samples a pulse on the loop-back wire arrives late, or None if it does not arrive."""
         assert self._channels.settings.loopback
         (output, wire), channels, width = self._channels.settings.loopback, self._channels, PULSE_SAMPLES
-        levels = np.tile(list(channels.rests.values()), (3 * width + self.ahead // 2, 1))
+        levels = np.tile([outputs[output] for output in channels.outputs], (3 * width + self.ahead // 2, 1))
         levels[width : 2 * width, channels.outputs.index(output)] = PULSE_VOLTS
         self.write(levels)
+        self.arm()
         self.start()
         volts = self.read(3 * width)[channels.inputs.index(wire)]
         self.finish()
@@ -217,7 +235,7 @@ class Stream:
             if self._ao:
                 self._ao.stop()
         if count is not None:
-            ran_on = 0.0 if self.shared or not count else self._clock.now() - start + COUNT_LAG_SECONDS
+            ran_on = 0.0 if self.shared or not count else self._clock.now() - start + LATE_SECONDS
             fewest, most = count, min(count + math.ceil(ran_on * self.timing.rate), most)
         with suppress(nidaqmx.DaqError):  # a stopped task may or may not keep its count
             if (count := self.generated()) and fewest <= count <= most:

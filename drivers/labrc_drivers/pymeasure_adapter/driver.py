@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import labrc
-from labrc import InstrumentError, Refused, Sense, Setup
+from labrc import Abilities, InstrumentError, Refused, Sense, Setup
 from labrc.stepping import Reading, channels_of
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Test, Value, near, range_for
-from labrc_drivers.pymeasure_adapter.source import Source, is_current_mode
+from labrc_drivers.pymeasure_adapter.source import OTHER, Source, forced_in
 from labrc_drivers.restart import AfterRestart
 
 _OVERFLOW = 9.9e37  # SCPI's reading beyond the range
-_AT_LIMIT = 0.99  # a source in compliance holds its current within a percent of the limit
+_UNITS = {"voltage": "volts", "current": "amperes"}
+_AT_LIMIT = 0.99  # a source in compliance stays within a percent of the limit
 
 
 class PyMeasureInstrument:
@@ -25,6 +27,8 @@ class PyMeasureInstrument:
 
     A name may lead through a channel, as in "ChA.source_voltage". Its `shutdown` and `reset` are never called.
     """
+
+    abilities = Abilities(forces_current=True)
 
     class Settings(labrc.Settings):
         class_name: str = Field(
@@ -97,16 +101,16 @@ class PyMeasureInstrument:
         return {"class": self.settings.class_name, "address": self.settings.address, **connection.link.identity}
 
     def level(self, name: str) -> float:
-        return float(self._sources[name].volts)
+        return float(self._sources[name].present)
 
     def configure(self, name: str, sense: Sense) -> None:
         with self.connection.talking():
             if self.connection.senses.get(name) != sense:
                 self._configure(name, sense)
 
-    def set(self, name: str, volts: float) -> None:
+    def set(self, name: str, level: float) -> None:
         with self.connection.talking():
-            self._sources[name].set(volts)
+            self._sources[name].set(level)
 
     def read(self, names: Sequence[str]) -> list[Reading]:
         readings = []
@@ -114,21 +118,27 @@ class PyMeasureInstrument:
             terminal, sense = self._terminals[name], self.connection.senses[name]
             with self.connection.talking():
                 if source := self._sources.get(name):
-                    source.check_rounding(source.volts)
+                    source.check_rounding(source.present)
                 value, limited = self.connection.meter.read(self.connection.find(str(terminal.read)))
-            limit = _AT_LIMIT * (sense.compliance or math.inf) if terminal.quantity == "current" else math.inf
+            limit = _AT_LIMIT * (sense.compliance or math.inf) if terminal.reads_what_is_limited else math.inf
             flagged = not abs(value) < _OVERFLOW or abs(terminal.gain * value) >= min(limit, sense.range or math.inf)
             readings.append((terminal.gain * value, flagged or limited))
         return readings
 
     def close(self) -> None:
-        self.connection.link.close()
+        sources, self._sources = self._sources, {}
+        try:
+            if self.connection.link.instrument is not None:
+                with self.connection.talking():
+                    for source in sources.values():
+                        source.release()
+        finally:
+            self.connection.link.close()
 
     def _configure(self, name: str, sense: Sense) -> None:
         connection, terminal = self.connection, self._terminals[name]
         before = connection.senses.pop(name, Sense())
-        limit = sense.compliance if terminal.quantity == "current" else None
-        fixed = sense.range and min(sense.range, limit or math.inf)
+        fixed = _fixed_range(terminal, sense)
         cycles = (sense.integration or 0.0) * self.settings.line_frequency
         # Auto-ranging comes first, since a fixed range and a compliance can each rule the other out.
         wanted: dict[str, tuple[Any, Test | None]] = {
@@ -140,6 +150,11 @@ class PyMeasureInstrument:
         settings = {
             key: (path, *asked) for key, asked in wanted.items() if asked[0] and (path := self._key(terminal, key))
         }
+        # Within a shot only the compliance changes, and that must be quick.
+        if is_known := before == replace(sense, compliance=before.compliance) and before.compliance:
+            kept = ["compliance", "range"] if fixed != _fixed_range(terminal, before) else ["compliance"]
+            order = kept if (sense.compliance or 0.0) > (before.compliance or 0.0) else kept[::-1]
+            settings = {key: settings[key] for key in order if key in settings}
         if not connection.is_set_up:
             connection.set_up()
         if read := channels_of(self.name, terminal)[1]:
@@ -148,7 +163,8 @@ class PyMeasureInstrument:
             connection.put(*setting)
         if "range" in settings:  # which has ended auto-ranging
             settings.pop("auto_range", None)
-        if read and settings:  # some classes undo settings as they read, and that must show while the device rests
+        # Some classes undo settings as they read, and that must show while the device rests.
+        if read and settings and not (is_known and connection.meter.keeps_settings(connection.find(read))):
             connection.meter.read(connection.find(read))
         for path, value, will_do in settings.values():
             connection.find(path).confirm(value, will_do)
@@ -157,11 +173,22 @@ class PyMeasureInstrument:
     def _check_quantities(self, name: str, terminal: labrc.Terminal) -> None:
         """A property's name is all that PyMeasure tells of its unit."""
         drive, read = ((path or "").rpartition(".")[2].casefold() for path in channels_of(self.name, terminal))
-        if "current" in drive:
-            problem = f"drives {terminal.drive}, which would take its volts for amperes. Name the voltage's property"
-        elif drive and is_current_mode(self.settings.setup.get(mode := _mode_path(terminal))):
-            problem = f'sets a voltage, and `setup` makes {self.name!r} a current source. Set {mode} = "voltage"'
-        elif terminal.gain == 1 and {"current": "voltage", "voltage": "current"}[terminal.quantity] in read:
+        force, other = terminal.force, OTHER[terminal.force]
+        keys = ["compliance", *(["range", "auto_range"] if force == "current" else [])]
+        crossed = [key for key in keys if force in self._key(terminal, key).rpartition(".")[2].casefold()]
+        if other in drive:
+            problem = (
+                f"drives {terminal.drive}, which would take its {_UNITS[force]} for {_UNITS[other]}. Name the "
+                f'{force}\'s property, or give force = "{other}"'
+            )
+        elif drive and forced_in(self.settings.setup.get(mode := _mode_path(terminal), force)) != force:
+            problem = f'sets a {force}, and `setup` makes {self.name!r} a {other} source. Set {mode} = "{force}"'
+        elif drive and crossed:
+            problem = (
+                f"forces a {force}, so its `{crossed[0]}_property` must be that of the {other}, not "
+                f"{self._key(terminal, crossed[0])}. Correct it"
+            )
+        elif terminal.gain == 1 and OTHER[terminal.quantity] in read:
             problem = (
                 f"reads {terminal.read}, which would be stored as a {terminal.quantity}. Correct `read` or `quantity`, "
                 "or give the `gain` that converts it"
@@ -184,6 +211,12 @@ class PyMeasureInstrument:
     def _key(self, terminal: labrc.Terminal, key: str) -> str:
         """These keys are about the terminal's own instrument, not about a separate `meter`."""
         return getattr(terminal, f"{key}_property", "") if terminal.instrument == self.name else ""
+
+
+def _fixed_range(terminal: labrc.Terminal, sense: Sense) -> float | None:
+    """The measuring range, which the compliance caps; 0 or None if it is not fixed."""
+    limit = sense.compliance if terminal.reads_what_is_limited else None
+    return sense.range and min(sense.range, limit or math.inf)
 
 
 def _mode_path(terminal: labrc.Terminal) -> str:

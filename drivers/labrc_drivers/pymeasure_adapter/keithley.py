@@ -37,8 +37,8 @@ class Habits:
 _MODELS = {
     "Keithley2400": Habits(
         prepare=(
-            *(":FORM:DATA ASC", ":SOUR:VOLT:MODE FIX", ":SOUR:CLE:AUTO OFF", ":SENS:RES:MODE MAN"),
-            *(":ARM:SOUR IMM", ":ARM:COUN 1", *_ONE_AT_ONCE, ":TRIG:DEL 0"),
+            *(":FORM:DATA ASC", ":SOUR:VOLT:MODE FIX", ":SOUR:CURR:MODE FIX", ":SOUR:CLE:AUTO OFF"),
+            *(":SENS:RES:MODE MAN", ":ARM:SOUR IMM", ":ARM:COUN 1", *_ONE_AT_ONCE, ":TRIG:DEL 0"),
         ),
         select=(":SENS:FUNC:CONC OFF", ':SENS:FUNC "{}"'),
     ),
@@ -69,6 +69,17 @@ class Meter:
     def prepare(self) -> None:
         self._selected = ""
         self._send(self._habits.prepare)
+
+    def choose_off_state(self) -> None:
+        """Have a 2400 that is off hold 0 V, so that the sample does not float, unless `setup` says otherwise."""
+        if self.is_2400 and "output_off_state" not in self._setup:
+            self._send((":OUTP:SMOD NORM",))
+            if not (found := self.instrument.ask(":OUTP:SMOD?").strip()).startswith("NORM"):
+                raise InstrumentError(f"{self.label} has the off state {found}, where NORM was set. Check its display.")
+
+    def keeps_settings(self, reading: Property) -> bool:
+        """Whether this reading is known to leave the instrument's settings alone."""
+        return bool(self._function(reading))
 
     def select(self, reading: Property) -> None:
         if not (function := self._function(reading)) or function == self._selected:

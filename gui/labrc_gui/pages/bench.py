@@ -13,6 +13,7 @@ from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 from labrc.batch import RunStep
 from labrc.common import to_number
 from labrc.errors import Refused
+from labrc.runfile import held_now
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
@@ -148,7 +149,9 @@ class BenchPage(QWidget):
         if not self.isVisible():
             return
         run = run if run and file and (kind_of(run), run.facts.get("bench")) == (self._bench.kind, file.name) else None
-        wiring = run.shot(-1).wiring if run and in_shot(run) else self.wiring.currentText()
+        wiring = self.wiring.currentText()
+        if run and (in_shot(run) or held_now(run)):
+            wiring = run.shot(-1).wiring if run.table("steps").rows else run.facts["wiring"]
         if wiring != self.wiring.currentText() and self.wiring.findText(wiring) >= 0:
             self.wiring.setCurrentText(wiring)
             self._build()
@@ -178,10 +181,12 @@ class BenchPage(QWidget):
         if not keys:
             return
         for name, text in levels.items():
+            unit = table.terminals[name].level_unit
             try:
-                to_number(text, "V")
+                to_number(text, unit)
             except ValueError:
-                self.refusal.say(f"The level of {name} cannot be {text!r}. Give one number of volts, such as 0.5.")
+                example = "volts, such as 0.5" if unit == "V" else "amperes, such as 10 uA"
+                self.refusal.say(f"The level of {name} cannot be {text!r}. Give one number of {example}.")
                 return
         read = [name for name, box in table.reads.items() if box.isChecked()]
         parameters = {

@@ -10,9 +10,9 @@ from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
-from labrc.common import count
+from labrc.common import format_count
 from labrc.errors import Refused
-from labrc.runfile import Run, free_name, open_run, sidecar
+from labrc.runfile import Run, open_run, sidecar_path, unused_path
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.picture import save_overlay, title_of
 from labrc_gui.plots.board import plots_of, source_for
@@ -56,7 +56,7 @@ class Line:
 
 
 def _stamp(path: Path) -> float | None:
-    return None if sidecar(path, "journal").exists() else path.stat().st_mtime
+    return None if sidecar_path(path, "journal").exists() else path.stat().st_mtime
 
 
 def _read(paths: list[Path], known: Mapping[Path, Line]) -> dict[Path, Line]:
@@ -222,7 +222,7 @@ class PastPage(QWidget):
             self.list.choose([self._wanted])
             self._wanted = None
         self._filling = False
-        self.place.setText(f"{count(len(lines), 'run')} in {self.folder.name or self.folder}")
+        self.place.setText(f"{format_count(len(lines), 'run')} in {self.folder.name or self.folder}")
         self.place.setToolTip(tip(str(self.folder)))
         self._selected()
 
@@ -250,7 +250,7 @@ class PastPage(QWidget):
         self._enable()
 
     def _ask_for_table(self, table: str) -> None:
-        start = free_name(Path(f"{self._name(table)}.csv"))
+        start = unused_path(Path(f"{self._name(table)}.csv"))
         choose_file(self, "Save", start, lambda path: self.save_table(table, path), *_CSV, replace=False)
 
     def _refresh(self) -> None:
@@ -277,7 +277,7 @@ class PastPage(QWidget):
         self.csv.setEnabled(run is not None)
         self.settings.setEnabled(bool(run and run.facts.get("origin")))
         going, real = bool(run and run.status == "running"), bool(run and not run.simulated)
-        cut = bool(run and run.status != "finished" and run.facts.get("bench_file"))
+        cut = bool(run and run.status != "finished" and run.facts.get("bench_file") and run.facts.get("origin"))
         self.resume.setText("Fo&llow" if going else "&Resume" + " on hardware" * (real and cut))
         self.insist.setVisible(bool(run and cut and not going and kind_of(run) != "simulated"))
         self.resume.setEnabled((going or cut) and not self._dispatcher.current)

@@ -10,7 +10,7 @@ from PyQt5.QtWidgets import QDoubleSpinBox, QShortcut, QSpinBox, QWidget
 
 from labrc.batch import Repeat, RunStep, Wait, write_queue
 from labrc.commands import command_line
-from labrc.common import count, duration
+from labrc.common import format_count, format_duration
 from labrc.errors import explain
 from labrc_gui import checks
 from labrc_gui.dispatcher import Dispatcher, Entry
@@ -23,7 +23,7 @@ _COLUMNS = {"Step": 240, "Settings": 330, "Bench": 220, "Sample": 110, "Bench ti
 
 
 def _cells(entry: Entry) -> list[str]:
-    step, seconds = entry.step, duration(entry.seconds) if entry.seconds else ""
+    step, seconds = entry.step, format_duration(entry.seconds) if entry.seconds else ""
     state = (entry.status or "waiting") + (f": {entry.cause}" if entry.cause else "")
     if not isinstance(step, RunStep):
         return [step.title, "", "", "", seconds, "" if isinstance(step, Repeat) else state]
@@ -93,8 +93,8 @@ class QueuePage(QWidget):
     def _fill(self) -> None:
         dispatcher = self._dispatcher
         self.list.fill([*dispatcher.done, *filter(None, [dispatcher.current]), *dispatcher.pending])
-        steps = count(len(dispatcher.pending), "step")
-        coming = f"{steps} to come, up to {duration(dispatcher.seconds_queued)} of bench time"
+        steps = format_count(len(dispatcher.pending), "step")
+        coming = f"{steps} to come, up to {format_duration(dispatcher.seconds_queued)} of bench time"
         self.total.setText(coming if dispatcher.pending else "Nothing is queued. Add runs on the page Set up.")
         self._enable()
 

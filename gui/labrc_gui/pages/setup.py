@@ -10,8 +10,8 @@ from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtWidgets import QApplication, QCheckBox, QWidget
 
 from labrc.batch import RunStep
-from labrc.commands import arguments_of, command_line
-from labrc.common import count, duration, quantity
+from labrc.commands import command_line, run_arguments
+from labrc.common import format_count, format_duration, format_quantity
 from labrc.errors import Refused
 from labrc.runfile import Run
 from labrc_gui import checks
@@ -57,7 +57,7 @@ class SetupPage(QWidget):
         self._preferences = dispatcher.preferences
         self.accepted: Accepted | None = None
         self.procedure: type | None = None
-        self.plain = False
+        self.pymeasure_hosted = False
         self._name = ""  # of the procedure that the form is for
         self._then: Callable[[Entry], Any] | None = None
         self._wanted: tuple[str, Mapping[str, Any]] | None = None  # a past run's settings, waiting for their form
@@ -142,7 +142,8 @@ class SetupPage(QWidget):
         old, self.form = self.form, Form(procedure)
         swap(old, self.form, self.reset)
         self._name, self.procedure = name, procedure
-        self.plain = procedure is not None and checks.is_plain(procedure)
+        self.pymeasure_hosted = procedure is not None and checks.is_pymeasure_hosted(procedure)
+        self.settings.hold.setEnabled(not self.pymeasure_hosted and "hold" not in self.form.fields)
         self.help.clear()
         if procedure is None:
             return
@@ -166,13 +167,17 @@ class SetupPage(QWidget):
         self._enable()
 
     def _step(self) -> RunStep:
-        return RunStep(run=self._name, parameters=self.form.changes, **self.settings.keys(plain=self.plain))
+        return RunStep(
+            run=self._name,
+            parameters=self.form.changes | self.settings.held,
+            **self.settings.keys(pymeasure_hosted=self.pymeasure_hosted),
+        )
 
     def _check(self) -> None:
         self._typing.stop()
-        if self._bench.problem and not self.plain:
+        if self._bench.problem and not self.pymeasure_hosted:
             return self._show(Rejected(self._bench.problem, None))
-        if not self._name or not (self._bench.file or self.plain):
+        if not self._name or not (self._bench.file or self.pymeasure_hosted):
             return None
         self._preferences.set(inputs=self._preferences.get("inputs", {}) | {self._name: self.form.changes})
         try:
@@ -198,9 +203,11 @@ class SetupPage(QWidget):
             self.accepted = verdict
             self.form.refuse(None, "")
             self.refusal.say("")
-            self.preview.empty.setText("It has its own instruments, so there is no preview." if self.plain else "")
+            self.preview.empty.setText(
+                "It has its own instruments, so there is no preview." if self.pymeasure_hosted else ""
+            )
             self.preview.show_traces(verdict.traces)
-            self.estimate.setText("" if self.plain else _outlook(verdict))
+            self.estimate.setText("" if self.pymeasure_hosted else _outlook(verdict))
         self._enable()
         self.checked.emit()
         if action and self.accepted:
@@ -212,7 +219,7 @@ class SetupPage(QWidget):
     def _enable(self) -> None:
         ready, live = (
             bool(self._name) and (self._typing.isActive() or not self.refusal.text()),
-            self.plain or self._bench.kind == "hardware",
+            self.pymeasure_hosted or self._bench.kind == "hardware",
         )
         for each in (self.add, self.copy):
             each.setEnabled(ready)
@@ -229,11 +236,11 @@ class SetupPage(QWidget):
     def _enqueue(self, entries: list[Entry]) -> None:
         self._dispatcher.set_pending([*self._dispatcher.pending, *entries])
         then = "goes on by itself" if self._dispatcher.going else "waits for “Start queue”"
-        self.said.emit(f"Added {count(len(entries), 'run')} to the queue, which {then}.")
+        self.said.emit(f"Added {format_count(len(entries), 'run')} to the queue, which {then}.")
 
     def _copy(self, entry: Entry) -> None:
         assert isinstance(entry.step, RunStep)
-        line = command_line([*arguments_of(entry.step), "--out", f"{Path(entry.step.out).as_posix()}/"])
+        line = command_line([*run_arguments(entry.step), "--out", f"{Path(entry.step.out).as_posix()}/"])
         QApplication.clipboard().setText(line)
         self.said.emit(f"Copied: {line}")
 
@@ -259,19 +266,26 @@ class SetupPage(QWidget):
 def _outlook(verdict: Accepted) -> str:
     estimate, step = verdict.estimate, verdict.entry.step
     assert isinstance(step, RunStep)
-    in_slow_motion = f" ({duration(estimate.seconds / step.pace)} at this pace)" if step.pace and step.pace != 1 else ""
+    in_slow_motion = (
+        f" ({format_duration(estimate.seconds / step.pace)} at this pace)" if step.pace and step.pace != 1 else ""
+    )
     cost = [
-        f"{'At most ' if estimate.search else ''}{duration(estimate.seconds)} of bench time{in_slow_motion}",
-        count(estimate.shots, "shot"),
-        count(estimate.readings, "reading"),
-        quantity(float(estimate.file_bytes), "B", digits=3),
+        f"{'At most ' if estimate.search else ''}{format_duration(estimate.seconds)} of bench time{in_slow_motion}",
+        format_count(estimate.shots, "shot"),
+        format_count(estimate.readings, "reading"),
+        format_quantity(float(estimate.file_bytes), "B", digits=3),
     ]
-    spans: dict[tuple[float, float], list[str]] = {}
-    for name, span in estimate.spans.items():
+    spans: dict[str, list[str]] = {}
+    for name, (low, high) in estimate.spans.items():
+        ends = dict.fromkeys((low, high))
+        if estimate.units[name] == "A":
+            span = " to ".join(format_quantity(end, "A") for end in ends)
+        else:
+            span = " to ".join(f"{end:.4g}" for end in ends) + " V"
         spans.setdefault(span, []).append(name)
-    levels = [
-        f"{', '.join(names)}: {low:.4g}" + (f" to {high:.4g} V" if high != low else " V")
-        for (low, high), names in spans.items()
-    ]
+    levels = [f"{', '.join(names)}: {span}" for span, names in spans.items()]
+    remarks = [[f"{subject}: {remark}"] for subject, remark in estimate.remarks.items()]
     where = [f"wiring {verdict.wiring}"] if verdict.wiring else []
-    return "\n".join("  ·  ".join(parts) for parts in (cost, [*levels, f"reads {', '.join(estimate.read)}", *where]))
+    return "\n".join(
+        "  ·  ".join(parts) for parts in (cost, [*levels, f"reads {', '.join(estimate.read)}", *where], *remarks)
+    )

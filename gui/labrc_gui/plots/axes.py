@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import pyqtgraph as pg
 from PyQt5.QtCore import QRectF
 
-from labrc.common import quantity
+from labrc.common import format_quantity
 from labrc_gui import theme
 
 Ticks = list[tuple[float, list[float]]]
@@ -18,7 +18,7 @@ _LONGEST_NAME = 24
 
 def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
     """The factor and the unit in which values up to `magnitude` read best: (1e9, "nA") for 3e-8 A."""
-    number, _, shown = quantity(float(magnitude), unit, digits=12).partition(" ")
+    number, _, shown = format_quantity(float(magnitude), unit, digits=12).partition(" ")
     if shown == unit or not float(number):
         return 1.0, unit
     return 10.0 ** round(math.log10(float(number) / magnitude)), shown
@@ -53,11 +53,11 @@ class Axis(pg.AxisItem):
         if self.names:
             return self.names[min(max(round(position), 0), len(self.names) - 1)]
         if self.log:
-            return quantity(10.0 ** min(position, 300), self.unit)
+            return format_quantity(10.0 ** min(position, 300), self.unit)
         if self.whole:
-            return quantity(round(position), self.unit)
+            return format_quantity(round(position), self.unit)
         zoom = abs(position) / (abs(self.range[1] - self.range[0]) or 1.0)
-        return quantity(float(position), self.unit, digits=4 + int(math.log10(max(zoom, 1.0))))
+        return format_quantity(float(position), self.unit, digits=4 + int(math.log10(max(zoom, 1.0))))
 
     def boundingRect(self) -> QRectF:
         """With room for the labels of the outermost ticks, which pyqtgraph would otherwise drop."""
@@ -96,7 +96,7 @@ class Axis(pg.AxisItem):
         if self.names:
             return [short(self.names[round(v)]) if 0 <= v < len(self.names) else "" for v in values]
         if self.log:
-            return [quantity(10.0 ** min(value, 300), self.unit) for value in values]
+            return [format_quantity(10.0 ** min(value, 300), self.unit) for value in values]
         places = max(0, -math.floor(math.log10(spacing * self._factor) + 1e-9))
         scaled = [value * self._factor + 0.0 for value in values]
         plain = places <= 9 and all(abs(value) < 1e9 for value in scaled) and max(map(abs, scaled), default=1) >= 1e-4

@@ -52,7 +52,9 @@ def source_for(plot: Plot, run: Run) -> Source | None:
     if plot.table_name not in run.tables:
         return None
     table = run.table(plot.table_name)
-    return table if all(column in table for column in plot.columns) else None
+    # An older run of the same procedure may have no column of marks, and is still overlaid.
+    marks = plot.marks_by_column.values() if isinstance(plot, Line) else ()
+    return table if all(column in table or column in marks for column in plot.columns) else None
 
 
 def panel_for(plot: Plot) -> Panel:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PyQt5.QtCore import QLineF, QRectF, Qt
+from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
 
 from labrc_gui import theme
@@ -16,6 +16,8 @@ from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 
 # Qt draws wide, smooth lines a hundred times slower than thin ones, so they are for plots with few points.
 _MOST_SMOOTH_PIXELS = 40_000
+_MOST_RINGS = 1000
+_RING_PIXELS = 3.5  # the radius
 _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 
 
@@ -27,10 +29,11 @@ class Curve:
     colour: QColor = field(default_factory=QColor)
     dashes: Qt.PenStyle = Qt.SolidLine
     hidden: bool = False
+    ringed: Column | None = None  # `y` at the points that get a ring, and NaN elsewhere
 
 
 class Curves(pg.GraphicsObject):
-    """`style` is that of `labrc.Line`. Marked gaps get a cross at the top of the plot."""
+    """`style` is that of `labrc.Line`. Marked gaps get a cross at the top of the plot, and marked points a ring."""
 
     def __init__(self, style: str) -> None:
         super().__init__()
@@ -113,6 +116,20 @@ class Curves(pg.GraphicsObject):
             painter.setPen(QPen(curve.colour, 5.5 + rim * (len(dots) - number) if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
         _paint_marks(painter, np.concatenate(marks), frame)
+        for curve, x, y in self.rings():
+            pixels = np.column_stack([x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()])
+            _paint_rings(painter, pixels, frame, curve.colour)
+
+    def rings(self) -> list[tuple[Curve, Floats, Floats]]:
+        """Each curve that has marked points, with those that stand for them in the present view."""
+        box = self.getViewBox()
+        low, high = box.viewRange()[0]
+        found = []
+        for curve in self.curves:
+            if curve.ringed and curve.ringed.bounds() and not curve.hidden:
+                x, y = view_of(curve.x, low, high, (high - low) / max(box.width(), 1.0)).points(curve.ringed)
+                found.append((curve, x[whole := np.isfinite(x) & np.isfinite(y)], y[whole]))
+        return found
 
 
 def _polygon(x: Floats, y: Floats) -> QPolygonF:
@@ -129,3 +146,17 @@ def _paint_marks(painter: QPainter, marks: Floats, frame: QRectF) -> None:
     for x in marks[np.unique(marks // 4, return_index=True)[1]]:
         painter.drawLine(QLineF(x - 3, top, x + 3, top + 6))
         painter.drawLine(QLineF(x - 3, top + 6, x + 3, top))
+
+
+def _paint_rings(painter: QPainter, pixels: Floats, frame: QRectF, colour: QColor) -> None:
+    """Points whose rings would hide each other share one. A cloud of them is thinned further, to be drawn quickly."""
+    pixels = pixels[((pixels >= (frame.left(), frame.top())) & (pixels <= (frame.right(), frame.bottom()))).all(axis=1)]
+    painter.setRenderHint(QPainter.Antialiasing)
+    painter.setPen(QPen(colour, 1.3))
+    painter.setBrush(QColor(theme.PAPER))
+    for spacing in (_RING_PIXELS, 3 * _RING_PIXELS):
+        pixels = pixels[np.unique(pixels // spacing, axis=0, return_index=True)[1]]
+        if len(pixels) <= _MOST_RINGS:
+            break
+    for x, y in pixels.tolist():
+        painter.drawEllipse(QPointF(x, y), _RING_PIXELS, _RING_PIXELS)

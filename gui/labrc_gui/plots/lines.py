@@ -14,8 +14,9 @@ from PyQt5.QtCore import Qt, QTimer
 from PyQt5.QtGui import QColor
 from PyQt5.QtWidgets import QLabel, QSizePolicy
 
-from labrc.common import quantity
+from labrc.common import format_quantity
 from labrc.runfile import Line
+from labrc.shot import IN_COMPLIANCE
 from labrc_gui import theme
 from labrc_gui.plots.axes import short
 from labrc_gui.plots.curves import Curve, Curves
@@ -63,7 +64,7 @@ class LinePanel(Panel):
         self._negative = {"x": False, "y": False}
         self._xs: dict[tuple[str, int], Column] = {}
         self._curves: dict[tuple[str, int, str], Curve] = {}  # by source, group and column
-        self._marked, self._heading = False, ""
+        self._marked, self._ringed, self._heading = False, False, ""
         self.item.curves = []
 
     def add_tools(self) -> None:
@@ -86,7 +87,7 @@ class LinePanel(Panel):
             self.fit()
 
     def draw(self, sources: Mapping[str, Source]) -> None:
-        self._sources, known = sources, (len(self._curves), self._marked)
+        self._sources, known = sources, (len(self._curves), self._marked, self._ringed)
         began = time.monotonic()
         for label, source in sources.items():
             for start in range(self._taken.get(label, 0), source.rows, _BLOCK_ROWS):
@@ -95,7 +96,7 @@ class LinePanel(Panel):
                     break
                 self._taken[label] = min(start + _BLOCK_ROWS, source.rows)
                 self._take(label, source, start, self._taken[label])
-        if known != (len(self._curves), self._marked) or not self._curves:
+        if known != (len(self._curves), self._marked, self._ringed) or not self._curves:
             self.item.curves = list(self._curves.values())
             self.dress()
             self._write_legend()
@@ -115,24 +116,41 @@ class LinePanel(Panel):
     def _take(self, label: str, source: Source, start: int, stop: int) -> None:
         x = source.read(self.plot.x, start, stop)
         x = self._positions(x if x.ndim == 1 else x[:, 0], "x")
-        ys = {}
+        ys, ringed = {}, {}
         for name in self.plot.ys:
             values = source.read(name, start, stop)
+            rings = self._rings(source, name, start, stop)
             # Beside a column of flags, NaN only means that the terminal was not read.
-            flags = source.read(f"{name}_flag", start, stop) > 0 if f"{name}_flag" in source.units else None
+            flags = (source.read(f"{name}_flag", start, stop) > 0) & ~rings if f"{name}_flag" in source.units else None
             for key, column in _elements(name, values).items():
                 marked = column != column if flags is None else flags
                 ys[key] = np.where(marked, np.inf, self._positions(column, "y"))
                 self._marked |= bool(marked.any())
+                if rings.any():
+                    ringed[key], self._ringed = np.where(rings, ys[key], np.nan), True
         for group, rows in self._split(source, start, stop):
             shared = self._xs.setdefault((label, group), Column())
             shared.extend(x[rows])
             for key, y in ys.items():
                 curve = self._curves.setdefault((label, group, key), Curve(shared))
+                if key in ringed:
+                    curve.ringed = curve.ringed or Column()
+                    curve.ringed.extend(np.full(len(curve.y.values) - len(curve.ringed.values), np.nan))
+                    curve.ringed.extend(ringed[key][rows])
                 curve.y.extend(y[rows])
         for curve in self._curves.values():  # a column that became a vector leaves its first curve behind
-            if missing := len(curve.x.values) - len(curve.y.values):
-                curve.y.extend(np.full(missing, np.nan))
+            for shorter in filter(None, (curve.y, curve.ringed)):
+                if missing := len(curve.x.values) - len(shorter.values):
+                    shorter.extend(np.full(missing, np.nan))
+
+    def _rings(self, source: Source, name: str, start: int, stop: int) -> NDArray[np.bool_]:
+        """The rows that the plot declares as marked. Among raw readings, those whose only flag is compliance."""
+        if (marks := self.plot.marks_by_column.get(name, "")) in source.units:
+            values = source.read(marks, start, stop)
+            return values.astype(bool) if is_text(values) else as_numbers(values) > 0
+        if f"{name}.status" in source.units:
+            return np.asarray(source.read(f"{name}.status", start, stop) == IN_COMPLIANCE)
+        return np.zeros(stop - start, bool)
 
     def _split(self, source: Source, start: int, stop: int) -> list[tuple[int, Any]]:
         if not self.plot.by:
@@ -174,7 +192,13 @@ class LinePanel(Panel):
         few = count <= len(theme.CURVES) and (len(groups) in (1, count) or self.plot.style == "points")
         self._heading = spoken(self.plot.by or "") if few or len(sources) == 1 else ""
         for number, ((source, group, column), curve) in enumerate(self._curves.items()):
-            value = "the rest" if group == MOST_GROUPS - 1 else quantity(values[group], unit) if self._heading else ""
+            value = (
+                "the rest"
+                if group == MOST_GROUPS - 1
+                else format_quantity(values[group], unit)
+                if self._heading
+                else ""
+            )
             parts = [source if len(sources) > 1 else "", value, spoken(column) if named else ""]
             curve.label = ", ".join(short(part, 40) for part in parts if part)
             if few or len(sources) == len(groups) == 1:
@@ -186,7 +210,9 @@ class LinePanel(Panel):
     def _write_legend(self) -> None:
         curves = self.item.curves
         lines = [f"<span style='color:{theme.MUTED}'>{html.escape(self._heading)}</span>"] if self._heading else []
-        room = max(3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - self._marked)
+        room = max(
+            3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - self._marked - self._ringed
+        )
         named = list({curve.label: number for number, curve in enumerate(curves) if curve.label}.values())
         for number in _spread(named, room):
             curve = curves[number]
@@ -198,6 +224,8 @@ class LinePanel(Panel):
             )
         if len(named) > room:
             lines.append(f"<span style='color:{theme.MUTED}'>{room} of {len(named)} named</span>")
+        if self._ringed:
+            lines.append(f"○&nbsp;{html.escape(self.plot.marks_mean)}")
         if self._marked:
             lines.append(f"<span style='color:{theme.DANGER}'>✕</span>&nbsp;flagged")
         self.legend.setText("<br>".join(lines) if curves else "")

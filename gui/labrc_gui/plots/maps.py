@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PyQt5.QtCore import QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter
 
-from labrc.common import quantity
+from labrc.common import format_quantity
 from labrc.runfile import Confusion, HeatMap
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
@@ -73,7 +73,7 @@ class _GridPanel(Panel):
         if image is None or not (0 <= column < image.shape[0] and 0 <= row < image.shape[1]):
             return ""
         centre = self.cells.mapToView(pg.Point(column + 0.5, row + 0.5))
-        value = quantity(float(image[column, row]), self.z_axis.unit, digits=6)
+        value = format_quantity(float(image[column, row]), self.z_axis.unit, digits=6)
         return f"{super().text_at(centre.x(), centre.y())},  {self.z_axis.title} = {value}"
 
     def _grow(self, blank: float) -> bool:
@@ -137,7 +137,7 @@ def _lay_out(axis: Axis, categories: Categories, unit: str) -> tuple[NDArray[np.
         if np.allclose(steps, step := float(steps.mean()), rtol=1e-3, atol=0):
             axis.describe(axis.title, unit, whole=values.dtype.kind != "f" and not unit)
             return order, float(values.min()) - step / 2, step * len(values)
-    axis.describe(axis.title, names=[quantity(value, unit) for value in values[order].tolist()])
+    axis.describe(axis.title, names=[format_quantity(value, unit) for value in values[order].tolist()])
     return order, -0.5, len(values)
 
 
@@ -164,7 +164,7 @@ class ConfusionPanel(_GridPanel):
         if self._grow(0.0):
             np.add.at(self._grid, (columns, rows), np.nan_to_num(as_numbers(counts[0])) if counts else 1)
             classes = sorted(self._xs.codes, key=lambda value: (isinstance(value, str), value != value, value))
-            order, names = [self._xs.codes[value] for value in classes], [quantity(value) for value in classes]
+            order, names = [self._xs.codes[value] for value in classes], [format_quantity(value) for value in classes]
             for axis in (self.x_axis, self.y_axis):
                 axis.describe(axis.title, names=names)
             self.z_axis.describe(self.z_axis.title, whole=bool(np.all(self._grid % 1 == 0)))

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PyQt5.QtGui import QColor
 
-from labrc.common import quantity
+from labrc.common import format_quantity
 from labrc.errors import Refused
 from labrc.runfile import Line, Run, Shot
 from labrc.shot import Limits, Schedule, Stimulus, Terminal
 from labrc_gui import theme
-from labrc_gui.plots.board import Board, reading_lines
+from labrc_gui.plots.board import Board, lines_by_unit, reading_lines
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.panel import Arrays
 
@@ -38,7 +38,7 @@ class Traces:
 def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
     for wiring in [bench.wiring, *bench.wirings]:
         try:
-            schedule = bench.limits(wiring).schedule(_head(stimulus))
+            schedule = bench.limits(wiring).schedule(_head(stimulus), bench.baseline)
         except Refused:  # the first part of the plan is for another wiring
             continue
         return Traces(object(), f"First stimulus{_cut(stimulus)}", _levels(stimulus, schedule))
@@ -48,25 +48,30 @@ def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
 def recorded_traces(run: Run, shot: Shot) -> Traces:
     tables = run.facts.get("wirings", {}).get(shot.wiring, {})
     response, stimulus = shot.response, shot.stimulus
+    if response.ended == "condition":  # the steps after its last reading were not played
+        stimulus = _head(stimulus, int(np.flatnonzero(stimulus.measured)[len(response) - 1]) + 1)
     try:
         terminals = {name: Terminal.parse(table, str(run.path)) for name, table in tables.items()}
-        schedule = Limits(terminals).schedule(_head(stimulus))
+        schedule = Limits(terminals).schedule(_head(stimulus), shot.baseline)
         levels = _levels(stimulus, schedule, response.time if shot.complete else None)
     except Refused:  # an imported run knows no limits, and so no edges
         ends = np.cumsum(stimulus.duration[:MOST_STEPS])
         steps = {name: np.repeat(values[:MOST_STEPS], 2) for name, values in stimulus.levels.items()}
         levels = _table(np.column_stack([ends - stimulus.duration[:MOST_STEPS], ends]).ravel(), steps, {})
     flags = {f"{name}_flag": flags for name, flags in response.flags.items()}
+    flags |= {f"{name}.status": status for name, status in response.status.items()}
     units = dict.fromkeys(flags, "") | dict(run.table("readings").units)
     readings = _table(response.time, {**response.raw, **flags}, units)
-    return Traces((run, shot.number, shot.complete), f"Levels of shot {shot.number}{_cut(stimulus)}", levels, readings)
+    ending = ", which ended on its condition" if response.ended == "condition" else ""
+    title = f"Levels of shot {shot.number}{ending}{_cut(stimulus)}"
+    return Traces((run, shot.number, shot.complete), title, levels, readings)
 
 
-def _head(stimulus: Stimulus) -> Stimulus:
-    if len(stimulus) <= MOST_STEPS:
+def _head(stimulus: Stimulus, steps: int = MOST_STEPS) -> Stimulus:
+    if len(stimulus) <= steps:
         return stimulus
-    levels = {name: values[:MOST_STEPS] for name, values in stimulus.levels.items()}
-    duration, measured = stimulus.duration[:MOST_STEPS], stimulus.measured[:MOST_STEPS]
+    levels = {name: values[:steps] for name, values in stimulus.levels.items()}
+    duration, measured = stimulus.duration[:steps], stimulus.measured[:steps]
     return Stimulus(levels, duration, stimulus.read, measured, sense=stimulus.sense)
 
 
@@ -75,14 +80,15 @@ def _cut(stimulus: Stimulus) -> str:
 
 
 def _levels(stimulus: Stimulus, schedule: Schedule, read_at: np.ndarray | None = None) -> Arrays:
-    """Every edge and plateau, from rest to rest. An instrument may take longer than planned, as `read_at` tells."""
+    """Every edge and plateau, of held terminals too. `read_at` tells where an instrument took longer than planned."""
     rows, starts = np.arange(len(schedule)), schedule.ends - schedule.hold - schedule.edge
     time = np.column_stack([starts, starts, starts + schedule.edge, starts + schedule.edge, schedule.ends]).ravel()
     if read_at is not None and len(planned := schedule.ends[schedule.measured]):
         time += np.interp(time, [0.0, *planned], [0.0, *(read_at[: len(planned)] - planned)])
     edges = [schedule.along_edges(rows, np.full(len(rows), share)) for share in (0.0, 1 - 1e-9)]
     path = np.stack([schedule.origins, *edges, schedule.levels, schedule.levels], axis=1).reshape(len(time), -1)
-    return _table(time, {name: path[:, schedule.driven.index(name)] for name in stimulus.levels}, {})
+    columns = {name: path[:, schedule.driven.index(name)] for name in {**stimulus.levels, **schedule.held}}
+    return _table(time, columns, {name: schedule.terminals[name].level_unit for name in columns})
 
 
 def _table(time: np.ndarray, columns: Mapping[str, np.ndarray], units: Mapping[str, str]) -> Arrays:
@@ -95,7 +101,7 @@ class LanePanel(LinePanel):
     def __init__(self, plot: Line) -> None:
         super().__init__(plot)
         self._names_up, self._span = plot.ys[::-1], (0.0, 0.0)
-        self._levels = Arrays({}, {})
+        self._levels, self._unit = Arrays({}, {}), "V"
 
     def add_tools(self) -> None:
         super().add_tools()
@@ -104,6 +110,7 @@ class LanePanel(LinePanel):
     def draw_levels(self, levels: Arrays) -> None:
         volts = np.array([levels.read(name) for name in self._names_up])
         self._levels, self._span = levels, (float(volts.min()), float(volts.max()))
+        self._unit = levels.units[self._names_up[0]]
         lanes = np.arange(len(volts))[:, None] + 0.8 * (volts - np.mean(self._span)) / (np.ptp(self._span) or 1.0)
         self.draw({"": _table(levels.read("time"), dict(zip(self._names_up, lanes, strict=True)), {})})
 
@@ -114,11 +121,11 @@ class LanePanel(LinePanel):
     def text_at(self, x: float, y: float) -> str:
         name = self.y_axis.text_at(y)
         volts = np.interp(x, self._levels.read("time"), self._levels.read(name))
-        return f"time = {self.x_axis.text_at(x)},  {name} = {quantity(float(volts), 'V')}"
+        return f"time = {self.x_axis.text_at(x)},  {name} = {format_quantity(float(volts), self._unit)}"
 
     def describe_axes(self) -> None:
         super().describe_axes()
-        self.y_axis.describe("lanes of {:.3g} to {:.3g} V".format(*self._span), names=self._names_up)
+        self.y_axis.describe(f"lanes of {self._span[0]:.3g} to {self._span[1]:.3g} {self._unit}", names=self._names_up)
 
 
 class ShotBoard(Board):
@@ -128,9 +135,10 @@ class ShotBoard(Board):
         self._subject: object = None
 
     def show_traces(self, traces: Traces | None) -> None:
-        lines, sources = [], []
-        if traces and (driven := tuple(traces.levels.units)[1:]):
-            lines, sources = [Line("levels", "time", driven)], [traces.levels]
+        lines, sources = list[Line](), list[Arrays]()
+        if traces:
+            lines = lines_by_unit("levels", "time", dict(list(traces.levels.units.items())[1:]))
+            sources = [traces.levels] * len(lines)
         if traces and traces.readings:
             read = reading_lines(traces.readings.units)
             lines, sources = lines + read, sources + [traces.readings] * len(read)

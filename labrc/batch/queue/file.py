@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from labrc.batch.queue.steps import MOST_RUNS, Repeat, RunStep, Step, Wait, multiples
+from labrc.batch.queue.steps import MOST_QUEUE_RUNS, QueueStep, Repeat, RunStep, Wait, repeat_counts
 from labrc.errors import Refused, unknown
 from labrc.runfile.paths import check_export_path
 
@@ -21,7 +21,7 @@ _SHARED = [key for key in RunStep.model_fields if key not in ("run", "parameters
 _HEADER = "# A queue for `labrc queue` or the window. Relative paths start from this file's folder.\n"
 
 
-def read_queue(path: Path) -> list[Step]:
+def read_queue(path: Path) -> list[QueueStep]:
     """The steps of a file, with one run for each value of a `vary`. It loads no procedure."""
     if not path.is_file():
         raise unknown("queue file", str(path), map(str, path.parent.glob("*.toml")))
@@ -38,12 +38,12 @@ def read_queue(path: Path) -> list[Step]:
         raise Refused(f"In {path}: {unknown('key', key, [*_SHARED, 'step'])}")
     if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
         raise Refused(f'{path} has no steps. Begin each with a line [[step]], and then one such as run = "iv-sweep".')
-    steps: list[Step] = []
+    steps: list[QueueStep] = []
     sizes: list[int] = []  # how many steps each table since the last repeat became
     for number, table in enumerate(tables, 1):
         where = f"step {number} of {path}"
         if "run" in table:
-            steps += (runs := _runs(shared | table, where, MOST_RUNS - len(steps)))
+            steps += (runs := _runs(shared | table, where, MOST_QUEUE_RUNS - len(steps)))
             sizes.append(len(runs))
         elif "wait" in table:
             steps.append(Wait.parse(table, where))
@@ -56,8 +56,8 @@ def read_queue(path: Path) -> list[Step]:
             sizes = []
         else:
             raise Refused(f"In {where}: a step needs one of the keys run, wait and repeat.")
-    if sum(multiples(steps)) > MOST_RUNS:
-        raise Refused(f"With its repeats, {path} has over {MOST_RUNS:,} steps. Repeat less often.")
+    if sum(repeat_counts(steps)) > MOST_QUEUE_RUNS:
+        raise Refused(f"With its repeats, {path} has over {MOST_QUEUE_RUNS:,} steps. Repeat less often.")
     return steps
 
 
@@ -68,7 +68,7 @@ def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
     if not (isinstance(vary, dict) and all(isinstance(values, list) and values for values in vary.values())):
         raise Refused(f"In {where}: vary gives parameters lists of values, as in vary = {{ stop = [0.5, 1.0] }}.")
     if math.prod(map(len, vary.values())) > room:
-        raise Refused(f"In {where}: a queue holds at most {MOST_RUNS:,} runs. Vary fewer values.")
+        raise Refused(f"In {where}: a queue holds at most {MOST_QUEUE_RUNS:,} runs. Vary fewer values.")
     for key in table.keys() - RunStep.model_fields.keys():
         refusal = unknown("key", key, [*RunStep.model_fields, "vary"])
         raise Refused(f"In {where}: {refusal} If it is a parameter, write parameters.{key}.")
@@ -79,11 +79,11 @@ def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
     ]
 
 
-def write_queue(path: Path, steps: Sequence[Step]) -> None:
-    """What all runs have in common is written once, at the top."""
+def write_queue(path: Path, steps: Sequence[QueueStep]) -> None:
+    """Save steps as a queue file. What all runs have in common is written once, at the top."""
     if _is_bench_file(path):
         raise Refused(f"{path} is a bench file, which a queue must not replace. Choose another name.")
-    times = multiples(steps)
+    times = repeat_counts(steps)
     tables, above = [], 0
     for step, multiple in zip(steps, times, strict=True):
         table = step.model_dump(exclude_defaults=True)

@@ -11,17 +11,17 @@ from pydantic import Field
 
 from labrc import registry
 from labrc.common.settings import Settings
-from labrc.common.text import count, duration
+from labrc.common.text import format_count, format_duration
 
 if TYPE_CHECKING:
     from labrc.procedure.job import Job
 
-MOST_RUNS = 10_000  # in one queue, with its repeats
+MOST_QUEUE_RUNS = 10_000  # in one queue, with its repeats
 Item = TypeVar("Item")
 
 
 class RunStep(Settings):
-    """One `labrc run`. Its keys are that command's flags."""
+    """A step of a queue that is one `labrc run`. Its keys are that command's flags."""
 
     run: str = Field(description="An installed procedure, or a Python file.")
     parameters: dict[str, Any] = Field(default={}, description="Those that are not to have their defaults.")
@@ -37,7 +37,7 @@ class RunStep(Settings):
 
     def job(self, procedure: type | None = None) -> Job:
         """The checked job, or `Refused`. `procedure` is the class that `run` names, if that is at hand."""
-        from labrc.procedure.job import Job
+        from labrc.procedure.job import Job  # it loads PyMeasure, which the window starts without
 
         settings = self.model_dump(exclude={"run", "parameters", "out", "pace"})
         return Job(procedure or self.run, self.parameters, **settings)
@@ -74,6 +74,8 @@ class RunStep(Settings):
 
 
 class Wait(Settings):
+    """A step of a queue that lets time pass."""
+
     wait: float = Field(ge=0, le=1e7, description="Seconds, with the instruments closed and at rest.")
 
     @classmethod
@@ -82,23 +84,27 @@ class Wait(Settings):
 
     @property
     def title(self) -> str:
-        return f"Wait {duration(self.wait)}"
+        return f"Wait {format_duration(self.wait)}"
 
 
 class Repeat(Settings):
-    repeat: int = Field(ge=1, le=MOST_RUNS, description="How many times in all the steps above it are done.")
+    """A step of a queue that repeats the steps above it."""
+
+    repeat: int = Field(ge=1, le=MOST_QUEUE_RUNS, description="How many times in all the steps above it are done.")
     steps: int | None = Field(default=None, ge=1, description="How many of them, since the last repeat.")
 
     @property
     def title(self) -> str:
-        above = "the step" if self.steps == 1 else f"the {count(self.steps, 'step')}" if self.steps else "the steps"
-        return f"Do {above} above {count(self.repeat, 'time')}"
+        above = (
+            "the step" if self.steps == 1 else f"the {format_count(self.steps, 'step')}" if self.steps else "the steps"
+        )
+        return f"Do {above} above {format_count(self.repeat, 'time')}"
 
 
-Step = RunStep | Wait | Repeat
+QueueStep = RunStep | Wait | Repeat
 
 
-def multiples(steps: Sequence[Step]) -> list[int]:
+def repeat_counts(steps: Sequence[QueueStep]) -> list[int]:
     """How many times each step will be done; 0 for a repeat."""
     times: list[int] = []
     block = 0
@@ -112,7 +118,9 @@ def multiples(steps: Sequence[Step]) -> list[int]:
     return times
 
 
-def take(pending: list[Item], step_of: Callable[[Item], Step], renew: Callable[[Item, Step], Item]) -> Item | None:
+def take_next_step(
+    pending: list[Item], step_of: Callable[[Item], QueueStep], renew: Callable[[Item, QueueStep], Item]
+) -> Item | None:
     """Remove and return the next run or wait. A repeat is unrolled by one turn when its first step comes up.
 
     `renew(item, step)` gives a fresh item like this one, for that step.
@@ -129,5 +137,8 @@ def take(pending: list[Item], step_of: Callable[[Item], Step], renew: Callable[[
 
 
 def is_hardware(job: Job) -> bool:
-    """Whether a mishap should hold the queue. An emulated bench counts, so that a rehearsal goes as the night will."""
-    return job.plain or not job.bench.rack.file.simulated
+    """Whether a failure of this job should hold up the queue until the operator has looked.
+
+    An emulated bench counts as hardware, so that a rehearsal behaves like the real queue.
+    """
+    return job.pymeasure_hosted or not job.bench.rack.file.simulated

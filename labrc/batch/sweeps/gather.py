@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.batch.sweeps.grid import SEEDS, Grid
+from labrc.batch.sweeps.grid import SEEDS, SweepGrid
 from labrc.batch.sweeps.workers import latest_run
 from labrc.common.versions import versions
 from labrc.errors import Refused, unknown
-from labrc.procedure.parameters import as_text
+from labrc.procedure.parameters import value_as_text
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
 from labrc.runfile.run import Run, open_run
-from labrc.runfile.values import printable
+from labrc.runfile.values import printable_text
 from labrc.runfile.writer import RunWriter
 
 Columns = dict[str, NDArray[Any]]
@@ -28,7 +28,7 @@ MOST_PLOTS, MOST_ITEMS = 6, 100
 OWN_COLUMNS = ("status", "cause", "file", "seed", "bench_seconds", "runs", "setting")
 
 
-def gather(grid: Grid, folder: Path, causes: Mapping[str, str], shown: Sequence[str], stopped: str = "") -> Run:
+def gather(grid: SweepGrid, folder: Path, causes: Mapping[str, str], shown: Sequence[str], stopped: str = "") -> Run:
     """Write `sweep.h5`. `causes` says why points have just failed, and `shown` which results to plot."""
     rows, units = _rows(grid, folder, causes)
     outcomes = [name for name in units if name not in (*grid.axes, *OWN_COLUMNS)]
@@ -77,7 +77,8 @@ def gather(grid: Grid, folder: Path, causes: Mapping[str, str], shown: Sequence[
     return open_run(path)
 
 
-def check_shown(grid: Grid, shown: Sequence[str]) -> None:
+def check_plotted_results(grid: SweepGrid, shown: Sequence[str]) -> None:
+    """Refuse a name given with --result that the procedure does not declare."""
     declared = [result.name for result in grid.job.procedure.results]
     for name in shown if declared else ():
         if name.partition(".")[0] not in declared:
@@ -85,7 +86,7 @@ def check_shown(grid: Grid, shown: Sequence[str]) -> None:
 
 
 def _set_aside(path: Path) -> None:
-    """An earlier table is a run file like any other, so it is kept. Its picture goes with it."""
+    """Move an earlier sweep.h5 and its picture into the folder `earlier`, since no run file is overwritten."""
     if path.exists():
         if open_run(path).procedure != "sweep":
             raise Refused(f"{path} is a run of another kind. Move it, and run the sweep again to gather its table.")
@@ -96,9 +97,9 @@ def _set_aside(path: Path) -> None:
             path.with_suffix(".png").rename(kept.with_suffix(".png"))
 
 
-def _rows(grid: Grid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, str]]:
+def _rows(grid: SweepGrid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """A row for each point, and the unit of each column. Only a finished run gives results."""
-    units = {name: getattr(grid.declared.get(name), "units", None) or "" for name in grid.axes}
+    units = {name: grid.job.procedure.parameter_units().get(name, "") for name in grid.axes}
     declared = {result.name: result.unit for result in grid.job.procedure.results}
     rows = []
     for point in grid.points:
@@ -118,14 +119,14 @@ def _rows(grid: Grid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dic
     return rows, units | {"status": "", "cause": "", "seed": "", "bench_seconds": "s", "file": ""}
 
 
-def _column_name(result: str, grid: Grid) -> str:
+def _column_name(result: str, grid: SweepGrid) -> str:
     return f"result.{result}" if result in (*grid.axes, *OWN_COLUMNS) else result
 
 
 def _flat(name: str, value: Any) -> dict[str, Any]:
     """`accuracy: {"3": 1.0}` becomes the column `accuracy.3`. A long list stays in the point's own file."""
     if not isinstance(value, dict | list):
-        return {printable(name): value}
+        return {printable_text(name): value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     flat = {column: leaf for key, item in items for column, leaf in _flat(f"{name}.{key}", item).items()}
     return flat if len(flat) <= MOST_ITEMS else {}
@@ -135,7 +136,7 @@ def _column(values: list[Any]) -> NDArray[Any]:
     """Numbers, with yes as 1 and a gap as NaN; else text."""
     if all(value is None or isinstance(value, int | float) for value in values):
         return np.array([np.nan if value is None else value for value in values], float)
-    return np.array([printable(as_text(value)) for value in values])
+    return np.array([printable_text(value_as_text(value)) for value in values])
 
 
 def _means(points: Columns, axes: list[str], numeric: list[str]) -> Columns:
@@ -162,14 +163,14 @@ def _short(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _families(numeric: list[str], shown: Sequence[str], grid: Grid) -> dict[str, list[str]]:
+def _families(numeric: list[str], shown: Sequence[str], grid: SweepGrid) -> dict[str, list[str]]:
     """The columns of each result to plot; by default, of the first that is a number."""
     names = [_column_name(name, grid) for name in shown] or [name.partition(".")[0] for name in numeric[:1]]
     families = {name: [c for c in numeric if c == name or c.startswith(f"{name}.")] for name in names}
     return {name: columns for name, columns in families.items() if columns}
 
 
-def _plots(grid: Grid, axes: list[str], families: dict[str, list[str]]) -> list[Plot]:
+def _plots(grid: SweepGrid, axes: list[str], families: dict[str, list[str]]) -> list[Plot]:
     """Curves for one setting, maps for two, and for more a curve against the first for each setting of the rest."""
     x = (axes or list(grid.axes))[0]
     values = _column(grid.axes[x])

@@ -19,12 +19,21 @@ from typing import Any
 import numpy as np
 
 from labrc.bench.bench_file import BenchFile
-from labrc.common.quantities import UNIT, UnitError, tidied
-from labrc.common.typed_values import sim_value
+from labrc.common.quantities import UNIT, UnitError, normalised_text
+from labrc.common.typed_values import parse_sim_value
 from labrc.errors import Refused, unknown
 from labrc.procedure.catalogue import find_procedure, origin_of
 from labrc.procedure.job import Job
-from labrc.procedure.parameters import PathParameter, as_text, convert, parameters_of, resolve
+from labrc.procedure.parameters import (
+    PathParameter,
+    convert_parameter,
+    parameters_of,
+    resolve_parameters,
+    unit_of,
+    value_as_text,
+    without_hold,
+)
+from labrc.procedure.procedure import optional_parameters
 from labrc.procedure.typed_lists import parse_numbers, refuse_ambiguous
 
 MAX_POINTS = 100_000
@@ -35,8 +44,11 @@ _RANGE = re.compile(rf"({_NUMBER}(?: ?{UNIT})?)\.\.({_NUMBER}(?: ?{UNIT})?)(?::(
 
 
 @dataclass(frozen=True)
-class Point:
-    """All that a worker needs for one run. `settings` are the other keywords of a Job, and `name` begins its file's."""
+class SweepPoint:
+    """One run of a sweep, with all that a worker needs for it.
+
+    `settings` are the other keywords of a `Job`, and `name` begins the name of its run file.
+    """
 
     procedure: str
     parameters: Mapping[str, Any]
@@ -50,23 +62,26 @@ class Point:
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{name}={as_text(value)}" for name, value in self.varied.items())
+        return ", ".join(f"{name}={value_as_text(value)}" for name, value in self.varied.items())
 
 
-class Grid:
+class SweepGrid:
     """Every combination of the values in `vary`, on top of the `base` point. It opens no instrument.
 
     `job` is the first point that is not refused. On hardware none may be, so that a sweep never stops halfway for that.
     """
 
-    def __init__(self, base: Point, vary: Sequence[str]) -> None:
-        self.kind = find_procedure(base.procedure)
-        self.declared = parameters_of(self.kind)
+    def __init__(self, base: SweepPoint, vary: Sequence[str]) -> None:
+        self.procedure_class = find_procedure(base.procedure)
+        self.declared = parameters_of(self.procedure_class)
+        parameters, hold = without_hold(self.procedure_class, base.parameters)
+        base = replace(base, parameters=parameters, settings={**base.settings, **({"hold": hold} if hold else {})})
         self._paths = [name for name, each in self.declared.items() if isinstance(each, PathParameter)]
         self.axes: dict[str, list[Any]] = {}
         for text in vary:
             name, values = self._axis(text)
             fixed = [*base.parameters, *(f"sim.{key}" for key in base.settings["sim"])]
+            fixed += ["hold"] if hold else []
             if name in (*self.axes, *fixed) or (name == "seed" and base.settings["seed"] is not None):
                 raise Refused(f"{name} is given twice. Put all its values in one --vary.")
             self.axes[name] = values
@@ -75,10 +90,10 @@ class Grid:
         points = [self._point(dict(zip(self.axes, row, strict=True))) for row in itertools.product(*self.axes.values())]
         self.job = _first_job(points)
         file = self.job.bench.rack.file
-        self.simulated = not self.job.plain and file.simulated
+        self.simulated = not self.job.pymeasure_hosted and file.simulated
         # The bench file as it is now goes with each point, so an edit during the sweep cannot change its limits.
-        bench = None if self.job.plain else BenchFile(file.text, file.source, path=file.path)
-        origin = origin_of(self.kind)
+        bench = None if self.job.pymeasure_hosted else BenchFile(file.text, file.source, path=file.path)
+        origin = origin_of(self.procedure_class)
         shared = [origin["installed"] or origin["sha256"], tomllib.loads(file.text) if bench else None]
         checksum = cache(_checksum)
         loaded: dict[tuple[str, ...], list[str]] = {}
@@ -102,7 +117,7 @@ class Grid:
                     raise Refused(f"At {point.label}: {refusal}") from refusal
 
     def adopt_names(self, folder: Path) -> None:
-        """A point that is in the folder keeps its name there, though it was reached by other `--vary` flags."""
+        """Give each point that is in the folder already its name there, even if other `--vary` flags led to it."""
         matches = (_FILE.fullmatch(path.name) for path in sorted(folder.glob("*.h5")))
         names = {match[2]: match[1] for match in matches if match}
         self.points = [replace(point, name=names.get(point.name[-12:], point.name)) for point in self.points]
@@ -114,40 +129,43 @@ class Grid:
         if not (words and all(words)):
             raise Refused(f"--vary takes NAME=A,B,C, NAME=1..20 or NAME=0.5..2:7, not {text!r}.")
         declared = self.declared
-        if name != "seed" and name not in declared and not name.startswith("sim."):
+        if name not in ("seed", "hold") and name not in declared and not name.startswith("sim."):
             raise unknown("parameter to vary named", name, [*declared, *SEEDS, "sim.NAME"])
         items: list[str] = []
-        unit = getattr(declared.get(name), "units", None)
+        unit = unit_of(declared.get(name))
         try:
             if '"' not in listed:
-                refuse_ambiguous(tidied(listed), unit)
+                refuse_ambiguous(normalised_text(listed), unit)
             for word in words:
                 items += _expand(word, unit)
                 _check_count(len(items))
         except UnitError as error:
             raise Refused(f"{name} cannot be varied over {listed!r}: {error}.", parameter=name) from None
-        values = [convert(name, declared[name], item) if name in declared else sim_value(item) for item in items]
+        values = [
+            convert_parameter(name, declared[name], item) if name in declared else parse_sim_value(item)
+            for item in items
+        ]
         if name == "seed" and not all(type(value) is int and 0 <= value < 2**53 for value in values):
             raise Refused(f"Seeds are whole numbers from 0 to 2**53 - 1, not {listed!r}.")
-        return name, list({json.dumps(_plain(value), default=str): value for value in values}.values())
+        return name, list({json.dumps(_normalised(value), default=str): value for value in values}.values())
 
-    def _point(self, varied: dict[str, Any]) -> Point:
+    def _point(self, varied: dict[str, Any]) -> SweepPoint:
         declared = self.declared
         given = {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}}
-        parameters = resolve(self.kind, given)
+        parameters = resolve_parameters(self.procedure_class, given, optional_parameters(self.procedure_class))
         sim = {**self.base.settings["sim"], **{k[4:]: v for k, v in varied.items() if k.startswith("sim.")}}
+        held = {"hold": varied["hold"]} if "hold" in varied and "hold" not in declared else {}
         seed = varied.get("seed", self.base.settings["seed"])
         if seed is None:  # each point has its own noise, and the same noise whenever and wherever it runs
-            seed = int(_digest([_as_pairs(parameters), sim])[:8], 16)
+            seed = int(_digest([_as_pairs(parameters), sim, *held.values()])[:8], 16)
         parameters |= {name: str(Path(parameters[name]).absolute()) for name in self._paths if parameters[name]}
         # Files by their whole paths, since a worker has another folder.
         procedure = str(Path(self.base.procedure).absolute()) if ".py" in self.base.procedure else self.base.procedure
-        return Point(
-            procedure, parameters, {**self.base.settings, "sim": sim, "seed": seed}, varied, typed=tuple(given)
-        )
+        settings = {**self.base.settings, "sim": sim, "seed": seed, **held}
+        return SweepPoint(procedure, parameters, settings, varied, typed=tuple(given))
 
 
-def _first_job(points: Sequence[Point]) -> Job:
+def _first_job(points: Sequence[SweepPoint]) -> Job:
     """A few hundred refusals from all over the grid show that the fault is not in any one point."""
     refusals = []
     for point in [*points[:100], *points[100 :: len(points) // 200 + 1]]:
@@ -173,7 +191,11 @@ def _expand(word: str, unit: str | None) -> list[str]:
     _check_count(count)
     rounding = 1e-12 * max(abs(first), abs(last))
     values = np.linspace(first, last, max(1, int(count))).tolist()
-    return [f"{value:.{12 if match[3] else 17}g}" if abs(value) > rounding else "0" for value in values]
+    texts = [f"{value:.{12 if match[3] else 17}g}" if abs(value) > rounding else "0" for value in values]
+    typed = {getattr(end, "unit", "") for end in (first, last)} - {""}  # for a level that may be in V or in A
+    if len(typed) > 1:
+        raise UnitError("one end is in volts and the other in amperes")
+    return [text + "".join(typed) for text in texts]
 
 
 def _check_count(points: float) -> None:
@@ -181,28 +203,28 @@ def _check_count(points: float) -> None:
         raise Refused(f"A sweep has at most {MAX_POINTS:,} points, and this one has {points:.4g}. Vary fewer values.")
 
 
-def _plain(value: Any) -> Any:
-    """So that 1 and 1.0 are the same point."""
+def _normalised(value: Any) -> Any:
+    """A value with its whole floats as integers, so that 1 and 1.0 are the same point."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _normalised(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_normalised(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _as_pairs(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """NAME=LEVEL pairs as lists of text, the form from which the seeds and names in existing folders are computed."""
     return {
-        name: [f"{key}={_plain(level)}" for key, level in value.items()] if isinstance(value, dict) else value
+        name: [f"{key}={_normalised(level)}" for key, level in value.items()] if isinstance(value, dict) else value
         for name, value in parameters.items()
     }
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_plain(value), sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(_normalised(value), sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _loaded(point: Point) -> list[str]:
+def _loaded(point: SweepPoint) -> list[str]:
     """The checksums of what a point reads, since only its procedure knows which files of a folder those are."""
     with suppress(Refused):  # the point says so when it runs
         job = point.job()

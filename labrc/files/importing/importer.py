@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from labrc.common.input_files import InputFiles
 from labrc.errors import explain
-from labrc.files.importing.roles import Asked, Roles, assign_roles, time_column
-from labrc.files.tables.form import Form
+from labrc.files.importing.roles import ColumnFlags, ColumnRoles, assign_roles, time_column
+from labrc.files.tables.form import TableFormat
 from labrc.files.tables.reader import read_table
 from labrc.files.tables.sheet import Sheet
 from labrc.files.tables.units import with_unit
@@ -21,7 +21,7 @@ from labrc.runfile.declarations import Line, Result
 from labrc.runfile.paths import new_run_path
 from labrc.runfile.recording import Recording
 from labrc.runfile.run import Run, open_run
-from labrc.runfile.values import printable
+from labrc.runfile.values import printable_text
 from labrc.runfile.writer import RunWriter
 
 TABLE = "imported"
@@ -33,22 +33,27 @@ _BLOCK_CHARACTERS = 4_000_000
 def import_file(
     path: str | Path,
     out: str | Path | None = None,
-    asked: Asked | None = None,
-    form: Form | None = None,
-    inputs: InputFiles | None = None,
+    asked: ColumnFlags | None = None,
+    form: TableFormat | None = None,
+    input_files: InputFiles | None = None,
     **labels: str,
 ) -> Run:
-    """All is checked before the run file is made. What the user should hear is in its log. `labels`: sample, note."""
-    asked, form, name = asked or Asked(), form or Form(), printable(Path(path).name)
+    """Make a run file from another program's data file. `labels` are its `sample` and `note`.
+
+    Everything is checked before the run file is made. Remarks on how the file was read are in the run's log.
+    """
+    asked, form, name = asked or ColumnFlags(), form or TableFormat(), printable_text(Path(path).name)
     out = new_run_path(out, "import", labels.get("sample") or Path(path).stem)
-    loaded = (inputs or InputFiles()).load(path)
+    loaded = (input_files or InputFiles()).load(path)
     sheet = read_table(loaded.data, str(path), form=form)
     roles = assign_roles(sheet, asked)
     shots = None
     if roles.read:
-        from labrc.files.importing.shots import Shots  # terminals bring pydantic, which a plain table can do without
+        from labrc.files.importing.shots import (
+            ImportedShots,  # terminals bring pydantic, which a plain table can do without
+        )
 
-        shots = Shots.of(sheet, roles)
+        shots = ImportedShots.of(sheet, roles)
     terminals = shots.terminals if shots else {}
     settings = {key: value for key, value in (asdict(asked) | asdict(form)).items() if value not in (None, ())}
     facts = {
@@ -65,17 +70,17 @@ def import_file(
     }
     writer = RunWriter(out, facts)
     try:
-        output = Recording(writer, {TABLE: sheet.units, "header": {"text": ""}}, RESULTS)
-        output.note_input(loaded)
+        recording = Recording(writer, {TABLE: sheet.units, "header": {"text": ""}}, RESULTS)
+        recording.note_input(loaded)
         for table, columns in ((TABLE, sheet.columns), ("header", {"text": np.array(sheet.notes, object)})):
             for block in _blocks(columns):
-                output.record(table, block)
+                recording.record(table, block)
         for remark in sheet.remarks:
-            output.log("WARNING", remark)
+            recording.log("WARNING", remark)
         if shots:
-            shots.record(output.recorder)
+            shots.record(recording.recorder)
         headings = [with_unit(name, unit) for name, unit in sheet.units.items()]
-        output.report({"format": sheet.kind, "rows": sheet.rows, "columns": headings, "sha256": loaded.sha256})
+        recording.report({"format": sheet.kind, "rows": sheet.rows, "columns": headings, "sha256": loaded.sha256})
     except BaseException as error:
         writer.close("aborted" if isinstance(error, KeyboardInterrupt) else "failed", explain(error))
         raise
@@ -92,7 +97,7 @@ def _blocks(columns: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]
         yield {name: values[start : start + step] for name, values in columns.items()}
 
 
-def _plots(sheet: Sheet, roles: Roles) -> list[Line]:
+def _plots(sheet: Sheet, roles: ColumnRoles) -> list[Line]:
     """Readings against the one level that is swept, and against time; columns of one unit share a plot."""
     numeric = [name for name, values in sheet.columns.items() if values.dtype.kind in "biuf"]
     varying = [name for name in numeric if _varies(sheet.columns[name])]

@@ -12,11 +12,11 @@ from labrc.common.quantities import to_number
 from labrc.errors import Refused
 from labrc.files.tables.reader import BRAINSPY
 from labrc.files.tables.sheet import Sheet
-from labrc.files.tables.units import scale, unit_by_name
+from labrc.files.tables.units import si_scale, unit_by_name
 
 
 @dataclass(frozen=True)
-class Asked:
+class ColumnFlags:
     """The flags of `labrc import` that give columns a meaning, as typed."""
 
     time: str | None = None
@@ -29,7 +29,9 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
+    """What each column of an imported table means: the time, a terminal's level, its reading, or the shot."""
+
     time: str | None = None
     period: float | None = None
     drive: dict[str, str] = field(default_factory=dict)  # terminal: column
@@ -39,8 +41,8 @@ class Roles:
     shot: str | None = None
 
 
-def assign_roles(sheet: Sheet, asked: Asked) -> Roles:
-    """It also corrects the sheet's units as asked, and remarks on those that it has to assume."""
+def assign_roles(sheet: Sheet, asked: ColumnFlags) -> ColumnRoles:
+    """Match the flags to the sheet's columns. It also corrects units as asked, and remarks on those it assumes."""
     for pair in asked.unit:
         given, equals, unit = pair.rpartition("=")
         if not equals:
@@ -55,7 +57,7 @@ def assign_roles(sheet: Sheet, asked: Asked) -> Roles:
     if not read:
         if drive or asked.hold or asked.shot or asked.period:
             raise Refused(f"Shots need a column that was measured. Add --read with one of: {', '.join(sheet.names)}.")
-        return Roles(time)
+        return ColumnRoles(time)
     if not (time or asked.period) and (time := time_column(sheet)):
         sheet.remarks.append(f"The column {time!r} is taken as the time.")
     driven = _terminals(sheet, drive, "--drive", {time})
@@ -67,14 +69,14 @@ def assign_roles(sheet: Sheet, asked: Asked) -> Roles:
         taken = ", ".join(f"{column} in {assumed[column]}" for column in bare)
         sheet.remarks.append(f"The file gives no unit for these, so labrc takes {taken}. --unit corrects that.")
     shot = _column(sheet, asked.shot) if asked.shot else None
-    return Roles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot)
+    return ColumnRoles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot)
 
 
 def time_column(sheet: Sheet) -> str | None:
     """The column that is plainly the time, if there is one."""
     for name, unit in sheet.units.items():
         named = re.fullmatch(r"t|time|t_.?s|time_.?s|X_Value", name, re.I)
-        if named and (scale(unit.replace("\ufffd", "u"), "s") or ("",))[0] == "s":
+        if named and (si_scale(unit.replace("\ufffd", "u"), "s") or ("",))[0] == "s":
             return name
     return None
 
@@ -115,7 +117,7 @@ def _terminals(sheet: Sheet, words: tuple[str, ...], flag: str, taken: set[str |
 
 def _terminal_name(given: str, *, own: bool) -> str:
     """A column's name is made to fit. The user's `own` choice is refused if it does not."""
-    from labrc.shot.terminal import is_terminal_name
+    from labrc.shot.terminal import is_terminal_name  # it loads pydantic, which a table with no shots can do without
 
     name = re.sub(r"[^A-Za-z0-9]+", "_", given).strip("_")
     name = name if name[:1].isalpha() else f"e{name}"  # numbered columns are electrodes
@@ -130,7 +132,7 @@ def _quantity(sheet: Sheet, column: str) -> str:
     unit, first = sheet.units[column], sheet.columns[column][0]
     if not unit and isinstance(first, str) and (own := re.search(r"\d\s*([^\W\d]+)$", first)):
         unit = own[1]
-    found = (scale(unit) or ("",))[0] if unit else "V" if unit_by_name(column) == "V" else "A"
+    found = (si_scale(unit) or ("",))[0] if unit else "V" if unit_by_name(column) == "V" else "A"
     if found not in ("A", "V"):
         raise sheet.wrong_unit(column, unit, ("A", "V"))
     return found

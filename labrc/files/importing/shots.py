@@ -1,4 +1,4 @@
-"""Rows as shots. Each row is one step, which ends with its reading."""
+"""The rows of an imported table as shots. Each row is one step, which ends with its reading."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.files.importing.roles import Roles
+from labrc.files.importing.roles import ColumnRoles
 from labrc.files.tables.sheet import Sheet
 from labrc.runfile.recorder import Recorder
 from labrc.shot.limits import Limits
@@ -25,7 +25,9 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Shots:
+class ImportedShots:
+    """The levels, readings and times of an imported table, in SI units and divided into shots."""
+
     time: Floats  # bench seconds of each row; all 0 if the file has no times
     duration: Floats
     levels: dict[str, Floats]
@@ -34,7 +36,7 @@ class Shots:
     terminals: dict[str, Terminal]
 
     @classmethod
-    def of(cls, sheet: Sheet, roles: Roles) -> Shots:
+    def of(cls, sheet: Sheet, roles: ColumnRoles) -> ImportedShots:
         first = np.zeros(sheet.rows, bool)
         first[[0, *sheet.breaks]] = True
         if roles.shot:

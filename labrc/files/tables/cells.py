@@ -1,4 +1,4 @@
-"""Lines into cells and cells into numbers, at the speed of Arrow. Only what is out of the ordinary meets Python.
+"""Splitting lines into cells and parsing cells as numbers. Arrow does the bulk, and Python only the unusual ones.
 
 The text is cut into blocks, so that an odd line slows only its own block, and so that threads can share the work.
 """
@@ -21,8 +21,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from labrc.files.tables.arrays import is_filled, nulled, parsed, to_arrow, to_cells
-from labrc.files.tables.form import Form, Source
+from labrc.files.tables.arrays import is_filled, null_unless, parse_floats, to_arrow, to_cells
+from labrc.files.tables.form import TableFormat, TableSource
 from labrc.files.tables.layout import Layout, split
 from labrc.files.tables.spelling import is_missing, to_number
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """Every line as a row of text cells, null where empty."""
 
     columns: list[Any]  # Arrow arrays
@@ -45,8 +45,10 @@ class Grid:
     numbers: dict[int, list[pa.Array]] = field(default_factory=dict)
 
 
-def split_cells(body: memoryview, layout: Layout, source: Source, *, as_text: bool = False) -> Grid:
-    """`body` is UTF-8 from `layout.first_line` on, and ends with a line break.
+def split_cells(body: memoryview, layout: Layout, source: TableSource, *, as_text: bool = False) -> CellGrid:
+    """Split the lines of a table into cells.
+
+    `body` is UTF-8 from `layout.first_line` on, and ends with a line break.
 
     Unless `as_text`, a block of nothing but plain numbers is parsed in one pass. The first rows are always text too,
     since their spelling decides the type of a column.
@@ -61,11 +63,11 @@ def split_cells(body: memoryview, layout: Layout, source: Source, *, as_text: bo
     mark = marks.pop() if len(marks) == 1 and not (as_text or source.form.missing) else None
     stand_in = to_arrow(np.zeros(max(counts), np.int8)).cast(pa.string())
 
-    def read(index: int) -> Grid:
+    def read(index: int) -> CellGrid:
         block, lines = bytes(blocks[index]), range(firsts[index], firsts[index + 1])
         block = _single_spaces(block) if layout.separator == " " else block
         if mark and lines.start > layout.first_line + SPELT_ROWS and (plain := _plain_numbers(block, layout, mark)):
-            return Grid(
+            return CellGrid(
                 [stand_in[: len(lines)]] * layout.width, np.arange(lines.start, lines.stop), {}, str, {0: plain}
             )
         return _split_block(block, lines, layout, source)
@@ -78,7 +80,7 @@ def split_cells(body: memoryview, layout: Layout, source: Source, *, as_text: bo
         index = bisect_right(firsts, number) - 1
         return lines_of(index)[number - firsts[index]].decode()
 
-    return Grid(
+    return CellGrid(
         [pa.chunked_array(chunks) for chunks in zip(*(grid.columns for grid in grids), strict=True)],
         np.concatenate([grid.lines for grid in grids]),
         {start + row: cells for start, grid in zip(starts, grids, strict=False) for row, cells in grid.odd.items()},
@@ -119,7 +121,7 @@ def _plain_numbers(block: bytes, layout: Layout, mark: str) -> list[pa.Array]:
     return columns if any(column.null_count == 0 for column in columns) else []  # else a row may be blank
 
 
-def _split_block(block: bytes, numbers: range, layout: Layout, source: Source) -> Grid:
+def _split_block(block: bytes, numbers: range, layout: Layout, source: TableSource) -> CellGrid:
     quoted = layout.quoting and b'"' in block
     odd: dict[int, list[str]] = {}
 
@@ -149,7 +151,7 @@ def _split_block(block: bytes, numbers: range, layout: Layout, source: Source) -
     if quoted and len(lines) != len(numbers):
         cells = [[column[row].as_py() or "" for column in columns] for row in range(len(lines))]
         lines = _lines_past_quotes([odd.get(row, each) for row, each in enumerate(cells)], lines, layout, source)
-    return Grid(columns, lines, odd)
+    return CellGrid(columns, lines, odd)
 
 
 def _single_spaces(block: bytes) -> bytes:
@@ -166,7 +168,7 @@ def _trimmed(column: pa.Array, quoted: bool) -> pa.Array:
     if quoted:  # Arrow sees a quote only straight after the separator
         column = pc.replace_substring_regex(column, r'^\s+"(.*)"\s*$', r"\1")
     column = pc.ascii_trim_whitespace(column)
-    return nulled(column, pc.binary_length(column).cast(pa.bool_()))
+    return null_unless(column, pc.binary_length(column).cast(pa.bool_()))
 
 
 def _with_odd_rows(columns: list[pa.Array], odd: dict[int, list[str]]) -> list[pa.Array]:
@@ -182,7 +184,7 @@ def _with_odd_rows(columns: list[pa.Array], odd: dict[int, list[str]]) -> list[p
 
 
 def _lines_past_quotes(
-    rows: Sequence[list[str]], lines: NDArray[np.int64], layout: Layout, source: Source
+    rows: Sequence[list[str]], lines: NDArray[np.int64], layout: Layout, source: TableSource
 ) -> NDArray[np.int64]:
     """The true line numbers where cells hold line breaks. A cell that has swallowed rows is refused."""
     breaks = np.array([sum(cell.count("\n") for cell in cells) for cells in rows])
@@ -195,7 +197,7 @@ def _lines_past_quotes(
 
 
 def to_floats(
-    column: pa.ChunkedArray, mark: str, form: Form, known: Mapping[int, pa.Array] | None = None
+    column: pa.ChunkedArray, mark: str, form: TableFormat, known: Mapping[int, pa.Array] | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The numbers, NaN where there is none, and which cells hold something else than a number or a gap.
 
@@ -208,7 +210,7 @@ def to_floats(
     def convert(index: int) -> None:
         rows = slice(starts[index], starts[index + 1])
         if known and rows.start in known:
-            values[rows] = parsed(known[rows.start])
+            values[rows] = parse_floats(known[rows.start])
         else:
             _convert(chunks[index], mark, form, values[rows], bad[rows])
 
@@ -220,14 +222,16 @@ def to_floats(
     return values, bad
 
 
-def _convert(cells: pa.Array, mark: str, form: Form, values: NDArray[np.float64], bad: NDArray[np.bool_]) -> None:
+def _convert(
+    cells: pa.Array, mark: str, form: TableFormat, values: NDArray[np.float64], bad: NDArray[np.bool_]
+) -> None:
     dotted = _swap_marks(cells) if mark == "," else cells
     if not form.missing:
         with suppress(pa.ArrowInvalid):
-            values[:] = parsed(dotted)
+            values[:] = parse_floats(dotted)
             return
     plain = pc.and_not(pc.match_substring_regex(dotted, _PLAIN), pc.is_in(cells, to_cells(form.missing)))
-    values[:] = parsed(nulled(dotted, plain))
+    values[:] = parse_floats(null_unless(dotted, plain))
     others = np.flatnonzero(np.isnan(values) & is_filled(cells))
     spelt = cells.take(to_arrow(others)).dictionary_encode()
     which = spelt.indices.to_pylist()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from labrc.files.tables.form import Source
+from labrc.files.tables.form import TableSource
 from labrc.files.tables.layout import Layout, find_layout, split
 from labrc.files.tables.rows import read_rows
-from labrc.files.tables.sheet import Sheet, distinct, stack
+from labrc.files.tables.sheet import Sheet, distinct_names, stack_sheets
 
 _NAMES = re.compile(rb'^[" ]*DataName[" ]*([\t;,]).*\n', re.M | re.I)
 _NO_VALUE = re.compile(rb'\n(?![" ]*DataValue)[\t;, "]*[^\s;,"]', re.I)
@@ -16,11 +16,12 @@ _CHANNEL_UNITS = {"Channel.VName": "V", "Channel.IName": "A", "Channel.Time": "s
 
 
 def is_easyexpert(text: bytes) -> bool:
+    """Whether the text is an EasyEXPERT export with `DataName` and `DataValue` lines."""
     return bool(b"dataname" in (head := text[:1_000_000].lower()) and _NAMES.search(head))
 
 
-def read_easyexpert(text: bytes, source: Source) -> Sheet:
-    """A file may hold several test records. They come one below the other."""
+def read_easyexpert(text: bytes, source: TableSource) -> Sheet:
+    """Read an EasyEXPERT export. If it holds several test records, they come one below the other."""
     sheets, notes, end, line = [], [], 0, 1
     for names in _NAMES.finditer(text):
         settings = text[end : names.end()].decode().split("\n")[:-1]
@@ -34,7 +35,7 @@ def read_easyexpert(text: bytes, source: Source) -> Sheet:
         line += body.count(b"\n")
     if not sheets:
         raise source.refusal("it has no DataValue lines. Export it from EasyEXPERT again, with its data.")
-    sheet = stack(sheets)
+    sheet = stack_sheets(sheets)
     notes = [note for note in (*notes, *text[end:].decode().split("\n")) if note.strip()]
     remarks = [f"It holds {len(sheets)} test records, which follow each other in the table."] * (len(sheets) > 1)
     if text[end:].strip():
@@ -53,13 +54,13 @@ def units_in_settings(rows: list[list[str]]) -> dict[str, str]:
     return units
 
 
-def _record(above: list[str], body: bytes, line: int, separator: str, source: Source) -> Sheet:
+def _record(above: list[str], body: bytes, line: int, separator: str, source: TableSource) -> Sheet:
     rows = [split(text, separator) for text in above if text.strip()]
     headings, units = rows[-1], units_in_settings([row[1:] for row in rows[:-1]])
     form = replace(source.form, separator=separator, header_line=1)
     found = find_layout(above[-1].encode() + b"\n" + body, replace(source, form=form))
     layout = Layout(separator, line, found.width, headings, numeric=found.numeric, text=found.text)
-    columns = distinct(headings + [""] * (found.width - len(headings)))
+    columns = distinct_names(headings + [""] * (found.width - len(headings)))
     sheet = read_rows(body, layout, {name: units.get(name, "") for name in columns}, source)
     del sheet.columns[columns[0]], sheet.units[columns[0]]
     # Dimension1 counts the points of one sweep, and Dimension2 the steps of the second source.

@@ -1,4 +1,4 @@
-"""Which file is being read, what the user has said about its form, and how large it may be."""
+"""Which file is being read, what the user has said about its format, and how large it may be."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ MAX_LINE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Form:
-    """What settles an ambiguous file. Each field is a flag of `labrc import`; None leaves it to the reader."""
+class TableFormat:
+    """What the user has said about a file's format. Each field is a flag of `labrc import`; None means detect it."""
 
     separator: str | None = None  # " " stands for any run of spaces and tabs
     decimal: str | None = None
@@ -26,13 +26,18 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
+    """The file that is being read: its name and format, from which messages about its mistakes are made."""
+
     name: str
-    form: Form = field(default_factory=Form)
+    form: TableFormat = field(default_factory=TableFormat)
     parameter: str | None = None  # the procedure's parameter that named the file
 
     def refusal(self, message: str, line: int | None = None, column: str | None = None, flag: str = "") -> Refused:
-        """`flag` is the remedy that needs no change to the file. A procedure has no such flags, so it omits that."""
+        """A refusal that names the file, and the line and column if they are known.
+
+        `flag` is the remedy that needs no change to the file. A procedure has no such flags, so it omits that.
+        """
         place = self.name + (f", line {line}" if line else "") + (f", column {column!r}" if column else "")
         remedy = f" Or give {flag}." if flag and not self.parameter else ""
         return Refused(f"{place}: {message}{remedy}", parameter=self.parameter)

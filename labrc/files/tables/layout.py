@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from labrc.files.tables.form import MAX_LINE_BYTES, Source
+from labrc.files.tables.form import MAX_LINE_BYTES, TableSource
 from labrc.files.tables.spelling import is_missing, is_number, proven_mark
-from labrc.files.tables.units import bare, is_unit
+from labrc.files.tables.units import is_unit, without_brackets
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _HEAD_ROWS, _HEAD_BYTES = (10, 200), 20_000  # how much is looked at
@@ -22,6 +22,8 @@ _RULE = re.compile(r"[\s|;,:+]*[-=_*~]{3}[-=_*~\s|;,:+]*|\s*```.*")
 
 @dataclass(frozen=True)
 class Layout:
+    """How the table is laid out in a text file: its separator, where its rows begin, and what its columns hold."""
+
     separator: str
     first_line: int  # the rows begin here
     width: int  # the cells in most rows
@@ -34,6 +36,7 @@ class Layout:
 
 
 def split(line: str, separator: str) -> list[str]:
+    """The cells of one line, without quotes or the spaces around them."""
     if '"' not in line:
         return line.split() if separator == " " else [cell.strip() for cell in line.split(separator)]
     if separator == " ":
@@ -45,7 +48,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def is_comment(line: str) -> bool:
-    """Also a ruled line. A row that begins with Excel's #N/A is neither."""
+    """Whether a line is a comment or a ruled line. A row that begins with Excel's #N/A is neither."""
     first = re.split(r"[\t;|, ]", line.strip(), maxsplit=1)[0]
     return bool(_RULE.fullmatch(line) or (_COMMENT.match(line) and not is_missing(first)))
 
@@ -81,7 +84,8 @@ class _Line:
         return len(self.numbers) * (0.1 if self.labelled or self.filled == 1 else 1.0) + 0.001 * (self.filled > 1)
 
 
-def find_layout(data: bytes, source: Source) -> Layout:
+def find_layout(data: bytes, source: TableSource) -> Layout:
+    """Work out the layout of a table from its first lines, or refuse one that can be read in two ways."""
     head = dict(_head(data, source))
     declared = re.fullmatch(r'"?sep=(.)"?[\t;,]*', head.get(1, ""), re.I)  # Excel's way to name the separator
     given = source.form.separator or (declared and declared[1] in SEPARATORS and declared[1])
@@ -107,7 +111,7 @@ def find_layout(data: bytes, source: Source) -> Layout:
     return _with_header(lines, rows, source)
 
 
-def _head(data: bytes, source: Source) -> Iterator[tuple[int, str]]:
+def _head(data: bytes, source: TableSource) -> Iterator[tuple[int, str]]:
     """The first lines that are not blank, with their numbers. Those that may be comments or settings count little."""
     count = size = 0.0
     for number, line in enumerate(io.BytesIO(data), 1):
@@ -157,7 +161,7 @@ def _typical(lines: Sequence[_Line]) -> list[_Line]:
     return [line for line in shaped if line.numbers and line.labelled == labelled]
 
 
-def _with_header(lines: list[_Line], rows: list[_Line], source: Source) -> Layout:
+def _with_header(lines: list[_Line], rows: list[_Line], source: TableSource) -> Layout:
     separator, form = rows[0].separator, source.form
     numeric, text = _kinds(rows, source)
     filled = Counter(row.filled for row in rows).most_common(1)[0][0]
@@ -181,10 +185,10 @@ def _with_header(lines: list[_Line], rows: list[_Line], source: Source) -> Layou
         numeric, text = _kinds(rows, source)
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     written = [line.text.strip() for line in header]
-    return Layout(separator, first_line, width, cut[0], list(map(bare, cut[1])), numeric, text, written)
+    return Layout(separator, first_line, width, cut[0], list(map(without_brackets, cut[1])), numeric, text, written)
 
 
-def _kinds(rows: Sequence[_Line], source: Source) -> tuple[dict[int, str], set[int]]:
+def _kinds(rows: Sequence[_Line], source: TableSource) -> tuple[dict[int, str], set[int]]:
     """The columns of numbers, each with its decimal mark, and the columns of text."""
     marks: dict[int, set[str | None]] = {}
     text = set()
@@ -241,7 +245,7 @@ def _with_names_above(header: list[_Line], above: list[_Line], filled: int) -> l
     return header
 
 
-def _find_header(above: list[_Line], filled: int, numeric: dict[int, str], source: Source) -> list[_Line]:
+def _find_header(above: list[_Line], filled: int, numeric: dict[int, str], source: TableSource) -> list[_Line]:
     """The line of names nearest above the rows, and the line of units if one follows it."""
     units: list[_Line] = []
     lesser: list[_Line] = []  # a comment, or names of which some are numbers

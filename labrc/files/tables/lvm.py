@@ -11,10 +11,10 @@ from itertools import groupby
 
 import numpy as np
 
-from labrc.files.tables.form import Source
+from labrc.files.tables.form import TableSource
 from labrc.files.tables.layout import Layout
 from labrc.files.tables.rows import read_rows
-from labrc.files.tables.sheet import Sheet, distinct, stack
+from labrc.files.tables.sheet import Sheet, distinct_names, stack_sheets
 from labrc.files.tables.spelling import to_number
 from labrc.files.tables.units import is_unit, split_heading
 
@@ -34,10 +34,12 @@ class _Segment:
 
 
 def is_lvm(text: bytes) -> bool:
+    """Whether the text begins as a LabVIEW measurement file does."""
     return text[:100].lstrip().startswith(b"LabVIEW Measurement")
 
 
-def read_lvm(text: bytes, source: Source) -> Sheet:
+def read_lvm(text: bytes, source: TableSource) -> Sheet:
+    """Read a LabVIEW measurement file, with its segments one below the other."""
     notes = [block.decode() for block in _SPECIAL.findall(text)]
     text = _SPECIAL.sub(lambda block: b"\n" * block[0].count(b"\n"), text) if notes else text
     separator = "," if re.search(rb"\nSeparator,", text[:2000]) else "\t"
@@ -56,7 +58,7 @@ def read_lvm(text: bytes, source: Source) -> Sheet:
     if not (segments := [segment for segment in segments if segment.body.strip()]):
         raise source.refusal("it has no rows below a line that begins with X_Value. Check that LabVIEW wrote data.")
     groups = groupby(segments, lambda segment: (segment.header["X_Value"], segment.header.get("Y_Unit_Label")))
-    sheet = stack([_read_segments(list(group), separator, source) for _, group in groups])
+    sheet = stack_sheets([_read_segments(list(group), separator, source) for _, group in groups])
     if rest := text[end:].decode().strip():
         if re.search(r"^\t?[-\d]", rest, re.M):
             raise source.refusal("this is neither a row nor the header of a segment. Correct it.", line)
@@ -64,7 +66,7 @@ def read_lvm(text: bytes, source: Source) -> Sheet:
     return replace(sheet, kind="LabVIEW measurement", notes=[*notes, *sheet.notes, *rest.splitlines()], breaks=[])
 
 
-def _read_segments(segments: list[_Segment], separator: str, source: Source) -> Sheet:
+def _read_segments(segments: list[_Segment], separator: str, source: TableSource) -> Sheet:
     """Segments with the same channels, in one pass: blank lines stand for the headers between them."""
     first, parts, line = segments[0], [], segments[0].line
     for segment in segments:
@@ -73,7 +75,7 @@ def _read_segments(segments: list[_Segment], separator: str, source: Source) -> 
     headings = [_unescaped(heading) for heading in first.header["X_Value"]]
     sample = [row.count(separator.encode()) + 1 for row in first.body[:50_000].split(b"\n") if row.strip()]
     width = max(set(sample), key=sample.count)
-    names = distinct(headings + [""] * (width - len(headings)))
+    names = distinct_names(headings + [""] * (width - len(headings)))
     units = {name: _unit(first, place, headings) for place, name in enumerate(names)}
     comments = {place for place, heading in enumerate(headings) if heading == "Comment"}
     comma = first.setting("Decimal_Separator", 1) == "," or (separator == "\t" and "," in first.setting("Delta_X", 1))

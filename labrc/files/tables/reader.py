@@ -1,4 +1,4 @@
-"""The one way in for a user's table: bytes and a name in, a sheet out."""
+"""Reading a user's table in any format that labrc knows. Every table that users give to labrc comes through here."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from labrc.common.input_files import MAX_BYTES
 from labrc.files.tables.easyexpert import is_easyexpert, read_easyexpert, units_in_settings
-from labrc.files.tables.form import Form, Source
+from labrc.files.tables.form import TableFormat, TableSource
 from labrc.files.tables.layout import SEPARATORS, find_layout, split
 from labrc.files.tables.lvm import is_lvm, read_lvm
 from labrc.files.tables.rows import name_columns, read_rows
 from labrc.files.tables.sheet import Sheet
-from labrc.files.tables.units import is_unit, scale
+from labrc.files.tables.units import is_unit, si_scale
 from labrc.runfile.paths import HDF5_MAGIC
 
 BRAINSPY = "brains-py samples"
@@ -33,9 +33,9 @@ _NOT_TEXT = {
 }
 
 
-def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Form | None = None) -> Sheet:
+def read_table(data: bytes, name: str, *, parameter: str | None = None, form: TableFormat | None = None) -> Sheet:
     """Read a table of any kind that labrc knows, by its content. `name` and `parameter` are for the messages."""
-    source = Source(str(name), form or Form(), parameter)
+    source = TableSource(str(name), form or TableFormat(), parameter)
     if len(data) > MAX_BYTES:
         raise source.refusal(f"it is over the limit of {MAX_BYTES / 1e9:g} GB for a table. Split it.")
     if data.startswith(b"TDSm"):
@@ -52,10 +52,10 @@ def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Fo
     return sheet
 
 
-def _as_lines(data: bytes, source: Source) -> tuple[bytes, list[str]]:
+def _as_lines(data: bytes, source: TableSource) -> tuple[bytes, list[str]]:
     """UTF-8 with LF or CR LF after every line, and remarks on what was left out."""
     encoding, text, remarks = source.form.encoding, data, []
-    if encoding == Form.encoding:  # Excel's "Unicode text" is UTF-16
+    if encoding == TableFormat.encoding:  # Excel's "Unicode text" is UTF-16
         encoding = json.detect_encoding(data)
     if not (encoding == "utf-8" and data.isascii()):  # which would come out as it went in
         try:
@@ -93,7 +93,7 @@ def _offset(text: bytes, line: int) -> int:
     return sum(map(len, islice(io.BytesIO(text), line - 1)))
 
 
-def _read_delimited(text: bytes, source: Source) -> Sheet:
+def _read_delimited(text: bytes, source: TableSource) -> Sheet:
     # EasyEXPERT's other export has an ordinary table, below so many settings that those might pass for the rows.
     easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
     if easyexpert and source.form.header_line is None:
@@ -131,5 +131,5 @@ def _take_unit_columns(sheet: Sheet) -> None:
         cells = sheet.columns[beside]
         if re.fullmatch(r"units?( \d+)?", beside, re.I) and cells.dtype.kind == "O" and not sheet.units[name]:
             given = sorted({cell.removesuffix(" DC") for cell in set(cells) if cell})
-            if sheet.columns[name].dtype.kind != "O" and any(map(scale, given)):
+            if sheet.columns[name].dtype.kind != "O" and any(map(si_scale, given)):
                 sheet.units[name] = " or ".join(given)  # several make no unit, so nothing converts them as one

@@ -1,4 +1,4 @@
-"""From the lines below a header to a sheet. A line is a row, or it is set aside and reported, or it is refused."""
+"""Turning the lines below a header into columns. Each line becomes a row, or is kept as a note, or is refused."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from labrc.errors import unknown
 from labrc.files.tables.arrays import is_filled, to_arrow, to_cells
 from labrc.files.tables.cells import SPELT_ROWS, split_cells, to_floats
-from labrc.files.tables.form import Source
+from labrc.files.tables.form import TableSource
 from labrc.files.tables.layout import Layout, is_comment
-from labrc.files.tables.sheet import Sheet, distinct
+from labrc.files.tables.sheet import Sheet, distinct_names
 from labrc.files.tables.spelling import is_doubtful, is_missing, is_number
 from labrc.files.tables.units import split_heading
 
@@ -34,12 +34,12 @@ def name_columns(layout: Layout) -> dict[str, str]:
     for place, unit in enumerate(layout.units[: len(names)]):
         if unit and unit != "-":
             names[place], units[place] = (names if units[place] == unit else layout.headings)[place], unit
-    names = distinct(names + [""] * (layout.width - len(names)))
+    names = distinct_names(names + [""] * (layout.width - len(names)))
     return {name: units.get(place, "") for place, name in enumerate(names)}
 
 
-def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], source: Source) -> Sheet:
-    """`units` names every column, of which there may be more than most rows fill."""
+def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], source: TableSource) -> Sheet:
+    """Read the lines below the header as a sheet. `units` names every column, also those that most rows lack."""
     names, kept_as_text = list(units), set()
     for given in source.form.text:
         if (name := given if given in units else split_heading(given)[0]) not in units:
@@ -52,14 +52,14 @@ def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], s
 
 
 class _Rows:
-    def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: Source) -> None:
+    def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: TableSource) -> None:
         self.body, self.layout, self.units, self.source = body, layout, dict(units), source
         self.grid = split_cells(body, layout, source)
         self.columns = list(self.grid.columns)
         # Without a header, the longest row says how many columns there are.
         longest = max((len(cells) for cells in self.grid.odd.values() if all(map(is_number, cells))), default=0)
         if not layout.headings and layout.separator != " " and longest > len(units):
-            self.units = dict.fromkeys(distinct([""] * longest), "")
+            self.units = dict.fromkeys(distinct_names([""] * longest), "")
         self.names = list(self.units)
         source.check_size(len(self.grid.lines), len(self.names))
         self.columns += [self._from_long_rows(place) for place in range(layout.width, len(self.names))]

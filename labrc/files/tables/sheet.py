@@ -1,4 +1,4 @@
-"""A table that has been read, with what it takes to point at a line of its file."""
+"""A table that has been read from a user's file, and can name the file's line in an error message."""
 
 from __future__ import annotations
 
@@ -11,20 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused, unknown
-from labrc.files.tables.form import Source
+from labrc.files.tables.form import TableSource
 from labrc.files.tables.spelling import is_missing, to_number
-from labrc.files.tables.units import scale, split_heading
+from labrc.files.tables.units import si_scale, split_heading
 
 _QUANTITIES = {"V": "a voltage", "A": "a current", "s": "a time"}
 
 
 @dataclass
 class Sheet:
-    """Columns are float64 with NaN for an empty cell, int64, or text. Where a method takes a column, it takes a name
-    in any letter case, a whole heading with its unit, or an index from 0.
+    """A table from a user's file: its columns, their units, and the line that each row came from.
+
+    Columns are float64 with NaN for an empty cell, int64, or text. Where a method takes a column, it takes a name in
+    any letter case, a whole heading with its unit, or an index from 0.
     """
 
-    source: Source
+    source: TableSource
     columns: dict[str, NDArray[Any]]
     units: dict[str, str]
     lines: NDArray[np.int64] | None = None  # the line of each row, in a text file
@@ -103,14 +105,14 @@ class Sheet:
             return np.nan
         digits, own_unit = re.fullmatch(r"(.*?)\s*([^\W\d]*)", text, re.S).groups()  # type: ignore[union-attr]
         value = to_number(digits, ".")
-        if value is None or (own_unit and not (unit and scale(own_unit, unit))):
+        if value is None or (own_unit and not (unit and si_scale(own_unit, unit))):
             raise self.refusal(f"{text[:40]!r} is not a number. Correct it.", row, name)
         return float(self._converted(value, own_unit or self.units[name], unit, row, name))
 
     def _converted(self, values: Any, given: str, unit: str, row: int | None, name: str) -> Any:
         if not unit or given in ("", unit):
             return values
-        base, multiplier, divisor = scale(given, unit) or ("", 1.0, 1.0)
+        base, multiplier, divisor = si_scale(given, unit) or ("", 1.0, 1.0)
         if base != unit:
             raise self.wrong_unit(name, given, (unit,), row)
         return values * multiplier / divisor
@@ -120,7 +122,7 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """Names for columns: a blank one is numbered by its place, and a repeated one by its turn."""
     taken: dict[str, None] = {}
     for place, given in enumerate(names, 1):
@@ -132,7 +134,7 @@ def distinct(names: Sequence[str]) -> list[str]:
     return list(taken)
 
 
-def stack(sheets: Sequence[Sheet]) -> Sheet:
+def stack_sheets(sheets: Sequence[Sheet]) -> Sheet:
     """Records of one file, one below the other. A column that a record lacks is empty there."""
     first = sheets[0]
     units = {name: unit for sheet in sheets for name, unit in sheet.units.items()}

@@ -18,11 +18,12 @@ _TO_PYTHON = str.maketrans(",dD", ".ee")
 
 
 def is_missing(cell: str, also: Iterable[str] = ()) -> bool:
+    """Whether a cell stands for no value, as "", "nan" and "#N/A" do. `also` has further such words."""
     return cell.casefold() in _MISSING or cell in also
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
+    """Whether a cell is a number, with a decimal point or a decimal comma."""
     cell = cell if cell.isascii() else cell.translate(_SIGNS)
     return bool(_PLAIN.fullmatch(cell) or _GROUPED.fullmatch(cell))
 
@@ -41,7 +42,10 @@ def proven_mark(cell: str) -> str | None:
 
 
 def to_number(cell: str, mark: str, *, certain: bool = False) -> float | None:
-    """None if it is no number, or if it is doubtful and has the other mark while `mark` is not `certain`."""
+    """The number in a cell whose decimal mark is `mark`, or None if it holds none.
+
+    A cell such as 1,234 under the other mark is read as thousands only if `mark` is `certain`, and is otherwise None.
+    """
     cell = cell.translate(_SIGNS)
     if is_doubtful(cell) and mark not in cell:
         return float(re.sub("[.,]", "", cell)) if certain else None

@@ -14,11 +14,12 @@ from nptdms.log import log_manager
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.files.tables.form import Source
-from labrc.files.tables.sheet import Sheet, distinct
+from labrc.files.tables.form import TableSource
+from labrc.files.tables.sheet import Sheet, distinct_names
 
 
-def read_tdms(data: bytes, source: Source) -> Sheet:
+def read_tdms(data: bytes, source: TableSource) -> Sheet:
+    """Read a TDMS file, with a column for each channel and a time column where a channel is a waveform."""
     try:
         with _warnings() as remarks:
             outline = [len(channel) for channel in _channels(TdmsFile.read_metadata(io.BytesIO(data)))]
@@ -45,7 +46,8 @@ def read_tdms(data: bytes, source: Source) -> Sheet:
             axes[timing] = name, timing[0] + timing[1] * np.arange(rows), unit
     own = zip(labels, values, map(_unit, channels), strict=True)
     names, arrays, units = zip(*axes.values(), *own, strict=True)
-    names = tuple(distinct(names[len(axes) :] + names[: len(axes)]))  # a channel keeps its name before an axis does
+    # Where a channel and an axis have the same name, the channel keeps it.
+    names = tuple(distinct_names(names[len(axes) :] + names[: len(axes)]))
     names = names[len(labels) :] + names[: len(labels)]
     if len(set(map(len, values))) > 1:
         remarks.append(

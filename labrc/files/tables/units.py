@@ -1,4 +1,8 @@
-"""Units as people write them in headings."""
+"""Units as people write them in the headings of tables.
+
+Pint is not used here: it misreads headings in one letter case (PA as petaamperes, MV as megavolts), does not know Volts
+or UA, and would add 0.25 s to a `labrc import` of 0.3 s.
+"""
 
 from __future__ import annotations
 
@@ -33,8 +37,11 @@ _RECASED = _scales(
 _OTHERS = {"K", "C", "°C", "degC", "%", "-", "1", "a.u.", "m", "mm", "um", "μm", "nm", "dB", "Pa", "mbar", "T", "N"}
 
 
-def scale(unit: str, wanted: str = "") -> _Scale | None:
-    """The SI unit behind `unit`, if it is known. `wanted` settles what letter case leaves open, as S against s."""
+def si_scale(unit: str, wanted: str = "") -> _Scale | None:
+    """The SI unit behind `unit`, with the multiplier and divisor that convert to it; None if it is unknown.
+
+    `wanted` is the SI unit that is expected. It settles what letter case leaves open, as S against s.
+    """
     unit = unicodedata.normalize("NFKC", unit).strip()
     recased = _RECASED.get(unit.casefold())
     if recased and (recased[0] == wanted or recased[0] != "s"):
@@ -42,13 +49,14 @@ def scale(unit: str, wanted: str = "") -> _Scale | None:
     return _EXACT.get(unit) or _ANY_CASE.get(unit.casefold())
 
 
-def bare(cell: str) -> str:
+def without_brackets(cell: str) -> str:
     """A cell of a row of units, without its brackets."""
     return cell[1:-1].strip() if cell[:1] + cell[-1:] in ("()", "[]") else cell
 
 
 def is_unit(cell: str) -> bool:
-    return bare(cell) != cell or all(part in _OTHERS or scale(part) for part in cell.split("/"))
+    """Whether a cell looks like a unit: a known one, or anything in brackets."""
+    return without_brackets(cell) != cell or all(part in _OTHERS or si_scale(part) for part in cell.split("/"))
 
 
 def with_unit(name: str, unit: str) -> str:
@@ -58,12 +66,12 @@ def with_unit(name: str, unit: str) -> str:
 
 def split_heading(heading: str) -> tuple[str, str]:
     """The name and unit in `I (mA)`, `I[mA]`, `I / mA`, `I in mA` or `I_mA`. The last keeps its whole name."""
-    plain = heading.translate(str.maketrans("（）［］", "()[]"))
-    if match := re.fullmatch(r"(.+?)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])", plain):
+    text = heading.translate(str.maketrans("（）［］", "()[]"))
+    if match := re.fullmatch(r"(.+?)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])", text):
         return match[1], (match[2] or match[3] or "").strip()
-    if (match := re.fullmatch(r"(.+?)\s*(?:/|,| in )\s*(\S+)", plain)) and _suits(*match.groups()):
+    if (match := re.fullmatch(r"(.+?)\s*(?:/|,| in )\s*(\S+)", text)) and _suits(*match.groups()):
         return match[1], match[2]
-    if (match := re.fullmatch(r"(.+)[_ ](\S+)", plain)) and _suits(*match.groups()):
+    if (match := re.fullmatch(r"(.+)[_ ](\S+)", text)) and _suits(*match.groups()):
         return heading, match[2]
     return heading, ""
 
@@ -71,7 +79,7 @@ def split_heading(heading: str) -> tuple[str, str]:
 def _suits(name: str, ending: str) -> bool:
     """Whether the ending is a unit, and not a subscript as in V_s, V_A or sample_A."""
     expected = unit_by_name(name)
-    found = scale(ending.replace("\ufffd", "u"), expected)  # a unit with a lost prefix must not pass for none
+    found = si_scale(ending.replace("\ufffd", "u"), expected)  # a unit with a lost prefix must not pass for none
     if found is None or (expected and found[0] != expected):
         return False
     return bool(expected) or ending == "V" or (len(ending) > 1 and (ending in _EXACT or len(ending) > 2))

@@ -9,15 +9,15 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from labrc import NamesParameter, PathParameter, Plan, Refused, Table
 from labrc.learning import (
-    BATCH_GROWTH,
-    LARGEST_BATCH,
-    LEAST_SWEEPS,
-    PASS_SHARE,
-    SMALLEST_BATCH,
+    FEWEST_CHECK_SWEEPS,
+    LARGEST_SEARCH_BATCH,
+    SEARCH_BATCH_GROWTH,
+    SHARE_TO_PASS,
+    SMALLEST_SEARCH_BATCH,
     Classifiers,
     SharedSearch,
-    correlations,
-    labellings,
+    binary_labellings,
+    output_correlations,
 )
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import SweepProcedure
@@ -58,14 +58,18 @@ class CapacityProcedure(SweepProcedure):
         "Margin at which a labelling is done", minimum=0, default=5.0, description="In standard deviations of the noise"
     )
     fresh_sweeps = IntegerParameter(
-        "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=LEAST_SWEEPS, description="At each setting"
+        "Sweeps of the check",
+        minimum=FEWEST_CHECK_SWEEPS,
+        maximum=10_000,
+        default=FEWEST_CHECK_SWEEPS,
+        description="At each setting",
     )
 
     def choose_points(self) -> None:
         """Set `volts` and `labels`."""
         self.remarks: list[str] = []
         self.volts = self._own_points() if self.points_file else self.electrodes.input_volts(POINTS[: self.points or 7])
-        self.labels = labellings(len(self.volts))
+        self.labels = binary_labellings(len(self.volts))
         if self.points_file:
             self.electrodes = self.electrodes.within(self.volts)
 
@@ -76,10 +80,10 @@ class CapacityProcedure(SweepProcedure):
     def plan_shared(self, budget: int) -> Plan:
         if not self.electrodes.controls:
             return self.plan_check(budget)
-        largest = int(np.clip(budget // BATCH_GROWTH, SMALLEST_BATCH, LARGEST_BATCH))
-        early = min(budget, BATCH_GROWTH * LARGEST_BATCH)  # while the batches still grow
+        largest = int(np.clip(budget // SEARCH_BATCH_GROWTH, SMALLEST_SEARCH_BATCH, LARGEST_SEARCH_BATCH))
+        early = min(budget, SEARCH_BATCH_GROWTH * LARGEST_SEARCH_BATCH)  # while the batches still grow
         late = self.plan_sweeps(max(budget - early, largest), largest)
-        return self.plan_sweeps(early, SMALLEST_BATCH) + late + self.plan_check(budget)
+        return self.plan_sweeps(early, SMALLEST_SEARCH_BATCH) + late + self.plan_check(budget)
 
     def begin_search(self) -> tuple[SharedSearch, Classifiers]:
         """Measure the noise and the device with its controls at rest: the control, and where the search starts."""
@@ -118,13 +122,13 @@ class CapacityProcedure(SweepProcedure):
             right[row] = both.right(row, readings).sum()
             shown = readings if row == example else shown
         self.check_reference()
-        tuned, control = (right / self.fresh_sweeps >= PASS_SHARE).reshape(2, -1).mean(axis=1)
+        tuned, control = (right / self.fresh_sweeps >= SHARE_TO_PASS).reshape(2, -1).mean(axis=1)
         return Checked(right[: len(self.labels)], float(tuned), float(control), shown)
 
     def record_correlations(self, table: Table, readings: Array) -> None:
         names = self.electrodes.outputs
         rows, columns = np.repeat(names, len(names)).tolist(), list(names) * len(names)
-        self.record(table, output=rows, other_output=columns, correlation=correlations(readings).ravel())
+        self.record(table, output=rows, other_output=columns, correlation=output_correlations(readings).ravel())
 
     def _own_points(self) -> Array:
         from labrc.files import read_table

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labrc import Bench, Refused, Response, Stimulus, Terminal, WrongWiring, plateaus
+from labrc.bench import BenchFile
 from labrc.errors import unknown
 from labrc_procedures.terminals import in_any_wiring
 
@@ -18,7 +19,7 @@ Array = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Electrodes:
-    """The roles in one wiring. An electrode with none stays at rest."""
+    """The roles in one wiring. An electrode with none stays at rest. `terminals` leaves out those that are held."""
 
     inputs: tuple[str, ...]
     controls: tuple[str, ...]
@@ -105,6 +106,11 @@ def best_electrodes(
         for name in names:
             if name not in known:
                 raise unknown("electrode", name, known, parameter=parameter)
+            if name in bench.held_for_the_run:
+                raise Refused(
+                    f"Electrode {name!r} is held for the whole run, and is one of the {parameter}. Hold another.",
+                    parameter="hold",
+                )
     if inputs and len(inputs) != 2:
         raise Refused(f"inputs names {len(inputs)} electrode(s). Give two, as in e0,e6.", parameter="inputs")
     if len({*inputs, *outputs}) < len(inputs) + len(outputs):
@@ -119,11 +125,13 @@ def best_electrodes(
 
 
 def _assign(bench: Bench, wiring: str, inputs: Sequence[str], count: int | None, outputs: Sequence[str]) -> Electrodes:
-    terminals = bench.wirings[wiring]
-    ring = list(terminals)
-    sources = [name for name in ring if terminals[name].is_driven and name not in outputs]
-    inputs = tuple(inputs) or _default_inputs(bench, sources)
-    meters = [name for name in ring if terminals[name].is_read and terminals[name].width == 1 and name not in inputs]
+    ring, held = list(bench.wirings[wiring]), bench.held_for_the_run
+    for name in held.keys() - set(ring):
+        raise WrongWiring(f"The wiring {wiring!r} has no electrode {name!r} to hold.", parameter="hold")
+    terminals = {name: terminal for name, terminal in bench.wirings[wiring].items() if name not in held}
+    sources = [name for name in bench.driven_in(wiring) if name not in outputs]
+    inputs = tuple(inputs) or _default_inputs(bench, wiring, outputs)
+    meters = [name for name, each in terminals.items() if each.is_read and each.width == 1 and name not in inputs]
     if len(inputs) < 2 or not set(inputs) <= set(sources):
         drives = ", ".join(sources) or "nothing"
         raise WrongWiring(
@@ -158,6 +166,21 @@ def _assign(bench: Bench, wiring: str, inputs: Sequence[str], count: int | None,
     return Electrodes(inputs, controls, tuple(outputs), wiring, terminals)
 
 
-def _default_inputs(bench: Bench, sources: list[str]) -> tuple[str, ...]:
+def levels_to_restore(held: Mapping[str, float], bench_file: BenchFile) -> dict[str, float]:
+    """What an earlier run held. A surrogate has no electrode for what was held while its device was sampled."""
+    if bench_file.device.get("model") != "surrogate" or not bench_file.simulated:
+        return dict(held)
+    return {name: level for name, level in held.items() if any(name in each for each in bench_file.wirings.values())}
+
+
+def _default_inputs(bench: Bench, wiring: str, outputs: Sequence[str]) -> tuple[str, ...]:
+    """Holding another electrode does not change them. One that is itself held gives way to the next source."""
+    sources = [name for name in bench.limits(wiring).driven if name not in outputs]
     always = [name for name in sources if all(name in t and t[name].is_driven for t in bench.wirings.values())]
-    return tuple(always if len(always) == 2 else sources[:: (len(sources) + 1) // 2 or 1])
+    inputs = always if len(always) == 2 else sources[:: (len(sources) + 1) // 2 or 1]
+    for place, name in enumerate(inputs):
+        if name in bench.held_for_the_run:
+            round_the_ring = sources[sources.index(name) :] + sources[: sources.index(name)]
+            free = [other for other in round_the_ring if other not in (*inputs, *bench.held_for_the_run)]
+            inputs[place] = free[0] if free else name
+    return tuple(inputs)

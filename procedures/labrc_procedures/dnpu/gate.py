@@ -7,14 +7,14 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, NamesParameter, NumbersParameter, Plan, Refused, Result, Table
 from labrc.learning import (
-    LEAST_SWEEPS,
-    PASS_SHARE,
-    POPULATION,
+    FEWEST_CHECK_SWEEPS,
+    POPULATION_SIZE,
+    SHARE_TO_PASS,
     Classifiers,
     GeneticAlgorithm,
     best_threshold,
-    promise,
-    ranking,
+    indices_best_first,
+    search_score,
 )
 from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
@@ -58,7 +58,7 @@ class Gate(SweepProcedure):
     margin = FloatParameter(
         "Margin that ends the search", minimum=0, default=5.0, description="In standard deviations of the noise"
     )
-    fresh_sweeps = IntegerParameter("Sweeps of the check", minimum=LEAST_SWEEPS, maximum=100_000, default=100)
+    fresh_sweeps = IntegerParameter("Sweeps of the check", minimum=FEWEST_CHECK_SWEEPS, maximum=100_000, default=100)
 
     quick = {"generations": 4, "attempts": 1, "fresh_sweeps": 20}
     evolution = Table(generation="", margin="", goal="")
@@ -93,7 +93,7 @@ class Gate(SweepProcedure):
         )
         generations = self.attempts * self.generations
         return (
-            self.plan_sweeps(generations * POPULATION, POPULATION)
+            self.plan_sweeps(generations * POPULATION_SIZE, POPULATION_SIZE)
             + self.plan_sweeps((generations + 1) * CONFIRM, CONFIRM)
             + self.plan_sweeps(self.fresh_sweeps, self.fresh_sweeps)
         )
@@ -116,7 +116,7 @@ class Gate(SweepProcedure):
         self.check_reference()
         self.record_classifiers(found, np.array([right], float), self.fresh_sweeps)
         self.report(
-            solved=right / self.fresh_sweeps >= PASS_SHARE,
+            solved=right / self.fresh_sweeps >= SHARE_TO_PASS,
             fresh_accuracy=right / self.fresh_sweeps,
             control_voltages=dict(zip(self.electrodes.controls, found.controls[0].tolist(), strict=True)),
             threshold=found.threshold[0],
@@ -131,7 +131,7 @@ class Gate(SweepProcedure):
                 evolution = GeneticAlgorithm(*self.electrodes.bounds, self.rng)
             readings = self.trial(evolution.genomes)
             margin, _, fitness = self.judge(readings)
-            top = ranking(fitness)[0]
+            top = indices_best_first(fitness)[0]
             genome, confirmed = evolution.genomes[top], None
             if margin[top] >= self.margin:  # the best of 25 noisy readings flatters, so measure it again
                 confirmed, fitness[top] = self.confirm(genome)
@@ -156,4 +156,4 @@ class Gate(SweepProcedure):
         """The margin, threshold and fitness of each sweep. All are NaN if it clipped, and NaN ranks last."""
         current, noise = readings[:, :, 0], self.noise(readings)[:, :, 0]
         margin, threshold = best_threshold(current, noise, self.labels)
-        return margin, threshold, promise(current, noise, self.labels, margin, self.margin)
+        return margin, threshold, search_score(current, noise, self.labels, margin, self.margin)

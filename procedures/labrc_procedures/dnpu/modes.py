@@ -10,7 +10,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter
 
 from labrc import HeatMap, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
-from labrc.learning import most_redundant, rank_above_noise
+from labrc.learning import most_redundant_outputs, rank_above_noise
 from labrc_procedures.dnpu.capacity import CapacityProcedure
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, best_electrodes, choose_electrodes
 
@@ -76,6 +76,8 @@ class Modes(CapacityProcedure):
         if any(count < 0 or count != int(count) for count in self.controls):
             raise Refused("Give whole numbers of controls, as in 0,2,9.", parameter="controls")
         counts = sorted({int(count) for count in self.controls})
+        for asked in counts:  # if no wiring has so many, that is the thing to say
+            best_electrodes(self.bench, self.inputs, asked)
         first = choose_electrodes(self.bench, self.inputs, counts[0] if counts else 0)
         if counts:
             return [first, *(best_electrodes(self.bench, first.inputs, count) for count in counts[1:])]
@@ -110,7 +112,9 @@ class Modes(CapacityProcedure):
             rank = _rank(first, second)
             if number == 0:
                 self.record_correlations(self.correlation, (first + second) / 2)
-                self.report(rank=rank, suggested_controls=[outputs[k] for k in most_redundant(first + second, 2)])
+                self.report(
+                    rank=rank, suggested_controls=[outputs[k] for k in most_redundant_outputs(first + second, 2)]
+                )
             self.record(
                 self.capacities,
                 controls=count,

@@ -9,7 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Stimulus, Table
 from labrc.errors import LabrcError
-from labrc.learning import space_filling, waves
+from labrc.learning import space_filling_points, wave_points
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
@@ -62,9 +62,9 @@ class Sample(TuneableProcedure):
     def shot(self, first: int, phases: Array) -> Stimulus:
         count = min(self.shot_points, self.points - first)
         if self.method == "plateaus":
-            places = space_filling(first, count, phases)
+            places = space_filling_points(first, count, phases)
         else:
-            places = waves(count, phases, "sine" if self.method == "sines" else "triangle")
+            places = wave_points(count, phases, "sine" if self.method == "sines" else "triangle")
         low, high = np.transpose(list(self.electrodes.spans.values()))
         volts = np.clip((high + low) / 2 + (high - low) / 2 * places, low, high)
         return self.electrodes.stimulus(*np.split(volts, [2], axis=1))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Plan, Result, Stimulus, Table
-from labrc.learning import PASS_SHARE, Classifiers, confidence_bound
+from labrc.learning import SHARE_TO_PASS, Classifiers, lower_confidence_bound
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
 from labrc_procedures.dnpu.reference import ReferencedProcedure, in_order, shuffled
 
@@ -90,9 +90,9 @@ class SweepProcedure(ReferencedProcedure):
         self.record(
             self.labellings,
             labelling=[as_digits(labels) for labels in found.labels],
-            solved=right / sweeps >= PASS_SHARE,
+            solved=right / sweeps >= SHARE_TO_PASS,
             fresh_accuracy=right / sweeps,
-            confidence_bound=confidence_bound(right, sweeps),
+            confidence_bound=lower_confidence_bound(right, sweeps),
             margin=found.margin,
             threshold=found.threshold,
             **dict(zip(voltage_columns(self.electrodes.controls), found.controls.T, strict=True)),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from pymeasure.experiment import IntegerParameter
 
-from labrc import NamesParameter
+from labrc import NamesParameter, WrongWiring
 from labrc_procedures.dnpu.electrodes import Electrodes, best_electrodes, choose_electrodes
 from labrc_procedures.dnpu.reference import ReferencedProcedure
 
@@ -23,6 +25,14 @@ class TuneableProcedure(ReferencedProcedure):
     def choose(self) -> Electrodes:
         count = self.controls
         if count is None:
-            usual = best_electrodes(self.bench, self.inputs, CONTROLS)
+            usual = self.usual_electrodes()
             count = len(usual.terminals) - len(usual.inputs) - len(usual.outputs)
         return choose_electrodes(self.bench, self.inputs, count)
+
+    def usual_electrodes(self) -> Electrodes:
+        """With two controls, or fewer if the source of one is taken up by an electrode that is held."""
+        fewest = max(CONTROLS - len(self.bench.held_for_the_run), 0)
+        for count in range(CONTROLS, fewest, -1):
+            with suppress(WrongWiring):
+                return best_electrodes(self.bench, self.inputs, count)
+        return best_electrodes(self.bench, self.inputs, fewest)

@@ -9,9 +9,10 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, Parameter
 
 from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
+from labrc.bench import BenchFile
 from labrc.errors import unknown
-from labrc.learning import LEAST_SWEEPS, PASS_SHARE
-from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
+from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS
+from labrc_procedures.dnpu.electrodes import Array, choose_electrodes, levels_to_restore
 from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
 from labrc_procedures.terminals import in_any_wiring
@@ -23,12 +24,16 @@ class Validate(SweepProcedure):
     """Apply an earlier DNPU run's frozen controls and readout: do they still work, and where in the input plane?
 
     The source is a run of dnpu-gate, dnpu-vc or dnpu-vowels, and nothing is trained again. Name the bench as for any
-    run: the source's own is not used.
+    run: the source's own is not used. What the source held with --hold is held again.
     """
 
     source = PathParameter("Earlier run", default="", description="If empty, and only on sim-dnpu, an example XOR")
     fresh_sweeps = IntegerParameter(
-        "Sweeps of the check", minimum=LEAST_SWEEPS, maximum=10_000, default=100, description="Vowels are played once"
+        "Sweeps of the check",
+        minimum=FEWEST_CHECK_SWEEPS,
+        maximum=10_000,
+        default=100,
+        description="Vowels are played once",
     )
     show = Parameter("Labelling to map", default="", description="A digit for each point. If empty, the source's own")
     grid = IntegerParameter("Points along each side of the map", minimum=2, maximum=500, default=31)
@@ -45,6 +50,9 @@ class Validate(SweepProcedure):
         ELECTRODES,
     )
 
+    def inherited_hold(self, bench_file: BenchFile) -> dict[str, float]:
+        return levels_to_restore(self.load_run(self.source).facts.get("hold", {}) if self.source else {}, bench_file)
+
     def plan(self) -> Plan:
         self.frozen = frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
         if not self.source and self.bench.name != frozen.bench:
@@ -56,6 +64,7 @@ class Validate(SweepProcedure):
                 f"{missing[0]!r}. Name the right bench with --bench.",
                 parameter="source",
             )
+        self.bench.refuse_held_for_the_run(dict.fromkeys(frozen.controls))
         electrodes = choose_electrodes(self.bench, frozen.inputs, len(frozen.controls), frozen.outputs)
         self.electrodes = replace(electrodes, controls=frozen.controls)
         for names, volts in ((frozen.inputs, frozen.volts.reshape(-1, 2)), (frozen.controls, frozen.settings)):
@@ -137,7 +146,7 @@ class Validate(SweepProcedure):
         self.record(
             self.comparison, labelling=names, labelling_number=[int(name, 2) for name in names], source=before, now=now
         )
-        solved, was_solved = now >= PASS_SHARE, before >= PASS_SHARE
+        solved, was_solved = now >= SHARE_TO_PASS, before >= SHARE_TO_PASS
         lost = np.count_nonzero(was_solved & ~solved)
         self.report(
             still_works=bool(was_solved.any() and not lost),

@@ -8,7 +8,7 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
 from labrc import HeatMap, Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
-from labrc.learning import ATTEMPTS, POPULATION, Classifiers, SharedSearch, search_as_in_the_paper
+from labrc.learning import PAPER_SEARCH_ATTEMPTS, POPULATION_SIZE, Classifiers, SharedSearch, search_as_in_the_paper
 from labrc_procedures.dnpu.capacity import CapacityProcedure
 from labrc_procedures.dnpu.electrodes import Array, best_electrodes, choose_electrodes
 from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, usual_labelling, voltage_columns
@@ -73,11 +73,11 @@ class VCDimension(CapacityProcedure):
         self.budget = self.max_sweeps or max(200, 25 * len(self.electrodes.controls) ** 3)
         if self.method == "shared":
             return self.plan_shared(self.budget)
-        attempts = ATTEMPTS * len(self.labels)
+        attempts = PAPER_SEARCH_ATTEMPTS * len(self.labels)
         plan = self.plan_sweeps(attempts, 1) + self.plan_check(attempts)
         if not self.electrodes.controls:
             return self.plan_sweeps(attempts, 1) + plan
-        return self.plan_sweeps(attempts * self.generations * POPULATION, POPULATION) + plan
+        return self.plan_sweeps(attempts * self.generations * POPULATION_SIZE, POPULATION_SIZE) + plan
 
     def count_controls(self) -> int:
         if self.controls is not None:

@@ -11,35 +11,36 @@ from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, IntegerParameter
 
 from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
+from labrc.bench import BenchFile
 from labrc.common import NotDownloaded
 from labrc.errors import LabrcError
 from labrc.learning import (
-    ALL_CLIP,
-    FREQUENCIES,
+    ALL_OUTPUTS_CLIP,
     INPUT_LIMIT,
-    POPULATION,
-    RECORDINGS,
+    POPULATION_SIZE,
     VOWDATA,
+    VOWDATA_RECORDINGS,
+    VOWEL_FREQUENCIES,
     CloneReadouts,
-    Clones,
-    Descent,
     GeneticAlgorithm,
     InputLayer,
-    Network,
-    Recordings,
-    SmallNetworks,
-    confusion,
+    OffChipTraining,
+    SmallReluNetworks,
+    SurrogateClones,
+    SurrogateNetwork,
+    VowelRecordings,
     confusion_columns,
+    confusion_counts,
     count_held_out,
     fit_discriminants,
+    indices_best_first,
     load_surrogate,
-    lost_share,
-    on_standard_range,
-    ranking,
+    lost_input_share,
     read_vowels,
     require_torch,
+    with_standard_input_range,
 )
-from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes
+from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes, levels_to_restore
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
@@ -105,27 +106,33 @@ class Vowels(TuneableProcedure):
         ELECTRODES,
     )
 
+    def inherited_hold(self, bench_file: BenchFile) -> dict[str, float]:
+        return levels_to_restore(self.read_surrogate().held if self.surrogate else {}, bench_file)
+
+    def read_surrogate(self) -> SurrogateNetwork:
+        require_torch("Training through a surrogate", "surrogate")
+        try:
+            return load_surrogate(self.surrogate, self.load)
+        except Refused as refusal:
+            raise Refused(str(refusal), parameter="surrogate") from refusal
+
     def plan(self) -> Plan:
         if self.surrogate:
-            require_torch("Training through a surrogate", "surrogate")
-            try:
-                self.network = load_surrogate(self.surrogate, self.load)
-            except Refused as refusal:
-                raise Refused(str(refusal), parameter="surrogate") from refusal
+            self.network = self.read_surrogate()
             self.electrodes = _electrodes_of(self.network, self.bench, self.inputs, self.controls)
         elif self.input_layer:
             raise Refused("An input layer is trained through a surrogate. Give one.", parameter="input_layer")
         else:
             self.electrodes = self.choose()
         self.declare()
-        recordings = RECORDINGS
+        recordings = VOWDATA_RECORDINGS
         with suppress(NotDownloaded):  # the user's own table may be much longer
             recordings = len(self.read_table())
         held = count_held_out(recordings)
         plan = self.plan_points(held)
         if not self.surrogate:
             plan += self.plan_points(held) + self.plan_points((recordings - 2 * held) * (1 + self.copies))
-            plan += self.plan_points(POPULATION * PROBES, self.generations)
+            plan += self.plan_points(POPULATION_SIZE * PROBES, self.generations)
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
     def plan_points(self, points: int, times: int = 1) -> Plan:
@@ -150,12 +157,12 @@ class Vowels(TuneableProcedure):
         self.plots = (
             Confusion(self.confusion, count="count", title="Test recordings on the bench"),
             Line(self.accuracies, "clones", "accuracy", "method", "Test accuracy", style="both"),
-            Line(self.recordings, "V1", "V2", "vowel", "InputFiles of the first clone", style="points"),
+            Line(self.recordings, "V1", "V2", "vowel", "Inputs of the first clone", style="points"),
             *learning,
             self.drift_plot,
         )
 
-    def read_table(self) -> Recordings:
+    def read_table(self) -> VowelRecordings:
         return read_vowels(self.load(VOWDATA, self.data), self.data or VOWDATA.name)
 
     def prepare(self) -> None:
@@ -191,7 +198,7 @@ class Vowels(TuneableProcedure):
         response = super().play(stimulus)
         if self.first_shot and np.isnan(response.matrix(self.electrodes.outputs)).mean(axis=0).min() > HOPELESS:
             self.check_reference()
-            raise LabrcError(ALL_CLIP)
+            raise LabrcError(ALL_OUTPUTS_CLIP)
         self.first_shot = False
         return response
 
@@ -204,11 +211,13 @@ class Vowels(TuneableProcedure):
         """The control voltages at which the outputs keep the most of these inputs. A generation is one shot."""
         electrodes, best = self.electrodes, self.electrodes.rest
         evolution = GeneticAlgorithm(*electrodes.bounds, self.rng)
-        inputs = np.tile(electrodes.input_volts(levels), (POPULATION, 1))
+        inputs = np.tile(electrodes.input_volts(levels), (POPULATION_SIZE, 1))
         for generation in range(1, self.generations + 1) if electrodes.controls else ():
             response = self.play(electrodes.stimulus(inputs, np.repeat(evolution.genomes, len(levels), axis=0)))
-            lost = np.array([lost_share(levels, c) for c in np.split(response.matrix(electrodes.outputs), POPULATION)])
-            top = ranking(-lost)[0]
+            lost = np.array(
+                [lost_input_share(levels, c) for c in np.split(response.matrix(electrodes.outputs), POPULATION_SIZE)]
+            )
+            top = indices_best_first(-lost)[0]
             best = evolution.genomes[top]
             self.record(self.tuning, clone=clone, generation=generation, lost_share=lost[top])
             evolution.tell(-lost)
@@ -217,8 +226,8 @@ class Vowels(TuneableProcedure):
     def train_off_chip(self, lda: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
         """Descent finds the controls and the input layer. The readout is then fitted to the end, also off-chip."""
         electrodes, losses = self.electrodes, list[float]()
-        descent = Descent(self.training, lda, self.input_layer, self.steps, self.rng, losses.append)
-        self.trained, layer = Clones.train(on_standard_range(self.network, electrodes.spans), descent)
+        descent = OffChipTraining(self.training, lda, self.input_layer, self.steps, self.rng, losses.append)
+        self.trained, layer = SurrogateClones.train(with_standard_input_range(self.network, electrodes.spans), descent)
         rails = electrodes.rails
         taught = self.trained(layer(self.lessons), self.rng)
         checked, tested = (self.trained(layer(part)).clip(-rails, rails) for part in (self.validation, self.test))
@@ -227,7 +236,7 @@ class Vowels(TuneableProcedure):
         if self.input_layer:
             self.report(layer_accuracy=self.score_in_software("input layer, no device", layer))
 
-        small, own_layer = SmallNetworks.train(len(electrodes.outputs), descent)
+        small, own_layer = SmallReluNetworks.train(len(electrodes.outputs), descent)
         self.report(network_accuracy=self.score_in_software("small networks", lambda part: small(own_layer(part))))
         counts = {"device": self.trained.controls.size, "small networks": small.weights.size + small.bias.size}
         self.report(parameter_counts=counts)
@@ -260,7 +269,7 @@ class Vowels(TuneableProcedure):
         self.report(validation_accuracy=np.mean(readouts.classify(checked)[-1] == self.validation.labels))
         return readouts
 
-    def score_in_software(self, method: str, features: Callable[[Recordings], Array]) -> float:
+    def score_in_software(self, method: str, features: Callable[[VowelRecordings], Array]) -> float:
         taught, checked = ((features(part), part.labels) for part in (self.lessons, self.validation))
         return self.score(method, CloneReadouts.fit(taught, checked).classify(features(self.test)))
 
@@ -273,7 +282,7 @@ class Vowels(TuneableProcedure):
     def record_classifier(self, layer: InputLayer, controls: Array, readouts: CloneReadouts) -> None:
         """All that it takes to classify another recording."""
         whole, electrodes = readouts.readouts[-1], self.electrodes
-        self.record(self.layer, frequency=list(FREQUENCIES), weights=layer.weights)
+        self.record(self.layer, frequency=list(VOWEL_FREQUENCIES), weights=layer.weights)
         self.record(self.readout, vowel=list(self.table.vowels), weights=whole.weights.T, bias=whole.bias)
         self.report(
             input_offsets=layer.bias.tolist(),
@@ -284,14 +293,14 @@ class Vowels(TuneableProcedure):
 
     def record_predictions(self, levels: Array, predicted: NDArray[np.intp]) -> None:
         names, labels = np.array(self.table.vowels), self.test.labels
-        self.record(self.confusion, **confusion_columns(confusion(labels, predicted, len(names)), names))
+        self.record(self.confusion, **confusion_columns(confusion_counts(labels, predicted, len(names)), names))
         rows = np.argsort(labels, kind="stable")
         volts = np.hstack(list(self.electrodes.input_volts(levels[:, rows])))
         told = {"vowel": names[labels[rows]], "predicted": names[predicted[rows]]}
         self.record(self.recordings, **told, V1=volts[:, 0], V2=volts[:, 1], inputs=volts)
 
 
-def _electrodes_of(network: Network, bench: Bench, inputs: list[str], controls: int | None) -> Electrodes:
+def _electrodes_of(network: SurrogateNetwork, bench: Bench, inputs: list[str], controls: int | None) -> Electrodes:
     """The electrodes that a surrogate was sampled on, with the ranges that both it and the bench allow."""
     count, sampled = len(network.inputs) - 2, f"{', '.join(network.inputs)} to {', '.join(network.outputs)}"
     if controls not in (None, count):
@@ -301,6 +310,7 @@ def _electrodes_of(network: Network, bench: Bench, inputs: list[str], controls: 
     suits = (
         f"The surrogate goes from {sampled}, and {bench.name} is not wired so. Name its device's bench with --bench."
     )
+    bench.refuse_held_for_the_run(dict.fromkeys(network.inputs))
     if count < 0 or not {*network.inputs} <= {*bench.driven} or not {*network.outputs} <= {*bench.readable}:
         raise WrongWiring(suits, parameter="surrogate")
     electrodes = choose_electrodes(bench, inputs, count, network.outputs)

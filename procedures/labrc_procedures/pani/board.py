@@ -13,7 +13,7 @@ import labrc
 from labrc import Refused, Response, Stimulus, WrongWiring
 from labrc.errors import unknown
 from labrc.learning import Array
-from labrc_procedures.terminals import prefer
+from labrc_procedures.terminals import has_source, prefer, require_voltage_sources
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
 _HOLDING = 0.15, 0.4  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
@@ -42,11 +42,12 @@ class Board:
 
     def __init__(self, bench: labrc.Bench, read_time: float) -> None:
         self.bench, self.read_time = bench, read_time
-        self.inputs = sorted(name for name in bench.driven if re.fullmatch(r"x\d", name))
+        self.inputs = sorted(name for name in bench.terminals if re.fullmatch(r"x\d", name) and has_source(bench, name))
         self.hidden = sorted(name for name in bench.readable if re.fullmatch(r"h\d", name))
         self.neurons = [*self.hidden, "y"]
         self.weights = [x + h for h in self.hidden for x in self.inputs] + [h + "y" for h in self.hidden]
         self.devices = [weight + sign for weight in self.weights for sign in "pn"]
+        require_voltage_sources(bench, [*self.inputs, *self.devices])
         missing = [name for name in self.devices if name not in bench.driven or name not in bench.readable]
         if missing or not (self.inputs and self.hidden and "y" in bench.readable):
             raise WrongWiring(

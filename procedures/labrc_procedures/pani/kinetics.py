@@ -36,12 +36,20 @@ class Kinetics(BoardProcedure):
     neuron = BooleanParameter("Measure the transfer curve of neuron h1", default=True)
 
     quick = {"potentiation": "200,400", "depression": "20,40"}
-    curves = Table(pulse="", time="s", conductance="S")
+    curves = Table(pulse="", time="s", conductance="S", in_compliance="")
     changes = Table(pulse="", initial="S", change="S")
     transfer = Table(weighted_sum="", output="V")
     pulses = pulse_table()
     plots: tuple[Line, ...] = (
-        Line(curves, x="time", y="conductance", by="pulse", title="Switching kinetics", style="both"),
+        Line(
+            curves,
+            x="time",
+            y="conductance",
+            by="pulse",
+            title="Switching kinetics",
+            style="both",
+            marks="in_compliance",
+        ),
         Line(changes, x="initial", y="change", by="pulse", title="Change from one pulse", style="both"),
         Line(transfer, x="weighted_sum", y="output", title="Transfer curve of neuron h1", style="points"),
     )
@@ -128,7 +136,8 @@ class Kinetics(BoardProcedure):
 
     def record_curve(self, time: Array, falling: NDArray[np.bool_], piece: Response, rows: slice) -> None:
         labels = [f"{DEPRESS if down else POTENTIATE:+g} V" for down in falling[rows]]
-        self.record(self.curves, pulse=labels, time=time[rows], conductance=piece[self.name] / READ)
+        conductance, limited = piece.unclipped(self.name) / READ, piece.in_compliance[self.name]
+        self.record(self.curves, pulse=labels, time=time[rows], conductance=conductance, in_compliance=limited)
 
     def fit_curves(self, time: Array, conductance: Array, falling: NDArray[np.bool_]) -> None:
         scaled = conductance / conductance.max()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Table
-from labrc.learning import Array, Reach
+from labrc.learning import Array, WeightReach
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse, in_compliance
 from labrc_procedures.pani.memristor import Memristor
 
@@ -72,7 +72,7 @@ class Programmer:
         variances = [sum(device.variance for device, _ in self.pair(name)) for name in self.board.weights]
         return self.procedure.feedback * np.sqrt(variances)
 
-    def reach(self, present: Array) -> Reach:
+    def reach(self, present: Array) -> WeightReach:
         """How far and how fast the weights can move from `present`."""
         tables = []
         for name, weight in zip(self.board.weights, present, strict=True):
@@ -84,7 +84,7 @@ class Programmer:
             return np.sum([np.interp(column, *table) for column, table in zip(weights.T, tables, strict=True)], axis=0)
 
         low, high = np.array([(weights[0], weights[-1]) for weights, _ in tables]).T
-        return Reach(present, low, high, seconds)
+        return WeightReach(present, low, high, seconds)
 
     def read_all(self) -> None:
         names = list(self.devices)

@@ -6,7 +6,16 @@ from typing import Protocol
 
 import numpy as np
 
-from labrc.learning import Array, Calibration, Examples, PerceptronNetwork, Target, adjust_target, learn_target, sigmoid
+from labrc.learning import (
+    Array,
+    LabelledExamples,
+    PerceptronCalibration,
+    PerceptronNetwork,
+    WeightTarget,
+    adjust_weight_target,
+    learn_weight_target,
+    sigmoid,
+)
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Pulse
 from labrc_procedures.pani.programmer import Programmer, Stuck
 
@@ -32,13 +41,13 @@ class WriteVerify:
         self,
         programmer: Programmer,
         network: PerceptronNetwork,
-        examples: Examples,
+        examples: LabelledExamples,
         needed: float,
         rng: np.random.Generator,
     ) -> None:
         self.programmer, self.examples, self.needed, self.rng = programmer, examples, needed, rng
-        self.calibration = Calibration(network)
-        self.target: Target | None = None
+        self.calibration = PerceptronCalibration(network)
+        self.target: WeightTarget | None = None
         self._dead: list[str] = []
         self._tries = 0
         self._contradicted = np.zeros(len(network.thresholds))
@@ -65,16 +74,16 @@ class WriteVerify:
                 "memristors, whether a pair's p and n are swapped, and the wires of its inputs and its output."
             )
 
-    def _aim(self, present: Array) -> Target:
+    def _aim(self, present: Array) -> WeightTarget:
         programmer, network = self.programmer, self.calibration.network
         reach = programmer.reach(present)
         self._tries += 1
         if self.target and self._dead == programmer.unresponsive and self._tries % 6:
-            target = adjust_target(network, self.examples, reach, self.target.weights, self.rng)
+            target = adjust_weight_target(network, self.examples, reach, self.target.weights, self.rng)
             if target.right >= self.needed:
                 return target
         self._dead = programmer.unresponsive
-        target = learn_target(network, self.examples, reach, self.rng, self.needed)
+        target = learn_weight_target(network, self.examples, reach, self.rng, self.needed)
         if target.right >= self.needed:
             return target
         count = len(self.examples.classes)
@@ -95,7 +104,7 @@ class Sign:
     margin, probes = 0.0, 0
 
     def __init__(
-        self, programmer: Programmer, network: PerceptronNetwork, examples: Examples, up: float, down: float
+        self, programmer: Programmer, network: PerceptronNetwork, examples: LabelledExamples, up: float, down: float
     ) -> None:
         self.programmer, self.network, self.examples = programmer, network, examples
         self.lengths = {POTENTIATE: up, DEPRESS: down}
@@ -125,7 +134,9 @@ class Gradient:
 
     margin, probes = 0.0, 0
 
-    def __init__(self, programmer: Programmer, network: PerceptronNetwork, examples: Examples, rate: float) -> None:
+    def __init__(
+        self, programmer: Programmer, network: PerceptronNetwork, examples: LabelledExamples, rate: float
+    ) -> None:
         self.programmer, self.network, self.examples, self.rate = programmer, network, examples, rate
         self.weights = programmer.weights()  # kept here, so that steps too small to write still add up
 

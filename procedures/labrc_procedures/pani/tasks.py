@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from labrc import Refused
-from labrc.learning import Array, Examples
+from labrc.learning import Array, LabelledExamples
 from labrc_procedures.pani.board import READ
 
 MAX_EXAMPLES = 1000  # each application holds some devices at logic 0, which erases them
@@ -13,14 +13,14 @@ TRIANGLE = np.array([[0.1, 0.7], [0.7, 0.1], [0.85, 0.85]])  # anticlockwise. Th
 _CLEARANCE = 0.05  # as in the paper, no example lies on a boundary
 
 
-def xor() -> Examples:
-    return Examples(np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]), np.array([0.0, 1.0, 1.0, 0.0]))
+def xor() -> LabelledExamples:
+    return LabelledExamples(np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]), np.array([0.0, 1.0, 1.0, 0.0]))
 
 
-def triangle() -> Examples:
+def triangle() -> LabelledExamples:
     points = grid(np.linspace(0, 1, 11))
     points = points[np.abs(depth_in_triangle(points)) > _CLEARANCE]
-    return Examples(points, (depth_in_triangle(points) > 0).astype(float))
+    return LabelledExamples(points, (depth_in_triangle(points) > 0).astype(float))
 
 
 def depth_in_triangle(points: Array) -> Array:
@@ -34,7 +34,7 @@ def grid(axis: Array) -> Array:
     return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 
 
-def require_learnable(examples: Examples, accuracy: float, name: str) -> None:
+def require_learnable(examples: LabelledExamples, accuracy: float, name: str) -> None:
     """Refuse examples that no board of this kind gets right, whatever its size and its weights."""
     points, which = np.unique(examples.inputs, axis=0, return_inverse=True)
     zeros, ones = (np.bincount(which.ravel(), examples.classes == each) for each in (0, 1))
@@ -56,7 +56,7 @@ def require_learnable(examples: Examples, accuracy: float, name: str) -> None:
     )
 
 
-def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, list[str]]:
+def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[LabelledExamples, list[str]]:
     """The examples in a user's table, and the reader's remarks on it.
 
     Columns that are named as the board's inputs are those; otherwise they come in order, before the class.
@@ -88,4 +88,4 @@ def from_table(data: bytes, name: str, inputs: list[str]) -> tuple[Examples, lis
         raise sheet.refusal("a class is 0 or 1.", row=int(row), column=label)
     if len(set(classes)) < 2:
         raise Refused(f"{name} needs examples of both classes, 0 and 1, in column {label!r}.", parameter="task")
-    return Examples(np.minimum(np.column_stack(values), 1.0), classes), sheet.remarks
+    return LabelledExamples(np.minimum(np.column_stack(values), 1.0), classes), sheet.remarks

@@ -6,7 +6,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
 
 from labrc import HeatMap, Line, Plan, Plot, Refused, Result, Table, WrongWiring
-from labrc.learning import Array, Examples, PerceptronNetwork
+from labrc.learning import Array, LabelledExamples, PerceptronNetwork
 from labrc_procedures.pani import tasks
 from labrc_procedures.pani.board import DEPRESS, POTENTIATE, Board, BoardProcedure, Pulse
 from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, pulse_table
@@ -86,7 +86,7 @@ class Train(BoardProcedure):
             + Plan(write, writes, spans=board.spans(board.devices), seconds=seconds, search=True)
         )
 
-    def choose_examples(self) -> tuple[Examples, list[str]]:
+    def choose_examples(self) -> tuple[LabelledExamples, list[str]]:
         name, board = self.task.casefold(), self.board
         if name not in ("xor", "triangle"):
             try:

@@ -10,13 +10,13 @@ from labrc import Line, Plan, Refused, Result, Stimulus, Table, check_size
 from labrc.learning import (
     FEWEST_TEST_ROWS,
     RIDGE_PENALTIES,
-    TRAIN,
-    delayed,
-    held_out,
+    TRAIN_SHARE,
+    delayed_inputs,
     memory_capacity,
     narma,
-    narma_line,
+    narma_delay_line,
     nrmse,
+    predict_held_out,
     rank_above_noise,
 )
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical
@@ -93,17 +93,17 @@ class ReservoirBenchmark(StreamProcedure):
         features, flagged = states.shape[1], np.isnan(states).any(axis=1)
         self.report(features=features, flagged=flagged.sum())
         skipped = np.where(flagged, np.nan, 0.0)[:, None]  # the controls are scored on the same steps
-        line = delayed(inputs, range(1, min(features, self.delays) + 1)) + skipped
+        line = delayed_inputs(inputs, range(1, min(features, self.delays) + 1)) + skipped
         device, control = (
             memory_capacity(inputs, x, delays=self.delays, penalty=RIDGE_PENALTIES) for x in (states, line)
         )
         self.record(self.memory, delay=np.arange(1, self.delays + 1), device=device, control=control)
         self.report(memory_capacity=device.sum(), control_memory_capacity=control.sum())
         rows = np.count_nonzero(np.isfinite(skipped[self.delays :]))
-        self.report(chance_memory_capacity=self.delays / (rows - int(TRAIN * rows) - 1))
+        self.report(chance_memory_capacity=self.delays / (rows - int(TRAIN_SHARE * rows) - 1))
 
-        series, line = narma(inputs, self.order), narma_line(inputs, self.order) + skipped
-        (target, device), (_, control) = (held_out(x, series, washout=3 * self.order) for x in (states, line))
+        series, line = narma(inputs, self.order), narma_delay_line(inputs, self.order) + skipped
+        (target, device), (_, control) = (predict_held_out(x, series, washout=3 * self.order) for x in (states, line))
         shown = np.arange(min(len(target), SHOWN_STEPS))
         self.record(self.series, step=shown, target=target[shown], device=device[shown], control=control[shown])
         self.report(narma_nrmse=nrmse(target, device), control_narma_nrmse=nrmse(target, control))
@@ -113,6 +113,6 @@ class ReservoirBenchmark(StreamProcedure):
             streams = self.rng.random((self.rank_streams + 1, STREAM_STEPS))
             streams[:, STREAM_STEPS - common :] = streams[0, STREAM_STEPS - common :]
             shot = self.rank_shot(streams)
-            line = delayed(streams.ravel(), taps)[2 * STREAM_STEPS - 1 :: STREAM_STEPS]
+            line = delayed_inputs(streams.ravel(), taps)[2 * STREAM_STEPS - 1 :: STREAM_STEPS]
             rank = rank_above_noise(self.measure(shot), self.measure(shot))
             self.report(**{name: rank, f"control_{name}": rank_above_noise(line, line)})

@@ -13,7 +13,7 @@ import labrc
 from labrc import Level, NamesParameter, Refused, Stimulus, WrongWiring
 from labrc.learning import Readout, fit_logistic, fit_ridge
 from labrc_procedures.reservoir.stream import unclipped
-from labrc_procedures.terminals import to_read
+from labrc_procedures.terminals import require_voltage_sources, to_read
 
 Array = NDArray[np.float64]
 Bits = NDArray[np.bool_]
@@ -67,6 +67,7 @@ class LogicProcedure(labrc.Procedure):
             kind = Refused if self.terminals else WrongWiring
             message = f"This task needs {inputs} input terminals, and has {len(sources)}: {', '.join(sources)}."
             raise kind(f"{message} Ask for fewer inputs, or wire more.", parameter="terminals")
+        require_voltage_sources(self.bench, sources[: inputs + (self.method == "balanced")])
         self.sources = sources[:inputs]
         self.outputs = to_read(self.bench, self.read, sources[0])
         self.levels = {name: self.levels_of(name) for name in self.sources}

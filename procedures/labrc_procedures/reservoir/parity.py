@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Refused, Result, Stimulus, Table
-from labrc.learning import RIDGE_PENALTIES, delayed, fit_ridge, information_bits, sections
+from labrc.learning import RIDGE_PENALTIES, channel_sections, delayed_inputs, fit_ridge, information_bits
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical, unclipped
+from labrc_procedures.terminals import require_voltage_sources
 
 Array = NDArray[np.float64]
 ORDERS, DELAYS = range(2, 8), range(5)
@@ -20,7 +21,7 @@ PUMP = {"paper": 0.8, "joint": 0.6}
 
 def parities(bits: Array) -> Array:
     """A column for each order n, the product of the n bits before the present one; then order 3 at each delay."""
-    past = delayed(bits, range(1, HISTORY + 1))
+    past = delayed_inputs(bits, range(1, HISTORY + 1))
     return np.column_stack(
         [past[:, :n].prod(axis=1) for n in ORDERS] + [past[:, d : d + 3].prod(axis=1) for d in DELAYS]
     )
@@ -69,6 +70,7 @@ class Parity(StreamProcedure):
             self.held["pump"] = self.amplitude
         elif "pump" in self.bench.driven and self.input != "pump":
             self.held.setdefault("pump", float(np.clip(PUMP[self.readout], *self.bench.limits().span("pump"))))
+        require_voltage_sources(self.bench, self.held)
         if self.readout == "paper" and not self.read and "envelope" in self.outputs:
             self.outputs = ["envelope"]
         values = self.frames * channels(self.bench, self.outputs)
@@ -88,7 +90,7 @@ class Parity(StreamProcedure):
         """For each of so many new bits: it and the bits before it, the targets, and frames x channels of readings."""
         bits = self.rng.choice([-1.0, 1.0], self.washout + count)
         states = unclipped(self.bench.play(self.shot(bits)), self.outputs).reshape(count, self.frames, -1)
-        return delayed(bits, range(HISTORY + 1))[self.washout :], parities(bits)[self.washout :], states
+        return delayed_inputs(bits, range(HISTORY + 1))[self.washout :], parities(bits)[self.washout :], states
 
     def execute(self) -> None:
         history, targets, states = self.measure(self.train_bits)
@@ -96,7 +98,7 @@ class Parity(StreamProcedure):
         penalty = RIDGE_PENALTIES if self.penalty is None else self.penalty
         control = fit_ridge(history, targets)
         if self.readout == "paper":
-            parts, every = sections(states.shape[2], 40, 40), np.repeat(targets, self.frames, axis=0)
+            parts, every = channel_sections(states.shape[2], 40, 40), np.repeat(targets, self.frames, axis=0)
             fits = [fit_ridge(np.concatenate(states[:, :, part]), every, penalty=penalty) for part in parts]
         else:
             joint = fit_ridge(self.features(states), targets, penalty=penalty)

@@ -30,8 +30,8 @@ from labrc.learning import (
     DIGITS,
     SPEECH_RATE,
     Array,
-    confusion,
     confusion_columns,
+    confusion_counts,
     fit_logistic,
     log_power_features,
     mel_power,
@@ -40,7 +40,7 @@ from labrc.learning import (
     vote_by_sections,
 )
 from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
-from labrc_procedures.terminals import prefer, to_drive, to_read
+from labrc_procedures.terminals import prefer, require_voltage_sources, to_drive, to_read
 
 
 class Recordings(DataFile):
@@ -136,6 +136,7 @@ class SpokenDigits(labrc.Procedure):
         self.seconds = self.period or max(1 / SPEECH_RATE, reading_seconds(bench, self.outputs))
         self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
         self.held |= usual.hold | self.hold
+        require_voltage_sources(bench, [self.input, *self.held])
         if self.input in self.hold:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         self.span = bench.limits().span(self.input)
@@ -200,7 +201,7 @@ class SpokenDigits(labrc.Procedure):
         predicted = self.cross_validate(device, digits, folds, paper)
         takes = np.array([each.take for each in played])
         self.record(self.predictions, speaker=speakers, take=takes, fold=folds, true=digits, predicted=predicted)
-        self.record(self.counts, **confusion_columns(confusion(digits, predicted, DIGITS)))
+        self.record(self.counts, **confusion_columns(confusion_counts(digits, predicted, DIGITS)))
         self.report(accuracy=np.mean(predicted == digits))
         self.progress(0.85)
         self.report(control_accuracy=np.mean(self.cross_validate(plain, digits, folds, paper) == digits))

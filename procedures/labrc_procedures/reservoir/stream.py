@@ -13,7 +13,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
 import labrc
 from labrc import Bench, Level, LevelsParameter, NamesParameter, Refused, Response, Stimulus
 from labrc.errors import LabrcError
-from labrc_procedures.terminals import to_drive, to_read
+from labrc_procedures.terminals import require_voltage_sources, to_drive, to_read
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class StreamProcedure(labrc.Procedure):
         usual = usual_drive(bench, self.terminal)
         self.input = to_drive(bench, self.terminal or usual.terminal)
         self.outputs = to_read(bench, self.read or usual.read, self.input)
+        require_voltage_sources(bench, [self.input, *usual.hold, *self.hold])
         limits = bench.limits().span(self.input)
         low, high = np.clip([usual.low, usual.high], *limits).tolist()
         self.span = (low if self.low is None else self.low, high if self.high is None else self.high)
@@ -73,6 +74,7 @@ class StreamProcedure(labrc.Procedure):
         if self.input in self.held:
             raise Refused(f"{self.input!r} is the input, so it cannot be held too.", parameter="hold")
         if lock and self.seconds and "tuning" in bench.driven and self.input != "tuning":
+            require_voltage_sources(bench, ["tuning"])
             # A carrier whose phase differs from step to step acts as noise, so a step gets whole half cycles of it.
             half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
             self.held.setdefault("tuning", max(round(bench.terminals["tuning"].rest / half_cycle), 1) * half_cycle)

@@ -11,24 +11,41 @@ from labrc import Response, Stimulus, Terminal
 
 REMEDY = "Check the cables. If this gate does conduct more than the channel, give it probe = 0 in the bench file."
 _LEAST_VOLTS, _MOST_VOLTS = 0.01, 0.1  # from rest
-_PAIRS = 12  # of readings on each terminal, one away from rest and one at rest
+PAIRS, QUICK_PAIRS = 12, 6  # of readings on each terminal, one away from rest and one at rest
+_RESOLUTION = 1e-5  # of a fixed range. A smaller current may read as none
 _CERTAIN = 5.0  # standard errors by which the gate's current must follow its level
 _INSULATOR = 1e-8  # S. A sound gate may leak so much, and a channel that is off may conduct even less
 _RATIO = 10.0  # how many times better than the drain the gate must conduct
 
 
 def probe_levels(
-    terminals: Mapping[str, Terminal], spans: Mapping[str, tuple[float, float]]
+    terminals: Mapping[str, Terminal], spans: Mapping[str, tuple[float, float]], pairs: int
 ) -> dict[str, NDArray[np.float64]]:
     """Each terminal in turn steps away from rest and back, in the direction in which the run takes it furthest."""
     levels = {}
     for turn, (name, terminal) in enumerate(terminals.items()):
         furthest = max((end - terminal.rest for end in spans.get(name, terminal.span)), key=abs)
         size = min(max(abs(furthest), _LEAST_VOLTS), terminal.probe or _MOST_VOLTS, _MOST_VOLTS)
-        steps = np.full((len(terminals), _PAIRS, 2), terminal.rest)
+        steps = np.full((len(terminals), pairs, 2), terminal.rest)
         steps[turn, :, 0] = np.clip(terminal.rest + np.copysign(size, furthest), *terminal.span)
         levels[name] = steps.ravel()
     return levels
+
+
+def is_plainly_right(probe: Stimulus, response: Response, gate: str, drain: str) -> bool:
+    """Whether a quick probe on fixed ranges shows beyond doubt that the gate insulates, or conducts the less.
+
+    `crossing` needs the opposite of both, so the slow probe on automatic ranges could then find nothing.
+    """
+    if response.flags[gate].any() or response.flags[drain].any():
+        return not response.flags[gate].any()
+    through_gate, gate_error = _conductance(probe[gate], response.raw[gate])
+    through_drain, drain_error = _conductance(probe[drain], response.raw[drain])
+    if not (volts := np.ptp(probe[gate])):
+        return False
+    unseen = _RESOLUTION * (probe.sense[gate].range or np.inf) / volts
+    most = through_gate + _CERTAIN * gate_error + unseen
+    return bool(most < _INSULATOR or most < through_drain - _CERTAIN * drain_error)
 
 
 def crossing(probe: Stimulus, response: Response, gate: str, drain: str) -> str:

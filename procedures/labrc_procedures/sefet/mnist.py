@@ -22,7 +22,7 @@ from labrc import (
     Result,
     Table,
 )
-from labrc.learning import MNIST_SIDE, confusion, confusion_columns, read_part
+from labrc.learning import MNIST_SIDE, confusion_columns, confusion_counts, read_mnist
 from labrc.shot import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
 from labrc_procedures.sefet.separation import depends_on_word
@@ -110,7 +110,7 @@ class Mnist(WordProcedure):
 
     def prepare(self) -> None:
         parts = [
-            read_part(part, lambda file: self.load(file, self.data), count)
+            read_mnist(part, lambda file: self.load(file, self.data), count)
             for part, count in (("train", self.train_images), ("t10k", self.test_images))
         ]
         self.images, self.labels = (np.concatenate(both) for both in zip(*parts, strict=True))
@@ -236,7 +236,7 @@ class Mnist(WordProcedure):
             labels, truth = self.labels[train], self.labels[test]
             readout = fit_readout(self.chosen.features(self.images[train], seen, seen, self.rng), labels, penalty)
             answers = readout.classify(self.chosen.features(self.images[test], unseen, seen, self.rng))
-            counts += confusion(truth, answers, 10)
+            counts += confusion_counts(truth, answers, 10)
             accuracies.append(np.mean(answers == truth))
             control = fit_readout(bits[train].astype(np.float32), labels, RAW_PENALTY)
             controls += int(np.sum(control.classify(bits[test]) == truth))

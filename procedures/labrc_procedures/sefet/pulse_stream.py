@@ -28,11 +28,13 @@ class PulseStream(WordProcedure):
     zero = FloatParameter("Pulse for a 0", units="V", default=0.0)
 
     quick = {"bits": 2, "repeats": 2}
-    currents = Table(time="s", word="", repeat="", pulse="", current="A", conductance="S", leakage="A")
+    currents = Table(
+        time="s", word="", repeat="", pulse="", current="A", conductance="S", leakage="A", in_compliance=""
+    )
     resets = Table(time="s", word="", before="A", after="A")
     states = Table(word="", pulse="", conductance="S", spread="S")
     plots = (
-        Line(currents, x="time", y="conductance", title="Readings as they came", style="both"),
+        Line(currents, x="time", y="conductance", title="Readings as they came", style="both", marks="in_compliance"),
         Line(states, x="pulse", y="conductance", by="word", title="Mean of each word", style="both"),
     )
     results = (
@@ -68,15 +70,17 @@ class PulseStream(WordProcedure):
         pairs = [(fresh, fresh)]
         for word, response in self.play_words(order, self.coding):
             time, current = response.start + response.time, response[self.drain]
+            shown = response.unclipped(self.drain)[:-1]
             self.record(
                 self.currents,
                 time=time[:-1],
                 word=word,
                 repeat=len(taken[word]) + 1,
                 pulse=np.flatnonzero(self.read_mask(word)) + 1,
-                current=current[:-1],
-                conductance=current[:-1] / self.read_voltage,
+                current=shown,
+                conductance=shown / self.read_voltage,
                 leakage=self.leakage(response)[:-1],
+                in_compliance=response.in_compliance[self.drain][:-1],
             )
             self.record(self.resets, time=time[-1], word=word, before=current[-2], after=current[-1])
             taken[word].append(current[:-1] / self.read_voltage)

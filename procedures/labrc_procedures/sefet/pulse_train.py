@@ -38,14 +38,23 @@ class PulseTrain(TransistorProcedure):
     read_voltage = FloatParameter("Read voltage", units="V", default=-1.0)
 
     quick = {"steps_each_way": 10, "frequencies": "0.5,1", "count": 5}
-    plasticity = Table(pulse="", voltage="V", conductance="S", leakage="A")
-    stream = Table(time="s", voltage="V", conductance="S", leakage="A")
-    trains = Table(frequency="Hz", pulse="", conductance="S", leakage="A")
+    plasticity = Table(pulse="", voltage="V", conductance="S", leakage="A", in_compliance="")
+    stream = Table(time="s", voltage="V", conductance="S", leakage="A", in_compliance="")
+    trains = Table(frequency="Hz", pulse="", conductance="S", leakage="A", in_compliance="")
     growth = Table(frequency="Hz", growth="")
     plots = (
-        Line(plasticity, x="pulse", y="conductance", title="Potentiation and depression", style="points"),
-        Line(stream, x="time", y="conductance", title="Mixed train", style="both"),
-        Line(trains, x="pulse", y="conductance", by="frequency", title="Trains at each frequency"),
+        Line(
+            plasticity,
+            x="pulse",
+            y="conductance",
+            title="Potentiation and depression",
+            style="points",
+            marks="in_compliance",
+        ),
+        Line(stream, x="time", y="conductance", title="Mixed train", style="both", marks="in_compliance"),
+        Line(
+            trains, x="pulse", y="conductance", by="frequency", title="Trains at each frequency", marks="in_compliance"
+        ),
         Line(growth, x="frequency", y="growth", title="Mean growth per pulse", style="both"),
     )
     results = (

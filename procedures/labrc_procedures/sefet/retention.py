@@ -29,10 +29,18 @@ class Retention(TransistorProcedure):
     interval = FloatParameter("Time between its readings", units="s", minimum=1e-6, default=0.25)
 
     quick = {"read_voltages": "-1,1", "duration": 30.0, "interval": 0.5}
-    decays = Table(read_voltage="V", time="s", current="A", conductance="S", leakage="A")
+    decays = Table(read_voltage="V", time="s", current="A", conductance="S", leakage="A", in_compliance="")
     times = Table(read_voltage="V", decay_seconds="s", uncertainty="s")
     plots = (
-        Line(decays, x="time", y="conductance", by="read_voltage", title="Decay after writing", log_y=True),
+        Line(
+            decays,
+            x="time",
+            y="conductance",
+            by="read_voltage",
+            title="Decay after writing",
+            log_y=True,
+            marks="in_compliance",
+        ),
         Line(times, x="read_voltage", y="decay_seconds", title="Decay time", style="points"),
     )
     results = (

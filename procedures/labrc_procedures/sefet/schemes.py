@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.learning import Bytes, Features, Readout, Scan, distil, fit_logistic, look_up
+from labrc.learning import (
+    ByteArray,
+    FeatureArray,
+    PixelScan,
+    Readout,
+    fit_logistic,
+    image_features,
+    informative_components,
+)
 
 FULL_SIZE = 60_000  # training images for which the penalties hold. Fewer images need a stronger one
 RAW_PENALTY = 2e-4
@@ -21,7 +29,7 @@ class Scheme:
     penalty: chosen on the last 10,000 training images, with device seeds that no reported figure uses.
     """
 
-    scans: tuple[Scan, ...]
+    scans: tuple[PixelScan, ...]
     penalty: float
     devices: int = 1
     recordings: int = 18
@@ -32,23 +40,25 @@ class Scheme:
     def bits(self) -> int:
         return len(self.scans[0].offsets)
 
-    def features(self, images: Bytes, recordings: NDArray, like: NDArray, rng: np.random.Generator) -> Features:
+    def features(self, images: ByteArray, recordings: NDArray, like: NDArray, rng: np.random.Generator) -> FeatureArray:
         """`like` is the recordings that training may see."""
-        return look_up(images, self.scans, self.pool, distil(recordings, like), rng)
+        return image_features(images, self.scans, self.pool, informative_components(recordings, like), rng)
 
 
-def fit_readout(features: Features, labels: Bytes, penalty: float) -> Readout:
+def fit_readout(features: FeatureArray, labels: ByteArray, penalty: float) -> Readout:
     """Unscaled, since scaling would raise the noise of pixels that are nearly always blank to the size of a signal."""
     penalty *= FULL_SIZE / len(labels)
     return fit_logistic(features, labels, penalty=penalty, standardise=False, iterations=ITERATIONS)
 
 
-def _line(down: int, right: int, bits: int = 4, stride: tuple[int, int] = (1, 1)) -> Scan:
-    return Scan(tuple((down * bit, right * bit) for bit in range(bits)), stride)
+def _line(down: int, right: int, bits: int = 4, stride: tuple[int, int] = (1, 1)) -> PixelScan:
+    return PixelScan(tuple((down * bit, right * bit) for bit in range(bits)), stride)
 
 
 _SQUARES = tuple(
-    Scan(((0, 0), *middle, (gap, gap))) for gap in (2, 3) for middle in (((0, gap), (gap, 0)), ((gap, 0), (0, gap)))
+    PixelScan(((0, 0), *middle, (gap, gap)))
+    for gap in (2, 3)
+    for middle in (((0, gap), (gap, 0)), ((gap, 0), (0, gap)))
 )
 _LINES = tuple(_line(gap * down, gap * right) for gap in (1, 2) for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)))
 _ROWS, _COLUMNS = _line(0, 1, 3, (1, 3)), _line(1, 0, 3, (3, 1))

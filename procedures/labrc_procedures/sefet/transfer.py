@@ -32,12 +32,31 @@ class Transfer(TransistorProcedure):
 
     auto_range = True
     quick = {"points": 13, "gate_voltages": "4"}
-    transfer = Table(drain="V", gate="V", direction="", current="A", magnitude="A", leakage="A")
-    output = Table(gate="V", drain="V", direction="", current="A", leakage="A")
+    transfer = Table(
+        drain="V",
+        gate="V",
+        direction="",
+        current="A",
+        magnitude="A",
+        leakage="A",
+        in_compliance="",
+        leakage_in_compliance="",
+    )
+    output = Table(
+        gate="V", drain="V", direction="", current="A", leakage="A", in_compliance="", leakage_in_compliance=""
+    )
     plots = (
-        Line(transfer, x="gate", y="magnitude", by="drain", title="Transfer curves, there and back", log_y=True),
-        Line(output, x="drain", y="current", by="gate", title="Output curves, there and back"),
-        Line(transfer, x="gate", y="leakage", by="drain", title="Gate leakage"),
+        Line(
+            transfer,
+            x="gate",
+            y="magnitude",
+            by="drain",
+            title="Transfer curves, there and back",
+            log_y=True,
+            marks="in_compliance",
+        ),
+        Line(output, x="drain", y="current", by="gate", title="Output curves, there and back", marks="in_compliance"),
+        Line(transfer, x="gate", y="leakage", by="drain", title="Gate leakage", marks="leakage_in_compliance"),
     )
     results = (
         Result("threshold", "V", "Where the steepest tangent of the way out meets the off-current"),

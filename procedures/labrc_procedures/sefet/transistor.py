@@ -16,12 +16,12 @@ import labrc
 from labrc import LabrcError, Level, Plan, Refused, Response, Result, Sense, Stimulus, Table, Tripped, WrongWiring
 from labrc.errors import unknown
 from labrc_procedures.sefet import cables
-from labrc_procedures.terminals import to_drive, to_read
+from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive, to_read
 
 HEALTH = (
     Result("gate_leakage", "A", "The largest gate current at any reading"),
     Result("peak_leakage", "A", "The same with the pulses included, where the instrument reads during them"),
-    Result("flagged", about="Readings that were out of range or in compliance. Their values are not used"),
+    Result("flagged", about="Readings that were out of range or in compliance. No result uses their values"),
 )
 _CROSSED = 100  # times the drain's largest current. No working transistor passes so much through its gate
 
@@ -55,16 +55,18 @@ class TransistorProcedure(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("current_range", "integration", "compliance")
     auto_range = False  # a change of range takes an unknown time, which only a slow sweep can spare
     _probe: Stimulus | None = None
+    _quick_probe: Stimulus | None = None
 
     def choose_terminals(self) -> None:
         """Call it first in `plan`. `biased` takes the read voltage: the drain if it has a source, else the gate."""
         bench = self.bench
-        self.gate = to_drive(bench, self.gate_terminal or ("gate" if "gate" in bench.driven else ""))
+        self.gate = to_drive(bench, self.gate_terminal or ("gate" if has_source(bench, "gate") else ""))
         named = self.drain_terminal or ("drain" if "drain" in bench.readable else "")
         self.drain = named or to_read(bench, [], self.gate)[0]
         for name, parameter in ((self.gate, "gate_terminal"), (self.drain, "drain_terminal")):
             if name not in bench.terminals:
                 raise unknown("terminal", name, bench.terminals, parameter=parameter)
+        require_voltage_sources(bench, (self.gate, self.drain))
         if bench.terminals[self.drain].unit != "A" or bench.terminals[self.drain].width > 1:
             raise WrongWiring(f"Terminal {self.drain!r} does not read one current. Name another as drain_terminal.")
         self.biased = self.drain if self.drain in bench.driven else self.gate
@@ -118,23 +120,35 @@ class TransistorProcedure(labrc.Procedure):
 
         Crossed cables show only where the gate and the drain each have a source and a meter.
         """
-        self._probe = None
+        self._probe = self._quick_probe = None
         can_tell = self.has_leakage and self.biased == self.drain and self.bench.terminals[self.gate].probe != 0
         if not (self.checks_cables and can_tell):
             return plan
         terminals = {name: self.bench.terminals[name] for name in (self.gate, self.drain)}
-        levels = cables.probe_levels(terminals, plan.estimate(self.bench).spans)
+        spans = plan.estimate(self.bench).spans
+
+        def probe(pairs: int, ranges: Mapping[str, float | None]) -> Stimulus:
+            sense = {name: Sense(range=ranges[name]) for name in terminals}
+            sense[self.drain] = replace(sense[self.drain], compliance=self.compliance)
+            return Stimulus(cables.probe_levels(terminals, spans, pairs), 0.0, sense, sense=sense)
+
         # Auto-ranging reads an insulator as finely on the one terminal as on the other.
-        sense = {name: Sense(range=0.0 if each.compliance else None) for name, each in terminals.items()}
-        sense[self.drain] = replace(sense[self.drain], compliance=self.compliance)
-        self._probe = Stimulus(levels, 0.0, sense, sense=sense)
-        return plan + Plan(self._probe, times)
+        self._probe = probe(cables.PAIRS, {name: 0.0 if each.compliance else None for name, each in terminals.items()})
+        limits = {name: each.compliance for name, each in terminals.items()}
+        if not all(limits.values()):
+            return plan + Plan(self._probe, times)
+        # But it is slow, so it is kept for when fixed ranges leave a doubt. The plan checks it, and counts no time.
+        self._quick_probe = probe(cables.QUICK_PAIRS, limits | {self.drain: self.compliance or limits[self.drain]})
+        return plan + Plan(self._quick_probe, times) + Plan(self._probe, 0)
 
     def cable_fault(self) -> str:
         """Play the probe, if the plan has one, and say what is wrong; "" if nothing is."""
         if self._probe is None:
             return ""
         try:
+            quick = self._quick_probe
+            if quick and cables.is_plainly_right(quick, self.bench.play(quick), self.gate, self.drain):
+                return ""
             response = self.bench.play(self._probe)
         except Tripped as trip:
             raise Tripped(f"{trip} This was in the first small probe, so the cables may be crossed.") from trip
@@ -155,14 +169,24 @@ class TransistorProcedure(labrc.Procedure):
         """Reset, then play, and record the readings as they come, so that a stop leaves them in the table.
 
         `columns` has an entry for each reading, or one for all. The table may also ask for `current`, its `magnitude`,
-        `conductance` and `leakage`. The reset is a shot of its own, since it need not fit the timer of what follows.
+        `conductance` and `leakage`, and for `in_compliance`, which marks the readings that the source limited. Their
+        conductance is a lower bound. The reset is a shot of its own, since it need not fit the timer of what follows.
         """
         volts = stimulus.at_reads(self.biased)
 
         def record(piece: Response, rows: slice) -> None:
-            current = piece[self.drain]
+            current = piece.unclipped(self.drain)
             known = {name: np.broadcast_to(values, len(volts))[rows] for name, values in columns.items()}
             known |= {"current": current, "magnitude": np.abs(current), "leakage": self.leakage(piece)}
+            known |= {
+                "in_compliance": piece.in_compliance[self.drain],
+                "leakage_in_compliance": np.zeros(len(piece), bool),
+            }
+            if self.has_leakage and "leakage_in_compliance" in table.units:
+                known |= {
+                    "leakage": piece.unclipped(self.gate),
+                    "leakage_in_compliance": piece.in_compliance[self.gate],
+                }
             known["conductance"] = current / np.where(volts[rows], volts[rows], np.nan)
             self.record(table, **{name: known[name] for name in table.units})
 

@@ -13,6 +13,8 @@ A memristor sees its own terminal when that leaves +0.2 V, its synapse's input w
 One that the bench does not wire is not on the board, which makes this the 2-2-1 board or the 2-3-1 one.
 In compliance, and under a current source, V is the voltage at which the source settles, and follows G. The sources of
 x1 and x2 carry the current of all the memristors that they feed.
+
+With the setting `terminal`, it is one memristor on a terminal of that name, with no board around it.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ HIDDEN = ("h1", "h2", "h3")
 NEURONS = (*HIDDEN, "y")
 SYNAPSES = (*(x + h for h in HIDDEN for x in ("x1", "x2")), *(h + "y" for h in HIDDEN))
 MEMRISTORS = tuple(synapse + sign for synapse in SYNAPSES for sign in "pn")
+_BOARD_INPUTS = (*MEMRISTORS, "x1", "x2")
 _FIRST, _SECOND = slice(0, 12), slice(12, 18)  # the memristors of each layer
 _INPUTS = slice(18, 20)  # x1 and x2, which follow the memristors among the inputs
 _FED_BY = np.tile([0, 0, 1, 1], len(HIDDEN))  # the input of each memristor of the first layer
@@ -49,6 +52,7 @@ _NEURON_FLOOR = 0.04  # V
 
 class PaniBoard(Device):
     class Settings(DeviceSettings):
+        terminal: str = Field("", description="For one memristor with no board: the name of its terminal, as in top.")
         g_min: PositiveFloat = Field(1e-7, description="Conductance when fully reduced, S.")
         g_max: PositiveFloat = Field(1e-5, description="Conductance when fully oxidised, S.")
         tau_slow: PositiveFloat = Field(400.0, description="Slow time constant of potentiation, s.")
@@ -78,7 +82,11 @@ class PaniBoard(Device):
 
         @property
         def dry(self) -> list[str]:
-            return self.dried.replace(",", " ").split()
+            return [self.on_the_board(name) for name in self.dried.replace(",", " ").split()]
+
+        def on_the_board(self, name: str) -> str:
+            """A single memristor is computed as the first one of a board that has no others."""
+            return MEMRISTORS[0] if name == self.terminal else name
 
         @model_validator(mode="after")
         def _check(self) -> Self:
@@ -88,8 +96,9 @@ class PaniBoard(Device):
                 if name not in MEMRISTORS:
                     raise ValueError(str(unknown("memristor to dry named", name, MEMRISTORS)).rstrip("."))
             for name, values in self.own.items():
+                part = self.on_the_board(name)
                 for key, value in values.items():
-                    if key not in (_OWN if name in MEMRISTORS else ["threshold"] if name in NEURONS else []):
+                    if key not in (_OWN if part in MEMRISTORS else ["threshold"] if part in NEURONS else []):
                         raise ValueError(
                             f"own.{name} has no {key}. Memristors have {', '.join(_OWN)}; neurons, threshold"
                         )
@@ -101,12 +110,15 @@ class PaniBoard(Device):
     has_memory = True
     floor = 10e-9
     unwired = math.nan
-    inputs = (*MEMRISTORS, "x1", "x2")
+    inputs: tuple[str, ...] = _BOARD_INPUTS
     outputs = (*MEMRISTORS, *NEURONS, "silver")
     carries_current = frozenset(inputs)
 
     def __init__(self, settings: Settings, make_up: np.random.Generator, rng: np.random.Generator) -> None:
         super().__init__(settings, make_up, rng)
+        if settings.terminal:
+            self.inputs, self.outputs = (settings.terminal,), tuple(dict.fromkeys((settings.terminal, "silver")))
+            self.carries_current = frozenset(self.inputs)
         count = len(MEMRISTORS)
         scatter = np.exp(settings.spread * make_up.standard_normal((6, count)))
         self._up = 1 / (np.array([[settings.tau_slow], [settings.tau_fast]]) * scatter[:2])
@@ -126,9 +138,18 @@ class PaniBoard(Device):
         self._jitter, self._was_away = np.ones(count), np.zeros(count, bool)
 
     def respond_to_sources(self, sources: Sources, seconds: Array, measured: NDArray[np.bool_]) -> Solution:
+        if not (name := self.settings.terminal):
+            return self._respond(sources, seconds, measured)
+        first = MEMRISTORS[0]
+        limits = {first: sources.compliance[name]} if sources.compliance else {}
+        alone = Sources(_alone(sources.levels[name]), limits, [first] if sources.current_sources else [])
+        values, volts = self._respond(alone, seconds, measured)
+        return Solution({"silver": values["silver"], name: values[first]}, {name: volts[first]} if volts else {})
+
+    def _respond(self, sources: Sources, seconds: Array, measured: NDArray[np.bool_]) -> Solution:
         wired, levels = _columns(sources.levels)
         away = np.abs(levels - REFERENCE) > 1e-4
-        for column in map(self.inputs.index, sources.current_sources):
+        for column in map(_BOARD_INPUTS.index, sources.current_sources):
             away[:, column] = levels[:, column] != 0
         fed = away[:, _INPUTS].any(axis=1, keepdims=True) & ~away[:, :-2]
         ends = self._age + seconds.cumsum()
@@ -147,8 +168,8 @@ class PaniBoard(Device):
         conductance = np.concatenate([first, second], axis=1) * wired
         flow, volts = np.concatenate([first_rate, second_rate], axis=1), {}
         if sources.current_sources or np.abs(levels).max() * self._most_load > sources.least_limit():
-            limits = np.column_stack([sources.limit(name) for name in self.inputs])
-            forced = np.array([name in sources.current_sources for name in self.inputs])
+            limits = np.column_stack([sources.limit(name) for name in _BOARD_INPUTS])
+            forced = np.array([name in sources.current_sources for name in _BOARD_INPUTS])
             highest = np.maximum(conductance, np.vstack([self._conductance(start) * wired, conductance[:-1]]))
             if forced.any() or (np.abs(levels) * _loads(highest, fed) > limits).any():
 
@@ -158,26 +179,30 @@ class PaniBoard(Device):
 
                 self.state = start
                 conductance, flow, levels = self._follow_sources(settle, wired, fed, seconds, wet, jitter)
-                volts = dict(zip(self.inputs, levels[measured].T, strict=True))
+                volts = dict(zip(_BOARD_INPUTS, levels[measured].T, strict=True))
         flow = flow * (ends[:, None] < self._dries) * wired
         values = self._read(conductance[measured], levels[measured], fed[measured])
         return Solution(values | {"silver": self.settings.charge * flow[measured].sum(axis=1)}, volts)
 
     def floor_of(self, output: str) -> float:
-        return _NEURON_FLOOR if output in NEURONS else self.floor
+        return _NEURON_FLOOR if output in NEURONS and not self.settings.terminal else self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
         """`ohmic` is every device dry, at the conductance that it had, which `respond` has seen to."""
         if fault == "ohmic":
             return healthy
+        left = _SHORT if fault == "short" else 0.0
+        if name := self.settings.terminal:
+            return {"silver": np.zeros(len(levels[name])), name: left * np.nan_to_num(levels[name])}
         wired, volts = _columns(levels)
-        conductance = np.full((len(volts), len(wired)), _SHORT if fault == "short" else 0.0) * wired
+        conductance = np.full((len(volts), len(wired)), left) * wired
         running = (np.abs(volts[:, _INPUTS] - REFERENCE) > 1e-4).any(axis=1, keepdims=True)
         return self._read(conductance, volts, np.asarray(running)) | {"silver": np.zeros(len(volts))}
 
     def _take_own(self, settings: Settings) -> None:
         rates = {"tau_slow": self._up[0], "tau_fast": self._up[1], "tau_down": self._down, "retention": self._leak}
-        for name, values in settings.own.items():
+        for given, values in settings.own.items():
+            name = settings.on_the_board(given)
             for key, value in values.items():
                 if key == "threshold":
                     self._thresholds[NEURONS.index(name)] = value
@@ -261,7 +286,7 @@ class PaniBoard(Device):
         hidden = self._hidden(conductance[:, _FIRST], volts[:, _INPUTS])
         output = self._neurons((_differences(conductance[:, _SECOND]) * hidden).sum(axis=1), self._thresholds[-1])
         amperes = _loads(conductance, fed) * volts
-        return dict(zip((*self.inputs, *NEURONS), [*amperes.T, *hidden.T, output], strict=True))
+        return dict(zip((*_BOARD_INPUTS, *NEURONS), [*amperes.T, *hidden.T, output], strict=True))
 
     def _hidden(self, conductance: Array, inputs: Array) -> Array:
         pairs = _differences(conductance).reshape(len(inputs), len(HIDDEN), 2)
@@ -271,9 +296,14 @@ class PaniBoard(Device):
         return LOGIC_ONE * sigmoid((self.settings.feedback * amperes / LOGIC_ONE - threshold) / self.settings.width)
 
 
+def _alone(levels: Array) -> Columns:
+    """The levels of a board on which only the first memristor is wired."""
+    return dict.fromkeys(_BOARD_INPUTS, np.full(len(levels), np.nan)) | {MEMRISTORS[0]: levels}
+
+
 def _columns(levels: Columns) -> tuple[NDArray[np.bool_], Array]:
     """Which memristors are on the board, and the levels of all the inputs."""
-    volts = np.array([levels[name] for name in PaniBoard.inputs]).T
+    volts = np.array([levels[name] for name in _BOARD_INPUTS]).T
     absent = np.isnan(volts)
     volts[absent] = REFERENCE
     return ~absent[:, :-2].any(axis=0), volts

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat
 
 from labrc.errors import Refused
-from labrc.learning import Network
+from labrc.learning import SurrogateNetwork
 from labrc_sim.device import Columns, Device, DeviceSettings
 
 
@@ -37,7 +37,7 @@ class Surrogate(Device):
                 f"Cannot read the surrogate's network, {settings.file}: {error.strerror}. "
                 "Keep it beside the bench file."
             ) from error
-        self.network = Network.from_bytes(data, settings.file, settings.sha256)
+        self.network = SurrogateNetwork.from_bytes(data, settings.file, settings.sha256)
         self.inputs, self.outputs = self.network.inputs, self.network.outputs
 
     def respond(self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_]) -> Columns:

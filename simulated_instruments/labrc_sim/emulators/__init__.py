@@ -19,4 +19,5 @@ def _specimen(emulation: Emulation) -> Specimen:
 
     specimen = Specimen(emulation.device, emulation.seed)
     specimen.seconds = emulation.clock.now()
+    emulation.on_mount(specimen.mount)
     return specimen

@@ -101,11 +101,15 @@ class XSeries(Module):
         if count > task.properties.get(SAMPLES, count):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "A read went beyond the end of the acquisition.")
         self.emulation.clock.sleep(count / task.properties.get(RATE, _FASTEST))
-        gains = {channels_of(self.name, terminal)[1]: terminal.gain for terminal in self.emulation.terminals.values()}
-        values = self.circuit.measure([(self.name, line) for line in task.lines])
-        for row, line, value, (_, high) in zip(data.reshape(-1, count), task.lines, values, task.limits, strict=True):
+        wired = {channels_of(self.name, terminal)[1]: terminal for terminal in self.emulation.terminals.values()}
+        readings = self.circuit.measure([(self.name, line) for line in task.lines])
+        for row, line, seen, (_, high) in zip(data.reshape(-1, count), task.lines, readings, task.limits, strict=True):
+            terminal = wired.get(line)
+            volts = (
+                (seen.volts if terminal.quantity == "voltage" else seen.amperes) / terminal.gain if terminal else 0.0
+            )
             rail = self._rail * self.input_range(high) * (1 - 2**-15)
-            row[:] = np.clip(value / gains.get(line, 1.0), -rail, rail)
+            row[:] = np.clip(volts, -rail, rail)
         out[0].value = count
 
 

@@ -15,28 +15,35 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 from nidcpower import MeasureWhen, OutputFunction, SourceMode, _library, _library_singleton
 
 from labrc.hardware import Emulation
-from labrc_sim.emulators.circuit import Line, circuit_of
+from labrc_sim.emulators.circuit import Apertures, Line, circuit_of
 from labrc_sim.emulators.clibrary import CFunction
 
 # Status codes, and attribute numbers, as NI's own tests and package give them.
 NOT_FOUND, NO_CHANNEL, UNSUPPORTED, READ_ONLY = -1074097793, -1074135008, -1074118619, -1074135027
 TIMEOUT, NO_SESSION, INVALID = -1074097933, -1074130544, -1074135024
 LEVEL, LIMIT, ENABLED, LIMIT_RANGE, LEVEL_RANGE = 1250001, 1250005, 1250006, 1150004, 1150005
+CURRENT_LEVEL, VOLTAGE_LIMIT, CURRENT_LEVEL_RANGE, VOLTAGE_LIMIT_RANGE = 1150009, 1150010, 1150011, 1150012
 SAMPLES, FUNCTION, DELAY, MODE, BACKLOG, WHEN = 1150003, 1150008, 1150051, 1150054, 1150056, 1150057
 APERTURE, APERTURE_UNITS, RELAY, MODEL, SERIAL, CHANNELS = 1150058, 1150059, 1150060, 1050512, 1150152, 1050203
 
 ASSUMPTIONS = {
     "sequence-dies": "A sequence stops when its process dies, and the output stays at the level that it had reached.",
     "no-idle-reading": "A session that is not running cannot measure, so a new one cannot ask where the output is.",
-    "silent-limits": "A range or a current limit that the module lacks is replaced by the nearest, with no error.",
+    "silent-limits": "A range or a limit that the module lacks is replaced by the nearest, with no error.",
     "waits-for-delay": "A PXI-4130 waits for its source delay after each new level and before each measurement.",
 }
 _LATE_LEVEL = 8e-4  # s after the call, on a PXI-4130. That it is late is confirmed, and by how much is not
 _SEQUENCE, _ON_DEMAND = SourceMode.SEQUENCE.value, MeasureWhen.ON_DEMAND.value
-_DYNAMIC = (LEVEL, LIMIT, ENABLED, LIMIT_RANGE, LEVEL_RANGE)  # what may change while running
+_VOLTAGE, _CURRENT = OutputFunction.DC_VOLTAGE.value, OutputFunction.DC_CURRENT.value
+_SOURCE = {  # for each output function: its level, the level's range, its limit and the limit's range
+    _VOLTAGE: (LEVEL, LEVEL_RANGE, LIMIT, LIMIT_RANGE),
+    _CURRENT: (CURRENT_LEVEL, CURRENT_LEVEL_RANGE, VOLTAGE_LIMIT, VOLTAGE_LIMIT_RANGE),
+}
+_DYNAMIC = (ENABLED, *_SOURCE[_VOLTAGE], *_SOURCE[_CURRENT])  # what may change while running
 _CALL, _STEP_OVERHEAD, _LONGEST_DELAY = 2e-4, 5e-5, 167.0  # s
 _DECADES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 3.0)
 _RANGES: dict[str, dict[str, tuple[tuple[float, ...], ...]]] = {  # of voltage and of current, for each channel
@@ -58,7 +65,13 @@ class Channel:
     def __init__(self, emulation: Emulation, line: Line, model: str, name: str, assumed: set[str]) -> None:
         self.circuit, self.clock = circuit_of(emulation), emulation.clock
         self.line, self.model, self.name, self.assumed = line, model, name, assumed
-        self.ranges = dict(zip((LEVEL_RANGE, LIMIT_RANGE), _RANGES[model][line[1]], strict=True))
+        volts, amperes = _RANGES[model][line[1]]
+        self.ranges = {
+            LEVEL_RANGE: volts,
+            VOLTAGE_LIMIT_RANGE: volts,
+            LIMIT_RANGE: amperes,
+            CURRENT_LEVEL_RANGE: amperes,
+        }
         self.timed = model != "PXI-4130"
         self.restore()
 
@@ -66,15 +79,16 @@ class Channel:
         self.running, self.sequence = False, list[tuple[float, float]]()
         self.values: dict[int, Any] = {LEVEL: 0.0, LIMIT: 0.1, ENABLED: True, SAMPLES: 1 if self.timed else 10}
         self.values |= {LEVEL_RANGE: 6.0, LIMIT_RANGE: self._range(LIMIT_RANGE, 0.1)}
-        self.values[FUNCTION] = OutputFunction.DC_VOLTAGE.value
+        self.values |= {FUNCTION: _VOLTAGE, CURRENT_LEVEL: 0.0, CURRENT_LEVEL_RANGE: self.values[LIMIT_RANGE]}
+        self.values |= {VOLTAGE_LIMIT: 6.0, VOLTAGE_LIMIT_RANGE: 6.0}
+        self.meter, self.fetched = Apertures(self.line), 0
         self.values |= {MODE: SourceMode.SINGLE_POINT.value, WHEN: None, DELAY: 1 / 60}
         if self.timed:
             self.values |= {APERTURE: 1 / 60, APERTURE_UNITS: 1028, RELAY: True}
 
     def get(self, number: int) -> Any:
         if number == BACKLOG and self.timed:
-            self.circuit.catch_up()
-            return len(self.circuit.output(self.line).taken)
+            return self.meter.done(self.circuit.catch_up()) - self.fetched
         if number == WHEN and self.values[WHEN] is None:
             return MeasureWhen.AUTOMATICALLY_AFTER_SOURCE_COMPLETE.value if self._in_sequence else _ON_DEMAND
         known = {MODEL: f"NI {self.model}", SERIAL: "EMULATED", CHANNELS: 1} | self.values
@@ -104,37 +118,47 @@ class Channel:
     def commit(self) -> None:
         """Verify all the settings together. Reading any property does this too."""
         values = self.values
-        if values[FUNCTION] != OutputFunction.DC_VOLTAGE.value:
-            raise Failure(UNSUPPORTED, "This emulator sources DC voltage only.")
+        if values[FUNCTION] not in _SOURCE:
+            raise Failure(UNSUPPORTED, "This emulator sources DC voltage and DC current only.")
         if self._in_sequence and not self.sequence:
             raise Failure(INVALID, "The source mode is sequence, but no sequence has been set.")
-        lowest = 0.0 if (self.model, self.line[1]) == ("PXI-4130", "0") else -values[LEVEL_RANGE]
-        for level, delay in self.sequence if self._in_sequence else [(values[LEVEL], values.get(DELAY, 0.0))]:
-            _within("voltage level", level, lowest, values[LEVEL_RANGE])
+        level_key, level_range, limit, limit_range = _SOURCE[values[FUNCTION]]
+        forced, limited = ("current", "voltage") if self._forces_current else ("voltage", "current")
+        lowest = 0.0 if (self.model, self.line[1]) == ("PXI-4130", "0") else -values[level_range]
+        for level, delay in self.sequence if self._in_sequence else [(values[level_key], values.get(DELAY, 0.0))]:
+            _within(f"{forced} level", level, lowest, values[level_range])
             _within("source delay", delay, 0.0, _LONGEST_DELAY)
-        least, most = values[LIMIT_RANGE] * (0.01 if self.timed else 0.02), values[LIMIT_RANGE]
+        least, most = values[limit_range] * (0.01 if self.timed else 0.02), values[limit_range]
         if "silent-limits" in self.assumed:
-            values[LIMIT] = min(max(values[LIMIT], least), most)
-        _within("current limit", values[LIMIT], least, most)
+            values[limit] = min(max(values[limit], least), most)
+        _within(f"{limited} limit", values[limit], least, most)
         _within("number of samples to average", values[SAMPLES], 1, 511)
 
     def initiate(self, again: bool = False) -> None:
         if self.running and not again:
             raise Failure(INVALID, "The session is already running.")
         self.commit()
+        level, _, limit, _ = _SOURCE[self.values[FUNCTION]]
         on = bool(self.values[ENABLED] and self.values.get(RELAY, True))
+        program = partial(
+            self.circuit.program, self.line, compliance=self.values[limit], forces_current=self._forces_current, on=on
+        )
         if self._in_sequence:
-            seconds = [delay + self._aperture + _STEP_OVERHEAD for _, delay in self.sequence]
-            levels, dies = [level * on for level, _ in self.sequence], "sequence-dies" in self.assumed
-            self.circuit.program(self.line, levels, seconds, dies_with_process=dies)
+            levels, delays = np.array(self.sequence).T
+            seconds = delays + self._aperture + _STEP_OVERHEAD
+            with self.circuit.lock:
+                begins = program(levels.tolist(), seconds.tolist(), dies_with_process="sequence-dies" in self.assumed)
+                ends = np.append(begins[1:], begins[-1] + seconds[-1])
+                self._expect(ends - self._aperture, ends)
         else:
-            self.circuit.program(self.line, [self.values[LEVEL] * on], after=0.0 if self.timed else _LATE_LEVEL)
+            program([self.values[level]], after=0.0 if self.timed else _LATE_LEVEL)
             self._wait_for_delay()
         self.running = True
 
     def abort(self) -> None:
         if self.running and self._in_sequence:
-            self.circuit.program(self.line, [self.circuit.level(self.line)])
+            self.circuit.hold(self.line)
+            self._expect(np.empty(0), np.empty(0))
         self.running = False
 
     def measure(self) -> tuple[float, float, bool]:
@@ -142,23 +166,32 @@ class Channel:
             self._needs(on_demand=True)
         self._wait_for_delay()
         self.clock.sleep(self._aperture)
-        return self.circuit.level(self.line), *self._limited(*self.circuit.measure([self.line]))
+        (reading,) = self.circuit.measure([self.line])
+        return reading.volts, reading.amperes, reading.in_compliance
 
     def in_compliance(self) -> bool:
         self._needs()
-        return self._limited(*self.circuit.measure([self.line]))[1]
+        return bool(self.circuit.measure([self.line])[0].in_compliance)
 
     def fetch(self, count: int, timeout: float) -> list[tuple[float, float, bool]]:
         self._needs(on_demand=False)
-        output = self.circuit.output(self.line)
-        if (missing := count - self.get(BACKLOG)) > 0:
-            in_time = missing <= len(output.due) and output.due[missing - 1] <= self.clock.now() + timeout
-            self.clock.wait_until(output.due[missing - 1] if in_time else self.clock.now() + timeout)
+        first, last, ends = self.fetched, self.fetched + count, self.meter.ends
+        if self.get(BACKLOG) < count:
+            self.clock.wait_until(min(ends[last - 1] if last <= len(ends) else np.inf, self.clock.now() + timeout))
             if self.get(BACKLOG) < count:
                 raise Failure(TIMEOUT, "Maximum time exceeded before the operation completed.")
-        first = len(output.levels) - len(output.due) - len(output.taken)
-        currents, output.taken = output.taken[:count], output.taken[count:]
-        return [(output.levels[first + n], *self._limited(current)) for n, current in enumerate(currents)]
+        self.fetched, means = last, self.meter.means(first, last)
+        return list(zip(means.volts.tolist(), means.amperes.tolist(), means.in_compliance.tolist(), strict=True))
+
+    def _expect(self, starts: Any, ends: Any) -> None:
+        """These readings take the place of any that have not been fetched."""
+        self.meter, self.fetched = Apertures(self.line), 0
+        self.meter.expect(starts, ends)
+        self.circuit.listen(self.line, self.meter if len(ends) else None)
+
+    @property
+    def _forces_current(self) -> bool:
+        return bool(self.values[FUNCTION] == _CURRENT)
 
     @property
     def _in_sequence(self) -> bool:
@@ -177,10 +210,6 @@ class Channel:
             raise Failure(INVALID, "The session must be running.")
         if on_demand not in (None, not self.timed or self.get(WHEN) == _ON_DEMAND):
             raise Failure(UNSUPPORTED, "Measuring on demand and fetching exclude each other.")
-
-    def _limited(self, current: float) -> tuple[float, bool]:
-        limit = self.values[LIMIT]
-        return min(max(current, -limit), limit), abs(current) >= limit
 
     def _range(self, number: int, value: float) -> float:
         if "silent-limits" in self.assumed:
@@ -220,7 +249,8 @@ class Library:
     def _attend(self, line: Line) -> None:
         self.emulation.clock.sleep(_CALL)
         self._unplugged |= self.emulation.strikes("unplug")
-        circuit_of(self.emulation).output(line).lost = self._unplugged
+        if self._unplugged:
+            circuit_of(self.emulation).lost.add(line)
         if self._unplugged or self.emulation.strikes("glitch"):
             raise Failure(TIMEOUT, "The module did not answer in time. Check the chassis and its link.")
 
@@ -280,7 +310,7 @@ class Library:
 
     def ResetWithChannels(self, channel: Channel, _names: Any = None) -> None:
         channel.restore()
-        channel.circuit.program(channel.line, [0.0])
+        channel.circuit.program(channel.line, [0.0], on=False)
 
     def Disable(self, channel: Channel) -> None:
         self.ResetWithChannels(channel)

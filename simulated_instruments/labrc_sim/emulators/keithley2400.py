@@ -1,4 +1,4 @@
-"""A Keithley 2400 that sources voltage, on the loopback SCPI server, under PyMeasure's own class for it.
+"""A Keithley 2400 that forces a voltage or a current, on the loopback SCPI server, under PyMeasure's own class for it.
 
 It has the commands for sourcing one level and measuring, not the sweeps or the buffer. Of the trigger model it has the
 counts and the sources, which :READ? obeys.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from labrc.errors import Refused
@@ -22,7 +23,8 @@ from labrc_sim.emulators.scpi.server import serve
 _VOLTS = (0.2, 2.0, 20.0, 200.0)
 _AMPERES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 _NOT_MEASURED = 9.91e37
-_RESET_COMPLIANCE = 105e-6
+_RANGES = {"VOLT": Range(20.0, _VOLTS), "CURR": Range(1e-4, _AMPERES)}
+_RESET_COMPLIANCE = {"VOLT": 21.0, "CURR": 105e-6}
 _COMPLIANCE, _RANGE_COMPLIANCE = 8, 1 << 16  # bits of the status element
 _FUNCTIONS = Choice("CURRent", "VOLTage", "RESistance")
 
@@ -34,30 +36,23 @@ class Keithley2400(ScpiInstrument):
     def __init__(self, emulation: Emulation, name: str) -> None:
         super().__init__(emulation.clock)
         self.circuit, self.memory = circuit_of(emulation), emulation.memory(name)
-        self.source, self.meter = (name, "source_voltage"), (name, "current")
+        self.line = (name, "")
         self.mains = getattr(emulation.file.settings[name], "line_frequency", 50.0)
         self.state, self._tripped = self.values[1], False
         self._measure_resets_range = emulation.assumes(
             "measure_resets_range", "A 2400's :MEASure? puts range and integration time back to automatic and 1 cycle."
         )
-        source, sense = ":SOURce:VOLTage", "[:SENSe]:CURRent[:DC]"
+        self._declare("VOLT", "VOLTage", most=210.0, least_compliance=2e-4)
+        self._declare("CURR", "CURRent", most=1.05, least_compliance=1e-9)
         self.setting(":OUTPut[:STATe]", "on", Switch(False))
         self.setting(":OUTPut:SMODe", "off_state", Choice("NORMal", "HIMPedance", "ZERO", "GUARd"))
         self.setting(":SOURce:FUNCtion[:MODE]", "function", Choice("VOLTage", "CURRent"))
-        self.setting(f"{source}[:LEVel][:IMMediate][:AMPLitude]", "volts", Number(0.0, -210, 210), self._fits)
-        self.setting(f"{source}:RANGe", "volts_range", Range(20.0, _VOLTS), self._fix_volts)
-        self.setting(f"{source}:RANGe:AUTO", "volts_auto", Switch(True))
         self.setting(":SOURce:DELay", "delay", Number(0.0, 0, 999.9999))
         self.setting(":SOURce:DELay:AUTO", "delay_auto", Switch(True))
-        self.setting(f"{sense}:PROTection[:LEVel]", "compliance", Number(_RESET_COMPLIANCE, 1e-9, 1.05))
-        self.setting(f"{sense}:RANGe[:UPPer]", "range", Range(1e-4, _AMPERES), self._fix_amperes)
-        self.setting(f"{sense}:RANGe:AUTO", "auto", Switch(True))
-        self.setting(f"{sense}:NPLCycles", "nplc", Number(1.0, 0.01, 10))
         self.setting(":SYSTem:AZERo[:STATe]", "auto_zero", Switch(True))
         self.setting(":SYSTem:RSENse", "four_wire", Switch(False))
         self.setting(":ROUTe:TERMinals", "terminals", Choice("FRONt", "REAR"))
         self.setting(":DISPlay:ENABle", "display", Switch(True))
-        self.setting(f"{source}:MODE", "volts_mode", Choice("FIXed", "LIST", "SWEep"))
         self.setting(":SOURce:CLEar:AUTO", "auto_off", Switch(False))
         self.setting(":FORMat[:DATA]", "format", Choice("ASCii", "SREal"))
         self.setting("[:SENSe]:RESistance:MODE", "ohms", Choice("MANual", "AUTO"))
@@ -69,32 +64,62 @@ class Keithley2400(ScpiInstrument):
         self.state["measured"] = ["CURR"]
         self.command("[:SENSe]:FUNCtion[:ON]", self._choose, lambda *_: [f'"{f}:DC"' for f in self.state["measured"]])
         self.command(":FORMat:ELEMents[:SENSe]", lambda *_: None)  # PyMeasure asks for all five, which is the default
-        self.command(f"{sense}:PROTection:TRIPped", query=lambda *_: self._tripped)
         self.command(":READ", query=self._read)
         self.command(":MEASure[:CURRent][:DC]", query=lambda *_: self._measure("CURR"))
         self.command(":MEASure:VOLTage[:DC]", query=lambda *_: self._measure("VOLT"))
         self.state.update(self.memory.read())
-        self.circuit.attach(name)
+        self._told = self._source  # what the circuit knows of the source
+        self.circuit.attach(name, single_channel=True)
 
     def changed(self) -> None:
         self.memory.try_write(self.state)
-        level = self.state["volts"] if self.state["on"] and self.state["function"] == "VOLT" else 0.0
-        if level != self.circuit.level(self.source):
-            self.circuit.program(self.source, [level])
+        if self._told != self._source:
+            self._told = level, limit, forces_current, on = self._source
+            self.circuit.program(self.line, [level], compliance=limit, forces_current=forces_current, on=on)
 
-    def _fits(self, _channel: int, volts: float) -> None:
-        if not self.state["volts_auto"] and abs(volts) > 1.05 * self.state["volts_range"]:
+    @property
+    def _source(self) -> tuple[float, float, bool, bool]:
+        forced = self.state["function"]
+        return self.state[f"{forced}.level"], self._limit, forced == "CURR", self.state["on"]
+
+    @property
+    def _limited(self) -> str:
+        """The quantity that is not forced."""
+        return "CURR" if self.state["function"] == "VOLT" else "VOLT"
+
+    @property
+    def _limit(self) -> float:
+        """A fixed measuring range limits the source too, if it is below the compliance."""
+        compliance, fixed, auto = (self.state[f"{self._limited}.{key}"] for key in ("compliance", "range", "auto"))
+        return float(compliance if auto else min(compliance, 1.05 * fixed))
+
+    def _declare(self, key: str, node: str, most: float, least_compliance: float) -> None:
+        """The settings for forcing this quantity, and for measuring and limiting it."""
+        source, sense, ranges = f":SOURce:{node}", f"[:SENSe]:{node}[:DC]", _RANGES[key]
+        level, compliance = Number(0.0, -most, most), Number(_RESET_COMPLIANCE[key], least_compliance, most)
+        self.setting(f"{source}[:LEVel][:IMMediate][:AMPLitude]", f"{key}.level", level, partial(self._fits, key))
+        self.setting(f"{source}:RANGe", f"{key}.source_range", ranges, partial(self._fix_source_range, key))
+        self.setting(f"{source}:RANGe:AUTO", f"{key}.source_auto", Switch(True))
+        self.setting(f"{source}:MODE", f"{key}.mode", Choice("FIXed", "LIST", "SWEep"))
+        self.setting(f"{sense}:PROTection[:LEVel]", f"{key}.compliance", compliance)
+        self.setting(f"{sense}:RANGe[:UPPer]", f"{key}.range", ranges, partial(self._fix_sense_range, key))
+        self.setting(f"{sense}:RANGe:AUTO", f"{key}.auto", Switch(True))
+        self.setting(f"{sense}:NPLCycles", "nplc", Number(1.0, 0.01, 10))  # one value serves all the functions
+        self.command(f"{sense}:PROTection:TRIPped", query=lambda *_: self._tripped and key == self._limited)
+
+    def _fits(self, key: str, _channel: int, level: float) -> None:
+        if not self.state[f"{key}.source_auto"] and abs(level) > 1.05 * self.state[f"{key}.source_range"]:
             raise ScpiError(-222)
 
-    def _fix_volts(self, _channel: int, volts: float) -> None:
-        if abs(self.state["volts"]) > 1.05 * volts:
+    def _fix_source_range(self, key: str, _channel: int, full_scale: float) -> None:
+        if abs(self.state[f"{key}.level"]) > 1.05 * full_scale:
             raise ScpiError(-221)
-        self.state["volts_auto"] = False
+        self.state[f"{key}.source_auto"] = False
 
-    def _fix_amperes(self, _channel: int, amperes: float) -> None:
-        if amperes > Range(1e-4, _AMPERES).holding(self.state["compliance"]):
+    def _fix_sense_range(self, key: str, _channel: int, full_scale: float) -> None:
+        if full_scale > _RANGES[key].holding(self.state[f"{key}.compliance"]):
             raise ScpiError(824, "Cannot exceed compliance range")
-        self.state["auto"] = False
+        self.state[f"{key}.auto"] = False
 
     def _choose(self, _channel: int, arguments: list[str]) -> None:
         function = _FUNCTIONS.parse(Text().parse(only(arguments)).upper().removesuffix(":DC"))
@@ -104,10 +129,9 @@ class Keithley2400(ScpiInstrument):
         """Unlike :READ?, it resets the function's settings, the compliance among them, and switches the output on."""
         self.state.update(on=True, measured=[function], auto_zero=True, arm_count=1, trigger_count=1, trigger_delay=0.0)
         self.state.update(arm_source="IMM", trigger_source="IMM")
-        if function == "CURR":
-            self.state["compliance"] = _RESET_COMPLIANCE
-            if self._measure_resets_range:
-                self.state.update(auto=True, nplc=1.0)
+        self.state[f"{function}.compliance"] = _RESET_COMPLIANCE[function]
+        if self._measure_resets_range:
+            self.state.update({f"{function}.auto": True, "nplc": 1.0})
         self.changed()
         return self._read()
 
@@ -128,12 +152,12 @@ class Keithley2400(ScpiInstrument):
         # Auto-zero measures its zero and its reference beside each reading.
         conversion = state["nplc"] / self.mains * (3 if state["auto_zero"] else 1)
         self.clock.sleep(state["trigger_delay"] + state["delay"] + conversion)
-        (current,) = self.circuit.measure([self.meter])
-        limit = state["compliance"] if state["auto"] else min(state["compliance"], 1.05 * state["range"])
-        self._tripped = abs(current) >= limit
-        current = min(max(current, -limit), limit) if "CURR" in state["measured"] else _NOT_MEASURED
-        status = self._tripped * (_COMPLIANCE if limit == state["compliance"] else _RANGE_COMPLIANCE)
-        return [self.circuit.level(self.source), current, _NOT_MEASURED, self.clock.now(), float(status)]
+        (reading,) = self.circuit.measure([self.line])
+        self._tripped = reading.in_compliance
+        shown = {self._limited: _NOT_MEASURED, state["function"]: reading.level}
+        shown |= {key: v for key, v in (("VOLT", reading.volts), ("CURR", reading.amperes)) if key in state["measured"]}
+        bit = _COMPLIANCE if self._limit == state[f"{self._limited}.compliance"] else _RANGE_COMPLIANCE
+        return [shown["VOLT"], shown["CURR"], _NOT_MEASURED, self.clock.now(), float(self._tripped * bit)]
 
 
 @contextmanager
@@ -148,8 +172,11 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
     for terminals in emulation.file.wirings.values():
         for key, terminal in terminals.items():
             drive, read = channels_of(name, terminal)
-            if drive not in (None, "source_voltage") or read not in (None, "current"):
-                raise Refused(f'Terminal {key!r}: the emulated 2400 drives "source_voltage" and reads "current".')
+            if drive not in (None, "source_voltage", "source_current") or read not in (None, "current", "voltage"):
+                raise Refused(
+                    f'Terminal {key!r}: the emulated 2400 drives "source_voltage" or "source_current", and reads '
+                    '"current" or "voltage".'
+                )
     with serve(Keithley2400(emulation, name), emulation) as address:
         # Asking for errors also keeps the emulated clock from running ahead of the server's thread.
         yield {"address": address, "backend": "@py", "options": {}, "check_errors": True}

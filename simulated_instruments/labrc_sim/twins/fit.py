@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from labrc.common import count
+from labrc.common import format_count
 from labrc.errors import Refused
 from labrc_sim.twins.estimate import MISFIT, Estimate, Floats, Problem, Unknown, Values, loosened
 from labrc_sim.twins.history import Mask
@@ -101,7 +101,7 @@ def _hold_out(shot: NDArray[np.intp], usable: Mask) -> tuple[Mask, str]:
         held_out[rows[-max(len(rows) // 4, 1) :]] = True
     parts = {
         f"{len(whole)} of {len(numbers)} shots": len(whole),
-        f"the last quarter of {count(large.sum(), 'long shot')}": large.any(),
+        f"the last quarter of {format_count(large.sum(), 'long shot')}": large.any(),
     }
     return held_out, ", and ".join(part for part, some in parts.items() if some)
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from labrc.errors import Refused
-from labrc_sim.device import Device
+from labrc_sim.device import Device, Sources
 from labrc_sim.twins.estimate import Floats, Unknown, Values
 from labrc_sim.twins.history import History
 
@@ -40,7 +40,16 @@ class Model:
     def simulate(self, values: Values, pulse_noise: float, seed: int) -> Mapping[str, Floats]:
         settings = self.device.Settings.model_construct(**self.table(values, pulse_noise, pulse_noise))
         device = self.device(settings, np.random.default_rng(0), np.random.default_rng(seed))
-        return device.respond(self.history.levels, self.history.seconds, self.history.measured)
+        history = self.history
+        limits = {name: limit for name, limit in history.compliance.items() if name in device.carries_current}
+        solved = device.respond_to_sources(Sources(history.levels, limits), history.seconds, history.measured)
+        # The readings that are fitted were not in compliance. Where this trial's model is, it is asked what it would
+        # draw at the whole voltage, since the limit itself would not tell the fit which way to go.
+        currents = dict(solved.values)
+        for name in solved.volts.keys() & limits.keys():
+            asked, had = history.levels[name][history.measured], solved.volts[name]
+            currents[name] = currents[name] * np.divide(asked, had, out=np.ones(len(had)), where=np.abs(had) > 0)
+        return currents
 
     def unknown(self, setting: str, unit: str, width: float, owner: str = "", **keys: Any) -> Unknown:
         """One whose prior is centred on the model's default."""

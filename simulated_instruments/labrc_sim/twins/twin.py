@@ -13,9 +13,9 @@ import tomli_w
 
 from labrc import registry
 from labrc.bench import BenchFile
-from labrc.common import quantity
+from labrc.common import format_quantity
 from labrc.errors import Refused
-from labrc.runfile import Run, printable
+from labrc.runfile import Run, printable_text
 from labrc_sim.devices.pani import MEMRISTORS
 from labrc_sim.twins.fit import Fit, fit_model
 from labrc_sim.twins.history import History
@@ -70,7 +70,9 @@ class Twin:
     def bench_text(self) -> str:
         """The packaged simulated bench, with the fitted device, and the limits of the bench that measured it."""
         bench = tomllib.loads(registry.read_toml("benches", f"sim-{self.model.name}"))
-        about = f"A {self.fit.trial.verdict} fit of the {self.model.title} model to {printable(self.run.path.name)}"
+        about = (
+            f"A {self.fit.trial.verdict} fit of the {self.model.title} model to {printable_text(self.run.path.name)}"
+        )
         bench |= {"about": about, "device": self.model.table(self.fit.values, self.fit.noise, self.fit.pulse_noise)}
         for name, table in bench["terminals"].items():
             if given := self.model.history.terminals.get(name):
@@ -129,18 +131,19 @@ class Twin:
         lines = [f"The {self.model.title} model, fitted to {source}. ± is one standard deviation.", *summary["remarks"]]
         width = max(map(len, summary["parameters"])) + 2
         for name, p in summary["parameters"].items():
-            figure = f"{quantity(p['value'], p['unit'])} ± {quantity(p['uncertainty'], p['unit'], 2)}"
+            figure = f"{format_quantity(p['value'], p['unit'])} ± {format_quantity(p['uncertainty'], p['unit'], 2)}"
             notes = ["not pinned down by these data"] * (not p["pinned"]) + ["left at its default"] * (not p["fitted"])
             lines.append(f"  {name:<{width}}{figure:<36}{'; '.join(notes)}".rstrip())
         if summary.get("polarity") == -1:
             lines.append("A negative gate turns it on (polarity -1).")
         error, noise, control, spread = (
-            quantity(summary[key], "A", 3) for key in ("error", "noise", "control", "spread")
+            format_quantity(summary[key], "A", 3) for key in ("error", "noise", "control", "spread")
         )
         return [
             *lines,
             f"Noise: {self.fit.noise:.2%} of a reading, and {self.fit.pulse_noise:.2%} of a pulse's effect.",
-            f"The largest current was {quantity(summary['largest_current'], 'A', 3)}. Beyond it the twin extrapolates.",
+            f"The largest current was {format_quantity(summary['largest_current'], 'A', 3)}. "
+            "Beyond it the twin extrapolates.",
             f"On {summary['held_out']:,} readings that a first fit did not see ({trial.how}), as RMS:",
             f"  error {error}; noise {noise}; error of a line with no memory {control}; spread of all {spread}",
             _NO_SIGNAL if trial.mostly_noise else _VERDICTS[trial.verdict],

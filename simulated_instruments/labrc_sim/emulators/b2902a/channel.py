@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from labrc_sim.emulators.b2902a.readings import ELEMENTS, Floats, Readings
+from labrc_sim.emulators.b2902a.readings import ELEMENTS, Floats, Readings, other
 from labrc_sim.emulators.b2902a.triggers import ENDLESS, MAX_ACTIONS, TURNAROUND, Layer, Machine
+from labrc_sim.emulators.circuit import Line, Output
 from labrc_sim.emulators.scpi.grammar import ScpiError
 
 ACTIONS = ("TRAN", "ACQ")
@@ -21,8 +22,8 @@ _AUTOMATIC_WAIT = {"source": 0.0, "sense": 250e-6}  # s; Keysight gives 250 us f
 class Channel:
     """`levels[i]` is the set value from `times[i]` on, and `plans` counts how often they were worked out."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
+    def __init__(self, line: Line, values: dict[str, Any]) -> None:
+        self.line, self.values = line, values
         self.times, self.levels = np.zeros(1), np.zeros(1)
         self.plans = 0
         self.trace: list[Floats] = []
@@ -45,6 +46,14 @@ class Channel:
 
     def level_at(self, times: Any) -> Any:
         return self.levels[np.maximum(np.searchsorted(self.times, times, "right") - 1, 0)]
+
+    def output(self) -> Output:
+        """All that its source will do if nobody speaks again."""
+        values, source = self.values, self.values["source"]
+        limit, off_at = float(values[f"{other(source)}.limit"]), self.end if self.running else math.inf
+        output = Output(self.times, self.levels, limit, source == "CURR", values["output"])
+        output.off_at, output.protected = off_at if values["auto_off"] else math.inf, values["protection"]
+        return output
 
     def step_seconds(self) -> float:
         """How long one source step and its reading take, which is the pace of the automatic trigger."""
@@ -78,9 +87,9 @@ class Channel:
         if "TRAN" in actions:
             self._steps, self.held = self._sweep(), False
         if "ACQ" in actions:
-            self.readings = Readings(self.values, self.values["functions"], zero)
+            self.readings = Readings(self.line, self.values, self.values["functions"], zero)
         self.running = True
-        self.plan(now)
+        self.plan(now, self.base if "TRAN" in actions else None)
 
     def measure_once(self, now: float, zero: float, functions: Collection[str]) -> None:
         if self.machines["ACQ"].end > now:
@@ -90,7 +99,7 @@ class Channel:
         machine.start(
             now, Layer(), Layer(delay=self._wait("sense")), seconds, self._wait("sense") + seconds + TURNAROUND
         )
-        self.readings = Readings(self.values, functions, zero)
+        self.readings = Readings(self.line, self.values, functions, zero)
         self.plan(now)
 
     def abort(self, now: float, actions: Collection[str] = ACTIONS) -> None:
@@ -124,9 +133,9 @@ class Channel:
         if self.readings:
             self.readings.expect(self.machines["ACQ"].triggers, self.machines["ACQ"].delay)
 
-    def finish(self) -> None:
-        """The run has ended by itself."""
-        if self._steps is not None and self.values["continuous"]:
+    def finish(self, adopt_level: bool) -> None:
+        """The run has ended by itself. With `adopt_level`, a last value that it holds becomes its fixed level."""
+        if self._steps is not None and self.values["continuous"] and adopt_level:
             self.values[f"{self.values['source']}.level"] = float(self.levels[-1])
         self.running, self._steps = False, None
 

@@ -13,6 +13,7 @@ from labrc_sim.emulators.b2902a.readings import ELEMENTS, Floats
 from labrc_sim.emulators.b2902a.settings import FUNCTIONS
 from labrc_sim.emulators.b2902a.triggers import MAX_ACTIONS
 from labrc_sim.emulators.scpi.grammar import Choice, Number, ScpiError, Text, only, short
+from labrc_sim.emulators.scpi.instrument import Handler
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
@@ -43,10 +44,14 @@ class DataCommands:
                 smu.command(f":READ{shape}{node}", query=partial(self._read, name, whole))
             if element is None or element in FUNCTIONS:
                 smu.command(f":MEASure{node}", query=partial(self._measure, name))
-        smu.command(":SENSe#:DATA", query=lambda c, given: self._part(smu.channel[c].data(smu.circuit.now), given))
-        smu.command(":SENSe#:DATA:LATest", query=lambda c, _: self._send([smu.channel[c].data(smu.circuit.now)[-1:]]))
-        smu.command(":TRACe#:DATA", query=lambda c, given: self._part(self._trace(c), given))
-        smu.command(":TRACe#:POINts:ACTual", query=lambda c, _: len(smu.channel[c].trace))
+        buffers: dict[str, Handler] = {
+            ":SENSe#:DATA": lambda c, given: self._part(smu.channel[c].data(smu.now), given),
+            ":SENSe#:DATA:LATest": lambda c, _: self._send([smu.channel[c].data(smu.now)[-1:]]),
+            ":TRACe#:DATA": lambda c, given: self._part(self._trace(c), given),
+            ":TRACe#:POINts:ACTual": lambda c, _: len(smu.channel[c].trace),
+        }
+        for pattern, answer in buffers.items():
+            smu.command(pattern, query=partial(self._from_buffer, answer))
         smu.command(":TRACe#:CLEar", self._clear_trace)
         smu.setting(
             ":TRACe#:STATistic:FORMat", "trace.statistic", Choice("MEAN", "SDEViation", "MINimum", "MAXimum", "PKPK")
@@ -98,7 +103,7 @@ class DataCommands:
         smu = self.smu
         channels = [smu.channel[number] for number in smu.listed(arguments)]
         smu.wait(lambda: max(channel.machines["ACQ"].end for channel in channels))
-        tables = [channel.data(smu.circuit.now)[0 if whole else -1 :] for channel in channels]
+        tables = [channel.data(smu.now)[0 if whole else -1 :] for channel in channels]
         return self._send(tables, [element] if element else [])
 
     def _read(self, element: str | None, whole: bool, channel: int, arguments: list[str]) -> bytes:
@@ -112,9 +117,14 @@ class DataCommands:
             if "measuring_switches_on" in smu.assumed:
                 smu.switch_on_by_itself(number)
             functions = [*smu.values[number]["functions"], element or ""]
-            smu.channel[number].measure_once(smu.circuit.now, smu.zero, functions)
+            smu.channel[number].measure_once(smu.now, smu.zero, functions)
         smu.changed()
         return self._fetch(element, False, channel, arguments)
+
+    def _from_buffer(self, answer: Handler, channel: int, arguments: list[str]) -> Any:
+        if "buffer_waits_for_list" in self.smu.assumed:
+            self.smu.wait(lambda: self.smu.channel[channel].end)
+        return answer(channel, arguments)
 
     def _trace(self, channel: int) -> Floats:
         table = np.array(self.smu.channel[channel].trace).reshape(-1, len(ELEMENTS))

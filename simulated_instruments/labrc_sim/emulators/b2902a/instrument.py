@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from labrc.hardware import Emulation
 from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
 from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
-from labrc_sim.emulators.b2902a.circuit import Circuit
 from labrc_sim.emulators.b2902a.data import DataCommands
 from labrc_sim.emulators.b2902a.readings import ELEMENTS, other
 from labrc_sim.emulators.b2902a.settings import ACTION_NODES, declare_settings
 from labrc_sim.emulators.b2902a.triggers import Machine
+from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.scpi.grammar import ScpiError, channel_list, only, short
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 
@@ -25,7 +22,11 @@ _SLOW_FILTER = 0.25  # of a step
 
 
 class EmulatedB2902A(ScpiInstrument):
-    """`zero` is the bench time from which its time stamps count. The model in `identity` decides its limits."""
+    """The model in `identity` decides its limits.
+
+    now:  the bench time of the command that it is carrying out.
+    zero: the bench time from which its time stamps count.
+    """
 
     identity = "Keysight Technologies,B2902A,MY00000000,3.4.2011.5100"
 
@@ -36,9 +37,11 @@ class EmulatedB2902A(ScpiInstrument):
         super().__init__(emulation.clock)
         self.emulation, self.memory = emulation, emulation.memory(name)
         emulation.offer("protection")
-        self.channel = {number: Channel(values) for number, values in self.values.items()}
-        self.circuit = Circuit(emulation, name, self.channel, self._trip)
-        self._traced: dict[int, Any] = {}
+        self.channel = {number: Channel((name, str(number)), values) for number, values in self.values.items()}
+        self.circuit = circuit_of(emulation)
+        self.circuit.attach(name, resolution=0.0)
+        self.now, self.undisturbed = self.circuit.now, self.circuit.lock
+        self._told: dict[int, object] = {}  # what the circuit knows of each channel
         self._lost_events = 0
         declare_settings(self)
         DataCommands(self)
@@ -48,7 +51,9 @@ class EmulatedB2902A(ScpiInstrument):
         for number, channel in self.channel.items():
             if state := kept.get(str(number)):
                 channel.values.update(state["values"])
-                channel.times, channel.levels = np.array(state["times"]), np.array(state["levels"])
+                left = self.circuit.output(channel.line)
+                channel.times, channel.levels = left.times, left.levels
+                channel.values["output"] = left.on and left.off_at > self.now
                 channel.machines = {action: Machine(end) for action, end in state["ends"].items()}
                 channel.held = state["held"]
         self.changed()
@@ -64,27 +69,32 @@ class EmulatedB2902A(ScpiInstrument):
     def reset(self) -> None:
         was_on = [number for number, values in self.values.items() if values.get("output")]
         super().reset()
-        self.zero = self.circuit.now
+        self.zero = self.now
         for channel in self.channel.values():
             channel.values.update({"VOLT.list": [0.0], "CURR.list": [0.0], "functions": ["VOLT", "CURR"]})
             channel.values.update(format="ASC", elements=list(map(short, ELEMENTS)))
             channel.values.update({f"{quantity}.ranges": steps for quantity, steps in self.model.ranges.items()})
             channel.trace = []
             channel.clear()
-            channel.plan(self.circuit.now, 0.0)
+            channel.plan(self.now, 0.0)
         for number in was_on:
             self.warn(number, "was left floating by *RST")
 
     def catch_up(self) -> None:
-        now = self.clock.now()
-        for number, channel in sorted(self.channel.items(), key=lambda entry: entry[1].end):
-            if channel.running and channel.end <= now:
-                self.circuit.advance(channel.end)
-                channel.finish()
-                if channel.values["auto_off"]:
-                    self.switch(number, False)
-                    self.changed()
-        self.circuit.advance(now)
+        self._tell_circuit()  # of what a command did before it was rejected
+        now, switched_off = self.circuit.catch_up(), False
+        for number, channel in self.channel.items():
+            tripped_at = self.circuit.output(channel.line).tripped_at
+            ends = channel.running and channel.end <= min(now, tripped_at)
+            self.now = channel.end if ends else tripped_at
+            if ends:
+                channel.finish(adopt_level="held_level_is_no_setting" not in self.assumed)
+            if tripped_at <= now or (ends and channel.values["auto_off"]):
+                self.switch(number, False)
+                switched_off = True
+        self.now = now
+        if switched_off:
+            self.changed()
         if self.emulation.strikes("protection"):
             self._trip(1)
         for channel in self.channel.values():
@@ -94,48 +104,40 @@ class EmulatedB2902A(ScpiInstrument):
         return max(channel.end for channel in self.channel.values())
 
     def changed(self) -> None:
-        """Write down the registers, and all that the outputs will do if nobody speaks again."""
-        state, now = {}, self.circuit.now
+        """Write down the registers, and tell the circuit all that the outputs will do if nobody speaks again."""
+        self._tell_circuit()
+        state = {}
         for number, channel in self.channel.items():
-            later = channel.times > now
-            times = np.append(now, channel.times[later])
-            levels = np.append(channel.level_at(now), channel.levels[later])
             ends = {action: machine.end for action, machine in channel.machines.items()}
-            state[str(number)] = {
-                "values": channel.values,
-                "times": times.tolist(),
-                "levels": levels.tolist(),
-                "ends": ends,
-                "held": channel.held,
-            }
-            sourcing = channel.values["output"] and channel.values["source"] == "VOLT"
-            if number in self.circuit.wired and self._traced.get(number) != (mark := (channel.plans, sourcing)):
-                self._traced[number] = mark
-                self.emulation.trace.write(times, {self.circuit.wired[number]: levels * sourcing})
+            state[str(number)] = {"values": channel.values, "ends": ends, "held": channel.held}
         self.memory.try_write(state)
+
+    def in_compliance(self, number: int) -> bool:
+        return bool(self.circuit.measure([self.channel[number].line])[0].in_compliance)
 
     def listed(self, arguments: list[str]) -> list[int]:
         """With no channel list, the command reference says channel 1 and the programming guide both."""
         return channel_list(only(arguments), self.channels) if arguments else [1]
 
     def warn(self, number: int, text: str) -> None:
-        if number in self.circuit.wired:
-            self.emulation.trace.violation(f"{self.circuit.wired[number]} {text}.")
+        line, cables = self.channel[number].line, self.circuit.cables
+        if (name := cables.terminal_on(line)) and cables.drivers.get(name) == line:
+            self.emulation.trace.violation(f"{name} {text}.")
 
     def set_level(self, number: int, level: float) -> None:
         channel = self.channel[number]
         channel.values[f"{channel.values['source']}.level"] = level
         if not channel.held:
-            channel.plan(self.circuit.now, level)
+            channel.plan(self.now, level)
 
     def change_source(self, number: int, source: str) -> None:
         channel = self.channel[number]
         if source != channel.values["source"]:
-            channel.abort(self.circuit.now)
-            channel.plan(self.circuit.now, channel.values[f"{source}.level"])
+            channel.abort(self.now)
+            channel.plan(self.now, channel.values[f"{source}.level"])
 
     def switch(self, number: int, on: bool) -> None:
-        channel, now = self.channel[number], self.circuit.now
+        channel, now = self.channel[number], self.now
         if on != channel.values["output"]:
             channel.values["output"], channel.held = on, False
             channel.abort(now)
@@ -148,7 +150,7 @@ class EmulatedB2902A(ScpiInstrument):
             self.switch(number, True)
 
     def initiate(self, actions: Collection[str], arguments: list[str]) -> None:
-        numbers, now = self.listed(arguments), self.circuit.now
+        numbers, now = self.listed(arguments), self.now
         for number in numbers:
             self.channel[number].check_start(now, actions)
         if self.values[1]["zero_at_start"]:
@@ -168,6 +170,15 @@ class EmulatedB2902A(ScpiInstrument):
         super().clear_status()
         self._lost_events = 0
 
+    def _tell_circuit(self) -> None:
+        for number, channel in self.channel.items():
+            output = channel.output()
+            mark = channel.plans, output.compliance, output.forces_current, output.on, output.off_at, output.protected
+            if self._told.get(number) != mark:
+                self._told[number] = mark
+                self.circuit.play(channel.line, output)
+                self.circuit.listen(channel.line, channel.readings.meter if channel.readings else None)
+
     def _lost(self, numbers: Collection[int], actions: Collection[str]) -> int:
         return sum(
             _LOST_BITS[c, action] for c in numbers for action in actions if self.channel[c].machines[action].lost
@@ -185,12 +196,12 @@ class EmulatedB2902A(ScpiInstrument):
     def _abort(self, actions: Collection[str], _channel: int, arguments: list[str]) -> None:
         for number in self.listed(arguments):
             channel = self.channel[number]
-            if "TRAN" in actions and channel.machines["TRAN"].end > self.circuit.now:
+            if "TRAN" in actions and channel.machines["TRAN"].end > self.now:
                 channel.held = "abort_holds_level" in self.assumed
-            channel.abort(self.circuit.now, actions)
+            channel.abort(self.now, actions)
 
     def _release(self, actions: Collection[str], source: str | None, _channel: int, arguments: list[str]) -> None:
-        now, heard = self.circuit.now, False
+        now, heard = self.now, False
         for number in self.channel if source else self.listed(arguments):
             if any([self.channel[number].machines[action].release(now, source) for action in actions]):  # noqa: C419
                 self.channel[number].plan(now)
@@ -204,7 +215,7 @@ class EmulatedB2902A(ScpiInstrument):
 
     def _declare_control(self) -> None:
         def operation(*_: object) -> str:
-            busy = {(c, a) for c in self.channel for a in ACTIONS if self.channel[c].machines[a].end > self.circuit.now}
+            busy = {(c, a) for c in self.channel for a in ACTIONS if self.channel[c].machines[a].end > self.now}
             return self.register_text(sum(bit for machine, bit in _IDLE_BITS.items() if machine not in busy))
 
         def initiate(actions: Collection[str], _channel: int, arguments: list[str]) -> None:
@@ -223,8 +234,8 @@ class EmulatedB2902A(ScpiInstrument):
             ":STATus:QUEStionable:CONDition", query=lambda *_: self.register_text(self._lost(self.channel, ACTIONS))
         )
         self.command(":STATus:QUEStionable[:EVENt]", query=self._take_lost)
-        self.command(":SYSTem:TIME:TIMer:COUNt:RESet[:IMMediate]", lambda *_: setattr(self, "zero", self.circuit.now))
-        self.command(":SYSTem:TIME:TIMer:COUNt", query=lambda *_: float(self.circuit.now - self.zero))
+        self.command(":SYSTem:TIME:TIMer:COUNt:RESet[:IMMediate]", lambda *_: setattr(self, "zero", self.now))
+        self.command(":SYSTem:TIME:TIMer:COUNt", query=lambda *_: float(self.now - self.zero))
         self.command(":SYSTem:PRESet", lambda *_: self.reset(), seconds=self.reset_seconds)
         self.command(":SYSTem:INTerlock:TRIPped", query=lambda *_: False)
         for silent in (":STATus:PRESet", ":SYSTem:BEEPer[:IMMediate]"):

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc_sim.emulators.circuit import Apertures, Line
+
 Floats = NDArray[np.float64]
 ELEMENTS = ("VOLTage", "CURRent", "RESistance", "TIME", "STATus", "SOURce")  # always sent in this order
 REACH = 1.06  # a range reads this far
@@ -21,42 +23,28 @@ def other(quantity: str) -> str:
 
 
 class Readings:
-    """Each is an average over its aperture, summed up as the time passes. It keeps the settings of its start."""
+    """Each is a mean over its aperture, which `meter` takes from the circuit. It keeps the settings of its start."""
 
-    def __init__(self, values: Mapping[str, Any], functions: Collection[str], zero: float) -> None:
+    def __init__(self, line: Line, values: Mapping[str, Any], functions: Collection[str], zero: float) -> None:
         self.values, self.functions, self.zero = dict(values), functions, zero
-        self.aperture: float = values["aperture"]
-        self.stamps = self.starts = self.ends = np.empty(0)
+        self.meter, self.stamps = Apertures(line), np.empty(0)
         self.traced = 0  # how many the trace buffer has been offered
-        self._sums = np.empty((0, 5))  # of time times: 1, voltage, current, set value, being in compliance
 
     def expect(self, triggers: Floats, delay: float) -> None:
-        self.stamps, self.starts = triggers - self.zero, triggers + delay
-        self.ends = self.starts + self.aperture
-        self._sums = np.vstack([self._sums, np.zeros((max(0, len(triggers) - len(self._sums)), 5))])
+        self.stamps = triggers - self.zero
+        self.meter.expect(triggers + delay, triggers + delay + self.values["aperture"])
 
     def done(self, now: float) -> int:
-        return int(np.searchsorted(self.ends, now, "right"))
-
-    def during(self, times: Floats) -> NDArray[np.intp]:
-        """The number of the reading that is being taken at each time, or -1."""
-        started = np.searchsorted(self.starts, times, "right")
-        return np.where(started > np.searchsorted(self.ends, times, "right"), started - 1, -1)
-
-    def add(self, numbers: NDArray[np.intp], seconds: Floats, state: Floats) -> None:
-        """`state` has the voltage, current, set value and compliance of each stretch of time."""
-        taken = numbers >= 0
-        np.add.at(self._sums, numbers[taken], np.column_stack([seconds, seconds[:, None] * state])[taken])
+        return self.meter.done(now)
 
     def table(self, first: int, last: int) -> Floats:
         """These readings, with a column for each of the `ELEMENTS`."""
-        sums = self._sums[first:last]
-        volts, amperes, source, limited = (sums[:, 1:] / sums[:, :1]).T
+        volts, amperes, source, limited = self.meter.means(first, last)
         volts, _ = self._digitise("VOLT", volts)
         amperes, step = self._digitise("CURR", amperes)
         status = (
             CURRENT_SOURCE * (self.values["source"] == "CURR")
-            + COMPLIANCE * (limited > 0)
+            + COMPLIANCE * limited
             + _RANGE_BIT * (32 + step)
             + OVERFLOW * (np.isinf(volts) | np.isinf(amperes))
         )

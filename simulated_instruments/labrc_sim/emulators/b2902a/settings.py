@@ -225,9 +225,7 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
     smu.setting(f"{root}:RANGe:AUTO:MODE", f"sense.{q}.manner", Choice("NORMal", "RESolution", "SPEed"))
     smu.setting(f"{root}:RANGe:AUTO:THReshold", f"sense.{q}.threshold", Number(90.0, 11, 100))
     smu.setting(f"{root}:PROTection[:LEVel][:BOTH]", f"{q}.limit", Number(usual, least, smu.model.tops[q]), set_limit)
-    smu.command(
-        f"{root}:PROTection:TRIPped", query=lambda c, _: smu.values[c]["source"] != q and smu.circuit.in_compliance(c)
-    )
+    smu.command(f"{root}:PROTection:TRIPped", query=lambda c, _: smu.values[c]["source"] != q and smu.in_compliance(c))
 
 
 def _apertures(smu: EmulatedB2902A) -> None:
@@ -273,7 +271,7 @@ def _triggers(smu: EmulatedB2902A) -> None:
 
     def declare(pattern: str, keys: list[str], kind: Kind) -> None:
         def before(channel: int, value: Any) -> None:
-            if keys[0].endswith("source") and smu.channel[channel].end > smu.circuit.now:
+            if keys[0].endswith("source") and smu.channel[channel].end > smu.now:
                 raise ScpiError(-221)
             smu.values[channel].update(dict.fromkeys(keys, value))
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc.common import every
+from labrc.common import repeating_every
 from labrc.hardware import Emulation
+from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
 from labrc_sim.emulators.daqmx.outputs import Outputs
@@ -36,6 +37,7 @@ ASSUMPTIONS = {
     "kept-queue": "A stopped output task keeps its unplayed samples until it is unreserved.",
     "stale-count": "The count of samples generated shows the previous shot's until the task starts again.",
     "coarse-count": "While the sample clock runs, the count of samples generated advances only every 10 ms.",
+    "late-samples": "While the sample clock runs, the inputs' samples become available only every 10 ms.",
     "delay-needs-units": "The input module reports its filter delay only after the units have been chosen.",
     "long-filter": "An input module that does not report its filter delay has one of 40 samples.",
 }
@@ -53,6 +55,7 @@ class Chassis:
         self.outputs, self.inputs = Outputs(self), Inputs(self)
         self._aborted: list[Task] = []
         self._waiting = threading.Condition(library.lock)
+        circuit_of(emulation).players.append(self._hand_over)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -63,7 +66,7 @@ class Chassis:
             with self.library.lock:
                 self.advance()
 
-        with every(TICK_SECONDS, tick, "labrc-cdaq-emulator") if self.clock.realtime else nullcontext():
+        with repeating_every(TICK_SECONDS, tick, "labrc-cdaq-emulator") if self.clock.realtime else nullcontext():
             yield
 
     def has(self, fault: str) -> bool:
@@ -84,6 +87,12 @@ class Chassis:
         if self.emulation.strikes("dropout"):
             self._aborted = [task for task in self.library.tasks.values() if task.module in (self.outputs, self.inputs)]
             self.outputs.task = self.inputs.task = None
+            self.wires.stop_listening()
+        self.wires.relieve()
+
+    def _hand_over(self) -> None:
+        self.advance()
+        self.wires.hand_over()
 
     def attend(self, task: Task | None = None) -> None:
         self.advance()

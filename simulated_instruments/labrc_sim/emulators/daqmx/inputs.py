@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis
 
 BUFFER, FILTER_DELAY, FILTER_DELAY_UNITS, MAX_RATE, RANGES = 0x186C, 0x2FED, 0x3071, 0x298D, 0x2990
+AVAILABLE = 0x1223
 TERMINALS = {0x2F1B: timed.INPUT_CLOCK, 0x2F1E: timed.INPUT_TRIGGER}
 RATES = (10, 50, 60, 100, 125, 200, 250, 400, 500, 1000, 2000, 2500, 3125, 5000, 6250, 10_000)
+TRANSFER_SECONDS = 0.01
 RAIL, NOISE = 10.58, 25e-6  # V
 
 
@@ -51,18 +53,21 @@ class Inputs(TimedModule):
         if self.chassis.emulation.strikes("no-input-start"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         self.chassis.spend(timed.SWITCH_SECONDS)
+        self._period = 1 / task.properties[RATE]
+        self._origin = self.chassis.wires.listen(task.lines, self._period)
         self.task, self._fetched, self._before = task, 0, np.empty((0, len(task.lines)))
-        self._origin, self._period = self.chassis.clock.now(), 1 / task.properties[RATE]
         self.last_tick = self._origin + (length_of(task) - 1) * self._period
-        self.chassis.wires.listen(True)
         self.chassis.outputs.trigger(self._origin, self._period)
 
     def stop(self, task: Task) -> None:
         self.chassis.spend(timed.SWITCH_SECONDS)
         self.task, self.last_tick = None, min(self.last_tick, self.chassis.clock.now())
-        self.chassis.wires.listen(False)
+        self.chassis.wires.stop_listening()
 
     def get(self, task: Task, number: int) -> Any:
+        if number == AVAILABLE:
+            self.chassis.attend(task)
+            return self._available() if task is self.task else 0
         if number in TERMINALS:
             if not (task.committed or task.running):
                 raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, "Reserve the task to get its terminals.")
@@ -96,6 +101,12 @@ class Inputs(TimedModule):
         read.value = count
         if started_here and length_of(task) < math.inf:
             self.chassis.library.StopTask(task)
+
+    def _available(self) -> int:
+        taken = int((min(self.chassis.clock.now(), self.last_tick) - self._origin) / self._period + 1 + 1e-6)
+        late = self.last_tick == math.inf and "late-samples" in self.chassis.assumed
+        block = math.ceil(TRANSFER_SECONDS / self._period) if late else 1
+        return max(taken // block * block - self._fetched, 0)
 
     def _wait_for(self, task: Task, moment: float, timeout: float) -> None:
         chassis, rate = self.chassis, task.properties[RATE]

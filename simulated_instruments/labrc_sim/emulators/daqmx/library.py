@@ -22,6 +22,7 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 from nidaqmx.utils import unflatten_channel_string
 
 from labrc.hardware import Emulation
+from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.clibrary import CFunction
 
 # Property numbers, from NIDAQmx.h as the package spells them.
@@ -291,7 +292,9 @@ def library_of(emulation: Emulation) -> Library:
 
 
 def _install(emulation: Emulation) -> Library:
-    return emulation.stack.enter_context(installed(Library()))
+    library = Library()
+    library.lock = circuit_of(emulation).lock  # one lock, since the circuit and a chassis each call the other
+    return emulation.stack.enter_context(installed(library))
 
 
 @contextmanager

@@ -1,8 +1,8 @@
-"""What lies between the two modules: the cables that the bench file describes, the device and the IV converters."""
+"""The cables of the two modules: to the circuit, through the IV converters, and from outputs straight to inputs."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.hardware import Emulation
-from labrc_sim.emulators import specimen_of
+from labrc_sim.emulators.circuit import Reading, Sampler, circuit_of
 
 STEP = 21 / 2**16  # 16 bits over +-10.5 V
 LINES = [f"ao{number}" for number in range(16)]
-_PLATEAU = 3  # samples. The device is solved on plateaus, and only now and then along a ramp
+_MOST_WAITING = 2000  # blocks of levels that the circuit has not been handed yet
 Array = NDArray[np.float64]
 
 
@@ -23,14 +23,14 @@ class Wires:
 
     def __init__(self, emulation: Emulation, name: str) -> None:
         self._emulation, self._name = emulation, name
-        self._specimen = specimen_of(emulation)
-        for terminals in emulation.file.wirings.values():
-            self._specimen.check_terminals({key: t for key, t in terminals.items() if t.instrument == name})
+        self._circuit = circuit_of(emulation)
         # The trace is the only account of the levels, so a kill cannot leave two that differ.
         self._memory = emulation.memory(name)
         self._channels: dict[str, str] = self._memory.read()
         self._levels = np.array([emulation.levels_left.get(self._channels.get(line, ""), 0.0) for line in LINES])
         self._history: list[tuple[Array, Array]] = []
+        self._waiting = [(np.array([self._circuit.now]), self._levels[None])]
+        self._sampler: Sampler | None = None
         self.before = np.empty((0, 0))
 
     @property
@@ -53,60 +53,78 @@ class Wires:
             self._emulation.trace.write(times, dict(zip(channels.values(), rows.T[columns], strict=True)), period, STEP)
             if self._history:
                 self._history.append((times, rows))
+            changed = (rows != np.vstack([self._levels, rows[:-1]])).any(axis=1)
+            self._waiting.append((times[changed], rows[changed]))
+            if self._sampler and any(terminal.has_trip for terminal in self._emulation.terminals.values()):
+                moves = np.diff(np.vstack([self._levels, rows[changed]]), axis=0)
+                turns = np.append((moves[:-1] * moves[1:] < 0).any(axis=1), True)
+                self._sampler.expect_tips(times[changed][turns])
             self._levels = rows[-1]
+
+    def hand_over(self) -> None:
+        """Give the circuit the levels that have been `put` since the last time."""
+        if self._waiting:
+            times, rows = (np.concatenate(part) for part in zip(*self._waiting, strict=True))
+            self._waiting = []
+            self._circuit.stream([(self._name, line) for line in LINES], times, rows)
+
+    def relieve(self) -> None:
+        """Keep the levels from piling up while nothing is read."""
+        if len(self._waiting) > _MOST_WAITING:
+            self.hand_over()
+            self._circuit.catch_up()
 
     def prepare(self, lines: Sequence[str]) -> None:
         """Have the device model load its kernels now: in the middle of a shot, that would stall the host."""
-        self._shown(lines, self._levels[None], self._specimen.seconds, 1e-6)
+        self._circuit.measure([(self._name, line) for line in self._read(lines)])
 
-    def listen(self, on: bool) -> None:
-        """The levels are kept for `sense` only while the inputs run."""
-        self._history = [(np.array([-np.inf]), self._levels[None])] if on else []
+    def listen(self, lines: Sequence[str], period: float) -> float:
+        """Start sampling these inputs. Gives the time of the first sample."""
+        read = self._read(lines)
+        fields = {(self._name, line): "volts" if t.quantity == "voltage" else "amperes" for line, t in read.items()}
+        readings = self._circuit.measure(list(fields))
+        values = [np.array([getattr(seen, field)]) for seen, field in zip(readings, fields.values(), strict=True)]
+        self.before = self._at_inputs(lines, self._levels[None], values)
+        self._history = [(np.array([-np.inf]), self._levels[None])]
+        reading = max((terminal.settle + terminal.integration for terminal in read.values()), default=0.0)
+        self._sampler = Sampler(fields, period, reading) if read else None
+        if self._sampler:
+            now = np.array([self._circuit.now])
+            self._sampler.take(now, now, [Reading(*np.array(seen, float)[:, None]) for seen in readings])
+        self._circuit.listen(self._name, self._sampler)
+        return self._emulation.clock.now()
+
+    def stop_listening(self) -> None:
+        self._history, self._sampler = [], None
+        self._circuit.listen(self._name, None)
 
     def sense(self, lines: Sequence[str], times: Array, period: float) -> Array:
-        """The volts at these inputs just after each tick, as (times, lines). An input with no cable shows 0."""
+        """The volts at these inputs just after each tick, as (times, lines)."""
+        sampler = self._sampler
         changed, rows = (np.concatenate(part) for part in zip(*self._history, strict=True))
         index = np.searchsorted(changed, times + period * 1e-3, "right") - 1
-        if first := changed[0] == -np.inf:
-            index, times, changed[0] = np.append(0, index), np.append(times[0] - period, times), 0.0
         self._history = [(changed[index[-1] :], rows[index[-1] :])]
-        shown = self._shown(lines, rows[index], times[0], period)
-        volts = np.column_stack([shown.get(line, np.zeros(len(index))) for line in lines])
-        if first:
-            self.before = volts[:1]
-        return volts[int(first) :]
+        if sampler:
+            self._circuit.catch_up(times[-1])
+        return self._at_inputs(lines, rows[index], sampler.samples(times) if sampler else [])
 
-    def _shown(self, lines: Sequence[str], rows: Array, start: float, period: float) -> dict[str, Array]:
-        terminals = self._terminals
-        levels = defaultdict(lambda: np.zeros(len(rows)), zip(LINES, rows.T, strict=True))  # a file may name ao16
-        shown = {t.readback: levels[t.drive] for t in terminals.values() if t.is_driven and t.readback}
+    def _read(self, lines: Sequence[str]) -> dict[str, Any]:
+        """The terminal on each of these inputs that has one."""
+        terminals = self._emulation.terminals.values()
+        return {str(t.read): t for t in terminals if t.reader == self._name and t.read in lines}
+
+    def _at_inputs(self, lines: Sequence[str], rows: Array, values: Sequence[Array]) -> Array:
+        """`rows` are the outputs' levels, and `values` what the `_read` terminals give. No cable shows 0."""
+        levels, nothing = dict(zip(LINES, rows.T, strict=True)), np.zeros(len(rows))  # a file may name ao16
+        shown = {
+            t.readback: levels.get(t.drive, nothing) for t in self._terminals.values() if t.is_driven and t.readback
+        }
         if shown and self._emulation.due("loose-wire") <= self._emulation.clock.now():
             del shown[next(iter(shown))]
         loopback = self._emulation.file.settings[self._name].loopback  # type: ignore[attr-defined]
         if loopback and self._emulation.due("loose-loopback") > self._emulation.clock.now():
-            shown[loopback[1]] = levels[loopback[0]]
-        driven = {key: levels[t.drive] for key, t in terminals.items() if t.is_driven}
-        if read := {key: t for key, t in terminals.items() if t.read in lines}:
-            # One draw of the device's noise for each reading, as on a simulated bench.
-            reading = max(round(max(t.settle + t.integration for t in read.values()) / period), _PLATEAU)
-            for key, values in self._respond(driven, rows, list(read), start, period, reading).items():
-                terminal = read[key]
-                shown[terminal.read] = np.clip(values, -terminal.full_scale, terminal.full_scale) / terminal.gain
-        return shown
-
-    def _respond(
-        self, driven: dict[str, Array], rows: Array, read: list[str], start: float, period: float, reading: int
-    ) -> dict[str, Array]:
-        runs = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
-        lengths = np.diff(runs, append=len(rows))
-        parts = np.maximum(lengths // reading, 1)
-        starts = np.repeat(runs, parts) + reading * (
-            np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
-        )
-        ends = np.append(starts[1:], len(rows))
-        solved = (ends - starts >= _PLATEAU) | (starts // reading != ends // reading) | (ends == len(rows))
-        seconds = (ends - starts) * period
-        seconds[0] += max(start - self._specimen.seconds, 0.0)
-        _, values = self._specimen.drive({key: level[starts] for key, level in driven.items()}, seconds, solved, read)
-        corners = np.column_stack([starts[solved], ends[solved] - 1]).ravel()
-        return {key: np.interp(np.arange(len(rows)), corners, np.repeat(values[key], 2)) for key in read}
+            shown[loopback[1]] = levels.get(loopback[0], nothing)
+        for (line, terminal), value in zip(self._read(lines).items(), values, strict=True):
+            rail = terminal.full_scale or math.inf  # of the converter
+            shown[line] = np.clip(value, -rail, rail) / terminal.gain
+        return np.column_stack([shown.get(line, nothing) for line in lines])

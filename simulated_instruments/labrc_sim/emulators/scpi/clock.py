@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from labrc.hardware import EmulatedClock
+from labrc.common import VirtualClock
 
 
-class HastyClock(EmulatedClock):
+class HastyClock(VirtualClock):
     """Wall time, `speed` times as fast."""
 
     def __init__(self, speed: float) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from labrc.hardware import EmulatedClock
+from labrc.common import VirtualClock
 from labrc_sim.emulators.scpi.grammar import Kind, Number, ScpiError, Unit, compile_header, only, parse
 
 Handler = Callable[[int, list[str]], Any]  # takes the header's channel number and the arguments
@@ -29,6 +29,8 @@ class ScpiInstrument:
     """A subclass declares its commands and settings in `__init__`, and overrides the hooks that it needs.
 
     values: the settings by key, for each channel. Those whose header has no `#` are channel 1's.
+    undisturbed: is held from `catch_up` to `changed`, except while waiting. One that plays by itself puts the circuit's
+        lock here, so that no other instrument moves the circuit past the moment at which a command acts.
     """
 
     identity: ClassVar[str]
@@ -38,7 +40,7 @@ class ScpiInstrument:
     reset_seconds: ClassVar[float] = 0.15
     no_error: ClassVar[str] = '+0,"No error"'
 
-    def __init__(self, clock: EmulatedClock) -> None:
+    def __init__(self, clock: VirtualClock) -> None:
         self.clock = clock
         self.values: dict[int, dict[str, Any]] = {channel: {} for channel in range(1, self.channels + 1)}
         self.errors: list[ScpiError] = []
@@ -48,6 +50,7 @@ class ScpiInstrument:
         self._found: dict[tuple[str, bool], tuple[Handler, int, float]] = {}
         self._events, self._awaited = 0, False
         self._turn = threading.Condition()
+        self.undisturbed = threading.RLock()
         self._add_common_commands()
 
     def catch_up(self) -> None:
@@ -136,11 +139,15 @@ class ScpiInstrument:
 
     def wait(self, until: Callable[[], float]) -> None:
         """Block this connection until that bench time. Another connection may abort meanwhile, and so move it."""
-        while (end := until()) > self.clock.now() and not self.closed:
-            if self.clock.realtime or end == math.inf:
-                self._turn.wait(0.002)
-            else:
-                self.clock.wait_until(end)
+        self.undisturbed.release()
+        try:
+            while (end := until()) > self.clock.now() and not self.closed:
+                if self.clock.realtime or end == math.inf:
+                    self._turn.wait(0.002)
+                else:
+                    self.clock.wait_until(end)
+        finally:
+            self.undisturbed.acquire()
         self.catch_up()
 
     def close(self) -> None:
@@ -150,13 +157,14 @@ class ScpiInstrument:
     def _carry_out(self, unit: Unit) -> bytes | None:
         handler, channel, seconds = self._find(unit)
         self.clock.sleep(seconds)
-        self.catch_up()
-        if self._awaited and self.busy_until() <= self.clock.now():
-            self._events, self._awaited = self._events | 1, False
-        answer = handler(channel, unit.arguments)
-        if not unit.is_query:
-            self.changed()
-            return None
+        with self.undisturbed:
+            self.catch_up()
+            if self._awaited and self.busy_until() <= self.clock.now():
+                self._events, self._awaited = self._events | 1, False
+            answer = handler(channel, unit.arguments)
+            if not unit.is_query:
+                self.changed()
+                return None
         return answer if isinstance(answer, bytes) else self._text(answer).encode()
 
     def _find(self, unit: Unit) -> tuple[Handler, int, float]:

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import labrc
 from labrc import Refused, Stimulus, registry
 from labrc.bench.bench_file import BenchFile
+from labrc.bench.cabling import Cables
 from labrc.bench.rack import Rack
-from labrc.common.record import Record
+from labrc.common.record import CrashSafeRecord
 from labrc.hardware.emulation import read_trace
 from labrc.testing.crash import kill_mid_shot
 from support.cdaq import assert_safe, bench_file, emulated, scramble
@@ -89,16 +90,16 @@ def test_emulated_locks_are_not_the_real_ones_but_a_process_cannot_mix_them():
     with real.ownership(), emulated():
         pass
     with emulated(), pytest.raises(Refused, match="cannot share a process"):
-        real.take()
+        labrc.open_bench(real.file).open()
 
 
 def test_the_cables_of_hardware_are_remembered_and_a_rehearsal_does_not_move_them():
     file = BenchFile.load(bench_file())
-    Rack(file).cabled = "fixed"
+    Cables(Rack(file)).wiring = "fixed"
     with emulated(wiring="tuneable"):
         pass
     assert labrc.open_bench(file).wiring == "fixed"
-    assert Rack(BenchFile.load(bench_file(('read = "ai7"', 'read = "ai13"')))).cabled is None
+    assert Cables(Rack(BenchFile.load(bench_file(('read = "ai7"', 'read = "ai13"'))))).wiring is None
 
 
 def test_a_driver_with_no_emulator_is_refused(monkeypatch):
@@ -131,12 +132,12 @@ def test_mount_reaches_the_emulated_device():
 
 @given(cut=st.integers(1, 20))
 def test_a_record_whose_write_was_cut_short_gives_the_one_before(tmp_path_factory, cut):
-    record = Record(path := tmp_path_factory.mktemp("record") / "levels")
+    record = CrashSafeRecord(path := tmp_path_factory.mktemp("record") / "levels")
     for level in (0.125, 0.5):
         record.write({"ao0": level})
     before = path.with_suffix(".b").read_bytes()
     record.write({"ao0": 0.75})
     after = path.with_suffix(".b").read_bytes()
-    assert Record(path).read() == {"ao0": 0.75}
+    assert CrashSafeRecord(path).read() == {"ao0": 0.75}
     path.with_suffix(".b").write_bytes(after[:cut] + before[cut:])
-    assert Record(path).read() == {"ao0": 0.5}
+    assert CrashSafeRecord(path).read() == {"ao0": 0.5}

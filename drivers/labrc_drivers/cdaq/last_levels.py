@@ -17,7 +17,7 @@ TOLERANCE = 0.02  # V, between an output and the input that reads it back
 log = logging.getLogger("labrc.cdaq")
 
 
-class Whereabouts:
+class LastLevels:
     """For each output, the lowest and highest level that it may have. It is on disk before it becomes true.
 
     A read-back wire is proven once it has been seen to follow its output. Until then it may be loose, and is believed
@@ -44,8 +44,9 @@ class Whereabouts:
         else:
             self._proven.pop(output, None)
 
-    def away(self, rests: Mapping[str, float]) -> bool:
-        return any(level != rest for output, rest in rests.items() for level in self.spans.get(output, ()))
+    def away(self, levels: Mapping[str, float]) -> bool:
+        """Whether any output may be elsewhere than at its level here."""
+        return any(end != level for output, level in levels.items() for end in self.spans.get(output, ()))
 
     def best(self, name: str, terminal: Any, measured: float | None, *, must_park: bool) -> float:
         """The level to ramp from. An output that was never used is at 0 V, as after power-on.

@@ -1,0 +1,77 @@
+"""What stands behind a bench: instruments, a recording, or a recording and then instruments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from labrc.bench.player import Listener
+from labrc.bench.rack import Rack
+from labrc.bench.seam import Seam
+from labrc.bench.session import Session
+from labrc.bench.tracks import CompiledShot
+from labrc.errors import Refused
+from labrc.shot.schedule import Levels, Schedule
+from labrc.shot.stimulus import Stimulus
+
+
+@dataclass
+class Request:
+    """One thing that is asked of the bench: "shot", "wait", "hold", "rewire", "mount" or "ask"."""
+
+    kind: str
+    details: Mapping[str, Any] = field(default_factory=dict)
+    stimulus: Stimulus | None = None  # of a shot; and of a wait, as the one step that it amounts to
+
+
+class Backend(Protocol):
+    """The bench checks and stores, and its backend does the rest. After an error in it, the outputs are at rest."""
+
+    rack: Rack
+
+    @property
+    def seconds(self) -> float:
+        """The bench's clock."""
+
+    @property
+    def applied(self) -> bool:
+        """Whether any level has reached the instruments."""
+
+    @property
+    def identities(self) -> Mapping[str, Any]:
+        """What each instrument said of itself when it was opened."""
+
+    def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
+        """The shot with its true timing, or `Refused`. A schedule that is only `waiting` needs no instrument."""
+
+    def opened(self, wiring: str, session: Session) -> AbstractContextManager[None]: ...
+
+    def refusal(self, found: Refused | None) -> Refused | None:
+        """The refusal that a request gets: the one that the checks `found`, or the one that it got in the recording."""
+
+    def break_before(self, request: Request) -> Seam | None:
+        """The break that lies here, if one does. Otherwise the request is the next thing to be done."""
+
+    def mended(self) -> None:
+        """The procedure has dealt with that break."""
+
+    def play(self, shot: CompiledShot, listener: Listener) -> None: ...
+
+    def ramp(self, baseline: Levels) -> None:
+        """Move the outputs from wherever they stand to these levels."""
+
+    def wait(self, seconds: float) -> float:
+        """Gives the seconds that are left, if the operator pauses before they are over."""
+
+    def watch(self) -> None:
+        """Look once at the trips and at `max_away` of what is held. It is called from another thread."""
+
+    def park(self) -> None: ...
+
+    def rewire(self, wiring: str) -> None: ...
+
+    def mount(self, number: int) -> None: ...
+
+    def ask(self, text: str) -> str: ...

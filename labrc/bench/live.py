@@ -1,0 +1,206 @@
+"""The backend that plays on a rack's instruments, whether real, emulated or simulated."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from threading import Event
+from typing import Any
+
+from labrc.bench.access import Access
+from labrc.bench.backend import Request
+from labrc.bench.cabling import Cables, cabling
+from labrc.bench.control import DURING_SHOT, Control, not_suspended
+from labrc.bench.player import Listener, Player
+from labrc.bench.rack import Rack
+from labrc.bench.seam import Seam
+from labrc.bench.session import Session
+from labrc.bench.slow_motion import SlowMotion
+from labrc.bench.tracks import CompiledShot, compile_shot
+from labrc.errors import Aborted, Refused, Tripped
+from labrc.instrument.protocol import WATCH_SECONDS
+from labrc.shot.limits import Limits
+from labrc.shot.routes import held_route
+from labrc.shot.schedule import Levels, Schedule
+from labrc.shot.stimulus import Stimulus
+from labrc.shot.time_away import TimeAway
+
+_REACTION_SECONDS = (
+    0.75  # from when a held terminal should head for rest until it does: a turn of the watch, and a look
+)
+
+
+class Live:
+    """See `Backend` for its methods."""
+
+    _session: Session
+
+    def __init__(self, rack: Rack) -> None:
+        self.rack, self.cables, self._access = rack, Cables(rack), Access(rack)
+        self.applied = False
+        self.identities: Mapping[str, Any] = {}
+        reaction = _REACTION_SECONDS * rack.has_hardware
+        self._time_away = {name: TimeAway(terminals, reaction) for name, terminals in rack.file.wirings.items()}
+        self._wiring = ""
+        self._levels: Levels = {}  # where the outputs stand between shots
+        self._looked = -math.inf  # when the trips of a held level were last looked at
+
+    @property
+    def seconds(self) -> float:
+        return self.rack.clock.now() - self._access.origin
+
+    def continue_from(self, seconds: float) -> None:
+        """Set the bench's clock, for a run that goes on after a break."""
+        self._access.origin = self.rack.clock.now() - seconds
+        self._store_clock_origin()
+
+    def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
+        idle = CompiledShot(schedule, {}, schedule.edge, schedule.hold) if waiting else None
+        shot = idle or compile_shot(self.rack, wiring, schedule)
+        if (time_away := self._time_away[wiring]).limits:
+            shot.longest_away = time_away.check(schedule, shot.edge, shot.hold, shot.overhead, self.rack.clock.now())
+            if schedule.until and (standstill := sum(each.standstill_seconds for each in shot.programs.values())):
+                time_away.check_early_end(shot.longest_away, standstill)
+        return shot
+
+    @contextmanager
+    def opened(self, wiring: str, session: Session) -> Iterator[None]:
+        self._session = session
+        with ExitStack() as stack:
+            if self.rack.has_hardware:
+                stack.enter_context(not_suspended())
+            stack.enter_context(self._access.taken(session.owner))
+            stack.callback(self._disconnect)
+            self._connect(wiring)
+            self._store_clock_origin()
+            yield
+
+    def refusal(self, found: Refused | None) -> Refused | None:
+        return found
+
+    def break_before(self, request: Request) -> Seam | None:
+        return None
+
+    def mended(self) -> None:
+        """There is never a break."""
+
+    def play(self, shot: CompiledShot, listener: Listener | None, control: Control | None = None) -> None:
+        control = control or self._control
+        slow = None
+        if self._session.slow_motion and self.rack.file.simulated and listener:
+            listener = slow = SlowMotion(listener, self._session.slow_motion, control.stopped)
+        self.applied, self._levels = True, {}
+        Player(shot, self._access, self._time_away[self._wiring], control, listener).play()
+        self._levels = shot.schedule.held
+        if slow:
+            slow.finish(self.seconds)
+
+    def ramp(self, baseline: Levels) -> None:
+        if baseline == self._levels:
+            return
+        terminals = self._limits.terminals
+        with self._parking_on_error(self._control):
+            if held_route(terminals, self._levels) not in (None, held_route(terminals, baseline)):
+                unrouted = {name: level for name, level in self._levels.items() if terminals[name].route is None}
+                self._play(self._limits.ramp(self._levels, unrouted))  # the commutator only switches at rest
+            self._play(self._limits.ramp(self._levels, baseline))
+            self._look(self._control)
+
+    def wait(self, seconds: float) -> float:
+        clock, control = self.rack.clock, self._control
+        end = clock.now() + seconds
+        if self.rack.file.simulated:  # the model has to live through that time
+            overhead = compile_shot(self.rack, self._wiring, self._limits.ramp(self._levels, self._levels)).overhead
+            step = self._limits.schedule(Stimulus({}, max(seconds - overhead, 0.0)), self._levels)
+            self.play(compile_shot(self.rack, self._wiring, step), None)
+            return 0.0
+        looking = bool(self._levels and self._limits.look(self._levels))
+        with self._parking_on_error(control):
+            while (left := end - clock.now()) > 0 and not control.paused:
+                turn = min(left, WATCH_SECONDS / 2) if looking or clock.realtime else left
+                with control.interruptible(DURING_SHOT):
+                    self._access.wait_until(clock.now() + turn, control.stopped)
+                if control.cause:
+                    raise Aborted(control.cause)
+                # A look near the end would lengthen the wait, but a run of short waits must not go unwatched.
+                if turn < left - WATCH_SECONDS / 2 or clock.now() - self._looked >= WATCH_SECONDS:
+                    self._look(control)
+        return max(left, 0.0)
+
+    def watch(self) -> None:
+        control = Control()
+        with self._parking_on_error(control):
+            self._access.wait_until(self.rack.clock.now(), Event())
+            self._time_away[self._wiring].check_held(self._levels, self.rack.clock.now())
+            self._look(control)
+
+    def park(self) -> None:
+        self._at_rest()
+        self._access.park({})
+
+    def rewire(self, wiring: str) -> None:
+        self._disconnect()
+        self._connect(wiring)
+
+    def mount(self, number: int, *, ask: bool = True) -> None:
+        """Without `ask`, the probes are known to be on that device already."""
+        self._disconnect()
+        if ask and self.rack.has_hardware:
+            self.ask(f"The outputs are at rest. Move the probes to device {number + 1}.")
+        self._access.mount(number)
+        self._connect(self._wiring)
+
+    def ask(self, text: str) -> str:
+        return self._session.request(text, emulated=self.rack.emulate)
+
+    @property
+    def _control(self) -> Control:
+        assert self._session.control, "the bench shields every call"
+        return self._session.control
+
+    def _play(self, schedule: Schedule, control: Control | None = None) -> None:
+        """A shot of the bench's own, whose readings are only judged for trips."""
+        self.play(self.compile(self._wiring, schedule), None, control)
+
+    def _look(self, control: Control) -> None:
+        if self._levels and (look := self._limits.look(self._levels)):
+            self.play(compile_shot(self.rack, self._wiring, look), None, control)
+            self._looked = self.rack.clock.now()
+
+    @contextmanager
+    def _parking_on_error(self, control: Control) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, Tripped):
+                control.fail(error)
+            self.park()
+            raise
+
+    def _store_clock_origin(self) -> None:
+        """So that a bench second can be turned into a time of day, and a resume knows how long the break was."""
+        if self.rack.has_hardware:
+            self._session.recorder.update(clock_origin=time.time() - self.seconds)
+
+    def _at_rest(self) -> None:
+        self._levels = {}
+        for time_away in self._time_away.values():
+            time_away.at_rest()
+
+    def _connect(self, wiring: str) -> None:
+        rack, cables = self.rack, self.cables
+        self._wiring, self._limits = wiring, Limits(rack.file.wirings[wiring])
+        # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
+        must_ask = not rack.simulated or (rack.emulate and cables.wiring)
+        if must_ask and len(rack.file.wirings) > 1 and cables.wiring != wiring:
+            was, cables.wiring = cables.wiring, None
+            self.ask(cabling(rack.file.wirings.get(was or ""), rack.file.wirings[wiring], wiring))
+        self.identities = self._access.open(wiring)
+        cables.wiring = wiring
+        self._session.recorder.update(instruments=self.identities)
+
+    def _disconnect(self) -> None:
+        self._at_rest()
+        self._access.close()

@@ -1,0 +1,161 @@
+"""A bench that stays open and records by itself, for a notebook or a script."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import secrets
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from labrc.bench.bench import Bench
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import Control
+from labrc.bench.live import Live
+from labrc.bench.rack import Rack
+from labrc.bench.session import Session
+from labrc.common.versions import versions
+from labrc.errors import Aborted, Refused, explain, status_after
+from labrc.runfile.paths import new_run_path
+from labrc.runfile.recording import Recording
+from labrc.runfile.run import Run, open_run
+from labrc.runfile.writer import RunWriter
+
+log = logging.getLogger(__name__)
+_connected: list[ConnectedBench] = []
+
+
+class ConnectedBench(Bench):
+    """What `connect` gives. It is open from the start, and its run file has all that it does until it is closed."""
+
+    def __init__(
+        self, rack: Rack, wiring: str | None, out: str | Path | None, control: Control | None, **facts: Any
+    ) -> None:
+        super().__init__(Live(rack), wiring)
+        path = new_run_path(out, "connect", facts["sample"])
+        self._writer = RunWriter(path, {"procedure": "connect", **facts, **self.facts(), "versions": versions()})
+        self._while_connected: ExitStack | None = ExitStack()
+        try:
+            recorder = Recording(self._writer, {}, ()).recorder
+            self.open(Session(recorder, control, f"labrc.connect, writing {path.absolute()}"))
+        except BaseException:
+            self._writer.discard()
+            raise
+        _connected.append(self)
+        self._while_connected.callback(_connected.remove, self)
+        self._while_connected.enter_context(_on_interrupt(self._rest_after_interrupt))
+        atexit.register(self._close_at_exit)
+
+    @property
+    def run(self) -> Run:
+        """The run file as it stands."""
+        return open_run(self._writer.path)
+
+    def close(self) -> Run:
+        """Bring the outputs to rest, disconnect, and give the finished run. Closing it again does no harm."""
+        super().close()
+        return self.run
+
+    def open(self, session: Session | None = None) -> Any:
+        if self._while_connected is None:
+            raise Refused(f"This connection is closed, and {self._writer.path} is finished. Call labrc.connect again.")
+        return super().open(session)
+
+    def __exit__(self, *details: Any) -> None:
+        if self not in _connected:
+            return super().__exit__(*details)
+        stack, self._while_connected, error = self._while_connected, None, details[1]
+        atexit.unregister(self._close_at_exit)
+        try:
+            with stack or ExitStack():
+                return super().__exit__(*details)
+        except BaseException as failure:
+            error = failure
+            raise
+        finally:
+            self._writer.close(status_after(error), explain(error) if error else "")
+
+    def _rest_after_interrupt(self) -> None:
+        with self._lock:
+            self._drop_baseline(Aborted("The program was interrupted."))
+
+    def _close_at_exit(self) -> None:
+        """Python keeps the error that ended a script. At a prompt, the last error is no reason for the end."""
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        self.__exit__(error and type(error), error, None)
+
+
+@contextmanager
+def _on_interrupt(react: Callable[[], None]) -> Iterator[None]:
+    """For a Ctrl-C, or Jupyter's stop button, that comes between the bench's own calls."""
+
+    def after_cell(result: Any) -> None:
+        if isinstance(result.error_in_exec, KeyboardInterrupt):
+            react()
+
+    def on_signal(number: int, frame: Any) -> None:
+        react()
+        previous(number, frame)
+
+    def restore() -> None:
+        with suppress(ValueError):  # from another thread than the main one
+            if signal.getsignal(signal.SIGINT) is on_signal:
+                signal.signal(signal.SIGINT, previous)
+
+    with ExitStack() as stack:
+        # A kernel puts its own signal handler back before each cell, so there the end of a cell is what tells.
+        if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+            shell.events.register("post_run_cell", after_cell)
+            stack.callback(shell.events.unregister, "post_run_cell", after_cell)
+        previous: Any = signal.getsignal(signal.SIGINT)
+        if callable(previous) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_signal)
+            stack.callback(restore)
+        yield
+
+
+def connect(
+    bench: str | Path | BenchFile,
+    *,
+    sample: str = "",
+    note: str = "",
+    out: str | Path | None = None,
+    wiring: str | None = None,
+    seed: int | None = None,
+    sim: Mapping[str, Any] | None = None,
+    emulate: bool = False,
+    control: Control | None = None,
+) -> ConnectedBench:
+    """Open a bench, by name or from a file, and record all that it does in the run file `out`.
+
+    It stays open, across the cells of a notebook too, until `close()` or the end of its `with` block.
+    """
+    seed = secrets.randbits(32) if seed is None else seed
+    rack = Rack(BenchFile.load(bench, sim), seed=seed, emulate=emulate)
+    for other in _connected:
+        in_the_way = rack.has_hardware and other.rack.has_hardware and _shares_instruments(rack, other.rack)
+        if in_the_way or other.rack.file.source == rack.file.source:
+            advice = (
+                f"This program is already connected to {other.name}, and is writing {other._writer.path}. Go on with "
+                "the bench that you have, or end it first with bench.close(). labrc.disconnect() ends every connection."
+            )
+            if in_the_way:
+                raise Refused(advice)
+            log.warning("%s This one gets a simulated device of its own.", advice)
+    return ConnectedBench(rack, wiring, out, control, sample=sample, note=note, seed=seed)
+
+
+def disconnect() -> list[Run]:
+    """Close every bench that `connect` has opened in this program, as when its variable is lost. Gives their runs."""
+    return [bench.close() for bench in list(_connected)]
+
+
+def _shares_instruments(one: Rack, other: Rack) -> bool:
+    """Emulators stand in for a vendor's library in the whole process, so they share it with any other hardware."""
+    first, second = ({name.casefold() for name in rack.ownership().resources} for rack in (one, other))
+    return bool(one.emulate or other.emulate or first & second)

@@ -1,0 +1,289 @@
+"""The backend that answers from a recording: to its end for a replay, and then from instruments for a resume."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from labrc.bench.backend import Request
+from labrc.bench.live import Live
+from labrc.bench.player import Listener
+from labrc.bench.seam import Seam
+from labrc.bench.session import Session
+from labrc.bench.stored_shot import StoredShot
+from labrc.bench.tracks import CompiledShot
+from labrc.errors import InstrumentError, LabrcError, Refused
+from labrc.replaying.changes import changed_instruments
+from labrc.replaying.differences import different_event, different_stimulus
+from labrc.replaying.tape import Diverged, Tape, is_cut
+from labrc.runfile.recorder import Recorder
+from labrc.runfile.run import Event, Shot
+from labrc.shot.limits import Limits
+from labrc.shot.response import Response
+from labrc.shot.schedule import Levels, Schedule
+from labrc.shot.stimulus import Stimulus
+
+_IN_WORDS = {"shot": "a shot", "wait": "a wait", "hold": "a hold", "ask": "an answer from the operator"}
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """How a run goes on where its recording ends."""
+
+    insist: bool  # the user wants to go on even if the device has changed
+    check_rows: Callable[[], None]  # refuses if the procedure has not recorded what it did before
+
+
+class Recorded:
+    """See `Backend` for its methods. What the procedure is not given of the recording is still copied to the new run.
+
+    Hardware is opened only once the whole recording has matched. A simulation that is to be resumed instead plays each
+    recorded shot again, which brings the model's state and noise back, so it has no seam.
+    """
+
+    _session: Session
+    _stack: ExitStack
+
+    def __init__(self, tape: Tape, live: Live, resumption: Resumption | None = None) -> None:
+        self._tape, self._live, self._resumption, self.rack = tape, live, resumption, live.rack
+        self._model_follows = bool(resumption and live.rack.file.simulated)
+        self._caught_up = False
+        self._seconds, self._wiring = 0.0, ""
+        self._device: int | None = None
+        self._last: Shot | None = None
+        self._cut: Shot | None = None
+        self._answer: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._live.seconds if self._caught_up else self._seconds
+
+    @property
+    def applied(self) -> bool:
+        return self._caught_up and self._live.applied
+
+    @property
+    def identities(self) -> Mapping[str, Any]:
+        return self._live.identities
+
+    def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
+        return self._live.compile(wiring, schedule, waiting=waiting)
+
+    @contextmanager
+    def opened(self, wiring: str, session: Session) -> Iterator[None]:
+        self._session, self._wiring = session, wiring
+        with ExitStack() as self._stack:
+            if self._model_follows:
+                self._stack.enter_context(self._live.opened(wiring, session))
+            yield
+        self._skip_breaks()
+        if self._tape.next is not None:
+            raise self._diverged("nothing more")
+
+    def refusal(self, found: Refused | None) -> Refused | None:
+        if not (event := self._tape.at("refused")):
+            return found
+        self._tape.advance()
+        # A refusal that ended the run is tried again. One that the procedure caught has to come again.
+        was_caught = self._tape.run.status == "finished" or (self._tape.next and not self._tape.at("seam"))
+        return found or (Refused(event.details["text"]) if was_caught else None)
+
+    def break_before(self, request: Request) -> Seam | None:
+        if self._caught_up:
+            return None
+        self._skip_breaks()
+        tape = self._tape
+        if request.stimulus is not None and (seam := tape.at("seam")):
+            tape.advance()
+            return self._seam(request.stimulus, **seam.details)
+        if tape.next is None and self._resumption:
+            return self._go_on(request, self._resumption)
+        self._match(request)
+        return None
+
+    def mended(self) -> None:
+        if self._tape.at("recovered"):
+            self._tape.advance()
+
+    def play(self, shot: CompiledShot, listener: Listener) -> None:
+        if self._caught_up:
+            return self._live.play(shot, listener)
+        recorded = self._tape.next
+        assert isinstance(recorded, Shot)
+        if self._model_follows:
+            self._play_on_the_model(shot, recorded)
+        self._last = recorded
+        return self._hand_over(recorded, listener)
+
+    def ramp(self, baseline: Levels) -> None:
+        if self._is_open:
+            self._live.ramp(baseline)
+
+    def wait(self, seconds: float) -> float:
+        return self._live.wait(seconds) if self._is_open else 0.0
+
+    def watch(self) -> None:
+        if self._caught_up:
+            self._live.watch()
+
+    def park(self) -> None:
+        if self._is_open:
+            self._live.park()
+
+    def rewire(self, wiring: str) -> None:
+        self._wiring = wiring
+        if self._is_open:
+            self._live.rewire(wiring)
+
+    def mount(self, number: int) -> None:
+        self._device = number
+        if self._is_open:
+            self._live.mount(number)
+
+    def ask(self, text: str) -> str:
+        answer, self._answer = self._answer, None
+        return self._session.request(text, emulated=self.rack.emulate) if answer is None else answer
+
+    @property
+    def _is_open(self) -> bool:
+        return self._caught_up or self._model_follows
+
+    def _match(self, request: Request) -> None:
+        """Refuse a request that is not the next entry of the recording. An event is then taken off the tape."""
+        entry = self._tape.next
+        terminals = self.rack.file.wirings[self._wiring]
+        if request.kind == "shot" and isinstance(entry, Shot) and request.stimulus is not None:
+            with_compliance = self._tape.run.facts.get("labrc_format", 1) > 1
+            if change := different_stimulus(entry.stimulus, request.stimulus, terminals, with_compliance):
+                raise self._objection(f"Shot {entry.number} differs from the recording: {change}.")
+        elif isinstance(entry, Event) and entry.kind == request.kind:
+            if change := different_event(entry.details, request.details, terminals):
+                raise self._objection(
+                    f"The {entry.kind} before shot {entry.shot} differs from the recording: {change}."
+                )
+            self._seconds = entry.details.get("end", self._seconds)
+            self._answer = str(entry.details["answer"]) if entry.kind == "ask" else None
+            self._tape.advance()
+        else:
+            raise self._diverged(
+                _IN_WORDS.get(request.kind) or f"{request.kind} {next(iter(request.details.values()))}"
+            )
+
+    def _go_on(self, request: Request, resumption: Resumption) -> Seam | None:
+        """The recording has ended. What needs no device yet takes effect when the bench is opened."""
+        if request.stimulus is None and not self._model_follows:
+            return None
+        resumption.check_rows()
+        self._session.recorder.update(caught_up=True)
+        live = self._live
+        if self._model_follows:
+            self._caught_up, live.applied = True, False
+            return None
+        if self._device is not None and not self.rack.simulated:
+            self.ask(f"Check that the probes are on device {self._device + 1}.")
+        self._stack.enter_context(live.opened(self._wiring, self._session))
+        for change in changed_instruments(self._tape.run.facts.get("instruments", {}), live.identities):
+            raise Refused(f"{change} Check its address, or start a new run.")
+        if self._device is not None and self.rack.emulation:
+            self.rack.emulation.mount(self._device)
+        live.continue_from(self._seconds)
+        self._caught_up = True
+        assert request.stimulus is not None
+        return self._seam(request.stimulus, resumption.insist, self._gap())
+
+    def _gap(self) -> float:
+        """A run with no `clock_origin`, as in format 1, is taken to have had its bench second 0 when it started."""
+        run = self._tape.run
+        origin = run.facts.get("clock_origin") or datetime.fromisoformat(run.facts["started"]).timestamp()
+        return max(time.time() - origin - run.bench_seconds, 0.0)
+
+    def _seam(self, pending: Stimulus, insist: bool, gap: float = 0.0) -> Seam:
+        cut, self._cut = self._cut, None
+        return Seam(pending, self._last, cut, insist, gap)
+
+    def _hand_over(self, shot: Shot, listener: Listener) -> None:
+        self._seconds = shot.end
+        self._tape.advance()
+        listener.started(shot.response.start)
+        listener.take(shot.response)
+
+    def _play_on_the_model(self, shot: CompiledShot, recorded: Shot) -> None:
+        unstored = StoredShot(Recorder(), recorded.stimulus, shot.schedule, self._wiring, 0.0)
+        self._live.play(shot, unstored)
+        if name := _differing_terminal(recorded.response, unstored.end(0.0)):
+            raise Refused(
+                f"The simulated device no longer gives the readings of terminal {name!r} in shot {recorded.number}, so "
+                "its model or its settings have changed since the run. Start a new run."
+            )
+
+    def _skip_breaks(self) -> None:
+        """Pass over what the procedure must not receive: shots of a device that had changed, whatever was cut short,
+        and any attempt to resume that came to nothing."""
+        tape = self._tape
+        if self._model_follows:
+            if tape.at("unsound") or is_cut(tape.next):
+                tape.advance()  # it happens again, in the same way
+            return
+        while True:
+            if finding := tape.unsound_until():
+                while tape.next is not finding:
+                    self._pass_over()
+                self._pass_over()
+            elif is_cut(cut := tape.next):
+                assert cut
+                self._cut = cut if isinstance(cut, Shot) else self._cut
+                self._pass_over() if isinstance(cut, Shot) else tape.advance()
+                if tape.next and not tape.at("seam"):  # the procedure caught the error, and went on
+                    notes = cut.response.notes if isinstance(cut, Shot) else cut.details
+                    if isinstance(cut, Event):
+                        self._session.recorder.event(cut.kind, **cut.details)
+                    raise (Refused if notes.get("refused") else InstrumentError)(notes.get("cut_by", "A shot failed."))
+            elif (seam := tape.at("seam")) and tape.is_abandoned(seam):
+                self._pass_over()
+                while tape.next and not tape.at("seam"):
+                    self._pass_over()
+            else:
+                return
+
+    def _pass_over(self) -> None:
+        recorder = self._session.recorder
+        if isinstance(entry := self._tape.next, Shot):
+            schedule = Limits(self.rack.file.wirings[entry.wiring]).schedule(entry.stimulus, entry.baseline)
+            stored = StoredShot(recorder, entry.stimulus, schedule, entry.wiring, entry.response.start)
+            self._hand_over(entry, stored)
+            stored.end(entry.end, complete=entry.complete)
+        elif entry:
+            recorder.event(entry.kind, **entry.details)
+            self._seconds = entry.details.get("end", self._seconds)
+            self._tape.advance()
+
+    def _objection(self, message: str) -> LabrcError:
+        resumed = f"{message} A run can only be resumed by the procedure that made it."
+        error = Refused(resumed) if self._resumption else Diverged(message)
+        return self._session.control.fail(error) if self._session.control else error
+
+    def _diverged(self, wanted: str) -> LabrcError:
+        entry, run = self._tape.next, self._tape.run
+        if entry is None and run.status != "finished":
+            return self._objection(
+                f"All {run.shots} shots match, and there the recording ends, since the run was {run.status}. "
+                "`labrc resume` carries it on."
+            )
+        if entry is None:
+            return self._objection(f"At shot {run.shots} the recording has ended, and the procedure asks for {wanted}.")
+        number, found = (entry.number, "a shot") if isinstance(entry, Shot) else (entry.shot, f"a {entry.kind} step")
+        return self._objection(f"At shot {number} the recording has {found}, and the procedure asks for {wanted}.")
+
+
+def _differing_terminal(recorded: Response, again: Response) -> str | None:
+    for name, values in recorded.raw.items():
+        scale = np.fmax.reduce(np.abs(values), axis=None, initial=0.0)
+        if len(again) != len(recorded) or not np.allclose(again.raw[name], values, 0, 1e-4 * scale, equal_nan=True):
+            return name
+    return None

@@ -1,0 +1,78 @@
+"""Conditions that end a shot early. They are data, so that they can be stored and replayed."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.errors import Refused
+from labrc.shot.response import Response
+
+_AT_THE_LIMIT = 0.01  # a source that is limited at a threshold reads within this share of it, on either side
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Something that a reading of `terminal` can show."""
+
+    terminal: str
+
+    def met(self, readings: Response) -> NDArray[np.bool_]:
+        """For each of these readings, whether it meets the condition."""
+        raise NotImplementedError
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class _Threshold(Condition):
+    threshold: float
+    magnitude: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.threshold, numbers.Real) and math.isfinite(self.threshold)):
+            raise Refused(f"The threshold for {self.terminal!r} is {self.threshold!r}. Give a number, in A or V.")
+        object.__setattr__(self, "threshold", float(self.threshold))
+
+    def _excess(self, readings: Response, sign: int) -> NDArray[np.bool_]:
+        values = readings.raw[self.terminal]
+        beyond = sign * ((np.abs(values) if self.magnitude else values) - self.threshold)
+        # Only a threshold that lies outwards can be hidden behind a limit.
+        limited = readings.flags[self.terminal] & (sign * self.threshold > 0)
+        return np.asarray(beyond > np.where(limited, -_AT_THE_LIMIT * abs(self.threshold), 0.0))
+
+
+@dataclass(frozen=True)
+class Above(_Threshold):
+    """A reading of `terminal` is above `threshold`, in A or V. The sign counts, unless `magnitude` is true."""
+
+    def met(self, readings: Response) -> NDArray[np.bool_]:
+        return self._excess(readings, +1)
+
+
+@dataclass(frozen=True)
+class Below(_Threshold):
+    """A reading of `terminal` is below `threshold`, in A or V. The sign counts, unless `magnitude` is true."""
+
+    def met(self, readings: Response) -> NDArray[np.bool_]:
+        return self._excess(readings, -1)
+
+
+@dataclass(frozen=True)
+class InCompliance(Condition):
+    """A reading of `terminal` finds its source at its compliance."""
+
+    def met(self, readings: Response) -> NDArray[np.bool_]:
+        return readings.in_compliance[self.terminal]
+
+
+def condition_from_json(fields: Mapping[str, Any]) -> Condition:
+    kinds = {kind.__name__: kind for kind in (Above, Below, InCompliance)}
+    return kinds[fields["kind"]](**{key: value for key, value in fields.items() if key != "kind"})

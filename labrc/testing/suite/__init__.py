@@ -1,0 +1,1 @@
+"""The tests of `labrc.testing.Contract`, with one module for each subject."""
