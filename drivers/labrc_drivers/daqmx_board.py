@@ -146,7 +146,7 @@ class Board:
                 AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, samples, timeout=2.0)
             finally:
                 task.stop()
-        readings = []
+        readings: list[Reading] = []
         for name in names:
             terminal = self._terminals[name]
             own = volts[self._inputs.index(str(terminal.read)), -self._wanted[name] :]

@@ -51,6 +51,7 @@ class Abilities:
     keeps_readings: bool = False  # after a crash it can hand over readings that nobody fetched: a `KeepsReadings`
     diagnoses: bool = False  # it has checks of its own for `labrc bench check`: a `SelfChecking`
     longest_sequence: int = 0  # steps that a member can play on its own timer, as a `Sequencer`
+    least_compliance: Mapping[str, float] = field(default_factory=dict)  # that a member takes, by unit: "A" or "V"
     switches_routes: bool = False  # this member is the bench's `Commutator`
     # The instruments that name the same function here are played as the one `Instrument` that it makes of them.
     joined_by: Callable[[Mapping[str, Any], Clock], Instrument] | None = None

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from labrc.shot.stimulus import Sense
 from labrc.shot.terminal import Terminal
 
 LONGEST_READING = 0.4  # s, since a stop is not heard during one
-Reading = tuple[float, bool]  # A or V at the device, and whether it was clipped or in compliance
+# A or V at the device, and whether it was clipped or in compliance. An instrument that says itself which of the two
+# it was gives `np.uint8` of the bits `labrc.shot.CLIPPED` and `IN_COMPLIANCE` in place of a bool.
+Reading = tuple[float, bool | np.uint8]
 
 
 class Member(Protocol):

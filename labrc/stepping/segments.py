@@ -105,6 +105,7 @@ class Segment:
             raise Refused(
                 f"A step of {self._hold[row]:.4g} s is too short for these instruments, which need {least[row]:.4g} s "
                 "with their latency, settling and integration. Lengthen it, or shorten the integration time."
+                + ("" if self.sequenced else " Steps that the PC cannot time take an instrument with its own timer.")
             )
         if self.sequenced:
             stairs = np.maximum(self.ramps.seconds, self.ramps.counts * self._shortest)

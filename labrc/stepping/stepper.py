@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from labrc.common.clock import Clock
-from labrc.errors import InstrumentError
-from labrc.instrument.protocol import NO_READINGS, Program, Progress
+from labrc.errors import InstrumentError, Refused
+from labrc.instrument.protocol import NO_READINGS, Program, Progress, abilities_of
 from labrc.shot.response import MISTIMED, Response, reading_status
 from labrc.shot.schedule import Levels, Schedule
 from labrc.shot.terminal import Terminal
@@ -51,6 +51,7 @@ class Stepper:
         if track.terminals is not self._checked:
             self._outputs.check_wiring(track.terminals)
             self._checked = track.terminals
+        self._check_compliances(track)
         switching = 2 * self._outputs.commutator.switching_time if self._outputs.commutator else 0.0
         program = Program(track, np.zeros(len(track)), np.zeros(len(track)))
         blind = program.blind = np.zeros(len(track), bool)
@@ -104,6 +105,18 @@ class Stepper:
     def close(self) -> None:
         self._playing = None
         self._outputs.close()
+
+    def _check_compliances(self, track: Schedule) -> None:
+        for name in track.driven:
+            terminal = track.terminals[name]
+            source, unit = self._outputs.members.get(terminal.instrument), terminal.compliance_unit
+            if least := abilities_of(source).least_compliance.get(unit):
+                lowest = np.min(track.compliance.get(name, track.sense[name].compliance or least))
+                if lowest < least:
+                    raise Refused(
+                        f"The compliance of {name!r} must be at least {least:g} {unit} on {terminal.instrument!r}, "
+                        f"not {lowest:g} {unit}. Raise it."
+                    )
 
     def _wind_up(self) -> None:
         self._playing, track, notes = None, self._track, self._times.notes()
@@ -230,9 +243,10 @@ class Stepper:
                 self._compliances.get(name, track.sense[name].compliance) if terminal.reads_what_is_limited else None
             )
             raw[name], times[name] = np.array([value], float), np.array([ended - self._origin])
+            bits, reported = (int(flagged), False) if isinstance(flagged, np.uint8) else (0, bool(flagged))
             status[name] = reading_status(
-                raw[name], rail=terminal.full_scale or math.inf, compliance=limit, reported=bool(flagged)
-            ) | np.uint8(MISTIMED * (name in late))
+                raw[name], rail=terminal.full_scale or math.inf, compliance=limit, reported=reported
+            ) | np.uint8(bits | MISTIMED * (name in late))
         several = len({track.terminals[name].reader for name in raw}) > 1
         piece = Response(np.array([now - self._origin]), raw, status, times=times if several else {})
         if step.measured:

@@ -113,7 +113,7 @@ class PyMeasureInstrument:
             self._sources[name].set(level)
 
     def read(self, names: Sequence[str]) -> list[Reading]:
-        readings = []
+        readings: list[Reading] = []
         for name in names:
             terminal, sense = self._terminals[name], self.connection.senses[name]
             with self.connection.talking():
