@@ -1,167 +1,238 @@
-"""A Keithley 2400 that forces a voltage or a current, on the loopback SCPI server, under PyMeasure's own class for it.
+"""A Keithley 2400 on the loopback SCPI server, for labrc's own driver and for PyMeasure's class.
 
-It has the commands for sourcing one level and measuring, not the sweeps or the buffer. Of the trigger model it has the
-counts and the sources, which :READ? obeys.
+It has the commands for sourcing one level and measuring, and for linear and list sweeps, but not the buffer or the
+measuring of resistance. Of the trigger model it has the counts and the sources, which :READ? obeys.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from labrc.errors import Refused
 from labrc.hardware import Emulation
 from labrc.stepping import channels_of
-from labrc_sim.emulators.circuit import circuit_of
-from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch, Text, only
-from labrc_sim.emulators.scpi.instrument import ScpiInstrument
+from labrc_sim.emulators.circuit import Reading
+from labrc_sim.emulators.scpi.grammar import Choice, Number, Range, ScpiError, Switch, only
 from labrc_sim.emulators.scpi.server import serve
+from labrc_sim.emulators.sourcemeter import MOST, NODES, OFF_STATES, REACH, RESET_COMPLIANCE, SourceMeter, numbers_in
 
-_VOLTS = (0.2, 2.0, 20.0, 200.0)
-_AMPERES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 _NOT_MEASURED = 9.91e37
-_RANGES = {"VOLT": Range(20.0, _VOLTS), "CURR": Range(1e-4, _AMPERES)}
-_RESET_COMPLIANCE = {"VOLT": 21.0, "CURR": 105e-6}
-_COMPLIANCE, _RANGE_COMPLIANCE = 8, 1 << 16  # bits of the status element
-_FUNCTIONS = Choice("CURRent", "VOLTage", "RESistance")
+_LEAST_LIMITS = {"VOLT": 2e-4, "CURR": 1e-9}
+_COMPLIANCE, _RANGE_COMPLIANCE, _FOUR_WIRES = 8, 1 << 16, 1 << 22  # bits of the status element
+_ELEMENTS = Choice("VOLTage", "CURRent", "RESistance", "TIME", "STATus")
+_ALL_ELEMENTS = ["VOLT", "CURR", "RES", "TIME", "STAT"]
+_MOST_POINTS = 2500
+_HEARD_IN_A_SWEEP = re.compile(r"\s*(:?ABORT?|:?\*RST)\b", re.IGNORECASE)
 
 
-class Keithley2400(ScpiInstrument):
+class Keithley2400(SourceMeter):
     identity = "KEITHLEY INSTRUMENTS INC.,MODEL 2400,EMULATED,C30"
     no_error = '0,"No error"'
+    ranges = {
+        "VOLT": Range(20.0, (0.2, 2.0, 20.0, 200.0)),
+        "CURR": Range(1e-4, (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0)),
+    }
 
-    def __init__(self, emulation: Emulation, name: str) -> None:
-        super().__init__(emulation.clock)
-        self.circuit, self.memory = circuit_of(emulation), emulation.memory(name)
-        self.line = (name, "")
-        self.mains = getattr(emulation.file.settings[name], "line_frequency", 50.0)
-        self.state, self._tripped = self.values[1], False
+    def declare(self, emulation: Emulation) -> None:
         self._measure_resets_range = emulation.assumes(
             "measure_resets_range", "A 2400's :MEASure? puts range and integration time back to automatic and 1 cycle."
         )
-        self._declare("VOLT", "VOLTage", most=210.0, least_compliance=2e-4)
-        self._declare("CURR", "CURRent", most=1.05, least_compliance=1e-9)
-        self.setting(":OUTPut[:STATe]", "on", Switch(False))
-        self.setting(":OUTPut:SMODe", "off_state", Choice("NORMal", "HIMPedance", "ZERO", "GUARd"))
-        self.setting(":SOURce:FUNCtion[:MODE]", "function", Choice("VOLTage", "CURRent"))
+        self._limit_needs_range = emulation.assumes(
+            "limit_needs_range",
+            "A 2400 takes no compliance under 0.1 % of the measuring range that it is on, even if that is automatic.",
+        )
+        reads_high = emulation.assumes("ranges_read_high", "Asked for a range, a 2400 gives 105 % of its name.")
+        self._range_scale = REACH if reads_high else 1.0
+        self._waiting: list[str] = []  # the messages that have come during a sweep with no end
+        self._latest: list[Reading] | None = []  # the readings that :FETCh? gives; None for those of the sweep
+        for key, node in NODES.items():
+            self._declare(key, node)
+        self.command(":SYSTem:AZERo[:STATe]", self._auto_zero)
+        self.command(":ARM:COUNt", self._arm_count, lambda *_: self.state["arm_count"] or 9.9e37)
+        self.rewiring(":SYSTem:RSENse", "four_wire", Switch(False))
+        self.rewiring(":SYSTem:GUARd", "guard", Choice("CABLe", "OHMS"))
+        self.setting(":OUTPut:SMODe", "off_state", OFF_STATES)
         self.setting(":SOURce:DELay", "delay", Number(0.0, 0, 999.9999))
         self.setting(":SOURce:DELay:AUTO", "delay_auto", Switch(True))
-        self.setting(":SYSTem:AZERo[:STATe]", "auto_zero", Switch(True))
-        self.setting(":SYSTem:RSENse", "four_wire", Switch(False))
-        self.setting(":ROUTe:TERMinals", "terminals", Choice("FRONt", "REAR"))
-        self.setting(":DISPlay:ENABle", "display", Switch(True))
+        self.setting(":SOURce:SWEep:POINts", "points", Number(_MOST_POINTS, 2, _MOST_POINTS))
         self.setting(":SOURce:CLEar:AUTO", "auto_off", Switch(False))
+        self.setting(":SYSTem:AZERo[:STATe]", "auto_zero", Switch(True))
+        self.setting(":DISPlay:ENABle", "display", Switch(True))
         self.setting(":FORMat[:DATA]", "format", Choice("ASCii", "SREal"))
+        self.setting(":TRACe:FEED:CONTrol", "storing", Choice("NEVer", "NEXT"))
         self.setting("[:SENSe]:RESistance:MODE", "ohms", Choice("MANual", "AUTO"))
-        self.setting("[:SENSe]:FUNCtion:CONCurrent", "concurrent", Switch(True))
+        self.setting("[:SENSe]:FUNCtion:CONCurrent", "concurrent", Switch(True), self._measure_one)
+        self.setting("[:SENSe]:AVERage[:STATe]", "filter", Switch(False))
+        self.setting("[:SENSe]:AVERage:COUNt", "filter_count", Number(10, 1, 100))
         self.setting(":TRIGger:DELay", "trigger_delay", Number(0.0, 0, 999.9999))
         for layer, root in (("arm", ":ARM"), ("trigger", ":TRIGger")):
-            self.setting(f"{root}:COUNt", f"{layer}_count", Number(1, 1, 2500))
+            self.setting(f"{root}:COUNt", f"{layer}_count", Number(1, 1, _MOST_POINTS))
             self.setting(f"{root}:SOURce", f"{layer}_source", Choice("IMMediate", "TLINk", "BUS", "MANual"))
-        self.state["measured"] = ["CURR"]
+        self._reset_lists()
         self.command("[:SENSe]:FUNCtion[:ON]", self._choose, lambda *_: [f'"{f}:DC"' for f in self.state["measured"]])
-        self.command(":FORMat:ELEMents[:SENSe]", lambda *_: None)  # PyMeasure asks for all five, which is the default
+        self.command(":FORMat:ELEMents[:SENSe]", self._choose_elements, lambda *_: self.state["elements"])
+        self.command(":SOURce:VOLTage:PROTection[:LEVel]", query=lambda *_: MOST["VOLT"])
+        self.command(":INITiate[:IMMediate]", lambda *_: self._initiate())
+        self.command(":FETCh", query=lambda *_: self._fetch())
         self.command(":READ", query=self._read)
-        self.command(":MEASure[:CURRent][:DC]", query=lambda *_: self._measure("CURR"))
-        self.command(":MEASure:VOLTage[:DC]", query=lambda *_: self._measure("VOLT"))
-        self.state.update(self.memory.read())
-        self._told = self._source  # what the circuit knows of the source
-        self.circuit.attach(name, single_channel=True)
+        self.command(":MEASure[:CURRent][:DC]", query=lambda *_: self._configure_and_read("CURR"))
+        self.command(":MEASure:VOLTage[:DC]", query=lambda *_: self._configure_and_read("VOLT"))
 
-    def changed(self) -> None:
-        self.memory.try_write(self.state)
-        if self._told != self._source:
-            self._told = level, limit, forces_current, on = self._source
-            self.circuit.program(self.line, [level], compliance=limit, forces_current=forces_current, on=on)
+    def handle(self, message: str) -> bytes | None:
+        """During a sweep, all but an abort or a reset waits for its end."""
+        if self.sweep_ends is not None and not _HEARD_IN_A_SWEEP.match(message):
+            if self.sweep_ends == math.inf:
+                self._waiting.append(message)
+                return None
+            super().handle("*WAI")
+        waiting, self._waiting = self._waiting, []
+        answers = [answer for answer in map(super().handle, [message, *waiting]) if answer is not None]
+        return b"\n".join(answers) if answers else None
 
-    @property
-    def _source(self) -> tuple[float, float, bool, bool]:
-        forced = self.state["function"]
-        return self.state[f"{forced}.level"], self._limit, forced == "CURR", self.state["on"]
-
-    @property
-    def _limited(self) -> str:
-        """The quantity that is not forced."""
-        return "CURR" if self.state["function"] == "VOLT" else "VOLT"
+    def reset(self) -> None:
+        super().reset()
+        self._reset_lists()
 
     @property
-    def _limit(self) -> float:
+    def conversion_seconds(self) -> float:
+        """Auto-zero measures its zero and its reference beside each reading."""
+        state = self.state
+        conversions = (3 if state["auto_zero"] else 1) * (state["filter_count"] if state["filter"] else 1)
+        return float(conversions * state["nplc"] / self.mains)
+
+    @property
+    def limit(self) -> float:
         """A fixed measuring range limits the source too, if it is below the compliance."""
-        compliance, fixed, auto = (self.state[f"{self._limited}.{key}"] for key in ("compliance", "range", "auto"))
-        return float(compliance if auto else min(compliance, 1.05 * fixed))
+        compliance, fixed, auto = (self.state[f"{self.limited}.{key}"] for key in ("compliance", "range", "auto"))
+        return float(compliance if auto else min(compliance, REACH * fixed))
 
-    def _declare(self, key: str, node: str, most: float, least_compliance: float) -> None:
-        """The settings for forcing this quantity, and for measuring and limiting it."""
-        source, sense, ranges = f":SOURce:{node}", f"[:SENSe]:{node}[:DC]", _RANGES[key]
-        level, compliance = Number(0.0, -most, most), Number(_RESET_COMPLIANCE[key], least_compliance, most)
-        self.setting(f"{source}[:LEVel][:IMMediate][:AMPLitude]", f"{key}.level", level, partial(self._fits, key))
-        self.setting(f"{source}:RANGe", f"{key}.source_range", ranges, partial(self._fix_source_range, key))
-        self.setting(f"{source}:RANGe:AUTO", f"{key}.source_auto", Switch(True))
+    def _declare(self, key: str, node: str) -> None:
+        """The settings for sweeping this quantity, and for measuring and limiting it."""
+        source, sense, level = f":SOURce:{node}", f"[:SENSe]:{node}[:DC]", Number(0.0, -MOST[key], MOST[key])
+        compliance = Number(RESET_COMPLIANCE[key], _LEAST_LIMITS[key], MOST[key])
+        for header, name in ((f"{source}:RANGe", f"{key}.source_range"), (f"{sense}:RANGe[:UPPer]", f"{key}.range")):
+            self.command(header, query=partial(self._range_text, name))
         self.setting(f"{source}:MODE", f"{key}.mode", Choice("FIXed", "LIST", "SWEep"))
-        self.setting(f"{sense}:PROTection[:LEVel]", f"{key}.compliance", compliance)
-        self.setting(f"{sense}:RANGe[:UPPer]", f"{key}.range", ranges, partial(self._fix_sense_range, key))
-        self.setting(f"{sense}:RANGe:AUTO", f"{key}.auto", Switch(True))
+        self.setting(f"{source}:STARt", f"{key}.start", level)
+        self.setting(f"{source}:STOP", f"{key}.stop", level)
+        self.command(
+            f":SOURce:LIST:{node}", lambda _, given: self.state.update({f"{key}.list": numbers_in(given, key)})
+        )
+        self.setting(f"{sense}:PROTection[:LEVel]", f"{key}.compliance", compliance, partial(self._fit_range, key))
+        self.setting(f"{sense}:RANGe[:UPPer]", f"{key}.range", self.ranges[key], partial(self._fix_range, key))
         self.setting(f"{sense}:NPLCycles", "nplc", Number(1.0, 0.01, 10))  # one value serves all the functions
-        self.command(f"{sense}:PROTection:TRIPped", query=lambda *_: self._tripped and key == self._limited)
+        self.command(f"{sense}:PROTection:TRIPped", query=lambda *_: self.tripped and key == self.limited)
 
-    def _fits(self, key: str, _channel: int, level: float) -> None:
-        if not self.state[f"{key}.source_auto"] and abs(level) > 1.05 * self.state[f"{key}.source_range"]:
-            raise ScpiError(-222)
+    def _reset_lists(self) -> None:
+        self.state.update({"measured": ["CURR"], "elements": _ALL_ELEMENTS, "VOLT.list": [0.0], "CURR.list": [0.0]})
 
-    def _fix_source_range(self, key: str, _channel: int, full_scale: float) -> None:
-        if abs(self.state[f"{key}.level"]) > 1.05 * full_scale:
-            raise ScpiError(-221)
-        self.state[f"{key}.source_auto"] = False
+    def _range_text(self, name: str, *_: object) -> float:
+        return float(self._range_scale * self.state[name])
 
-    def _fix_sense_range(self, key: str, _channel: int, full_scale: float) -> None:
-        if full_scale > _RANGES[key].holding(self.state[f"{key}.compliance"]):
+    def _fit_range(self, key: str, _channel: int, limit: float) -> None:
+        present = self.state[f"{key}.range"]
+        if limit < 1e-3 * present * (1 - 1e-9) and (self._limit_needs_range or not self.state[f"{key}.auto"]):
+            raise ScpiError(822, "Too small for sense range")
+        self.state[f"{key}.range"] = min(present, self.ranges[key].holding(limit))
+
+    def _fix_range(self, key: str, _channel: int, full_scale: float) -> None:
+        if full_scale > self.ranges[key].holding(self.state[f"{key}.compliance"]):
             raise ScpiError(824, "Cannot exceed compliance range")
         self.state[f"{key}.auto"] = False
 
+    def _auto_zero(self, _channel: int, arguments: list[str]) -> None:
+        if only(arguments).upper() == "ONCE":
+            self.clock.sleep(2 * self.state["nplc"] / self.mains)
+        else:
+            self.state["auto_zero"] = Switch(True).parse(arguments[0])
+
+    def _arm_count(self, _channel: int, arguments: list[str]) -> None:
+        """0 stands for no end."""
+        endless = only(arguments).upper() in ("INF", "INFINITE")
+        self.state["arm_count"] = 0 if endless else Number(1, 1, _MOST_POINTS).parse(arguments[0])
+
+    def _measure_one(self, _channel: int, concurrent: bool) -> None:
+        if self.state["concurrent"] and not concurrent:
+            self.state["measured"] = ["VOLT"]
+
     def _choose(self, _channel: int, arguments: list[str]) -> None:
-        function = _FUNCTIONS.parse(Text().parse(only(arguments)).upper().removesuffix(":DC"))
+        function = self.function_in(only(arguments))
         self.state["measured"] = sorted({function, *(self.state["measured"] if self.state["concurrent"] else ())})
 
-    def _measure(self, function: str) -> list[float]:
+    def _choose_elements(self, _channel: int, arguments: list[str]) -> None:
+        chosen = set(map(_ELEMENTS.parse, arguments or [only(arguments)]))
+        self.state["elements"] = [element for element in _ALL_ELEMENTS if element in chosen]
+
+    def _configure_and_read(self, function: str) -> list[float] | bytes:
         """Unlike :READ?, it resets the function's settings, the compliance among them, and switches the output on."""
         self.state.update(on=True, measured=[function], auto_zero=True, arm_count=1, trigger_count=1, trigger_delay=0.0)
         self.state.update(arm_source="IMM", trigger_source="IMM")
-        self.state[f"{function}.compliance"] = _RESET_COMPLIANCE[function]
+        self.state[f"{function}.compliance"] = RESET_COMPLIANCE[function]
         if self._measure_resets_range:
             self.state.update({f"{function}.auto": True, "nplc": 1.0})
         self.changed()
         return self._read()
 
-    def _read(self, *_: object) -> list[float]:
-        state = self.state
+    def _read(self, *_: object) -> list[float] | bytes:
+        if self.state["on"] and {self.state["arm_source"], self.state["trigger_source"]} != {"IMM"}:
+            raise ScpiError(-214, "Trigger deadlock")
+        if not self.state["arm_count"]:
+            raise ScpiError(830, "Invalid with INF ARM:COUNT")
+        self._initiate()
+        self.wait(self.busy_until)
+        return self._fetch()
+
+    def _initiate(self) -> None:
+        """Each point begins by setting its level, also where that is the fixed one."""
+        state, key = self.state, self.state["function"]
         if not state["on"]:
             raise ScpiError(803, "Not permitted with OUTPUT off")
-        if {state["arm_source"], state["trigger_source"]} != {"IMM"}:
-            raise ScpiError(-214, "Trigger deadlock")
-        numbers = [number for _ in range(state["arm_count"] * state["trigger_count"]) for number in self._reading()]
-        if state["auto_off"]:
-            state["on"] = False
-            self.changed()
-        return numbers
+        delay = state["trigger_delay"] + state["delay"]
+        if state[f"{key}.mode"] == "FIX" and state["arm_count"]:
+            if state["stands_at"] is not None:
+                state["stands_at"] = None
+                self.changed()
+            self._latest = [self.measure(delay) for _ in range(state["arm_count"] * state["trigger_count"])]
+            if state["auto_off"]:
+                state["on"] = False
+                self.changed()
+            return
+        linear = np.linspace(state[f"{key}.start"], state[f"{key}.stop"], state["points"])
+        levels = {"FIX": [state[f"{key}.level"]], "LIST": state[f"{key}.list"], "SWE": linear}[state[f"{key}.mode"]]
+        one_pass, self._latest = np.resize(levels, state["trigger_count"]).tolist(), None
+        self.start_sweep(one_pass, state["arm_count"] or math.inf, delay, ends_off=state["auto_off"])
 
-    def _reading(self) -> list[float]:
+    def _fetch(self) -> list[float] | bytes:
+        if not (readings := self.swept() if self._latest is None else self._latest):
+            raise ScpiError(-230, "Data corrupt or stale")
+        numbers = [row[element] for row in map(self._elements, readings) for element in self.state["elements"]]
+        return numbers if self.state["format"] == "ASC" else b"#0" + np.array(numbers, ">f4").tobytes()
+
+    def _elements(self, reading: Reading) -> dict[str, float]:
         state = self.state
-        # Auto-zero measures its zero and its reference beside each reading.
-        conversion = state["nplc"] / self.mains * (3 if state["auto_zero"] else 1)
-        self.clock.sleep(state["trigger_delay"] + state["delay"] + conversion)
-        (reading,) = self.circuit.measure([self.line])
-        self._tripped = reading.in_compliance
-        shown = {self._limited: _NOT_MEASURED, state["function"]: reading.level}
+        shown = {self.limited: _NOT_MEASURED, state["function"]: reading.level}
         shown |= {key: v for key, v in (("VOLT", reading.volts), ("CURR", reading.amperes)) if key in state["measured"]}
-        bit = _COMPLIANCE if self._limit == state[f"{self._limited}.compliance"] else _RANGE_COMPLIANCE
-        return [shown["VOLT"], shown["CURR"], _NOT_MEASURED, self.clock.now(), float(self._tripped * bit)]
+        is_real = math.isclose(self.limit, state[f"{self.limited}.compliance"])
+        status = bool(reading.in_compliance) * (_COMPLIANCE if is_real else _RANGE_COMPLIANCE)
+        status += _FOUR_WIRES * state["four_wire"]
+        return shown | {"RES": _NOT_MEASURED, "TIME": self.clock.now(), "STAT": float(status)}
 
 
 @contextmanager
 def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
+    with serve(Keithley2400(emulation, name), emulation) as address:
+        yield {"address": address, "backend": "@py"}
+
+
+@contextmanager
+def emulate_for_pymeasure(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
     """A run file may be what names the class, so nothing but this one is ever imported, and none of its `options`."""
     settings: Any = emulation.file.settings[name]
     if not re.fullmatch(r"pymeasure\.instruments\.keithley(\.keithley2400)?\.Keithley2400", settings.class_name):
@@ -177,6 +248,6 @@ def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
                     f'Terminal {key!r}: the emulated 2400 drives "source_voltage" or "source_current", and reads '
                     '"current" or "voltage".'
                 )
-    with serve(Keithley2400(emulation, name), emulation) as address:
+    with emulate(emulation, name) as replaced:
         # Asking for errors also keeps the emulated clock from running ahead of the server's thread.
-        yield {"address": address, "backend": "@py", "options": {}, "check_errors": True}
+        yield {**replaced, "options": {}, "check_errors": True}
