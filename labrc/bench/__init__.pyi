@@ -3,3 +3,4 @@ from .bench_file import BenchFile as BenchFile
 from .checkup import check_bench as check_bench
 from .control import Control as Control
 from .rack import Rack as Rack
+from .seam import Seam as Seam

@@ -23,4 +23,5 @@ class Seam:
     cut: Shot | None  # the shot that the break cut short, with the readings that it had given
     insist: bool  # the user wants to go on even if the device has changed
     # The seconds by the wall clock from the last reading before the break until now. The bench's clock leaves them out.
-    gap: float = 0.0
+    # It is None in the replay of a break whose length was not stored, as in run files of format 1.
+    gap: float | None = 0.0

@@ -64,7 +64,8 @@ class _TapedJob(Job):
 
     def facts(self) -> dict[str, Any]:
         same = ("bench", "bench_path", "bench_file", "sim", "simulated", "emulated")
-        inherited = {key: self.source.facts[key] for key in (*same, "instruments") if key in self.source.facts}
+        until_opened = ("instruments", "clock_origin")
+        inherited = {key: self.source.facts[key] for key in (*same, *until_opened) if key in self.source.facts}
         return super().facts() | inherited | {"source": link_to(self.source, self.relation)}
 
     def _choose_bench(self, bench: Any, sim: Any, emulate: bool, wiring: str | None) -> Estimate:

@@ -59,6 +59,7 @@ class Recorded:
         self._last: Shot | None = None
         self._cut: Shot | None = None
         self._answer: str | None = None
+        self._earlier_gap = 0.0  # up to the last attempt to resume from this break, if that came to nothing
 
     @property
     def seconds(self) -> float:
@@ -195,7 +196,7 @@ class Recorded:
         live.continue_from(self._seconds)
         self._caught_up = True
         assert request.stimulus is not None
-        return self._seam(request.stimulus, resumption.insist, self._gap())
+        return self._seam(request.stimulus, resumption.insist, self._earlier_gap + self._gap())
 
     def _gap(self) -> float:
         """A run with no `clock_origin`, as in format 1, is taken to have had its bench second 0 when it started."""
@@ -203,8 +204,8 @@ class Recorded:
         origin = run.facts.get("clock_origin") or datetime.fromisoformat(run.facts["started"]).timestamp()
         return max(time.time() - origin - run.bench_seconds, 0.0)
 
-    def _seam(self, pending: Stimulus, insist: bool, gap: float = 0.0) -> Seam:
-        cut, self._cut = self._cut, None
+    def _seam(self, pending: Stimulus, insist: bool, gap: float | None = None) -> Seam:
+        cut, self._cut, self._earlier_gap = self._cut, None, 0.0
         return Seam(pending, self._last, cut, insist, gap)
 
     def _hand_over(self, shot: Shot, listener: Listener) -> None:
@@ -245,6 +246,7 @@ class Recorded:
                         self._session.recorder.event(cut.kind, **cut.details)
                     raise (Refused if notes.get("refused") else InstrumentError)(notes.get("cut_by", "A shot failed."))
             elif (seam := tape.at("seam")) and tape.is_abandoned(seam):
+                self._earlier_gap = seam.details.get("gap") or 0.0
                 self._pass_over()
                 while tape.next and not tape.at("seam"):
                     self._pass_over()
