@@ -58,6 +58,9 @@ class Line(Plot):
     marks:      a column of true and false, or one for each of `y`, with "" for none. Where it is true, the point is
                 drawn with a ring round it.
     marks_mean: what the legend says of those rings.
+    gaps:       a column that is above 0 where nothing was measured since the row before. The curve is broken there,
+                and the stretch is shaded.
+    arrows:     whether arrowheads show the order of the rows, as in a hysteresis loop.
     """
 
     x: str
@@ -69,6 +72,8 @@ class Line(Plot):
     style: Literal["line", "points", "both"] = "line"
     marks: str | tuple[str, ...] = ""
     marks_mean: str = "in compliance"
+    gaps: str = ""
+    arrows: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.marks, str) and len(self.marks) != len(self.ys):
@@ -88,7 +93,7 @@ class Line(Plot):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.x, *self.ys, *([self.by] if self.by else []), *self.marks_by_column.values())
+        return (self.x, *self.ys, *filter(None, (self.by, self.gaps)), *self.marks_by_column.values())
 
 
 @dataclass(frozen=True)

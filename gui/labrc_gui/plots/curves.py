@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
-from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
+from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF, QTransform
 
 from labrc_gui import theme
 from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
@@ -18,6 +18,7 @@ from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 _MOST_SMOOTH_PIXELS = 40_000
 _MOST_RINGS = 1000
 _RING_PIXELS = 3.5  # the radius
+_MOST_WITH_ARROWS = 3  # curves. Of more, only the first and the last get arrowheads
 _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 
 
@@ -30,14 +31,15 @@ class Curve:
     dashes: Qt.PenStyle = Qt.SolidLine
     hidden: bool = False
     ringed: Column | None = None  # `y` at the points that get a ring, and NaN elsewhere
+    gaps: list[tuple[float, float]] = field(default_factory=list)  # the stretches of x in which nothing was measured
 
 
 class Curves(pg.GraphicsObject):
     """`style` is that of `labrc.Line`. Marked gaps get a cross at the top of the plot, and marked points a ring."""
 
-    def __init__(self, style: str) -> None:
+    def __init__(self, style: str, *, arrows: bool = False) -> None:
         super().__init__()
-        self.style = style
+        self.style, self.arrows = style, arrows
         self.curves: list[Curve] = []
         self.margins = [0.0, 0.0]  # beside the data in x and y, which gives the outermost names room
 
@@ -86,6 +88,11 @@ class Curves(pg.GraphicsObject):
         to_pixels = painter.transform()
         frame = to_pixels.mapRect(self.boundingRect())
         painter.resetTransform()
+        shown = [curve for curve in self.curves if not curve.hidden]
+        for gap in {gap for curve in shown for gap in curve.gaps}:
+            left, right = np.clip(np.multiply(gap, to_pixels.m11()) + to_pixels.dx(), frame.left() - 4, frame.right())
+            if math.isfinite(right - left):
+                painter.fillRect(QRectF(left, frame.top(), max(right - left, 2.0), frame.height()), _shade())
         lines, dots, marks = [], [], [np.empty(0)]
         for curve, x, y in self.visible():
             x, y = x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()
@@ -115,6 +122,10 @@ class Curves(pg.GraphicsObject):
             cap = Qt.RoundCap if few else Qt.SquareCap
             painter.setPen(QPen(curve.colour, 5.5 + rim * (len(dots) - number) if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
+        if self.arrows:
+            alike = [curve for curve in shown if curve.dashes == shown[0].dashes]  # those of the first column
+            for curve in alike if len(alike) <= _MOST_WITH_ARROWS else (alike[0], alike[-1]):
+                _paint_arrows(painter, curve, to_pixels)
         _paint_marks(painter, np.concatenate(marks), frame)
         for curve, x, y in self.rings():
             pixels = np.column_stack([x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()])
@@ -137,6 +148,28 @@ def _polygon(x: Floats, y: Floats) -> QPolygonF:
     if len(x):
         pg.functions.ndarray_from_qpolygonf(polygon)[:] = np.column_stack([x, y])
     return polygon
+
+
+def _shade() -> QColor:
+    colour = QColor(theme.RULE)
+    colour.setAlpha(150)
+    return colour
+
+
+def _paint_arrows(painter: QPainter, curve: Curve, to_pixels: QTransform) -> None:
+    """One in each quarter of the rows, which in a loop is one on each branch."""
+    x, y = curve.x.values, curve.y.values
+    painter.setRenderHint(QPainter.Antialiasing)
+    painter.setPen(QPen(QColor(theme.PAPER), 0.8))
+    painter.setBrush(curve.colour)
+    reach = min(max(len(x) // 60, 1), 3)  # rows to either side, so that noise does not turn the arrow
+    for row in (np.array([0.16, 0.34, 0.66, 0.84]) * len(x)).astype(int):
+        if reach <= row < len(x) - reach:
+            rows = [row - reach, row, row + reach]
+            points = x[rows] * to_pixels.m11() + to_pixels.dx() + 1j * (y[rows] * to_pixels.m22() + to_pixels.dy())
+            if np.isfinite(points).all() and (way := points[2] - points[0]):
+                corners = points[1] + way / abs(way) * np.array([7, -6 + 5.5j, -6 - 5.5j])
+                painter.drawPolygon(_polygon(corners.real, corners.imag))
 
 
 def _paint_marks(painter: QPainter, marks: Floats, frame: QRectF) -> None:

@@ -42,7 +42,7 @@ class LinePanel(Panel):
         super().__init__(title or plot.title or f"{short(ys, 60)} against {spoken(plot.x)}")
         self.plot, self.log_x, self.log_y, self._by_unit = plot, plot.log_x, plot.log_y, by_unit
         self._later: QTimer | None = None
-        self.item = Curves(plot.style)
+        self.item = Curves(plot.style, arrows=plot.arrows)
         self.canvas.addItem(self.item)
         for axis in (self.x_axis, self.y_axis):
             axis.setGrid(45)
@@ -64,7 +64,7 @@ class LinePanel(Panel):
         self._negative = {"x": False, "y": False}
         self._xs: dict[tuple[str, int], Column] = {}
         self._curves: dict[tuple[str, int, str], Curve] = {}  # by source, group and column
-        self._marked, self._ringed, self._heading = False, False, ""
+        self._marked, self._ringed, self._shaded, self._heading = False, False, False, ""
         self.item.curves = []
 
     def add_tools(self) -> None:
@@ -87,7 +87,7 @@ class LinePanel(Panel):
             self.fit()
 
     def draw(self, sources: Mapping[str, Source]) -> None:
-        self._sources, known = sources, (len(self._curves), self._marked, self._ringed)
+        self._sources, known = sources, (len(self._curves), self._marked, self._ringed, self._shaded)
         began = time.monotonic()
         for label, source in sources.items():
             for start in range(self._taken.get(label, 0), source.rows, _BLOCK_ROWS):
@@ -96,7 +96,7 @@ class LinePanel(Panel):
                     break
                 self._taken[label] = min(start + _BLOCK_ROWS, source.rows)
                 self._take(label, source, start, self._taken[label])
-        if known != (len(self._curves), self._marked, self._ringed) or not self._curves:
+        if known != (len(self._curves), self._marked, self._ringed, self._shaded) or not self._curves:
             self.item.curves = list(self._curves.values())
             self.dress()
             self._write_legend()
@@ -128,16 +128,24 @@ class LinePanel(Panel):
                 self._marked |= bool(marked.any())
                 if rings.any():
                     ringed[key], self._ringed = np.where(rings, ys[key], np.nan), True
+        has_gaps = self.plot.gaps in source.units
+        after_gap = as_numbers(source.read(self.plot.gaps, start, stop)) > 0 if has_gaps else np.zeros(len(x), bool)
         for group, rows in self._split(source, start, stop):
             shared = self._xs.setdefault((label, group), Column())
-            shared.extend(x[rows])
+            # An empty point before the first row after a gap breaks the curve.
+            breaks = np.flatnonzero(after_gap[rows])
+            empty = len(shared.values) + breaks + np.arange(len(breaks))
+            shared.extend(np.insert(x[rows], breaks, x[rows][breaks]))
+            gaps = [(shared.values[row - 1], shared.values[row]) for row in empty if row]
+            self._shaded |= bool(gaps)
             for key, y in ys.items():
                 curve = self._curves.setdefault((label, group, key), Curve(shared))
                 if key in ringed:
                     curve.ringed = curve.ringed or Column()
                     curve.ringed.extend(np.full(len(curve.y.values) - len(curve.ringed.values), np.nan))
-                    curve.ringed.extend(ringed[key][rows])
-                curve.y.extend(y[rows])
+                    curve.ringed.extend(np.insert(ringed[key][rows], breaks, np.nan))
+                curve.y.extend(np.insert(y[rows], breaks, np.nan))
+                curve.gaps += gaps
         for curve in self._curves.values():  # a column that became a vector leaves its first curve behind
             for shorter in filter(None, (curve.y, curve.ringed)):
                 if missing := len(curve.x.values) - len(shorter.values):
@@ -210,9 +218,8 @@ class LinePanel(Panel):
     def _write_legend(self) -> None:
         curves = self.item.curves
         lines = [f"<span style='color:{theme.MUTED}'>{html.escape(self._heading)}</span>"] if self._heading else []
-        room = max(
-            3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - self._marked - self._ringed
-        )
+        signs = self._marked + self._ringed + self._shaded
+        room = max(3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - signs)
         named = list({curve.label: number for number, curve in enumerate(curves) if curve.label}.values())
         for number in _spread(named, room):
             curve = curves[number]
@@ -226,6 +233,8 @@ class LinePanel(Panel):
             lines.append(f"<span style='color:{theme.MUTED}'>{room} of {len(named)} named</span>")
         if self._ringed:
             lines.append(f"○&nbsp;{html.escape(self.plot.marks_mean)}")
+        if self._shaded:
+            lines.append(f"<span style='color:{theme.RULE}'>█</span>&nbsp;gap")
         if self._marked:
             lines.append(f"<span style='color:{theme.DANGER}'>✕</span>&nbsp;flagged")
         self.legend.setText("<br>".join(lines) if curves else "")
