@@ -38,10 +38,38 @@ def in_compliance(names: Sequence[str]) -> str:
 
 
 class Board:
-    """The synapse from x1 to h2 is the weight `x1h2`, and its memristors are the terminals `x1h2p` and `x1h2n`."""
+    """The synapse from x1 to h2 is the weight `x1h2`, and its memristors are the terminals `x1h2p` and `x1h2n`.
 
-    def __init__(self, bench: labrc.Bench, read_time: float) -> None:
+    With `or_single`, a bench with just one source will do. That is then one memristor, with no weights or neurons.
+    """
+
+    def __init__(self, bench: labrc.Bench, read_time: float, *, or_single: bool = False) -> None:
         self.bench, self.read_time = bench, read_time
+        self.inputs: list[str] = []
+        self.hidden: list[str] = []
+        self.neurons: list[str] = []
+        self.weights: list[str] = []
+        sources = [name for name in bench.terminals if has_source(bench, name)]
+        self.is_single = or_single and len(sources) == 1
+        if self.is_single:
+            self._find_single(sources[0])
+        else:
+            self._find_board(or_single)
+        self._check_terminals()
+        self.pulses = 0
+        self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
+
+    def _find_single(self, name: str) -> None:
+        self.devices, terminal = [name], self.bench.terminals[name]
+        require_voltage_sources(self.bench, self.devices)
+        if not terminal.is_read or terminal.unit != "A" or terminal.width > 1:
+            raise WrongWiring(
+                f"A memristor's current is read where it is driven, and terminal {name!r} reads none. Give it a `read` "
+                "channel, or start from `labrc bench new memristor`."
+            )
+
+    def _find_board(self, or_single: bool) -> None:
+        bench = self.bench
         self.inputs = sorted(name for name in bench.terminals if re.fullmatch(r"x\d", name) and has_source(bench, name))
         self.hidden = sorted(name for name in bench.readable if re.fullmatch(r"h\d", name))
         self.neurons = [*self.hidden, "y"]
@@ -54,10 +82,8 @@ class Board:
                 "This needs a perceptron board: inputs x1, x2, neuron outputs h1, h2 and y, and memristors that are "
                 f"driven and read, such as {(missing or ['x1h1p'])[0]}. Use sim-pani, or start from "
                 "`labrc bench new pani`."
+                + (" For one memristor, give the bench one source, as `labrc bench new memristor` does." * or_single)
             )
-        self._check_terminals()
-        self.pulses = 0
-        self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
 
     def known_device(self, name: str, parameter: str) -> str:
         if name not in self.devices:
@@ -66,6 +92,12 @@ class Board:
         return name
 
     def known_weight(self, name: str, parameter: str) -> str:
+        if self.is_single:
+            raise Refused(
+                f"A weight needs a perceptron board, and this bench has one memristor. Give its conductance, as in "
+                f"--conductances {self.devices[0]}=5uS.",
+                parameter=parameter,
+            )
         if name not in self.weights:
             prefer(self.bench, name + "p")
             raise unknown("weight", name, self.weights, parameter=parameter)

@@ -26,14 +26,15 @@ class Kinetics(BoardProcedure):
     """How fast one memristor is written and erased, with its time constants, and a neuron's transfer curve.
 
     These are Figs. 2c, 2d and 2a of Emelyanov et al. (2016). It overwrites the device, and the weights of neuron h1.
+    On a bench with one source, that is the memristor, and there is no neuron to measure.
     """
 
-    device = Parameter("Memristor", default="", description="The board's first if empty")
+    device = Parameter("Memristor", default="", description="The board's first, or the only one, if empty")
     rise = FloatParameter("Length of the potentiation curve", units="s", minimum=10, default=1200.0)
     fall = FloatParameter("Length of the depression curve", units="s", minimum=10, default=250.0)
     potentiation = NumbersParameter("Pulse lengths at +0.6 V", units="s", default="100,200,400")
     depression = NumbersParameter("Pulse lengths at -0.2 V", units="s", default="10,20,40")
-    neuron = BooleanParameter("Measure the transfer curve of neuron h1", default=True)
+    neuron = BooleanParameter("Measure the transfer curve of neuron h1", default=True, description="On a board")
 
     quick = {"potentiation": "200,400", "depression": "20,40"}
     curves = Table(pulse="", time="s", conductance="S", in_compliance="")
@@ -67,7 +68,8 @@ class Kinetics(BoardProcedure):
     )
 
     def plan(self) -> Plan:
-        board = self.board = Board(self.bench, self.read_time)
+        board = self.board = Board(self.bench, self.read_time, or_single=True)
+        self.with_neuron = self.neuron and not board.is_single
         self.name = board.known_device(self.device or board.devices[0], "device")
         if len(self.potentiation) != len(self.depression):
             raise Refused("Give as many pulse lengths for potentiation as for depression.", parameter="depression")
@@ -81,8 +83,8 @@ class Kinetics(BoardProcedure):
             counts = [int(np.clip(_TRAIN[level] / s, 2, 40)) for level, s in ((POTENTIATE, up), (DEPRESS, down))]
             self.series.append(self.pulse_series([up] * counts[0], [down] * counts[1]))
         plan = sum((Plan(self.stimulus(pulses)) for pulses in self.series), Plan(board.stimulus(read=[self.name])))
-        self.plots = Kinetics.plots[: 2 + self.neuron]
-        if self.neuron:
+        self.plots = Kinetics.plots[: 2 + self.with_neuron]
+        if self.with_neuron:
             self.fed = board.devices[: 2 * len(board.inputs)]
             write = board.stimulus([Pulse(self.fed[0], POTENTIATE, 15.0)], self.fed[:1])
             plan += Plan(board.stimulus(read=self.fed), 5) + Plan(board.examples(self.ramp()))
@@ -127,7 +129,7 @@ class Kinetics(BoardProcedure):
             labels = [f"{pulse.level:+g} V, {pulse.seconds:g} s" for pulse in pulses[1:]]
             self.record(self.changes, pulse=labels, initial=after[:-1], change=np.diff(after))
         self.in_series = False
-        self.report(verdict=self.measure_neuron() if self.neuron else "Measured.")
+        self.report(verdict=self.measure_neuron() if self.with_neuron else "Measured.")
 
     def recover(self) -> None:
         """A series of pulses erases the device first, so it may be begun again. Any other write may not."""

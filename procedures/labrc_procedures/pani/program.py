@@ -16,7 +16,10 @@ _LARGEST = 1e-4  # S: ten times what the paper's devices reach
 
 
 class Program(BoardProcedure):
-    """Write given conductances or weights to the memristors, and verify them."""
+    """Write given conductances or weights to the memristors, and verify them.
+
+    On a bench with one source, that is the memristor, and it takes a conductance: 5 µS if none is given.
+    """
 
     conductances = LevelsParameter("Conductances", units="S", description="As in x1h1p=5e-6,x1h1n=1uS")
     weights = LevelsParameter(
@@ -44,9 +47,11 @@ class Program(BoardProcedure):
     )
 
     def plan(self) -> Plan:
-        board = self.board = Board(self.bench, self.read_time)
-        weights = self.weights if self.weights or self.conductances else {board.weights[0]: 5.0}
-        self.targets = _checked(self.conductances, "conductances", board.known_device, 0.0, _LARGEST)
+        board = self.board = Board(self.bench, self.read_time, or_single=True)
+        conductances, weights = self.conductances, self.weights
+        if not (conductances or weights):
+            conductances, weights = ({board.devices[0]: 5e-6}, {}) if board.is_single else ({}, {board.weights[0]: 5.0})
+        self.targets = _checked(conductances, "conductances", board.known_device, 0.0, _LARGEST)
         largest = _LARGEST * self.feedback
         self.names = list(self.targets)
         for name, weight in _checked(weights, "weights", board.known_weight, -largest, largest).items():

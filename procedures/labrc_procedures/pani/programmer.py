@@ -15,6 +15,7 @@ from labrc_procedures.pani.memristor import Memristor
 
 LONGEST_PULSE, SHORTEST_PULSE = 200.0, 0.1  # s
 _FIRST_PULSE = 15.0  # s, for a device whose speed is not known yet
+_PAIRS_OF_A_SINGLE = 6  # of readings. A board has many devices to tell its noise from, and one memristor has not
 _TICK = 2.0
 _TIMES = np.arange(0.0, 900.0, _TICK)
 _LEAST_RATE = {POTENTIATE: 2e-9, DEPRESS: 1e-10}  # S/s. A device that has slowed to this is as far as it goes
@@ -35,9 +36,10 @@ class Programmer:
 
     def __init__(self, procedure: BoardProcedure, names: Sequence[str], table: Table, budget: float) -> None:
         self.procedure, self.board, self.table, self.budget = procedure, procedure.board, table, budget
-        first, second = self._read_twice(names)
+        first, second = self._read_twice(list(names) * (_PAIRS_OF_A_SINGLE if self.board.is_single else 1))
         scatter = np.sqrt(np.mean((first - second) ** 2 / (first**2 + second**2 + 1e-14)))
         self.noise = max(float(scatter), 0.003 if len(names) > 5 else 0.01)  # a few pairs may agree by chance
+        first, second = first[-len(names) :], second[-len(names) :]
         self.devices = {name: Memristor(name, float(g), self.noise) for name, g in zip(names, first, strict=True)}
         for device, reading in zip(self.devices.values(), second, strict=True):
             device.read(float(reading))
@@ -180,7 +182,7 @@ class Programmer:
     @staticmethod
     def _checked(names: Sequence[str], readings: Array) -> Array:
         if shorted := [name for name, reading in zip(names, readings, strict=True) if np.isnan(reading)]:
-            raise Stuck(in_compliance(shorted))
+            raise Stuck(in_compliance(list(dict.fromkeys(shorted))))
         return readings
 
 
