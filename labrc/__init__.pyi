@@ -37,6 +37,7 @@ from .runfile.declarations import Result as Result
 from .runfile.declarations import Table as Table
 from .runfile.run import Run as Run
 from .runfile.run import open_run as open_run
+from .shot.builders import loops as loops
 from .shot.builders import plateaus as plateaus
 from .shot.builders import pulse_stream as pulse_stream
 from .shot.builders import sweep as sweep

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from labrc.errors import Refused
 from labrc.shot.stimulus import Sense, Stimulus, Until, check_size
 
 
@@ -43,6 +44,44 @@ def sweep(
     levels = np.linspace(start, stop, points)
     if cycles:
         levels = np.append(np.tile(np.concatenate([levels[:-1], levels[:0:-1]]), cycles), start)
+    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until)
+
+
+def loops(
+    terminal: str,
+    first: float,
+    second: float,
+    points: int,
+    *,
+    cycles: int = 1,
+    rest: float = 0.0,
+    hold: Mapping[str, float] | None = None,
+    dwell: float = 0.0,
+    read: str | Iterable[str] = (),
+    sense: Mapping[str, Sense] | None = None,
+    compliance: Mapping[str, ArrayLike] | None = None,
+    until: Until = None,
+) -> Stimulus:
+    """A staircase from `rest` to `first`, through `rest` to `second` and back to `rest`, `cycles` times.
+
+    As in `sweep`, there are `points` from one limit to the other, so a cycle has 2 (points - 1) steps. They are shared
+    between the two sides so that their heights are nearly equal. A limit that equals `rest` leaves that side out.
+    """
+    reaches = abs(first - rest), abs(second - rest)
+    if not ((first - rest) * (second - rest) <= 0 < sum(reaches) < np.inf):
+        raise Refused(f"A loop cannot turn at {first:g} and {second:g}. Give a limit on each side of rest, {rest:g}.")
+    if cycles < 1 or points <= np.count_nonzero(reaches):
+        raise Refused(
+            f"A loop needs a cycle, and a point at rest and at each limit; got {cycles} and {points} points.",
+            parameter="points",
+        )
+    check_size(2 * (points - 1) * cycles + 1)
+    steps = round((points - 1) * reaches[0] / sum(reaches))
+    if all(reaches):  # however small a side is, it is reached
+        steps = min(max(steps, 1), points - 2)
+    sides = np.linspace(rest, first, steps + 1), np.linspace(rest, second, points - steps)
+    cycle = np.concatenate([part for side in sides for part in (side[:-1], side[:0:-1])])
+    levels = np.append(np.tile(cycle, cycles), rest)
     return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
+from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, Parameter
 
 import labrc
 from labrc import (
@@ -28,9 +29,15 @@ from labrc.common import VOLTS_OR_AMPERES
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.terminals import gentle_current, to_drive, to_read
 
+_COMPLIANCES = ("compliance", "positive_compliance", "negative_compliance")
+
 
 class IVSweep(labrc.Procedure):
-    """Current against one terminal's voltage, one way or in cycles, while a second terminal is stepped.
+    """Current against one terminal's voltage, one way, in cycles or in loops, while a second terminal is stepped.
+
+    A sweep goes from `start` to `stop`, and with `cycles` back again. With `loops` it goes from rest to `high`, through
+    rest to `low` and back to rest, as a memristor needs. The table has each reading's `cycle`, counted from 1, its
+    `direction`, 1 after a rising step and -1 after a falling one, and its `time` since that sweep began.
 
     Each step is one shot. Terminals that are not named stay at rest. On a terminal that forces a current, the levels
     are in amperes, as in `10 uA`, and the curve is the voltage against that current. A reading in compliance stays in
@@ -40,8 +47,16 @@ class IVSweep(labrc.Procedure):
     terminal = Parameter("Swept terminal", default="", description="The bench's first source if empty")
     start = SourceParameter("First level", description="If not given, -1 V or the limit if nearer; -1 µA at most")
     stop = SourceParameter("Last level", description="If not given, +1 V or the limit if nearer; +1 µA at most")
-    points = IntegerParameter("Points one way", minimum=2, maximum=1_000_000, default=101)
+    points = IntegerParameter(
+        "Points one way", minimum=2, maximum=1_000_000, default=101, description="In a loop, from low to high"
+    )
     cycles = IntegerParameter("Cycles there and back", minimum=0, default=0, description="0 sweeps one way")
+    loops = IntegerParameter(
+        "Loops around rest", minimum=0, default=0, description="Rest, high, rest, low, rest. In place of cycles"
+    )
+    high = SourceParameter("Highest level of a loop", description="If not given, +1 V or the limit; +1 µA at most")
+    low = SourceParameter("Lowest level of a loop", description="If not given, -1 V or the limit; -1 µA at most")
+    low_first = BooleanParameter("A loop goes to its lowest level first", default=False)
     dwell = FloatParameter("Time at each point", units="s", minimum=0, default=0.0, description="0 is the least")
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     step_terminal = Parameter("Stepped terminal", default="", description="Held at each of the steps in turn")
@@ -49,9 +64,14 @@ class IVSweep(labrc.Procedure):
     hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in drain=-1,e5=0.2")
     integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
     compliance = SourceParameter("Lower compliance", minimum=0, description="For the swept terminal")
+    positive_compliance = SourceParameter("Compliance above rest", minimum=0, description="In place of compliance")
+    negative_compliance = SourceParameter("Compliance below rest", minimum=0, description="In place of compliance")
+    current_range = FloatParameter(
+        "Current range", units="A", minimum=0, description="0 is automatic. The bench's if not given"
+    )
 
     default_bench = "sim-dnpu"
-    optional = ("start", "stop", "integration", "compliance")
+    optional = ("start", "stop", "high", "low", "integration", "current_range", *_COMPLIANCES)
     quick = {"points": 11, "step_terminal": "e1", "steps": "-0.6,-0.2,0.2,0.6"}
     curve = Table(step="V", voltage="V", current="A")
     plots: tuple[Line, ...] = (Line(curve, x="voltage", y="current", by="step"),)
@@ -68,13 +88,16 @@ class IVSweep(labrc.Procedure):
         if len(set(roles)) < len(roles):
             raise Refused("A terminal is swept, stepped or held, not two of these.", parameter="terminal")
         self.check_units()
+        self.check_shape()
         source = self.bench.terminals[self.swept]
         self.axis = source.force
         self.columns = ReadingColumns(self.bench, to_read(self.bench, self.read, self.swept), taken=[self.axis])
+        if self.current_range is not None and "A" not in self.columns.units.values():
+            raise Refused("No current is read, so there is no current range. Leave it out.", parameter="current_range")
         stepped = {"step": self.bench.terminals[self.step_terminal].level_unit} if self.steps else {}
-        self.curve = Table(**stepped, **{self.axis: source.level_unit}, **self.columns.units)
-        title = f"Sweep of {self.swept}" + (f" at each level of {self.step_terminal}" if self.steps else "")
-        self.plots = tuple(self.columns.lines(self.curve, self.axis, "step" if self.steps else None, title))
+        levels = stepped | {self.axis: source.level_unit}
+        self.curve = Table(**levels, **self.columns.units, cycle="", direction="", time="s")
+        self.plots = self.curves()
         peak, flagged = IVSweep.results
         self.peak = Result("peak_voltage", "V", peak.about) if source.force == "current" else peak
         self.results = (self.peak, flagged)
@@ -83,52 +106,112 @@ class IVSweep(labrc.Procedure):
         spans = {self.step_terminal: (min(self.steps), max(self.steps))}
         return Plan(self.sweep(self.steps[0]), len(self.steps), spans=spans)
 
+    def curves(self) -> tuple[Line, ...]:
+        """A loop's currents are shown on a logarithmic axis too, since a memristor's two states lie decades apart."""
+        title = f"{'Loops' if self.loops > 1 else 'Loop' if self.loops else 'Sweep'} of {self.swept}"
+        title += f" at each level of {self.step_terminal}" if self.steps else ""
+        cycles = self.loops or self.cycles
+        by = "step" if self.steps else "cycle" if cycles > 1 else None
+        lines = self.columns.lines(self.curve, self.axis, by, title, arrows=cycles > 0)
+        if self.loops and self.axis == "voltage" and self.curve.units[lines[0].ys[0]] == "A":
+            lines.append(replace(lines[0], title=f"{title}, as magnitudes", log_y=True))
+        return tuple(lines)
+
+    def check_shape(self) -> None:
+        """A level that would be ignored is refused, since a default would be applied in its place."""
+        if not self.loops:
+            for name in ("high", "low", "low_first"):
+                if getattr(self, name) is not None and getattr(self, name) is not False:
+                    raise Refused(f"{name} is for loops. Give loops too, or use start and stop.", parameter=name)
+            return
+        for name, value in (("start", self.start), ("stop", self.stop), ("cycles", self.cycles or None)):
+            if value is not None:
+                raise Refused(
+                    f"Loops begin and end at rest, and take no {name}. Give high, low and the number of loops.",
+                    parameter=name,
+                )
+        source, (low, high) = self.bench.terminals[self.swept], self.ends()
+        if not low <= source.rest <= high or low == high:
+            unit = source.level_unit
+            raise Refused(
+                f"A loop cannot go from {low:g} to {high:g} {unit}, since terminal {self.swept!r} rests at "
+                f"{source.rest:g} {unit}. Give high above that and low below it. One of them may equal it.",
+                parameter="low" if low > source.rest else "high",
+            )
+
     def check_units(self) -> None:
-        self.require_unit("start", self.swept, self.start)
-        self.require_unit("stop", self.swept, self.stop)
-        self.require_unit("compliance", self.swept, self.compliance, compliance=True)
+        for name in ("start", "stop", "high", "low", *_COMPLIANCES):
+            self.require_unit(name, self.swept, getattr(self, name), compliance=name in _COMPLIANCES)
         if self.steps:
             self.require_unit("steps", self.step_terminal, self.steps)
         for name, level in self.hold.items():
             self.require_unit("hold", name, level)
 
     def applied_levels(self) -> Iterator[Level]:
-        start, stop = self.ends()
-        yield Level(self.swept, "start", start)
-        yield Level(self.swept, "stop", stop)
+        for name, level in zip(("low", "high") if self.loops else ("start", "stop"), self.ends(), strict=True):
+            yield Level(self.swept, name, level)
 
     def ends(self) -> tuple[float, float]:
+        """Start and stop, or a loop's low and high."""
         source, usual = self.bench.terminals[self.swept], np.array([-1.0, 1.0])
         if source.force == "current":
             usual = source.rest + usual * gentle_current(source)
-        start, stop = np.clip(usual, *source.span).tolist()
-        return start if self.start is None else self.start, stop if self.stop is None else self.stop
+        lowest, highest = np.clip(usual, *source.span).tolist()
+        one, other = (self.low, self.high) if self.loops else (self.start, self.stop)
+        return lowest if one is None else one, highest if other is None else other
 
     def sweep(self, step: float | None) -> Stimulus:
-        sense = {name: Sense(integration=self.integration) for name in self.columns.terminals}
-        sense[self.swept] = Sense(integration=self.integration, compliance=self.compliance)
-        return labrc.sweep(
-            self.swept,
-            *self.ends(),
-            self.points,
-            cycles=self.cycles,
+        sense = {
+            name: Sense(self.current_range if terminal.unit == "A" else None, self.integration)
+            for name, terminal in self.columns.terminals.items()
+        }
+        sense[self.swept] = replace(sense.get(self.swept, Sense(None, self.integration)), compliance=self.compliance)
+        if self.loops:
+            low, high = self.ends()
+            limits, rest = (low, high) if self.low_first else (high, low), self.bench.terminals[self.swept].rest
+            shape = partial(labrc.loops, self.swept, *limits, self.points, cycles=self.loops, rest=rest)
+        else:
+            shape = partial(labrc.sweep, self.swept, *self.ends(), self.points, cycles=self.cycles)
+        return shape(
             hold=self.hold | ({} if step is None else {self.step_terminal: step}),
             dwell=self.dwell,
             read=self.columns.terminals,
             sense=sense,
+            compliance=self.compliance_by_polarity(shape()[self.swept]),
         )
+
+    def compliance_by_polarity(self, levels: np.ndarray) -> dict[str, np.ndarray]:
+        """The compliance of each step, if a polarity has its own. A step at rest has the lower of the two."""
+        given = self.positive_compliance, self.negative_compliance
+        if given == (None, None):
+            return {}
+        source = self.bench.terminals[self.swept]
+        usual = self.compliance or source.compliance or np.nan
+        above, below = (usual if limit is None else limit for limit in given)
+        sides = [levels > source.rest, levels < source.rest]
+        return {self.swept: np.select(sides, [above, below], np.fmin(above, below))}
 
     def execute(self) -> None:
         peak, flagged = np.nan, 0
         for step in self.steps or [None]:
             sweep = self.sweep(step)
-            response = self.bench.play(sweep, partial(self.record_piece, sweep, step))
+            response = self.bench.play(sweep, partial(self.record_piece, self.known_columns(sweep, step)))
             flagged += self.columns.flagged(response)
             for name, terminal in self.columns.terminals.items():
                 if terminal.unit == self.peak.unit:
                     peak = np.fmax(peak, np.fmax.reduce(np.abs(response[name])))
             self.report(**{self.peak.name: peak}, flagged=flagged)
 
-    def record_piece(self, sweep: Stimulus, step: float | None, piece: Response, rows: slice) -> None:
-        levels = ({} if step is None else {"step": step}) | {self.axis: sweep[self.swept][rows]}
-        self.record(self.curve, **levels, **self.columns.of(piece))
+    def known_columns(self, sweep: Stimulus, step: float | None) -> dict[str, np.ndarray]:
+        """A reading belongs to the cycle and the direction of the step that led to it, and the first to the next's."""
+        levels = sweep[self.swept]
+        arrival = np.maximum(np.arange(len(levels)) - 1, 0)
+        return ({} if step is None else {"step": np.full(len(levels), step)}) | {
+            self.axis: levels,
+            "cycle": arrival // (2 * (self.points - 1)) + 1,
+            "direction": np.sign(np.diff(levels))[arrival].astype(int),
+        }
+
+    def record_piece(self, known: dict[str, np.ndarray], piece: Response, rows: slice) -> None:
+        columns = {name: values[rows] for name, values in known.items()}
+        self.record(self.curve, **columns, **self.columns.of(piece), time=piece.time)

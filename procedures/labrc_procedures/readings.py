@@ -52,8 +52,8 @@ class ReadingColumns:
         readings = {column: self.terminals[name].unit for name, column in self.values.items()}
         return readings | dict.fromkeys(self.marks.values(), "")
 
-    def lines(self, table: Table, x: str, by: str | None = None, title: str = "") -> list[Line]:
-        """A plot of the currents and one of the voltages, where there are any."""
+    def lines(self, table: Table, x: str, by: str | None = None, title: str = "", **more: Any) -> list[Line]:
+        """A plot of the currents and one of the voltages, where there are any. `more` is passed to each `Line`."""
         groups = [[name for name, terminal in self.terminals.items() if terminal.unit == unit] for unit in ("A", "V")]
         return [
             Line(
@@ -63,6 +63,7 @@ class ReadingColumns:
                 by,
                 title,
                 marks=tuple(self.marks.get(name, "") for name in names),
+                **more,
             )
             for names in groups
             if names

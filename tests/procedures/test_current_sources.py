@@ -50,7 +50,7 @@ def test_a_monitor_in_compliance_has_a_trace_and_no_mean():
 def test_a_current_is_swept_in_amperes():
     run = forced("iv-sweep", terminal="drain", start="0 nA", stop="15 uA", points=4, compliance="1200 mV")
     curve = run.table("curve")
-    assert dict(curve.units) == {"current": "A", "voltage": "V", "in_compliance": ""}
+    assert list(curve.units.items())[:3] == [("current", "A"), ("voltage", "V"), ("in_compliance", "")]
     assert curve["voltage"] == pytest.approx([0, 0.5, 1.0, 1.2], abs=1e-4)
     assert (run.plots[0].x, run.results["peak_voltage"]) == ("current", pytest.approx(1.0, abs=1e-4))
     assert_replays(run.path)
