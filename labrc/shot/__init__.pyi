@@ -10,6 +10,7 @@ from .schedule import Levels as Levels
 from .schedule import Schedule as Schedule
 from .schedule import edge_seconds as edge_seconds
 from .schedule import level_nearer_baseline as level_nearer_baseline
+from .stimulus import MAX_STEPS as MAX_STEPS
 from .stimulus import Stimulus as Stimulus
 from .terminal import MOST_VOLTS as MOST_VOLTS
 from .terminal import Terminal as Terminal

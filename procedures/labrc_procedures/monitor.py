@@ -21,14 +21,16 @@ from labrc import (
 )
 from labrc.common import VOLTS_OR_AMPERES, format_quantity
 from labrc_procedures.readings import ReadingColumns
+from labrc_procedures.series import GAP_RESULTS, Series, count_readings, gap_results
 from labrc_procedures.terminals import gentle_current, to_drive, to_read
 
 
 class Monitor(labrc.Procedure):
     """Hold a bias and follow the current against time, with its noise and drift.
 
-    It is one shot, so the bias is never interrupted. A terminal that forces a current is held at one, as in
-    `top=10uA`, and its voltage is followed. A reading in compliance stays in the trace, marked.
+    It is one shot of up to a million readings, so the bias is never interrupted. A terminal that forces a current is
+    held at one, as in `top=10uA`, and its voltage is followed. A reading in compliance stays in the trace, marked.
+    A resumed run takes the readings that are missing, and its times include the break.
     """
 
     hold = LevelsParameter(
@@ -51,6 +53,7 @@ class Monitor(labrc.Procedure):
         Result("noise", "A", "Standard deviation of one reading about the straight line"),
         Result("drift", "A/s", "Slope of that line"),
         Result("flagged", about="Readings that were clipped or in compliance, and are left out of these"),
+        *GAP_RESULTS,
     )
 
     def plan(self) -> Plan:
@@ -59,9 +62,9 @@ class Monitor(labrc.Procedure):
             self.require_unit("hold", name, level)
         terminals = self.bench.terminals
         self.columns = ReadingColumns(self.bench, to_read(self.bench, self.read, next(iter(self.levels))))
-        self.trace = Table(time="s", **self.columns.units)
+        self.trace = Table(time="s", **self.columns.units, gap="s")
         held = [f"{name} = {format_quantity(level, terminals[name].level_unit)}" for name, level in self.levels.items()]
-        self.plots = tuple(self.columns.lines(self.trace, "time", title=f"Held at {', '.join(held)}"))
+        self.plots = tuple(self.columns.lines(self.trace, "time", title=f"Held at {', '.join(held)}", gaps="gap"))
         unit = " or ".join(dict.fromkeys(terminal.unit for terminal in self.columns.terminals.values()))
         self.results = tuple(Result(r.name, r.unit.replace("A", unit), r.about) for r in Monitor.results)
         return Plan(self.stimulus())
@@ -72,23 +75,27 @@ class Monitor(labrc.Procedure):
         return {name: min(terminal.rest + bias, terminal.span[1])}
 
     def stimulus(self) -> Stimulus:
-        count = round(self.duration / self.interval)
-        labrc.check_size(count, parameter="duration")
+        count = count_readings(self.duration, self.interval)
         if count < 3:
             raise Refused("Noise needs three readings. Lengthen duration or shorten interval.", parameter="duration")
         sense = {name: Sense(integration=self.integration) for name in self.columns.terminals}
         return plateaus(self.levels, np.full(count, self.interval), self.columns.terminals, sense=sense)
 
     def execute(self) -> None:
-        response = self.bench.play(self.stimulus(), self.record_piece)
+        self.series = Series(self.bench, self.stimulus(), self.record_piece)
+        response = self.series.play()
         figures = {name: _statistics(response.time, response[name]) for name in self.columns.terminals}
         for number, result in enumerate(("mean", "noise", "drift")):
             values = {name: each[number] for name, each in figures.items()}
             self.report(**{result: values if len(values) > 1 else values.popitem()[1]})
-        self.report(flagged=self.columns.flagged(response))
+        self.report(flagged=self.columns.flagged(response), **gap_results(self.series.gaps))
 
-    def record_piece(self, piece: Response, _rows: slice) -> None:
-        self.record(self.trace, time=piece.time, **self.columns.of(piece))
+    def recover(self) -> None:
+        if self.series.is_under_way(self.seam):
+            self.series.carry_on_after(self.seam)
+
+    def record_piece(self, piece: Response, _rows: slice, gap: np.ndarray) -> None:
+        self.record(self.trace, time=piece.time, **self.columns.of(piece), gap=gap)
 
 
 def _statistics(time: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:

@@ -168,38 +168,42 @@ class TransistorProcedure(labrc.Procedure):
     def measure(self, stimulus: Stimulus, table: Table, **columns: ArrayLike) -> Response:
         """Reset, then play, and record the readings as they come, so that a stop leaves them in the table.
 
-        `columns` has an entry for each reading, or one for all. The table may also ask for `current`, its `magnitude`,
-        `conductance` and `leakage`, and for `in_compliance`, which marks the readings that the source limited. Their
-        conductance is a lower bound. The reset is a shot of its own, since it need not fit the timer of what follows.
+        `columns` has an entry for each reading, or one for all; see `record_readings` for the table's other columns.
+        The reset is a shot of its own, since it need not fit the timer of what follows.
         """
         volts = stimulus.at_reads(self.biased)
 
         def record(piece: Response, rows: slice) -> None:
-            current = piece.unclipped(self.drain)
             known = {name: np.broadcast_to(values, len(volts))[rows] for name, values in columns.items()}
-            known |= {"current": current, "magnitude": np.abs(current), "leakage": self.leakage(piece)}
-            known |= {
-                "in_compliance": piece.in_compliance[self.drain],
-                "leakage_in_compliance": np.zeros(len(piece), bool),
-            }
-            if self.has_leakage and "leakage_in_compliance" in table.units:
-                known |= {
-                    "leakage": piece.unclipped(self.gate),
-                    "leakage_in_compliance": piece.in_compliance[self.gate],
-                }
-            known["conductance"] = current / np.where(volts[rows], volts[rows], np.nan)
-            self.record(table, **{name: known[name] for name in table.units})
+            self.record_readings(table, piece, volts[rows], **known)
 
         self.reset()
         response = self.bench.play(stimulus, record)
         self.note_health(response)
         return response
 
+    def record_readings(self, table: Table, piece: Response, volts: ArrayLike, /, **columns: ArrayLike) -> None:
+        """Record readings that were taken at these read voltages, beside the given columns.
+
+        The table may also ask for `current`, its `magnitude`, `conductance` and `leakage`, and for `in_compliance`,
+        which marks the readings that the source limited. Their conductance is a lower bound.
+        """
+        current = piece.unclipped(self.drain)
+        known = columns | {"current": current, "magnitude": np.abs(current), "leakage": self.leakage(piece)}
+        known |= {"in_compliance": piece.in_compliance[self.drain], "leakage_in_compliance": np.zeros(len(piece), bool)}
+        if self.has_leakage and "leakage_in_compliance" in table.units:
+            known |= {"leakage": piece.unclipped(self.gate), "leakage_in_compliance": piece.in_compliance[self.gate]}
+        known["conductance"] = current / np.where(volts, volts, np.nan)
+        self.record(table, **{name: known[name] for name in table.units})
+
     def recover(self) -> None:
         """The cut shot has left some of its writing behind. It is then played again from its start."""
+        self.refuse_crossed_cables()
+        self.reset()
+
+    def refuse_crossed_cables(self) -> None:
         if cause := self.cable_fault():
             raise Refused(f"{cause} {cables.REMEDY}")
-        self.reset()
 
     def note_health(self, response: Response) -> None:
         self.health["flagged"] += sum(int(flags.sum()) for flags in response.flags.values())
