@@ -241,7 +241,7 @@ def test_a_2400_is_reached_over_rs_232_with_the_terminator_of_its_front_panel(mo
             driver.set("drain", 0.0)
 
 
-@pytest.mark.parametrize("template", ["keithley2450"])
+@pytest.mark.parametrize("template", ["keithley2400", "keithley2450"])
 def test_the_template_shows_the_loop_of_its_memristor(template):
     bench = BenchFile(registry.read_toml("templates", template), template)
     run = labrc.run("iv-sweep", bench=bench, emulate=True, seed=0, start=-3, stop=3, cycles=1, points=21, dwell=0.2)

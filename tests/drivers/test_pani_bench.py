@@ -193,7 +193,7 @@ def test_two_memristors_at_once_are_refused_on_either_bench(bench):
         labrc.open_bench(bench or template("pani")).check(Stimulus({"x1h1p": 0.4, "x1h1n": 0.4}))
 
 
-@pytest.mark.parametrize("name", ["pani", "keithley2400"])
+@pytest.mark.parametrize("name", ["pani", "keithley2400", "pymeasure"])
 def test_a_template_passes_its_check_emulated_and_is_refused_as_hardware(cli, tmp_path, name):
     (tmp_path / "new.toml").write_text(cli("bench", "new", name).stdout, encoding="utf-8")
     assert "No problem found" in cli("bench", "check", "new.toml", "--emulate").output

@@ -20,7 +20,7 @@ CLASS = "pymeasure.instruments.keithley.Keithley2400"
 
 
 class TestKeithley(Contract):
-    bench, emulate = registry.read_toml("templates", "keithley2400").replace(*SLEWED), True
+    bench, emulate = registry.read_toml("templates", "pymeasure").replace(*SLEWED), True
     cannot = ()
 
 
@@ -30,7 +30,7 @@ class TestKeithleyWithNothingAssumed(TestKeithley):
 
 def test_iv_sweep_shows_the_loop_of_the_device():
     parameters = {"start": -3, "stop": 3, "cycles": 1, "points": 21, "dwell": 0.2}
-    run = labrc.run("iv-sweep", bench=template("keithley2400"), emulate=True, seed=0, **parameters)
+    run = labrc.run("iv-sweep", bench=template("pymeasure"), emulate=True, seed=0, **parameters)
     current = run.table("curve")["current"]
     assert current[0] == pytest.approx(-3 * 0.83e-6, rel=0.1)
     assert current[27] > 5 * current[13] > 0  # 0.9 V on the way down, and on the way up
@@ -38,12 +38,12 @@ def test_iv_sweep_shows_the_loop_of_the_device():
 
 
 def test_pulse_stream_tells_the_words_apart():
-    run = labrc.run("pulse-stream", bench=template("keithley2400"), emulate=True, seed=0, bits=2, repeats=4)
+    run = labrc.run("pulse-stream", bench=template("pymeasure"), emulate=True, seed=0, bits=2, repeats=4)
     assert run.results["separable_states"] == 4
 
 
 def test_two_of_them_drive_a_transistor_as_the_simulated_bench_does():
-    text = template("keithley2400").read_text(encoding="utf-8")
+    text = template("pymeasure").read_text(encoding="utf-8")
     drain = text[text.index("[instruments.smu]") :].replace("drive =", 'instrument = "smu"\ndrive =')
     gate = drain.replace("smu", "second").replace("drain", "gate").replace("::24::", "::25::")
     file = BenchFile(f'[device]\nmodel = "sefet"\n{drain}{gate}', "two")
@@ -57,7 +57,7 @@ def test_two_of_them_drive_a_transistor_as_the_simulated_bench_does():
 
 @pytest.mark.parametrize("sense", [Sense(compliance=1e-6), Sense(range=1e-6)])
 def test_compliance_and_over_range_are_flagged_and_undone_for_the_next_shot(sense):
-    with emulated("keithley2400") as bench:
+    with emulated("pymeasure") as bench:
         levels = {"drain": [-0.5, -3.0]}
         assert list(bench.play(Stimulus(levels, read="drain", sense={"drain": sense})).flags["drain"]) == [False, True]
         assert bench.play(Stimulus(levels, read="drain"))["drain"][1] == pytest.approx(-2.5e-6, rel=0.1)
@@ -65,7 +65,7 @@ def test_compliance_and_over_range_are_flagged_and_undone_for_the_next_shot(sens
 
 @pytest.mark.parametrize("fault", ["drop", "late"])
 def test_a_broken_link_ends_at_rest_and_the_next_shot_is_right(fault):
-    with emulated("keithley2400", SLEWED, ("latency = 0.005", "timeout = 1.0")) as bench:
+    with emulated("pymeasure", SLEWED, ("latency = 0.005", "timeout = 1.0")) as bench:
         bench.rack.emulation.inject(fault, after=0.5)
         with pytest.raises(InstrumentError, match="Cannot talk to 'smu'"):
             bench.play(Stimulus({"drain": np.linspace(-1, -2, 10)}, 0.1, "drain"))
@@ -84,7 +84,7 @@ def test_a_broken_link_ends_at_rest_and_the_next_shot_is_right(fault):
     ],
 )
 def test_a_wrong_property_or_value_is_named(edit, error, message):
-    with pytest.raises(error, match=message), emulated("keithley2400", edit) as bench:
+    with pytest.raises(error, match=message), emulated("pymeasure", edit) as bench:
         bench.play(Stimulus({"drain": 3.0}, read="drain"))
 
 
@@ -98,11 +98,11 @@ def test_a_wrong_property_or_value_is_named(edit, error, message):
 )
 def test_volts_and_amperes_that_are_mixed_up_are_refused_with_no_connection(edit, message):
     with pytest.raises(Refused, match=message):
-        labrc.open_bench(template("keithley2400", edit)).check(Stimulus({"drain": 1.0}))
+        labrc.open_bench(template("pymeasure", edit)).check(Stimulus({"drain": 1.0}))
 
 
 def test_an_instrument_left_as_a_current_source_is_not_switched_on():
-    with emulated("keithley2400", ('source_mode = "voltage"', "")) as bench:
+    with emulated("pymeasure", ('source_mode = "voltage"', "")) as bench:
         bench.play(Stimulus({"drain": 0.1}))
         driver = bench.rack.drivers["smu"]
         driver.connection.put("source_enabled", False)
@@ -115,7 +115,7 @@ def test_an_instrument_left_as_a_current_source_is_not_switched_on():
 def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):
     (tmp_path / "lab_meter.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
-    file = template("keithley2400", (CLASS, "lab_meter.Meter"))
+    file = template("pymeasure", (CLASS, "lab_meter.Meter"))
     cli("run", "iv-sweep", "--bench", file, "--dry-run")
     assert "only the Keithley2400" in cli("run", "iv-sweep", "--bench", file, "--emulate", status=2).output
     assert "lab_meter" not in sys.modules

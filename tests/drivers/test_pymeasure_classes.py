@@ -54,7 +54,7 @@ def assert_ramped(levels, start):
 
 @pytest.mark.parametrize("rule_out", ["", "all"])
 def test_a_2400_that_is_asked_for_a_microampere_never_passes_more(rule_out):
-    with emulated("keithley2400", ("compliance = 1e-3", "compliance = 1e-6"), rule_out=rule_out) as bench:
+    with emulated("pymeasure", ("compliance = 1e-3", "compliance = 1e-6"), rule_out=rule_out) as bench:
         response = bench.play(Stimulus({"drain": [-0.5, -3.0, -3.0]}, read="drain"))
         assert bench.identities["smu"]["serial"] == "EMULATED"
     assert np.abs(response.raw["drain"]).max() <= 1e-6
@@ -62,7 +62,7 @@ def test_a_2400_that_is_asked_for_a_microampere_never_passes_more(rule_out):
 
 
 def test_the_emulated_2400_loses_its_compliance_to_pymeasures_own_reading():
-    with emulated("keithley2400") as bench:
+    with emulated("pymeasure") as bench:
         smu = bench.rack.drivers["smu"].connection.link.instrument
         smu.compliance_current, smu.current_nplc = 1e-6, 5
         assert abs(smu.current) < 1e-6
@@ -77,7 +77,7 @@ def test_a_2400_reads_whatever_its_last_user_left(monkeypatch, edits):
 
     built = Keithley2400.__init__
     monkeypatch.setattr(Keithley2400, "__init__", start)
-    with emulated("keithley2400", *edits) as bench:
+    with emulated("pymeasure", *edits) as bench:
         assert bench.play(Stimulus({"drain": [-3.0, -3.0]}, read="drain"))["drain"] == pytest.approx(-2.5e-6, rel=0.2)
     assert_safe(bench)
 

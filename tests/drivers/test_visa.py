@@ -17,7 +17,7 @@ B2902A, K2400 = "<VISA address of the B2902A>", "<VISA address, such as GPIB0::2
 
 def locks(driver, address):
     """Only the lock files are touched. Nothing connects to these addresses."""
-    file = bench_file((B2902A, address)) if driver == "b2902a" else template("keithley2400", (K2400, address))
+    file = bench_file((B2902A, address)) if driver == "b2902a" else template("pymeasure", (K2400, address))
     return labrc.open_bench(file).rack.ownership()
 
 
@@ -77,7 +77,7 @@ def test_another_instrument_that_has_taken_the_address_is_left_alone():
     assert registers.values["SOUR:VOLT"] == "0.7"
 
 
-@pytest.mark.parametrize("name", ["sefet", "keithley2400"])
+@pytest.mark.parametrize("name", ["sefet", "pymeasure"])
 def test_a_rescue_sets_nothing_on_an_instrument_with_another_serial_number(name):
     rack = emulated(name).rack
     rack.serials = {"smu": {"serial": "ANOTHER"}}
@@ -88,7 +88,7 @@ def test_a_rescue_sets_nothing_on_an_instrument_with_another_serial_number(name)
 
 
 def test_settings_are_sent_again_on_a_new_connection():
-    with emulated("keithley2400", ("compliance = 1e-3", "compliance = 1e-6")) as bench:
+    with emulated("pymeasure", ("compliance = 1e-3", "compliance = 1e-6")) as bench:
         bench.play(Stimulus({"drain": -0.1}, read="drain"))
         link = bench.rack.drivers["smu"].connection.link
         link.instrument.compliance_current = 1e-3
