@@ -65,7 +65,9 @@ class DopantNetwork(Device):
         from labrc_sim.devices.hopping import currents
 
         volts = np.column_stack([levels[name] for name in self.inputs])
-        amperes = self.settings.current_scale * currents(volts / self._kt, *self._network)
+        is_new = np.ones(len(volts), bool)  # a row that repeats the one before it, as under a bias, is solved once
+        is_new[1:] = (volts[1:] != volts[:-1]).any(axis=1)
+        amperes = self.settings.current_scale * currents(volts[is_new] / self._kt, *self._network)[is_new.cumsum() - 1]
         return dict(zip(self.outputs, amperes.T, strict=True))
 
     def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
