@@ -20,7 +20,7 @@ def measured(procedure, driver, name, sim, **parameters):
     return run
 
 
-@pytest.mark.parametrize(("driver", "name"), [("simulated", "y"), ("pymeasure", "top"), ("nidcpower", "cell")])
+@pytest.mark.parametrize(("driver", "name"), [("simulated", "y"), ("keithley2400", "top"), ("nidcpower", "cell")])
 def test_kinetics_finds_the_time_constants(driver, name):
     run = measured("pani-kinetics", driver, name, NOMINAL | {"noise": 0.002}, potentiation=400, depression=40)
     assert run.results["verdict"] == "Measured." and len(run.plots) == 2
@@ -28,7 +28,7 @@ def test_kinetics_finds_the_time_constants(driver, name):
     assert_replays(run.path)
 
 
-@pytest.mark.parametrize("driver", ["simulated", "b2902a", "pymeasure", "nidcpower"])
+@pytest.mark.parametrize("driver", ["simulated", "b2902a", "keithley2400", "keithley2450", "pymeasure", "nidcpower"])
 def test_a_conductance_is_programmed(driver):
     run = measured("pani-program", driver, "cell", {"start": 0}, conductances="cell=3uS")
     assert run.results["programmed"] and run.results["conductances"]["cell"] == pytest.approx(3e-6, abs=2e-7)

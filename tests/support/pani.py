@@ -40,7 +40,7 @@ def stop_at(bench, seconds):
 
 def single_memristor(driver, name="top", *edits):
     """A bench file with one PANI memristor on one source-measure unit, or on a simulated one."""
-    text = registry.read_toml("templates", "pymeasure" if driver == "pymeasure" else "memristor")
+    text = registry.read_toml("templates", driver if driver in registry.entries("templates") else "memristor")
     bench, usual = tomllib.loads(text), tomllib.loads(registry.read_toml("templates", "memristor"))
     (terminal,) = bench["terminals"].values()
     terminal |= {key: usual["terminals"]["top"][key] for key in ("range", "rest", "compliance", "settle")}

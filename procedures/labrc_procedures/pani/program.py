@@ -48,7 +48,7 @@ class Program(BoardProcedure):
 
     def plan(self) -> Plan:
         board = self.board = Board(self.bench, self.read_time, or_single=True)
-        conductances, weights = self.conductances, self.weights
+        conductances, weights = dict(self.conductances), dict(self.weights)
         if not (conductances or weights):
             conductances, weights = ({board.devices[0]: 5e-6}, {}) if board.is_single else ({}, {board.weights[0]: 5.0})
         self.targets = _checked(conductances, "conductances", board.known_device, 0.0, _LARGEST)
