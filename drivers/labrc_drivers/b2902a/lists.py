@@ -1,59 +1,159 @@
-"""A track as lists on the instrument's timer, with the readings that go with each, and the time that all this takes."""
+"""A stretch in the terms of a B2900, whose sources step on one even timer and whose meters read on another.
+
+Whole numbers of time are microseconds.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labrc import Program, Refused, Schedule
-from labrc.shot import level_nearer_baseline
-from labrc_drivers.b2902a.joins import Floats, Join, clearance, find_joins, limits_of
-from labrc_drivers.b2902a.timer import MAX_POINTS, Grid, Needs, Ticks, fit_to_timer, microseconds
+from labrc import Refused, Schedule
+from labrc_drivers.smu import Stretch, Timing, microseconds
+from labrc_drivers.smu.stretch import Floats, Ticks
 
 APERTURES = 8e-6, 2.0  # s
 LINE_POINTS = 250  # of a list in one line; Keysight does not say how long a line may be
-POLL_SECONDS, SECOND_POLL_SECONDS = 0.37, 0.1  # the first is no round number, so as not to keep step with pulses
-_TRIP_SECONDS = 0.5  # both of those, and the queries
-# From a log of a B2912A's USB traffic: a line of a list, and the other commands for each channel of a list.
-_LINE_SECONDS, _CHANNEL_SECONDS = 0.021, 0.012
-_JOIN_SECONDS, _MOVING_SECONDS = 0.04, 0.06  # to fetch and start, and for each channel that gets new levels
-_TIMER_ERROR = 50e-6
+_MOST_POINTS, _MOST_TRIGGERS, _LONGEST_TIMER, _SHORTEST_PULSE = 2500, 100_000, 10**11, 50
+_MOST_READINGS, _MOST_LOOKS = 20_000, 2500  # so that fetching them does not hold the next stretch up
+_AFTER_A_PULSE = 100  # until the next trigger
+# From a log of a B2912A's USB traffic, each with its reading back: to fetch and start, a level or a line of a list,
+# and a group of other settings.
+_QUICK_SECONDS, _LEVEL_SECONDS, _SETTINGS_SECONDS = 0.022, 0.026, 0.008
 
 
 @dataclass(frozen=True)
-class SourceList:
-    """One start of the instrument. The columns of its levels and limits are the track's driven terminals.
+class Source:
+    """What one channel does at each trigger. The list starts over when it is used up.
 
-    join:     what comes before it; None for the first list.
-    begins:   its start in the shot, if no join lengthens that.
-    seconds:  until the PC may go on. The outputs then stay at the last of the `levels`.
-    before:   where the outputs are until the first of the `levels`, which comes after `source_delay`.
-    count:    how many readings the meters take, `period` apart, from `delay` on.
-    kept:     those that the track asks for. The others only watch the device.
+    pulse: the delay and the width, in seconds, with which it takes each value in pulse mode; None if it stays there.
     """
 
-    join: Join | None
-    begins: float
-    seconds: float
-    before: Floats
-    levels: Floats
-    limits: tuple[float, ...]
-    timer: float
-    source_delay: float
+    values: tuple[float, ...]
+    pulse: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Triggers:
+    """So many events, `period` seconds apart, from `delay` on."""
+
     delay: float
     period: float
     count: int
-    kept: NDArray[np.intp]
 
-    @property
-    def lines(self) -> list[int]:
-        """How many lines each channel's list takes. One that does not move has a single value."""
-        moves = (self.levels != self.levels[0]).any(axis=0)
-        return [math.ceil(len(self.levels) / LINE_POINTS) if moving else 1 for moving in moves]
+
+@dataclass(frozen=True)
+class Lists:
+    """The `details` of a stretch. There is a source for each of the track's driven terminals."""
+
+    sources: tuple[Source, ...]
+    steps: Triggers
+    readings: Triggers
+
+
+@dataclass(frozen=True, kw_only=True)
+class B2900Timing(Timing):
+    def fit(self, stretch: Stretch) -> Stretch | None:
+        if not (meter := self._meter(stretch)) or not (played := self._as_list(stretch) or self._as_pulses(stretch)):
+            return None
+        delay, period, count = meter
+        lists = Lists(*played, Triggers(delay / 1e6, period / 1e6, count))
+        reads = delay + period * np.arange(count)
+        return replace(stretch, reads=reads, kept=(stretch.reads - delay) // period, details=lists)
+
+    def join_seconds(self, previous: Stretch | None, stretch: Stretch) -> float:
+        new: Lists = stretch.details
+        lines = [math.ceil(len(source.values) / LINE_POINTS) for source in new.sources]
+        if previous is None:
+            return sum(_SETTINGS_SECONDS + _LEVEL_SECONDS * count for count in lines)
+        old: Lists = previous.details
+        levels, settings = int(np.count_nonzero(previous.before != stretch.before)), 0
+        for column, (was, now) in enumerate(zip(old.sources, new.sources, strict=True)):
+            levels += lines[column] * (was.values != now.values)
+            settings += (was.pulse != now.pulse) + (old.steps != new.steps) + (old.readings != new.readings)
+            settings += 2 * (previous.limits[column] != stretch.limits[column])
+        last_reading = max(int(previous.reads[-1]) + self.conversion - previous.length, 0) / 1e6
+        return last_reading + _QUICK_SECONDS + _LEVEL_SECONDS * levels + _SETTINGS_SECONDS * settings
+
+    def _as_list(self, stretch: Stretch) -> tuple[tuple[Source, ...], Triggers] | None:
+        moves = (np.diff(stretch.levels, axis=0, prepend=stretch.before[None]) != 0).any(axis=1)
+        moves[0] |= not moves.any()
+        times, levels, shortest = stretch.times[moves], stretch.levels[moves], microseconds(self.shortest_step)
+        tick = _within_the_timer(int(np.gcd.reduce(np.diff(times)))) if len(times) > 1 else shortest
+        count = int(times[-1] - times[0]) // tick + 1
+        if tick < shortest or count > _MOST_TRIGGERS or times[0] > _LONGEST_TIMER:
+            return None
+        points = np.repeat(levels, np.diff(times, append=times[-1] + tick) // tick, axis=0)
+        lists = [_one_period(column) for column in points.T]
+        if not all(lists):
+            return None
+        return tuple(map(Source, lists)), Triggers(int(times[0]) / 1e6, tick / 1e6, count)
+
+    def _as_pulses(self, stretch: Stretch) -> tuple[tuple[Source, ...], Triggers] | None:
+        """Each channel that moves makes one pulse for each trigger, of its own width, from where it stands."""
+        trains = {}
+        for column, base in enumerate(stretch.before):
+            moves = np.diff(stretch.levels[:, column], prepend=base) != 0
+            times, levels = stretch.times[moves], stretch.levels[moves, column]
+            if len(times) % 2 or (levels[1::2] != base).any():
+                return None
+            if len(times):
+                trains[column] = times[::2], times[1::2] - times[::2], _one_period(levels[::2])
+        if not trains:
+            return None
+        triggers = min((starts for starts, _, _ in trains.values()), key=lambda starts: starts[0])
+        sources, busy = [Source((base,)) for base in stretch.before.tolist()], 0
+        for column, (starts, widths, tops) in trains.items():
+            if len(starts) != len(triggers) or np.ptp(starts - triggers) or np.ptp(widths) or not tops:
+                return None
+            delay, width = int(starts[0] - triggers[0]), int(widths[0])
+            if width < _SHORTEST_PULSE:
+                return None
+            sources[column], busy = Source(tops, (delay / 1e6, width / 1e6)), max(busy, delay + width + _AFTER_A_PULSE)
+        periods = np.diff(triggers) if len(triggers) > 1 else np.array([max(busy, microseconds(self.shortest_step))])
+        is_even = not np.ptp(periods) and max(busy, microseconds(self.shortest_step)) <= periods[0]
+        if not is_even or max(periods[0], triggers[0]) > _LONGEST_TIMER or len(triggers) > _MOST_TRIGGERS:
+            return None
+        return tuple(sources), Triggers(int(triggers[0]) / 1e6, int(periods[0]) / 1e6, len(triggers))
+
+    def _meter(self, stretch: Stretch) -> tuple[int, int, int] | None:
+        """The delay, period and count of readings that include the stretch's.
+
+        Where they can, they include its looks too, so that leakage and compliance are also seen in the pulses.
+        """
+        reads, looks = stretch.reads, stretch.looks
+        if len(looks) and (meter := self._even(np.union1d(reads, looks), _MOST_LOOKS)):
+            return meter
+        if not len(reads):  # the meters are started with the sources in any case
+            reads = looks[-1:] if len(looks) else np.array([max(stretch.length - self.conversion, 0)])
+        return self._even(reads, _MOST_READINGS)
+
+    def _even(self, reads: Ticks, most: int) -> tuple[int, int, int] | None:
+        least, delay = max(self.conversion, microseconds(self.shortest_step)), int(reads[0])
+        period = _within_the_timer(int(np.gcd.reduce(np.diff(reads)))) if len(reads) > 1 else least
+        if delay > _LONGEST_TIMER:
+            period = period if len(reads) > 1 else _LONGEST_TIMER
+            delay %= period
+        count = (int(reads[-1]) - delay) // period + 1
+        return (delay, period, count) if period >= least and count <= most else None
+
+
+def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timing:
+    """A join may have to give each channel that moves a level and a list, and every channel new timers."""
+    moving, channels = len(track.moving), len(track.driven)
+    settings = 2 * channels + 2 * len(track.compliance)
+    join = round(_QUICK_SECONDS + 2 * _LEVEL_SECONDS * moving + _SETTINGS_SECONDS * settings, 6)
+    return B2900Timing(
+        label="B2900",
+        aperture=aperture_of(track),
+        spare=spare,
+        shortest_step=shortest_timer,
+        join=join,
+        quick_join=_QUICK_SECONDS,
+        one_timer=True,
+    )
 
 
 def aperture_of(track: Schedule) -> float:
@@ -64,165 +164,19 @@ def aperture_of(track: Schedule) -> float:
     return aperture
 
 
-def to_program(track: Schedule, spare: float, shortest_timer: float) -> Program:
-    """Its `details` are the lists. Each reading ends at least `spare` seconds before its step does."""
-    more_lines = 0
-    while True:  # long lists need longer joins, and that may move the joins
-        join_seconds = round(_JOIN_SECONDS + _MOVING_SECONDS * len(track.moving) + _LINE_SECONDS * more_lines, 3)
-        needs, joins = _needs_and_joins(track, spare, shortest_timer, join_seconds)
-        grid = fit_to_timer(track, needs, joins)
-        lists = list(_Cutter(track, needs, grid).lists(joins))
-        needed = max((sum(part.lines) - len(part.lines) for part in lists if not _is_at_baseline(part)), default=0)
-        if needed <= more_lines:
-            break
-        more_lines = needed
-    if track.guard and (longest := max(part.seconds for part in lists)) * _TIMER_ERROR > track.guard:
-        raise Refused(
-            f"Over {longest:.0f} s a B2900's timer may drift out of step with the other instruments. Play this as "
-            f"shots of under {track.guard / _TIMER_ERROR:.0f} s."
-        )
-    program = _timed(track, grid, lists, join_seconds)
-    program.blind, program.trip_seconds = True, _trip_seconds(program, lists)
-    program.standstill_seconds = join_seconds * bool(track.guard)  # alone, it only ever stops at a join
-    for part in lists:
-        if len(part.kept):
-            first = part.delay + part.period * int(part.kept[0]) + aperture_of(track)
-            reaction = 0.0 if part is lists[-1] else join_seconds
-            program.overshoot_seconds = max(program.overshoot_seconds, part.seconds - first + reaction)
-    return program
+def _within_the_timer(period: int) -> int:
+    """The longest time that divides this one and that the timer counts to; 1 if there is no useful one."""
+    least = -(-period // _LONGEST_TIMER)
+    return next((period // parts for parts in range(least, least + _MOST_POINTS) if period % parts == 0), 1)
 
 
-def _needs_and_joins(track: Schedule, spare: float, shortest_timer: float, join: float) -> tuple[Needs, list[Join]]:
-    conversion, guard = aperture_of(track) + spare, track.guard * bool(track.read)
-    settle = max((track.sense[name].settle or 0.0 for name in track.read), default=0.0)
-    step = max(guard + settle + conversion + guard, shortest_timer)
-    joins, early = find_joins(track, join, step)
-    room = join + clearance(track)
-    before_the_end = room if early else guard
-    times = conversion, conversion + before_the_end, step - guard + before_the_end, join, room, shortest_timer
-    return Needs(*map(microseconds, times)), joins
-
-
-def _is_at_baseline(part: SourceList) -> bool:
-    """Whether the outputs are known to wait at the baseline while it is loaded."""
-    return part.join is None or part.join.to_baseline
-
-
-def _timed(track: Schedule, grid: Grid, lists: Sequence[SourceList], join_seconds: float) -> Program:
-    edge, hold = (
-        np.append(points * grid.tick / 1e6, given[-1] * bool(track.guard))  # the return takes the others' time
-        for points, given in ((grid.edges, track.edge), (grid.holds, track.hold))
-    )
-    program = Program(track, edge, hold, details=lists)
-    for part in lists:
-        if (join := part.join) is None or join.to_baseline:
-            program.overhead += sum(_CHANNEL_SECONDS + _LINE_SECONDS * lines for lines in part.lines)
-        elif join.hidden or track.guard:
-            continue
-        elif not track.exact[join.row]:
-            program.hold[join.row] += join_seconds
-        elif (track.levels[join.row] == track.baseline).all():
-            program.overhead += join_seconds
-        else:
-            program.edge[join.row + (not join.at_start)] += join_seconds
-    return program
-
-
-def _trip_seconds(program: Program, lists: Sequence[SourceList]) -> float:
-    """Polling finds a compliance that lasts. One in a shorter step shows only in the readings, once its list ends."""
-    levels = program.track.levels
-    plateau = np.cumsum(np.append(True, (levels[1:] != levels[:-1]).any(axis=1))) - 1
-    is_short = np.bincount(plateau, program.hold)[plateau] < _TRIP_SECONDS
-    if (is_short & (levels != program.track.baseline).any(axis=1)).any():
-        return max(_TRIP_SECONDS, *(part.seconds + _JOIN_SECONDS for part in lists))
-    return _TRIP_SECONDS
-
-
-class _Cutter:
-    """Lays the whole track out on the timer, and cuts the lists out of that. Times are whole microseconds."""
-
-    def __init__(self, track: Schedule, needs: Needs, grid: Grid) -> None:
-        self.track, self.needs, self.tick = track, needs, grid.tick
-        # Each row is two pieces: the wait during the other instruments' edge, and the plateau.
-        waiting = level_nearer_baseline(track.baseline, track.origins, track.levels)
-        self.levels = np.stack([waiting, track.levels], axis=1).reshape(-1, len(track.driven))
-        self.piece_ends = np.cumsum(np.column_stack([grid.edges, grid.holds]).ravel()) * grid.tick
-        self.plateaus, self.ends = self.piece_ends[::2], self.piece_ends[1::2]
-        self.reads = self.ends[track.measured[:-1] & bool(track.read)] - needs.reading
-        self.pauses = np.flatnonzero(track.split[:-2] & (not track.guard))
-
-    def lists(self, joins: Sequence[Join]) -> Iterator[SourceList]:
-        track, last = self.track, Join(len(self.track) - 2, to_baseline=True)
-        previous, begin, before, limits = None, 0, track.start, tuple(limits_of(track)[0].tolist())
-        for wanted in [*joins, last]:
-            while True:
-                join = self._pause_before(wanted, begin) or wanted
-                end, next_begin = self._around(join)
-                part = self._list(previous, begin, end, before, join, limits)
-                yield part
-                previous, begin, before, limits = join, next_begin, part.levels[-1], join.limits or limits
-                if join is wanted:
-                    break
-
-    def _pause_before(self, wanted: Join, begin: int) -> Join | None:
-        """The last place where the stimulus allows a pause, if a list cannot hold all the points up to that join."""
-        full = begin + (MAX_POINTS - 1) * self.tick
-        if self._around(wanted)[0] <= full:
-            return None
-        allowed = self.pauses[(self.ends[self.pauses] > begin) & (self.ends[self.pauses] <= full)]
-        if not len(allowed):
-            raise Refused(f"A B2900's list holds {MAX_POINTS - 1} steps of one length. Ask for fewer steps.")
-        return Join(int(allowed[-1]), to_baseline=True)
-
-    def _around(self, join: Join) -> tuple[int, int]:
-        """When the list before it ends, and when the one after it begins."""
-        needs, plateau, end = self.needs, int(self.plateaus[join.row]), int(self.ends[join.row])
-        if join.at_start:
-            return plateau, plateau + needs.join * join.hidden
-        if join.hidden:
-            return end - needs.room, end
-        return end, end + needs.join * bool(self.track.guard)
-
-    def _list(
-        self, previous: Join | None, begin: int, end: int, before: Floats, join: Join, limits: tuple[float, ...]
-    ) -> SourceList:
-        times = np.arange(-(-begin // self.tick) * self.tick, end + (join.at_start or join.to_baseline), self.tick)
-        if not len(times):
-            times = np.array([begin])
-        levels = self.levels[np.searchsorted(self.piece_ends, times, "right")]
-        if join.to_baseline:
-            levels[-1] = self.track.baseline
-        delay, period, count, kept = self._meter(begin, end)
-        return SourceList(
-            join=previous,
-            begins=begin / 1e6,
-            seconds=(end - begin) / 1e6,
-            before=before,
-            levels=levels,
-            limits=limits,
-            timer=self.tick / 1e6,
-            source_delay=(int(times[0]) - begin) / 1e6,
-            delay=delay / 1e6,
-            period=period / 1e6,
-            count=count,
-            kept=kept,
-        )
-
-    def _meter(self, begin: int, end: int) -> tuple[int, int, int, NDArray[np.intp]]:
-        """The meters' delay, period and count, so that a reading starts at each of `reads`, and which those are."""
-        needs, tick = self.needs, self.tick
-        reads: Ticks = self.reads[slice(*np.searchsorted(self.reads, [begin, end]))] - begin
-        if tick >= needs.step:  # a reading at every point, so that leakage and compliance are seen in the pulses too
-            delay = (-needs.reading - begin) % tick
-            if (count := (end - begin - delay - needs.conversion) // tick + 1) > 0:
-                return delay, tick, count, reads // tick
-        if len(reads) < 2:
-            delay = int(reads[0]) if len(reads) else max(min(tick, end - begin) - needs.conversion, 0)
-            return delay, tick, 1, np.arange(len(reads))
-        if (period := int(np.gcd.reduce(np.diff(reads)))) < needs.conversion:
-            raise Refused(
-                f"A B2900 reads at even intervals, and these readings have only {period / 1e6:g} s in common, less "
-                f"than the {needs.conversion / 1e6:g} s that one takes. Choose lengths that are multiples of a longer "
-                "time."
-            )
-        return int(reads[0]) % period, period, int(reads[-1]) // period + 1, reads // period
+def _one_period(values: Floats) -> tuple[float, ...]:
+    """The shortest list that gives these values by starting over; empty if a list cannot hold it."""
+    data, size = values.tobytes(), values.itemsize
+    # A list that saves anything repeats the first half of the values, or as many as the longest list leaves.
+    head = data[: size * max(len(values) - _MOST_POINTS, (len(values) + 1) // 2)]
+    shift = data.find(head, size)
+    while shift > 0 and shift % size:
+        shift = data.find(head, shift + 1)
+    period = shift // size if shift > 0 and data[shift:] == data[:-shift] else len(values)
+    return tuple(values[:period].tolist()) if period <= _MOST_POINTS else ()

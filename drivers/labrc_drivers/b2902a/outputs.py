@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from labrc import InstrumentError, Schedule, Terminal
+import numpy as np
+
+from labrc import InstrumentError, Schedule
 from labrc.shot import Levels
-from labrc_drivers.b2902a.lists import LINE_POINTS, SourceList, aperture_of
-from labrc_drivers.b2902a.model import Model, Wire
+from labrc_drivers.b2902a.lists import LINE_POINTS, Lists, Source, Triggers, aperture_of
+from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
@@ -21,35 +24,31 @@ _LEVEL_APERTURE = 0.002  # s, for measuring where an output is
 # A measured level has arrived within so many V or A, plus this share of its range.
 _LEVEL_MARGIN, _LEVEL_SHARE = {"VOLT": 1e-3, "CURR": 1e-9}, 1e-3
 _LEVEL_TRIES = 10  # measurements, for the output to settle
+_SPOT_APERTURE = 0.02  # s, for testing the sense leads
+_COLUMNS, _TIME, _STATUS = {"VOLT": 0, "CURR": 1}, 2, 3
+# Bits of the status element. Healthy readings have others set.
+_COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current", 32: "overheating"}
+_confirm = partial(confirm, "B2900")
 
 
 def channel_list(channels: Sequence[int]) -> str:
     return f"(@{','.join(map(str, channels))})"
 
 
-class Outputs:
+class B2900Outputs(Outputs["KeysightB2900"]):
     """It never sends *RST, which opens the output relays and leaves a gate floating. Each setting is stated instead.
 
     An output stays at the last value of its list, and its fixed level is then set to the same.
-
-    levels:  where every output is known to be; None while a list plays, and after a failure.
-    lowered: the terminals whose compliance may be under the bench's.
     """
 
-    def __init__(self, terminals: Mapping[str, Terminal], model: Model, low: str) -> None:
+    def __init__(self, wires: Iterable[Wire], low: str) -> None:
+        super().__init__(wires)
         self.low = low
-        self.wires = sorted((Wire(*entry, model) for entry in terminals.items()), key=lambda wire: wire.channel)
         self.channels = [wire.channel for wire in self.wires]
         self.listed = channel_list(self.channels)
-        self.levels: Levels | None = None
-        self.lowered: set[str] = set()
         self._sent: dict[tuple[str, int], list[str]] = {}
 
-    def levels_at(self, baseline: Levels) -> dict[str, float]:
-        return {wire.name: float(baseline.get(wire.name, wire.terminal.rest)) for wire in self.wires}
-
     def take_over(self, smu: KeysightB2900) -> None:
-        """From whatever state the last user left, even in the middle of a list, to on and seen at rest."""
         smu.apply("*CLS", f":ABOR:ALL {self.listed}", ":FORM:SREG ASC")
         smu.apply(":FORM REAL,64;:FORM:BORD NORM;ELEM:SENS VOLT,CURR,TIME,STAT", ":SYST:TIME:TIM:COUN:RES:AUTO ON")
         self.forget()
@@ -60,7 +59,6 @@ class Outputs:
         self.see_at(smu, self.levels_at({}))
 
     def abort(self, smu: KeysightB2900, levels: Levels) -> None:
-        """Stop the lists and ask for these levels. The readings so far can still be fetched."""
         self.levels = None
         smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(_fixed(wire, levels[wire.name]) for wire in self.wires))
 
@@ -72,7 +70,8 @@ class Outputs:
         self.forget()
         if live := [wire for wire in self.wires if smu.channels[wire.channel].is_on]:
             one_trigger = (
-                f":SOUR{w.channel}:{w.forced}:MODE FIX;TRIG {levels[w.name]!r};:TRIG{w.channel}:TRAN:COUN 1;DEL 0"
+                f"{_shape(w, None)};:SOUR{w.channel}:{w.forced}:MODE FIX;TRIG {levels[w.name]!r};"
+                f":TRIG{w.channel}:TRAN:COUN 1;DEL 0"
                 for w in live
             )
             smu.apply(*one_trigger, f":INIT:TRAN {channel_list([wire.channel for wire in live])}")
@@ -91,6 +90,7 @@ class Outputs:
                 "whether something else drives the sample."
             )
         self._sent |= {("level", wire.channel): [_fixed(wire, levels[wire.name])] for wire in self.wires}
+        self._sent |= {("shape", wire.channel): [_shape(wire, None)] for wire in live}
         self.levels = levels
 
     def follow(self, smu: KeysightB2900, levels: Levels) -> None:
@@ -101,7 +101,6 @@ class Outputs:
                 _confirm(f"level of {wire.name!r}", found, level, margin=1e-5 * wire.source_range)
 
     def restore_limits(self, smu: KeysightB2900) -> None:
-        """Give the terminals the bench's compliance back, where a shot has lowered it."""
         for wire in self.wires:
             if wire.name in self.lowered:
                 self._set_limit(smu, wire, wire.compliance)
@@ -118,13 +117,14 @@ class Outputs:
                     "its front panel, and the terminal may be floating. Check the instrument's display and the sample."
                 )
 
-    def load(self, smu: KeysightB2900, track: Schedule, part: SourceList) -> None:
+    def load(self, smu: KeysightB2900, track: Schedule, stretch: Stretch) -> None:
         """Send what differs from the last list, and read back whatever the instrument might have changed."""
         aperture = aperture_of(track)
-        self.follow(smu, dict(zip(track.driven, part.before.tolist(), strict=True)))
+        lists: Lists = stretch.details
+        self.follow(smu, dict(zip(track.driven, stretch.before.tolist(), strict=True)))
         for wire in self.wires:
             c, column = wire.channel, track.driven.index(wire.name)
-            channel, limit = smu.channels[c], part.limits[column]
+            channel, limit = smu.channels[c], stretch.limits[column]
             self._set_limit(smu, wire, limit)
             fixed = wire.sense_range(track.sense[wire.name], limit)
             ranging = f":SENS{c}:{wire.sensed}:RANG" + (f" {fixed:g}" if fixed else ":AUTO ON")
@@ -132,19 +132,72 @@ class Outputs:
                 _confirm(f"measuring range of {wire.name!r}", channel.sense_range(wire.sensed), fixed)
             if self._update(smu, "aperture", wire, f":SENS{c}:CURR:APER {aperture!r}"):
                 _confirm("integration time", channel.aperture, aperture, 1e-3)
-            source = f":TRIG{c}:TRAN:TIM {part.timer!r};DEL {part.source_delay!r}"
-            if self._update(smu, "timers", wire, f"{source};:TRIG{c}:ACQ:TIM {part.period!r};DEL {part.delay!r}"):
-                _confirm("timer period", channel.timer, part.timer)
-            self._update(smu, "counts", wire, f":TRIG{c}:TRAN:COUN {len(part.levels)};:TRIG{c}:ACQ:COUN {part.count}")
-            self._load_list(smu, wire, part.levels[:, column].tolist())
+            if self._update(smu, "steps", wire, _triggers(f":TRIG{c}:TRAN", lists.steps)):
+                _confirm("timer period", channel.timer, lists.steps.period)
+            self._update(smu, "readings", wire, _triggers(f":TRIG{c}:ACQ", lists.readings))
+            self._load_source(smu, wire, lists.sources[column])
+
+    def start(self, smu: KeysightB2900) -> None:
+        smu.apply(f":INIT:ALL {self.listed}")
+
+    def is_playing(self, smu: KeysightB2900) -> bool:
+        return not smu.is_idle(self.channels)
+
+    def in_compliance(self, smu: KeysightB2900, wire: Wire) -> bool:
+        return bool(smu.channels[wire.channel].in_compliance(wire.sensed))
+
+    def readings(self, smu: KeysightB2900, first: int) -> Readings:
+        """The instrument says itself which of the two flags applies."""
+        table = smu.fetch(self.channels)
+        stamps, table = table[first:, 0, _TIME] - table[:1, 0, _TIME], table[first:]
+        values = np.column_stack([table[:, place, _COLUMNS[wire.sensed]] for place, wire in enumerate(self.wires)])
+        bits = np.nan_to_num(table[:, :, _STATUS]).astype(np.int64)
+        faults = [
+            f"{fault} on {wire.name!r}"
+            for place, wire in enumerate(self.wires)
+            for bit, fault in _FAULTS.items()
+            if (bits[:, place] & bit).any()
+        ]
+        apart = np.ptp(table[:, :, _TIME] - table[:1, :, _TIME], axis=1)
+        if len(stamps) > 1 and apart.max() > np.diff(stamps).min() / 2:
+            faults.append("readings on its two channels that were out of step")
+        clipped, limited = bits & (_OVERFLOW | sum(_FAULTS)) != 0, bits & _COMPLIANCE != 0
+        return Readings(stamps, values, clipped, limited, " and ".join(faults))
+
+    def check(self, smu: KeysightB2900) -> None:
+        smu.apply()
+        self.require_on(smu)
+
+    def spot(self, smu: KeysightB2900, wire: Wire, level: float, limit: float, four_wire: bool) -> tuple[float, float]:
+        c = wire.channel
+        self.forget()
+        self._set_limit(smu, wire, limit)
+        smu.apply(f':SENS{c}:FUNC "{wire.forced}";:SENS{c}:{wire.sensed}:RANG:AUTO ON')
+        smu.apply(f":SENS{c}:CURR:APER {_SPOT_APERTURE}")
+        try:
+            if four_wire:
+                self.use_four_wires(smu, wire, True)
+            smu.apply(_fixed(wire, level))
+            return smu.measure("VOLT", c), smu.measure("CURR", c)
+        finally:
+            smu.apply(_fixed(wire, 0.0), f':SENS{c}:FUNC:OFF "{wire.forced}"')
+            if four_wire:
+                self.use_four_wires(smu, wire, False)
+
+    def use_four_wires(self, smu: KeysightB2900, wire: Wire, on: bool) -> None:
+        """With the output off, since the loop that holds the level is open for a moment."""
+        c = wire.channel
+        smu.apply(f":OUTP{c} OFF", f":SENS{c}:REM {'ON' if on else 'OFF'}")
+        _confirm(f"four-wire sensing of {wire.name!r}", smu.channels[c].senses_remotely, on)
+        smu.apply(f":OUTP{c} ON")
 
     def forget(self) -> None:
-        """After a failure, nothing is known of what the instrument holds."""
         self._sent.clear()
 
-    def _load_list(self, smu: KeysightB2900, wire: Wire, levels: list[float]) -> None:
-        """With more triggers than values a list starts over, so a channel that does not move needs only one."""
-        values = list(map(repr, levels if len(set(levels)) > 1 else levels[:1]))
+    def _load_source(self, smu: KeysightB2900, wire: Wire, source: Source) -> None:
+        if self._update(smu, "shape", wire, _shape(wire, source.pulse)) and source.pulse:
+            _confirm("pulse width", smu.channels[wire.channel].pulse_width, source.pulse[1])
+        values = list(map(repr, source.values))
         root = f":SOUR{wire.channel}:LIST:{wire.forced}"
         lines = [
             f"{root}{':APP' if first else ''} {','.join(values[first : first + LINE_POINTS])}"
@@ -167,7 +220,7 @@ class Outputs:
             values = channel.off_mode, channel.low, channel.source_mode, channel.source_range(forced)
             return dict(zip(wanted, values, strict=True))
 
-        if not is_on or found() != wanted:
+        if not is_on or found() != wanted or channel.senses_remotely:
             zero = f":SOUR{c}:VOLT 0;:SOUR{c}:CURR 0"
             smu.apply(zero, f":OUTP{c} OFF", f":OUTP{c}:OFF:MODE ZERO;:OUTP{c}:LOW {self.low}")
         smu.apply(
@@ -222,7 +275,13 @@ def _fixed(wire: Wire, level: float) -> str:
     return f":SOUR{wire.channel}:{wire.forced} {level!r}"
 
 
-def _confirm(what: str, found: Any, wanted: Any, tolerance: float = 1e-7, margin: float = 1e-15) -> None:
-    are_numbers = isinstance(found, float) and not isinstance(wanted, str)
-    if not (math.isclose(found, float(wanted), rel_tol=tolerance, abs_tol=margin) if are_numbers else found == wanted):
-        raise InstrumentError(f"The B2900 made the {what} {found}, not {wanted}. Choose a value that its model has.")
+def _triggers(root: str, triggers: Triggers) -> str:
+    return f"{root}:TIM {triggers.period!r};DEL {triggers.delay!r};COUN {triggers.count}"
+
+
+def _shape(wire: Wire, pulse: tuple[float, float] | None) -> str:
+    """In pulse mode the output must not stay at the last value, which is the top of a pulse."""
+    root = f":SOUR{wire.channel}"
+    if pulse is None:
+        return f"{root}:FUNC:SHAP DC;TRIG:CONT ON"
+    return f"{root}:FUNC:SHAP PULS;TRIG:CONT OFF;{root}:PULS:DEL {pulse[0]!r};WIDT {pulse[1]!r}"

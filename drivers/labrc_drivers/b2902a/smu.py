@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from pymeasure.instruments import Channel, Instrument, SCPIMixin
 
 from labrc import InstrumentError
-from labrc_drivers.b2902a.model import Model, Quantity
+from labrc_drivers.b2902a.model import B2900Model, model_with
 from labrc_drivers.b2902a.outputs import channel_list
+from labrc_drivers.smu import Quantity
 from labrc_drivers.visa import clear_if_possible
 
 _IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both trigger machines of a channel are idle
@@ -31,6 +32,8 @@ class SourceMeasureChannel(Channel):
     low = Channel.measurement(":OUTP{ch}:LOW?", "Get whether the low terminal is grounded or floats: GRO or FLO.")
     filter_time = Channel.measurement(":OUTP{ch}:FILT:TCON?", "Get the time constant of the source's filter, in s.")
     timer = Channel.measurement(":TRIG{ch}:TRAN:TIM?", "Get the length of a list's steps, in s.")
+    pulse_width = Channel.measurement(":SOUR{ch}:PULS:WIDT?", "Get the width of its pulses in pulse mode, in s.")
+    senses_remotely = Channel.measurement(":SENS{ch}:REM?", "Get whether it uses four wires.", get_process=bool)
     is_on = Channel.measurement(":OUTP{ch}?", "Get whether the output is on.", get_process=bool)
 
     def compliance(self, sensed: Quantity) -> float:
@@ -83,7 +86,7 @@ class KeysightB2900(SCPIMixin, Instrument):
                 return reply[1].decode("latin-1")
         raise ValueError("it never answered *IDN?")
 
-    def ask_model(self, name: str) -> Model:
+    def ask_model(self, name: str) -> B2900Model:
         """Its limits, which differ within the family. For one that it does not tell, a B2902A's is taken."""
         queries = {
             "most_volts": ":SOUR1:VOLT? MAX",
@@ -93,7 +96,7 @@ class KeysightB2900(SCPIMixin, Instrument):
         }
         # A rejected query has no reply, so each follows one that is always answered.
         replies = {key: self.ask(f"*ESE?;{query}").partition(";")[2].strip() for key, query in queries.items()}
-        return Model(name, **{key: float(reply) for key, reply in replies.items() if reply})
+        return model_with(name, **{key: float(reply) for key, reply in replies.items() if reply})
 
     def apply(self, *commands: str, unless_unknown: bool = False) -> None:
         """Send settings, and raise if the error queue then holds anything.

@@ -1,29 +1,25 @@
-"""Where a shot is cut into lists, because the PC has to change a compliance or to look at the readings.
-
-Between two lists the outputs stay where they are. Nothing here depends on an instrument's commands.
-"""
+"""The joins that a shot itself calls for, because the PC has to change a compliance or to judge a condition."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
+from labrc_drivers.smu.pulses import Pulses
+from labrc_drivers.smu.stretch import Floats, Timing
 
-Floats = NDArray[np.float64]
-_LONG = 10  # joins. A stretch that lasts so many is hardly changed by one more
-_SLOW_STEP = 0.05  # s. A sweep with such steps waits after each for its condition to be judged
+LONG = 10  # joins. A level that lasts so many is hardly changed by one more
 _LONGEST_OVERSHOOT = 2.0  # s
 
 
 @dataclass(frozen=True)
 class Join:
-    """The time between two lists. It lies in the plateau of `row`: just after its edge if `at_start`, else at its end.
+    """The time between two stretches. It lies in `row`: before that is read if `at_start`, else at its end.
 
     hidden:      it fits into the row, whose end the PC then times. Otherwise it lengthens the row.
-    to_baseline: the stimulus allows a pause after this row, and the outputs spend it at the baseline.
+    to_baseline: it is a pause after this row, which the outputs spend at the baseline.
     limits:      the compliances of the driven terminals from here on, if they change.
     """
 
@@ -34,23 +30,25 @@ class Join:
     limits: tuple[float, ...] | None = None
 
 
-def find_joins(track: Schedule, seconds: float, reading_step: float) -> tuple[list[Join], bool]:
-    """The joins, each of `seconds`, and whether all readings come earlier by that and the `clearance`.
+def find_joins(track: Schedule, timing: Timing, pulses: Pulses, reading_step: float) -> tuple[list[Join], float]:
+    """The joins, and by how many seconds all readings come earlier to make room for them.
 
     `reading_step` is the shortest step that can be read.
     """
     if not (track.compliance or track.until):
-        return [], False
-    read = track.measured & bool(track.read)
-    if (track.hold[read & track.exact] >= reading_step + seconds + clearance(track)).all():
-        search = _Search(track, seconds, reading_step, early=True)
+        return [], 0.0
+    read, room = track.measured & bool(track.read), timing.join + clearance(track)
+    free = float(track.hold[read & track.exact].min(initial=np.inf)) - reading_step
+    if room / 2 <= free < room and not (track.guard or track.compliance):
+        room = free - 1e-6  # most joins are quicker than `timing.join`
+    if free >= room:
         try:
-            joins = search.joins()
+            joins = _Search(track, timing, pulses, reading_step, room, early=True).joins()
         except Refused:
             joins = []  # the room that early readings take may be needed at the start of a step
         if any(join.hidden and not join.at_start and read[join.row] for join in joins):
-            return joins, True
-    return _Search(track, seconds, reading_step, early=False).joins(), False
+            return joins, room
+    return _Search(track, timing, pulses, reading_step, timing.join + clearance(track), early=False).joins(), 0.0
 
 
 def clearance(track: Schedule) -> float:
@@ -66,18 +64,22 @@ def limits_of(track: Schedule) -> Floats:
 
 
 class _Search:
-    def __init__(self, track: Schedule, seconds: float, reading_step: float, *, early: bool) -> None:
-        self.track, self.seconds, self.reading_step, self.early = track, seconds, reading_step, early
-        self.room = seconds + clearance(track)  # that a join takes within a step
+    """`room` is what a join takes within a step."""
+
+    def __init__(
+        self, track: Schedule, timing: Timing, pulses: Pulses, reading_step: float, room: float, *, early: bool
+    ) -> None:
+        self.track, self.timing, self.pulses = track, timing, pulses
+        self.reading_step, self.room, self.early = reading_step, room, early
         self.read = track.measured & bool(track.read)
-        self.at_baseline = (track.levels == track.baseline).all(axis=1)
-        self.in_pulse, self.is_long = _pulses(track, _LONG * seconds)
         self.found: dict[tuple[int, bool], Join] = {}
 
     def joins(self) -> list[Join]:
         if self.track.compliance:
             self._for_compliances()
-        if self.track.until:
+        if self.track.until and self.timing.streams:
+            self._after_slow_steps()
+        elif self.track.until:
             self._for_conditions()
         return sorted(self.found.values(), key=lambda join: (join.row, not join.at_start))
 
@@ -88,16 +90,20 @@ class _Search:
         for row in np.flatnonzero((limits[1:] != limits[:-1]).any(axis=1)).tolist():
             old, new = limits[row], limits[row + 1]
             across = new if at_zero[row] else old if at_zero[row + 1] else np.minimum(old, new)
-            for place, before, after in (((row, False), old, across), ((row + 1, True), across, new)):
-                if (before == after).all():
-                    continue
+            changes = ((row, False), old, across), ((row + 1, True), across, new)
+            wanted = {place: tuple(after.tolist()) for place, before, after in changes if (before != after).any()}
+            in_pulse = any(self.pulses.in_pulse[step] and track.exact[step] for step, _ in wanted)
+            if in_pulse and self._may_pause(row) and not track.baseline.any():
+                self.found[row, False] = Join(row, to_baseline=True, limits=tuple(new.tolist()))
+                continue
+            for place, after in wanted.items():
                 if not (join := self._join_at(*place, lowers=not place[1])):
                     raise Refused(
                         f"The compliance changes beside step {place[0] + 1}, which is a pulse of "
-                        f"{track.hold[place[0]]:g} s, and a change takes {self.seconds:g} s. Put a step at 0 between "
-                        f"the two, or make the steps at least {self._roomy:.3g} s long."
+                        f"{track.hold[place[0]]:g} s, and a change takes {self.timing.join:g} s. Put a step at 0 "
+                        f"between the two, or make the steps at least {self._roomy:.3g} s long."
                     )
-                self.found[place] = replace(join, limits=tuple(after.tolist()))
+                self.found[place] = replace(join, limits=after)
 
     def _for_conditions(self) -> None:
         """The readings reach the PC at a join, so there is one at the first place after each reading that allows it."""
@@ -116,14 +122,35 @@ class _Search:
                 )
             join = self.found.get((row, at_start))
             if not join and unjudged is not None and (at_start or row < steps - 1):
-                join = self._join_at(row, at_start)
-                if join and self._disturbs(join) and now - joined < _LONG * self.seconds:
+                join = self._outside_pulses(row, at_start)
+                if join and self._disturbs(join) and now - joined < LONG * self.timing.join:
                     join = None
             if join:
                 self.found[row, at_start], joined, unjudged = join, now, None
 
+    def _after_slow_steps(self) -> None:
+        """The readings reach the PC anyway. With a join, a PC that is late cannot let the next step begin."""
+        track = self.track
+        slow = track.measured & (track.hold >= self.timing.slow_step) & ~(self.pulses.in_pulse & track.exact)
+        for row in np.flatnonzero(slow[:-2]).tolist():
+            if (row, False) not in self.found and (join := self._join_at(row, False)):
+                self.found[row, False] = join
+
+    def _outside_pulses(self, row: int, at_start: bool) -> Join | None:
+        track, pulses = self.track, self.pulses
+        if not (pulses.in_pulse[row] and track.exact[row]) or track.guard or pulses.is_bias[row]:
+            return self._join_at(row, at_start)
+        is_last_chance = not at_start and pulses.in_pulse[row + 1] and self._may_pause(row)
+        return Join(row, to_baseline=True) if is_last_chance else None
+
+    def _may_pause(self, row: int) -> bool:
+        """Whether the outputs can wait at the baseline after this row, with no edge that they would not make anyway."""
+        pulses, track = self.pulses, self.track
+        is_between = not (pulses.at_baseline[row] or pulses.at_baseline[row + 1])
+        return bool(not track.guard and is_between and (track.split[row] or pulses.passes_baseline[row]))
+
     def _join_at(self, row: int, at_start: bool, *, lowers: bool = False) -> Join | None:
-        """None if it would lengthen a pulse."""
+        """None if it would lengthen a short pulse."""
         track = self.track
         if not track.exact[row]:
             return Join(row, at_start, hidden=at_start and bool(track.guard))
@@ -136,35 +163,20 @@ class _Search:
             return Join(row, at_start, hidden=True)
         if track.split[row] and not (at_start or track.guard):
             return Join(row, to_baseline=True)
-        if (self.in_pulse[row] and not self.is_long[row]) or (at_start and track.guard):
+        if not self.pulses.is_long[row] or (at_start and track.guard):
             return None
         return Join(row, at_start)
 
     def _disturbs(self, join: Join) -> bool:
-        """Whether it lengthens a fast sweep or a long pulse, which it should then do seldom."""
-        track, row = self.track, join.row
-        if join.hidden or join.to_baseline or self.at_baseline[row] or not track.exact[row]:
+        """Whether it lengthens a fast sweep, a fast train or a long pulse, which it should then do seldom."""
+        track, pulses, row = self.track, self.pulses, join.row
+        if join.hidden or pulses.at_baseline[row] or not track.exact[row] or (join.to_baseline and track.split[row]):
             return False
-        return bool(self.in_pulse[row] or track.hold[row] < _SLOW_STEP)
+        in_peak = (pulses.in_pulse[row] or pulses.in_hold[row]) and not join.to_baseline
+        return bool(in_peak or track.hold[row] < self.timing.slow_step)
 
     @property
     def _roomy(self) -> float:
         """A step of this length always has a place for its joins."""
-        least = max(self.reading_step + 2 * self.room, _LONG * self.seconds if self.track.guard else 0.0)
+        least = max(self.reading_step + 2 * self.room, LONG * self.timing.join if self.track.guard else 0.0)
         return float(np.ceil(100 * least) / 100)
-
-
-def _pulses(track: Schedule, long: float) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """For each row, whether it is in a pulse, and whether all the pulses that it is in are `long`.
-
-    A pulse is a level that is at least as far from the baseline as the ones before and after it. So the steps of a
-    sweep are none, except at its turning points, and nor is a small read level between two writes.
-    """
-    in_pulse, is_long = np.zeros(len(track), bool), np.ones(len(track), bool)
-    for levels in (track.levels - track.baseline).T:
-        is_new = np.append(True, levels[1:] != levels[:-1])
-        sizes, number = np.pad(np.abs(levels[is_new]), 1), np.cumsum(is_new) - 1
-        peak = ((sizes[1:-1] >= np.maximum(sizes[:-2], sizes[2:])) & (sizes[1:-1] > 0))[number]
-        in_pulse |= peak
-        is_long &= ~peak | (np.bincount(number, track.hold) >= long)[number]
-    return in_pulse, is_long

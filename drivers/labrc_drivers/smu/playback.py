@@ -1,0 +1,259 @@
+"""Playing the stretches of one shot: starting each in time, polling while it plays, and fetching its readings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import Any, Generic
+
+import numpy as np
+
+from labrc import InstrumentError, Program, Progress, Response
+from labrc.common import Clock
+from labrc.shot import IN_COMPLIANCE
+from labrc.stepping import ran_long
+from labrc_drivers.smu.joins import clearance
+from labrc_drivers.smu.outputs import Outputs, T
+from labrc_drivers.smu.planner import CONDITION_SECONDS, POLL_SECONDS, SECOND_POLL_SECONDS, STREAM_SECONDS, Entry, Plan
+from labrc_drivers.smu.readings import Key
+from labrc_drivers.visa import Link
+
+Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
+_LAST_POLL_SECONDS = 0.002
+_LONGEST_SILENCE = 5.0  # s, while no reading is due. So a lost link is noticed
+# A stretch that starts later than this moves the rest of the shot, so that no step is cut short. One that only reads
+# may be later, and the next join makes up for it.
+_JITTER_SECONDS, _STEADY_JITTER_SECONDS = 0.005, 0.05
+
+
+class Playback(Generic[T]):
+    """Unless the instrument streams, it never asks for readings during a stretch: that may block, and an abort too.
+
+    remember:   keeps the key to the readings in the instrument for whoever comes after a crash.
+    is_playing: whether it has started, and has neither finished nor been halted.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        outputs: Outputs[T],
+        link: Link[T],
+        clock: Clock,
+        ranging: float,
+        remember: Callable[[Key | None], None],
+    ) -> None:
+        plan: Plan = program.details
+        self.track, self.is_playing, self._label = program.track, False, program.label
+        self._outputs, self._link, self._clock, self._ranging = outputs, link, clock, ranging
+        self._timing, self._entries, self._remember = plan.timing, plan.entries, remember
+        self._entry, self._waits = self._entries[0], self._play()
+        self._origin = self._started = self._due = self._latency = self._next_poll = self._slip = 0.0
+        self._key = Key(program.label, 0, 0.0, (), {}, np.empty(0, np.intp))
+        self._taken, self._fault, self._unfetched = 0, "", False  # of the readings of this stretch
+        self._limited: set[str] = set()  # the terminals that were in compliance at the last poll
+        self._progress = Progress()
+        self._late: dict[int, float] = {}  # for the steps that have a join, by how much it lengthened them
+        currents = [wire.name for wire in outputs.wires if wire.sensed == "CURR"]
+        self.notes: dict[str, Any] = {"gaps": [], "peak_current": dict.fromkeys(currents, 0.0)}
+
+    def arm(self) -> None:
+        with self._link.talking() as smu:
+            self._outputs.load(smu, self.track, self._entry.stretch)
+
+    def start(self) -> float:
+        self.is_playing = True
+        self._start(self._entry)
+        self._origin = self._started
+        self._next_poll = self._started + POLL_SECONDS
+        self._make_key(mistimed=False)
+        if self.track.guard and self._latency > self.track.guard:
+            raise InstrumentError(
+                f"The {self._timing.label} took {2 * self._latency:.3g} s to start, so it may be out of step with the "
+                "other instruments, and the shot is void. Close other programs on this PC, and try again."
+            )
+        return self._origin
+
+    def fetch(self) -> Progress:
+        if self.is_playing and self._clock.now() >= self._due:
+            try:
+                self._due = next(self._waits)
+            except StopIteration:
+                self.is_playing = False
+        elif self._unfetched and self._outputs.levels is not None:  # the link was lost just after the stretch had ended
+            with self._link.talking() as smu:
+                self.keep_readings(smu)
+        progress, self._progress = self._progress, Progress()
+        if not self.is_playing:
+            progress.readings = replace(progress.readings, notes=self.notes | self._late_steps())
+        progress.finished, progress.fetch_again_at = not self.is_playing, self._due
+        return progress
+
+    def keep_readings(self, smu: T) -> None:
+        """After an abort, before anything erases them. One try only, so that it cannot keep the outputs live."""
+        if self._unfetched:
+            self._unfetched = False
+            self._take(smu)
+
+    def unattended_end(self) -> str:
+        """A sentence on where the outputs stay if the instrument is not reached again."""
+        if (self._entry.stretch.levels[-1] == self.track.rest).all():
+            return "Its list ends at rest by itself."
+        return "Its outputs stay away from rest until it can be reached."
+
+    def _play(self) -> Waits:
+        """From the start of the first stretch on. The player judges the readings of each before the next is loaded."""
+        track, planned = self.track, self._origin
+        yield from self._see_through()
+        for entry in self._entries[1:]:
+            ended, due = self._started + self._entry.stretch.seconds, planned + entry.begins - self._entry.begins
+            yield self._clock.now()
+            with self._link.talking() as smu:
+                self._outputs.load(smu, track, entry.stretch)
+            self._entry = entry
+            while track.watched and not self._timing.streams and self._next_poll < due - self._timing.quick_join:
+                yield self._next_poll
+                with self._link.talking() as smu:
+                    self._watch(smu)
+            yield due - self._latency
+            self._start(entry)
+            late = self._started - due
+            jitter = _JITTER_SECONDS if entry.stretch.moves else _STEADY_JITTER_SECONDS
+            planned = due if track.guard or (late < jitter and due - ended > self._timing.quick_join) else self._started
+            self._make_key(mistimed=0 < track.guard < late)
+            self._note_gap(self._started - ended, late)
+            yield from self._see_through()
+        with self._link.talking() as smu:
+            self._outputs.follow(smu, self._outputs.levels_at(track.held))
+            self._outputs.restore_limits(smu)
+
+    def _start(self, entry: Entry) -> None:
+        """The stretch begins between the command and its answer. The middle of the two is taken for its start."""
+        self._remember(None)  # the old key must never be used on the new readings
+        with self._link.talking() as smu:
+            self._outputs.levels, sent = None, self._clock.now()
+            self._outputs.start(smu)
+        self._latency = (self._clock.now() - sent) / 2
+        self._started = sent + self._latency
+        self._taken, self._fault, self._slip, self._unfetched = 0, "", 0.0, True
+        if len(self._entries) > 1:  # for max_away, should the PC be slow. A return to rest counts from the start
+            levels, rest = entry.stretch.levels, self.track.rest
+            seen = np.where((levels == rest).any(axis=0), rest, levels[0]).tolist()
+            self._progress.levels = dict(zip(self.track.driven, seen, strict=True))
+
+    def _make_key(self, *, mistimed: bool) -> None:
+        track, stretch, rails = self.track, self._entry.stretch, {}
+        for wire in self._outputs.wires:
+            limit = stretch.limits[track.driven.index(wire.name)]
+            rails[wire.name] = wire.model.reach * (wire.sense_range(track.sense[wire.name], limit) or limit)
+        zero = self._started - self._origin + int(stretch.reads[:1].sum()) / 1e6 + self._timing.aperture
+        number = self._key.number + len(self._key.kept)
+        self._key = Key(self._label, number, zero, track.read, rails, stretch.kept, bool(mistimed))
+        if self._label and len(stretch.kept):
+            self._remember(self._key)
+
+    def _see_through(self) -> Waits:
+        """Wait for the stretch to end, and take its readings."""
+        outputs, stretch, clock, label = self._outputs, self._entry.stretch, self._clock, self._timing.label
+        due = self._started + self._latency + stretch.seconds
+        overdue = due + 1e-3 * stretch.seconds + max(len(stretch.reads), 1) * self._ranging + self._link.timeout
+        while True:
+            yield min(self._time_to_poll(), max(due, clock.now() + _LAST_POLL_SECONDS))
+            with self._link.talking() as smu:
+                is_due = clock.now() >= due
+                if not outputs.is_playing(smu) and (is_due or clock.now() < self._last_event()):
+                    break
+                if self._timing.streams:
+                    self._take(smu)
+                elif clock.now() >= self._next_poll:
+                    self._watch(smu)
+            if clock.now() > overdue:
+                raise InstrumentError(f"The {label} is still busy long after its list should have ended. Restart it.")
+        if is_due:
+            outputs.levels = dict(zip(self.track.driven, stretch.levels[-1].tolist(), strict=True))
+        with self._link.talking() as smu:
+            self._take(smu)
+            self._unfetched = False
+            outputs.check(smu)
+        self._check_readings()
+        if not is_due:
+            raise InstrumentError(f"The {label} ended its list too soon. Was its front panel used?")
+
+    def _time_to_poll(self) -> float:
+        if not self._timing.streams:
+            return self._next_poll
+        now, reads = self._clock.now(), self._entry.stretch.reads
+        soonest = now + (CONDITION_SECONDS if self.track.until else STREAM_SECONDS)
+        coming = reads[self._taken] / 1e6 + self._timing.aperture if self._taken < len(reads) else math.inf
+        return max(soonest, min(self._started + self._latency + coming, now + _LONGEST_SILENCE))
+
+    def _last_event(self) -> float:
+        """Before then the instrument cannot be idle, unless something has stopped it."""
+        stretch = self._entry.stretch
+        moves = (np.diff(stretch.levels, axis=0) != 0).any(axis=1)
+        last = max(stretch.times[1:][moves].max(initial=0), stretch.reads.max(initial=0))
+        return float(self._started - self._latency + 0.999e-6 * last)
+
+    def _watch(self, smu: T) -> None:
+        """A terminal counts as in compliance only the second time, since once may be an edge's charging."""
+        wires = [wire for wire in self._outputs.wires if wire.name in self.track.watched]
+        limited = {wire.name for wire in wires if self._outputs.in_compliance(smu, wire)}
+        if names := limited & self._limited:
+            limits = dict(zip(self.track.driven, self._entry.stretch.limits, strict=True))
+            raw = {name: np.array([limits[name]]) for name in names}
+            status = dict.fromkeys(names, np.array([IN_COMPLIANCE], np.uint8))
+            self._progress.watched = Response(np.array([self._clock.now() - self._origin]), raw, status)
+        self._limited = limited
+        self._next_poll = self._clock.now() + (SECOND_POLL_SECONDS if limited else POLL_SECONDS)
+
+    def _take(self, smu: T) -> None:
+        stretch, peaks, first = self._entry.stretch, self.notes["peak_current"], self._taken
+        readings = self._outputs.readings(smu, first)
+        taken = self._key.all_of(self._outputs.wires, readings)
+        self._taken, self._fault = first + len(taken), self._fault or readings.fault
+        for name in peaks:
+            peaks[name] = float(np.fmax.reduce(np.abs(taken.raw[name]), initial=peaks[name]))
+        self._progress.readings = Response.join(
+            [self._progress.readings, self._key.kept_of(taken, first)], self.track.read
+        )
+        if stretch.length:  # a stretch that only makes an edge reads its charging current
+            self._progress.watched = taken
+        if len(planned := stretch.reads[first : self._taken]):
+            slips = readings.stamps[: len(planned)] - (planned - stretch.reads[0]) / 1e6
+            self._slip = max(self._slip, float(np.abs(slips).max()))
+        if self._fault and self._timing.streams and self.is_playing:
+            self._check_readings()
+
+    def _check_readings(self) -> None:
+        reads, label = self._entry.stretch.reads, self._timing.label
+        if self._fault:
+            raise InstrumentError(f"The {label} reported {self._fault}. Check the wiring and the sample.")
+        if self._taken != len(reads):
+            raise InstrumentError(f"The {label} took {self._taken} of {len(reads)} readings. Was its front panel used?")
+        if len(reads) > 1 and self._slip > np.diff(reads).min() / 2e6:
+            raise InstrumentError(
+                f"The {label}'s readings came up to {self._slip:.3g} s off their steps, so the shot is void. Lengthen "
+                "the steps, or raise `spare` or `ranging` in the bench file."
+            )
+
+    def _note_gap(self, seconds: float, late: float) -> None:
+        """The instrument stood still for `seconds` before this stretch, which then began `late`."""
+        entry, track = self._entry, self.track
+        join = entry.join
+        assert join
+        place = "in_step" if join.at_start or join.hidden else "after_step"
+        self.notes["gaps"].append({place: join.row, "seconds": round(max(seconds, 0.0), 6)})
+        if track.exact[join.row] and not (join.to_baseline and track.split[join.row]):
+            self._late[join.row] = self._late.get(join.row, 0.0) + late
+        row = join.row + (not join.at_start)
+        is_one_step = entry.begins + entry.stretch.seconds <= track.ends[row] + track.guard
+        if self._key.mistimed and not (is_one_step and late < track.hold[row] - clearance(track)):
+            raise InstrumentError(  # their readings are in doubt too
+                f"The {self._timing.label} fell {late:.3g} s behind the other instruments, so the shot is void. Close "
+                "other programs on this PC, and try again."
+            )
+
+    def _late_steps(self) -> dict[str, Any]:
+        hold = self.track.hold
+        late = {row: round(hold[row] + more, 6) for row, more in self._late.items() if ran_long(hold[row], more)}
+        return {"late_steps": list(late), "late_durations": list(map(float, late.values()))} if late else {}

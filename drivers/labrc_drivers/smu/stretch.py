@@ -1,0 +1,96 @@
+"""What an instrument plays in one start, and what it tells the planner of itself.
+
+Whole numbers of time are microseconds.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ticks = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def microseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1e6 - 1e-4)
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """One start of the instrument. The columns of its levels and limits are the track's driven terminals.
+
+    before:  where the outputs are when it starts.
+    levels:  one point for each step, taken at its one of the `times`, which begin with 0. The outputs stay at the last.
+    length:  until its last edge has been made and its last reading taken.
+    reads:   when each reading starts.
+    kept:    which of them the track asks for. The others only watch the device.
+    looks:   further times at which a reading would be of use, at the ends of steps that are not read.
+    details: whatever the driver's `fit` has worked out.
+    """
+
+    before: Floats
+    levels: Floats
+    times: Ticks
+    length: int
+    reads: Ticks
+    kept: NDArray[np.intp]
+    looks: Ticks
+    limits: tuple[float, ...]
+    details: Any = None
+
+    @property
+    def seconds(self) -> float:
+        return self.length / 1e6
+
+    @property
+    def lengths(self) -> Ticks:
+        """Of the points. That of the last may be 0."""
+        return np.diff(self.times, append=self.length)
+
+    @property
+    def moves(self) -> bool:
+        return bool((self.levels != self.before).any())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """The seconds that an instrument needs for one track, and what it can play without the PC.
+
+    spare:       how long before its step's end a reading ends.
+    join:        enough to fetch the readings of one stretch, load a few new levels and start again.
+    quick_join:  the same if nothing has to be loaded.
+    streams:     it hands over readings while it plays. If not, stretches are kept short.
+    one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
+    slow_step:   a sweep with such steps waits after each for its condition to be judged.
+    timer_error: how far its clock may be off, as a share.
+    """
+
+    label: str
+    aperture: float
+    spare: float
+    shortest_step: float
+    join: float
+    quick_join: float
+    streams: bool = False
+    one_timer: bool = False
+    slow_step: float = 0.05
+    timer_error: float = 50e-6
+
+    @property
+    def conversion(self) -> int:
+        """A reading, and the time to spare after it."""
+        return microseconds(self.aperture + self.spare)
+
+    def fit(self, stretch: Stretch) -> Stretch | None:
+        """The stretch with its `details` and any further readings, or None if one start cannot play it."""
+        raise NotImplementedError
+
+    def join_seconds(self, previous: Stretch | None, stretch: Stretch) -> float:
+        """From the end of one fitted stretch to the start of the next; with no `previous`, to load the first."""
+        raise NotImplementedError

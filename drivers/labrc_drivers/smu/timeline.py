@@ -1,0 +1,150 @@
+"""A track as a row of events (edges and readings), and how much harm a join would do after each.
+
+Whole numbers of time are microseconds.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc import Schedule
+from labrc.shot import level_nearer_baseline
+from labrc_drivers.smu.joins import LONG, Join, clearance, find_joins
+from labrc_drivers.smu.pulses import Pulses
+from labrc_drivers.smu.steps import time_steps
+from labrc_drivers.smu.stretch import Floats, Mask, Ticks, Timing, microseconds
+
+LOOK_SECONDS = 0.4  # between the readings that watch a trip in a long step
+# The kinds of event, in their order within a row. An output waits while other instruments ramp. A mark does nothing,
+# but keeps a join from coming sooner.
+WAIT, EDGE, LOOK, READ, MARK = range(5)
+
+# The harm of a join. That of one in which the outputs stand still is a sum: for the level, and for the time it adds.
+_AT_BASELINE, _AT_A_STEADY_LEVEL, _IN_A_HOLD, _IN_A_LONG_BIAS = 0.0, 1.0, 2.0, 30.0
+_MAY_LENGTHEN, _LENGTHENS = 2.5, 4.0
+_ALLOWED_PAUSE, _PAUSE_IN_PASSING, _PAUSE_BETWEEN_PULSES = 0.5, 4.75, 25.0
+_AWAY_WITH_A_LIMIT = 10.0  # a dead PC would leave a terminal with max_away away from rest
+
+
+class Timeline:
+    """Each array has an entry for each event. A join "at" an event comes after it.
+
+    starts, stops: of the event itself.
+    levels:        where the outputs are after it.
+    resumes:       when the stretch after a join there begins.
+    harm:          of such a join; infinite where there can be none.
+    pauses:        whether such a join is better spent at the baseline.
+    wanted:        the joins that the shot itself calls for, by their events.
+    looks:         the times at which steps that are not read could be.
+    """
+
+    def __init__(self, track: Schedule, timing: Timing) -> None:
+        self.track, self.timing = track, timing
+        self._pulses = Pulses(track, LONG * timing.join)
+        guard = track.guard * bool(track.read)
+        settle = max((track.sense[name].settle or 0.0 for name in track.read), default=0.0)
+        step = max(guard + settle + timing.aperture + timing.spare + guard, timing.shortest_step)
+        joins, early = find_joins(track, timing, self._pulses, step)
+        edges, holds, tick = time_steps(track, timing, joins, microseconds(step - guard + (early or guard)))
+        self.edges, self.holds = np.append(edges, 0), np.append(holds, 0)
+        self.ends = np.cumsum(self.edges + self.holds)
+        self._lay_out(joins, tick, microseconds(guard + settle), microseconds(early or guard))
+        self.wanted = {self._event_of(join): join for join in joins}
+        self._weigh()
+
+    def join_at(self, event: int) -> Join:
+        row, pauses = int(self.rows[event]), bool(self.pauses[event])
+        at_start = not pauses and (self.kinds[event] == EDGE or self.rows[event + 1] == row)
+        return self.wanted.get(event) or Join(row, bool(at_start), to_baseline=pauses)
+
+    def _lay_out(self, joins: list[Join], tick: int, settle: int, after_reading: int) -> None:
+        track, timing, join_length = self.track, self.timing, microseconds(self.timing.join)
+        read, plateaus = track.measured & bool(track.read), self.ends - self.holds
+        waits, settled, tails = plateaus - self.edges, plateaus + settle, np.full(len(track), after_reading)
+        marked, marks = np.zeros(len(track), bool), self.ends.copy()
+        for join in joins:
+            if join.at_start:
+                settled[join.row] += join_length
+            elif not read[join.row]:
+                room = microseconds(timing.join + clearance(track)) * join.hidden
+                marked[join.row], tails[join.row] = True, max(room, after_reading)
+                marks[join.row] = max(marks[join.row] - room, plateaus[join.row])
+            if track.guard and not (join.at_start or join.hidden):
+                waits[join.row + 1] += -(-join_length // tick) * tick
+        last_reads = self.ends - tails - timing.conversion
+        readable = (last_reads >= settled) & (self.holds > 0)
+        self.looks: Ticks = last_reads[readable & ~read]
+        look_rows, looks = self._watching(last_reads, settled, readable, read)
+        rows = np.arange(len(track))
+        events = {
+            WAIT: (rows[waits < plateaus], waits[waits < plateaus]),
+            EDGE: (rows, plateaus),
+            LOOK: (look_rows, looks),
+            READ: (rows[read], last_reads[read]),
+            MARK: (rows[marked], marks[marked]),
+        }
+        own_rows, starts = map(np.concatenate, zip(*events.values(), strict=True))
+        order = np.argsort(own_rows, kind="stable")
+        self.rows: NDArray[np.intp] = own_rows[order]
+        self.starts: Ticks = starts[order]
+        self.kinds = np.repeat(np.array(list(events), np.int8), [len(each) for each, _ in events.values()])[order]
+        self.is_reading: Mask = (self.kinds == READ) | (self.kinds == LOOK)
+        self.stops: Ticks = self.starts + timing.conversion * self.is_reading
+        self.levels: Floats = track.levels[self.rows]
+        waiting = self.rows[self.kinds == WAIT]
+        self.levels[self.kinds == WAIT] = level_nearer_baseline(
+            track.baseline, track.origins[waiting], track.levels[waiting]
+        )
+
+    def _watching(self, last: Ticks, first: Ticks, readable: Mask, read: Mask) -> tuple[NDArray[np.intp], Ticks]:
+        """The rows and times of the readings that only watch for a trip, counted back from the `last` of each row."""
+        apart = max(microseconds(LOOK_SECONDS), self.timing.conversion)
+        watches = readable & bool(self.timing.streams and self.track.watched)
+        counts = np.where(watches, (last - first) // apart + 1 - read, 0)
+        rows = np.repeat(np.arange(len(last)), counts)
+        before_last = np.cumsum(counts)[rows] - 1 - np.arange(len(rows)) + read[rows]
+        return rows, last[rows] - apart * before_last
+
+    def _event_of(self, join: Join) -> int:
+        if not join.at_start:
+            return int(self.rows.searchsorted(join.row, "right")) - 1
+        first = int(self.rows.searchsorted(join.row))
+        return first + int(self.kinds[first] == WAIT)
+
+    def _weigh(self) -> None:
+        track, timing, pulses, rows = self.track, self.timing, self._pulses, self.rows
+        self.resumes: Ticks = np.append(self.starts[1:], self.stops[-1])
+        room, join = self.resumes - self.stops, microseconds(timing.join)
+        is_free = (room >= join) | ~track.exact[rows]
+        added = np.select([is_free, room >= microseconds(timing.quick_join)], [0.0, _MAY_LENGTHEN], _LENGTHENS)
+        standing = self._harm_of_standing()[rows] + added
+        pausing = np.select(
+            [pulses.at_baseline, track.split, pulses.passes_baseline, pulses.in_pulse & ~pulses.goes_on],
+            [np.inf, _ALLOWED_PAUSE, _PAUSE_IN_PASSING, _PAUSE_BETWEEN_PULSES],
+            np.inf,
+        )
+        pausing[:-1][pulses.at_baseline[1:]] = np.inf  # the next step serves as well
+        pausing = np.where(np.append(rows[1:] != rows[:-1], False), pausing[rows], np.inf)
+        if track.guard:  # nothing may be lengthened, and the PC has to be free when the others read
+            is_clear = self.stops + join + microseconds(clearance(track)) <= self.ends[rows]
+            standing[~(is_clear & (room >= join) & (self.kinds != WAIT))] = pausing[:] = np.inf
+            self.resumes = np.where(self.kinds == EDGE, np.minimum(self.resumes, self.stops + join), self.resumes)
+        self.harm: Floats = np.minimum(standing, pausing)
+        self.pauses: Mask = pausing < standing
+        for event, wanted in self.wanted.items():
+            self.harm[event], self.pauses[event] = -1.0, wanted.to_baseline
+        self.harm[-1] = -1.0
+        self.stops = np.where(self.pauses, self.ends[rows], self.stops)
+
+    def _harm_of_standing(self) -> Floats:
+        """For each row."""
+        track, pulses = self.track, self._pulses
+        harm = np.select(
+            [pulses.at_baseline, pulses.in_pulse & pulses.is_bias, pulses.in_pulse, pulses.in_hold],
+            [_AT_BASELINE, _IN_A_LONG_BIAS, np.inf, _IN_A_HOLD],
+            _AT_A_STEADY_LEVEL,
+        )
+        limited = [bool(track.terminals[name].max_away) for name in track.driven]
+        away: Floats = _AWAY_WITH_A_LIMIT * ((track.levels != track.baseline) & limited).any(axis=1)
+        return harm + away
