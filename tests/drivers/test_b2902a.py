@@ -9,6 +9,7 @@ from pymeasure.test import expected_protocol
 import labrc
 from labrc import InstrumentError, Refused, Sense, Stimulus
 from labrc.bench.checkup import check_bench
+from labrc.hardware.emulation import read_trace
 from labrc.testing.contract import Contract
 from labrc.testing.crash import kill_mid_shot
 from labrc_drivers.b2902a.smu import KeysightB2900
@@ -67,13 +68,11 @@ def test_a_wrong_bench_file_is_refused(edit, cause):
 @pytest.mark.parametrize(
     ("stimulus", "cause"),
     [
-        (pulses(width=1 / 3), "whole microseconds"),
-        (pulses(width=0.060001), "only 1 us in common"),
-        (pulses(count=1250), "list holds 2499"),
+        (pulses(width=5e-6), "timer needs 2e-05 s"),
         (pulses(gap=0.022), "too short"),
         (pulses(sense={"drain": Sense(range=0)}), "fix the range"),
         (pulses(gap=4.0, width=4.0, sense={"drain": Sense(integration=3)}), "at most 2 s"),
-        (Stimulus({"gate": 1.0}, [0.03, 0.031, 0.032], "drain"), "even intervals"),
+        (Stimulus({"gate": 1.0}, [0.03, 0.031, 0.032], "drain"), "no place between them to stop"),
     ],
 )
 def test_timing_that_it_cannot_play_is_refused(stimulus, cause):
@@ -102,7 +101,7 @@ def test_a_quick_read_after_a_long_pulse_is_not_stretched_to_its_length():
         assert bench.check(Stimulus({"gate": [1.0, 0.0]}, [400.0, 0.0], "drain", [False, True])) < 401
 
 
-def test_a_long_stream_is_split_after_resets_and_reads_as_in_the_simulation(heard):
+def test_a_long_stream_is_cut_between_its_pulses_and_reads_as_in_the_simulation(heard):
     parameters = {"seed": 3, "sim": QUIET, "width": 0.15, "gap": 0.1, "shot_seconds": 1e4}
     real, ideal = (
         labrc.run("pulse-stream", bench=bench_file(), emulate=True, **parameters),
@@ -111,9 +110,8 @@ def test_a_long_stream_is_split_after_resets_and_reads_as_in_the_simulation(hear
     assert real.table("currents")["current"] == pytest.approx(ideal.table("currents")["current"], rel=0.003, abs=1e-9)
     shot = real.shot(2)
     assert shot.stimulus.duration.sum() / 0.05 > 2500
-    (gap,) = shot.response.notes["gaps"]
-    assert 0 < gap["seconds"] < 1
-    assert shot.stimulus["gate"][gap["after_step"] - 1] == -3
+    for gap in shot.response.notes["gaps"]:
+        assert shot.stimulus["gate"][gap.get("in_step", gap.get("after_step"))] == 0
     assert (np.diff(shot.response.time) > 0).all()
     assert not any("*RST" in line for line in heard)
     assert_safe()
@@ -166,7 +164,7 @@ def test_a_stop_keeps_the_readings_taken():
     [
         ("drop", "connection.*outputs are at rest"),
         ("late", "late.*outputs are at rest"),
-        ("unplug", "connection.*ends at rest by itself"),
+        ("unplug", "connection.*stay away from rest until it can be reached"),
         ("protection", "switched off"),
     ],
 )
@@ -175,10 +173,13 @@ def test_a_fault_ends_the_run_with_its_cause_and_keeps_the_readings(fault, cause
     bench = bench_file(("timeout = 30.0", "timeout = 3.0")) if fault == "late" else bench_file()
     with pytest.raises(InstrumentError, match=cause):
         labrc.run("pulse-stream", bench=bench, emulate=True, out="cut.h5", sim={"inject": f"{fault}@9"}, **parameters)
-    assert_safe()
+    if fault == "unplug":  # the list that was playing ends its pulse, and stops at the read voltage
+        assert read_trace(bench).final("gate") == 0
+    else:
+        assert_safe()
     cut = labrc.open_run("cut.h5").shot(2)
     assert not cut.complete
-    assert len(cut.response) == (0 if fault == "unplug" else 2)
+    assert len(cut.response) in ((1, 2) if fault == "unplug" else (2,))  # the guardian may have added one
 
 
 def test_with_no_host_and_no_guardian_the_list_ends_at_rest():

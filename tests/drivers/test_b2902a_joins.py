@@ -6,6 +6,7 @@ import pytest
 import labrc
 from labrc import Above, Refused, Stimulus, Tripped
 from labrc.testing.crash import kill_mid_shot
+from support.sefet import bench_text
 from support.smus import OHMS, emulated, one_b2902a, one_keithley, safe_trace
 
 either_way = pytest.mark.parametrize("rule_out", ["", "all"])
@@ -106,9 +107,18 @@ def test_write_and_verify_stops_between_its_pulses():
     assert np.diff(times)[taken[:-1] > 1] == pytest.approx([0.001] * 3, abs=1e-9)
 
 
+def test_a_condition_on_pulses_of_either_sign_is_judged_as_they_pass_the_baseline():
+    with emulated(one_b2902a()) as bench:
+        response = bench.play(Stimulus({"drain": [1.0, -1.0] * 100}, 0.03, "drain", until=Above("drain", 0.0)))
+    assert response.ended == "condition" and len(response) < 50
+    trace = safe_trace(bench)
+    assert [*widths(trace, 1), *widths(trace, -1)] == pytest.approx([0.03] * len(response), abs=1e-9)
+
+
 def test_a_condition_on_pulses_with_no_place_to_stop_is_refused():
+    overlapping = {"gate": [1.0, 1.0, -1.0, -1.0] * 25, "drain": [1.0, -1.0, -1.0, 1.0] * 25}
     with pytest.raises(Refused, match="could not stop"):
-        emulated(one_b2902a()).check(Stimulus({"drain": [1.0, -1.0] * 50}, 0.03, "drain", until=Above("drain", 1.0)))
+        emulated(bench_text()).check(Stimulus(overlapping, 0.03, "drain", until=Above("drain", 1.0)))
 
 
 @pytest.mark.parametrize("held", [False, True])

@@ -73,10 +73,10 @@ class Outputs(ABC, Generic[T]):
     def check(self, smu: T) -> None:
         """After a stretch: raise if the instrument reports an error, or an output has gone off."""
 
-    def follow(self, smu: T, levels: Levels) -> None:  # noqa: B027
+    def follow(self, smu: T, levels: Levels) -> None:
         """A stretch has left the outputs at these levels, and the instrument's settings should say so too."""
 
-    def forget(self) -> None:  # noqa: B027
+    def forget(self) -> None:
         """After a failure, nothing is known of what the instrument holds."""
 
     def in_compliance(self, smu: T, wire: Wire) -> bool:

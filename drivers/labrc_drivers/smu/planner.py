@@ -56,11 +56,6 @@ def plan(track: Schedule, timing: Timing) -> Program:
         if not track.guard or (needed := max(costs[1:], default=0.0)) <= timing.join + track.guard / 2:
             break
         timing = replace(timing, join=needed)
-    if track.guard and (longest := max(each.seconds for each in stretches)) * timing.timer_error > track.guard:
-        raise Refused(
-            f"Over {longest:.0f} s a {timing.label}'s timer may drift out of step with the other instruments. Play "
-            f"this as shots of under {track.guard / timing.timer_error:.0f} s."
-        )
     program = _timed(timeline, entries, costs)
     _add_reactions(program, timeline, entries)
     program.returns_by_itself = bool((np.array([each.levels[-1] for each in stretches]) == track.baseline).all())
@@ -73,7 +68,7 @@ def _timed(timeline: Timeline, entries: list[Entry], costs: list[float]) -> Prog
     program = Program(track, timeline.edges / 1e6, timeline.holds / 1e6, costs[0])
     program.details = Plan(timeline.timing, entries)
     if track.guard:
-        program.edge[-1] = track.edge[-1]
+        program.edge[-1], program.hold[-1] = track.edge[-1], track.hold[-1]  # the return takes the others' time
         return program
     for previous, entry, cost in zip(entries, entries[1:], costs[1:], strict=False):
         join = entry.join
@@ -92,6 +87,7 @@ def _timed(timeline: Timeline, entries: list[Entry], costs: list[float]) -> Prog
 def _add_reactions(program: Program, timeline: Timeline, entries: list[Entry]) -> None:
     """How late it may notice a trip or a condition."""
     track, timing = program.track, timeline.timing
+    program.standstill_seconds = timing.join * bool(track.guard or timing.streams)  # otherwise it stops at a join
     for entry in entries if track.until else ():
         if len((stretch := entry.stretch).kept):
             left = stretch.seconds - stretch.reads[stretch.kept[0]] / 1e6 - timing.aperture
@@ -174,7 +170,7 @@ class _Cutter:
         return reading, min(int(self.line.stops.searchsorted(due, "right")) - 1, wanted)
 
     def _best_place(self, reading: int, reach: int) -> int:
-        """The least harmful place up to `reach`, and after the `reading` if that is in reach. Failing that, the next."""
+        """The least harmful place up to `reach`, and after the `reading` if that is in reach. Else the next."""
         line, first = self.line, self._first
         low = reading if reading <= reach and line.harm[reading : reach + 1].min() < np.inf else first
         harm = line.harm[low : reach + 1]

@@ -21,6 +21,7 @@ from labrc_drivers.visa import Link
 
 Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
 _LAST_POLL_SECONDS = 0.002
+_HURRY_SECONDS = 0.15  # after a shorter join, the readings are handed over once the next stretch has started
 _LONGEST_SILENCE = 5.0  # s, while no reading is due. So a lost link is noticed
 # A stretch that starts later than this moves the rest of the shot, so that no step is cut short. One that only reads
 # may be later, and the next join makes up for it.
@@ -52,7 +53,7 @@ class Playback(Generic[T]):
         self._key = Key(program.label, 0, 0.0, (), {}, np.empty(0, np.intp))
         self._taken, self._fault, self._unfetched = 0, "", False  # of the readings of this stretch
         self._limited: set[str] = set()  # the terminals that were in compliance at the last poll
-        self._progress = Progress()
+        self._progress, self._is_in_a_hurry = Progress(), False
         self._late: dict[int, float] = {}  # for the steps that have a join, by how much it lengthened them
         currents = [wire.name for wire in outputs.wires if wire.sensed == "CURR"]
         self.notes: dict[str, Any] = {"gaps": [], "peak_current": dict.fromkeys(currents, 0.0)}
@@ -84,6 +85,8 @@ class Playback(Generic[T]):
             with self._link.talking() as smu:
                 self.keep_readings(smu)
         progress, self._progress = self._progress, Progress()
+        if self.is_playing and self._is_in_a_hurry:  # storing them could make the next start late
+            self._progress.readings, progress.readings = progress.readings, Response()
         if not self.is_playing:
             progress.readings = replace(progress.readings, notes=self.notes | self._late_steps())
         progress.finished, progress.fetch_again_at = not self.is_playing, self._due
@@ -102,11 +105,12 @@ class Playback(Generic[T]):
         return "Its outputs stay away from rest until it can be reached."
 
     def _play(self) -> Waits:
-        """From the start of the first stretch on. The player judges the readings of each before the next is loaded."""
+        """From the start of the first stretch on. The player judges trips and conditions before the next is loaded."""
         track, planned = self.track, self._origin
         yield from self._see_through()
         for entry in self._entries[1:]:
             ended, due = self._started + self._entry.stretch.seconds, planned + entry.begins - self._entry.begins
+            self._is_in_a_hurry = not track.until and due - ended < _HURRY_SECONDS
             yield self._clock.now()
             with self._link.talking() as smu:
                 self._outputs.load(smu, track, entry.stretch)
@@ -122,6 +126,7 @@ class Playback(Generic[T]):
             planned = due if track.guard or (late < jitter and due - ended > self._timing.quick_join) else self._started
             self._make_key(mistimed=0 < track.guard < late)
             self._note_gap(self._started - ended, late)
+            self._is_in_a_hurry = False
             yield from self._see_through()
         with self._link.talking() as smu:
             self._outputs.follow(smu, self._outputs.levels_at(track.held))

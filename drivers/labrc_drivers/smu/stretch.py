@@ -68,7 +68,6 @@ class Timing:
     streams:     it hands over readings while it plays. If not, stretches are kept short.
     one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
     slow_step:   a sweep with such steps waits after each for its condition to be judged.
-    timer_error: how far its clock may be off, as a share.
     """
 
     label: str
@@ -80,7 +79,6 @@ class Timing:
     streams: bool = False
     one_timer: bool = False
     slow_step: float = 0.05
-    timer_error: float = 50e-6
 
     @property
     def conversion(self) -> int:

@@ -19,6 +19,8 @@ ASSUMPTIONS = {
     "floor_blocks_compliance": "A B2900 refuses a compliance below its lowest automatic range.",
     "auto_range_skews_channels": "If a channel of a B2900 ranges automatically, channel 2 starts 1 ms after channel 1.",
     "measuring_switches_on": "A measuring query switches a B2900's output on, unless automatic output-on is off.",
+    "open_sense_runs_away": "With four wires and an open sense lead, a B2900 sees 0 V: a voltage source goes to the "
+    "end of its range, and a current source has no voltage limit.",
     "narrow_bl_models": "The timers of the BL models start at 200 us, and a B2901BL has no range under 1 uA and none "
     "over 21 V or 1.5 A.",
 }

@@ -25,7 +25,7 @@ class Channel:
     def __init__(self, line: Line, values: dict[str, Any]) -> None:
         self.line, self.values = line, values
         self.times, self.levels = np.zeros(1), np.zeros(1)
-        self.plans = 0
+        self.plans, values["sense_open"] = 0, False
         self.trace: list[Floats] = []
         self.clear()
 
@@ -52,6 +52,11 @@ class Channel:
         values, source = self.values, self.values["source"]
         limit, off_at = float(values[f"{other(source)}.limit"]), self.end if self.running else math.inf
         output = Output(self.times, self.levels, limit, source == "CURR", values["output"])
+        if values["remote"] and values["sense_open"]:
+            if source == "VOLT":
+                output.levels = np.sign(self.levels) * SOURCE_REACH * values["VOLT.range"]
+            else:
+                output.compliance = values["VOLT.ranges"][-1] * SOURCE_REACH
         output.off_at, output.protected = off_at if values["auto_off"] else math.inf, values["protection"]
         return output
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial
 
+import numpy as np
+
 from labrc.hardware import Emulation
 from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
 from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
 from labrc_sim.emulators.b2902a.data import DataCommands
-from labrc_sim.emulators.b2902a.readings import ELEMENTS, other
+from labrc_sim.emulators.b2902a.readings import ELEMENTS, Readings, other
 from labrc_sim.emulators.b2902a.settings import ACTION_NODES, declare_settings
 from labrc_sim.emulators.b2902a.triggers import Machine
 from labrc_sim.emulators.circuit import circuit_of
@@ -36,7 +38,8 @@ class EmulatedB2902A(ScpiInstrument):
         self.channels = self.model.channels
         super().__init__(emulation.clock)
         self.emulation, self.memory = emulation, emulation.memory(name)
-        emulation.offer("protection")
+        emulation.offer("protection", "open_sense")
+        self._buffer, self._buffered = emulation.memory(f"{name} readings"), list[object]()
         self.channel = {number: Channel((name, str(number)), values) for number, values in self.values.items()}
         self.circuit = circuit_of(emulation)
         self.circuit.attach(name, resolution=0.0)
@@ -56,6 +59,7 @@ class EmulatedB2902A(ScpiInstrument):
                 channel.values["output"] = left.on and left.off_at > self.now
                 channel.machines = {action: Machine(end) for action, end in state["ends"].items()}
                 channel.held = state["held"]
+        self._find_readings()
         self.changed()
 
     def number_text(self, value: float) -> str:
@@ -97,8 +101,13 @@ class EmulatedB2902A(ScpiInstrument):
             self.changed()
         if self.emulation.strikes("protection"):
             self._trip(1)
+        if self.emulation.strikes("open_sense") and "open_sense_runs_away" in self.assumed:
+            for channel in self.channel.values():
+                channel.values["sense_open"] = True
+            self.changed()
         for channel in self.channel.values():
             channel.feed_trace(now)
+        self._keep_readings()
 
     def busy_until(self) -> float:
         return max(channel.end for channel in self.channel.values())
@@ -111,6 +120,7 @@ class EmulatedB2902A(ScpiInstrument):
             ends = {action: machine.end for action, machine in channel.machines.items()}
             state[str(number)] = {"values": channel.values, "ends": ends, "held": channel.held}
         self.memory.try_write(state)
+        self._keep_readings()
 
     def in_compliance(self, number: int) -> bool:
         return bool(self.circuit.measure([self.channel[number].line])[0].in_compliance)
@@ -170,10 +180,34 @@ class EmulatedB2902A(ScpiInstrument):
         super().clear_status()
         self._lost_events = 0
 
+    def _keep_readings(self) -> None:
+        """They outlive the process, as do those that the meters have still to take."""
+        runs = {str(number): channel.readings for number, channel in self.channel.items() if channel.readings}
+        marks: list[object] = [(run, len(run.stamps), run.done(self.now)) for run in runs.values()]
+        if marks != self._buffered:
+            self._buffered = marks
+            self._buffer.try_write({"now": self.now} | {number: run.as_table() for number, run in runs.items()})
+
+    def _find_readings(self) -> None:
+        """Of a run that an earlier process began. The circuit goes back to take those that came due meanwhile."""
+        kept = self._buffer.read()
+        for number, channel in self.channel.items():
+            if table := kept.get(str(number)):
+                channel.readings = run = Readings.from_table(channel.line, table)
+                acquire, run.traced = channel.machines["ACQ"], run.done(kept["now"])
+                acquire.triggers = run.stamps + run.zero
+                acquire.delay = float(np.sum(run.meter.starts[:1] - acquire.triggers[:1]))
+                if run.traced < len(run.stamps):
+                    self.circuit.now = min(self.circuit.now, kept["now"])
+                    self.circuit.listen(channel.line, run.meter)
+        self.now = self.circuit.catch_up()
+
     def _tell_circuit(self) -> None:
         for number, channel in self.channel.items():
             output = channel.output()
-            mark = channel.plans, output.compliance, output.forces_current, output.on, output.off_at, output.protected
+            is_blind = channel.values["remote"] and channel.values["sense_open"]
+            limits = output.compliance, output.forces_current, output.protected, is_blind
+            mark = channel.plans, output.on, output.off_at, limits
             if self._told.get(number) != mark:
                 self._told[number] = mark
                 self.circuit.play(channel.line, output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -34,12 +35,29 @@ class Readings:
         self.stamps = triggers - self.zero
         self.meter.expect(triggers + delay, triggers + delay + self.values["aperture"])
 
+    def as_table(self) -> dict[str, Any]:
+        """For a memory on disk. `from_table` undoes it."""
+        meter, values = self.meter, {key: value for key, value in self.values.items() if not key.endswith(".list")}
+        numbers = np.column_stack([self.stamps, meter.starts, meter.ends, meter.sums[: len(self.stamps)]])
+        table = {"values": values, "functions": list(self.functions), "zero": self.zero}
+        return table | {"columns": numbers.shape[1], "numbers": base64.b64encode(numbers.tobytes()).decode()}
+
+    @classmethod
+    def from_table(cls, line: Line, table: Mapping[str, Any]) -> Readings:
+        readings = cls(line, table["values"], table["functions"], table["zero"])
+        numbers = np.frombuffer(base64.b64decode(table["numbers"])).reshape(-1, table["columns"]).copy()
+        readings.stamps, readings.meter.starts, readings.meter.ends = numbers[:, :3].T
+        readings.meter.sums = numbers[:, 3:]
+        return readings
+
     def done(self, now: float) -> int:
         return self.meter.done(now)
 
     def table(self, first: int, last: int) -> Floats:
         """These readings, with a column for each of the `ELEMENTS`."""
         volts, amperes, source, limited = self.meter.means(first, last)
+        if self.values["remote"] and self.values["sense_open"]:
+            volts, limited = 0 * volts, limited & (self.values["source"] == "VOLT")
         volts, _ = self._digitise("VOLT", volts)
         amperes, step = self._digitise("CURR", amperes)
         status = (

@@ -74,6 +74,7 @@ _PLAIN: dict[str, tuple[str, Kind]] = {
     "[:SOURce#]:SWEep:SPACing": ("sweep.spacing", Choice("LINear", "LOGarithmic")),
     "[:SOURce#]:SWEep:STAir": ("sweep.stair", Choice("SINGle", "DOUBle")),
     "[:SOURce#]:SWEep:DIRection": ("sweep.direction", Choice("UP", "DOWN")),
+    ":SENSe#:REMote": ("remote", Switch(False)),
     ":OUTPut#:ON:AUTO": ("auto_on", Switch(True)),
     ":OUTPut#:OFF:AUTO": ("auto_off", Switch(False)),
     ":OUTPut#:FILTer[:LPASs][:STATe]": ("filter", Switch(True)),
@@ -87,7 +88,6 @@ _PLAIN: dict[str, tuple[str, Kind]] = {
 }
 # These are kept and reported, and change no reading.
 _IDLE: dict[str, Kind] = {
-    ":SENSe#:REMote": Switch(False),
     ":SENSe#:RESistance:MODE": Choice("MANual", "AUTO"),
     ":SENSe#:RESistance:OCOMpensated": Switch(False),
     ":SENSe#:RESistance:RANGe[:UPPer]": Number(2.0, 0, 2e8),

@@ -59,12 +59,12 @@ class Apertures:
     def __init__(self, line: Line) -> None:
         self.lines: Sequence[Line] = [line]
         self.starts = self.ends = np.empty(0)
-        self._sums = np.empty((0, 1 + len(Reading._fields)))  # of time, and of time times each field
+        self.sums = np.empty((0, 1 + len(Reading._fields)))  # of time, and of time times each field
 
     def expect(self, starts: Array, ends: Array) -> None:
         """All the spans, in order and not overlapping. Those that have passed keep their readings."""
         self.starts, self.ends = starts, ends
-        self._sums = np.vstack([self._sums, np.zeros((max(0, len(starts) - len(self._sums)), self._sums.shape[1]))])
+        self.sums = np.vstack([self.sums, np.zeros((max(0, len(starts) - len(self.sums)), self.sums.shape[1]))])
 
     def done(self, now: float) -> int:
         """How many readings are complete."""
@@ -72,7 +72,7 @@ class Apertures:
 
     def means(self, first: int, last: int) -> Reading:
         """A reading is in compliance if any part of it was."""
-        sums = self._sums[first:last]
+        sums = self.sums[first:last]
         volts, amperes, level, limited = (sums[:, 1:] / sums[:, :1]).T
         return Reading(volts, amperes, level, limited > 0)
 
@@ -87,7 +87,7 @@ class Apertures:
 
     def take(self, starts: Array, ends: Array, readings: Sequence[Reading]) -> None:
         weighted = np.array([np.ones(len(starts)), *readings[0]]) * (ends - starts)
-        np.add.at(self._sums, self.ends.searchsorted(starts, "right"), weighted.T)
+        np.add.at(self.sums, self.ends.searchsorted(starts, "right"), weighted.T)
 
 
 class Sampler:
