@@ -56,9 +56,12 @@ def test_it_connects_over_a_link_with_no_device_clear(monkeypatch):
 
 
 def test_a_closed_hislip_link_is_made_anew_to_park(room):
-    polls = iter([False] * 5 + [True])
+    once = iter([True])
 
-    with emulated() as bench, hislip(room.smu, lambda line: "OPER" in line and next(polls, False)) as address:
+    def in_the_second_pulse(line):
+        return "OPER" in line and room.smu.channel[1].level_at(room.smu.now) == 2 and next(once, False)
+
+    with emulated() as bench, hislip(room.smu, in_the_second_pulse) as address:
         bench.rack.drivers["smu"].close()
         bench.rack.build({"smu": {"address": address, "backend": "@py"}})
         bench.rack.drivers["smu"].open(bench.terminals)
