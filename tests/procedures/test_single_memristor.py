@@ -20,7 +20,9 @@ def measured(procedure, driver, name, sim, **parameters):
     return run
 
 
-@pytest.mark.parametrize(("driver", "name"), [("simulated", "y"), ("keithley2400", "top"), ("nidcpower", "cell")])
+@pytest.mark.parametrize(
+    ("driver", "name"), [("simulated", "y"), ("b2902a", "top"), ("keithley2400", "top"), ("nidcpower", "cell")]
+)
 def test_kinetics_finds_the_time_constants(driver, name):
     run = measured("pani-kinetics", driver, name, NOMINAL | {"noise": 0.002}, potentiation=400, depression=40)
     assert run.results["verdict"] == "Measured." and len(run.plots) == 2
