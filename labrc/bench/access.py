@@ -34,7 +34,7 @@ class Access:
         self.rack, self.origin = rack, 0.0
         self._wiring = ""
         self._opened: list[str] = []
-        self._failure: str | None = None  # why the outputs may not be at rest
+        self.failure: str | None = None  # why the outputs may not be at rest
         self._takeover: Takeover | None = None
         self._deadline: Deadline | None = None
         self._reached = ExitStack()
@@ -91,7 +91,7 @@ class Access:
             self._each("halt", lambda instrument: instrument.halt())  # if that matters, parking fails too
             goal = "reach rest. Check its outputs before touching the sample"
             failures += self._each(goal, lambda instrument: instrument.park({} if guardian_was_here else baseline))
-        self._failure = " ".join(failures) or None
+        self.failure = " ".join(failures) or None
         if failures and self._takeover:
             failures.append("The guardian keeps trying after this program has ended.")
         elif guardian_was_here and baseline:
@@ -109,7 +109,7 @@ class Access:
                 self._opened.clear()
                 if self._takeover:
                     with suppress(OSError):  # the next open then parks once more, which is harmless
-                        self._takeover.closed(self._failure)
+                        self._takeover.closed(self.failure)
 
     def mount(self, number: int) -> None:
         """Swap the simulated device, if there is one."""

@@ -40,6 +40,10 @@ class Backend(Protocol):
         """Whether any level has reached the instruments."""
 
     @property
+    def failed_to_park(self) -> bool:
+        """Whether the last attempt to reach rest has failed."""
+
+    @property
     def identities(self) -> Mapping[str, Any]:
         """What each instrument said of itself when it was opened."""
 

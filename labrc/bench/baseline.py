@@ -1,16 +1,142 @@
-"""Levels to hold, as they are given and as they are shown."""
+"""The levels that a bench holds between shots: moving them, watching over them, and giving them up."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from labrc.bench.backend import Backend
+from labrc.bench.control import Control
+from labrc.bench.session import Session
+from labrc.common.background import repeating_every
 from labrc.common.quantities import to_number
 from labrc.common.text import format_quantity
-from labrc.errors import Refused
+from labrc.errors import LabrcError, Refused, explain
+from labrc.instrument.protocol import WATCH_SECONDS
 from labrc.shot.limits import Limits
 from labrc.shot.schedule import Levels
 from labrc.shot.terminal import Terminal
+
+log = logging.getLogger(__name__)
+
+
+class Baseline:
+    """It lasts for one opening of a bench.
+
+    levels: of the terminals that are held away from rest.
+    lock:   is held by whoever uses the backend, since the watch over the levels has a thread of its own.
+    needed: a run must not go on without its levels, even if the procedure catches the error that lost them.
+    """
+
+    def __init__(
+        self, backend: Backend, session: Session, terminals: Callable[[], Mapping[str, Terminal]], *, needed: bool
+    ) -> None:
+        self._backend, self._session, self._terminals, self._needed = backend, session, terminals, needed
+        self.levels: dict[str, float] = {}
+        self.lock = threading.RLock()
+        self._watch: ExitStack | None = None
+        self._unreported: Exception | None = None
+        self._parked_for_pause = False  # by the watch. The levels return with the bench's next call
+        self._told_of_dead_pc = False
+
+    def move_to(self, levels: dict[str, float]) -> None:
+        backend = self._backend
+        backend.ramp(levels)
+        self.levels = levels
+        if levels and backend.rack.has_hardware and backend.applied and not self._told_of_dead_pc:
+            self._told_of_dead_pc = True
+            log.warning("No timer ends a held level. If the whole PC dies, the instrument leaves it on.")
+        if levels and backend.rack.clock.realtime and not self._watch:
+            self._watch = ExitStack()
+            self._watch.enter_context(repeating_every(WATCH_SECONDS / 2, self._look, "labrc-baseline"))
+
+    @contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """For whenever hands may touch the sample. The levels return afterwards, unless the block fails."""
+        levels = self.levels
+        try:
+            self._backend.ramp({})
+            self.levels = {}
+            yield
+            self._backend.ramp(levels)
+        except BaseException as error:
+            self.levels = levels
+            self.drop(error)
+            raise
+        self.levels = levels
+
+    def wait_out_pause(self, control: Control) -> None:
+        """It also raises `Aborted` if the run has been stopped."""
+        if control.paused and self._backend.rack.has_hardware:
+            with self.at_rest():
+                control.checkpoint()
+        control.checkpoint()
+        if self._parked_for_pause:
+            self._parked_for_pause = False
+            self._backend.ramp(self.levels)
+
+    def drop(self, error: BaseException) -> None:
+        """Go to rest because of this error, and forget the levels."""
+        held, self.levels = self.levels, {}
+        if held:
+            with self._session.shielded() as control:
+                if self._needed and isinstance(error, LabrcError):
+                    control.fail(error)
+                self._backend.park()
+            self.say_at_rest(held, explain(error))
+
+    def say_at_rest(self, held: Levels, why: str, *, aloud: bool = True) -> None:
+        levels = in_words(self._terminals(), held)
+        if self._backend.failed_to_park:
+            log.warning(
+                "The outputs may still hold %s. Close the bench, so that its guardian takes over. %s", levels, why
+            )
+            return
+        if aloud:
+            log.warning("The outputs are at rest, and no longer hold %s. %s", levels, why)
+        with suppress(OSError):  # a full disk is the run's to report
+            self._session.recorder.event("rest", why=why)
+
+    def raise_what_the_watch_met(self) -> None:
+        """A trip between two calls has nobody to be raised to, so the next call raises it, once."""
+        if error := self._unreported:
+            self._unreported = None
+            raise error
+
+    def stop_watching(self) -> None:
+        if self._watch:
+            self._watch.close()
+
+    def _look(self) -> None:
+        """Between the bench's calls: at the trips and `max_away` of what is held, and at the operator's Pause."""
+        if not self.lock.acquire(blocking=False):
+            return
+        control = self._session.control
+        try:
+            if self.levels and control and control.paused and not self._parked_for_pause:
+                self._parked_for_pause = True
+                self._backend.park()
+            elif self.levels:
+                self._backend.watch()
+        except Exception as error:
+            held, self.levels, self._unreported = self.levels, {}, error
+            self.say_at_rest(held, explain(error))
+            if control and isinstance(error, LabrcError):
+                control.fail(error)
+        finally:
+            self.lock.release()
+
+
+def checked_seconds(given: Any) -> float:
+    """The length of a wait, or `Refused`."""
+    with suppress(ValueError, TypeError):
+        if 0 <= (seconds := to_number(given, "s")) < math.inf:
+            return seconds
+    raise Refused(f"The bench cannot wait for {given!r}. Give a time in seconds, from 0 up.")
 
 
 def checked_levels(limits: Limits, given: Mapping[str, Any]) -> dict[str, float]:

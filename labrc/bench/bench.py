@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-import math
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from labrc.bench.backend import Backend, Request
-from labrc.bench.baseline import checked_levels, in_words
+from labrc.bench.baseline import Baseline, checked_levels, checked_seconds, in_words
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
 from labrc.bench.control import AT_ONCE, Control
@@ -22,17 +19,12 @@ from labrc.bench.seam import Seam
 from labrc.bench.session import Session
 from labrc.bench.stored_shot import StoredShot, Watcher, cause_of_cut
 from labrc.bench.tracks import CompiledShot
-from labrc.common.background import repeating_every
-from labrc.common.quantities import to_number
-from labrc.errors import LabrcError, Refused, explain, unknown
-from labrc.instrument.protocol import WATCH_SECONDS
+from labrc.errors import LabrcError, Refused, unknown
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 from labrc.shot.terminal import Terminal
-
-log = logging.getLogger(__name__)
 
 
 class Bench:
@@ -51,13 +43,9 @@ class Bench:
         self._limits = {name: Limits(terminals) for name, terminals in self.wirings.items()}
         self.wiring = self._known(wiring or Cables(self.rack).wiring or next(iter(self.wirings)))
         self.held_for_the_run = checked_levels(self.limits(), hold or {})
-        self._baseline = self._away(self.held_for_the_run)
+        self._baseline = self._baseline_when_closed()
         self.seconds = 0.0
         self._open: ExitStack | None = None
-        self._lock = threading.RLock()  # the watch over held levels has a thread of its own
-        self._watching = self._told_of_dead_pc = False
-        self._parked_for_pause = False  # by that thread. The baseline returns with the next call
-        self._unreported: BaseException | None = None  # what that thread has met, until the next call raises it
 
     @property
     def terminals(self) -> Mapping[str, Terminal]:
@@ -76,7 +64,7 @@ class Bench:
     @property
     def baseline(self) -> dict[str, float]:
         """The levels of the terminals that are held away from rest."""
-        return dict(self._baseline)
+        return dict(self._baseline.levels)
 
     @property
     def applied(self) -> bool:
@@ -103,7 +91,7 @@ class Bench:
     def compile(self, stimulus: Stimulus, wiring: str | None = None, baseline: Levels | None = None) -> CompiledShot:
         """A stimulus as it would be played from the present baseline or a given one, or `Refused`. Nothing moves."""
         self.refuse_held_for_the_run(stimulus.levels)
-        schedule = self.limits(wiring).schedule(stimulus, self._baseline if baseline is None else baseline)
+        schedule = self.limits(wiring).schedule(stimulus, self._baseline.levels if baseline is None else baseline)
         return self._backend.compile(wiring or self.wiring, schedule)
 
     def check(self, stimulus: Stimulus, wiring: str | None = None) -> float:
@@ -126,7 +114,7 @@ class Bench:
             except BaseException as error:
                 self.seconds = backend.seconds
                 stored.end(self.seconds, cut_by=error)
-                self._drop_baseline(error)
+                self._baseline.drop(error)
                 raise
             self.seconds = backend.seconds
             return stored.end(self.seconds)
@@ -146,28 +134,29 @@ class Bench:
 
             def check() -> CompiledShot:
                 self.refuse_held_for_the_run(asked)
-                details["levels"] = self._away(self._baseline | checked_levels(self.limits(), asked))
-                return self._backend.compile(self.wiring, self.limits().ramp(self._baseline, details["levels"]))
+                details["levels"] = self._away(self._baseline.levels | checked_levels(self.limits(), asked))
+                return self._backend.compile(self.wiring, self.limits().ramp(self._baseline.levels, details["levels"]))
 
             self.session.compare_with_plan(self._accepted(Request("hold", details), check).schedule)
             self._move_baseline(details["levels"])
 
     def rest(self) -> None:
         """Let every terminal that `hold` has moved go back to rest."""
-        self.hold(dict.fromkeys(self._baseline.keys() - self.held_for_the_run.keys()))
+        self.hold(dict.fromkeys(self._baseline.levels.keys() - self.held_for_the_run.keys()))
 
     def wait(self, seconds: float) -> None:
         """Let bench time pass at the baseline, with the trips watching. A simulation takes no real time for it."""
-        seconds = _duration(seconds)
+        seconds = checked_seconds(seconds)
         request = Request("wait", {"seconds": seconds}, step := Stimulus({}, seconds))
         with self._turn() as control:
             limits, backend = self.limits(), self._backend
             self._accepted(
-                request, lambda: backend.compile(self.wiring, limits.schedule(step, self._baseline), waiting=True)
+                request,
+                lambda: backend.compile(self.wiring, limits.schedule(step, self._baseline.levels), waiting=True),
             )
             with self._stored_as(request):
                 while seconds := backend.wait(seconds):
-                    self._wait_out_pause(control)
+                    self._baseline.wait_out_pause(control)
 
     def rewire(self, wiring: str) -> None:
         """Change to another wiring, at rest. On hardware the operator is told which cables to move."""
@@ -175,10 +164,10 @@ class Bench:
             with self._turn():
                 request = Request("rewire", {"wiring": wiring})
                 self._accepted(
-                    request, lambda: self._backend.compile(wiring, self.limits(wiring).ramp({}, self._baseline))
+                    request, lambda: self._backend.compile(wiring, self.limits(wiring).ramp({}, self._baseline.levels))
                 )
                 self.session.recorder.event("rewire", wiring=wiring)
-                with self._at_rest():
+                with self._baseline.at_rest():
                     self._backend.rewire(wiring)
                     self.wiring = wiring
 
@@ -187,14 +176,14 @@ class Bench:
         with self._turn():
             self._backend.break_before(Request("mount", {"number": number}))
             self.session.recorder.event("mount", number=number)
-            with self._at_rest():
+            with self._baseline.at_rest():
                 self._backend.mount(number)
 
     def ask(self, text: str) -> str:
         """Put a request to the operator, at rest, and give their answer. An emulated run gives no answer."""
         with self._turn():
             self._backend.break_before(Request("ask"))
-            with self._at_rest():
+            with self._baseline.at_rest():
                 answer = self._backend.ask(text)
                 self.session.recorder.event("ask", text=text, answer=answer)
         return answer
@@ -203,7 +192,9 @@ class Bench:
         """Connect to the instruments. Close it again with `close`, or by using it in a `with` block."""
         if self._open is not None:
             raise LabrcError(f"The bench {self.name} is open already. Close it first.")
-        self.session, self._baseline = session or self.session, {}
+        self.session = session or self.session
+        self._baseline = self._baseline_when_closed()
+        self._baseline.levels = {}
         self._open = stack = ExitStack()
         try:
             with self.session.shielded():
@@ -224,51 +215,48 @@ class Bench:
         return self if self._open is not None else self.open()
 
     def __exit__(self, *error: Any) -> None:
-        with self._lock, self.session.shielded():
+        baseline = self._baseline
+        with baseline.lock, self.session.shielded():
             stack, self._open = self._open, None
             if stack is None:
                 return
-            held, self._baseline = self._baseline, {}
+            held, baseline.levels = baseline.levels, {}
+            self._baseline = self._baseline_when_closed()
+            baseline.stop_watching()
             stack.__exit__(*error)
             if held:
-                self._say_at_rest(held, "The bench was closed.", aloud=self.session.planned is None)
-            self._baseline = self._away(self.held_for_the_run)
-            unreported, self._unreported = self._unreported, None
-            if unreported and not any(error):
-                raise unreported
+                baseline.say_at_rest(held, "The bench was closed.", aloud=self.session.planned is None)
+            if not any(error):
+                baseline.raise_what_the_watch_met()
 
     def __repr__(self) -> str:
-        state = "closed" if self._open is None else f"holding {self._in_words()}" if self._baseline else "at rest"
+        held = in_words(self.terminals, self._baseline.levels)
+        state = "closed" if self._open is None else f"holding {held}" if held else "at rest"
         return f"<Bench {self.name}{' (simulated)' if self.rack.simulated else ''}, {state}>"
+
+    def _baseline_when_closed(self) -> Baseline:
+        """A closed bench checks its shots from the levels that it will hold for the run."""
+        baseline = Baseline(self._backend, self.session, lambda: self.terminals, needed=bool(self.held_for_the_run))
+        baseline.levels = self._away(self.held_for_the_run)
+        return baseline
 
     @contextmanager
     def _turn(self) -> Iterator[Control]:
         """One call's use of the bench. A stop, an interrupt or a failure ends with the outputs at rest."""
-        with self._lock:
+        with self._baseline.lock:
             if self._open is None:
                 raise LabrcError(
                     "The bench is not open. Use it inside its `with` block, or in a procedure's `execute`."
                 )
-            if unreported := self._unreported:
-                self._unreported = None
-                raise unreported
+            self._baseline.raise_what_the_watch_met()
             try:
                 with self.session.shielded() as control:
-                    self._wait_out_pause(control)
+                    self._baseline.wait_out_pause(control)
                     yield control
             except (LabrcError, OSError, KeyboardInterrupt) as error:
                 if not isinstance(error, Refused):
-                    self._drop_baseline(error)
+                    self._baseline.drop(error)
                 raise
-
-    def _wait_out_pause(self, control: Control) -> None:
-        if control.paused and self.rack.has_hardware:
-            with self._at_rest():
-                control.checkpoint()
-        control.checkpoint()
-        if self._parked_for_pause:
-            self._parked_for_pause = False
-            self._backend.ramp(self._baseline)
 
     def _accepted(self, request: Request, check: Callable[[], CompiledShot]) -> CompiledShot:
         """Check a request, and mend any break that lies before it. A refusal is stored, since it may be caught."""
@@ -288,7 +276,7 @@ class Bench:
     def _mend(self, seam: Seam) -> None:
         session, skipping = self.session, None
         session.recorder.event("seam", insist=seam.insist, gap=seam.gap)
-        with self._at_rest(), session.shielded() as control:
+        with self._baseline.at_rest(), session.shielded() as control:
             try:
                 with control.interruptible(AT_ONCE):
                     session.recover(seam)
@@ -303,15 +291,7 @@ class Bench:
 
     def _move_baseline(self, levels: dict[str, float]) -> None:
         with self._stored_as(Request("hold", {"levels": levels})):
-            self._backend.ramp(levels)
-            self._baseline = levels
-        if levels and self.rack.has_hardware and self._backend.applied and not self._told_of_dead_pc:
-            self._told_of_dead_pc = True
-            log.warning("No timer ends a held level. If the whole PC dies, the instrument leaves it on.")
-        if levels and self.rack.clock.realtime and not self._watching and self._open is not None:
-            self._watching = True
-            self._open.callback(setattr, self, "_watching", False)
-            self._open.enter_context(repeating_every(WATCH_SECONDS / 2, self._watch, "labrc-baseline"))
+            self._baseline.move_to(levels)
 
     @contextmanager
     def _stored_as(self, request: Request) -> Iterator[None]:
@@ -321,60 +301,11 @@ class Bench:
             yield
         except BaseException as error:
             cause = cause_of_cut(error)
-            self._drop_baseline(error)
+            self._baseline.drop(error)
             raise
         finally:
             self.seconds = self._backend.seconds
             self.session.recorder.timed_event(request.kind, self.seconds, **request.details, **cause)
-
-    @contextmanager
-    def _at_rest(self) -> Iterator[None]:
-        """For whenever hands may touch the sample. The baseline returns afterwards, unless the block fails."""
-        baseline = self._baseline
-        try:
-            self._backend.ramp({})
-            self._baseline = {}
-            yield
-            self._backend.ramp(baseline)
-        except BaseException as error:
-            self._baseline = baseline
-            self._drop_baseline(error)
-            raise
-        self._baseline = baseline
-
-    def _drop_baseline(self, error: BaseException) -> None:
-        held, self._baseline = self._baseline, {}
-        if held:
-            with self.session.shielded() as control:
-                if self.held_for_the_run and isinstance(error, LabrcError):  # it must not go on without those levels
-                    control.fail(error)
-                self._backend.park()
-            self._say_at_rest(held, explain(error))
-
-    def _say_at_rest(self, held: Levels, why: str, *, aloud: bool = True) -> None:
-        if aloud:
-            log.warning("The outputs are at rest, and no longer hold %s. %s", in_words(self.terminals, held), why)
-        with suppress(OSError):  # a full disk is the run's to report
-            self.session.recorder.event("rest", why=why)
-
-    def _watch(self) -> None:
-        """Between calls, from a thread: the trips and `max_away` of what is held."""
-        if not self._lock.acquire(blocking=False):
-            return
-        try:
-            control = self.session.control
-            if self._baseline and control and control.paused and not self._parked_for_pause:
-                self._parked_for_pause = True
-                self._backend.park()
-            elif self._baseline:
-                self._backend.watch()
-        except Exception as error:
-            held, self._baseline, self._unreported = self._baseline, {}, error
-            self._say_at_rest(held, explain(error))
-            if self.session.control and isinstance(error, LabrcError):
-                self.session.control.fail(error)
-        finally:
-            self._lock.release()
 
     def refuse_held_for_the_run(self, names: Mapping[str, Any]) -> None:
         for name in self.held_for_the_run:
@@ -388,20 +319,10 @@ class Bench:
     def _away(self, levels: Levels) -> dict[str, float]:
         return {name: level for name, level in levels.items() if level != self.terminals[name].rest}
 
-    def _in_words(self) -> str:
-        return in_words(self.terminals, self._baseline)
-
     def _known(self, wiring: str) -> str:
         if wiring not in self.wirings:
             raise unknown("wiring", wiring, self.wirings)
         return wiring
-
-
-def _duration(given: Any) -> float:
-    with suppress(ValueError, TypeError):
-        if 0 <= (seconds := to_number(given, "s")) < math.inf:
-            return seconds
-    raise Refused(f"The bench cannot wait for {given!r}. Give a time in seconds, from 0 up.")
 
 
 def open_bench(

@@ -51,6 +51,10 @@ class Live:
     def seconds(self) -> float:
         return self.rack.clock.now() - self._access.origin
 
+    @property
+    def failed_to_park(self) -> bool:
+        return self._access.failure is not None
+
     def continue_from(self, seconds: float) -> None:
         """Set the bench's clock, for a run that goes on after a break."""
         self._access.origin = self.rack.clock.now() - seconds

@@ -81,8 +81,8 @@ class ConnectedBench(Bench):
             self._writer.close(status_after(error), explain(error) if error else "")
 
     def _rest_after_interrupt(self) -> None:
-        with self._lock:
-            self._drop_baseline(Aborted("The program was interrupted."))
+        with self._baseline.lock:
+            self._baseline.drop(Aborted("The program was interrupted."))
 
     def _close_at_exit(self) -> None:
         """Python keeps the error that ended a script. At a prompt, the last error is no reason for the end."""

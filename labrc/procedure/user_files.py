@@ -29,7 +29,7 @@ _QT = ("PyQt5", "PyQt6", "PySide2", "PySide6")
 _BEGINNINGS = (
     ("pymeasure.experiment.workers", "Worker", "__init__", "starts a Worker"),
     ("labrc.procedure.runner", "Runner", "__init__", "starts a run"),
-    ("labrc.bench.bench", "Bench", "__enter__", "opens a bench"),
+    ("labrc.bench.bench", "Bench", "open", "opens a bench"),
     ("labrc.bench.notebook", "ConnectedBench", "__init__", "connects to a bench"),
     ("tkinter", "Tk", "__init__", "opens a window"),
     *((f"{qt}.QtCore", "QCoreApplication", "__init__", "starts a Qt application") for qt in _QT),

@@ -70,6 +70,10 @@ class Recorded:
         return self._caught_up and self._live.applied
 
     @property
+    def failed_to_park(self) -> bool:
+        return self._live.failed_to_park
+
+    @property
     def identities(self) -> Mapping[str, Any]:
         return self._live.identities
 

@@ -134,6 +134,18 @@ def test_a_trip_watches_a_held_level_between_calls_and_the_next_call_says_so():
     assert "trip_current" in next(event for event in peek("run.h5").events if event.kind == "rest").details["why"]
 
 
+def test_a_lost_link_is_never_called_rest(caplog):
+    bench = labrc.connect(write_bench())
+    bench.hold(a=2.0)
+    Path("unplugged").touch()
+    with pytest.raises(labrc.InstrumentError):
+        bench.read("a")
+    assert "may still hold a = 2 V" in caplog.text and "are at rest" not in caplog.text
+    Path("unplugged").unlink()
+    bench.close()
+    wait_for(lambda: level() == 0.0)
+
+
 def test_a_held_level_comes_to_rest_by_itself_within_max_away():
     with pytest.raises(Tripped, match="max_away"), labrc.connect(write_bench("max_away = 3.0")) as bench:
         bench.hold(a=1.0)
