@@ -8,6 +8,7 @@ from .errors import Aborted as Aborted
 from .errors import DeviceChanged as DeviceChanged
 from .errors import InstrumentError as InstrumentError
 from .errors import LabrcError as LabrcError
+from .errors import Overdue as Overdue
 from .errors import Refused as Refused
 from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring

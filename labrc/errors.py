@@ -42,6 +42,10 @@ class Tripped(LabrcError):
     """A reading passed a trip limit of the bench file."""
 
 
+class Overdue(LabrcError):
+    """The program stood still while an output was away from rest."""
+
+
 class DeviceChanged(LabrcError):
     """The device is no longer what it was. A resume measures again all that came after bench second `sound_until`."""
 

@@ -69,8 +69,11 @@ class Backend(Protocol):
     def wait(self, seconds: float) -> float:
         """Gives the seconds that are left, if the operator pauses before they are over."""
 
+    def check_held(self) -> None:
+        """Raise if what is held has used up its `max_away`, or the program has missed its deadline."""
+
     def watch(self) -> None:
-        """Look once at the trips and at `max_away` of what is held. It is called from another thread."""
+        """The same, and look once at the trips. It is called from another thread."""
 
     def park(self) -> None: ...
 

@@ -103,6 +103,8 @@ class Baseline:
 
     def raise_what_the_watch_met(self) -> None:
         """A trip between two calls has nobody to be raised to, so the next call raises it, once."""
+        if self._watch and self.levels:  # the whole program may have stood still, and the watch with it
+            self._attempt(self._backend.check_held)
         if error := self._unreported:
             self._unreported = None
             raise error
@@ -119,16 +121,21 @@ class Baseline:
         try:
             if self.levels and control and control.paused and not self._parked_for_pause:
                 self._parked_for_pause = True
-                self._backend.park()
+                self._attempt(self._backend.park)
             elif self.levels:
-                self._backend.watch()
+                self._attempt(self._backend.watch)
+        finally:
+            self.lock.release()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        """If it fails, the backend has parked."""
+        try:
+            action()
         except Exception as error:
             held, self.levels, self._unreported = self.levels, {}, error
             self.say_at_rest(held, explain(error))
-            if control and isinstance(error, LabrcError):
-                control.fail(error)
-        finally:
-            self.lock.release()
+            if self._session.control and isinstance(error, LabrcError):
+                self._session.control.fail(error)
 
 
 def checked_seconds(given: Any) -> float:
@@ -146,6 +153,8 @@ def checked_levels(limits: Limits, given: Mapping[str, Any]) -> dict[str, float]
         limits.span(name)
         terminal = limits.terminals[name]
         try:
+            if isinstance(value, bool):
+                raise TypeError("that is no level")
             level = terminal.rest if value is None else to_number(value, terminal.level_unit)
         except (ValueError, TypeError) as error:
             raise Refused(

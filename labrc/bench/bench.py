@@ -220,14 +220,19 @@ class Bench:
             stack, self._open = self._open, None
             if stack is None:
                 return
+            unreported = None
+            try:
+                baseline.raise_what_the_watch_met()
+            except Exception as met:
+                unreported = met
             held, baseline.levels = baseline.levels, {}
             self._baseline = self._baseline_when_closed()
             baseline.stop_watching()
             stack.__exit__(*error)
             if held:
                 baseline.say_at_rest(held, "The bench was closed.", aloud=self.session.planned is None)
-            if not any(error):
-                baseline.raise_what_the_watch_met()
+            if unreported and not any(error):
+                raise unreported
 
     def __repr__(self) -> str:
         held = in_words(self.terminals, self._baseline.levels)

@@ -117,6 +117,11 @@ class BenchFile:
             raise Refused(f"In {where}: the key 'driver' is required: {', '.join(registry.entries('instruments'))}.")
         self.driver_names[name] = driver
         self.drivers[name] = registry.load("instruments", driver)
+        if not all(isinstance(getattr(self.drivers[name], kind, None), type) for kind in ("Settings", "Terminal")):
+            raise Refused(
+                f"The driver {driver!r} needs the class attributes Settings and Terminal, such as labrc.Settings and "
+                "labrc.Terminal. Add them."
+            )
         self.settings[name] = self.drivers[name].Settings.parse(table, where)
 
     def _wire(self, outline: _Outline, wiring: str, changes: Tables) -> dict[str, Terminal]:

@@ -133,11 +133,14 @@ class Live:
                     self._look(control)
         return max(left, 0.0)
 
-    def watch(self) -> None:
-        control = Control()
-        with self._parking_on_error(control):
+    def check_held(self) -> None:
+        with self._parking_on_error(Control()):
             self._access.wait_until(self.rack.clock.now(), Event())
             self._time_away[self._wiring].check_held(self._levels, self.rack.clock.now())
+
+    def watch(self) -> None:
+        self.check_held()
+        with self._parking_on_error(control := Control()):
             self._look(control)
 
     def park(self) -> None:

@@ -134,6 +134,10 @@ class Player:
         if self._schedule.watched:
             for readings in (progress.readings, progress.watched):
                 if trip := find_trip(self._schedule, readings):
+                    if readings is progress.watched:  # it has no step of its own to be stored with
+                        seen = {terminal: values.tolist() for terminal, values in readings.raw.items()}
+                        seconds = self._clock.now() - self._began
+                        self._unstored.append(Response(notes={"trip_reading": {"time": seconds, "values": seen}}))
                     raise trip
         if progress.levels and self._time_away.limits:
             self._time_away.see(progress.levels, self._clock.now())

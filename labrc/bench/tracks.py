@@ -48,7 +48,7 @@ class CompiledShot:
                 late = (
                     f"noticed within {format_duration(program.trip_seconds)}"
                     if program.trip_seconds
-                    else "noticed at once"
+                    else "noticed when read"
                 )
                 if name in self.unwatched and schedule.terminals[name].trip_current:
                     limit = format_quantity(schedule.sense[name].compliance, "A")
@@ -61,6 +61,8 @@ class CompiledShot:
             remarks["if the PC dies"] = f"no timer in the instruments would end the level on {', '.join(names)}"
         if len(self.programs) > 1:
             remarks["instruments"] = f"{', '.join(self.programs)}: started by the PC, and their skew is stored"
+            if schedule.measured.any():
+                remarks["readings"] = f"end {format_duration(schedule.guard)} or more before their steps do"
         return remarks
 
     def _overshoot(self) -> str:

@@ -15,7 +15,7 @@ SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
     "--table",
     "name",
     metavar="NAME",
-    help="Which table; `labrc show` lists them.  [default: the first; of an import, its data]",
+    help="Which table; `labrc show` lists them.  [default: the first with rows; of an import, its data]",
 )
 @click.option("--out", metavar="FILE.csv", help="The new file; none is replaced.  [default: standard output]")
 @click.option("--decimal-comma", is_flag=True, help="Write 0,5;1,5 for a spreadsheet that is set to decimal commas.")
@@ -28,7 +28,9 @@ def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -
     run = Run(path, follow=False)
     if not run.tables:
         raise Refused(f"{path} holds no table. `labrc show` says how the run ended.")
-    name = name or ("imported" if "imported_from" in run.facts and "imported" in run.tables else run.tables[0])
+    if not name and "imported_from" in run.facts and "imported" in run.tables:
+        name = "imported"
+    name = name or next((each for each in run.tables if run.table(each).rows), run.tables[0])
     table = run.table(name)
     if out is None:
         for block in csv_blocks(table, decimal_comma=decimal_comma):

@@ -72,13 +72,13 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
     """The parameters among `words`, still as text. `--name` alone is true, and `--no-name` false."""
     from pymeasure.experiment import BooleanParameter
 
-    from labrc.procedure.parameters import parameters_of
+    from labrc.procedure.parameters import LevelsParameter, NamesParameter, parameters_of
 
     declared, taken = parameters_of(procedure), own_flags(context.command)
     names = {flag_of(name, taken): name for name in declared}
     switches = {flag for flag, name in names.items() if isinstance(declared[name], BooleanParameter)}
     names.setdefault("--hold", "hold")
-    given, rest = {}, list(words)
+    given, rest = dict[str, str](), list(words)
     while rest:
         flag, equals, value = rest.pop(0).partition("=")
         if not flag.startswith("--"):
@@ -94,7 +94,9 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
             value = "true"
         elif not equals:
             raise Refused(f"{flag} needs a value.", parameter=names[flag])
-        given[names[flag]] = value
+        # A list of terminals adds up over several flags, since dropping one would leave it at rest, or unread.
+        is_list = isinstance(declared.get(name := names[flag], LevelsParameter("")), LevelsParameter | NamesParameter)
+        given[name] = f"{given[name]},{value}" if is_list and given.get(name) and value else value
     return given
 
 

@@ -87,6 +87,21 @@ def _volts_or_amperes(given: Any) -> float:
     return readings[0] if errors else float(readings[0])
 
 
+def with_its_unit(given: Any, *units: str) -> tuple[Any, str]:
+    """A text or a Pint scalar as a number of the first of `units` that fits, and that unit; or `ValueError`.
+
+    A bare number, or anything else, comes back with the unit "".
+    """
+    if not (isinstance(given, str) or is_pint_quantity(given)):
+        return given, ""
+    if isinstance(given, str) and re.fullmatch(NUMBER, given.strip()):
+        return float(given), ""
+    for unit in units[:-1]:
+        with suppress(UnitError):
+            return to_number(given, unit), unit
+    return to_number(given, units[-1]), units[-1]
+
+
 def _converted(number: float, typed: str, unit: str) -> float:
     import pint
 

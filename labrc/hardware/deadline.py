@@ -13,17 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labrc.common.record import CrashSafeRecord
-from labrc.errors import LabrcError
+from labrc.errors import Overdue
 from labrc.hardware.ownership import Ownership, file_name, shared_lock
 
 MARGIN_SECONDS = 5.0  # after the end of a shot
 SHORTEST_HANG_SECONDS = 1.5  # a shorter silence is a slow call to an instrument, even where max_away is close
 _REWRITE_SECONDS = 0.2  # a deadline is written again once it has moved by this much
 _GUARDIAN_DELAY_SECONDS = 0.05  # the guardian acts this much later, so that the owner always knows when it may have
-
-
-class Overdue(LabrcError):
-    """The program stood still while an output was away from rest."""
 
 
 def system_seconds() -> float:
@@ -122,8 +118,8 @@ class Deadline:
         # Looked at again after the write, since the program may have stood still just before it.
         if (after := system_seconds()) > earlier:
             raise Overdue(
-                f"This program stood still for {after - silent_since:.1f} s while an output was away from rest, so the "
-                "shot is void. Look for a callback that blocks, a debugger, or a PC that went to sleep."
+                f"This program stood still for {after - silent_since:.1f} s while an output was away from rest, and so "
+                "missed its deadline. Look for a callback that blocks, a debugger, or a PC that went to sleep."
             )
         self._due, self._last_sign = due, after
 

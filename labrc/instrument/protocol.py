@@ -72,7 +72,7 @@ class Program:
     overhead: float = 0.0  # the further seconds that the shot costs, with the outputs at the baseline
     trip_seconds: float = 0.0  # how late it may notice a trip
     # The rows in which it cannot look at the `watched` terminals; True for all. Their compliance is then lowered.
-    blind: NDArray[np.bool_] | bool = False
+    blind: NDArray[np.bool_] | bool = True
     overshoot_seconds: float = 0.0  # how long it may play on after the reading that meets a condition
     standstill_seconds: float = 0.0  # how long its outputs may then stand where they are, before they are parked
     returns_by_itself: bool = False  # even if the PC dies, each pulse ends on time and the outputs reach the baseline

@@ -178,12 +178,17 @@ class Comparison(Procedure):
             Result("rms_difference", " or ".join(units)),
             Result("largest_difference", " or ".join(units)),
             Result("relative_difference", about="The RMS difference as a share of the RMS recorded reading"),
-            Result("left_out", about="Readings that were flagged in either run, or that a condition cut off in one"),
+            Result(
+                "left_out",
+                about="Readings that were flagged in either run, cut off by a condition, or in a cut shot",
+            ),
         )
 
     def execute(self) -> None:
         sums = {name: np.zeros(3) for name in self.units}  # count, squared differences, squared readings
         largest, left_out, done = dict.fromkeys(self.units, np.nan), 0, 0
+        for cut in (shot for shot in self.recording.iter_shots() if not shot.complete):
+            left_out += len(cut.response) * len(cut.stimulus.read)
         for action, wiring in zip(_actions(self.recording), self.wirings, strict=False):
             self.go_to(action, wiring)
             if not (shot := action.shot):

@@ -133,6 +133,10 @@ class Recorded:
     def wait(self, seconds: float) -> float:
         return self._live.wait(seconds) if self._is_open else 0.0
 
+    def check_held(self) -> None:
+        if self._caught_up:
+            self._live.check_held()
+
     def watch(self) -> None:
         if self._caught_up:
             self._live.watch()

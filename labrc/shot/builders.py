@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from labrc.errors import Refused
-from labrc.shot.stimulus import Sense, Stimulus, Until, check_size
+from labrc.shot.stimulus import Sense, Stimulus, Until, check_size, typed_number
 
 
 def plateaus(
@@ -41,10 +42,15 @@ def sweep(
 ) -> Stimulus:
     """A staircase from `start` to `stop`: one way, or there and back `cycles` times. Other terminals `hold` still."""
     check_size(2 * (points - 1) * cycles + 1 if cycles else points)
+    (start, stop), unit = _in_one_unit(start, stop)
     levels = np.linspace(start, stop, points)
     if cycles:
         levels = np.append(np.tile(np.concatenate([levels[:-1], levels[:0:-1]]), cycles), start)
-    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until)
+    return _in_unit(
+        unit,
+        terminal,
+        plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until),
+    )
 
 
 def loops(
@@ -67,6 +73,7 @@ def loops(
     As in `sweep`, there are `points` from one limit to the other, so a cycle has 2 (points - 1) steps. They are shared
     between the two sides so that their heights are nearly equal. A limit that equals `rest` leaves that side out.
     """
+    (first, second, rest), unit = _in_one_unit(first, second, rest)
     reaches = abs(first - rest), abs(second - rest)
     if not ((first - rest) * (second - rest) <= 0 < sum(reaches) < np.inf):
         raise Refused(f"A loop cannot turn at {first:g} and {second:g}. Give a limit on each side of rest, {rest:g}.")
@@ -82,7 +89,11 @@ def loops(
     sides = np.linspace(rest, first, steps + 1), np.linspace(rest, second, points - steps)
     cycle = np.concatenate([part for side in sides for part in (side[:-1], side[:0:-1])])
     levels = np.append(np.tile(cycle, cycles), rest)
-    return plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until)
+    return _in_unit(
+        unit,
+        terminal,
+        plateaus({**(hold or {}), terminal: levels}, dwell, read, sense=sense, compliance=compliance, until=until),
+    )
 
 
 def pulse_stream(
@@ -120,3 +131,17 @@ def pulse_stream(
     )
     stream.units.update(off.units | on.units)
     return stream
+
+
+def _in_one_unit(*levels: Any) -> tuple[list[float], str]:
+    """The limits of a staircase as numbers, and the unit that any of them was given in."""
+    numbers, units = zip(*(typed_number(level, "V", "A") for level in levels), strict=True)
+    if len(given := set(units) - {""}) > 1:
+        raise Refused("A staircase cannot go from volts to amperes. Give its limits in one unit.")
+    return list(numbers), "".join(given)
+
+
+def _in_unit(unit: str, terminal: str, stimulus: Stimulus) -> Stimulus:
+    """So that the limits can refuse a unit that the terminal does not take."""
+    stimulus.units |= {(terminal, "level"): unit} if unit else {}
+    return stimulus

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.common.quantities import with_its_unit
 from labrc.errors import Refused
 from labrc.shot.response import Response
 
@@ -22,6 +23,7 @@ class Condition:
     """Something that a reading of `terminal` can show."""
 
     terminal: str
+    unit = ""  # in which a threshold was given, if in any, for the limits to check
 
     def met(self, readings: Response) -> NDArray[np.bool_]:
         """For each of these readings, whether it meets the condition."""
@@ -37,16 +39,23 @@ class _Threshold(Condition):
     magnitude: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.threshold, numbers.Real) and math.isfinite(self.threshold)):
+        try:
+            threshold, unit = with_its_unit(self.threshold, "A", "V")
+        except (ValueError, TypeError):
+            threshold, unit = None, ""
+        if not (isinstance(threshold, numbers.Real) and math.isfinite(threshold)):
             raise Refused(f"The threshold for {self.terminal!r} is {self.threshold!r}. Give a number, in A or V.")
-        object.__setattr__(self, "threshold", float(self.threshold))
+        object.__setattr__(self, "threshold", float(threshold))
+        object.__setattr__(self, "unit", unit)
 
     def _excess(self, readings: Response, sign: int) -> NDArray[np.bool_]:
-        values = readings.raw[self.terminal]
-        beyond = sign * ((np.abs(values) if self.magnitude else values) - self.threshold)
-        # Only a threshold that lies outwards can be hidden behind a limit.
-        limited = readings.flags[self.terminal] & (sign * self.threshold > 0)
-        return np.asarray(beyond > np.where(limited, -_AT_THE_LIMIT * abs(self.threshold), 0.0))
+        name = self.terminal
+        values = np.abs(readings.raw[name]) if self.magnitude else readings.raw[name]
+        outwards = sign * values > 0
+        slack = np.where(readings.in_compliance[name] & outwards, _AT_THE_LIMIT * abs(self.threshold), 0.0)
+        # A clipped reading is further out than it shows, by any amount. So the threshold may have been passed outwards,
+        # and there is no telling that it has inwards.
+        return np.where(readings.clipped[name], outwards, sign * (values - self.threshold) > -slack)
 
 
 @dataclass(frozen=True)

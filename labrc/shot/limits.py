@@ -169,6 +169,8 @@ class Limits:
         terminal = self.terminals[name := self._readable(condition.terminal)]
         if terminal.width > 1:
             raise Refused(f"Terminal {name!r} reads a vector, which a condition cannot judge. Choose another.")
+        if condition.unit not in ("", terminal.unit):
+            raise Refused(f"Terminal {name!r} reads {terminal.unit}, so its threshold cannot be in {condition.unit}.")
         if isinstance(condition, InCompliance) and not (terminal.is_driven and terminal.compliance):
             raise Refused(f"Terminal {name!r} has no compliance, so it can never be in it. Use Above or Below.")
         return name

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from labrc.common.quantities import with_its_unit
 from labrc.errors import Refused, unknown
 from labrc.shot.conditions import Condition
 
@@ -120,11 +121,22 @@ class Stimulus:
         return self[name][self.measured]
 
     def _electrical(self, name: str, what: str, values: Any) -> NDArray:
+        if isinstance(values, str):
+            values, unit = typed_number(values, *(("V", "A") if what == "level" else ("A", "V")))
+            self.units |= {(name, what): unit} if unit else {}
         first = values[0] if isinstance(values, list | tuple) and values else values
         if not hasattr(first, "m_as"):
             return _plain(values, "V" if what == "level" else "A")
         self.units[name, what] = "A" if first.is_compatible_with("A") else "V"
         return _plain(values, self.units[name, what])
+
+
+def typed_number(given: Any, *units: str) -> tuple[Any, str]:
+    """One value of a stimulus, which may be a text such as "500 mV", and its unit if it has one."""
+    try:
+        return with_its_unit(given, *units)
+    except (ValueError, TypeError):
+        raise Refused(f"A stimulus needs a number in {' or '.join(units)} here, not {given!r}.") from None
 
 
 def _conditions(until: Until) -> tuple[Condition, ...]:
@@ -138,6 +150,8 @@ def _conditions(until: Until) -> tuple[Condition, ...]:
 
 def _plain(values: Any, unit: str) -> NDArray:
     """Numpy alone would drop a Pint unit, and play 1 mV as 1 V; or a mask, and play what it hides."""
+    if isinstance(values, str):
+        values, _ = typed_number(values, unit)
     if isinstance(values, list | tuple) and any(hasattr(value, "m_as") for value in values):
         values = [_plain(value, unit) for value in values]
     if hasattr(values, "m_as"):

@@ -55,7 +55,7 @@ class SimulatedRack:
         if track.terminals is not self._checked:
             self.specimen.check_terminals({}, _current_sources(track.terminals))
             self._checked = track.terminals
-        return Program(track, track.edge, track.hold, self._overhead, WATCH_SECONDS)
+        return Program(track, track.edge, track.hold, self._overhead, WATCH_SECONDS, blind=False)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         self._terminals, self._forced = terminals, _current_sources(terminals)

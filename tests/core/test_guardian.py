@@ -12,9 +12,8 @@ import psutil
 import pytest
 
 import labrc
-from labrc import InstrumentError, Refused, Stimulus
+from labrc import InstrumentError, Overdue, Refused, Stimulus
 from labrc.hardware import deadline
-from labrc.hardware.deadline import Overdue
 from labrc.hardware.ownership import Ownership
 from support.cdaq import assert_safe, emulated
 from support.filebox import history, level, write_bench
@@ -115,6 +114,30 @@ def test_a_frozen_run_is_parked_and_then_fails():
         owner.resume()
         assert process.wait() == 1
     assert {volts for _, volts in history()[parked - 1 :]} == {0.0}
+    assert peek("run.h5").status == "failed" and "stood still" in peek("run.h5").cause
+
+
+HOLDING = """
+import labrc, os, time
+bench = labrc.connect("box.toml", out="run.h5")
+bench.hold(a=1.0)
+while not os.path.exists("go"):
+    time.sleep(0.001)
+bench.close()
+"""
+
+
+def test_a_program_that_was_frozen_while_holding_does_not_finish():
+    write_bench("max_away = 4.0")
+    with subprocess.Popen([sys.executable, "-c", HOLDING], stderr=subprocess.DEVNULL) as process:
+        wait_for(lambda: level() == 1.0)
+        time.sleep(0.3)
+        owner = psutil.Process(note()["pid"])
+        owner.suspend()
+        Path("go").touch()
+        wait_for(lambda: level() == 0.0)
+        owner.resume()
+        assert process.wait() == 1
     assert peek("run.h5").status == "failed" and "stood still" in peek("run.h5").cause
 
 

@@ -52,7 +52,7 @@ class Hardware:
         self.name, self.settings, self.clock = setup.name, setup.settings, setup.clock
 
     def compile(self, track):
-        return labrc.Program(track, track.edge, track.hold)
+        return labrc.Program(track, track.edge, track.hold, blind=False)
 
     def open(self, terminals):
         ((self.key, self.terminal),) = terminals.items()
