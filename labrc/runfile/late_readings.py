@@ -66,7 +66,7 @@ def _rewrite(path: Path, shot: int, readings: Rows, event: Rows) -> None:
                 width = sum(table.read(column, slice(0, 1)).size for column in table.names)
                 for start in range(0, table.rows, step := max(_BLOCK_VALUES // max(width, 1), 1)):
                     rows = {column: table.read(column, slice(start, start + step)) for column in table.names}
-                    if name == "shots" and start <= shot < start + step:
+                    if name == "shots" and start <= shot < min(start + step, table.rows):  # a killed shot has no row
                         rows["readings"][-1] += len(readings["time"])
                         rows["end"][-1] = max(rows["end"][-1], readings["time"][-1])
                     new.absorb(_stretch(name, rows))

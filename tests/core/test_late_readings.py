@@ -82,6 +82,17 @@ def test_a_killed_run_gets_them_too():
     assert run.status == "interrupted" and run.shot(0).response.raw["a"].tolist() == [1e-6, 1e-6, 3.0, 4.0]
 
 
+def test_they_are_not_counted_to_the_shot_before_a_killed_one():
+    with labrc.connect(write_bench(), out="live.h5") as bench:
+        bench.read("a")
+        bench.play(
+            Stimulus({"a": [1.0] * 5}, read="a"),
+            lambda _, rows: rows.stop == 2 and shutil.copy("live.h5.journal", "killed.h5.journal"),
+        )
+    assert add_late_readings(label(labrc.open_run("killed.h5", repair=False), 1), 0, held(4)) == 2
+    assert [len(shot.response) for shot in labrc.open_run("killed.h5").iter_shots()] == [1, 4]
+
+
 @pytest.mark.parametrize(("shot", "first", "run_id"), [(0, 0, None), (1, 3, None), (1, 0, "another")])
 def test_readings_that_do_not_follow_on_are_left_out(cut, shot, first, run_id):
     before = Path("cut.h5").read_bytes()
