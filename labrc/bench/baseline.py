@@ -60,6 +60,7 @@ class Baseline:
         levels = self.levels
         try:
             self._backend.ramp({})
+            self._backend.park()  # an instrument may have more to undo, such as trusting its sense leads
             self.levels = {}
             yield
             self._backend.ramp(levels)
