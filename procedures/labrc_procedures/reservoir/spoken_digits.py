@@ -39,7 +39,7 @@ from labrc.learning import (
     read_utterances,
     vote_by_sections,
 )
-from labrc_procedures.reservoir.stream import channels, reading_seconds, unclipped, usual_drive
+from labrc_procedures.reservoir.stream import channels, unclipped, usual_drive
 from labrc_procedures.terminals import prefer, require_voltage_sources, to_drive, to_read
 
 
@@ -133,7 +133,8 @@ class SpokenDigits(labrc.Procedure):
         usual = usual_drive(bench, self.input)
         read = [method.read] if method.read in bench.readable else usual.read
         self.outputs = to_read(bench, self.read or read, self.input)
-        self.seconds = self.period or max(1 / SPEECH_RATE, reading_seconds(bench, self.outputs))
+        quickest = float(bench.compile(Stimulus({}, read=self.outputs)).hold[0])  # an instrument may need spare time
+        self.seconds = self.period or max(1 / SPEECH_RATE, quickest)
         self.held = {name: volts for name, volts in method.hold.items() if name in bench.driven}
         self.held |= usual.hold | self.hold
         require_voltage_sources(bench, [self.input, *self.held])
