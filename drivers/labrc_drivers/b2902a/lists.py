@@ -18,6 +18,7 @@ APERTURES = 8e-6, 2.0  # s
 LINE_POINTS = 250  # of a list in one line; Keysight does not say how long a line may be
 _MOST_POINTS, _MOST_TRIGGERS, _LONGEST_TIMER, _SHORTEST_PULSE = 2500, 100_000, 10**11, 50
 _MOST_READINGS, _MOST_LOOKS = 20_000, 2500  # so that fetching them does not hold the next stretch up
+_SHORT_LIST = 20  # values. Pulse mode takes the place of a longer one, since it is quicker to load
 _AFTER_A_PULSE = 100  # until the next trigger
 # From a log of a B2912A's USB traffic, each with its reading back: to fetch and start, a level or a line of a list,
 # and a group of other settings.
@@ -56,7 +57,12 @@ class Lists:
 @dataclass(frozen=True, kw_only=True)
 class B2900Timing(Timing):
     def fit(self, stretch: Stretch) -> Stretch | None:
-        if not (meter := self._meter(stretch)) or not (played := self._as_list(stretch) or self._as_pulses(stretch)):
+        if not (meter := self._meter(stretch)):
+            return None
+        played = self._as_list(stretch)
+        if not played or max(len(source.values) for source in played[0]) > _SHORT_LIST:
+            played = self._as_pulses(stretch) or played
+        if not played:
             return None
         delay, period, count = meter
         lists = Lists(*played, Triggers(delay / 1e6, period / 1e6, count))

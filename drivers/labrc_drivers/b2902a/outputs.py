@@ -187,9 +187,10 @@ class B2900Outputs(Outputs["KeysightB2900"]):
     def use_four_wires(self, smu: KeysightB2900, wire: Wire, on: bool) -> None:
         """With the output off, since the loop that holds the level is open for a moment."""
         c = wire.channel
+        was_on = smu.channels[c].is_on
         smu.apply(f":OUTP{c} OFF", f":SENS{c}:REM {'ON' if on else 'OFF'}")
         _confirm(f"four-wire sensing of {wire.name!r}", smu.channels[c].senses_remotely, on)
-        smu.apply(f":OUTP{c} ON")
+        smu.apply(f":OUTP{c} {'ON' if was_on else 'OFF'}")
 
     def forget(self) -> None:
         self._sent.clear()

@@ -178,7 +178,8 @@ class SourceMeasureUnit(ABC, Generic[T]):
             return
         outputs.forget()
         unreported, self._unreported = self._unreported, None
-        if not self._is_at(baseline) or (outputs.lowered and self.link.instrument):
+        is_untidy = outputs.lowered or (self._sensing and not baseline)
+        if not self._is_at(baseline) or (is_untidy and self.link.instrument):
             self._park(outputs, {} if unreported else baseline)
         if unreported:
             raise unreported
@@ -191,9 +192,7 @@ class SourceMeasureUnit(ABC, Generic[T]):
                 self.record.try_write({})
                 with self.link.talking() as smu:
                     outputs.follow(smu, outputs.levels_at({}))
-                    for wire in outputs.wires:
-                        if wire.name in self._sensing:  # the probes may be lifted next
-                            outputs.use_four_wires(smu, wire, False)
+                    self._stop_sensing(smu, outputs)
                     outputs.switch_off(smu)
         finally:
             self.link.close()
@@ -237,7 +236,16 @@ class SourceMeasureUnit(ABC, Generic[T]):
                 self._playback.keep_readings(smu)
             self._remember(None)  # what follows may put other readings in their place
             outputs.see_at(smu, levels)
+        if not baseline:
+            self._stop_sensing(smu, outputs)
         outputs.restore_limits(smu)
+
+    def _stop_sensing(self, smu: T, outputs: Outputs[T]) -> None:
+        """The outputs are parked, and the probes may be lifted next."""
+        for wire in outputs.wires:
+            if wire.name in self._sensing:
+                outputs.use_four_wires(smu, wire, False)
+                self._sensing.remove(wire.name)
 
     def _check_wiring(self, terminals: Mapping[str, labrc.Terminal]) -> None:
         for name, terminal in terminals.items():

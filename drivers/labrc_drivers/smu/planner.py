@@ -6,6 +6,7 @@ Whole numbers of time are microseconds.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -22,6 +23,7 @@ STREAM_SECONDS, CONDITION_SECONDS = 0.25, 0.02  # the same if it hands over read
 _TRIP_SECONDS = 0.5  # two polls, and their queries
 _WAITING_SECONDS = 1.7  # of a reading for its stretch to end, so that it is stored within 2 s
 _FEWEST_EVENTS, _SHRINK = 64, 0.75  # the first try at a stretch, and how the next is made smaller
+_MUCH = 0.1  # of a shot's time, for its joins
 _REMEMBERED = 256  # fitted stretches
 
 
@@ -47,8 +49,24 @@ class Plan:
 
 
 def plan(track: Schedule, timing: Timing) -> Program:
+    """Pauses keep the length of every step. But a train that the timers cannot leave at will would need too many."""
+    program = _plan(track, timing, may_pause=True)
+    joins = [entry.join for entry in program.details.entries[1:]]
+    has_pauses = sum(join.to_baseline for join in joins) > 1
+    if has_pauses and _added(program) > _MUCH * track.seconds and not any(t.max_away for t in track.terminals.values()):
+        with suppress(Refused):
+            if _added(other := _plan(track, timing, may_pause=False)) < _added(program) / 2:
+                return other
+    return program
+
+
+def _added(program: Program) -> float:
+    return float(program.edge.sum() + program.hold.sum()) + program.overhead - program.track.seconds
+
+
+def _plan(track: Schedule, timing: Timing, *, may_pause: bool) -> Program:
     while True:
-        timeline = Timeline(track, timing)
+        timeline = Timeline(track, timing, may_pause=may_pause)
         entries = list(_Cutter(timeline).entries())
         join_seconds, stretches = lru_cache(_REMEMBERED)(timing.join_seconds), [entry.stretch for entry in entries]
         costs = list(map(join_seconds, [None, *stretches], stretches))
@@ -148,7 +166,7 @@ class _Cutter:
                 return last, stretch
         earliest = found[0] if found else self._next_place(first)
         while last > earliest:
-            last = self._best_place(reading, first + int((last - first) * _SHRINK))
+            last = self._best_place(first, first + int((last - first) * _SHRINK))
             if found and last <= earliest:
                 break
             if stretch := self._fit(last):

@@ -110,7 +110,8 @@ class Playback(Generic[T]):
         yield from self._see_through()
         for entry in self._entries[1:]:
             ended, due = self._started + self._entry.stretch.seconds, planned + entry.begins - self._entry.begins
-            self._is_in_a_hurry = not track.until and due - ended < _HURRY_SECONDS
+            pause = max(due - ended, self._timing.join_seconds(self._entry.stretch, entry.stretch))
+            self._is_in_a_hurry = not track.until and pause < _HURRY_SECONDS
             yield self._clock.now()
             with self._link.talking() as smu:
                 self._outputs.load(smu, track, entry.stretch)

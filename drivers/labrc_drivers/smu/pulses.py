@@ -33,14 +33,14 @@ class Pulses:
         for levels in _without_read_voltage([column for column in away.T if column.any()], track.measured):
             is_new = np.append(True, levels[1:] != levels[:-1])
             number = np.cumsum(is_new) - 1
-            seconds = np.bincount(number, track.hold)
+            seconds = np.bincount(number, track.hold).astype(float)
             peak, lasts = _peaks(levels[is_new], seconds)[number], (seconds >= long)[number]
             held = peak & lasts & (np.bincount(number, track.measured) > 1)[number]
             self.in_pulse |= peak & ~held
             self.in_hold |= held
             self.is_long &= ~peak | lasts
             self.is_bias &= ~peak | (lasts & (np.bincount(number) > 1)[number])
-            self.goes_on[:-1] |= (peak[:-1]) & ~is_new[1:]
+            self.goes_on[:-1] |= peak[:-1] & ~is_new[1:]
 
 
 def _without_read_voltage(moving: list[Floats], measured: Mask) -> list[Floats]:

@@ -34,13 +34,13 @@ class Timeline:
     levels:        where the outputs are after it.
     resumes:       when the stretch after a join there begins.
     harm:          of such a join; infinite where there can be none.
-    pauses:        whether such a join is better spent at the baseline.
+    pauses:        whether such a join is better spent at the baseline, as it `may_pause` or the stimulus says.
     wanted:        the joins that the shot itself calls for, by their events.
     looks:         the times at which steps that are not read could be.
     """
 
-    def __init__(self, track: Schedule, timing: Timing) -> None:
-        self.track, self.timing = track, timing
+    def __init__(self, track: Schedule, timing: Timing, *, may_pause: bool) -> None:
+        self.track, self.timing, self._may_pause = track, timing, may_pause
         self._pulses = Pulses(track, LONG * timing.join)
         guard = track.guard * bool(track.read)
         settle = max((track.sense[name].settle or 0.0 for name in track.read), default=0.0)
@@ -124,6 +124,7 @@ class Timeline:
             [np.inf, _ALLOWED_PAUSE, _PAUSE_IN_PASSING, _PAUSE_BETWEEN_PULSES],
             np.inf,
         )
+        pausing[~(track.split | self._may_pause)] = np.inf
         pausing[:-1][pulses.at_baseline[1:]] = np.inf  # the next step serves as well
         pausing = np.where(np.append(rows[1:] != rows[:-1], False), pausing[rows], np.inf)
         if track.guard:  # nothing may be lengthened, and the PC has to be free when the others read
