@@ -43,7 +43,7 @@ def device() -> None:
 
 
 def agreement() -> None:
-    """One shot of 3,520 list points, with and without noise."""
+    """One shot of 160 words, with and without noise."""
     for noise in (0, 0.02):
         options = {"repeats": 10, "shot_seconds": 1e4, "sim": {"noise": noise}}
         real, ideal = run("pulse-stream", bench=TEMPLATE, emulate=True, **options), run("pulse-stream", **options)
@@ -52,7 +52,7 @@ def agreement() -> None:
         if noise:
             error = np.hypot(*(each.table("states")["spread"] for each in (real, ideal))) / np.sqrt(10)
             line += f", {np.sqrt(np.mean(((a - b) / error) ** 2)):.2f} standard errors rms"
-        print(line, real.shot(real.shots - 1).response.notes["gaps"])
+        print(f"{line}, {len(real.shot(real.shots - 1).response.notes['gaps'])} gaps")
 
 
 def realtime() -> None:
