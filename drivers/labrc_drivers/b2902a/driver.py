@@ -14,6 +14,7 @@ from labrc_drivers.b2902a.lists import timing_of
 from labrc_drivers.b2902a.model import B2900Model, channels_of_model, model_with
 from labrc_drivers.b2902a.outputs import B2900Outputs
 from labrc_drivers.smu import SmuSettings, SmuTerminal, SourceMeasureUnit, Timing, Wire, extremes
+from labrc_drivers.smu.findings import terminal_findings
 from labrc_drivers.visa import parse_identity
 
 if TYPE_CHECKING:
@@ -54,18 +55,9 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
             high = [name for name, terminal in terminals.items() if extremes(terminal)[0][0] > _INTERLOCK_VOLTS]
             locked = high if high and smu.interlock_open else []
         for name, terminal in terminals.items():
-            limit, unit, cycles = terminal.compliance, terminal.compliance_unit, terminal.integration * hertz
-            text = f"Channel {terminal.drive} took a compliance of {limit:g} {unit}, and holds 0 V when it is off."
-            yield Finding(name, "ok", text, {"channel": terminal.drive, "compliance": limit})
+            yield from terminal_findings(name, terminal, hertz)
             if name in locked:
                 yield Finding(name, "problem", f"The open interlock stops it at {_INTERLOCK_VOLTS:g} V. Close that.")
-            if (
-                terminal.is_read
-                and terminal.reader == self.name
-                and (cycles < 0.99 or abs(cycles - round(cycles)) > 0.01)
-            ):
-                text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
-                yield Finding(name, "note", text, {"line_frequency": hertz})
 
     def _opener(self) -> Callable[[str], KeysightB2900]:
         from labrc_drivers.b2902a.smu import KeysightB2900

@@ -13,6 +13,7 @@ from labrc import InstrumentError, Schedule
 from labrc.shot import Levels
 from labrc_drivers.b2902a.lists import LINE_POINTS, Lists, Source, Triggers, aperture_of
 from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
+from labrc_drivers.smu.arrival import astray_error, find_astray
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
 _AUTO_RANGE_FLOOR = {"CURR": 1e-7, "VOLT": 0.2}
 _FILTER_SECONDS = 5e-6  # the shortest time constant of the source's filter, which is also its default
 _LEVEL_APERTURE = 0.002  # s, for measuring where an output is
-# A measured level has arrived within so many V or A, plus this share of its range.
-_LEVEL_MARGIN, _LEVEL_SHARE = {"VOLT": 1e-3, "CURR": 1e-9}, 1e-3
-_LEVEL_TRIES = 10  # measurements, for the output to settle
 _SPOT_APERTURE = 0.02  # s, for testing the sense leads
 _COLUMNS, _TIME, _STATUS = {"VOLT": 0, "CURR": 1}, 2, 3
 # Bits of the status element. Healthy readings have others set.
@@ -79,16 +77,11 @@ class B2900Outputs(Outputs["KeysightB2900"]):
             for wire in live:
                 c, forced = wire.channel, wire.forced
                 smu.apply(f':SOUR{c}:{forced}:MODE LIST;:SENS{c}:FUNC "{forced}";:SENS{c}:CURR:APER {_LEVEL_APERTURE}')
-        found = {wire.name: self._level_unless_at(smu, wire, levels[wire.name], wire in live) for wire in self.wires}
+        astray = find_astray(self.wires, live, levels, lambda wire: _measure(smu, wire))
         smu.apply(*(f':SENS{wire.channel}:FUNC:OFF "{wire.forced}"' for wire in live))
-        if astray := [wire for wire in self.wires if found[wire.name] is not None]:
-            smu.apply(*(f":OUTP{wire.channel} OFF" for wire in astray))
-            where = " and ".join(f"{w.name!r} at {found[w.name]:.4g} {w.terminal.level_unit}" for w in astray)
-            goal = "at rest" if levels == self.levels_at({}) else "at its baseline"
-            raise InstrumentError(
-                f"The B2900 found {where}, not {goal}, so that output is now off. Check the instrument's display, and "
-                "whether something else drives the sample."
-            )
+        if astray:
+            smu.apply(*(f":OUTP{wire.channel} OFF" for wire, _ in astray))
+            raise astray_error("B2900", astray, from_rest=levels == self.levels_at({}))
         self._sent |= {("level", wire.channel): [_fixed(wire, levels[wire.name])] for wire in self.wires}
         self._sent |= {("shape", wire.channel): [_shape(wire, None)] for wire in live}
         self.levels = levels
@@ -240,18 +233,6 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         _confirm(f"holding of the last level of {wire.name!r}", channel.holds_last, True)
         _confirm(f"filter time of {wire.name!r}", channel.filter_time, _FILTER_SECONDS, 0.05)
 
-    def _level_unless_at(self, smu: KeysightB2900, wire: Wire, level: float, is_on: bool) -> float | None:
-        if not is_on:
-            return 0.0 if level else None
-        c, margin = wire.channel, _LEVEL_MARGIN[wire.forced] + _LEVEL_SHARE * wire.source_range
-        for _ in range(_LEVEL_TRIES):
-            if abs(offset := smu.measure(wire.forced, c) - level) <= margin:
-                return None
-            # A charged sample, or one that needs more than the compliance, can hold the level off while it is sought.
-            if smu.channels[c].in_compliance(wire.sensed) and offset * smu.measure(wire.sensed, c) < 0:
-                return None
-        return level + offset
-
     def _set_limit(self, smu: KeysightB2900, wire: Wire, limit: float) -> None:
         """The lowest automatic range may at no moment lie above the compliance, so it is lowered first."""
         self.lowered.add(wire.name)
@@ -270,6 +251,11 @@ class B2900Outputs(Outputs["KeysightB2900"]):
             smu.apply(command)
         self._sent[what, wire.channel] = list(commands)
         return True
+
+
+def _measure(smu: KeysightB2900, wire: Wire) -> tuple[float, float]:
+    forced, is_limited = smu.measure(wire.forced, wire.channel), smu.channels[wire.channel].in_compliance(wire.sensed)
+    return forced, smu.measure(wire.sensed, wire.channel) if is_limited else 0.0
 
 
 def _fixed(wire: Wire, level: float) -> str:

@@ -1,0 +1,19 @@
+"""What `labrc bench check` says of any terminal of a source-measure unit that has been opened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from labrc import Terminal
+from labrc.instrument import Finding
+
+
+def terminal_findings(name: str, terminal: Terminal, hertz: float) -> Iterator[Finding]:
+    """`hertz` is the frequency of the mains."""
+    limit, unit, cycles = terminal.compliance, terminal.compliance_unit, terminal.integration * hertz
+    text = f"Channel {terminal.drive} took a compliance of {limit:g} {unit}, and holds 0 V when it is off."
+    yield Finding(name, "ok", text, {"channel": terminal.drive, "compliance": limit})
+    is_own_reading = terminal.is_read and terminal.reader == terminal.instrument
+    if is_own_reading and (cycles < 0.99 or abs(cycles - round(cycles)) > 0.01):
+        text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
+        yield Finding(name, "note", text, {"line_frequency": hertz})
