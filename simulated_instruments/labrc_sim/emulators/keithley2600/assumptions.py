@@ -19,7 +19,8 @@ ASSUMPTIONS = {
     "overflow_has_no_sign": "A reading beyond the range of a 2600B is +9.91e37, whichever way it overflowed.",
     "ranging_delays_readings": "Each reading of a 2600B on an automatic range begins 10 ms late.",
     "prompts_add_lines": "With localnode.prompts or showerrors on, a 2600B sends lines that nobody has asked for.",
-    "open_sense_runs_away": "With four-wire sensing on and no sense leads, the output of a 2600B runs away.",
+    "open_sense_runs_away": "With four wires and an open sense lead, a 2600B sees 0 V: a voltage source goes to the "
+    "end of its range, and a current source has no voltage limit.",
 }
 _DECADES = 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0
 

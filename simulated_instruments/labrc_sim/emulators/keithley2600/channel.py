@@ -38,7 +38,7 @@ class Channel:
         self.meter, self.stored, self.targets = Apertures(line), 0, list[tuple[str, str]]()
         self.end, self.overrun_at, self.is_sweeping, self.held = -math.inf, math.inf, False, False
         self._began: float | None = None  # of a sweep that further events can still act on
-        self._is_armed = False
+        self._is_armed = self.has_open_sense = False
 
     def __getitem__(self, key: str) -> Any:
         return self._values[f"{self.name}.{key}"]
@@ -58,6 +58,11 @@ class Channel:
     def base(self) -> float:
         return float(self[f"source.level{self.forced}"])
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether it senses its voltage through a lead that is open."""
+        return bool(self["sense"] and self.has_open_sense)
+
     def range_for(self, quantity: str, value: float) -> float:
         steps = self._model.ranges[quantity]
         if abs(value) > steps[-1] * SOURCE_REACH:
@@ -69,7 +74,12 @@ class Channel:
         limit = self[f"source.limit{self.limited}"]
         if self.is_sweeping:
             limit = self[f"trigger.source.limit{self.limited}"] or limit
-        return Output(self.times, self.levels, float(limit), self.forced == "i", bool(self["source.output"]))
+        output = Output(self.times, self.levels, float(limit), self.forced == "i", bool(self["source.output"]))
+        if self.is_blind and self.forced == "v":
+            output.levels = np.sign(self.levels) * SOURCE_REACH * self["source.rangev"]
+        elif self.is_blind:
+            output.compliance = SOURCE_REACH * self._model.ranges["v"][-1]
+        return output
 
     def stand_at(self, now: float, level: float | None = None) -> None:
         """Go to this level, or stay at the present one."""
@@ -183,6 +193,8 @@ class Channel:
     def rows(self, quantity: str, first: int, last: int) -> Floats:
         """These readings of "v", "i" or "r", as a buffer holds them."""
         true = self.meter.means(first, last)
+        if self.is_blind:
+            true = true._replace(volts=0 * true.volts, in_compliance=true.in_compliance & (self.forced == "v"))
         values = self._digitised(quantity, true)
         status = _COMPLIANCE * true.in_compliance + _FOUR_WIRE * (self["sense"] == 1)
         status = status + _AUTO_RANGED * self._ranges_itself(quantity)

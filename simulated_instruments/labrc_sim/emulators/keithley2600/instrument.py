@@ -51,7 +51,7 @@ class Emulated2600(ScpiInstrument):
         self._script: list[str] | None = None  # the lines so far of one that is being loaded
         self._replies: list[bytes] = []
         self.command("*TRG", lambda *_: self.fire(BUS))
-        emulation.offer("protection")
+        emulation.offer("protection", "open_sense")
         self.restore_defaults("")
         with self.undisturbed:
             self._restore()
@@ -83,6 +83,9 @@ class Emulated2600(ScpiInstrument):
             channel.catch_up(self.now, self.buffers)
         if self.emulation.strikes("protection"):
             self.switch(self.channel["a"], 0)
+        if self.emulation.strikes("open_sense"):
+            for channel in self.channel.values():
+                channel.has_open_sense = "open_sense_runs_away" in self.assumed
 
     def busy_until(self) -> float:
         return max(channel.end for channel in self.channel.values())
@@ -245,7 +248,7 @@ class Emulated2600(ScpiInstrument):
     def _tell_circuit(self) -> None:
         for letter, channel in self.channel.items():
             output = channel.output()
-            mark = channel.plans, output.compliance, output.forces_current, output.on
+            mark = channel.plans, output.compliance, output.forces_current, output.on, channel.is_blind
             if self._told.get(letter) != mark:
                 self._told[letter] = mark
                 self.circuit.play(channel.line, output)
