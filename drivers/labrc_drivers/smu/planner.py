@@ -175,8 +175,8 @@ class _Cutter:
             return found
         raise Refused(
             f"A {self.timing.label} cannot time steps {self.line.rows[first] + 1} to {self.line.rows[last] + 1} in one "
-            "go, and there is no place between them to stop. Choose lengths that are multiples of a longer time, or "
-            "put in a longer step at the baseline."
+            f"go, and there is no place between them to stop. {self.timing.remedy}, or put in a longer step at the "
+            "baseline."
         )
 
     def _window(self, wanted: int) -> tuple[int, int]:

@@ -68,6 +68,7 @@ class Timing:
     streams:     it hands over readings while it plays. If not, stretches are kept short.
     one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
     slow_step:   a sweep with such steps waits after each for its condition to be judged.
+    remedy:      what a user can do about steps that fit into no stretch.
     """
 
     label: str
@@ -79,6 +80,7 @@ class Timing:
     streams: bool = False
     one_timer: bool = False
     slow_step: float = 0.05
+    remedy: str = "Choose lengths that are multiples of a longer time"
 
     @property
     def conversion(self) -> int:
