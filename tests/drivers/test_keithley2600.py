@@ -81,11 +81,12 @@ LONG_WORK = {
 def test_long_work_plays_whole_and_hands_its_readings_over_as_it_goes(work):
     stimulus, ages = LONG_WORK[work](), []
     with emulated(one_channel()) as bench:
-        estimate, began = bench.check(stimulus), bench.seconds
-        response = bench.play(stimulus, lambda piece, _: ages.append(bench.seconds - began - piece.time[0]))
-        assert bench.seconds - began == pytest.approx(estimate, rel=0.02)
+        now = bench.rack.clock.now
+        estimate, began = bench.check(stimulus), now()
+        response = bench.play(stimulus, lambda piece, _: ages.append(now() - began - piece.time[0]))
+        assert now() - began == pytest.approx(estimate, rel=0.02)
     assert response["drain"] * OHMS == pytest.approx(stimulus.at_reads("drain"), rel=1e-3)
-    assert max(ages) < 2
+    assert 0 < max(ages) < 2
     levels, seconds = plateaus_in(safe_trace(bench), "drain")
     assert seconds[np.abs(levels) == 2] == pytest.approx([1e-3] * np.sum(np.abs(stimulus["drain"]) == 2), abs=TICK)
 
@@ -194,6 +195,7 @@ def test_it_shares_a_shot_with_another_instrument(other):
 @pytest.mark.parametrize(
     ("stimulus", "words"),
     [
+        (Stimulus({"drain": [1, 1]}, [0.08, 1e-3], "drain", [True, False], sense={"drain": Sense(range=0)}), "Fix the"),
         (Stimulus({"drain": [1.0, 0.5]}, 2e-5), "too short|at least"),
         (Stimulus({"drain": 1.0}, 2.0, "drain", sense={"drain": Sense(integration=1.0)}), "integrates for at most"),
     ],

@@ -94,6 +94,9 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
             quick_join=join,
             streams=True,
             slow_step=_SLOW_STEP,
+            remedy="Fix the measuring range, since on an automatic one every step is read"
+            if auto_range
+            else "Ask for fewer steps",
             auto_range=auto_range,
             settle=max((track.sense[name].settle or 0.0 for name in track.read), default=0.0),
         )

@@ -107,7 +107,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
         """Send what differs from the last sweep, and read it back."""
         sweep: Sweep = stretch.details
         cycles = float(np.clip(tsp.integration_of(track, self._hertz) * self._hertz, *tsp.CYCLES))
-        limits, levels = (dict(zip(track.driven, each, strict=True)) for each in (stretch.limits, sweep.levels))
+        limits = dict(zip(track.driven, stretch.limits, strict=True))
         ranges = {wire.name: wire.sense_range(track.sense[wire.name], limits[wire.name]) for wire in self.wires}
         sweeping = tsp.sweep_settings(stretch, self._events, auto_range=not all(ranges.values()))
         settings = self._level_settings(dict(zip(track.driven, stretch.before.tolist(), strict=True)))
@@ -115,7 +115,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
         for wire in self.wires:
             settings[limit_name(wire)] = limits[wire.name]
             settings |= self._meter_settings(wire, ranges[wire.name], cycles) | on_channel(wire, sweeping)
-            tables[f"labrc_{wire.smu}"] = levels[wire.name]
+            tables[f"labrc_{wire.smu}"] = sweep.levels[track.driven.index(wire.name)]
             after.append(f"{wire.smu}.trigger.source.list{wire.forced_letter}(labrc_{wire.smu})")
             after.append(f"{wire.smu}.trigger.measure.{wire.sensed_letter}({wire.smu}.nvbuffer1)")
         # Each is given anew, which takes the timer back to the start of its list.

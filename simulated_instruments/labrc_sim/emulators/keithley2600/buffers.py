@@ -13,7 +13,7 @@ from labrc_sim.emulators.keithley2600.events import Floats
 
 COLUMNS = "readings", "timestamps", "statuses", "sourcevalues"
 NO_READING = 9.91e37
-_REMEMBERED = 4096  # the latest readings outlive the process. Writing all of them down at every message is too slow
+_REMEMBERED = 1024  # the latest readings outlive the process. Writing all of them down at every message is too slow
 
 
 class Buffer:

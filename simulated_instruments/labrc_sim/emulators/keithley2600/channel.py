@@ -83,7 +83,7 @@ class Channel:
 
     def stand_at(self, now: float, level: float | None = None) -> None:
         """Go to this level, or stay at the present one."""
-        level = float(self.levels[max(self.times.searchsorted(now, "right") - 1, 0)]) if level is None else level
+        level = float(self.levels[self.times[1:].searchsorted(now, "right")]) if level is None else level
         if len(self.levels) > 1 or self.levels[0] != level:
             self.times, self.levels, self.plans = np.array([now]), np.array([level]), self.plans + 1
 
