@@ -152,6 +152,14 @@ def resource_of(address: str) -> str:
     return address
 
 
+def connection_options(adapter: Any, backend: str, timeout: float) -> dict[str, Any]:
+    """PyMeasure's keywords for an address whose messages end in a line feed. A ready adapter takes none."""
+    if not isinstance(adapter, str):
+        return {}
+    times = dict.fromkeys(("timeout", "open_timeout"), round(1000 * timeout))
+    return {"visa_library": backend, "read_termination": "\n", "write_termination": "\n", **times}
+
+
 def clear_if_possible(instrument: Any) -> None:
     """Send a device clear, which frees an instrument that is blocked in a query.
 

@@ -15,7 +15,7 @@ from labrc import InstrumentError
 from labrc_drivers.b2902a.model import B2900Model, model_with
 from labrc_drivers.b2902a.outputs import channel_list
 from labrc_drivers.smu import Quantity
-from labrc_drivers.visa import clear_if_possible
+from labrc_drivers.visa import clear_if_possible, connection_options
 
 _IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both trigger machines of a channel are idle
 _UNKNOWN_HEADER = -113
@@ -68,12 +68,7 @@ class KeysightB2900(SCPIMixin, Instrument):
     )
 
     def __init__(self, adapter: Any, name: str = "Keysight B2900", backend: str = "", timeout: float = 3.0) -> None:
-        link: dict[str, Any] = {}
-        if isinstance(adapter, str):
-            wait = round(1000 * timeout)
-            link = {"visa_library": backend, "timeout": wait, "open_timeout": wait}
-            link |= {"read_termination": "\n", "write_termination": "\n"}
-        super().__init__(adapter, name, **link)
+        super().__init__(adapter, name, **connection_options(adapter, backend, timeout))
 
     def identify(self) -> str:
         """*IDN?, behind a random number that it has to repeat, so that replies to earlier queries are passed over."""

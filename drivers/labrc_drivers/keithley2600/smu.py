@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pymeasure.instruments import Instrument
 
 from labrc import InstrumentError
-from labrc_drivers.visa import clear_if_possible
+from labrc_drivers.visa import clear_if_possible, connection_options
 
 LONGEST_MESSAGE = 1000  # characters. Keithley does not say how long one may be
 _STALE_LINES = 10_000  # a late binary reply holds many line feeds
@@ -28,12 +28,7 @@ class Keithley2600B(Instrument):
     """`timeout` is in seconds."""
 
     def __init__(self, adapter: Any, name: str = "Keithley 2600B", backend: str = "", timeout: float = 3.0) -> None:
-        link: dict[str, Any] = {}
-        if isinstance(adapter, str):
-            wait = round(1000 * timeout)
-            link = {"visa_library": backend, "timeout": wait, "open_timeout": wait}
-            link |= {"read_termination": "\n", "write_termination": "\n"}
-        super().__init__(adapter, name, includeSCPI=False, **link)
+        super().__init__(adapter, name, includeSCPI=False, **connection_options(adapter, backend, timeout))
 
     def identify(self) -> str:
         """*IDN?, which any instrument answers and which changes nothing. Replies to earlier queries are passed over."""
