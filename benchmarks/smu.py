@@ -1,4 +1,4 @@
-"""The B2902A driver on its emulator: a fast train against QCoDeS, and long or uneven work. It takes about 10 minutes.
+"""The B2902A driver on its emulator: a fast train against QCoDeS, and long or uneven work. It takes about 15 minutes.
 
 python benchmarks/smu.py [train] [work] [compiling]
 """

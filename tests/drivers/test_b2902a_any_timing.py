@@ -6,7 +6,9 @@ import pytest
 import labrc
 from labrc import Sense, Stimulus
 from labrc_drivers.b2902a.lists import B2900Timing
+from support import smus
 from support.sefet import assert_safe, bench_file, emulated
+from support.smus import TRANSISTOR, b2902a, on_b2902a, text_of
 
 either_way = pytest.mark.parametrize("rule_out", ["", "all"])
 QUICK = dict.fromkeys(("gate", "drain"), Sense(integration=2e-4, settle=1e-4))
@@ -96,6 +98,19 @@ def test_a_hold_makes_up_for_a_join_that_came_late(monkeypatch):
         wait_until = clock.wait_until
         monkeypatch.setattr(clock, "wait_until", lambda time, stop=None: wait_until(time + 0.012 * bool(stop), stop))
         assert bench.play(monitor(300)).time[-1] == pytest.approx(30, abs=0.03)
+
+
+def test_beside_another_instrument_a_late_join_in_a_hold_flags_its_readings_and_the_shot_goes_on():
+    terminals = {"gate": on_b2902a("other"), "drain": on_b2902a()}
+    text = text_of({"smu": b2902a(), "other": b2902a(2)}, terminals, TRANSISTOR)
+    with smus.emulated(text) as bench:
+        clock = bench.rack.clock
+        response = bench.play(
+            Stimulus({"gate": 1.0, "drain": -1.0}, np.full(40, 0.5), "drain"),
+            lambda _, rows: rows.start == 0 and clock.wait_until(clock.now() + 2.5),
+        )
+    flags = response.flags["drain"]
+    assert len(response) == 40 and flags.any() and not flags[-1]
 
 
 def test_the_pc_times_slow_uneven_steps():

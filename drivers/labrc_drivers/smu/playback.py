@@ -253,7 +253,8 @@ class Playback(Generic[T]):
             self._late[join.row] = self._late.get(join.row, 0.0) + late
         row = join.row + (not join.at_start)
         is_one_step = entry.begins + entry.stretch.seconds <= track.ends[row] + track.guard
-        if self._key.mistimed and not (is_one_step and late < track.hold[row] - clearance(track)):
+        is_harmless = not entry.stretch.moves or (is_one_step and late < track.hold[row] - clearance(track))
+        if self._key.mistimed and not is_harmless:
             raise InstrumentError(  # their readings are in doubt too
                 f"The {self._timing.label} fell {late:.3g} s behind the other instruments, so the shot is void. Close "
                 "other programs on this PC, and try again."
