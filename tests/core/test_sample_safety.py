@@ -131,7 +131,7 @@ def test_a_reading_is_flagged_if_the_pc_had_not_yet_set_the_other_instrument():
 
 @pytest.mark.parametrize("limit", [{"trip_current": 1e-4}, {"max_away": 2.0}], ids=["trip", "max_away"])
 def test_a_level_that_is_held_while_the_program_is_idle_is_watched(limit):
-    with on_keithleys({"realtime": True, "fault": "short@1.5"}, a=limit, b={}) as bench:
+    with on_keithleys({"realtime": True, "fault": "short@6"}, a=limit, b={}) as bench:
         bench.hold(a=0.5)
         deadline = time.monotonic() + 30
         while bench.baseline and time.monotonic() < deadline:
