@@ -49,11 +49,18 @@ class Plan:
 
 
 def plan(track: Schedule, timing: Timing) -> Program:
-    """Pauses keep the length of every step. But a train that the timers cannot leave at will would need too many."""
+    """Pauses keep the length of every step. But a train that the timers cannot leave at will would need too many.
+
+    A terminal with `max_away` returns on the instrument's timer if that can be done, however long its readings wait.
+    """
+    if any(terminal.max_away for terminal in track.terminals.values()):
+        with suppress(Refused):
+            return _plan(track, timing, may_pause=True, may_wait_away=False)
+        return _plan(track, timing, may_pause=True)
     program = _plan(track, timing, may_pause=True)
     joins = [entry.join for entry in program.details.entries[1:]]
     has_pauses = sum(join.to_baseline for join in joins) > 1
-    if has_pauses and _added(program) > _MUCH * track.seconds and not any(t.max_away for t in track.terminals.values()):
+    if has_pauses and _added(program) > _MUCH * track.seconds:
         with suppress(Refused):
             if _added(other := _plan(track, timing, may_pause=False)) < _added(program) / 2:
                 return other
@@ -64,9 +71,9 @@ def _added(program: Program) -> float:
     return float(program.edge.sum() + program.hold.sum()) + program.overhead - program.track.seconds
 
 
-def _plan(track: Schedule, timing: Timing, *, may_pause: bool) -> Program:
+def _plan(track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool = True) -> Program:
     while True:
-        timeline = Timeline(track, timing, may_pause=may_pause)
+        timeline = Timeline(track, timing, may_pause=may_pause, may_wait_away=may_wait_away)
         entries = list(_Cutter(timeline).entries())
         join_seconds, stretches = lru_cache(_REMEMBERED)(timing.join_seconds), [entry.stretch for entry in entries]
         costs = list(map(join_seconds, [None, *stretches], stretches))

@@ -39,8 +39,9 @@ class Timeline:
     looks:         the times at which steps that are not read could be.
     """
 
-    def __init__(self, track: Schedule, timing: Timing, *, may_pause: bool) -> None:
+    def __init__(self, track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool) -> None:
         self.track, self.timing, self._may_pause = track, timing, may_pause
+        self._harm_of_waiting_away = _AWAY_WITH_A_LIMIT if may_wait_away else np.inf
         self._pulses = Pulses(track, LONG * timing.join)
         guard = track.guard * bool(track.read)
         settle = max((track.sense[name].settle or 0.0 for name in track.read), default=0.0)
@@ -147,5 +148,6 @@ class Timeline:
             _AT_A_STEADY_LEVEL,
         )
         limited = [bool(track.terminals[name].max_away) for name in track.driven]
-        away: Floats = _AWAY_WITH_A_LIMIT * ((track.levels != track.baseline) & limited).any(axis=1)
+        is_away = ((track.levels != track.baseline) & limited).any(axis=1)
+        away: Floats = np.where(is_away, self._harm_of_waiting_away, 0.0)
         return harm + away
