@@ -79,6 +79,8 @@ class BenchFile:
             return cls(registry.read_toml("benches", bench), bench, sim=sim)
         path = Path(bench)
         if not path.is_file():
+            if Path(f"{bench}.toml").is_file():
+                raise Refused(f"There is no bench or bench file {str(bench)!r}. Did you mean '{bench}.toml'?")
             nearby = map(str, path.parent.glob("*.toml*"))
             raise unknown("bench or bench file", str(bench), [*registry.entries("benches"), *nearby])
         if path.stat().st_size > MAX_BYTES:

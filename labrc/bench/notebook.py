@@ -19,12 +19,15 @@ from labrc.bench.control import Control
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.bench.session import Session
+from labrc.bench.stored_shot import Watcher
 from labrc.common.versions import versions
 from labrc.errors import Aborted, Refused, explain, status_after
 from labrc.runfile.paths import new_run_path
 from labrc.runfile.recording import Recording
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.writer import RunWriter
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Stimulus
 
 log = logging.getLogger(__name__)
 _connected: list[ConnectedBench] = []
@@ -40,6 +43,7 @@ class ConnectedBench(Bench):
         path = new_run_path(out, "connect", facts["sample"])
         self._writer = RunWriter(path, {"procedure": "connect", **facts, **self.facts(), "versions": versions()})
         self._while_connected: ExitStack | None = ExitStack()
+        self._has_warned_of_late_steps = False
         try:
             recorder = Recording(self._writer, {}, ()).recorder
             self.open(Session(recorder, control, f"labrc.connect, writing {path.absolute()}"))
@@ -55,6 +59,17 @@ class ConnectedBench(Bench):
     def run(self) -> Run:
         """The run file as it stands."""
         return open_run(self._writer.path)
+
+    def play(self, stimulus: Stimulus, on_readings: Watcher | None = None) -> Response:
+        """As `Bench.play`. A script prints no report, so the first shot with late steps gives a warning."""
+        response = super().play(stimulus, on_readings)
+        if response.late_steps and not self._has_warned_of_late_steps:
+            self._has_warned_of_late_steps = True
+            log.warning(
+                "Some steps of this shot ran markedly longer than asked. Each response lists its own in `late_steps`, "
+                "and has the true times of its readings in `time`."
+            )
+        return response
 
     def close(self) -> Run:
         """Bring the outputs to rest, disconnect, and give the finished run. Closing it again does no harm."""

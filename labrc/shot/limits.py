@@ -213,6 +213,6 @@ def _holds(stimulus: Stimulus, senses: list[Sense]) -> np.ndarray:
     if np.count_nonzero(chosen := duration[short]):
         raise Refused(
             f"A step of {chosen[chosen > 0].min():.4g} s is too short to be read: settling and integration take "
-            f"{least:.4g} s. Lengthen the step, or shorten those."
+            f"{least:.4g} s, and an instrument needs some time besides. Lengthen the step, or shorten those."
         )
     return hold

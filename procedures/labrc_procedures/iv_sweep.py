@@ -65,7 +65,7 @@ class IVSweep(labrc.Procedure):
     integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
     compliance = SourceParameter("Lower compliance", minimum=0, description="For the swept terminal")
     positive_compliance = SourceParameter("Compliance above rest", minimum=0, description="In place of compliance")
-    negative_compliance = SourceParameter("Compliance below rest", minimum=0, description="In place of compliance")
+    negative_compliance = SourceParameter("Compliance below rest", minimum=0, description="Likewise, with no sign")
     current_range = FloatParameter(
         "Current range", units="A", minimum=0, description="0 is automatic. The bench's if not given"
     )

@@ -59,3 +59,10 @@ def test_the_bench_plays_only_while_open():
 def test_numpy_values_can_set_up_an_emulated_device():
     template = BenchFile(registry.read_toml("templates", "dnpu"), "dnpu")
     assert labrc.run("monitor", bench=template, emulate=True, sim={"seed": np.int64(3)}).facts["sim"] == {"seed": 3}
+
+
+def test_a_file_that_is_named_without_its_ending_is_suggested_before_a_simulated_bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sefet.toml").touch()
+    with pytest.raises(Refused, match=r"Did you mean 'sefet\.toml'"):
+        BenchFile.load("sefet")

@@ -147,6 +147,13 @@ def test_the_reservoir_tasks_are_accepted(name, cli):
     cli("run", name, "--bench", bench_file(), "--emulate", "--dry-run")
 
 
+def test_a_script_is_warned_once_of_steps_that_a_gap_has_delayed(caplog):
+    with labrc.connect(bench_file(), emulate=True) as bench:
+        for _ in range(2):
+            assert bench.play(pulses(np.repeat([3.0, -3.0], 100), 1e-3, 0.05)).late_steps
+    assert caplog.text.count("markedly longer") == 1
+
+
 def test_a_terminal_with_max_away_waits_at_rest():
     stimulus = pulses(np.ones(10), 0.1, 0.4)
     with emulated() as bench:
