@@ -122,8 +122,8 @@ class Curves(pg.GraphicsObject):
             cap = Qt.RoundCap if few else Qt.SquareCap
             painter.setPen(QPen(curve.colour, 5.5 + rim * (len(dots) - number) if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
-        if self.arrows:
-            alike = [curve for curve in shown if curve.dashes == shown[0].dashes]  # those of the first column
+        for dashes in dict.fromkeys(curve.dashes for curve in shown if self.arrows):
+            alike = [curve for curve in shown if curve.dashes == dashes]  # those of one column
             for curve in alike if len(alike) <= _MOST_WITH_ARROWS else (alike[0], alike[-1]):
                 _paint_arrows(painter, curve, to_pixels)
         _paint_marks(painter, np.concatenate(marks), frame)
