@@ -201,7 +201,11 @@ def test_a_file_that_is_not_mnist_is_refused(content):
 def test_a_sweep_that_is_cut_short_leaves_its_readings_in_the_table():
     with pytest.raises(labrc.InstrumentError):
         labrc.run("transfer", bench=bench_file(), emulate=True, out="cut.h5", sim={"inject": "drop@6.7"})
-    assert 40 < len(labrc.open_run("cut.h5").table("transfer")["current"]) < 55
+    run = labrc.open_run("cut.h5")
+    *_, sweep = run.iter_shots()
+    assert not sweep.complete
+    assert len(run.table("transfer")["current"]) == len(sweep.response.time) > 30
+    assert sweep.response.start + sweep.response.time[-1] == pytest.approx(6.7, abs=0.2), "up to the drop"
 
 
 def test_a_leak_during_the_pulses_is_reported(caplog):
