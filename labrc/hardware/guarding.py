@@ -54,7 +54,9 @@ def start_detached(command: list[str], **options: Any) -> subprocess.Popen[bytes
     """Start a process that neither Ctrl-C nor closing the terminal ends. `options` are those of `Popen`."""
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-        with suppress(PermissionError):  # an IDE's job object may forbid leaving it
-            return subprocess.Popen(command, creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB, **options)
+        # An IDE's job object may forbid leaving it. And a start can fail for no lasting reason, as is seen under Wine.
+        for tried in (flags | subprocess.CREATE_BREAKAWAY_FROM_JOB,) * 2 + (flags,):
+            with suppress(OSError):
+                return subprocess.Popen(command, creationflags=tried, **options)
         return subprocess.Popen(command, creationflags=flags, **options)
     return subprocess.Popen(command, start_new_session=True, **options)
