@@ -21,9 +21,10 @@ import os, sys, threading, numpy, labrc
 after, ending = float(sys.argv[1]), sys.argv[2]
 bench = labrc.connect("smu.toml", emulate=True, sim={{"realtime": True}}, out="cut.h5")
 bench.read("drain")
+began = bench.seconds
 
 def end():
-    print(bench.seconds, flush=True)
+    print(began + after, flush=True)  # bench.seconds stands still until a shot ends
     if ending == "unplug":
         return bench.rack.emulation.inject("unplug")
     if ending == "power cut":

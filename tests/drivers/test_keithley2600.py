@@ -220,11 +220,12 @@ KILLED = """
 import os, sys, threading, numpy, labrc
 bench = labrc.connect("smu.toml", emulate=True, sim={"realtime": True}, out="cut.h5")
 bench.read("drain")
+began = bench.seconds
 
 def kill():
     if sys.argv[2] == "guardian too":
         os.kill(bench.rack.ownership().notes()[0]["guardian"], 9)
-    print(bench.seconds, flush=True)
+    print(began + float(sys.argv[1]), flush=True)  # bench.seconds stands still until a shot ends
     os.kill(os.getpid(), 9)
 
 threading.Timer(float(sys.argv[1]), kill).start()
