@@ -47,6 +47,9 @@ sim_option = click.option(
     callback=_parse_sim,
     help="A setting of the simulated device: seed, noise, fault or a model parameter.",
 )
+meta_option = click.option(
+    "--meta", multiple=True, metavar="KEY=VALUE", help="A fact of your own to store with the run. Repeat it for more."
+)
 emulate_option = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
 plot_option = click.option(
     "--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture."

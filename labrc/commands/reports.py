@@ -21,6 +21,8 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
     if source := run.facts.get("source", {}).get("relation"):
         rows.append((f"{source} of", run.facts["source"]["path"]))
     rows += [(key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]]
+    if meta := run.facts.get("meta"):
+        rows.append(("meta", ", ".join(f"{key}={value}" for key, value in meta.items())))
     if len(run.facts.get("wirings", ())) > 1:
         rows.append(("wiring", run.facts["wiring"]))
     if run.readings or facts["shots"]:

@@ -21,6 +21,7 @@ from labrc.errors import Refused
 @click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
 @click.option("--sample", default="", help="The sample's name.")
 @click.option("--note", default="", help="A note to store with the run.")
+@options.meta_option
 @click.option("--dry-run", is_flag=True, help="Check everything and print the cost, opening no instrument.")
 @options.emulate_option
 @options.plot_option

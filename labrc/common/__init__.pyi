@@ -5,6 +5,8 @@ from .folders import cache_folder as cache_folder
 from .folders import state_folder as state_folder
 from .input_files import InputFiles as InputFiles
 from .input_files import NotDownloaded as NotDownloaded
+from .meta import checked_meta as checked_meta
+from .meta import meta_value as meta_value
 from .quantities import VOLTS_OR_AMPERES as VOLTS_OR_AMPERES
 from .quantities import to_number as to_number
 from .record import CrashSafeRecord as CrashSafeRecord

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
+from labrc.common.meta import checked_meta
 from labrc.common.versions import versions
 from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.procedure.applied_levels import refuse_larger_defaults
@@ -37,7 +38,8 @@ class Job:
 
     `hold` gives levels that are held for the whole run. Among the parameters it means the same, unless the procedure
     has a parameter of that name. `typed` names the parameters that the user chose. By default that is all that are
-    given, so a caller that fills in defaults has to say which they are.
+    given, so a caller that fills in defaults has to say which they are. `meta` holds the user's own facts, as a
+    mapping or as `KEY=VALUE` texts.
 
     pymeasure_hosted: whether it is an ordinary PyMeasure procedure, which has its own instruments and no bench or plan.
     source:           the run that it replays or resumes.
@@ -57,6 +59,7 @@ class Job:
         wiring: str | None = None,
         sample: str = "",
         note: str = "",
+        meta: Mapping[str, Any] | Iterable[str] | None = None,
         hold: Any = None,
         typed: Collection[str] | None = None,
     ) -> None:
@@ -65,6 +68,8 @@ class Job:
         self.pymeasure_hosted = not issubclass(self.procedure_class, Procedure)
         # A procedure with a parameter of one of these names expects the flag to reach it.
         labels = {"seed": None if seed is None else str(seed), "sample": sample, "note": note}
+        if meta and "meta" in parameters_of(self.procedure_class) and not isinstance(meta, Mapping):
+            labels["meta"], meta = meta if isinstance(meta, str) else list(meta)[-1], None
         labels = {
             name: label for name, label in labels.items() if label and name in parameters_of(self.procedure_class)
         }
@@ -78,6 +83,7 @@ class Job:
             raise Refused(f"The seed cannot be {seed!r}. Give a whole number from 0 to 2**63 - 1.")
         self.seed = secrets.randbits(32) if seed is None else int(seed)
         self.sample, self.note = sample, note
+        self.meta = checked_meta(self.source.facts.get("meta") if self.source else meta)
         self.procedure: Procedure
         if self.pymeasure_hosted:
             if bench is not None or sim or emulate or self._hold:
@@ -121,6 +127,7 @@ class Job:
             "seed": self.seed,
             "sample": self.sample,
             "note": self.note,
+            "meta": self.meta,
             "checks_cables": self.procedure.checks_cables,
             **self.bench.facts(),
             "planned": {"seconds": self.estimate.seconds, "shots": self.estimate.shots, "search": self.estimate.search},

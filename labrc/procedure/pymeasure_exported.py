@@ -18,7 +18,7 @@ from labrc.procedure.parameters import convert_parameter, parameters_of, without
 from labrc.procedure.remote_control import POLL_SECONDS
 from labrc.procedure.runner import Runner
 
-_JOB_SETTINGS = ("bench", "seed", "sim", "emulate", "wiring", "sample", "note")
+_JOB_SETTINGS = ("bench", "seed", "sim", "emulate", "wiring", "sample", "note", "meta")
 
 
 class _Adapter(experiment.Procedure):

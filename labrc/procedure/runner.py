@@ -182,16 +182,28 @@ def run(
     wiring: str | None = None,
     sample: str = "",
     note: str = "",
+    meta: Mapping[str, Any] | None = None,
     ask: Callable[[str], str] = ask_at_terminal,
     **parameters: Any,
 ) -> Run:
     """Run a procedure to its end, and return its run file.
 
+    `meta` stores facts of your own with it, as in `meta={"wafer": "W12", "length": 5e-6}`.
+
     It raises `Refused` if nothing was applied. Any other exception, and `Aborted` after Ctrl-C, comes once the outputs
     are at rest and the file holds the cause.
     """
     job = Job(
-        procedure, parameters, bench=bench, seed=seed, sim=sim, emulate=emulate, wiring=wiring, sample=sample, note=note
+        procedure,
+        parameters,
+        bench=bench,
+        seed=seed,
+        sim=sim,
+        emulate=emulate,
+        wiring=wiring,
+        sample=sample,
+        note=note,
+        meta=meta,
     )
     return run_job(job, out, ask)
 
