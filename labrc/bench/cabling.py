@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from labrc.bench.bench_file import BenchFile
+from labrc.bench.control import NobodyThere
 from labrc.bench.rack import Rack
 from labrc.common.record import CrashSafeRecord
+from labrc.errors import Refused, unknown
 from labrc.shot.terminal import Terminal
 
 
@@ -49,6 +53,24 @@ class Cables:
         self._record.read()  # another process may have written since
         self._record.write({"wiring": wiring, "cables": self._cables_of(wiring)} if wiring else {})
 
+    def ask_for(self, wiring: str, ask: Callable[[str], str]) -> None:
+        """Have the operator put the cables in this wiring, unless they are known to be. Call it with all closed."""
+        rack = self._rack
+        # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
+        must_ask = not rack.simulated or (rack.emulate and self.wiring)
+        if not (must_ask and len(rack.file.wirings) > 1 and self.wiring != wiring):
+            return
+        require_drivers(rack)
+        was, self.wiring = self.wiring, None
+        try:
+            ask(cabling(rack.file.wirings.get(was or ""), rack.file.wirings[wiring], wiring))
+        except NobodyThere:
+            raise NobodyThere(
+                f"Nobody is there to answer whether the cables are in the wiring {wiring!r}. Start the run from a "
+                f"terminal or from the GUI. If they are, a script says so with --cabled {wiring}, or in Python with "
+                f"labrc.state_cables(BENCH, {wiring!r})."
+            ) from None
+
     @cached_property
     def _record(self) -> CrashSafeRecord:
         is_real = self._rack.has_hardware and not self._rack.emulate
@@ -57,3 +79,26 @@ class Cables:
     def _cables_of(self, wiring: str) -> dict[str, list[Any]]:
         """Two bench files may give one name to different wirings, so it is the cables that are compared."""
         return {name: [t.drive, t.read, t.gain] for name, t in self._rack.file.wirings[wiring].items()}
+
+
+def require_drivers(rack: Rack) -> None:
+    """Raise `InstrumentError` if a maker's software is missing, so that nobody moves a cable for nothing.
+
+    It calls each driver's optional `check_installed()`, which changes nothing on the instrument.
+    """
+    for driver in () if rack.simulated else rack.drivers.values():
+        if check := getattr(driver, "check_installed", None):
+            check()
+
+
+def state_cables(bench: str | Path | BenchFile | None, wiring: str, *, emulate: bool = False) -> None:
+    """Say that a bench's cables are in this wiring now, so that no run has to ask. It holds until they are moved.
+
+    A run that needs another wiring still asks. For an emulated or simulated bench, only the name is checked.
+    """
+    if bench is None:
+        raise Refused("--cabled says how the cables of a bench file are. Name that file with --bench.")
+    if wiring not in (file := BenchFile.load(bench)).wirings:
+        raise unknown("wiring", wiring, file.wirings)
+    if not (emulate or file.simulated):
+        Cables(Rack(file)).wiring = wiring

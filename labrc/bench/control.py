@@ -26,13 +26,36 @@ NEVER = math.inf
 _CAUSES = {"SIGINT": "Ctrl-C", "SIGTERM": "SIGTERM", "SIGHUP": "the terminal closing", "SIGBREAK": "Ctrl-Break"}
 
 
+class NobodyThere(Refused):
+    """A request to the operator cannot be answered, since the program has no terminal."""
+
+
 def ask_at_terminal(text: str) -> str:
     """Print a request to the operator, and return the line that they type."""
-    print(f"\n{text}\nPress Enter when done: ", end="", file=sys.stderr, flush=True)
-    try:
-        return input()
-    except EOFError:
-        raise Refused(f"Nobody is there to answer: {text} Start the run from a terminal or from the GUI.") from None
+    _discard_typed_ahead()
+    prompt = "" if text.endswith(":") else "\nPress Enter when done:"
+    print(f"\n{text}{prompt} ", end="", file=sys.stderr, flush=True)
+    with suppress(EOFError, OSError):
+        if sys.stdin:
+            return input()
+    print(file=sys.stderr)
+    raise NobodyThere(f"Nobody is there to answer: {text} Start the run from a terminal or from the GUI.")
+
+
+def _discard_typed_ahead() -> None:
+    """An Enter that was pressed twice must not answer the next request, and apply a voltage under someone's hands."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        with suppress(OSError, termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 class Control:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from labrc.commands import options
+from labrc.commands.cables import cabled_option, take_cabled
 
 
 @click.command()
@@ -18,11 +19,14 @@ from labrc.commands import options
 @click.option("--insist", is_flag=True, help="Go on even if the device has changed since the break.")
 @click.option("--changed-procedure", is_flag=True, help="Allow edited code, if it asks for the recorded shots.")
 @click.option("--emulate", is_flag=True, help="Refuse unless the run was emulated. An emulated run always stays so.")
+@cabled_option
 @options.plot_option
 @options.remote_option
-def command(path: str, out: str | None, plot: Path | None, remote: bool, **settings: Any) -> None:
+def command(path: str, out: str | None, plot: Path | None, remote: bool, cabled: str | None, **settings: Any) -> None:
     """Carry on a run that was cut short, in a new file, without measuring again what it has."""
     from labrc.commands.console import carry_out
     from labrc.replaying.jobs import ResumeJob
 
-    carry_out(ResumeJob(path, **settings), out, plot=plot, remote=remote)
+    job = ResumeJob(path, **settings)
+    take_cabled(cabled, job.bench.rack.file, job.bench.rack.emulate)
+    carry_out(job, out, plot=plot, remote=remote)
