@@ -102,6 +102,9 @@ class Job:
             else:
                 refuse_extremes(self.procedure_class, self.parameters)
             self.estimate = self._choose_bench(bench, sim, emulate, wiring)
+            # What the plan has filled in is stored too, so that the run file says what was used.
+            left_open = [name for name in optional if name in self.parameters and self.parameters[name] is None]
+            self.parameters |= {name: getattr(self.procedure, name) for name in left_open}
             if not (self.source or self.bench.rack.file.simulated):
                 levels, units = self.procedure.applied_levels(), self.procedure.parameter_units()
                 refuse_larger_defaults(levels, self.typed, parameters_of(self.procedure_class), units)
@@ -165,18 +168,25 @@ class Job:
         With no bench named, only a simulated one is chosen.
         """
         if bench is not None:
-            return self._choose_wiring(Rack(BenchFile.load(bench, sim), seed=self.seed, emulate=emulate), wiring)
+            return self._choose_wiring(self._rack_of(BenchFile.load(bench, sim), emulate), wiring)
         refusals = []
         for name in [self.procedure.default_bench] if self.procedure.default_bench else registry.entries("benches"):
             try:
                 if not (file := BenchFile.load(name, sim)).simulated:
                     raise Refused(f"{name} is hardware, so it has to be named with --bench.")
-                return self._choose_wiring(Rack(file, seed=self.seed, emulate=emulate), wiring)
+                return self._choose_wiring(self._rack_of(file, emulate), wiring)
             except Refused as refusal:
                 if self.procedure.default_bench:
                     raise
                 refusals.append(f"\n  {name}: {refusal}")
         raise Refused(f"{self.name} fits no simulated bench. Correct it, or name one with --bench.{''.join(refusals)}")
+
+    def _rack_of(self, file: BenchFile, emulate: bool) -> Rack:
+        """A simulated device starts as the sample that the procedure needs, wherever nothing else is said."""
+        if file.simulated or emulate:
+            ready = self.procedure.simulated_sample.get(str(file.device.get("model")), {})
+            file = BenchFile.load(file, {key: value for key, value in ready.items() if key not in file.device})
+        return Rack(file, seed=self.seed, emulate=emulate)
 
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
         """Take the wiring that is cabled now if the procedure fits it, or else the first one that it fits."""

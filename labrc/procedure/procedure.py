@@ -37,6 +37,10 @@ class Procedure(experiment.Procedure):
     default_bench: ClassVar[str | None] = None  # a simulated one; None takes the first that fits
     made_for: ClassVar[str | None] = None  # a device model: the window offers it for no other kind of device
     quick: ClassVar[Mapping[str, Any]] = {}  # parameters for a run of a second or so, in several shots
+    # For a device model, the [device] settings of a sample that is ready for this procedure, such as a formed cell.
+    # A simulation or an emulator starts with them, unless the bench file or --sim sets those keys.
+    simulated_sample: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    several_devices: ClassVar[bool] = False  # with no --device it gets all the devices of a bench, and is not refused
     optional: ClassVar[tuple[str, ...]] = ()  # parameters with no default that may stay None
     results: tuple[Result, ...] = ()
     plots: tuple[Plot, ...] = ()
