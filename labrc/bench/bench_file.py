@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import Field
 
 from labrc import registry
+from labrc.bench.devices import device_names
 from labrc.common.settings import Settings
 from labrc.errors import Refused, unknown
 from labrc.instrument.protocol import Driver, abilities_of
@@ -68,6 +69,7 @@ class BenchFile:
         self.wirings: dict[str, dict[str, Terminal]] = {
             name: self._wire(outline, name, changes) for name, changes in (outline.wirings or {"default": {}}).items()
         }
+        self._note_contacts(list(outline.terminals))
 
     @classmethod
     def load(cls, bench: str | Path | BenchFile, sim: Mapping[str, Any] | None = None) -> BenchFile:
@@ -99,10 +101,32 @@ class BenchFile:
         file.sim, file.device, file.drivers, file.driver_names, file.settings = {}, {}, {}, {}, {}
         return file
 
+    @property
+    def devices(self) -> list[str]:
+        """The names that its terminals give with the key `device`."""
+        return device_names(self.wirings)
+
     @cached_property
     def simulated(self) -> bool:
         """Whether its instruments are simulations."""
         return bool(self.drivers) and all(abilities_of(driver).simulated for driver in self.drivers.values())
+
+    def _note_contacts(self, names: list[str]) -> None:
+        """Tell the simulated device which terminal leads where, if the file names devices or electrodes."""
+        contacts = {}
+        for name in names:
+            uses = [terminals[name] for terminals in self.wirings.values() if name in terminals]
+            if len(places := {(terminal.device, terminal.electrode) for terminal in uses}) > 1:
+                raise Refused(
+                    f"In {self.source}: terminal {name!r} has another `device` or `electrode` in one of the wirings. "
+                    "Give these keys under [terminals], and each device terminals of its own."
+                )
+            if uses:
+                contacts[name] = [*places.pop(), any(t.is_driven for t in uses), any(t.is_read for t in uses)]
+        if self.device.pop("contacts", None) is not None:
+            raise Refused(f"In [device] of {self.source}: there is no key 'contacts'. Give a terminal its `electrode`.")
+        if "model" in self.device and any(device or electrode for device, electrode, *_ in contacts.values()):
+            self.device["contacts"] = contacts
 
     def _refuse_simulated_beside_real(self) -> None:
         simulated = [name for name, driver in self.drivers.items() if abilities_of(driver).simulated]

@@ -35,6 +35,16 @@ class Terminal(Settings):
     """A terminal in one wiring. A driver that needs more keys declares a subclass."""
 
     instrument: str = Field(description="The instrument that it is wired to. Optional if the bench has only one.")
+    device: str | None = Field(
+        None,
+        description="The chip or device that it belongs to, on a bench with several. A run works on the one that "
+        "--device names.",
+    )
+    electrode: str | None = Field(
+        None,
+        description="Which contact of the simulated model it is, if its name does not say so as `e3` or `b_e3` does. "
+        "Hardware ignores it.",
+    )
     drive: Channel = Field(False, description="The channel that drives it; `true` on a simulated bench.")
     read: Channel = Field(False, description="The channel that reads it; `true` on a simulated bench.")
     meter: str | None = Field(None, description="The instrument that reads it, if another one drives it.")
@@ -144,6 +154,14 @@ class Terminal(Settings):
     def _read_the_other_quantity(cls, table: Any) -> Any:
         forces_current = isinstance(table, Mapping) and table.get("force") == "current"
         return {"quantity": "voltage", **table} if forces_current else table
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _check_device(cls, device: Any) -> Any:
+        device = str(device) if type(device) is int else device
+        if device is not None and not (isinstance(device, str) and re.fullmatch(r"\w([\w.+ -]*\w)?", device)):
+            raise ValueError('give a name of letters, digits, _ and -, such as "chip2"')
+        return device
 
     @field_validator("slew", mode="before")
     @classmethod

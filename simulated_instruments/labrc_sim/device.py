@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from labrc.common import Settings
 from labrc_sim.sources import Columns, Solution, Sources
@@ -23,6 +24,12 @@ class DeviceSettings(Settings):
     seed: NonNegativeInt = Field(0, description="Which device: each seed is another sample.")
     noise: NonNegativeFloat = Field(0.01, description="Read noise as a share of the reading; 0.01 is 1 %.")
     fault: str = Field("none", description="open, short or ohmic; `ohmic@600` sets in at bench second 600.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_contacts(cls, table: Any) -> Any:
+        """The bench file adds which terminal leads to which device. That concerns `Specimen`, and no model."""
+        return {key: table[key] for key in table if key != "contacts"} if isinstance(table, Mapping) else table
 
     @field_validator("fault")
     @classmethod

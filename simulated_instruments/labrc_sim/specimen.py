@@ -17,6 +17,7 @@ from labrc.shot import Terminal
 from labrc_sim import operating_point
 from labrc_sim.device import Device
 from labrc_sim.operating_point import Respond, Rows
+from labrc_sim.several_devices import SeveralDevices
 from labrc_sim.sources import Array, Columns, Compliance, Solution, Sources, voltage_limits
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,10 @@ class Outcome(NamedTuple):
 
 
 class Specimen:
-    """Built from the [device] table and the run's seed. `seconds` is its clock, which only `apply` advances."""
+    """Built from the [device] table and the run's seed. `seconds` is its clock, which only `apply` advances.
+
+    Where the terminals belong to named devices, `device` stands for all of them, and goes by the terminals' names.
+    """
 
     def __init__(self, table: Mapping[str, Any], seed: int) -> None:
         if "model" not in table:
@@ -47,6 +51,7 @@ class Specimen:
         self._fault, _, onset = self.settings.fault.partition("@")
         self._onset = math.inf if self._fault == "none" else float(onset or 0)
         self._rng = np.random.default_rng([seed, 1])
+        self._contacts = table.get("contacts")
         self._mounted: dict[int, Device] = {}
         self._signs: dict[tuple[str, bool], float] = {}  # of each terminal's current, before and after the fault
         self._warned_of_clipping = False
@@ -61,9 +66,18 @@ class Specimen:
     def mount(self, number: int) -> None:
         """Device 0 is the seed's own, and the others are its neighbours on the chip. Each keeps its state."""
         if number not in self._mounted:
-            make_up = np.random.default_rng([self.settings.seed, 0, number])
-            self._mounted[number] = self._kind(self.settings, make_up, self._rng)
+
+            def build(name: str) -> Device:
+                make_up = np.random.default_rng([self.settings.seed, 0, number, *name.encode()])
+                return self._kind(self.settings, make_up, self._rng)
+
+            self._mounted[number] = SeveralDevices(self._contacts, build) if self._contacts else build("")
         self.device = self._mounted[number]
+
+    @property
+    def models(self) -> list[Device]:
+        """The model of each device that is mounted now."""
+        return [part.device for part in self.device.parts] if isinstance(self.device, SeveralDevices) else [self.device]
 
     def check_terminals(self, terminals: Mapping[str, Terminal], current_sources: Collection[str] = ()) -> None:
         """Refuse a terminal that the model lacks, or a current source that it cannot take. Plays nothing."""
