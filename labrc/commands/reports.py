@@ -29,9 +29,11 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
         counts = f"{format_count(facts['shots'], 'shot')}, {format_count(run.readings, 'reading')}"
         rows.append(("bench time", f"{format_duration(facts['bench_seconds'])}, {counts}"))
     if late := facts["late_steps"]:
-        rows.append(
-            ("late", f"{format_count(late, 'step')} ran markedly longer than asked; the file has the true times")
-        )
+        text = f"{format_count(late, 'step')} ran markedly longer than asked"
+        if (first := run.facts.get("first_late_step")) and first["seconds"]:
+            where = f"step {first['step'] + 1} of shot {first['shot'] + 1}"
+            text += f", first {where} with {format_duration(first['seconds'])}"
+        rows.append(("late", f"{text}; the file has the true times"))
     if held := run.facts.get("hold"):
         rows.append(("held", describe_levels(run, held)))
     if (holding := held_now(run)) and holding != held:
