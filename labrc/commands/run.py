@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from labrc.commands import options
+from labrc.commands.cables import cabled_option, take_cabled
 from labrc.errors import Refused
 
 
@@ -19,6 +20,7 @@ from labrc.errors import Refused
 @click.option("--seed", type=int, help="Seeds the procedure and the simulated noise.  [default: a new one]")
 @options.sim_option
 @click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
+@cabled_option
 @click.option("--sample", default="", help="The sample's name.")
 @click.option("--note", default="", help="A note to store with the run.")
 @options.meta_option
@@ -41,6 +43,7 @@ def command(
     plot: Path | None,
     slow_motion: float | None,
     remote: bool,
+    cabled: str | None,
     dry_run: bool,
     wants_help: bool,
     **settings: Any,
@@ -58,6 +61,7 @@ def command(
         return _print_help(context, procedure)
     if plot and out and plot.resolve() == Path(out).resolve():
         raise Refused("--plot and --out name the same file. Give each its own.")
+    take_cabled(cabled, settings["bench"], dry_run or settings["emulate"])
     job = Job(procedure, options.parse_parameters(context, procedure, words[1:]), **settings)
     if dry_run:
         return _dry_run(job, out)
