@@ -88,6 +88,12 @@ class SourceMeasureUnit:
         slews = any(channels_of(self.name, t)[0] and t.rate < math.inf for t in terminals.values())
         self.abilities = replace(_ABILITIES, longest_sequence=0 if self._is_4130 or slews else _LONGEST_SEQUENCE)
 
+    def check_installed(self) -> None:
+        from nidcpower import _library_singleton
+
+        with self._explained("0"):
+            _library_singleton.get()
+
     def reading_time(self, senses: Sequence[Sense]) -> float:
         if sum(map(self._aperture, senses)) > LONGEST_READING:
             raise Refused(

@@ -74,6 +74,12 @@ class Link(Generic[T]):
                 "and its table in the bench file."
             ) from error
 
+    def check_installed(self) -> None:
+        """Connect and leave again, since a missing GPIB or USB library shows only then."""
+        with self.talking():
+            pass
+        self.close()
+
     def close(self, *, broken: bool = False) -> None:
         """Closing a broken VXI-11 link waits for one more reply, and that must not hold parking up.
 

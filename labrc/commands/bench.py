@@ -11,6 +11,7 @@ import click
 
 from labrc import registry
 from labrc.commands import options
+from labrc.commands.cables import cabled_option, take_cabled
 from labrc.errors import FAILED, Refused
 
 
@@ -43,8 +44,9 @@ def new(template: str | None, out: str | None) -> None:
 @options.emulate_option
 @options.sim_option
 @click.option("--wiring", metavar="NAME", help="The wiring to check.  [default: the one that is cabled]")
+@cabled_option
 @click.option("--out", metavar="FILE.json", help="The report.  [default: named by the bench and the time]")
-def check(bench: str, out: str | None, **settings: Any) -> None:
+def check(bench: str, out: str | None, cabled: str | None, **settings: Any) -> None:
     """Identify the instruments, measure noise and offset, and probe each terminal briefly around its rest level.
 
     The exit status is 1 if there is a problem.
@@ -59,6 +61,7 @@ def check(bench: str, out: str | None, **settings: Any) -> None:
         raise Refused(f"The report is a JSON file, so its name must end in .json, not {path.name!r}.")
     if not os.access(path.parent, os.W_OK):
         raise Refused(f"The report cannot be saved in {path.parent.absolute()}. Choose another place with --out.")
+    take_cabled(cabled, bench, settings["emulate"])
     control = Control()
     with control.on_signals():
         report = check_bench(bench, control=control, **settings)

@@ -1,6 +1,7 @@
 from .background import repeating_every as repeating_every
 from .clock import Clock as Clock
 from .clock import VirtualClock as VirtualClock
+from .criteria import Criterion as Criterion
 from .folders import cache_folder as cache_folder
 from .folders import state_folder as state_folder
 from .input_files import InputFiles as InputFiles

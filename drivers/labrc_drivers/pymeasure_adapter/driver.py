@@ -76,6 +76,9 @@ class PyMeasureInstrument:
                     "for it as `compliance_property`."
                 )
 
+    def check_installed(self) -> None:
+        self.connection.link.check_installed()
+
     def reading_time(self, senses: Sequence[Sense]) -> float:
         return sum((sense.integration or 0.0) + self.latency for sense in senses)
 
