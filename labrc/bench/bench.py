@@ -13,6 +13,7 @@ from labrc.bench.baseline import Baseline, checked_levels, checked_seconds, in_w
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
 from labrc.bench.control import AT_ONCE, Control
+from labrc.bench.devices import DeviceChoice
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.bench.seam import Seam
@@ -31,16 +32,24 @@ class Bench:
     """Terminals with limits, and instruments behind them. Until it is opened, as by `with`, it can only `check`.
 
     held_for_the_run: levels that are held from opening to closing. A procedure is not offered those terminals.
+    device:           the named device that it works on, or None for all. The others stay at their baseline, unseen.
     seconds:          bench time at the end of the last shot, hold or wait.
     """
 
     def __init__(
-        self, backend: Backend, wiring: str | None = None, *, hold: Levels | None = None, session: Session | None = None
+        self,
+        backend: Backend,
+        wiring: str | None = None,
+        *,
+        hold: Levels | None = None,
+        session: Session | None = None,
+        device: str | None = None,
     ) -> None:
         self._backend, self.rack, self.session = backend, backend.rack, session or Session()
         self.name = self.rack.file.name
-        self.wirings: Mapping[str, Mapping[str, Terminal]] = self.rack.file.wirings
-        self._limits = {name: Limits(terminals) for name, terminals in self.wirings.items()}
+        self.choice = DeviceChoice(self.rack.file.wirings, device, self.name)
+        self.device, self.wirings = self.choice.device, self.choice.wirings
+        self._limits = {name: Limits(terminals) for name, terminals in self.rack.file.wirings.items()}
         self.wiring = self._known(wiring or Cables(self.rack).wiring or next(iter(self.wirings)))
         self.held_for_the_run = checked_levels(self.limits(), hold or {})
         self._baseline = self._baseline_when_closed()
@@ -59,7 +68,7 @@ class Bench:
 
     @property
     def readable(self) -> list[str]:
-        return [name for name, terminal in self.terminals.items() if terminal.is_read]
+        return [name for name, terminal in self.terminals.items() if terminal.is_read and self.choice.owns(terminal)]
 
     @property
     def baseline(self) -> dict[str, float]:
@@ -78,12 +87,13 @@ class Bench:
 
     def facts(self) -> dict[str, Any]:
         """What a run file says of this bench."""
-        return self.rack.facts() | {"wiring": self.wiring, "hold": self.held_for_the_run}
+        return self.rack.facts() | {"wiring": self.wiring, "device": self.device, "hold": self.held_for_the_run}
 
     def driven_in(self, wiring: str) -> list[str]:
         """The same for any wiring. One that cannot hold what is held for the run raises `Refused`."""
         checked_levels(self.limits(wiring), self.held_for_the_run)
-        return [name for name in self.limits(wiring).driven if name not in self.held_for_the_run]
+        own = [name for name, t in self.wirings[wiring].items() if t.is_driven and self.choice.owns(t)]
+        return [name for name in own if name not in self.held_for_the_run]
 
     def limits(self, wiring: str | None = None) -> Limits:
         return self._limits[self._known(wiring or self.wiring)]
@@ -91,6 +101,7 @@ class Bench:
     def compile(self, stimulus: Stimulus, wiring: str | None = None, baseline: Levels | None = None) -> CompiledShot:
         """A stimulus as it would be played from the present baseline or a given one, or `Refused`. Nothing moves."""
         self.refuse_held_for_the_run(stimulus.levels)
+        self.choice.refuse_others(stimulus.read)
         schedule = self.limits(wiring).schedule(stimulus, self._baseline.levels if baseline is None else baseline)
         return self._backend.compile(wiring or self.wiring, schedule)
 
@@ -235,13 +246,15 @@ class Bench:
                 raise unreported
 
     def __repr__(self) -> str:
-        held = in_words(self.terminals, self._baseline.levels)
+        held = in_words(self.limits().terminals, self._baseline.levels)
         state = "closed" if self._open is None else f"holding {held}" if held else "at rest"
         return f"<Bench {self.name}{' (simulated)' if self.rack.simulated else ''}, {state}>"
 
     def _baseline_when_closed(self) -> Baseline:
         """A closed bench checks its shots from the levels that it will hold for the run."""
-        baseline = Baseline(self._backend, self.session, lambda: self.terminals, needed=bool(self.held_for_the_run))
+        baseline = Baseline(
+            self._backend, self.session, lambda: self.limits().terminals, needed=bool(self.held_for_the_run)
+        )
         baseline.levels = self._away(self.held_for_the_run)
         return baseline
 
@@ -313,6 +326,8 @@ class Bench:
             self.session.recorder.timed_event(request.kind, self.seconds, **request.details, **cause)
 
     def refuse_held_for_the_run(self, names: Mapping[str, Any]) -> None:
+        """Refuse to move a terminal that is held for the run, or that belongs to another device."""
+        self.choice.refuse_others(names)
         for name in self.held_for_the_run:
             if name in names:
                 raise Refused(
@@ -322,7 +337,7 @@ class Bench:
                 )
 
     def _away(self, levels: Levels) -> dict[str, float]:
-        return {name: level for name, level in levels.items() if level != self.terminals[name].rest}
+        return {name: level for name, level in levels.items() if level != self.limits().terminals[name].rest}
 
     def _known(self, wiring: str) -> str:
         if wiring not in self.wirings:
@@ -334,6 +349,7 @@ def open_bench(
     bench: str | Path | BenchFile,
     *,
     wiring: str | None = None,
+    device: str | None = None,
     seed: int = 0,
     sim: Mapping[str, Any] | None = None,
     emulate: bool = False,
@@ -341,4 +357,4 @@ def open_bench(
 ) -> Bench:
     """A bench for a `with` block, by name or from a file. Its shots pass the limits, and are not stored."""
     rack = Rack(BenchFile.load(bench, sim), seed=seed, emulate=emulate)
-    return Bench(Live(rack), wiring, session=Session(control=control))
+    return Bench(Live(rack), wiring, session=Session(control=control), device=device)

@@ -20,6 +20,7 @@ from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.bench.session import Session
 from labrc.bench.stored_shot import Watcher
+from labrc.common.meta import checked_meta
 from labrc.common.versions import versions
 from labrc.errors import Aborted, Refused, explain, status_after
 from labrc.runfile.paths import new_run_path
@@ -37,9 +38,15 @@ class ConnectedBench(Bench):
     """What `connect` gives. It is open from the start, and its run file has all that it does until it is closed."""
 
     def __init__(
-        self, rack: Rack, wiring: str | None, out: str | Path | None, control: Control | None, **facts: Any
+        self,
+        rack: Rack,
+        wiring: str | None,
+        out: str | Path | None,
+        control: Control | None,
+        device: str | None,
+        **facts: Any,
     ) -> None:
-        super().__init__(Live(rack), wiring)
+        super().__init__(Live(rack), wiring, device=device)
         path = new_run_path(out, "connect", facts["sample"])
         self._writer = RunWriter(path, {"procedure": "connect", **facts, **self.facts(), "versions": versions()})
         self._while_connected: ExitStack | None = ExitStack()
@@ -139,8 +146,10 @@ def connect(
     *,
     sample: str = "",
     note: str = "",
+    meta: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     wiring: str | None = None,
+    device: str | None = None,
     seed: int | None = None,
     sim: Mapping[str, Any] | None = None,
     emulate: bool = False,
@@ -148,7 +157,8 @@ def connect(
 ) -> ConnectedBench:
     """Open a bench, by name or from a file, and record all that it does in the run file `out`.
 
-    It stays open, across the cells of a notebook too, until `close()` or the end of its `with` block.
+    It stays open, across the cells of a notebook too, until `close()` or the end of its `with` block. `meta` holds
+    facts of your own. With `device` it reaches only that device's terminals, and without, those of all.
     """
     seed = secrets.randbits(32) if seed is None else seed
     rack = Rack(BenchFile.load(bench, sim), seed=seed, emulate=emulate)
@@ -162,7 +172,9 @@ def connect(
             if in_the_way:
                 raise Refused(advice)
             log.warning("%s This one gets a simulated device of its own.", advice)
-    return ConnectedBench(rack, wiring, out, control, sample=sample, note=note, seed=seed)
+    return ConnectedBench(
+        rack, wiring, out, control, device, sample=sample, note=note, meta=checked_meta(meta), seed=seed
+    )
 
 
 def disconnect() -> list[Run]:

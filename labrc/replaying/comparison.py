@@ -67,6 +67,7 @@ def _actions(run: Run) -> Iterator[_Action]:
 class Comparison(Procedure):
     """Play the stimuli of a recorded run, and compare the readings with the recorded ones."""
 
+    several_devices = True
     recording: Run
 
     def plan(self) -> Plan:

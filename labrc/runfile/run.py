@@ -117,6 +117,11 @@ class Run:
         return dict(self.facts.get("parameters", {}))
 
     @property
+    def meta(self) -> dict[str, Any]:
+        """The user's own facts, as given with --meta."""
+        return dict(self.facts.get("meta") or {})
+
+    @property
     def results(self) -> dict[str, Any]:
         return dict(self.facts.get("results", {}))
 
@@ -223,6 +228,8 @@ class Run:
         with self._opened():
             return {
                 **{key: self.facts.get(key) for key in keys},
+                "device": self.facts.get("device"),
+                "meta": self.meta,
                 "parameters": self.parameters,
                 "shots": self.shots,
                 "readings": self.readings,
@@ -241,6 +248,7 @@ class Run:
             ("file", str(self.path)),
             *((key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]),
         ]
+        rows += [(key, str(value)) for key, value in self.meta.items()]
         counts = f"{format_count(facts['shots'], 'shot')}, {format_count(facts['readings'], 'reading')}"
         rows.append(("bench time", f"{format_duration(facts['bench_seconds'])}, {counts}"))
         rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
@@ -251,6 +259,7 @@ class Run:
     def headline(self) -> str:
         """What ran where, whether it was simulated, and how it ended."""
         where = f" on {self.facts['bench']}" if self.facts.get("bench") else ""
+        where += f", device {self.facts['device']}" if self.facts.get("device") else ""
         return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.status}"
 
     def _core(self, name: str) -> Columns:
