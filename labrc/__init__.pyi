@@ -1,5 +1,6 @@
 from .bench.bench import Bench as Bench
 from .bench.bench import open_bench as open_bench
+from .bench.cabling import state_cables as state_cables
 from .bench.notebook import connect as connect
 from .bench.notebook import disconnect as disconnect
 from .common.input_files import DataFile as DataFile

@@ -11,7 +11,7 @@ from typing import Any
 
 from labrc.bench.access import Access
 from labrc.bench.backend import Request
-from labrc.bench.cabling import Cables, cabling
+from labrc.bench.cabling import Cables
 from labrc.bench.control import DURING_SHOT, Control, not_suspended
 from labrc.bench.player import Listener, Player
 from labrc.bench.rack import Rack
@@ -199,14 +199,12 @@ class Live:
     def _connect(self, wiring: str) -> None:
         rack, cables = self.rack, self.cables
         self._wiring, self._limits = wiring, Limits(rack.file.wirings[wiring])
-        # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
-        must_ask = not rack.simulated or (rack.emulate and cables.wiring)
-        if must_ask and len(rack.file.wirings) > 1 and cables.wiring != wiring:
-            was, cables.wiring = cables.wiring, None
-            self.ask(cabling(rack.file.wirings.get(was or ""), rack.file.wirings[wiring], wiring))
+        cables.ask_for(wiring, self.ask)
         self.identities = self._access.open(wiring)
         cables.wiring = wiring
         self._session.recorder.update(instruments=self.identities)
+        if any(isinstance(each, Mapping) and each.get("simulated") for each in self.identities.values()):
+            self._session.recorder.update(simulated=True)  # such as a card that NI MAX simulates
 
     def _disconnect(self) -> None:
         self._at_rest()

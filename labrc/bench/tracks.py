@@ -63,6 +63,8 @@ class CompiledShot:
             remarks["instruments"] = f"{', '.join(self.programs)}: started by the PC, and their skew is stored"
             if schedule.measured.any():
                 remarks["readings"] = f"end {format_duration(schedule.guard)} or more before their steps do"
+        for program in self.programs.values():
+            remarks |= program.remarks
         return remarks
 
     def _overshoot(self) -> str:

@@ -35,6 +35,8 @@ class Setup:
     # For `open` to call with the serial numbers, before it changes anything. After a lost link another instrument may
     # have taken the address, with someone else's sample on it, and this then raises `InstrumentError`.
     confirm_identity: Callable[[Mapping[str, Any]], None] = lambda identity: None
+    # Every wiring of the bench file, for a driver whose terminals name the devices that it must lock.
+    wirings: Mapping[str, Mapping[str, Terminal]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Program:
     returns_by_itself: bool = False  # even if the PC dies, each pulse ends on time and the outputs reach the baseline
     label: str = ""  # the player's name for this shot, for a driver that keeps readings; "" if it is not stored
     details: Any = None  # whatever else the driver has worked out, for its own `arm`
+    remarks: Mapping[str, str] = field(default_factory=dict)  # what else a dry run should say of it, by subject
 
 
 @dataclass

@@ -113,7 +113,9 @@ class FileRecorder(Recorder):
             self.event("notes", **notes)
             if late := len(notes.get("late_steps", ())):
                 self._late_steps += late
-                self.update(late_steps=self._late_steps)
+                seconds = notes.get("late_durations", [None])[0]
+                first = {"first_late_step": {"shot": self.shots, "step": notes["late_steps"][0], "seconds": seconds}}
+                self.update(late_steps=self._late_steps, **(first if self._late_steps == late else {}))
         counts = {"steps": self._steps.rows - self._first_step, "readings": self._readings.rows - self._first_reading}
         self._shots.append({"start": float(self._start), "end": float(end), **counts, "complete": complete})
         self.seconds = end
