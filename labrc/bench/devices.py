@@ -6,7 +6,7 @@ device, but is never offered to a procedure that looks for an electrode.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from labrc.errors import Refused, WrongWiring, unknown
 from labrc.shot.terminal import Terminal
@@ -17,6 +17,18 @@ Wirings = Mapping[str, Mapping[str, Terminal]]
 def device_names(wirings: Wirings) -> list[str]:
     """The named devices, in the order of the bench file."""
     return list(dict.fromkeys(t.device for terminals in wirings.values() for t in terminals.values() if t.device))
+
+
+class _SeenTerminals(dict[str, Terminal]):
+    """Looking up another device's terminal is refused in words, whichever procedure does it."""
+
+    def __init__(self, terminals: Mapping[str, Terminal], refuse_others: Callable[[list[str]], None]) -> None:
+        super().__init__(terminals)
+        self._refuse_others = refuse_others
+
+    def __missing__(self, name: str) -> Terminal:
+        self._refuse_others([name])
+        raise KeyError(name)
 
 
 class DeviceChoice:
@@ -42,7 +54,7 @@ class DeviceChoice:
         seen, every = (self.device, None), [pair for terminals in wirings.values() for pair in terminals.items()]
         self._of_others = {name: terminal.device for name, terminal in every if terminal.device not in seen}
         self.wirings = {
-            wiring: {name: terminal for name, terminal in terminals.items() if terminal.device in seen}
+            wiring: _SeenTerminals({name: t for name, t in terminals.items() if t.device in seen}, self.refuse_others)
             for wiring, terminals in wirings.items()
         }
 

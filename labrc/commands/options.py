@@ -80,7 +80,8 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
     declared, taken = parameters_of(procedure), own_flags(context.command)
     names = {flag_of(name, taken): name for name in declared}
     switches = {flag for flag, name in names.items() if isinstance(declared[name], BooleanParameter)}
-    names.setdefault("--hold", "hold")
+    for name in ("hold", "device", "bench_device"):
+        names.setdefault(flag_of(name), name)
     given, rest = dict[str, str](), list(words)
     while rest:
         flag, equals, value = rest.pop(0).partition("=")
@@ -99,12 +100,15 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
             raise Refused(f"{flag} needs a value.", parameter=names[flag])
         # A list of terminals adds up over several flags, since dropping one would leave it at rest, or unread.
         is_list = isinstance(declared.get(name := names[flag], LevelsParameter("")), LevelsParameter | NamesParameter)
+        if name in ("device", "bench_device") and name not in declared and given.get(name, value) != value:
+            raise Refused(f"A run works on one device. For several, use `labrc sweep --vary {name}=A,B`.")
         given[name] = f"{given[name]},{value}" if is_list and given.get(name) and value else value
     return given
 
 
 def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each parameter's flag, and what it means."""
+    from labrc.procedure.device_choice import device_flag
     from labrc.procedure.parameters import describe_allowed, parameters_of, value_as_text
     from labrc.procedure.procedure import Procedure
 
@@ -115,6 +119,8 @@ def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[s
         rows.append((flag_of(name, taken), f"{parameter.name}: {describe_allowed(parameter)}.{about}{default}"))
     if "hold" not in parameters_of(procedure) and issubclass(procedure, Procedure):
         rows.append(("--hold", "Levels to hold for the whole run, as in gate=0.3,e5=-200mV."))
+    if issubclass(procedure, Procedure):
+        rows.append((device_flag(procedure), "The device to work on, if the bench file names several."))
     return rows
 
 

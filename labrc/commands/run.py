@@ -95,5 +95,6 @@ def _dry_run(job: Any, out: str | None) -> None:
         )
         return
     wiring = f", wiring {job.bench.wiring}" if len(job.bench.wirings) > 1 else ""
+    wiring += f", device {job.bench.device}" if job.bench.device else ""
     kind = "simulated" if job.bench.rack.simulated else "HARDWARE"
     print_estimate(f"{job.name} on {job.bench.name} ({kind}{wiring}): dry run, nothing applied", job.estimate)

@@ -1,5 +1,6 @@
 from .catalogue import find_procedure as find_procedure
 from .catalogue import procedure_summary as procedure_summary
+from .device_choice import device_flag as device_flag
 from .job import Job as Job
 from .parameters import PathParameter as PathParameter
 from .parameters import convert_parameter as convert_parameter

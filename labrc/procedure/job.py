@@ -22,6 +22,7 @@ from labrc.common.versions import versions
 from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.procedure.applied_levels import refuse_larger_defaults
 from labrc.procedure.catalogue import find_procedure, name_of, origin_of
+from labrc.procedure.device_choice import ShortNames, implied_device, without_device
 from labrc.procedure.parameters import parameters_of, refuse_extremes, resolve_parameters, without_hold
 from labrc.procedure.plan import Estimate
 from labrc.procedure.procedure import Procedure, optional_parameters
@@ -39,7 +40,8 @@ class Job:
     `hold` gives levels that are held for the whole run. Among the parameters it means the same, unless the procedure
     has a parameter of that name. `typed` names the parameters that the user chose. By default that is all that are
     given, so a caller that fills in defaults has to say which they are. `meta` holds the user's own facts, as a
-    mapping or as `KEY=VALUE` texts.
+    mapping or as `KEY=VALUE` texts. `device` chooses one of the bench's named devices. Like `hold`, it may stand among
+    the parameters, where it is also called `bench_device`.
 
     pymeasure_hosted: whether it is an ordinary PyMeasure procedure, which has its own instruments and no bench or plan.
     source:           the run that it replays or resumes.
@@ -57,6 +59,7 @@ class Job:
         sim: Mapping[str, Any] | None = None,
         emulate: bool = False,
         wiring: str | None = None,
+        device: str | None = None,
         sample: str = "",
         note: str = "",
         meta: Mapping[str, Any] | Iterable[str] | None = None,
@@ -73,7 +76,10 @@ class Job:
         labels = {
             name: label for name, label in labels.items() if label and name in parameters_of(self.procedure_class)
         }
+        if self.source and "hold" in parameters_of(self.procedure_class):
+            hold = None  # what the bench held came from that parameter
         parameters, self._hold = without_hold(self.procedure_class, parameters or {}, hold)
+        parameters, self._device = without_device(self.procedure_class, parameters, device)
         optional = optional_parameters(self.procedure_class)
         self.parameters = resolve_parameters(self.procedure_class, labels | parameters, optional)
         self.typed = {name for name, value in parameters.items() if value is not None}
@@ -86,7 +92,7 @@ class Job:
         self.meta = checked_meta(self.source.facts.get("meta") if self.source else meta)
         self.procedure: Procedure
         if self.pymeasure_hosted:
-            if bench is not None or sim or emulate or self._hold:
+            if bench is not None or sim or emulate or self._hold or self._device:
                 raise Refused(
                     f"{self.name} is an ordinary PyMeasure procedure, which opens its own instruments: no bench, "
                     "simulation or emulator can stand in for them. Drop that flag, or derive it from labrc.Procedure."
@@ -150,15 +156,22 @@ class Job:
                 raise Refused(f"{self.name} applies voltages, and terminal {name!r} forces a current. Remove `force`.")
 
     def _bench_on(self, backend: Backend, wiring: str | None) -> Bench:
-        units = {
-            name: t.level_unit for terminals in backend.rack.file.wirings.values() for name, t in terminals.items()
-        }
+        file = backend.rack.file
+        if self.source:
+            device = self._device or self.source.facts.get("device")
+        else:
+            device = self._device or implied_device(self.procedure, file)
+        names = ShortNames(file, device)
+        names.expand(self.procedure, self.parameters)
+        self._hold = self._hold or names.held_elsewhere(self.parameters.get("hold"))
+        units = {name: t.level_unit for terminals in file.wirings.values() for name, t in terminals.items()}
         try:
-            levels = parse_levels(self._hold or {}, lambda name: units.get(name, "V"))
+            levels = parse_levels(self._hold or {}, lambda name: units.get(names.full(name), "V"))
         except ValueError as error:
             message = f"hold cannot be {self._hold!r}: {error}. Give NAME=LEVEL pairs with commas between them."
             raise Refused(message, parameter="hold") from None
-        return Bench(backend, wiring, hold={**self.procedure.inherited_hold(backend.rack.file), **levels})
+        hold = {**self.procedure.inherited_hold(file), **names.levels(levels)}
+        return Bench(backend, wiring, hold=hold, device=device)
 
     def _choose_bench(
         self, bench: str | Path | BenchFile | None, sim: Mapping[str, Any] | None, emulate: bool, wiring: str | None

@@ -78,7 +78,8 @@ class Plan:
         """Check every part against the bench's limits, and add up the cost."""
         seconds, readings, size = 0.0, 0, 130_000
         spans = {name: (level, level) for name, level in bench.held_for_the_run.items()}
-        units, remarks = {name: bench.terminals[name].level_unit for name in spans}, dict[str, str]()
+        terminals = bench.limits().terminals  # with those of other devices, which may be held
+        units, remarks = {name: terminals[name].level_unit for name in spans}, dict[str, str]()
         for part in self.parts:
             stimulus, limits = part.stimulus, bench.limits(part.wiring)
             shot = bench.compile(stimulus, part.wiring)
@@ -101,7 +102,7 @@ class Plan:
                 "Ask for fewer points or repeats."
             )
         for name in bench.baseline:
-            if seconds > (longest := bench.terminals[name].max_away or math.inf) and not self.search:
+            if seconds > (longest := terminals[name].max_away or math.inf) and not self.search:
                 raise Refused(
                     f"Terminal {name!r} would be held for the run's {seconds:.4g} s, and max_away allows "
                     f"{longest:g} s. Ask for a shorter run.",

@@ -13,6 +13,7 @@ from labrc.bench.control import Control
 from labrc.common.background import repeating_every
 from labrc.errors import Aborted, unknown
 from labrc.procedure.catalogue import find_procedure
+from labrc.procedure.device_choice import without_device
 from labrc.procedure.job import Job
 from labrc.procedure.parameters import convert_parameter, parameters_of, without_hold
 from labrc.procedure.remote_control import POLL_SECONDS
@@ -98,6 +99,7 @@ def as_pymeasure(
         keywords = {name: values[name] for name in _changed(type(procedure), values)} | keywords
         procedure = type(procedure)
     keywords, settings["hold"] = without_hold(kind := find_procedure(procedure), keywords)
+    keywords, settings["device"] = without_device(kind, keywords)
     job = Job(kind, keywords, **settings)
     tables = job.procedure.tables()
     table = table or next(iter([*(plot.table_name for plot in job.procedure.plots), *tables]), "")

@@ -188,7 +188,8 @@ def run(
 ) -> Run:
     """Run a procedure to its end, and return its run file.
 
-    `meta` stores facts of your own with it, as in `meta={"wafer": "W12", "length": 5e-6}`.
+    `meta` stores facts of your own with it, as in `meta={"wafer": "W12", "length": 5e-6}`. On a bench with
+    several devices, `device="b"` chooses one.
 
     It raises `Refused` if nothing was applied. Any other exception, and `Aborted` after Ctrl-C, comes once the outputs
     are at rest and the file holds the cause.

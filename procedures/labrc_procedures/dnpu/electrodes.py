@@ -15,11 +15,13 @@ from labrc.errors import unknown
 from labrc_procedures.terminals import in_any_wiring
 
 Array = NDArray[np.float64]
+Names = Sequence[str]
 
 
 @dataclass(frozen=True)
 class Electrodes:
-    """The roles in one wiring. An electrode with none stays at rest. `terminals` leaves out those that are held."""
+    """The roles in one wiring. An electrode with none stays at rest. `terminals` leaves out those that are held or
+    excluded."""
 
     inputs: tuple[str, ...]
     controls: tuple[str, ...]
@@ -80,15 +82,16 @@ class Electrodes:
 
 
 def choose_electrodes(
-    bench: Bench, inputs: Sequence[str] = (), controls: int | None = None, outputs: Sequence[str] = ()
+    bench: Bench, inputs: Names = (), controls: int | None = None, outputs: Names = (), *, exclude: Names = ()
 ) -> Electrodes:
     """The roles in the bench's present wiring, or `WrongWiring` if another wiring leaves fewer electrodes idle.
 
     inputs:   two names. If empty, the two that every wiring drives, else the first source and the one opposite.
     controls: how many. None is the direct-output mode: one output, and every other source a control.
     outputs:  names. If empty, every electrode that can be read and is not an input or a control.
+    exclude:  electrodes that get no role, and stay at rest.
     """
-    best = best_electrodes(bench, inputs, controls, outputs)
+    best = best_electrodes(bench, inputs, controls, outputs, exclude=exclude)
     if best.wiring != bench.wiring:
         raise WrongWiring(
             f"The wiring {bench.wiring!r} does not suit {len(best.controls)} controls and {len(best.outputs)} "
@@ -98,14 +101,18 @@ def choose_electrodes(
 
 
 def best_electrodes(
-    bench: Bench, inputs: Sequence[str] = (), controls: int | None = None, outputs: Sequence[str] = ()
+    bench: Bench, inputs: Names = (), controls: int | None = None, outputs: Names = (), *, exclude: Names = ()
 ) -> Electrodes:
     """As `choose_electrodes`, in whichever wiring suits best. The present one wins a tie, to spare the cables."""
     known = in_any_wiring(bench)
-    for parameter, names in (("inputs", inputs), ("outputs", outputs)):
+    for parameter, names in (("inputs", inputs), ("outputs", outputs), ("exclude", exclude)):
+        bench.choice.refuse_others(names)
         for name in names:
             if name not in known:
                 raise unknown("electrode", name, known, parameter=parameter)
+    for parameter, names in (("inputs", inputs), ("outputs", outputs)):
+        refuse_excluded(names, exclude, f"one of the {parameter}")
+        for name in names:
             if name in bench.held_for_the_run:
                 raise Refused(
                     f"Electrode {name!r} is held for the whole run, and is one of the {parameter}. Hold another.",
@@ -118,19 +125,28 @@ def best_electrodes(
     options = []
     for wiring in dict.fromkeys([bench.wiring, *bench.wirings]):
         with suppress(WrongWiring):
-            options.append(_assign(bench, wiring, inputs, controls, outputs))
+            options.append(_assign(bench, wiring, inputs, controls, outputs, exclude))
     if not options:
-        return _assign(bench, bench.wiring, inputs, controls, outputs)  # raises, with the reason
+        return _assign(bench, bench.wiring, inputs, controls, outputs, exclude)  # raises, with the reason
     return max(options, key=lambda option: len(option.controls) + len(option.outputs))
 
 
-def _assign(bench: Bench, wiring: str, inputs: Sequence[str], count: int | None, outputs: Sequence[str]) -> Electrodes:
-    ring, held = list(bench.wirings[wiring]), bench.held_for_the_run
-    for name in held.keys() - set(ring):
+def refuse_excluded(names: Names, exclude: Names, role: str) -> None:
+    """Refuse an excluded electrode among those that the run cannot do without. `role` says what they are."""
+    for name in names:
+        if name in exclude:
+            raise Refused(f"Electrode {name!r} is excluded, and is {role}. Change one of the two.", parameter="exclude")
+
+
+def _assign(bench: Bench, wiring: str, inputs: Names, count: int | None, outputs: Names, exclude: Names) -> Electrodes:
+    held, named = bench.held_for_the_run, {*inputs, *outputs}
+    ring = [name for name, terminal in bench.wirings[wiring].items() if bench.choice.owns(terminal) or name in named]
+    for name in held.keys() - bench.limits(wiring).terminals.keys():
         raise WrongWiring(f"The wiring {wiring!r} has no electrode {name!r} to hold.", parameter="hold")
-    terminals = {name: terminal for name, terminal in bench.wirings[wiring].items() if name not in held}
-    sources = [name for name in bench.driven_in(wiring) if name not in outputs]
-    inputs = tuple(inputs) or _default_inputs(bench, wiring, outputs)
+    terminals = {name: bench.wirings[wiring][name] for name in ring if name not in held and name not in exclude}
+    bench.driven_in(wiring)  # refuses a wiring that cannot hold what is held
+    sources = [name for name, terminal in terminals.items() if terminal.is_driven and name not in outputs]
+    inputs = tuple(inputs) or _default_inputs(bench, wiring, outputs, [*held, *exclude])
     meters = [name for name, each in terminals.items() if each.is_read and each.width == 1 and name not in inputs]
     if len(inputs) < 2 or not set(inputs) <= set(sources):
         drives = ", ".join(sources) or "nothing"
@@ -173,14 +189,15 @@ def levels_to_restore(held: Mapping[str, float], bench_file: BenchFile) -> dict[
     return {name: level for name, level in held.items() if any(name in each for each in bench_file.wirings.values())}
 
 
-def _default_inputs(bench: Bench, wiring: str, outputs: Sequence[str]) -> tuple[str, ...]:
-    """Holding another electrode does not change them. One that is itself held gives way to the next source."""
-    sources = [name for name in bench.limits(wiring).driven if name not in outputs]
+def _default_inputs(bench: Bench, wiring: str, outputs: Names, taken: Names) -> tuple[str, ...]:
+    """One that is held or excluded, and so `taken`, gives way to the next source. Taking another changes nothing."""
+    own = [name for name, terminal in bench.wirings[wiring].items() if bench.choice.owns(terminal)]
+    sources = [name for name in own if bench.wirings[wiring][name].is_driven and name not in outputs]
     always = [name for name in sources if all(name in t and t[name].is_driven for t in bench.wirings.values())]
     inputs = always if len(always) == 2 else sources[:: (len(sources) + 1) // 2 or 1]
     for place, name in enumerate(inputs):
-        if name in bench.held_for_the_run:
+        if name in taken:
             round_the_ring = sources[sources.index(name) :] + sources[: sources.index(name)]
-            free = [other for other in round_the_ring if other not in (*inputs, *bench.held_for_the_run)]
+            free = [other for other in round_the_ring if other not in (*inputs, *taken)]
             inputs[place] = free[0] if free else name
     return tuple(inputs)

@@ -16,7 +16,7 @@ from labrc.learning import (
     indices_best_first,
     search_score,
 )
-from labrc_procedures.dnpu.electrodes import Array, choose_electrodes
+from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
 
 # The output for A, B = 00, 01, 10, 11.
@@ -75,7 +75,7 @@ class Gate(SweepProcedure):
     def plan(self) -> Plan:
         if len(self.outputs) > 1:
             raise Refused("A gate has one output. Name one electrode.", parameter="outputs")
-        self.electrodes = choose_electrodes(self.bench, self.inputs, None, self.outputs)
+        self.electrodes = self.choose_electrodes(self.inputs, None, self.outputs)
         if not self.electrodes.controls:
             raise Refused("A gate is tuned by controls, and the bench has none. Give more electrodes a source.")
         if self.levels and (len(self.levels) != 2 or self.levels[0] == self.levels[1]):

@@ -12,7 +12,7 @@ from pymeasure.experiment import IntegerParameter
 from labrc import HeatMap, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
 from labrc.learning import most_redundant_outputs, rank_above_noise
 from labrc_procedures.dnpu.capacity import CapacityProcedure
-from labrc_procedures.dnpu.electrodes import Array, Electrodes, best_electrodes, choose_electrodes
+from labrc_procedures.dnpu.electrodes import Array, Electrodes
 
 PAPER_MODES = (0, 1, 2, 4, 6)  # and the direct-output mode
 HEADROOM = 1.25  # random points do not find the very highest current
@@ -77,14 +77,14 @@ class Modes(CapacityProcedure):
             raise Refused("Give whole numbers of controls, as in 0,2,9.", parameter="controls")
         counts = sorted({int(count) for count in self.controls})
         for asked in counts:  # if no wiring has so many, that is the thing to say
-            best_electrodes(self.bench, self.inputs, asked)
-        first = choose_electrodes(self.bench, self.inputs, counts[0] if counts else 0)
+            self.best_electrodes(self.inputs, asked)
+        first = self.choose_electrodes(self.inputs, counts[0] if counts else 0)
         if counts:
-            return [first, *(best_electrodes(self.bench, first.inputs, count) for count in counts[1:])]
+            return [first, *(self.best_electrodes(first.inputs, count) for count in counts[1:])]
         modes = {0: first}
         for count in (*PAPER_MODES[1:], None):
             with suppress(WrongWiring):
-                mode = best_electrodes(self.bench, first.inputs, count)
+                mode = self.best_electrodes(first.inputs, count)
                 if len(mode.spans) + len(mode.outputs) == len(mode.terminals):  # no electrode is idle
                     modes.setdefault(len(mode.controls), mode)
         return [modes[count] for count in sorted(modes)]

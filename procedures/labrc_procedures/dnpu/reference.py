@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter
 
 import labrc
-from labrc import DeviceChanged, Line, Plan, Refused, Response, Stimulus, Table
+from labrc import DeviceChanged, Line, NamesParameter, Plan, Refused, Response, Stimulus, Table
 from labrc.learning import NoiseModel
-from labrc_procedures.dnpu.electrodes import Electrodes
+from labrc_procedures.dnpu.electrodes import Electrodes, Names, best_electrodes, choose_electrodes
 
 Array = NDArray[np.float64]
 
@@ -27,6 +27,9 @@ class ReferencedProcedure(labrc.Procedure):
     use `self.play` for `self.bench.play`, and call `check_reference` before reporting. `recover` comes with it.
     """
 
+    exclude = NamesParameter(
+        "Electrodes to leave out", default="", description="Such as dead ones. They get no role, and stay at rest"
+    )
     reference_interval = FloatParameter(
         "Time between reference shots", units="s", minimum=0, default=10.0, description="0 puts one after every shot"
     )
@@ -47,6 +50,14 @@ class ReferencedProcedure(labrc.Procedure):
     noise: NoiseModel  # of the outputs, from the first reference shot
     _checked = 0.0  # bench seconds at the end of the last reference shot
     _latest: tuple[Array, int] | None = None  # the mean readings of the last reference shot, and its repeats
+
+    def choose_electrodes(self, inputs: Names, controls: int | None, outputs: Names = ()) -> Electrodes:
+        """The roles in the present wiring, or `WrongWiring` if another suits better."""
+        return choose_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude)
+
+    def best_electrodes(self, inputs: Names, controls: int | None, outputs: Names = ()) -> Electrodes:
+        """The roles in whichever wiring suits best."""
+        return best_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude)
 
     def plan_reference(self, electrodes: Electrodes, seconds: float) -> Plan:
         """The reference shots of a run whose own shots take up to `seconds`."""

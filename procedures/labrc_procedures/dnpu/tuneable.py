@@ -7,8 +7,9 @@ from contextlib import suppress
 from pymeasure.experiment import IntegerParameter
 
 from labrc import NamesParameter, WrongWiring
-from labrc_procedures.dnpu.electrodes import Electrodes, best_electrodes, choose_electrodes
+from labrc_procedures.dnpu.electrodes import Electrodes
 from labrc_procedures.dnpu.reference import ReferencedProcedure
+from labrc_procedures.terminals import in_any_wiring
 
 CONTROLS = 2  # the paper's best mode
 HOPELESS = 0.95  # of the points. With more of them clipped, going on would only keep a short under voltage
@@ -27,12 +28,13 @@ class TuneableProcedure(ReferencedProcedure):
         if count is None:
             usual = self.usual_electrodes()
             count = len(usual.terminals) - len(usual.inputs) - len(usual.outputs)
-        return choose_electrodes(self.bench, self.inputs, count)
+        return self.choose_electrodes(self.inputs, count)
 
     def usual_electrodes(self) -> Electrodes:
-        """With two controls, or fewer if the source of one is taken up by an electrode that is held."""
-        fewest = max(CONTROLS - len(self.bench.held_for_the_run), 0)
+        """With two controls, or fewer if the source of one is taken up by an electrode that is held or excluded."""
+        taken = {*self.bench.held_for_the_run, *self.exclude} & {*in_any_wiring(self.bench)}
+        fewest = max(CONTROLS - len(taken), 0)
         for count in range(CONTROLS, fewest, -1):
             with suppress(WrongWiring):
-                return best_electrodes(self.bench, self.inputs, count)
-        return best_electrodes(self.bench, self.inputs, fewest)
+                return self.best_electrodes(self.inputs, count)
+        return self.best_electrodes(self.inputs, fewest)

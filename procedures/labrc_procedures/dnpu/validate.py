@@ -12,7 +12,7 @@ from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result
 from labrc.bench import BenchFile
 from labrc.errors import unknown
 from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS
-from labrc_procedures.dnpu.electrodes import Array, choose_electrodes, levels_to_restore
+from labrc_procedures.dnpu.electrodes import Array, levels_to_restore, refuse_excluded
 from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
 from labrc_procedures.terminals import in_any_wiring
@@ -57,6 +57,8 @@ class Validate(SweepProcedure):
         self.frozen = frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
         if not self.source and self.bench.name != frozen.bench:
             raise Refused("Give the run to validate, as in --source xor.h5.", parameter="source")
+        self.bench.choice.refuse_others(frozen.inputs + frozen.outputs)
+        refuse_excluded(frozen.controls, self.exclude, "a control of the source")
         known = in_any_wiring(self.bench)
         if missing := [name for name in frozen.inputs + frozen.controls + frozen.outputs if name not in known]:
             raise Refused(
@@ -65,7 +67,7 @@ class Validate(SweepProcedure):
                 parameter="source",
             )
         self.bench.refuse_held_for_the_run(dict.fromkeys(frozen.controls))
-        electrodes = choose_electrodes(self.bench, frozen.inputs, len(frozen.controls), frozen.outputs)
+        electrodes = self.choose_electrodes(frozen.inputs, len(frozen.controls), frozen.outputs)
         self.electrodes = replace(electrodes, controls=frozen.controls)
         for names, volts in ((frozen.inputs, frozen.volts.reshape(-1, 2)), (frozen.controls, frozen.settings)):
             for name, levels in zip(names, volts.T, strict=True):

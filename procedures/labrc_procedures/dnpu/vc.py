@@ -10,7 +10,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 from labrc import HeatMap, Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
 from labrc.learning import PAPER_SEARCH_ATTEMPTS, POPULATION_SIZE, Classifiers, SharedSearch, search_as_in_the_paper
 from labrc_procedures.dnpu.capacity import CapacityProcedure
-from labrc_procedures.dnpu.electrodes import Array, best_electrodes, choose_electrodes
+from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, usual_labelling, voltage_columns
 
 PAPER_CONTROLS = 2
@@ -54,7 +54,7 @@ class VCDimension(CapacityProcedure):
     )
 
     def plan(self) -> Plan:
-        self.electrodes = choose_electrodes(self.bench, self.inputs, self.count_controls(), self.outputs)
+        self.electrodes = self.choose_electrodes(self.inputs, self.count_controls(), self.outputs)
         self.choose_points()
         points = len(self.volts)
         self.shown = self.show or usual_labelling(points)
@@ -83,9 +83,9 @@ class VCDimension(CapacityProcedure):
         if self.controls is not None:
             return int(self.controls)
         with suppress(WrongWiring):
-            if len(best_electrodes(self.bench, self.inputs, PAPER_CONTROLS, self.outputs).outputs) > 1:
+            if len(self.best_electrodes(self.inputs, PAPER_CONTROLS, self.outputs).outputs) > 1:
                 return PAPER_CONTROLS
-        return len(best_electrodes(self.bench, self.inputs, None, self.outputs).controls)
+        return len(self.best_electrodes(self.inputs, None, self.outputs).controls)
 
     def execute(self) -> None:
         for remark in self.remarks:

@@ -40,7 +40,7 @@ from labrc.learning import (
     require_torch,
     with_standard_input_range,
 )
-from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes, levels_to_restore
+from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes, levels_to_restore, refuse_excluded
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
@@ -119,6 +119,7 @@ class Vowels(TuneableProcedure):
     def plan(self) -> Plan:
         if self.surrogate:
             self.network = self.read_surrogate()
+            refuse_excluded([*self.network.inputs, *self.network.outputs], self.exclude, "needed by the surrogate")
             self.electrodes = _electrodes_of(self.network, self.bench, self.inputs, self.controls)
         elif self.input_layer:
             raise Refused("An input layer is trained through a surrogate. Give one.", parameter="input_layer")
