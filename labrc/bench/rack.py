@@ -108,7 +108,9 @@ class Rack:
         for name, kind in self.file.drivers.items():
             settings = self.file.settings[name].model_copy(update=(replaced or {}).get(name))
             confirm = partial(self.confirm_identity, name)
-            driver = kind(Setup(name, settings, device, self.seed, self.clock, self.records[name], confirm))
+            driver = kind(
+                Setup(name, settings, device, self.seed, self.clock, self.records[name], confirm, self.file.wirings)
+            )
             self.drivers[name], abilities = driver, abilities_of(driver)
             if not abilities.own_clock:
                 _check_member(self.file.driver_names[name], driver)
