@@ -13,6 +13,8 @@ from .errors import Overdue as Overdue
 from .errors import Refused as Refused
 from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring
+from .files.signals import read_signal as read_signal
+from .files.signals import sampled as sampled
 from .instrument.protocol import Abilities as Abilities
 from .instrument.protocol import Instrument as Instrument
 from .instrument.protocol import Program as Program
@@ -47,7 +49,9 @@ from .shot.conditions import Above as Above
 from .shot.conditions import Below as Below
 from .shot.conditions import InCompliance as InCompliance
 from .shot.response import Response as Response
+from .shot.sampled import Sampled as Sampled
 from .shot.schedule import Schedule as Schedule
+from .shot.signals import Signal as Signal
 from .shot.stimulus import Sense as Sense
 from .shot.stimulus import Stimulus as Stimulus
 from .shot.stimulus import check_size as check_size

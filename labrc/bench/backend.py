@@ -50,6 +50,9 @@ class Backend(Protocol):
     def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
         """The shot with its true timing, or `Refused`. A schedule that is only `waiting` needs no instrument."""
 
+    def nearest_rate(self, wiring: str, schedule: Schedule) -> float:
+        """The rate nearest to that of a sampled schedule at which it can be played, or `Refused`."""
+
     def opened(self, wiring: str, session: Session) -> AbstractContextManager[None]: ...
 
     def refusal(self, found: Refused | None) -> Refused | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from labrc.bench.control import AT_ONCE, Control
 from labrc.bench.devices import DeviceChoice
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
+from labrc.bench.rates import at_nearest_rate, outline
 from labrc.bench.seam import Seam
 from labrc.bench.session import Session
 from labrc.bench.stored_shot import StoredShot, Watcher, cause_of_cut
@@ -23,6 +25,7 @@ from labrc.bench.tracks import CompiledShot
 from labrc.errors import LabrcError, Refused, unknown
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
+from labrc.shot.sampled import Sampled
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 from labrc.shot.terminal import Terminal
@@ -102,8 +105,23 @@ class Bench:
         """A stimulus as it would be played from the present baseline or a given one, or `Refused`. Nothing moves."""
         self.refuse_held_for_the_run(stimulus.levels)
         self.choice.refuse_others(stimulus.read)
-        schedule = self.limits(wiring).schedule(stimulus, self._baseline.levels if baseline is None else baseline)
+        baseline = self._baseline.levels if baseline is None else baseline
+        schedule = self.limits(wiring).schedule(self.as_played(stimulus, wiring), baseline)
         return self._backend.compile(wiring or self.wiring, schedule)
+
+    def nearest_rate(
+        self, rate: Any, read: str | Iterable[str] = (), drive: str | Iterable[str] = (), wiring: str | None = None
+    ) -> float:
+        """The rate nearest to this one at which these terminals can be sampled, or `Refused` if they cannot be."""
+        return self._backend.nearest_rate(wiring or self.wiring, outline(self.limits(wiring), rate, read, drive))
+
+    def as_played(self, stimulus: Stimulus, wiring: str | None = None) -> Stimulus:
+        """The stimulus itself; or, if it is sampled and asks to be resampled, at the nearest rate that there is."""
+        if not (isinstance(stimulus, Sampled) and stimulus.resample):
+            return stimulus
+        return at_nearest_rate(
+            stimulus, self._baseline.levels, self.limits(wiring), partial(self.nearest_rate, wiring=wiring)
+        )
 
     def check(self, stimulus: Stimulus, wiring: str | None = None) -> float:
         """The bench seconds that a stimulus takes, or `Refused`. It applies nothing."""
@@ -116,6 +134,8 @@ class Bench:
         must be quick, and must not depend on how they are cut into pieces.
         """
         with self._turn():
+            with suppress(Refused):  # the check below meets it again, and stores it
+                stimulus = self.as_played(stimulus)
             shot = self._accepted(Request("shot", stimulus=stimulus), lambda: self.compile(stimulus))
             self.session.compare_with_plan(shot.schedule)
             backend = self._backend

@@ -15,6 +15,7 @@ from labrc.bench.cabling import Cables
 from labrc.bench.control import DURING_SHOT, Control, not_suspended
 from labrc.bench.player import Listener, Player
 from labrc.bench.rack import Rack
+from labrc.bench.rates import nearest_rate
 from labrc.bench.seam import Seam
 from labrc.bench.session import Session
 from labrc.bench.slow_motion import SlowMotion
@@ -68,6 +69,9 @@ class Live:
             if schedule.until and (standstill := sum(each.standstill_seconds for each in shot.programs.values())):
                 time_away.check_early_end(shot.longest_away, standstill)
         return shot
+
+    def nearest_rate(self, wiring: str, schedule: Schedule) -> float:
+        return nearest_rate(self.rack, wiring, schedule)
 
     @contextmanager
     def opened(self, wiring: str, session: Session) -> Iterator[None]:

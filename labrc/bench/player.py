@@ -6,14 +6,13 @@ import math
 from contextlib import suppress
 from typing import Protocol
 
-import numpy as np
-
 from labrc.bench.access import Access
 from labrc.bench.control import DURING_SHOT, Control
 from labrc.bench.pairing import Pairing
 from labrc.bench.tracks import CompiledShot
 from labrc.errors import Aborted, InstrumentError, Tripped
 from labrc.instrument.protocol import Progress, abilities_of
+from labrc.shot.long_response import sample_times
 from labrc.shot.response import Response
 from labrc.shot.time_away import TimeAway
 from labrc.shot.trips import find_trip
@@ -45,7 +44,7 @@ class Player:
         self._due: dict[str, float] = {}  # of the instruments that are playing: when to fetch from each
         self._pairing: Pairing | None = None
         self._unstored: list[Response] = []
-        self._began, self._received = self._clock.now(), 0
+        self._began, self._received, self._samples = self._clock.now(), 0, 0
 
     def play(self) -> None:
         schedule, shot = self._schedule, self._shot
@@ -57,7 +56,7 @@ class Player:
                 self._access.park(schedule.held)
                 self._unstored.append(Response(notes={"ended": "condition"}))
                 self._store_what_is_left()
-            elif self._received != (expected := np.count_nonzero(schedule.measured)):
+            elif self._received != (expected := schedule.reading_count):
                 raise InstrumentError(
                     f"The instrument gave {self._received} of {expected} readings, so the shot is void."
                 )
@@ -89,7 +88,7 @@ class Player:
         self._began = min(starts.values(), default=self._began)
         if self._listener:
             self._listener.started(self._began - self._access.origin)
-        if len(starts) > 1:
+        if len(starts) > 1 and not self._schedule.samples:
             delays = {name: start - self._began for name, start in starts.items()}
             self._pairing = Pairing(shot, delays, next(filter(self._is_set_by_pc, starts), None))
             if (skew := max(starts.values()) - self._began) > self._schedule.guard and self._schedule.measured.any():
@@ -124,6 +123,10 @@ class Player:
     def _judged(self, name: str, progress: Progress) -> Response:
         """The readings that are now ready to be stored. It raises `Tripped` for a broken limit."""
         piece = progress.readings
+        if (samples := self._schedule.samples) and len(piece):
+            first, self._samples = self._samples, self._samples + len(piece)
+            time = sample_times(first, self._samples, samples.rate, float(self._shot.edge[0]))
+            piece = Response(time, piece.raw, piece.status, piece.notes, rate=samples.rate)
         if pairing := self._pairing:
             if progress.arrived_at_row is not None:
                 pairing.arrived(name, progress.arrived_at_row, self._clock.now() - self._began)

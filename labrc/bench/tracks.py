@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.bench.rack import Rack
+from labrc.bench.rates import check_rate, sampler_of
 from labrc.common.text import format_count, format_duration, format_quantity
 from labrc.errors import Refused
 from labrc.instrument.protocol import WATCH_SECONDS, Program, abilities_of
@@ -59,7 +60,9 @@ class CompiledShot:
         left_on = [name for each in self.programs.values() if not each.returns_by_itself for name in each.track.moving]
         if on_hardware and (names := dict.fromkeys([*schedule.held, *left_on])):
             remarks["if the PC dies"] = f"no timer in the instruments would end the level on {', '.join(names)}"
-        if len(self.programs) > 1:
+        if samples := schedule.samples:
+            remarks["samples"] = f"{format_count(samples.count, 'sample')} at {samples.rate:.10g} a second"
+        elif len(self.programs) > 1:
             remarks["instruments"] = f"{', '.join(self.programs)}: started by the PC, and their skew is stored"
             if schedule.measured.any():
                 remarks["readings"] = f"end {format_duration(schedule.guard)} or more before their steps do"
@@ -70,6 +73,9 @@ class CompiledShot:
     def _overshoot(self) -> str:
         if not (seconds := self.overshoot_seconds):
             return "ends the shot at the step that meets it"
+        if samples := self.schedule.samples:
+            count = format_count(math.ceil(seconds * samples.rate), "sample")
+            return f"may overshoot by {format_duration(seconds)}, which is {count} at most"
         ends, rows = np.cumsum(self.edge + self.hold), np.flatnonzero(self.schedule.measured)
         last = np.minimum(np.searchsorted(ends, ends[rows] + seconds), len(ends) - 2)
         steps = format_count(int((last - rows).max()), "step")
@@ -104,6 +110,16 @@ def _on_one_timing(rack: Rack, wiring: str, schedule: Schedule) -> CompiledShot:
     names = _involved(rack, schedule)
     if not names:  # a bench with no drivers, as in a replay on another computer
         return CompiledShot(schedule, {}, schedule.edge, schedule.hold)
+    if schedule.samples:
+        # One instrument samples. Any other stays at its baseline meanwhile, and watches its trips.
+        check_rate(rack, wiring, schedule)
+        sampler = sampler_of(rack, schedule)
+        waiting = replace(schedule, samples=None, measured=np.zeros(len(schedule), bool), read=(), until=())
+        programs = {
+            name: compiled(name, schedule if name == sampler else waiting) for name in dict.fromkeys([sampler, *names])
+        }
+        overhead = sum(program.overhead for program in programs.values())
+        return CompiledShot(schedule, programs, programs[sampler].edge, programs[sampler].hold, overhead)
     if len(names) == 1:
         program = compiled(names[0], schedule)
         return CompiledShot(schedule, {names[0]: program}, program.edge, program.hold, program.overhead)

@@ -6,6 +6,7 @@ from .protocol import Instrument as Instrument
 from .protocol import KeepsReadings as KeepsReadings
 from .protocol import Program as Program
 from .protocol import Progress as Progress
+from .protocol import Sampler as Sampler
 from .protocol import SelfChecking as SelfChecking
 from .protocol import Setup as Setup
 from .protocol import Simulation as Simulation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -49,6 +49,7 @@ class Abilities:
     own_clock: bool = False  # it plays a whole track, as an `Instrument`. Otherwise it is a `Member` of the stepper
     simulated: bool = False  # there is no hardware behind it, so it needs no lock and no guardian: a `Simulation`
     forces_current: bool = False  # it takes terminals with force = "current"
+    samples: bool = False  # it plays and reads sample for sample: a `Sampler`
     start_seconds: float = 0.02  # by how much its start may differ from that of the others in a shot
     keeps_readings: bool = False  # after a crash it can hand over readings that nobody fetched: a `KeepsReadings`
     diagnoses: bool = False  # it has checks of its own for `labrc bench check`: a `SelfChecking`
@@ -155,6 +156,17 @@ class Simulation(Instrument, Protocol):
 
     def mount(self, number: int) -> None:
         """Swap in another device of the same kind."""
+
+
+class Sampler(Instrument, Protocol):
+    """An instrument that also takes a track with `samples`, at a rate that it has.
+
+    It plays `track.samples.render`, and hands over one reading of `track.read` for each sample, in order and in new
+    arrays, corrected for the lag of its inputs. The player sets their times, counting from its program's first edge.
+    """
+
+    def nearest_rate(self, rate: float, terminals: Mapping[str, Any], read: Sequence[str]) -> float:
+        """The nearest rate at which it can play and read these of its `terminals`. It needs no connection."""
 
 
 class KeepsReadings(Protocol):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labrc.hardware.serials import entries_in, is_serial
-from labrc.runfile.run import CORE_TABLES, Columns, Run
+from labrc.runfile.run import Columns, Run
 
 _BLOCK_BYTES = 8 << 20
 
@@ -34,7 +34,7 @@ def changed_results(old: Any, new: Any, tolerance: float, name: str = "") -> Ite
 
 def changed_tables(old: Run, new: Run, tolerance: float, *, whole: bool = True) -> Iterator[str]:
     """The first changed column of each of the procedure's tables. Unless `whole`, only rows that both have count."""
-    for name in [name for name in old.tables if name in new.tables and name not in CORE_TABLES]:
+    for name in [name for name in old.own_tables if name in new.own_tables]:
         before, after = old.table(name), new.table(name)
         if whole and before.rows != after.rows:
             yield f"table {name!r} had {before.rows} rows and now has {after.rows}"

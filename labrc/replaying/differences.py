@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from labrc.shot.sampled import Sampled, same_rate
+from labrc.shot.signals import BLOCK, stretches
 from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
 
@@ -23,6 +25,29 @@ def different_stimulus(
     for name in {**recorded.levels, **asked.levels}:
         if name not in asked.levels or name not in recorded.levels:
             return f"terminal {name!r} is driven {'now, and was not' if name in asked.levels else 'no longer'}"
+    if isinstance(recorded, Sampled) or isinstance(asked, Sampled):
+        clauses = _different_samples(recorded, asked, terminals)
+    else:
+        clauses = _different_steps(recorded, asked, terminals, with_compliance)
+    if clauses:
+        return "; ".join(clauses)
+    if set(recorded.read) != set(asked.read):
+        return f"it read {', '.join(recorded.read) or 'nothing'} and now reads {', '.join(asked.read) or 'nothing'}"
+    old_until, new_until = ([condition.to_json() for condition in each.until] for each in (recorded, asked))
+    if not _alike(old_until, new_until):
+        return f"its conditions were {list(recorded.until)} and are now {list(asked.until)}"
+    for name in {**recorded.sense, **asked.sense}:
+        then, now = (asdict(stimulus.sense.get(name, Sense())) for stimulus in (recorded, asked))
+        for key in then:
+            uncompared = key == "compliance" and name in asked.compliance and not with_compliance
+            if not (uncompared or _alike(then[key], now[key])):
+                return f"the {key} of terminal {name!r} was {then[key]} and is now {now[key]}"
+    return None
+
+
+def _different_steps(
+    recorded: Stimulus, asked: Stimulus, terminals: Mapping[str, Terminal], with_compliance: bool
+) -> list[str]:
     shared = min(len(recorded), len(asked))
     found: list[tuple[int, str]] = []
 
@@ -42,20 +67,26 @@ def different_stimulus(
     clauses = [min(found, key=lambda entry: entry[0])[1]] if found else []
     if len(recorded) != len(asked):
         clauses.append(f"it had {len(recorded)} steps and now has {len(asked)}")
-    if clauses:
-        return "; ".join(clauses)
-    if set(recorded.read) != set(asked.read):
-        return f"it read {', '.join(recorded.read) or 'nothing'} and now reads {', '.join(asked.read) or 'nothing'}"
-    old_until, new_until = ([condition.to_json() for condition in each.until] for each in (recorded, asked))
-    if not _alike(old_until, new_until):
-        return f"its conditions were {list(recorded.until)} and are now {list(asked.until)}"
-    for name in {**recorded.sense, **asked.sense}:
-        then, now = (asdict(stimulus.sense.get(name, Sense())) for stimulus in (recorded, asked))
-        for key in then:
-            uncompared = key == "compliance" and name in asked.compliance and not with_compliance
-            if not (uncompared or _alike(then[key], now[key])):
-                return f"the {key} of terminal {name!r} was {then[key]} and is now {now[key]}"
-    return None
+    return clauses
+
+
+def _different_samples(recorded: Stimulus, asked: Stimulus, terminals: Mapping[str, Terminal]) -> list[str]:
+    if not (isinstance(recorded, Sampled) and isinstance(asked, Sampled)):
+        return [
+            "it had samples and now has steps" if isinstance(recorded, Sampled) else "it had steps and now has samples"
+        ]
+    if not same_rate(recorded.rate, asked.rate):
+        return [f"it had {recorded.rate:.12g} samples a second and now has {asked.rate:.12g}"]
+    if len(recorded) != len(asked):
+        return [f"it had {len(recorded):,} samples and now has {len(asked):,}"]
+    for name in recorded.levels:
+        constant, unit = name in recorded.constants and name in asked.constants, terminals[name].level_unit
+        for first, stop in stretches(0, 1 if constant else len(recorded), 4 * BLOCK):
+            old, new = recorded[name][first:stop], asked[name][first:stop]
+            for row in np.flatnonzero(np.abs(old - new) > _near(terminals[name]))[:1]:
+                change = f"was {old[row]:.9g} {unit} and is now {new[row]:.9g} {unit}"
+                return [f"at sample {first + row:,}, terminal {name!r} {change}"]
+    return []
 
 
 def different_event(recorded: Mapping[str, Any], asked: Mapping[str, Any], terminals: Mapping[str, Terminal]) -> str:

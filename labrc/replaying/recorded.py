@@ -22,7 +22,6 @@ from labrc.errors import InstrumentError, LabrcError, Refused
 from labrc.replaying.changes import changed_instruments
 from labrc.replaying.differences import different_event, different_stimulus
 from labrc.replaying.tape import Diverged, Tape, is_cut
-from labrc.runfile.recorder import Recorder
 from labrc.runfile.run import Event, Shot
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
@@ -79,6 +78,13 @@ class Recorded:
 
     def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
         return self._live.compile(wiring, schedule, waiting=waiting)
+
+    def nearest_rate(self, wiring: str, schedule: Schedule) -> float:
+        rate = self._live.nearest_rate(wiring, schedule)
+        if self.rack.instruments:
+            return rate
+        # The drivers are not on this computer, so only the recording knows which rates there are.
+        return min(self._tape.run.sample_rates, key=lambda recorded: abs(recorded - rate), default=rate)
 
     @contextmanager
     def opened(self, wiring: str, session: Session) -> Iterator[None]:
@@ -223,9 +229,8 @@ class Recorded:
         listener.take(shot.response)
 
     def _play_on_the_model(self, shot: CompiledShot, recorded: Shot) -> None:
-        unstored = StoredShot(Recorder(), recorded.stimulus, shot.schedule, self._wiring, 0.0)
-        self._live.play(shot, unstored)
-        if name := _differing_terminal(recorded.response, unstored.end(0.0)):
+        self._live.play(shot, comparison := _Comparison(recorded.response))
+        if name := comparison.differing_terminal:
             raise Refused(
                 f"The simulated device no longer gives the readings of terminal {name!r} in shot {recorded.number}, so "
                 "its model or its settings have changed since the run. Start a new run."
@@ -291,9 +296,29 @@ class Recorded:
         return self._objection(f"At shot {number} the recording has {found}, and the procedure asks for {wanted}.")
 
 
-def _differing_terminal(recorded: Response, again: Response) -> str | None:
-    for name, values in recorded.raw.items():
-        scale = np.fmax.reduce(np.abs(values), axis=None, initial=0.0)
-        if len(again) != len(recorded) or not np.allclose(again.raw[name], values, 0, 1e-4 * scale, equal_nan=True):
-            return name
-    return None
+class _Comparison:
+    """Listens to a shot that is played again, and notes the first terminal whose readings are not those recorded."""
+
+    label = ""
+
+    def __init__(self, recorded: Response) -> None:
+        self._recorded, self._rows = recorded, 0
+        self._differing: str | None = None
+        self._scales = dict.fromkeys(recorded.raw, 0.0)
+        for block in recorded.blocks():
+            for name, values in block.raw.items():
+                self._scales[name] = np.fmax.reduce(np.abs(values), axis=None, initial=self._scales[name])
+
+    def started(self, seconds: float) -> None: ...
+
+    def take(self, piece: Response) -> None:
+        first, self._rows = self._rows, self._rows + len(piece)
+        if len(piece) and not self._differing and self._rows <= len(self._recorded):
+            for name, values in self._recorded.raw.items():
+                if not np.allclose(piece.raw[name], values[first : self._rows], 0, 1e-4 * self._scales[name], True):
+                    self._differing = name
+                    return
+
+    @property
+    def differing_terminal(self) -> str | None:
+        return self._differing if self._rows == len(self._recorded) else next(iter(self._recorded.raw), None)

@@ -12,6 +12,7 @@ from labrc.errors import unknown
 from labrc.runfile.contents import MemoryTable
 from labrc.runfile.hdf5 import StoredTable
 from labrc.runfile.indexed import IndexedTable
+from labrc.runfile.sample_table import SampleTable
 
 if TYPE_CHECKING:
     import pandas
@@ -35,7 +36,7 @@ else:
 class Columns(_Table):
     """A table: column name to array. A column is read when it is asked for."""
 
-    def __init__(self, table: MemoryTable | StoredTable | IndexedTable, name: str = "") -> None:
+    def __init__(self, table: MemoryTable | StoredTable | IndexedTable | SampleTable, name: str = "") -> None:
         self._table, self.name = table, name
 
     @property

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.runfile.blocks import Block
+
 
 def blank_value(dtype: np.dtype[Any]) -> Any:
     """What stands in a column in the rows that gave it no value."""
@@ -77,6 +79,7 @@ class RunContents:
     def __init__(self) -> None:
         self.facts: dict[str, Any] = {}
         self.tables: dict[str, MemoryTable] = {}
+        self.samples: dict[str, list[Block]] = {}  # for each column, where its blocks are. They stay on disk
 
     def table(self, name: str) -> MemoryTable:
         if name not in self.tables:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 import h5py
@@ -18,17 +18,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
+from labrc.runfile.blocks import Block, read_from
 from labrc.runfile.contents import MemoryTable, RunContents, blank_value
 from labrc.runfile.paths import HDF5_MAGIC, is_same_file
+from labrc.runfile.quiet_file import EARLY_HEADER, QuietFile
+from labrc.runfile.sample_datasets import SAMPLES_GROUP, SampleDatasets
 from labrc.runfile.values import printable_text, to_json
 
 FORMAT = 2
 _JSON_FACTS = "json_attributes"  # the attribute that lists the attributes that hold JSON
 _CHUNK_BYTES = (1 << 10, 1 << 20)
 _COPY_ROWS = 1 << 16
-# An emptied file is noticed by the loss of its header, so this stands in until HDF5 writes one. It starts with zeros
-# so that, after a crash, the file counts as blank and not as half copied.
-_EARLY_HEADER = bytes(len(HDF5_MAGIC)) + b"labrc"
 # netCDF's mark for a dimension scale that has a length and no values.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
@@ -56,76 +56,28 @@ def _group_path(table: str) -> str:
     return f"{folder}/{_escape(name)}" if name else folder
 
 
-class _QuietFile(io.FileIO):
-    """A file that remembers its first write error and drops later writes, without telling HDF5.
-
-    HDF5 crashes the process at exit if it has seen a write fail.
-    """
-
-    failure: OSError | None = None
-    _length = 0
-    _had_header = False
-    _modified: int | None = None
-
-    def check(self) -> None:
-        """Count it as a failure if another program has written to the file, as a restored backup does."""
-        if self._modified not in (None, os.fstat(self.fileno()).st_mtime_ns):
-            self.failure = self.failure or OSError(errno.EIO, "Another program has written to it")
-        self._check_contents()
-
-    def note_write(self) -> None:
-        """Note the time of our own last write."""
-        self._modified = os.fstat(self.fileno()).st_mtime_ns
-
-    def _check_contents(self) -> None:
-        if os.fstat(self.fileno()).st_size != self._length:
-            self.failure = self.failure or OSError(errno.EIO, "Another program has changed its length")
-        # If it was emptied between this check and our last write, that write may have restored its length.
-        position = self.tell()
-        self.seek(0)
-        has_header = any(self.read(len(_EARLY_HEADER)))
-        self.seek(position)
-        if self._had_header and not has_header:
-            self.failure = self.failure or OSError(errno.EIO, "Another program has emptied it")
-        self._had_header = has_header
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
-        try:
-            self._check_contents()
-            while len(rest) and not self.failure:
-                rest = rest[super().write(rest) :]
-                self._length = max(self._length, self.tell())
-        except OSError as error:
-            self.failure = error
-        return size
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            self._check_contents()
-            if not self.failure:
-                self._length = super().truncate(size)
-            return self._length
-        except OSError as error:
-            self.failure = error
-            return 0
-
-
 class Hdf5Writer:
     """Writes the HDF5 file of a run, a stretch at a time. Its methods raise OSError once a write has failed."""
 
     def __init__(self, path: Path) -> None:
-        self._raw = _QuietFile(path, "x+")
+        self._raw = QuietFile(path, "x+")
         self._file = h5py.File(self._raw, "w", rdcc_nbytes=0)
         self._raw.seek(0)
-        self._raw.write(_EARLY_HEADER)
+        self._raw.write(EARLY_HEADER)
         self._all = RunContents()  # the facts and the units, with no rows
         self._rows: dict[str, int] = {}
         self._columns: dict[str, dict[str, h5py.Dataset]] = {}
+        self._samples = SampleDatasets(self._file, self._raw)
+        self._lock = threading.RLock()  # long shots are written by one thread, and all else by another
 
-    def absorb(self, stretch: RunContents) -> None:
-        """Append the rows and facts of the next stretch of the run."""
+    def absorb(self, stretch: RunContents, values_of: Callable[[Block], NDArray[Any]] | None = None) -> None:
+        """Append the rows, samples and facts of the next stretch of the run. `values_of` reads its blocks."""
+        for blocks in stretch.samples.values():
+            for block in blocks:
+                assert values_of
+                values = None if self._samples.holds(block) else values_of(block)
+                with self._checked():
+                    self._samples.add(block, values)
         with self._checked():
             for name, table in stretch.tables.items():
                 self._all.table(name).units.update(table.units)
@@ -136,6 +88,30 @@ class Hdf5Writer:
             self._write_facts({key: self._all.facts[key] for key in stretch.facts})
             self._file.flush()
 
+    def place(self, block: Block, values: NDArray[Any]) -> int:
+        """Write a block straight to where it belongs, and give that position. It must lie within one chunk."""
+        with self._checked():
+            return self._samples.place(block, values)
+
+    def copy_samples(self, source: Hdf5Reader) -> None:
+        """Take over all the samples of another file."""
+        with self._checked(), source.opened() as file:
+            if SAMPLES_GROUP in file:
+                file.copy(SAMPLES_GROUP, self._file)
+
+    def read_at(self, position: int, size: int) -> NDArray[np.uint8]:
+        with self._lock:
+            return read_from(self._raw, position, size)
+
+    def kept_open(self) -> BinaryIO | None:
+        """The file, to read after `close` even if it has been deleted; None if no samples are in it alone."""
+        return os.fdopen(os.dup(self._raw.fileno()), "rb", buffering=0) if self._samples.has_placed else None
+
+    def sync(self) -> None:
+        """Make the samples that are in this file alone survive a power cut."""
+        if self._samples.has_placed:
+            os.fsync(self._raw.fileno())
+
     def finish(self, ending: Mapping[str, Any]) -> None:
         """Label the columns, write how the run ended, and put the file safely on disk."""
         with self._checked():
@@ -144,12 +120,14 @@ class Hdf5Writer:
             self._all.update(ending)
             self._write_facts(self._all.facts)
             self._write_results()
+            self._samples.finish()
             self._file.close()
         os.fsync(self._raw.fileno())
 
     def check(self) -> None:
         """Raise OSError if a write has failed, or another program has written to the file."""
-        self._raw.check()
+        with self._lock:
+            self._raw.check()
         if self._raw.failure:
             raise self._raw.failure
 
@@ -165,13 +143,14 @@ class Hdf5Writer:
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
-        self.check()  # HDF5 must not read what another program has put there
-        try:
-            yield
-            self._raw.note_write()
-        except Exception:
-            if not self._raw.failure:  # otherwise HDF5 has only stumbled over the writes that were dropped
-                raise
+        with self._lock:
+            self.check()  # HDF5 must not read what another program has put there
+            try:
+                yield
+                self._raw.note_write()
+            except Exception:
+                if not self._raw.failure:  # otherwise HDF5 has only stumbled over the writes that were dropped
+                    raise
         if self._raw.failure:
             raise self._raw.failure
 
@@ -318,7 +297,7 @@ class Hdf5Reader:
                 key: json.loads(value) if key in encoded else value.item() if isinstance(value, np.generic) else value
                 for key, value in file.attrs.items()
             }
-            groups = {name: file[name] for name in file if name not in ("results", "tables", "files")}
+            groups = {name: file[name] for name in file if name not in ("results", "tables", "files", SAMPLES_GROUP)}
             for folder in ("tables", "files"):
                 groups |= {f"{folder}/{unquote(name)}": group for name, group in file.get(folder, {}).items()}
             self.tables = {

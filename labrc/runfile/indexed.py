@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
+from labrc.runfile.blocks import Block, reader_of
 from labrc.runfile.contents import MemoryTable, RunContents, blank_value
 from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.journal import JournalReader
@@ -22,13 +23,18 @@ CACHE_BYTES = 24 << 20  # for each table, so that a small one is never read twic
 class IndexedJournal:
     """The facts and the tables of a run, as far as its journal went when this was made."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, *, check_samples: bool = False) -> None:
         self.run = run.absolute()
-        self.reader = JournalReader(sidecar_path(self.run, "journal"))
+        self.reader = JournalReader(
+            sidecar_path(self.run, "journal"), run_file=reader_of(self.run) if check_samples else None
+        )
+        self.samples: dict[str, list[Block]] = {}
         self.tables: dict[str, IndexedTable] = {}
         everything, start = RunContents(), self.reader.offset
         while self.reader.read_into(stretch := RunContents()):
             everything.update(stretch.facts)
+            for column, blocks in stretch.samples.items():
+                self.samples.setdefault(column, []).extend(blocks)
             for name, table in stretch.tables.items():
                 if name not in self.tables:
                     self.tables[name] = IndexedTable(self, name)

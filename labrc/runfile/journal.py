@@ -5,7 +5,8 @@ It is a series of checksummed records, each written with one system call. The HD
 After the magic line comes a slot kept free for the closing record, so that a full disk cannot hide why a run ended.
 That record also gives the length of the journal, so that half a copy cannot pass for a whole run.
 A record is its payload's length and CRC-32, then the payload: a 32-bit tag and the body. Tag 0 is JSON. Any other tag
-names a layout that an earlier JSON record defined, and the body is packed rows.
+names a layout that an earlier JSON record defined, and the body is packed rows. The highest tag is a block of
+samples, which `blocks` describes.
 """
 
 from __future__ import annotations
@@ -18,13 +19,16 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labrc.errors import LabrcError, Refused
+from labrc.runfile.blocks import BLOCK_TAG, Block, MissingBlock, ReadAt, read_from
 from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.paths import JOURNAL_MAGIC, draft_of, is_same_file
 from labrc.runfile.values import to_json
@@ -94,6 +98,12 @@ class JournalWriter:
         """Append packed rows as one record, copying them only once. `tag` names their layout."""
         checksum = crc32(rows, crc32(TAG.pack(tag)))
         self._write(b"".join((_FRAME_AND_TAG.pack(TAG.size + rows.nbytes, checksum, tag), rows)))
+
+    def append_block(self, block: Block, values: memoryview | bytes) -> int:
+        """Append a block's description, and its values unless the HDF5 file has them. Gives where they start."""
+        with self._writing:
+            self.append(b"".join((TAG.pack(BLOCK_TAG), block.header(), values)))
+            return self.size - len(values)
 
     def _write(self, record: bytes) -> None:
         with self._writing:
@@ -179,10 +189,19 @@ class JournalReader:
     It holds the file open only during a read.
 
     `own` gives the open file of a journal that this process is writing. If `trusted`, checksums are not worked out.
+    With `run_file`, which reads the HDF5 file, it also stops before a block of samples that is no longer there.
     """
 
-    def __init__(self, path: Path, *, own: Callable[[], BinaryIO] | None = None, trusted: bool = False) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        *,
+        own: Callable[[], BinaryIO] | None = None,
+        trusted: bool = False,
+        run_file: ReadAt | None = None,
+    ) -> None:
+        self.path, self._run_file = path, run_file
+        self.lacks_samples = False  # it has stopped at such a block, which also counts as damage
         self._own, self._trusted = own, trusted
         self.damaged = False  # a record was all there and still wrong, which no crash explains
         self.offset, self._buffer = FIRST_RECORD, bytearray()
@@ -225,6 +244,14 @@ class JournalReader:
                 return stretch.tables.get(table)
         return None
 
+    def values_of(self, block: Block) -> NDArray[Any]:
+        """The samples of a block that has been read."""
+        if block.in_run_file:
+            assert self._run_file
+            return block.values(self._run_file)
+        with self._opened() as file:
+            return block.values(partial(read_from, file))
+
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         if self._own:
@@ -265,6 +292,9 @@ class JournalReader:
                 break
             if tag == 0:
                 self._apply(json.loads(bytes(view[offset + 12 : end])), contents)
+            elif tag == BLOCK_TAG:
+                if not only and not self._note_block(view[offset + 12 : end], self.offset + end, contents):
+                    break
             else:
                 if tag != last_tag:
                     table = runs.setdefault(self._layouts[tag][0], [])
@@ -287,6 +317,17 @@ class JournalReader:
                 blocks = bodies if size > len(bodies) * _LARGE_RECORD else [memoryview(b"".join(bodies))]
                 contents.table(name).extend([np.frombuffer(block, layout) for block in blocks])
         return offset
+
+    def _note_block(self, body: memoryview, end: int, contents: RunContents) -> bool:
+        block = Block.from_record(body, end)
+        if block.in_run_file and self._run_file:
+            try:
+                block.values(self._run_file)
+            except MissingBlock:
+                self.damaged = self.lacks_samples = True
+                return False
+        contents.samples.setdefault(block.column, []).append(block)
+        return True
 
     def _apply(self, message: dict[str, Any], contents: RunContents) -> None:
         if "layout" in message:

@@ -38,7 +38,7 @@ def add_late_readings(shot_label: str, first: int, readings: Response) -> int:
         return 0
     shot = run.shot(-1)
     stored = len(shot.response)
-    if shot.number != number or shot.complete or not first <= stored < first + len(readings):
+    if shot.number != number or shot.complete or shot.response.rate or not first <= stored < first + len(readings):
         return 0
     new = readings.rows(slice(stored - first, np.count_nonzero(shot.stimulus.measured) - first))
     if not len(new):
@@ -61,6 +61,7 @@ def _rewrite(path: Path, shot: int, readings: Rows, event: Rows) -> None:
     old = Hdf5Reader(path)
     with draft_of(path) as draft:
         with closing(Hdf5Writer(draft)) as new:
+            new.copy_samples(old)
             for name, table in old.tables.items():
                 new.absorb(_stretch(name, {}, table.units))
                 width = sum(table.read(column, slice(0, 1)).size for column in table.names)

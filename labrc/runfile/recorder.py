@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from labrc.runfile.sample_recorder import SampleRecorder
 from labrc.runfile.values import to_json
 from labrc.shot.response import Response
+from labrc.shot.sampled import Sampled
+from labrc.shot.signals import Signal
 from labrc.shot.stimulus import Stimulus
 
 if TYPE_CHECKING:
@@ -36,6 +39,8 @@ def unit_of_rare_column(name: str) -> str:
 class Recorder:
     """What a bench tells of its shots and events. This base class stores nothing, for a bench with no run file."""
 
+    stores = False
+
     @property
     def shot_label(self) -> str:
         """What another process needs to find the shot that is being stored; "" if none is."""
@@ -49,6 +54,10 @@ class Recorder:
 
     def end_shot(self, end: float, complete: bool, notes: Mapping[str, Any]) -> None: ...
 
+    def last_samples(self) -> tuple[dict[str, Signal], dict[str, Signal]]:
+        """The stored readings of the latest sampled shot, and the status of its terminals that have a flag."""
+        return {}, {}
+
     def event(self, kind: str, /, **details: Any) -> None: ...
 
     def timed_event(self, kind: str, end: float, /, **details: Any) -> None: ...
@@ -59,8 +68,11 @@ class Recorder:
 class FileRecorder(Recorder):
     """Stores a bench's shots and events in the tables of a run file.
 
-    A shot's steps are stored before it is played, its readings as they come, and its row of `shots` last.
+    A shot's steps are stored before it is played, its readings as they come, and its row of `shots` last. A sampled
+    shot counts as one step that is not read, and its levels and readings go to a `SampleRecorder`.
     """
+
+    stores = True
 
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
@@ -73,6 +85,7 @@ class FileRecorder(Recorder):
         self._known: dict[tuple[Any, ...], np.int32] = {}
         self._start, self._first_step, self._first_reading = 0.0, 0, 0
         self._late_steps = 0
+        self._samples = SampleRecorder(writer)
 
     @property
     def shots(self) -> int:
@@ -85,9 +98,12 @@ class FileRecorder(Recorder):
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None:
         held = schedule.held
         named = (tuple(stimulus.levels), tuple(stimulus.compliance), stimulus.read, stimulus.until)
-        key = (wiring, *named, tuple(held.items()), *stimulus.sense.items())
+        sampling = self._samples.begin(self.shots, stimulus, schedule) if isinstance(stimulus, Sampled) else None
+        key = (wiring, *named, tuple(held.items()), *stimulus.sense.items(), sampling and to_json(sampling))
         if key not in self._known:
-            self._known[key] = self._add_setting(stimulus, schedule, wiring)
+            self._known[key] = self._add_setting(stimulus, schedule, wiring, sampling)
+        if isinstance(stimulus, Sampled):
+            stimulus = Stimulus(stimulus.constants, stimulus.seconds)
         self._start, self._first_step, self._first_reading = start, self._steps.rows, self._readings.rows
         steps: dict[str, Any] = {"duration": stimulus.duration, "measured": stimulus.measured, "split": stimulus.split}
         labels = {"shot": np.int32(self.shots), "setting": self._known[key]}
@@ -101,7 +117,10 @@ class FileRecorder(Recorder):
         self._start = start
 
     def readings(self, piece: Response) -> None:
-        if rows := len(piece.time):
+        if piece.rate and len(piece):
+            self._samples.add(piece, self._start)
+            self.seconds = self._start + float(piece.time[-1])
+        elif rows := len(piece.time):
             columns = reading_columns(piece, self._shots.rows, self._start)
             if len(columns) > 3 + 2 * len(piece.raw) and (new := columns.keys() - self._readings.units.keys()):
                 self._readings.declare({name: unit_of_rare_column(name) for name in sorted(new)})
@@ -120,6 +139,9 @@ class FileRecorder(Recorder):
         self._shots.append({"start": float(self._start), "end": float(end), **counts, "complete": complete})
         self.seconds = end
 
+    def last_samples(self) -> tuple[dict[str, Signal], dict[str, Signal]]:
+        return self._samples.stored()
+
     def event(self, kind: str, /, **details: Any) -> None:
         self._events.append({"shot": self.shots, "kind": kind, "json": to_json(details)})
 
@@ -132,14 +154,17 @@ class FileRecorder(Recorder):
     def update(self, **facts: Any) -> None:
         self._writer.update(**facts)
 
-    def _add_setting(self, stimulus: Stimulus, schedule: Schedule, wiring: str) -> np.int32:
+    def _add_setting(
+        self, stimulus: Stimulus, schedule: Schedule, wiring: str, sampling: Mapping[str, Any] | None
+    ) -> np.int32:
         """What many shots share is stored once: the wiring, the terminals, and how they are read."""
         terminals = schedule.terminals
         self._steps.declare({name: terminals[name].level_unit for name in {**stimulus.levels, **schedule.held}})
         if stimulus.compliance:
             self._steps.declare({f"{name}.compliance": terminals[name].compliance_unit for name in stimulus.compliance})
-        self._readings.declare({name: schedule.terminals[name].unit for name in schedule.read})
-        self._readings.declare({f"{name}_flag": "" for name in schedule.read})
+        if not sampling:
+            self._readings.declare({name: schedule.terminals[name].unit for name in schedule.read})
+            self._readings.declare({f"{name}_flag": "" for name in schedule.read})
         setting = {
             "wiring": wiring,
             "driven": list(stimulus.levels),
@@ -149,6 +174,6 @@ class FileRecorder(Recorder):
             "compliance": list(stimulus.compliance),
             "until": [condition.to_json() for condition in stimulus.until],
             "baseline": schedule.held,
-        }
+        } | ({"sampled": sampling} if sampling else {})
         self._settings.append({"json": to_json(setting)})
         return np.int32(self._settings.rows - 1)

@@ -11,10 +11,12 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from labrc.errors import Refused
+from labrc.runfile.blocks import read_from, reader_of
 from labrc.runfile.contents import RunContents
 from labrc.runfile.hdf5 import DamagedFile, Hdf5Reader, Hdf5Writer, looks_half_copied
 from labrc.runfile.indexed import IndexedJournal
@@ -47,7 +49,7 @@ def most_complete_source(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJour
     except Refused as refusal:
         file = refusal
     try:
-        journal = IndexedJournal(run)
+        journal = IndexedJournal(run, check_samples=True)
         journal.facts.update(ending_of(journal.reader))
     except (Refused, PermissionError):
         if isinstance(file, Hdf5Reader):
@@ -90,6 +92,8 @@ def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJ
     reader = journal.reader
     if reader.lacks_records() and not reader.damaged:  # the rest may be on its way
         return False
+    if reader.lacks_samples and (reader.ending() or not run.exists()):  # and so may the file that has them
+        return False
     if not isinstance(file, Refused):
         return file is None or _extent(file) <= _extent(journal)
     if isinstance(file, DamagedFile) and (reader.is_whole() or not looks_half_copied(run)):
@@ -105,7 +109,9 @@ def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJ
 def ending_of(journal: JournalReader) -> Mapping[str, Any]:
     """How a run that is no longer running ended. Call it once the journal has been read."""
     ending = journal.ending()
-    if journal.damaged:
+    if journal.lacks_samples:
+        cause = "Some samples are missing from the .h5 file, which alone holds them. This is the part before those."
+    elif journal.damaged:
         cause = "The journal is damaged, and this is the part of the run before the damage."
     elif journal.lacks_records():
         cause = "This is only the first part of the run, since the rest of its journal is missing. Copy it again."
@@ -117,7 +123,7 @@ def ending_of(journal: JournalReader) -> Mapping[str, Any]:
 def copy_new_records(journal: JournalReader, file: Hdf5Writer) -> None:
     """Copy into the HDF5 file all records that have not been read from the journal yet."""
     while journal.read_into(stretch := RunContents()):
-        file.absorb(stretch)
+        file.absorb(stretch, journal.values_of)
 
 
 def _stamps(run: Path) -> list[tuple[int, int] | None]:
@@ -125,12 +131,19 @@ def _stamps(run: Path) -> list[tuple[int, int] | None]:
     return [(state.st_size, state.st_mtime_ns) if state else None for state in states]
 
 
-def rebuild(run: Path, before: list[tuple[int, int] | None] | None = None, *, keep_old_file: bool = False) -> None:
+def rebuild(
+    run: Path,
+    before: list[tuple[int, int] | None] | None = None,
+    *,
+    keep_old_file: bool = False,
+    old: BinaryIO | None = None,
+) -> None:
     """Write the file anew from the journal, which may then be dropped. Being killed here is harmless.
 
-    It raises OSError, and changes nothing, if the file or the journal is no longer as it was `before`.
+    It raises OSError, and changes nothing, if the file or the journal is no longer as it was `before`. The samples
+    of long shots come from the old file, or from `old` if that has been kept open. It is then closed.
     """
-    journal = JournalReader(sidecar_path(run, "journal"))
+    journal = JournalReader(sidecar_path(run, "journal"), run_file=partial(read_from, old) if old else reader_of(run))
     with draft_of(run) as draft:
         file = Hdf5Writer(draft)
         try:
@@ -138,9 +151,11 @@ def rebuild(run: Path, before: list[tuple[int, int] | None] | None = None, *, ke
             file.finish(ending_of(journal))
         finally:
             file.close()
+            if old:
+                old.close()
         if before and _stamps(run) != before:
             raise OSError(f"Another program is changing {run}.")
-        if keep_old_file:
+        if keep_old_file or (journal.lacks_samples and run.exists()):
             keep_aside(run, run)
         draft.replace(run)
     if journal.damaged:

@@ -21,11 +21,13 @@ from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
 from labrc.runfile.paths import refuse_what_is_no_run, sidecar_path
-from labrc.shot.conditions import condition_from_json
+from labrc.runfile.sample_table import SampleTable
+from labrc.runfile.stored_samples import StoredSamples
+from labrc.runfile.stored_shots import response_of, stimulus_of
 from labrc.shot.response import Response
-from labrc.shot.stimulus import Sense, Stimulus
+from labrc.shot.stimulus import Stimulus
 
-CORE_TABLES = ("readings", "steps", "shots", "events", "log")
+CORE_TABLES = ("readings", "samples", "blocks", "steps", "shots", "events", "log")
 _EVENT_ROWS = 1 << 14  # read at a time
 
 
@@ -65,6 +67,7 @@ class Run:
         self.path, self._repair = Path(path), repair
         self._journal: JournalReader | None = None
         self._source: RunContents | Hdf5Reader | IndexedJournal = RunContents()
+        self._sample_table: tuple[tuple[int, ...], SampleTable] | None = None
         if data is not None:
             self._source = Hdf5Reader(self.path, data)
             return
@@ -140,20 +143,31 @@ class Run:
 
     @property
     def readings(self) -> int:
-        """How many steps were read."""
-        return self._core("readings").rows
+        """How many steps and samples were read."""
+        return self._core("readings").rows + (self._samples().rows if "blocks" in self._source.tables else 0)
+
+    @property
+    def sample_rates(self) -> list[float]:
+        """The rates of its sampled shots."""
+        return sorted({each["sampled"]["rate"] for each in self._settings() if "sampled" in each})
 
     @property
     def bench_seconds(self) -> float:
-        lasts = [(self._core("shots"), "end"), (self._core("readings"), "time")]
+        lasts = [(self._core("shots"), "end"), (self._core("readings"), "time"), (self._core("blocks"), "end")]
         times = [float(table.read(name, -1)[0]) for table, name in lasts if table.rows]
         return max([*times, float(self.facts.get("last_event_seconds", 0.0))])
 
     @property
     def tables(self) -> list[str]:
         """The procedure's tables, then the core's."""
-        own = [name.removeprefix("tables/") for name in self._source.tables if name.startswith("tables/")]
-        return own + [name for name in CORE_TABLES if name in self._source.tables and name not in own]
+        own = self.own_tables
+        stored = {*self._source.tables, *(["samples"] if "blocks" in self._source.tables else [])}
+        return own + [name for name in CORE_TABLES if name in stored and name not in own]
+
+    @property
+    def own_tables(self) -> list[str]:
+        """The tables that the procedure recorded."""
+        return [name.removeprefix("tables/") for name in self._source.tables if name.startswith("tables/")]
 
     def table(self, name: str) -> Columns:
         """The table with this name, as a mapping from column names to arrays."""
@@ -161,7 +175,7 @@ class Run:
             return Columns(own, name)
         if name not in CORE_TABLES:
             raise unknown("table", name, self.tables)
-        return self._core(name)
+        return Columns(self._samples(), name) if name == "samples" else self._core(name)
 
     def stored_file(self, checksum: str) -> bytes | None:
         """An input that the procedure loaded, if it was small enough to be stored."""
@@ -186,14 +200,14 @@ class Run:
         if not steps.rows:
             return
         with self._opened():
-            settings = [json.loads(text) for text in self._core("settings")["json"]]
+            settings = self._settings()
             begins, ends, whole = shots["start"], shots["end"], shots["complete"]
             step_bounds = np.concatenate([[0], np.cumsum(shots["steps"]), [steps.rows]]).astype(int)
             reading_bounds = np.concatenate([[0], np.cumsum(shots["readings"]), [readings.rows]]).astype(int)
         cut = step_bounds[-1] > step_bounds[-2]
         take_steps, take_readings = _Window(self, steps), _Window(self, readings)
         notes = (event for event in self.iter_events() if event.kind == "notes")
-        note = next(notes, None)
+        note, samples = next(notes, None), None
         for number in range(len(whole) + int(cut))[start:]:
             noted: dict[str, Any] = {}
             while note and note.shot <= number:
@@ -201,19 +215,20 @@ class Run:
             played = take_steps(*step_bounds[number : number + 2])
             got = take_readings(*reading_bounds[number : number + 2])
             setting = settings[played["setting"][0]]
-            stimulus = Stimulus(
-                {name: played[name] for name in setting["driven"]},
-                *(played["duration"], setting["asked"], played["measured"], played["split"]),
-                sense={name: Sense(**sense) for name, sense in setting["sense"].items()},
-                compliance={name: played[f"{name}.compliance"] for name in setting.get("compliance", ())},
-                until=map(condition_from_json, setting.get("until", ())),
-            )
+            samples = samples or (self._samples() if "sampled" in setting else None)
             if ended := number < len(whole):
                 begin, end = float(begins[number]), float(ends[number])
             else:
                 end = self.bench_seconds
                 begin = end - float(got["shot_time"][-1]) if len(got["time"]) else end
-            response, complete = _response(got, setting["read"], noted, begin), ended and bool(whole[number])
+            if samples and "sampled" in setting:
+                stimulus = stimulus_of(played, setting, samples.levels(setting))
+                response = samples.response(
+                    number, setting, noted, begin if ended or not samples.has_readings(number) else None
+                )
+            else:
+                stimulus, response = stimulus_of(played, setting), response_of(got, setting["read"], noted, begin)
+            complete = ended and bool(whole[number])
             yield Shot(number, setting["wiring"], stimulus, response, end, complete, setting.get("baseline", {}))
 
     def shot(self, number: int) -> Shot:
@@ -265,6 +280,21 @@ class Run:
     def _core(self, name: str) -> Columns:
         return Columns(self._source.tables.get(name) or MemoryTable(), name)
 
+    def _settings(self) -> list[dict[str, Any]]:
+        return [json.loads(text) for text in self._core("settings").get("json", ())]
+
+    def _samples(self) -> SampleTable:
+        """It is made anew only when the run has grown."""
+        source = self._source
+        state = (id(source), self._core("blocks").rows, self._core("steps").rows)
+        if not self._sample_table or self._sample_table[0] != state:
+            path, run_id = self.path.absolute(), self.facts.get("id", "")
+            stored = StoredSamples(lambda: path, run_id, source if isinstance(source, Hdf5Reader) else source.samples)
+            with self._opened():
+                table = SampleTable(stored, self._core("blocks"), self._core("steps"), self._settings())
+            self._sample_table = state, table
+        return self._sample_table[1]
+
     def _opened(self) -> AbstractContextManager[Any]:
         return self._source.opened() if isinstance(self._source, Hdf5Reader) else nullcontext()
 
@@ -307,17 +337,6 @@ class Run:
         if "procedure" not in self.facts:
             raise recovery.empty_run_refusal(self.path)
         return news
-
-
-def _response(rows: Mapping[str, NDArray[Any]], names: list[str], notes: Mapping[str, Any], start: float) -> Response:
-    """Rows of the table `readings`. A flag with no status, as in format 1, counts as clipping."""
-    status, times = {}, {}
-    for name in names:
-        flags, bits = rows[f"{name}_flag"] > 0, np.nan_to_num(rows.get(f"{name}.status", 0))
-        status[name] = np.where(bits, bits, flags).astype(np.uint8)
-        if f"{name}.time" in rows and np.isfinite(rows[f"{name}.time"]).any():
-            times[name] = rows[f"{name}.time"]
-    return Response(rows["shot_time"], {name: rows[name] for name in names}, status, notes, start, times)
 
 
 def _journal_returns(path: Path) -> bool:

@@ -10,10 +10,10 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from filelock import Timeout
@@ -27,6 +27,7 @@ from labrc.runfile.lock import RunLock
 from labrc.runfile.paths import sidecar_path
 from labrc.runfile.place import RunLocation
 from labrc.runfile.recovery import keep_aside, rebuild
+from labrc.runfile.sample_writer import SampleWriter
 from labrc.runfile.values import EXACT_INTEGERS, ColumnType, Unstorable, as_column, printable_text
 
 log = logging.getLogger(__name__)
@@ -179,6 +180,7 @@ class RunWriter:
                 f"Cannot write {path}: {error.strerror}. Choose another folder, or free some space."
             ) from error
         self._reader = JournalReader(self._journal.path, own=lambda: self._journal.file, trusted=True)
+        self.samples = SampleWriter(self._journal, self._file, lambda: self.path, self.id)
         self._mirror_failed = False
         self._overwritten: JournalLost | None = None
         self._done = threading.Event()
@@ -252,6 +254,10 @@ class RunWriter:
         return ending
 
     def _finish_file(self, ending: Mapping[str, Any]) -> None:
+        with self._file.kept_open() or nullcontext() as old:
+            self._finish_or_rebuild(ending, old)
+
+    def _finish_or_rebuild(self, ending: Mapping[str, Any], old: BinaryIO | None) -> None:
         whole = False
         with suppress(OSError), closing(self._file):
             if not self._mirror_failed:
@@ -266,7 +272,7 @@ class RunWriter:
         if not whole:
             self._place.give_way(self.id)
             self._journal.close()
-            rebuild(self.path)
+            rebuild(self.path, old=old)
         self._remove_journal()
 
     def _remove_journal(self) -> None:
@@ -288,6 +294,7 @@ class RunWriter:
             self._place.keep()
             size = self._journal.size  # only what is synced, so that no power cut leaves the file ahead of the journal
             with suppress(OSError):
+                self._file.sync()
                 self._journal.sync()
                 os.utime(self._journal.path)
             with suppress(OSError):
@@ -298,16 +305,19 @@ class RunWriter:
         if not self._mirror_failed:
             try:
                 while self._reader.read_into(stretch := RunContents(), size):
-                    self._file.absorb(stretch)
+                    self._file.absorb(stretch, self._reader.values_of)
                 self._file.check()
             except Exception:  # the file will be rebuilt at the end, so from now on the whole journal must be sound
                 self._mirror_failed = True
-                self._reader = JournalReader(self._journal.path, own=lambda: self._journal.file)
+                self._reader = JournalReader(
+                    self._journal.path, own=lambda: self._journal.file, run_file=self._file.read_at
+                )
         while self._mirror_failed and self._reader.read_into(RunContents(), size):
             pass
         if self._reader.offset < size:
+            lost = self.path if self._reader.lacks_samples else self._journal.path
             self._overwritten = self._overwritten or JournalLost(
-                f"Another program wrote over {self._journal.path.name} during the run, so readings are missing. "
+                f"Another program wrote over {lost.name} during the run, so readings are missing. "
                 "Record into a folder that no backup or sync program writes to; `labrc resume` carries the run on."
             )
             self._journal.fail(self._overwritten)

@@ -6,11 +6,17 @@ from .response import Response as Response
 from .response import reading_status as reading_status
 from .routes import blank_unconnected as blank_unconnected
 from .routes import connected_routes as connected_routes
+from .sampled import Sampled as Sampled
+from .sampled import same_rate as same_rate
+from .sampled_limits import as_steps as as_steps
+from .samples import Samples as Samples
 from .schedule import Levels as Levels
 from .schedule import Schedule as Schedule
 from .schedule import edge_seconds as edge_seconds
 from .schedule import level_nearer_baseline as level_nearer_baseline
+from .signals import Signal as Signal
 from .stimulus import MAX_STEPS as MAX_STEPS
 from .stimulus import Stimulus as Stimulus
 from .terminal import MOST_VOLTS as MOST_VOLTS
 from .terminal import Terminal as Terminal
+from .trips import find_trip as find_trip

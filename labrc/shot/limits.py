@@ -11,6 +11,8 @@ import numpy as np
 from labrc.errors import Refused, WrongWiring, unknown
 from labrc.shot.conditions import Condition, InCompliance
 from labrc.shot.routes import connected_routes, held_route, refuse_other_routes
+from labrc.shot.sampled import Sampled
+from labrc.shot.sampled_limits import envelope, with_samples
 from labrc.shot.schedule import Floats, Levels, Schedule
 from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
@@ -42,6 +44,10 @@ class Limits:
 
         It runs from the `baseline` to the baseline, or from `start` if the outputs are elsewhere at first.
         """
+        if isinstance(stimulus, Sampled):
+            for name in stimulus.levels:
+                self._drivable(name)
+            return with_samples(self.schedule(envelope(stimulus, self.terminals, self.check_level), baseline), stimulus)
         path = self._path(stimulus, baseline or {}, start)
         sense, compliance = self._sense, {}
         if stimulus.sense or stimulus.compliance:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labrc.common.text import format_count, html_table
-from labrc.errors import unknown
+from labrc.errors import Refused, unknown
+from labrc.shot.signals import BLOCK, stretches
 
 if TYPE_CHECKING:
     import pandas
@@ -54,6 +55,8 @@ class Response:
     notes:  what else the instruments have to say about this shot (true rate, gaps, skew), as JSON values. It is stored.
     start:  bench seconds at the start of the shot. The bench fills it in.
     times:  where several instruments read in one shot, each terminal's own times. `time` is then the latest of them.
+    rate:   of a sampled shot, its samples per second. It has a row for each sample, and `time` is when that was played.
+            If it is long, it has a `Signal` in place of each array: slice those, or use `rows` or `blocks`.
     """
 
     time: NDArray[np.float64] = field(default_factory=lambda: _NO_TIMES)
@@ -62,6 +65,7 @@ class Response:
     notes: Mapping[str, Any] = field(default_factory=dict)
     start: float = 0.0
     times: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    rate: float | None = None
 
     @cached_property
     def flags(self) -> Mapping[str, NDArray[np.bool_]]:
@@ -108,15 +112,20 @@ class Response:
         def part(columns: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
             return {name: values[chosen] for name, values in columns.items()}
 
-        return replace(
-            self, time=self.time[chosen], raw=part(self.raw), status=part(self.status), times=part(self.times)
-        )
+        raw, status, times = part(self.raw), part(self.status), part(self.times)
+        return Response(self.time[chosen], raw, status, self.notes, self.start, times, self.rate)
+
+    def blocks(self, size: int = 4 * BLOCK) -> Iterator[Response]:
+        """All the readings in order, `size` at a time and in memory. The last block may be shorter."""
+        if not size >= 1:
+            raise Refused(f"A block cannot hold {size!r} readings. Give a size from 1 up.")
+        return (self.rows(slice(first, stop)) for first, stop in stretches(0, len(self), int(size)))
 
     def to_pandas(self) -> pandas.DataFrame:
         """The time, and each terminal's raw readings and flag, as in the run file's table `readings`."""
         from labrc.common.frames import data_frame
 
-        return data_frame(self._columns())
+        return data_frame(self.rows(slice(None))._columns())
 
     @staticmethod
     def join(pieces: Sequence[Response], names: Sequence[str], start: float = 0.0) -> Response:
@@ -127,7 +136,7 @@ class Response:
             nothing = np.empty(0)
             return Response(nothing, dict.fromkeys(names, nothing), dict.fromkeys(names, nothing > 0), notes, start)
         if len(full) == 1:
-            return Response(full[0].time, full[0].raw, full[0].status, notes, start, full[0].times)
+            return Response(full[0].time, full[0].raw, full[0].status, notes, start, full[0].times, full[0].rate)
         return Response(
             np.concatenate([piece.time for piece in full]),
             {name: np.concatenate([piece.raw[name] for piece in full]) for name in names},
@@ -135,6 +144,7 @@ class Response:
             notes,
             start,
             {name: np.concatenate([piece.times[name] for piece in full]) for name in full[0].times},
+            full[0].rate,
         )
 
     def __repr__(self) -> str:
@@ -145,8 +155,9 @@ class Response:
         return html_table(self._headline(), list(columns), len(self), lambda name, rows: columns[name][rows])
 
     def _headline(self) -> str:
-        flagged = sum(map(np.count_nonzero, self.status.values()))
+        flagged = sum(int((status != 0).sum()) for status in self.status.values() if status.any())
         text = f"Response of {format_count(len(self), 'reading')}" + (f" of {', '.join(self.raw)}" if self.raw else "")
+        text += f" at {self.rate:g} a second" if self.rate else ""
         ending = {"condition": ", ended on its condition", "cut": ", cut short"}.get(self.ended, "")
         return text + (f", {flagged:,} flagged" if flagged else "") + ending
 

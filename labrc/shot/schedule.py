@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.shot.conditions import Condition
+from labrc.shot.samples import Samples
 from labrc.shot.stimulus import Sense
 from labrc.shot.terminal import Terminal
 
@@ -48,6 +49,9 @@ class Schedule:
     # must end this many seconds before its row does, since the others may be that much ahead.
     guard: float = 0.0
     others_move: bool = False  # whether a step takes another instrument's terminal away from the baseline
+    # Of a sampled shot, what is played. The rows then only outline it, and are never played: its first sample, its two
+    # extremes, of which the further is held for all the samples' time, its last sample, and the baseline.
+    samples: Samples | None = None
 
     def __len__(self) -> int:
         return len(self.hold)
@@ -63,6 +67,11 @@ class Schedule:
     @property
     def seconds(self) -> float:
         return float(self.ends[-1])
+
+    @property
+    def reading_count(self) -> int:
+        """How many readings it gives of each terminal, if it is played to its end."""
+        return int(np.count_nonzero(self.measured)) * (self.samples.count if self.samples else 1)
 
     @property
     def baseline(self) -> Floats:
@@ -107,6 +116,7 @@ class Schedule:
             others_move=bool(np.delete(self.levels != self.baseline, columns, axis=1).any()),
             terminals=terminals,
             driven=driven,
+            samples=self.samples and self.samples.only(columns),
             levels=self.levels[:, columns],
             start=self.start[columns],
             rest=self.rest[columns],

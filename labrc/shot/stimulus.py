@@ -79,7 +79,7 @@ class Stimulus:
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
         self.sense = dict(sense or {})
         self.units: dict[tuple[str, str], str] = {}  # of what came as Pint quantities, for the limits to check
-        self.until = _conditions(until)
+        self.until = as_conditions(until)
         given = [self._electrical(name, "level", column) for name, column in levels.items()]
         limits = {name: self._electrical(name, "compliance", column) for name, column in (compliance or {}).items()}
         columns = [_plain(duration, "s"), np.asarray(measured), np.asarray(split), *given, *limits.values()]
@@ -90,14 +90,14 @@ class Stimulus:
         if steps == 0:
             raise Refused("A stimulus needs at least one step.")
         check_size(steps)
-        self.duration: NDArray[np.float64] = _column("duration", columns[0], steps, float)
-        self.measured: NDArray[np.bool_] = _column("measured", columns[1] if self.read else False, steps, bool)
-        self.split: NDArray[np.bool_] = _column("split", columns[2], steps, bool)
+        self.duration: NDArray[np.float64] = read_only_column("duration", columns[0], steps, float)
+        self.measured: NDArray[np.bool_] = read_only_column("measured", columns[1] if self.read else False, steps, bool)
+        self.split: NDArray[np.bool_] = read_only_column("split", columns[2], steps, bool)
         self.levels: dict[str, NDArray[np.float64]] = {
-            name: _column(name, column, steps, float) for name, column in zip(levels, given, strict=True)
+            name: read_only_column(name, column, steps, float) for name, column in zip(levels, given, strict=True)
         }
         self.compliance: dict[str, NDArray[np.float64]] = {
-            name: _column(f"compliance of {name}", column, steps, float) for name, column in limits.items()
+            name: read_only_column(f"compliance of {name}", column, steps, float) for name, column in limits.items()
         }
         if self.until and not self.measured.any():
             raise Refused("A condition is judged on readings, and this stimulus takes none. Give it `read`.")
@@ -115,6 +115,11 @@ class Stimulus:
 
     def __repr__(self) -> str:
         return f"<Stimulus of {len(self)} steps, driving {list(self.levels)}, reading {list(self.read)}>"
+
+    @property
+    def reading_count(self) -> int:
+        """How many readings it gives of each terminal, if it is played to its end."""
+        return int(np.count_nonzero(self.measured))
 
     def at_reads(self, name: str) -> NDArray[np.float64]:
         """The levels of a terminal at the steps that are read: one for each reading."""
@@ -139,7 +144,7 @@ def typed_number(given: Any, *units: str) -> tuple[Any, str]:
         raise Refused(f"A stimulus needs a number in {' or '.join(units)} here, not {given!r}.") from None
 
 
-def _conditions(until: Until) -> tuple[Condition, ...]:
+def as_conditions(until: Until) -> tuple[Condition, ...]:
     if until is None:
         return ()
     conditions = tuple(until) if isinstance(until, Iterable) else (until,)
@@ -163,7 +168,7 @@ def _plain(values: Any, unit: str) -> NDArray:
     return np.asarray(values)
 
 
-def _column(name: str, values: ArrayLike, steps: int, dtype: type) -> NDArray:
+def read_only_column(name: str, values: ArrayLike, steps: int, dtype: type) -> NDArray:
     values = np.asarray(values)
     if values.dtype.kind not in "biuf":
         raise Refused(f"The column {name!r} of a stimulus must hold real numbers, not {values.dtype}.")
@@ -180,6 +185,8 @@ def concatenate(parts: Sequence[Stimulus], *, until: Until = None) -> Stimulus:
     """
     if not parts:
         raise Refused("A stimulus needs at least one step.")
+    if any(hasattr(part, "rate") for part in parts):
+        raise Refused("A sampled stimulus cannot be joined to another. Join their levels, or play them as two shots.")
     check_size(sum(map(len, parts)))
     first, sense = parts[0], dict[str, Sense]()
     for part in parts:
@@ -212,7 +219,7 @@ def concatenate(parts: Sequence[Stimulus], *, until: Until = None) -> Stimulus:
         split=np.concatenate([part.split for part in parts]),
         sense=sense,
         compliance=compliance,
-        until=(*first.until, *_conditions(until)),
+        until=(*first.until, *as_conditions(until)),
     )
     for key, unit in (entry for part in parts for entry in part.units.items()):
         if whole.units.setdefault(key, unit) != unit:

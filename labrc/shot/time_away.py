@@ -101,6 +101,8 @@ class TimeAway:
         """When the terminal leaves rest and when it is back, from the schedule's start, which is at the time `now`."""
         column, rest = schedule.driven.index(name), self._terminals[name].rest
         away = schedule.levels[:, column] != rest
+        if schedule.samples:
+            away, edge, hold = schedule.samples.rows_away(name, edge[0], edge[-1])
         away_at_first = schedule.start[column] != rest
         if not (away_at_first or away.any()):
             return edge[:0], edge[:0]

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import labrc
 from labrc import Program, Progress, Response, Schedule, Setup
 from labrc.common import Clock
 from labrc.instrument import WATCH_SECONDS, parking_path
-from labrc.shot import Levels, Limits, blank_unconnected, connected_routes, reading_status
+from labrc.shot import Levels, Limits, blank_unconnected, connected_routes
+from labrc_sim.meter import at_the_meter
+from labrc_sim.sampling import Sampling, nearest_rate, overshoot_seconds
 from labrc_sim.specimen import Outcome, Specimen
 
 _STAIRS = 4  # a device with memory sees a ramp as so many steps
@@ -55,7 +56,13 @@ class SimulatedRack:
         if track.terminals is not self._checked:
             self.specimen.check_terminals({}, _current_sources(track.terminals))
             self._checked = track.terminals
-        return Program(track, track.edge, track.hold, self._overhead, WATCH_SECONDS, blind=False)
+        late = overshoot_seconds(self.specimen, track.samples.rate) if track.samples else 0.0
+        trip_seconds = late if track.samples else WATCH_SECONDS
+        return Program(track, track.edge, track.hold, self._overhead, trip_seconds, blind=False, overshoot_seconds=late)
+
+    def nearest_rate(self, rate: float, terminals: Mapping[str, labrc.Terminal], read: Sequence[str]) -> float:
+        timebase = next((each.timebase for each in self._settings.values() if each.timebase), None)
+        return nearest_rate(rate, min(each.max_rate for each in self._settings.values()), timebase)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         self._terminals, self._forced = terminals, _current_sources(terminals)
@@ -71,7 +78,8 @@ class SimulatedRack:
         return dict.fromkeys(self._settings, identity)
 
     def arm(self, program: Program) -> None:
-        self._progress = self._play(program.track, program.overhead)
+        play = self._play_samples if program.track.samples else self._play
+        self._progress = play(program.track, program.overhead)
 
     def start(self, leader: float | None) -> float:
         return self._clock.now()
@@ -136,6 +144,20 @@ class SimulatedRack:
                     self._limits = {}
                 yield progress
 
+    def _play_samples(self, track: Schedule, overhead: float) -> Iterator[Progress]:
+        self._limits = {name: track.sense[name].compliance for name in self._limited}
+        sampling = Sampling(self.specimen, track, self._limits, self._forced, self._on_dac_steps)
+        for progress in sampling.play(overhead):
+            self._levels = sampling.levels
+            self._clock.wait_until(self.specimen.seconds)
+            if progress.finished:
+                self._limits = {}
+            yield progress
+
+    def _on_dac_steps(self, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Towards zero, so that rounding never passes a limit."""
+        return levels if self._dac_step is None else np.trunc(levels / self._dac_step) * self._dac_step
+
     def _steps(self, track: Schedule, chosen: slice, overhead: float) -> Steps:
         levels, edge, measured = track.levels[chosen], track.edge[chosen], track.measured[chosen]
         hold = track.hold[chosen].copy()
@@ -152,9 +174,7 @@ class SimulatedRack:
             rows, levels, seconds, measured = numbers[kept], levels[kept], seconds[kept], measured[kept]
         else:
             seconds = edge + hold
-        if self._dac_step is not None:  # towards zero, so that rounding never passes a limit
-            levels = np.trunc(levels / self._dac_step) * self._dac_step
-        return Steps(rows, levels, seconds, measured)
+        return Steps(rows, self._on_dac_steps(levels), seconds, measured)
 
     def _in_parts(self, whole: Steps) -> Iterator[Steps]:
         """One row in parts that each end with a look at the trips."""
@@ -185,9 +205,15 @@ class SimulatedInstrument:
     class Settings(labrc.Settings):
         dac_step: NonNegativeFloat = Field(0.0, description="Resolution of the outputs, V.")
         overhead: NonNegativeFloat = Field(0.0, description="Bench time that each shot costs beyond its steps, s.")
+        max_rate: PositiveFloat = Field(1e7, description="The most samples a second in a sampled shot.")
+        timebase: PositiveFloat | None = Field(
+            None, description="A clock, in Hz, that a rate must divide, as on a real card. Any rate will do without."
+        )
 
     Terminal = labrc.Terminal
-    abilities = labrc.Abilities(own_clock=True, simulated=True, forces_current=True, joined_by=SimulatedRack)
+    abilities = labrc.Abilities(
+        own_clock=True, simulated=True, forces_current=True, samples=True, joined_by=SimulatedRack
+    )
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -208,19 +234,6 @@ def _limit(track: Schedule, name: str, steps: Steps) -> Any:
     return np.where(on_edge, np.minimum(limits[rows], limits[np.maximum(rows - 1, 0)]), limits[rows])
 
 
-def _at_the_meter(track: Schedule, name: str, values: NDArray[Any], limit: Any, limited: Any) -> tuple[Any, Any]:
-    """The readings within the meter's rails, and their status."""
-    terminal, sense = track.terminals[name], track.sense[name]
-    rail = min(terminal.full_scale or math.inf, sense.range or math.inf)
-    if limit is None and terminal.unit == terminal.compliance_unit:  # a meter that has a compliance and no source
-        rail = min(rail, sense.compliance or math.inf)
-    in_compliance = limited if limit is not None and np.count_nonzero(limited) else False
-    if rail == math.inf and in_compliance is False:
-        return values, np.zeros(len(values), np.uint8)
-    status = reading_status(values, rail=rail, compliance=limit, reported=in_compliance)
-    return np.clip(values, -rail, rail) if np.count_nonzero(status) else values, status
-
-
 def _readings(
     track: Schedule,
     outcome: Outcome,
@@ -233,7 +246,7 @@ def _readings(
     for name in track.read:
         limit = limits.get(name)
         limit = limit[measured] if isinstance(limit, np.ndarray) else limit
-        raw[name], status[name] = _at_the_meter(track, name, outcome.readings[name], limit, outcome.in_compliance[name])
+        raw[name], status[name] = at_the_meter(track, name, outcome.readings[name], limit, outcome.in_compliance[name])
     return Response(offset + outcome.time, raw, status, notes)
 
 
@@ -244,5 +257,5 @@ def _watched(track: Schedule, outcome: Outcome, limits: Mapping[str, Any]) -> Re
         limit = None if name not in limits else float(np.ravel(limits[name])[-1])
         limited = limit is not None and np.abs(values[-1:]) >= 0.999 * limit
         values = values[-1:] if limit is None else np.clip(values[-1:], -limit, limit)
-        raw[name], status[name] = _at_the_meter(track, name, values, limit, limited)
+        raw[name], status[name] = at_the_meter(track, name, values, limit, limited)
     return Response(np.zeros(1), raw, status)

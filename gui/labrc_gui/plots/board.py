@@ -9,7 +9,7 @@ from dataclasses import replace
 from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtWidgets import QGridLayout, QWidget
 
-from labrc.runfile import CORE_TABLES, Confusion, HeatMap, Line, Plot, Run
+from labrc.runfile import Confusion, HeatMap, Line, Plot, Run
 from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.maps import ConfusionPanel, HeatMapPanel
@@ -23,7 +23,7 @@ def plots_of(run: Run) -> list[Plot]:
     if run.plots:
         return run.plots
     guessed: list[Plot] = []
-    for name in [name for name in run.tables if name not in CORE_TABLES]:
+    for name in run.own_tables:
         table = run.table(name)
         numeric = [column for column in table if not is_text(table.read(column, 0, 1))]
         if len(numeric) > 1:
