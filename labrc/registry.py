@@ -14,6 +14,7 @@ GROUPS = {
     "commands": "command",
     "devices": "device model",
     "emulators": "emulator",
+    "environment": "driver",
     "instruments": "driver",
     "procedures": "procedure",
     "renderers": "renderer",

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from labrc.bench.environment.watch import EnvironmentWatch
 from labrc.bench.rack import Rack
 from labrc.errors import InstrumentError, Refused, explain
 from labrc.hardware.serials import serials_in
@@ -32,6 +33,7 @@ class Access:
 
     def __init__(self, rack: Rack) -> None:
         self.rack, self.origin = rack, 0.0
+        self.environment = EnvironmentWatch(rack)
         self._wiring = ""
         self._opened: list[str] = []
         self.failure: str | None = None  # why the outputs may not be at rest
@@ -135,13 +137,20 @@ class Access:
                 deadline.begin(math.inf, seconds_left, 0.0)
 
     def wait_until(self, time: float, stop: Event) -> None:
-        """Sleep on the bench's clock until then, or until `stop` is set. Raises `Overdue` after a hang."""
-        clock = self.rack.clock
-        if not (deadline := self._deadline):
+        """Sleep on the bench's clock until then, or until `stop` is set.
+
+        It raises `Overdue` after a hang, and `Tripped` if the environment does not let the run go on.
+        """
+        clock, deadline, environment = self.rack.clock, self._deadline, self.environment
+        if not (deadline or environment.gauges):
             clock.wait_until(time, stop)
             return
-        while clock.wait_until(min(time, clock.now() + _SIGN_OF_LIFE_SECONDS), stop):
-            deadline.sign_of_life()
+        while clock.wait_until(
+            min(time, clock.now() + _SIGN_OF_LIFE_SECONDS if clock.realtime else environment.due), stop
+        ):
+            if deadline:
+                deadline.sign_of_life()
+            environment.attend()
             if clock.now() >= time:
                 return
 
@@ -149,6 +158,7 @@ class Access:
         """Park instruments whose owner has died or hangs, and leave them again."""
         self._wiring = wiring
         with self._reachable(resume=True), ExitStack() as stack:
+            stack.callback(self.environment.rescue)
             stack.callback(self._store_left_readings)
             stack.callback(self.close)
             if failures := self._open_each():

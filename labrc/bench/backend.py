@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from labrc.bench.environment.goals import Goal, Wait
 from labrc.bench.player import Listener
 from labrc.bench.rack import Rack
 from labrc.bench.seam import Seam
@@ -19,7 +20,10 @@ from labrc.shot.stimulus import Stimulus
 
 @dataclass
 class Request:
-    """One thing that is asked of the bench: "shot", "wait", "hold", "rewire", "mount" or "ask"."""
+    """One thing that is asked of the bench: "shot", "wait", "hold", "rewire", "mount" or "ask".
+
+    Of its environment: "set", "wait_until" or "read_environment".
+    """
 
     kind: str
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -71,6 +75,11 @@ class Backend(Protocol):
 
     def wait(self, seconds: float) -> float:
         """Gives the seconds that are left, if the operator pauses before they are over."""
+
+    def reach(self, goal: Goal, wait: Wait) -> None:
+        """Bring the environment to its set points, or wait for a condition on it. Time passes only through `wait`."""
+
+    def environment_value(self, name: str, wait: Wait) -> float: ...
 
     def check_held(self) -> None:
         """Raise if what is held has used up its `max_away`, or the program has missed its deadline."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
 from labrc.bench.control import AT_ONCE, Control
 from labrc.bench.devices import DeviceChoice
+from labrc.bench.environment.goals import LONGEST_WAIT, Goal, checked_condition, checked_set_points, facts_of
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.bench.rates import at_nearest_rate, outline
@@ -23,6 +24,7 @@ from labrc.bench.session import Session
 from labrc.bench.stored_shot import StoredShot, Watcher, cause_of_cut
 from labrc.bench.tracks import CompiledShot
 from labrc.errors import LabrcError, Refused, unknown
+from labrc.instrument.environment import Quantity
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
 from labrc.shot.sampled import Sampled
@@ -36,6 +38,7 @@ class Bench:
 
     held_for_the_run: levels that are held from opening to closing. A procedure is not offered those terminals.
     device:           the named device that it works on, or None for all. The others stay at their baseline, unseen.
+    goals:            set points and conditions of the environment that opening it waits for, at rest.
     seconds:          bench time at the end of the last shot, hold or wait.
     """
 
@@ -47,16 +50,17 @@ class Bench:
         hold: Levels | None = None,
         session: Session | None = None,
         device: str | None = None,
+        goals: Sequence[Goal] = (),
     ) -> None:
         self._backend, self.rack, self.session = backend, backend.rack, session or Session()
         self.name = self.rack.file.name
-        self.choice = DeviceChoice(self.rack.file.wirings, device, self.name)
+        self.choice = DeviceChoice(self.rack.file.offered_wirings, device, self.name)
         self.device, self.wirings = self.choice.device, self.choice.wirings
         self._limits = {name: Limits(terminals) for name, terminals in self.rack.file.wirings.items()}
         self.wiring = self._known(wiring or Cables(self.rack).wiring or next(iter(self.wirings)))
         self.held_for_the_run = checked_levels(self.limits(), hold or {})
         self._baseline = self._baseline_when_closed()
-        self.seconds = 0.0
+        self.goals, self.seconds = goals, 0.0
         self._open: ExitStack | None = None
 
     @property
@@ -72,6 +76,11 @@ class Bench:
     @property
     def readable(self) -> list[str]:
         return [name for name, terminal in self.terminals.items() if terminal.is_read and self.choice.owns(terminal)]
+
+    @property
+    def environment(self) -> Mapping[str, Quantity]:
+        """What the bench file declares of the temperature and the like. `read`, `set` and `wait_until` use these."""
+        return self.rack.file.environment.quantities
 
     @property
     def baseline(self) -> dict[str, float]:
@@ -90,7 +99,11 @@ class Bench:
 
     def facts(self) -> dict[str, Any]:
         """What a run file says of this bench."""
-        return self.rack.facts() | {"wiring": self.wiring, "device": self.device, "hold": self.held_for_the_run}
+        return (
+            self.rack.facts()
+            | {"wiring": self.wiring, "device": self.device, "hold": self.held_for_the_run}
+            | facts_of(self.goals)
+        )
 
     def driven_in(self, wiring: str) -> list[str]:
         """The same for any wiring. One that cannot hold what is held for the run raises `Refused`."""
@@ -127,6 +140,10 @@ class Bench:
         """The bench seconds that a stimulus takes, or `Refused`. It applies nothing."""
         return self.compile(stimulus, wiring).seconds
 
+    def check_condition(self, condition: str) -> None:
+        """Refuse a condition on the environment that `wait_until` would refuse."""
+        checked_condition(self.environment, condition)
+
     def play(self, stimulus: Stimulus, on_readings: Watcher | None = None) -> Response:
         """Play one shot, from the baseline to the baseline. It is in the run file before it is returned.
 
@@ -151,7 +168,12 @@ class Bench:
             return stored.end(self.seconds)
 
     def read(self, terminal: str) -> Any:
-        """One reading at the baseline, as a float in A or V; NaN if it is flagged. A vector terminal gives an array."""
+        """One reading at the baseline, as a float in A or V; NaN if it is flagged. A vector terminal gives an array.
+
+        The name of a quantity of the environment gives its latest value.
+        """
+        if terminal in self.environment:
+            return self._read_environment(terminal)
         (value,) = self.play(Stimulus({}, read=[terminal]))[terminal]
         return value if value.ndim else float(value)
 
@@ -188,6 +210,18 @@ class Bench:
             with self._stored_as(request):
                 while seconds := backend.wait(seconds):
                     self._baseline.wait_out_pause(control)
+
+    def set(self, set_points: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Ramp the environment to these set points, as in `set(T=80)`, and wait at the baseline until it is stable."""
+        goal = checked_set_points(self.environment, {**(set_points or {}), **more})
+        with self._turn():
+            self._reach(goal)
+
+    def wait_until(self, condition: str, timeout: float = LONGEST_WAIT) -> None:
+        """Wait at the baseline for a condition on the environment, such as "T<78". It fails after `timeout` seconds."""
+        goal = checked_condition(self.environment, condition, checked_seconds(timeout))
+        with self._turn():
+            self._reach(goal)
 
     def rewire(self, wiring: str) -> None:
         """Change to another wiring, at rest. On hardware the operator is told which cables to move."""
@@ -230,6 +264,8 @@ class Bench:
         try:
             with self.session.shielded():
                 stack.enter_context(self._backend.opened(self.wiring, self.session))
+                for goal in self.goals:
+                    self._reach(goal)
                 if levels := self._away(self.held_for_the_run):
                     self._backend.break_before(Request("hold", {"levels": levels}))
                     self._move_baseline(levels)
@@ -326,6 +362,27 @@ class Bench:
             session.recorder.event("recovered")
         if skipping:
             raise skipping
+
+    def _reach(self, goal: Goal) -> None:
+        self._backend.break_before(request := Request(goal.kind, goal.details))
+        with self._stored_as(request):
+            self._backend.reach(goal, self._wait_for_the_environment)
+
+    def _read_environment(self, name: str) -> float:
+        with self._turn():
+            while seam := self._backend.break_before(Request("read_environment", {"name": name}, Stimulus({}, 0.0))):
+                self._mend(seam)
+            value = self._backend.environment_value(name, self._wait_for_the_environment)
+            self.seconds = self._backend.seconds
+            self.session.recorder.timed_event("read_environment", self.seconds, name=name, value=value)
+        return value
+
+    def _wait_for_the_environment(self, seconds: float) -> None:
+        with self.session.shielded() as control:
+            while seconds:
+                seconds = self._backend.wait(seconds)
+                self._baseline.wait_out_pause(control)
+            self._backend.check_held()
 
     def _move_baseline(self, levels: dict[str, float]) -> None:
         with self._stored_as(Request("hold", {"levels": levels})):

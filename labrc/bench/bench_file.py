@@ -14,6 +14,7 @@ from pydantic import Field
 
 from labrc import registry
 from labrc.bench.devices import device_names
+from labrc.bench.environment.tables import EnvironmentTables, with_simulation_settings
 from labrc.common.settings import Settings
 from labrc.errors import Refused, unknown
 from labrc.instrument.protocol import Driver, abilities_of
@@ -38,14 +39,19 @@ class _Outline(Settings):
     device: dict[str, Any] = {}
     instruments: Tables = Field(min_length=1)
     defaults: dict[str, Any] = {}
-    terminals: Tables = Field(min_length=1)
+    terminals: Tables = {}
     wirings: dict[str, Tables] = {}
+    environment: Tables = {}
 
 
 class BenchFile:
     """The instruments, terminals and wirings of a bench.
 
     A terminal's keys come from [defaults], then [terminals.NAME], then its entry in the wiring.
+
+    drivers:      of the instruments that terminals use. Those that serve only the environment are in `environment`.
+    spare_inputs: for each quantity of the environment that one of the `drivers` reads, the terminal that stands for
+                  its input. It is in every wiring, and no procedure is offered it.
     """
 
     def __init__(self, text: str, source: str, *, path: Path | None = None, sim: Mapping[str, Any] | None = None):
@@ -63,13 +69,22 @@ class BenchFile:
         self.driver_names: dict[str, str] = {}
         self.drivers: dict[str, type[Driver]] = {}
         self.settings: dict[str, Settings] = {}
+        if not (outline.terminals or outline.environment):
+            raise Refused(f"In {source}: the key 'terminals' is required. Add it.")
+        tables = with_simulation_settings(outline.environment, self.device)
+        self.environment = EnvironmentTables(source, tables, outline.instruments, _wired_instruments(outline))
+        self.settings |= self.environment.settings
         for name, table in outline.instruments.items():
-            self._add_instrument(name, dict(table))
+            if name not in self.environment.drivers:
+                self._add_instrument(name, dict(table))
         self._refuse_simulated_beside_real()
         self.wirings: dict[str, dict[str, Terminal]] = {
             name: self._wire(outline, name, changes) for name, changes in (outline.wirings or {"default": {}}).items()
         }
         self._note_contacts(list(outline.terminals))
+        self.spare_inputs: dict[str, str] = {}
+        for name in self.environment.quantities:
+            self._add_quantity(name, outline)
 
     @classmethod
     def load(cls, bench: str | Path | BenchFile, sim: Mapping[str, Any] | None = None) -> BenchFile:
@@ -99,12 +114,19 @@ class BenchFile:
         file.name = file.source = name
         file.text, file.about, file.path, file.wirings = "", "", None, wirings or {"default": {}}
         file.sim, file.device, file.drivers, file.driver_names, file.settings = {}, {}, {}, {}, {}
+        file.environment, file.spare_inputs = EnvironmentTables(), {}
         return file
 
     @property
     def devices(self) -> list[str]:
         """The names that its terminals give with the key `device`."""
         return device_names(self.wirings)
+
+    @cached_property
+    def offered_wirings(self) -> dict[str, dict[str, Terminal]]:
+        """The wirings without the spare inputs of the environment."""
+        hidden = self.spare_inputs.values()
+        return {key: {n: t for n, t in own.items() if n not in hidden} for key, own in self.wirings.items()}
 
     @cached_property
     def simulated(self) -> bool:
@@ -130,8 +152,8 @@ class BenchFile:
 
     def _refuse_simulated_beside_real(self) -> None:
         simulated = [name for name, driver in self.drivers.items() if abilities_of(driver).simulated]
-        if simulated and not self.simulated:
-            real = next(name for name in self.drivers if name not in simulated)
+        real = next((name for name in [*self.drivers, *self.environment.drivers] if name not in simulated), None)
+        if simulated and real:
             raise Refused(
                 f"In {self.source}: instrument {simulated[0]!r} is simulated and {real!r} is real, so a run would mix "
                 f"a model's numbers with measured ones. Remove {simulated[0]!r}; --emulate rehearses a whole bench."
@@ -149,6 +171,22 @@ class BenchFile:
                 "labrc.Terminal. Add them."
             )
         self.settings[name] = self.drivers[name].Settings.parse(table, where)
+
+    def _add_quantity(self, name: str, outline: _Outline) -> None:
+        quantity, where = self.environment.quantities[name], f"[environment.{name}] of {self.source}"
+        if name in outline.terminals or f"{name}_input" in outline.terminals:
+            raise Refused(f"Rename {where}: a terminal has its name.")
+        if self.simulated or quantity.instrument not in self.drivers:
+            return
+        if quantity.has_set_point:
+            raise Refused(
+                f"In {where}: {quantity.instrument!r} plays the shots, so it can lend the environment an input, but "
+                "no set point. Remove `set`, or give the quantity an instrument of its own."
+            )
+        keys = {**quantity.input, "instrument": quantity.instrument, "read": quantity.read, "quantity": "voltage"}
+        self.spare_inputs[name] = f"{name}_input"
+        for terminals in self.wirings.values():
+            terminals[f"{name}_input"] = self.drivers[quantity.instrument].Terminal.parse(keys, where)
 
     def _wire(self, outline: _Outline, wiring: str, changes: Tables) -> dict[str, Terminal]:
         for name in changes.keys() - outline.terminals.keys():
@@ -172,9 +210,17 @@ class BenchFile:
                 raise Refused(f"In {where}: the driver {driver!r} cannot force a current. Remove `force`.")
             if terminal.is_driven or terminal.is_read:
                 terminals[name] = terminal
-        if not terminals:
+        if outline.terminals and not terminals:
             raise Refused(f"In {self.source}: no terminal of wiring {wiring!r} has a `drive` or `read` channel.")
         return terminals
+
+
+def _wired_instruments(outline: _Outline) -> set[str]:
+    """Those that terminals name. A bench's only instrument needs no naming."""
+    changes = [table for wiring in outline.wirings.values() for table in wiring.values()]
+    tables = [outline.defaults, *outline.terminals.values(), *changes]
+    named = {str(table[key]) for table in tables for key in ("instrument", "meter") if key in table}
+    return named | (set(outline.instruments) if len(outline.instruments) == 1 and outline.terminals else set())
 
 
 def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -13,6 +14,7 @@ from labrc.bench.access import Access
 from labrc.bench.backend import Request
 from labrc.bench.cabling import Cables
 from labrc.bench.control import DURING_SHOT, Control, not_suspended
+from labrc.bench.environment.goals import Goal, Wait
 from labrc.bench.player import Listener, Player
 from labrc.bench.rack import Rack
 from labrc.bench.rates import nearest_rate
@@ -40,7 +42,9 @@ class Live:
 
     def __init__(self, rack: Rack) -> None:
         self.rack, self.cables, self._access = rack, Cables(rack), Access(rack)
+        self._environment = self._access.environment
         self.applied = False
+        self._has_measured = False
         self.identities: Mapping[str, Any] = {}
         reaction = _REACTION_SECONDS * rack.has_hardware
         self._time_away = {name: TimeAway(terminals, reaction) for name, terminals in rack.file.wirings.items()}
@@ -56,11 +60,6 @@ class Live:
     def failed_to_park(self) -> bool:
         return self._access.failure is not None
 
-    def continue_from(self, seconds: float) -> None:
-        """Set the bench's clock, for a run that goes on after a break."""
-        self._access.origin = self.rack.clock.now() - seconds
-        self._store_clock_origin()
-
     def compile(self, wiring: str, schedule: Schedule, *, waiting: bool = False) -> CompiledShot:
         idle = CompiledShot(schedule, {}, schedule.edge, schedule.hold) if waiting else None
         shot = idle or compile_shot(self.rack, wiring, schedule)
@@ -74,15 +73,21 @@ class Live:
         return nearest_rate(self.rack, wiring, schedule)
 
     @contextmanager
-    def opened(self, wiring: str, session: Session) -> Iterator[None]:
-        self._session = session
+    def opened(self, wiring: str, session: Session, seconds: float | None = None) -> Iterator[None]:
+        """`seconds` sets the bench's clock, for a run that goes on after a break."""
+        self._session, environment = session, self._environment
         with ExitStack() as stack:
             if self.rack.has_hardware:
                 stack.enter_context(not_suspended())
             stack.enter_context(self._access.taken(session.owner))
+            stack.enter_context(environment.opened())
             stack.callback(self._disconnect)
             self._connect(wiring)
+            environment.await_first_readings()
+            if seconds is not None:
+                self._access.origin = self.rack.clock.now() - seconds
             self._store_clock_origin()
+            environment.store_in(session.recorder, self._access.origin)
             yield
 
     def refusal(self, found: Refused | None) -> Refused | None:
@@ -99,9 +104,15 @@ class Live:
         slow = None
         if self._session.slow_motion and self.rack.file.simulated and listener:
             listener = slow = SlowMotion(listener, self._session.slow_motion, control.stopped)
+        environment, sift = self._environment, None
+        if environment.gauges:
+            shot, sift = self._with_the_environment(shot, control, is_stored=listener is not None)
         self.applied, self._levels = True, {}
-        Player(shot, self._access, self._time_away[self._wiring], control, listener).play()
-        self._levels = shot.schedule.held
+        try:
+            Player(shot, self._access, self._time_away[self._wiring], control, listener, sift).play()
+            self._levels = shot.schedule.held
+        finally:
+            environment.guarding = bool(self._levels)
         if slow:
             slow.finish(self.seconds)
 
@@ -124,7 +135,7 @@ class Live:
             step = self._limits.schedule(Stimulus({}, max(seconds - overhead, 0.0)), self._levels)
             self.play(compile_shot(self.rack, self._wiring, step), None)
             return 0.0
-        looking = bool(self._levels and self._limits.look(self._levels))
+        looking = bool(self._environment.spare_inputs or (self._levels and self._limits.look(self._levels)))
         with self._parking_on_error(control):
             while (left := end - clock.now()) > 0 and not control.paused:
                 turn = min(left, WATCH_SECONDS / 2) if looking or clock.realtime else left
@@ -136,6 +147,19 @@ class Live:
                 if turn < left - WATCH_SECONDS / 2 or clock.now() - self._looked >= WATCH_SECONDS:
                     self._look(control)
         return max(left, 0.0)
+
+    def reach(self, goal: Goal, wait: Wait) -> None:
+        def waiting(seconds: float) -> None:
+            self.applied = True  # its log is worth keeping from now on
+            wait(seconds)
+
+        with self._parking_on_error(self._control):
+            self._environment.reach(goal, waiting)
+
+    def environment_value(self, name: str, wait: Wait) -> float:
+        with self._parking_on_error(self._control):
+            self._read_spare_inputs(self._control)
+            return self._environment.value(name, wait)
 
     def check_held(self) -> None:
         with self._parking_on_error(Control()):
@@ -175,7 +199,38 @@ class Live:
         """A shot of the bench's own, whose readings are only judged for trips."""
         self.play(self.compile(self._wiring, schedule), None, control)
 
+    def _with_the_environment(self, shot: CompiledShot, control: Control, *, is_stored: bool) -> tuple[Any, Any]:
+        """Make sure that the environment allows this shot. Gives the shot to play, and a `sift` for its player."""
+        environment, longer, sift = self._environment, None, None
+        if is_stored and (spare := environment.spare_inputs):
+            longer = spare.read_during(shot, partial(compile_shot, self.rack, self._wiring))
+            sift = longer and partial(spare.take, asked=shot.schedule.read)
+            if not longer or any(gauge.quantity.window for gauge in spare.gauges.values()):
+                self._read_spare_inputs(control)
+        if is_stored or shot.schedule.held:
+            with self._parking_on_error(control):
+                environment.before_applying(partial(self._sleep, control), first=not self._has_measured)
+            environment.guarding = self._has_measured = True
+        else:
+            environment.guarding = False  # the way to rest is always open
+        return longer or shot, sift
+
+    def _sleep(self, control: Control, seconds: float) -> None:
+        self._access.wait_until(self.rack.clock.now() + seconds, control.stopped)
+        if control.cause:
+            raise Aborted(control.cause)
+        self._read_spare_inputs(control)
+
+    def _read_spare_inputs(self, control: Control) -> None:
+        if (spare := self._environment.spare_inputs) and spare.is_due:
+            levels, step = self._levels, Stimulus({}, read=list(spare.terminals.values()))
+            shot = compile_shot(self.rack, self._wiring, self._limits.schedule(step, levels))
+            self._levels, sift = {}, partial(spare.take, asked=())
+            Player(shot, self._access, self._time_away[self._wiring], control, None, sift).play()
+            self._levels = levels
+
     def _look(self, control: Control) -> None:
+        self._read_spare_inputs(control)
         if self._levels and (look := self._limits.look(self._levels)):
             self.play(compile_shot(self.rack, self._wiring, look), None, control)
             self._looked = self.rack.clock.now()
@@ -196,7 +251,7 @@ class Live:
             self._session.recorder.update(clock_origin=time.time() - self.seconds)
 
     def _at_rest(self) -> None:
-        self._levels = {}
+        self._levels, self._environment.guarding = {}, False
         for time_away in self._time_away.values():
             time_away.at_rest()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -36,8 +37,16 @@ class Player:
     """Plays one shot. Afterwards the outputs are at its baseline, or at rest if `play` has raised."""
 
     def __init__(
-        self, shot: CompiledShot, access: Access, time_away: TimeAway, control: Control, listener: Listener | None
+        self,
+        shot: CompiledShot,
+        access: Access,
+        time_away: TimeAway,
+        control: Control,
+        listener: Listener | None,
+        sift: Callable[[Response, float], Response] | None = None,
     ) -> None:
+        """`sift(piece, began)` takes from each piece what the shot has read beside what it was asked for."""
+        self._sift = sift
         self._shot, self._schedule, self._access, self._time_away = shot, shot.schedule, access, time_away
         self._control, self._listener, self._clock = control, listener, access.rack.clock
         self._instruments = {name: access.rack.instruments[name] for name in shot.programs}
@@ -150,6 +159,8 @@ class Player:
         while self._unstored:
             piece = self._unstored.pop(0)
             self._received += len(piece)
+            if self._sift:
+                piece = self._sift(piece, self._began)
             if self._listener:
                 self._listener.take(piece)
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from labrc import registry
 from labrc.bench.bench_file import BenchFile
 from labrc.common.clock import Clock, VirtualClock
 from labrc.common.record import CrashSafeRecord
 from labrc.errors import Refused
 from labrc.hardware.serials import confirm_serials
+from labrc.instrument.environment import EnvironmentInstrument, Quantity, Surroundings
 from labrc.instrument.protocol import Instrument, Setup, abilities_of
 from labrc.shot.terminal import Terminal
 
@@ -28,9 +31,18 @@ class Rack:
     members:     for each of the instruments, the names of its drivers.
     records:     for each driver, the levels that it wants to outlive the process.
     serials:     for each driver, the serial numbers that it must find. They are filled in when it is first opened.
+    environment_drivers: of the instruments that serve only the environment.
+    environment_at:      where some of its quantities are known to stand, for a dry run and for a model to start from.
     """
 
-    def __init__(self, file: BenchFile, *, seed: int = 0, emulate: bool = False) -> None:
+    def __init__(
+        self,
+        file: BenchFile,
+        *,
+        seed: int = 0,
+        emulate: bool = False,
+        environment_at: Mapping[str, float] | None = None,
+    ) -> None:
         if file.sim and not (file.simulated or emulate):
             raise Refused(f"--sim sets up a simulated device, and {file.name} is hardware. Drop it, or add --emulate.")
         self.file, self.seed, self.emulate = file, seed, emulate and not file.simulated
@@ -45,11 +57,20 @@ class Rack:
         self.serials: dict[str, Mapping[str, str]] = {}
         self.identity_listeners: list[Callable[[Mapping[str, Any]], None]] = []  # told before anything is changed
         self._terminals: dict[tuple[str, str], dict[str, Terminal]] = {}
+        self.environment_at = {name: value for name, value in (environment_at or {}).items() if math.isfinite(value)}
+        self.surroundings: Surroundings | None = None
+        if self.simulated and (quantities := file.environment.quantities):
+            self.surroundings = registry.load("environment", "simulated")(
+                quantities, file.spare_inputs, self.clock, seed
+            )
+            self.surroundings.begin(self.environment_at)
+        if self.emulation:
+            self.emulation.surroundings = self.surroundings
         self.build()
         self.resources: dict[str, tuple[str, ...]] = {
             name: tuple(getattr(driver, "resources", ())) or (file.driver_names[name],)
             for name, driver in self.drivers.items()
-        }
+        } | {name: driver.resources for name, driver in self.environment_drivers.items()}
 
     @classmethod
     def from_note(cls, note: Mapping[str, Any]) -> Rack:
@@ -75,7 +96,7 @@ class Rack:
     @property
     def has_hardware(self) -> bool:
         """Whether its drivers are those of real instruments, even if emulators stand behind them."""
-        return bool(self.drivers) and not self.file.simulated
+        return bool(self.drivers or self.environment_drivers) and not self.file.simulated
 
     @property
     def state_path(self) -> Path:
@@ -85,6 +106,26 @@ class Rack:
         names = sorted({name.casefold() for names in self.resources.values() for name in names})
         folder = own_instruments_folder(True) if self.emulate else instruments_folder(False)
         return folder / file_name(" ".join(names))
+
+    def environment_record(self) -> CrashSafeRecord:
+        """What the last run on these instruments found of the environment."""
+        return CrashSafeRecord(self.state_path / "environment")
+
+    def environment_now(self) -> dict[str, float]:
+        """The best-known value of each quantity, without asking an instrument. An unknown one is left out."""
+        known = self.environment_record().read().get("values", {}) if self.has_hardware else {}
+        for name, quantity in self.file.environment.quantities.items() if self.surroundings else ():
+            if self.surroundings and (name not in known or quantity.simulated.start is not None):
+                known[name] = self.surroundings.value(name)
+        return {**known, **self.environment_at}
+
+    def begin_surroundings(self) -> None:
+        """Emulators have just started their clock, and their set points are as the last run left them."""
+        if self.has_hardware:
+            self.state_path.mkdir(parents=True, exist_ok=True)
+        if self.surroundings and self.emulation:
+            memory = CrashSafeRecord(self.state_path / "surroundings")
+            self.surroundings.begin(self.environment_at, memory, self.emulation.trace)
 
     def ownership(self) -> Ownership:
         """The locks and notes of its instruments."""
@@ -109,12 +150,27 @@ class Rack:
             settings = self.file.settings[name].model_copy(update=(replaced or {}).get(name))
             confirm = partial(self.confirm_identity, name)
             driver = kind(
-                Setup(name, settings, device, self.seed, self.clock, self.records[name], confirm, self.file.wirings)
+                Setup(
+                    name,
+                    settings,
+                    device,
+                    self.seed,
+                    self.clock,
+                    self.records[name],
+                    confirm,
+                    self.file.wirings,
+                    self.surroundings,
+                )
             )
             self.drivers[name], abilities = driver, abilities_of(driver)
             if not abilities.own_clock:
                 _check_member(self.file.driver_names[name], driver)
             groups.setdefault((abilities.joined_by or name) if abilities.own_clock else _stepper, {})[name] = driver
+        self.environment_drivers: dict[str, EnvironmentInstrument] = {}
+        for name, own_kind in self.file.environment.kinds.items():
+            settings = self.file.settings[name].model_copy(update=(replaced or {}).get(name))
+            setup = Setup(name, settings, device, self.seed, self.clock)
+            self.environment_drivers[name] = own_kind(setup, self.file.environment.of(name))
         self.instruments: dict[str, Instrument] = {}
         self.members: dict[str, list[str]] = {}
         self.joined: set[str] = set()  # the instruments whose `open` gives an identity for each of their drivers
@@ -139,6 +195,11 @@ class Rack:
             "sim": file.sim,
             "simulated": self.simulated,
             "emulated": self.emulate,
+            "environment": {
+                name: q.model_dump(include=set(Quantity.model_fields))
+                for name, q in file.environment.quantities.items()
+            },
+            "environment_at": self.environment_at,
             "wirings": {
                 wiring: {name: terminal.model_dump(include=shared) for name, terminal in terminals.items()}
                 for wiring, terminals in file.wirings.items()

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 # For a command whose other flags are those of a procedure.
 WITH_PARAMETERS = {"ignore_unknown_options": True, "allow_extra_args": True}
+# Flags of any run on a bench. They go among the parameters, so that a procedure's own of the same name comes first.
+RUN_FLAGS = {
+    "hold": "Levels to hold for the whole run, as in gate=0.3,e5=-200mV.",
+    "set": "Set points of the environment, as in T=80. The run begins once they are stable.",
+    "when": 'A condition on the environment, as in "T<78". The run waits for it at rest.',
+}
 
 
 def _parse_sim(_context: click.Context, _option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
@@ -80,7 +86,7 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
     declared, taken = parameters_of(procedure), own_flags(context.command)
     names = {flag_of(name, taken): name for name in declared}
     switches = {flag for flag, name in names.items() if isinstance(declared[name], BooleanParameter)}
-    for name in ("hold", "device", "bench_device"):
+    for name in (*RUN_FLAGS, "device", "bench_device"):
         names.setdefault(flag_of(name), name)
     given, rest = dict[str, str](), list(words)
     while rest:
@@ -102,7 +108,8 @@ def parse_parameters(context: click.Context, procedure: type, words: Sequence[st
         is_list = isinstance(declared.get(name := names[flag], LevelsParameter("")), LevelsParameter | NamesParameter)
         if name in ("device", "bench_device") and name not in declared and given.get(name, value) != value:
             raise Refused(f"A run works on one device. For several, use `labrc sweep --vary {name}=A,B`.")
-        given[name] = f"{given[name]},{value}" if is_list and given.get(name) and value else value
+        between = " and " if name == "when" and name not in declared else ","
+        given[name] = f"{given[name]}{between}{value}" if is_list and given.get(name) and value else value
     return given
 
 
@@ -117,10 +124,9 @@ def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[s
         default = f"  [default: {text}]" if (text := value_as_text(parameter.default)) else ""
         about = f" {parameter.description.rstrip('.')}." if parameter.description else ""
         rows.append((flag_of(name, taken), f"{parameter.name}: {describe_allowed(parameter)}.{about}{default}"))
-    if "hold" not in parameters_of(procedure) and issubclass(procedure, Procedure):
-        rows.append(("--hold", "Levels to hold for the whole run, as in gate=0.3,e5=-200mV."))
     if issubclass(procedure, Procedure):
         rows.append((device_flag(procedure), "The device to work on, if the bench file names several."))
+        rows += [(f"--{name}", about) for name, about in RUN_FLAGS.items() if name not in parameters_of(procedure)]
     return rows
 
 

@@ -34,6 +34,9 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
             where = f"step {first['step'] + 1} of shot {first['shot'] + 1}"
             text += f", first {where} with {format_duration(first['seconds'])}"
         rows.append(("late", f"{text}; the file has the true times"))
+    rows += [(name, log.in_words()) for name, log in run.environment.items()]
+    if run.status == "running" and (awaited := run.facts.get("waiting_for")):
+        rows.append(("waiting for", awaited))
     if held := run.facts.get("hold"):
         rows.append(("held", describe_levels(run, held)))
     if (holding := held_now(run)) and holding != held:

@@ -23,6 +23,7 @@ class CrashSafeRecord:
 
     def move_to(self, path: Path | None) -> None:
         """Keep the values at `path` from now on, starting from what is stored there."""
+        self.path = path
         self._files = [path.with_name(f"{path.name}.{side}") for side in "ab"] if path else []
         self._number, self._values = self._load()
 

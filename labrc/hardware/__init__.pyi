@@ -2,3 +2,4 @@ from .emulation import Emulation as Emulation
 from .guarding import start_detached as start_detached
 from .ownership import Ownership as Ownership
 from .reservation import Reservation as Reservation
+from .trace import TraceWriter as TraceWriter

@@ -52,6 +52,7 @@ class BenchFile(Protocol):
     path: Path | None
     device: dict[str, Any]
     driver_names: dict[str, str]
+    environment: Any
     settings: dict[str, Settings]
     wirings: dict[str, dict[str, Terminal]]
 
@@ -64,10 +65,12 @@ class Emulation:
     replaced:  for each instrument, the settings that lead to its emulator.
     stack:     is closed when the emulation ends.
     assumptions: what the emulators take to be true of their instruments without confirmation, by name.
+    surroundings: the model of the environment, if the bench has one.
     levels_left: after a crash, the last level in the trace of each channel.
     """
 
     trace: TraceWriter
+    surroundings: Any = None
 
     def __init__(self, file: BenchFile, seed: int = 0) -> None:
         own = {key: value for key, value in file.device.items() if key in EmulationSettings.model_fields}
@@ -112,8 +115,9 @@ class Emulation:
             self.stack.callback(self.trace.close)
             for fault, seconds in self._asked:
                 self._due[fault] = self.clock.now() + seconds
-            for name in self.file.driver_names if names is None else names:
-                emulate = registry.load("emulators", self.file.driver_names[name])
+            drivers = self.file.driver_names | self.file.environment.emulated
+            for name in drivers if names is None else names:
+                emulate = registry.load("emulators", drivers[name])
                 self.replaced[name] = self.stack.enter_context(emulate(self, name))
             if names is None:
                 for fault, _ in self._asked:

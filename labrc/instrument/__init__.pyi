@@ -1,3 +1,6 @@
+from .environment import EnvironmentInstrument as EnvironmentInstrument
+from .environment import Measured as Measured
+from .environment import Quantity as Quantity
 from .findings import Finding as Finding
 from .protocol import WATCH_SECONDS as WATCH_SECONDS
 from .protocol import Abilities as Abilities

@@ -37,6 +37,7 @@ class Setup:
     confirm_identity: Callable[[Mapping[str, Any]], None] = lambda identity: None
     # Every wiring of the bench file, for a driver whose terminals name the devices that it must lock.
     wirings: Mapping[str, Mapping[str, Terminal]] = field(default_factory=dict)
+    surroundings: Any = None  # the simulated environment, if the bench is simulated or emulated and has one
 
 
 @dataclass(frozen=True)

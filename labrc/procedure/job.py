@@ -15,6 +15,7 @@ from labrc.bench.backend import Backend
 from labrc.bench.bench import Bench
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
+from labrc.bench.environment.goals import Goal, goals_of_a_run, quantity_named
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.common.meta import checked_meta
@@ -43,6 +44,9 @@ class Job:
     mapping or as `KEY=VALUE` texts. `device` chooses one of the bench's named devices. Like `hold`, it may stand among
     the parameters, where it is also called `bench_device`.
 
+    The parameters may also have `set`, with set points of the environment, and `when`, with a condition on it, unless
+    the procedure has its own of those names. `environment_at` says where the environment is known to stand.
+
     pymeasure_hosted: whether it is an ordinary PyMeasure procedure, which has its own instruments and no bench or plan.
     source:           the run that it replays or resumes.
     """
@@ -64,6 +68,7 @@ class Job:
         note: str = "",
         meta: Mapping[str, Any] | Iterable[str] | None = None,
         hold: Any = None,
+        environment_at: Mapping[str, float] | None = None,
         typed: Collection[str] | None = None,
     ) -> None:
         self.procedure_class = find_procedure(procedure)
@@ -80,6 +85,9 @@ class Job:
             hold = None  # what the bench held came from that parameter
         parameters, self._hold = without_hold(self.procedure_class, parameters or {}, hold)
         parameters, self._device = without_device(self.procedure_class, parameters, device)
+        own = parameters_of(self.procedure_class)
+        self._set, self._when = (None if name in own else parameters.pop(name, None) for name in ("set", "when"))
+        self._environment_at = environment_at
         optional = optional_parameters(self.procedure_class)
         self.parameters = resolve_parameters(self.procedure_class, labels | parameters, optional)
         self.typed = {name for name, value in parameters.items() if value is not None}
@@ -92,7 +100,7 @@ class Job:
         self.meta = checked_meta(self.source.facts.get("meta") if self.source else meta)
         self.procedure: Procedure
         if self.pymeasure_hosted:
-            if bench is not None or sim or emulate or self._hold or self._device:
+            if bench is not None or sim or emulate or self._hold or self._device or self._set or self._when:
                 raise Refused(
                     f"{self.name} is an ordinary PyMeasure procedure, which opens its own instruments: no bench, "
                     "simulation or emulator can stand in for them. Drop that flag, or derive it from labrc.Procedure."
@@ -171,7 +179,18 @@ class Job:
             message = f"hold cannot be {self._hold!r}: {error}. Give NAME=LEVEL pairs with commas between them."
             raise Refused(message, parameter="hold") from None
         hold = {**self.procedure.inherited_hold(file), **names.levels(levels)}
-        return Bench(backend, wiring, hold=hold, device=device)
+        return Bench(backend, wiring, hold=hold, device=device, goals=self._goals_on(file))
+
+    def _goals_on(self, file: BenchFile) -> tuple[Goal, ...]:
+        quantities = file.environment.quantities
+        try:
+            set_points = parse_levels(self._set or {}, lambda name: quantity_named(quantities, name, "set").unit)
+        except Refused:
+            raise
+        except ValueError as error:
+            message = f"set cannot be {self._set!r}: {error}. Give NAME=VALUE, as in T=80."
+            raise Refused(message, parameter="set") from None
+        return goals_of_a_run(quantities, set_points, self._when or "")
 
     def _choose_bench(
         self, bench: str | Path | BenchFile | None, sim: Mapping[str, Any] | None, emulate: bool, wiring: str | None
@@ -199,7 +218,7 @@ class Job:
         if file.simulated or emulate:
             ready = self.procedure.simulated_sample.get(str(file.device.get("model")), {})
             file = BenchFile.load(file, {key: value for key, value in ready.items() if key not in file.device})
-        return Rack(file, seed=self.seed, emulate=emulate)
+        return Rack(file, seed=self.seed, emulate=emulate, environment_at=self._environment_at)
 
     def _choose_wiring(self, rack: Rack, wiring: str | None) -> Estimate:
         """Take the wiring that is cabled now if the procedure fits it, or else the first one that it fits."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from labrc.bench.environment.goals import expected_wait
 from labrc.errors import Refused
 from labrc.shot.stimulus import Stimulus
 
@@ -108,6 +109,10 @@ class Plan:
                     f"{longest:g} s. Ask for a shorter run.",
                     parameter="hold",
                 )
+        for goal in bench.goals:
+            waiting, said = expected_wait(bench.environment, goal, bench.rack.environment_now())
+            seconds, remarks = seconds + waiting, remarks | said
+        size += int(sum(16 * seconds / quantity.interval for quantity in bench.environment.values()))
         read = tuple({name: None for part in self.parts for name in part.stimulus.read})
         shots = sum(part.shots for part in self.parts)
         return Estimate(

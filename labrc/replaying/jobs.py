@@ -13,6 +13,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.errors import Refused
+from labrc.instrument.environment import Quantity
 from labrc.procedure.catalogue import find_procedure, installed_name, source_of
 from labrc.procedure.job import Job
 from labrc.procedure.parameters import parameters_of
@@ -58,12 +59,13 @@ class _TapedJob(Job):
         declared = parameters_of(procedure)
         kept = {name: value for name, value in source.parameters.items() if name in declared}
         labels = {key: source.facts[key] for key in ("seed", "sample", "note", "wiring")}
+        kept |= {key: source.facts[key] for key in ("set", "when") if key in source.facts}
         super().__init__(procedure, kept | dict(changes), hold=source.facts.get("hold"), **labels)
         if self.pymeasure_hosted:
             raise Refused(f"{self.name} is an ordinary PyMeasure procedure. Replay and resume need a labrc bench.")
 
     def facts(self) -> dict[str, Any]:
-        same = ("bench", "bench_path", "bench_file", "sim", "simulated", "emulated")
+        same = ("bench", "bench_path", "bench_file", "sim", "simulated", "emulated", "environment", "environment_at")
         until_opened = ("instruments", "clock_origin")
         inherited = {key: self.source.facts[key] for key in (*same, *until_opened) if key in self.source.facts}
         return super().facts() | inherited | {"source": link_to(self.source, self.relation)}
@@ -94,6 +96,8 @@ class ReplayJob(_TapedJob):
                 for key, terminals in self.source.facts["wirings"].items()
             }
             rack = Rack(BenchFile.without_instruments(self.source.facts["bench"], wirings))
+            for name, table in self.source.facts.get("environment", {}).items():
+                rack.file.environment.quantities[name] = Quantity.parse(table, str(self.source.path))
         return Recorded(Tape(self.source), Live(rack))
 
 
@@ -136,7 +140,14 @@ class ResumeJob(_TapedJob):
             file = BenchFile.load(self._named_bench, facts["sim"])
         # An emulator starts afresh, and must repeat neither the faults nor the noise that it has already given.
         file.device.pop("inject", None)
-        rack = Rack(file, seed=self.seed + (0 if file.simulated else self.source.shots), emulate=facts["emulated"])
+        seed, start = self.seed, facts.get("environment_at")
+        if not file.simulated:
+            seed += self.source.shots
+            start = {name: log.last for name, log in self.source.environment.items()}
+            for name, quantity in file.environment.quantities.items():
+                cured = quantity.simulated.model_copy(update={"dies_at": None})
+                file.environment.quantities[name] = quantity.model_copy(update={"simulated": cured})
+        rack = Rack(file, seed=seed, emulate=facts["emulated"], environment_at=start)
         return Recorded(Tape(self.source), Live(rack), Resumption(self._insist, self._check_same_rows))
 
     def _check_same_rows(self) -> None:

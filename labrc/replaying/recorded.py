@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from labrc.bench.backend import Request
+from labrc.bench.environment.goals import Goal, Wait
 from labrc.bench.live import Live
 from labrc.bench.player import Listener
 from labrc.bench.seam import Seam
@@ -28,7 +30,13 @@ from labrc.shot.response import Response
 from labrc.shot.schedule import Levels, Schedule
 from labrc.shot.stimulus import Stimulus
 
-_IN_WORDS = {"shot": "a shot", "wait": "a wait", "hold": "a hold", "ask": "an answer from the operator"}
+_IN_WORDS = {
+    "shot": "a shot",
+    "wait": "a wait",
+    "hold": "a hold",
+    "ask": "an answer from the operator",
+    "read_environment": "a reading of the environment",
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,9 @@ class Recorded:
         self._last: Shot | None = None
         self._cut: Shot | None = None
         self._answer: str | None = None
+        self._value = math.nan  # of the environment, as the procedure has just read it in the recording
+        self._set_points: dict[str, float] = {}  # that the run has asked for so far
+        self._awaited: Goal | None = None  # a condition that no shot has followed yet
         self._earlier_gap = 0.0  # up to the last attempt to resume from this break, if that came to nothing
 
     @property
@@ -92,6 +103,9 @@ class Recorded:
         with ExitStack() as self._stack:
             if self._model_follows:
                 self._stack.enter_context(self._live.opened(wiring, session))
+            else:
+                for name, log in self._tape.run.environment.items():
+                    session.recorder.environment(name, log.unit, log["time"], log["value"])
             yield
         self._skip_breaks()
         if self._tape.next is not None:
@@ -139,6 +153,15 @@ class Recorded:
     def wait(self, seconds: float) -> float:
         return self._live.wait(seconds) if self._is_open else 0.0
 
+    def reach(self, goal: Goal, wait: Wait) -> None:
+        if self._is_open:
+            self._live.reach(goal, wait)
+        self._set_points |= goal.set_points
+        self._awaited = goal if goal.condition else self._awaited
+
+    def environment_value(self, name: str, wait: Wait) -> float:
+        return self._live.environment_value(name, wait) if self._is_open else self._value
+
     def check_held(self) -> None:
         if self._caught_up:
             self._live.check_held()
@@ -183,6 +206,7 @@ class Recorded:
                     f"The {entry.kind} before shot {entry.shot} differs from the recording: {change}."
                 )
             self._seconds = entry.details.get("end", self._seconds)
+            self._value = entry.details.get("value", math.nan)
             self._answer = str(entry.details["answer"]) if entry.kind == "ask" else None
             self._tape.advance()
         else:
@@ -202,15 +226,23 @@ class Recorded:
             return None
         if self._device is not None and not self.rack.simulated:
             self.ask(f"Check that the probes are on device {self._device + 1}.")
-        self._stack.enter_context(live.opened(self._wiring, self._session))
+        logged = [float(log.read("time", -1)[0]) for log in self._tape.run.environment.values() if log.rows]
+        seconds = max([self._seconds, *logged])  # the log may have gone on after the last shot
+        self._stack.enter_context(live.opened(self._wiring, self._session, seconds))
         for change in changed_instruments(self._tape.run.facts.get("instruments", {}), live.identities):
             raise Refused(f"{change} Check its address, or start a new run.")
         if self._device is not None and self.rack.emulation:
             self.rack.emulation.mount(self._device)
-        live.continue_from(self._seconds)
-        self._caught_up = True
+        self._caught_up, gap = True, max(self._gap() - (seconds - self._seconds), 0.0)
+        for goal in filter(None, [self._set_points and Goal(self._set_points), self._awaited]):
+            live.reach(goal, self._wait_at_rest)
         assert request.stimulus is not None
-        return self._seam(request.stimulus, resumption.insist, self._earlier_gap + self._gap())
+        return self._seam(request.stimulus, resumption.insist, self._earlier_gap + gap)
+
+    def _wait_at_rest(self, seconds: float) -> None:
+        with self._session.shielded() as control:
+            while seconds := self._live.wait(seconds):
+                control.checkpoint()
 
     def _gap(self) -> float:
         """A run with no `clock_origin`, as in format 1, is taken to have had its bench second 0 when it started."""
@@ -223,7 +255,7 @@ class Recorded:
         return Seam(pending, self._last, cut, insist, gap)
 
     def _hand_over(self, shot: Shot, listener: Listener) -> None:
-        self._seconds = shot.end
+        self._seconds, self._awaited = shot.end, None
         self._tape.advance()
         listener.started(shot.response.start)
         listener.take(shot.response)

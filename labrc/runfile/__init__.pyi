@@ -2,6 +2,7 @@ from .declarations import Confusion as Confusion
 from .declarations import HeatMap as HeatMap
 from .declarations import Line as Line
 from .declarations import Plot as Plot
+from .environment import EnvironmentLog as EnvironmentLog
 from .paths import check_data_path as check_data_path
 from .paths import check_export_path as check_export_path
 from .paths import new_run_path as new_run_path

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from labrc.runfile.environment import PREFIX
 from labrc.runfile.sample_recorder import SampleRecorder
 from labrc.runfile.values import to_json
 from labrc.shot.response import Response
@@ -16,7 +17,7 @@ from labrc.shot.signals import Signal
 from labrc.shot.stimulus import Stimulus
 
 if TYPE_CHECKING:
-    from labrc.runfile.writer import RunWriter
+    from labrc.runfile.writer import RunWriter, TableWriter
     from labrc.shot.schedule import Schedule
 
 
@@ -62,6 +63,8 @@ class Recorder:
 
     def timed_event(self, kind: str, end: float, /, **details: Any) -> None: ...
 
+    def environment(self, name: str, unit: str, time: Any, value: Any) -> None: ...
+
     def update(self, **facts: Any) -> None: ...
 
 
@@ -86,6 +89,7 @@ class FileRecorder(Recorder):
         self._start, self._first_step, self._first_reading = 0.0, 0, 0
         self._late_steps = 0
         self._samples = SampleRecorder(writer)
+        self._environment: dict[str, TableWriter] = {}
 
     @property
     def shots(self) -> int:
@@ -150,6 +154,14 @@ class FileRecorder(Recorder):
         self.event(kind, **details, end=end)
         self.update(last_event_seconds=end)
         self.seconds = end
+
+    def environment(self, name: str, unit: str, time: Any, value: Any) -> None:
+        """One reading of a quantity of the environment, or arrays of them. It may come from another thread."""
+        if name not in self._environment:
+            self._environment[name] = self._writer.table(PREFIX + name, {"time": "s", "value": unit})
+        self._environment[name].append({"time": time, "value": value})
+        if isinstance(time, float):
+            self.seconds = max(self.seconds, time)
 
     def update(self, **facts: Any) -> None:
         self._writer.update(**facts)

@@ -17,6 +17,7 @@ from labrc.errors import Refused, unknown
 from labrc.runfile.columns import Columns
 from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.declarations import Plot, Result, plot_from_json
+from labrc.runfile.environment import PREFIX, EnvironmentLog
 from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
@@ -159,21 +160,31 @@ class Run:
 
     @property
     def tables(self) -> list[str]:
-        """The procedure's tables, then the core's."""
-        own = self.own_tables
-        stored = {*self._source.tables, *(["samples"] if "blocks" in self._source.tables else [])}
-        return own + [name for name in CORE_TABLES if name in stored and name not in own]
+        """The procedure's tables, then the core's, and then those of the environment."""
+        own, stored = self.own_tables, [*self._source.tables, *(["samples"] if "blocks" in self._source.tables else [])]
+        core = [name for name in CORE_TABLES if name in stored and name not in own]
+        return own + core + [name for name in stored if name.startswith(PREFIX)]
 
     @property
     def own_tables(self) -> list[str]:
-        """The tables that the procedure recorded."""
+        """The procedure's tables."""
         return [name.removeprefix("tables/") for name in self._source.tables if name.startswith("tables/")]
+
+    @property
+    def environment(self) -> dict[str, EnvironmentLog]:
+        """The log of each quantity, such as `run.environment["T"]`, with the columns `time` and `value`."""
+        declared = self.facts.get("environment", {})
+        return {
+            name: EnvironmentLog(table, name, self._times_of_shots, quantity["interval"])
+            for name, quantity in declared.items()
+            if (table := self._source.tables.get(PREFIX + name))
+        }
 
     def table(self, name: str) -> Columns:
         """The table with this name, as a mapping from column names to arrays."""
         if own := self._source.tables.get(f"tables/{name}"):
             return Columns(own, name)
-        if name not in CORE_TABLES:
+        if name not in CORE_TABLES and not (name.startswith(PREFIX) and name in self._source.tables):
             raise unknown("table", name, self.tables)
         return Columns(self._samples(), name) if name == "samples" else self._core(name)
 
@@ -251,6 +262,9 @@ class Run:
                 "bench_seconds": self.bench_seconds,
                 "late_steps": self.facts.get("late_steps", 0),
                 "results": self.results,
+                **(
+                    {"environment": {n: log.summary() for n, log in logs.items()}} if (logs := self.environment) else {}
+                ),
                 "tables": {name: self.table(name).rows for name in self.tables},
             }
 
@@ -266,6 +280,7 @@ class Run:
         rows += [(key, str(value)) for key, value in self.meta.items()]
         counts = f"{format_count(facts['shots'], 'shot')}, {format_count(facts['readings'], 'reading')}"
         rows.append(("bench time", f"{format_duration(facts['bench_seconds'])}, {counts}"))
+        rows += [(name, log.in_words()) for name, log in self.environment.items()]
         rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
         rows += [(name, format_quantity(value, units.get(name, ""))) for name, value in self.results.items()]
         return html_rows(self.headline, rows)
@@ -276,6 +291,15 @@ class Run:
         where = f" on {self.facts['bench']}" if self.facts.get("bench") else ""
         where += f", device {self.facts['device']}" if self.facts.get("device") else ""
         return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.status}"
+
+    def _times_of_shots(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """When each shot began and ended. One that is still playing, or was cut short by a crash, counts too."""
+        shots, readings = self._core("shots"), self._core("readings")
+        starts, ends = (shots.read(name, 0, shots.rows) if shots.rows else np.empty(0) for name in ("start", "end"))
+        if readings.rows and readings.read("shot", -1)[0] >= shots.rows:
+            end, length = (readings.read(name, -1)[0] for name in ("time", "shot_time"))
+            return np.append(starts, end - length), np.append(ends, end)
+        return starts, ends
 
     def _core(self, name: str) -> Columns:
         return Columns(self._source.tables.get(name) or MemoryTable(), name)

@@ -53,6 +53,7 @@ class Device:
     conductance: ClassVar[float] = 1e-6  # of the resistors that the `ohmic` fault leaves, S
     unwired: ClassVar[float] = 0.0  # the level that it is given for an input that the bench does not drive
 
+    temperature: float | None = None  # K. Where the bench has a thermometer, it is set before each call
     inputs: tuple[str, ...]  # the terminals that take a voltage
     outputs: tuple[str, ...]  # the terminals that can be read
 

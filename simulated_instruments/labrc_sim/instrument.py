@@ -21,6 +21,7 @@ from labrc_sim.sampling import Sampling, nearest_rate, overshoot_seconds
 from labrc_sim.specimen import Outcome, Specimen
 
 _STAIRS = 4  # a device with memory sees a ramp as so many steps
+_FOLLOWING_SECONDS = 1.0  # how often the device is given a temperature that is changing
 _NO_ROUNDING = 2.0**-200  # a step so fine that it changes no level
 
 
@@ -41,7 +42,7 @@ class SimulatedRack:
 
     def __init__(self, drivers: Mapping[str, SimulatedInstrument], clock: Clock) -> None:
         first = next(iter(drivers.values())).setup
-        self.specimen, self._clock = Specimen(first.device, first.seed), clock
+        self.specimen, self._clock = Specimen(first.device, first.seed, first.surroundings), clock
         self._settings: dict[str, SimulatedInstrument.Settings] = {
             name: d.setup.settings for name, d in drivers.items()
         }
@@ -111,6 +112,8 @@ class SimulatedRack:
         specimen, origin, rows = self.specimen, self.specimen.seconds, len(track)
         # A trip or a condition ends the shot at the reading that caused it, so then it goes row by row.
         batch = 1 if track.watched or track.until else specimen.device.batch
+        if specimen.surroundings and not specimen.surroundings.is_steady():
+            batch = min(batch, max(int(_FOLLOWING_SECONDS * rows / (track.seconds or 1e-9)), 1))
         connected = connected_routes(track) if self._routed and (track.read or track.watched) else None
         notes = self._skew(track) if len(self._settings) > 1 else {}
         for first in range(0, rows, batch):

@@ -6,7 +6,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from labrc_sim.device import Device
 from labrc_sim.operating_point import Respond, Rows
 from labrc_sim.several_devices import SeveralDevices
 from labrc_sim.sources import Array, Columns, Compliance, Solution, Sources, voltage_limits
+
+if TYPE_CHECKING:
+    from labrc_sim.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
 Mask = NDArray[np.bool_]
@@ -42,7 +45,7 @@ class Specimen:
     Where the terminals belong to named devices, `device` stands for all of them, and goes by the terminals' names.
     """
 
-    def __init__(self, table: Mapping[str, Any], seed: int) -> None:
+    def __init__(self, table: Mapping[str, Any], seed: int, surroundings: Surroundings | None = None) -> None:
         if "model" not in table:
             models = ", ".join(registry.entries("devices"))
             raise Refused(f"A simulated bench needs a [device] table whose `model` is one of: {models}.")
@@ -51,6 +54,8 @@ class Specimen:
         self._fault, _, onset = self.settings.fault.partition("@")
         self._onset = math.inf if self._fault == "none" else float(onset or 0)
         self._rng = np.random.default_rng([seed, 1])
+        self.surroundings = surroundings
+        self._spare_inputs = surroundings.spare_inputs if surroundings else {}
         self._contacts = table.get("contacts")
         self._mounted: dict[int, Device] = {}
         self._signs: dict[tuple[str, bool], float] = {}  # of each terminal's current, before and after the fault
@@ -83,7 +88,7 @@ class Specimen:
         """Refuse a terminal that the model lacks, or a current source that it cannot take. Plays nothing."""
         for name, terminal in terminals.items():
             for used, known in ((terminal.is_driven, self.device.inputs), (terminal.is_read, self.device.outputs)):
-                if used and name not in known:
+                if used and name not in known and name not in self._spare_inputs:
                     raise unknown(f"such terminal on the simulated {self.settings.model} as", name, known)
         for name in current_sources:
             if name not in self.device.carries_current:
@@ -132,11 +137,18 @@ class Specimen:
         start, ends = self.seconds, seconds.cumsum()
         self.seconds += float(ends[-1])
         time, clock = ends[measured], start + ends
+        if self.surroundings and (kelvin := self.surroundings.kelvin(self.seconds)) is not None:
+            for model in self.models:
+                model.temperature = kelvin
+        spare, read = [n for n in read if n in self._spare_inputs], [n for n in read if n not in self._spare_inputs]
         if len(time) < len(seconds) and (watch or (every_row and sources.compliance)):
             solved, throughout = self._solve_every_row(sources, seconds, measured, clock)
         else:
             solved = throughout = self._solve(device, sources, seconds, measured, clock)
         readings, in_compliance = self._read(read, solved, sources, compliance, measured, start + time)
+        for name in spare if self.surroundings else ():
+            readings = {**readings, name: self.surroundings.input_volts(name, start + time)}
+            in_compliance = {**in_compliance, name: np.zeros(len(time), bool)}
         watched = {name: (throughout.volts if name in current_sources else throughout.values)[name] for name in watch}
         volts, amperes = {}, {}
         for name in compliance if every_row else ():

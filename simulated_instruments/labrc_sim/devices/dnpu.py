@@ -27,13 +27,14 @@ ELECTRODES, SITES = 12, 36
 RING, DISC, SPACING, SCREENING = 150.0, 135.0, 22.0, 15.0  # nm
 COULOMB = 0.12  # eV nm, in silicon
 BOLTZMANN = 8.617333e-5  # eV / K
+COLDEST, HOTTEST = 20.0, 600.0  # K. The solver converges between these, so a temperature beyond them is taken as that
 FLICKER_HERTZ = np.geomspace(1e-3, 1e2, 41)  # equal tones, evenly spaced in log f, have a 1/f spectrum
 _TONE = (2 / len(FLICKER_HERTZ)) ** 0.5  # the amplitude at which they add up to an rms of 1
 
 
 class DopantNetwork(Device):
     class Settings(DeviceSettings):
-        temperature: float = Field(77.0, ge=20, le=600, description="K.")
+        temperature: float = Field(77.0, ge=COLDEST, le=HOTTEST, description="Where the bench has no thermometer, K.")
         hop_length: float = Field(20.0, ge=10, le=60, description="Effective localisation length a, nm.")
         disorder: NonNegativeFloat = Field(0.1, le=0.5, description="Spread of the site energies, eV.")
         current_scale: PositiveFloat = Field(12e-6, description="I0, A.")
@@ -67,7 +68,9 @@ class DopantNetwork(Device):
         volts = np.column_stack([levels[name] for name in self.inputs])
         is_new = np.ones(len(volts), bool)  # a row that repeats the one before it, as under a bias, is solved once
         is_new[1:] = (volts[1:] != volts[:-1]).any(axis=1)
-        amperes = self.settings.current_scale * currents(volts[is_new] / self._kt, *self._network)[is_new.cumsum() - 1]
+        kt, (energies, gating, coulomb, *couplings) = self._kt, self._network
+        shares = currents(volts[is_new] / kt, energies / kt, gating, coulomb / kt, *couplings)
+        amperes = self.settings.current_scale * shares[is_new.cumsum() - 1]
         return dict(zip(self.outputs, amperes.T, strict=True))
 
     def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
@@ -100,7 +103,8 @@ class DopantNetwork(Device):
 
     @property
     def _kt(self) -> float:
-        return float(BOLTZMANN * self.settings.temperature)
+        kelvin = self.settings.temperature if self.temperature is None else self.temperature
+        return float(BOLTZMANN * min(max(kelvin, COLDEST), HOTTEST))
 
     @cached_property
     def _network(self) -> tuple[NDArray[np.float64], ...]:
@@ -116,9 +120,9 @@ class DopantNetwork(Device):
         np.fill_diagonal(hops, 0.0)
         gating, leads = outward**-2, np.exp(-2 * outward / self.settings.hop_length)
         return (
-            self._make_up.normal(0.0, self.settings.disorder, SITES) / self._kt,
+            self._make_up.normal(0.0, self.settings.disorder, SITES),
             np.ascontiguousarray(gating.T / gating.sum(axis=1)),
-            COULOMB / np.hypot(between, SCREENING) / self._kt,
+            COULOMB / np.hypot(between, SCREENING),
             hops,
             np.ascontiguousarray(leads.T),
             hops.sum(axis=1) + leads.sum(axis=1),

@@ -1,0 +1,130 @@
+"""What a run may wait for: set points that have become stable, or a condition such as `T<78`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from labrc.common.criteria import Criterion
+from labrc.common.quantities import to_number
+from labrc.common.text import format_duration
+from labrc.errors import Refused, unknown
+from labrc.instrument.environment import Quantity
+
+Wait = Callable[[float], None]  # lets so many bench seconds pass, with the trips watching and a stop heard
+LONGEST_WAIT = 12 * 3600.0  # for a condition, unless another time is given
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Either `set_points`, or a `condition` that is waited for until `timeout` seconds have passed."""
+
+    set_points: Mapping[str, float] = field(default_factory=dict)
+    condition: str = ""
+    timeout: float = LONGEST_WAIT
+
+    @property
+    def kind(self) -> str:
+        """Of its event in the run file."""
+        return "wait_until" if self.condition else "set"
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"condition": self.condition} if self.condition else {"set_points": dict(self.set_points)}
+
+    def in_words(self, quantities: Mapping[str, Quantity]) -> str:
+        levels = (f"{name} = {quantities[name].in_words(level)}" for name, level in self.set_points.items())
+        return self.condition or ", ".join(levels)
+
+
+def quantity_named(quantities: Mapping[str, Quantity], name: str, parameter: str | None = None) -> Quantity:
+    if not quantities:
+        raise Refused(
+            f"This bench knows no {name!r}, since its file has no [environment.{name}] table. Add one, or try "
+            "--bench sim-cryostat.",
+            parameter=parameter,
+        )
+    if name not in quantities:
+        raise unknown("quantity of the environment called", name, quantities, parameter=parameter)
+    return quantities[name]
+
+
+def checked_set_points(quantities: Mapping[str, Quantity], given: Mapping[str, Any]) -> Goal:
+    """From numbers, texts such as "80 K" or Pint quantities, or `Refused`."""
+    levels = {}
+    for name, value in given.items():
+        quantity = quantity_named(quantities, name, "set")
+        if not (quantity.has_set_point and quantity.range):
+            raise Refused(
+                f"{name} has no set point, since [environment.{name}] has no key `set`. If you change it by hand, as "
+                f'with a dipstick, wait for it with a condition such as --when "{name}<{value}".',
+                parameter="set",
+            )
+        try:
+            if isinstance(value, bool):
+                raise TypeError("that is no level")
+            levels[name] = level = to_number(value, quantity.unit)
+        except (ValueError, TypeError) as error:
+            message = f"{name} cannot be set to {value!r}: {error}. Give one value, in {quantity.unit}."
+            raise Refused(message, parameter="set") from None
+        if not quantity.range[0] <= level <= quantity.range[1]:
+            raise Refused(
+                f"{name} cannot be set to {quantity.in_words(level)}: the bench file allows {quantity.range[0]:g} to "
+                f"{quantity.in_words(quantity.range[1])}. Ask for a value in that range.",
+                parameter="set",
+            )
+    return Goal(levels)
+
+
+def checked_condition(quantities: Mapping[str, Quantity], text: str, timeout: float = LONGEST_WAIT) -> Goal:
+    criterion = Criterion(text, "A condition on the environment")
+    for comparison in criterion.comparisons:
+        comparison.limit(quantity_named(quantities, comparison.name, "when").unit)
+        if comparison.sign == "=":
+            raise Refused(f"A reading is never exactly {comparison.typed}. Compare it with < or >.", parameter="when")
+    return Goal(condition=str(criterion), timeout=timeout)
+
+
+def goals_of_a_run(quantities: Mapping[str, Quantity], set_points: Mapping[str, Any], when: str) -> tuple[Goal, ...]:
+    """What --set and --when ask for before the first shot."""
+    goals = [checked_set_points(quantities, set_points)] if set_points else []
+    for name, level in goals[0].set_points.items() if goals else ():
+        if (window := (quantity := quantities[name]).window) and not window[0] <= level <= window[1]:
+            raise Refused(
+                f"Nothing could be measured at {name} = {quantity.in_words(level)}, which is outside the bench file's "
+                f"window of {window[0]:g} to {quantity.in_words(window[1])}. Ask for a value inside it.",
+                parameter="set",
+            )
+    return (*goals, checked_condition(quantities, when)) if when else tuple(goals)
+
+
+def facts_of(goals: Iterable[Goal]) -> dict[str, Any]:
+    """The same, as a run file stores them."""
+    return {"when" if goal.condition else "set": goal.condition or dict(goal.set_points) for goal in goals}
+
+
+def expected_wait(
+    quantities: Mapping[str, Quantity], goal: Goal, present: Mapping[str, float]
+) -> tuple[float, dict[str, str]]:
+    """The seconds that a goal will take at least, and what a dry run says of it.
+
+    A ramp from a value that is not among the `present` ones is counted from the far end of its range.
+    """
+    if goal.condition:
+        return 0.0, {"waits": f"at rest until {goal.condition}, which is not counted in the bench time"}
+    longest, remarks = 0.0, {}
+    for name, level in goal.set_points.items():
+        quantity = quantities[name]
+        start = present.get(name, max(quantity.range or (level,), key=lambda end: abs(end - level)))
+        ramp, stable = abs(level - start) / quantity.rate, quantity.stable or 0.0
+        origin = quantity.in_words(round(start, 1)) + ("" if name in present else " at worst")
+        way = f"ramps from {origin} to" if quantity.rate < math.inf else "steps to"
+        time = f" in {format_duration(ramp)}" if ramp else ""
+        remarks[name] = (
+            f"{way} {quantity.in_words(level)}{time}, and must then stay within "
+            f"{quantity.in_words(quantity.tolerance or 0.0)} for {format_duration(stable)}. Any lag comes on top"
+        )
+        longest = max(longest, ramp + stable)
+    return longest, remarks

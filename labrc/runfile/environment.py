@@ -1,0 +1,102 @@
+"""The log of one quantity of the environment, such as the temperature, as a run file has it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from labrc.runfile.columns import Columns
+
+PREFIX = "environment."  # of the name of its table
+Floats = NDArray[np.float64]
+
+
+class EnvironmentLog(Columns):
+    """A table with the columns `time`, in bench seconds, and `value`, which is NaN where a reading is missing.
+
+    `mean` and `span` are of the time in which shots were played, and so leave a ramp before them out. For a run with
+    no shot they are of the whole log.
+    """
+
+    def __init__(self, table: Any, name: str, shots: Callable[[], tuple[Floats, Floats]], interval: float) -> None:
+        super().__init__(table, PREFIX + name)
+        self._shots, self._interval = shots, interval
+
+    @property
+    def unit(self) -> str:
+        return self.units["value"]
+
+    def at(self, seconds: ArrayLike) -> Any:
+        """Its value at these bench seconds, such as those of `run.table("readings")["time"]`.
+
+        It is interpolated between two good readings. Otherwise it is that of a good reading within two intervals, or
+        else NaN.
+        """
+        (time, value), asked = self._rows, np.asarray(seconds, float)
+        found = np.full(asked.shape, np.nan)
+        if (good := np.isfinite(value)).any():
+            between = np.interp(asked, time, value, np.nan, np.nan)
+            time, value = time[good], value[good]
+            after = np.minimum(np.searchsorted(time, asked), len(time) - 1)
+            before = np.maximum(after - 1, 0)
+            nearest = np.where(np.abs(asked - time[before]) <= np.abs(asked - time[after]), before, after)
+            found = np.where(np.abs(asked - time[nearest]) <= 2 * self._interval, value[nearest], np.nan)
+            found = np.where(np.isfinite(between), between, found)
+        return found if found.ndim else float(found)
+
+    @property
+    def mean(self) -> float:
+        return float(self._during_shots.mean()) if len(self._during_shots) else math.nan
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Its lowest and its highest value."""
+        values = self._during_shots
+        return (float(values.min()), float(values.max())) if len(values) else (math.nan, math.nan)
+
+    @property
+    def last(self) -> float:
+        """The latest good reading; NaN if there is none."""
+        good = self._rows[1][np.isfinite(self._rows[1])]
+        return float(good[-1]) if len(good) else math.nan
+
+    @property
+    def missing(self) -> int:
+        """How many readings are marked as missing."""
+        return int(np.count_nonzero(np.isnan(self._rows[1])))
+
+    def summary(self) -> dict[str, Any]:
+        low, high = self.span
+        return {
+            "unit": self.unit,
+            "mean": self.mean,
+            "low": low,
+            "high": high,
+            "last": self.last,
+            "missing": self.missing,
+        }
+
+    def in_words(self) -> str:
+        """As in "80.01 K (79.98 to 80.03)"."""
+        if math.isnan(self.mean):
+            return "unknown, since its readings are missing"
+        (low, high), missing = self.span, f"; {self.missing:,} of {self.rows:,} readings are missing"
+        return f"{f'{self.mean:.5g} {self.unit}'.strip()} ({low:.5g} to {high:.5g}){missing * bool(self.missing)}"
+
+    @cached_property
+    def _rows(self) -> tuple[Floats, Floats]:
+        rows = self.rows  # a running run's table may grow between the two reads
+        return self.read("time", 0, rows), self.read("value", 0, rows)
+
+    @cached_property
+    def _during_shots(self) -> Floats:
+        (time, values), (starts, ends) = self._rows, self._shots()
+        if len(starts):
+            shot = np.searchsorted(starts, time, "right") - 1
+            values = np.concatenate([values[(shot >= 0) & (time <= ends[shot])], self.at(starts), self.at(ends)])
+        return values[np.isfinite(values)]

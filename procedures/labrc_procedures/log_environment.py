@@ -1,0 +1,45 @@
+"""The procedure `log-environment`: the temperature and the like against time, with nothing applied to the sample."""
+
+from __future__ import annotations
+
+from pymeasure.experiment import FloatParameter, Parameter
+
+from labrc import Plan, Procedure, Refused, Result, Stimulus
+
+_LONGEST_WAIT = 60.0  # s. A resumed run repeats at most this much
+
+
+class LogEnvironment(Procedure):
+    """Log the temperature, and whatever else the bench file declares, with nothing driven.
+
+    It ends after `duration`. With `until` it ends as soon as that condition holds, and fails if `duration` passes first.
+    """
+
+    duration = FloatParameter(
+        "Duration", units="s", minimum=0, maximum=1e7, description="10 min if not given, or 12 h at most with until"
+    )
+    until = Parameter("End when", default="", description='A condition such as "T<78"')
+
+    default_bench = "sim-dipstick"
+    optional = ("duration",)
+    quick = {"duration": 3.0}
+    results: tuple[Result, ...] = ()
+
+    def plan(self) -> Plan:
+        environment = self.bench.environment
+        if not environment:
+            raise Refused(f"The bench {self.bench.name} has nothing to log. Add an [environment.T] table to its file.")
+        if self.until:
+            self.bench.check_condition(self.until)
+        self.seconds = (12 * 3600.0 if self.until else 600.0) if self.duration is None else self.duration
+        self.results = tuple(Result(name, quantity.unit, "At the end") for name, quantity in environment.items())
+        return Plan(Stimulus({}, 0.0), 0, seconds=self.seconds, search=bool(self.until))
+
+    def execute(self) -> None:
+        if self.until:
+            self.bench.wait_until(self.until, self.seconds)
+        else:
+            whole, rest = divmod(self.seconds, _LONGEST_WAIT)
+            for seconds in [_LONGEST_WAIT] * int(whole) + [rest]:
+                self.bench.wait(seconds)
+        self.report(**{name: self.bench.read(name) for name in self.bench.environment})
