@@ -17,7 +17,7 @@ from labrc_drivers.pymeasure_adapter.properties import Test, Value, near, range_
 from labrc_drivers.pymeasure_adapter.source import OTHER, Source, forced_in
 from labrc_drivers.restart import AfterRestart
 
-_OVERFLOW = 9.9e37  # SCPI's reading beyond the range
+OVERFLOW = 9.9e37  # SCPI's reading beyond the range
 _UNITS = {"voltage": "volts", "current": "amperes"}
 _AT_LIMIT = 0.99  # a source in compliance stays within a percent of the limit
 
@@ -124,7 +124,7 @@ class PyMeasureInstrument:
                     source.check_rounding(source.present)
                 value, limited = self.connection.meter.read(self.connection.find(str(terminal.read)))
             limit = _AT_LIMIT * (sense.compliance or math.inf) if terminal.reads_what_is_limited else math.inf
-            flagged = not abs(value) < _OVERFLOW or abs(terminal.gain * value) >= min(limit, sense.range or math.inf)
+            flagged = not abs(value) < OVERFLOW or abs(terminal.gain * value) >= min(limit, sense.range or math.inf)
             readings.append((terminal.gain * value, flagged or limited))
         return readings
 

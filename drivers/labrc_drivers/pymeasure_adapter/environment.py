@@ -1,0 +1,67 @@
+"""Any PyMeasure instrument as a thermometer, a hygrometer, a lamp or a magnet: an instrument of the environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from labrc import Refused, Setup, instrument
+from labrc.instrument import Measured
+from labrc_drivers.pymeasure_adapter.connection import Connection
+from labrc_drivers.pymeasure_adapter.driver import OVERFLOW, PyMeasureInstrument
+from labrc_drivers.pymeasure_adapter.properties import near
+
+
+class PyMeasureEnvironment:
+    """A quantity's `read` and `set` are names of its properties, which may lead through a channel."""
+
+    Settings = PyMeasureInstrument.Settings
+    Quantity = instrument.Quantity
+    ramps_by_itself = False
+
+    def __init__(self, setup: Setup, quantities: Mapping[str, instrument.Quantity]) -> None:
+        self._connection, self._quantities = Connection(setup), quantities
+        self.resources = (self._connection.link.resource,)
+        for name, quantity in quantities.items():
+            for given in [quantity.read, quantity.set][: 1 + quantity.has_set_point]:
+                if not (isinstance(given, str) and all(part.isidentifier() for part in given.split("."))):
+                    raise Refused(f'In [environment.{name}]: give a property of {setup.name!r}, such as "temperature".')
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        return self._connection.link.identity
+
+    def read(self) -> dict[str, Measured]:
+        connection, found = self._connection, dict[str, Measured]()
+        with connection.talking():
+            self._prepare()
+            for name, quantity in self._quantities.items():
+                value = connection.find(str(quantity.read)).get()
+                is_number = isinstance(value, int | float) and abs(value) < OVERFLOW
+                found[name] = float(value) if is_number else f"{quantity.read} of {connection.name!r} is {value!r}"
+        return found
+
+    def set(self, name: str, level: float) -> None:
+        quantity = self._quantities[name]
+        # An instrument may round a set point, by no more than half of what counts as having reached it.
+        will_do = near(level, 1e-9, (quantity.tolerance or 0.0) / abs(quantity.gain) / 2)
+        with self._connection.talking():
+            self._prepare()
+            self._connection.put(str(quantity.set), level, will_do)
+            self._connection.find(str(quantity.set)).confirm(level, will_do)
+
+    def stop(self, name: str) -> None:
+        """The set point moves only when labrc moves it."""
+
+    def diagnosis(self, name: str) -> str:
+        return ""
+
+    def close(self) -> None:
+        self._connection.link.close()
+
+    def _prepare(self) -> None:
+        if not self._connection.is_set_up:
+            for quantity in self._quantities.values():
+                if quantity.has_set_point:
+                    self._connection.find(str(quantity.set))
+            self._connection.set_up()
