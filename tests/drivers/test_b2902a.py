@@ -72,7 +72,7 @@ def test_a_wrong_bench_file_is_refused(edit, cause):
         (pulses(gap=0.022), "too short"),
         (pulses(sense={"drain": Sense(range=0)}), "fix the range"),
         (pulses(gap=4.0, width=4.0, sense={"drain": Sense(integration=3)}), "at most 2 s"),
-        (Stimulus({"gate": 1.0}, [0.03, 0.031, 0.032], "drain"), "no place between them to stop"),
+        (Stimulus({"gate": 1.0}, [0.0225, 0.023, 0.03, 0.0226], "drain"), "no place between them to stop"),
     ],
 )
 def test_timing_that_it_cannot_play_is_refused(stimulus, cause):

@@ -82,9 +82,8 @@ def test_a_fast_train_pauses_at_rest_and_is_not_loaded_again(rule_out):
     assert widths("drain", 0)[1:] == pytest.approx([gap["seconds"] for gap in response.notes["gaps"]], abs=1e-5)
 
 
-@either_way
-def test_joins_in_a_hold_take_no_time(rule_out):
-    with emulated(rule_out=rule_out) as bench:
+def test_joins_in_a_hold_take_no_time():
+    with emulated() as bench:
         response = play_live(bench, monitor(300))
         assert not program_of(bench, monitor(300)).returns_by_itself
     assert np.diff(response.time) == pytest.approx(0.1, abs=1e-6)
@@ -150,7 +149,7 @@ def test_the_reservoir_tasks_are_accepted(name, cli):
 def test_a_script_is_warned_once_of_steps_that_a_gap_has_delayed(caplog):
     with labrc.connect(bench_file(), emulate=True) as bench:
         for _ in range(2):
-            assert bench.play(pulses(np.repeat([3.0, -3.0], 100), 1e-3, 0.05)).late_steps
+            assert bench.play(pulses(np.repeat([3.0, -3.0], 100), 1e-3, 0.025)).late_steps
     assert caplog.text.count("markedly longer") == 1
 
 

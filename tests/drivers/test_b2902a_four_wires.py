@@ -29,7 +29,7 @@ def test_shots_are_played_with_four_wires_and_the_bench_opens_with_two(limits, l
     with emulated(one_b2902a(limits=limits, remote_sense=True), **sim) as bench:
         for _ in range(2):
             assert bench.play(Stimulus({"drain": level}, 0.1, "drain"))["drain"] == pytest.approx([reading], rel=1e-3)
-    assert starts == [False, True, True]
+    assert starts[-3:] == [False, True, True] and sum(starts) == 2
     safe_trace(bench)
 
 

@@ -78,8 +78,8 @@ def test_an_error_of_the_rpc_layer_is_a_lost_link(monkeypatch):
     def garbled(*_):
         raise RPCUnpackError("wrong xid in reply")
 
-    monkeypatch.setattr(KeysightB2900, "is_idle", garbled)
     with pytest.raises(InstrumentError, match="outputs are at rest"), emulated() as bench:
+        monkeypatch.setattr(KeysightB2900, "is_idle", garbled)
         bench.play(PULSES)
     assert_safe()
 

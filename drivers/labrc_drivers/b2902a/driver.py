@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 import labrc
-from labrc import Abilities, InstrumentError, Refused, Schedule
+from labrc import Abilities, InstrumentError, Program, Refused, Schedule
 from labrc.instrument import Finding
 from labrc_drivers.b2902a.lists import timing_of
 from labrc_drivers.b2902a.model import B2900Model, channels_of_model, model_with
 from labrc_drivers.b2902a.outputs import B2900Outputs
 from labrc_drivers.smu import SmuSettings, SmuTerminal, SourceMeasureUnit, Timing, Wire, extremes
 from labrc_drivers.smu.findings import terminal_findings
+from labrc_drivers.smu.planner import added_seconds, plan
+from labrc_drivers.smu.remarks import GAPS, WAITING, remarks_on
 from labrc_drivers.visa import parse_identity
 
 if TYPE_CHECKING:
@@ -24,16 +28,26 @@ _INTERLOCK_VOLTS = 42.0
 
 
 class B2902A(SourceMeasureUnit["KeysightB2900"]):
-    """Keysight does not say whether it answers for its readings while a list plays, so it is never asked then."""
+    """Keysight does not say whether it answers for its readings while a list plays, so `open` finds that out.
+
+    Until then it plans for one that does not. That plan works on either kind and is never the quicker one, and the
+    levels, compliances and conditions are the same in both, so a run keeps what its dry run has said.
+    """
 
     label = "B2900"
     model: B2900Model = model_with()
     # In a log of a B2912A's USB traffic, a start took 5 ms as a rule and 41 ms at worst.
     abilities = Abilities(own_clock=True, forces_current=True, start_seconds=0.05, keeps_readings=True, diagnoses=True)
+    _found_to_stream: bool | None = None
 
     class Settings(SmuSettings):
         low: Literal["ground", "float"] = Field(
             "ground", description='Whether the low terminals are joined to ground inside the instrument, or "float".'
+        )
+        answers_mid_list: bool | None = Field(
+            None,
+            description="Whether it gives its readings while a list plays. By default that is tried out at rest, and a "
+            "dry run assumes that it does not.",
         )
 
     class Terminal(SmuTerminal):
@@ -49,15 +63,50 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
                 raise ValueError(f"a B2900 gives at most 3.03 A: give the {amperes_key} in amperes")
             return self
 
+    def compile(self, track: Schedule) -> Program:
+        self._check_wiring(track.terminals)
+        timing = self._timing(track)
+        # A condition is judged between lists in any case, since an abort would draw out the pulse that it falls into.
+        if self._streams and not track.until:
+            return _streamed(track, timing)
+        program = plan(track, timing)
+        if self._streams is None and not track.until:
+            hope = ", unless it turns out to answer mid-list"
+            program.remarks = {key: text + hope * (key in (GAPS, WAITING)) for key, text in program.remarks.items()}
+        return program
+
+    def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        """After a crash nothing is tried out, since other instruments may be waiting to be parked."""
+        identity, outputs, stated = super().open(terminals), self._outputs, self.settings.answers_mid_list
+        is_wanted = self._found_to_stream is None and stated is not False and not self._was_left_away
+        if isinstance(outputs, B2900Outputs) and is_wanted:
+            with self.link.talking() as smu:
+                self._found_to_stream = outputs.answers_mid_list(smu, self.clock)
+        if stated and self._found_to_stream is False:
+            raise InstrumentError(
+                f"The B2900 {self.name!r} did not give its readings while it was busy. Remove answers_mid_list."
+            )
+        return identity
+
     def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
         with self.link.talking() as smu:
             hertz = smu.line_frequency
             high = [name for name, terminal in terminals.items() if extremes(terminal)[0][0] > _INTERLOCK_VOLTS]
             locked = high if high and smu.interlock_open else []
+        if self.settings.answers_mid_list is None and (found := self._found_to_stream) is not None:
+            text = "It holds its readings back until a list ends, so long shots are cut into short lists."
+            if found:
+                text = "It answers mid-list. Give answers_mid_list = true, so that dry runs count on that too."
+            yield Finding(self.name, "note" if found else "ok", text, {"answers_mid_list": found})
         for name, terminal in terminals.items():
             yield from terminal_findings(name, terminal, hertz)
             if name in locked:
                 yield Finding(name, "problem", f"The open interlock stops it at {_INTERLOCK_VOLTS:g} V. Close that.")
+
+    @property
+    def _streams(self) -> bool | None:
+        stated: bool | None = self.settings.answers_mid_list
+        return self._found_to_stream if stated is None else stated
 
     def _opener(self) -> Callable[[str], KeysightB2900]:
         from labrc_drivers.b2902a.smu import KeysightB2900
@@ -91,6 +140,20 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
 
     def _notes(self, track: Schedule) -> dict[str, Any]:
         return {"channels_synchronised": False} if _may_start_apart(track) else {}
+
+
+def _streamed(track: Schedule, timing: Timing) -> Program:
+    """Long lists, unless the short ones that a dry run plans are safer or quicker. Either hands over its readings."""
+    streaming, long = replace(timing, streams=True), None
+    with suppress(Refused):
+        if len((long := plan(track, streaming)).details.entries) == 1:
+            return long
+    short = plan(track, timing)
+    if long and (long.returns_by_itself, -added_seconds(long)) >= (short.returns_by_itself, -added_seconds(short)):
+        return long
+    short.details = replace(short.details, timing=replace(short.details.timing, streams=True))
+    short.remarks = remarks_on(track, short.details)
+    return short
 
 
 def _may_start_apart(track: Schedule) -> bool:

@@ -1,39 +1,30 @@
-"""A stretch in the terms of a B2900, whose sources step on one even timer and whose meters read on another.
+"""A stretch in the terms of a B2900, where each source steps on an even timer and the meters read on another.
 
 Whole numbers of time are microseconds.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from labrc import Refused, Schedule
+from labrc_drivers.b2902a.sources import LONGEST_TIMER, MOST_TRIGGERS, Edges, Source, within_the_timer
 from labrc_drivers.smu import Stretch, Timing, microseconds
-from labrc_drivers.smu.stretch import Floats, Ticks
+from labrc_drivers.smu.stretch import Ticks
 
 APERTURES = 8e-6, 2.0  # s
-LINE_POINTS = 250  # of a list in one line; Keysight does not say how long a line may be
-_MOST_POINTS, _MOST_TRIGGERS, _LONGEST_TIMER, _SHORTEST_PULSE = 2500, 100_000, 10**11, 50
-_MOST_READINGS, _MOST_LOOKS = 20_000, 2500  # so that fetching them does not hold the next stretch up
-_SHORT_LIST = 20  # values. Pulse mode takes the place of a longer one, since it is quicker to load
-_AFTER_A_PULSE = 100  # until the next trigger
+_MOST_LOOKS = 2500  # in a stretch whose readings are fetched at its end, so that they do not hold the next one up
+_LONGEST_LEAD = 0.1  # s
+_PERIODS_TRIED, _PHASES_TRIED = 400, 8  # for readings at uneven intervals
 # From a log of a B2912A's USB traffic, each with its reading back: to fetch and start, a level or a line of a list,
 # and a group of other settings.
-_QUICK_SECONDS, _LEVEL_SECONDS, _SETTINGS_SECONDS = 0.022, 0.026, 0.008
+_QUICK_SECONDS, _LEVEL_SECONDS, _SETTINGS_SECONDS = 0.022, 0.024, 0.004
+_ROOM_FOR_A_LEVEL, _ROOM_FOR_SETTINGS = 0.026, 0.008  # that a step needs to be sure of hiding them
 
-
-@dataclass(frozen=True)
-class Source:
-    """What one channel does at each trigger. The list starts over when it is used up.
-
-    pulse: the delay and the width, in seconds, with which it takes each value in pulse mode; None if it stays there.
-    """
-
-    values: tuple[float, ...]
-    pulse: tuple[float, float] | None = None
+Options = tuple[tuple[Source, ...], ...]  # for each channel, the ways in which it can play a stretch
 
 
 @dataclass(frozen=True)
@@ -47,82 +38,97 @@ class Triggers:
 
 @dataclass(frozen=True)
 class Lists:
-    """The `details` of a stretch. There is a source for each of the track's driven terminals."""
+    """The `details` of a stretch. There is a source for each of the track's driven terminals.
+
+    delay: the seconds until their first trigger. They share it, since only then do they start together.
+    """
 
     sources: tuple[Source, ...]
-    steps: Triggers
+    delay: float
     readings: Triggers
+    options: Options = field(compare=False, default=())
 
 
 @dataclass(frozen=True, kw_only=True)
 class B2900Timing(Timing):
+    """longest_lead: how long before a stretch its timers may be started, so that pulse mode can play it.
+    settle:       how long after its step's edge a reading may begin.
+    is_watched:   a terminal has a trip, so that the steps that are not read should be looked at.
+    """
+
+    longest_lead: float
+    settle: float
+    is_watched: bool
+
     def fit(self, stretch: Stretch) -> Stretch | None:
-        if not (meter := self._meter(stretch)):
+        if not (meter := self._meter(stretch)) or not (played := self._sources(stretch)):
             return None
-        played = self._as_list(stretch)
-        if not played or max(len(source.values) for source in played[0]) > _SHORT_LIST:
-            played = self._as_pulses(stretch) or played
-        if not played:
-            return None
-        delay, period, count = meter
-        lists = Lists(*played, Triggers(delay / 1e6, period / 1e6, count))
+        (delay, period, count), (first, options) = meter, played
+        lead, sources = max(-first, 0), tuple(each[0] for each in options)
+        lists = Lists(sources, (first + lead) / 1e6, Triggers((delay + lead) / 1e6, period / 1e6, count), options)
         reads = delay + period * np.arange(count)
-        return replace(stretch, reads=reads, kept=(stretch.reads - delay) // period, details=lists)
+        return replace(stretch, reads=reads, kept=(stretch.reads - delay) // period, lead=lead, details=lists)
+
+    def fit_reading_early(self, stretch: Stretch) -> Stretch | None:
+        """Of the even timers that take a reading within each step that is read, the one that is least early."""
+        if len(reads := stretch.reads) < 2:
+            return None
+        edges = stretch.times[stretch.times.searchsorted(reads, "right") - 1]
+        slack = np.maximum(reads - edges - microseconds(self.settle), 0)
+        least, span = max(self.conversion, microseconds(self.shortest_step)), int(reads[-1] - reads[0])
+        shortest, mean = max(least, span // (MOST_TRIGGERS - 1) + 1), span // (len(reads) - 1)
+        periods = np.unique(np.geomspace(shortest, max(mean, shortest), _PERIODS_TRIED).round().astype(np.int64))
+        tightest, best = int(slack.argmin()), None
+        for phase in np.unique(np.linspace(0, slack[tightest], _PHASES_TRIED).astype(np.int64)):
+            for period in periods:
+                early = (reads - reads[tightest] + phase) % period
+                if (early <= slack).all() and (best is None or early.max() < best.max()):
+                    best = early
+        if best is None:
+            return None
+        return self.fit(replace(stretch, reads=reads - best, looks=stretch.looks[:0], early=int(best.max())))
+
+    def following(self, previous: Stretch, stretch: Stretch) -> Stretch:
+        old: Lists = previous.details
+        new: Lists = stretch.details
+        sources = tuple(
+            min((option.reusing(loaded) for option in options), key=partial(_loading_seconds, loaded))
+            for loaded, options in zip(old.sources, new.options, strict=True)
+        )
+        return stretch if sources == new.sources else replace(stretch, details=replace(new, sources=sources))
 
     def join_seconds(self, previous: Stretch | None, stretch: Stretch) -> float:
         new: Lists = stretch.details
-        lines = [math.ceil(len(source.values) / LINE_POINTS) for source in new.sources]
         if previous is None:
-            return sum(_SETTINGS_SECONDS + _LEVEL_SECONDS * count for count in lines)
+            return stretch.lead / 1e6 + sum(3 * _SETTINGS_SECONDS + _LEVEL_SECONDS * each.lines for each in new.sources)
         old: Lists = previous.details
-        levels, settings = int(np.count_nonzero(previous.before != stretch.before)), 0
-        for column, (was, now) in enumerate(zip(old.sources, new.sources, strict=True)):
-            levels += lines[column] * (was.values != now.values)
-            settings += (was.pulse != now.pulse) + (old.steps != new.steps) + (old.readings != new.readings)
-            settings += 2 * (previous.limits[column] != stretch.limits[column])
-        last_reading = max(int(previous.reads[-1]) + self.conversion - previous.length, 0) / 1e6
-        return last_reading + _QUICK_SECONDS + _LEVEL_SECONDS * levels + _SETTINGS_SECONDS * settings
+        levels = int(np.count_nonzero(previous.before != stretch.before))
+        settings = len(new.sources) * ((old.delay != new.delay) + (old.readings != new.readings)) / 2
+        settings += 4 * sum(was != now for was, now in zip(previous.limits, stretch.limits, strict=True))
+        waiting = (max(int(previous.reads[-1]) + self.conversion - previous.length, 0) + stretch.lead) / 1e6
+        loading = sum(map(_loading_seconds, old.sources, new.sources))
+        return waiting + _QUICK_SECONDS + loading + _LEVEL_SECONDS * levels + _SETTINGS_SECONDS * settings
 
-    def _as_list(self, stretch: Stretch) -> tuple[tuple[Source, ...], Triggers] | None:
-        moves = (np.diff(stretch.levels, axis=0, prepend=stretch.before[None]) != 0).any(axis=1)
-        moves[0] |= not moves.any()
-        times, levels, shortest = stretch.times[moves], stretch.levels[moves], microseconds(self.shortest_step)
-        tick = _within_the_timer(int(np.gcd.reduce(np.diff(times)))) if len(times) > 1 else shortest
-        count = int(times[-1] - times[0]) // tick + 1
-        if tick < shortest or count > _MOST_TRIGGERS or times[0] > _LONGEST_TIMER:
-            return None
-        points = np.repeat(levels, np.diff(times, append=times[-1] + tick) // tick, axis=0)
-        lists = [_one_period(column) for column in points.T]
-        if not all(lists):
-            return None
-        return tuple(map(Source, lists)), Triggers(int(times[0]) / 1e6, tick / 1e6, count)
+    def _sources(self, stretch: Stretch) -> tuple[int, Options] | None:
+        """The time of the sources' first trigger, which is that of the first edge unless an earlier one saves time.
 
-    def _as_pulses(self, stretch: Stretch) -> tuple[tuple[Source, ...], Triggers] | None:
-        """Each channel that moves makes one pulse for each trigger, of its own width, from where it stands."""
-        trains = {}
-        for column, base in enumerate(stretch.before):
-            moves = np.diff(stretch.levels[:, column], prepend=base) != 0
-            times, levels = stretch.times[moves], stretch.levels[moves, column]
-            if len(times) % 2 or (levels[1::2] != base).any():
-                return None
-            if len(times):
-                trains[column] = times[::2], times[1::2] - times[::2], _one_period(levels[::2])
-        if not trains:
-            return None
-        triggers = min((starts for starts, _, _ in trains.values()), key=lambda starts: starts[0])
-        sources, busy = [Source((base,)) for base in stretch.before.tolist()], 0
-        for column, (starts, widths, tops) in trains.items():
-            if len(starts) != len(triggers) or np.ptp(starts - triggers) or np.ptp(widths) or not tops:
-                return None
-            delay, width = int(starts[0] - triggers[0]), int(widths[0])
-            if width < _SHORTEST_PULSE:
-                return None
-            sources[column], busy = Source(tops, (delay / 1e6, width / 1e6)), max(busy, delay + width + _AFTER_A_PULSE)
-        periods = np.diff(triggers) if len(triggers) > 1 else np.array([max(busy, microseconds(self.shortest_step))])
-        is_even = not np.ptp(periods) and max(busy, microseconds(self.shortest_step)) <= periods[0]
-        if not is_even or max(periods[0], triggers[0]) > _LONGEST_TIMER or len(triggers) > _MOST_TRIGGERS:
-            return None
-        return tuple(sources), Triggers(int(triggers[0]) / 1e6, int(periods[0]) / 1e6, len(triggers))
+        A pulse has to end before its channel's next trigger, so a train may need its triggers in step with it.
+        """
+        channels = [
+            Edges.of(base, stretch.times, stretch.levels[:, column])
+            for column, base in enumerate(stretch.before.tolist())
+        ]
+        edge, shortest = min((int(c.times[0]) for c in channels if len(c.times)), default=0), self.shortest_step
+        best: tuple[float, int, Options] | None = None
+        for first in dict.fromkeys([edge, *(channel.trigger_before(edge) for channel in channels)]):
+            if first is None or not -microseconds(self.longest_lead) <= first <= LONGEST_TIMER:
+                continue
+            if all(options := tuple(channel.sources(first, microseconds(shortest)) for channel in channels)):
+                seconds = max(-first, 0) / 1e6 + _LEVEL_SECONDS * sum(each[0].lines for each in options)
+                best = (seconds, first, options) if not best or seconds < best[0] else best
+                if seconds <= _LEVEL_SECONDS * len(channels):
+                    break
+        return best[1:] if best else None
 
     def _meter(self, stretch: Stretch) -> tuple[int, int, int] | None:
         """The delay, period and count of readings that include the stretch's.
@@ -130,27 +136,29 @@ class B2900Timing(Timing):
         Where they can, they include its looks too, so that leakage and compliance are also seen in the pulses.
         """
         reads, looks = stretch.reads, stretch.looks
-        if len(looks) and (meter := self._even(np.union1d(reads, looks), _MOST_LOOKS)):
-            return meter
+        if len(looks) and (meter := self._even(np.union1d(reads, looks))):
+            if meter[2] <= (MOST_TRIGGERS if self.streams else _MOST_LOOKS):
+                return meter
+            if self.streams and self.is_watched and len(reads) and meter[1] * _MOST_LOOKS >= 1e6:
+                return None  # a shorter stretch can look, and a trip must not go unseen for the sake of fewer joins
         if not len(reads):  # the meters are started with the sources in any case
             reads = looks[-1:] if len(looks) else np.array([max(stretch.length - self.conversion, 0)])
-        return self._even(reads, _MOST_READINGS)
+        return meter if (meter := self._even(reads)) and meter[2] <= MOST_TRIGGERS else None
 
-    def _even(self, reads: Ticks, most: int) -> tuple[int, int, int] | None:
+    def _even(self, reads: Ticks) -> tuple[int, int, int] | None:
         least, delay = max(self.conversion, microseconds(self.shortest_step)), int(reads[0])
-        period = _within_the_timer(int(np.gcd.reduce(np.diff(reads)))) if len(reads) > 1 else least
-        if delay > _LONGEST_TIMER:
-            period = period if len(reads) > 1 else _LONGEST_TIMER
+        period = within_the_timer(int(np.gcd.reduce(np.diff(reads)))) if len(reads) > 1 else least
+        if delay + microseconds(self.longest_lead) > LONGEST_TIMER:
+            period = period if len(reads) > 1 else LONGEST_TIMER // 2
             delay %= period
-        count = (int(reads[-1]) - delay) // period + 1
-        return (delay, period, count) if period >= least and count <= most else None
+        return (delay, period, (int(reads[-1]) - delay) // period + 1) if period >= least else None
 
 
 def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timing:
     """A join may have to give each channel that moves a level and a list, and every channel new timers."""
     moving, channels = len(track.moving), len(track.driven)
     settings = 2 * channels + 2 * len(track.compliance)
-    join = round(_QUICK_SECONDS + 2 * _LEVEL_SECONDS * moving + _SETTINGS_SECONDS * settings, 6)
+    join = round(_QUICK_SECONDS + 2 * _ROOM_FOR_A_LEVEL * moving + _ROOM_FOR_SETTINGS * settings, 6)
     return B2900Timing(
         label="B2900",
         aperture=aperture_of(track),
@@ -159,6 +167,9 @@ def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timi
         join=join,
         quick_join=_QUICK_SECONDS,
         one_timer=True,
+        longest_lead=0.0 if track.guard else _LONGEST_LEAD,
+        settle=track.guard + max((track.sense[name].settle or 0.0 for name in track.read), default=0.0),
+        is_watched=bool(track.watched),
     )
 
 
@@ -170,19 +181,8 @@ def aperture_of(track: Schedule) -> float:
     return aperture
 
 
-def _within_the_timer(period: int) -> int:
-    """The longest time that divides this one and that the timer counts to; 1 if there is no useful one."""
-    least = -(-period // _LONGEST_TIMER)
-    return next((period // parts for parts in range(least, least + _MOST_POINTS) if period % parts == 0), 1)
-
-
-def _one_period(values: Floats) -> tuple[float, ...]:
-    """The shortest list that gives these values by starting over; empty if a list cannot hold it."""
-    data, size = values.tobytes(), values.itemsize
-    # A list that saves anything repeats the first half of the values, or as many as the longest list leaves.
-    head = data[: size * max(len(values) - _MOST_POINTS, (len(values) + 1) // 2)]
-    shift = data.find(head, size)
-    while shift > 0 and shift % size:
-        shift = data.find(head, shift + 1)
-    period = shift // size if shift > 0 and data[shift:] == data[:-shift] else len(values)
-    return tuple(values[:period].tolist()) if period <= _MOST_POINTS else ()
+def _loading_seconds(loaded: Source, source: Source) -> float:
+    settings = (
+        2 * (loaded.pulse != source.pulse) + (loaded.period != source.period) + (loaded.count != source.count) / 4
+    )
+    return _LEVEL_SECONDS * source.lines * (loaded.values != source.values) + _SETTINGS_SECONDS * settings

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labrc import InstrumentError, Schedule
+from labrc.common import Clock
 from labrc.shot import Levels
-from labrc_drivers.b2902a.lists import LINE_POINTS, Lists, Source, Triggers, aperture_of
+from labrc_drivers.b2902a.lists import APERTURES, Lists, aperture_of
+from labrc_drivers.b2902a.settings import Setting, meter_settings, shape, source_settings
 from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
 from labrc_drivers.smu.arrival import astray_error, find_astray
 
@@ -23,6 +25,7 @@ _AUTO_RANGE_FLOOR = {"CURR": 1e-7, "VOLT": 0.2}
 _FILTER_SECONDS = 5e-6  # the shortest time constant of the source's filter, which is also its default
 _LEVEL_APERTURE = 0.002  # s, for measuring where an output is
 _SPOT_APERTURE = 0.02  # s, for testing the sense leads
+_TRIAL_READINGS, _TRIAL_SECONDS = 10, 0.2  # for finding out whether it answers in the middle of a list
 _COLUMNS, _TIME, _STATUS = {"VOLT": 0, "CURR": 1}, 2, 3
 # Bits of the status element. Healthy readings have others set.
 _COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current", 32: "overheating"}
@@ -45,6 +48,8 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         self.channels = [wire.channel for wire in self.wires]
         self.listed = channel_list(self.channels)
         self._sent: dict[tuple[str, int], list[str]] = {}
+        self._is_busy = False  # when it was last asked
+        self._first_stamps = np.zeros(len(self.wires))  # of the readings of the last stretch
 
     def take_over(self, smu: KeysightB2900) -> None:
         smu.apply("*CLS", f":ABOR:ALL {self.listed}", ":FORM:SREG ASC")
@@ -57,7 +62,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         self.see_at(smu, self.levels_at({}))
 
     def abort(self, smu: KeysightB2900, levels: Levels) -> None:
-        self.levels = None
+        self.levels, self._is_busy = None, False
         smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(_fixed(wire, levels[wire.name]) for wire in self.wires))
 
     def see_at(self, smu: KeysightB2900, levels: Levels) -> None:
@@ -68,7 +73,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         self.forget()
         if live := [wire for wire in self.wires if smu.channels[wire.channel].is_on]:
             one_trigger = (
-                f"{_shape(w, None)};:SOUR{w.channel}:{w.forced}:MODE FIX;TRIG {levels[w.name]!r};"
+                f"{shape(w, None)};:SOUR{w.channel}:{w.forced}:MODE FIX;TRIG {levels[w.name]!r};"
                 f":TRIG{w.channel}:TRAN:COUN 1;DEL 0"
                 for w in live
             )
@@ -83,7 +88,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
             smu.apply(*(f":OUTP{wire.channel} OFF" for wire, _ in astray))
             raise astray_error("B2900", astray, from_rest=levels == self.levels_at({}))
         self._sent |= {("level", wire.channel): [_fixed(wire, levels[wire.name])] for wire in self.wires}
-        self._sent |= {("shape", wire.channel): [_shape(wire, None)] for wire in live}
+        self._sent |= {("shape", wire.channel): [shape(wire, None)] for wire in live}
         self.levels = levels
 
     def follow(self, smu: KeysightB2900, levels: Levels) -> None:
@@ -111,38 +116,46 @@ class B2900Outputs(Outputs["KeysightB2900"]):
                 )
 
     def load(self, smu: KeysightB2900, track: Schedule, stretch: Stretch) -> None:
-        """Send what differs from the last list, and read back whatever the instrument might have changed."""
-        aperture = aperture_of(track)
+        """Send what differs from the last list in one go, and read back whatever the instrument might have changed."""
         lists: Lists = stretch.details
         self.follow(smu, dict(zip(track.driven, stretch.before.tolist(), strict=True)))
+        settings: list[Setting] = []
         for wire in self.wires:
-            c, column = wire.channel, track.driven.index(wire.name)
-            channel, limit = smu.channels[c], stretch.limits[column]
-            self._set_limit(smu, wire, limit)
+            column = track.driven.index(wire.name)
+            self._set_limit(smu, wire, limit := stretch.limits[column])
             fixed = wire.sense_range(track.sense[wire.name], limit)
-            ranging = f":SENS{c}:{wire.sensed}:RANG" + (f" {fixed:g}" if fixed else ":AUTO ON")
-            if self._update(smu, "range", wire, ranging) and fixed:
-                _confirm(f"measuring range of {wire.name!r}", channel.sense_range(wire.sensed), fixed)
-            if self._update(smu, "aperture", wire, f":SENS{c}:CURR:APER {aperture!r}"):
-                _confirm("integration time", channel.aperture, aperture, 1e-3)
-            if self._update(smu, "steps", wire, _triggers(f":TRIG{c}:TRAN", lists.steps)):
-                _confirm("timer period", channel.timer, lists.steps.period)
-            self._update(smu, "readings", wire, _triggers(f":TRIG{c}:ACQ", lists.readings))
-            self._load_source(smu, wire, lists.sources[column])
+            settings += meter_settings(wire, fixed, aperture_of(track), lists.readings)
+            settings += source_settings(wire, lists.sources[column], lists.delay)
+        if not (new := [each for each in settings if self._sent.get((each.what, each.wire.channel)) != each.commands]):
+            return
+        smu.apply(*(command for each in new for command in each.commands))
+        for each in new:
+            each.confirm(smu.channels[each.wire.channel])
+            self._sent[each.what, each.wire.channel] = each.commands
+        if starts := [
+            f":SOUR{each.wire.channel}:LIST:{each.wire.forced}:STAR 1" for each in new if each.what == "list"
+        ]:
+            smu.apply(*starts, unless_unknown=True)
 
     def start(self, smu: KeysightB2900) -> None:
         smu.apply(f":INIT:ALL {self.listed}")
 
     def is_playing(self, smu: KeysightB2900) -> bool:
-        return not smu.is_idle(self.channels)
+        self._is_busy = not smu.is_idle(self.channels)
+        return self._is_busy
 
     def in_compliance(self, smu: KeysightB2900, wire: Wire) -> bool:
         return bool(smu.channels[wire.channel].in_compliance(wire.sensed))
 
     def readings(self, smu: KeysightB2900, first: int) -> Readings:
         """The instrument says itself which of the two flags applies."""
-        table = smu.fetch(self.channels)
-        stamps, table = table[first:, 0, _TIME] - table[:1, 0, _TIME], table[first:]
+        table = smu.fetch_from(self.channels, first) if first or self._is_busy else smu.fetch(self.channels)
+        if len(table) and not first:
+            self._first_stamps = table[0, :, _TIME]
+        stamps, apart = (
+            table[:, 0, _TIME] - self._first_stamps[0],
+            np.ptp(table[:, :, _TIME] - self._first_stamps, axis=1),
+        )
         values = np.column_stack([table[:, place, _COLUMNS[wire.sensed]] for place, wire in enumerate(self.wires)])
         bits = np.nan_to_num(table[:, :, _STATUS]).astype(np.int64)
         faults = [
@@ -151,11 +164,27 @@ class B2900Outputs(Outputs["KeysightB2900"]):
             for bit, fault in _FAULTS.items()
             if (bits[:, place] & bit).any()
         ]
-        apart = np.ptp(table[:, :, _TIME] - table[:1, :, _TIME], axis=1)
         if len(stamps) > 1 and apart.max() > np.diff(stamps).min() / 2:
             faults.append("readings on its two channels that were out of step")
         clipped, limited = bits & (_OVERFLOW | sum(_FAULTS)) != 0, bits & _COMPLIANCE != 0
         return Readings(stamps, values, clipped, limited, " and ".join(faults))
+
+    def answers_mid_list(self, smu: KeysightB2900, clock: Clock) -> bool:
+        """Find out with the meters alone, so that the outputs stay where they are. It erases the readings.
+
+        One that holds its answer back gives it when these few readings are over, well within the time-out.
+        """
+        count, period = _TRIAL_READINGS, min(_TRIAL_SECONDS, smu.adapter.connection.timeout / 2000) / _TRIAL_READINGS
+        self._sent = {key: sent for key, sent in self._sent.items() if key[0] in ("level", "shape")}
+        meters = (
+            f":SENS{c}:CURR:APER {APERTURES[0]};:TRIG{c}:ACQ:TIM {period!r};DEL 0;COUN {count}" for c in self.channels
+        )
+        smu.apply(*meters, f":INIT:ACQ {self.listed}")
+        try:
+            clock.wait_until(clock.now() + 1.5 * period)
+            return smu.gives_readings_while_busy(self.channels)
+        finally:
+            smu.apply("*CLS", f":ABOR:ACQ {self.listed}")
 
     def check(self, smu: KeysightB2900) -> None:
         smu.apply()
@@ -187,19 +216,6 @@ class B2900Outputs(Outputs["KeysightB2900"]):
 
     def forget(self) -> None:
         self._sent.clear()
-
-    def _load_source(self, smu: KeysightB2900, wire: Wire, source: Source) -> None:
-        if self._update(smu, "shape", wire, _shape(wire, source.pulse)) and source.pulse:
-            _confirm("pulse width", smu.channels[wire.channel].pulse_width, source.pulse[1])
-        values = list(map(repr, source.values))
-        root = f":SOUR{wire.channel}:LIST:{wire.forced}"
-        lines = [
-            f"{root}{':APP' if first else ''} {','.join(values[first : first + LINE_POINTS])}"
-            for first in range(0, len(values), LINE_POINTS)
-        ]
-        if self._update(smu, "list", wire, *lines):
-            _confirm("length of the list", smu.channels[wire.channel].list_points(wire.forced), len(values))
-            smu.apply(f"{root}:STAR 1", unless_unknown=True)
 
     def _set_up(self, smu: KeysightB2900, wire: Wire) -> None:
         c, forced, rest = wire.channel, wire.forced, wire.terminal.rest
@@ -260,15 +276,3 @@ def _measure(smu: KeysightB2900, wire: Wire) -> tuple[float, float]:
 
 def _fixed(wire: Wire, level: float) -> str:
     return f":SOUR{wire.channel}:{wire.forced} {level!r}"
-
-
-def _triggers(root: str, triggers: Triggers) -> str:
-    return f"{root}:TIM {triggers.period!r};DEL {triggers.delay!r};COUN {triggers.count}"
-
-
-def _shape(wire: Wire, pulse: tuple[float, float] | None) -> str:
-    """In pulse mode the output must not stay at the last value, which is the top of a pulse."""
-    root = f":SOUR{wire.channel}"
-    if pulse is None:
-        return f"{root}:FUNC:SHAP DC;TRIG:CONT ON"
-    return f"{root}:FUNC:SHAP PULS;TRIG:CONT OFF;{root}:PULS:DEL {pulse[0]!r};WIDT {pulse[1]!r}"

@@ -19,6 +19,7 @@ from labrc_drivers.visa import clear_if_possible, connection_options
 
 _IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both trigger machines of a channel are idle
 _UNKNOWN_HEADER = -113
+_NOT_A_NUMBER = 9e37  # it sends 9.91e37 for no data
 _STALE_LINES = 10_000  # a late binary block holds many line feeds
 
 
@@ -112,6 +113,33 @@ class KeysightB2900(SCPIMixin, Instrument):
         """The last run as (readings, channels, 4): voltage, current, time stamp, status. It blocks unless idle."""
         table = self._ask_block(f":FETC:ARR? {channel_list(channels)}").reshape(-1, len(channels), 4)
         return table[: np.isfinite(table[:, :, 2]).all(axis=1).sum()]  # it pads with NaN after an abort
+
+    def fetch_from(self, channels: Sequence[int], first: int) -> NDArray[np.float64]:
+        """The same from this reading on, as far as every channel has got. It may block unless idle.
+
+        An offset past the last reading is an error, so it asks from the one before, which it has had already.
+        """
+        tables = [self._ask_block(f":SENS{c}:DATA? {max(first - 1, 0)}") for c in channels]
+        rows = [table[: len(table) // 4 * 4].reshape(-1, 4) for table in tables]
+        count = min(int(np.isfinite(each[:, 2]).sum()) for each in rows)
+        return np.stack([each[bool(first) : count] for each in rows], axis=1)
+
+    def gives_readings_while_busy(self, channels: Sequence[int]) -> bool:
+        """Whether each of these busy channels gives its readings so far, and is still busy afterwards.
+
+        It may also wait, give nothing, or reject the query and send no reply. So the query stands between two that are
+        always answered, and the reply is text, which has no length to be waited for.
+        """
+        self.apply(":FORM ASC")
+        try:
+            for channel in channels:
+                _, *data = self.ask(f"*ESE?;:SENS{channel}:DATA? 0;*ESE?").split(";")
+                stamps = data[0].split(",")[2::4] if len(data) == 2 else []
+                if not (stamps and abs(float(stamps[0])) < _NOT_A_NUMBER and not self.is_idle([channel])):
+                    return False
+            return True
+        finally:
+            self.write(":FORM REAL,64")
 
     def measure(self, quantity: Quantity, channel: int) -> float:
         """What is really at the output now. It erases the readings of the last run."""

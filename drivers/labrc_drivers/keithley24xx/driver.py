@@ -100,6 +100,9 @@ class SourceMeter:
                 "it. Give each an instrument of its own."
             )
 
+    def check_installed(self) -> None:
+        self.link.check_installed()
+
     def reading_time(self, senses: Sequence[Sense]) -> float:
         (sense,), settings = senses, self.settings
         conversions = 3 if settings.auto_zero else 1

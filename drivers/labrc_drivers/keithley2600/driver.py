@@ -93,6 +93,7 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
             join=join + 0.002,
             quick_join=join,
             streams=True,
+            reads_trips=True,
             slow_step=_SLOW_STEP,
             remedy="Fix the measuring range, since on an automatic one every step is read"
             if auto_range

@@ -94,6 +94,9 @@ class SourceMeasureUnit(ABC, Generic[T]):
         """What else should be stored with this shot."""
         return {}
 
+    def check_installed(self) -> None:
+        self.link.check_installed()
+
     def compile(self, track: Schedule) -> Program:
         self._check_wiring(track.terminals)
         return plan(track, self._timing(track))

@@ -1,4 +1,4 @@
-"""The joins that a shot itself calls for, because the PC has to change a compliance or to judge a condition."""
+"""The joins that a shot itself calls for, because the PC has to change a compliance, judge a condition or fetch."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from labrc import Refused, Schedule
 from labrc_drivers.smu.pulses import Pulses
-from labrc_drivers.smu.stretch import Floats, Timing
+from labrc_drivers.smu.stretch import Floats, Timing, microseconds
 
 LONG = 10  # joins. A level that lasts so many is hardly changed by one more
+SHARED = 2  # joins, for which one that `delays` has time, since another instrument may need the PC in it too
 _LONGEST_OVERSHOOT = 2.0  # s
+WAITING_SECONDS = 1.7  # of a reading for its stretch to end, so that it is stored within 2 s
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Join:
 
     hidden:      it fits into the row, whose end the PC then times. Otherwise it lengthens the row.
     to_baseline: it is a pause after this row, which the outputs spend at the baseline.
+    delays:      it is only there to fetch readings, and holds up all the instruments of the shot.
     limits:      the compliances of the driven terminals from here on, if they change.
     """
 
@@ -27,28 +30,38 @@ class Join:
     at_start: bool = False
     hidden: bool = False
     to_baseline: bool = False
+    delays: bool = False
     limits: tuple[float, ...] | None = None
 
+    def microseconds(self, timing: Timing) -> int:
+        """The time that is set aside for it beside other instruments."""
+        return microseconds(timing.join * (SHARED if self.delays else 1))
 
-def find_joins(track: Schedule, timing: Timing, pulses: Pulses, reading_step: float) -> tuple[list[Join], float]:
+
+def find_joins(
+    track: Schedule, timing: Timing, pulses: Pulses, reading_step: float, *, to_fetch: bool
+) -> tuple[list[Join], float]:
     """The joins, and by how many seconds all readings come earlier to make room for them.
 
-    `reading_step` is the shortest step that can be read.
+    `reading_step` is the shortest step that can be read. Beside other instruments every join needs its time set aside,
+    and `to_fetch` asks for that wherever the steps are too short to hide one.
     """
-    if not (track.compliance or track.until):
+    to_fetch = to_fetch and bool(track.guard) and not track.until
+    if not (track.compliance or track.until or to_fetch):
         return [], 0.0
     read, room = track.measured & bool(track.read), timing.join + clearance(track)
     free = float(track.hold[read & track.exact].min(initial=np.inf)) - reading_step
     if room / 2 <= free < room and not (track.guard or track.compliance):
         room = free - 1e-6  # most joins are quicker than `timing.join`
-    if free >= room:
+    if free >= room and (track.compliance or track.until):
         try:
             joins = _Search(track, timing, pulses, reading_step, room, early=True).joins()
         except Refused:
             joins = []  # the room that early readings take may be needed at the start of a step
         if any(join.hidden and not join.at_start and read[join.row] for join in joins):
             return joins, room
-    return _Search(track, timing, pulses, reading_step, timing.join + clearance(track), early=False).joins(), 0.0
+    search = _Search(track, timing, pulses, reading_step, timing.join + clearance(track), early=False)
+    return search.joins(to_fetch=to_fetch), 0.0
 
 
 def clearance(track: Schedule) -> float:
@@ -74,13 +87,15 @@ class _Search:
         self.read = track.measured & bool(track.read)
         self.found: dict[tuple[int, bool], Join] = {}
 
-    def joins(self) -> list[Join]:
+    def joins(self, *, to_fetch: bool = False) -> list[Join]:
         if self.track.compliance:
             self._for_compliances()
         if self.track.until and self.timing.streams:
             self._after_slow_steps()
         elif self.track.until:
             self._for_conditions()
+        elif to_fetch:
+            self._in_fast_shared_steps()
         return sorted(self.found.values(), key=lambda join: (join.row, not join.at_start))
 
     def _for_compliances(self) -> None:
@@ -127,6 +142,30 @@ class _Search:
                     join = None
             if join:
                 self.found[row, at_start], joined, unjudged = join, now, None
+
+    def _in_fast_shared_steps(self) -> None:
+        """Where no step has room for a join in time, every instrument waits after a step that is no pulse."""
+        track, pulses, join = self.track, self.pulses, self.timing.join
+        seconds = np.maximum(track.hold, self.reading_step * track.measured)[:-1]
+        ends, window = np.cumsum(seconds), max(WAITING_SECONDS - SHARED * join, WAITING_SECONDS / 2)
+        is_place = (~pulses.in_pulse | pulses.is_bias)[:-1]
+        reading = (track.guard + self.timing.conversion / 1e6) * self.read[:-1]
+        has_room = is_place & (seconds >= np.maximum(self.room, join + reading) + 2e-6)  # at the step's start
+        has_room[[row + (not at_start) for row, at_start in self.found if row + 1 < len(ends)]] = True
+        roomy, places, row = np.flatnonzero(has_room), np.flatnonzero(is_place[:-1]), 0
+        while row < len(ends) and ends[-1] - ends[row] > window:  # `row` is the first that has not been fetched
+            reach = int(ends.searchsorted(ends[row] + window, "right")) - 1
+            if len(near := roomy[slice(*roomy.searchsorted([row + 1, reach + 2]))]):
+                row = int(near[-1])
+                continue
+            low, high = places.searchsorted([row, reach + 1]).tolist()
+            if not len(near := places[low : max(high, low + 1)]):
+                return
+            at_rest = near[pulses.at_baseline[near] & (near >= (row + reach) // 2)]
+            last = int((at_rest if len(at_rest) else near)[-1])
+            if last == row or not has_room[last]:
+                self.found.setdefault((last, False), Join(last, delays=True))
+            row = last + (last == row or not has_room[last])
 
     def _after_slow_steps(self) -> None:
         """The readings reach the PC anyway. With a join, a PC that is late cannot let the next step begin."""

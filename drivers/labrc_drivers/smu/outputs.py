@@ -80,7 +80,7 @@ class Outputs(ABC, Generic[T]):
         """After a failure, nothing is known of what the instrument holds."""
 
     def in_compliance(self, smu: T, wire: Wire) -> bool:
-        """At present. An instrument that does not stream is watched in this way."""
+        """At present. An instrument whose `Timing` has no `reads_trips` is watched in this way."""
         raise NotImplementedError
 
     def spot(self, smu: T, wire: Wire, level: float, limit: float, four_wire: bool) -> tuple[float, float]:

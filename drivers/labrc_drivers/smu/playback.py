@@ -13,9 +13,10 @@ from labrc import InstrumentError, Program, Progress, Response
 from labrc.common import Clock
 from labrc.shot import IN_COMPLIANCE
 from labrc.stepping import ran_long
+from labrc_drivers.smu.cutter import Entry, Plan
 from labrc_drivers.smu.joins import clearance
 from labrc_drivers.smu.outputs import Outputs, T
-from labrc_drivers.smu.planner import CONDITION_SECONDS, POLL_SECONDS, SECOND_POLL_SECONDS, STREAM_SECONDS, Entry, Plan
+from labrc_drivers.smu.planner import CONDITION_SECONDS, POLL_SECONDS, SECOND_POLL_SECONDS, STREAM_SECONDS
 from labrc_drivers.smu.readings import Key
 from labrc_drivers.visa import Link
 
@@ -116,11 +117,11 @@ class Playback(Generic[T]):
             with self._link.talking() as smu:
                 self._outputs.load(smu, track, entry.stretch)
             self._entry = entry
-            while track.watched and not self._timing.streams and self._next_poll < due - self._timing.quick_join:
+            while track.watched and not self._timing.reads_trips and self._next_poll < due - self._timing.quick_join:
                 yield self._next_poll
                 with self._link.talking() as smu:
                     self._watch(smu)
-            yield due - self._latency
+            yield due - self._latency - entry.stretch.lead / 1e6
             self._start(entry)
             late = self._started - due
             jitter = _JITTER_SECONDS if entry.stretch.moves else _STEADY_JITTER_SECONDS
@@ -140,7 +141,7 @@ class Playback(Generic[T]):
             self._outputs.levels, sent = None, self._clock.now()
             self._outputs.start(smu)
         self._latency = (self._clock.now() - sent) / 2
-        self._started = sent + self._latency
+        self._started = sent + self._latency + entry.stretch.lead / 1e6
         self._taken, self._fault, self._slip, self._unfetched = 0, "", 0.0, True
         if len(self._entries) > 1:  # for max_away, should the PC be slow. A return to rest counts from the start
             levels, rest = entry.stretch.levels, self.track.rest
@@ -169,9 +170,12 @@ class Playback(Generic[T]):
                 is_due = clock.now() >= due
                 if not outputs.is_playing(smu) and (is_due or clock.now() < self._last_event()):
                     break
-                if self._timing.streams:
+                if self._timing.reads_trips or (self._timing.streams and clock.now() >= self._next_reading()):
                     self._take(smu)
-                elif clock.now() >= self._next_poll:
+            if not self._timing.reads_trips and clock.now() >= self._next_poll:
+                if len(self._progress.watched):  # the player judges these first
+                    yield clock.now()
+                with self._link.talking() as smu:
                     self._watch(smu)
             if clock.now() > overdue:
                 raise InstrumentError(f"The {label} is still busy long after its list should have ended. Restart it.")
@@ -186,12 +190,17 @@ class Playback(Generic[T]):
             raise InstrumentError(f"The {label} ended its list too soon. Was its front panel used?")
 
     def _time_to_poll(self) -> float:
-        if not self._timing.streams:
+        if not self._timing.reads_trips:
             return self._next_poll
-        now, reads = self._clock.now(), self._entry.stretch.reads
+        now = self._clock.now()
         soonest = now + (CONDITION_SECONDS if self.track.until else STREAM_SECONDS)
+        return max(soonest, min(self._next_reading(), now + _LONGEST_SILENCE))
+
+    def _next_reading(self) -> float:
+        """When the first reading that has not been fetched will be there."""
+        reads = self._entry.stretch.reads
         coming = reads[self._taken] / 1e6 + self._timing.aperture if self._taken < len(reads) else math.inf
-        return max(soonest, min(self._started + self._latency + coming, now + _LONGEST_SILENCE))
+        return float(self._started + self._latency + coming)
 
     def _last_event(self) -> float:
         """Before then the instrument cannot be idle, unless something has stopped it."""
@@ -250,7 +259,7 @@ class Playback(Generic[T]):
         place = "in_step" if join.at_start or join.hidden else "after_step"
         self.notes["gaps"].append({place: join.row, "seconds": round(max(seconds, 0.0), 6)})
         if track.exact[join.row] and not (join.to_baseline and track.split[join.row]):
-            self._late[join.row] = self._late.get(join.row, 0.0) + late
+            self._late[join.row] = self._late.get(join.row, 0.0) + (seconds if join.delays else late)
         row = join.row + (not join.at_start)
         is_one_step = entry.begins + entry.stretch.seconds <= track.ends[row] + track.guard
         is_harmless = not entry.stretch.moves or (is_one_step and late < track.hold[row] - clearance(track))

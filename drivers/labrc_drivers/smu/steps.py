@@ -42,7 +42,7 @@ def time_steps(track: Schedule, timing: Timing, joins: Sequence[Join], reading_s
             if join.at_start:
                 least[join.row] = reading_step + microseconds(timing.join + clearance(track))
             elif not join.hidden:
-                edges[join.row + 1] = max(edges[join.row + 1], microseconds(timing.join))
+                edges[join.row + 1] = max(edges[join.row + 1], join.microseconds(timing))
         least = np.maximum(least, asked)
     if not timing.one_timer:  # rounding the ends, in place of the lengths, keeps the errors from adding up
         asked += np.diff(np.rint(np.cumsum((hold * 1e6 - asked) * exact)), prepend=0).astype(np.int64)

@@ -31,6 +31,8 @@ class Stretch:
     reads:   when each reading starts.
     kept:    which of them the track asks for. The others only watch the device.
     looks:   further times at which a reading would be of use, at the ends of steps that are not read.
+    lead:    how long before its time 0 the instrument has to be started. The outputs stand still meanwhile.
+    early:   by how much a reading may come before its time, to suit the instrument's timer.
     details: whatever the driver's `fit` has worked out.
     """
 
@@ -42,6 +44,8 @@ class Stretch:
     kept: NDArray[np.intp]
     looks: Ticks
     limits: tuple[float, ...]
+    lead: int = 0
+    early: int = 0
     details: Any = None
 
     @property
@@ -66,6 +70,7 @@ class Timing:
     join:        enough to fetch the readings of one stretch, load a few new levels and start again.
     quick_join:  the same if nothing has to be loaded.
     streams:     it hands over readings while it plays. If not, stretches are kept short.
+    reads_trips: it also watches for trips by readings of their own. If not, the PC asks whether it is in compliance.
     one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
     slow_step:   a sweep with such steps waits after each for its condition to be judged.
     remedy:      what a user can do about steps that fit into no stretch.
@@ -78,6 +83,7 @@ class Timing:
     join: float
     quick_join: float
     streams: bool = False
+    reads_trips: bool = False
     one_timer: bool = False
     slow_step: float = 0.05
     remedy: str = "Choose lengths that are multiples of a longer time"
@@ -90,6 +96,14 @@ class Timing:
     def fit(self, stretch: Stretch) -> Stretch | None:
         """The stretch with its `details` and any further readings, or None if one start cannot play it."""
         raise NotImplementedError
+
+    def fit_reading_early(self, stretch: Stretch) -> Stretch | None:
+        """The last resort for a stretch that does not `fit`: its readings may come anywhere in their settled steps."""
+        return None
+
+    def following(self, previous: Stretch, stretch: Stretch) -> Stretch:
+        """The same fitted stretch, in the form that is quickest to load after the `previous` one."""
+        return stretch
 
     def join_seconds(self, previous: Stretch | None, stretch: Stretch) -> float:
         """From the end of one fitted stretch to the start of the next; with no `previous`, to load the first."""

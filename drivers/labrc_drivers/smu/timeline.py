@@ -39,20 +39,29 @@ class Timeline:
     looks:         the times at which steps that are not read could be.
     """
 
-    def __init__(self, track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool) -> None:
+    def __init__(
+        self, track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool, may_delay: bool
+    ) -> None:
         self.track, self.timing, self._may_pause = track, timing, may_pause
         self._harm_of_waiting_away = _AWAY_WITH_A_LIMIT if may_wait_away else np.inf
         self._pulses = Pulses(track, LONG * timing.join)
         guard = track.guard * bool(track.read)
         settle = max((track.sense[name].settle or 0.0 for name in track.read), default=0.0)
         step = max(guard + settle + timing.aperture + timing.spare + guard, timing.shortest_step)
-        joins, early = find_joins(track, timing, self._pulses, step)
+        joins, early = find_joins(track, timing, self._pulses, step, to_fetch=may_wait_away and may_delay)
         edges, holds, tick = time_steps(track, timing, joins, microseconds(step - guard + (early or guard)))
         self.edges, self.holds = np.append(edges, 0), np.append(holds, 0)
         self.ends = np.cumsum(self.edges + self.holds)
         self._lay_out(joins, tick, microseconds(guard + settle), microseconds(early or guard))
         self.wanted = {self._event_of(join): join for join in joins}
         self._weigh()
+
+    @property
+    def has_lead_in(self) -> bool:
+        """Whether a steady level comes before a first pulse, and a join may lengthen it."""
+        is_place = self.kinds[0] == EDGE and self.harm[0] < _AWAY_WITH_A_LIMIT and not self.track.guard
+        is_place &= self.resumes[0] >= microseconds(self.timing.quick_join)
+        return bool(is_place and len(self.track) > 2 and self._pulses.in_pulse[1] and not self._pulses.in_pulse[0])
 
     def join_at(self, event: int) -> Join:
         row, pauses = int(self.rows[event]), bool(self.pauses[event])
@@ -72,7 +81,7 @@ class Timeline:
                 marked[join.row], tails[join.row] = True, max(room, after_reading)
                 marks[join.row] = max(marks[join.row] - room, plateaus[join.row])
             if track.guard and not (join.at_start or join.hidden):
-                waits[join.row + 1] += -(-join_length // tick) * tick
+                waits[join.row + 1] += -(-join.microseconds(timing) // tick) * tick
         last_reads = self.ends - tails - timing.conversion
         readable = (last_reads >= settled) & (self.holds > 0)
         self.looks: Ticks = last_reads[readable & ~read]
@@ -101,7 +110,7 @@ class Timeline:
     def _watching(self, last: Ticks, first: Ticks, readable: Mask, read: Mask) -> tuple[NDArray[np.intp], Ticks]:
         """The rows and times of the readings that only watch for a trip, counted back from the `last` of each row."""
         apart = max(microseconds(LOOK_SECONDS), self.timing.conversion)
-        watches = readable & bool(self.timing.streams and self.track.watched)
+        watches = readable & bool(self.timing.reads_trips and self.track.watched)
         counts = np.where(watches, (last - first) // apart + 1 - read, 0)
         rows = np.repeat(np.arange(len(last)), counts)
         before_last = np.cumsum(counts)[rows] - 1 - np.arange(len(rows)) + read[rows]

@@ -45,7 +45,7 @@ class DataCommands:
             if element is None or element in FUNCTIONS:
                 smu.command(f":MEASure{node}", query=partial(self._measure, name))
         buffers: dict[str, Handler] = {
-            ":SENSe#:DATA": lambda c, given: self._part(smu.channel[c].data(smu.now), given),
+            ":SENSe#:DATA": self._part_of_run,
             ":SENSe#:DATA:LATest": lambda c, _: self._send([smu.channel[c].data(smu.now)[-1:]]),
             ":TRACe#:DATA": lambda c, given: self._part(self._trace(c), given),
             ":TRACe#:POINts:ACTual": lambda c, _: len(smu.channel[c].trace),
@@ -147,13 +147,12 @@ class DataCommands:
         self.smu.channel[channel].trace = []
 
     def _part(self, table: Floats, arguments: list[str]) -> bytes:
-        """`offset,size`, both optional."""
-        if len(arguments) > 2:
-            raise ScpiError(-108)
-        offset, *size = ["0" if text.upper() in ("STAR", "START") else text for text in arguments] or ["0"]
-        first = int(Number(0, 0, max(len(table) - 1, 0)).parse(offset))
-        count = int(Number(1, 1, MAX_ACTIONS).parse(size[0])) if size else MAX_ACTIONS
-        return self._send([table[first : first + count]])
+        return self._send([table[slice(*_span(len(table), arguments))]])
+
+    def _part_of_run(self, channel: int, arguments: list[str]) -> bytes:
+        if not (run := self.smu.channel[channel].readings):
+            return self._part(np.empty((0, len(ELEMENTS))), arguments)
+        return self._send([run.table(*_span(run.done(self.smu.now), arguments))])
 
     def _send(self, tables: Sequence[Floats], elements: Sequence[str] = ()) -> bytes:
         """The channels point by point, the shorter one padded with not-a-number."""
@@ -168,3 +167,13 @@ class DataCommands:
         order, size = ">" if values["byte_order"] == "NORM" else "<", 4 if values["format"] == "REAL,32" else 8
         payload = numbers.astype(f"{order}f{size}").tobytes()
         return b"#%d%d%s" % (len(str(len(payload))), len(payload), payload)
+
+
+def _span(length: int, arguments: list[str]) -> tuple[int, int]:
+    """Of a buffer of this length, the readings that `offset,size` ask for. Both are optional."""
+    if len(arguments) > 2:
+        raise ScpiError(-108)
+    offset, *size = ["0" if text.upper() in ("STAR", "START") else text for text in arguments] or ["0"]
+    first = int(Number(0, 0, max(length - 1, 0)).parse(offset))
+    count = int(Number(1, 1, MAX_ACTIONS).parse(size[0])) if size else MAX_ACTIONS
+    return first, min(first + count, length)

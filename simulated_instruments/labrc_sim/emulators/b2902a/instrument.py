@@ -21,6 +21,7 @@ from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 _IDLE_BITS = {(1, "TRAN"): 2, (1, "ACQ"): 16, (2, "TRAN"): 128, (2, "ACQ"): 1024}
 _LOST_BITS = {(1, "TRAN"): 2048, (1, "ACQ"): 4096, (2, "TRAN"): 8192, (2, "ACQ"): 16384}
 _SLOW_FILTER = 0.25  # of a step
+_SAVINGS = 16  # how often the readings of one run are written to disk
 
 
 class EmulatedB2902A(ScpiInstrument):
@@ -181,9 +182,14 @@ class EmulatedB2902A(ScpiInstrument):
         self._lost_events = 0
 
     def _keep_readings(self) -> None:
-        """They outlive the process, as do those that the meters have still to take."""
+        """They outlive the process, as do those that the meters have still to take.
+
+        A long run is written down only now and then, since `_find_readings` takes the newer ones again.
+        """
         runs = {str(number): channel.readings for number, channel in self.channel.items() if channel.readings}
-        marks: list[object] = [(run, len(run.stamps), run.done(self.now)) for run in runs.values()]
+        marks: list[object] = [
+            (run, len(run.stamps), _SAVINGS * run.done(self.now) // max(len(run.stamps), 1)) for run in runs.values()
+        ]
         if marks != self._buffered:
             self._buffered = marks
             self._buffer.try_write({"now": self.now} | {number: run.as_table() for number, run in runs.items()})
