@@ -7,9 +7,9 @@ import pytest
 
 import labrc
 from labrc import Refused
+from labrc.analysis import analyse_transfer, fit_decay
 from labrc.learning.mnist import FILES
 from labrc.procedure.job import Job
-from labrc_procedures.sefet.curves import fit_decay, transfer_figures
 from labrc_procedures.sefet.schemes import Scheme
 from labrc_procedures.sefet.separation import depends_on_word, separation
 from support.sefet import assert_safe, bench_file
@@ -93,13 +93,14 @@ def test_the_figures_of_a_known_transfer_curve(polarity):
         "on_off_ratio": 2001,
         "hysteresis": 0.5 * polarity,
     }
-    assert transfer_figures(polarity * gate, polarity * current) == pytest.approx(expected)
+    figures = analyse_transfer(polarity * gate, polarity * current).results
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
 
 
 def test_the_figures_of_a_measured_p_type_transistor(dataset):
     path = dataset("measured/oect-uw/full_device/03/uc3_400um_kpf6_transfer_0.txt")
     gate, current = np.loadtxt(path, skiprows=1, max_rows=73, usecols=(0, 1), unpack=True)
-    figures = transfer_figures(gate, current)
+    figures = analyse_transfer(gate, current).results
     assert figures["threshold"] == pytest.approx(-0.72, abs=0.02)
     assert figures["transconductance"] == pytest.approx(3.8e-3, rel=0.1), "its stray first point would treble this"
     assert figures["on_off_ratio"] > 100
@@ -118,7 +119,8 @@ def test_on_the_emulator_it_gives_the_simulated_results_in_the_estimated_time(pr
     quick |= {"transfer": {"points": 41}, "pulse-train": {"frequencies": "0.3"}}.get(procedure, {})
     real, ideal = labrc.run(procedure, bench=bench_file(), emulate=True, **quick), labrc.run(procedure, **quick)
     for name, value in ideal.results.items():
-        assert real.results[name] == pytest.approx(value, rel=0.05, abs=1e-3 * name.endswith("uncertainty"))
+        close = {"rel": 0.05, "abs": 1e-3 * name.endswith("uncertainty"), "nan_ok": True}
+        assert real.results[name] == (value if isinstance(value, str) else pytest.approx(value, **close))
     assert real.bench_seconds == pytest.approx(real.facts["planned"]["seconds"], rel=0.1)
     assert_safe()
 

@@ -8,16 +8,20 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
-from labrc import Level, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
-from labrc_procedures.sefet.curves import transfer_figures
+from labrc import Level, Line, NumbersParameter, Plan, Refused, Response, Stimulus, Table, WrongWiring
+from labrc.analysis import analyse_transfer, check_geometry
+from labrc.reporting import TransferReport
 from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure
 
+_GEOMETRY = ("channel_width", "channel_length", "gate_capacitance", "channel_thickness")
 
-class Transfer(TransistorProcedure):
-    """Transfer and output curves of a transistor, there and back: threshold, transconductance, on/off and hysteresis.
+
+class Transfer(TransferReport, TransistorProcedure):
+    """Transfer and output curves of a transistor, there and back: threshold, on/off, hysteresis, swing and mobility.
 
     A reset comes before each curve and after the last. The results are those of the first transfer curve. An ionic
-    device keeps charging while it is swept, so they hold for this sweep rate only.
+    device keeps charging while it is swept, so they hold for this sweep rate only. The mobility needs the channel's
+    width and length, and the gate capacitance.
     """
 
     start = FloatParameter("First gate voltage", units="V", default=-3.0)
@@ -29,45 +33,35 @@ class Transfer(TransistorProcedure):
         "Gate voltage of each output curve", units="V", default="0,2,3,4", description="Empty for none"
     )
     drain_stop = FloatParameter("Drain voltage at an output curve's turn", units="V", default=-1.0)
+    channel_width = FloatParameter("Width of the channel", units="m", minimum=0, description="For the mobility")
+    channel_length = FloatParameter("Length of the channel", units="m", minimum=0, description="For the mobility")
+    gate_capacitance = FloatParameter(
+        "Gate capacitance for a unit of area", units="F/m²", minimum=0, description="1 µF/cm² is 0.01 F/m²"
+    )
+    channel_thickness = FloatParameter(
+        "Thickness of the channel", units="m", minimum=0, description="For µC* of an electrochemical transistor"
+    )
 
+    optional = (*TransistorProcedure.optional, *_GEOMETRY)
     auto_range = True
     quick = {"points": 13, "gate_voltages": "4"}
-    transfer = Table(
-        drain="V",
-        gate="V",
-        direction="",
-        current="A",
-        magnitude="A",
-        leakage="A",
-        in_compliance="",
-        leakage_in_compliance="",
-    )
     output = Table(
         gate="V", drain="V", direction="", current="A", leakage="A", in_compliance="", leakage_in_compliance=""
     )
     plots = (
-        Line(
-            transfer,
-            x="gate",
-            y="magnitude",
-            by="drain",
-            title="Transfer curves, there and back",
-            log_y=True,
-            marks="in_compliance",
-        ),
+        TransferReport.plots[0],
         Line(output, x="drain", y="current", by="gate", title="Output curves, there and back", marks="in_compliance"),
-        Line(transfer, x="gate", y="leakage", by="drain", title="Gate leakage", marks="leakage_in_compliance"),
+        *TransferReport.plots[1:],
     )
-    results = (
-        Result("threshold", "V", "Where the steepest tangent of the way out meets the off-current"),
-        Result("transconductance", "S", "The slope of that tangent"),
-        Result("on_off_ratio", about="The largest current of the loop over the smallest"),
-        Result("hysteresis", "V", "Gate voltage on the way out less that on the way back, at half the current"),
-        *HEALTH,
-    )
+    results = (*TransferReport.results, *HEALTH)
+
+    @property
+    def geometry(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in _GEOMETRY}
 
     def plan(self) -> Plan:
         self.choose_terminals()
+        check_geometry(**self.geometry)
         if self.biased == self.gate:
             raise WrongWiring("A transfer curve needs a source on the gate and another on the drain. Try iv-sweep.")
         if self.start == self.stop:
@@ -98,15 +92,15 @@ class Transfer(TransistorProcedure):
 
     def execute(self) -> None:
         for number, drain in enumerate(self.drain_voltages):
-            current = self.trace(sweep := self.transfer_sweep(drain), self.transfer)
+            response = self.trace(sweep := self.transfer_sweep(drain), self.transfer)
             if number == 0:
-                self.report(**transfer_figures(sweep[self.gate], current))
+                leakage = response.unclipped(self.gate) if self.has_leakage else None
+                readings = sweep[self.gate], response[self.drain], leakage
+                self.publish(analyse_transfer(*readings, drain_voltage=drain, **self.geometry))
         for gate in self.gate_voltages:
             self.trace(self.output_sweep(gate), self.output)
         self.reset()
 
-    def trace(self, sweep: Stimulus, table: Table) -> np.ndarray:
+    def trace(self, sweep: Stimulus, table: Table) -> Response:
         direction = np.where(np.arange(len(sweep)) < self.points, "there", "back")
-        return self.measure(sweep, table, gate=sweep[self.gate], drain=sweep[self.drain], direction=direction)[
-            self.drain
-        ]
+        return self.measure(sweep, table, gate=sweep[self.gate], drain=sweep[self.drain], direction=direction)
