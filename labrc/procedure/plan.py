@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from labrc.bench.environment.goals import expected_wait
 from labrc.errors import Refused
+from labrc.shot.sampled import Sampled
 from labrc.shot.stimulus import Stimulus
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ class Plan:
         terminals = bench.limits().terminals  # with those of other devices, which may be held
         units, remarks = {name: terminals[name].level_unit for name in spans}, dict[str, str]()
         for part in self.parts:
-            stimulus, limits = part.stimulus, bench.limits(part.wiring)
+            stimulus, limits = bench.as_played(part.stimulus, part.wiring), bench.limits(part.wiring)
             shot = bench.compile(stimulus, part.wiring)
             bench.refuse_held_for_the_run(part.spans)
             remarks |= shot.remarks(on_hardware=bench.rack.has_hardware)
@@ -93,10 +92,8 @@ class Plan:
                 units[name] = limits.terminals[name].level_unit
                 known = spans.get(name, (low, high))
                 spans[name] = min(low, known[0]), max(high, known[1])
-            rows = int(np.count_nonzero(stimulus.measured))
-            readings += rows * part.shots
-            reading_bytes = 20 + sum(8 * limits.terminals[name].width + 1 for name in stimulus.read)
-            size += part.shots * (33 + len(stimulus) * (18 + 8 * len(stimulus.levels)) + rows * reading_bytes)
+            readings += stimulus.reading_count * part.shots
+            size += part.shots * _stored_bytes(stimulus, [limits.terminals[name].width for name in stimulus.read])
         if size > MAX_FILE_BYTES:
             raise Refused(
                 f"This run would store {size / 1e9:.3g} GB, and a run file holds at most {MAX_FILE_BYTES / 1e9:g} GB. "
@@ -118,3 +115,11 @@ class Plan:
         return Estimate(
             seconds, shots, readings, size, spans, read, self.search, self.parts[0].stimulus, units, remarks
         )
+
+
+def _stored_bytes(stimulus: Stimulus, widths: list[int]) -> int:
+    """What one shot takes in the run file. `widths` are those of the terminals that it reads."""
+    if isinstance(stimulus, Sampled):
+        return 8 * len(stimulus) * (sum(widths) + len(stimulus.varying))
+    reading_bytes = 20 + sum(8 * width + 1 for width in widths)
+    return 33 + len(stimulus) * (18 + 8 * len(stimulus.levels)) + stimulus.reading_count * reading_bytes
