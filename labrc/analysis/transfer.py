@@ -51,19 +51,19 @@ class _Sweep:
         share = (level - amperes[before]) / (amperes[before + 1] - amperes[before])
         return median(volts[before] + share * (volts[before + 1] - volts[before]))
 
+    def rise(self) -> _Sweep:
+        """The part from the off side to the largest current, in that order. An ionic device may peak in mid-sweep."""
+        top, rows = int(self.current.argmax()), np.arange(len(self.current))
+        rows = rows[: top + 1] if self.current.argmin() <= top else rows[top:][::-1]
+        return _Sweep(self.gate[rows], self.current[rows], self.leakage[rows])
+
     def swing(self) -> float:
         """The least volts for a decade, from lines through three readings or more that span a decade.
 
-        Only the rise to the largest current counts, from where it has left the gate leakage, the noise and the
-        off-current behind. Below those, a current that passes through zero looks as steep as one likes.
+        It is for a `rise`, which counts from where it has left the gate leakage, the noise and the off-current
+        behind. Below those, a current that passes through zero looks as steep as one likes.
         """
-        top = int(self.current.argmax())
-        rising = (
-            slice(top + 1)
-            if self.current[: top + 1].min() <= self.current[top:].min()
-            else slice(None, top - 1 if top else None, -1)
-        )
-        volts, amperes, leakage = self.gate[rising], self.current[rising], self.leakage[rising]
+        volts, amperes, leakage = self.gate, self.current, self.leakage
         off = amperes[: max(len(amperes) // 8, int(amperes.argmin()) + 1)]
         floor = np.fmax(leakage, np.fmax(2 * np.median(off), _SIGNIFICANT * noise_of(off, 3)))
         first = np.flatnonzero(np.r_[True, amperes <= floor])[-1]
@@ -126,8 +126,8 @@ def analyse_transfer(
             f"threshold{suffix}": at - (value - float(smooth.min())) / slope if slope else math.nan,
             f"transconductance{suffix}": abs(slope),
             f"steepest_gate{suffix}": at,
-            f"half_current_gate{suffix}": sweep.crossing(sweep.current.max() / 2),
-            f"subthreshold_swing{suffix}": sweep.swing(),
+            f"half_current_gate{suffix}": sweep.rise().crossing(sweep.current.max() / 2),
+            f"subthreshold_swing{suffix}": sweep.rise().swing(),
         }
     if len(sweeps) > 1:
         back = sweeps[1]
