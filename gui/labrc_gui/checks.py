@@ -150,9 +150,8 @@ def _entry(step: RunStep, job: Job) -> Entry:
         "own" if job.pymeasure_hosted else "emulated" if rack.emulate else "simulated" if rack.simulated else "hardware"
     )
     # As values, not as typed, so that a saved queue reads well.
-    values: dict[str, Any] = {
-        name: ({"hold": job.bench.held_for_the_run} | job.parameters)[name] for name in step.parameters
-    }
+    known = job.bench.facts() | job.parameters
+    values: dict[str, Any] = {name: known.get(name, typed) for name, typed in step.parameters.items()}
     checked = step.model_copy(update={"parameters": values, "pace": step.pace if kind == "simulated" else None})
     return Entry(checked.anchored(Path.cwd(), job.procedure_class), kind, job.bench.name, job.estimate.seconds)
 

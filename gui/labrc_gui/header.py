@@ -9,7 +9,7 @@ from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidget
 
 from labrc.common import format_count, format_duration
-from labrc.runfile import describe_levels, held_now
+from labrc.runfile import describe_levels, describe_waiting, held_now
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
 from labrc_gui.dispatcher import Dispatcher, Kind
@@ -108,6 +108,8 @@ class Controls(QWidget):
                 return f"{title}: {'in a shot' if in_shot(run) else f'holding {levels}' if levels else 'between shots'}"
             paused = f"paused, holding {levels}" if levels else "paused at rest"
             return f"{title}: {'pausing after this shot…' if in_shot(run) else paused}"
+        if waiting := describe_waiting(run):
+            return f"{title}: {waiting}"
         if entry.kind == "own" and not activity.progress:  # it need not report any
             return f"{title}: under way…"
         left, bound = activity.seconds_left, " at most" if run.facts.get("planned", {}).get("search") else ""

@@ -50,6 +50,7 @@ class RunSettings(QWidget):
         self.hold = _line(
             "gate=0.3, e5=-200 mV", "Levels to hold for the whole run, on terminals that it does not use."
         )
+        self.set_points = _line("T=80", "Set points of the environment. The run begins once they are stable.")
         self.wiring, self.pace = combo([_ANY_WIRING]), combo(list(PACES))
         self.pace.setToolTip("Slows a simulation down so that you can watch it. The readings are the same.")
         self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
@@ -69,7 +70,8 @@ class RunSettings(QWidget):
             ("&Wiring", self.wiring, 2, 3, 1),
             ("S&imulation", self.sim, 3, 0, 2),
             ("Pac&e", self.pace, 3, 3, 1),
-            ("&Hold", self.hold, 4, 0, 4),
+            ("&Hold", self.hold, 4, 0, 2),
+            ("Set", self.set_points, 4, 3, 1),
         ]
         for text, widget, top, left, width in places:
             grid.addWidget(label := QLabel(text), top, left)
@@ -77,7 +79,7 @@ class RunSettings(QWidget):
             label.setBuddy(widget)
             if widget is self.folder:
                 grid.addWidget(button("…", self._browse, about="Choose a folder"), top, 2)
-        for line in (*self._kept.values(), self.seed, self.sim, self.hold):
+        for line in (*self._kept.values(), self.seed, self.sim, self.hold, self.set_points):
             line.textChanged.connect(self._edited)
         for box in (self.wiring, self.pace):
             box.currentTextChanged.connect(self._edited)
@@ -105,15 +107,16 @@ class RunSettings(QWidget):
 
     @property
     def held(self) -> dict[str, str]:
-        """The field Hold as a parameter of a run, if it is filled in and the procedure takes it."""
-        text = self.hold.text().strip()
-        return {"hold": text} if text and self.hold.isEnabled() else {}
+        """The fields Hold and Set as parameters of a run, where they are filled in and can be used."""
+        lines = {"hold": self.hold, "set": self.set_points}
+        return {name: line.text().strip() for name, line in lines.items() if line.text().strip() and line.isEnabled()}
 
     def fill(self, facts: Mapping[str, Any]) -> None:
         """From a run, apart from its seed and its sample, which may no longer be the one that is mounted."""
         from labrc.procedure import value_as_text
 
         self.hold.setText(value_as_text(facts.get("hold") or {}))
+        self.set_points.setText(value_as_text(facts.get("set") or {}))
         values = facts.get("sim") or {}
         texts = [
             value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values.values()
@@ -132,6 +135,8 @@ class RunSettings(QWidget):
         self.wiring.clear()
         self.wiring.addItems([_ANY_WIRING, *wirings])
         self.wiring.setEnabled(len(wirings) > 1)
+        quantities = self._bench.file.environment.quantities.values() if self._bench.file else ()
+        self.set_points.setEnabled(any(quantity.has_set_point for quantity in quantities))
         self.pace.setEnabled(self._bench.kind == "simulated")
         self.sim.setEnabled(self._bench.kind in ("simulated", "emulated"))
 

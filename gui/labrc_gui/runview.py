@@ -120,6 +120,7 @@ def describe(run: Run) -> str:
             f"{format_duration(run.bench_seconds)} of bench time",
         ]
         parts.append(block(", ".join(totals), small, 2))
+    parts += [block(f"{name}: {log.in_words()}", small, 2) for name, log in run.environment.items()]
     declared, results = {result.name: result for result in run.declared_results}, run.results
     for name in [name for name in {**declared, **results} if name in results]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")

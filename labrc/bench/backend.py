@@ -76,8 +76,8 @@ class Backend(Protocol):
     def wait(self, seconds: float) -> float:
         """Gives the seconds that are left, if the operator pauses before they are over."""
 
-    def reach(self, goal: Goal, wait: Wait) -> None:
-        """Bring the environment to its set points, or wait for a condition on it. Time passes only through `wait`."""
+    def reach(self, goal: Goal, wait: Wait) -> bool:
+        """Bring the environment to its set points, or wait for a condition on it. False if its timeout came first."""
 
     def environment_value(self, name: str, wait: Wait) -> float: ...
 

@@ -15,7 +15,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.cabling import Cables
 from labrc.bench.control import AT_ONCE, Control
 from labrc.bench.devices import DeviceChoice
-from labrc.bench.environment.goals import LONGEST_WAIT, Goal, checked_condition, checked_set_points, facts_of
+from labrc.bench.environment.goals import Goal, checked_condition, checked_set_points, facts_of
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
 from labrc.bench.rates import at_nearest_rate, outline
@@ -217,11 +217,14 @@ class Bench:
         with self._turn():
             self._reach(goal)
 
-    def wait_until(self, condition: str, timeout: float = LONGEST_WAIT) -> None:
-        """Wait at the baseline for a condition on the environment, such as "T<78". It fails after `timeout` seconds."""
-        goal = checked_condition(self.environment, condition, checked_seconds(timeout))
+    def wait_until(self, condition: str, timeout: float | None = None) -> bool:
+        """Wait at the baseline for a condition on the environment, such as "T<78".
+
+        It gives False if `timeout` seconds pass first. With no timeout, it raises an error after 12 hours.
+        """
+        goal = checked_condition(self.environment, condition, None if timeout is None else checked_seconds(timeout))
         with self._turn():
-            self._reach(goal)
+            return self._reach(goal)
 
     def rewire(self, wiring: str) -> None:
         """Change to another wiring, at rest. On hardware the operator is told which cables to move."""
@@ -363,10 +366,14 @@ class Bench:
         if skipping:
             raise skipping
 
-    def _reach(self, goal: Goal) -> None:
-        self._backend.break_before(request := Request(goal.kind, goal.details))
+    def _reach(self, goal: Goal) -> bool:
+        """A resumed run puts a goal off until its first shot, unless the procedure needs to know how it ends."""
+        request = Request(goal.kind, details := goal.details, None if goal.timeout is None else Stimulus({}, 0.0))
+        while seam := self._backend.break_before(request):
+            self._mend(seam)
         with self._stored_as(request):
-            self._backend.reach(goal, self._wait_for_the_environment)
+            details["met"] = met = self._backend.reach(goal, self._wait_for_the_environment)
+        return met
 
     def _read_environment(self, name: str) -> float:
         with self._turn():

@@ -22,6 +22,7 @@ from labrc.runfile.values import to_json
 from labrc.shot.terminal import RESERVED_NAMES, Terminal, is_terminal_name
 
 MAX_BYTES = 1_000_000
+_SPARE_INPUT_VOLTS = 10.0
 _TOML_TRAPS = {
     r"=\s*[-+]?\d+,\d": "Write a decimal point, not a comma.",
     r"[“”‘’]": "Use straight quotes.",
@@ -183,7 +184,8 @@ class BenchFile:
                 f"In {where}: {quantity.instrument!r} plays the shots, so it can lend the environment an input, but "
                 "no set point. Remove `set`, or give the quantity an instrument of its own."
             )
-        keys = {**quantity.input, "instrument": quantity.instrument, "read": quantity.read, "quantity": "voltage"}
+        keys = {"full_scale": _SPARE_INPUT_VOLTS, **quantity.input, "quantity": "voltage"}
+        keys |= {"instrument": quantity.instrument, "read": quantity.read}
         self.spare_inputs[name] = f"{name}_input"
         for terminals in self.wirings.values():
             terminals[f"{name}_input"] = self.drivers[quantity.instrument].Terminal.parse(keys, where)

@@ -15,7 +15,7 @@ from labrc.bench.control import Control
 from labrc.bench.probing import Prober
 from labrc.bench.session import Session
 from labrc.common.versions import versions
-from labrc.errors import InstrumentError, Refused
+from labrc.errors import InstrumentError, Refused, Tripped
 from labrc.instrument.findings import Finding
 from labrc.instrument.protocol import abilities_of
 from labrc.runfile.paths import check_data_path
@@ -86,4 +86,10 @@ def _examine(bench: Bench) -> Iterator[Finding]:
         yield Finding(name, "ok", f"Found {said}.")
         if abilities_of(driver).diagnoses:
             yield from driver.diagnose(bench.rack.terminals_of(name, bench.wiring))
+    for name, quantity in bench.environment.items():
+        try:
+            yield Finding(name, "ok", f"It reads {quantity.in_words(bench.read(name))}.")
+        except Tripped as missing:
+            yield Finding(name, "problem", str(missing))
+            return
     yield from Prober(bench).findings()

@@ -30,6 +30,7 @@ from labrc.shot.schedule import Levels, Schedule
 from labrc.shot.stimulus import Stimulus
 from labrc.shot.time_away import TimeAway
 
+_WATCHED_PART_SECONDS = 1.0
 _REACTION_SECONDS = (
     0.75  # from when a held terminal should head for rest until it does: a turn of the watch, and a look
 )
@@ -76,6 +77,7 @@ class Live:
     def opened(self, wiring: str, session: Session, seconds: float | None = None) -> Iterator[None]:
         """`seconds` sets the bench's clock, for a run that goes on after a break."""
         self._session, environment = session, self._environment
+        session.waiting = lambda: environment.activity
         with ExitStack() as stack:
             if self.rack.has_hardware:
                 stack.enter_context(not_suspended())
@@ -112,7 +114,7 @@ class Live:
             Player(shot, self._access, self._time_away[self._wiring], control, listener, sift).play()
             self._levels = shot.schedule.held
         finally:
-            environment.guarding = bool(self._levels)
+            environment.guarding = bool(self._levels and environment.gauges)
         if slow:
             slow.finish(self.seconds)
 
@@ -132,9 +134,11 @@ class Live:
         end = clock.now() + seconds
         if self.rack.file.simulated:  # the model has to live through that time
             overhead = compile_shot(self.rack, self._wiring, self._limits.ramp(self._levels, self._levels)).overhead
-            step = self._limits.schedule(Stimulus({}, max(seconds - overhead, 0.0)), self._levels)
+            # A held level is watched for leaving the environment's window, so then that time passes in parts.
+            part = min(seconds, _WATCHED_PART_SECONDS) if self._environment.guarding else seconds
+            step = self._limits.schedule(Stimulus({}, max(part - overhead, 0.0)), self._levels)
             self.play(compile_shot(self.rack, self._wiring, step), None)
-            return 0.0
+            return max(end - clock.now(), 0.0) if part < seconds else 0.0
         looking = bool(self._environment.spare_inputs or (self._levels and self._limits.look(self._levels)))
         with self._parking_on_error(control):
             while (left := end - clock.now()) > 0 and not control.paused:
@@ -148,13 +152,13 @@ class Live:
                     self._look(control)
         return max(left, 0.0)
 
-    def reach(self, goal: Goal, wait: Wait) -> None:
+    def reach(self, goal: Goal, wait: Wait) -> bool:
         def waiting(seconds: float) -> None:
             self.applied = True  # its log is worth keeping from now on
             wait(seconds)
 
         with self._parking_on_error(self._control):
-            self._environment.reach(goal, waiting)
+            return self._environment.reach(goal, waiting)
 
     def environment_value(self, name: str, wait: Wait) -> float:
         with self._parking_on_error(self._control):

@@ -29,6 +29,7 @@ class Session:
     slow_motion: float | None = None  # bench seconds for each real one, if a simulation is to be watched
     planned: dict[str, tuple[float, float]] | None = None  # the spans that the dry run showed
     recover: Callable[[Seam], None] = lambda seam: None  # brings the device to a known state after a break
+    waiting: Callable[[], str] = str  # the open bench puts here what tells, in words, of a wait for the environment
     _bounds: dict[tuple[str, ...], tuple[Floats, Floats]] = field(default_factory=dict)  # the planned spans, as arrays
 
     def compare_with_plan(self, schedule: Schedule) -> None:

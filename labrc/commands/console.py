@@ -10,7 +10,8 @@ from pathlib import Path
 
 import click
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from labrc.bench.control import Control, ask_at_terminal
 from labrc.commands.options import save_picture
@@ -19,6 +20,17 @@ from labrc.errors import ABORTED, FAILED, InstrumentError, LabrcError, Refused, 
 from labrc.procedure.job import Job
 from labrc.procedure.runner import Runner
 from labrc.runfile.run import Run, open_run
+
+
+class _Waiting(ProgressColumn):
+    """What the run is waiting for in its environment, if anything."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def render(self, task: Task) -> Text:
+        return Text(self._job.bench.session.waiting())
 
 
 def carry_out(
@@ -37,7 +49,7 @@ def carry_out(
     logging.basicConfig(level=logging.WARNING, format="labrc: %(message)s")
     logging.getLogger().handlers[0].setLevel(logging.WARNING)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    left = (TimeRemainingColumn(), TextColumn("left at most" if job.estimate.search else "left"))
+    left = (TimeRemainingColumn(), TextColumn("left at most" if job.estimate.search else "left"), _Waiting(job))
     bar = Progress(*columns, *left, console=Console(stderr=True), redirect_stdout=False, speed_estimate_period=3600)
     task = bar.add_task(job.name, total=1.0)
 

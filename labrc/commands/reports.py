@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> None:
     """How a run went and what it found; with `details`, also what it was given and what it holds."""
-    from labrc.runfile.timeline import describe_levels, held_now
+    from labrc.runfile.timeline import describe_levels, describe_waiting, held_now
 
     facts = run.summary()
     kind = " (simulated)" if run.simulated else ""
@@ -35,8 +35,8 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
             text += f", first {where} with {format_duration(first['seconds'])}"
         rows.append(("late", f"{text}; the file has the true times"))
     rows += [(name, log.in_words()) for name, log in run.environment.items()]
-    if run.status == "running" and (awaited := run.facts.get("waiting_for")):
-        rows.append(("waiting for", awaited))
+    if waiting := describe_waiting(run):
+        rows.append(("now", waiting))
     if held := run.facts.get("hold"):
         rows.append(("held", describe_levels(run, held)))
     if (holding := held_now(run)) and holding != held:

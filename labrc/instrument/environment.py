@@ -46,7 +46,7 @@ class Quantity(Settings):
     gain: float = Field(1.0, description="Its value is `gain` times what the instrument reads, plus `offset`.")
     offset: float = Field(0.0, description="See `gain`.")
     input: dict[str, Any] = Field(
-        {}, description="For a spare input: further keys, as its instrument's terminals take."
+        {}, description="For a spare input: further keys, as for a terminal. It reads up to 10 V by default."
     )
     interval: float = Field(1.0, ge=0.1, le=3600, description="The time between readings, s.")
     window: tuple[float, float] | None = Field(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -66,7 +65,7 @@ class Recorded:
         self._last: Shot | None = None
         self._cut: Shot | None = None
         self._answer: str | None = None
-        self._value = math.nan  # of the environment, as the procedure has just read it in the recording
+        self._details: Mapping[str, Any] = {}  # of the recorded event that the latest request has matched
         self._set_points: dict[str, float] = {}  # that the run has asked for so far
         self._awaited: Goal | None = None  # a condition that no shot has followed yet
         self._earlier_gap = 0.0  # up to the last attempt to resume from this break, if that came to nothing
@@ -153,14 +152,15 @@ class Recorded:
     def wait(self, seconds: float) -> float:
         return self._live.wait(seconds) if self._is_open else 0.0
 
-    def reach(self, goal: Goal, wait: Wait) -> None:
-        if self._is_open:
-            self._live.reach(goal, wait)
+    def reach(self, goal: Goal, wait: Wait) -> bool:
         self._set_points |= goal.set_points
-        self._awaited = goal if goal.condition else self._awaited
+        self._awaited = goal if goal.condition and goal.timeout is None else self._awaited
+        if self._is_open:
+            return self._live.reach(goal, wait)
+        return goal.timeout is None or bool(self._details["met"])
 
     def environment_value(self, name: str, wait: Wait) -> float:
-        return self._live.environment_value(name, wait) if self._is_open else self._value
+        return self._live.environment_value(name, wait) if self._is_open else float(self._details["value"])
 
     def check_held(self) -> None:
         if self._caught_up:
@@ -206,7 +206,7 @@ class Recorded:
                     f"The {entry.kind} before shot {entry.shot} differs from the recording: {change}."
                 )
             self._seconds = entry.details.get("end", self._seconds)
-            self._value = entry.details.get("value", math.nan)
+            self._details = entry.details
             self._answer = str(entry.details["answer"]) if entry.kind == "ask" else None
             self._tape.advance()
         else:

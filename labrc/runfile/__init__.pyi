@@ -16,6 +16,7 @@ from .run import open_run as open_run
 from .timeline import Hold as Hold
 from .timeline import Waited as Waited
 from .timeline import describe_levels as describe_levels
+from .timeline import describe_waiting as describe_waiting
 from .timeline import held_now as held_now
 from .timeline import iter_timeline as iter_timeline
 from .values import printable_text as printable_text

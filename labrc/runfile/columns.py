@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -33,10 +33,22 @@ else:
             return dict, (list(self.items()),)
 
 
+class DerivedTable(Protocol):
+    """A table whose columns are worked out from stored ones."""
+
+    rows: int
+    units: dict[str, str]
+    names: list[str]
+
+    def read(self, name: str, rows: slice = ...) -> NDArray[Any]: ...
+
+
 class Columns(_Table):
     """A table: column name to array. A column is read when it is asked for."""
 
-    def __init__(self, table: MemoryTable | StoredTable | IndexedTable | SampleTable, name: str = "") -> None:
+    def __init__(
+        self, table: MemoryTable | StoredTable | IndexedTable | SampleTable | DerivedTable, name: str = ""
+    ) -> None:
         self._table, self.name = table, name
 
     @property

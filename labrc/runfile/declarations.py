@@ -61,6 +61,7 @@ class Line(Plot):
     gaps:       a column that is above 0 where nothing was measured since the row before. The curve is broken there,
                 and the stretch is shaded.
     arrows:     whether arrowheads show the order of the rows, as in a hysteresis loop.
+    y_name:     what the vertical axis is called, if not after its columns.
     """
 
     x: str
@@ -74,6 +75,7 @@ class Line(Plot):
     marks_mean: str = "in compliance"
     gaps: str = ""
     arrows: bool = False
+    y_name: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.marks, str) and len(self.marks) != len(self.ys):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -100,3 +100,23 @@ class EnvironmentLog(Columns):
             shot = np.searchsorted(starts, time, "right") - 1
             values = np.concatenate([values[(shot >= 0) & (time <= ends[shot])], self.at(starts), self.at(ends)])
         return values[np.isfinite(values)]
+
+
+class WithEnvironment:
+    """A table that has a column of bench seconds, `time`, with a further column for each quantity at those times."""
+
+    def __init__(self, table: Columns, logs: Mapping[str, EnvironmentLog]) -> None:
+        self._table, self._logs, self.rows = table, logs, table.rows
+        self.units = {**table.units, **{name: log.unit for name, log in logs.items()}}
+        self.names = [*table, *logs]
+
+    def read(self, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+        if name in self._logs:
+            return np.asarray(self._logs[name].at(self.read("time", rows)))
+        return self._table.read(name, *rows.indices(self.rows)[:2])[:: rows.step]
+
+
+def waiting_in_words(awaited: str, latest: Mapping[str, tuple[float, str]]) -> str:
+    """`latest` has the value and the unit of each quantity."""
+    now = (f"{name} is {'unknown' if math.isnan(v) else f'{v:.5g} {unit}'}" for name, (v, unit) in latest.items())
+    return "; ".join([f"waiting for {awaited}", *now])

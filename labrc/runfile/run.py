@@ -17,7 +17,7 @@ from labrc.errors import Refused, unknown
 from labrc.runfile.columns import Columns
 from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.declarations import Plot, Result, plot_from_json
-from labrc.runfile.environment import PREFIX, EnvironmentLog
+from labrc.runfile.environment import PREFIX, EnvironmentLog, WithEnvironment
 from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
@@ -181,12 +181,17 @@ class Run:
         }
 
     def table(self, name: str) -> Columns:
-        """The table with this name, as a mapping from column names to arrays."""
+        """The table with this name, as a mapping from column names to arrays.
+
+        `readings` and `samples` also have a column for each quantity of the environment, at the time of each row.
+        """
         if own := self._source.tables.get(f"tables/{name}"):
             return Columns(own, name)
         if name not in CORE_TABLES and not (name.startswith(PREFIX) and name in self._source.tables):
             raise unknown("table", name, self.tables)
-        return Columns(self._samples(), name) if name == "samples" else self._core(name)
+        table = Columns(self._samples(), name) if name == "samples" else self._core(name)
+        logs = self.environment if name in ("readings", "samples") and table.rows else {}
+        return Columns(WithEnvironment(table, logs), name) if logs else table
 
     def stored_file(self, checksum: str) -> bytes | None:
         """An input that the procedure loaded, if it was small enough to be stored."""
@@ -299,6 +304,9 @@ class Run:
         if readings.rows and readings.read("shot", -1)[0] >= shots.rows:
             end, length = (readings.read(name, -1)[0] for name in ("time", "shot_time"))
             return np.append(starts, end - length), np.append(ends, end)
+        blocks = self._core("blocks")
+        if blocks.rows and len(unfinished := np.flatnonzero(blocks["shot"] >= shots.rows)):
+            return np.append(starts, blocks["start"][unfinished[0]]), np.append(ends, blocks.read("end", -1))
         return starts, ends
 
     def _core(self, name: str) -> Columns:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from labrc.common.text import format_quantity
+from labrc.runfile.environment import waiting_in_words
 from labrc.runfile.run import Event, Run, Shot
 
 
@@ -99,6 +100,14 @@ def held_now(run: Run) -> dict[str, float]:
         details = json.loads(events.read("json", row, row + 1)[0])
         return {} if "cut_by" in details else dict(details.get("levels", {}))
     return dict(run.facts.get("hold") or {})  # it may be on its way there
+
+
+def describe_waiting(run: Run) -> str:
+    """What a run that is still going waits for in its environment, and how far that has got; "" if nothing."""
+    if run.status != "running" or not (awaited := run.facts.get("waiting_for")):
+        return ""
+    logs = run.environment.items()
+    return waiting_in_words(awaited, {name: (log.read("value", -1)[0], log.unit) for name, log in logs if log.rows})
 
 
 def describe_levels(run: Run, levels: Mapping[str, float]) -> str:

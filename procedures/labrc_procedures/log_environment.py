@@ -12,7 +12,7 @@ _LONGEST_WAIT = 60.0  # s. A resumed run repeats at most this much
 class LogEnvironment(Procedure):
     """Log the temperature, and whatever else the bench file declares, with nothing driven.
 
-    It ends after `duration`. With `until` it ends as soon as that condition holds, and fails if `duration` passes first.
+    It ends after `duration`, or as soon as the condition `until` holds.
     """
 
     duration = FloatParameter(

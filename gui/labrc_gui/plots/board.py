@@ -19,7 +19,13 @@ _MOST_GUESSED = 6
 
 
 def plots_of(run: Run) -> list[Plot]:
-    """The plots that a run declares. With none, its own tables against their first column, or else its readings."""
+    """The plots of what a run measured, and beside them one for each quantity of its environment."""
+    logs = run.environment.items()
+    return [*_measured_plots(run), *(Line(log.name, "time", "value", y_name=name) for name, log in logs)]
+
+
+def _measured_plots(run: Run) -> list[Plot]:
+    """Those that a run declares. With none, its own tables against their first column, or else its readings."""
     if run.plots:
         return run.plots
     guessed: list[Plot] = []

@@ -182,6 +182,7 @@ class LinePanel(Panel):
         units = self._units
         y_units = list(dict.fromkeys(units.get(name, "") for name in self.plot.ys))
         y_title = (self._by_unit and _MEASURES.get(y_units[0])) or _shared_title(self.plot.ys, y_units)
+        y_title = self.plot.y_name or y_title
         axes = (
             ("x", self.x_axis, spoken(self.plot.x), units.get(self.plot.x, ""), self.log_x),
             ("y", self.y_axis, y_title, ", ".join(filter(None, y_units)), self.log_y),

@@ -14,16 +14,16 @@ from labrc.errors import Refused, unknown
 from labrc.instrument.environment import Quantity
 
 Wait = Callable[[float], None]  # lets so many bench seconds pass, with the trips watching and a stop heard
-LONGEST_WAIT = 12 * 3600.0  # for a condition, unless another time is given
+LONGEST_WAIT = 12 * 3600.0  # for a condition that has to be met
 
 
 @dataclass(frozen=True)
 class Goal:
-    """Either `set_points`, or a `condition` that is waited for until `timeout` seconds have passed."""
+    """Either `set_points`, or a `condition`. With a `timeout` in seconds, it is no failure if that is not met."""
 
     set_points: Mapping[str, float] = field(default_factory=dict)
     condition: str = ""
-    timeout: float = LONGEST_WAIT
+    timeout: float | None = None
 
     @property
     def kind(self) -> str:
@@ -32,7 +32,9 @@ class Goal:
 
     @property
     def details(self) -> dict[str, Any]:
-        return {"condition": self.condition} if self.condition else {"set_points": dict(self.set_points)}
+        if self.condition:
+            return {"condition": self.condition, "timeout": self.timeout}
+        return {"set_points": dict(self.set_points)}
 
     def in_words(self, quantities: Mapping[str, Quantity]) -> str:
         levels = (f"{name} = {quantities[name].in_words(level)}" for name, level in self.set_points.items())
@@ -78,7 +80,7 @@ def checked_set_points(quantities: Mapping[str, Quantity], given: Mapping[str, A
     return Goal(levels)
 
 
-def checked_condition(quantities: Mapping[str, Quantity], text: str, timeout: float = LONGEST_WAIT) -> Goal:
+def checked_condition(quantities: Mapping[str, Quantity], text: str, timeout: float | None = None) -> Goal:
     criterion = Criterion(text, "A condition on the environment")
     for comparison in criterion.comparisons:
         comparison.limit(quantity_named(quantities, comparison.name, "when").unit)

@@ -11,12 +11,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from labrc.bench.environment.gauge import Gauge
-from labrc.bench.environment.goals import Goal, Wait
+from labrc.bench.environment.goals import LONGEST_WAIT, Goal, Wait
 from labrc.bench.environment.readers import InstrumentReader, ModelReader, Reader
 from labrc.bench.environment.spare_inputs import SpareInputs
 from labrc.common.criteria import Criterion
 from labrc.common.text import format_duration
 from labrc.errors import InstrumentError, LabrcError, Refused, Tripped, explain
+from labrc.runfile.environment import waiting_in_words
 from labrc.runfile.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ class EnvironmentWatch:
         return min(
             (reader.due for reader in self._readers.values() if reader is not self.spare_inputs), default=math.inf
         )
+
+    @property
+    def activity(self) -> str:
+        """What it is waiting for and how far that has got, for any thread to show; "" if it is not waiting."""
+        latest = {name: (math.nan if g.trouble else g.value, g.quantity.unit) for name, g in self.gauges.items()}
+        return self.waiting_for and waiting_in_words(self.waiting_for, latest)
 
     @property
     def identities(self) -> dict[str, Mapping[str, Any]]:
@@ -130,10 +137,13 @@ class EnvironmentWatch:
             self._take_readings()
         return gauge.value
 
-    def reach(self, goal: Goal, wait: Wait) -> None:
-        """Return once the goal is reached. If it is not, or the run is stopped, any ramp stops where it is."""
+    def reach(self, goal: Goal, wait: Wait) -> bool:
+        """False if the goal's own timeout comes first. After a failure or a stop, any ramp stops where it is."""
         try:
-            self._meet(goal, wait) if goal.condition else self._settle(goal.set_points, wait)
+            if goal.condition:
+                return self._meet(goal, wait)
+            self._settle(goal.set_points, wait)
+            return True
         except BaseException:
             for name in goal.set_points:
                 self._stop_ramp(name)
@@ -200,18 +210,22 @@ class EnvironmentWatch:
             f"Check what controls it, or allow more with `tolerance` or `give_up` in [environment.{gauge.name}]."
         )
 
-    def _meet(self, goal: Goal, wait: Wait) -> None:
-        criterion, deadline = Criterion(goal.condition), self._clock.now() + goal.timeout
+    def _meet(self, goal: Goal, wait: Wait) -> bool:
+        criterion = Criterion(goal.condition)
+        deadline = self._clock.now() + (LONGEST_WAIT if goal.timeout is None else goal.timeout)
         units = {name: self._quantities[name].unit for name in criterion.names}
-        step = min(self._quantities[name].interval for name in units)
+        step = 0.25 if self._clock.realtime else min(self._quantities[name].interval for name in units)
         while unmet := criterion.unmet({name: self.value(name, wait) for name in units}, units):
-            if self._clock.now() >= deadline:
+            if (left := deadline - self._clock.now()) <= 1e-9:
+                if goal.timeout is not None:
+                    return False
                 raise LabrcError(
-                    f"After {format_duration(goal.timeout)}, {unmet[0]}. Check the condition, and whatever should "
+                    f"After {format_duration(LONGEST_WAIT)}, {unmet[0]}. Check the condition, and whatever should "
                     "bring it about."
                 )
             self._announce(goal.condition)
-            wait(min(step, 0.25) if self._clock.realtime else step)
+            wait(min(step, left))
+        return True
 
     def _stop_ramp(self, name: str) -> None:
         gauge = self.gauges[name]
