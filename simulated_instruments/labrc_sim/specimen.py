@@ -84,6 +84,10 @@ class Specimen:
         """The model of each device that is mounted now."""
         return [part.device for part in self.device.parts] if isinstance(self.device, SeveralDevices) else [self.device]
 
+    def can_be_read_at(self, name: str) -> bool:
+        """Whether it is an output of the model, or a spare input that carries a quantity of the environment."""
+        return name in self.device.outputs or name in self._spare_inputs
+
     def check_terminals(self, terminals: Mapping[str, Terminal], current_sources: Collection[str] = ()) -> None:
         """Refuse a terminal that the model lacks, or a current source that it cannot take. Plays nothing."""
         for name, terminal in terminals.items():

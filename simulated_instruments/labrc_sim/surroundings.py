@@ -100,18 +100,15 @@ class Surroundings:
         return not (self._dies or any(moving))
 
     def readings(self, name: str, times: Any) -> Any:
-        quantity, true = self.quantities[name], self.courses[name].at(times)
-        noise = _NOISE * (quantity.unit in _ZERO_IN_KELVIN) if (own := quantity.simulated.noise) is None else own
-        if self._trace and len(times):
-            self._trace.write(times, {name: true})
+        if self._trace:
+            self._trace.write(times, {name: self.courses[name].at(times)})
         self._remember()
-        shown = true + noise * self._noise[name].standard_normal(len(times))
-        return np.where(times >= self._dies.get(name, math.inf), np.nan, shown)
+        return self._shown(name, times)
 
     def input_volts(self, terminal: str, times: Any) -> Any:
         """What a spare input has at these times. A dead sensor is an open one, which drives the input to its rail."""
         quantity = self.quantities[name := self.spare_inputs[terminal]]
-        return np.nan_to_num((self.readings(name, times) - quantity.offset) / quantity.gain, nan=1e3)
+        return np.nan_to_num((self._shown(name, times) - quantity.offset) / quantity.gain, nan=1e3)
 
     def set(self, name: str, level: float, rate: float, start: float | None = None) -> None:
         """Ramp the set point to this level, from `start` or else from the present value."""
@@ -129,6 +126,12 @@ class Surroundings:
         target = value if simulated.drifts_to is None else simulated.drifts_to
         self.courses[name] = Course(self._clock.now(), value, value, target, simulated.drift, self.courses[name].lag)
         self._remember()
+
+    def _shown(self, name: str, times: Any) -> Any:
+        quantity = self.quantities[name]
+        noise = _NOISE * (quantity.unit in _ZERO_IN_KELVIN) if (own := quantity.simulated.noise) is None else own
+        shown = self.courses[name].at(times) + noise * self._noise[name].standard_normal(len(times))
+        return np.where(times >= self._dies.get(name, math.inf), np.nan, shown)
 
     def _remember(self) -> None:
         """An emulated controller keeps its set point when the program ends. The record goes by the time of day."""

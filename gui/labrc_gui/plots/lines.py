@@ -38,7 +38,7 @@ class LinePanel(Panel):
     """
 
     def __init__(self, plot: Line, title: str = "", *, by_unit: bool = False) -> None:
-        ys = ", ".join(map(spoken, plot.ys))
+        ys = plot.y_name or ", ".join(map(spoken, plot.ys))
         super().__init__(title or plot.title or f"{short(ys, 60)} against {spoken(plot.x)}")
         self.plot, self.log_x, self.log_y, self._by_unit = plot, plot.log_x, plot.log_y, by_unit
         self._later: QTimer | None = None

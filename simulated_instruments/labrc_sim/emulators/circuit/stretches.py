@@ -48,7 +48,7 @@ class Stretches:
                 levels[name] = np.sign(levels[name]) * compliance[name]
                 self._open.add(name)
         names = dict.fromkeys(map(cables.terminal_on, lines))
-        read = [name for name in names if name and name in device.outputs and name not in self._open]
+        read = [name for name in names if name and specimen.can_be_read_at(name) and name not in self._open]
         self._outcome = outcome = specimen.apply(
             levels, ends - starts, measured, read, compliance=compliance, current_sources=self._forced
         )
