@@ -14,6 +14,7 @@ from labrc import Table, Terminal, registry
 from labrc.cli import cli
 from labrc.commands import options
 from labrc.hardware.emulation import EmulationSettings
+from labrc.instrument.environment import Quantity, SimulatedQuantity
 from labrc_sim.device import DeviceSettings
 
 FOLDER = Path(__file__).parent / "reference"
@@ -91,6 +92,16 @@ def bench_keys() -> Iterator[str]:
         yield keys(driver.Settings)
         if extra := keys(driver.Terminal, Terminal.model_fields):
             yield f"Its terminals also take:\n\n{extra}"
+    yield "## Any quantity of the environment"
+    yield keys(Quantity, ["simulated"])
+    yield "Its table `simulated` takes:"
+    yield keys(SimulatedQuantity)
+    for name in sorted(set(own("environment")) - set(own("instruments"))):
+        driver = registry.load("environment", name)
+        yield f"## Driver `{name}`"
+        yield keys(driver.Settings)
+        if extra := keys(driver.Quantity, Quantity.model_fields):
+            yield f"Its quantities also take:\n\n{extra}"
     yield "## Any device model"
     yield keys(DeviceSettings)
     yield "Under `--emulate` it also takes:"

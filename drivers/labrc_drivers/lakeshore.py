@@ -165,7 +165,8 @@ class LakeShore:
         self._confirm(abs(float(answer := self._ask(f"SETP? {loop}")[0]) - set_point) < 0.01, "a set point", answer)
 
     def _sensors(self, *inputs: str) -> dict[str, Measured]:
-        answers, found = self._ask(*(f"{query}? {each}" for each in inputs for query in ("KRDG", "RDGST"))), {}
+        answers = self._ask(*(f"{query}? {each}" for each in inputs for query in ("KRDG", "RDGST")))
+        found: dict[str, Measured] = {}
         for sensor, kelvin, status in zip(inputs, map(float, answers[::2]), map(int, answers[1::2]), strict=True):
             if status or kelvin <= 0:
                 trouble = next((text for bit, text in _BAD_READINGS.items() if status & bit), _BAD_READINGS[1])

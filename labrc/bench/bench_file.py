@@ -14,7 +14,7 @@ from pydantic import Field
 
 from labrc import registry
 from labrc.bench.devices import device_names
-from labrc.bench.environment.tables import EnvironmentTables, with_simulation_settings
+from labrc.bench.environment_tables import EnvironmentTables, with_simulation_settings
 from labrc.common.settings import Settings
 from labrc.errors import Refused, unknown
 from labrc.instrument.protocol import Driver, abilities_of

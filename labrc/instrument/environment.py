@@ -71,7 +71,7 @@ class Quantity(Settings):
     rest: float | None = Field(
         None, description="The set point to which it returns when a run ends, as for a lamp. By default it stays."
     )
-    simulated: SimulatedQuantity = Field(default_factory=SimulatedQuantity, exclude=True)
+    simulated: SimulatedQuantity = Field(default_factory=lambda: SimulatedQuantity.model_validate({}), exclude=True)
 
     @property
     def has_set_point(self) -> bool:

@@ -234,7 +234,7 @@ class Recorded:
         if self._device is not None and self.rack.emulation:
             self.rack.emulation.mount(self._device)
         self._caught_up, gap = True, max(self._gap() - (seconds - self._seconds), 0.0)
-        for goal in filter(None, [self._set_points and Goal(self._set_points), self._awaited]):
+        for goal in filter(None, [Goal(self._set_points) if self._set_points else None, self._awaited]):
             live.reach(goal, self._wait_at_rest)
         assert request.stimulus is not None
         return self._seam(request.stimulus, resumption.insist, self._earlier_gap + gap)

@@ -150,7 +150,8 @@ class Specimen:
         else:
             solved = throughout = self._solve(device, sources, seconds, measured, clock)
         readings, in_compliance = self._read(read, solved, sources, compliance, measured, start + time)
-        for name in spare if self.surroundings else ():
+        for name in spare:
+            assert self.surroundings
             readings = {**readings, name: self.surroundings.input_volts(name, start + time)}
             in_compliance = {**in_compliance, name: np.zeros(len(time), bool)}
         watched = {name: (throughout.volts if name in current_sources else throughout.values)[name] for name in watch}
