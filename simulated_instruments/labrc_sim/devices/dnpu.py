@@ -22,14 +22,13 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from labrc_sim.device import Columns, Device, DeviceSettings
+from labrc_sim.flicker import Flicker
 
 ELECTRODES, SITES = 12, 36
 RING, DISC, SPACING, SCREENING = 150.0, 135.0, 22.0, 15.0  # nm
 COULOMB = 0.12  # eV nm, in silicon
 BOLTZMANN = 8.617333e-5  # eV / K
 COLDEST, HOTTEST = 20.0, 600.0  # K. The solver converges between these, so a temperature beyond them is taken as that
-FLICKER_HERTZ = np.geomspace(1e-3, 1e2, 41)  # equal tones, evenly spaced in log f, have a 1/f spectrum
-_TONE = (2 / len(FLICKER_HERTZ)) ** 0.5  # the amplitude at which they add up to an rms of 1
 
 
 class DopantNetwork(Device):
@@ -42,7 +41,7 @@ class DopantNetwork(Device):
             0.0, le=1e3, description="Typical change of an output's gain in an hour; 0.05 is 5 %."
         )
         flicker: NonNegativeFloat = Field(
-            0.0, description="1/f noise from 1 mHz to 100 Hz, rms, as a share of the reading."
+            0.0, description="1/f noise: its rms from 1 mHz to 100 Hz, as a share of the reading."
         )
         mains: NonNegativeFloat = Field(0.0, description="Typical amplitude of the mains pickup in a reading, A.")
         mains_frequency: PositiveFloat = Field(50.0, description="Hz.")
@@ -59,7 +58,7 @@ class DopantNetwork(Device):
         own, run = make_up.spawn(1)[0], rng.spawn(1)[0]  # apart, so that these leave the sample and its noise alone
         self._drift, self._pickup = own.uniform(0.5, 1.5, (2, ELECTRODES))
         self._drift *= own.choice([-1, 1], ELECTRODES)
-        self._phases = run.uniform(0, 2 * np.pi, (ELECTRODES, len(FLICKER_HERTZ)))
+        self._flicker = Flicker(run)
         self._amplifiers = dict.fromkeys(self.outputs, (0.0, 0.0))  # the time and the value of the last reading
 
     def respond(self, levels: Columns, seconds: NDArray[np.float64], measured: NDArray[np.bool_]) -> Columns:
@@ -80,8 +79,7 @@ class DopantNetwork(Device):
             if settings.drift:
                 current = current * np.exp(np.minimum(settings.drift * self._drift[number] * time / 3600, 20.0))
             if settings.flicker:
-                tones = np.sin(2 * np.pi * np.outer(time, FLICKER_HERTZ) + self._phases[number]).sum(axis=1)
-                current = current + settings.flicker * np.hypot(current, self.floor) * tones * _TONE
+                current = current + settings.flicker * np.hypot(current, self.floor) * self._flicker.at(time, number)
             if settings.settling:
                 current = self._lag(name, current, time)
             if settings.mains:
