@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from labrc.bench.session import Session
 from labrc.common.background import repeating_every
 from labrc.common.quantities import to_number
 from labrc.common.text import format_quantity
-from labrc.errors import LabrcError, Refused, explain
+from labrc.errors import Aborted, LabrcError, Refused, explain
 from labrc.instrument.protocol import WATCH_SECONDS
 from labrc.shot.limits import Limits
 from labrc.shot.schedule import Levels
@@ -79,6 +80,16 @@ class Baseline:
         if self._parked_for_pause:
             self._parked_for_pause = False
             self._backend.ramp(self.levels)
+
+    def watch_during(self, work: Iterable[None], control: Control) -> None:
+        """Do a long job of the PC's in short parts, and between them hear a stop and watch over the levels."""
+        looked = time.monotonic()
+        for _ in work:
+            if control.cause:
+                raise Aborted(control.cause)
+            if self._watch and self.levels and time.monotonic() - looked > WATCH_SECONDS / 2:
+                self._backend.watch()
+                looked = time.monotonic()
 
     def drop(self, error: BaseException) -> None:
         """Go to rest because of this error, and forget the levels."""

@@ -150,11 +150,15 @@ class Bench:
         `on_readings(piece, rows)` sees the readings of a slow shot as they come, to record them for a live plot. It
         must be quick, and must not depend on how they are cut into pieces.
         """
-        with self._turn():
+        if isinstance(stimulus, Sampled):  # before the turn, so that the watch over held levels goes on meanwhile
             with suppress(Refused):  # the check below meets it again, and stores it
                 stimulus = self.as_played(stimulus)
+        with self._turn() as control:
             shot = self._accepted(Request("shot", stimulus=stimulus), lambda: self.compile(stimulus))
             self.session.compare_with_plan(shot.schedule)
+            if isinstance(stimulus, Sampled) and stimulus.varying:
+                self._baseline.watch_during(self.session.recorder.storing_levels(stimulus, shot.schedule), control)
+                shot = self.compile(stimulus) if self._baseline.levels else shot  # that time counts towards max_away
             backend = self._backend
             stored = StoredShot(self.session.recorder, stimulus, shot.schedule, self.wiring, self.seconds, on_readings)
             try:

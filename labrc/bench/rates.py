@@ -49,7 +49,7 @@ def check_rate(rack: Rack, wiring: str, schedule: Schedule) -> None:
     if not same_rate(nearest := nearest_rate(rack, wiring, schedule), asked := schedule.samples.rate):
         raise Refused(
             f"{sampler_of(rack, schedule)} cannot play this shot at {asked:.12g} samples a second. The nearest rate "
-            f"that it has is {nearest:.12g}. Use that, or ask for the levels to be resampled (resample=True).",
+            f"that it has is {nearest:.12g}. Use that, or have the levels resampled to it (`resample`).",
             parameter="rate",
         )
 
@@ -68,7 +68,7 @@ def at_nearest_rate(stimulus: Sampled, baseline: Levels, limits: Limits, nearest
         name for name in stimulus.levels if name in stimulus.varying or stimulus.constants[name] != stays.get(name)
     ]
     read = [*stimulus.read, *(condition.terminal for condition in stimulus.until)]
-    return stimulus.resampled(nearest(stimulus.rate, read, drive))
+    return stimulus.resampled(nearest(stimulus.rate, read, drive)).surveyed()
 
 
 def _samples(rack: Rack, instrument: str) -> bool:

@@ -1,3 +1,4 @@
+from .signals import is_wav as is_wav
 from .signals import signal_channels as signal_channels
 from .tables import Sheet as Sheet
 from .tables import read_table as read_table

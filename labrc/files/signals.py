@@ -64,10 +64,7 @@ def sampled(
                 )
             given[name] = resampled(given[name], rate / own, max(round(len(given[name]) * rate / own), 1))
     count = _count(seconds, samples, rate)
-    stimulus = Sampled(given, rate, read, samples=count, sense=sense, until=until, resample=resample)
-    for name in stimulus.varying:  # now, since the bench would watch no held level while it did so
-        stimulus.survey(name)
-    return stimulus
+    return Sampled(given, rate, read, samples=count, sense=sense, until=until, resample=resample).surveyed()
 
 
 def read_signal(path: str | os.PathLike[str], channel: int | None = None) -> Signal:
@@ -84,8 +81,15 @@ def read_signal(path: str | os.PathLike[str], channel: int | None = None) -> Sig
     return channels[channel]
 
 
-def signal_channels(path: str | os.PathLike[str]) -> list[Signal]:
-    """All the columns of a WAV or .npy file."""
+def is_wav(path: str | os.PathLike[str]) -> bool:
+    """Whether a file has the name of a WAV file."""
+    return Path(path).suffix.casefold() in _SUFFIXES[:2]
+
+
+def signal_channels(path: str | os.PathLike[str], data: bytes | None = None) -> list[Signal]:
+    """All the columns of a WAV or .npy file. `data` is the content of a WAV file that has been read already."""
+    if data is not None:
+        return wav_channels(str(path), lambda at, size: np.frombuffer(data, np.uint8)[at : at + size], len(data))
     file = Path(path).absolute()
     if not file.is_file():
         raise Refused(f"There is no file {str(path)!r}. Check its name and folder.")

@@ -26,7 +26,7 @@ def wav_channels(name: str, read_at: ReadAt, size: int) -> list[Signal]:
 
     header = read_at(0, 12).tobytes()
     order = ">" if header.startswith(b"RIFX") else "<"
-    chunks = _chunks(read_at, order) if header[8:] == b"WAVE" else {}
+    chunks = _chunks(read_at, order) if header.startswith(WAV_STARTS) and header[8:] == b"WAVE" else {}
     if b"data" not in chunks or chunks.get(b"fmt ", (0, 0))[1] < 16:
         raise refusal("is damaged, or is no WAV file")
     form = read_at(chunks[b"fmt "][0], min(chunks[b"fmt "][1], 26)).tobytes().ljust(26, b"\0")

@@ -20,6 +20,7 @@ from labrc.runfile.run import Event, Run, Shot
 from labrc.runfile.timeline import Hold, Waited, iter_timeline
 from labrc.shot.response import Response
 from labrc.shot.schedule import Levels
+from labrc.shot.signals import BLOCK, stretches
 from labrc.shot.stimulus import Stimulus
 
 _MOST_OVERLAYS = 3
@@ -194,20 +195,21 @@ class Comparison(Procedure):
             self.go_to(action, wiring)
             if not (shot := action.shot):
                 continue
-            response = self.bench.play(shot.stimulus)
-            shared = slice(min(len(response), len(shot.response)))  # a condition may end the two at different steps
-            left_out += abs(len(response) - len(shot.response)) * len(shot.stimulus.read)
-            recorded, response = shot.response.rows(shared), response.rows(shared)
-            row: dict[str, Any] = {name: np.nan if unit else False for name, unit in self.comparison.units.items()}
-            for name in shot.stimulus.read if len(response) else ():
-                then, now = recorded[name], response[name]
-                change = (now - then)[good := np.isfinite(now - then)]
-                sums[name] += change.size, np.sum(change**2), np.sum(then[good] ** 2)
-                largest[name] = np.fmax.reduce(np.abs(change), initial=largest[name])
-                left_out += int(np.count_nonzero(~good))
-                row |= self.columns_of(name, recorded, response)
-            self.record(self.comparison, **row | {"reading": done + np.arange(len(response))})
-            done += len(response)
+            played = self.bench.play(shot.stimulus)
+            shared = min(len(played), len(shot.response))  # a condition may end the two at different steps
+            left_out += abs(len(played) - len(shot.response)) * len(shot.stimulus.read)
+            for first, stop in stretches(0, shared if shot.stimulus.read else 0, 4 * BLOCK):
+                recorded, response = shot.response.rows(slice(first, stop)), played.rows(slice(first, stop))
+                row: dict[str, Any] = {name: np.nan if unit else False for name, unit in self.comparison.units.items()}
+                for name in shot.stimulus.read:
+                    then, now = recorded[name], response[name]
+                    change = (now - then)[good := np.isfinite(now - then)]
+                    sums[name] += change.size, np.sum(change**2, dtype=float), np.sum(then[good] ** 2, dtype=float)
+                    largest[name] = np.fmax.reduce(np.abs(change), initial=largest[name])
+                    left_out += int(np.count_nonzero(~good))
+                    row |= self.columns_of(name, recorded, response)
+                self.record(self.comparison, **row | {"reading": done + np.arange(len(response))})
+                done += len(response)
         with np.errstate(divide="ignore", invalid="ignore"):
             self.report(
                 rms_difference={name: np.sqrt(total[1] / total[0]) for name, total in sums.items()},

@@ -64,7 +64,7 @@ def _stream(
     """The input's terminal and levels, the states, and the row at which each shot starts."""
     if not run.readings:
         raise Refused(f"{run.path} holds no readings. If it was imported, import it again with --drive and --read.")
-    table = run.table("readings")
+    table = run.table("readings" if run.table("readings").rows else "samples")
     values = run.readings * (delays + sum(table.read(name, 0, 1).size for name in table if f"{name}_flag" in table))
     if values > MAX_VALUES:
         raise Refused(f"Scoring {run.path} takes {values:,} values, and the limit is {MAX_VALUES:,}. Use fewer delays.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,10 @@ class Recorder:
     def shot_label(self) -> str:
         """What another process needs to find the shot that is being stored; "" if none is."""
         return ""
+
+    def storing_levels(self, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
+        """Store the levels of the next shot, a few megabytes at each turn. `begin_shot` does so otherwise."""
+        return iter(())
 
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None: ...
 
@@ -98,6 +102,9 @@ class FileRecorder(Recorder):
     @property
     def shot_label(self) -> str:
         return to_json([str(self._writer.path), self._writer.id, self.shots])
+
+    def storing_levels(self, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
+        return self._samples.storing_levels(self.shots, stimulus, schedule)
 
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None:
         held = schedule.held

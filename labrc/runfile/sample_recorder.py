@@ -1,7 +1,8 @@
-"""How a sampled shot is stored: its levels and readings as columns of samples, and a row of `blocks` for each piece."""
+"""How a sampled shot is stored: its levels and readings as columns of samples, and rows of `blocks` that list them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # A shot with more values is written once, straight into the HDF5 file. A smaller one goes through the journal, which
 # then still holds all of the run by itself.
 WRITTEN_ONCE = 1 << 22
+_BLOCKS_IN_A_SHOT, _SMALLEST_BLOCK = 2000, 1024  # rows of `blocks`: enough for a picture of the whole shot
 
 
 class SampleRecorder:
@@ -32,40 +34,61 @@ class SampleRecorder:
         self._units: dict[str, str] = {}
         self._blocks: dict[str, list[Block]] = {}  # of the present shot's readings
 
+    def storing_levels(self, shot: int, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
+        """Store the levels that vary, a block at each turn, unless this stimulus has been played before."""
+        if stimulus in self._stored_levels:
+            return
+        columns, once = {}, _is_written_once(stimulus, schedule)
+        for name in stimulus.varying:
+            column = f"{shot}/{name}{LEVEL}"
+            while column in self._level_columns:  # left by a shot that failed before it began
+                column += "_"
+            self._level_columns.add(columns.setdefault(name, column))
+            for first, stop in stretches(0, len(stimulus), 4 * BLOCK):
+                attributes = None if first else {"units": schedule.terminals[name].level_unit, "rate": stimulus.rate}
+                levels = stimulus[name][first:stop]
+                self._writer.samples.write(column, first, levels, len(stimulus), once=once, attributes=attributes)
+                yield
+        self._stored_levels[stimulus] = columns
+
     def begin(self, shot: int, stimulus: Sampled, schedule: Schedule) -> dict[str, Any]:
-        """Store the levels that vary, unless this stimulus has been played before. Gives what its setting must hold."""
+        """Get ready for a shot's readings. Gives what its setting must hold."""
         terminals = schedule.terminals
         self._shot, self._rows, self._planned, self._blocks = shot, 0, len(stimulus), {}
         self._units = {name: terminals[name].unit for name in schedule.read}
-        width = len(stimulus.varying) + sum(terminals[name].width for name in schedule.read)
-        self._once = len(stimulus) * width > WRITTEN_ONCE
+        self._once = _is_written_once(stimulus, schedule)
         if not self._table:
             units = {"shot": "", "first": "", "count": "", "start": "s", "end": "s", "shot_time": "s", "rate": "Hz"}
             self._table = self._writer.table("blocks", units)
         extremes = {f"{name}.{end}": unit for name, unit in self._units.items() for end in ("low", "high")}
+        extremes |= {f"{name}.flagged": "" for name in self._units}
         if not extremes.items() <= self._table.units.items():
             self._table.declare(extremes)
         units = {name: terminals[name].level_unit for name in stimulus.varying}
-        if stimulus not in self._stored_levels:
-            self._stored_levels[stimulus] = {name: self._store_levels(stimulus, name, units[name]) for name in units}
+        for _ in self.storing_levels(shot, stimulus, schedule):
+            pass
         levels = self._stored_levels[stimulus]
         return {"rate": stimulus.rate, "count": len(stimulus), "levels": levels, "level_units": units}
 
     def add(self, piece: Response, start: float) -> None:
-        """The next readings of a shot that began at this bench time. Their row of `blocks` is what makes them count."""
+        """The next readings of a shot that began at this bench time. Their rows of `blocks` make them count."""
         assert self._table
-        for part in piece.blocks(4 * BLOCK) if len(piece) > 4 * BLOCK else (piece,):
-            first, last = start + float(part.time[0]), start + float(part.time[-1])
-            row = {"shot": self._shot, "first": self._rows, "count": len(part), "start": first, "end": last}
-            row |= {"shot_time": float(part.time[0]), "rate": float(part.rate or 0.0)}
-            for name, unit in self._units.items():
-                values, status = part.raw[name], part.status[name]
-                self._write(name, values, self._once, {"units": unit, "rate": part.rate, "start": first})
-                if np.count_nonzero(status):
-                    self._write(name + STATUS, status.astype(np.uint8), False, {"units": ""})
-                row[f"{name}.low"], row[f"{name}.high"] = float(values.min()), float(values.max())
-            self._table.append(row)
-            self._rows += len(part)
+        firsts = np.arange(0, len(piece), min(max(self._planned // _BLOCKS_IN_A_SHOT, _SMALLEST_BLOCK), 4 * BLOCK))
+        stops = np.append(firsts[1:], len(piece))
+        rows: dict[str, Any] = {"shot": np.int32(self._shot), "first": self._rows + firsts, "count": stops - firsts}
+        rows |= {"start": start + piece.time[firsts], "end": start + piece.time[stops - 1]}
+        rows |= {"shot_time": piece.time[firsts], "rate": np.float64(piece.rate)}
+        for name, unit in self._units.items():
+            values, status = piece.raw[name], piece.status[name]
+            self._write(name, values, self._once, {"units": unit, "rate": piece.rate, "start": rows["start"][0]})
+            rows[f"{name}.flagged"] = np.False_
+            if np.count_nonzero(status):
+                self._write(name + STATUS, status.astype(np.uint8), False, {"units": ""})
+                rows[f"{name}.flagged"] = np.logical_or.reduceat(status != 0, firsts)
+            for end, extreme in (("low", np.minimum), ("high", np.maximum)):
+                rows[f"{name}.{end}"] = extreme.reduceat(values.ravel(), firsts * values[0].size).astype(float)
+        self._table.append_arrays(rows, len(firsts))
+        self._rows += len(piece)
 
     def stored(self) -> tuple[dict[str, Signal], dict[str, Signal]]:
         return self._writer.samples.reader(self._blocks).readings(self._shot, list(self._units), self._rows)
@@ -78,13 +101,7 @@ class SampleRecorder:
         )
         self._blocks.setdefault(column, []).extend(written)
 
-    def _store_levels(self, stimulus: Sampled, name: str, unit: str) -> str:
-        column = f"{self._shot}/{name}{LEVEL}"
-        while column in self._level_columns:  # left by a shot that failed before it began
-            column += "_"
-        self._level_columns.add(column)
-        for first, stop in stretches(0, len(stimulus), 4 * BLOCK):
-            attributes = None if first else {"units": unit, "rate": stimulus.rate}
-            levels = stimulus[name][first:stop]
-            self._writer.samples.write(column, first, levels, len(stimulus), once=self._once, attributes=attributes)
-        return column
+
+def _is_written_once(stimulus: Sampled, schedule: Schedule) -> bool:
+    width = len(stimulus.varying) + sum(schedule.terminals[name].width for name in schedule.read)
+    return len(stimulus) * width > WRITTEN_ONCE

@@ -112,10 +112,16 @@ class Sampled(Stimulus):
                 for name, values in self.levels.items()
             }
             new = self._resampled[rate] = Sampled(
-                levels, rate, self.read, samples=length, sense=self.sense, until=self.until
+                levels, rate, self.read, samples=length, sense=self.sense, until=self.until, resample=self.resample
             )
             new.units = self.units
         return self._resampled[rate]
+
+    def surveyed(self) -> Sampled:
+        """Itself, once the first pass has been made over all its levels."""
+        for name in self.varying:
+            self.survey(name)
+        return self
 
     def survey(self, name: str) -> Survey:
         """What the first pass over a terminal's levels has found. That pass is made once."""

@@ -15,13 +15,14 @@ from __future__ import annotations
 
 from labrc.testing.suite.endings import Endings, Kills
 from labrc.testing.suite.holding import Holding
+from labrc.testing.suite.sampling import Sampling
 from labrc.testing.suite.shots import Shots
 from labrc.testing.suite.sources import Sources
 from labrc.testing.suite.timing import Timing
 from labrc.testing.suite.watching import Watching
 
 
-class Contract(Shots, Timing, Holding, Sources, Watching, Endings, Kills):
+class Contract(Shots, Timing, Holding, Sources, Watching, Sampling, Endings, Kills):
     """bench: the name of a bench, the path of a bench file, or its text.
     terminal: the one to move; by default the first that `labrc bench check` would.
     cannot:   what this bench cannot do, from the list below. The dry run must refuse exactly these things. If it is not

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pymeasure.experiment import IntegerParameter, Parameter
+from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter, Parameter
 
 import labrc
 from labrc import (
@@ -20,12 +21,15 @@ from labrc import (
     Refused,
     Response,
     Result,
+    Sampled,
+    Signal,
     Stimulus,
     Table,
     WrongWiring,
 )
 from labrc.common import VOLTS_OR_AMPERES
 from labrc_procedures.readings import ReadingColumns
+from labrc_procedures.sampled_input import even_rate, sound_channel
 from labrc_procedures.terminals import gentle_current, in_any_wiring, to_drive, to_read
 
 if TYPE_CHECKING:
@@ -39,28 +43,56 @@ _ANY_TERMINAL = {
 _ENDINGS = ("", "_V", "_mV", "_A", "_mA", "_uA", "_nA")  # of a column that is named for a terminal
 _EXAMPLE = (0.0, 1.0, 0.0, 0.5, 0.0, -0.5, 0.0, -1.0, 0.0)  # from rest, in tenths of a volt or gentle currents
 _ROUNDING = 1e-9
+_SAMPLED_RATE, _SAMPLED_ROWS = 500.0, 8  # from which on an evenly spaced table is taken for samples
+_MOST_TRACE_ROWS = 1_000_000  # a longer recording is only in the run's table `samples`
+
+
+def _small_level(terminal: labrc.Terminal) -> float:
+    return gentle_current(terminal) if terminal.force == "current" else 0.1
 
 
 class Waveform(labrc.Procedure):
-    """Play your own table of times and levels, and read the device at the end of each row.
+    """Play your own table of times and levels, or a WAV file, and read the device once for each row or sample.
 
     A column `time` says when each level begins, and the last lasts as long as the one before it; or a column `duration`
     says how long each lasts. Columns of levels are named for their terminals. A column `read` of 0 and 1 chooses the
     rows to read; without it, every row that is long enough is read. An edge that the slew limit stretches is part of
     its row, so the times are kept. The column of a terminal that forces a current is in amperes. A reading in
     compliance stays in the trace, marked.
+
+    A row is read at its end. But a WAV file is played sample for sample, with no edges and no settling, and so is a
+    table of evenly spaced rows that has 500 or more a second, or is too fast to be read as steps.
     """
 
-    table = PathParameter("Table of times and levels", default="", description="A few small pulses if empty")
+    table = PathParameter(
+        "Table of times and levels, or WAV file", default="", description="A few small pulses if empty"
+    )
     terminal = Parameter(
-        "Driven terminal", default="", description="For a table with one column of levels that is not named for one"
+        "Driven terminal", default="", description="For a WAV file, or a single column of levels that names none"
     )
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in drain=-1,e5=0.2")
     repeats = IntegerParameter(
         "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each is a shot"
     )
+    play_as = ListParameter(
+        "Play a table as", choices=["auto", "steps", "samples"], default="auto", description="Samples are evenly spaced"
+    )
+    amplitude = FloatParameter(
+        "Full scale of a WAV file",
+        units=VOLTS_OR_AMPERES,
+        description="0.1 V or a small current if empty",
+    )
+    offset = FloatParameter("Level of a WAV file's silence", units=VOLTS_OR_AMPERES, description="Rest if empty")
+    channel = IntegerParameter(
+        "Channel of a WAV file", minimum=1, maximum=65535, description="Counted from 1, if it has several"
+    )
+    resample = BooleanParameter(
+        "Resample if need be", default=False, description="To the nearest rate that the instrument has"
+    )
+    rate = FloatParameter("Rate to resample to", units="Hz", minimum=1e-6, maximum=1e12, description="Its own if empty")
 
+    optional = ("amplitude", "offset", "channel", "rate")
     default_bench = "sim-dnpu"
     quick = {"repeats": 3}
     trace = Table(repeat="", time="s", e0="V", current="A")
@@ -71,17 +103,24 @@ class Waveform(labrc.Procedure):
     )
 
     def plan(self) -> Plan:
+        from labrc.files import is_wav
+
         self.remarks: list[str] = []
-        sheet = self.sheet() if self.table else None
-        if sheet:
+        self.levels: dict[str, Any]
+        sound = self.sound() if is_wav(self.table) else None
+        for name in ("amplitude", "offset", "channel") if sound is None else ():
+            if getattr(self, name) is not None:
+                raise Refused(f"{name} is for a WAV file. A table holds its own levels.", parameter=name)
+        sheet = self.sheet() if self.table and sound is None else None
+        if sound is not None:
+            self.levels, seconds = {to_drive(self.bench, self.terminal): sound}, np.empty(0)
+        elif sheet:
             self.levels, seconds = self.levels_in(sheet), self.seconds_in(sheet)
             self.remarks += sheet.remarks
         else:
             span = self.bench.limits().span(name := to_drive(self.bench, self.terminal))
             terminal = self.bench.terminals[name]
-            around = terminal.rest + np.array(_EXAMPLE) * (
-                gentle_current(terminal) if terminal.force == "current" else 0.1
-            )
+            around = terminal.rest + np.array(_EXAMPLE) * _small_level(terminal)
             self.levels, seconds = {name: np.clip(around, *span)}, np.full(len(around), 0.1)
         held = self.hold
         for name, level in held.items():
@@ -89,9 +128,72 @@ class Waveform(labrc.Procedure):
         for name in held.keys() & self.levels.keys():
             raise Refused(f"{name!r} is in the table, so it cannot be held too.", parameter="hold")
         outputs = to_read(self.bench, self.read, next(iter(self.levels)))
-        self.stimulus = self.timed(Stimulus(self.levels | held, read=outputs), seconds, sheet)
+        levels = self.levels | held
+        if sound is not None:
+            self.stimulus = self.as_samples(levels, sound.rate, outputs)
+        else:
+            self.stimulus = self.steps_or_samples(levels, seconds, outputs, sheet)
+        if isinstance(self.stimulus, Sampled):
+            self.remarks.append(f"It is played sample for sample, at {self.stimulus.rate:.10g} samples a second.")
         self.declare(outputs)
         return Plan(self.stimulus, self.repeats)
+
+    def sound(self) -> Signal:
+        """The WAV file as levels."""
+        if self.play_as == "steps":
+            raise Refused("A WAV file is played as samples. Give a table for steps.", parameter="play_as")
+        terminal = self.bench.terminals[name := to_drive(self.bench, self.terminal)]
+        for parameter in ("amplitude", "offset"):
+            if (value := getattr(self, parameter)) is not None:
+                self.require_unit(parameter, name, value)
+        amplitude = _small_level(terminal) if self.amplitude is None else self.amplitude
+        offset = terminal.rest if self.offset is None else self.offset
+        self.remarks.append(f"The file's full scale is {amplitude:g} {terminal.level_unit}.")
+        levels: Signal = float(offset) + float(amplitude) * sound_channel(self.table, self.channel, self.load)
+        return levels
+
+    def steps_or_samples(
+        self, levels: dict[str, Any], seconds: Floats, outputs: list[str], sheet: Sheet | None
+    ) -> Stimulus:
+        """As the user says, or else in the way that suits the table. Whatever can be played as steps is not refused."""
+        as_steps = partial(self.timed, Stimulus(levels, read=outputs), seconds, sheet)
+        if self.play_as == "steps":
+            if self.rate or self.resample:
+                raise Refused("Steps have no rate to change. Play the table as samples.", parameter="play_as")
+            return as_steps()
+        insists = self.play_as == "samples" or self.rate is not None
+        reads_all = not (sheet and (column := sheet.find("read"))) or bool((sheet.numbers(column) == 1).all())
+        rate = even_rate(seconds, partial(self.bench.nearest_rate, read=outputs, drive=levels)) if reads_all else None
+        if insists and not rate:
+            raise Refused(
+                "Samples are evenly spaced and all read, and these rows are not. Play them as steps.", parameter="table"
+            )
+        if not (insists or (rate and sheet and len(seconds) >= _SAMPLED_ROWS)):
+            return as_steps()
+        steps = None
+        if not insists:
+            with suppress(Refused):
+                self.bench.check(candidate := as_steps())
+                steps = candidate
+        if steps and steps.measured.all() and (rate or 0.0) < _SAMPLED_RATE:
+            return steps
+        try:
+            return self.as_samples(levels, rate, outputs)
+        except Refused as refusal:
+            if not steps:
+                raise
+            self.remarks.append(f"It is played as steps, since it cannot be as samples: {refusal}")
+            return steps
+
+    def as_samples(self, levels: dict[str, Any], rate: float | None, outputs: list[str]) -> Stimulus:
+        try:
+            stimulus = labrc.sampled(levels, rate, outputs, resample=self.resample)
+            stimulus = self.bench.as_played(stimulus.resampled(self.rate) if self.rate else stimulus)
+            self.bench.check(stimulus)
+        except Refused as refusal:
+            refusal.parameter = "resample" if refusal.parameter == "rate" else refusal.parameter or "table"
+            raise
+        return stimulus
 
     def sheet(self) -> Sheet:
         from labrc.files import read_table
@@ -201,20 +303,27 @@ class Waveform(labrc.Procedure):
         self.columns = ReadingColumns(self.bench, outputs, always_named=True, vectors=True)
         units = {name: self.bench.terminals[name].level_unit for name in self.levels}
         self.trace = Table(**{"repeat": "", "time": "s"} | units | self.columns.units)
+        style: Any = "line" if isinstance(self.stimulus, Sampled) else "both"
         by = "repeat" if self.repeats > 1 else None
         groups = [tuple(name for name in units if units[name] == unit) for unit in dict.fromkeys(units.values())]
+        self.has_trace = not isinstance(self.stimulus, Sampled) or len(self.stimulus) <= _MOST_TRACE_ROWS
+        if not self.has_trace:
+            self.plots = ()
+            self.remarks.append("It is too long for the table `trace`. Its readings are in the table `samples`.")
+            return
         self.plots = (
             *self.columns.lines(self.trace, "time", by, "Readings"),
-            *(Line(self.trace, "time", names, by, "Levels at those readings", style="both") for names in groups),
+            *(Line(self.trace, "time", names, by, "Levels at those readings", style=style) for names in groups),
         )
 
     def execute(self) -> None:
         for remark in self.remarks:
             self.log(remark)
         levels = {name: self.stimulus.at_reads(name) for name in self.levels}
-        self.report(unread=np.count_nonzero(~self.stimulus.measured), flagged=(flagged := 0))
+        self.report(unread=len(self.stimulus) - self.stimulus.reading_count, flagged=(flagged := 0))
         for repeat in range(self.repeats):
-            response = self.bench.play(self.stimulus, partial(self.record_piece, repeat + 1, levels))
+            record = partial(self.record_piece, repeat + 1, levels) if self.has_trace else None
+            response = self.bench.play(self.stimulus, record)
             flagged += self.columns.flagged(response)
             self.report(flagged=flagged)
 

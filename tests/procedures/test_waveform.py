@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.io import wavfile
 
 import labrc
 
@@ -67,3 +68,65 @@ def test_refusals_name_the_line_and_apply_nothing(text, bench, words):
 @pytest.mark.parametrize("heading", ["x1h3p", "X1H3P", "x1h3p_V", "x1h3p (V)"])
 def test_a_column_for_a_terminal_of_another_wiring_takes_that_wiring(heading):
     assert play(f"time,{heading}\n0,0.3\n1,0.2\n", bench="sim-pani").facts["wiring"] == "2-3-1"
+
+
+def tone(rate, count=800, volts=0.2):
+    return volts * np.sin(2 * np.pi * 46 * np.arange(count) / rate)
+
+
+def even_table(rate, digits=".6f", volts=0.2):
+    return "time,e0\n" + "".join(
+        f"{i / rate:{digits}},{level!r}\n" for i, level in enumerate(tone(rate, 800, volts).tolist())
+    )
+
+
+def bench_with_a_timebase():
+    text = labrc.open_bench("sim-dnpu").rack.file.text.replace('"simulated"', '"simulated"\ntimebase = 1e6')
+    Path("card.toml").write_text(text)
+    return "card.toml"
+
+
+@pytest.mark.parametrize(("rate", "digits"), [(10e3, ".4f"), (44100, ".6f"), (3000, "g"), (400, "")])
+def test_an_evenly_spaced_table_is_played_sample_for_sample_at_its_own_rate(rate, digits):
+    run = play(even_table(rate, digits), "sim-dnpu", hold="e1=0.3")
+    shot, trace = run.shot(0), run.table("trace")
+    assert (shot.stimulus.rate, run.readings, run.results["unread"]) == (rate, 800, 0)
+    np.testing.assert_array_equal(trace["e0"], tone(rate))
+    np.testing.assert_array_equal(trace["e3_current"], shot.response["e3"])
+    np.testing.assert_allclose(np.diff(trace["time"]), 1 / rate)
+
+
+def test_a_slow_even_table_is_still_read_at_the_end_of_each_row():
+    run = play(even_table(100), "sim-dnpu")
+    assert run.shot(0).response.rate is None
+    np.testing.assert_allclose(run.table("trace")["time"], np.arange(1, 801) / 100)
+
+
+def test_the_user_may_choose_steps_or_samples():
+    Path("wave.csv").write_text(even_table(100))
+    assert labrc.run("waveform", table="wave.csv", play_as="samples").shot(0).response.rate == 100
+    with pytest.raises(labrc.Refused, match="evenly spaced"):
+        play("t,e0\n0,0\n1,0.1\n3,0\n", "sim-dnpu", play_as="samples")
+    with pytest.raises(labrc.Refused, match="a reading takes"):
+        play(even_table(10e3), "sim-dnpu", play_as="steps")
+
+
+def test_a_wav_file_plays_scaled_and_replays_without_the_file():
+    sound = np.round(tone(8000, volts=32767)).astype(np.int16)
+    wavfile.write("speech.WAV", 8000, np.column_stack([0 * sound, sound]))
+    with pytest.raises(labrc.Refused, match="2 channels"):
+        labrc.run("waveform", table="speech.WAV")
+    run = labrc.run("waveform", table="speech.WAV", channel=2, amplitude="300 mV", offset=0.1, terminal="e6")
+    np.testing.assert_allclose(run.shot(0).stimulus["e6"], 0.1 + 0.3 * sound / 32768)
+    Path("speech.WAV").unlink()
+    assert labrc.replay(run.path).table("trace").rows == 800
+
+
+def test_a_rate_that_the_bench_lacks_is_refused_unless_resampling_is_asked_for():
+    wavfile.write("speech.wav", 44100, tone(44100).astype(np.float32))
+    with pytest.raises(labrc.Refused, match="nearest rate that it has is 43478") as refusal:
+        labrc.run("waveform", table="speech.wav", bench=bench_with_a_timebase())
+    assert refusal.value.parameter == "resample"
+    run = labrc.run("waveform", table="speech.wav", bench="card.toml", resample=True)
+    assert (run.shot(0).response.rate, run.readings) == (1e6 / 23, 789)
+    assert labrc.run("waveform", table="speech.wav", bench="card.toml", rate="10 kHz").readings == 181

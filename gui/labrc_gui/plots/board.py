@@ -14,6 +14,7 @@ from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.maps import ConfusionPanel, HeatMapPanel
 from labrc_gui.plots.panel import Panel, Source, is_text, plain_label
+from labrc_gui.plots.samples import SampleOverview
 
 _MOST_GUESSED = 6
 
@@ -32,18 +33,25 @@ def _measured_plots(run: Run) -> list[Plot]:
     for name in run.own_tables:
         table = run.table(name)
         numeric = [column for column in table if not is_text(table.read(column, 0, 1))]
-        if len(numeric) > 1:
+        if len(numeric) > 1 and (table.rows or not _has_samples(run)):
             guessed += lines_by_unit(name, numeric[0], {column: table.units.get(column, "") for column in numeric[1:]})
     return guessed[:_MOST_GUESSED] or list(reading_plots(run))
 
 
 def reading_plots(run: Run) -> list[Line]:
-    return reading_lines(run.table("readings").units if "readings" in run.tables else {})
+    lines = reading_lines(run.table("readings").units if "readings" in run.tables else {})
+    if _has_samples(run):
+        lines += reading_lines(run.table("samples").units, "samples")
+    return lines
 
 
-def reading_lines(units: Mapping[str, str]) -> list[Line]:
+def _has_samples(run: Run) -> bool:
+    return {"samples", "blocks"} <= set(run.tables) - set(run.own_tables)
+
+
+def reading_lines(units: Mapping[str, str], table: str = "readings") -> list[Line]:
     """Of a table of readings, in which each terminal has a column of flags beside it."""
-    return lines_by_unit("readings", "time", {name: unit for name, unit in units.items() if f"{name}_flag" in units})
+    return lines_by_unit(table, "time", {name: unit for name, unit in units.items() if f"{name}_flag" in units})
 
 
 def lines_by_unit(table: str, x: str, units: Mapping[str, str]) -> list[Line]:
@@ -57,6 +65,9 @@ def lines_by_unit(table: str, x: str, units: Mapping[str, str]) -> list[Line]:
 def source_for(plot: Plot, run: Run) -> Source | None:
     if plot.table_name not in run.tables:
         return None
+    if plot.table_name == "samples" and _has_samples(run):
+        overview = SampleOverview(run)
+        return overview if all(column in overview.units for column in plot.columns) else None
     table = run.table(plot.table_name)
     # An older run of the same procedure may have no column of marks, and is still overlaid.
     marks = plot.marks_by_column.values() if isinstance(plot, Line) else ()

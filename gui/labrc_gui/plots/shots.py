@@ -12,7 +12,7 @@ from PyQt5.QtGui import QColor
 from labrc.common import format_quantity
 from labrc.errors import Refused
 from labrc.runfile import Line, Run, Shot
-from labrc.shot import Limits, Schedule, Stimulus, Terminal
+from labrc.shot import Limits, Response, Sampled, Schedule, Stimulus, Terminal
 from labrc_gui import theme
 from labrc_gui.plots.board import Board, lines_by_unit, reading_lines
 from labrc_gui.plots.lines import LinePanel
@@ -36,6 +36,11 @@ class Traces:
 
 
 def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
+    if isinstance(stimulus, Sampled):
+        rows = slice(min(len(stimulus), MOST_STEPS))
+        units = {name: terminal.level_unit for wiring in bench.wirings.values() for name, terminal in wiring.items()}
+        levels = _sampled_levels(stimulus, rows, np.arange(rows.stop) / stimulus.rate, bench.baseline, units)
+        return Traces(object(), f"First stimulus{_cut(stimulus)}", levels)
     for wiring in [bench.wiring, *bench.wirings]:
         try:
             schedule = bench.limits(wiring).schedule(_head(stimulus), bench.baseline)
@@ -48,6 +53,8 @@ def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
 def recorded_traces(run: Run, shot: Shot) -> Traces:
     tables = run.facts.get("wirings", {}).get(shot.wiring, {})
     response, stimulus = shot.response, shot.stimulus
+    if isinstance(stimulus, Sampled):
+        return _recorded_samples(run, shot, stimulus)
     if response.ended == "condition":  # the steps after its last reading were not played
         stimulus = _head(stimulus, int(np.flatnonzero(stimulus.measured)[len(response) - 1]) + 1)
     try:
@@ -58,13 +65,41 @@ def recorded_traces(run: Run, shot: Shot) -> Traces:
         ends = np.cumsum(stimulus.duration[:MOST_STEPS])
         steps = {name: np.repeat(values[:MOST_STEPS], 2) for name, values in stimulus.levels.items()}
         levels = _table(np.column_stack([ends - stimulus.duration[:MOST_STEPS], ends]).ravel(), steps, {})
-    flags = {f"{name}_flag": flags for name, flags in response.flags.items()}
-    flags |= {f"{name}.status": status for name, status in response.status.items()}
-    units = dict.fromkeys(flags, "") | dict(run.table("readings").units)
-    readings = _table(response.time, {**response.raw, **flags}, units)
+    readings = _readings(response, run.table("readings").units)
     ending = ", which ended on its condition" if response.ended == "condition" else ""
     title = f"Levels of shot {shot.number}{ending}{_cut(stimulus)}"
     return Traces((run, shot.number, shot.complete), title, levels, readings)
+
+
+def _recorded_samples(run: Run, shot: Shot, stimulus: Sampled) -> Traces:
+    """The latest samples, as on an oscilloscope."""
+    tables, count = run.facts["wirings"][shot.wiring], len(shot.response) or min(len(stimulus), MOST_STEPS)
+    rows = slice(max(count - MOST_STEPS, 0), count)
+    response = shot.response.rows(rows)
+    time = response.time if len(response) else np.arange(count) / stimulus.rate
+    units = {name: "A" if table.get("force") == "current" else "V" for name, table in tables.items()}
+    levels = _sampled_levels(stimulus, rows, time, shot.baseline, units)
+    part = f", samples {rows.start:,} to {count:,} of {len(stimulus):,}" if len(time) < len(stimulus) else ""
+    units = {name: "V" if table.get("quantity") == "voltage" else "A" for name, table in tables.items()}
+    return Traces(
+        (run, shot.number, len(shot.response)),
+        f"Levels of shot {shot.number}{part}",
+        levels,
+        _readings(response, units),
+    )
+
+
+def _sampled_levels(
+    stimulus: Sampled, rows: slice, time: np.ndarray, held: Mapping[str, float], units: Mapping[str, str]
+) -> Arrays:
+    columns = {name: np.full(len(time), level) for name, level in held.items()}
+    return _table(time, columns | {name: values[rows] for name, values in stimulus.levels.items()}, units)
+
+
+def _readings(response: Response, units: Mapping[str, str]) -> Arrays:
+    flags = {f"{name}_flag": flags for name, flags in response.flags.items()}
+    flags |= {f"{name}.status": status for name, status in response.status.items()}
+    return _table(response.time, {**response.raw, **flags}, dict.fromkeys(flags, "") | dict(units))
 
 
 def _head(stimulus: Stimulus, steps: int = MOST_STEPS) -> Stimulus:
@@ -76,7 +111,8 @@ def _head(stimulus: Stimulus, steps: int = MOST_STEPS) -> Stimulus:
 
 
 def _cut(stimulus: Stimulus) -> str:
-    return f", the first {MOST_STEPS:,} of {len(stimulus):,} steps" if len(stimulus) > MOST_STEPS else ""
+    unit = "samples" if isinstance(stimulus, Sampled) else "steps"
+    return f", the first {MOST_STEPS:,} of {len(stimulus):,} {unit}" if len(stimulus) > MOST_STEPS else ""
 
 
 def _levels(stimulus: Stimulus, schedule: Schedule, read_at: np.ndarray | None = None) -> Arrays:

@@ -72,6 +72,15 @@ class Base:
             _signals[type(self)] = max(found)
         return _signals[type(self)]
 
+    @pytest.fixture
+    def tripping(self, closed: Bench, signal: Signal) -> Iterator[Bench]:
+        """The bench with a trip that the signal is well over."""
+        reads_current = closed.terminals[signal.meter].quantity == "current"
+        limit = signal.size / 3
+        keys = {"trip_current": limit} if reads_current else {"trip_clipping": True, "full_scale": limit}
+        with self.opened_with(signal.meter, **keys) as bench:
+            yield bench
+
     def file(self) -> BenchFile:
         is_text = isinstance(self.bench, str) and "\n" in self.bench
         return BenchFile.load(BenchFile(str(self.bench), "the contract's bench") if is_text else self.bench, self.sim)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -25,15 +25,6 @@ HUGE = 1e30
 
 
 class Watching(Base):
-    @pytest.fixture
-    def tripping(self, closed: Bench, signal: Signal) -> Iterator[Bench]:
-        """The bench with a trip that the signal is well over."""
-        reads_current = closed.terminals[signal.meter].quantity == "current"
-        limit = signal.size / 3
-        keys = {"trip_current": limit} if reads_current else {"trip_clipping": True, "full_scale": limit}
-        with self.opened_with(signal.meter, **keys) as bench:
-            yield bench
-
     def test_a_condition_ends_a_shot_within_the_declared_overshoot(self, opened: Bench, signal: Signal) -> None:
         name, rest, meeting = signal.terminal, opened.terminals[signal.terminal].rest, 2
         held, *stairs = np.linspace(rest, signal.level, 12)[1:].tolist()

@@ -1,0 +1,128 @@
+"""An instrument that says it samples does so exactly, and one that does not is refused before any level."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pytest
+
+from labrc.bench.bench import Bench
+from labrc.errors import Aborted, Refused, Tripped
+from labrc.instrument.protocol import abilities_of
+from labrc.shot.conditions import Below
+from labrc.shot.sampled import Sampled, same_rate
+from labrc.shot.schedule import edge_seconds
+from labrc.testing.suite.base import Base, Signal, at_bench_time, carry_on
+from labrc.testing.suite.endings import STOP_SECONDS
+from labrc.testing.suite.watching import HUGE
+
+RATE = 100.0  # or the nearest that the instrument has
+_FEWEST_SAMPLES = 20
+
+
+class Sampling(Base):
+    def test_samples_are_played_one_for_one_from_the_baseline(self, opened: Bench, signal: Signal) -> None:
+        name, rest = signal.terminal, opened.terminals[signal.terminal].rest
+        if not (stimulus := self._triangle(opened, signal, 0.6)):
+            return
+        opened.hold({name: (held := (rest + signal.level) / 2)})
+        shot, response = opened.compile(stimulus), opened.play(stimulus)
+        assert (len(response), response.rate, response.ended) == (len(stimulus), stimulus.rate, "complete")
+        assert np.diff(response.time) == pytest.approx(1 / stimulus.rate)
+        assert np.isfinite(response[signal.meter]).all()
+        assert opened.seconds - response.start >= stimulus.seconds * (1 - 1e-6)
+        assert shot.seconds >= stimulus.seconds
+        self.assert_stands(opened, {name: held})
+        if changes := self.changes(opened, name):
+            # The triangle has one sample at its peak, which gives the time of all the others.
+            (times, levels), peak = changes, int(np.abs(stimulus[name] - rest).argmax())
+            top = len(levels) - 1 - np.abs(levels - rest)[::-1].argmax()
+            middles = times[top] + (np.arange(len(stimulus)) - peak + 0.5) / stimulus.rate
+            played = levels[np.searchsorted(times, middles) - 1]
+            assert played == pytest.approx(stimulus[name], abs=0.02 * abs(signal.level - rest))
+
+    def test_samples_may_be_only_read_or_only_driven(self, opened: Bench, signal: Signal) -> None:
+        if rate := self._rate(opened, signal):
+            response = opened.play(Sampled({}, opened.nearest_rate(rate, signal.meter), signal.meter, samples=30))
+            assert len(response[signal.meter]) == 30
+            unread = Sampled({signal.terminal: signal.level}, opened.nearest_rate(rate, (), signal.terminal), samples=5)
+            assert len(opened.play(unread)) == opened.compile(unread).schedule.reading_count
+
+    def test_a_rate_that_it_lacks_is_refused_or_resampled(self, opened: Bench, signal: Signal) -> None:
+        if not (rate := self._rate(opened, signal)):
+            return
+        levels = {signal.terminal: signal.level}
+        for asked in (rate * 1.0123457, 1e12):
+            nearest = opened.nearest_rate(asked, signal.meter, signal.terminal)
+            assert same_rate(opened.nearest_rate(nearest, signal.meter, signal.terminal), nearest)
+            if not same_rate(nearest, asked):
+                with pytest.raises(Refused, match=f"{nearest:.12g}".replace("+", r"\+")):
+                    opened.play(Sampled(levels, asked, signal.meter, samples=10))
+        response = opened.play(Sampled(levels, rate * 1.0123457, signal.meter, samples=10, resample=True))
+        assert response.rate == pytest.approx(opened.nearest_rate(rate * 1.0123457, signal.meter, signal.terminal))
+
+    def test_a_condition_ends_samples_within_the_declared_overshoot(self, opened: Bench, signal: Signal) -> None:
+        if not (stimulus := self._triangle(opened, signal, 2.0, until=Below(signal.meter, HUGE))):
+            return
+        try:
+            overshoot = opened.compile(stimulus).overshoot_seconds
+        except Refused:
+            return
+        response = opened.play(stimulus)
+        assert response.ended == "condition"
+        assert 1 <= len(response) <= 2 + math.ceil(overshoot * stimulus.rate)
+        self.assert_stands(opened, {})
+
+    def test_a_trip_ends_samples(self, tripping: Bench, signal: Signal) -> None:
+        if not (rate := self._rate(tripping, signal)):
+            return
+        count = max(round(self._longest(tripping, signal, 5.0) * rate), _FEWEST_SAMPLES)
+        stimulus, began = Sampled({signal.terminal: signal.level}, rate, signal.meter, samples=count), tripping.seconds
+        shot = tripping.compile(stimulus)
+        with pytest.raises(Tripped, match=repr(signal.meter)):
+            tripping.play(stimulus)
+        if not shot.unwatched:
+            assert tripping.seconds - began < shot.seconds - stimulus.seconds / 2 + 1.0
+        self.assert_stands(tripping, {})
+        carry_on(tripping)
+
+    def test_a_stop_ends_samples_and_steps_work_afterwards(self, opened: Bench, signal: Signal) -> None:
+        if not (stimulus := self._triangle(opened, signal, 4.0)):
+            return
+        clock = opened.rack.clock
+        moment = clock.now() + opened.check(stimulus) - 0.7 * stimulus.seconds
+        with at_bench_time(opened, moment, carry_on(opened).stop) as stopped, pytest.raises(Aborted):
+            opened.play(stimulus)
+        if opened.rack.has_hardware:
+            ramp = edge_seconds(opened.terminals, {signal.terminal: np.ptp(stimulus[signal.terminal])})
+            assert clock.now() - stopped[0] - 2 * ramp <= STOP_SECONDS
+        self.assert_stands(opened, {})
+        carry_on(opened)
+        assert len(opened.play(signal.steps(2))) == 2
+
+    def _rate(self, bench: Bench, signal: Signal) -> float | None:
+        """None if no one instrument says that it samples these terminals. The bench must then refuse."""
+        rack, drivers = bench.rack, {bench.terminals[signal.terminal].instrument, bench.terminals[signal.meter].reader}
+        on_one_clock = len({rack.instrument_of[driver] for driver in drivers}) == 1
+        if on_one_clock and all(abilities_of(rack.drivers[driver]).samples for driver in drivers):
+            return bench.nearest_rate(RATE, signal.meter, signal.terminal)
+        with pytest.raises(Refused, match="sample"):
+            bench.play(Sampled({signal.terminal: signal.level}, RATE, signal.meter, samples=10))
+        return None
+
+    def _longest(self, bench: Bench, signal: Signal, seconds: float) -> float:
+        return min(seconds, 0.5 * (bench.terminals[signal.terminal].max_away or math.inf))
+
+    def _triangle(self, bench: Bench, signal: Signal, seconds: float, **options: Any) -> Sampled | None:
+        """From rest to the signal's level and back, within the slew limit. Its top stands out by a sample."""
+        if not (rate := self._rate(bench, signal)):
+            return None
+        terminal = bench.terminals[signal.terminal]
+        reach, count = signal.level - terminal.rest, round(self._longest(bench, signal, seconds) * rate / 2)
+        count = max(count, _FEWEST_SAMPLES // 2, math.ceil(2 * abs(reach) / terminal.rate * rate))
+        tip = min(0.1, 0.9 * terminal.rate / rate / abs(reach))
+        rising = np.linspace(0, 1 - tip, count)
+        shares = np.concatenate([rising, [1.0], rising[::-1]])
+        return Sampled({signal.terminal: terminal.rest + reach * shares}, rate, signal.meter, **options)
