@@ -27,9 +27,9 @@ class _Broken(Exception):
     """The shot that was asked for is not played, because a part of it has been measured already."""
 
 
-def count_readings(duration: float, interval: float, other_steps: int = 0) -> int:
+def count_readings(duration: float, interval: float, other_steps: int = 0, steps_each: int = 1) -> int:
     """How many readings a series has, or a refusal that says what would fit in one shot."""
-    if (count := duration / interval) >= (most := MAX_STEPS - other_steps) + 0.5:
+    if (count := duration / interval) >= (most := (MAX_STEPS - other_steps) // steps_each) + 0.5:
         raise Refused(
             f"{duration:g} s at an interval of {interval:g} s is {count:,.0f} readings, and one shot holds at most "
             f"{MAX_STEPS:,} steps. Shorten duration to {most * interval:.10g} s, or lengthen interval.",

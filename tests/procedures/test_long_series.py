@@ -3,50 +3,23 @@
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import labrc
-import labrc_sim.specimen
 from labrc import Refused
-from labrc.bench.live import Live
 from labrc.procedure import Job
 from labrc.testing import assert_replays
 from labrc_procedures.sefet.retention import Retention
+from support.breaks import cut_after, keep_the_sample
 from support.pani import template
 from support.runs import assert_same_run
 from support.sefet import assert_safe, bench_file
 
 DECAY = {"read_voltages": "0.01", "amplitude": 3, "reset_voltage": -3, "duration": 100, "interval": 2.0}
 DIE = Path(__file__).parents[1] / "support" / "die.py"
-
-
-@contextmanager
-def cut_after(readings):
-    """Ctrl-C once the instruments have given so many more readings, or as the next shot that reads begins."""
-    play, given = Live.play, []
-
-    def cut(self, shot, listener, *more):
-        if listener and shot.schedule.measured.any():
-            if not readings:
-                raise KeyboardInterrupt
-            take = listener.take
-
-            def counted(piece):
-                take(piece.rows(slice(readings - len(given))))
-                given.extend(piece.time[: readings - len(given)])
-                if len(piece) and len(given) == readings:
-                    raise labrc.InstrumentError("The cable was pulled.")
-
-            listener.take = counted
-        play(self, shot, listener, *more)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises((labrc.InstrumentError, KeyboardInterrupt)):
-        patch.setattr(Live, "play", cut)
-        yield
 
 
 @pytest.fixture
@@ -134,8 +107,7 @@ def test_a_kill_after_the_last_reading_leaves_nothing_to_measure():
 def test_a_decay_goes_on_without_a_reset_and_is_fitted_on_its_true_times(later, monkeypatch):
     sim = {"noise": 0}  # and the read voltage is so small that the decay has the same pace without it
     whole = labrc.run("retention", bench=template("keithley2400"), emulate=True, sim=sim, **DECAY)
-    sample = labrc_sim.specimen.Specimen(labrc.bench.BenchFile.load("keithley2400.toml", sim).device, 0)
-    monkeypatch.setattr(labrc_sim.specimen, "Specimen", lambda *_: sample)  # as on hardware, it outlives a run
+    sample = keep_the_sample(monkeypatch, "keithley2400.toml", **sim)
 
     def resume(path, out):
         sample.apply({"drain": np.zeros(1)}, np.array([20.0]), np.zeros(1, bool), [])

@@ -86,17 +86,17 @@ class PulseTrain(TransistorProcedure):
         yield Level(self.gate, "amplitude", self.amplitude, played=bool(self.frequencies))
         yield Level(self.biased, "read_voltage", self.read_voltage)
 
-    def train(self, volts: np.ndarray | list[float], width: float, gap: float) -> Stimulus:
-        return self.pulses(np.r_[0.0, volts], np.r_[0.0, np.full(len(volts), width)], gap, self.read_voltage)
-
     def up_and_down(self) -> Stimulus:
-        return self.train(np.repeat([self.potentiation, self.depression], self.steps_each_way), self.width, self.gap)
+        volts = np.repeat([self.potentiation, self.depression], self.steps_each_way)
+        return self.train(volts, self.width, self.gap, self.read_voltage)
 
     def mixed_train(self) -> Stimulus:
-        return self.train(self.mixed, *width_and_gap(self.mixed_frequency, self.duty, "mixed_frequency"))
+        width, gap = width_and_gap(self.mixed_frequency, self.duty, "mixed_frequency")
+        return self.train(self.mixed, width, gap, self.read_voltage)
 
     def at_frequency(self, frequency: float) -> Stimulus:
-        return self.train(np.full(self.count, self.amplitude), *width_and_gap(frequency, self.duty, "frequencies"))
+        width, gap = width_and_gap(frequency, self.duty, "frequencies")
+        return self.train(np.full(self.count, self.amplitude), width, gap, self.read_voltage)
 
     def execute(self) -> None:
         if steps := self.steps_each_way:

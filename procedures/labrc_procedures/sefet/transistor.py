@@ -94,10 +94,12 @@ class TransistorProcedure(labrc.Procedure):
         read_voltage: float,
         measured: ArrayLike = True,
         split: ArrayLike = False,
+        resting: ArrayLike = False,
     ) -> Stimulus:
         """Gate pulses, each followed by a gap that ends in a reading. A pulse or a gap of 0 s is left out.
 
-        The read voltage is on whenever the gate rests, so that the channel never conducts while it is written.
+        The read voltage is on whenever the gate rests, so that the channel never conducts while it is written. It
+        is off in the gaps that are `resting`.
         """
         if read_voltage == 0:
             raise Refused("No current flows at a read voltage of 0 V. Give another, such as -1.")
@@ -109,11 +111,19 @@ class TransistorProcedure(labrc.Procedure):
             return both[np.column_stack([width > 0, gap > 0])]
 
         if self.biased == self.gate:
-            levels = {self.gate: rows(volts, read_voltage)}
+            levels = {self.gate: rows(volts, np.where(resting, rest, read_voltage))}
         else:
             gate, idle = rows(volts, rest), self.bench.terminals[self.biased].rest
-            levels = {self.gate: gate, self.biased: np.where(gate == rest, read_voltage, idle)}
+            levels = {
+                self.gate: gate,
+                self.biased: np.where((gate == rest) & ~rows(False, resting), read_voltage, idle),
+            }
         return self.steps(levels, rows(width, gap), rows(False, measured), rows(split & (gap == 0), split))
+
+    def train(self, volts: ArrayLike, width: ArrayLike, gap: float, read_voltage: float, reads: int = 1) -> Stimulus:
+        """So many `reads` of the device as it is, and then these pulses, each with its read."""
+        volts, width = np.broadcast_arrays(volts, width)
+        return self.pulses(np.r_[np.zeros(reads), volts], np.r_[np.zeros(reads), width], gap, read_voltage)
 
     def with_cable_check(self, plan: Plan, times: int = 1) -> Plan:
         """The whole plan of a run, with the probe for crossed cables added where there is one. Call it last in `plan`.
@@ -159,11 +169,11 @@ class TransistorProcedure(labrc.Procedure):
             raise LabrcError(f"{cause} No pulse was applied. {cables.REMEDY}")
 
     def reset_plan(self, shots: int) -> Plan:
-        return Plan(self._reset_pulse(), shots if self.reset_width else 0)
+        return Plan(self.reset_pulse(), shots if self.reset_width else 0)
 
     def reset(self) -> None:
         if self.reset_width:
-            self.bench.play(self._reset_pulse())
+            self.bench.play(self.reset_pulse())
 
     def measure(self, stimulus: Stimulus, table: Table, **columns: ArrayLike) -> Response:
         """Reset, then play, and record the readings as they come, so that a stop leaves them in the table.
@@ -227,7 +237,7 @@ class TransistorProcedure(labrc.Procedure):
                 "crossed, or the gate may leak. Stop the run, and try `labrc bench check`."
             )
 
-    def _reset_pulse(self) -> Stimulus:
+    def reset_pulse(self) -> Stimulus:
         level = self.reset_voltage if self.reset_width else self.bench.terminals[self.gate].rest
         return Stimulus({self.gate: level}, self.reset_width)
 

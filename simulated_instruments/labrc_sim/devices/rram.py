@@ -32,6 +32,7 @@ from labrc_sim.sources import Array, Solution, Sources
 
 G_PRISTINE, G_FORMED, G_LEAST, G_MOST = 1e-9, 10e-6, 0.5e-6, 10e-3  # S
 _G_AFTER_FORMING = 250e-6  # S: what forming under a compliance of 100 µA leaves
+_HOTTEST = 700.0  # K
 _DRIFT_KELVIN = 1.1 / 8.617333e-5  # the drift's activation energy, over Boltzmann's constant
 
 
@@ -45,7 +46,7 @@ class FilamentaryCell(Device):
         scatter: NonNegativeFloat = Field(1.0, le=2, description="Scale of the cycle-to-cycle scatter.")
         life: PositiveFloat = Field(1.0, description="How much wear it takes; 1 is some 7,000 cycles of 1 ms pulses.")
         series_resistance: NonNegativeFloat = Field(900.0, description="In series with the filament, ohm.")
-        temperature: float = Field(300.0, gt=0, le=700, description="Where the bench sets none, K.")
+        temperature: float = Field(300.0, gt=0, le=_HOTTEST, description="Where the bench sets none, K.")
 
     has_memory = True
     batch = 4000
@@ -64,13 +65,12 @@ class FilamentaryCell(Device):
         self._state = np.array([x, settings.formed, 0.0, x, 1.0, 0.0, 0.0, 0.0, 0.0])
         # Apart from the read noise, so that one seed gives the same cycles on every instrument.
         (self._scatter,) = rng.spawn(1)
-        self.temperature = settings.temperature
 
     def respond_to_sources(self, sources: Sources, seconds: Array, measured: NDArray[np.bool_]) -> Solution:
         from labrc_sim.devices.filament import advance
 
         sign, (volts, limits) = self.settings.polarity, sources.as_voltage_source("top")
-        drift = 1e7 * math.exp(-_DRIFT_KELVIN / self.temperature)
+        drift = 1e7 * math.exp(-_DRIFT_KELVIN / min(self.temperature or self.settings.temperature, _HOTTEST))
         rows = (np.array(column, float) for column in (sign * volts, limits, seconds))
         amperes, across = sign * advance(*rows, self._cell, drift, self._state, self._scatter)[:, measured]
         return Solution({"top": amperes}, {"top": across})

@@ -1,0 +1,1 @@
+"""Forming, switching and endurance of a two-terminal memristor."""

@@ -1,0 +1,114 @@
+"""What the procedures for a two-terminal cell share: its terminal, and a compliance for each polarity."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pymeasure.experiment import FloatParameter, Parameter
+
+import labrc
+from labrc import Level, Refused, Sense, Stimulus, WrongWiring
+from labrc.errors import unknown
+from labrc_procedures.defaults import FORMED_CELL, IN_SIMULATION, ByModel, fill_in_defaults, levels_in_volts
+from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive
+
+_PRISTINE_OHMS = 1e8
+_ADVICE = {
+    "open": "No current flows. A probe has lifted, or the cell is not formed yet: run `forming` first.",
+    "short": "The cell is shorted, or the probes touch each other.",
+    "no switching": "The resistance barely changes. It is a resistor, or the voltages or the compliances are too low.",
+    "pristine": "It only leaks, like a cell that is not formed yet. Run `forming` first.",
+}
+
+
+def advice(verdict: str, ohms: ArrayLike) -> str:
+    """What to do about a cell with this verdict and these resistances; "" if it switches."""
+    is_pristine = verdict == "no switching" and np.mean(np.asarray(ohms) > _PRISTINE_OHMS) > 0.5
+    return _ADVICE.get("pristine" if is_pristine else verdict, "")
+
+
+class CellProcedure(labrc.Procedure):
+    """A procedure on one channel of a source-measure unit, which drives the cell and reads it."""
+
+    terminal = Parameter("Terminal of the cell", default="", description="If empty, top or the first source")
+    integration = FloatParameter("Integration time", units="s", minimum=0, description="If not given, it is chosen")
+    current_range = FloatParameter(
+        "Current range", units="A", minimum=0, description="0 is automatic. If not given, it follows the compliance"
+    )
+
+    default_bench = "sim-rram"
+    optional: ClassVar[tuple[str, ...]] = ("integration", "current_range")
+
+    def choose_terminal(self) -> None:
+        """Call it first in `plan`."""
+        bench = self.bench
+        self.top = to_drive(bench, self.terminal or ("top" if has_source(bench, "top") else ""))
+        if self.top not in bench.terminals:
+            raise unknown("terminal", self.top, bench.terminals, parameter="terminal")
+        self.source = source = bench.terminals[self.top]
+        if not (source.is_read and source.reads_what_is_limited and source.compliance and source.width == 1):
+            raise WrongWiring(
+                f"Terminal {self.top!r} is not on a source-measure unit: it needs a `drive`, a `read` and a "
+                "`compliance` in the bench file. Name another with --terminal."
+            )
+
+    def applied_levels(self) -> Iterator[Level]:
+        return levels_in_volts(self, lambda _: self.top)
+
+    def check_compliance(self, parameter: str) -> None:
+        limit, most, unit = getattr(self, parameter), self.source.compliance or 0.0, self.source.compliance_unit
+        if not 0 < limit <= most:
+            raise Refused(
+                f"{parameter} cannot be {limit:g} {unit}. Give more than 0, with no sign, and at most the {most:g} "
+                f"{unit} that the bench file allows terminal {self.top!r}.",
+                parameter=parameter,
+            )
+
+    def sense_within(self, dwell: float) -> Sense:
+        """How to read steps of `dwell` seconds. The bench's own times are shortened if they take over a third of it."""
+        settle, integration = self.source.settle, self.source.integration
+        if dwell and settle + integration > dwell / 3:
+            settle, integration = min(settle, dwell / 10), min(integration, dwell / 5)
+        return Sense(self.current_range, integration if self.integration is None else self.integration, settle)
+
+
+class CyclingProcedure(CellProcedure):
+    """A procedure that sets and resets a formed cell. `limits_at` gives each step the compliance of its side."""
+
+    set_voltage = FloatParameter("SET voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
+    reset_voltage = FloatParameter("RESET voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
+    set_compliance = FloatParameter("Compliance of SET", units="A", description=IN_SIMULATION)
+    reset_compliance = FloatParameter("Compliance of RESET", units="A", description=IN_SIMULATION)
+
+    optional = (*CellProcedure.optional, "set_voltage", "reset_voltage", "set_compliance", "reset_compliance")
+    simulated_sample = FORMED_CELL
+
+    def choose_levels(self, by_model: ByModel) -> None:
+        """Call it first in `plan`."""
+        self.choose_terminal()
+        require_voltage_sources(self.bench, [self.top])
+        fill_in_defaults(self, by_model)
+        for side in ("set", "reset"):
+            self.check_compliance(f"{side}_compliance")
+            if getattr(self, name := f"{side}_voltage") == self.source.rest:
+                raise Refused(f"{name} is the rest level of terminal {self.top!r}. Give another.", parameter=name)
+        if self.set_voltage == self.reset_voltage:
+            raise Refused("SET and RESET have the same voltage. Give each with its sign.", parameter="reset_voltage")
+
+    @property
+    def is_bipolar(self) -> bool:
+        return bool((self.set_voltage - self.source.rest) * (self.reset_voltage - self.source.rest) < 0)
+
+    def limits_at(self, resetting: ArrayLike) -> NDArray[np.float64]:
+        return np.where(resetting, self.reset_compliance, self.set_compliance)
+
+    def steps(
+        self, levels: ArrayLike, seconds: ArrayLike, resetting: ArrayLike, sense: Sense, measured: ArrayLike = True
+    ) -> Stimulus:
+        """The instrument may pause after any step, since a cell keeps its state at rest."""
+        top = self.top
+        limits = {top: self.limits_at(resetting)}
+        return Stimulus({top: levels}, seconds, top, measured, True, {top: sense}, compliance=limits)

@@ -1,0 +1,246 @@
+"""endurance"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter
+
+from labrc import Plan, Refused, Response, Result, Sense, Stimulus, Table, analysis
+from labrc.reporting import EnduranceReport
+from labrc_procedures.defaults import IN_SIMULATION
+from labrc_procedures.memristor.cell import CyclingProcedure, advice
+from labrc_procedures.memristor.verifying import Ladder
+from labrc_procedures.series import GAP_RESULTS, Series, gap_results
+
+_IN_SIMULATION = {
+    "rram": {
+        **{"set_voltage": 1.5, "reset_voltage": -1.5, "read_voltage": 0.2, "width": 1e-3},
+        **{"set_compliance": 300e-6, "reset_compliance": 2e-3},
+    },
+    "pani": {
+        **{"set_voltage": 0.6, "reset_voltage": -0.2, "read_voltage": 0.4, "width": 200.0},
+        **{"set_compliance": 50e-6, "reset_compliance": 50e-6},
+    },
+}
+_FIRST_BLOCK, _LARGEST_BLOCK = 10, 1000  # cycles in one shot
+_LEAST_PATIENCE = 100
+_RARER = 1.5  # how many times more cycles have passed at each look for an open or a short
+_INTEGRATION = 1e-3  # s
+
+
+class Endurance(EnduranceReport, CyclingProcedure):
+    """Pulsed cycles of a memristor, with both states read in every one, until its window has closed for good.
+
+    A cycle is a SET pulse, a read, a RESET pulse and a read. It has failed if its high resistance is under
+    `min_window` times its low one. Cells recover from failures, so the run ends only after `patience` of them in a row,
+    or when the failures turn out to be an open or a short. A resumed run goes on from its last reading.
+
+    With `verify`, each write is repeated at a rising voltage until a read meets its target. The SET and RESET voltages
+    are then the largest that are used. The first ten cycles are plain ones, and fix the targets that are not given.
+    """
+
+    read_voltage = FloatParameter("Read voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
+    cycles = IntegerParameter("Most cycles", minimum=1, maximum=1_000_000, default=10_000)
+    width = FloatParameter("Width of a pulse", units="s", minimum=1e-6, description="If not given, 1 ms")
+    reset_width = FloatParameter("Width of a RESET pulse", units="s", minimum=1e-6, description="If it differs")
+    min_window = FloatParameter("Least ratio of the two resistances", minimum=1.001, default=3.0)
+    patience = IntegerParameter(
+        "Failed cycles in a row that end the run",
+        minimum=1,
+        description="If not given, 100 or a tenth of the cycles before them, whichever is more",
+    )
+    verify = BooleanParameter("Write and verify", default=False, description="Giving a target implies it")
+    target_low = FloatParameter("Resistance under which a SET is verified", units="ohm", minimum=1e-3, maximum=1e15)
+    target_high = FloatParameter("Resistance over which a RESET is verified", units="ohm", minimum=1e-3, maximum=1e15)
+    attempts = IntegerParameter(
+        "Voltages of a verified write", minimum=1, maximum=1000, default=11, description="From half the full one up"
+    )
+
+    optional = (
+        *CyclingProcedure.optional,
+        *("read_voltage", "width", "reset_width", "patience", "target_low", "target_high"),
+    )
+    quick = {"cycles": 300}
+    states = Table(**EnduranceReport.states.units, time="s", in_compliance="")
+    results = (
+        *EnduranceReport.results,
+        Result("stopped", about="Why the run ended"),
+        Result("flagged", about="Cycles with a read in compliance, whose resistance is then an upper bound"),
+        Result("pulses_per_cycle", about="The mean, with write and verify"),
+        Result("targets", "ohm", "That each SET and each RESET was verified against"),
+        Result("advice"),
+        *GAP_RESULTS,
+    )
+    series: Series | None = None
+
+    def plan(self) -> Plan:
+        self.choose_levels(_IN_SIMULATION)
+        rest = self.source.rest
+        writes = (self.set_voltage - rest, self.reset_voltage - rest)
+        if not self.read_voltage or any(0 < write / (self.read_voltage - rest or math.inf) <= 1 for write in writes):
+            raise Refused(
+                f"The cell cannot be read at {self.read_voltage:g} V. Give a level that is not 0, and too small to "
+                "switch it.",
+                parameter="read_voltage",
+            )
+        if (self.target_low or 0) >= (self.target_high or math.inf):
+            raise Refused("target_high must be above target_low. Give both in ohms.", parameter="target_high")
+        self.reads_on_reset_side = self.is_bipolar and (self.read_voltage - rest) * writes[1] > 0
+        self.verifies = bool(self.verify or self.target_low or self.target_high)
+        self.plain_cycles = 0 if self.target_low and self.target_high else _FIRST_BLOCK
+        probes = Plan(self.probe(), 1 + math.ceil(math.log(self.cycles, _RARER)))
+        one = self.bench.check(self.block(1))
+        self.largest_block = int(np.clip((self.source.max_away or math.inf) / one, 1, _LARGEST_BLOCK))
+        if not self.verifies:
+            # Blocks grow with the count of cycles, but shrink to `patience` once cycles fail.
+            size = min(self.cycles, self.largest_block, self.patience or _LEAST_PATIENCE)
+            shots, block = math.ceil(self.cycles / size), self.block(size)
+            seconds = self.bench.check(block) * self.cycles / size
+            return Plan(block, shots, seconds=seconds, search=True) + Plan(self.block(1), _FIRST_BLOCK) + probes
+        self.states = Table(**Endurance.states.units, set_pulses="", reset_pulses="", set_at="V", reset_at="V")
+        most, plan = self.cycles * self.attempts, Plan(self.block(1), _FIRST_BLOCK, search=True) + probes
+        return plan + Plan(self.write(self.set_voltage, False), most) + Plan(self.write(self.reset_voltage, True), most)
+
+    def pulses(self, volts: NDArray[np.float64], resetting: NDArray[np.bool_]) -> Stimulus:
+        """Each pulse and a read. A read keeps the compliance of its own side, so that both are on one range."""
+        integration = min(self.source.integration, _INTEGRATION) if self.integration is None else self.integration
+        sense = Sense(self.current_range, integration)
+        if self.current_range is None:  # an automatic range would cost more time than all the rest
+            sense = replace(sense, range=max(self.set_compliance, self.reset_compliance))
+
+        def rows(pulse: object, read: object) -> NDArray[np.generic]:
+            return np.column_stack([np.broadcast_to(np.asarray(each), len(volts)) for each in (pulse, read)]).ravel()
+
+        widths = np.where(resetting, self.reset_width or self.width, self.width)
+        sides = rows(resetting, self.reads_on_reset_side)
+        return self.steps(rows(volts, self.read_voltage), rows(widths, 0.0), sides, sense, rows(False, True))
+
+    def block(self, cycles: int) -> Stimulus:
+        return self.pulses(np.tile([self.set_voltage, self.reset_voltage], cycles), np.tile([False, True], cycles))
+
+    def write(self, volts: float, resetting: bool) -> Stimulus:
+        return self.pulses(np.array([volts]), np.array([resetting]))
+
+    def execute(self) -> None:
+        self.ohms = np.full((self.cycles, 2), np.nan)  # low and high: 16 MB for a million cycles
+        self.done = self.last_good = self.flagged = self.pulse_count = 0
+        self.next_probe = _FIRST_BLOCK
+        self.gaps: list[float] = []
+        self.fault = ""
+        self.ladders: list[Ladder] = []
+        while not (stopped := self.why_to_stop()):
+            if self.verifies and self.done >= self.plain_cycles:
+                self.play_verified_cycle()
+            else:
+                self.play_block()
+            self.judge_contact()
+        r_low, r_high = self.ohms[: self.done].T
+        findings = analysis.analyse_endurance(r_low, r_high, np.arange(1, self.done + 1), min_window=self.min_window)
+        self.publish(findings)
+        self.report(stopped=stopped, flagged=self.flagged, **gap_results(self.gaps))
+        if self.verifies:
+            self.report(pulses_per_cycle=self.pulse_count / self.done)
+        if self.fault and self.done <= _FIRST_BLOCK:
+            self.report(verdict=self.fault)
+        if self.fault or not self.last_good:
+            self.report(advice=advice(self.fault or "no switching", r_low))
+
+    @property
+    def closed_at(self) -> int:
+        """The cycle at which the run ends, if none before it has a window."""
+        return self.last_good + (self.patience or max(_LEAST_PATIENCE, self.last_good // 10))
+
+    def why_to_stop(self) -> str:
+        if self.fault:
+            return f"at cycle {self.done:,}: {self.fault}"
+        if self.done >= self.closed_at:
+            return f"no window in the last {self.done - self.last_good:,} cycles"
+        return "all cycles done" if self.done >= self.cycles else ""
+
+    def play_block(self) -> None:
+        size = min(max(self.done, _FIRST_BLOCK), self.largest_block, min(self.cycles, self.closed_at) - self.done)
+        if self.verifies:
+            size = min(size, self.plain_cycles - self.done)
+        self._waiting: list[Response] = []
+        self.series = series = Series(self.bench, self.block(size), self.take_piece)
+        series.play()
+        self.series = None
+        self.gaps += series.gaps
+
+    def take_piece(self, piece: Response, _rows: slice, _gap: NDArray[np.float64]) -> None:
+        """A piece may end between the two reads of a cycle. The first then waits for the second."""
+        readings = Response.join([*self._waiting, replace(piece, times={})], [self.top], piece.start)
+        whole = len(readings) // 2 * 2
+        self._waiting = [readings.rows(slice(whole, None))]
+        if whole:
+            more = {"set_pulses": 1, "reset_pulses": 1, "set_at": self.set_voltage, "reset_at": self.reset_voltage}
+            self.take_cycles(readings.rows(slice(whole)), **(more if self.verifies else {}))
+            self.pulse_count += whole
+
+    def take_cycles(self, readings: Response, **more: float) -> None:
+        """Record whole cycles, of two readings each."""
+        ohms, limited = self.resistances(readings).reshape(-1, 2), readings.in_compliance[self.top].reshape(-1, 2)
+        numbers = self.done + 1 + np.arange(len(ohms))
+        self.ohms[numbers - 1] = ohms
+        r_low, r_high = ohms.T
+        has_window = ~analysis.failed_cycles(r_low, r_high, self.min_window) & ~np.isnan(ohms).any(axis=1)
+        self.last_good = int(numbers[has_window].max(initial=self.last_good))
+        self.done, self.flagged = int(numbers[-1]), self.flagged + int(limited.any(axis=1).sum())
+        time = readings.start + readings.time[1::2] + sum(self.gaps)
+        columns = {"r_low": r_low, "r_high": r_high, "time": time, "in_compliance": limited.any(axis=1)}
+        self.record(self.states, cycle=numbers, **columns, **more)
+
+    def resistances(self, readings: Response) -> NDArray[np.float64]:
+        """Infinite where the noise has given the current the wrong sign."""
+        conductance = readings.unclipped(self.top) / self.read_voltage
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / np.abs(np.maximum(conductance, 0.0)))
+
+    def probe(self) -> Stimulus:
+        """A small sweep on an automatic range. Reads at one voltage could not tell an open from a meter's offset."""
+        levels = np.linspace(self.source.rest, self.read_voltage, 16)
+        return self.steps(levels, 0.0, self.reads_on_reset_side, Sense(range=0.0))
+
+    def judge_contact(self) -> None:
+        """Look for an open or a short when half of the last ten cycles have failed. Each look makes the next rarer."""
+        low, high = self.ohms[max(self.done - _FIRST_BLOCK, 0) : self.done].T
+        is_due = self.done >= min(self.next_probe, self.closed_at, self.cycles)
+        if is_due and np.mean(analysis.failed_cycles(low, high, self.min_window) | np.isnan(low + high)) >= 0.5:
+            self.next_probe, probe = math.ceil(_RARER * self.done), self.probe()
+            found = self.bench.play(probe)
+            self.fault = analysis.contact_verdict(probe[self.top], found.raw[self.top], found.in_compliance[self.top])
+
+    def play_verified_cycle(self) -> None:
+        if not self.ladders:
+            self.ladders = self.make_ladders()
+        reads, more = [], {}
+        for side, ladder in zip(("set", "reset"), self.ladders, strict=True):
+            for count, volts in enumerate(ladder.climb(), 1):
+                read = self.bench.play(self.write(volts, side == "reset"))
+                more |= {f"{side}_pulses": count, f"{side}_at": volts}
+                self.pulse_count += 1
+                if ladder.is_met_by(self.resistances(read)[0]):
+                    break
+            reads.append(replace(read, time=read.start + read.time, times={}))
+        self.take_cycles(Response.join(reads, [self.top]), **more)
+
+    def make_ladders(self) -> list[Ladder]:
+        """A target that is not given is one that the plain cycles have met, and leaves twice the least window."""
+        low, high = np.median(self.ohms[: self.done], axis=0) if self.done else (math.nan, math.nan)
+        low = self.target_low or 1.25 * low
+        high = self.target_high or max(min(2 * self.min_window * low, high), self.min_window * low)
+        self.report(targets=[low, high])
+        rest = self.source.rest
+        return [
+            Ladder(rest, self.set_voltage, self.attempts, (0.0, low)),
+            Ladder(rest, self.reset_voltage, self.attempts, (high, math.inf)),
+        ]
+
+    def recover(self) -> None:
+        """A block goes on from its last reading. A verified write is simply repeated, which its read makes safe."""
+        if self.series and self.series.is_under_way(self.seam):
+            self.series.carry_on_after(self.seam)

@@ -1,0 +1,28 @@
+"""Write and verify: the voltages at which one state is tried."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+class Ladder:
+    """`rungs` voltages from half way to `full` up to it, for a write whose resistance has to end in `target`.
+
+    Each write starts one rung under the one at which the last ended. So it takes about two pulses, and the voltage
+    follows the cell both ways as that ages.
+    """
+
+    def __init__(self, rest: float, full: float, rungs: int, target: tuple[float, float]) -> None:
+        self._levels: list[float] = np.linspace(full, (rest + full) / 2, rungs)[::-1].tolist()
+        self._target, self._rung = target, 0
+
+    def climb(self) -> Iterator[float]:
+        """The voltages of one write. Leave the loop once it is verified."""
+        for rung in range(max(self._rung - 1, 0), len(self._levels)):
+            self._rung = rung
+            yield self._levels[rung]
+
+    def is_met_by(self, ohms: float) -> bool:
+        return bool(self._target[0] <= ohms <= self._target[1])

@@ -1,3 +1,0 @@
-"""The time constant of a decay."""
-
-from labrc.analysis import fit_decay as fit_decay
