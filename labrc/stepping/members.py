@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -61,6 +61,14 @@ class Sequencer(Member, Protocol):
 
     def finish(self, name: str) -> float:
         """Stop the sequence, hold the level that it has reached, and give that."""
+
+
+@runtime_checkable
+class FourWireSource(Protocol):
+    """A source that trusts its sense leads only once it has tested them. Any member with this method is one."""
+
+    def use_sense_leads(self, on: bool) -> None:
+        """It is told True before each shot, and False at rest when the probes may be lifted next."""
 
 
 class Commutator(Member, Protocol):

@@ -15,7 +15,7 @@ from labrc.shot.routes import held_route
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Sense
 from labrc.shot.terminal import Terminal
-from labrc.stepping.members import Commutator, Member, Reading
+from labrc.stepping.members import Commutator, FourWireSource, Member, Reading
 
 Line = tuple[str, str]  # a member and its channel. The terminals behind a commutator share one
 
@@ -34,6 +34,7 @@ class Outputs:
             raise Refused(f"A bench has one commutator, and {' and '.join(switches)} both have `lines`. Keep one.")
         self._switch = switches[0] if switches else None
         self.commutator: Commutator | None = members[switches[0]] if switches else None
+        self._four_wire = [member for member in members.values() if isinstance(member, FourWireSource)]
         self.skew: dict[str, float] = {}
         self._terminals: Mapping[str, Terminal] = {}
         self._sources: dict[Line, str] = {}  # the terminal that slews most slowly stands for its line
@@ -90,6 +91,10 @@ class Outputs:
             self.members[member].configure(name, sense)
         if sense.compliance == self._terminals[name].compliance:
             self._lowered.remove(name)
+
+    def use_sense_leads(self, on: bool) -> None:
+        for member in self._four_wire:
+            member.use_sense_leads(on)
 
     def set(self, names: Sequence[str], levels: Sequence[float]) -> None:
         """Those that go to rest are set first, so that two pulses never overlap."""

@@ -75,6 +75,7 @@ class Stepper:
     def arm(self, program: Program) -> None:
         self._track, self._times = program.track, TrueTimes(program.track)
         self._ready, self._withheld, self._progress, self._outputs.skew = [], [], Progress(), {}
+        self._outputs.use_sense_leads(True)
         self._playing = self._play()
         next(self._playing)
 
@@ -101,6 +102,8 @@ class Stepper:
 
     def park(self, baseline: Levels) -> None:
         self._outputs.park(baseline)
+        if not baseline:
+            self._outputs.use_sense_leads(False)
 
     def close(self) -> None:
         self._playing = None

@@ -10,6 +10,7 @@ import pytest
 import labrc
 from labrc import InCompliance, InstrumentError, Refused, Sense, Stimulus, registry
 from labrc.bench.bench_file import BenchFile
+from labrc.hardware.emulation import read_trace
 from labrc.shot import CLIPPED, IN_COMPLIANCE
 from labrc.testing.contract import Contract
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
@@ -103,7 +104,25 @@ def test_four_wires_and_the_rear_panel_are_set_before_the_output_goes_on(monkeyp
         assert bench.play(Stimulus({"drain": 1.0}, 0.1, "drain"))["drain"] == pytest.approx([1 / OHMS], rel=1e-3)
         assert room.smu.state["four_wire" if model == "2400" else "CURR.four_wire"]
         assert room.smu.state["terminals"] == "REAR"
-    assert room.changes.count(":OUTP 1") == 1
+    assert room.changes.index(":ROUT:TERM REAR") < room.changes.index(":OUTP 1")
+
+
+@either_model
+@pytest.mark.parametrize(
+    ("limits", "level", "slew"), [(VOLTS, 1.0, "step"), (VOLTS, 1.0, 10.0), (AMPERES, 1e-4, "step")]
+)
+def test_an_open_sense_lead_is_found_at_first_and_after_someone_has_touched_the_sample(model, limits, level, slew):
+    text, pulse = one(model, limits, remote_sense=True, slew=slew), Stimulus({"drain": level / 10}, 0.1, "drain")
+    for is_whole_at_first in (False, True):
+        with emulated(text) as bench:
+            if is_whole_at_first:
+                assert np.isfinite(bench.play(pulse)["drain"]).all()
+                bench.ask("Move the probes.")
+            bench.rack.emulation.inject("open_sense")
+            with pytest.raises(InstrumentError, match=r"sense leads of 'drain'.*open"):
+                bench.play(pulse)
+        trace = read_trace(bench.rack.file)
+        assert trace.largest_voltage("drain") < 0.21 and trace.final("drain") == 0
 
 
 @pytest.mark.parametrize(

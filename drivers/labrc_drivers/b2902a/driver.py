@@ -12,10 +12,11 @@ from pydantic import Field, model_validator
 import labrc
 from labrc import Abilities, InstrumentError, Program, Refused, Schedule
 from labrc.instrument import Finding
-from labrc_drivers.b2902a.lists import timing_of
+from labrc_drivers.b2902a.lists import APERTURES, timing_of
 from labrc_drivers.b2902a.model import B2900Model, channels_of_model, model_with
 from labrc_drivers.b2902a.outputs import B2900Outputs
-from labrc_drivers.smu import SmuSettings, SmuTerminal, SourceMeasureUnit, Timing, Wire, extremes
+from labrc_drivers.b2902a.sources import MOST_POINTS, MOST_TRIGGERS
+from labrc_drivers.smu import Sampling, SmuSettings, SmuTerminal, SourceMeasureUnit, Timing, Wire, extremes
 from labrc_drivers.smu.findings import terminal_findings
 from labrc_drivers.smu.planner import added_seconds, plan
 from labrc_drivers.smu.remarks import GAPS, WAITING, remarks_on
@@ -37,7 +38,9 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
     label = "B2900"
     model: B2900Model = model_with()
     # In a log of a B2912A's USB traffic, a start took 5 ms as a rule and 41 ms at worst.
-    abilities = Abilities(own_clock=True, forces_current=True, start_seconds=0.05, keeps_readings=True, diagnoses=True)
+    abilities = Abilities(
+        own_clock=True, forces_current=True, start_seconds=0.05, keeps_readings=True, samples=True, diagnoses=True
+    )
     _found_to_stream: bool | None = None
 
     class Settings(SmuSettings):
@@ -64,15 +67,11 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
             return self
 
     def compile(self, track: Schedule) -> Program:
-        self._check_wiring(track.terminals)
-        timing = self._timing(track)
-        # A condition is judged between lists in any case, since an abort would draw out the pulse that it falls into.
-        if self._streams and not track.until:
-            return _streamed(track, timing)
-        program = plan(track, timing)
-        if self._streams is None and not track.until:
+        program = super().compile(track)
+        if self._streams is None and _may_stream(track):
             hope = ", unless it turns out to answer mid-list"
-            program.remarks = {key: text + hope * (key in (GAPS, WAITING)) for key, text in program.remarks.items()}
+            subjects = (WAITING,) if track.samples else (WAITING, GAPS)
+            program.remarks = {key: text + hope * (key in subjects) for key, text in program.remarks.items()}
         return program
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
@@ -129,7 +128,27 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
             )
         wires = [Wire(name, track.terminals[name], self.model) for name in track.driven]
         is_slow = any(wire.reads_slowly(track.sense[wire.name]) for wire in wires)
-        return timing_of(track, self.settings.spare + is_slow * ranging, self.model.shortest_timer)
+        timing = timing_of(track, self.settings.spare + is_slow * ranging, self.model.shortest_timer)
+        return replace(timing, ranging=is_slow * ranging, streams=bool(self._streams) and _may_stream(track))
+
+    def _plan(self, track: Schedule) -> Program:
+        """Long lists if it streams, unless the short ones that a dry run plans are safer or quicker."""
+        if not (timing := self._timing(track)).streams:
+            return plan(track, timing)
+        long = None
+        with suppress(Refused):
+            if len((long := plan(track, timing)).details.entries) == 1:
+                return long
+        short = plan(track, replace(timing, streams=False))
+        if long and (long.returns_by_itself, -added_seconds(long)) >= (short.returns_by_itself, -added_seconds(short)):
+            return long
+        short.details = replace(short.details, timing=replace(short.details.timing, streams=True))
+        short.remarks = remarks_on(track, short.details)
+        return short
+
+    def _sampling(self) -> Sampling:
+        shortest = self.model.shortest_timer
+        return Sampling(shortest, shortest - APERTURES[0], MOST_POINTS, MOST_TRIGGERS)
 
     def _outputs_for(self, smu: KeysightB2900, terminals: Mapping[str, labrc.Terminal]) -> B2900Outputs:
         name = self.link.identity["model"]
@@ -142,18 +161,9 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         return {"channels_synchronised": False} if _may_start_apart(track) else {}
 
 
-def _streamed(track: Schedule, timing: Timing) -> Program:
-    """Long lists, unless the short ones that a dry run plans are safer or quicker. Either hands over its readings."""
-    streaming, long = replace(timing, streams=True), None
-    with suppress(Refused):
-        if len((long := plan(track, streaming)).details.entries) == 1:
-            return long
-    short = plan(track, timing)
-    if long and (long.returns_by_itself, -added_seconds(long)) >= (short.returns_by_itself, -added_seconds(short)):
-        return long
-    short.details = replace(short.details, timing=replace(short.details.timing, streams=True))
-    short.remarks = remarks_on(track, short.details)
-    return short
+def _may_stream(track: Schedule) -> bool:
+    """A condition on steps is judged between lists, since an abort would draw out the pulse that it falls into."""
+    return not track.until or bool(track.samples)
 
 
 def _may_start_apart(track: Schedule) -> bool:

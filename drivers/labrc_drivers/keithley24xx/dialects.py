@@ -68,6 +68,10 @@ class Dialect(ABC):
         """The reply to `read_query`."""
 
     @abstractmethod
+    def read_both(self, smu: Connection, forced: Quantity) -> tuple[float, float]:
+        """The volts and the amperes that it measures. It goes back to `plain_readings`."""
+
+    @abstractmethod
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
         """Where an output that is on stands, found without moving it. None if the instrument cannot tell."""
 
@@ -136,6 +140,12 @@ class Dialect2400(Dialect):
             "was held back by its overvoltage protection" * bool(bits & self._OVERVOLTAGE),
         )
 
+    def read_both(self, smu: Connection, forced: Quantity) -> tuple[float, float]:
+        smu.send(":SENS:FUNC:CONC ON", ':SENS:FUNC "VOLT"', ':SENS:FUNC "CURR"')
+        volts, amperes, _ = map(float, smu.ask(self.read_query).split(","))
+        smu.put_each({":SENS:FUNC:CONC": False, ":SENS:FUNC": f'"{OTHER[forced]}"'})
+        return volts, amperes
+
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
         """After a sweep it may stand at any point of that, and every reading would begin by setting a level."""
         is_fixed = smu.has({":SOUR:FUNC": forced, f":SOUR:{forced}:MODE": "FIX"})
@@ -201,6 +211,12 @@ class Dialect2450(Dialect):
         faults = {self._OVERVOLTAGE: "was held back by its overvoltage protection", self._OVERHEATED: "is too hot"}
         fault = next((text for bit, text in faults.items() if bits & bit), "")
         return value, Status(not abs(value) < self._OVERFLOW, bool(bits & self._LIMITED), fault)
+
+    def read_both(self, smu: Connection, forced: Quantity) -> tuple[float, float]:
+        smu.put({f":SOUR:{forced}:READ:BACK": True})
+        source, reading = map(float, smu.ask(':READ? "defbuffer1",SOUR,READ').split(","))
+        smu.put({f":SOUR:{forced}:READ:BACK": False})
+        return (source, reading) if forced == "VOLT" else (reading, source)
 
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
         """Source read-back measures it, since the setting need not show where a sweep has left the output."""

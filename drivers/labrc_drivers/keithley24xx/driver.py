@@ -15,6 +15,7 @@ from labrc import Abilities, InstrumentError, Refused, Sense, Setup
 from labrc.instrument import Finding, ramp
 from labrc.stepping import LONGEST_READING, Reading
 from labrc_drivers.keithley24xx.dialects import QUICK_RANGE, REACH, Dialect, Dialect2400, Dialect2450
+from labrc_drivers.smu.sense_leads import check_testable
 from labrc_drivers.visa import Link, parse_identity
 
 if TYPE_CHECKING:
@@ -54,7 +55,9 @@ class SourceMeter:
         ranging: float = Field(0.04, ge=0, le=0.3, description="What an automatic range adds to a reading, s.")
 
     class Terminal(labrc.Terminal):
-        remote_sense: bool = Field(False, description="Four wires: take the voltage at the SENSE sockets.")
+        remote_sense: bool = Field(
+            False, description="Take the voltage at the SENSE sockets, whose leads are tested before the first shot."
+        )
 
         @model_validator(mode="after")
         def _check_channel(self) -> Self:
@@ -73,6 +76,8 @@ class SourceMeter:
                 raise ValueError("above 21 V a 2400 or 2450 gives at most 0.105 A: lower the range or the compliance")
             if is_own_reading and (not self.reads_what_is_limited or self.gain != 1 or self.width != 1):
                 raise ValueError("it reads the quantity that it does not force: remove quantity, gain and width")
+            if self.remote_sense:
+                check_testable(self)
             return self
 
     def __init__(self, setup: Setup) -> None:
@@ -139,6 +144,11 @@ class SourceMeter:
         with self._talking() as output:
             return [output.read()]
 
+    def use_sense_leads(self, on: bool) -> None:
+        if self._output and self._output.terminal.remote_sense and self._output.is_sensing != on:
+            with self._talking() as output:
+                output.use_sense_leads(on)
+
     def close(self) -> None:
         output, self._output = self._output, None
         try:
@@ -152,6 +162,7 @@ class SourceMeter:
 
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterator[Finding]:
         for name, terminal in terminals.items():
+            self.use_sense_leads(True)
             with self._talking() as output:
                 hertz = output.hertz
                 output.configure(Sense(None, 0.0, compliance=terminal.compliance))

@@ -13,6 +13,7 @@ from labrc.shot import CLIPPED, IN_COMPLIANCE
 from labrc.stepping import Reading, level_when_off
 from labrc_drivers.keithley24xx.connection import Range, Rounded, Value, command_for
 from labrc_drivers.keithley24xx.dialects import OTHER, QUICK_RANGE, REACH, Dialect, Quantity
+from labrc_drivers.smu.sense_leads import try_sense_leads
 
 if TYPE_CHECKING:
     from labrc_drivers.keithley24xx.connection import Connection
@@ -24,7 +25,8 @@ _LEVEL_SHARE = 1e-4  # of the source's range, by which the instrument may round 
 class Output:
     """It lasts as long as its connection, and never sends *RST, which would drop a live output at once.
 
-    level: where the output was found, or last set. None unless it is known to be on and set up.
+    level:      where the output was found, or last set. None unless it is known to be on and set up.
+    is_sensing: it uses four wires, which it only does once they have been tested.
     """
 
     def __init__(self, smu: Connection, dialect: Dialect, setup: Setup, name: str, terminal: Any) -> None:
@@ -34,7 +36,7 @@ class Output:
         self.sensed = OTHER[self.forced]
         self.source_range = dialect.range_holding(self.forced, max(map(abs, terminal.span)))
         self.level: float | None = None
-        self.hertz = 0.0
+        self.hertz, self.is_sensing = 0.0, False
         self._limit = self._range = self._cycles = math.nan  # as they were last read back. A range of 0 is automatic
 
     def take_over(self) -> None:
@@ -110,6 +112,38 @@ class Output:
             value = math.copysign(min(abs(value), REACH * (self._range or self._limit)), value)
         return value, np.uint8(CLIPPED * status.over_range + IN_COMPLIANCE * status.in_compliance)
 
+    def use_sense_leads(self, on: bool) -> None:
+        """The output is at 0. It is left with the bench file's compliance."""
+        try:
+            if on:
+                try_sense_leads(self.name, self.terminal, self._spot)
+        finally:
+            if self.level is not None:
+                self.configure(self.terminal.sense)
+        self._choose_wires(four=on)
+
+    def _spot(self, level: float, limit: float, four_wire: bool) -> tuple[float, float]:
+        """The volts and amperes at this level and compliance. It goes back to 0, and to two wires."""
+        limit = max(float(f"{limit:.3g}"), self.dialect.least_limits[self.sensed])
+        self.configure(Sense(0.0, 1 / self.hertz, compliance=limit))
+        self._choose_wires(four=four_wire)
+        self._ramp(0.0, level, lambda levels: self.set(levels[0]))
+        self.clock.wait_until(self.clock.now() + self.terminal.settle)
+        self.level = None
+        found = self.dialect.read_both(self.smu, self.forced)
+        self._ramp(level, 0.0, lambda levels: self.set(levels[0]))
+        self._choose_wires(four=False)
+        return found
+
+    def _choose_wires(self, *, four: bool) -> None:
+        """With the output off, since the loop that holds the level is open for a moment."""
+        if four != self.is_sensing:
+            level, self.level = self.level, None
+            self._switch_off(self.forced)
+            self.smu.put_each(self.dialect.sensing(self.forced, four))
+            self.smu.put({":OUTP": True})
+            self.level, self.is_sensing = level, four
+
     def _setup(self) -> dict[str, Value]:
         """The settings that no shot changes."""
         forced, dialect = self.forced, self.dialect
@@ -117,7 +151,7 @@ class Output:
         return {
             ":SOUR:FUNC": forced,
             **dialect.plain_readings(forced),
-            **dialect.sensing(forced, self.terminal.remote_sense),
+            **dialect.sensing(forced, False),
             ":ROUT:TERM": self.settings.panel[:4].upper(),
             f":SOUR:{forced}:RANG": Range(self.source_range),
             f":SOUR:{forced}:RANG:AUTO": False,  # a change of range makes a glitch

@@ -13,8 +13,8 @@ from labrc.instrument import Finding
 from labrc_drivers.keithley2600.model import ANY_MODEL, CHANNELS, TspModel, TspWire, model_named
 from labrc_drivers.keithley2600.outputs import TspOutputs
 from labrc_drivers.keithley2600.settings import CYCLES, integration_of
-from labrc_drivers.keithley2600.sweeps import SweepTiming
-from labrc_drivers.smu import SmuSettings, SmuTerminal, SourceMeasureUnit, extremes
+from labrc_drivers.keithley2600.sweeps import MOST_READINGS, MOST_VALUES, SweepTiming
+from labrc_drivers.smu import Sampling, SmuSettings, SmuTerminal, SourceMeasureUnit, extremes
 from labrc_drivers.smu.findings import terminal_findings
 from labrc_drivers.visa import parse_identity
 
@@ -31,7 +31,7 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
 
     label = "2600B"
     model: TspModel = ANY_MODEL
-    abilities = Abilities(own_clock=True, forces_current=True, keeps_readings=True, diagnoses=True)
+    abilities = Abilities(own_clock=True, forces_current=True, keeps_readings=True, samples=True, diagnoses=True)
     _hertz = 50.0  # of the mains, until the instrument has been asked
 
     Settings = SmuSettings
@@ -70,6 +70,9 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
         wires = (TspWire(*entry, self.model) for entry in terminals.items())
         return TspOutputs(wires, self.model, self._hertz, self.clock)
 
+    def _sampling(self) -> Sampling:
+        return Sampling(_SHORTEST_STEP, _SHORTEST_STEP / 2, MOST_VALUES, MOST_READINGS)
+
     def _timing(self, track: Schedule) -> SweepTiming:
         if (aperture := integration_of(track, self._hertz)) * self._hertz > CYCLES[1] * (1 + 1e-9):
             raise Refused(
@@ -89,6 +92,7 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
             label=self.label,
             aperture=aperture,
             spare=self.settings.spare + auto_range * self.settings.ranging,
+            ranging=auto_range * self.settings.ranging,
             shortest_step=_SHORTEST_STEP,
             join=join + 0.002,
             quick_join=join,

@@ -7,6 +7,7 @@ A driver subclasses `Timing` (what fits into one start of the instrument), `Outp
 from labrc_drivers.smu.driver import SmuSettings, SmuTerminal, SourceMeasureUnit
 from labrc_drivers.smu.outputs import Outputs, confirm
 from labrc_drivers.smu.readings import Readings
+from labrc_drivers.smu.sampling import Sampling
 from labrc_drivers.smu.stretch import Stretch, Timing, microseconds
 from labrc_drivers.smu.wire import Model, Quantity, Wire, extremes
 
@@ -15,6 +16,7 @@ __all__ = [
     "Outputs",
     "Quantity",
     "Readings",
+    "Sampling",
     "SmuSettings",
     "SmuTerminal",
     "SourceMeasureUnit",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self
 
 from pydantic import Field, model_validator
@@ -16,7 +18,8 @@ from labrc_drivers.smu.outputs import Outputs, T
 from labrc_drivers.smu.planner import plan
 from labrc_drivers.smu.playback import Playback
 from labrc_drivers.smu.readings import Key
-from labrc_drivers.smu.sense_leads import start_sensing
+from labrc_drivers.smu.sampling import Sampling, plan_samples
+from labrc_drivers.smu.sense_leads import check_testable, try_sense_leads
 from labrc_drivers.smu.stretch import Timing
 from labrc_drivers.smu.wire import Model
 from labrc_drivers.visa import Link, LinkLost
@@ -45,10 +48,8 @@ class SmuTerminal(labrc.Terminal):
             raise ValueError(f"give a compliance in {self.compliance_unit}, as in compliance = 100e-6")
         if self.reader == self.instrument and (not self.reads_what_is_limited or self.gain != 1 or self.width != 1):
             raise ValueError("it reads the quantity that it does not force: remove quantity, gain and width")
-        if self.remote_sense and self.insulated:
-            raise ValueError("no compliance protects an insulator from an open sense lead: remove remote_sense")
-        if self.remote_sense and self.rest != 0:
-            raise ValueError("the sense leads are switched in at 0: give rest = 0, or remove remote_sense")
+        if self.remote_sense:
+            check_testable(self)
         return self
 
 
@@ -90,6 +91,12 @@ class SourceMeasureUnit(ABC, Generic[T]):
     def _outputs_for(self, smu: T, terminals: Mapping[str, labrc.Terminal]) -> Outputs[T]:
         """Ask for the `model`, and raise if it lacks a channel. It changes nothing in the instrument."""
 
+    @abstractmethod
+    def _sampling(self) -> Sampling: ...
+
+    def _plan(self, track: Schedule) -> Program:
+        return plan(track, self._timing(track))
+
     def _notes(self, track: Schedule) -> dict[str, Any]:
         """What else should be stored with this shot."""
         return {}
@@ -99,7 +106,10 @@ class SourceMeasureUnit(ABC, Generic[T]):
 
     def compile(self, track: Schedule) -> Program:
         self._check_wiring(track.terminals)
-        return plan(track, self._timing(track))
+        return plan_samples(track, self._sampling(), self._timing) if track.samples else self._plan(track)
+
+    def nearest_rate(self, rate: float, terminals: Mapping[str, labrc.Terminal], read: Sequence[str]) -> float:
+        return self._sampling().nearest_rate(rate)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         self._check_wiring(terminals)
@@ -126,13 +136,16 @@ class SourceMeasureUnit(ABC, Generic[T]):
     def arm(self, program: Program) -> None:
         if (outputs := self._outputs) is None:
             raise InstrumentError(f"The {self.label} {self.name!r} is not open, or has no terminal in this wiring.")
+        if program.track.samples:
+            program = replace(program.details, label=program.label)
         self._playback = None
         self._remember(None)
         for wire in outputs.wires:
             if getattr(wire.terminal, "remote_sense", False) and wire.name not in self._sensing:
                 levels, outputs.levels = outputs.levels, None
                 with self.link.talking() as smu:
-                    start_sensing(outputs, smu, wire)
+                    try_sense_leads(wire.name, wire.terminal, partial(outputs.spot, smu, wire))
+                    outputs.use_four_wires(smu, wire, True)
                 outputs.levels = levels
                 self._sensing.add(wire.name)
         self._playback = Playback(program, outputs, self.link, self.clock, self.settings.ranging, self._remember)

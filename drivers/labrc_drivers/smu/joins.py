@@ -12,7 +12,7 @@ from labrc_drivers.smu.stretch import Floats, Timing, microseconds
 
 LONG = 10  # joins. A level that lasts so many is hardly changed by one more
 SHARED = 2  # joins, for which one that `delays` has time, since another instrument may need the PC in it too
-_LONGEST_OVERSHOOT = 2.0  # s
+LONGEST_OVERSHOOT = 2.0  # s
 WAITING_SECONDS = 1.7  # of a reading for its stretch to end, so that it is stored within 2 s
 
 
@@ -47,7 +47,7 @@ def find_joins(
     and `to_fetch` asks for that wherever the steps are too short to hide one.
     """
     to_fetch = to_fetch and bool(track.guard) and not track.until
-    if not (track.compliance or track.until or to_fetch):
+    if timing.is_sampled or not (track.compliance or track.until or to_fetch):
         return [], 0.0
     read, room = track.measured & bool(track.read), timing.join + clearance(track)
     free = float(track.hold[read & track.exact].min(initial=np.inf)) - reading_step
@@ -129,9 +129,9 @@ class _Search:
             now = ends[row] - track.hold[row] * at_start
             if unjudged is None and track.measured[row] and not at_start:
                 unjudged = now
-            if unjudged is not None and now - unjudged > _LONGEST_OVERSHOOT:
+            if unjudged is not None and now - unjudged > LONGEST_OVERSHOOT:
                 raise Refused(
-                    f"This shot could not stop on its condition for over {_LONGEST_OVERSHOOT:g} s, since the "
+                    f"This shot could not stop on its condition for over {LONGEST_OVERSHOOT:g} s, since the "
                     "instrument only hands over readings between its pulses. Put a step at the baseline after the "
                     f"readings, or make the steps at least {self._roomy:.3g} s long."
                 )

@@ -42,6 +42,21 @@ def plan(track: Schedule, timing: Timing) -> Program:
     return program
 
 
+def plan_in_one_start(track: Schedule, timing: Timing) -> Program | None:
+    """With no join, or else with one before the return to the baseline, which a list that starts over cannot hold."""
+
+    def timeline(last_places: int, timing: Timing) -> Timeline:
+        line = Timeline(track, timing, may_pause=False, may_wait_away=True, may_delay=False)
+        line.harm[:-1] = np.inf
+        line.harm[-last_places:] = -1.0
+        return line
+
+    for last_places in (1, 2):
+        with suppress(Refused):
+            return _cut(track, timing, partial(timeline, last_places))
+    return None
+
+
 def added_seconds(program: Program) -> float:
     """By which it takes longer than its track."""
     return float(program.edge.sum() + program.hold.sum()) + program.overhead - program.track.seconds
@@ -107,7 +122,8 @@ def _add_reactions(program: Program, timeline: Timeline, entries: list[Entry]) -
         if len((stretch := entry.stretch).kept):
             left = stretch.seconds - stretch.reads[stretch.kept[0]] / 1e6 - timing.aperture
             left += 0.0 if entry is entries[-1] else timing.join
-            left = min(left, CONDITION_SECONDS + 2 * timing.join) if timing.streams else left
+            if timing.streams:
+                left = min(left, (CONDITION_SECONDS if timing.reads_trips else POLL_SECONDS) + 2 * timing.join)
             program.overshoot_seconds = max(program.overshoot_seconds, float(left))
     if timing.reads_trips:
         program.blind = np.bincount(timeline.rows[timeline.is_reading], minlength=len(track)) == 0

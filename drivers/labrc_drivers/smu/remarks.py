@@ -30,7 +30,7 @@ def remarks_on(track: Schedule, plan: Plan) -> dict[str, str]:
     waits = (each.seconds - each.reads[each.kept[0]] / 1e6 - timing.aperture for each in stretches if len(each.kept))
     if not timing.streams and (longest := float(max(waits, default=0.0))) + timing.quick_join > _PROMPT_SECONDS:
         limited = [name for name in track.moving if track.terminals[name].max_away]
-        cause = f"the level on {' and '.join(limited)} ends on its timer" if limited else "no pulse is cut"
+        cause = f"the level on {' and '.join(limited)} ends on its timer" if limited else "no pulse or sample is cut"
         remarks[WAITING] = f"may wait in the {timing.label} for {format_duration(longest)}, so that {cause}"
     if early := max(each.early for each in stretches):
         remarks[EARLY] = (

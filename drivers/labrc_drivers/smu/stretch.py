@@ -67,18 +67,21 @@ class Timing:
     """The seconds that an instrument needs for one track, and what it can play without the PC.
 
     spare:       how long before its step's end a reading ends.
+    ranging:     how much of that is for a range that may change.
     join:        enough to fetch the readings of one stretch, load a few new levels and start again.
     quick_join:  the same if nothing has to be loaded.
     streams:     it hands over readings while it plays. If not, stretches are kept short.
     reads_trips: it also watches for trips by readings of their own. If not, the PC asks whether it is in compliance.
     one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
     slow_step:   a sweep with such steps waits after each for its condition to be judged.
+    is_sampled:  the steps are samples, which no condition may hold up.
     remedy:      what a user can do about steps that fit into no stretch.
     """
 
     label: str
     aperture: float
     spare: float
+    ranging: float = 0.0
     shortest_step: float
     join: float
     quick_join: float
@@ -86,6 +89,7 @@ class Timing:
     reads_trips: bool = False
     one_timer: bool = False
     slow_step: float = 0.05
+    is_sampled: bool = False
     remedy: str = "Choose lengths that are multiples of a longer time"
 
     @property

@@ -101,6 +101,10 @@ class Keithley2400(SourceMeter):
         self._reset_lists()
 
     @property
+    def has_four_wires(self) -> bool:
+        return bool(self.state["four_wire"])
+
+    @property
     def conversion_seconds(self) -> float:
         """Auto-zero measures its zero and its reference beside each reading."""
         state = self.state

@@ -111,6 +111,10 @@ class Keithley2450(SourceMeter):
         super().end_sweep()
 
     @property
+    def has_four_wires(self) -> bool:
+        return bool(self.state[f"{self.state['measured']}.four_wire"])
+
+    @property
     def conversion_seconds(self) -> float:
         """Auto-zero adds two conversions, and source read-back measures the source beside each reading."""
         state, key = self.state, self.state["measured"]

@@ -56,6 +56,13 @@ class SourceMeter(ScpiInstrument):
         self._ranging_is_slow = hasattr(settings, "ranging") and emulation.assumes(
             "ranging_is_slow", "On a 2400 or 2450, a reading that changes its automatic range takes 40 ms longer."
         )
+        self._emulation, self._sense_is_open = emulation, False
+        self._runs_away = emulation.assumes(
+            "open_sense_runs_away",
+            "With four wires and an open sense lead, a 2400 or 2450 sees 0 V: a voltage source goes to the end of its "
+            "range, and a current source has no voltage limit.",
+        )
+        emulation.offer("open_sense")
         self.declare(emulation)
         self._declare_shared()
         self.state["stands_at"] = None
@@ -68,6 +75,10 @@ class SourceMeter(ScpiInstrument):
 
     @property
     def conversion_seconds(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def has_four_wires(self) -> bool:
         raise NotImplementedError
 
     @property
@@ -88,6 +99,9 @@ class SourceMeter(ScpiInstrument):
     def catch_up(self) -> None:
         if self.sweep_ends is not None and self.sweep_ends <= self.clock.now():
             self.end_sweep()
+        if self._emulation.strikes("open_sense") and self._runs_away:
+            self._sense_is_open = True
+            self.changed()
 
     def busy_until(self) -> float:
         return -math.inf if self.sweep_ends is None else self.sweep_ends
@@ -160,11 +174,21 @@ class SourceMeter(ScpiInstrument):
     @property
     def _source(self) -> tuple[float, float, bool, bool]:
         level = self._setting if self.state["stands_at"] is None else self.state["stands_at"]
-        return level, self.limit, self.state["function"] == "CURR", self.state["on"] and self._is_wired
+        limit, forces_current = self.limit, self.state["function"] == "CURR"
+        if self._is_blind and forces_current:
+            limit = MOST["VOLT"]
+        elif self._is_blind:
+            level = float(np.sign(level)) * REACH * self.state["VOLT.source_range"]
+        return level, limit, forces_current, self.state["on"] and self._is_wired
+
+    @property
+    def _is_blind(self) -> bool:
+        return self._sense_is_open and self.has_four_wires
 
     def _now(self) -> Reading:
         if self._is_wired or not self.state["on"]:
-            return self.circuit.measure([self.line])[0]
+            reading = self.circuit.measure([self.line])[0]
+            return reading._replace(volts=0.0) if self._is_blind else reading
         if self.state["function"] == "VOLT":  # nothing is connected to this panel
             return Reading(self._setting, 0.0, self._setting, False)
         return Reading(float(np.sign(self._setting)) * self.limit, 0.0, self._setting, self._setting != 0)
