@@ -24,7 +24,7 @@ TICK = 1e-6
 
 
 class TestContract(Contract):
-    bench, emulate, cannot = template(), True, ()
+    bench, emulate, cannot, sim = template(), True, (), {"formed": True}
 
 
 class TestContractWithNothingAssumed(Contract):

@@ -1,6 +1,7 @@
 """The PANI and Keithley 2400 templates, as an operator might edit them."""
 
 import tomllib
+from importlib import resources
 from pathlib import Path
 
 import tomli_w
@@ -40,8 +41,9 @@ def stop_at(bench, seconds):
 
 def single_memristor(driver, name="top", *edits):
     """A bench file with one PANI memristor on one source-measure unit, or on a simulated one."""
-    text = registry.read_toml("templates", driver if driver in registry.entries("templates") else "memristor")
-    bench, usual = tomllib.loads(text), tomllib.loads(registry.read_toml("templates", "memristor"))
+    own = resources.files("labrc_drivers.templates").joinpath("pani-memristor.toml").read_text("utf-8")
+    text = registry.read_toml("templates", driver) if driver in registry.entries("templates") else own
+    bench, usual = tomllib.loads(text), tomllib.loads(own)
     (terminal,) = bench["terminals"].values()
     terminal |= {key: usual["terminals"]["top"][key] for key in ("range", "rest", "compliance", "settle")}
     if driver == "simulated":

@@ -36,7 +36,7 @@ def template():
 def transistor():
     """The template, changed as its comment says."""
     head, gate = template().replace("terminals.top", "terminals.drain").split("# [terminals.gate]")
-    return f"{head}[terminals.gate]" + re.sub(r"(?m)^# (?=\w+ =)", "", gate).replace('"memristor"', '"sefet"')
+    return f"{head}[terminals.gate]" + re.sub(r"(?m)^# (?=\w+ =)", "", gate).replace('"rram"', '"sefet"')
 
 
 @contextmanager
