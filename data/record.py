@@ -1,5 +1,6 @@
-"""Record the runs in replay/ anew: `python data/record.py`."""
+"""Record the runs in replay/ anew: `python data/record.py [BENCH]...`."""
 
+import sys
 from pathlib import Path
 
 import labrc
@@ -10,10 +11,15 @@ RUNS = {
     "sim-pani": ("pani-program", {}),
     "sim-duffing": ("parity", {"train_bits": 20, "test_bits": 20, "washout": 7, "frames": 1, "read": "envelope"}),
     "sim-nanowire": ("logic-gates", {"steps": 40}),
+    "sim-dnpu-network": ("dnpu-gate", {"device": "e", "fresh_sweeps": 20}),
+    "sim-rram": ("forming", {"step": 0.1}),
+    "sim-cryostat": ("iv-sweep", {"points": 11, "set": "T=290"}),
+    "sim-dipstick": ("monitor", {"duration": 5, "interval": 0.5, "when": "T<290"}),
 }
 
 if __name__ == "__main__":
-    for bench, (procedure, parameters) in RUNS.items():
+    for bench in sys.argv[1:] or RUNS:
+        procedure, parameters = RUNS[bench]
         path = Path(__file__).parent / "replay" / f"{bench}.h5"
         path.unlink(missing_ok=True)
         print(labrc.run(procedure, bench=bench, out=path, seed=0, **parameters))

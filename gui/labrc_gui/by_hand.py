@@ -19,6 +19,8 @@ class ByHand(labrc.Procedure):
     The shots are short, since some instruments give no reading until a shot has ended.
     """
 
+    several_devices = True
+
     terminals = labrc.NamesParameter("Terminals to set", default="")
     levels = labrc.NumbersParameter("Their levels", units=VOLTS_OR_AMPERES, default="")
     read = labrc.NamesParameter("Terminals to read", default="")

@@ -52,6 +52,8 @@ class RunSettings(QWidget):
         )
         self.set_points = _line("T=80", "Set points of the environment. The run begins once they are stable.")
         self.wiring, self.pace = combo([_ANY_WIRING]), combo(list(PACES))
+        self.device = combo([])
+        self.device.setToolTip("The device to work on. The others stay at rest.")
         self.pace.setToolTip("Slows a simulation down so that you can watch it. The readings are the same.")
         self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
         for key, line in self._kept.items():
@@ -72,18 +74,22 @@ class RunSettings(QWidget):
             ("Pac&e", self.pace, 3, 3, 1),
             ("&Hold", self.hold, 4, 0, 2),
             ("Set", self.set_points, 4, 3, 1),
+            ("Device", self.device, 5, 0, 2),
         ]
         for text, widget, top, left, width in places:
             grid.addWidget(label := QLabel(text), top, left)
             grid.addWidget(widget, top, left + 1, 1, width)
             label.setBuddy(widget)
+            if widget is self.device:
+                self._device_label = label
             if widget is self.folder:
                 grid.addWidget(button("…", self._browse, about="Choose a folder"), top, 2)
         for line in (*self._kept.values(), self.seed, self.sim, self.hold, self.set_points):
             line.textChanged.connect(self._edited)
-        for box in (self.wiring, self.pace):
+        for box in (self.wiring, self.pace, self.device):
             box.currentTextChanged.connect(self._edited)
         bench.changed.connect(self._bench_changed)
+        self._offer_devices([])
 
     def keys(self, *, pymeasure_hosted: bool = False) -> dict[str, Any]:
         """Those of a `RunStep`, or `Refused`. An ordinary PyMeasure procedure takes no bench."""
@@ -107,9 +113,10 @@ class RunSettings(QWidget):
 
     @property
     def held(self) -> dict[str, str]:
-        """The fields Hold and Set as parameters of a run, where they are filled in and can be used."""
+        """The fields Hold, Set and Device as parameters of a run, where they are filled in and can be used."""
         lines = {"hold": self.hold, "set": self.set_points}
-        return {name: line.text().strip() for name, line in lines.items() if line.text().strip() and line.isEnabled()}
+        texts = {name: line.text().strip() for name, line in lines.items() if line.isEnabled()}
+        return {name: text for name, text in (texts | {"bench_device": self.device.currentText()}).items() if text}
 
     def fill(self, facts: Mapping[str, Any]) -> None:
         """From a run, apart from its seed and its sample, which may no longer be the one that is mounted."""
@@ -117,6 +124,7 @@ class RunSettings(QWidget):
 
         self.hold.setText(value_as_text(facts.get("hold") or {}))
         self.set_points.setText(value_as_text(facts.get("set") or {}))
+        self.device.setCurrentText(facts.get("device") or "")
         values = facts.get("sim") or {}
         texts = [
             value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values.values()
@@ -137,8 +145,15 @@ class RunSettings(QWidget):
         self.wiring.setEnabled(len(wirings) > 1)
         quantities = self._bench.file.environment.quantities.values() if self._bench.file else ()
         self.set_points.setEnabled(any(quantity.has_set_point for quantity in quantities))
+        self._offer_devices(self._bench.file.devices if self._bench.file else [])
         self.pace.setEnabled(self._bench.kind == "simulated")
         self.sim.setEnabled(self._bench.kind in ("simulated", "emulated"))
+
+    def _offer_devices(self, names: list[str]) -> None:
+        self.device.clear()
+        self.device.addItems(names if len(names) > 1 else [])
+        for widget in (self.device, self._device_label):
+            widget.setVisible(len(names) > 1)
 
     def _browse(self) -> None:
         choose_file(self, "Folder for runs", self._preferences.folder, lambda path: self.folder.setText(str(path)))

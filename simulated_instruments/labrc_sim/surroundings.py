@@ -45,7 +45,9 @@ class Course:
     def goal_at(self, seconds: ArrayLike) -> Any:
         if not self.ramp_seconds:
             return np.full(np.shape(seconds), self.target)
-        return np.interp(np.asarray(seconds, float), [self.since, self.since + self.ramp_seconds], [self.goal, self.target])
+        return np.interp(
+            np.asarray(seconds, float), [self.since, self.since + self.ramp_seconds], [self.goal, self.target]
+        )
 
     def at(self, seconds: ArrayLike) -> Any:
         if not self.lag:

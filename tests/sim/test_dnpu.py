@@ -49,6 +49,7 @@ def test_current_is_conserved_and_the_device_gives_no_power(settings):
 def test_the_kernel_solves_the_equations_of_the_model():
     sample, volts = device(), 0.1 * random_volts(2)
     eps, gating, coulomb, hops, leads, scale = sample._network
+    eps, coulomb = eps / sample._kt, coulomb / sample._kt
     for v, expected in zip(volts / sample._kt, currents(sample, volts), strict=True):
 
         def flows(n, v=v):
