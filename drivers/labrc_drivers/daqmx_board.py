@@ -70,7 +70,10 @@ class Board:
         for name, terminal in terminals.items():
             drive, read = channels_of(self.name, terminal)
             if drive or (read and not re.fullmatch(r"ai\d+", read)):
-                raise Refused(f'Terminal {name!r}: {self.name!r} drives nothing, and reads inputs such as "ai0".')
+                raise Refused(
+                    f'Terminal {name!r}: {self.name!r} drives nothing, and reads inputs such as "ai0". For a card '
+                    'that plays waveforms, give it driver = "daq".'
+                )
             if self.settings.lines and (terminal.route == settings.idle or (terminal.route or 0) >= codes):
                 raise Refused(
                     f"Terminal {name!r} has route {terminal.route}. Give a code from 0 to {codes - 1} that is not the "
@@ -95,6 +98,12 @@ class Board:
         if (seconds := max(map(self._sample_count, senses)) / self.settings.rate) > LONGEST_READING:
             raise Refused(f"{self.name!r} averages for at most {LONGEST_READING:g} s. Shorten the integration time.")
         return seconds + self.latency
+
+    def check_installed(self) -> None:
+        from nidaqmx.system import Device
+
+        with self._explained():
+            _ = Device(self.settings.device).product_type
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
         import nidaqmx

@@ -70,6 +70,7 @@ def check_bench(
     try:
         with opened.open(Session(control=control, owner="labrc bench check")):
             report.facts["instruments"] = opened.identities
+            report.facts["simulated"] |= _reads_a_test_pattern(opened)
             for finding in _examine(opened):
                 report.findings.append(finding)  # one by one, so that a failure keeps those before it
     except (InstrumentError, Refused) as error:
@@ -92,4 +93,13 @@ def _examine(bench: Bench) -> Iterator[Finding]:
         except Tripped as missing:
             yield Finding(name, "problem", str(missing))
             return
-    yield from Prober(bench).findings()
+    if _reads_a_test_pattern(bench):
+        text = "Its maker's software simulates an instrument, whose readings are a test pattern. No terminal is probed."
+        yield Finding(bench.name, "note", text)
+    else:
+        yield from Prober(bench).findings()
+
+
+def _reads_a_test_pattern(bench: Bench) -> bool:
+    """As a device does that is simulated in NI MAX."""
+    return bench.rack.has_hardware and any(identity.get("simulated") for identity in bench.identities.values())

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from labrc import registry
 from labrc.common.clock import VirtualClock
@@ -38,6 +38,9 @@ class EmulationSettings(Settings):
 
     realtime: bool = Field(False, description="Run on wall time, in place of as fast as possible.")
     inject: str = Field("", description="Faults of the instruments, as in `unplug@2.5,...`, in bench seconds.")
+    noise_density: NonNegativeFloat = Field(
+        0.0, description="White noise at each input of a DAQ that reads a terminal, one-sided, in V/√Hz at that input."
+    )
     rule_out: str = Field(
         "",
         description="Where a maker's manual leaves a behaviour open, the emulator takes the less convenient reading. "

@@ -6,7 +6,7 @@ import pytest
 from labrc import registry
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.checkup import check_bench
-from labrc_sim.emulators.daqmx import inputs
+from labrc_sim.emulators.daqmx import converters
 from labrc_sim.specimen import Specimen
 from support.cdaq import assert_safe, bench_file, emulated
 
@@ -63,14 +63,8 @@ def test_saturation_and_trips():
 
 
 def test_a_lag_that_the_module_does_not_report_is_measured_and_can_be_set(monkeypatch):
-    plain = inputs.Inputs._filter
-
-    def late(self, volts, delay):
-        queue = [*(getattr(self, "queue", []) if self._fetched else [volts[0]] * 8), *plain(self, volts, delay)]
-        self.queue = queue[len(volts) :]
-        return inputs.np.array(queue[: len(volts)])
-
-    monkeypatch.setattr(inputs.Inputs, "_filter", late)
+    plain = converters._filter_weights
+    monkeypatch.setattr(converters, "_filter_weights", lambda *filter: [0.0] * 8 + list(plain(*filter)))
     assert "Set lag = 0.0009" in problems()["daq"]
     assert not problems(("rate = 10000", "rate = 10000\nlag = 0.00095"), ("settle = 0.002", "settle = 0.0"))
 

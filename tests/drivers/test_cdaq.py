@@ -129,7 +129,7 @@ def test_an_exception_in_the_middle_of_a_shot_ends_at_rest():
         ("stall", "sample clock stopped", True),
         ("stall", "sample clock stopped", False),
         ("dropout", "no longer answers", True),
-        ("loose-wire", "'e0' was set to .* ai0 reads back", True),
+        ("loose-wire", "'e0' was set to .*/ai0 reads back", True),
     ],
 )
 def test_a_fault_fails_the_shot_passes_no_false_data_and_ends_at_rest(fault, message, readback):
@@ -167,17 +167,14 @@ def test_after_a_pulled_cable_the_next_open_says_so_and_parks_first(caplog):
 
 
 @pytest.mark.parametrize(
-    ("edit", "inject", "message"),
+    ("inject", "message"),
     [
-        (('drive = "ao5"', 'drive = "ao16"'), "", r"cDAQ1Mod1/ao16 \(terminal 'e5'\): it has no such channel"),
-        (('read = "ai3"', "read = 23"), "", r"cDAQ1Mod2/ai23 \(terminal 'e3'\): it has no such channel"),
-        (("", ""), "missing", r"\(terminal 'e0'\): NI-DAQmx knows no such device.*it finds cDAQ1Mod1, cDAQ1Mod2"),
-        (("", ""), "reserved", "another program has reserved it"),
-        (("rate = 10000", "rate = 20000"), "", "Maximum: 10000"),
+        ("missing", r"\(terminal 'e0'\): NI-DAQmx knows no such device.*it finds cDAQ1Mod1, cDAQ1Mod2"),
+        ("reserved", "another program has reserved it"),
     ],
 )
-def test_errors_on_opening_name_the_terminal_and_the_remedy(edit, inject, message):
-    with pytest.raises(InstrumentError, match=message) as caught, emulated(edit, inject=inject):
+def test_errors_on_opening_name_the_terminal_and_the_remedy(inject, message):
+    with pytest.raises(InstrumentError, match=message) as caught, emulated(inject=inject):
         pass
     assert "\n" not in str(caught.value)
 
@@ -203,6 +200,9 @@ def test_no_ni_driver(monkeypatch):
         (("full_scale = 400e-9", ""), "give full_scale"),
         (('drive = "ao5"', 'drive = "ai5"'), 'such as "ao3"'),
         (('drive = "ao5"', 'drive = "AO4"'), "ao4 is wired to both terminal 'e4' and terminal 'e5'"),
+        (('drive = "ao5"', 'drive = "ao16"'), r"cDAQ1Mod1/ao16 \(terminal 'e5'\): it has no such channel"),
+        (('read = "ai3"', "read = 23"), r"cDAQ1Mod2/ai23 \(terminal 'e3'\): it has no such channel"),
+        (("rate = 10000", "rate = 20000"), "Set rate = 10000 or less"),
         (("probe = 0.3", "compliance = 1e-6"), "cannot limit their current"),
     ],
 )

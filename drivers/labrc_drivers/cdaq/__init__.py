@@ -1,4 +1,4 @@
-"""An NI CompactDAQ chassis with one analog output and one analog input module, such as the NI-9264 and the NI-9202."""
+"""NI-DAQmx hardware on one sample clock: the C Series modules of a CompactDAQ chassis, or an M or X Series card."""
 
 from labrc_drivers.cdaq.driver import CompactDAQ
 

@@ -1,75 +1,87 @@
-"""What the modules say of themselves, and the cDAQ's part of `labrc bench check`."""
+"""What the devices say of themselves, and this driver's part of `labrc bench check`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
-import nidaqmx
 import numpy as np
-from nidaqmx.system import Device, System
+from nidaqmx.system import System
 
 from labrc.common import Clock
 from labrc.instrument import Finding
-from labrc_drivers.cdaq.settings import Settings
-from labrc_drivers.cdaq.tasks import PULSE_SAMPLES, Channels, Stream
+from labrc_drivers.cdaq.cards import ask, model_number
+from labrc_drivers.cdaq.channels import SETTLING_SECONDS_PER_OHM, Channels, Devices, by_device
+from labrc_drivers.cdaq.stream import PULSE_SAMPLES, Stream
 from labrc_drivers.daqmx_errors import explained
 
 
-def identify(settings: Settings) -> dict[str, Any]:
-    def describe(name: str) -> dict[str, Any]:
-        device = Device(name)
-        return {"name": name, "model": _ask(lambda: device.product_type), "serial": _ask(lambda: device.serial_num)}
-
-    outputs, inputs = describe(settings.outputs), describe(settings.inputs)
-    version = _ask(lambda: ".".join(map(str, System.local().driver_version)))
-    return {
-        "model": f"{outputs['model']} and {inputs['model']}",
-        "outputs": outputs,
-        "inputs": inputs,
-        "daqmx": version,
-    }
+def identify(devices: Devices) -> dict[str, Any]:
+    """The modules that the bench file calls `outputs` and `inputs` are under those keys, and others by name."""
+    roles = {devices.default("ai"): "inputs", devices.default("ao"): "outputs"} if not devices.settings.device else {}
+    identity: dict[str, Any] = {"model": " and ".join(card.model for card in devices.cards.values())}
+    for name, card in devices.cards.items():
+        found = {"name": name, "model": card.model} | ({} if card.serial is None else {"serial": card.serial})
+        place = identity if name in roles else identity.setdefault("devices", {})
+        place[roles.get(name, name)] = found
+    identity["simulated"] = any(card.simulated for card in devices.cards.values())
+    return identity | {"daqmx": ask(lambda: ".".join(map(str, System.local().driver_version)))}
 
 
 def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
-    settings, rate = channels.settings, stream.timing.rate
-    ranges = _ask(lambda: Device(settings.outputs).ao_voltage_rngs)
-    for key, terminal in channels.driven.items():
-        if ranges and not min(ranges) <= terminal.span[0] <= terminal.span[1] <= max(ranges):
-            text = f"Its range is beyond the {min(ranges):g} to {max(ranges):g} V of {settings.outputs}. Narrow it."
-            yield Finding(key, "problem", text)
+    settings, rate, devices = channels.settings, stream.timing.rate, channels.devices
+    for device, stated in devices.stated_models.items():
+        if model_number(stated) != model_number(found := devices.cards[device].model):
+            text = f"{device} is a {found}, and the file says {stated}. Correct `model`, on which a dry run relies."
+            yield Finding(name, "problem", text)
     if math.isclose(rate, settings.rate):
         yield Finding(name, "ok", f"It has the rate and the channels of the file: {rate:g} samples a second.")
     else:
         yield Finding(
-            name, "note", f"It runs at {rate:g} samples a second, not {settings.rate:g}. Set rate = {rate:g}."
+            name, "note", f"It runs at {rate:g} samples a second, not {settings.rate:g}. Set rate = {rate:.7g}."
         )
     if not stream.shared:
         yield Finding(name, "note", "The outputs cannot share the inputs' clock, so long shots get margins for drift.")
-    if unwired := [key for key, terminal in channels.driven.items() if not terminal.readback]:
+    if unwired := [
+        key
+        for key, output in channels.output_of.items()
+        if key not in channels.readback_of and not devices.card(output).internal_readback
+    ]:
         text = f"{', '.join(unwired)}: no read-back wire, so parking after a crash may begin with a step."
         yield Finding(name, "note", text)
-    if settings.loopback:
+    yield from _ghosting(name, channels, stream)
+    if channels.loopback and not devices.card(channels.loopback[1]).simulated:
         with explained(channels.modules):
             yield from _loop_back(name, channels, stream, clock)
-    if not stream.lag_is_known:
-        yield Finding(name, "problem", unknown_lag(name, settings))
+    if stream.unknown_lag:
+        yield Finding(name, "problem", unknown_lag(name, stream))
 
 
-def unknown_lag(name: str, settings: Settings) -> str:
+def unknown_lag(name: str, stream: Stream) -> str:
     return (
-        f"{settings.inputs} does not report its filter delay, so a reading could belong to the step before. Fit a "
-        f"loop-back wire and name it in `loopback`, or give `lag` in [instruments.{name}]: the input delay from the "
-        "module's data sheet, in seconds, which is 0 for a module with no filter."
+        f"{' and '.join(stream.unknown_lag)} does not report its filter delay, so a reading could belong to the step "
+        f"before. Fit a loop-back wire to it and name that in `loopback`, or give `lag` in [instruments.{name}]: the "
+        "input delay from the module's data sheet, in seconds, which is 0 for a module with no filter."
     )
+
+
+def _ghosting(name: str, channels: Channels, stream: Stream) -> Iterator[Finding]:
+    for device, own in by_device(stream.scan.inputs).items():
+        if channels.devices.cards[device].shared_rate and len(own) > 1:
+            seconds = (stream.lags[own[-2]] - stream.lags[own[-1]]) / stream.timing.rate
+            unstated = any(channels.inputs[channel].resistance is None for channel in own)
+            text = (
+                f"The {len(own)} inputs of {device} are converted {seconds * 1e6:.3g} µs apart, which is free of "
+                f"ghosting for sources of up to {seconds / SETTLING_SECONDS_PER_OHM / 1e3:.3g} kΩ."
+            )
+            advice = " Give each terminal that is read its `source_resistance`, to have that enforced."
+            yield Finding(name, "note" if unstated else "ok", text + advice * unstated)
 
 
 def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
     """Two pulses, since samples left in the queue by one shot would make the next one late."""
-    assert channels.settings.loopback
-    (output, wire), timing = channels.settings.loopback, stream.timing
+    (output, wire), timing = channels.loopback, stream.timing
     lags, overheads = [], []
     for _ in range(2):
         start = clock.now()
@@ -91,10 +103,3 @@ def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> I
         yield Finding(name, "ok", said, values)
     else:
         yield Finding(name, "problem", f"{said} Set lag = {values['lag']:.3g} in [instruments.{name}].", values)
-
-
-def _ask(question: Callable[[], Any]) -> Any:
-    """Not every module has every property."""
-    with suppress(nidaqmx.DaqError):
-        return question()
-    return None

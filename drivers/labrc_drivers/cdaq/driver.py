@@ -1,93 +1,148 @@
-"""The CompactDAQ as an instrument. It never resets a module, since that is an unramped step to 0 V."""
+"""A chassis or a card as an instrument. It never resets a device, since that is an unramped step to 0 V."""
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labrc import Abilities, InstrumentError, Program, Progress, Refused, Schedule, Setup
+from labrc import Abilities, Program, Progress, Refused, Schedule, Setup
 from labrc.instrument import Finding, ramp
 from labrc.shot import Levels
-from labrc_drivers.cdaq import settings
+from labrc_drivers.cdaq import rates, settings
+from labrc_drivers.cdaq.cards import from_device
+from labrc_drivers.cdaq.channels import Channels, Devices, Scan, by_device
 from labrc_drivers.cdaq.last_levels import LastLevels
 from labrc_drivers.cdaq.playback import Playback, fetch_interval
+from labrc_drivers.cdaq.sampled_playback import SampledPlayback
+from labrc_drivers.cdaq.step_playback import StepPlayback
 from labrc_drivers.cdaq.waveform import LATE_SECONDS, Timing, Waveform
 from labrc_drivers.daqmx_errors import explained
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.tasks import Channels, Stream
+    from labrc_drivers.cdaq.stream import Stream
 
 PARK_STEP = 0.005  # V and s: the coarsest stairs of a slow ramp that the PC times
 LARGEST_PARK_STEP = 0.05  # V, however fast the slew limit
 STAIR_WRITE_SECONDS = 0.002  # that setting one stair is taken to cost
+FASTEST_RATE = 1e7  # samples a second, beyond any of these devices
+
+log = logging.getLogger("labrc.cdaq")
 
 
 class CompactDAQ:
-    """An analog output and an analog input module in one CompactDAQ chassis, on one sample clock."""
+    """The analog outputs and inputs of one chassis or one card, on one sample clock."""
 
     Settings = settings.Settings
     Terminal = settings.Terminal
-    abilities = Abilities(own_clock=True, diagnoses=True)
+    abilities = Abilities(own_clock=True, diagnoses=True, samples=True)
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.settings: settings.Settings = setup.settings
         # Other instruments cannot be nearer to it than its own ticks are to each other.
         self.abilities = replace(self.abilities, start_seconds=max(Abilities.start_seconds, 2 / self.settings.rate))
-        self.resources = (self.settings.outputs, self.settings.inputs)
-        self._timing = Timing(self.settings.rate, delay=1.5)  # an estimate, until the module has been asked
-        self._channels: Channels | None = None
+        self._devices = Devices(setup)
+        self.resources = tuple(self._devices.cards)
+        self._timing: Timing | None = None  # of shots of steps, once the devices have been asked
+        self._channels: Channels | None = None  # while it is open
         self._stream: Stream | None = None
         self._playback: Playback | None = None
-        self._measured_lag: float | None = None
+        self._measured_lags: dict[float, float | None] = {}  # by rate
+        self._needs_loopback = False  # whether only the loop-back wire can tell the lag at a new rate
+        self._nearest_rates: dict[tuple[float, Scan], float] = {}  # that the devices have told
 
     def compile(self, track: Schedule) -> Program:
-        settings.users_of(self._setup.name, self.settings, track.terminals)
-        wave = Waveform(track, self._timing)
-        late = fetch_interval(track) + LATE_SECONDS + self._timing.noticed_after / self._timing.rate
+        channels = self._channels_of(track.terminals)
+        timing = self._step_timing(channels)
+        wave = None if track.samples else Waveform(track, timing)
+        rate = track.samples.rate if track.samples else timing.rate
+        late = fetch_interval(track) + LATE_SECONDS + timing.noticed_after / rate
         return Program(
             track,
             track.edge,
-            wave.hold,
+            wave.hold if wave else track.hold,
             self.settings.overhead,
             trip_seconds=late,
-            blind=wave.blind,
+            blind=wave.blind if wave else False,
             overshoot_seconds=late,
             standstill_seconds=self._standstill_seconds(track) if track.until else 0.0,
             details=wave,
         )
 
+    def nearest_rate(self, rate: float, terminals: Mapping[str, Any], read: Sequence[str]) -> float:
+        """From the data sheets until it is open, and then from the devices."""
+        channels = self._channels_of(terminals)
+        scan = channels.scan_for_samples(math.inf, read, (), loopback=False)
+        fastest, _ = channels.fastest_rate(scan.inputs, channels.outputs)
+        if rate > FASTEST_RATE and fastest == math.inf:  # nothing is known of the devices but the file's rate
+            return self.settings.rate
+        if channels is not self._channels:
+            found = rates.nearest(rate, fastest, rates.from_data_sheets(list(map(self._devices.card, scan.inputs))))
+        elif (found := self._nearest_rates.get((rate, scan))) is None:
+            from labrc_drivers.cdaq.tasks import rates_of
+
+            with rates_of(channels, scan.inputs) as round_up:
+                found = rates.nearest(rate, fastest, round_up)
+        if found is None:
+            raise Refused(
+                f"{channels.modules} have no sample rate at which they can read {', '.join(read)} together. Read fewer "
+                "terminals in one shot."
+            )
+        if channels is self._channels:
+            self._nearest_rates[rate, scan] = found
+        return found
+
+    def check_installed(self) -> None:
+        from nidaqmx.system import Device
+
+        for name in self.resources:
+            with explained(name):
+                _ = Device(name).product_type
+
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
         from labrc_drivers.cdaq.checks import identify
-        from labrc_drivers.cdaq.tasks import Channels
 
-        with explained(self.settings.outputs):
-            identity = identify(self.settings)
-        if identity["outputs"]["serial"] is not None:
-            self._setup.confirm_identity({"outputs": identity["outputs"]})
-        self._last, self._measured_lag = LastLevels(self._setup), None
-        self._channels = channels = Channels(self._setup.name, self.settings, terminals)
+        devices = self._devices
+        with explained(" and ".join(devices.cards)):
+            # One that does not answer fails when it is used. Until then, the others can be parked.
+            devices.cards |= {name: card for name in devices.cards if (card := from_device(name))}
+            identity = identify(devices)
+        self._setup.confirm_identity(identity)
+        if identity["simulated"]:
+            log.warning("%r is simulated in NI MAX: its readings are a test pattern.", self._setup.name)
+        channels = Channels(devices, terminals)
+        self._last = LastLevels(self._setup, by_device(channels.outputs))
+        self._channels, self._measured_lags, self._nearest_rates = channels, {}, {}
         self._ramp(channels, channels.rests)
-        return self._connected(channels, channels.rests).facts | identify(self.settings)
+        facts = self._connected(channels, channels.scan_for_steps(), channels.rests).facts
+        self._needs_loopback = facts["filter_delay"] is None and self.settings.lag is None
+        return facts | identity
 
     def arm(self, program: Program) -> None:
         if not (channels := self._channels):
-            raise Refused("The cDAQ is not open.")
+            raise Refused(f"Instrument {self._setup.name!r} is not open.")
         track, self._playback = program.track, None
         start = dict(zip(track.driven, track.start.tolist(), strict=True))
         self.park(start)  # the first sample must be no step, whatever has happened since the last shot
-        stream = self._connected(channels, channels.levels_at(start))
-        if not stream.lag_is_known:  # not in `open`, which a rescue needs to succeed
+        if samples := track.samples:
+            scan = channels.scan_for_samples(samples.rate, track.read, track.moving, loopback=self._needs_loopback)
+        else:
+            scan = channels.scan_for_steps()
+        stream = self._connected(channels, scan, channels.levels_at(start))
+        if stream.unknown_lag:  # not in `open`, which a rescue needs to succeed
             from labrc_drivers.cdaq.checks import unknown_lag
 
-            raise Refused(unknown_lag(self._setup.name, self.settings))
-        wave = program.details if program.details.timing == stream.timing else Waveform(track, stream.timing)
-        self._playback = Playback(wave, channels, stream, self._last, self._setup.clock)
+            raise Refused(unknown_lag(self._setup.name, stream))
+        if samples:
+            self._playback = SampledPlayback(track, channels, stream, self._last, self._setup.clock)
+        else:
+            wave = program.details if program.details.timing == stream.timing else Waveform(track, stream.timing)
+            self._playback = StepPlayback(wave, channels, stream, self._last, self._setup.clock)
         self._playback.arm()
 
     def start(self, leader: float | None) -> float:
@@ -119,15 +174,31 @@ class CompactDAQ:
 
         channels = self._channels
         assert channels
-        return diagnose(self._setup.name, channels, self._connected(channels, channels.rests), self._setup.clock)
+        stream = self._connected(channels, channels.scan_for_steps(), channels.rests)
+        return diagnose(self._setup.name, channels, stream, self._setup.clock)
 
-    def _connected(self, channels: Channels, levels: Mapping[str, float]) -> Stream:
+    def _channels_of(self, terminals: Mapping[str, Any]) -> Channels:
+        open_ones = self._channels
+        return open_ones if open_ones and open_ones.terminals == terminals else Channels(self._devices, terminals)
+
+    def _step_timing(self, channels: Channels) -> Timing:
+        """An estimate from the data sheets, until the devices have been asked."""
+        if self._timing and channels is self._channels:
+            return self._timing
+        scan = channels.scan_for_steps()
+        cards = list(map(self._devices.card, scan.inputs))
+        rate = rates.from_data_sheets(cards)(scan.rate * (1 - rates.ROUNDING)) or scan.rate
+        return self._timing or Timing(max(rate, scan.rate), max(card.delay for card in cards))
+
+    def _connected(self, channels: Channels, scan: Scan, levels: Mapping[str, float]) -> Stream:
         """`levels` is where the outputs are. They stay there if the lag has to be measured."""
-        from labrc_drivers.cdaq.tasks import Stream
+        from labrc_drivers.cdaq.stream import Stream
 
-        if not self._stream:
-            self._stream = Stream(channels, self._setup.clock, levels, self._measured_lag)
-            self._timing, self._measured_lag = self._stream.timing, self._stream.measured_lag
+        if not (self._stream and self._stream.scan == scan):
+            self._disconnect()
+            self._stream = Stream(channels, scan, self._setup.clock, levels, self._measured_lags.get(scan.rate))
+            self._measured_lags[scan.rate] = self._stream.measured_lag
+            self._timing = self._timing if scan.sampled else self._stream.timing
         return self._stream
 
     def _disconnect(self) -> None:
@@ -138,7 +209,9 @@ class CompactDAQ:
     def _largest_stair(self, terminal: Any) -> float:
         """In parking: no larger than the steps of a shot's own edges, unless the PC could not keep up with those."""
         rate = terminal.rate
-        step = min(max(rate / self._timing.rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP)
+        step = min(
+            max(rate / (self._timing or self.settings).rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP
+        )
         return step if rate < math.inf else math.inf
 
     def _standstill_seconds(self, track: Schedule) -> float:
@@ -149,19 +222,19 @@ class CompactDAQ:
 
     def _ramp(self, channels: Channels, targets: Mapping[str, float]) -> None:
         """Bring the outputs to these levels from wherever they are found, without the sample clock."""
+        from labrc_drivers.cdaq.tasks import on_demand, read_outputs
+
         if not channels.outputs:
             return
-        measured: dict[str, float] = {}
-        if wires := [terminal.readback for terminal in channels.driven.values() if terminal.readback]:
-            with suppress(InstrumentError):  # the outputs may work even so
-                measured = channels.measure(wires)
+        seen = read_outputs(channels)
         end = [targets[output] for output in channels.outputs]
         start, terminals, count = end.copy(), list(channels.driven.values()), len(channels.driven)
         must_park = self._last.away(channels.rests) or targets != channels.rests
         for column, (name, terminal) in enumerate(channels.driven.items()):
             if terminal.slew != "step":
-                start[column] = self._last.best(name, terminal, measured.get(terminal.readback), must_park=must_park)
-        with channels.on_demand(start) as write:
+                output = channels.output_of[name]
+                start[column] = self._last.best(name, terminal, output, seen.get(name), must_park=must_park)
+        with on_demand(channels, start) as write:
             before = start
 
             def set_levels(levels: list[float]) -> None:

@@ -1,15 +1,19 @@
-"""Where the outputs are. The module cannot say, and a ramp that starts from a wrong guess begins with a step."""
+"""Where the outputs are. A C Series module cannot say, and a ramp that starts from a wrong guess begins with a step."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc import Refused, Setup
+from labrc.common import CrashSafeRecord
+from labrc.hardware import file_name
+from labrc_drivers.cdaq.channels import by_device, device_of, internal_channel
+from labrc_drivers.cdaq.settings import FULL_SCALE
 from labrc_drivers.restart import boot_time, level_after_restart, same_boot
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
@@ -22,21 +26,32 @@ class LastLevels:
 
     A read-back wire is proven once it has been seen to follow its output. Until then it may be loose, and is believed
     only as far as it agrees with the record. Even a proven one is not believed outside its terminal's range, where
-    only a loose wire is likely to drift, and where a ramp that began there would harm the device.
+    only a loose wire is likely to drift, and where a ramp that began there would harm the device. A card's
+    internal channel cannot come loose, and is always believed.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._boot = setup, boot_time()
-        stored = setup.record.read()
-        self._boots: dict[str, float] = stored.get("boots", {})  # when the PC that noted each span had started
-        self.spans: dict[str, Sequence[float]] = stored.get("spans", {})
-        self._proven: dict[str, str] = stored.get("proven", {})
+    def __init__(self, setup: Setup, devices: Iterable[str]) -> None:
+        self._setup, self._boot, path = setup, boot_time(), setup.record.path
+        # Each device has a record of its own, since another bench file may use it with other modules.
+        self._records = {
+            name: CrashSafeRecord(path and path.with_name(f"{file_name(name)}.levels")) for name in devices
+        }
+        stored = {device: record.read() for device, record in self._records.items()}
+
+        def table(key: str) -> dict[str, Any]:
+            return {f"{name}/{line}": value for name in stored for line, value in stored[name].get(key, {}).items()}
+
+        self._boots: dict[str, float] = table("boots")  # when the PC that noted each span had started
+        self.spans: dict[str, Sequence[float]] = table("spans")
+        self._proven: dict[str, str] = table("proven")
 
     def note(self, outputs: Sequence[str], levels: NDArray[np.float64]) -> None:
         """The outputs are at one of these rows of levels."""
         self.spans |= zip(outputs, np.column_stack([levels.min(axis=0), levels.max(axis=0)]).tolist(), strict=True)
         self._boots |= dict.fromkeys(outputs, self._boot)
-        self._setup.record.try_write({"spans": self.spans, "proven": self._proven, "boots": self._boots})
+        tables: dict[str, Mapping[str, Any]] = {"spans": self.spans, "proven": self._proven, "boots": self._boots}
+        for device in by_device(outputs):
+            self._records[device].try_write({key: _of_device(device, table) for key, table in tables.items()})
 
     def judge(self, output: str, wire: str, follows: bool) -> None:
         if follows:
@@ -48,19 +63,22 @@ class LastLevels:
         """Whether any output may be elsewhere than at its level here."""
         return any(end != level for output, level in levels.items() for end in self.spans.get(output, ()))
 
-    def best(self, name: str, terminal: Any, measured: float | None, *, must_park: bool) -> float:
+    def best(self, name: str, terminal: Any, output: str, seen: tuple[str, float] | None, *, must_park: bool) -> float:
         """The level to ramp from. An output that was never used is at 0 V, as after power-on.
 
-        If the wire and the record disagree and neither can be trusted, it refuses, unless it `must_park`.
+        `seen` is the input that reads it back, and the volts there. If that and the record disagree and neither can be
+        trusted, it refuses, unless it `must_park`.
         """
-        output, wire = terminal.drive, terminal.readback
         low, high = self.spans.get(output, (0.0, 0.0))
         restarted = not same_boot(self._boots.get(output, self._boot), self._boot)
-        if measured is not None:
+        if seen:
+            wire, measured = seen
             if restarted and abs(measured) <= TOLERANCE:
                 return 0.0
             if high - low <= TOLERANCE and abs(measured - (low + high) / 2) <= TOLERANCE:
                 return (low + high) / 2 if low == high else measured
+            if wire == internal_channel(output):
+                return min(max(measured, -FULL_SCALE), FULL_SCALE)
             if self._proven.get(output) == wire:
                 lowest, highest = min(low, terminal.span[0], 0.0), max(high, terminal.span[1], 0.0)
             else:
@@ -77,7 +95,7 @@ class LastLevels:
                 "The read-back of %s shows %.3g V, and is ignored: it may be loose. Check %s.", name, measured, wire
             )
         if restarted:
-            what = f"{self._setup.settings.outputs}/{output} (terminal {name!r})"
+            what = f"{output} (terminal {name!r})"
             return level_after_restart(self._setup, what, (low + high) / 2, must_park=must_park)
         if high - low > TOLERANCE:
             log.warning(
@@ -85,3 +103,7 @@ class LastLevels:
                 *(name, low, high, (high - low) / 2),
             )
         return (low + high) / 2
+
+
+def _of_device(device: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    return {output.partition("/")[2]: value for output, value in table.items() if device_of(output) == device}

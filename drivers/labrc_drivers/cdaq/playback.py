@@ -1,8 +1,9 @@
-"""One shot on the sample clock: keeping the outputs' queue full, and turning the inputs' samples into readings."""
+"""One shot on the sample clock: keeping the outputs' queue full, knowing where they are, and watching the trips."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 from labrc import InstrumentError, Progress, Response, Schedule
 from labrc.common import Clock
 from labrc.shot import reading_status
+from labrc_drivers.cdaq.channels import Channels, internal_channel
 from labrc_drivers.cdaq.last_levels import TOLERANCE, LastLevels
-from labrc_drivers.cdaq.settings import FULL_SCALE, input_of
-from labrc_drivers.cdaq.waveform import Averager, Peaks, Waveform
+from labrc_drivers.cdaq.waveform import Peaks
 from labrc_drivers.daqmx_errors import explained
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.tasks import Channels, Stream
+    from labrc_drivers.cdaq.stream import Stream
 
 CHUNK_SECONDS = 0.05  # between two fetches
 CONDITION_SECONDS = 0.01  # or in a shot that may end on a condition
@@ -26,8 +27,9 @@ POLL_SECONDS = 0.0005  # and between those that wait for the last samples
 STALLED_SECONDS = 2.0  # with no new sample
 TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not run dry while its end is fetched
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
-SATURATED = 0.99  # of full scale, since an amplifier flattens before its rail
-AT_LIMIT = 0.99  # of the compliance of another instrument's source, which cannot tell the cDAQ that it is limiting
+AT_LIMIT = 0.99  # of the compliance of another instrument's source, which cannot tell the DAQ that it is limiting
+
+Floats = NDArray[np.float64]
 
 
 def fetch_interval(track: Schedule) -> float:
@@ -35,18 +37,34 @@ def fetch_interval(track: Schedule) -> float:
 
 
 class Playback:
-    """playing: whether the outputs have samples of this shot queued or under way."""
+    """What shots of steps and of samples share. A subclass turns the inputs' samples into readings.
 
-    def __init__(self, wave: Waveform, channels: Channels, stream: Stream, last: LastLevels, clock: Clock) -> None:
-        self._wave, self._channels, self._stream, self._last, self._clock = wave, channels, stream, last, clock
-        self._rate, self._shift = wave.timing.rate, wave.timing.shift
-        track, self._chunk = wave.schedule, math.ceil(CHUNK_SECONDS * self._rate)
-        self._end = wave.samples + (wave.timing.noticed_after if track.watched else self._shift)  # of the inputs
-        self._queue_end = self._end + math.ceil((TAIL_SECONDS + CHUNK_SECONDS) * self._rate)
-        self._columns = [track.driven.index(name) for name in channels.driven]
-        self._rows = {channel: row for row, channel in enumerate(channels.inputs)}
-        self._row_of = {name: self._rows[input_of(track.terminals[name])] for name in (*track.read, *track.watched)}
-        self._averager, self._peaks = self._new_averager(), Peaks(len(track.watched))
+    playing: whether the outputs have samples of this shot queued or under way.
+    """
+
+    # A subclass sets these.
+    _levels: Callable[[int, int], Floats]  # of any stretch of ticks, as (ticks, driven)
+    _samples: int  # that the outputs play
+    _shift: int  # the samples that the inputs run on for, to have seen the last of those
+
+    def __init__(self, track: Schedule, channels: Channels, stream: Stream, last: LastLevels, clock: Clock) -> None:
+        self._track, self._channels, self._stream, self._last, self._clock = track, channels, stream, last, clock
+        self._rate, self._outputs = stream.timing.rate, stream.scan.outputs
+        self._chunk = math.ceil(CHUNK_SECONDS * self._rate)
+        self._end = self._samples + max(stream.timing.noticed_after if track.watched else 0, self._shift)
+        self._queue_end = self._end + math.ceil((TAIL_SECONDS + CHUNK_SECONDS) * self._rate) + 2
+        # The terminal of each of the first rows of the output task, and its column in the track.
+        self._columns = {name: track.driven.index(name) for name in channels.driven_by(self._outputs)}
+        self._rows = {channel: row for row, channel in enumerate(stream.scan.inputs)}
+        self._row_of = {name: self._rows[channels.input_of[name]] for name in (*track.read, *track.watched)}
+        wires = {name: channels.readback_of.get(name) for name in self._columns}
+        self._readback_rows = {
+            name: self._rows[wire]
+            for name, wire in wires.items()
+            if wire in self._rows and not channels.devices.card(wire).simulated  # which shows a sine on every input
+        }
+        self._peaks = Peaks(len(track.watched))
+        self._received = 0  # samples of the inputs
         self._played = 0  # samples that are known to have left the outputs
         self._began = self._heard = 0.0  # when the first sample was taken, and when the latest arrived
         self.playing = self._halted = False
@@ -73,18 +91,18 @@ class Playback:
                 self._stream.clear()  # only now, so that a failure here loses no reading
                 return Progress(finished=True)
             self._receive()
-            if self._clock.now() - self._heard > STALLED_SECONDS:
+            if self._clock.now() - self._heard > STALLED_SECONDS + 2 / self._rate:
                 raise InstrumentError(
                     f"Cannot use {self._channels.modules}: its sample clock stopped and the shot is void, so run the "
                     "self-test in NI MAX."
                 )
             self._follow_outputs()
-            if self._averager.received >= self._end and self._played >= self._wave.samples:
+            if self._received >= self._end and self._played >= self._samples:
                 self._stream.finish()  # before the last piece is stored, which may take a while
                 self.playing = False
                 self._note(self._queue_end, self._queue_end)
         now, end = self._clock.now(), self._began + self._end / self._rate
-        again = min(now + fetch_interval(self._wave.schedule), max(end, now + POLL_SECONDS)) if self.playing else now
+        again = min(now + fetch_interval(self._track), max(end, now + POLL_SECONDS)) if self.playing else now
         return Progress(self._readings(), fetch_again_at=again, watched=self._watched())
 
     def halt(self) -> None:
@@ -97,94 +115,82 @@ class Playback:
             self._played, most = self._stream.halt(self._played)
             self._note(self._played, most)
 
+    def _add(self, volts: Floats) -> None:
+        """Take in the next samples, as (inputs, samples)."""
+        raise NotImplementedError
+
+    def _readings(self) -> Response:
+        """Those that are complete, and whose levels are known to have been played."""
+        raise NotImplementedError
+
     def _receive(self) -> None:
         if (volts := self._stream.read_available()).size:
             self._heard = self._clock.now()
-            self._averager.add(volts)
-            if watched := self._wave.schedule.watched:
+            self._add(volts)
+            self._received += volts.shape[1]
+            if watched := self._track.watched:
                 self._peaks.add(volts[[self._row_of[name] for name in watched]])
 
     def _follow_outputs(self) -> None:
         """Only now is it known that the outputs really played what the samples so far answer."""
         stream = self._stream
         self._played = stream.generated() or self._played
-        if self._averager.received - self._shift > self._played * (1 + stream.timing.drift) + 4 * self._chunk:
+        if self._outputs and self._received - self._shift > self._played * (1 + stream.timing.drift) + 4 * self._chunk:
             raise InstrumentError(
-                f"{self._channels.settings.outputs} stopped while the inputs ran on and the shot is void, so run "
+                f"{stream.output_devices} stopped while the inputs ran on and the shot is void, so run "
                 "`labrc bench check`."
             )
         self._note(self._played, self._played + math.ceil(NOTED_SECONDS * self._rate) + self._chunk)
-        if stream.written < (upto := min(self._played + stream.ahead, self._queue_end)):
+        # With no outputs there is no queue to run dry, however late this is.
+        upto = min(self._played + stream.ahead, self._queue_end) if self._outputs else self._queue_end
+        if stream.written < upto:
             stream.write(self._render(stream.written, upto))
 
-    def _render(self, first: int, last: int) -> NDArray[np.float64]:
-        """In the order of the output task's rows. The loop-back wire stays at 0 V."""
-        levels = np.zeros((last - first, len(self._channels.outputs)))
-        levels[:, : len(self._columns)] = self._wave.render(first, last)[:, self._columns]
-        return levels
+    def _render(self, first: int, last: int) -> Floats:
+        """As (samples, outputs), with each output in one piece of memory. The loop-back wire stays at 0 V."""
+        levels = np.zeros((len(self._outputs), last - first))
+        if self._columns:
+            levels[: len(self._columns)] = self._levels(first, last).T[list(self._columns.values())]
+        return levels.T
 
     def _note(self, fewest: int, most: int) -> None:
         """Record that between so many samples have been played."""
-        self._last.note(self._channels.outputs, self._render(fewest - 1, most))
-
-    def _new_averager(self) -> Averager:
-        wave = self._wave
-        windows = np.full(len(self._rows), min(wave.windows.values(), default=1))
-        rails = np.full(len(self._rows), FULL_SCALE)
-        for name, window in wave.windows.items():
-            terminal, row = wave.schedule.terminals[name], self._row_of[name]
-            windows[row], rails[row] = window, _rail(terminal, wave.schedule.sense[name].range) / abs(terminal.gain)
-        return Averager(wave.closes, windows, rails)
+        if self._outputs:
+            self._last.note(self._outputs, self._render(fewest - 1, most))
 
     def _watched(self) -> Response:
         """For each terminal with a trip, the most that it has carried since the last fetch, at any time in the shot."""
-        track, raw, status = self._wave.schedule, {}, {}
+        track, raw, status = self._track, {}, {}
         for name, volts in zip(track.watched, self._peaks.take(), strict=True):
             terminal = track.terminals[name]
             raw[name] = np.array([volts * abs(terminal.gain)])
-            status[name] = _status(terminal, raw[name], raw[name] >= _rail(terminal), track.sense[name].compliance)
-        return Response(np.array([self._averager.received / self._rate]), raw, status) if raw else Response()
+            railed = raw[name] >= self._channels.rail(name)
+            status[name] = status_of(terminal, raw[name], railed, track.sense[name].compliance)
+        return Response(np.array([self._received / self._rate]), raw, status) if raw else Response()
 
-    def _readings(self) -> Response:
-        """Those that are complete, and whose steps are known to have been played."""
-        wave, schedule = self._wave, self._wave.schedule
-        whole = self._played >= wave.samples
-        rows, volts, railed = self._averager.take(self._end if whole else self._played + self._shift)
-        if rows.start == rows.stop or self._void:
-            return Response()
-        levels = schedule.levels[wave.read_rows[rows]]
-        for column, (name, terminal) in zip(self._columns, self._channels.driven.items(), strict=True):
-            if terminal.readback:
-                self._verify(name, terminal, levels[:, column], volts[self._rows[terminal.readback]])
-        raw, status = {}, {}
-        for name in schedule.read:
-            terminal, row = schedule.terminals[name], self._row_of[name]
-            limits = schedule.compliance.get(name)
-            limit = schedule.sense[name].compliance if limits is None else limits[wave.read_rows[rows]]
-            raw[name] = volts[row] * terminal.gain
-            status[name] = _status(terminal, raw[name], railed[row], limit)
-        return Response((wave.closes[rows] - self._shift) / self._rate, raw, status, {"rate": self._rate})
-
-    def _verify(self, name: str, terminal: Any, asked: NDArray[np.float64], seen: NDArray[np.float64]) -> None:
+    def _verify(self, name: str, lowest: Floats, highest: Floats, seen: Floats) -> None:
+        """Fail the shot unless each value of this terminal's read-back lies between the levels that it was set to."""
+        channels, asked = self._channels, np.clip(seen, lowest, highest)
+        terminal, output, wire = channels.driven[name], channels.output_of[name], channels.readback_of[name]
         wrong = np.abs(seen - asked) > TOLERANCE + 0.01 * np.abs(asked)
         if wrong.any():
             self._void = True
-            self._last.judge(terminal.drive, terminal.readback, follows=False)
+            self._last.judge(output, wire, follows=False)
+            remedy = "look for a short, or a load that draws more than the output can give"
+            if wire != internal_channel(output):
+                remedy = (
+                    "check that wire and look for a short, or remove `readback` from the bench file if there is no "
+                    "such wire"
+                )
             raise InstrumentError(
-                f"Terminal {name!r} was set to {asked[wrong][0]:.3g} V on {terminal.drive} but {terminal.readback} "
-                f"reads back {seen[wrong][0]:.3g} V, so check that wire and look for a short, or remove `readback` "
-                "from the bench file if there is no such wire."
+                f"Terminal {name!r} was set to {asked[wrong][0]:.3g} V on {output} but {wire} reads back "
+                f"{seen[wrong][0]:.3g} V, so {remedy}."
             )
         if np.abs(asked - terminal.rest).max() > 3 * TOLERANCE:
-            self._last.judge(terminal.drive, terminal.readback, follows=True)
+            self._last.judge(output, wire, follows=True)
 
 
-def _rail(terminal: Any, sense_range: float | None = None) -> float:
-    """The reading from which a sample counts as clipped."""
-    return float(min(SATURATED * min(terminal.full_scale, sense_range or math.inf), FULL_SCALE * abs(terminal.gain)))
-
-
-def _status(terminal: Any, values: NDArray[np.float64], railed: NDArray[np.bool_], limit: Any) -> NDArray[np.uint8]:
+def status_of(terminal: Any, values: NDArray[Any], railed: NDArray[np.bool_], limit: Any) -> NDArray[np.uint8]:
     """`limit` is the compliance that the terminal has from a source-measure unit, if it has one."""
     status = reading_status(values, reported=railed)
     if limit is not None and terminal.reads_what_is_limited:

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from labrc import Refused, Schedule
@@ -117,7 +116,7 @@ class Waveform:
         if lost.any():
             row, rate = int(np.argmax(lost)), self.timing.rate
             raise Refused(
-                f"Step {row + 1} holds its level for {self.hold[row]:.3g} s, which the cDAQ's clock of {rate:g} "
+                f"Step {row + 1} holds its level for {self.hold[row]:.3g} s, which the DAQ's clock of {rate:g} "
                 f"samples a second cannot play. Hold it for at least {1 / rate:.4g} s, or raise `rate` in the bench "
                 "file."
             )
@@ -125,7 +124,7 @@ class Waveform:
     def _refuse_unsettled_readings(self, short: NDArray[np.bool_], needed: NDArray[np.int64]) -> None:
         if short.any():
             raise Refused(
-                f"A step of {self.hold[short][0]:.4g} s is too short for the cDAQ to read once its input has "
+                f"A step of {self.hold[short][0]:.4g} s is too short for the DAQ to read once its input has "
                 f"settled. Make it at least {needed[short].max() / self.timing.rate:.4g} s."
             )
 
@@ -172,7 +171,8 @@ class Peaks:
     def add(self, volts: NDArray[np.float64]) -> None:
         """The next samples, as (channels, samples)."""
         sizes = np.hstack([self._recent, np.abs(volts)])
-        medians = np.sort(sliding_window_view(sizes, WATCH_SAMPLES, axis=1))[..., WATCH_SAMPLES // 2]
+        first, second, third = sizes[:, :-2], sizes[:, 1:-1], sizes[:, 2:]
+        medians = np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), third))
         self._recent, self._peaks = sizes[:, 1 - WATCH_SAMPLES :], np.maximum(self._peaks, medians.max(axis=1))
 
     def take(self) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ through time, so the device sees all instruments at once and feels each complian
 """
 
 from labrc_sim.emulators.circuit.circuit import Circuit, circuit_of
-from labrc_sim.emulators.circuit.meters import Apertures, Reading, Sampler
+from labrc_sim.emulators.circuit.meters import Apertures, EverySample, Reading, Sampler
 from labrc_sim.emulators.circuit.output import Line, Output
 
-__all__ = ["Apertures", "Circuit", "Line", "Output", "Reading", "Sampler", "circuit_of"]
+__all__ = ["Apertures", "Circuit", "EverySample", "Line", "Output", "Reading", "Sampler", "circuit_of"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Cables:
 
     code:           the commutator's address. Lines that were never driven are pulled down to 0.
     single_channel: the instruments whose `drive` and `read` name functions of their one channel, which is "".
+    full_names:     for an instrument whose channels can be written in several ways, what gives the one that it uses.
     attached:       the instruments whose terminals the circuit traces, with the resolution of their voltages.
     """
 
@@ -27,6 +28,7 @@ class Cables:
         self._emulation, self._memory = emulation, emulation.memory("commutator")
         self.code: int = self._memory.read().get("code", 0)
         self.single_channel: set[str] = set()
+        self.full_names: dict[str, Callable[[object], str]] = {}
         self.attached: dict[str, float] = {}
         self._known: tuple[object, ...] = ()
         self._drivers: dict[str, Line] = {}
@@ -90,7 +92,7 @@ class Cables:
             trace.write_compliance(times, {name: limits}, found=found)
 
     def _refresh(self) -> None:
-        if self._known != (known := (self.terminals, self.code, len(self.single_channel))):
+        if self._known != (known := (self.terminals, self.code, len(self.single_channel), len(self.full_names))):
             self._known, terminals = known, self.terminals.items()
             self._drivers = {name: self._line(t.instrument, t.drive) for name, t in terminals if t.is_driven}
             readers = {name: self._line(t.reader, t.read) for name, t in terminals if t.is_read}
@@ -98,4 +100,4 @@ class Cables:
             self._joined = {line: name for name, line in reversed(pairs) if self.connected(name)}
 
     def _line(self, instrument: str, channel: object) -> Line:
-        return instrument, "" if instrument in self.single_channel else str(channel)
+        return instrument, "" if instrument in self.single_channel else self.full_names.get(instrument, str)(channel)

@@ -91,15 +91,16 @@ class Apertures:
 
 
 class Sampler:
-    """Voltage inputs that sample every `period`. Solving the device for each sample would be far too slow.
+    """Voltage inputs that sample plateaus every `period`. Solving the device for each sample would be needlessly slow.
 
     So it is asked once in each `reading` seconds, which also gives one draw of its noise for each reading, as on a
-    simulated bench. `fields` says for each line whether its converter passes on the "volts" or the "amperes".
+    simulated bench. `fields` says for each line whether its converter passes on the "volts" or the "amperes", and
+    `offsets` how many seconds after each tick it is looked at.
     """
 
-    def __init__(self, fields: dict[Line, str], period: float, reading: float) -> None:
+    def __init__(self, fields: dict[Line, str], offsets: Sequence[float], period: float, reading: float) -> None:
         self.lines: Sequence[Line] = list(fields)
-        self._fields, self._period = list(fields.values()), period
+        self._fields, self._offsets, self._period = list(fields.values()), offsets, period
         self._reading = max(round(reading / period), _PLATEAU) * period
         self._corners: list[Array] = []  # the first row has times, and each further row the values of a line
         self._tips: Array = np.empty(0)
@@ -129,8 +130,44 @@ class Sampler:
         values = [getattr(reading, field) for reading, field in zip(readings, self._fields, strict=True)]
         self._corners.append(np.vstack([times, np.repeat(values, 2, axis=1)]))
 
-    def samples(self, times: Array) -> list[Array]:
-        """The values of each line at these times. What came before the last of them is then forgotten."""
+    def samples(self, ticks: Array) -> list[Array]:
+        """The values of each line for these ticks. What came before the last of them is then forgotten."""
         corners = np.hstack(self._corners)
-        self._corners = [corners[:, max(corners[0].searchsorted(times[-1], "right") - 1, 0) :]]
-        return [np.interp(times, corners[0], values) for values in corners[1:]]
+        self._corners = [corners[:, max(corners[0].searchsorted(ticks[-1] + min(self._offsets), "right") - 1, 0) :]]
+        lines = zip(self._offsets, corners[1:], strict=True)
+        return [np.interp(ticks + offset, corners[0], values) for offset, values in lines]
+
+
+class EverySample:
+    """As `Sampler`, but the device is solved, and its noise drawn, at the very moment of every sample."""
+
+    def __init__(self, fields: dict[Line, str], offsets: Sequence[float], period: float, origin: float) -> None:
+        self.lines: Sequence[Line] = list(fields)
+        self._fields, self._offsets, self._period, self._origin = list(fields.values()), offsets, period, origin
+        self._next = dict.fromkeys(offsets, 0)  # the number of the first sample that is not taken yet
+        self._values: list[list[Array]] = [[] for _ in fields]
+
+    def cuts(self, changes: Array, until: float) -> Array:
+        return np.concatenate([self._due(offset, until) for offset in self._next])
+
+    def wants(self, starts: Array, ends: Array) -> Mask:
+        wanted = np.zeros(len(starts), bool)
+        wanted[ends.searchsorted(self.cuts(starts, ends[-1]))] = True
+        return wanted
+
+    def take(self, starts: Array, ends: Array, readings: Sequence[Reading]) -> None:
+        rows = {offset: ends.searchsorted(self._due(offset, ends[-1])) for offset in self._next}
+        for values, reading, field, offset in zip(self._values, readings, self._fields, self._offsets, strict=True):
+            values.append(getattr(reading, field)[rows[offset]])
+        self._next = {offset: first + len(rows[offset]) for offset, first in self._next.items()}
+
+    def samples(self, ticks: Array) -> list[Array]:
+        """The next values of each line, one for each tick."""
+        taken = [np.concatenate(values) for values in self._values]
+        self._values = [[values[len(ticks) :]] for values in taken]
+        return [values[: len(ticks)] for values in taken]
+
+    def _due(self, offset: float, until: float) -> Array:
+        numbers = np.arange(self._next[offset], int((until - self._origin - offset) / self._period) + 2)
+        times: Array = self._origin + numbers * self._period + offset
+        return times[times <= until]

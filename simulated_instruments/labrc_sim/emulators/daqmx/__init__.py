@@ -1,4 +1,4 @@
-"""A CompactDAQ chassis with an NI-9264 and an NI-9202, behind a stand-in for the NI-DAQmx library."""
+"""A CompactDAQ chassis with its modules, or an M or X Series card, behind a stand-in for the NI-DAQmx library."""
 
 from __future__ import annotations
 

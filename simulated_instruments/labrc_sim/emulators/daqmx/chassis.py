@@ -1,4 +1,4 @@
-"""The chassis: its two modules, the routes between them, and its faults."""
+"""One instrument, which is a chassis with its modules or a card: its two timing engines, and its faults."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc.common import repeating_every
+from labrc.errors import Refused
 from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import circuit_of
+from labrc_sim.emulators.daqmx.devices import Device, Names
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
 from labrc_sim.emulators.daqmx.outputs import Outputs
@@ -32,6 +33,7 @@ FAULTS = {
     "loose-loopback": "the loop-back wire is off",
     "no-start": "the output task refuses to start, once",
     "no-input-start": "the input task refuses to start, once",
+    "max-simulated": "the devices are simulated in NI MAX, and read a sine whatever the outputs do",
 }
 ASSUMPTIONS = {
     "kept-queue": "A stopped output task keeps its unplayed samples until it is unreserved.",
@@ -40,6 +42,9 @@ ASSUMPTIONS = {
     "late-samples": "While the sample clock runs, the inputs' samples become available only every 10 ms.",
     "delay-needs-units": "The input module reports its filter delay only after the units have been chosen.",
     "long-filter": "An input module that does not report its filter delay has one of 40 samples.",
+    "no-terminal-names": "An M Series card does not tell the names of its sample clock and its start trigger.",
+    "fixed-scan-delay": "A multiplexed C Series module converts its first input at the tick, and cannot wait.",
+    "no-overrange": "An input clips just short of its range.",
 }
 TICK_SECONDS = 0.005
 
@@ -50,8 +55,8 @@ class Chassis:
         self.emulation, self.clock, self.library = emulation, emulation.clock, library
         self.name = name
         self.assumed = {key for key, statement in ASSUMPTIONS.items() if emulation.assumes(key, statement)}
-        self.settings: Any = emulation.file.settings[name]
-        self.wires = Wires(emulation, name)
+        self.names = Names(emulation, name)
+        self.wires = Wires(emulation, name, self.names)
         self.outputs, self.inputs = Outputs(self), Inputs(self)
         self._aborted: list[Task] = []
         self._waiting = threading.Condition(library.lock)
@@ -60,7 +65,10 @@ class Chassis:
     @contextmanager
     def running(self) -> Iterator[None]:
         """In real time a thread moves the outputs on, so that a kill cuts them short where the host does not know."""
-        self.library.devices |= {self.settings.outputs: self.outputs, self.settings.inputs: self.inputs}
+        for name in self.library.devices:
+            if name.casefold() in map(str.casefold, self.names.profiles):
+                raise Refused(f"Two instruments of the bench file use {name}. Give all its channels to one of them.")
+        self.library.devices |= {name: Device(self, name, profile) for name, profile in self.names.profiles.items()}
 
         def tick() -> None:
             with self.library.lock:

@@ -1,7 +1,4 @@
-"""The NI-9202: sixteen delta-sigma inputs, with a few fixed rates and a filter that delays them.
-
-Its rates, delay and noise are recalled from NI's data sheet. They suit an emulator; the driver relies on none of them.
-"""
+"""The timing engine of the inputs: one task, over any modules of the chassis, whose clock the outputs may share."""
 
 from __future__ import annotations
 
@@ -9,55 +6,87 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from nidaqmx.constants import DigitalWidthUnits, FillMode
+from nidaqmx.constants import AcquisitionType, DigitalWidthUnits, FillMode, ProductCategory, TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Task
-from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, RATE, SAMPLES, TimedModule, length_of
+from labrc_sim.emulators.daqmx.converters import Array, Converter, Digitiser
+from labrc_sim.emulators.daqmx.library import Failure, Task
+from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, MODE, RATE, SAMPLES, TimedModule, length_of
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis
+    from labrc_sim.emulators.daqmx.devices import Device
 
-BUFFER, FILTER_DELAY, FILTER_DELAY_UNITS, MAX_RATE, RANGES = 0x186C, 0x2FED, 0x3071, 0x298D, 0x2990
-AVAILABLE = 0x1223
-TERMINALS = {0x2F1B: timed.INPUT_CLOCK, 0x2F1E: timed.INPUT_TRIGGER}
-RATES = (10, 50, 60, 100, 125, 200, 250, 400, 500, 1000, 2000, 2500, 3125, 5000, 6250, 10_000)
+BUFFER, AVAILABLE, INPUT_SOURCE = 0x186C, 0x1223, 0x2198
+FILTER_DELAY, FILTER_DELAY_UNITS = 0x2FED, 0x3071
+CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS = 0x1848, 0x1317, 0x1304
+TERMINALS = {0x2F1B: "SampleClock", 0x2F1E: "StartTrigger"}
 TRANSFER_SECONDS = 0.01
-RAIL, NOISE = 10.58, 25e-6  # V
+PADDING_SECONDS = 10e-6  # between two conversions, by default
+_UNSUPPORTED = Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT
 
 
 class Inputs(TimedModule):
-    top_rate = 10_000.0
-    lines = {"ai": [f"ai{number}" for number in range(16)]}
-    properties = {PRODUCT_TYPE: "NI 9202", SERIAL_NUMBER: 0, MAX_RATE: top_rate, RANGES: (-10.0, 10.0)}
-
     def __init__(self, chassis: Chassis) -> None:
         super().__init__(chassis)
         self.last_tick = -math.inf  # when its sample clock stopped, or will
         self._rng = np.random.default_rng([chassis.emulation.seed, 2])
 
-    def coerce(self, rate: float) -> float:
-        return float(next(valid for valid in RATES if valid >= rate))
+    def top_rate(self, task: Task) -> float:
+        return float(min(device.profile.top_rate(len(rows)) for device, rows in _rows_by_device(task).items()))
+
+    def coerce(self, task: Task, rate: float) -> float:
+        """A delta-sigma module gives the clock, and two of them must agree."""
+        profiles = [device.profile for device in task.devices]
+        leaders = list(dict.fromkeys([profile for profile in profiles if profile.rates] or profiles[:1]))
+        while rate < math.inf and (raised := max(profile.round_up(rate) for profile in leaders)) > rate * (1 + 1e-12):
+            rate = raised
+        return rate
 
     def reserve(self, task: Task) -> None:
-        if RATE not in task.properties:
-            raise Failure(Code.SAMP_CLK_RATE_MUST_BE_SPECD, "This module needs a sample clock rate.")
-        if task.properties[CLOCK_SOURCE]:
-            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "This module cannot use an external sample clock.")
+        if any(device.profile.delay for device in task.devices):
+            if RATE not in task.properties:
+                raise Failure(Code.SAMP_CLK_RATE_MUST_BE_SPECD, "This module needs a sample clock rate.")
+            if task.properties[CLOCK_SOURCE]:
+                raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "This module cannot use an external sample clock.")
+        for device, line, mode, limits in zip(task.devices, task.lines, task.modes, task.limits, strict=True):
+            device.input_range(max(map(abs, limits)))
+            if TerminalConfiguration(mode) not in (TerminalConfiguration.DEFAULT, *device.modes(line.split("/")[1])):
+                raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"{line} does not have this terminal configuration.")
+        if RATE in task.properties:
+            for device in _rows_by_device(task):
+                self._turns(task, device)
         super().reserve(task)
-        self.chassis.wires.prepare(task.lines)
+        self.chassis.wires.prepare(self._signals(task))
 
     def start(self, task: Task) -> None:
-        self.chassis.attend(task)
-        if self.chassis.emulation.strikes("no-input-start"):
+        chassis = self.chassis
+        chassis.attend(task)
+        if chassis.emulation.strikes("no-input-start"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        self.chassis.spend(timed.SWITCH_SECONDS)
-        self._period = 1 / task.properties[RATE]
-        self._origin = self.chassis.wires.listen(task.lines, self._period)
-        self.task, self._fetched, self._before = task, 0, np.empty((0, len(task.lines)))
-        self.last_tick = self._origin + (length_of(task) - 1) * self._period
-        self.chassis.outputs.trigger(self._origin, self._period)
+        chassis.spend(timed.SWITCH_SECONDS)
+        if RATE not in task.properties:
+            return
+        self._period = period = 1 / task.properties[RATE]
+        self._converters, offsets = [], np.zeros(len(task.lines))
+        for device, rows in _rows_by_device(task).items():
+            converter = Converter(device.profile, period, self._delay(task, device), self._turns(task, device))
+            self._converters.append((rows, converter))
+            offsets[rows] = converter.offsets
+        self._scan_seconds, signals = max(offsets.max(), 0.0), self._signals(task)
+        self._ohms, density = chassis.wires.sources(signals)
+        ranges = [
+            device.input_range(max(map(abs, ends))) for device, ends in zip(task.devices, task.limits, strict=True)
+        ]
+        profiles, overrange = [device.profile for device in task.devices], "no-overrange" not in chassis.assumed
+        noise = density * math.sqrt(0.5 / period)
+        self._digitiser = Digitiser(profiles, np.array(ranges), noise, overrange, self._rng)
+        # The driver names its tasks for steps, whose plateaus need not be solved sample by sample.
+        self._origin = chassis.wires.listen(signals, offsets, period, plateaus=task.name.startswith("labrc_steps"))
+        self.task, self._fetched = task, 0
+        self.last_tick = self._origin + (length_of(task) - 1) * period
+        chassis.outputs.trigger(self._origin, period)
 
     def stop(self, task: Task) -> None:
         self.chassis.spend(timed.SWITCH_SECONDS)
@@ -69,71 +98,170 @@ class Inputs(TimedModule):
             self.chassis.attend(task)
             return self._available() if task is self.task else 0
         if number in TERMINALS:
+            m_series = task.devices[0].profile.category == ProductCategory.M_SERIES_DAQ
+            if m_series and "no-terminal-names" in self.chassis.assumed:
+                raise Failure(_UNSUPPORTED, "The property is not supported.")
             if not (task.committed or task.running):
-                raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, "Reserve the task to get its terminals.")
-            return TERMINALS[number]
-        if number in (FILTER_DELAY, FILTER_DELAY_UNITS) and not self.chassis.has("no-delay"):
-            default = None if "delay-needs-units" in self.chassis.assumed else DigitalWidthUnits.SECONDS.value
-            if units := task.properties.get(FILTER_DELAY_UNITS, default):
-                scale = task.properties[RATE] if units == DigitalWidthUnits.SECONDS.value else 1.0
-                return self._delay(task) / scale if number == FILTER_DELAY else units
+                raise Failure(_UNSUPPORTED, "Reserve the task to get its terminals.")
+            return timed.input_terminal(task.devices[0], TERMINALS[number])
+        if number in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS, FILTER_DELAY, FILTER_DELAY_UNITS):
+            return self.get_of(task, _only_device(task), number)
         return super().get(task, number)
 
     def set(self, task: Task, number: int, value: Any) -> None:
-        if number == FILTER_DELAY_UNITS and self.chassis.has("no-delay"):
-            raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, "The property is not supported.")
-        super().set(task, number, value)
+        if number in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS, FILTER_DELAY_UNITS):
+            self.set_of(task, _only_device(task), number, value)
+        else:
+            super().set(task, number, value)
+
+    def get_of(self, task: Task, device: Device, number: int) -> Any:
+        if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
+            default = None if "delay-needs-units" in self.chassis.assumed else DigitalWidthUnits.SECONDS.value
+            units = task.properties.get((device, FILTER_DELAY_UNITS), default)
+            if not (units and self._has(device, number)):
+                raise Failure(_UNSUPPORTED, "The property is not supported.")
+            scale = task.properties[RATE] if units == DigitalWidthUnits.SECONDS.value else 1.0
+            return self._delay(task, device) / scale if number == FILTER_DELAY else units
+        if number in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS):
+            if not self._has(device, number):
+                raise Failure(_UNSUPPORTED, "The property is not supported.")
+            self._turns(task, device)
+            first, gap = self._scan(task, device)
+            units = task.properties.get((device, SCAN_DELAY_UNITS), DigitalWidthUnits.TICKS.value)
+            ticks = device.profile.timebase if units == DigitalWidthUnits.TICKS.value else 1.0
+            return {CONVERT_RATE: 1 / gap, SCAN_DELAY: first * ticks, SCAN_DELAY_UNITS: units}[number]
+        return self.get(task, number)
+
+    def set_of(self, task: Task, device: Device, number: int, value: Any) -> None:
+        if number == INPUT_SOURCE and not (value in device.internal_signals and not device.profile.shared_rate):
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The device has no such input source.")
+        if not self._has(device, number):
+            raise Failure(_UNSUPPORTED, "The property is not supported.")
+        task.properties[device, number], task.committed = value, False
+        if value is None:
+            del task.properties[device, number]
 
     def ReadAnalogF64(
         self, task: Task, count: int, timeout: float, fill: int, array: Any, _size: int, read: Any, _: None
     ) -> None:
         self.chassis.attend(task)
+        if RATE not in task.properties:
+            self._read_on_demand(task, count, timeout, fill, array, _size, read, _)
+            return
         if started_here := not task.running:
             self.chassis.library.StartTask(task)
         if self._fetched + count > length_of(task):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "Attempted to read beyond the final sample.")
-        times = self._origin + (self._fetched + np.arange(count)) * self._period
-        self._wait_for(task, times[-1], timeout)
-        volts = self._filter(self.chassis.wires.sense(task.lines, times, self._period), self._delay(task))
-        volts = np.clip(volts + NOISE * self._rng.standard_normal(volts.shape), -RAIL, RAIL)
-        array.reshape(-1)[: volts.size] = (volts.T if fill == FillMode.GROUP_BY_CHANNEL.value else volts).ravel()
+        self._wait_for(task, self._origin + (self._fetched + count - 1) * self._period, timeout)
+        volts = self._samples(self._fetched, count)
+        by_channel = fill == FillMode.GROUP_BY_CHANNEL.value
+        array.reshape(-1)[: volts.size].reshape(volts.T.shape if by_channel else volts.shape)[:] = (
+            volts.T if by_channel else volts
+        )
         self._fetched += count
         read.value = count
         if started_here and length_of(task) < math.inf:
             self.chassis.library.StopTask(task)
 
+    def _read_on_demand(self, task: Task, count: int, *arguments: Any) -> None:
+        """As a short timed read."""
+        self.reserve(task)
+        untimed, was_running = dict(task.properties), task.running
+        rate = self.coerce(task, min(1000.0, self.top_rate(task)))
+        task.properties |= {RATE: rate, CLOCK_SOURCE: "", MODE: AcquisitionType.FINITE.value, SAMPLES: count}
+        task.running = False
+        try:
+            self.ReadAnalogF64(task, count, *arguments)
+        finally:
+            task.properties, task.running = untimed, was_running
+
+    def _samples(self, first: int, count: int) -> Array:
+        """As (samples, inputs)."""
+        numbers = np.arange(first, first + count)
+        volts = self.chassis.wires.sense(self._origin + numbers * self._period)
+        if self.chassis.has("max-simulated"):
+            return self._digitiser.test_pattern(numbers)
+        if len(self._converters) == 1:
+            return self._digitiser.digitise(self._converters[0][1].convert(volts, self._ohms))
+        for rows, converter in self._converters:
+            volts[:, rows] = converter.convert(volts[:, rows], self._ohms[rows])
+        return self._digitiser.digitise(volts)
+
     def _available(self) -> int:
-        taken = int((min(self.chassis.clock.now(), self.last_tick) - self._origin) / self._period + 1 + 1e-6)
+        until = min(self.chassis.clock.now() - self._scan_seconds, self.last_tick)
+        taken = math.floor((until - self._origin) / self._period + 1 + 1e-6)
         late = self.last_tick == math.inf and "late-samples" in self.chassis.assumed
         block = math.ceil(TRANSFER_SECONDS / self._period) if late else 1
         return max(taken // block * block - self._fetched, 0)
 
-    def _wait_for(self, task: Task, moment: float, timeout: float) -> None:
+    def _wait_for(self, task: Task, tick: float, timeout: float) -> None:
         chassis, rate = self.chassis, task.properties[RATE]
         deadline = chassis.clock.now() + (timeout if timeout >= 0 else 3600.0)
-        size = task.properties.get(BUFFER, max(task.properties[SAMPLES], 1000 if rate <= 100 else 10_000))
+        usual = 1000 if rate <= 100 else 10_000 if rate <= 10_000 else 100_000
+        size = task.properties.get(BUFFER, max(task.properties[SAMPLES], usual))
         waiting = (min(chassis.clock.now(), self.last_tick) - self._origin) * rate - self._fetched
         if waiting > size or chassis.emulation.strikes("overflow"):
             raise Failure(Code.SAMPLES_NO_LONGER_AVAILABLE, "The application cannot keep up with the acquisition.")
-        chassis.wait_until(min(moment, deadline))
+        chassis.wait_until(min(tick + self._scan_seconds, deadline))
         chassis.attend(task)
-        if moment > min(deadline, self.last_tick + self._period / 2):
+        if tick > min(deadline - self._scan_seconds, self.last_tick + self._period / 2):
             chassis.wait_until(deadline)
             raise Failure(Code.SAMPLES_NOT_YET_AVAILABLE, "The samples requested have not yet been acquired.")
 
-    def _filter(self, volts: Any, delay: float) -> Any:
-        """Each sample is the mean over twice the delay before it, so the first ones show the time before the start."""
-        weights = np.diff(np.minimum(np.arange(math.ceil(2 * delay) + 1), 2 * delay)) / (2 * delay)
-        taps = len(weights)
-        if not len(self._before):
-            self._before = np.repeat(self.chassis.wires.before, taps, axis=0)
-        padded = np.vstack([self._before, volts])
-        self._before = padded[-taps:]
-        return sum(weight * padded[taps - age : -age] for age, weight in enumerate(weights, 1))
+    def _has(self, device: Device, number: int) -> bool:
+        profile = device.profile
+        if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
+            return bool(profile.delay) and not self.chassis.has("no-delay")
+        if number in (SCAN_DELAY, SCAN_DELAY_UNITS) and profile.is_module:
+            return bool(profile.shared_rate) and "fixed-scan-delay" not in self.chassis.assumed
+        return bool(profile.shared_rate) or number not in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS)
 
-    def _delay(self, task: Task) -> float:
-        """In samples."""
+    def _signals(self, task: Task) -> list[str]:
+        """What each input is switched to: its own pin, or a signal inside the card."""
+        sources = [task.properties.get((device, INPUT_SOURCE)) for device in task.devices]
+        return [f"{line.split('/')[0]}/{own}" if own else line for line, own in zip(task.lines, sources, strict=True)]
+
+    def _delay(self, task: Task, device: Device) -> float:
+        """Of its filter, in samples."""
+        if not device.profile.delay:
+            return 0.0
         if self.chassis.has("no-delay") and "long-filter" in self.chassis.assumed:
             return 40.0
-        rate = task.properties[RATE]
-        return float((0.8 if rate <= 2000 else 1.4 if 10_000 % rate == 0 else 2.6) + 8.5e-6 * rate)
+        return device.profile.delay(task.properties[RATE])
+
+    def _scan(self, task: Task, device: Device) -> tuple[float, float]:
+        """Of a multiplexed device: the seconds from a tick to the first conversion, and from one to the next."""
+        profile, count, timebase = device.profile, task.devices.count(device), device.profile.timebase
+        usual = min(1 / profile.shared_rate + PADDING_SECONDS, 1 / task.properties[RATE] / count)
+        gap = 1 / task.properties.get((device, CONVERT_RATE), 1 / usual)
+        first = task.properties.get((device, SCAN_DELAY))
+        in_seconds = task.properties.get((device, SCAN_DELAY_UNITS)) == DigitalWidthUnits.SECONDS.value
+        ticks = 3 if first is None else round(first * (timebase if in_seconds else 1.0))
+        return ticks / timebase, max(math.floor(gap * timebase + 1e-6), 1) / timebase
+
+    def _turns(self, task: Task, device: Device) -> list[float]:
+        """The seconds after a tick at which each of a device's inputs is converted."""
+        profile, count = device.profile, task.devices.count(device)
+        if not profile.shared_rate:
+            return [0.0] * count
+        first, gap = self._scan(task, device)
+        if count > 1 and gap * profile.shared_rate < 1 - 1e-9:
+            raise Failure(Code.AI_CONV_RATE_TOO_HIGH, "The convert rate is too high.")
+        if first * profile.timebase < 1.5:
+            raise Failure(Code.DELAY_FROM_SAMP_CLK_TOO_SHORT, "The delay from the sample clock is too short.")
+        if (first + (count - 1) * gap) * task.properties[RATE] >= 1:
+            raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The scan does not fit in one sample.")
+        return [first + row * gap for row in range(count)]
+
+
+def _rows_by_device(task: Task) -> dict[Device, list[int]]:
+    rows: dict[Device, list[int]] = {}
+    for row, device in enumerate(task.devices):
+        rows.setdefault(device, []).append(row)
+    return rows
+
+
+def _only_device(task: Task) -> Device:
+    if len(devices := _rows_by_device(task)) > 1:
+        raise Failure(Code.GET_ACTIVE_DEV_PRPTY_FAILED_DUE_TO_DIFFT_VALS, "Name the device that the property is for.")
+    return next(iter(devices))

@@ -32,6 +32,7 @@ _DEVICE_NAMES, _TASK_NAME = 0x193B, 0x1276
 _CHANNEL_NAMES, _CHANNEL_COUNTS = (0x1273, 0x1823), (0x2181, 0x217B, 0x217E)
 _CHANNEL_TYPE, _AI_TYPE, _AO_TYPE = 0x187F, 0x695, 0x1108
 _AI_MAX, _AI_MIN, _AI_MODE = 0x17DD, 0x17DE, 0x1097
+_INPUT_MODES = 0x2342
 _PHYSICAL_CHANNELS = {0x231E: "ai", 0x231F: "ao", 0x2322: "do"}
 _TYPES = {"ai": ChannelType.ANALOG_INPUT, "ao": ChannelType.ANALOG_OUTPUT, "do": ChannelType.DIGITAL_OUTPUT}
 _ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older drivers; the package copes
@@ -49,12 +50,13 @@ class Failure(Exception):
 class Task:
     name: str
     kind: str = ""  # ai, ao or do
-    module: Any = None
+    module: Any = None  # that runs it
+    devices: list[Any] = field(default_factory=list)  # of each line
     channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
     lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
     limits: list[tuple[float, float]] = field(default_factory=list)
     modes: list[int] = field(default_factory=list)  # how each analog input is referenced
-    properties: dict[int, Any] = field(default_factory=dict)
+    properties: dict[Any, Any] = field(default_factory=dict)  # by number, or by device and number
     committed: bool = False
     running: bool = False
 
@@ -70,6 +72,14 @@ class Module:
 
     def attend(self) -> None:
         """Comes before each call about this device: catch up with the clock, or raise `Failure`."""
+
+    def engine(self, kind: str, line: str) -> tuple[Module, str] | None:
+        """What runs a task with this line, and its name for the line. None if the device has no such line."""
+        return (self, line) if line in self.lines.get(kind, ()) else None
+
+    def input_modes(self, line: str) -> int:
+        """As bits: RSE, NRSE, differential."""
+        return 0b111
 
     def clashes(self, task: Task, other: Task) -> bool:
         """Whether two of its tasks cannot be reserved together."""
@@ -101,6 +111,14 @@ class Module:
 
     def set(self, task: Task, number: int, value: Any) -> None:
         task.properties[number] = value
+
+    def get_of(self, task: Task, device: Any, number: int) -> Any:
+        """A property of one device in a task, or of its channels."""
+        return self.get(task, number)
+
+    def set_of(self, task: Task, device: Any, number: int, value: Any) -> None:
+        """None is its default."""
+        self.set(task, number, value)
 
 
 class Library:
@@ -157,9 +175,15 @@ class Library:
             raise Failure(Code.ATTR_NOT_SUPPORTED, f"Device does not support property {number:#x}.")
         return _answer(module.properties[number], *out)
 
+    def GetPhysicalChanAttribute(self, channel: str, number: int, *out: Any) -> int:
+        name, _, line = channel.partition("/")
+        if number != _INPUT_MODES or line not in (module := self._device(name)).lines.get("ai", ()):
+            raise Failure(Code.ATTR_NOT_SUPPORTED, f"{channel} does not support property {number:#x}.")
+        return _answer(module.input_modes(line), *out)
+
     def ResetDevice(self, name: str) -> None:
         module = self._device(name)
-        for task in [task for task in self.tasks.values() if task.module is module]:
+        for task in [task for task in self.tasks.values() if module in task.devices]:
             self.TaskControl(task, TaskMode.TASK_ABORT.value)
         module.reset()
 
@@ -218,13 +242,28 @@ class Library:
     def GetChanAttribute(self, task: Task, channel: str, number: int, *out: Any) -> int:
         if task.kind == "ai" and number in (_AI_MAX, _AI_MIN, _AI_MODE):
             row = task.channels.index(channel)
-            volts = task.module.input_range(max(map(abs, task.limits[row])))
+            volts = task.devices[row].input_range(max(map(abs, task.limits[row])))
             return _answer({_AI_MAX: volts, _AI_MIN: -volts, _AI_MODE: task.modes[row]}[number], *out)
         known = {_CHANNEL_TYPE: _TYPES[task.kind], _AI_TYPE: UsageTypeAI.VOLTAGE, _AO_TYPE: UsageTypeAO.VOLTAGE}
-        return _answer(known[number].value, *out) if number in known else self._get(task, number, *out)
+        if number in known:
+            return _answer(known[number].value, *out)
+        return _answer(task.module.get_of(task, _devices_of(task, channel)[0], number), *out)
 
-    def SetChanAttribute(self, task: Task, _channel: str, number: int, value: Any) -> None:
-        self._set(task, number, value)
+    def SetChanAttribute(self, task: Task, channels: str, number: int, value: Any) -> None:
+        for device in _devices_of(task, channels):
+            self._set(task, number, value, device)
+
+    def GetTimingAttributeEx(self, task: Task, device: str, number: int, *out: Any) -> int:
+        return _answer(task.module.get_of(task, self._device(device), number), *out)
+
+    def SetTimingAttributeEx(self, task: Task, device: str, number: int, value: Any) -> None:
+        self._set(task, number, value, self._device(device))
+
+    def ResetTimingAttribute(self, task: Task, number: int) -> None:
+        self._set(task, number, None, task.devices[0])
+
+    def ResetTimingAttributeEx(self, task: Task, device: str, number: int) -> None:
+        self._set(task, number, None, self._device(device))
 
     def _get(self, task: Task, number: int, *out: Any) -> int:
         if number == _TASK_NAME:
@@ -233,10 +272,13 @@ class Library:
             return _answer(len(task.channels) if number in _CHANNEL_COUNTS else ", ".join(task.channels), *out)
         return _answer((task.module or Module()).get(task, number), *out)
 
-    def _set(self, task: Task, number: int, value: Any) -> None:
+    def _set(self, task: Task, number: int, value: Any, device: Module | None = None) -> None:
         if task.running:
             raise Failure(Code.CANNOT_SET_PROPERTY_WHEN_TASK_RUNNING, "The property cannot be set while the task runs.")
-        (task.module or Module()).set(task, number, getattr(value, "value", value))
+        if device:
+            task.module.set_of(task, device, number, getattr(value, "value", value))
+        else:
+            (task.module or Module()).set(task, number, getattr(value, "value", value))
 
     def _device(self, name: str) -> Module:
         module = next((module for key, module in self.devices.items() if key.casefold() == name.casefold()), None)
@@ -250,13 +292,16 @@ class Library:
             raise Failure(Code.MULTI_CHAN_TYPES_IN_TASK, "A task cannot contain channels of different types.")
         for name in unflatten_channel_string(names):
             device, _, line = name.partition("/")
-            module, line = self._device(device), line.casefold()
-            if line not in module.lines.get(kind, ()) or task.module not in (None, module):
+            if not (found := self._device(device).engine(kind, line.casefold())):
                 raise Failure(Code.PHYSICAL_CHAN_DOES_NOT_EXIST, f"Physical channel {name} does not exist.")
+            module, line = found
+            if task.module not in (None, module):
+                raise Failure(Code.MULTI_DEVS_IN_TASK, "A task cannot have channels of these devices together.")
             if line in task.lines:
                 raise Failure(Code.CHAN_ALREADY_IN_TASK, f"Channel {name} is already in the task.")
             task.kind, task.module = kind, module
             task.channels.append(name)
+            task.devices.append(self._device(device))
             task.lines.append(line)
             task.limits.append(limits)
 
@@ -269,6 +314,13 @@ class Library:
         if any(other.module is task.module and task.module.clashes(task, other) for other in holders):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         task.module.reserve(task)
+
+
+def _devices_of(task: Task, channels: str) -> list[Any]:
+    """Of these channels, or of all if none is named."""
+    names = {name.partition("/")[0].casefold() for name in unflatten_channel_string(channels)} if channels else None
+    pairs = zip(task.channels, task.devices, strict=False)
+    return list(dict.fromkeys(own for name, own in pairs if not names or name.partition("/")[0].casefold() in names))
 
 
 def _answer(value: Any, out: Any, size: int = 0) -> int:

@@ -1,4 +1,4 @@
-"""The NI-9264: sixteen outputs that hold their level whatever happens to the task, and cannot report it."""
+"""The timing engine of the outputs, which hold their level whatever happens to the task."""
 
 from __future__ import annotations
 
@@ -11,25 +11,20 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 from numpy.typing import NDArray
 
 from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Task
+from labrc_sim.emulators.daqmx.library import Failure, Task
 from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, RATE, TRIGGER_SOURCE, TimedModule, length_of
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis
 
-REGENERATION, BUFFER, GENERATED, MAX_RATE, RANGES = 0x1453, 0x186D, 0x192B, 0x2997, 0x299B
+REGENERATION, BUFFER, GENERATED = 0x1453, 0x186D, 0x192B
 WRITE_POSITION = 0x1458
 NEVER_STARTED = 2**64 - 1  # the count of samples generated, before there has been one
 COUNT_SECONDS = 0.01
-TIMEBASE = 20e6
 DRIFT = 50e-6  # of its own clock against the input module's
 
 
 class Outputs(TimedModule):
-    top_rate = 25_000.0
-    lines = {"ao": [f"ao{number}" for number in range(16)]}
-    properties = {PRODUCT_TYPE: "NI 9264", SERIAL_NUMBER: 0, MAX_RATE: top_rate, RANGES: (-10.0, 10.0)}
-
     def __init__(self, chassis: Chassis) -> None:
         super().__init__(chassis)
         self.failure: Failure | None = None
@@ -38,16 +33,25 @@ class Outputs(TimedModule):
         self._dropped = self._generated = 0  # samples that have left the queue, and the module
         self._origin, self._period = math.inf, 1.0
 
-    def coerce(self, rate: float) -> float:
-        return TIMEBASE / math.floor(TIMEBASE / rate)
+    def top_rate(self, task: Task) -> float:
+        return float(min(device.profile.output_rate for device in task.devices))
+
+    def coerce(self, task: Task, rate: float) -> float:
+        return float(task.devices[0].profile.round_up(rate))
 
     def clashes(self, task: Task, other: Task) -> bool:
-        return RATE in task.properties or RATE in other.properties or super().clashes(task, other)
+        """A chassis runs one timed task, and a module cannot mix that with outputs on demand."""
+        clocked = sum(RATE in each.properties for each in (task, other))
+        return clocked == 2 or bool(clocked and set(task.devices) & set(other.devices)) or super().clashes(task, other)
 
     def reserve(self, task: Task) -> None:
-        for key, known in ((CLOCK_SOURCE, timed.INPUT_CLOCK), (TRIGGER_SOURCE, timed.INPUT_TRIGGER)):
-            if task.properties.get(key, "") not in ("", known):
+        for key, signal in ((CLOCK_SOURCE, "SampleClock"), (TRIGGER_SOURCE, "StartTrigger")):
+            known = timed.input_terminal(task.devices[0], signal)
+            if task.properties.get(key, "").casefold() not in ("", known.casefold()):
                 raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
+        for device, (low, high) in zip(task.devices, task.limits, strict=True):
+            if not (span := device.profile.output_span)[0] <= low < high <= span[1]:
+                raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Possible values: {span[0]:g} to {span[1]:g}.")
         if task.properties.get(CLOCK_SOURCE) and self.chassis.has("no-route"):
             raise Failure(Code.ROUTE_NOT_SUPPORTED_BY_HW_ROUTING, "The hardware does not support the route.")
         super().reserve(task)
@@ -91,8 +95,9 @@ class Outputs(TimedModule):
             raise failure
         return 200010 if self._generated < length_of(task) < math.inf else None  # the warning: stopped before done
 
-    def reset(self) -> None:
-        self.chassis.wires.put(self.lines["ao"], np.array([self.chassis.clock.now()]), np.zeros((1, 16)), None)
+    def zero(self, lines: list[str]) -> None:
+        if lines:
+            self.chassis.wires.put(lines, np.array([self.chassis.clock.now()]), np.zeros((1, len(lines))), None)
 
     def advance(self, until: float) -> None:
         if not (task := self.task) or self.failure or self._origin > until:

@@ -1,4 +1,4 @@
-"""What the two modules share: sample timing, and the time that calls take."""
+"""What the timing engines of the inputs and the outputs share: sample timing, and the time that calls take."""
 
 from __future__ import annotations
 
@@ -11,20 +11,16 @@ from labrc_sim.emulators.daqmx.library import Failure, Module, Task
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis
+    from labrc_sim.emulators.daqmx.devices import Device
 
 # Assumed, since no source gives them: programming a task, starting or stopping it, and one on-demand write.
 RESERVE_SECONDS, SWITCH_SECONDS, WRITE_SECONDS = 0.02, 0.002, 0.001
 
 RATE, MODE, SAMPLES, CLOCK_SOURCE, TRIGGER_SOURCE = 0x1344, 0x1300, 0x1310, 0x1852, 0x1407
-# The driver picks one of three timing engines on reserving, so these names cannot be guessed.
-INPUT_CLOCK, INPUT_TRIGGER = "/cDAQ1/te0/SampleClock", "/cDAQ1/te0/StartTrigger"
-FULL_SCALE = 10.0
 
 
 class TimedModule(Module):
     """task: the hardware-timed task that is running."""
-
-    top_rate: float
 
     def __init__(self, chassis: Chassis) -> None:
         self.chassis = chassis
@@ -33,22 +29,26 @@ class TimedModule(Module):
     def attend(self) -> None:
         self.chassis.attend()
 
-    def coerce(self, rate: float) -> float:
+    def top_rate(self, task: Task) -> float:
+        raise NotImplementedError
+
+    def coerce(self, task: Task, rate: float) -> float:
         raise NotImplementedError
 
     def reserve(self, task: Task) -> None:
         if self.chassis.has("reserved"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        if any(not -FULL_SCALE <= low < high <= FULL_SCALE for low, high in task.limits):
-            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "Requested value is not supported. Possible values: -10 to 10.")
+        if len({device.clock_owner.casefold() for device in task.devices}) > 1:
+            raise Failure(Code.MULTI_DEVS_IN_TASK, "A task cannot have channels of these devices together.")
         if TRIGGER_SOURCE in task.properties and RATE not in task.properties:
             raise Failure(Code.TRIG_WHEN_ON_DEMAND_SAMP_TIMING, "A trigger needs a sample clock.")
         self.chassis.spend(RESERVE_SECONDS)
 
     def CfgSampClkTiming(self, task: Task, source: str, rate: float, _edge: int, mode: int, samples: int) -> None:
-        if not 0 < rate <= self.top_rate:
-            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Requested rate is not supported. Maximum: {self.top_rate:g}.")
-        self._configure(task, {RATE: rate if source else self.coerce(rate), CLOCK_SOURCE: source})
+        top = self.top_rate(task)
+        if not 0 < rate <= top * (1 + 1e-9) or (not source and self.coerce(task, rate) > top * (1 + 1e-9)):
+            raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Requested rate is not supported. Maximum: {top:g}.")
+        self._configure(task, {RATE: rate if source else self.coerce(task, rate), CLOCK_SOURCE: source})
         self._configure(task, {MODE: mode, SAMPLES: samples})
 
     def CfgDigEdgeStartTrig(self, task: Task, source: str, _edge: int) -> None:
@@ -59,6 +59,11 @@ class TimedModule(Module):
             raise Failure(Code.CANNOT_SET_PROPERTY_WHEN_TASK_RUNNING, "Timing cannot be set while the task runs.")
         task.properties |= properties
         task.committed = False
+
+
+def input_terminal(device: Device, signal: str) -> str:
+    """A chassis picks one of three timing engines on reserving, so its names cannot be guessed."""
+    return f"/{device.clock_owner}/{'te0' if device.profile.is_module else 'ai'}/{signal}"
 
 
 def length_of(task: Task) -> float:

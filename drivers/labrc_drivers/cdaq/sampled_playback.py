@@ -1,0 +1,108 @@
+"""A sampled shot, in which each reading is the one input sample that shows the output sample of the same number."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc import Refused, Response, Schedule
+from labrc.common import Clock
+from labrc_drivers.cdaq.channels import Channels
+from labrc_drivers.cdaq.last_levels import LastLevels
+from labrc_drivers.cdaq.playback import AT_LIMIT, Floats, Playback, status_of
+
+if TYPE_CHECKING:
+    from labrc_drivers.cdaq.stream import Stream
+
+FAST_STREAM = 1e6  # values a second, from which those of a 16-bit card are stored in single precision
+OUTPUT_SETTLING_SECONDS = 50e-6  # of the slowest of these outputs
+
+
+class SampledPlayback(Playback):
+    def __init__(self, track: Schedule, channels: Channels, stream: Stream, last: LastLevels, clock: Clock) -> None:
+        assert track.samples
+        self._source = source = track.samples
+        _refuse_what_the_clock_cannot_keep(track, channels, stream)
+        lags = [stream.lags[channel] for channel in stream.scan.inputs]
+        # An input sample that shows the very moment of a tick still has the level of the tick before.
+        self._shifts = [math.floor(lag) + 1 for lag in lags]
+        self._levels, self._samples, self._shift = source.render, source.ticks, max(self._shifts)
+        super().__init__(track, channels, stream, last, clock)
+        read_at = {name: round(self._shifts[row] - lags[row], 4) for name, row in self._row_of.items()}
+        self._notes: dict[str, Any] = {"read_at": read_at} if source.varying and read_at else {}
+        self._rails = {name: channels.rail(name, track.sense[name].range) for name in track.read}
+        coarse = not any(channels.devices.card(channel).filtered for channel in stream.scan.inputs)
+        self._dtype = np.float32 if coarse and self._rate * len(track.read) >= FAST_STREAM else np.float64
+        self._blocks: list[tuple[int, Floats]] = []  # samples that are still needed, each with the number of its first
+        self._given = 0  # readings
+        self._reach = stream.timing.guard + math.ceil(OUTPUT_SETTLING_SECONDS * self._rate) + 1
+
+    def _add(self, volts: Floats) -> None:
+        self._blocks.append((self._received, volts))
+
+    def _readings(self) -> Response:
+        source, track = self._source, self._track
+        first = source.lead_in + self._given
+        stop = min(self._received - self._shift, self._played, source.lead_in + source.count)
+        if stop <= first or self._void:
+            self._forget(first)
+            return Response()
+        if self._readback_rows:
+            self._check_readbacks(first, stop)
+        raw, status = {}, {}
+        for name, values in zip(track.read, np.empty((len(track.read), stop - first), self._dtype), strict=True):
+            terminal, limit = track.terminals[name], track.sense[name].compliance
+            raw[name] = self._gather(self._row_of[name], first, values, terminal.gain)
+            if max(values.max(), -values.min()) >= min(self._rails[name], AT_LIMIT * (limit or math.inf)):
+                status[name] = status_of(terminal, values, np.abs(values) >= self._rails[name], limit)
+        self._given += stop - first
+        self._forget(stop)
+        notes, self._notes = self._notes, {}
+        return source.readings(raw, status, notes) if raw else Response()
+
+    def _gather(self, row: int, tick: int, out: NDArray[Any], gain: float = 1.0) -> NDArray[Any]:
+        """Fill `out` with what one input showed of the output samples from this tick on. It is their only copying."""
+        begin = tick + self._shifts[row]
+        for number, volts in self._blocks:
+            low, high = max(begin, number), min(begin + len(out), number + volts.shape[1])
+            if low < high:
+                target, source = out[low - begin : high - begin], volts[row, low - number : high - number]
+                if gain == 1:
+                    target[:] = source
+                else:
+                    np.multiply(source, gain, out=target, casting="same_kind")
+        return out
+
+    def _forget(self, tick: int) -> None:
+        self._blocks = [(number, volts) for number, volts in self._blocks if number + volts.shape[1] > tick]
+
+    def _check_readbacks(self, first: int, stop: int) -> None:
+        """Filters and settling blur a moving level, so the mean of a few samples must lie among the levels around."""
+        width = self._reach
+        if not (groups := (stop - first) // width):
+            return
+        levels = self._levels(first - width, first + (groups + 1) * width)
+        for name, row in self._readback_rows.items():
+            asked = np.ascontiguousarray(levels[:, self._columns[name]].reshape(-1, width).T)
+            low, high = asked.min(axis=0), asked.max(axis=0)
+            seen = self._gather(row, first, np.empty(groups * width)).reshape(groups, width).mean(axis=1)
+            lowest = np.minimum(np.minimum(low[:-2], low[1:-1]), low[2:])
+            self._verify(name, lowest, np.maximum(np.maximum(high[:-2], high[1:-1]), high[2:]), seen)
+
+
+def _refuse_what_the_clock_cannot_keep(track: Schedule, channels: Channels, stream: Stream) -> None:
+    assert track.samples
+    asked, timing = track.samples.rate, stream.timing
+    if not math.isclose(timing.rate, asked, rel_tol=1e-9):
+        raise Refused(
+            f"{channels.modules} would run at {timing.rate:.10g} samples a second, not {asked:.10g}. Ask for that "
+            "rate, or have the samples resampled."
+        )
+    if track.samples.varying and track.samples.ticks * timing.drift > 0.25:
+        raise Refused(
+            f"{stream.output_devices} cannot run its outputs on the inputs' clock, and two clocks drift too far apart "
+            f"to keep {track.samples.ticks:,} samples in step. Use shots of under {0.25 / timing.drift:,.0f}."
+        )
