@@ -82,11 +82,12 @@ class EnvironmentLog(Columns):
         }
 
     def in_words(self) -> str:
-        """As in "80.01 K (79.98 to 80.03)"."""
+        """Its mean and its span, as in "80.01 K (79.98 to 80.03)". With no shot, its last value and its span."""
         if math.isnan(self.mean):
             return "unknown, since its readings are missing"
         (low, high), missing = self.span, f"; {self.missing:,} of {self.rows:,} readings are missing"
-        return f"{f'{self.mean:.5g} {self.unit}'.strip()} ({low:.5g} to {high:.5g}){missing * bool(self.missing)}"
+        value = f"{self.mean:.5g} {self.unit}" if len(self._shots()[0]) else f"last {self.last:.5g} {self.unit}"
+        return f"{value.strip()} ({low:.5g} to {high:.5g}){missing * bool(self.missing)}"
 
     @cached_property
     def _rows(self) -> tuple[Floats, Floats]:

@@ -240,3 +240,16 @@ def test_a_spare_input_is_read_within_a_shot_and_changes_neither_its_timing_nor_
     log = run.environment["T"]
     assert log.rows >= 5 and np.polyfit(log["time"], log["value"], 1) == pytest.approx([-1, 295], abs=0.5)
     assert labrc.run("log-environment", bench=file, emulate=True, until="T<290").results["T"] < 290
+
+
+def test_the_guardian_puts_out_a_lamp_after_a_kill():
+    lamp = ANY.format(address="<none>").replace("[environment.T]", "[environment.light]").replace('"K"', '"lx"')
+    file = with_table(lamp.replace("[77, 300]", "[0, 300]").replace("10.0", '"step"\nrest = 0'))
+    flags = ["--emulate", "--sim", "realtime=true", "--set", "light=200", "--duration", "600", "--out", "run.h5"]
+    with started("run", "log-environment", "--bench", file, *flags) as process:
+        wait_for(lambda: (run := peek("run.h5")) and run.environment and run.environment["light"].last == 200, process)
+        process.kill()
+    ownership = labrc.bench.Rack(BenchFile.load(file), emulate=True).ownership()
+    wait_for(lambda: ownership.notes()[0].get("rescued"))
+    ownership.wait_until_free(60)
+    assert labrc.run("log-environment", bench=file, emulate=True, duration=1).results["light"] == 0
