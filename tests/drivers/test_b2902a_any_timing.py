@@ -210,3 +210,12 @@ def test_planning_looks_at_each_step_only_a_few_times(shot, monkeypatch):
     monkeypatch.setattr(B2900Timing, "fit", lambda self, each: points.append(len(each.times)) or fit(self, each))
     emulated().check(shot(40_000))
     assert 0 < sum(points) < 12 * 40_000
+
+
+def test_a_sweep_with_no_dwell_names_the_steps_that_a_gap_has_lengthened(cli):
+    words = "run", "iv-sweep", "--bench", bench_file(), "--emulate", "--cycles", 2
+    assert "held up" in cli(*words, "--dry-run").output
+    assert "first step" in cli(*words, "--out", "sweep.h5").output
+    shot = labrc.open_run("sweep.h5").shot(-1)
+    uneven = 1 + np.flatnonzero((np.diff(shot.response.time) > 0.045) & (shot.stimulus["gate"][1:] != 0))
+    assert len(uneven) and shot.response.late_steps == uneven.tolist()

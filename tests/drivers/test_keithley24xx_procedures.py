@@ -7,7 +7,7 @@ import labrc
 from labrc import Refused, Stimulus
 from labrc.bench.bench_file import BenchFile
 from support.keithley import either_model, one, pair
-from support.smus import OHMS, TRANSISTOR, emulated, safe_trace
+from support.smus import OHMS, TRANSISTOR, assert_same_results, emulated, safe_trace
 
 PROCEDURES = {
     "transfer": {"dwell": 0.15, "gate_voltages": "4"},
@@ -23,11 +23,7 @@ def test_two_of_them_give_the_results_of_the_simulated_transistor(procedure, gat
     bench = BenchFile(pair(gate, drain, TRANSISTOR), "two Keithleys", sim={"rule_out": rule_out})
     found = labrc.run(procedure, bench=bench, emulate=True, seed=0, **PROCEDURES[procedure]).results
     expected = labrc.run(procedure, bench="sim-sefet", sim={"noise": 0}, seed=0, **PROCEDURES[procedure]).results
-    assert len(expected) > 2
-    for key, value in expected.items():
-        # A residue and an uncertainty are small differences of large numbers.
-        margin = 1e-3 if key.endswith(("residue", "uncertainty")) else 0.0
-        assert found[key] == pytest.approx(value, rel=0.05, abs=margin), key
+    assert_same_results(found, expected)
 
 
 def test_a_pulse_between_reads_on_another_instrument_is_short_by_the_skew_in_the_notes():
@@ -44,7 +40,7 @@ def test_a_pulse_between_reads_on_another_instrument_is_short_by_the_skew_in_the
     [
         "iv-sweep --cycles 100 --points 101",
         "monitor --duration 43200 --interval 0.1",
-        "retention --duration 43200 --interval 10",
+        "retention --duration 43200 --interval 10 --amplitude 1.5 --reset-voltage -1.5 --read-voltages 0.1",
         "pulse-train --steps-each-way 100 --width 0.01 --gap 0.05",
     ],
 )

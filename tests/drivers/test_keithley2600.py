@@ -15,7 +15,7 @@ from labrc.bench.rack import Rack
 from labrc.testing import Contract
 from labrc.testing.crash import PATIENCE_SECONDS
 from support.sefet import stopped_after
-from support.smus import AMPERES, OHMS, TRANSISTOR, emulated, on_b2902a, safe_trace, text_of
+from support.smus import AMPERES, OHMS, TRANSISTOR, assert_same_results, emulated, on_b2902a, safe_trace, text_of
 from support.smus import b2902a as a_b2902a
 from support.tsp import QUICK, both_channels, keithley2600, on_2600, one_channel, template, transistor
 
@@ -211,8 +211,7 @@ def test_a_transistor_on_both_channels_gives_the_simulated_results(procedure, tm
     quick = labrc.registry.load("procedures", procedure).quick | {"seed": 1, "sim": {"noise": 0}}
     quick |= {"transfer": {"points": 41}, "pulse-train": {"frequencies": "0.3"}}.get(procedure, {})
     real, ideal = labrc.run(procedure, bench=bench, emulate=True, **quick), labrc.run(procedure, **quick)
-    for name, value in ideal.results.items():
-        assert real.results[name] == pytest.approx(value, rel=0.05, abs=1e-3 * name.endswith("uncertainty")), name
+    assert_same_results(real.results, ideal.results)
     assert real.bench_seconds == pytest.approx(real.facts["planned"]["seconds"], rel=0.1)
 
 

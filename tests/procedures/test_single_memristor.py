@@ -34,6 +34,8 @@ def test_kinetics_finds_the_time_constants(driver, name):
 def test_a_conductance_is_programmed(driver):
     run = measured("pani-program", driver, "cell", {"start": 0}, conductances="cell=3uS")
     assert run.results["programmed"] and run.results["conductances"]["cell"] == pytest.approx(3e-6, abs=2e-7)
+    course = run.table("course")["measured"]
+    assert "weights" not in run.results and course[0] < 1e-6 and course[-1] == run.results["conductances"]["cell"]
     assert_replays(run.path)
 
 
@@ -63,3 +65,10 @@ def test_a_noisy_memristor_is_not_taken_for_a_dead_one():
 def test_what_one_memristor_cannot_do_is_refused(procedure, given, edits, message):
     with pytest.raises(Refused, match=message):
         Job(procedure, given, bench=single_memristor("simulated", "top", *edits))
+
+
+def test_its_twin_is_one_memristor_of_the_same_name(cli):
+    run = measured("pani-kinetics", "simulated", "cell", NOMINAL | {"noise": 0.002}, potentiation="", depression="")
+    assert "cell.tau_slow" in cli("fit", run.path, "--out", "twin.toml").output
+    assert list(BenchFile.load("twin.toml").wirings["default"]) == ["cell"]
+    assert labrc.run("pani-program", bench="twin.toml", conductances="cell=3uS", seed=0).results["programmed"]

@@ -167,6 +167,26 @@ def test_the_command_prints_its_address_and_serves_in_time():
             server.terminate()
 
 
+@pytest.mark.parametrize(
+    ("instrument", "setting", "question"),
+    [
+        ("keithley2400", ':SENS:FUNC "CURR";:FORM:ELEM CURR;:SOUR:VOLT 0.5;:OUTP ON', ":READ?"),
+        ("keithley2450", ':SENS:FUNC "CURR";:SOUR:VOLT 0.5;:OUTP ON', ":READ?"),
+        ("keithley2600", "smub.source.levelv = 0.5 smub.source.output = 1", "print(smub.measure.i())"),
+    ],
+)
+def test_the_command_serves_the_keithleys_too(instrument, setting, question):
+    words = [sys.executable, "-m", "labrc", "emulate", instrument, "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            with connect(server.stdout.readline().strip()) as smu:
+                assert "keithley" in smu.query("*IDN?").lower()
+                smu.write(setting)
+                assert 1e-9 < float(smu.query(question)) < 1e-3
+        finally:
+            server.terminate()
+
+
 def test_a_port_in_use_is_refused(cli):
     with served() as (_, address):
         assert "Choose another" in cli("emulate", "b2902a", "--port", address.split("::")[2], status=2).stderr

@@ -1,7 +1,6 @@
 """The PANI and Keithley 2400 templates, as an operator might edit them."""
 
 import tomllib
-from importlib import resources
 from pathlib import Path
 
 import tomli_w
@@ -41,7 +40,7 @@ def stop_at(bench, seconds):
 
 def single_memristor(driver, name="top", *edits):
     """A bench file with one PANI memristor on one source-measure unit, or on a simulated one."""
-    own = resources.files("labrc_drivers.templates").joinpath("pani-memristor.toml").read_text("utf-8")
+    own = registry.read_toml("templates", "pani-memristor")
     text = registry.read_toml("templates", driver) if driver in registry.entries("templates") else own
     bench, usual = tomllib.loads(text), tomllib.loads(own)
     (terminal,) = bench["terminals"].values()

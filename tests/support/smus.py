@@ -1,5 +1,6 @@
 """Benches of one or two emulated source-measure units on a resistor or a transistor."""
 
+import pytest
 import tomli_w
 
 import labrc
@@ -62,3 +63,15 @@ def safe_trace(bench):
     assert trace.violations(bench.terminals) == []
     assert trace.away(bench.terminals) == []
     return trace
+
+
+def assert_same_results(found, expected):
+    """Within 5 %. A residue and an uncertainty are small differences of large numbers."""
+    assert len(expected) > 2
+    for key, value in expected.items():
+        margin = 1e-3 if key.endswith(("residue", "uncertainty")) else 0.0
+        parts = value.items() if isinstance(value, dict) else [(None, value)]
+        for part, wanted in parts:
+            got = found[key] if part is None else found[key][part]
+            is_number = isinstance(wanted, float | int)
+            assert got == (pytest.approx(wanted, rel=0.05, abs=margin, nan_ok=True) if is_number else wanted), key

@@ -12,6 +12,7 @@ from labrc_drivers.smu.stretch import Floats, Timing, microseconds
 
 LONG = 10  # joins. A level that lasts so many is hardly changed by one more
 SHARED = 2  # joins, for which one that `delays` has time, since another instrument may need the PC in it too
+_FEWEST_IN_A_SWEEP = 4  # rows
 LONGEST_OVERSHOOT = 2.0  # s
 WAITING_SECONDS = 1.7  # of a reading for its stretch to end, so that it is stored within 2 s
 
@@ -32,6 +33,15 @@ class Join:
     to_baseline: bool = False
     delays: bool = False
     limits: tuple[float, ...] | None = None
+
+    def disturbs_timing(self, track: Schedule) -> bool:
+        """Whether the time that it adds counts as late: in a chosen length, or in one step of an even sweep."""
+        row = self.row
+        if track.exact[row]:
+            return not (self.to_baseline and track.split[row])
+        is_even = not (track.until or track.guard or self.to_baseline) and len(track) > _FEWEST_IN_A_SWEEP
+        is_away = (track.levels[row] != track.baseline).any()
+        return bool(is_even and is_away and (track.levels[row] != track.origins[row]).any())
 
     def microseconds(self, timing: Timing) -> int:
         """The time that is set aside for it beside other instruments."""

@@ -258,7 +258,7 @@ class Playback(Generic[T]):
         assert join
         place = "in_step" if join.at_start or join.hidden else "after_step"
         self.notes["gaps"].append({place: join.row, "seconds": round(max(seconds, 0.0), 6)})
-        if track.exact[join.row] and not (join.to_baseline and track.split[join.row]):
+        if join.disturbs_timing(track):
             self._late[join.row] = self._late.get(join.row, 0.0) + (seconds if join.delays else late)
         row = join.row + (not join.at_start)
         is_one_step = entry.begins + entry.stretch.seconds <= track.ends[row] + track.guard

@@ -14,14 +14,7 @@ _SLIGHT_SECONDS = 0.001  # of a join beyond its room, which is within the error 
 def remarks_on(track: Schedule, plan: Plan) -> dict[str, str]:
     remarks, timing, stretches = {}, plan.timing, {entry.stretch for entry in plan.entries}
     joins = zip((entry.join for entry in plan.entries[1:]), plan.added, strict=True)
-    added = [
-        seconds
-        for join, seconds in joins
-        if join
-        and seconds > _SLIGHT_SECONDS
-        and track.exact[join.row]
-        and not (join.to_baseline and track.split[join.row])
-    ]
+    added = [seconds for join, seconds in joins if join and seconds > _SLIGHT_SECONDS and join.disturbs_timing(track)]
     if added:
         remarks[GAPS] = (
             f"{format_count(len(added), 'step')} in a shot will be held up by about {format_duration(max(added))} at "

@@ -137,7 +137,7 @@ class Board:
             if not _HOLDING[0] <= terminals[name].rest <= _HOLDING[1]:
                 raise Refused(
                     f"Terminal {name!r} rests at {terminals[name].rest:g} V, where a polyaniline memristor does not "
-                    "keep its state. Set rest = 0.2 in the bench file."
+                    "keep its state. Set rest = 0.2 in the bench file, or start from the template pani-memristor."
                 )
         taken = {terminals[name].route: name for name in self.inputs}
         for name in self.devices:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pymeasure.experiment import FloatParameter
 
@@ -33,8 +33,8 @@ class Program(BoardProcedure):
     quick = {"weights": "x1h1=5,h2y=-4", "conductances": "x2h2p=3e-6"}
     pulses = pulse_table()
     verified = Table(name="", wanted="S", measured="S")
-    plots = (
-        Line(pulses, x="time", y="after", by="device", title="Conductance after each pulse", style="both"),
+    plots: tuple[Line, ...] = (
+        Line(pulses, x="time", y="after", by="device", title="After each pulse", style="both", y_name="conductance"),
         Line(verified, x="name", y=("wanted", "measured"), title="Conductances, or G+ - G-", style="points"),
     )
     results = (
@@ -59,6 +59,12 @@ class Program(BoardProcedure):
                 raise Refused(f"Give the weight {name} or its devices' conductances, not both.", parameter="weights")
             self.targets[name] = weight / self.feedback
             self.names += [name + "p", name + "n"]
+        if board.is_single:
+            self.course = Table(time="s", measured="S", wanted="S")
+            self.plots = (
+                Line(self.course, x="time", y=("measured", "wanted"), title="The way to the target", style="both"),
+                Line(self.pulses, x="time", y="seconds", by="level", title="Pulses", style="points", y_name="length"),
+            )
         write = board.stimulus([Pulse(self.names[0], POTENTIATE, LONGEST_PULSE)], self.names[:1])
         return Plan(board.stimulus(read=self.names), _ROUNDS + 3) + Plan(
             write, 16 * _ROUNDS * len(self.targets), spans=board.spans(self.names), seconds=self.max_time, search=True
@@ -70,6 +76,8 @@ class Program(BoardProcedure):
         except Stuck as stuck:
             self.report(programmed=False, verdict=str(stuck), pulses=0)
             return
+        self.record_course({name: device.conductance for name, device in programmer.devices.items()})
+        programmer.after_pulses = self.record_course
         terms: dict[str, Terms] = {
             name: [(programmer.devices[name], 1)] if name in self.names else programmer.pair(name)
             for name in self.targets
@@ -86,8 +94,15 @@ class Program(BoardProcedure):
             reason = str(stuck)
         self.verify(programmer, terms, programmer.complaint() or reason)
 
+    def record_course(self, readings: Mapping[str, float]) -> None:
+        """One memristor is followed from where it was found to the reading that verifies it."""
+        if self.board.is_single:
+            (name,) = self.names
+            self.record(self.course, time=self.bench.seconds, measured=readings[name], wanted=self.targets[name])
+
     def verify(self, programmer: Programmer, terms: dict[str, Terms], reason: str) -> None:
         fresh = dict(zip(self.names, self.board.play(read=self.names), strict=True))
+        self.record_course(fresh)
         missed, measured = [], {}
         for name, target in self.targets.items():
             parts = [sign * fresh[device.name] for device, sign in terms[name]]
@@ -100,9 +115,10 @@ class Program(BoardProcedure):
             verdict=f"Not reached: {', '.join(missed)}. {reason}" if missed else "All within the tolerance.",
             pulses=self.board.pulses,
             conductances=fresh,
-            weights={name: self.feedback * measured[name] for name in measured if name not in fresh},
             unresponsive=programmer.unresponsive,
         )
+        if not self.board.is_single:
+            self.report(weights={name: self.feedback * measured[name] for name in measured if name not in fresh})
 
 
 def _checked(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -43,6 +43,7 @@ class Programmer:
         self.devices = {name: Memristor(name, float(g), self.noise) for name, g in zip(names, first, strict=True)}
         for device, reading in zip(self.devices.values(), second, strict=True):
             device.read(float(reading))
+        self.after_pulses: Callable[[Mapping[str, float]], None] = lambda readings: None
         self._failures = 0
         procedure.read_again = self.read_all
 
@@ -177,6 +178,7 @@ class Programmer:
             before=[self.devices[pulse.device].conductance for pulse in pulses],
             after=[readings[pulse.device] for pulse in pulses],
         )
+        self.after_pulses(readings)
         return readings
 
     @staticmethod

@@ -108,7 +108,8 @@ def _twin_plots(twin: Twin) -> Plots:
             ("reading", "", np.arange(shown.sum())) if what == "held out" else ("time", "s", history.time[shown])
         )
         columns = {x: place, "measured": history.readings[name][shown], "model": trial.predicted[name][shown]}
-        line = Line(str(len(plots)), x, ("measured", "model"), title=f"{name}, {what}: a {trial.verdict} fit")
+        title = f"{twin.model.own_names.get(name, name)}, {what}: a {trial.verdict} fit"
+        line = Line(str(len(plots)), x, ("measured", "model"), title=title)
         plots.append((line, {x: unit, "measured": "A", "model": "A"}, columns))
     return plots
 

@@ -239,6 +239,6 @@ class Keithley2450(SourceMeter):
 
 
 @contextmanager
-def emulate(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
-    with serve(Keithley2450(emulation, name), emulation) as address:
+def emulate(emulation: Emulation, name: str, port: int = 0) -> Iterator[Mapping[str, Any]]:
+    with serve(Keithley2450(emulation, name), emulation, port) as address:
         yield {"address": address, "backend": "@py"}

@@ -30,6 +30,7 @@ class History:
     shot: NDArray[np.intp]  # of each of those rows
     compliance: Mapping[str, Floats]  # in each step, of the driven terminals that have one
     left_out: str = ""  # why it is not the whole run
+    is_from_a_bench: bool = False  # and not from an imported file
 
     @classmethod
     def of(cls, run: Run, most_steps: int) -> History:
@@ -70,7 +71,7 @@ class History:
                 if steps.played == most_steps:
                     left_out = f"Only the first {most_steps:,} steps of the run are used."
                     break
-        return steps.history(left_out)
+        return replace(steps.history(left_out), is_from_a_bench=run.procedure != "import")
 
     @property
     def time(self) -> Floats:

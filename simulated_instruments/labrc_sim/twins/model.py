@@ -28,10 +28,15 @@ class Model:
     usual: Sequence[Unknown]  # what differs between devices of the paper's kind
     further: Sequence[Unknown]  # what is fitted only if the data call for it
     afterwards: Sequence[Unknown] = ()  # what shows only in the other terminals
+    own_names: Mapping[str, str] = {}  # of the model's terminals, where the twin keeps the run's name for one
 
     def table(self, values: Values, noise: float, pulse_noise: float) -> dict[str, Any]:
         """The [device] table of one device with these values."""
         raise NotImplementedError
+
+    def as_measured(self, bench: dict[str, Any]) -> dict[str, Any]:
+        """The tables of the twin's bench, without the parts of the packaged one that the run's bench did not have."""
+        return bench
 
     def guesses(self) -> Iterator[Values]:
         """Where to start for a device that is unlike the paper's."""

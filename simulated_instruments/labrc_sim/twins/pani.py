@@ -26,7 +26,10 @@ class Board(Model):
         self.remarks = []
         if not history.terminals.keys() & set(MEMRISTORS):
             driven, read = one_of(history.varied, "voltage", _REMEDY), one_of(history.currents, "current", _REMEDY)
-            self.remarks.append(f"{driven} and {read} are taken as the memristor {MEMRISTORS[0]}.")
+            if driven == read and history.is_from_a_bench:
+                self.own_names = {MEMRISTORS[0]: driven}
+            else:
+                self.remarks.append(f"{driven} and {read} are taken as the memristor {MEMRISTORS[0]}.")
             history = history.renamed({MEMRISTORS[0]: driven}, {MEMRISTORS[0]: read})
         self.fitted = [name for name in MEMRISTORS if name in history.readings and name in history.levels]
         if not self.fitted:
@@ -78,6 +81,22 @@ class Board(Model):
             **typical,
             **shared,
             "own": own,
+        }
+
+    def as_measured(self, bench: dict[str, Any]) -> dict[str, Any]:
+        """One memristor that was measured with no board stays one, on a terminal of its own name."""
+        if not (name := self.own_names.get(MEMRISTORS[0])):
+            return bench
+        terminal = bench["defaults"] | bench["terminals"][MEMRISTORS[0]]
+        terminal = {key: value for key, value in terminal.items() if key not in ("route", "max_away")}
+        if max_away := self.history.terminals[MEMRISTORS[0]].get("max_away"):
+            terminal["max_away"] = max_away
+        device = {key: value for key, value in bench["device"].items() if key not in ("own", "threshold_spread")}
+        return {
+            "about": bench["about"],
+            "device": device | {"terminal": name},
+            "instruments": {"smu": {"driver": "simulated"}},
+            "terminals": {name: terminal},
         }
 
     def guesses(self) -> Iterator[Values]:

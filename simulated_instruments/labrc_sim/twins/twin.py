@@ -78,7 +78,7 @@ class Twin:
             if given := self.model.history.terminals.get(name):
                 usual = bench["defaults"] | table
                 table |= self._room_for(name, usual) if self.run.procedure == "import" else _changes(given, usual)
-        text = tomli_w.dumps(_rounded(bench))
+        text = tomli_w.dumps(_rounded(self.model.as_measured(bench)))
         BenchFile(text, "the fitted bench")  # refuses what no command could open
         return text
 
@@ -101,7 +101,7 @@ class Twin:
     def summary(self) -> dict[str, Any]:
         fit, trial = self.fit, self.fit.trial
         parameters = {
-            ".".join(filter(None, p.unknown.key)): {
+            ".".join(self.model.own_names.get(part, part) for part in p.unknown.key if part): {
                 "value": p.value,
                 "uncertainty": p.uncertainty,
                 "unit": p.unknown.unit,
