@@ -40,8 +40,8 @@ class Join:
         if track.exact[row]:
             return not (self.to_baseline and track.split[row])
         is_even = not (track.until or track.guard or self.to_baseline) and len(track) > _FEWEST_IN_A_SWEEP
-        is_away = (track.levels[row] != track.baseline).any()
-        return bool(is_even and is_away and (track.levels[row] != track.origins[row]).any())
+        counts = track.measured[row] or (track.levels[row] != track.baseline).any()
+        return bool(is_even and counts and (track.levels[row] != track.origins[row]).any())
 
     def microseconds(self, timing: Timing) -> int:
         """The time that is set aside for it beside other instruments."""
