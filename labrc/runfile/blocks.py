@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from labrc.runfile.values import to_json
 
 BLOCK_TAG = 2**32 - 1
-_CHUNK_BYTES = 1 << 20
-_HEADER_BYTES = 4096
+_CHUNK_BYTES = 4 << 20
+_HEADER_BYTES = _PAGE_BYTES = 4096
 ReadAt = Callable[[int, int], NDArray[np.uint8]]  # so many bytes from a position; fewer at the file's end
 
 
@@ -66,11 +66,19 @@ class Block:
 
     def values(self, read_at: ReadAt) -> NDArray[Any]:
         data = read_at(self.position, size := self.count * self.row_bytes)
-        if len(data) != size or crc32(data.data) != self.checksum:
+        if len(data) != size or checksum_of(data) != self.checksum:
             raise MissingBlock(
                 f"samples {self.first:,} to {self.stop:,} of {self.column} are not where they were written"
             )
         return data.view(self.dtype).reshape(self.count, *self.row_shape)
+
+
+def checksum_of(values: NDArray[Any]) -> int:
+    """The CRC-32 of the sum of each page, and of the two ends. One of every byte would cost as much as the writing."""
+    data = values.reshape(-1).view(np.uint8)
+    whole = len(data) // _PAGE_BYTES * _PAGE_BYTES
+    sums = data[:whole].view("<u8").reshape(-1, _PAGE_BYTES // 8).sum(axis=1)
+    return crc32(sums.data, crc32(data[:_PAGE_BYTES].data, crc32(data[whole:].data)))
 
 
 def chunk_rows(planned: int, row_bytes: int) -> int:

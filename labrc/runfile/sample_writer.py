@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.runfile.blocks import Block, chunk_rows
+from labrc.runfile.blocks import Block, checksum_of, chunk_rows
 from labrc.runfile.hdf5 import Hdf5Writer
 from labrc.runfile.journal import JournalWriter
 from labrc.runfile.stored_samples import StoredSamples
@@ -42,8 +41,7 @@ class SampleWriter:
         rows, blocks = chunk_rows(planned, values[:1].nbytes), []
         while len(values):
             part, values = values[: rows - first % rows], values[rows - first % rows :]
-            data = part.data.cast("B")
-            block = Block(column, first, len(part), part.dtype.str, list(part.shape[1:]), planned, crc32(data))
+            block = Block(column, first, len(part), part.dtype.str, list(part.shape[1:]), planned, checksum_of(part))
             block.attributes, attributes = attributes, None
             if once:
                 with suppress(OSError):
@@ -51,7 +49,7 @@ class SampleWriter:
             if block.in_run_file:
                 self._journal.append_block(block, b"")
             else:
-                block.position = self._journal.append_block(block, data)
+                block.position = self._journal.append_block(block, part.data.cast("B"))
             blocks.append(block)
             first = block.stop
         return blocks
