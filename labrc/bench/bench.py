@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from labrc.bench.backend import Backend, Request
 from labrc.bench.baseline import Baseline, checked_levels, checked_seconds, in_words
 from labrc.bench.bench_file import BenchFile
-from labrc.bench.cabling import Cables
+from labrc.bench.checks import Checks
 from labrc.bench.control import AT_ONCE, Control
-from labrc.bench.devices import DeviceChoice
 from labrc.bench.environment.goals import Goal, checked_condition, checked_set_points, facts_of
 from labrc.bench.live import Live
 from labrc.bench.rack import Rack
-from labrc.bench.rates import at_nearest_rate, outline
 from labrc.bench.seam import Seam
 from labrc.bench.session import Session
 from labrc.bench.stored_shot import StoredShot, Watcher, cause_of_cut
 from labrc.bench.tracks import CompiledShot
-from labrc.errors import LabrcError, Refused, unknown
-from labrc.instrument.environment import Quantity
-from labrc.shot.limits import Limits
+from labrc.errors import LabrcError, Refused
 from labrc.shot.response import Response
 from labrc.shot.sampled import Sampled
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
-from labrc.shot.terminal import Terminal
 
 
-class Bench:
+class Bench(Checks):
     """Terminals with limits, and instruments behind them. Until it is opened, as by `with`, it can only `check`.
 
     held_for_the_run: levels that are held from opening to closing. A procedure is not offered those terminals.
@@ -52,35 +46,11 @@ class Bench:
         device: str | None = None,
         goals: Sequence[Goal] = (),
     ) -> None:
-        self._backend, self.rack, self.session = backend, backend.rack, session or Session()
-        self.name = self.rack.file.name
-        self.choice = DeviceChoice(self.rack.file.offered_wirings, device, self.name)
-        self.device, self.wirings = self.choice.device, self.choice.wirings
-        self._limits = {name: Limits(terminals) for name, terminals in self.rack.file.wirings.items()}
-        self.wiring = self._known(wiring or Cables(self.rack).wiring or next(iter(self.wirings)))
-        self.held_for_the_run = checked_levels(self.limits(), hold or {})
+        super().__init__(backend, wiring, hold, device)
+        self.session = session or Session()
         self._baseline = self._baseline_when_closed()
         self.goals, self.seconds = goals, 0.0
         self._open: ExitStack | None = None
-
-    @property
-    def terminals(self) -> Mapping[str, Terminal]:
-        """The terminals of the present wiring."""
-        return self.wirings[self.wiring]
-
-    @property
-    def driven(self) -> list[str]:
-        """The terminals that a stimulus may drive."""
-        return self.driven_in(self.wiring)
-
-    @property
-    def readable(self) -> list[str]:
-        return [name for name, terminal in self.terminals.items() if terminal.is_read and self.choice.owns(terminal)]
-
-    @property
-    def environment(self) -> Mapping[str, Quantity]:
-        """What the bench file declares of the temperature and the like. `read`, `set` and `wait_until` use these."""
-        return self.rack.file.environment.quantities
 
     @property
     def baseline(self) -> dict[str, float]:
@@ -104,45 +74,6 @@ class Bench:
             | {"wiring": self.wiring, "device": self.device, "hold": self.held_for_the_run}
             | facts_of(self.goals)
         )
-
-    def driven_in(self, wiring: str) -> list[str]:
-        """The same for any wiring. One that cannot hold what is held for the run raises `Refused`."""
-        checked_levels(self.limits(wiring), self.held_for_the_run)
-        own = [name for name, t in self.wirings[wiring].items() if t.is_driven and self.choice.owns(t)]
-        return [name for name in own if name not in self.held_for_the_run]
-
-    def limits(self, wiring: str | None = None) -> Limits:
-        return self._limits[self._known(wiring or self.wiring)]
-
-    def compile(self, stimulus: Stimulus, wiring: str | None = None, baseline: Levels | None = None) -> CompiledShot:
-        """A stimulus as it would be played from the present baseline or a given one, or `Refused`. Nothing moves."""
-        self.refuse_held_for_the_run(stimulus.levels)
-        self.choice.refuse_others(stimulus.read)
-        baseline = self._baseline.levels if baseline is None else baseline
-        schedule = self.limits(wiring).schedule(self.as_played(stimulus, wiring), baseline)
-        return self._backend.compile(wiring or self.wiring, schedule)
-
-    def nearest_rate(
-        self, rate: Any, read: str | Iterable[str] = (), drive: str | Iterable[str] = (), wiring: str | None = None
-    ) -> float:
-        """The rate nearest to this one at which these terminals can be sampled, or `Refused` if they cannot be."""
-        return self._backend.nearest_rate(wiring or self.wiring, outline(self.limits(wiring), rate, read, drive))
-
-    def as_played(self, stimulus: Stimulus, wiring: str | None = None) -> Stimulus:
-        """The stimulus itself; or, if it is sampled and asks to be resampled, at the nearest rate that there is."""
-        if not (isinstance(stimulus, Sampled) and stimulus.resample):
-            return stimulus
-        return at_nearest_rate(
-            stimulus, self._baseline.levels, self.limits(wiring), partial(self.nearest_rate, wiring=wiring)
-        )
-
-    def check(self, stimulus: Stimulus, wiring: str | None = None) -> float:
-        """The bench seconds that a stimulus takes, or `Refused`. It applies nothing."""
-        return self.compile(stimulus, wiring).seconds
-
-    def check_condition(self, condition: str) -> None:
-        """Refuse a condition on the environment that `wait_until` would refuse."""
-        checked_condition(self.environment, condition)
 
     def play(self, stimulus: Stimulus, on_readings: Watcher | None = None) -> Response:
         """Play one shot, from the baseline to the baseline. It is in the run file before it is returned.
@@ -412,25 +343,6 @@ class Bench:
         finally:
             self.seconds = self._backend.seconds
             self.session.recorder.timed_event(request.kind, self.seconds, **request.details, **cause)
-
-    def refuse_held_for_the_run(self, names: Mapping[str, Any]) -> None:
-        """Refuse to move a terminal that is held for the run, or that belongs to another device."""
-        self.choice.refuse_others(names)
-        for name in self.held_for_the_run:
-            if name in names:
-                raise Refused(
-                    f"Terminal {name!r} is held for the whole run, and the procedure drives it too. Hold another "
-                    "terminal, or set this one with the procedure's own parameter.",
-                    parameter="hold",
-                )
-
-    def _away(self, levels: Levels) -> dict[str, float]:
-        return {name: level for name, level in levels.items() if level != self.limits().terminals[name].rest}
-
-    def _known(self, wiring: str) -> str:
-        if wiring not in self.wirings:
-            raise unknown("wiring", wiring, self.wirings)
-        return wiring
 
 
 def open_bench(

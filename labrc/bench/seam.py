@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from labrc.runfile.run import Shot
+from labrc.runfile.stored_shots import Shot
 from labrc.shot.stimulus import Stimulus
 
 

@@ -16,7 +16,8 @@ from labrc.procedure.plan import Estimate, Plan
 from labrc.procedure.procedure import Procedure
 from labrc.replaying.jobs import link_to
 from labrc.runfile.declarations import Line, Result, Table
-from labrc.runfile.run import Event, Run, Shot
+from labrc.runfile.run import Run
+from labrc.runfile.stored_shots import Event, Shot
 from labrc.runfile.timeline import Hold, Waited, iter_timeline
 from labrc.shot.response import Response
 from labrc.shot.schedule import Levels

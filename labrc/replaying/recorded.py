@@ -23,7 +23,7 @@ from labrc.errors import InstrumentError, LabrcError, Refused
 from labrc.replaying.changes import changed_instruments
 from labrc.replaying.differences import different_event, different_stimulus
 from labrc.replaying.tape import Diverged, Tape, is_cut
-from labrc.runfile.run import Event, Shot
+from labrc.runfile.stored_shots import Event, Shot
 from labrc.shot.limits import Limits
 from labrc.shot.response import Response
 from labrc.shot.schedule import Levels, Schedule

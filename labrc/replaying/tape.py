@@ -9,7 +9,8 @@ from pathlib import Path
 
 from labrc.common.input_files import DataFile, InputFiles
 from labrc.errors import LabrcError, Refused
-from labrc.runfile.run import Event, Run, Shot
+from labrc.runfile.run import Run
+from labrc.runfile.stored_shots import Event, Shot
 
 
 class Diverged(LabrcError):

@@ -9,10 +9,10 @@ from .paths import new_run_path as new_run_path
 from .paths import sidecar_path as sidecar_path
 from .paths import unused_path as unused_path
 from .run import CORE_TABLES as CORE_TABLES
-from .run import Event as Event
 from .run import Run as Run
-from .run import Shot as Shot
 from .run import open_run as open_run
+from .stored_shots import Event as Event
+from .stored_shots import Shot as Shot
 from .timeline import Hold as Hold
 from .timeline import Waited as Waited
 from .timeline import describe_levels as describe_levels

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,34 +23,10 @@ from labrc.runfile.journal import JournalReader
 from labrc.runfile.paths import refuse_what_is_no_run, sidecar_path
 from labrc.runfile.sample_table import SampleTable
 from labrc.runfile.stored_samples import StoredSamples
-from labrc.runfile.stored_shots import response_of, stimulus_of
-from labrc.shot.response import Response
-from labrc.shot.stimulus import Stimulus
+from labrc.runfile.stored_shots import Event, Shot, read_shots
 
 CORE_TABLES = ("readings", "samples", "blocks", "steps", "shots", "events", "log")
 _EVENT_ROWS = 1 << 14  # read at a time
-
-
-@dataclass(frozen=True)
-class Shot:
-    """One stored shot: the stimulus that was played and the response. It is not `complete` if it was cut short."""
-
-    number: int
-    wiring: str
-    stimulus: Stimulus
-    response: Response
-    end: float  # bench seconds
-    complete: bool
-    baseline: Mapping[str, float] = field(default_factory=dict)  # the terminals that were held away from rest
-
-
-@dataclass(frozen=True)
-class Event:
-    """Something other than a shot that happened after `shot` shots, such as a hold, an answer or a loaded file."""
-
-    shot: int
-    kind: str
-    details: dict[str, Any]
 
 
 class Run:
@@ -212,40 +187,10 @@ class Run:
 
     def iter_shots(self, start: int = 0) -> Iterator[Shot]:
         """The shots from number `start` on; a negative one counts from the end. One that was cut is not `complete`."""
-        shots, steps, readings = self._core("shots"), self._core("steps"), self._core("readings")
-        if not steps.rows:
-            return
-        with self._opened():
-            settings = self._settings()
-            begins, ends, whole = shots["start"], shots["end"], shots["complete"]
-            step_bounds = np.concatenate([[0], np.cumsum(shots["steps"]), [steps.rows]]).astype(int)
-            reading_bounds = np.concatenate([[0], np.cumsum(shots["readings"]), [readings.rows]]).astype(int)
-        cut = step_bounds[-1] > step_bounds[-2]
-        take_steps, take_readings = _Window(self, steps), _Window(self, readings)
-        notes = (event for event in self.iter_events() if event.kind == "notes")
-        note, samples = next(notes, None), None
-        for number in range(len(whole) + int(cut))[start:]:
-            noted: dict[str, Any] = {}
-            while note and note.shot <= number:
-                noted, note = note.details if note.shot == number else {}, next(notes, None)
-            played = take_steps(*step_bounds[number : number + 2])
-            got = take_readings(*reading_bounds[number : number + 2])
-            setting = settings[played["setting"][0]]
-            samples = samples or (self._samples() if "sampled" in setting else None)
-            if ended := number < len(whole):
-                begin, end = float(begins[number]), float(ends[number])
-            else:
-                end = self.bench_seconds
-                begin = end - float(got["shot_time"][-1]) if len(got["time"]) else end
-            if samples and "sampled" in setting:
-                stimulus = stimulus_of(played, setting, samples.levels(setting))
-                response = samples.response(
-                    number, setting, noted, begin if ended or not samples.has_readings(number) else None
-                )
-            else:
-                stimulus, response = stimulus_of(played, setting), response_of(got, setting["read"], noted, begin)
-            complete = ended and bool(whole[number])
-            yield Shot(number, setting["wiring"], stimulus, response, end, complete, setting.get("baseline", {}))
+        tables = {name: self._core(name) for name in ("shots", "steps", "readings")}
+        return read_shots(
+            tables, self._settings, self._samples, self.iter_events(), self._opened, lambda: self.bench_seconds, start
+        )
 
     def shot(self, number: int) -> Shot:
         """The shot with this number, counted from 0. A negative number counts from the end."""
@@ -375,24 +320,6 @@ def _journal_returns(path: Path) -> bool:
     from labrc.runfile.lock import wait_for_journal
 
     return wait_for_journal(path)
-
-
-class _Window:
-    """Reads a table in order, a few megabytes at a time, so that many small shots cost few reads."""
-
-    def __init__(self, run: Run, table: Columns) -> None:
-        self._run, self._table = run, table
-        self._start, self._stop, self._size = 0, -1, 0
-        self._block: dict[str, NDArray[Any]] = {}
-
-    def __call__(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
-        if stop > self._stop:
-            self._start, self._stop = start, max(stop, start + self._size)
-            with self._run._opened():
-                self._block = {name: self._table.read(name, start, self._stop) for name in self._table}
-            row_bytes = sum(values[:1].nbytes for values in self._block.values())
-            self._size = (8 << 20) // row_bytes if row_bytes else 0
-        return {name: values[start - self._start : stop - self._start].copy() for name, values in self._block.items()}
 
 
 def open_run(path: str | Path, *, repair: bool = True) -> Run:

@@ -38,7 +38,7 @@ class SampleRecorder:
         """Store the levels that vary, a block at each turn, unless this stimulus has been played before."""
         if stimulus in self._stored_levels:
             return
-        columns, once = {}, _is_written_once(stimulus, schedule)
+        columns, once = dict[str, str](), _is_written_once(stimulus, schedule)
         for name in stimulus.varying:
             column = f"{shot}/{name}{LEVEL}"
             while column in self._level_columns:  # left by a shot that failed before it began
@@ -73,21 +73,14 @@ class SampleRecorder:
     def add(self, piece: Response, start: float) -> None:
         """The next readings of a shot that began at this bench time. Their rows of `blocks` make them count."""
         assert self._table
-        firsts = np.arange(0, len(piece), min(max(self._planned // _BLOCKS_IN_A_SHOT, _SMALLEST_BLOCK), 4 * BLOCK))
-        stops = np.append(firsts[1:], len(piece))
-        rows: dict[str, Any] = {"shot": np.int32(self._shot), "first": self._rows + firsts, "count": stops - firsts}
-        rows |= {"start": start + piece.time[firsts], "end": start + piece.time[stops - 1]}
-        rows |= {"shot_time": piece.time[firsts], "rate": np.float64(piece.rate)}
+        rows = block_rows(piece, self._shot, self._rows, start, self._planned)
         for name, unit in self._units.items():
-            values, status = piece.raw[name], piece.status[name]
-            self._write(name, values, self._once, {"units": unit, "rate": piece.rate, "start": rows["start"][0]})
-            rows[f"{name}.flagged"] = np.False_
-            if np.count_nonzero(status):
-                self._write(name + STATUS, status.astype(np.uint8), False, {"units": ""})
-                rows[f"{name}.flagged"] = np.logical_or.reduceat(status != 0, firsts)
-            for end, extreme in (("low", np.minimum), ("high", np.maximum)):
-                rows[f"{name}.{end}"] = extreme.reduceat(values.ravel(), firsts * values[0].size).astype(float)
-        self._table.append_arrays(rows, len(firsts))
+            self._write(
+                name, piece.raw[name], self._once, {"units": unit, "rate": piece.rate, "start": rows["start"][0]}
+            )
+            if rows[f"{name}.flagged"].any():
+                self._write(name + STATUS, piece.status[name].astype(np.uint8), False, {"units": ""})
+        self._table.append_arrays(rows, len(rows["start"]))
         self._rows += len(piece)
 
     def stored(self) -> tuple[dict[str, Signal], dict[str, Signal]]:
@@ -100,6 +93,21 @@ class SampleRecorder:
             column, self._rows, values, self._planned, once=once, attributes=None if earlier else attributes
         )
         self._blocks.setdefault(column, []).extend(written)
+
+
+def block_rows(piece: Response, shot: int, first: int, start: float, planned: int) -> dict[str, Any]:
+    """The rows of the table `blocks` for readings from number `first` on, of a shot that began at the time `start`."""
+    firsts = np.arange(0, len(piece), min(max(planned // _BLOCKS_IN_A_SHOT, _SMALLEST_BLOCK), 4 * BLOCK))
+    stops = np.append(firsts[1:], len(piece))
+    rows: dict[str, Any] = {"shot": np.int32(shot), "first": first + firsts, "count": stops - firsts}
+    rows |= {"start": start + piece.time[firsts], "end": start + piece.time[stops - 1]}
+    rows |= {"shot_time": piece.time[firsts], "rate": np.float64(piece.rate)}
+    for name, values in piece.raw.items():
+        status = piece.status[name]
+        rows[f"{name}.flagged"] = np.logical_or.reduceat(status != 0, firsts) if np.count_nonzero(status) else np.False_
+        for end, extreme in (("low", np.minimum), ("high", np.maximum)):
+            rows[f"{name}.{end}"] = extreme.reduceat(values.ravel(), firsts * values[0].size).astype(float)
+    return rows
 
 
 def _is_written_once(stimulus: Sampled, schedule: Schedule) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 
 from labrc.common.text import format_quantity
 from labrc.runfile.environment import waiting_in_words
-from labrc.runfile.run import Event, Run, Shot
+from labrc.runfile.run import Run
+from labrc.runfile.stored_shots import Event, Shot
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class Sampled(Stimulus):
 
     def _kept(self, name: str, values: Any) -> Column:
         if not values.ndim:
-            return self._filled(self.constants[name])  # type: ignore[no-any-return]
+            return self._filled(self.constants[name])
         if isinstance(values, Signal) and len(values) > _LOADED:
             return CheckedSignal(name, values)
         return read_only_column(name, values, len(self), float)

@@ -73,6 +73,9 @@ class Signal(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        raise ValueError("A Signal is neither true nor false. Use its any() or all().")
+
     def __repr__(self) -> str:
         return f"<Signal of {len(self):,} samples; take a slice of it>"
 

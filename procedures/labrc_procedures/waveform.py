@@ -187,8 +187,8 @@ class Waveform(labrc.Procedure):
 
     def as_samples(self, levels: dict[str, Any], rate: float | None, outputs: list[str]) -> Stimulus:
         try:
-            stimulus = labrc.sampled(levels, rate, outputs, resample=self.resample)
-            stimulus = self.bench.as_played(stimulus.resampled(self.rate) if self.rate else stimulus)
+            own = labrc.sampled(levels, rate, outputs, resample=self.resample)
+            stimulus = self.bench.as_played(own.resampled(self.rate) if self.rate else own)
             self.bench.check(stimulus)
         except Refused as refusal:
             refusal.parameter = "resample" if refusal.parameter == "rate" else refusal.parameter or "table"

@@ -97,7 +97,8 @@ def find_layout(data: bytes, source: TableSource) -> Layout:
     below = {number: text for number, text in head.items() if number > header_line and not is_comment(text)}
     separator = given or _vote(below)
     lines = [_Line(number, text, separator) for number, text in head.items()]
-    rows = _typical([line for line in lines if line.number in below and line.filled])
+    candidates = [line for line in lines if line.number in below and line.filled]
+    rows = _typical(candidates) or (candidates if header_line else [])
     if not rows:
         raise source.refusal("it has no rows of data. Check that the export worked.")
     source.check_size(1, len(rows[0].cells))
