@@ -1,0 +1,66 @@
+"""The bench as a function of arrays."""
+
+import numpy as np
+import pytest
+
+import labrc
+from labrc.tuning import DeviceFunction
+
+X = np.array([[-1.0, -1.0], [-1.0, 1.0], [1.0, -1.0], [1.0, 1.0], [0.2, 0.3]])
+
+
+def test_a_population_is_one_shuffled_shot_and_comes_back_in_order():
+    with labrc.connect("sim-dnpu", sim={"noise": 0}, seed=1) as bench:
+        device = DeviceFunction(bench, ["e0", "e6"], "e3")
+        settings = np.random.default_rng(0).uniform(*device.bounds.T, (3, 9)) / 2
+        currents = device(X, settings)
+        one_by_one = [
+            bench.play(labrc.plateaus(dict(zip(device.spans, [*X.T, *row], strict=True)), read="e3"))["e3"]
+            for row in settings
+        ]
+        np.testing.assert_allclose(currents, one_by_one, rtol=1e-4)
+        np.testing.assert_allclose(device(X, settings[1]), one_by_one[1], rtol=1e-4)
+        rows = np.hstack([X, np.tile(settings[2], (5, 1))])
+        np.testing.assert_allclose(device.measure(rows), one_by_one[2], rtol=1e-4)
+    _, population, *_ = bench.run.iter_shots()
+    assert len(population.stimulus) == 15
+    assert not np.array_equal(population.stimulus["e0"], np.tile(X[:, 0], 3))
+    assert device.readings == 128 + 15 + 5 + 5
+
+
+def test_held_terminals_are_no_controls_and_the_noise_is_known():
+    with labrc.open_bench("sim-dnpu", wiring="tuneable") as bench:
+        bench.hold(e7=0.3)
+        device = DeviceFunction(bench, "e0,e6", ["e2", "e3"])
+        currents = device(np.tile(X[3], (400, 1)), {"e1": 0.5})
+    assert (device.controls, currents.shape) == (("e1",), (400, 2))
+    np.testing.assert_allclose(device.noise(currents.mean(axis=0)), currents.std(axis=0), rtol=0.4)
+
+
+def test_a_device_that_changes_is_noticed_and_left_at_rest():
+    with labrc.open_bench("sim-dnpu", sim={"fault": "ohmic@3"}) as bench:
+        bench.hold(e1=0.2)
+        device = DeviceFunction(bench, ["e0", "e6"], "e3", reference_interval=1.0, shot_readings=200)
+        with pytest.raises(labrc.DeviceChanged, match="has changed"):
+            device(np.tile(X, (400, 1)))
+        assert not bench.baseline
+        assert bench.seconds < 6
+    assert device.drift[-1]["change"] > 0.2
+
+
+@pytest.mark.parametrize(
+    ("x", "controls", "cause"),
+    [
+        (2 * X, None, "Scale x"),
+        (X, np.full(9, 1.2), "Keep the controls"),
+        (X, np.zeros(8), "rows of 9 numbers"),
+        (X.T, None, "rows of 2 numbers"),
+        (X * [1, np.nan], None, "NaN"),
+        (X, {"e3": 0.1}, "control"),
+    ],
+)
+def test_bad_arrays_are_refused_before_any_level_is_applied(x, controls, cause):
+    with labrc.open_bench("sim-dnpu") as bench:
+        with pytest.raises(labrc.Refused, match=cause):
+            DeviceFunction(bench, ["e0", "e6"], "e3")(x, controls)
+        assert bench.seconds == 0
