@@ -33,6 +33,7 @@ from .procedure.runner import run as run
 from .replaying.api import replay as replay
 from .replaying.api import resume as resume
 from .replaying.tape import Diverged as Diverged
+from .runfile.correcting import correct as correct
 from .runfile.declarations import Confusion as Confusion
 from .runfile.declarations import HeatMap as HeatMap
 from .runfile.declarations import Line as Line
@@ -41,6 +42,7 @@ from .runfile.declarations import Result as Result
 from .runfile.declarations import Table as Table
 from .runfile.run import Run as Run
 from .runfile.run import open_run as open_run
+from .runfile.search import find as find
 from .shot.builders import loops as loops
 from .shot.builders import plateaus as plateaus
 from .shot.builders import pulse_stream as pulse_stream
@@ -57,3 +59,4 @@ from .shot.stimulus import Stimulus as Stimulus
 from .shot.stimulus import check_size as check_size
 from .shot.stimulus import concatenate as concatenate
 from .shot.terminal import Terminal as Terminal
+from .tuning.function import DeviceFunction as DeviceFunction

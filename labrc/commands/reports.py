@@ -23,6 +23,8 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
     rows += [(key, str(facts[key])) for key in ("cause", "sample", "note") if facts[key]]
     if meta := run.facts.get("meta"):
         rows.append(("meta", ", ".join(f"{key}={value}" for key, value in meta.items())))
+    if was := run.facts.get("as_recorded"):
+        rows.append(("corrected", "; ".join(f"its {key} was recorded as {value!r}" for key, value in was.items())))
     if len(run.facts.get("wirings", ())) > 1:
         rows.append(("wiring", run.facts["wiring"]))
     if run.readings or facts["shots"]:

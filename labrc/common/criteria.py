@@ -59,7 +59,10 @@ class Comparison:
             return False
         if self.sign in ("=", "!=") and not (re.match(NUMBER, self.typed) or self.typed.casefold() in _TRUTHS):
             return self.sign == "!="  # a number against a word
-        return bool(_TESTS[self.sign](value, self.limit(unit)))
+        return self.compare(value, self.limit(unit))
+
+    def compare(self, value: Any, limit: float) -> bool:
+        return bool(_TESTS[self.sign](value, limit))
 
 
 class Criterion:

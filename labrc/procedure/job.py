@@ -141,6 +141,7 @@ class Job:
             "procedure": self.name,
             "origin": origin_of(self.procedure_class),
             "parameters": self.parameters,
+            "parameter_units": {} if self.pymeasure_hosted else self.procedure.parameter_units(),
             "seed": self.seed,
             "sample": self.sample,
             "note": self.note,

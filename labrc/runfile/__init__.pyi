@@ -3,6 +3,8 @@ from .declarations import HeatMap as HeatMap
 from .declarations import Line as Line
 from .declarations import Plot as Plot
 from .environment import EnvironmentLog as EnvironmentLog
+from .index import RunListing as RunListing
+from .index import list_runs as list_runs
 from .paths import check_data_path as check_data_path
 from .paths import check_export_path as check_export_path
 from .paths import new_run_path as new_run_path
@@ -11,6 +13,7 @@ from .paths import unused_path as unused_path
 from .run import CORE_TABLES as CORE_TABLES
 from .run import Run as Run
 from .run import open_run as open_run
+from .search import Search as Search
 from .stored_shots import Event as Event
 from .stored_shots import Shot as Shot
 from .timeline import Hold as Hold

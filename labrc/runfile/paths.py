@@ -18,7 +18,7 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 JOURNAL_MAGIC = b"labrc journal 1\n"
 
 
-def sidecar_path(run: Path, kind: Literal["journal", "lock", "control", "damaged"]) -> Path:
+def sidecar_path(run: Path, kind: Literal["journal", "lock", "control", "damaged", "corrections"]) -> Path:
     """The path of a file that is kept beside a run file, such as `run.h5.journal`."""
     return run.with_name(f"{run.name}.{kind}")
 

@@ -15,6 +15,7 @@ from labrc.common.text import format_count, format_duration, format_quantity, ht
 from labrc.errors import Refused, unknown
 from labrc.runfile.columns import Columns
 from labrc.runfile.contents import MemoryTable, RunContents
+from labrc.runfile.corrections import corrected
 from labrc.runfile.declarations import Plot, Result, plot_from_json
 from labrc.runfile.environment import PREFIX, EnvironmentLog, WithEnvironment
 from labrc.runfile.hdf5 import Hdf5Reader
@@ -44,6 +45,7 @@ class Run:
         self._journal: JournalReader | None = None
         self._source: RunContents | Hdf5Reader | IndexedJournal = RunContents()
         self._sample_table: tuple[tuple[int, ...], SampleTable] | None = None
+        self._corrected: dict[str, Any] | None = None if data is None else {}
         if data is not None:
             self._source = Hdf5Reader(self.path, data)
             return
@@ -70,8 +72,14 @@ class Run:
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        """All that is stored beside the tables: `seed`, `sample`, `note`, `started`, `versions` and so on."""
-        return self._source.facts
+        """All that is stored beside the tables: `seed`, `sample`, `note`, `started`, `versions` and so on.
+
+        Where `labrc correct` has changed one, `as_recorded` has the original.
+        """
+        stored = self._source.facts
+        if self._corrected is None and "id" in stored:
+            self._corrected = corrected(self.path, stored)
+        return {**stored, **self._corrected} if self._corrected else stored
 
     @property
     def procedure(self) -> str:

@@ -1,10 +1,11 @@
-"""Past runs: a folder's runs, alone or overlaid, to look at, export, set up again or resume."""
+"""Past runs: the runs under a folder, alone or overlaid, to look at, export, set up again or resume."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
@@ -12,7 +13,7 @@ from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
 from labrc.common import format_count
 from labrc.errors import Refused
-from labrc.runfile import Run, open_run, sidecar_path, unused_path
+from labrc.runfile import Run, RunListing, Search, list_runs, open_run, unused_path
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.picture import save_overlay, title_of
 from labrc_gui.plots.board import plots_of, source_for
@@ -35,45 +36,26 @@ from labrc_gui.widgets import (
 from labrc_gui.worker import Worker
 
 MOST_OVERLAID = 20
-_BATCH = 40  # files read between two updates of the list
+_READING_SECONDS = 0.5  # for which new files are read between two updates of the list
 _PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")
 _ANY_SAMPLE = "All samples"
 _COLUMNS = {"Started": 130, "Procedure": 110, "Sample": 70, "State": 82, "Bench": 160, "Note": 150, "File": 300}
 
 
-@dataclass(frozen=True)
-class Line:
-    """A run's line in the list. `stamp` changes when its file does."""
-
-    path: Path
-    stamp: float | None
-    started: str
-    cells: tuple[str, ...]
-
-    @property
-    def sample(self) -> str:
-        return self.cells[2]
+def _cells(run: Mapping[str, Any], folder: Path) -> tuple[str, ...]:
+    """A run's line in the list, from its entry in the index."""
+    kind = "emulated" if run["emulated"] else "simulated"
+    where = f"{kind}: {run['bench']}" if run["simulated"] else run["bench"]  # the kind first, as it may be cut off
+    name = run["path"].removeprefix(str(folder)).lstrip("/\\")
+    started, note = run["started"][:16].replace("T", " "), " ".join(run["note"].split())
+    return started, run["procedure"], run["sample"], run["status"], where, note, name
 
 
-def _stamp(path: Path) -> float | None:
-    return None if sidecar_path(path, "journal").exists() else path.stat().st_mtime
-
-
-def _read(paths: list[Path], known: Mapping[Path, Line]) -> dict[Path, Line]:
-    lines = {}
-    for path in paths:
-        try:
-            stamp = _stamp(path)
-            if stamp and path in known and known[path].stamp == stamp:
-                continue
-            run = Run(path, repair=False, follow=False)
-        except (Refused, OSError):  # another program's file
-            continue
-        started, bench, sample, note = (str(run.facts.get(key) or "") for key in ("started", "bench", "sample", "note"))
-        where = f"{kind_of(run)}: {bench}" if run.simulated else bench  # the kind first, as the column may be cut off
-        cells = (started[:16].replace("T", " "), run.procedure, sample, run.status, where, note, path.name)
-        lines[path] = Line(path, stamp, started, cells)
-    return lines
+def _search_for(typed: str) -> Search:
+    """A word with <, > or = in it is a comparison, and any other has to occur in the run's labels."""
+    words = re.sub(r"\s*([<>=!]+)\s*", r"\1", typed).split()
+    where = [word for word in words if re.search("[<>=]", word)]
+    return Search(where=where, text=" ".join(word for word in words if word not in where))
 
 
 def labelled(runs: list[Run]) -> dict[str, Run]:
@@ -106,15 +88,15 @@ class PastPage(QWidget):
         super().__init__()
         self._dispatcher, self._worker = dispatcher, worker
         self._folder: Path | None = None  # None follows the folder that runs go to
-        self._lines: dict[Path, Line] = {}
+        self._lines: dict[Path, dict[str, Any]] = {}
         self._wanted: Path | None = None
         self._filling = False
         self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
         self.caption = squeezable(plain_label("", "font-weight: 600; padding-left: 4px"))
         self.sample, self.search = combo([_ANY_SAMPLE]), QLineEdit()
         self.sample.setAccessibleName("Sample")
-        self.search.setPlaceholderText("Search")
-        self.list = Listing(_COLUMNS, lambda path: self._lines[path].cells if path in self._lines else [""] * 7)
+        self.search.setPlaceholderText("Search: words, or T<100")
+        self.list = Listing(_COLUMNS, self._cells)
         self.list.setAccessibleName("Runs")
         self.view = RunView("past", "Select a run, or several to overlay them.")
         browse = button("&Folder…", lambda: choose_file(self, "Folder of runs", self.folder, self.browse))
@@ -148,7 +130,7 @@ class PastPage(QWidget):
         self._rescan()
 
     def open(self, path: Path) -> None:
-        self._wanted = path
+        self._wanted = path.absolute()
         self.sample.setCurrentIndex(0)
         self.search.clear()
         self.browse(path.parent)
@@ -183,48 +165,45 @@ class PastPage(QWidget):
         return self._first.path.with_name(self._first.path.stem + (table and f"_{table.replace('/', '-')}"))
 
     def _rescan(self) -> None:
-        def listed(paths: list[Path]) -> None:
-            first = [self._wanted] if self._wanted else []
-            self._lines = {path: self._lines[path] for path in (*first, *paths) if path in self._lines}
-            self._scan([*first, *paths])
+        def listed(listing: RunListing) -> None:
+            self._lines = {Path(run["path"]): run for run in listing.runs}
+            self._fill()
+            if listing.unread:
+                self._rescan()
 
         if self.isVisible():
-            folder = self.folder
-            self._worker.submit("scan", lambda: sorted(folder.glob("*.h5"), reverse=True), listed, self.remark.say)
-
-    def _scan(self, paths: list[Path]) -> None:
-        def read(lines: dict[Path, Line]) -> None:
-            self._lines.update(lines)
-            self._fill()
-            if paths[_BATCH:]:
-                self._scan(paths[_BATCH:])
-
-        known = dict(self._lines)
-        self._worker.submit("scan", lambda: _read(paths[:_BATCH], known), read, self.remark.say)
+            folder = self.folder.absolute()
+            self._worker.submit(
+                "scan",
+                lambda: list_runs(folder, seconds=_READING_SECONDS) if folder.is_dir() else RunListing(),
+                listed,
+                self.remark.say,
+            )
 
     def _fill(self) -> None:
-        samples = [_ANY_SAMPLE, *sorted({line.sample for line in self._lines.values()} - {""})]
+        samples = [_ANY_SAMPLE, *sorted({run["sample"] for run in self._lines.values()} - {""})]
         sample = self.sample.currentText() if self.sample.currentIndex() > 0 else None
         if samples != [self.sample.itemText(index) for index in range(self.sample.count())]:
             self.sample.clear()
             self.sample.addItems(samples)
             self.sample.setCurrentText(sample or _ANY_SAMPLE)
-        words = self.search.text().casefold().split()
-        lines = [
-            line
-            for line in sorted(self._lines.values(), key=lambda line: (line.started, line.path), reverse=True)
-            if self.sample.currentIndex() < 1 or line.sample == sample
-            if all(word in " ".join(line.cells).casefold() for word in words)
-        ]
+        runs = [run for run in self._lines.values() if self.sample.currentIndex() < 1 or run["sample"] == sample]
+        try:
+            runs, trouble = _search_for(self.search.text()).among(runs), ""
+        except Refused as refusal:  # it may be only half typed
+            runs, trouble = [], str(refusal)
         self._filling = True
-        self.list.fill([line.path for line in lines])
+        self.list.fill([Path(run["path"]) for run in reversed(runs)])
         if self._wanted in self._lines:
             self.list.choose([self._wanted])
             self._wanted = None
         self._filling = False
-        self.place.setText(f"{format_count(len(lines), 'run')} in {self.folder.name or self.folder}")
-        self.place.setToolTip(tip(str(self.folder)))
+        self.place.setText(trouble or f"{format_count(len(runs), 'run')} in {self.folder.name or self.folder}")
+        self.place.setToolTip(tip(trouble or str(self.folder)))
         self._selected()
+
+    def _cells(self, path: Path) -> Sequence[str]:
+        return _cells(self._lines[path], self.folder.absolute()) if path in self._lines else [""] * len(_COLUMNS)
 
     def _selected(self) -> None:
         paths, known = self.list.chosen[:MOST_OVERLAID], {run.path: run for run in self.view.runs.values()}
