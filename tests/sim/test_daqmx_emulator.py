@@ -130,5 +130,5 @@ def test_outputs_refuse_what_the_library_refuses(task):
 def test_the_package_gets_its_own_library_back(tmp_path):
     before = dict(vars(nidaqmx._lib.lib_importer))
     with Emulation(BenchFile.load(bench_file())).running(tmp_path):
-        assert nidaqmx.system.System.local().devices.device_names == ["cDAQ1Mod1", "cDAQ1Mod2"]
+        assert nidaqmx.system.System.local().devices.device_names == ["cDAQ1Mod1", "cDAQ1Mod2", "cDAQ1"]
     assert vars(nidaqmx._lib.lib_importer) == before

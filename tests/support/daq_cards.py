@@ -45,3 +45,21 @@ def bench_file(*edits, more=""):
 
 def emulated(*edits, more="", control=None, **sim):
     return labrc.open_bench(bench_file(*edits, more=more), emulate=True, sim=sim, control=control)
+
+
+def five_chips(simulated=False):
+    """Five DNPUs of eight electrodes, of which seven are driven: 35 outputs on three modules, and one input module."""
+    lines = [
+        '[device]\nmodel = "dnpu"\n[instruments.daq]',
+        'driver = "simulated"' if simulated else 'driver = "daq"\ninputs = "cDAQ1Mod4"',
+        "[defaults]\nrange = [-1.1, 1.1]\nslew = 500.0\nsettle = 0.002\nintegration = 0.002",
+        "gain = 100e-9\nfull_scale = 1000e-9\n[terminals]",
+    ]
+    for chip in range(5):
+        for electrode in range(8):
+            module, output = divmod(7 * chip + electrode, 16)
+            key, channel = ("drive", f"cDAQ1Mod{module + 1}/ao{output}") if electrode < 7 else ("read", f"ai{chip}")
+            value = "true" if simulated else f'"{channel}"'
+            lines.append(f'c{chip}_e{electrode} = {{ device = "c{chip}", {key} = {value} }}')
+    Path("five.toml").write_text("\n".join(lines), encoding="utf-8")
+    return Path("five.toml")

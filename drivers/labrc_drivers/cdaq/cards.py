@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-_ALL_MODES, _FOUR_RANGES = ("DIFF", "RSE", "NRSE"), (0.2, 1.0, 5.0, 10.0)
+_ALL_MODES, _FOUR_RANGES = ("RSE", "NRSE", "DIFF"), (0.2, 1.0, 5.0, 10.0)
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ def from_device(name: str) -> Card | None:
         if multiplexed:
             told |= {"shared_rate": ask(lambda: device.ai_max_multi_chan_rate), "filtered": False}
         if category in (ProductCategory.M_SERIES_DAQ, ProductCategory.X_SERIES_DAQ):
+            told["timebase"] = 100e6 if category == ProductCategory.X_SERIES_DAQ else 20e6
             told |= {"filtered": False, "internal_readback": "channels" if multiplexed else "input source"}
     return replace(sheet, **{key: value for key, value in told.items() if value is not None})
 

@@ -39,7 +39,7 @@ def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Ite
         yield Finding(name, "ok", f"It has the rate and the channels of the file: {rate:g} samples a second.")
     else:
         yield Finding(
-            name, "note", f"It runs at {rate:g} samples a second, not {settings.rate:g}. Set rate = {rate:.7g}."
+            name, "note", f"It runs at {rate:g} samples a second, not {settings.rate:g}. Set rate = {rate:.12g}."
         )
     if not stream.shared:
         yield Finding(name, "note", "The outputs cannot share the inputs' clock, so long shots get margins for drift.")

@@ -130,7 +130,8 @@ class CompactDAQ:
         start = dict(zip(track.driven, track.start.tolist(), strict=True))
         self.park(start)  # the first sample must be no step, whatever has happened since the last shot
         if samples := track.samples:
-            scan = channels.scan_for_samples(samples.rate, track.read, track.moving, loopback=self._needs_loopback)
+            rate = self.nearest_rate(samples.rate, track.terminals, track.read)  # the same, to its last digit
+            scan = channels.scan_for_samples(rate, track.read, track.moving, loopback=self._needs_loopback)
         else:
             scan = channels.scan_for_steps()
         stream = self._connected(channels, scan, channels.levels_at(start))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from labrc_drivers.cdaq.cards import Card
 
-# A device raises a rate to the next that it has. One that is typed with seven digits must not be taken for more.
-ROUNDING = 1e-6
+# A device raises a rate to the next that it has. One that it has must not be taken for more, through rounding.
+ROUNDING = 1e-10
 SLOWEST = 0.1  # samples a second
 
 RoundUp = Callable[[float], float | None]  # to the next rate that the inputs have; None beyond their fastest

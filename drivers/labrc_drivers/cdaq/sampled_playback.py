@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from labrc import Refused, Response, Schedule
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from labrc_drivers.cdaq.stream import Stream
 
 FAST_STREAM = 1e6  # values a second, from which those of a 16-bit card are stored in single precision
+NEIGHBOURS = 12  # on each side, from which a value between two samples is worked out
+CLOSE_ENOUGH = 0.02  # of a sample, from its middle
 OUTPUT_SETTLING_SECONDS = 50e-6  # of the slowest of these outputs
 
 
@@ -29,9 +32,18 @@ class SampledPlayback(Playback):
         lags = [stream.lags[channel] for channel in stream.scan.inputs]
         # An input sample that shows the very moment of a tick still has the level of the tick before.
         self._shifts = [math.floor(lag) + 1 for lag in lags]
-        self._levels, self._samples, self._shift = source.render, source.ticks, max(self._shifts)
+        # The samples of a filtered input are smooth, so they also tell what it would have read between them.
+        self._between = {
+            row: _weights_between(lags[row] + 0.5)
+            for row, channel in enumerate(stream.scan.inputs)
+            if source.varying and channels.devices.card(channel).filtered
+            if abs(self._shifts[row] - lags[row] - 0.5) > CLOSE_ENOUGH
+        }
+        self._levels, self._samples = source.render, source.ticks
+        self._shift = max(self._shifts) + NEIGHBOURS * bool(self._between)
         super().__init__(track, channels, stream, last, clock)
-        read_at = {name: round(self._shifts[row] - lags[row], 4) for name, row in self._row_of.items()}
+        shares = [0.5 if row in self._between else self._shifts[row] - lag for row, lag in enumerate(lags)]
+        read_at = {name: round(shares[row], 4) for name, row in self._row_of.items()}
         self._notes: dict[str, Any] = {"read_at": read_at} if source.varying and read_at else {}
         self._rails = {name: channels.rail(name, track.sense[name].range) for name in track.read}
         coarse = not any(channels.devices.card(channel).filtered for channel in stream.scan.inputs)
@@ -55,17 +67,25 @@ class SampledPlayback(Playback):
         raw, status = {}, {}
         for name, values in zip(track.read, np.empty((len(track.read), stop - first), self._dtype), strict=True):
             terminal, limit = track.terminals[name], track.sense[name].compliance
-            raw[name] = self._gather(self._row_of[name], first, values, terminal.gain)
-            if max(values.max(), -values.min()) >= min(self._rails[name], AT_LIMIT * (limit or math.inf)):
-                status[name] = status_of(terminal, values, np.abs(values) >= self._rails[name], limit)
+            row, rail, raw[name] = self._row_of[name], self._rails[name], values
+            if row in self._between:
+                offset, weights = self._between[row]
+                taken = self._gather(row, first + offset, np.empty(len(values) + len(weights) - 1), terminal.gain)
+                values[:] = np.correlate(taken, weights)
+            else:
+                taken = self._gather(row, first + self._shifts[row], values, terminal.gain)
+            if max(taken.max(), -taken.min()) >= min(rail, AT_LIMIT * (limit or math.inf)):
+                railed = sliding_window_view(np.abs(taken) >= rail, len(taken) - len(values) + 1).any(axis=1)
+                status[name] = status_of(terminal, values, railed, limit)
         self._given += stop - first
         self._forget(stop)
         notes, self._notes = self._notes, {}
         return source.readings(raw, status, notes) if raw else Response()
 
-    def _gather(self, row: int, tick: int, out: NDArray[Any], gain: float = 1.0) -> NDArray[Any]:
-        """Fill `out` with what one input showed of the output samples from this tick on. It is their only copying."""
-        begin = tick + self._shifts[row]
+    def _gather(self, row: int, begin: int, out: NDArray[Any], gain: float = 1.0) -> NDArray[Any]:
+        """Fill `out` with the samples of one input from this one on. It is their only copying."""
+        if begin < 0:  # the outputs stood still before the first
+            out[:-begin] = self._blocks[0][1][row, 0] * gain
         for number, volts in self._blocks:
             low, high = max(begin, number), min(begin + len(out), number + volts.shape[1])
             if low < high:
@@ -77,7 +97,9 @@ class SampledPlayback(Playback):
         return out
 
     def _forget(self, tick: int) -> None:
-        self._blocks = [(number, volts) for number, volts in self._blocks if number + volts.shape[1] > tick]
+        self._blocks = [
+            (number, volts) for number, volts in self._blocks if number + volts.shape[1] > tick - NEIGHBOURS
+        ]
 
     def _check_readbacks(self, first: int, stop: int) -> None:
         """Filters and settling blur a moving level, so the mean of a few samples must lie among the levels around."""
@@ -88,9 +110,18 @@ class SampledPlayback(Playback):
         for name, row in self._readback_rows.items():
             asked = np.ascontiguousarray(levels[:, self._columns[name]].reshape(-1, width).T)
             low, high = asked.min(axis=0), asked.max(axis=0)
-            seen = self._gather(row, first, np.empty(groups * width)).reshape(groups, width).mean(axis=1)
+            seen = self._gather(row, first + self._shifts[row], np.empty(groups * width))
+            seen = seen.reshape(groups, width).mean(axis=1)
             lowest = np.minimum(np.minimum(low[:-2], low[1:-1]), low[2:])
             self._verify(name, lowest, np.maximum(np.maximum(high[:-2], high[1:-1]), high[2:]), seen)
+
+
+def _weights_between(position: float) -> tuple[int, Floats]:
+    """For the value at this position among the samples: the first one that counts, and the weights from there on."""
+    first = math.floor(position) - NEIGHBOURS + 1
+    distances = first + np.arange(2 * NEIGHBOURS) - position
+    weights = np.sinc(distances) * np.cos(np.pi / 2 * distances / NEIGHBOURS) ** 2
+    return first, weights / weights.sum()
 
 
 def _refuse_what_the_clock_cannot_keep(track: Schedule, channels: Channels, stream: Stream) -> None:

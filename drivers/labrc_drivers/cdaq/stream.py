@@ -19,6 +19,7 @@ from labrc import InstrumentError
 from labrc.common import Clock
 from labrc_drivers.cdaq.cards import ask
 from labrc_drivers.cdaq.channels import PULSE_VOLTS, Channels, Scan, by_device
+from labrc_drivers.cdaq.counter import CounterClock, wanted_phase
 from labrc_drivers.cdaq.delays import filter_delays, spread_conversions
 from labrc_drivers.cdaq.rates import ROUNDING
 from labrc_drivers.cdaq.tasks import PATIENCE_SECONDS, confirm_inputs, input_task, output_task
@@ -31,6 +32,10 @@ PULSE_SAMPLES = 200  # five times the filter delay of NI's slower delta-sigma mo
 DRIFT = 100e-6  # two oscillators of 50 ppm
 _NO_ROUTE = (-89120, -89125, -89136, -89137)
 _STARVED = -200290  # every sample that was written has been played
+
+
+class _NoCounter(Exception):
+    """It is in use or cannot be routed, so the inputs must give the clock after all."""
 
 
 class Stream:
@@ -46,43 +51,91 @@ class Stream:
     ) -> None:
         self._channels, self.scan, self._clock, self.measured_lag = channels, scan, clock, measured_lag
         self.output_devices = " and ".join(by_device(scan.outputs))
-        with ExitStack() as stack, explained(channels.modules):
-            name = f"labrc_{'samples' if scan.sampled else 'steps'}_{secrets.token_hex(4)}"
-            self._ai = ai = input_task(channels, scan.inputs, stack, name)
-            ai.timing.cfg_samp_clk_timing(scan.rate * (1 - ROUNDING), sample_mode=AcquisitionType.CONTINUOUS)
-            rate = ai.timing.samp_clk_rate
-            seconds = AHEAD_SECONDS * (5 if rate * len(scan.inputs) < FAST_STREAM else 1.5)
-            ai.in_stream.input_buf_size = 2 ** math.ceil(math.log2(max(seconds * rate, 4 * PULSE_SAMPLES)))
-            # Before the commit, which setting a property would undo.
-            delays, turns = filter_delays(channels, scan.inputs, ai), spread_conversions(channels, scan.inputs, ai)
-            ranges = confirm_inputs(channels, scan.inputs, ai)
-            ai.control(TaskMode.TASK_COMMIT)
-            engine = f"/{channels.devices.card(scan.inputs[0]).chassis}/ai"  # for a card that does not tell its names
-            sample_clock = ask(lambda: ai.timing.samp_clk_term) or f"{engine}/SampleClock"
-            trigger = ask(lambda: ai.triggers.start_trigger.term) or f"{engine}/StartTrigger"
-            self.ahead = max(math.ceil(AHEAD_SECONDS * rate), 4)
-            self._ao, self.shared = None, True
-            if scan.outputs:
-                self._ao, self.shared = self._commit_outputs(rate, sample_clock, trigger, stack)
-                self._writer = AnalogMultiChannelWriter(self._ao.out_stream, auto_start=False)
-            self._reader = AnalogMultiChannelReader(ai.in_stream)
-            self._tasks = stack.pop_all()
+        with explained(channels.modules):
+            try:
+                delays, turns = self._commit(counter_allowed=True)
+            except _NoCounter:
+                delays, turns = self._commit(counter_allowed=False)
         self.written = 0
         self._started = False  # whether the outputs have been started for this shot
         self._clocked = False  # whether the inputs have too
         self._used = False  # whether the outputs' queue may hold samples of an earlier shot
-        self.timing = Timing(rate)
-        self.facts: dict[str, Any] = {
-            "rate": rate,
-            "sample_clock": sample_clock,
-            "start_trigger": trigger,
-            "shared_clock": self.shared,
-            "input_ranges": ranges,
-        }
         with ExitStack() as stack, explained(channels.modules):
             stack.callback(self.close)
             self._find_lags(delays, turns, levels)
             stack.pop_all()
+
+    def _commit(self, *, counter_allowed: bool) -> tuple[dict[str, float | None], dict[str, float]]:
+        """Make the tasks. Gives what `_find_lags` needs."""
+        channels, scan, self._counter = self._channels, self.scan, None
+        with ExitStack() as stack:
+            name = f"labrc_{'samples' if scan.sampled else 'steps'}_{secrets.token_hex(4)}"
+            self._ai = ai = input_task(channels, scan.inputs, stack, name)
+            ai.timing.cfg_samp_clk_timing(scan.rate * (1 - ROUNDING), sample_mode=AcquisitionType.CONTINUOUS)
+            rate = ai.timing.samp_clk_rate
+            self.timing, self.ahead = Timing(rate), max(math.ceil(AHEAD_SECONDS * rate), 4)
+            seconds = AHEAD_SECONDS * (5 if rate * len(scan.inputs) < FAST_STREAM else 1.5)
+            ai.in_stream.input_buf_size = 2 ** math.ceil(math.log2(max(seconds * rate, 4 * PULSE_SAMPLES)))
+            # Before the commit, which setting a property would undo.
+            delays, turns = filter_delays(channels, scan.inputs, ai), spread_conversions(channels, scan.inputs, ai)
+            self.facts: dict[str, Any] = {"rate": rate, "input_ranges": confirm_inputs(channels, scan.inputs, ai)}
+            if counter_allowed and (phase := wanted_phase(channels, scan, turns)):
+                turns = self._commit_on_counter(phase, stack)
+            else:
+                self._commit_on_inputs(stack)
+            if self._ao:
+                self._writer = AnalogMultiChannelWriter(self._ao.out_stream, auto_start=False)
+            self._reader = AnalogMultiChannelReader(ai.in_stream)
+            self._tasks = stack.pop_all()
+        self.facts["shared_clock"] = self.shared
+        return delays, turns
+
+    def _commit_on_counter(self, phase: float, stack: ExitStack) -> dict[str, float]:
+        try:
+            counter = CounterClock(self._channels, self.scan, self._ai, phase, stack)
+            turns = spread_conversions(self._channels, self.scan.inputs, self._ai)
+            self._ai.control(TaskMode.TASK_COMMIT)
+            self._ao, self.shared = self._commit_outputs(counter.terminal, "", stack), True
+        except (nidaqmx.DaqError, InstrumentError) as error:
+            raise _NoCounter from error
+        self._counter = counter.task
+        return {channel: counter.phase + turns.get(channel, 0.0) for channel in self.scan.inputs}
+
+    def _commit_on_inputs(self, stack: ExitStack) -> None:
+        """The outputs get the inputs' clock if it can be routed, else their own clock and the inputs' start trigger."""
+        ai, rate = self._ai, self.timing.rate
+        ai.control(TaskMode.TASK_COMMIT)
+        engine = f"/{self._channels.devices.card(self.scan.inputs[0]).chassis}/ai"  # if it does not tell its names
+        sample_clock = ask(lambda: ai.timing.samp_clk_term) or f"{engine}/SampleClock"
+        trigger = ask(lambda: ai.triggers.start_trigger.term) or f"{engine}/StartTrigger"
+        self.facts |= {"sample_clock": sample_clock, "start_trigger": trigger}
+        self._ao, self.shared = None, True
+        if not self.scan.outputs:
+            return
+        try:
+            self._ao = self._commit_outputs(sample_clock, "", stack)
+            return
+        except nidaqmx.DaqError as error:
+            if error.error_code not in _NO_ROUTE:
+                raise
+        self._ao, self.shared = self._commit_outputs("", trigger, stack), False
+        if not math.isclose(own := self._ao.timing.samp_clk_rate, rate, rel_tol=1e-6):
+            raise InstrumentError(
+                f"The outputs would run at {own:.7g} samples a second and the inputs at {rate:.7g}, so choose a rate "
+                "that both have, such as 10000."
+            )
+
+    def _commit_outputs(self, sample_clock: str, trigger: str, stack: ExitStack) -> Any:
+        with ExitStack() as attempt:
+            ao = output_task(self._channels, self.scan.outputs, attempt)
+            ao.timing.cfg_samp_clk_timing(self.timing.rate, sample_clock, sample_mode=AcquisitionType.CONTINUOUS)
+            if trigger:
+                ao.triggers.start_trigger.cfg_dig_edge_start_trig(trigger)
+            ao.out_stream.regen_mode = RegenerationMode.DONT_ALLOW_REGENERATION
+            ao.out_stream.output_buf_size = 2 * self.ahead + 3 * PULSE_SAMPLES
+            ao.control(TaskMode.TASK_COMMIT)
+            stack.push(attempt.pop_all())
+        return ao
 
     def _find_lags(self, delays: dict[str, float | None], turns: dict[str, float], levels: Mapping[str, float]) -> None:
         """`delays` are those that the filters report, and `turns` how long after a tick each input is converted."""
@@ -135,6 +188,8 @@ class Stream:
 
     def start(self) -> None:
         self._ai.start()
+        if self._counter:
+            self._counter.start()
         self._clocked = True
 
     def read(self, count: int) -> NDArray[np.float64]:
@@ -157,6 +212,8 @@ class Stream:
 
     def finish(self) -> None:
         """Stop after a whole shot. Only the baseline is left in the queue, so running out is harmless."""
+        if self._counter:
+            self._counter.stop()
         self._ai.stop()
         try:
             if self._ao:
@@ -199,8 +256,9 @@ class Stream:
             self.close()
             return 0, 0
         fewest, most = played, self.written
-        with suppress(nidaqmx.DaqError):
-            self._ai.stop()  # a shared clock stops with it, so the count below is exact
+        for task in filter(None, (self._counter, self._ai)):
+            with suppress(nidaqmx.DaqError):
+                task.stop()  # a shared clock stops with it, so the count below is exact
         start, count = self._clock.now(), None
         try:
             count = self.generated() or (None if self._clocked else 0)
@@ -218,31 +276,3 @@ class Stream:
                 fewest = most = count
         self.close()
         return fewest, most
-
-    def _commit_outputs(self, rate: float, sample_clock: str, trigger: str, stack: ExitStack) -> tuple[Any, bool]:
-        """On the inputs' clock if the chassis can route it, else on their own clock and the inputs' start trigger."""
-
-        def commit(source: str) -> Any:
-            with ExitStack() as attempt:
-                ao = output_task(self._channels, self.scan.outputs, attempt)
-                ao.timing.cfg_samp_clk_timing(rate, source=source, sample_mode=AcquisitionType.CONTINUOUS)
-                if not source:
-                    ao.triggers.start_trigger.cfg_dig_edge_start_trig(trigger)
-                ao.out_stream.regen_mode = RegenerationMode.DONT_ALLOW_REGENERATION
-                ao.out_stream.output_buf_size = 2 * self.ahead + 3 * PULSE_SAMPLES
-                ao.control(TaskMode.TASK_COMMIT)
-                stack.push(attempt.pop_all())
-            return ao
-
-        try:
-            return commit(sample_clock), True
-        except nidaqmx.DaqError as error:
-            if error.error_code not in _NO_ROUTE:
-                raise
-        ao = commit("")
-        if not math.isclose(own := ao.timing.samp_clk_rate, rate, rel_tol=1e-6):
-            raise InstrumentError(
-                f"The outputs would run at {own:.7g} samples a second and the inputs at {rate:.7g}, so set `rate` in "
-                "the bench file to one that both have, such as 10000."
-            )
-        return ao, False

@@ -25,7 +25,7 @@ def output_task(
     channels: Channels, outputs: Iterable[str], stack: ExitStack, starts: Mapping[str, float] | None = None
 ) -> Any:
     """`starts` has the levels from which outputs are to be ramped, since those may lie outside their ranges."""
-    task = _new_task(channels, stack)
+    task = new_task(channels, stack)
     for output in outputs:
         # DAQmx then refuses any sample beyond the terminal's range: a second line of defence.
         levels = [*channels.spans[output], (starts or channels.rests)[output]]
@@ -39,7 +39,7 @@ def input_task(
     channels: Channels, inputs: Iterable[str], stack: ExitStack, name: str = "", *, widest: bool = False
 ) -> Any:
     """Each input gets its mode, and its own range or else the `widest`."""
-    task = _new_task(channels, stack, name)
+    task = new_task(channels, stack, name)
     for channel in inputs:
         card = channels.devices.card(channel)
         use = channels.inputs.get(channel) or Input("", np.inf, "DIFF" if "DIFF" in card.input_modes else None)
@@ -126,7 +126,7 @@ def on_demand(channels: Channels, starts: Iterable[float]) -> Iterator[Any]:
         yield AnalogMultiChannelWriter(task.out_stream, auto_start=False).write_one_sample
 
 
-def _new_task(channels: Channels, stack: ExitStack, name: str = "") -> Any:
+def new_task(channels: Channels, stack: ExitStack, name: str = "") -> Any:
     with explained(channels.modules):
         task = nidaqmx.Task(name)
     stack.callback(_close, task)

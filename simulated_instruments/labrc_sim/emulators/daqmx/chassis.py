@@ -13,6 +13,7 @@ from labrc.common import repeating_every
 from labrc.errors import Refused
 from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import circuit_of
+from labrc_sim.emulators.daqmx.counter import Counter
 from labrc_sim.emulators.daqmx.devices import Device, Names
 from labrc_sim.emulators.daqmx.inputs import Inputs
 from labrc_sim.emulators.daqmx.library import Failure, Library, Task
@@ -33,6 +34,7 @@ FAULTS = {
     "loose-loopback": "the loop-back wire is off",
     "no-start": "the output task refuses to start, once",
     "no-input-start": "the input task refuses to start, once",
+    "busy-counter": "another program holds the counter",
     "max-simulated": "the devices are simulated in NI MAX, and read a sine whatever the outputs do",
 }
 ASSUMPTIONS = {
@@ -58,6 +60,7 @@ class Chassis:
         self.names = Names(emulation, name)
         self.wires = Wires(emulation, name, self.names)
         self.outputs, self.inputs = Outputs(self), Inputs(self)
+        self.counter = Counter(self, max((own.timebase for own in self.names.profiles.values()), default=80e6))
         self._aborted: list[Task] = []
         self._waiting = threading.Condition(library.lock)
         circuit_of(emulation).players.append(self._hand_over)
@@ -69,6 +72,8 @@ class Chassis:
             if name.casefold() in map(str.casefold, self.names.profiles):
                 raise Refused(f"Two instruments of the bench file use {name}. Give all its channels to one of them.")
         self.library.devices |= {name: Device(self, name, profile) for name, profile in self.names.profiles.items()}
+        for name in set(map(self.names.chassis_of, self.names.profiles)):
+            self.library.devices.setdefault(name, self.counter)
 
         def tick() -> None:
             with self.library.lock:
@@ -93,7 +98,8 @@ class Chassis:
         if self.outputs.task and self.emulation.strikes("underflow"):
             self.outputs.failure = Failure(-200621, "Onboard device memory underflow.")
         if self.emulation.strikes("dropout"):
-            self._aborted = [task for task in self.library.tasks.values() if task.module in (self.outputs, self.inputs)]
+            own = self.outputs, self.inputs, self.counter
+            self._aborted = [task for task in self.library.tasks.values() if task.module in own]
             self.outputs.task = self.inputs.task = None
             self.wires.stop_listening()
         self.wires.relieve()

@@ -96,6 +96,8 @@ class Device(Module):
         self.properties[IS_SIMULATED] = self._chassis.has("max-simulated")
 
     def engine(self, kind: str, line: str) -> tuple[Module, str] | None:
+        if (kind, line) == ("co", "ctr0") and not self.profile.is_module:
+            return self._chassis.counter, line
         internal = kind == "ai" and self.profile.shared_rate and line in self.internal_signals
         if not (internal or line in self.lines.get(kind, ())):
             return None

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from nidaqmx.constants import AcquisitionType, DigitalWidthUnits, FillMode, ProductCategory, TerminalConfiguration
+from nidaqmx.constants import AcquisitionType, DigitalWidthUnits, Edge, FillMode, ProductCategory, TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc_sim.emulators.daqmx import timed
@@ -31,6 +31,7 @@ class Inputs(TimedModule):
     def __init__(self, chassis: Chassis) -> None:
         super().__init__(chassis)
         self.last_tick = -math.inf  # when its sample clock stopped, or will
+        self._armed: Task | None = None  # it waits for the counter
         self._rng = np.random.default_rng([chassis.emulation.seed, 2])
 
     def top_rate(self, task: Task) -> float:
@@ -50,6 +51,11 @@ class Inputs(TimedModule):
                 raise Failure(Code.SAMP_CLK_RATE_MUST_BE_SPECD, "This module needs a sample clock rate.")
             if task.properties[CLOCK_SOURCE]:
                 raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "This module cannot use an external sample clock.")
+        if task.properties.get(CLOCK_SOURCE, "").casefold() not in (
+            "",
+            timed.counter_terminal(task.devices[0]).casefold(),
+        ):
+            raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
         for device, line, mode, limits in zip(task.devices, task.lines, task.modes, task.limits, strict=True):
             device.input_range(max(map(abs, limits)))
             if TerminalConfiguration(mode) not in (TerminalConfiguration.DEFAULT, *device.modes(line.split("/")[1])):
@@ -66,12 +72,23 @@ class Inputs(TimedModule):
         if chassis.emulation.strikes("no-input-start"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         chassis.spend(timed.SWITCH_SECONDS)
-        if RATE not in task.properties:
-            return
-        self._period = period = 1 / task.properties[RATE]
+        if task.properties.get(CLOCK_SOURCE):
+            self._armed = task
+        elif RATE in task.properties:
+            self._begin(task, 1 / task.properties[RATE], 0.0)
+
+    def follow_counter(self, period: float, duty_cycle: float) -> None:
+        """The counter has started. Its rising edges are the ticks."""
+        if task := self._armed:
+            self._begin(task, period, period * duty_cycle * (task.properties[timed.EDGE] == Edge.FALLING.value))
+
+    def _begin(self, task: Task, period: float, waits: float) -> None:
+        """The inputs get their clock so many seconds after the outputs do."""
+        chassis, self._period, self._armed = self.chassis, period, None
         self._converters, offsets = [], np.zeros(len(task.lines))
         for device, rows in _rows_by_device(task).items():
-            converter = Converter(device.profile, period, self._delay(task, device), self._turns(task, device))
+            turns = [waits + turn for turn in self._turns(task, device)]
+            converter = Converter(device.profile, period, self._delay(task, device), turns)
             self._converters.append((rows, converter))
             offsets[rows] = converter.offsets
         self._scan_seconds, signals = max(offsets.max(), 0.0), self._signals(task)
@@ -90,7 +107,8 @@ class Inputs(TimedModule):
 
     def stop(self, task: Task) -> None:
         self.chassis.spend(timed.SWITCH_SECONDS)
-        self.task, self.last_tick = None, min(self.last_tick, self.chassis.clock.now())
+        self.task = self._armed = None
+        self.last_tick = min(self.last_tick, self.chassis.clock.now())
         self.chassis.wires.stop_listening()
 
     def get(self, task: Task, number: int) -> Any:
@@ -150,6 +168,9 @@ class Inputs(TimedModule):
             return
         if started_here := not task.running:
             self.chassis.library.StartTask(task)
+        if task is self._armed:
+            self.chassis.spend(timeout)
+            raise Failure(Code.SAMPLES_NOT_YET_AVAILABLE, "The sample clock has not started.")
         if self._fetched + count > length_of(task):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "Attempted to read beyond the final sample.")
         self._wait_for(task, self._origin + (self._fetched + count - 1) * self._period, timeout)

@@ -27,6 +27,7 @@ from labrc_sim.emulators.clibrary import CFunction
 
 # Property numbers, from NIDAQmx.h as the package spells them.
 PRODUCT_TYPE, SERIAL_NUMBER = 0x631, 0x632
+FREQUENCY, DUTY_CYCLE = 0x1178, 0x1176  # of a counter's pulses
 _SYSTEM = {0x1272: 24, 0x1923: 5, 0x2F22: 0}  # the driver's version
 _DEVICE_NAMES, _TASK_NAME = 0x193B, 0x1276
 _CHANNEL_NAMES, _CHANNEL_COUNTS = (0x1273, 0x1823), (0x2181, 0x217B, 0x217E)
@@ -34,7 +35,12 @@ _CHANNEL_TYPE, _AI_TYPE, _AO_TYPE = 0x187F, 0x695, 0x1108
 _AI_MAX, _AI_MIN, _AI_MODE = 0x17DD, 0x17DE, 0x1097
 _INPUT_MODES = 0x2342
 _PHYSICAL_CHANNELS = {0x231E: "ai", 0x231F: "ao", 0x2322: "do"}
-_TYPES = {"ai": ChannelType.ANALOG_INPUT, "ao": ChannelType.ANALOG_OUTPUT, "do": ChannelType.DIGITAL_OUTPUT}
+_TYPES = {
+    "ai": ChannelType.ANALOG_INPUT,
+    "ao": ChannelType.ANALOG_OUTPUT,
+    "do": ChannelType.DIGITAL_OUTPUT,
+    "co": ChannelType.COUNTER_OUTPUT,
+}
 _ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older drivers; the package copes
 
 
@@ -49,7 +55,7 @@ class Failure(Exception):
 @dataclass(eq=False)
 class Task:
     name: str
-    kind: str = ""  # ai, ao or do
+    kind: str = ""  # ai, ao, do or co
     module: Any = None  # that runs it
     devices: list[Any] = field(default_factory=list)  # of each line
     channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
@@ -209,6 +215,10 @@ class Library:
         self._add(task, "do", names, (0, 1))
         if together:
             task.channels[before:] = [task.channels[before] + "..."]
+
+    def CreateCOPulseChanFreq(self, task: Task, name: str, *settings: Any) -> None:
+        self._add(task, "co", name, (0, 1))
+        task.properties |= {FREQUENCY: settings[-2], DUTY_CYCLE: settings[-1]}
 
     def TaskControl(self, task: Task, action: int) -> int | None:
         mode = TaskMode(action)

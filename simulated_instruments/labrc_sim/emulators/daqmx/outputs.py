@@ -46,8 +46,8 @@ class Outputs(TimedModule):
 
     def reserve(self, task: Task) -> None:
         for key, signal in ((CLOCK_SOURCE, "SampleClock"), (TRIGGER_SOURCE, "StartTrigger")):
-            known = timed.input_terminal(task.devices[0], signal)
-            if task.properties.get(key, "").casefold() not in ("", known.casefold()):
+            known = "", timed.input_terminal(task.devices[0], signal), timed.counter_terminal(task.devices[0])
+            if task.properties.get(key, "").casefold() not in map(str.casefold, known):
                 raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
         for device, (low, high) in zip(task.devices, task.limits, strict=True):
             if not (span := device.profile.output_span)[0] <= low < high <= span[1]:

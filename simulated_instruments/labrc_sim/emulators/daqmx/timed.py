@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Assumed, since no source gives them: programming a task, starting or stopping it, and one on-demand write.
 RESERVE_SECONDS, SWITCH_SECONDS, WRITE_SECONDS = 0.02, 0.002, 0.001
 
+EDGE = 0x1301
 RATE, MODE, SAMPLES, CLOCK_SOURCE, TRIGGER_SOURCE = 0x1344, 0x1300, 0x1310, 0x1852, 0x1407
 
 
@@ -44,12 +45,12 @@ class TimedModule(Module):
             raise Failure(Code.TRIG_WHEN_ON_DEMAND_SAMP_TIMING, "A trigger needs a sample clock.")
         self.chassis.spend(RESERVE_SECONDS)
 
-    def CfgSampClkTiming(self, task: Task, source: str, rate: float, _edge: int, mode: int, samples: int) -> None:
+    def CfgSampClkTiming(self, task: Task, source: str, rate: float, edge: int, mode: int, samples: int) -> None:
         top = self.top_rate(task)
         if not 0 < rate <= top * (1 + 1e-9) or (not source and self.coerce(task, rate) > top * (1 + 1e-9)):
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Requested rate is not supported. Maximum: {top:g}.")
         self._configure(task, {RATE: rate if source else self.coerce(task, rate), CLOCK_SOURCE: source})
-        self._configure(task, {MODE: mode, SAMPLES: samples})
+        self._configure(task, {EDGE: edge, MODE: mode, SAMPLES: samples})
 
     def CfgDigEdgeStartTrig(self, task: Task, source: str, _edge: int) -> None:
         self._configure(task, {TRIGGER_SOURCE: source})
@@ -64,6 +65,10 @@ class TimedModule(Module):
 def input_terminal(device: Device, signal: str) -> str:
     """A chassis picks one of three timing engines on reserving, so its names cannot be guessed."""
     return f"/{device.clock_owner}/{'te0' if device.profile.is_module else 'ai'}/{signal}"
+
+
+def counter_terminal(device: Device) -> str:
+    return f"/{device.clock_owner}/Ctr0InternalOutput"
 
 
 def length_of(task: Task) -> float:
