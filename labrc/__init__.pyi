@@ -33,6 +33,7 @@ from .procedure.runner import run as run
 from .replaying.api import replay as replay
 from .replaying.api import resume as resume
 from .replaying.tape import Diverged as Diverged
+from .reporting.analysing import analyse as analyse
 from .runfile.correcting import correct as correct
 from .runfile.declarations import Confusion as Confusion
 from .runfile.declarations import HeatMap as HeatMap

@@ -13,6 +13,7 @@ from labrc.analysis.statistics import fit_line, median
 SHORT_OHMS = 50.0  # probes and cables alone may have this much
 OPEN_OHMS = 1e10  # an unformed cell has about a tenth of this
 _MOST_READINGS = 200_000
+_LEAST_COMPLIANCE = 9e-7  # amperes. A smaller current that ignores the voltage is taken for an offset
 _SIGNIFICANT = 5.0  # standard errors
 
 
@@ -33,13 +34,13 @@ def contact_verdict(voltage: ArrayLike, current: ArrayLike, in_compliance: Array
         return ""
     if np.quantile(size, 0.99) < reach / OPEN_OHMS:
         return "open"
-    if np.mean(limited[driven] | (np.abs(volts[driven]) < SHORT_OHMS * size[driven])) > 0.98:
+    is_swept = np.ptp(volts) > 0.5 * reach  # at one voltage, nothing can be said of how the current follows it
+    for side in (driven & (volts > 0), driven & (volts < 0)):
+        if is_swept and side.any() and (usual := np.median(size[side])) > _LEAST_COMPLIANCE:
+            limited = limited | (side & (np.abs(size / usual - 1) < 0.04))  # a file need not mark its compliance
+    if np.mean((limited | (np.abs(volts) < SHORT_OHMS * size))[driven]) > 0.98:
         return "short"
-    if np.ptp(volts) < 0.5 * reach:  # at one voltage, nothing can be said of how the current follows it
-        return ""
-    if np.quantile(size[driven], 0.02) > 0.97 * (top := np.quantile(size[driven], 0.98)) and top > 5e-7:
-        return "short"  # at a compliance that the file does not mark; an offset is smaller or noisier
-    return "open" if _is_only_noise(volts, amperes) else ""
+    return "open" if is_swept and _is_only_noise(volts, amperes) else ""
 
 
 def overall_resistance(voltage: ArrayLike, current: ArrayLike, in_compliance: ArrayLike | None = None) -> float:

@@ -78,9 +78,20 @@ def _gains(loops: Loops, out: Reads, back: Reads) -> tuple[Floats, Floats]:
     error = np.hypot(out.error, after_error) * np.abs(gain / (after - before))
     at_tip = loops.flow * loops.current[loops.excursions.out.tip] / loops.excursions.height
     belied = ~loops.has_back & np.where(gain > 0, at_tip < LEAST_WINDOW * before, at_tip > before)
-    # At the end of a recording only the tip is left, and only a fall of the conductance there is no curvature.
-    last = ~loops.has_back & np.isnan(after) & (at_tip < before / 2) & (gain > 0).any()
-    return np.select([belied, last], [0.0, np.log(np.abs(at_tip / before))], gain), np.where(last, 0.0, error)
+    gain[belied] = 0.0
+    # At the end of a recording only the tip is left. Curvature can explain neither a jump nor the undoing of a SET.
+    if not loops.has_back[-1] and ((at_tip[-1] < before[-1] / 2 and (gain > _LARGE).any()) or _ends_with_jump(loops)):
+        gain[-1], error[-1] = np.log(np.abs(at_tip[-1]) / max(before[-1], 1e-6 * abs(at_tip[-1]))), 0.0
+    return gain, error
+
+
+def _ends_with_jump(loops: Loops) -> bool:
+    """Whether the current of the last sweep at least doubles in one step, and grows far more slowly before it."""
+    out = loops.excursions.out
+    highest = np.maximum.accumulate(np.abs(loops.current[out.foot[-1] : out.tip[-1] + 1]))
+    if len(highest) < 8 or (step := int(np.diff(highest).argmax())) < 4:
+        return False
+    return bool(highest[step + 1] / highest[step] > max(2, (highest[step] / highest[step - 2]) ** 1.5))
 
 
 def _changes(gain: Floats, error: Floats) -> Floats:

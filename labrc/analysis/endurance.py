@@ -23,19 +23,27 @@ def failed_cycles(r_low: ArrayLike, r_high: ArrayLike, min_window: float = 2.0) 
 
 
 def analyse_endurance(
-    r_low: ArrayLike, r_high: ArrayLike, cycle: ArrayLike | None = None, *, min_window: float = 2.0, in_a_row: int = 5
+    r_low: ArrayLike,
+    r_high: ArrayLike,
+    cycle: ArrayLike | None = None,
+    in_compliance: ArrayLike | None = None,
+    *,
+    min_window: float = 2.0,
+    in_a_row: int = 5,
 ) -> Findings:
     """The window, the failures, and the cycles to failure or a lower bound.
 
     A cycle fails if its window is under `min_window`. A failure is lasting if `in_a_row` reads show it, and the cell
-    is worn out if such a failure goes on to the last read. `cycle` numbers the reads; by default there is one in each.
+    is worn out if it never again passes that many in a row. `cycle` numbers the reads; by default there is one in each.
+    `in_compliance` marks the cycles with a read in compliance, whose resistance is only an upper bound.
 
     The verdict is "no failure", "recovered", "worn out", "window too small", "no switching", "open" or "short".
     """
     require_above("min_window", min_window, 1)
     require_above("in_a_row", in_a_row)
     numbered = np.arange(1, np.size(r_low) + 1) if cycle is None else cycle
-    low, high, numbers = as_columns(r_low=r_low, r_high=r_high, cycle=numbered)
+    flags = False if in_compliance is None else in_compliance
+    low, high, numbers, limited = as_columns(r_low=r_low, r_high=r_high, cycle=numbered, in_compliance=flags)
     numbers_known = numbers[np.isfinite(numbers)]
     read = ~np.isnan(low) & ~np.isnan(high) & np.isfinite(numbers)
     low, high, numbers = _very_high_if_negative(low[read]), _very_high_if_negative(high[read]), numbers[read]
@@ -45,10 +53,13 @@ def analyse_endurance(
     failed = failed_cycles(low, high, min_window)
     starts, stops = stretches(failed)
     lasting = failed[starts] & (stops - starts >= in_a_row)
-    alive = slice(starts[-1] if lasting[-1] and starts[-1] else None)
+    last_recovery = starts[~failed[starts] & (stops - starts >= in_a_row)].max(initial=-1)
+    closings = starts[lasting & (starts > last_recovery)]
+    closed = int(closings[0]) if len(closings) and failed[closings[0] :].mean() >= 0.75 else None
+    alive = slice(closed or None)
     with np.errstate(all="ignore"):
         window = high / low
-    verdict, reason = _verdict(low, high, window, failed, bool(lasting[-1]), min_window)
+    verdict, reason = _verdict(low, high, window, failed, limited[read] > 0, closed is not None, min_window)
     usual_step = median(np.diff(numbers_known)) if len(numbers_known) > 1 else 1.0
     cycles = int(max(np.ptp(numbers_known) + usual_step, len(numbers_known), numbers_known.max()))
     share = len(numbers) / cycles
@@ -62,7 +73,7 @@ def analyse_endurance(
         "verdict": verdict,
         "reason": reason,
         "cycles": cycles,
-        "endurance": int(numbers[starts[-1]]) if verdict == "worn out" else math.nan,
+        "endurance": int(numbers[closed]) if verdict == "worn out" else math.nan,
         "endurance_at_least": int(numbers[~failed][-1]) if verdict in ("no failure", "recovered") else math.nan,
         "r_high": median(high[alive]),
         "r_low": median(low[alive]),
@@ -86,7 +97,7 @@ def _very_high_if_negative(ohms: Floats) -> Floats:
 
 
 def _verdict(
-    low: Floats, high: Floats, window: Floats, failed: Flags, ends_failed: bool, min_window: float
+    low: Floats, high: Floats, window: Floats, failed: Flags, limited: Flags, ends_failed: bool, min_window: float
 ) -> tuple[str, str]:
     early = slice(20)  # a cell that worked did so at the start, however long it was cycled after its end
     worked = not failed[0] and np.mean(failed[:3]) < 0.5 and np.isfinite(low[early]).all()
@@ -95,12 +106,14 @@ def _verdict(
     if not worked and np.mean(failed[early]) > 0.5 and np.mean(failed) > 0.5:
         if median(high) < SHORT_OHMS:
             return "short", f"Even the high state is under {SHORT_OHMS:g} Ω. Check that the probes do not touch."
+        if limited[early].all() and not median(window) > LEAST_WINDOW:
+            return "short", "Both states are in compliance at the read voltage. Check that the probes do not touch."
         if median(window) > LEAST_WINDOW:
             return "window too small", f"The cell switches, but by less than {min_window:g}. Give a lower min_window."
         return "no switching", "The two states have the same resistance."
     if ends_failed:
         stuck = "low" if median(high[-5:]) < math.sqrt(median(low[~failed]) * median(high[~failed])) else "high"
-        return "worn out", f"The window closed and stayed so. The cell is stuck near its {stuck} resistance."
+        return "worn out", f"The window has closed for good. The cell is stuck near its {stuck} resistance."
     if failed.any():
         return "recovered", "Some cycles failed, but the window has not closed for good: the endurance is a bound."
     return "no failure", "No cycle failed, so the endurance is only a lower bound."

@@ -44,13 +44,13 @@ def analyse_retention(
         temperature=math.nan if temperature is None else temperature,
         read_voltage=0.0 if read_voltage is None else read_voltage,
     )
-    lifetimes, curves = [], []
+    lifetimes, curves, has_temperatures = [], [], len(_distinct(kelvin)) > 1
     for name, rows in _traces(seconds, _names(state, volts), kelvin):
         rows = rows[np.isfinite(siemens[rows])]
         if len(rows) < 2:
             continue
         row = {"state": name, "temperature": median(kelvin[rows])} | _lifetime(seconds[rows], siemens[rows], tolerance)
-        label = name if np.isnan(row["temperature"]) else f"{name}, {row['temperature']:.0f} K"
+        label = f"{name}, {row['temperature']:.0f} K" if has_temperatures and row["temperature"] > 0 else name
         repeats = sum(each["trace"].partition(" #")[0] == label for each in lifetimes)
         lifetimes.append({"trace": f"{label} #{repeats + 1}" if repeats else label, **row})
         if len(rows) > _MOST_POINTS:
@@ -67,7 +67,7 @@ def analyse_retention(
         weakest = min(fitted, key=lambda fit: np.nan_to_num(fit.results["extrapolated_seconds"], nan=math.inf))
         results |= weakest.results
         tables |= weakest.tables
-    elif len(_distinct(table["temperature"])) > 1:
+    elif has_temperatures:
         results["reason"] += " An extrapolation needs failures of one state at two temperatures or more."
     return Findings(results, tables)
 
@@ -181,12 +181,15 @@ def _arrhenius(table: dict[str, NDArray[Any]], state: str, use_temperature: floa
         "extrapolated_range": [low, high],
         "extrapolation": remark,
     }
-    shown = np.r_[kelvin, use_temperature]
-    order = np.argsort(-shown)
+    order = np.argsort(-kelvin)
+    ends = np.array([max(kelvin.max(), use_temperature), min(kelvin.min(), use_temperature)])[: 2 * (middle > 0)]
+    shown = np.r_[kelvin[order], ends]
     columns = {
+        "origin": np.repeat(["measured", "fit"], [len(order), len(ends)]),
         "temperature": shown,
         "inverse_temperature": 1000 / shown,
-        "failure_seconds": np.r_[seconds, np.nan],
-        "fit": np.r_[np.exp(line.intercept + line.slope * x), middle],
+        "failure_seconds": np.r_[
+            seconds[order], np.exp((line.intercept + line.slope / (BOLTZMANN * ends)).clip(max=700))
+        ],
     }
-    return Findings(results, {"arrhenius": {name: values[order] for name, values in columns.items()}})
+    return Findings(results, {"arrhenius": columns})

@@ -49,7 +49,8 @@ def analyse_switching(
     read_voltage:      where the resistances are read; its sign does not matter. By default 0.2 V, or less for a cell
                        that switches near that.
     set_method:        one of `SET_METHODS`. "auto" takes the compliance crossing if the cell jumps into compliance,
-                       else the steepest rise, and the knee if the current has no clear step.
+                       else the steepest rise, and the knee if the current has no clear step. Where the voltage
+                       falls at SET, as under a current source, it takes the snapback.
     reset_method:      one of `RESET_METHODS`. "auto" takes the current maximum if it comes before the sweep turns,
                        else the steepest fall, and the knee if the current never falls.
     resistance_method: "chord" is V / I at the read voltage. "slope" is dV / dI within ± the read voltage.
@@ -81,6 +82,9 @@ def analyse_switching(
             return Findings(results | {"resistance": ohms})
         assert sets is not None
         findings = _figures(loops, cycles, read, sets, set_method, reset_method, resistance_method)
+    begins = np.where(cycles.resets >= 0, np.minimum(cycles.resets, cycles.sets), cycles.sets)
+    feet = loops.excursions.out.foot[begins]
+    findings.tables["per_cycle"]["first_reading"] = feet if loops.rows is None else loops.rows[feet]
     if cycle is not None:
         tips = loops.excursions.out.tip[cycles.sets]
         numbers = np.ravel(cycle)[tips if loops.rows is None else loops.rows[tips]]
@@ -169,6 +173,7 @@ def _figures(
         results[f"{name}_by_method"] = {
             method: median(values if name == "v_reset" else values[switched])
             for method, values in by_method[name].items()
+            if np.isfinite(values).any()
         }
     tables = {
         "per_cycle": {"cycle": np.arange(1, len(switched) + 1), **per_cycle, "switched": switched},

@@ -15,6 +15,7 @@ SET_RULES = {
     "crossing": "compliance crossing: the first reading at half the compliance or more",
     "steepest": "steepest rise: the reading before the largest rise of the current",
     "knee": "knee: the reading farthest below the chord from the start to 90 % of the compliance, or to the turn",
+    "snapback": "snapback: the largest voltage, from which the cell's own falls as its current rises",
 }
 RESET_RULES = {
     "maximum": "current maximum: the reading with the largest current",
@@ -37,10 +38,11 @@ class Voltages:
 def set_voltages(loops: Loops, numbers: Indices) -> Voltages:
     """For the outgoing branches of these excursions."""
     found = {name: np.full(len(numbers), np.nan) for name in SET_RULES}
+    out = loops.excursions.out[numbers]
     jump, step = np.zeros(len(numbers)), _uneven_step(loops)
     own = loops.compliance[numbers]
     compliance = np.where(np.isnan(own), median(own), own)
-    for chosen, rows in loops.excursions.out[numbers].blocks():
+    for chosen, rows in out.blocks():
         x, y = loops.magnitudes(numbers[chosen], rows)
         line, limit = np.arange(len(chosen)), compliance[chosen]
         crossing = (y >= 0.5 * limit[:, None]).argmax(axis=1)
@@ -51,12 +53,21 @@ def set_voltages(loops: Loops, numbers: Indices) -> Voltages:
         end[end == 0] = x.shape[1] - 1
         below = np.where(np.arange(x.shape[1]) <= end[:, None], -_above_chord(x, y, end), -np.inf)
         found["knee"][chosen] = x[line, below.argmax(axis=1)]
-    crossing_at, steepest_at, knee_at = (median(found[name]) for name in SET_RULES)
+    # A current source, or a file with the measured voltage, shows SET as a fall of the voltage.
+    tips, height = out.tip, loops.excursions.height[numbers]
+    after = np.minimum(tips + 1, len(loops.voltage) - 1)
+    grows = np.abs(loops.current[after]) > np.abs(loops.current[tips])
+    snaps = grows & (np.abs(loops.voltage[after]) < np.minimum(0.85 * height, height - 2 * _usual_step(loops)))
+    found["snapback"] = np.where(snaps, height, np.nan)
+    if snaps.mean() > 0.5:
+        return Voltages(found, "snapback")
+    crossing_at, steepest_at, knee_at = (median(found[name]) for name in ("crossing", "steepest", "knee"))
     # With a small window the high state itself passes half the compliance, before anything has switched.
     if np.mean(np.isfinite(own)) > 0.5 and crossing_at >= knee_at:
         return Voltages(found, "crossing")
-    is_clear = median(jump) > _CLEAR * _noise(loops, numbers)
-    inside = steepest_at + _usual_step(loops) < _AT_THE_TURN * median(loops.excursions.height[numbers])
+    usual_rise = np.abs(loops.current[tips]) / (tips - out.foot + 1)
+    is_clear = median(jump - usual_rise) > _CLEAR * _noise(loops, numbers)
+    inside = steepest_at + _usual_step(loops) < _AT_THE_TURN * median(height)
     is_jump = steepest_at <= knee_at + _usual_step(loops) / 2
     return Voltages(found, "steepest" if is_clear and (inside or is_jump) else "knee")
 

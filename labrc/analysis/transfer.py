@@ -30,18 +30,25 @@ class _Sweep:
     def steepest(self, values: Floats) -> tuple[float, float, float]:
         """The slope of the steepest tangent to these values, and the gate voltage and the value where it touches.
 
-        It is fitted through three readings, or through as many more as the noise calls for, up to a tenth of them.
+        It is fitted through three readings, and then through more, up to a tenth of them, for as long as noise
+        can explain what the slope loses by that.
         """
         count, most = 3, min(max(3, len(values) // 10), 101)
-        noise = np.nan_to_num(noise_of(values[values > values.min() + 0.1 * np.ptp(values)], 3))
+        noise = np.nan_to_num(noise_of(values[values > values.min() + 0.3 * np.ptp(values)], 4))
+        tangent, least = (0.0, 0.0, 0.0), -math.inf
         while True:
             volts, ys = sliding_window_view(self.gate, count), sliding_window_view(values, count)
             centred = volts - volts.mean(axis=1, keepdims=True)
             squares = np.maximum((centred**2).sum(axis=1), 1e-18)
             slopes = (centred * ys).sum(axis=1) / squares
-            place = np.argmax(np.abs(slopes))
-            if count == most or noise / math.sqrt(squares[place]) < 0.015 * abs(slopes[place]):
-                return float(slopes[place]), float(volts[place].mean()), float(ys[place].mean())
+            if abs(slopes[place := np.argmax(np.abs(slopes))]) < least:
+                return tangent
+            tangent = float(slopes[place]), float(volts[place].mean()), float(ys[place].mean())
+            error = noise / math.sqrt(squares[place])
+            if count == most or error < 0.003 * abs(tangent[0]):
+                return tangent
+            # Where the noise is large, a stray reading is likelier than a sharp peak.
+            least = abs(tangent[0]) - 4 * error if error < 0.02 * abs(tangent[0]) else -math.inf
             count = min(2 * count - 1, most)
 
     def crossing(self, level: float) -> float:

@@ -1,3 +1,4 @@
+from .analysing import analyse as analyse
 from .cell_reports import EnduranceReport as EnduranceReport
 from .cell_reports import RetentionReport as RetentionReport
 from .cell_reports import SwitchingReport as SwitchingReport

@@ -19,21 +19,31 @@ def _cumulative(name: str) -> Line:
 
 
 def _weibull(name: str) -> Line:
-    title = f"Weibull plot of the {name}s: ln(-ln(1 - F))"
-    return Line(f"{name}_distributions", name, ("weibull", "fit"), "quantity", title, log_x=True)
+    title = f"Weibull plot of the {name}s"
+    return Line(
+        f"{name}_distributions", name, ("weibull", "fit"), "quantity", title, log_x=True, y_name="ln(-ln(1 - F))"
+    )
 
 
 class SwitchingReport(Report):
     """For `analyse_switching`."""
 
     loops = Table(cycle="", voltage="V", current="A", in_compliance="")
-    per_cycle = Table(cycle="", **_UNITS, window="", switched="")
+    per_cycle = Table(cycle="", **_UNITS, window="", switched="", first_reading="")
     voltage_distributions = _distribution("voltage", "V")
     resistance_distributions = _distribution("resistance", "ohm")
     plots: tuple[Plot, ...] = (
         Line("loops", "voltage", "current", "cycle", "I-V loops, as magnitudes", log_y=True, arrows=True),
-        Line("per_cycle", "cycle", ("v_set", "v_reset"), title="Switching voltages", style="points"),
-        Line("per_cycle", "cycle", ("r_high", "r_low"), title="Resistances", log_y=True, style="points"),
+        Line("per_cycle", "cycle", ("v_set", "v_reset"), title="Switching voltages", style="points", y_name="voltage"),
+        Line(
+            "per_cycle",
+            "cycle",
+            ("r_high", "r_low"),
+            title="Resistances",
+            log_y=True,
+            style="points",
+            y_name="resistance",
+        ),
         _cumulative("voltage"),
         _cumulative("resistance"),
         _weibull("voltage"),
@@ -70,7 +80,15 @@ class EnduranceReport(Report):
     states = Table(cycle="", r_low="ohm", r_high="ohm")
     resistance_distributions = _distribution("resistance", "ohm")
     plots: tuple[Plot, ...] = (
-        Line("states", "cycle", ("r_high", "r_low"), title="Both states in each cycle", log_y=True, style="points"),
+        Line(
+            "states",
+            "cycle",
+            ("r_high", "r_low"),
+            title="Both states in each cycle",
+            log_y=True,
+            style="points",
+            y_name="resistance",
+        ),
         _cumulative("resistance"),
     )
     results: tuple[Result, ...] = (
@@ -107,16 +125,18 @@ class RetentionReport(Report):
         watched_seconds="s",
         drift_exponent="",
     )
-    arrhenius = Table(temperature="K", inverse_temperature="1000/K", failure_seconds="s", fit="s")
+    arrhenius = Table(origin="", temperature="K", inverse_temperature="1000/K", failure_seconds="s")
     plots: tuple[Plot, ...] = (
         Line("traces", "time", "conductance", "trace", "Retention of each state", log_x=True, log_y=True),
         Line(
             "arrhenius",
             "inverse_temperature",
-            ("failure_seconds", "fit"),
-            title="Arrhenius plot",
+            "failure_seconds",
+            "origin",
+            "Arrhenius plot, down to the use temperature",
             log_y=True,
             style="both",
+            y_name="time to failure",
         ),
     )
     results: tuple[Result, ...] = (

@@ -15,7 +15,14 @@ class PlasticityReport(Report):
     branches = Table(branch="", pulse="", position="", conductance="S", fit="S")
     plots: tuple[Plot, ...] = (
         Line("plasticity", "pulse", "conductance", title="Potentiation and depression", marks="in_compliance"),
-        Line("branches", "position", ("conductance", "fit"), "branch", "NeuroSim's curve through the median trains"),
+        Line(
+            "branches",
+            "position",
+            ("conductance", "fit"),
+            "branch",
+            "NeuroSim's curve through the median trains",
+            y_name="conductance",
+        ),
     )
     results: tuple[Result, ...] = (
         *VERDICT,
@@ -44,7 +51,15 @@ class PairedPulseReport(Report):
     facilitation = Table(interval="s", ratio="", fit="")
     plots: tuple[Plot, ...] = (
         Line("pairs", "interval", "ratio", title="Second response over the first", log_x=True, style="points"),
-        Line("facilitation", "interval", ("ratio", "fit"), title="Mean ratio and its fit", log_x=True, style="both"),
+        Line(
+            "facilitation",
+            "interval",
+            ("ratio", "fit"),
+            title="Mean ratio and its fit",
+            log_x=True,
+            style="both",
+            y_name="ratio",
+        ),
     )
     results: tuple[Result, ...] = (
         *VERDICT,
@@ -63,7 +78,7 @@ class SpikeTimingReport(Report):
     window = Table(delay="s", change="", fit="", side="")
     plots: tuple[Plot, ...] = (
         Line("timings", "delay", "change", title="Relative change of the conductance", style="points"),
-        Line("window", "delay", ("change", "fit"), "side", "Mean change and its fit", style="both"),
+        Line("window", "delay", ("change", "fit"), "side", "Mean change and its fit", style="both", y_name="change"),
     )
     results: tuple[Result, ...] = (
         *VERDICT,

@@ -65,7 +65,7 @@ class ConductionReport(Report):
     local_slopes = Table(temperature="K", reduced_activation_energy="")
     plots: tuple[Plot, ...] = (
         Line("points", "inverse_temperature", "conductance", title="Arrhenius plot", log_y=True, style="both"),
-        Line("laws", "temperature", "fit", "law", "The fitted laws", log_y=True),
+        Line("laws", "temperature", "fit", "law", "The fitted laws", log_y=True, y_name="conductance"),
         Line("laws", "temperature", "residual", "law", "Residuals of ln G", style="both"),
         Line(
             "local_slopes",

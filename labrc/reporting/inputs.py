@@ -1,0 +1,337 @@
+"""For each analysis: finding its arrays in a run, and calling it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from labrc.analysis import (
+    analyse_conduction,
+    analyse_endurance,
+    analyse_plasticity,
+    analyse_ppf,
+    analyse_retention,
+    analyse_stdp,
+    analyse_switching,
+    analyse_transfer,
+    low_bias_conductance,
+)
+from labrc.analysis.findings import Columns, Findings, Floats, stretches
+from labrc.analysis.statistics import median
+from labrc.common.quantities import NUMBER, to_number
+from labrc.errors import Refused
+from labrc.files.tables.units import si_scale, unit_by_name
+from labrc.reporting.run_data import NoSuchData, RunData
+
+Settings = Mapping[str, Any]
+_MOST_SHOWN = 200_000  # readings of the loops that are kept for their plot
+
+
+def switching(data: RunData, settings: Settings) -> Findings:
+    voltage, current = _voltage_and_current(data)
+    limited, cycle = data.labels("in_compliance"), data.labels("cycle")
+    findings = analyse_switching(voltage, current, cycle, limited, **settings)
+    if per_cycle := findings.tables.get("per_cycle"):
+        bounds, numbers = np.r_[0, per_cycle["first_reading"][1:], len(voltage)], per_cycle["cycle"]
+    else:
+        bounds, numbers = np.array([0, min(len(voltage), _MOST_SHOWN)]), np.array([1])
+    kept = np.unique(
+        np.linspace(0, len(numbers) - 1, max(2, min(len(numbers), _MOST_SHOWN * len(numbers) // bounds[-1]))).round()
+    ).astype(int)
+    rows = np.concatenate([np.arange(bounds[number], bounds[number + 1]) for number in kept])
+    findings.tables["loops"] = {
+        "cycle": np.repeat(numbers[kept], np.diff(bounds)[kept]),
+        "voltage": voltage[rows],
+        "current": current[rows],
+        "in_compliance": np.zeros(len(rows), bool) if limited is None else limited[rows] > 0,
+    }
+    return findings
+
+
+def endurance(data: RunData, settings: Settings) -> Findings:
+    settings = dict(settings)
+    read_voltage = settings.pop("read_voltage", None)
+    counters, others = data.unnamed_columns()
+    low, high = data.find("r_low"), data.find("r_high")
+    if not (low and high):
+        pair = data.candidates("resistance") or [
+            name for name in others if median(data.sheet.numbers(name, gaps=True)) > 10
+        ]
+        if len(pair) != 2:
+            raise data.missing("r_low", "r_high")
+        low, high = sorted(pair, key=lambda name: median(data.sheet.numbers(name, "ohm", gaps=True)))
+    with np.errstate(divide="ignore"):
+        r_low, r_high = (
+            data.read(role, column, "ohm")
+            if _unit(data, column, "ohm") == "ohm"
+            else 1 / _as_conductance(data, role, column, "ohm", read_voltage, needs_voltage=True)
+            for role, column in (("r_low", low), ("r_high", high))
+        )
+    numbered = data.find("cycle") or next(reversed(counters), None)
+    cycle = data.read("cycle", numbered) if numbered else np.arange(1, len(r_low) + 1)
+    findings = analyse_endurance(r_low, r_high, cycle, data.labels("in_compliance"), **settings)
+    findings.tables["states"] = {"cycle": cycle, "r_low": r_low, "r_high": r_high}
+    return findings
+
+
+def retention_readings(data: RunData, settings: Settings) -> Columns:
+    """The arguments of `analyse_retention`. Each column of conductances, resistances or currents is a state."""
+    if not data.is_own and (pulses := data.find("direction")) and "time" in data.known:
+        written = np.flatnonzero(data.sheet.columns[pulses])  # of shots, the time counts from the last pulse
+        data.rows = slice(written[-1] if len(written) else None, None)
+    time = data.read("time")
+    if time[0] > 1e8 or (not data.is_own and "time" in data.known):  # a date, or the bench's clock
+        time = time - time[0] + (time[1] - time[0] if len(time) > 1 else 0)
+    states, named = _conductances(data, settings.get("read_voltage")), data.labels("state")
+    kelvin = data.kelvin(settings.get("temperature"))
+    if np.ndim(kelvin) and "environment" in data.used["temperature"]:
+        kelvin = median(kelvin)  # type: ignore[arg-type]
+    names = [np.full(len(time), name if len(states) > 1 else "") for name in states]
+    if named is not None:
+        names = [np.char.strip(np.char.add(np.char.add(each, " "), named.astype(str))) for each in names]
+    return {
+        "time": np.tile(time, len(states)),
+        "conductance": np.concatenate(list(states.values())),
+        "state": np.concatenate(names),
+        "temperature": np.tile(np.broadcast_to(np.nan if kelvin is None else kelvin, len(time)), len(states)),
+        "read_voltage": data.read("read_voltage") if data.is_own else np.zeros(len(time) * len(states)),
+    }
+
+
+def retention(readings: Columns, settings: Settings) -> Findings:
+    own = {name: settings[name] for name in ("tolerance", "use_temperature") if name in settings}
+    return analyse_retention(**readings, **own)
+
+
+def plasticity(data: RunData, settings: Settings) -> Findings:
+    settings = dict(settings)
+    read_voltage = settings.pop("read_voltage", None)
+    pair, others = [data.find("up"), data.find("down")], data.unnamed_columns()[1]
+    direction: Floats | None
+    if all(pair) or (len(others) == 2 and not data.chosen):
+        up, down = (
+            _as_conductance(data, role, column or "", "S", read_voltage)
+            for role, column in zip(("up", "down"), pair if all(pair) else others, strict=True)
+        )
+        conductance, direction = np.r_[up, np.nan, down], np.r_[np.ones(len(up)), 0, -np.ones(len(down))]
+    elif not data.is_own and (stream := _reads_between_pulses(data)):
+        conductance, direction = stream
+    else:
+        conductance, direction = next(iter(_conductances(data, read_voltage).values())), _directions(data)
+    findings = analyse_plasticity(conductance, direction, **settings)
+    findings.tables["plasticity"] = {
+        "pulse": np.arange(len(conductance)),
+        "conductance": conductance,
+        "in_compliance": np.zeros(len(conductance), bool),
+    }
+    return findings
+
+
+def ppf(data: RunData, _settings: Settings) -> Findings:
+    interval = data.read("interval")
+    if data.find("first") and data.find("second"):
+        first, second = data.read("first"), data.read("second")
+    else:
+        first, second = np.ones(len(interval)), data.read("ratio")
+    findings = analyse_ppf(interval, first, second)
+    findings.tables["pairs"] = {"interval": interval, "ratio": second / np.where(first, first, np.nan)}
+    return findings
+
+
+def stdp(data: RunData, _settings: Settings) -> Findings:
+    timings = {"delay": data.read("delay"), "change": data.read("change")}
+    findings = analyse_stdp(**timings)
+    findings.tables["timings"] = timings
+    return findings
+
+
+def transfer(data: RunData, settings: Settings) -> Findings:
+    """Of curves at several drain voltages it takes the first, or the one at `drain_voltage`."""
+    settings = dict(settings)
+    gate, leakage, drain = data.read("gate"), data.optional("leakage"), data.optional("drain")
+    unclaimed = [name for name in data.candidates("current") if name != data.find("leakage")]
+    current = data.read("drain_current", data.find("drain_current") or next(iter(unclaimed), None))
+    rows = slice(None)
+    if drain is not None:
+        starts, stops = stretches(np.cumsum(np.abs(np.diff(drain, prepend=drain[0])) > 0.02 * np.abs(drain).max()))
+        curves = [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if np.ptp(gate[start:stop])]
+        if not curves:
+            raise NoSuchData(f"In {data.run.path}, the gate is never swept at a fixed drain voltage.")
+        wanted = settings.get("drain_voltage", drain[curves[0]][0])
+        rows = min(curves, key=lambda each: abs(drain[each][0] - wanted))
+        settings["drain_voltage"] = median(drain[rows])
+        if abs(settings["drain_voltage"] - wanted) > 0.05 * abs(wanted):
+            message = f"{data.run.path} has no curve at {wanted:g} V. The nearest is at {median(drain[rows]):g} V."
+            raise Refused(message, parameter="drain_voltage")
+    elif "drain_voltage" not in settings and (volts := _stated_number(data, r"v_?ds?|drain.?voltage", "V")):
+        settings["drain_voltage"] = volts
+    if settings.keys() & {"gate_capacitance", "channel_thickness"}:
+        for name in ("width", "length"):
+            if size := _stated_number(data, f"(?:channel.?)?{name}", "m"):
+                settings.setdefault(f"channel_{name}", size)
+    limited = np.zeros(len(gate), bool) if (flags := data.labels("in_compliance")) is None else flags > 0
+    readings = gate[rows], np.where(limited, np.nan, current)[rows], None if leakage is None else leakage[rows]
+    findings = analyse_transfer(*readings, **settings)
+    findings.tables["transfer"] = {
+        "drain": np.full(len(gate), settings.get("drain_voltage", 0.0)) if drain is None else drain.round(3),
+        "gate": gate,
+        "current": current,
+        "magnitude": np.abs(current),
+        "in_compliance": limited,
+    } | ({} if leakage is None else {"leakage": leakage, "leakage_in_compliance": np.zeros(len(gate), bool)})
+    return findings
+
+
+def conduction_readings(data: RunData, settings: Settings) -> Columns:
+    """The arguments of `analyse_conduction`."""
+    kelvin = data.kelvin(settings.get("temperature"))
+    if kelvin is None:
+        raise NoSuchData(
+            f"{data.run.path} does not say at which temperature it was measured. Give --temperature with one for "
+            "each run, as in 80,120,160, or name its column with --column temperature=NAME."
+        )
+    if data.find("conductance", "resistance") and not {"voltage", "current"} & data.chosen.keys():
+        is_sweep = (
+            data.find("voltage") and data.find("current") and not {"conductance", "resistance"} & data.chosen.keys()
+        )
+    else:
+        is_sweep = data.find("voltage") or data.unnamed_columns()[1]
+    if not is_sweep:
+        conductance = next(iter(_conductances(data, settings.get("read_voltage")).values()))
+        return {"temperature": np.broadcast_to(kelvin, len(conductance)), "conductance": conductance}
+    voltage, current = _voltage_and_current(data)
+    if (limited := data.labels("in_compliance")) is not None:
+        current = np.where(limited, np.nan, current)
+    found = low_bias_conductance(kelvin, voltage, current, read_voltage=settings.get("read_voltage"))
+    return dict(zip(("temperature", "conductance"), found, strict=True))
+
+
+def conduction(readings: Columns, _settings: Settings) -> Findings:
+    return analyse_conduction(**readings)
+
+
+def _voltage_and_current(data: RunData) -> tuple[Floats, Floats]:
+    """Of several voltages, the one that is swept farthest. Without headings, the current has the smaller numbers."""
+
+    def reach(name: str) -> float:
+        values = data.sheet.numbers(name, gaps=True)[data.rows][:100_000]
+        return float(np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values)))
+
+    voltages, currents = data.candidates("voltage"), data.candidates("current")
+    if not voltages and not currents:
+        counters, others = data.unnamed_columns()
+        if len(pair := sorted(others if len(others) == 2 else counters + others, key=reach)) == 2 and (
+            reach(pair[0]) < 0.1 * min(reach(pair[1]), 5) and reach(pair[1]) < 2000
+        ):
+            currents, voltages = pair[:1], pair[1:]
+    if not voltages or not currents:
+        raise data.missing(*(role for role, found in (("voltage", voltages), ("current", currents)) if not found))
+    if len(voltages) > 1:
+        spans = [np.fmax.reduce(np.abs(data.read("voltage", name))) * bool(reach(name)) for name in voltages]
+        voltages = [name for name, span in zip(voltages, spans, strict=True) if not span < 0.9 * max(spans)]
+    if len(currents) > 1 and (fellow := re.sub("^[VvUu]|[Vv]$", "I", voltages[0]).casefold()):  # V2 goes with I2
+        currents.sort(key=lambda name: name.casefold() != fellow)
+    return data.read("voltage", voltages[0]), data.read("current", currents[0])
+
+
+def _unit(data: RunData, column: str, otherwise: str) -> str:
+    """The SI unit of a column of conductances, resistances or currents, from its heading."""
+    if given := si_scale(data.sheet.units[column]):
+        return given[0]
+    if unit_by_name(column) == "A":
+        return "A"
+    by_name = {"conductance": "S", "resistance": "ohm"}
+    return next((unit for role, unit in by_name.items() if column in data.candidates(role)), otherwise)
+
+
+def _as_conductance(
+    data: RunData, role: str, column: str, otherwise: str, read_voltage: float | None, needs_voltage: bool = False
+) -> Floats:
+    """A current with no read voltage is taken as read at 1 V, which changes no ratio and no time."""
+    values = data.read(role, column, unit := _unit(data, column, otherwise))
+    volts: Floats | float | None = read_voltage
+    if (
+        unit == "A"
+        and volts is None
+        and (biases := data.candidates("read_voltage") + data.candidates("drain") + data.candidates("voltage"))
+    ):
+        levels = data.sheet.numbers(biases[0], "V", gaps=True)[data.rows]
+        if np.ptp(levels) < 0.1 * np.abs(levels).max() or "time" in data.known:
+            volts = data.read("voltage", biases[0])
+    if unit == "A" and volts is None and not (volts := _stated_number(data, r"v_?(?:ds?|read)|read.?voltage", "V")):
+        if needs_voltage:
+            raise Refused(f"{data.run.path} has currents, so resistances need the read voltage. Give it too.")
+        data.used[role], volts = f"{column}, as if read at 1 V", 1.0
+    with np.errstate(all="ignore"):
+        conductance = (
+            1 / values if unit == "ohm" else values / np.where(volts, volts, np.nan) if unit == "A" else values
+        )  # type: ignore[arg-type]
+    if unit == "A" and median(conductance) < 0:
+        conductance = -conductance
+    limited = data.labels("in_compliance")
+    return conductance if limited is None else np.where(limited, np.nan, conductance)
+
+
+def _conductances(data: RunData, read_voltage: float | None) -> dict[str, Floats]:
+    """By their columns' names: the conductances, or else the resistances, or else the currents."""
+    roles = {"conductance": "S", "resistance": "ohm", "drain_current": "A", "current": "A"}
+    for role in sorted(roles, key=lambda role: role not in data.chosen):
+        if columns := data.candidates(role):
+            found = {name: _as_conductance(data, role, name, roles[role], read_voltage) for name in columns}
+            data.used[role] = ", ".join(columns) if len(columns) > 1 else data.used[role]
+            return found
+    if len(others := data.unnamed_columns()[1]) == 1:
+        return {others[0]: data.read("conductance", others[0])}
+    raise data.missing("conductance")
+
+
+def _directions(data: RunData) -> Floats | None:
+    """From a column of signs, of words such as `potentiation`, or of pulse voltages of both signs."""
+    labels = data.labels("direction")
+    if labels is not None and labels.dtype == object:
+        words = {
+            word: bool(re.match(r"p|up|set|ltp|\+", word, re.I)) - bool(re.match(r"d|reset|ltd|-", word, re.I))
+            for word in set(labels)
+        }
+        labels = np.array([words[word] for word in labels])
+    if labels is not None and labels.any():
+        return labels.astype(float)
+    for column in data.candidates("voltage"):
+        volts = data.sheet.numbers(column, gaps=True)
+        if data.is_own or np.fmin.reduce(volts) < 0 < np.fmax.reduce(volts):
+            return data.read("direction", column)
+    return None
+
+
+def _reads_between_pulses(data: RunData) -> tuple[Floats, Floats] | None:
+    """Conductances and directions from rows that alternate between a pulse and a smaller read voltage."""
+    if not (data.find("voltage") and data.find("current")) or data.find("gate") not in (
+        None,
+        data.known.get("voltage"),
+    ):
+        return None
+    voltage, current = _voltage_and_current(data)
+    size = np.abs(np.nan_to_num(voltage))
+    if not size.any():
+        return None
+    read = size[size > 0.01 * size.max()].min()
+    is_read, pulses = np.abs(size - 1.1 * read) < 0.2 * read, np.flatnonzero(size > 1.5 * read)
+    reads = np.flatnonzero(is_read & ~np.r_[is_read[1:], False])  # the last row of each read
+    if len(reads) < 5 or len(pulses) < 4:
+        return None
+    latest = np.searchsorted(pulses, reads) - 1
+    return np.abs(current[reads] / voltage[reads]), np.where(np.diff(latest, prepend=-1), voltage[pulses[latest]], 0.0)
+
+
+def _stated_number(data: RunData, name: str, unit: str) -> float | None:
+    """A fact such as `Width/um = 4000` or `width=4mm`, in this unit."""
+    if not (fact := data.stated(rf"(?:{name})(?:[\s_/(\[]+\w{{1,2}}[)\]]?)?")):
+        return None
+    own_unit = re.sub(rf"^(?:{name})|\W|_", "", fact[0], flags=re.I) if re.fullmatch(NUMBER, fact[1]) else ""
+    try:
+        return to_number(f"{fact[1]} {own_unit}".strip(), unit)
+    except ValueError:
+        return None
