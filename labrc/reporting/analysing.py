@@ -31,7 +31,7 @@ _MOST_COPIED = 1_000_000  # readings of loops. Of more, only a choice is kept fo
 _ABOUT_THE_DATA = (
     Result("columns", about="Where the readings were found; --column chooses others"),
     Result("unfinished", about="Runs that did not finish, analysed as far as they came"),
-    Result("left_out", about="Runs that do not hold the readings"),
+    Result("left_out", about="Runs that do not hold the readings, or not all of them"),
 )
 
 
@@ -91,6 +91,8 @@ def _outcome(
         label = printable_text(run.path.stem if stems[run.path.stem] == 1 else str(run.path.with_suffix("")))
         own = settings | {"temperature": temperatures[number % len(temperatures)]}
         try:
+            if kind is KINDS["conduction"] and len(found) > 1 and run.status != "finished":
+                raise NoSuchData(f"{run.path} did not finish, so its sweep may not have reached a low bias.")
             whole = RunData.of(run, kind.table, chosen)
             for data, device in _devices_in(whole, by, label):
                 name = label if not data.part else data.part if len(found) == 1 else f"{label}, {data.part}"
@@ -114,9 +116,10 @@ def _outcome(
         outcome = Outcome.of(kind, entries[0].findings) if len(entries) == 1 else compare(kind, entries)
     if len(found) == len(entries) == 1 and whole.is_own and VERDICT[0] in whole.run.declared_results:
         _add_own_plots(outcome, whole.run, kind.report.declared_tables().keys() - {kind.table})
+    analysed = {entry.path for entry in entries}
     about = {
         "columns": {role: ", ".join(names) for role, names in used.items()},
-        "unfinished": [str(run.path) for run, _ in found if run.status != "finished"],
+        "unfinished": [str(run.path) for run, _ in found if run.status != "finished" and str(run.path) in analysed],
         "left_out": list(left_out),
     }
     outcome.results |= {name: value for name, value in about.items() if value}

@@ -10,14 +10,19 @@ from labrc.runfile.run import Run
 
 
 def gather_runs(given: Iterable[str | Path | Run]) -> list[tuple[Run, bool]]:
-    """Each run once, and whether the user named it. One that has been resumed gives way to its continuation."""
+    """Each run once, and whether the user named it. One that was resumed or tried again gives way to the later."""
     found: dict[object, tuple[Run, bool]] = {}
     for each in given:
         for run, is_named in [(each, True)] if isinstance(each, Run) else _runs_at(Path(each)):
             found.setdefault(run.path.resolve(), (run, is_named))
     sources = [run.facts.get("source") or {} for run, _ in found.values()]
     resumed = {source.get("id") for source in sources if source.get("relation") == "resume"}
-    runs = [(run, is_named) for run, is_named in found.values() if run.facts.get("id", "") not in resumed]
+    finished = [_request(run) for run, _ in found.values() if run.status == "finished"]
+    runs = [
+        (run, is_named)
+        for run, is_named in found.values()
+        if run.facts.get("id", "") not in resumed and (run.status == "finished" or _request(run) not in finished)
+    ]
     if not runs:
         raise Refused("There is no run to analyse. Give run files, or a folder that holds some.")
     return runs
@@ -51,3 +56,10 @@ def _runs_in(folder: Path) -> Iterator[tuple[Run, bool]]:
 def _is_summary(run: Run) -> bool:
     """Whether it was made from other runs, and has no readings of its own."""
     return run.procedure == "sweep" or run.procedure.startswith("analyse ")
+
+
+def _request(run: Run) -> list[object]:
+    """What was asked of a run, which is the same for each try at one point of a sweep."""
+    return [
+        run.facts.get(name) for name in ("procedure", "parameters", "set", "when", "sample", "device", "meta", "seed")
+    ]
