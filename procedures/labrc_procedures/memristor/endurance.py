@@ -13,6 +13,7 @@ from labrc import Plan, Refused, Response, Result, Sense, Stimulus, Table, analy
 from labrc.reporting import EnduranceReport
 from labrc_procedures.defaults import IN_SIMULATION
 from labrc_procedures.memristor.cell import CyclingProcedure, advice
+from labrc_procedures.memristor.contact import REASONS, ContactProbe
 from labrc_procedures.memristor.verifying import Ladder
 from labrc_procedures.series import GAP_RESULTS, Series, gap_results
 
@@ -92,7 +93,9 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.reads_on_reset_side = self.is_bipolar and (self.read_voltage - rest) * writes[1] > 0
         self.verifies = bool(self.verify or self.target_low or self.target_high)
         self.plain_cycles = 0 if self.target_low and self.target_high else _FIRST_BLOCK
-        probes = Plan(self.probe(), 1 + math.ceil(math.log(self.cycles, _RARER)))
+        limit = float(self.limits_at(self.reads_on_reset_side))
+        self.probe = ContactProbe(self.bench, self.top, self.top, self.read_voltage, limit)
+        probes = Plan(self.probe.stimulus, 1 + math.ceil(math.log(self.cycles, _RARER)))
         one = self.bench.check(self.block(1))
         self.largest_block = int(np.clip((self.source.max_away or math.inf) / one, 1, _LARGEST_BLOCK))
         if not self.verifies:
@@ -144,8 +147,8 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.report(stopped=stopped, flagged=self.flagged, **gap_results(self.gaps))
         if self.verifies:
             self.report(pulses_per_cycle=self.pulse_count / self.done)
-        if self.fault and self.done <= _FIRST_BLOCK:
-            self.report(verdict=self.fault)
+        if self.fault:
+            self.report(verdict=self.fault, reason=REASONS[self.fault])
         if self.fault or not self.last_good:
             self.report(advice=advice(self.fault or "no switching", r_low))
 
@@ -200,24 +203,17 @@ class Endurance(EnduranceReport, CyclingProcedure):
         with np.errstate(divide="ignore"):
             return np.asarray(1 / np.abs(np.maximum(conductance, 0.0)))
 
-    def probe(self) -> Stimulus:
-        """A small sweep on an automatic range. Reads at one voltage could not tell an open from a meter's offset."""
-        levels = np.linspace(self.source.rest, self.read_voltage, 16)
-        return self.steps(levels, 0.0, self.reads_on_reset_side, Sense(range=0.0))
-
     def judge_contact(self) -> None:
         """Look for an open or a short when half of the last ten cycles have failed. Each look makes the next rarer."""
         low, high = self.ohms[max(self.done - _FIRST_BLOCK, 0) : self.done].T
         is_due = self.done >= min(self.next_probe, self.closed_at, self.cycles)
         if is_due and np.mean(analysis.failed_cycles(low, high, self.min_window) | np.isnan(low + high)) >= 0.5:
-            self.next_probe, probe = math.ceil(_RARER * self.done), self.probe()
-            found = self.bench.play(probe)
-            self.fault = analysis.contact_verdict(probe[self.top], found.raw[self.top], found.in_compliance[self.top])
+            self.next_probe, self.fault = math.ceil(_RARER * self.done), self.probe.fault()
 
     def play_verified_cycle(self) -> None:
         if not self.ladders:
             self.ladders = self.make_ladders()
-        reads, more = [], {}
+        reads, more = [], dict[str, float]()
         for side, ladder in zip(("set", "reset"), self.ladders, strict=True):
             for count, volts in enumerate(ladder.climb(), 1):
                 read = self.bench.play(self.write(volts, side == "reset"))

@@ -118,7 +118,7 @@ class Retention(RetentionReport, SynapseProcedure):
         plan = sum(plans[1:], plans[0]) + self.reset_plan(each * len(plans) + 1)
         if self.temperatures:
             plan += Plan(self.reset_pulse(), 0, seconds=self.seconds_of_heating())
-        return self.with_cable_check(plan)
+        return self.finished_plan(plan, self.read_voltages[0]) if self.is_two_terminal else self.with_cable_check(plan)
 
     def seconds_of_heating(self) -> float:
         """At least so many pass in reaching the temperatures. One that the bench cannot set is refused."""
@@ -179,7 +179,7 @@ class Retention(RetentionReport, SynapseProcedure):
         more = {"curve": ""} | ({"temperature": "K"} if self.temperatures else {}) if self.is_mixed else {}
         self.decays, self.times = (Table(**table.units, **more) for table in (Retention.decays, Retention.times))
         by, log_x = "curve" if self.is_mixed else "read_voltage", bool(self.per_decade)
-        marks = {"marks": "in_compliance", "gaps": "gap"}
+        marks: dict[str, Any] = {"marks": "in_compliance", "gaps": "gap"}
         plots = [Line("decays", "time", "conductance", by, "Decay after writing", log_x, True, **marks)]
         if len(self.read_voltages) > 1:
             marks = {"marks": "gap_seconds", "marks_mean": "fitted across a gap"}
@@ -216,7 +216,7 @@ class Retention(RetentionReport, SynapseProcedure):
             if name != "curve"
         }
         findings = analysis.analyse_retention(**columns, tolerance=self.tolerance, use_temperature=self.use_temperature)
-        self.publish(findings)
+        self.publish(self.conclude(findings) if self.is_two_terminal else findings)
 
     def follow(self, state: State, volts: float, temperature: float | None) -> None:
         """Reset, write, and follow one decay."""

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pymeasure.experiment import FloatParameter
 
-from labrc import Level, Refused, Sense, Stimulus
+from labrc import Level, Plan, Refused, Sense, Stimulus
+from labrc.analysis import Findings
 from labrc_procedures.defaults import FORMED_CELL, IN_SIMULATION, ByModel, fill_in_defaults, levels_in_volts
+from labrc_procedures.memristor.contact import REASONS, ContactProbe
 from labrc_procedures.sefet.transistor import TransistorProcedure
 
 # The reset, the read voltage and the compliances of each simulated device.
@@ -43,7 +45,7 @@ class SynapseProcedure(TransistorProcedure):
         self.is_two_terminal = self.gate == self.drain
         limits = COMPLIANCES if self.is_two_terminal and self.bench.terminals[self.gate].compliance else ()
         merged = {
-            model: {name: value for name, value in (_USUAL[model] | dict(own)).items() if hasattr(self, name)}
+            model: {name: value for name, value in {**_USUAL[model], **own}.items() if hasattr(self, name)}
             for model, own in by_model.items()
         }
         if self.checks_cables:
@@ -62,6 +64,18 @@ class SynapseProcedure(TransistorProcedure):
     def applied_levels(self) -> Iterator[Level]:
         for level in levels_in_volts(self, lambda name: self.biased if name.startswith("read_") else self.gate):
             yield replace(level, played=level.parameter not in self.not_needed())
+
+    def finished_plan(self, plan: Plan, read_voltage: float) -> Plan:
+        """The whole plan, with the probe of the contact and the check of the cables. Call it last in `plan`."""
+        self.contact = ContactProbe(self.bench, self.biased, self.drain, read_voltage, self.compliance)
+        return self.with_cable_check(plan + Plan(self.contact.stimulus, seconds=0.0))  # seldom played
+
+    def conclude(self, findings: Findings) -> Findings:
+        """A device that has shown nothing is probed, since an open or a short has a verdict of its own."""
+        found_nothing = findings.results["verdict"].startswith(("no ", "not "))
+        if found_nothing and (fault := self.contact.fault()):
+            return Findings({"verdict": fault, "reason": REASONS[fault]})
+        return findings
 
     def reset_pulse(self) -> Stimulus:
         plain = super().reset_pulse()

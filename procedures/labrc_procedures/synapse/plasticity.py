@@ -59,7 +59,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         self.direction = np.repeat([1, -1], self.steps_each_way)
         self.volts = np.where(self.direction > 0, self.potentiation, self.depression)
         plan = Plan(self.up_and_down(_FIRST_READS)) + Plan(self.up_and_down(0), self.repeats - 1)
-        return self.with_cable_check(plan + self.reset_plan(2))
+        return self.finished_plan(plan + self.reset_plan(2), self.read_voltage)
 
     def not_needed(self) -> tuple[str, ...]:
         return tuple(name for name in super().not_needed() if name != "reset_compliance")
@@ -69,7 +69,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         train = self.train(self.volts, widths, self.gap, self.read_voltage, reads)
         if not self.is_two_terminal or self.compliance == self.reset_compliance:
             return train
-        most = self.bench.terminals[self.gate].compliance
+        most = self.bench.terminals[self.gate].compliance or np.nan
         is_down = np.arange(len(train)) >= reads + 2 * self.steps_each_way
         return self.limited(train, np.where(is_down, self.reset_compliance or most, self.compliance or most))
 
@@ -86,7 +86,8 @@ class Plasticity(PlasticityReport, SynapseProcedure):
             conductances.append(response[self.drain] / self.read_voltage)
             directions.append(columns["direction"])
         self.reset()
-        self.publish(analysis.analyse_plasticity(np.concatenate(conductances), np.concatenate(directions)))
+        findings = analysis.analyse_plasticity(np.concatenate(conductances), np.concatenate(directions))
+        self.publish(self.conclude(findings))
 
     def record_piece(self, columns: dict[str, np.ndarray], piece: Response, rows: slice) -> None:
         known = {name: values[rows] for name, values in columns.items()}

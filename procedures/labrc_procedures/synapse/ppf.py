@@ -50,7 +50,8 @@ class PairedPulseFacilitation(PairedPulseReport, SynapseProcedure):
                 parameter="intervals",
             )
         plans = [Plan(self.pair(interval), self.repeats) for interval in self.intervals]
-        return self.with_cable_check(sum(plans[1:], plans[0]) + self.reset_plan(len(plans) * self.repeats + 1))
+        resets = self.reset_plan(len(plans) * self.repeats + 1)
+        return self.finished_plan(sum(plans[1:], plans[0]) + resets, self.read_voltage)
 
     def pair(self, interval: float) -> Stimulus:
         """A read, a pulse and its read, a rest, and the second pulse and its read."""
@@ -69,4 +70,4 @@ class PairedPulseFacilitation(PairedPulseReport, SynapseProcedure):
             rows.append((interval, first, second))
             self.record(self.pairs, interval=interval, first=first, second=second, ratio=second / (first or np.nan))
         self.reset()
-        self.publish(analysis.analyse_ppf(*np.transpose(rows)))
+        self.publish(self.conclude(analysis.analyse_ppf(*np.transpose(rows))))

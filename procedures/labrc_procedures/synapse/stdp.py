@@ -82,7 +82,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
         plans = [Plan(self.pair(delay), self.repeats) for delay in (*self.delays, -self.apart, self.apart)]
         pairs = len(plans) * self.repeats
         plan = sum(plans[1:], plans[0]) + self.reset_plan(pairs + 1)
-        return self.with_cable_check(plan + Plan(self.priming(), pairs) if self.prime_width else plan)
+        return self.finished_plan(plan + Plan(self.priming(), pairs) if self.prime_width else plan, self.read_voltage)
 
     def not_needed(self) -> tuple[str, ...]:
         return super().not_needed() + ("prime_voltage",) * (self.prime_width == 0)
@@ -136,7 +136,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
             changes.append((1 + row["raw_change"]) / (1 + np.median(unpaired[delay > 0]) or np.nan) - 1)
             self.record(self.timings, **row, change=changes[-1])
         self.reset()
-        self.publish(analysis.analyse_stdp(self.delays * self.repeats, changes))
+        self.publish(self.conclude(analysis.analyse_stdp(self.delays * self.repeats, changes)))
 
     def recover(self) -> None:
         was_primed = self._is_primed
