@@ -5,6 +5,13 @@ from .decays import fit_decay as fit_decay
 from .endurance import analyse_endurance as analyse_endurance
 from .endurance import failed_cycles as failed_cycles
 from .findings import Findings as Findings
+from .lock_in import Demodulated as Demodulated
+from .lock_in import Demodulator as Demodulator
+from .lock_in import choose_tones as choose_tones
+from .lock_in import is_near_mains as is_near_mains
+from .lock_in import tone_collisions as tone_collisions
+from .noise_fit import NoiseFit as NoiseFit
+from .noise_fit import fit_noise as fit_noise
 from .plasticity import NORMALISATIONS as NORMALISATIONS
 from .plasticity import analyse_plasticity as analyse_plasticity
 from .plasticity import neurosim_curve as neurosim_curve
@@ -12,6 +19,11 @@ from .plasticity import nonlinearity_label as nonlinearity_label
 from .pulse_pairs import analyse_ppf as analyse_ppf
 from .pulse_pairs import analyse_stdp as analyse_stdp
 from .retention import analyse_retention as analyse_retention
+from .spectra import MAINS_HERTZ as MAINS_HERTZ
+from .spectra import SpectralLine as SpectralLine
+from .spectra import Spectrum as Spectrum
+from .spectra import SpectrumAverager as SpectrumAverager
+from .spectra import find_lines as find_lines
 from .statistics import fit_weibull as fit_weibull
 from .statistics import spread as spread
 from .switching import RESET_METHODS as RESET_METHODS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,11 +91,11 @@ class SeveralDevices(Device):
 
     def _terminals(self, kind: str) -> tuple[str, ...]:
         """The terminals at those electrodes that the models list under this name."""
-        found = (part.at_terminals(dict.fromkeys(getattr(part.device, kind))) for part in self.parts)
-        return tuple(dict.fromkeys(name for names in found for name in names))
+        pairs = [(part.device, *pair) for part in self.parts for pair in part.terminals.items()]
+        return tuple(dict.fromkeys(name for device, electrode, name in pairs if electrode in getattr(device, kind)))
 
 
-def _added(parts: Any) -> Columns:
+def _added(parts: Iterable[Columns]) -> Columns:
     """A common terminal carries the currents of all its devices."""
     total: dict[str, Any] = {}
     for columns in parts:

@@ -1,0 +1,195 @@
+"""lock-in"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pymeasure.experiment import FloatParameter, IntegerParameter
+
+from labrc import (
+    HeatMap,
+    Line,
+    Plan,
+    Result,
+    Table,
+)
+from labrc.analysis import Demodulated, Demodulator, is_near_mains, tone_collisions
+from labrc_procedures.sampled_at_bias import bias_labels, label
+from labrc_procedures.tones import SMOOTH, ToneProcedure, Tones
+
+USUAL_REPEATS = 20
+CLEAR = 5.0  # standard errors, above which a response is surely there
+LAGGING_DEGREES = 15.0
+MOST_SECOND, MOST_THIRD = 0.1, 0.01  # harmonics, as shares of the response. A third one of 1 % changes the gain by 3 %
+
+
+class LockIn(ToneProcedure):
+    """Measure amplitude and phase against frequency or bias, or the output's derivative to many terminals at once.
+
+    Each terminal of `terminals` gets a small sine on top of its level in `hold`. Several get different frequencies in
+    the same shot, chosen so that no harmonic or mixing product of one falls on another. `gradient` is the part of the
+    response that is in phase, for each volt of the tone (homodyne gradient extraction). A negative phase is a lag, and
+    errors are one standard deviation. The results are those of the first shot, and the table `response` has all.
+    """
+
+    precision = FloatParameter(
+        "Error at which averaging ends", minimum=0, default=0.015, description="As a share of the largest gain"
+    )
+    repeats = IntegerParameter(
+        "Most shots to average for that", minimum=1, maximum=10_000, description="If not given 20, or 1 in a sweep"
+    )
+
+    optional = (*ToneProcedure.optional, "repeats")
+    quick = {"frequencies": "100,200,400", "duration": 0.05}
+
+    def plan(self) -> Plan:
+        self.choose_shots()
+        self.most_shots = self.repeats or (USUAL_REPEATS if len(self.sweep) * len(self.biases) == 1 else 1)
+        self.declare()
+        ends = [self.biases[int(place(self.stepped))] for place in (np.argmin, np.argmax)][: len(self.biases)]
+        shares = zip(ends, (len(self.biases) - len(ends) + 1, 1), strict=False)
+        plans = [
+            self.plan_shots(self.stimulus(tones, biases), biases, shots * self.most_shots, search=self.most_shots > 1)
+            for biases, shots in shares
+            for tones in self.sweep
+        ]
+        return sum(plans[1:], plans[0])
+
+    def declare(self) -> None:
+        unit, gain = self.unit, "" if self.unit == self.tone_unit else f"{self.unit}/{self.tone_unit}"
+        self.columns = {
+            **{"frequency": "Hz", "amplitude": unit, "amplitude_error": unit, "phase": "deg", "phase_error": "deg"},
+            **dict.fromkeys(("gain", "gradient", "gradient_error", "quadrature"), gain),
+            **dict.fromkeys(("second_harmonic", "third_harmonic"), unit),
+        }
+        self.response = table = Table(
+            **{"curve": "", "terminal": "", "output": "", "bias": self.bench.terminals[self.biased].level_unit},
+            **self.columns,
+            **{"mean": unit, "flagged": ""},
+        )
+        about = {
+            "amplitude": "Peak, at the tone's frequency",
+            "phase": "Against the tone; negative is a lag",
+            "gain": "The amplitude over the tone's",
+            "gradient": "The part of that in phase: the output's derivative, if the phase is near 0 or 180",
+            "gradient_error": "From noise. It holds for gain too",
+        }
+        self.shown = ["frequency", "amplitude", "phase", "gradient", "gradient_error"]
+        if len(self.toned) * len(self.outputs) == 1:
+            self.shown = [name for name in self.columns if name != "quadrature" and "harmonic" not in name]
+        self.results = (
+            Result("finding"),
+            *(Result(name, self.columns[name], about.get(name, "")) for name in self.shown),
+            Result("flagged", about="Readings that were clipped or in compliance. Their shot gives no figures"),
+        )
+        sweeps = len(self.sweep) > 1
+        curves = len(self.toned) * len(self.outputs) * (len(self.biases) if sweeps else 1)
+        line = partial(Line, table, by="curve" if curves > 1 else None, style="both")
+        if sweeps:
+            self.plots = (
+                line("frequency", "gain", title="Gain", log_x=True, log_y=True),
+                line("frequency", "phase", title="Phase", log_x=True),
+            )
+        elif len(self.biases) > 1:
+            self.plots = (
+                line("bias", "gradient", title=f"Derivative against the bias of {self.biased}"),
+                line("bias", "phase", title="Phase", style="points"),
+            )
+        else:
+            self.plots = (
+                HeatMap(table, "terminal", "output", "gradient", "Derivative of the output to each terminal"),
+                line("gradient", "quadrature", title="In phase and in quadrature", style="points"),
+            )
+
+    def execute(self) -> None:
+        self.remarks: dict[str, None] = {}
+        flagged, unit = 0, self.bench.terminals[self.biased].level_unit
+        for level, biases, at in zip(self.stepped, self.biases, bias_labels(self.stepped, unit), strict=True):
+            for tones in self.sweep:
+                found, counts = self.measure(tones, biases)
+                rows = self.record_shot(tones, found, counts, level, at if len(self.sweep) > 1 else "")
+                if biases is self.biases[0] and tones is self.sweep[0]:
+                    self.report_rows(rows, self.shown)
+                flagged += int(counts.sum())
+                self.remarks |= dict.fromkeys(self.doubts(tones, found, counts))
+                self.report(
+                    flagged=flagged,
+                    finding=" ".join(self.remarks) or "The response is clear of the noise, with little distortion.",
+                )
+
+    def measure(self, tones: Tones, biases: dict[str, float]) -> tuple[Demodulated, Any]:
+        """The tones in each output, with their phase against the levels; and how many readings were flagged."""
+        demodulator, flagged = Demodulator(tones.hertz, tones.rate, tones.count), np.zeros(len(self.outputs), int)
+        stimulus = self.stimulus(tones, biases)
+        for _ in range(self.most_shots):
+            response = self.play_at(stimulus, biases)
+            for block in self.settled(response, tones.skipped):
+                demodulator.add(block)
+                flagged += np.isnan(block).sum(axis=0)
+            if not self.is_rough(found := demodulator.result()):
+                break
+        # A card that takes its inputs in turn reads each a little before or after the middle of its sample.
+        read_at = np.array([response.notes.get("read_at", {}).get(name, 0.5) for name in self.outputs])
+        late = tones.skipped + read_at - 0.5
+        found.phasor[:] *= np.exp(-2j * np.pi * np.outer(tones.hertz, late) / tones.rate)
+        return found, flagged
+
+    def is_rough(self, found: Demodulated) -> bool:
+        """Whether an error is above `precision`, as a share of its output's largest gain."""
+        gains, errors = (each / self.amplitudes[:, None] for each in (np.abs(found.phasor), found.error))
+        return bool((errors > self.precision * gains.max(axis=0)).any())
+
+    def record_shot(self, tones: Tones, found: Demodulated, flagged: Any, bias: float, at: str) -> dict[str, Any]:
+        """Record a row for each tone and output, and give them by their labels."""
+        rows = {}
+        for tone, place in np.ndindex(found.phasor.shape):
+            phasor, error = complex(found.phasor[tone, place]), float(found.error[tone, place])
+            terminal, output, drive = self.toned[tone], self.outputs[place], float(self.amplitudes[tone])
+            curve = label(terminal * (len(self.toned) > 1), output * (len(self.outputs) > 1), at)
+            rows[curve] = {
+                "frequency": tones.hertz[tone],
+                "amplitude": abs(phasor),
+                "amplitude_error": error,
+                "phase": float(np.angle(phasor, deg=True)) if phasor else math.nan,
+                "phase_error": min(math.degrees(error / abs(phasor)), 180.0) if phasor else math.nan,
+                "gain": abs(phasor) / drive,
+                "gradient": phasor.real / drive,
+                "gradient_error": error / drive,
+                "quadrature": phasor.imag / drive,
+                "second_harmonic": float(found.second_harmonic[tone, place]),
+                "third_harmonic": float(found.third_harmonic[tone, place]),
+            }
+            where = {"curve": curve or output, "terminal": terminal, "output": output, "bias": bias}
+            self.record(self.response, **where, **rows[curve], mean=found.mean[place], flagged=flagged[place])
+        return rows
+
+    def doubts(self, tones: Tones, found: Demodulated, flagged: Any) -> Iterable[str]:
+        """What the user should know before trusting this shot."""
+        size, seconds = np.nan_to_num(np.abs(found.phasor)), tones.count / tones.rate
+        clear, largest = size > CLEAR * found.error, size.max(axis=0)
+        if flagged.any():
+            yield "Some shots clipped, and give no figures. Lower the bias, or the amplifier's gain."
+        elif not clear.any():
+            yield "In some shots nothing stands clear of the noise. Raise the amplitude or the duration."
+        elif self.precision and self.is_rough(found):
+            yield f"Some errors are over {100 * self.precision:g} % of the largest gain. Average for longer."
+        for harmonic, most in ((found.second_harmonic, MOST_SECOND), (found.third_harmonic, MOST_THIRD)):
+            if (harmonic > np.maximum(most * largest, CLEAR * found.error)).any():
+                yield "Some shots have strong harmonics. For a true derivative, lower the amplitude."
+        lag = np.abs(found.phasor.imag) - 3 * found.error > math.sin(math.radians(LAGGING_DEGREES)) * largest
+        if len(self.sweep) == 1 and (lag & clear).any():
+            yield "The response is over 15 degrees out of phase, so this gradient is not the steady one."
+        if tones.rate < SMOOTH * max(tones.hertz) * (1 - 1e-9):
+            yield (
+                f"Some tones have under {SMOOTH} samples a cycle. Their steps, and any filter in the card, then lower "
+                "the amplitude, which is not corrected."
+            )
+        if any(is_near_mains(each, seconds) for each in tones.hertz):
+            yield "A tone lies on a multiple of 50 or 60 Hz, where mains pickup would add to it."
+        for tone, product in tone_collisions(tones.hertz, seconds, 3) if self.tones else ():
+            yield f"The third-order product {product} falls on the tone of {self.toned[tone]}."
+            break
