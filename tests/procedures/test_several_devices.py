@@ -8,6 +8,7 @@ import pytest
 import labrc
 from labrc.hardware.emulation import read_trace
 from labrc.procedure import Job
+from labrc_procedures.dnpu.electrodes import choose_electrodes
 from support.runs import assert_same_run
 
 NETWORK = "sim-dnpu-network"
@@ -158,3 +159,9 @@ def test_excluded_electrodes_are_neither_driven_nor_read(name, excluded):
 def test_validation_refuses_to_exclude_a_control_of_its_source():
     with pytest.raises(labrc.Refused, match="a control of the source"):
         Job("dnpu-validate", {"exclude": "e2"})
+
+
+@pytest.mark.parametrize(("count", "inputs"), [(1, ("e0",)), (3, ("e0", "e6", "e9")), (4, ("e0", "e6", "e9", "e2"))])
+def test_any_number_of_inputs_is_spread_round_the_ring(count, inputs):
+    electrodes = choose_electrodes(labrc.open_bench("sim-dnpu"), outputs=["e3"], input_count=count)
+    assert (electrodes.inputs, len(electrodes.controls)) == (inputs, 11 - count)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -82,16 +83,23 @@ class Electrodes:
 
 
 def choose_electrodes(
-    bench: Bench, inputs: Names = (), controls: int | None = None, outputs: Names = (), *, exclude: Names = ()
+    bench: Bench,
+    inputs: Names = (),
+    controls: int | None = None,
+    outputs: Names = (),
+    *,
+    exclude: Names = (),
+    input_count: int = 2,
 ) -> Electrodes:
     """The roles in the bench's present wiring, or `WrongWiring` if another wiring leaves fewer electrodes idle.
 
-    inputs:   two names. If empty, the two that every wiring drives, else the first source and the one opposite.
+    inputs:   `input_count` names. If empty, two are those that every wiring drives, else the first source and the one
+              opposite. Any further ones lie as far round the ring from the others as they can.
     controls: how many. None is the direct-output mode: one output, and every other source a control.
     outputs:  names. If empty, every electrode that can be read and is not an input or a control.
     exclude:  electrodes that get no role, and stay at rest.
     """
-    best = best_electrodes(bench, inputs, controls, outputs, exclude=exclude)
+    best = best_electrodes(bench, inputs, controls, outputs, exclude=exclude, input_count=input_count)
     if best.wiring != bench.wiring:
         raise WrongWiring(
             f"The wiring {bench.wiring!r} does not suit {len(best.controls)} controls and {len(best.outputs)} "
@@ -101,7 +109,13 @@ def choose_electrodes(
 
 
 def best_electrodes(
-    bench: Bench, inputs: Names = (), controls: int | None = None, outputs: Names = (), *, exclude: Names = ()
+    bench: Bench,
+    inputs: Names = (),
+    controls: int | None = None,
+    outputs: Names = (),
+    *,
+    exclude: Names = (),
+    input_count: int = 2,
 ) -> Electrodes:
     """As `choose_electrodes`, in whichever wiring suits best. The present one wins a tie, to spare the cables."""
     known = in_any_wiring(bench)
@@ -118,16 +132,17 @@ def best_electrodes(
                     f"Electrode {name!r} is held for the whole run, and is one of the {parameter}. Hold another.",
                     parameter="hold",
                 )
-    if inputs and len(inputs) != 2:
-        raise Refused(f"inputs names {len(inputs)} electrode(s). Give two, as in e0,e6.", parameter="inputs")
+    if inputs and len(inputs) != input_count:
+        wanted = "two, as in e0,e6" if input_count == 2 else input_count
+        raise Refused(f"inputs names {len(inputs)} electrode(s). Give {wanted}.", parameter="inputs")
     if len({*inputs, *outputs}) < len(inputs) + len(outputs):
         raise Refused("An electrode is named twice. Give each one role.", parameter="outputs" if outputs else "inputs")
     options = []
     for wiring in dict.fromkeys([bench.wiring, *bench.wirings]):
         with suppress(WrongWiring):
-            options.append(_assign(bench, wiring, inputs, controls, outputs, exclude))
+            options.append(_assign(bench, wiring, inputs, controls, outputs, exclude, input_count))
     if not options:
-        return _assign(bench, bench.wiring, inputs, controls, outputs, exclude)  # raises, with the reason
+        return _assign(bench, bench.wiring, inputs, controls, outputs, exclude, input_count)  # raises, with the reason
     return max(options, key=lambda option: len(option.controls) + len(option.outputs))
 
 
@@ -138,7 +153,9 @@ def refuse_excluded(names: Names, exclude: Names, role: str) -> None:
             raise Refused(f"Electrode {name!r} is excluded, and is {role}. Change one of the two.", parameter="exclude")
 
 
-def _assign(bench: Bench, wiring: str, inputs: Names, count: int | None, outputs: Names, exclude: Names) -> Electrodes:
+def _assign(
+    bench: Bench, wiring: str, inputs: Names, count: int | None, outputs: Names, exclude: Names, input_count: int
+) -> Electrodes:
     held, named = bench.held_for_the_run, {*inputs, *outputs}
     ring = [name for name, terminal in bench.wirings[wiring].items() if bench.choice.owns(terminal) or name in named]
     for name in held.keys() - bench.limits(wiring).terminals.keys():
@@ -146,20 +163,23 @@ def _assign(bench: Bench, wiring: str, inputs: Names, count: int | None, outputs
     terminals = {name: bench.wirings[wiring][name] for name in ring if name not in held and name not in exclude}
     bench.driven_in(wiring)  # refuses a wiring that cannot hold what is held
     sources = [name for name, terminal in terminals.items() if terminal.is_driven and name not in outputs]
-    inputs = tuple(inputs) or _default_inputs(bench, wiring, outputs, [*held, *exclude])
+    if not inputs:
+        inputs = _default_inputs(bench, wiring, outputs, [*held, *exclude])[:input_count]
+        while len(inputs) < min(input_count, len(sources)):
+            inputs = (*inputs, max(sources, key=partial(_ring_distance, ring, inputs)))
+    inputs = tuple(inputs)
     meters = [name for name, each in terminals.items() if each.is_read and each.width == 1 and name not in inputs]
-    if len(inputs) < 2 or not set(inputs) <= set(sources):
+    if len(inputs) < input_count or not set(inputs) <= set(sources):
         drives = ", ".join(sources) or "nothing"
         raise WrongWiring(
-            f"Two inputs need a source each, and the wiring {wiring!r} drives {drives}.", parameter="inputs"
+            f"{'Two' if input_count == 2 else input_count} inputs need a source each, and the wiring {wiring!r} drives "
+            f"{drives}.",
+            parameter="inputs",
         )
     if not meters or not set(outputs) <= set(meters):
         reads = ", ".join(meters) or "nothing else"
         raise WrongWiring(f"Each output needs a meter, and the wiring {wiring!r} reads {reads}.", parameter="outputs")
     places = [ring.index(name) for name in inputs]
-
-    def distance(name: str) -> int:
-        return min((sign * (ring.index(name) - place)) % len(ring) for place in places for sign in (1, -1))
 
     def turn(name: str) -> tuple[bool, bool, int]:
         """As in the paper: the inputs' neighbours first, then every other electrode round the ring."""
@@ -168,7 +188,7 @@ def _assign(bench: Bench, wiring: str, inputs: Names, count: int | None, outputs
 
     spare = sorted((name for name in sources if name not in inputs), key=turn)
     # A lone output is best far from the inputs, whose own currents would swamp it.
-    lone = max(meters, key=lambda name: (name not in sources, distance(name)))
+    lone = max(meters, key=lambda name: (name not in sources, _ring_distance(ring, inputs, name)))
     if not outputs and (count is None or set(meters) <= set(spare[: count + 1])):
         outputs, spare = [lone], [name for name in spare if name != lone]
     if count is not None and count > len(spare):
@@ -180,6 +200,12 @@ def _assign(bench: Bench, wiring: str, inputs: Names, count: int | None, outputs
     controls = tuple(name for name in ring if name in spare[:count])
     outputs = outputs or [name for name in meters if name not in controls]
     return Electrodes(inputs, controls, tuple(outputs), wiring, terminals)
+
+
+def _ring_distance(ring: Names, others: Names, name: str) -> int:
+    """The steps round the ring from this electrode to the nearest of the others."""
+    steps = [ring.index(name) - ring.index(other) for other in others]
+    return min((sign * step % len(ring) for step in steps for sign in (1, -1)), default=0)
 
 
 def levels_to_restore(held: Mapping[str, float], bench_file: BenchFile) -> dict[str, float]:
