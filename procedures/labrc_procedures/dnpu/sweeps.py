@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from labrc import Plan, Result, Stimulus, Table
 from labrc.learning import SHARE_TO_PASS, Classifiers, lower_confidence_bound
+from labrc.tuning import SHOT_READINGS, in_order, shuffled
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
-from labrc_procedures.dnpu.reference import ReferencedProcedure, in_order, shuffled
+from labrc_procedures.dnpu.reference import ReferencedProcedure
 
-SHOT_POINTS = 1500  # about 10 s on the paper's bench, so that reference shots get their turn
 RAIL_ROOM = 3.0  # standard deviations
 ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
 
@@ -28,7 +28,7 @@ class SweepProcedure(ReferencedProcedure):
     def plan_sweeps(self, sweeps: int, each: int) -> Plan:
         """Up to so many sweeps in shots of `each`, with the reference shots between them."""
         wiring, points = self.electrodes.wiring, len(self.volts)
-        each = min(each, sweeps, SHOT_POINTS // points)
+        each = min(each, sweeps, SHOT_READINGS // points)
         # Controls that swing from end to end take longest, so the time is an upper bound.
         swing = np.resize(self.electrodes.bounds, (each, len(self.electrodes.controls)))
         sample = self._stimulus(swing, shuffled(each, points, np.random.default_rng(0)))
@@ -42,7 +42,7 @@ class SweepProcedure(ReferencedProcedure):
 
     def sweep(self, controls: Array, repeats: int = 1) -> Array:
         """Readings as (sweeps, points, outputs), NaN where clipped, with `repeats` sweeps for each row of controls."""
-        controls, each = np.repeat(controls, repeats, axis=0), SHOT_POINTS // len(self.volts)
+        controls, each = np.repeat(controls, repeats, axis=0), SHOT_READINGS // len(self.volts)
         readings = []
         for first in range(0, len(controls), each):
             part = controls[first : first + each]
@@ -59,7 +59,7 @@ class SweepProcedure(ReferencedProcedure):
     def fresh(self, found: Classifiers, rows: NDArray[np.intp], sweeps: int) -> Iterator[tuple[int, Array]]:
         """New readings for each of these classifiers. Those with the same controls share their sweeps."""
         settings, setting_of = np.unique(found.controls[rows], axis=0, return_inverse=True)
-        together = max(1, SHOT_POINTS // (sweeps * len(self.volts)))
+        together = max(1, SHOT_READINGS // (sweeps * len(self.volts)))
         for first in range(0, len(settings), together):
             part = settings[first : first + together]
             for number, readings in enumerate(np.split(self.sweep(part, sweeps), len(part)), first):
