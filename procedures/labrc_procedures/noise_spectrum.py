@@ -58,7 +58,7 @@ class NoiseSpectrum(SampledAtBias):
     mains = FloatParameter("Mains frequency", units="Hz", minimum=1, description="If not given, 50 or 60 as found")
 
     optional = (*SampledAtBias.optional, "resolution", "fit_up_to", "mains")
-    quick = {"bias": "0.1,0.5,0.9", "duration": 0.5, "settle": 0.05}
+    quick = {"bias": "0.1,0.5,0.9", "duration": 0.15, "settle": 0.02}
 
     def plan(self) -> Plan:
         refuse_too_many(len(self.bias), "bias")
