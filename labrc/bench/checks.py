@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from labrc.bench.backend import Backend
 from labrc.bench.baseline import checked_levels
 from labrc.bench.cabling import Cables
@@ -15,7 +17,7 @@ from labrc.bench.rates import at_nearest_rate, outline
 from labrc.bench.tracks import CompiledShot
 from labrc.errors import Refused, unknown
 from labrc.instrument.environment import Quantity
-from labrc.shot.limits import Limits
+from labrc.shot.limits import Limits, TooShortToRead
 from labrc.shot.sampled import Sampled
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
@@ -72,8 +74,23 @@ class Checks:
         self.refuse_held_for_the_run(stimulus.levels)
         self.choice.refuse_others(stimulus.read)
         baseline = self.baseline if baseline is None else baseline
-        schedule = self.limits(wiring).schedule(self.as_played(stimulus, wiring), baseline)
-        return self._backend.compile(wiring or self.wiring, schedule)
+
+        def compiled(steps: Stimulus) -> CompiledShot:
+            return self._backend.compile(wiring or self.wiring, self.limits(wiring).schedule(steps, baseline))
+
+        try:
+            return compiled(self.as_played(stimulus, wiring))
+        except TooShortToRead as refusal:  # the instruments are asked too, so that a step of the length named is played
+            try:
+                shot = compiled(Stimulus(stimulus.levels, np.zeros(len(stimulus)), stimulus.read, sense=stimulus.sense))
+            except Refused:
+                raise refusal from None
+            where = " in a shot with several instruments" * (len(shot.programs) > 1)
+            raise Refused(
+                f"A step of {stimulus.duration[refusal.step]:.4g} s is too short to be read{where}: settling, "
+                f"integration and the instruments' own time take {shot.hold[refusal.step]:.6g} s. "
+                "Lengthen the step, or shorten the first two."
+            ) from None
 
     def nearest_rate(
         self, rate: Any, read: str | Iterable[str] = (), drive: str | Iterable[str] = (), wiring: str | None = None

@@ -13,6 +13,7 @@ from labrc.bench.rates import check_rate, sampler_of
 from labrc.common.text import format_count, format_duration, format_quantity
 from labrc.errors import Refused
 from labrc.instrument.protocol import WATCH_SECONDS, Program, abilities_of
+from labrc.shot.limits import TooShortToRead
 from labrc.shot.schedule import Floats, Schedule
 from labrc.shot.trips import limited_to_trips
 
@@ -180,8 +181,9 @@ def in_doubt_from_drift(schedule: Schedule, skew: float) -> NDArray[np.bool_]:
 def _guarded_holds(schedule: Schedule, guard: float) -> Floats:
     least = reading_window(schedule) + 2 * guard
     if (short := schedule.measured & schedule.exact & (schedule.hold < least * (1 - 1e-9))).any():
-        raise Refused(
+        raise TooShortToRead(
+            int(np.flatnonzero(short)[schedule.hold[short].argmin()]),
             f"A step of {schedule.hold[short].min():.4g} s is too short to be read in a shot with several instruments, "
-            f"which may be up to {guard:g} s apart. Make it at least {least:.4g} s."
+            f"which may be up to {guard:g} s apart. Make it at least {least:.4g} s.",
         )
     return np.where(schedule.measured, np.maximum(schedule.hold, least), schedule.hold)

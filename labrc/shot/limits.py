@@ -24,6 +24,14 @@ _ROUNDING = 1e-9  # relative slack on times, which are sums of floats
 _LEVEL_ROUNDING = 2.0**-22
 
 
+class TooShortToRead(Refused):
+    """This `step` is too short before any instrument has been asked, so the least time in the message is not all."""
+
+    def __init__(self, step: int, message: str) -> None:
+        super().__init__(message)
+        self.step = step
+
+
 class Limits:
     """The limits of one wiring. `max_away` depends on an instrument's true timing, and is judged by `TimeAway`."""
 
@@ -217,8 +225,9 @@ def _holds(stimulus: Stimulus, senses: list[Sense]) -> np.ndarray:
         return hold
     hold[:-1][short] = least
     if np.count_nonzero(chosen := duration[short]):
-        raise Refused(
+        raise TooShortToRead(
+            int(np.flatnonzero(short & (duration > 0))[chosen[chosen > 0].argmin()]),
             f"A step of {chosen[chosen > 0].min():.4g} s is too short to be read: settling and integration take "
-            f"{least:.4g} s, and an instrument needs some time besides. Lengthen the step, or shorten those."
+            f"{least:.4g} s, and an instrument needs some time besides. Lengthen the step, or shorten those.",
         )
     return hold
