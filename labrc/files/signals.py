@@ -123,7 +123,9 @@ def _npy_channels(path: Path) -> list[Signal]:
 
 
 def _is_path(values: Any) -> bool:
-    return isinstance(values, os.PathLike) or (isinstance(values, str) and values.casefold().endswith(_SUFFIXES))
+    """A text may also be one level, such as "300 mV"."""
+    is_name = isinstance(values, str) and (values.casefold().endswith(_SUFFIXES) or os.path.isfile(values))  # noqa: PTH113
+    return is_name or isinstance(values, os.PathLike)
 
 
 def _count(seconds: Any, samples: Any, rate: float) -> int | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from labrc.shot.stimulus import Sense, Stimulus, Until, as_conditions, read_only
 from labrc.shot.survey import CheckedSignal, Column, Survey, runs_away
 
 MAX_SAMPLED_VALUES = 10_000_000_000  # in one shot: its samples, times the terminals that vary or are read
-_SAME_RATE = 1e-9
+_SAME_RATE, _SLOWEST_RATE = 1e-9, 1e-6
 _LOADED = 1 << 20  # a signal of up to so many samples is simply read into memory
 
 
@@ -25,13 +26,16 @@ def same_rate(one: float, other: float) -> bool:
 
 
 def checked_rate(given: Any) -> float:
-    """Samples per second, from a number, a text such as "10 kHz" or a Pint quantity; or `Refused`."""
+    """Samples per second, from a number, a text such as "10 kS/s" or a Pint quantity; or `Refused`."""
+    in_hertz = re.sub(r"Sa?/s\s*$", "Hz", given) if isinstance(given, str) else given
     try:
-        if not isinstance(given, bool) and 0 < (rate := float(to_number(given, "Hz"))) < math.inf:
+        if not isinstance(given, bool) and _SLOWEST_RATE <= (rate := float(to_number(in_hertz, "Hz"))) < math.inf:
             return rate
     except (ValueError, TypeError):
         pass
-    raise Refused(f"The rate cannot be {given!r}. Give samples per second, above 0.", parameter="rate")
+    raise Refused(
+        f"The rate cannot be {given!r}. Give samples per second, from {_SLOWEST_RATE:g} up.", parameter="rate"
+    )
 
 
 def check_sampled_size(samples: float, columns: int) -> None:
@@ -63,7 +67,7 @@ class Sampled(Stimulus):
         resample: bool = False,
     ) -> None:
         self.rate, self.resample = checked_rate(rate), resample
-        self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
+        self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(() if read is None else read))
         self.sense, self.until, self.units, self.compliance = dict(sense or {}), as_conditions(until), {}, {}
         given = {name: self._numbers(name, values) for name, values in levels.items()}
         self.varying = tuple(name for name, values in given.items() if values.ndim)
@@ -144,6 +148,11 @@ class Sampled(Stimulus):
             return values
         if (isinstance(values, np.memmap) or hasattr(values, "read_direct")) and values.shape:  # or an HDF5 dataset
             return Signal.of(values)
+        if callable(values) or isinstance(values, Iterator):
+            raise Refused(
+                f"The levels for terminal {name!r} are checked whole before they play, so they are needed twice. Give "
+                "an array, or labrc.Signal(function, length) with a function(first, stop) that gives those samples."
+            )
         try:
             return self._electrical(name, "level", values)
         except Refused:

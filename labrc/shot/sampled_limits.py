@@ -33,6 +33,10 @@ def envelope(
             except Refused as error:
                 raise Refused(f"At sample {sample:,}, {error}") from None
         levels[name] = [survey.first, extremes[0][0], extremes[1][0], survey.last]
+    routed = {terminals[name].route: name for name, each in levels.items() if each[1] != terminals[name].rest}
+    if len(routed.keys() - {None}) > 1:
+        names = " and ".join(repr(name) for route, name in routed.items() if route is not None)
+        raise Refused(f"The commutator stays on one route while samples play, so drive {names} in separate shots.")
     steps = Stimulus(
         levels, 0.0, stimulus.read, [False, True, False, False], sense=stimulus.sense, until=stimulus.until
     )

@@ -95,6 +95,8 @@ def test_nothing_is_inserted_but_ramps_within_the_slew_limit():
         ({"e0": np.zeros((5, 2))}, {}, "one column"),
         ({"e0": []}, {}, "at least one sample"),
         ({"e0": [1j, 0]}, {}, "real numbers"),
+        ({"e0": np.sin}, {"seconds": 1}, "labrc.Signal"),
+        ({"e0": [0, 0]}, {"rate": 1e-320}, "rate cannot be"),
         ({"e0": 0.1}, {}, "Give `seconds`"),
         ({"e0": 0.1}, {"seconds": 1e9}, "at most 10,000,000,000 values"),
         ({"e0": 0.1}, {"seconds": -1}, "cannot last"),
@@ -175,7 +177,7 @@ def test_it_runs_from_the_baseline_to_the_baseline():
     with labrc.connect(bench_file(), out="run.h5") as bench:
         bench.hold(e0=0.8)
         expected = bench.read("e3")
-        response = bench.play(labrc.sampled({}, "10 kHz", "e3", seconds="20 ms"))
+        response = bench.play(labrc.sampled({}, "10 kS/s", "e3", seconds="20 ms"))
         assert bench.baseline == {"e0": 0.8}
     assert (len(response), response.time[0]) == (200, 0.0)
     np.testing.assert_allclose(response["e3"], expected, rtol=1e-3)
