@@ -1,3 +1,4 @@
+from .batch.sweeping import run_sweep as run_sweep
 from .bench.bench import Bench as Bench
 from .bench.bench import open_bench as open_bench
 from .bench.cabling import state_cables as state_cables

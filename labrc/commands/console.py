@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,15 +23,15 @@ from labrc.procedure.runner import Runner
 from labrc.runfile.run import Run, open_run
 
 
-class _Waiting(ProgressColumn):
-    """What the run is waiting for in its environment, if anything."""
+class StatusColumn(ProgressColumn):
+    """A text beside the progress bar, such as what the run is waiting for. It is fetched at each drawing."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, status: Callable[[], str]) -> None:
         super().__init__()
-        self._job = job
+        self._status = status
 
     def render(self, task: Task) -> Text:
-        return Text(self._job.bench.session.waiting())
+        return Text(self._status())
 
 
 def carry_out(
@@ -49,7 +50,8 @@ def carry_out(
     logging.basicConfig(level=logging.WARNING, format="labrc: %(message)s")
     logging.getLogger().handlers[0].setLevel(logging.WARNING)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    left = (TimeRemainingColumn(), TextColumn("left at most" if job.estimate.search else "left"), _Waiting(job))
+    waiting = StatusColumn(lambda: job.bench.session.waiting())
+    left = (TimeRemainingColumn(), TextColumn("left at most" if job.estimate.search else "left"), waiting)
     bar = Progress(*columns, *left, console=Console(stderr=True), redirect_stdout=False, speed_estimate_period=3600)
     task = bar.add_task(job.name, total=1.0)
 

@@ -1,9 +1,7 @@
-"""`labrc sweep`: run a procedure over a grid of settings, and gather the results in one table."""
+"""`labrc sweep`: run a procedure over a grid of settings or the devices of a chip, and gather one table."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labrc.commands import options
-from labrc.errors import ABORTED, FAILED, Refused, explain
+from labrc.commands.cables import cabled_option, take_cabled
+from labrc.errors import ABORTED, FAILED, Refused
 
 if TYPE_CHECKING:
-    from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
-    from labrc.bench.control import Control
+    from labrc.batch.sweeping import Sweep
+    from labrc.batch.sweeps.grid import SweepPoint
     from labrc.runfile.run import Run
 
-MOST_CAUSES, MOST_ROWS = 10, 60
+MOST_CAUSES = 10
+_OF_A_RUN = ("bench", "seed", "sim", "wiring", "sample", "note", "meta", "emulate")
 
 
 @click.command(context_settings=options.WITH_PARAMETERS)
@@ -27,15 +27,34 @@ MOST_CAUSES, MOST_ROWS = 10, 60
     "--vary",
     multiple=True,
     metavar="NAME=VALUES",
-    help="A parameter, `seed` or `sim.NAME`, with its values: A,B,C, or 1..200, or 0.4..1.2:5 for five.",
+    help="A parameter, a set point such as T, `seed` or `sim.NAME`, with its values: A,B,C, or 1..200, or 0.4..1.2:5 "
+    "for five.",
+)
+@click.option("--devices", metavar="CHIP.csv", help="A chip's devices, one in each row, to measure in turn.")
+@click.option(
+    "--pass", "passes", multiple=True, metavar="CONDITION", help='What a good result is, as in "on_off_ratio>1e3".'
+)
+@click.option("--prober", metavar="FILE.py", help="Its function move(device) sets the probes, in the operator's place.")
+@click.option(
+    "--no-contact-check", "check_contact", flag_value=False, default=True, help="Measure each device unchecked."
+)
+@click.option(
+    "--again", multiple=True, metavar="NAMES", help="Devices to measure anew: names, or verdicts such as open."
+)
+@click.option("--ask", "always_ask", is_flag=True, help="Ask for the probes on a simulated or emulated bench too.")
+@click.option("--until", multiple=True, metavar="CONDITION", help='Repeat the measurement until, say, "T<78".')
+@click.option(
+    "--every", default="", metavar="STEP", help="With --until: at steps such as T=5 or 60s.  [default: at once]"
 )
 @options.bench_option
-@click.option("--out", metavar="FOLDER", help="For the points and sweep.h5.  [default: sweep-PROCEDURE]")
+@click.option("--out", metavar="FOLDER", help="For the points and sweep.h5.  [default: sweep-PROCEDURE[-CHIP]]")
 @click.option("--seed", type=int, help="One seed for every point.  [default: its own, fixed by its settings]")
 @options.sim_option
 @click.option("--wiring", metavar="NAME", help="A wiring of the bench file.  [default: the first that suits]")
+@cabled_option
 @click.option("--sample", default="", help="The sample's name.")
 @click.option("--note", default="", help="A note to store with each run.")
+@options.meta_option
 @click.option("--result", "shown", multiple=True, metavar="NAME", help="A result to plot.  [default: the first]")
 @click.option("--jobs", type=click.IntRange(1, 1024), help="Simulations at once.  [default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="Simulate on this Dask cluster.")
@@ -44,163 +63,80 @@ MOST_CAUSES, MOST_ROWS = 10, 60
 @options.plot_option
 @click.pass_context
 def command(
-    context: click.Context,
-    words: tuple[str, ...],
-    vary: tuple[str, ...],
-    out: str | None,
-    shown: tuple[str, ...],
-    jobs: int | None,
-    scheduler: str | None,
-    dry_run: bool,
-    plot: Path | None,
-    **settings: Any,
+    context: click.Context, words: tuple[str, ...], dry_run: bool, plot: Path | None, cabled: str | None, **flags: Any
 ) -> None:
-    """Run a procedure over a grid of settings and seeds, and gather one table with a plot.
+    """Run a procedure over settings, temperatures or the devices of a chip, and gather one table with plots.
 
     Each point is a run file in FOLDER/points. The table is FOLDER/sweep.h5, for `labrc show` and `labrc export`, and
     its picture is FOLDER/sweep.png. Running the sweep again does only what is missing. Hardware takes one point at a
-    time, and stops at the first that fails.
+    time, and stops at the first that fails. On a chip, it asks for the probes to be moved and checks each contact.
     """
-    if not words or words[0].startswith("-") or not vary:
+    if not words or words[0].startswith("-"):
         raise Refused("Name a procedure and what to vary, as in `labrc sweep parity --vary amplitude=0.4,0.8`.")
-    from labrc.batch.sweeps.gather import check_plotted_results, gather
-    from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
-    from labrc.batch.sweeps.workers import latest_run
-    from labrc.bench.control import Control
-    from labrc.commands.reports import print_run
-    from labrc.common.text import format_count
+    from labrc.batch.sweeping import Sweep, SweepOptions
+    from labrc.batch.sweeps.grid import SweepPoint
+    from labrc.commands import sweep_reports
     from labrc.procedure.catalogue import find_procedure
 
-    parameters = options.parse_parameters(context, find_procedure(words[0]), words[1:])
-    grid = SweepGrid(SweepPoint(words[0], parameters, settings), vary)
-    check_plotted_results(grid, shown)
-    if not grid.simulated and (scheduler or (jobs or 1) > 1):
-        raise Refused("Instruments, real or emulated, take one point at a time. Drop --scheduler and --jobs.")
-    folder = Path(out or f"sweep-{grid.job.name}").absolute()
-    with _locked_folder(folder, dry_run):
-        grid.adopt_names(folder / "points")
-        runs = (latest_run(folder / "points", point) for point in grid.points)
-        missing = [p for p, run in zip(grid.points, runs, strict=True) if not (run and run.status == "finished")]
-        click.echo(
-            f"{format_count(len(grid.points), 'point')}, {len(grid.points) - len(missing):,} done before.", err=True
-        )
+    procedure = find_procedure(words[0])
+    parameters = options.parse_parameters(context, procedure, words[1:]) | _meant_for(procedure, flags)
+    settings = {key: flags.pop(key) for key in _OF_A_RUN}
+    take_cabled(cabled, settings["bench"], dry_run or settings["emulate"])
+    sweep = Sweep(SweepPoint(words[0], parameters, settings), SweepOptions(**flags))
+    with sweep.opened(dry_run=dry_run):
+        click.echo(sweep_reports.what_is_done(sweep), err=True)
         if dry_run:
-            return _dry_run(grid, missing)
-        if missing:
-            grid.job.prepare()  # so that a data set is fetched once, and not by every worker
-        causes: dict[str, str] = {}
-        control, stopped = Control(), ""
-        with control.on_signals():
-            try:
-                if missing:
-                    _carry_out(grid, missing, folder / "points", control, jobs, scheduler, causes)
-            except KeyboardInterrupt as error:
-                stopped = explain(error)
-            run = gather(grid, folder, causes, shown, stopped)
-    print_run(run)
-    _print_means(run)
-    if not stopped:
-        _draw(run, plot or folder / "sweep.png")
+            return sweep_reports.print_dry_run(sweep)
+        run = _carry_out(sweep)
+    sweep_reports.print_sweep(run)
+    if run.status != "aborted":
+        _draw(run, plot or sweep.folder.path / "sweep.png")
     if run.status != "finished":
-        click.echo("labrc: run the same command again to do what is missing.", err=True)
-        context.exit(ABORTED if stopped else FAILED)
+        without = ", without --again," if flags["again"] else ""
+        click.echo(f"labrc: run the same command again{without} to do what is missing.", err=True)
+        context.exit(ABORTED if run.status == "aborted" else FAILED)
     return None
 
 
-@contextmanager
-def _locked_folder(folder: Path, dry_run: bool) -> Iterator[None]:
-    from filelock import FileLock, Timeout
+def _meant_for(procedure: type, flags: dict[str, Any]) -> dict[str, str]:
+    """Take out the flags that name a parameter of the procedure, unless their value can only be meant for the sweep."""
+    from labrc.procedure.parameters import parameters_of
 
-    if folder.exists() and not folder.is_dir():
-        raise Refused(f"{folder} is a file, and a sweep needs a folder. Give another --out.")
-    if dry_run:
-        yield
-        return
-    try:
-        (folder / "points").mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "points" / ".lock", timeout=0).acquire()
-    except Timeout:
-        raise Refused(f"Another sweep is working in {folder}. Wait for it, or give another --out.") from None
-    except OSError as error:
-        raise Refused(f"Cannot write in {folder}: {error.strerror}. Give another --out.") from error
-    with lock:
-        yield
+    own = {}
+    for name in flags.keys() & parameters_of(procedure).keys() & {"devices", "until", "every", "again", "meta"}:
+        text = flags[name][-1] if flags[name] and isinstance(flags[name], tuple) else flags[name]
+        for_the_sweep = {"devices": text and Path(text).is_file(), "until": set("<>") & set(text or "")}
+        if text and not for_the_sweep.get(name, name == "every" and "=" in text):
+            own[name], flags[name] = text, {"devices": None, "every": ""}.get(name, ())
+    return own
 
 
-def _carry_out(
-    grid: SweepGrid,
-    points: list[SweepPoint],
-    folder: Path,
-    control: Control,
-    jobs: int | None,
-    scheduler: str | None,
-    causes: dict[str, str],
-) -> None:
-    from joblib import cpu_count
+def _carry_out(sweep: Sweep) -> Run:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from labrc.batch.sweeps import workers
-    from labrc.bench.control import AT_ONCE, NEVER
-    from labrc.commands.console import ask_below
+    from labrc.bench.control import Control
+    from labrc.commands.console import StatusColumn, ask_below
 
-    jobs = min(jobs or cpu_count(), len(points))
-    elsewhere = grid.simulated and bool(scheduler or jobs > 1)
-    if not elsewhere:
-        outcomes = (workers.in_turn if grid.simulated else workers.on_hardware)(points, folder, control)
-    elif scheduler:
-        outcomes = workers.on_cluster(points, folder, scheduler)
-    else:
-        outcomes = workers.on_cores(points, folder, jobs)
     console = Console(stderr=True, markup=False, highlight=False)
-    bar = Progress(*Progress.get_default_columns()[1:], MofNCompleteColumn(), console=console, redirect_stdout=False)
+    columns = (
+        *Progress.get_default_columns()[1:],
+        MofNCompleteColumn(),
+        StatusColumn(lambda: sweep.status()),
+    )
+    bar = Progress(
+        *columns, console=console, redirect_stdout=False, disable=not (sweep.missing and console.is_terminal)
+    )
+    task = bar.add_task("", total=None if sweep.series else len(sweep.missing))
+    say = partial(console.print, soft_wrap=True)
 
-    control.asker = partial(ask_below, bar)
-    # A run in this process decides for itself when a signal may break in.
-    with bar, closing(outcomes), control.interruptible(AT_ONCE if elsewhere else NEVER):
-        task = bar.add_task("", total=len(points))
-        for point, cause in outcomes:
-            bar.advance(task)
-            if cause:
-                causes[point.name] = cause
-                if len(causes) <= MOST_CAUSES:
-                    console.print(f"labrc: at {point.label}: {cause}", soft_wrap=True)
+    def on_point(point: SweepPoint, cause: str) -> None:
+        bar.advance(task)
+        if cause and len(sweep.causes) <= MOST_CAUSES and not point.device:
+            say(f"labrc: at {point.label}: {cause}")
 
-
-def _dry_run(grid: SweepGrid, points: list[SweepPoint]) -> None:
-    from labrc.common.text import format_duration, format_quantity, print_table
-
-    estimates = []
-    for point in points:
-        try:
-            estimates.append(point.job().estimate)
-        except Refused as refusal:
-            raise Refused(f"At {point.label}: {refusal}") from refusal
-    bound = "at most " if any(estimate.search for estimate in estimates) else ""
-    rows = [
-        ("points to run", f"{len(points):,}"),
-        ("bench time", bound + format_duration(sum(estimate.seconds for estimate in estimates))),
-        (
-            "file sizes",
-            (bound or "about ") + format_quantity(float(sum(each.file_bytes for each in estimates)), "B", 2),
-        ),
-    ]
-    kind = "simulated" if grid.job.bench.rack.simulated else "HARDWARE"
-    print_table(rows, f"sweep of {grid.job.name} on {grid.job.bench.name} ({kind}): dry run, nothing applied")
-
-
-def _print_means(run: Run) -> None:
-    """What the plots show, if it is short."""
-    from labrc.common.text import format_quantity, print_table
-
-    means = run.table("means")
-    drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.columns}
-    names = [name for name in means if name in (*run.parameters["vary"], "runs", *drawn) and name != "setting"]
-    if drawn and means.rows <= MOST_ROWS:
-        columns = [
-            [name, *(format_quantity(value, means.units[name]) for value in means[name].tolist())] for name in names
-        ]
-        print_table(zip(*columns, strict=True), "Means")
+    with bar:
+        return sweep.carry_out(Control(partial(ask_below, bar)), on_point, say)
 
 
 def _draw(run: Run, path: Path) -> None:

@@ -13,8 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.batch.sweeps.grid import SEEDS, SweepGrid
-from labrc.batch.sweeps.workers import latest_run
+from labrc.batch.sweeps.axes import SEEDS
+from labrc.batch.sweeps.folder import SweepFolder
+from labrc.batch.sweeps.grid import SweepGrid
+from labrc.batch.sweeps.logs import joined_logs
+from labrc.batch.sweeps.set_points import quantities_of
+from labrc.common.criteria import Criterion
 from labrc.common.versions import versions
 from labrc.errors import Refused, unknown
 from labrc.procedure.parameters import value_as_text
@@ -25,64 +29,106 @@ from labrc.runfile.writer import RunWriter
 
 Columns = dict[str, NDArray[Any]]
 MOST_PLOTS, MOST_ITEMS = 6, 100
-OWN_COLUMNS = ("status", "cause", "file", "seed", "bench_seconds", "runs", "setting")
+OWN_COLUMNS = ("status", "cause", "file", "seed", "bench_seconds", "runs", "setting", "meets_condition")
+_OF_THE_ENVIRONMENT = ("mean", "low", "high")
 
 
-def gather(grid: SweepGrid, folder: Path, causes: Mapping[str, str], shown: Sequence[str], stopped: str = "") -> Run:
-    """Write `sweep.h5`. `causes` says why points have just failed, and `shown` which results to plot."""
-    rows, units = _rows(grid, folder, causes)
-    outcomes = [name for name in units if name not in (*grid.axes, *OWN_COLUMNS)]
-    points = {name: _column([row.get(name) for row in rows]) for name in units}
-    numeric = [name for name in outcomes if points[name].dtype.kind == "f"]
-    axes = [name for name in grid.axes if name not in SEEDS]
-    means = _means(points, axes, numeric)
-    finished = points["status"] == "finished"
-    # A point that Ctrl-C or a power cut stopped has not failed.
-    failed = ~finished & ((points["status"] == "failed") | np.array([point.name in causes for point in grid.points]))
-    counts = {"finished": finished, "missing": ~(finished | failed), "failed": failed}
-    results: dict[str, Any] = {"points": len(rows), **{name: int(each.sum()) for name, each in counts.items()}}
-    declared = []
-    if not axes:
-        declared = [
-            Result(name, units[name], "Mean over the finished points") for name in numeric if name not in results
-        ]
-        results |= {result.name: means[result.name][0] for result in declared}
-    plots = _plots(grid, axes, _families(numeric, shown, grid))
-    facts = {
-        "procedure": "sweep",
-        "parameters": {"procedure": grid.job.name, **grid.base.parameters, "vary": grid.axes},
-        "bench": grid.job.bench.name,
-        "simulated": grid.job.bench.rack.simulated,
-        **{key: grid.base.settings[key] for key in ("seed", "sim", "sample", "note")},
-        "declared_results": [
-            asdict(result) for result in [*map(Result, ("points", "finished", "missing", "failed")), *declared]
-        ],
-        "results": results,
-        "plots": [plot.to_json() for plot in plots],
-        "versions": versions(),
-    }
-    path = folder / "sweep.h5"
-    _set_aside(path)
-    writer = RunWriter(path, facts)
-    try:
-        for name, columns in (("points", points), ("means", means)):
-            table = writer.table(f"tables/{name}", {c: units.get(c.removesuffix(" error"), "") for c in columns})
-            table.append(columns)
-    except BaseException:
-        writer.discard()
-        raise
-    unfinished = len(rows) - results["finished"]
-    cause = stopped or (f"{unfinished} of {len(rows)} points are not finished." if unfinished else "")
-    writer.close("aborted" if stopped else "failed" if unfinished else "finished", cause)
-    return open_run(path)
+class Gathered:
+    """What goes into `sweep.h5`. A chip's report adds to it before it is written.
+
+    rows:       one for each point. Only a finished run gives results.
+    numeric:    the columns of the results that are numbers.
+    tables:     each as its columns and their units.
+    unfinished: why the sweep does not count as finished; "" if it does.
+    """
+
+    def __init__(
+        self, grid: SweepGrid, folder: SweepFolder, causes: Mapping[str, str], shown: Sequence[str], passes: Criterion
+    ) -> None:
+        """`causes` says why points have just failed, and `shown` which results to plot."""
+        self.grid, self.folder, self.shown, self.passes = grid, folder, shown, passes
+        self.rows, self.units, outcomes = _rows(grid, folder, causes)
+        finished = np.array([row["status"] == "finished" for row in self.rows], bool)
+        if passes:
+            self.units["meets_condition"] = ""
+            for row in itertools.compress(self.rows, finished):
+                row["meets_condition"] = not self.unmet(row)
+        points = {name: as_column([row.get(name) for row in self.rows]) for name in self.units}
+        self.numeric = [name for name in outcomes if points[name].dtype.kind == "f"]
+        self.settings = [name for name in grid.axes if name not in SEEDS and not (grid.devices and name == "device")]
+        measured = [name for name in points if name.endswith(".mean") and name not in outcomes]
+        means = _means(points, self.settings, [*self.numeric, *measured, *["meets_condition"] * bool(passes)])
+        self.tables = {
+            name: (columns, {each: self.units.get(each.removesuffix(" error"), "") for each in columns})
+            for name, columns in (("points", points), ("means", means))
+        }
+        # A point that Ctrl-C or a power cut stopped has not failed.
+        just_failed = np.array([point.name in causes for point in grid.points], bool)
+        failed = ~finished & (np.array([row["status"] == "failed" for row in self.rows], bool) | just_failed)
+        self.results: dict[Result, Any] = {Result("points"): len(self.rows)}
+        for name, which in (("finished", finished), ("missing", ~(finished | failed)), ("failed", failed)):
+            self.results[Result(name)] = int(which.sum())
+        if passes and finished.any():
+            share = float(np.nanmean(points["meets_condition"]))
+            self.results[Result("yield", about=f"The share of the finished points with {passes}")] = share
+        for name in [] if self.settings or not self.rows else self.numeric:
+            if name not in (result.name for result in self.results):
+                self.results[Result(name, self.units[name], "Mean over the finished points")] = means[name][0]
+        left = len(self.rows) - int(finished.sum())
+        self.unfinished = f"{left} of {len(self.rows)} points are not finished." if left else ""
+        self.plots = _plots(grid, self.settings, self.families(shown)) if self.rows else []
+
+    def unmet(self, row: Mapping[str, Any]) -> list[str]:
+        """The parts of the condition that a finished point does not meet."""
+        columns = {name: name if name in row else f"result.{name}" for name in self.passes.names}
+        values = {name: row.get(column) for name, column in columns.items()}
+        return self.passes.unmet(values, {name: self.units.get(column, "") for name, column in columns.items()})
+
+    def families(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """The columns of each of these results; with none, of the first result that is a number."""
+        names = [_column_name(name, self.grid) for name in names] or [n.partition(".")[0] for n in self.numeric[:1]]
+        families = {name: [c for c in self.numeric if c == name or c.startswith(f"{name}.")] for name in names}
+        return {name: columns for name, columns in families.items() if columns}
+
+    def write(self, asked: Mapping[str, Any], stopped: str, *, with_logs: bool) -> Run:
+        """Write `sweep.h5`. `asked` joins its parameters, and `stopped` is the cause if the operator has stopped it."""
+        grid, base = self.grid, self.grid.base
+        quantities, logs = joined_logs(grid, self.folder) if with_logs else ({}, {})
+        facts = {
+            "procedure": "sweep",
+            "parameters": {"procedure": grid.job.name, **base.parameters, **base.for_job, "vary": grid.axes, **asked},
+            "bench": grid.job.bench.name,
+            "simulated": grid.job.bench.rack.simulated,
+            **{key: base.settings[key] for key in ("seed", "sim", "sample", "note", "meta")},
+            **({"environment": quantities} if quantities else {}),
+            "declared_results": list(map(asdict, self.results)),
+            "results": {result.name: value for result, value in self.results.items()},
+            "plots": [plot.to_json() for plot in self.plots],
+            "versions": versions(),
+        }
+        path = self.folder.path / "sweep.h5"
+        _set_aside(path)
+        writer = RunWriter(path, facts)
+        try:
+            for name, (columns, units) in {**{f"tables/{k}": v for k, v in self.tables.items()}, **logs}.items():
+                writer.table(name, units).append(columns)
+        except BaseException:
+            writer.discard()
+            raise
+        writer.close("aborted" if stopped else "failed" if self.unfinished else "finished", stopped or self.unfinished)
+        return open_run(path)
 
 
-def check_plotted_results(grid: SweepGrid, shown: Sequence[str]) -> None:
-    """Refuse a name given with --result that the procedure does not declare."""
-    declared = [result.name for result in grid.job.procedure.results]
-    for name in shown if declared else ():
+def check_names(grid: SweepGrid, shown: Sequence[str], passes: Criterion) -> None:
+    """Refuse a name in --result or --pass that the procedure does not declare, and a limit in the wrong unit."""
+    declared = {result.name: result.unit for result in grid.job.procedure.results}
+    if not declared:
+        return
+    for name in shown:
         if name.partition(".")[0] not in declared:
             raise unknown(f"result of {grid.job.name} named", name, declared)
+    parts = {name: declared[whole] for name in passes.names if (whole := name.partition(".")[0]) in declared}
+    passes.check(declared | parts | _environment_units(grid), f"result of {grid.job.name} named")
 
 
 def _set_aside(path: Path) -> None:
@@ -97,26 +143,39 @@ def _set_aside(path: Path) -> None:
             path.with_suffix(".png").rename(kept.with_suffix(".png"))
 
 
-def _rows(grid: SweepGrid, folder: Path, causes: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """A row for each point, and the unit of each column. Only a finished run gives results."""
-    units = {name: grid.job.procedure.parameter_units().get(name, "") for name in grid.axes}
+def _environment_units(grid: SweepGrid) -> dict[str, str]:
+    quantities = quantities_of(grid.job.bench.rack.file)
+    return {f"{name}.{part}": each.unit for name, each in quantities.items() for part in _OF_THE_ENVIRONMENT}
+
+
+def _rows(
+    grid: SweepGrid, folder: SweepFolder, causes: Mapping[str, str]
+) -> tuple[list[dict[str, Any]], dict[str, str], list[str]]:
+    """A row for each point, the unit of each column, and which columns are results."""
+    known = grid.job.procedure.parameter_units() | grid.set_points
+    units = {name: known.get(name, "") for name in grid.axes} | _environment_units(grid)
     declared = {result.name: result.unit for result in grid.job.procedure.results}
-    rows = []
+    rows, outcomes = [], dict[str, str]()
     for point in grid.points:
-        run = latest_run(folder / "points", point)
+        run = folder.latest_run(point)
         row = {"seed": point.settings["seed"], **point.varied}
         row |= {"status": "failed" if point.name in causes else "missing", "cause": "", "file": ""}
         if run:
             row |= {"status": run.status, "cause": run.cause, "file": f"points/{run.path.name}"}
         if run and run.status == "finished":
             row["bench_seconds"] = run.bench_seconds
+            for name, log in run.environment.items():
+                row |= {f"{name}.{part}": v for part, v in zip(_OF_THE_ENVIRONMENT, (log.mean, *log.span), strict=True)}
             for name in filter(run.results.__contains__, {**declared, **run.results}):
                 for column, value in _flat(_column_name(name, grid), run.results[name]).items():
-                    row[column], units[column] = value, declared.get(name, "")
+                    row[column], outcomes[column] = value, declared.get(name, "")
+        elif (note := folder.note(point)).get("left"):
+            row |= {"status": note["left"], "cause": note["cause"]}
         else:
             row["cause"] = causes.get(point.name, row["cause"])
         rows.append(row)
-    return rows, units | {"status": "", "cause": "", "seed": "", "bench_seconds": "s", "file": ""}
+    own = {"status": "", "cause": "", "seed": "", "bench_seconds": "s", "file": ""}
+    return rows, units | outcomes | own, list(outcomes)
 
 
 def _column_name(result: str, grid: SweepGrid) -> str:
@@ -132,7 +191,7 @@ def _flat(name: str, value: Any) -> dict[str, Any]:
     return flat if len(flat) <= MOST_ITEMS else {}
 
 
-def _column(values: list[Any]) -> NDArray[Any]:
+def as_column(values: list[Any]) -> NDArray[Any]:
     """Numbers, with yes as 1 and a gap as NaN; else text."""
     if all(value is None or isinstance(value, int | float) for value in values):
         return np.array([np.nan if value is None else value for value in values], float)
@@ -153,29 +212,24 @@ def _means(points: Columns, axes: list[str], numeric: list[str]) -> Columns:
             errors = [each.std(ddof=1) / np.sqrt(len(each)) if len(each) > 1 else np.nan for each in known]
             means[f"{name} error"] = np.array(errors)
     if len(axes) > 1:
-        means["setting"] = np.array(
-            [", ".join(f"{n}={_short(v)}" for n, v in zip(axes[1:], key[1:], strict=True)) for key in groups]
-        )
+        means["setting"] = np.array([setting_label(dict(zip(axes[1:], key[1:], strict=True))) for key in groups])
     return means
 
 
-def _short(value: Any) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def _families(numeric: list[str], shown: Sequence[str], grid: SweepGrid) -> dict[str, list[str]]:
-    """The columns of each result to plot; by default, of the first that is a number."""
-    names = [_column_name(name, grid) for name in shown] or [name.partition(".")[0] for name in numeric[:1]]
-    families = {name: [c for c in numeric if c == name or c.startswith(f"{name}.")] for name in names}
-    return {name: columns for name, columns in families.items() if columns}
+def setting_label(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={f'{v:.12g}' if isinstance(v, float) else v}" for name, v in values.items())
 
 
 def _plots(grid: SweepGrid, axes: list[str], families: dict[str, list[str]]) -> list[Plot]:
     """Curves for one setting, maps for two, and for more a curve against the first for each setting of the rest."""
     x = (axes or list(grid.axes))[0]
-    values = _column(grid.axes[x])
+    values = as_column(grid.axes[x])
     log_x = bool(values.dtype.kind == "f" and values.min() > 0 and values.max() >= 100 * values.min() and axes)
-    of = f" of {grid.job.name}" + (", mean over seeds" if axes and len(axes) < len(grid.axes) else "")
+    if x == "repeat" and grid.follows:
+        x, log_x = f"{grid.follows}.mean", False
+    of = f" of {grid.job.name}" + (
+        f", mean over {'devices' if grid.devices else 'seeds'}" if axes and len(axes) < len(grid.axes) else ""
+    )
     columns = [column for family in families.values() for column in family]
     plots: list[Plot]
     if len(axes) == 2:

@@ -2,45 +2,31 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
 import itertools
 import json
 import math
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from labrc.batch.sweeps.axes import JOB_KEYS, Vary, axis_values, check_count, named_values, normalised
+from labrc.batch.sweeps.device_list import DeviceList, ListedDevice
+from labrc.batch.sweeps.set_points import bench_for_quantities, fixed_set_points, set_point_units
 from labrc.bench.bench_file import BenchFile
-from labrc.common.quantities import UNIT, UnitError, normalised_text
-from labrc.common.typed_values import parse_sim_value
-from labrc.errors import Refused, unknown
+from labrc.common.meta import checked_meta
+from labrc.errors import Refused
 from labrc.procedure.catalogue import find_procedure, origin_of
 from labrc.procedure.job import Job
-from labrc.procedure.parameters import (
-    PathParameter,
-    convert_parameter,
-    parameters_of,
-    resolve_parameters,
-    unit_of,
-    value_as_text,
-    without_hold,
-)
-from labrc.procedure.procedure import optional_parameters
-from labrc.procedure.typed_lists import parse_numbers, refuse_ambiguous
+from labrc.procedure.parameters import PathParameter, parameters_of, resolve_parameters, value_as_text
+from labrc.procedure.procedure import Procedure, optional_parameters
 
-MAX_POINTS = 100_000
-SEEDS = ("seed", "sim.seed")  # these repeat a setting; the means are taken over them
-_NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
-_FILE = re.compile(r"(.*_([0-9a-f]{12}))(?:-\d+)?\.h5")  # a point's name, its digest, and the number of the try
-_RANGE = re.compile(rf"({_NUMBER}(?: ?{UNIT})?)\.\.({_NUMBER}(?: ?{UNIT})?)(?::(\d+))?")
+_FILE = re.compile(r"(.*_([0-9a-f]{12}))(?:-\d+)?\.(?:h5|json)")  # a point's name, its digest, the number of the try
 
 
 @dataclass(frozen=True)
@@ -50,54 +36,156 @@ class SweepPoint:
     `settings` are the other keywords of a `Job`, and `name` begins the name of its run file.
     """
 
-    procedure: str
+    procedure: str | type
     parameters: Mapping[str, Any]
     settings: Mapping[str, Any]
     varied: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     typed: tuple[str, ...] | None = None  # the parameters that are the user's own, where defaults have been filled in
+    for_job: Mapping[str, Any] = field(default_factory=dict)  # what the job takes for itself: `hold`, `set` and so on
+    device: ListedDevice | None = None
 
-    def job(self) -> Job:
-        return Job(self.procedure, self.parameters, typed=self.typed, **self.settings)
+    def job(self, **more: Any) -> Job:
+        return Job(self.procedure, {**self.parameters, **self.for_job}, typed=self.typed, **self.settings, **more)
 
     @property
     def label(self) -> str:
         return ", ".join(f"{name}={value_as_text(value)}" for name, value in self.varied.items())
 
+    @property
+    def at(self) -> str:
+        """The beginning of a message about this point."""
+        return f"At {self.label}: " if self.varied else ""
+
 
 class SweepGrid:
-    """Every combination of the values in `vary`, on top of the `base` point. It opens no instrument.
+    """Every combination of the values in `vary`, on top of the `base` point, for each device. It opens no instrument.
 
-    `job` is the first point that is not refused. On hardware none may be, so that a sweep never stops halfway for that.
+    Set points change as seldom as they can, since a ramp is slow. But unless `devices_are_quick` to change, as with a
+    prober, each device is visited only once.
+
+    job:        the first point that is not refused. On instruments, and where there is an environment, none may be, so
+                that a sweep never stops halfway for that.
+    set_points: the unit of each of the `axes` that is a quantity of the environment.
+    follows:    for a series, the quantity whose changing it follows.
     """
 
-    def __init__(self, base: SweepPoint, vary: Sequence[str]) -> None:
+    follows = ""
+
+    def __init__(
+        self, base: SweepPoint, vary: Vary, devices: DeviceList | None = None, *, devices_are_quick: bool = False
+    ) -> None:
         self.procedure_class = find_procedure(base.procedure)
-        self.declared = parameters_of(self.procedure_class)
-        parameters, hold = without_hold(self.procedure_class, base.parameters)
-        base = replace(base, parameters=parameters, settings={**base.settings, **({"hold": hold} if hold else {})})
+        self.declared, self.devices = parameters_of(self.procedure_class), devices
         self._paths = [name for name, each in self.declared.items() if isinstance(each, PathParameter)]
-        self.axes: dict[str, list[Any]] = {}
-        for text in vary:
-            name, values = self._axis(text)
-            fixed = [*base.parameters, *(f"sim.{key}" for key in base.settings["sim"])]
-            fixed += ["hold"] if hold else []
-            if name in (*self.axes, *fixed) or (name == "seed" and base.settings["seed"] is not None):
-                raise Refused(f"{name} is given twice. Put all its values in one --vary.")
+        named = named_values(vary)
+        quantities = [name for name, _ in named if name not in (*self.declared, *JOB_KEYS, "seed")]
+        bench = bench_for_quantities(self.procedure_class, base.settings.get("bench"), quantities)
+        self._file = None if bench is None else BenchFile.load(bench)
+        self.set_points = set_point_units(self._file, quantities)
+        parameters, for_job = self._parted(base.parameters)
+        settings = {**base.settings, "bench": bench, "meta": checked_meta(base.settings.get("meta"))}
+        self.base = replace(base, parameters=parameters, for_job=for_job, settings=settings)
+        self.axes: dict[str, list[Any]] = {"device": [each.name for each in devices.devices]} if devices else {}
+        for name, given in named:
+            values = axis_values(name, given, self.declared, self.set_points)
+            self._refuse_given_twice(name)
             self.axes[name] = values
-            _check_count(math.prod(map(len, self.axes.values())))
-        self.base = base
-        points = [self._point(dict(zip(self.axes, row, strict=True))) for row in itertools.product(*self.axes.values())]
+            check_count(math.prod(map(len, self.axes.values())))
+        points = list(self._combinations(devices_are_quick))
         self.job = _first_job(points)
+        self.simulated = not self.job.pymeasure_hosted and self.job.bench.rack.file.simulated
+        self.points = self._named(points)
+        if not self.simulated or self.set_points or devices:
+            for point in self.points:
+                checked_job(point)
+
+    def adopt_names(self, *folders: Path) -> None:
+        """Give each point that is in the folder already its name there, even if other `--vary` flags led to it."""
+        matches = (_FILE.fullmatch(path.name) for folder in folders for path in sorted(folder.glob("*")))
+        names = {match[2]: match[1] for match in matches if match}
+        self.points = [replace(point, name=names.get(point.name[-12:], point.name)) for point in self.points]
+
+    def _parted(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The procedure's own parameters, and what is meant for its job."""
+        for_job = [name for name in JOB_KEYS if name in given and name not in self.declared]
+        own = {name: value for name, value in given.items() if name not in for_job}
+        return own, {name: given[name] for name in for_job if given[name]}
+
+    def _refuse_given_twice(self, name: str) -> None:
+        base = self.base
+        fixed = [*base.parameters, *base.for_job, *(f"sim.{key}" for key in base.settings["sim"])]
+        fixed += ["seed"] * (base.settings["seed"] is not None)
+        if name in self.set_points:
+            fixed += [f"{start}{key}" for key in fixed_set_points(base.for_job, self._file) for start in ("", "set.")]
+        if name in (*self.axes, *fixed):
+            raise Refused(f"{name} is given twice. Put all its values in one --vary.")
+        for device in self.devices.devices if self.devices else ():
+            if name in (*device.parameters, *(f"sim.{key}" for key in device.sim)):
+                raise Refused(f"{name} is varied, and the list sets it for device {device.name!r}. Drop one of them.")
+
+    def _combinations(self, devices_are_quick: bool) -> Iterator[SweepPoint]:
+        listed = {each.name: each for each in self.devices.devices} if self.devices else {}
+        slowest = ["device"] * bool(listed and not devices_are_quick)
+        order = list(dict.fromkeys([*slowest, *self.set_points, *self.axes]))
+        for row in itertools.product(*(self.axes[name] for name in order)):
+            values = dict(zip(order, row, strict=True))
+            device = listed[values["device"]] if listed else None
+            try:
+                yield self._point({name: values[name] for name in self.axes}, device)
+            except Refused as refusal:
+                if device and device.parameters:
+                    raise Refused(f"For device {device.name!r}: {refusal}") from refusal
+                raise
+
+    def _point(self, varied: dict[str, Any], device: ListedDevice | None) -> SweepPoint:
+        base = self.base
+        chosen = {name: value for name, value in varied.items() if not (device and name == "device")}
+        listed = {name: value for name, value in chosen.items() if name in (*self.declared, *JOB_KEYS)}
+        given, for_job = self._parted(
+            {**base.parameters, **base.for_job, **(device.parameters if device else {}), **listed}
+        )
+        parameters = resolve_parameters(self.procedure_class, given, optional_parameters(self.procedure_class))
+        sim = {**base.settings["sim"], **{k[4:]: v for k, v in chosen.items() if k.startswith("sim.")}}
+        meta = base.settings["meta"]
+        if self.set_points:
+            own = {name.removeprefix("set."): chosen[name] for name in self.set_points}
+            for_job["set"] = fixed_set_points(for_job, self._file) | own
+        if device and self.devices:
+            sim, meta = self._simulated_device(device, sim), {**meta, **self.devices.meta_of(device)}
+        seed = chosen.get("seed", base.settings["seed"])
+        if seed is None:  # each point has its own noise, and the same noise whenever and wherever it runs
+            others = [value for name, value in for_job.items() if name != "hold" or name in chosen]
+            seed = int(_digest([_as_pairs(parameters), sim, *others])[:8], 16)
+        parameters |= {name: str(Path(parameters[name]).absolute()) for name in self._paths if parameters[name]}
+        procedure = base.procedure
+        if isinstance(procedure, str) and ".py" in procedure:  # by its whole path, since a worker has another folder
+            procedure = str(Path(procedure).absolute())
+        sample = base.settings.get("sample") or (device.name if device else "")
+        settings = {**base.settings, "sim": sim, "seed": seed, "meta": meta, "sample": sample}
+        return SweepPoint(procedure, parameters, settings, varied, typed=tuple(given), for_job=for_job, device=device)
+
+    def _simulated_device(self, device: ListedDevice, sim: dict[str, Any]) -> dict[str, Any]:
+        """Each name stands for another device of the same chip. Hardware ignores the columns `sim.NAME`."""
+        file = self._file
+        is_real = file is not None and not (file.simulated or self.base.settings["emulate"])
+        if is_real or not issubclass(self.procedure_class, Procedure):
+            return sim
+        chip = sim.get("seed", file.device.get("seed", 0) if file else 0)
+        return {**sim, "seed": int(_digest([chip, device.name])[:8], 16), **device.sim}
+
+    def _named(self, points: Sequence[SweepPoint]) -> list[SweepPoint]:
+        """Each point with a name that ends in a digest of all that decides its results."""
         file = self.job.bench.rack.file
-        self.simulated = not self.job.pymeasure_hosted and file.simulated
         # The bench file as it is now goes with each point, so an edit during the sweep cannot change its limits.
         bench = None if self.job.pymeasure_hosted else BenchFile(file.text, file.source, path=file.path)
         origin = origin_of(self.procedure_class)
         shared = [origin["installed"] or origin["sha256"], tomllib.loads(file.text) if bench else None]
+        if not (origin["installed"] or str(self.base.procedure).endswith(".py")):  # one class of several
+            shared.append(origin["class"])
         checksum = cache(_checksum)
         loaded: dict[tuple[str, ...], list[str]] = {}
-        self.points = []
+        named = []
         for point in points:
             paths = tuple(point.parameters[name] for name in self._paths)
             if not loaded.get(paths):
@@ -105,64 +193,22 @@ class SweepGrid:
             files = [*map(checksum, paths), *loaded[paths]]
             if bench:
                 files.append(checksum(point.settings["sim"].get("file", file.device.get("file"))))
-            settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note")}
+            settings = {key: value for key, value in point.settings.items() if key not in ("bench", "note", "meta")}
+            # Of a device's row only the name counts, so that correcting its area does not have it measured again.
+            facts = {"meta": self.base.settings["meta"], "listed": point.device and point.device.name}
+            settings |= {**point.for_job, **{key: value for key, value in facts.items() if value}}
             readable = re.sub(r"[^\w.=+-]+", "_", point.label, flags=re.ASCII)[:80]
             name = f"{readable}_{_digest([shared, files, _as_pairs(point.parameters), settings])[:12]}"
-            self.points.append(replace(point, settings={**point.settings, "bench": bench}, name=name))
-        if not self.simulated:
-            for point in self.points:
-                try:
-                    point.job()
-                except Refused as refusal:
-                    raise Refused(f"At {point.label}: {refusal}") from refusal
+            named.append(replace(point, settings={**point.settings, "bench": bench}, name=name))
+        return named
 
-    def adopt_names(self, folder: Path) -> None:
-        """Give each point that is in the folder already its name there, even if other `--vary` flags led to it."""
-        matches = (_FILE.fullmatch(path.name) for path in sorted(folder.glob("*.h5")))
-        names = {match[2]: match[1] for match in matches if match}
-        self.points = [replace(point, name=names.get(point.name[-12:], point.name)) for point in self.points]
 
-    def _axis(self, text: str) -> tuple[str, list[Any]]:
-        name, _, listed = (part.strip() for part in text.partition("="))
-        name = name.lstrip("-").replace("-", "_")
-        words = [word.strip() for word in next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True), [])]
-        if not (words and all(words)):
-            raise Refused(f"--vary takes NAME=A,B,C, NAME=1..20 or NAME=0.5..2:7, not {text!r}.")
-        declared = self.declared
-        if name not in ("seed", "hold") and name not in declared and not name.startswith("sim."):
-            raise unknown("parameter to vary named", name, [*declared, *SEEDS, "sim.NAME"])
-        items: list[str] = []
-        unit = unit_of(declared.get(name))
-        try:
-            if '"' not in listed:
-                refuse_ambiguous(normalised_text(listed), unit)
-            for word in words:
-                items += _expand(word, unit)
-                _check_count(len(items))
-        except UnitError as error:
-            raise Refused(f"{name} cannot be varied over {listed!r}: {error}.", parameter=name) from None
-        values = [
-            convert_parameter(name, declared[name], item) if name in declared else parse_sim_value(item)
-            for item in items
-        ]
-        if name == "seed" and not all(type(value) is int and 0 <= value < 2**53 for value in values):
-            raise Refused(f"Seeds are whole numbers from 0 to 2**53 - 1, not {listed!r}.")
-        return name, list({json.dumps(_normalised(value), default=str): value for value in values}.values())
-
-    def _point(self, varied: dict[str, Any]) -> SweepPoint:
-        declared = self.declared
-        given = {**self.base.parameters, **{k: v for k, v in varied.items() if k in declared}}
-        parameters = resolve_parameters(self.procedure_class, given, optional_parameters(self.procedure_class))
-        sim = {**self.base.settings["sim"], **{k[4:]: v for k, v in varied.items() if k.startswith("sim.")}}
-        held = {"hold": varied["hold"]} if "hold" in varied and "hold" not in declared else {}
-        seed = varied.get("seed", self.base.settings["seed"])
-        if seed is None:  # each point has its own noise, and the same noise whenever and wherever it runs
-            seed = int(_digest([_as_pairs(parameters), sim, *held.values()])[:8], 16)
-        parameters |= {name: str(Path(parameters[name]).absolute()) for name in self._paths if parameters[name]}
-        # Files by their whole paths, since a worker has another folder.
-        procedure = str(Path(self.base.procedure).absolute()) if ".py" in self.base.procedure else self.base.procedure
-        settings = {**self.base.settings, "sim": sim, "seed": seed, **held}
-        return SweepPoint(procedure, parameters, settings, varied, typed=tuple(given))
+def checked_job(point: SweepPoint, **more: Any) -> Job:
+    """The job of a point, or a refusal that says which point it is."""
+    try:
+        return point.job(**more)
+    except Refused as refusal:
+        raise Refused(f"{point.at}{refusal}") from refusal
 
 
 def _first_job(points: Sequence[SweepPoint]) -> Job:
@@ -176,52 +222,16 @@ def _first_job(points: Sequence[SweepPoint]) -> Job:
     raise Refused(refusals[0])
 
 
-def _expand(word: str, unit: str | None) -> list[str]:
-    """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1."""
-    if not (match := _RANGE.fullmatch(word)):
-        return [word]
-    first, last = parse_numbers(f"{match[1]}, {match[2]}", unit)
-    if not (math.isfinite(first) and math.isfinite(last)):
-        raise UnitError("its ends are not finite numbers")
-    if not match[3] and not (first.is_integer() and last.is_integer()):
-        raise Refused(f"{word} has no whole ends, so say how many values it has, as in {word}:5.")
-    count = float(match[3] or abs(last - first) + 1)
-    if count < 2 and first != last:
-        raise Refused(f"{word} needs at least 2 values, as in {match[1]}..{match[2]}:5.")
-    _check_count(count)
-    rounding = 1e-12 * max(abs(first), abs(last))
-    values = np.linspace(first, last, max(1, int(count))).tolist()
-    texts = [f"{value:.{12 if match[3] else 17}g}" if abs(value) > rounding else "0" for value in values]
-    typed = {getattr(end, "unit", "") for end in (first, last)} - {""}  # for a level that may be in V or in A
-    if len(typed) > 1:
-        raise UnitError("one end is in volts and the other in amperes")
-    return [text + "".join(typed) for text in texts]
-
-
-def _check_count(points: float) -> None:
-    if points > MAX_POINTS:
-        raise Refused(f"A sweep has at most {MAX_POINTS:,} points, and this one has {points:.4g}. Vary fewer values.")
-
-
-def _normalised(value: Any) -> Any:
-    """A value with its whole floats as integers, so that 1 and 1.0 are the same point."""
-    if isinstance(value, Mapping):
-        return {key: _normalised(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_normalised(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _as_pairs(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """NAME=LEVEL pairs as lists of text, the form from which the seeds and names in existing folders are computed."""
     return {
-        name: [f"{key}={_normalised(level)}" for key, level in value.items()] if isinstance(value, dict) else value
+        name: [f"{key}={normalised(level)}" for key, level in value.items()] if isinstance(value, dict) else value
         for name, value in parameters.items()
     }
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_normalised(value), sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(normalised(value), sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _loaded(point: SweepPoint) -> list[str]:

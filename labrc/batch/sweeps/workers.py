@@ -8,17 +8,20 @@ from __future__ import annotations
 import itertools
 import logging
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from labrc.batch.sweeps.folder import SweepFolder
 from labrc.batch.sweeps.grid import SweepPoint
+from labrc.batch.sweeps.set_points import LastEnvironment
 from labrc.bench.control import Control
 from labrc.errors import LabrcError, Refused, explain
+from labrc.procedure.job import Job
 from labrc.procedure.runner import Runner
 from labrc.runfile.paths import sidecar_path
-from labrc.runfile.run import Run, open_run
 
 log = logging.getLogger(__name__)
 
@@ -26,76 +29,69 @@ Outcomes = Generator[tuple[SweepPoint, str], None, None]
 CONNECT_SECONDS = 10
 
 
-def _attempts(folder: Path, point: SweepPoint) -> Iterator[Path]:
-    """The file names for successive tries at a point. Each has its own, since no run is overwritten."""
-    return (folder / f"{point.name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
-
-
-def _is_taken(path: Path) -> bool:
-    return path.exists() or sidecar_path(path, "journal").exists()
-
-
-def _new_path(folder: Path, point: SweepPoint) -> Path:
-    return next(itertools.filterfalse(_is_taken, _attempts(folder, point)))
-
-
-def latest_run(folder: Path, point: SweepPoint) -> Run | None:
-    """The run that finished this point, else the last try that can be read."""
-    run = None
-    for path in itertools.takewhile(_is_taken, _attempts(folder, point)):
-        with suppress(LabrcError, OSError):
-            if (run := open_run(path, repair=False)).status == "finished":
-                break
-    return run
-
-
-def _run(point: SweepPoint, path: Path, control: Control | None = None) -> str:
-    try:
-        Runner(point.job(), path, control=control or Control(_refuse_to_ask)).execute()
-    except (Exception, SystemExit) as error:
-        return explain(error) or type(error).__name__
-    return ""
+def cause_of(error: BaseException | None) -> str:
+    return "" if error is None else explain(error) or type(error).__name__
 
 
 def _refuse_to_ask(text: str) -> str:
     raise LabrcError(f"Nobody is at a worker to answer: {text} Run the sweep with --jobs 1.")
 
 
-def _simulate(point: SweepPoint, path: Path, control: Control | None = None) -> tuple[SweepPoint, str]:
-    """Run a simulated point with one thread for linear algebra, since the last digits of a sum depend on threads."""
+def _one_thread() -> AbstractContextManager[object]:
+    """For a simulation's linear algebra, since the last digits of a sum depend on the threads."""
     import scipy.linalg  # noqa: F401 (a library is limited only if it is loaded)
     from threadpoolctl import threadpool_limits
 
-    with threadpool_limits(1):
-        return point, _run(point, path, control)
+    limited: AbstractContextManager[object] = threadpool_limits(1)
+    return limited
 
 
-def on_hardware(points: Sequence[SweepPoint], folder: Path, control: Control) -> Outcomes:
-    """Run the points one at a time on instruments, and stop at the first failure.
+def _simulate(point: SweepPoint, path: Path) -> tuple[SweepPoint, str]:
+    return point, cause_of(InTurn(Control(_refuse_to_ask), simulated=True).run(point.job, path))
 
-    That may be a trip, so nothing more goes to the sample until someone has looked.
-    """
-    from labrc.hardware.reservation import Reservation
 
-    with Reservation(f"the sweep in {folder.parent}") as reservation:
-        if (rack := points[0].job().bench.rack).has_hardware:
-            reservation.add(rack.ownership())
+@dataclass
+class InTurn:
+    """Carries out runs one after another in this process. Each finds the environment where the last one left it."""
+
+    control: Control
+    simulated: bool
+    environment: LastEnvironment = field(default_factory=LastEnvironment)
+    _label: str = ""
+    _job: Job | None = None
+
+    def status(self) -> str:
+        """The point that is under way, and what it is waiting for. Safe from any thread."""
+        waiting = self._job.bench.session.waiting() if self._job else ""
+        return ": ".join(filter(None, (self._label, waiting)))
+
+    def measure(self, point: SweepPoint, folder: SweepFolder) -> BaseException | None:
+        self._label = point.label
+        return self.run(point.job, folder.new_path(point))
+
+    def run(self, job: Callable[..., Job], path: Path) -> BaseException | None:
+        """Make a job and carry it out. It gives the error that ended it, if any, and raises only for a stop."""
+        self.control.checkpoint()
+        try:
+            with _one_thread() if self.simulated else nullcontext():
+                self._job = job(**self.environment.keywords)
+                Runner(self._job, path, control=self.control).execute()
+        except (Exception, SystemExit) as error:
+            self.control.forget_failure()  # whether a trip ends the whole sweep is for the caller to say
+            return error
+        finally:
+            self.environment.follow(path)
+        return None
+
+    def each(self, points: Iterable[SweepPoint], folder: SweepFolder, *, past_failures: bool) -> Outcomes:
+        """A failure on instruments may be a trip, so there nothing more goes to the sample until someone has looked."""
         for point in points:
-            control.checkpoint()
-            yield point, (cause := _run(point, _new_path(folder, point), control))
-            if cause:
+            yield point, (cause := cause_of(self.measure(point, folder)))
+            if cause and not past_failures:
                 return
 
 
-def in_turn(points: Sequence[SweepPoint], folder: Path, control: Control) -> Outcomes:
-    """Run simulated points one at a time in this process, and carry on after a failure."""
-    for point in points:
-        control.checkpoint()
-        yield _simulate(point, _new_path(folder, point), control)
-        control.forget_failure()  # each point has a simulated device of its own, so a trip is that point's alone
-
-
-def on_cores(points: Sequence[SweepPoint], folder: Path, jobs: int) -> Outcomes:
+def on_cores(points: Sequence[SweepPoint], folder: SweepFolder, jobs: int) -> Outcomes:
     """Run simulated points in `jobs` processes at once.
 
     A worker that dies takes the pool with it. The points then under way are run singly, to find the one to blame.
@@ -106,7 +102,7 @@ def on_cores(points: Sequence[SweepPoint], folder: Path, jobs: int) -> Outcomes:
 
     def share_out(some: list[SweepPoint]) -> Outcomes:
         pool = Parallel(jobs, return_as="generator_unordered", batch_size=1)
-        with closing(pool(delayed(_simulate)(point, _new_path(folder, point)) for point in some)) as outcomes:
+        with closing(pool(delayed(_simulate)(point, folder.new_path(point)) for point in some)) as outcomes:
             for point, cause in outcomes:
                 yield left.pop(point.name), cause
 
@@ -133,7 +129,7 @@ def _simulate_on_cluster(point: SweepPoint) -> tuple[str, bytes]:
         return cause, path.read_bytes() if path.exists() else b""
 
 
-def on_cluster(points: Sequence[SweepPoint], folder: Path, address: str) -> Outcomes:
+def on_cluster(points: Sequence[SweepPoint], folder: SweepFolder, address: str) -> Outcomes:
     """Run simulated points on the Dask cluster at `address`. Dask gives the points of a lost worker to the others."""
     try:
         from distributed import Client, Future, as_completed
@@ -167,7 +163,7 @@ def on_cluster(points: Sequence[SweepPoint], folder: Path, address: str) -> Outc
                 cause, data = explain(error), b""
             future.release()
             if data:
-                path = _new_path(folder, point)
+                path = folder.new_path(point)
                 partial = path.with_suffix(".part")
                 partial.write_bytes(data)
                 partial.rename(path)

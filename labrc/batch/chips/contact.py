@@ -1,0 +1,159 @@
+"""The check of a device's contact, as a short run of its own before the measurement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from labrc.batch.sweeps.set_points import quantities_of
+from labrc.bench.bench import Bench
+from labrc.bench.probing import SHOT_SECONDS, Prober, probe_levels
+from labrc.instrument.findings import Finding
+from labrc.procedure.job import Job
+from labrc.procedure.parameters import LevelsParameter, NamesParameter
+from labrc.procedure.plan import Plan
+from labrc.procedure.procedure import Procedure
+from labrc.runfile.declarations import Result
+from labrc.shot.response import Response
+from labrc.shot.stimulus import Sense, Stimulus
+from labrc.shot.terminal import Terminal
+
+Spans = Mapping[str, tuple[float, float]]
+_WIDENING = 3.0  # by how much the levels grow from one look at a device that seems open to the next
+
+
+class ContactCheck(Procedure):
+    """Tell an open or shorted device from a contacted one, by the probing of `labrc bench check`.
+
+    It begins at that check's levels, or at an eighth of the measurement's if that is less, so as not to write. A device
+    behind a threshold passes nothing there. So for as long as no current shows, the levels grow: up to half of the
+    measurement's, or up to that check's if the measurement goes as far.
+    """
+
+    lowest = LevelsParameter("The measurement's lowest level on each terminal", units=None)
+    highest = LevelsParameter("Its highest", units=None)
+    limits = LevelsParameter("Its compliance, where that is lower than the bench's", units=None)
+    read = NamesParameter("Terminals to read", default="")
+
+    results = (
+        Result("contact", about="good, open or short; unknown if the levels are too small to tell"),
+        Result("finding", about="What that rests on"),
+    )
+
+    def plan(self) -> Plan:
+        self.looks = [self._spans(1.0)]
+        for widening in (_WIDENING, _WIDENING**2, np.inf):
+            if (wider := self._spans(widening)) != self.looks[-1]:
+                self.looks.append(wider)
+        seconds, shots = SHOT_SECONDS * (1 + len(self.lowest)), 1 + 2 * len(self.lowest)
+        return Plan(Stimulus({}, read=self.read[:1]), shots, spans=self.looks[-1], seconds=seconds, search=True)
+
+    def execute(self) -> None:
+        for spans in self.looks:
+            contact, finding = self._look(spans)
+            if contact != "open":
+                break
+        if contact == "saturated":  # smaller levels tell a short from a device that merely conducts well
+            closer = self._look(self._spans(0.1))
+            contact, finding = closer if closer[0] == "short" else ("good", finding)
+        self.report(contact=contact, finding=finding)
+
+    def _look(self, spans: Spans) -> tuple[str, str]:
+        return _judged(Prober(cast(Bench, _PartOfBench(self.bench, spans, self.read, self.limits))).findings())
+
+    def _spans(self, widening: float) -> Spans:
+        spans = {}
+        for name in self.lowest:
+            terminal, ends = self.bench.terminals[name], []
+            for sign, usual, used in zip((-1, 1), probe_levels(terminal), (self.lowest, self.highest), strict=True):
+                furthest = max(sign * (used[name] - terminal.rest), 0.0)
+                reach = min(abs(usual - terminal.rest), furthest)
+                if reach and terminal.force == "voltage":
+                    reach = min(min(reach, furthest / 8) * widening, max(reach, furthest / 2))
+                ends.append(float(np.clip(terminal.rest + sign * reach, *terminal.span)))
+            spans[name] = (ends[0], ends[1])
+        return spans
+
+
+def contact_job(job: Job, for_job: Mapping[str, Any], **more: Any) -> Job:
+    """The check that goes before this job. `for_job` is what that took from among its parameters, such as `set`.
+
+    It moves only the terminals that the job moves, never further, and with no higher compliance.
+    """
+    bench, lowest, highest, limits = job.bench, {}, {}, {}
+    stimuli = [part.stimulus for part in job.procedure.plan().parts]
+    for name, span in job.estimate.spans.items():
+        if (terminal := bench.terminals.get(name)) and terminal.is_driven:
+            lowest[name], highest[name] = span
+            used = [_compliance(each, name, terminal) for each in stimuli if name in each.levels]
+            if used and max(used) < (terminal.compliance or np.inf):
+                limits[name] = max(used)
+    read = [name for name in bench.readable if name in job.estimate.read or name in lowest]
+    # Nothing is held, and no ramp is waited for unless the bench file forbids shots at the present temperature.
+    windows = any(quantity.window for quantity in quantities_of(bench.rack.file).values())
+    kept = {key: for_job[key] for key in ("set", "when") if key in for_job and windows}
+    return Job(
+        ContactCheck,
+        {"lowest": lowest, "highest": highest, "limits": limits, "read": read, "device": bench.device, **kept},
+        bench=bench.rack.file,
+        emulate=bench.rack.emulate,
+        wiring=bench.wiring,
+        seed=job.seed,
+        sample=job.sample,
+        meta=job.meta,
+        **more,
+    )
+
+
+def _compliance(stimulus: Stimulus, name: str, terminal: Terminal) -> float:
+    """The highest that a stimulus gives a terminal."""
+    usual = (name in stimulus.sense and stimulus.sense[name].compliance) or terminal.compliance or np.inf
+    return float(np.nan_to_num(stimulus.compliance.get(name, usual), nan=usual, posinf=np.inf).max())
+
+
+def _judged(findings: Iterable[Finding]) -> tuple[str, str]:
+    """The contact, and the sentence that shows it."""
+    contact, evidence = "unknown", ""
+    for finding in findings:
+        sentence = f"{finding.subject}: {finding.text.split('. ')[0].rstrip('.')}."
+        if finding.verdict == "problem" and finding.text.startswith(("Shorted", "Saturated at rest")):
+            return "short", sentence
+        if finding.verdict == "problem" and finding.text.startswith("Open") and contact != "open":
+            contact, evidence = "open", sentence
+        elif contact in ("unknown", "good") and finding.text.startswith("Saturated"):
+            contact, evidence = "saturated", sentence
+        elif contact == "unknown" and finding.text.startswith("Connected"):
+            contact, evidence = "good", sentence
+    return contact, evidence
+
+
+@dataclass
+class _PartOfBench:
+    """What the prober is shown of a bench: some of its terminals, with narrower ranges."""
+
+    bench: Bench
+    spans: Spans
+    readable: list[str]
+    limits: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        self.driven = list(self.spans)
+        self.terminals = {name: self.bench.terminals[name] for name in (*self.driven, *self.readable)}
+        for name, (low, high) in self.spans.items():
+            narrowed = {"range": (low, high), "probe": high - low}
+            narrowed |= {"compliance": self.limits[name]} if name in self.limits else {}
+            self.terminals[name] = self.terminals[name].model_copy(update=narrowed)
+
+    def check(self, stimulus: Stimulus) -> float:
+        return self.bench.check(self._limited(stimulus))
+
+    def play(self, stimulus: Stimulus) -> Response:
+        return self.bench.play(self._limited(stimulus))
+
+    def _limited(self, stimulus: Stimulus) -> Stimulus:
+        named = (*stimulus.levels, *stimulus.read)
+        sense = {name: Sense(compliance=limit) for name, limit in self.limits.items() if name in named}
+        return Stimulus(stimulus.levels, stimulus.duration, stimulus.read, sense=sense)
