@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 import uuid
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from labrc.batch import MOST_QUEUE_RUNS, QueueStep, Repeat, RunStep, Wait, repeat_counts, take_next_step
+from labrc.batch import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, Wait, repeat_counts, take_next_step
 from labrc.bench import BenchFile
 from labrc.commands import run_arguments
 from labrc.common import state_folder
@@ -70,7 +71,7 @@ class Entry:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Entry:
         step = fields["step"]
-        kind = RunStep if "run" in step else Wait if "wait" in step else Repeat
+        kind = RunStep if "run" in step else Wait if "wait" in step else Ask if "ask" in step else Repeat
         return Entry(kind.parse(step, "the stored queue"), fields["kind"], fields["bench"], fields["seconds"])
 
 
@@ -110,6 +111,19 @@ class Dispatcher(QObject):
         times = repeat_counts([entry.step for entry in self.pending])
         return sum(entry.seconds * multiple for entry, multiple in zip(self.pending, times, strict=True))
 
+    @property
+    def prompt(self) -> dict[str, Any] | None:
+        """What the present run, or the queue itself, asks of the operator."""
+        if self.current and isinstance(self.current.step, Ask):
+            return {"text": self.current.step.ask, "from_queue": True}
+        return self.activity.prompt if self.activity else None
+
+    def answer(self, text: str) -> None:
+        if self.activity and self.prompt:
+            self.activity.send("answer", text)
+        elif self.prompt:
+            self._finish("finished", "")
+
     def start(self, entry: Entry, words: Sequence[str] = (), *, alone: bool = False) -> None:
         """Run this now, ahead of the queue. `words` take the place of its `labrc run` line.
 
@@ -137,6 +151,7 @@ class Dispatcher(QObject):
         if self.activity:
             self.activity.stop()
         elif self.current:
+            self.pending[:0] = self._unanswered()
             self._finish("aborted", "")
         self._announce()
 
@@ -174,6 +189,10 @@ class Dispatcher(QObject):
     def close(self) -> None:
         self._timer.stop()
         self._end_reservation()
+
+    def _unanswered(self) -> list[Entry]:
+        """A request that is broken off comes again, so that no run starts with the probes where they were."""
+        return [Entry(self.current.step)] if self.current and isinstance(self.current.step, Ask) else []
 
     def _reserve(self, entries: Sequence[Entry]) -> None:
         """So that no other program drives the sample during a wait. A run that cannot have its bench says so itself."""
@@ -238,8 +257,8 @@ class Dispatcher(QObject):
             self._reserve([entry, *self.pending] if entry and self.pending else [])
             if entry is None:
                 self.going = False
-            elif isinstance(entry.step, Wait):
-                self.wait_ends = time.monotonic() + entry.step.wait
+            elif isinstance(entry.step, Wait | Ask):
+                self.wait_ends = time.monotonic() + entry.step.wait if isinstance(entry.step, Wait) else math.inf
                 return self._begin(entry, None)
             else:
                 return self._run(entry)
@@ -251,5 +270,5 @@ class Dispatcher(QObject):
         left = {}
         if self.current and self.current.path and self.activity:
             left = self.current.to_json() | {"path": str(self.current.path), "started": self.activity.started}
-        self.preferences.set(current=left, queue=[entry.to_json() for entry in self.pending])
+        self.preferences.set(current=left, queue=[entry.to_json() for entry in (*self._unanswered(), *self.pending)])
         self.changed.emit()

@@ -93,6 +93,8 @@ class Controls(QWidget):
                 dispatcher.pending
             )
             return "  ·  ".join(last + held)
+        if activity is None and dispatcher.prompt:
+            return "Waiting for you, at rest"
         if activity is None:
             return f"Waiting at rest, {format_duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
         title, run = entry.title, activity.run
@@ -143,7 +145,7 @@ class Notice(_Strip):
 
 
 class Request(_Strip):
-    """What the run asks of the operator. It never takes the keyboard, so that no stray Enter can answer it."""
+    """What the run or the queue asks of the operator. It never takes the keyboard, so no stray Enter answers it."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(theme.INK, theme.CAUTION_TINT)
@@ -158,17 +160,17 @@ class Request(_Strip):
         dispatcher.ticked.connect(self._show)
 
     def _show(self) -> None:
-        prompt = self._dispatcher.activity.prompt if self._dispatcher.activity else None
+        prompt = self._dispatcher.prompt
         if prompt:
             elsewhere = bool(prompt.get("at_terminal"))
             self.text.setText(str(prompt["text"])[:2000] + "\nAnswer in the terminal that started the run." * elsewhere)
-            for widget in (self.answer, self.done):
-                widget.setVisible(not elsewhere)
+            self.answer.setVisible(not (elsewhere or prompt.get("from_queue")))
+            self.done.setVisible(not elsewhere)
             if self.isHidden():
                 QApplication.alert(self.window())
         self.setVisible(bool(prompt))
 
     def _answer(self) -> None:
-        if (activity := self._dispatcher.activity) and activity.prompt:
-            activity.send("answer", self.answer.text())
+        if self._dispatcher.prompt:
+            self._dispatcher.answer(self.answer.text())
             self.answer.clear()

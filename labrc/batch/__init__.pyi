@@ -1,6 +1,8 @@
+from .chips.station import ProberRequest as ProberRequest
 from .queue.file import read_queue as read_queue
 from .queue.file import write_queue as write_queue
 from .queue.steps import MOST_QUEUE_RUNS as MOST_QUEUE_RUNS
+from .queue.steps import Ask as Ask
 from .queue.steps import QueueStep as QueueStep
 from .queue.steps import Repeat as Repeat
 from .queue.steps import RunStep as RunStep

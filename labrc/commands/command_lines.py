@@ -21,6 +21,13 @@ def _sim_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _meta_text(value: Any) -> str:
+    """Text that would be read as a number keeps its quotes."""
+    from labrc.common.meta import meta_value
+
+    return f'"{value}"' if isinstance(value, str) and meta_value(value) != value else str(value)
+
+
 def run_arguments(step: RunStep) -> list[str]:
     """A run of a queue as the arguments of `labrc`, apart from --out."""
     # Only now, so that the window starts without click and PyMeasure.
@@ -31,6 +38,8 @@ def run_arguments(step: RunStep) -> list[str]:
     flags: list[tuple[str, Any]] = [("--bench", step.bench), ("--wiring", step.wiring), ("--seed", step.seed)]
     flags += [("--sim", f"{name}={_sim_text(value)}") for name, value in step.sim.items()]
     flags += [(options.flag_of(name, taken), value) for name, value in step.parameters.items()]
+    flags += [(f"--{name}", value) for name, value in step.waits.items()]
+    flags += [("--meta", f"{name}={_meta_text(value)}") for name, value in step.meta.items()]
     flags += [("--sample", step.sample or None), ("--note", step.note or None), ("--pace", step.pace)]
     words = ["run", step.run, *["--emulate"] * step.emulate]
     for flag, text in ((flag, value_as_text(value)) for flag, value in flags if value is not None):

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from labrc.commands.cables import cabled_option
+from labrc.commands.options import meta_option
 
 
 @click.command()
 @click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Check every run and print the cost, opening no instrument.")
-@click.option("--start", type=click.IntRange(1), default=1, metavar="N", help="Skip the runs and waits before the Nth.")
-def command(path: Path, dry_run: bool, start: int) -> None:
+@click.option(
+    "--start", type=click.IntRange(1), metavar="N", help="Begin at the Nth step.  [default: where it stopped]"
+)
+@cabled_option
+@meta_option
+def command(path: Path, **flags: Any) -> None:
     """Carry out a saved queue with no window.
 
     Every run is checked before the first one starts. After a failure on hardware, nothing more is applied until the
-    operator says so.
+    operator says so. A queue that was stopped or killed goes on with the step that it had not finished.
     """
     from labrc.commands.unattended_queue import run_queue
 
-    run_queue(path, dry_run=dry_run, start=start)
+    run_queue(path, **flags)

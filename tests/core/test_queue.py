@@ -12,7 +12,7 @@ import labrc
 from labrc import registry
 from labrc.batch.queue.file import read_queue, write_queue
 from labrc.batch.queue.steps import Repeat, RunStep, Wait, repeat_counts, take_next_step
-from labrc.commands import unattended_queue
+from labrc.commands import run_arguments, unattended_queue
 
 NIGHT = """
 bench = "sim-sefet"
@@ -148,7 +148,7 @@ def test_a_parameter_given_as_a_key_is_shown_its_place(cli):
 
 def test_the_command_that_goes_on_can_be_pasted(cli, monkeypatch):
     Path("my night.toml").write_text('[[step]]\nrun = "iv-sweep"\n' * 2)
-    monkeypatch.setattr(unattended_queue, "_carry_out", lambda step: "aborted")
+    monkeypatch.setattr(unattended_queue._Queue, "_do", lambda queue, item: "aborted")
     line = cli("queue", "my night.toml", status=130).output.partition("Go on with: ")[2].splitlines()[0]
     assert shlex.split(line) == ["labrc", "queue", "my night.toml", "--start", "2"]
 
@@ -171,3 +171,46 @@ def test_a_plan_that_lacks_its_data_set_is_refused(cli):
     )
     Path("needy.toml").write_text('[[step]]\nrun = "needy.py"\n')
     assert "absent.csv" in cli("queue", "needy.toml", "--dry-run", status=2).stderr
+
+
+ASKING = """
+meta.wafer = "007"
+
+[[step]]
+run = "monitor"
+sample = "first"
+
+[[step]]
+ask = "Move the probes to the second device."
+
+[[step]]
+run = "{}"
+sample = "second"
+meta.area = 25
+"""
+
+
+def test_a_queue_asks_the_operator_and_goes_on_where_it_stopped(cli):
+    Path("queue.toml").write_text(ASKING.format("mishap.py"))
+    Path("mishap.py").write_text(MISHAP.format("labrc.Aborted('Stopped.')"))
+    assert "Move the probes" in cli("queue", "queue.toml", "--meta", "lot=3", input="\n", status=130).stderr
+    Path("queue.toml").write_text(ASKING.format("monitor"))
+    said = cli("queue", "queue.toml", "--meta", "lot=3", input="\n").stderr
+    assert "going on at step 3" in said
+    assert "as it was after the request: Move the probes" in said
+    assert [run.facts["sample"] for run in runs_in()] == ["first", "second", "second"]
+    assert runs_in()[-1].facts["meta"] == {"lot": 3, "wafer": "007", "area": 25}
+    assert "Step 1 of 3" in cli("queue", "queue.toml", "--meta", "lot=3", input="\n").stderr
+
+
+def test_a_request_that_nobody_answers_ends_a_queue_on_instruments(cli):
+    Path("lab.toml").write_text(registry.read_toml("templates", "dnpu"), encoding="utf-8")
+    Path("queue.toml").write_text('bench = "lab.toml"\nemulate = true\n' + ASKING.format("monitor"))
+    assert "--start 3" in cli("queue", "queue.toml", status=1).stderr
+    assert [run.facts["sample"] for run in runs_in()] == ["first"]
+
+
+def test_the_window_gives_a_step_its_facts_and_set_points(cli):
+    step = RunStep(run="monitor", bench="sim-cryostat", set={"T": 294}, meta={"lot": "12", "area": 2.5})
+    cli(*run_arguments(step))
+    assert (runs_in()[0].facts["meta"], runs_in()[0].facts["set"]) == (step.meta, step.set)

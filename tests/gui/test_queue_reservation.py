@@ -23,3 +23,20 @@ def test_the_windows_queue_keeps_its_bench_through_a_wait_and_until_it_is_stoppe
     assert b"is in use by the queue of a labrc window" in another_program().stderr
     dispatcher.stop()
     assert another_program().returncode == 0
+
+
+def test_a_request_holds_the_queue_until_it_is_answered_and_comes_again_after_a_stop(desk):
+    dispatcher, page, strip = desk.dispatcher, desk.window.queue, desk.window.request
+    page.request.setText("Move the probes to B2.")
+    page.ask.click()
+    dispatcher.set_pending([*dispatcher.pending, Entry(Wait(wait=0))])
+    dispatcher.set_going(True)
+    dispatcher.tick()
+    assert (strip.text.text(), strip.isHidden(), len(dispatcher.pending)) == ("Move the probes to B2.", False, 1)
+    assert Entry.from_json(dispatcher.preferences.get("queue", [])[0]).step == dispatcher.current.step
+    dispatcher.stop()
+    assert strip.isHidden()
+    dispatcher.set_going(True)
+    strip.done.click()
+    desk.until(lambda: len(dispatcher.done) == 3)
+    assert [entry.status for entry in dispatcher.done] == ["aborted", "finished", "finished"]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtGui import QKeySequence
-from PyQt5.QtWidgets import QDoubleSpinBox, QShortcut, QSpinBox, QWidget
+from PyQt5.QtWidgets import QDoubleSpinBox, QLineEdit, QShortcut, QSpinBox, QWidget
 
-from labrc.batch import Repeat, RunStep, Wait, write_queue
+from labrc.batch import Ask, Repeat, RunStep, Wait, write_queue
 from labrc.commands import command_line
 from labrc.common import format_count, format_duration
 from labrc.errors import explain
@@ -54,12 +54,17 @@ class QueuePage(QWidget):
         self.times.setSuffix(" times")
         self.wait = button("Add &wait", self._add_wait, about="At rest, after the selected step or at the end")
         self.repeat = button("R&epeat", self._add_repeat, about="The selected steps, or else all since the last repeat")
+        self.request = QLineEdit()
+        self.request.setPlaceholderText("What to ask of the operator, such as: Move the probes to device B2.")
+        self.request.setAccessibleName("Request to the operator")
+        self.ask = button("Add re&quest", self._add_request, about="The queue waits at rest until it is answered")
+        self.request.returnPressed.connect(self.ask.click)
         self.save = button("S&ave…", lambda: choose_file(self, "Save the queue", "queue", self.save_as, _KINDS, "toml"))
         load = button("&Open…", lambda: choose_file(self, "Add a saved queue", "", self.load, _KINDS))
         self.clear = button("&Clear done", dispatcher.clear_done)
         editing = row(self.up, self.down, self.remove, None, self.wait, self.seconds, None, self.repeat, self.times)
         files = row((self.total, 1), self.clear, load, self.save, self.go)
-        self.setLayout(stack(card(editing, self.remark, (self.list, 1), files)))
+        self.setLayout(stack(card(editing, row(self.ask, (self.request, 1)), self.remark, (self.list, 1), files)))
         for keys, target in (("Ctrl+Up", self.up), ("Ctrl+Down", self.down), ("Delete", self.remove)):
             shortcut = QShortcut(QKeySequence(keys), self.list, target.click)
             shortcut.setContext(Qt.WidgetShortcut)
@@ -122,13 +127,19 @@ class QueuePage(QWidget):
         chosen = set(self.list.chosen)
         self._dispatcher.set_pending([entry for entry in self._dispatcher.pending if entry not in chosen])
 
-    def _insert(self, step: Wait | Repeat) -> None:
+    def _insert(self, step: Wait | Ask | Repeat) -> None:
         entries, chosen = list(self._dispatcher.pending), self._chosen()
         entries.insert(chosen[-1] + 1 if chosen else len(entries), checks.entry_for(step))
         self._dispatcher.set_pending(entries)
 
     def _add_wait(self) -> None:
         self._insert(Wait(wait=self.seconds.value()))
+
+    def _add_request(self) -> None:
+        text = self.request.text().strip()
+        self.remark.say("" if text else "Type what to ask of the operator first.")
+        if text:
+            self._insert(Ask(ask=text))
 
     def _add_repeat(self) -> None:
         pending, chosen = self._dispatcher.pending, self._chosen()

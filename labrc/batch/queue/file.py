@@ -1,4 +1,4 @@
-"""A queue as a TOML file: keys at the top hold for every run, and each [[step]] is a run, a wait or a repeat."""
+"""A queue as a TOML file: keys at the top hold for every run, and a [[step]] is a run, wait, request or repeat."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import tomli_w
 
-from labrc.batch.queue.steps import MOST_QUEUE_RUNS, QueueStep, Repeat, RunStep, Wait, repeat_counts
+from labrc.batch.queue.steps import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, Wait, repeat_counts
 from labrc.errors import Refused, unknown
 from labrc.runfile.paths import check_export_path
 
@@ -43,10 +43,10 @@ def read_queue(path: Path) -> list[QueueStep]:
     for number, table in enumerate(tables, 1):
         where = f"step {number} of {path}"
         if "run" in table:
-            steps += (runs := _runs(shared | table, where, MOST_QUEUE_RUNS - len(steps)))
+            steps += (runs := _runs(_merged(shared, table), where, MOST_QUEUE_RUNS - len(steps)))
             sizes.append(len(runs))
-        elif "wait" in table:
-            steps.append(Wait.parse(table, where))
+        elif "wait" in table or "ask" in table:
+            steps.append((Wait if "wait" in table else Ask).parse(table, where))
             sizes.append(1)
         elif "repeat" in table:
             repeat = Repeat.parse(table, where)
@@ -55,18 +55,38 @@ def read_queue(path: Path) -> list[QueueStep]:
             steps.append(Repeat(repeat=repeat.repeat, steps=sum(sizes[-(repeat.steps or len(sizes)) :])))
             sizes = []
         else:
-            raise Refused(f"In {where}: a step needs one of the keys run, wait and repeat.")
+            raise Refused(f"In {where}: a step needs one of the keys run, wait, ask and repeat.")
     if sum(repeat_counts(steps)) > MOST_QUEUE_RUNS:
         raise Refused(f"With its repeats, {path} has over {MOST_QUEUE_RUNS:,} steps. Repeat less often.")
     return steps
 
 
+def _merged(shared: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+    """A step's own keys replace those at the top, but its facts and set points add to theirs."""
+    both = [key for key in ("meta", "set") if isinstance(shared.get(key), dict) and isinstance(table.get(key), dict)]
+    return shared | table | {key: shared[key] | table[key] for key in both}
+
+
+def _listed(name: str, values: Any, where: str) -> list[Any]:
+    """A list as it is, and a range such as "80..290:8" as a list."""
+    if isinstance(values, str) and ".." in values:
+        from labrc.batch.sweeps.axes import axis_values  # it loads PyMeasure, which the window starts without
+
+        try:
+            return axis_values(name, values, {}, {name: ""})
+        except Refused as refusal:
+            raise Refused(f"In {where}: {refusal}") from refusal
+    if not (isinstance(values, list) and values):
+        raise Refused(f'In {where}: vary gives lists of values, as in vary.stop = [0.5, 1.0] or vary.T = "80..290:8".')
+    return values
+
+
 def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
-    if "repeat" in table or "wait" in table:
-        raise Refused(f"In {where}: a wait or a repeat is a step of its own. Put it under its own [[step]].")
-    vary = table.pop("vary", {})
-    if not (isinstance(vary, dict) and all(isinstance(values, list) and values for values in vary.values())):
-        raise Refused(f"In {where}: vary gives parameters lists of values, as in vary = {{ stop = [0.5, 1.0] }}.")
+    if table.keys() & {"repeat", "wait", "ask"}:
+        raise Refused(f"In {where}: a wait, an ask or a repeat is a step of its own. Put it under its own [[step]].")
+    given = table.pop("vary", {})
+    pairs = given.items() if isinstance(given, dict) else [("", None)]
+    vary = {name: _listed(name, values, where) for name, values in pairs}
     if math.prod(map(len, vary.values())) > room:
         raise Refused(f"In {where}: a queue holds at most {MOST_QUEUE_RUNS:,} runs. Vary fewer values.")
     for key in table.keys() - RunStep.model_fields.keys():

@@ -32,15 +32,41 @@ class RunStep(Settings):
     emulate: bool = False
     sample: str = ""
     note: str = ""
+    meta: dict[str, Any] = Field(default={}, description="Facts of the user's own, to store with the run.")
+    set: dict[str, Any] = Field(default={}, description="Set points of the environment, to reach before the run.")
+    when: str = Field(default="", description="A condition on the environment, to wait for before the run.")
     out: str = Field(default=".", description="The folder for the run files.")
     pace: float | None = Field(default=None, gt=0)
 
-    def job(self, procedure: type | None = None) -> Job:
+    def job(self, procedure: type | None = None, **more: Any) -> Job:
         """The checked job, or `Refused`. `procedure` is the class that `run` names, if that is at hand."""
         from labrc.procedure.job import Job  # it loads PyMeasure, which the window starts without
 
-        settings = self.model_dump(exclude={"run", "parameters", "out", "pace"})
-        return Job(procedure or self.run, self.parameters, **settings)
+        step = self._with_set_points(procedure or self.run)
+        settings = step.model_dump(exclude={"run", "parameters", "set", "when", "out", "pace"})
+        return Job(procedure or step.run, step.parameters | step.waits, **settings, **more)
+
+    @property
+    def waits(self) -> dict[str, Any]:
+        """`set` and `when`, if given. They go among the parameters of its job."""
+        return {key: value for key, value in (("set", self.set), ("when", self.when)) if value}
+
+    def _with_set_points(self, procedure: str | type) -> RunStep:
+        """`vary.T` gives a parameter. It is a set point if the procedure has no `T` and the bench has."""
+        from labrc.batch.sweeps.axes import JOB_KEYS
+        from labrc.batch.sweeps.set_points import bench_for_quantities, quantities_of
+        from labrc.bench.bench_file import BenchFile
+        from labrc.procedure.catalogue import find_procedure
+        from labrc.procedure.parameters import parameters_of
+
+        procedure = find_procedure(procedure)
+        if not (others := [name for name in self.parameters if name not in (*parameters_of(procedure), *JOB_KEYS)]):
+            return self
+        bench = bench_for_quantities(procedure, self.bench, others)
+        quantities = quantities_of(None if bench is None else BenchFile.load(bench))
+        moved = {name: self.parameters[name] for name in others if name in quantities}
+        parameters = {name: value for name, value in self.parameters.items() if name not in moved}
+        return self.model_copy(update={"parameters": parameters, "set": self.set | moved, "bench": bench})
 
     def anchored(self, folder: Path, procedure: type | None = None) -> RunStep:
         """The same step with its paths made absolute, from `folder`. It loads the procedure, to know which they are."""
@@ -58,7 +84,8 @@ class RunStep(Settings):
             for name, value in self.parameters.items()
         }
         bench = whole(self.bench) if self.bench and self.bench not in registry.entries("benches") else self.bench
-        return self.model_copy(update={"run": run, "parameters": parameters, "bench": bench, "out": whole(self.out)})
+        step = self.model_copy(update={"run": run, "parameters": parameters, "bench": bench, "out": whole(self.out)})
+        return step._with_set_points(procedure or run)
 
     @property
     def title(self) -> str:
@@ -66,7 +93,8 @@ class RunStep(Settings):
 
     @property
     def details(self) -> str:
-        settings = self.parameters | self.sim | ({} if self.seed is None else {"seed": self.seed})
+        settings = self.parameters | self.set | self.sim | ({} if self.seed is None else {"seed": self.seed})
+        settings |= {"when": self.when} if self.when else {}
         return ", ".join(
             f"{name} = {','.join(map(str, value)) if isinstance(value, list) else value}"
             for name, value in settings.items()
@@ -87,6 +115,16 @@ class Wait(Settings):
         return f"Wait {format_duration(self.wait)}"
 
 
+class Ask(Settings):
+    """A step of a queue that waits for the operator."""
+
+    ask: str = Field(min_length=1, description="What to ask of them, with the instruments closed and at rest.")
+
+    @property
+    def title(self) -> str:
+        return f"Ask: {self.ask}"
+
+
 class Repeat(Settings):
     """A step of a queue that repeats the steps above it."""
 
@@ -101,7 +139,7 @@ class Repeat(Settings):
         return f"Do {above} above {format_count(self.repeat, 'time')}"
 
 
-QueueStep = RunStep | Wait | Repeat
+QueueStep = RunStep | Wait | Ask | Repeat
 
 
 def repeat_counts(steps: Sequence[QueueStep]) -> list[int]:
@@ -121,7 +159,7 @@ def repeat_counts(steps: Sequence[QueueStep]) -> list[int]:
 def take_next_step(
     pending: list[Item], step_of: Callable[[Item], QueueStep], renew: Callable[[Item, QueueStep], Item]
 ) -> Item | None:
-    """Remove and return the next run or wait. A repeat is unrolled by one turn when its first step comes up.
+    """Remove and return the next run, wait or request. A repeat is unrolled by one turn when its first step comes up.
 
     `renew(item, step)` gives a fresh item like this one, for that step.
     """

@@ -1,0 +1,39 @@
+"""How far a queue has come, kept on disk so that it goes on from there after a stop or a crash."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from labrc.batch.queue.steps import QueueStep
+from labrc.common.folders import state_folder
+from labrc.common.record import CrashSafeRecord
+
+
+class QueueProgress:
+    """Of the queue in one file, whose `steps` are in the order in which they come.
+
+    done:        how many steps an earlier start has behind it. 0 if it ended, or if one of them has changed.
+    environment: where those steps left the environment of each bench.
+    """
+
+    def __init__(self, path: Path, steps: Sequence[QueueStep]) -> None:
+        self._folder = state_folder() / "queues"
+        self._record = CrashSafeRecord(self._folder / _digest("", str(path.resolve())))
+        self._digests = list(itertools.accumulate((step.model_dump_json() for step in steps), _digest, initial=""))
+        kept = self._record.read()
+        self.done: int = kept.get("done", 0)
+        if not (self.done < len(steps) and self._digests[self.done] == kept.get("steps")):
+            self.done, kept = 0, {}
+        self.environment: dict[str, Any] = kept.get("environment", {})
+
+    def note(self, done: int, environment: Mapping[str, Any]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        self._record.try_write({"done": done, "steps": self._digests[done], "environment": environment})
+
+
+def _digest(before: str, text: str) -> str:
+    return hashlib.sha256((before + text).encode(errors="replace")).hexdigest()[:24]
