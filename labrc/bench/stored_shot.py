@@ -55,7 +55,7 @@ class StoredShot:
         if not self._is_long:
             self._pieces.append(piece)
         elif piece.notes:
-            self._pieces.append(Response(notes=piece.notes))
+            self._pieces = [Response.join([*self._pieces, Response(notes=piece.notes)], ())]
         if self._is_long and len(piece) and not self._rows:
             self._lead_in = float(piece.time[0])
         first, self._rows = self._rows, self._rows + len(piece)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.blocks import Block, reader_of
+from labrc.runfile.block_index import BlockIndex
+from labrc.runfile.blocks import reader_of
 from labrc.runfile.contents import MemoryTable, RunContents, blank_value
 from labrc.runfile.hdf5 import Hdf5Reader
 from labrc.runfile.journal import JournalReader
@@ -28,13 +29,12 @@ class IndexedJournal:
         self.reader = JournalReader(
             sidecar_path(self.run, "journal"), run_file=reader_of(self.run) if check_samples else None
         )
-        self.samples: dict[str, list[Block]] = {}
+        self.block_index = BlockIndex()
         self.tables: dict[str, IndexedTable] = {}
         everything, start = RunContents(), self.reader.offset
         while self.reader.read_into(stretch := RunContents()):
             everything.update(stretch.facts)
-            for column, blocks in stretch.samples.items():
-                self.samples.setdefault(column, []).extend(blocks)
+            self.block_index.take(stretch.samples)
             for name, table in stretch.tables.items():
                 if name not in self.tables:
                     self.tables[name] = IndexedTable(self, name)

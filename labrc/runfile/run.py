@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from labrc.common.text import format_count, format_duration, format_quantity, html_rows
 from labrc.errors import Refused, unknown
+from labrc.runfile.block_index import BlockIndex
 from labrc.runfile.columns import Columns
 from labrc.runfile.contents import MemoryTable, RunContents
 from labrc.runfile.corrections import corrected
@@ -44,6 +45,7 @@ class Run:
         self.path, self._repair = Path(path), repair
         self._journal: JournalReader | None = None
         self._source: RunContents | Hdf5Reader | IndexedJournal = RunContents()
+        self._followed_blocks = BlockIndex()
         self._sample_table: tuple[tuple[int, ...], SampleTable] | None = None
         self._corrected: dict[str, Any] | None = None if data is None else {}
         if data is not None:
@@ -274,7 +276,8 @@ class Run:
         state = (id(source), self._core("blocks").rows, self._core("steps").rows)
         if not self._sample_table or self._sample_table[0] != state:
             path, run_id = self.path.absolute(), self.facts.get("id", "")
-            stored = StoredSamples(lambda: path, run_id, source if isinstance(source, Hdf5Reader) else source.samples)
+            index = source.block_index if isinstance(source, IndexedJournal) else self._followed_blocks
+            stored = StoredSamples(lambda: path, run_id, source if isinstance(source, Hdf5Reader) else index)
             with self._opened():
                 table = SampleTable(stored, self._core("blocks"), self._core("steps"), self._settings())
             self._sample_table = state, table
@@ -311,7 +314,8 @@ class Run:
             if follow:
                 assert isinstance(self._source, RunContents)
                 while journal.read_into(self._source):
-                    news = True
+                    self._followed_blocks.take(self._source.samples)
+                    self._source.samples, news = {}, True
             else:
                 self._source, self._journal = IndexedJournal(self.path), None
         except FileNotFoundError:

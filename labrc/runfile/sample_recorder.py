@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from labrc.runfile.blocks import Block
+from labrc.runfile.block_index import BlockIndex
 from labrc.runfile.sample_datasets import LEVEL, STATUS
 from labrc.shot.response import Response
 from labrc.shot.sampled import Sampled
@@ -32,7 +32,7 @@ class SampleRecorder:
         self._level_columns: set[str] = set()
         self._shot, self._rows, self._planned, self._once = 0, 0, 0, False
         self._units: dict[str, str] = {}
-        self._blocks: dict[str, list[Block]] = {}  # of the present shot's readings
+        self._blocks = BlockIndex()  # of the present shot's readings
 
     def storing_levels(self, shot: int, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
         """Store the levels that vary, a block at each turn, unless this stimulus has been played before."""
@@ -54,7 +54,7 @@ class SampleRecorder:
     def begin(self, shot: int, stimulus: Sampled, schedule: Schedule) -> dict[str, Any]:
         """Get ready for a shot's readings. Gives what its setting must hold."""
         terminals = schedule.terminals
-        self._shot, self._rows, self._planned, self._blocks = shot, 0, len(stimulus), {}
+        self._shot, self._rows, self._planned, self._blocks = shot, 0, len(stimulus), BlockIndex()
         self._units = {name: terminals[name].unit for name in schedule.read}
         self._once = _is_written_once(stimulus, schedule)
         if not self._table:
@@ -88,11 +88,11 @@ class SampleRecorder:
 
     def _write(self, name: str, values: Any, once: bool, attributes: dict[str, Any]) -> None:
         earlier = self._blocks.get(column := f"{self._shot}/{name}")
-        values = np.asarray(values, earlier[0].dtype) if earlier else values
+        values = np.asarray(values, earlier.like.dtype) if earlier else values
         written = self._writer.samples.write(
             column, self._rows, values, self._planned, once=once, attributes=None if earlier else attributes
         )
-        self._blocks.setdefault(column, []).extend(written)
+        self._blocks.add(written)
 
 
 def block_rows(piece: Response, shot: int, first: int, start: float, planned: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.runfile.contents import blank_value
-from labrc.runfile.sample_datasets import LEVEL
+from labrc.runfile.sample_datasets import LEVEL, STATUS
 from labrc.runfile.stored_samples import StoredSamples
 from labrc.shot.long_response import sample_times, stored_response
 from labrc.shot.response import Response
@@ -38,6 +38,7 @@ class SampleTable:
         self.units = {"time": "s", "shot": "", "shot_time": "s"}
         self.units |= {name + LEVEL: unit for units in varying for name, unit in units.items()}
         self.units |= self._read | {f"{name}_flag": "" for name in self._read}
+        self.units |= {name + STATUS: "" for name in self._read if blocks.rows and blocks[f"{name}.flagged"].any()}
         self._columns = lru_cache(maxsize=16)(self._columns_of)
 
     @property
@@ -80,6 +81,8 @@ class SampleTable:
         return values
 
     def _like(self, name: str) -> NDArray[Any]:
+        if name.endswith(STATUS):
+            return np.empty(0, np.uint8)
         if name == "shot" or name.endswith("_flag"):
             return np.empty(0, np.int32 if name == "shot" else bool)
         for index in range(len(self._shots)) if name in self._read else ():
@@ -110,4 +113,5 @@ class SampleTable:
         setting = self._setting_of(index)
         raw, status = self._stored.readings(int(self._shots[index]), setting["read"], self._count(index))
         levels = {name + LEVEL: values for name, values in self.levels(setting).items()}
-        return levels | raw | {f"{name}_flag": values != 0 for name, values in status.items()}
+        flags = {f"{name}_flag": values != 0 for name, values in status.items()}
+        return levels | raw | flags | {name + STATUS: values for name, values in status.items()}

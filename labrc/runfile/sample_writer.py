@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.runfile.block_index import BlockIndex
 from labrc.runfile.blocks import Block, checksum_of, chunk_rows
 from labrc.runfile.hdf5 import Hdf5Writer
 from labrc.runfile.journal import JournalWriter
@@ -54,6 +55,6 @@ class SampleWriter:
             first = block.stop
         return blocks
 
-    def reader(self, blocks: Mapping[str, list[Block]]) -> StoredSamples:
+    def reader(self, blocks: BlockIndex) -> StoredSamples:
         """For reading these blocks back, also after the run has ended."""
         return StoredSamples(self._path, self._run_id, blocks)

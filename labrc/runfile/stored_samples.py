@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
-from labrc.runfile.blocks import Block, MissingBlock, reader_of
+from labrc.runfile.block_index import BlockIndex
+from labrc.runfile.blocks import MissingBlock
 from labrc.runfile.hdf5 import Hdf5Reader
-from labrc.runfile.paths import sidecar_path
 from labrc.runfile.sample_datasets import SAMPLES_GROUP, STATUS
 from labrc.shot.signals import Signal
 
@@ -23,7 +22,7 @@ from labrc.shot.signals import Signal
 class StoredSamples:
     """It holds no file open. `path` gives where the run is now."""
 
-    def __init__(self, path: Callable[[], Path], run_id: str, source: Hdf5Reader | Mapping[str, list[Block]]) -> None:
+    def __init__(self, path: Callable[[], Path], run_id: str, source: Hdf5Reader | BlockIndex) -> None:
         self._path, self._run_id = path, run_id
         self._file = source if isinstance(source, Hdf5Reader) else None
         self._blocks = None if isinstance(source, Hdf5Reader) else source
@@ -31,7 +30,7 @@ class StoredSamples:
     def signals(self, lengths: Mapping[str, int]) -> dict[str, Signal]:
         """The first so many rows of each of these columns, leaving out those that the run does not have."""
         if self._blocks is not None:
-            found = {name: self._blocks[name][0] for name in lengths if name in self._blocks}
+            found = {name: self._blocks[name].like for name in lengths if name in self._blocks}
             kinds = {name: (block.dtype, tuple(block.row_shape)) for name, block in found.items()}
         else:
             with self._finished_file().opened() as file:
@@ -52,27 +51,19 @@ class StoredSamples:
         return raw, status
 
     def _read(self, column: str, dtype: Any, row_shape: tuple[int, ...], first: int, stop: int) -> NDArray[Any]:
-        if self._file is None:
+        values: NDArray[Any]
+        if self._blocks is not None and self._file is None:
             with suppress(MissingBlock):  # the journal goes when the run ends, and a rebuilt file has other places
-                return self._from_blocks(column, np.zeros((stop - first, *row_shape), dtype), first)
+                values = np.zeros((stop - first, *row_shape), dtype)
+                self._blocks[column].read_into(values, first, self._path())
+                return values
         with self._finished_file().opened() as file:
             if file.attrs["id"] != self._run_id:
                 raise self._gone()
-            values: NDArray[Any] = file[SAMPLES_GROUP][column][first:stop]
+            values = file[SAMPLES_GROUP][column][first:stop]
         if len(values) < stop - first and not column.endswith(STATUS):
             raise self._gone()
         return values if len(values) == stop - first else np.pad(values, (0, stop - first - len(values)))
-
-    def _from_blocks(self, column: str, values: NDArray[Any], first: int) -> NDArray[Any]:
-        assert self._blocks is not None
-        blocks, stop, path = self._blocks[column], first + len(values), self._path()
-        for number in range(bisect_right(blocks, first, key=lambda block: block.stop), len(blocks)):
-            if (block := blocks[number]).first >= stop:
-                break
-            stored = block.values(reader_of(path if block.in_run_file else sidecar_path(path, "journal")))
-            low, high = max(first, block.first), min(stop, block.stop)
-            values[low - first : high - first] = stored[low - block.first : high - block.first]
-        return values
 
     def _finished_file(self) -> Hdf5Reader:
         if self._file is None:

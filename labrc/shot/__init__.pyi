@@ -19,4 +19,5 @@ from .stimulus import MAX_STEPS as MAX_STEPS
 from .stimulus import Stimulus as Stimulus
 from .terminal import MOST_VOLTS as MOST_VOLTS
 from .terminal import Terminal as Terminal
+from .time_away import TimeAway as TimeAway
 from .trips import find_trip as find_trip

@@ -1,4 +1,4 @@
-"""The samples of a run as something to draw, in a memory that does not grow with their number."""
+"""The samples of a run as something to draw: far fewer points, with the same extremes."""
 
 from __future__ import annotations
 
@@ -42,6 +42,6 @@ class SampleOverview:
 
 def _extremes_of(name: str) -> tuple[str, str]:
     """The two columns of the table `blocks` that stand for a column of samples."""
-    if name.endswith("_flag"):
-        return (f"{name.removesuffix('_flag')}.flagged",) * 2
+    if name.endswith(("_flag", ".status")):
+        return (f"{name.removesuffix('_flag').removesuffix('.status')}.flagged",) * 2
     return ("start", "end") if name == "time" else (f"{name}.low", f"{name}.high")
