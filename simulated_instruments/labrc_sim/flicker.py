@@ -15,9 +15,8 @@ _DRAWS = 1_000_003
 class Flicker:
     """Noise with the same power in each octave, and an rms of 1 from 1 mHz to 100 Hz.
 
-    Readings that follow each other faster than that see the faster octaves too, up to about their own rate.
-    Each octave is a
-    broken line through random values, so that the spectrum is continuous, as that of a sum of tones is not.
+    Readings that follow each other faster than that see the faster octaves too, up to about their own rate. Each
+    octave is a broken line through random values, so that the spectrum is continuous, as that of a sum of tones is not.
     """
 
     def __init__(self, rng: np.random.Generator) -> None:
