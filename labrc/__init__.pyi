@@ -31,6 +31,7 @@ from .procedure.plan import Plan as Plan
 from .procedure.procedure import Procedure as Procedure
 from .procedure.pymeasure_exported import as_pymeasure as as_pymeasure
 from .procedure.runner import run as run
+from .replaying.api import recorded_bench as recorded_bench
 from .replaying.api import replay as replay
 from .replaying.api import resume as resume
 from .replaying.tape import Diverged as Diverged
@@ -62,3 +63,4 @@ from .shot.stimulus import check_size as check_size
 from .shot.stimulus import concatenate as concatenate
 from .shot.terminal import Terminal as Terminal
 from .tuning.function import DeviceFunction as DeviceFunction
+from .tuning.layer import DeviceLayer as DeviceLayer

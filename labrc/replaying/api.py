@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from labrc.bench.bench import Bench
 from labrc.errors import Refused
 from labrc.procedure.job import Job
 from labrc.procedure.runner import run_job
 from labrc.replaying.comparison import ComparisonJob
-from labrc.replaying.jobs import ReplayJob, ResumeJob, procedure_of
+from labrc.replaying.jobs import ReplayJob, ResumeJob, procedure_of, recorded_backend
 from labrc.replaying.tape import open_recording
 from labrc.runfile.run import Run
 
@@ -50,6 +51,18 @@ def replay(
     """
     source = open_recording(path)
     return run_job(replay_job(source, procedure, parameters, bench, seed=seed, sim=sim, emulate=emulate), out)
+
+
+def recorded_bench(path: str | Path) -> Bench:
+    """An open bench that answers from a run file, for running a script that used `labrc.connect` again offline.
+
+    It opens no instrument and stores nothing. It raises `Diverged` at the first call that is not the recorded one.
+    """
+    run = open_recording(path)
+    if not run.facts.get("bench_file"):
+        raise Refused(f"{run.path} was not measured on a labrc bench, so it cannot stand in for one.")
+    settings = {"hold": run.facts.get("hold"), "device": run.facts.get("device")}
+    return Bench(recorded_backend(run), run.facts["wiring"], **settings).open()
 
 
 def resume(

@@ -50,6 +50,27 @@ def link_to(run: Run, relation: str) -> dict[str, str]:
     return {"relation": relation, "path": str(run.path.resolve()), "id": run.facts["id"]}
 
 
+def recorded_backend(run: Run) -> Recorded:
+    """What answers from a recording alone."""
+    facts = run.facts
+    try:  # built for its timings and its refusals, and never opened
+        rack = Rack(_stored_bench(run), emulate=facts["emulated"])
+    except Refused:  # its drivers or its model are not on this computer, and the stored limits will do
+        wirings = {
+            key: {name: Terminal.parse(table, str(run.path)) for name, table in terminals.items()}
+            for key, terminals in facts["wirings"].items()
+        }
+        rack = Rack(BenchFile.without_instruments(facts["bench"], wirings))
+        for name, table in facts.get("environment", {}).items():
+            rack.file.environment.quantities[name] = Quantity.parse(table, str(run.path))
+    return Recorded(Tape(run), Live(rack))
+
+
+def _stored_bench(run: Run) -> BenchFile:
+    path = Path(run.facts["bench_path"]) if run.facts["bench_path"] else None
+    return BenchFile(run.facts["bench_file"], run.facts["bench"], path=path, sim=run.facts["sim"])
+
+
 class _TapedJob(Job):
     relation: str
     source: Run
@@ -78,27 +99,12 @@ class _TapedJob(Job):
     def _backend(self) -> Recorded:
         raise NotImplementedError
 
-    def _stored_bench(self) -> BenchFile:
-        facts = self.source.facts
-        path = Path(facts["bench_path"]) if facts["bench_path"] else None
-        return BenchFile(facts["bench_file"], facts["bench"], path=path, sim=facts["sim"])
-
 
 class ReplayJob(_TapedJob):
     relation = "replay"
 
     def _backend(self) -> Recorded:
-        try:  # built for its timings and its refusals, and never opened
-            rack = Rack(self._stored_bench(), emulate=self.source.facts["emulated"])
-        except Refused:  # its drivers or its model are not on this computer, and the stored limits will do
-            wirings = {
-                key: {name: Terminal.parse(table, str(self.source.path)) for name, table in terminals.items()}
-                for key, terminals in self.source.facts["wirings"].items()
-            }
-            rack = Rack(BenchFile.without_instruments(self.source.facts["bench"], wirings))
-            for name, table in self.source.facts.get("environment", {}).items():
-                rack.file.environment.quantities[name] = Quantity.parse(table, str(self.source.path))
-        return Recorded(Tape(self.source), Live(rack))
+        return recorded_backend(self.source)
 
 
 class ResumeJob(_TapedJob):
@@ -129,7 +135,7 @@ class ResumeJob(_TapedJob):
     def _backend(self) -> Recorded:
         facts = self.source.facts
         if self._named_bench is None:
-            file = self._stored_bench()
+            file = _stored_bench(self.source)
             # Asked of the bench itself: what the run file says of it is no reason to touch hardware.
             if not (file.simulated or facts["emulated"]):
                 raise Refused(
