@@ -19,6 +19,9 @@ from .plasticity import nonlinearity_label as nonlinearity_label
 from .pulse_pairs import analyse_ppf as analyse_ppf
 from .pulse_pairs import analyse_stdp as analyse_stdp
 from .retention import analyse_retention as analyse_retention
+from .screening import Curve as Curve
+from .screening import electrodes_to_blame as electrodes_to_blame
+from .screening import screen_electrodes as screen_electrodes
 from .spectra import MAINS_HERTZ as MAINS_HERTZ
 from .spectra import SpectralLine as SpectralLine
 from .spectra import Spectrum as Spectrum

@@ -23,7 +23,11 @@ class DeviceSettings(Settings):
     model: str = Field(description="The device model.")
     seed: NonNegativeInt = Field(0, description="Which device: each seed is another sample.")
     noise: NonNegativeFloat = Field(0.01, description="Read noise as a share of the reading; 0.01 is 1 %.")
-    fault: str = Field("none", description="open, short or ohmic; `ohmic@600` sets in at bench second 600.")
+    fault: str = Field(
+        "none",
+        description="open, short or ohmic; "
+        "`ohmic@600` sets in at bench second 600, and `open:e2` breaks only that electrode.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -34,8 +38,8 @@ class DeviceSettings(Settings):
     @field_validator("fault")
     @classmethod
     def _check_fault(cls, fault: str) -> str:
-        if not re.fullmatch(r"none|(open|short|ohmic)(@\d+(\.\d*)?(e\d+)?)?", fault):
-            raise ValueError("give open, short or ohmic, and after an @ the bench second at which it sets in")
+        if not re.fullmatch(r"none|(open|short|ohmic)(:\w+(,\w+)*)?(@\d+(\.\d*)?(e\d+)?)?", fault):
+            raise ValueError("give open, short or ohmic, then any :ELECTRODE, and any @SECOND at which it sets in")
         return fault
 
 

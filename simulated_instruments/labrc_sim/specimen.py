@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import math
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from labrc import registry
 from labrc.errors import Refused, unknown
 from labrc.shot import Terminal
 from labrc_sim import operating_point
+from labrc_sim.broken_electrodes import check_electrodes, with_broken_electrodes
 from labrc_sim.device import Device
 from labrc_sim.operating_point import Respond, Rows
 from labrc_sim.several_devices import SeveralDevices
@@ -51,7 +53,8 @@ class Specimen:
             raise Refused(f"A simulated bench needs a [device] table whose `model` is one of: {models}.")
         self._kind: type[Device] = registry.load("devices", str(table["model"]))
         self.settings = self._kind.Settings.parse(table, "the simulated device's settings ([device] or --sim)")
-        self._fault, _, onset = self.settings.fault.partition("@")
+        fault, _, onset = self.settings.fault.partition("@")
+        self._fault, *self._broken_electrodes = re.split("[:,]", fault)
         self._onset = math.inf if self._fault == "none" else float(onset or 0)
         self._rng = np.random.default_rng([seed, 1])
         self.surroundings = surroundings
@@ -62,6 +65,7 @@ class Specimen:
         self._warned_of_clipping = False
         self.seconds = 0.0
         self.mount(0)
+        check_electrodes(self.device, self._broken_electrodes)
 
     @property
     def seconds_until_fault(self) -> float:
@@ -133,8 +137,12 @@ class Specimen:
             self.check_terminals({}, current_sources)
             compliance = {**compliance, **voltage_limits(compliance, current_sources)}
         unwired, carrying = np.full(len(seconds), device.unwired), device.carries_current
+        reaching = {name: levels.get(name, unwired) for name in device.inputs}
+        for name in self._broken_electrodes if self._fault == "open" else ():
+            if name in reaching and name not in current_sources:
+                reaching[name] = np.where(self.seconds + seconds.cumsum() >= self._onset, unwired, reaching[name])
         sources = Sources(
-            {name: levels.get(name, unwired) for name in device.inputs},
+            reaching,
             {name: limit for name, limit in compliance.items() if name in carrying and name in levels},
             current_sources,
         )
@@ -200,7 +208,7 @@ class Specimen:
 
     def _with_fault(self, healthy: Solution, sources: Sources, broken: Mask) -> Solution:
         """What a fault leaves has no memory. The sources settle on it in the `broken` rows."""
-        values = self.device.faulty(self._fault, operating_point.starting_volts(sources), healthy.values)
+        values = self._faulty(operating_point.starting_volts(sources), healthy.values)
         limits = {
             name: limit
             for name, limit in sources.compliance.items()
@@ -216,12 +224,17 @@ class Specimen:
             {name: np.where(broken, after[name], before[name]) for name in sources.compliance},
         )
 
+    def _faulty(self, levels: Columns, healthy: Columns) -> Columns:
+        if self._broken_electrodes:
+            return with_broken_electrodes(self.device, self._fault, self._broken_electrodes, levels, healthy)
+        return self.device.faulty(self._fault, levels, healthy)
+
     def _healthy_load(self, seconds: Array) -> Respond:
         return lambda volts, rows: self._quietly(self.device.respond, volts, seconds[rows], np.ones(len(rows), bool))
 
     def _faulty_load(self, healthy: Solution) -> Respond:
         def respond(volts: Columns, rows: Rows) -> Columns:
-            return self._quietly(self.device.faulty, self._fault, volts, healthy.at(rows).values)
+            return self._quietly(self._faulty, volts, healthy.at(rows).values)
 
         return respond
 
