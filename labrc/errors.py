@@ -42,6 +42,14 @@ class Tripped(LabrcError):
     """A reading passed a trip limit of the bench file."""
 
 
+class EnvironmentFailed(LabrcError):
+    """The environment is not as the run needs it: a sensor has died, or a set point or a condition does not come."""
+
+
+class EnvironmentTripped(EnvironmentFailed, Tripped):
+    """The same, found while the run was measuring. It ends the run as any trip does."""
+
+
 class Overdue(LabrcError):
     """The program stood still while an output was away from rest."""
 

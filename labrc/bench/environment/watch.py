@@ -16,7 +16,7 @@ from labrc.bench.environment.readers import InstrumentReader, ModelReader, Reade
 from labrc.bench.environment.spare_inputs import SpareInputs
 from labrc.common.criteria import Criterion
 from labrc.common.text import format_duration
-from labrc.errors import InstrumentError, LabrcError, Refused, Tripped, explain
+from labrc.errors import EnvironmentFailed, EnvironmentTripped, InstrumentError, Refused, Tripped, explain
 from labrc.runfile.environment import waiting_in_words
 from labrc.runfile.recorder import Recorder
 
@@ -125,7 +125,9 @@ class EnvironmentWatch:
                     self.value(name, wait)
             self._judge()
         except Tripped as error:
-            raise (Refused(str(error)) if first else error) from None
+            if first:
+                raise Refused(str(error)) from error
+            raise
 
     def value(self, name: str, wait: Wait) -> float:
         """A recent reading. It waits for one if need be, and raises `Tripped` if none comes."""
@@ -192,7 +194,7 @@ class EnvironmentWatch:
             for gauge in unsettled:
                 self._raise_if_dead(gauge)
                 if self._clock.now() > deadlines[gauge.name][0]:
-                    raise LabrcError(self._why_unsettled(gauge, deadlines[gauge.name][1]))
+                    raise EnvironmentFailed(self._why_unsettled(gauge, deadlines[gauge.name][1]))
             # Real time is looked at often. A simulation goes on in steps that cannot pass the moment of stability.
             shortest = min(gauge.quantity.interval for gauge in unsettled)
             least = min(min(gauge.seconds_until_stable(), gauge.quantity.patience) for gauge in unsettled)
@@ -219,7 +221,7 @@ class EnvironmentWatch:
             if (left := deadline - self._clock.now()) <= 1e-9:
                 if goal.timeout is not None:
                     return False
-                raise LabrcError(
+                raise EnvironmentFailed(
                     f"After {format_duration(LONGEST_WAIT)}, {unmet[0]}. Check the condition, and whatever should "
                     "bring it about."
                 )
@@ -244,7 +246,7 @@ class EnvironmentWatch:
             if quantity.window or gauge.set_point is not None:
                 self._raise_if_dead(gauge)
             if quantity.window and gauge.is_outside_window:
-                raise Tripped(
+                raise EnvironmentTripped(
                     f"{gauge.name} is {quantity.in_words(gauge.value)}, outside the bench file's window of "
                     f"{quantity.window[0]:g} to {quantity.in_words(quantity.window[1])}, so nothing may be applied. "
                     "Bring it back into the window first."
@@ -256,7 +258,7 @@ class EnvironmentWatch:
     def _raise_if_dead(self, gauge: Gauge) -> None:
         spare = self._reader_of(gauge.name) is self.spare_inputs  # it is only overdue while a shot has no room for it
         if gauge.is_dead(now := self._clock.now()) and (gauge.trouble or not spare):
-            raise Tripped(
+            raise EnvironmentTripped(
                 f"{gauge.name} has had no reading for {format_duration(now - gauge.good_at)}, and the run depends on "
                 f"it: {gauge.trouble or 'its instrument does not answer'}. Check the sensor and its instrument."
             )
