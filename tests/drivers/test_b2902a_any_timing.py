@@ -163,16 +163,6 @@ def test_a_terminal_with_max_away_waits_at_rest():
     assert widths("drain", -1) == pytest.approx([0.4] * 10, abs=1e-9)
 
 
-def test_a_long_level_under_max_away_ends_on_the_timer_if_one_start_can_play_it():
-    with emulated(("compliance = 1e-3", "compliance = 1e-3\nmax_away = 30000")) as bench:
-        level = Stimulus({"drain": np.full(100, -1.0)}, 0.1, "drain")
-        assert program_of(bench, level).returns_by_itself
-        assert np.isfinite(bench.play(level)["drain"]).sum() == 100
-        too_many_readings = Stimulus({"drain": np.full(200_000, -1.0)}, 0.1, "drain")
-        assert not program_of(bench, too_many_readings).returns_by_itself
-    assert widths("drain", -1) == pytest.approx([10.0], abs=1e-9)
-
-
 def test_each_polarity_of_a_fast_train_has_its_own_compliance():
     stimulus = Stimulus({"drain": [2.0, -2.0] * 3}, 1e-3, compliance={"drain": [1e-8, 1e-7] * 3})
     with emulated(noise=0) as bench:

@@ -6,6 +6,7 @@ import pytest
 import labrc
 from labrc import Above, InstrumentError, Stimulus, Tripped
 from labrc.bench.checkup import check_bench
+from labrc.testing.crash import kill_mid_shot
 from labrc_sim.emulators.b2902a.data import DataCommands
 from labrc_sim.emulators.scpi.grammar import ScpiError
 from support import smus
@@ -38,12 +39,47 @@ def test_a_level_under_max_away_ends_on_the_timer_and_is_read_live():
     assert list(levels) == [0, -1, 0] and times[2] - times[1] == pytest.approx(10, abs=1e-9)
 
 
+@pytest.mark.parametrize("rule_out", ["", "abort_holds_level,held_level_is_no_setting"])
+@pytest.mark.parametrize("levels", [np.full(100, -1.0), np.round(np.linspace(-0.1, -1, 100), 6)], ids=["hold", "sweep"])
+def test_one_that_does_not_answer_is_read_live_too_and_always_has_a_return_on_its_timer(levels, rule_out):
+    stimulus = Stimulus({"drain": levels}, 0.1, "drain")
+    with emulated(MAX_AWAY, rule_out=rule_out, noise=0) as bench:
+        assert not {"live readings", "if the PC dies"} & remarks(bench, stimulus).keys()
+        assert longest_wait(bench, stimulus) < 2
+    times, taken = assert_safe()["drain"]
+    assert list(taken) == [0, *dict.fromkeys(levels), 0]
+    assert times[-1] - times[1] == pytest.approx(10, abs=0.02 if levels[0] == levels[-1] else 0.1)
+
+
+def test_with_no_host_and_no_guardian_that_timer_ends_the_level():
+    trace = kill_mid_shot(
+        bench_file(MAX_AWAY), Stimulus({"drain": -1.0}, np.full(50, 0.5), "drain"), after=2.6, guardian=False
+    )
+    times, levels = trace["drain"]
+    assert list(levels) == [0, -1, 0] and times[2] - times[1] < 25.1
+
+
+def test_a_pc_that_misses_that_timer_voids_the_shot():
+    with emulated(MAX_AWAY) as bench, pytest.raises(InstrumentError, match="ended the level by itself"):
+        clock = bench.rack.clock
+        bench.play(LEVEL, lambda _, rows: rows.start == 0 and clock.wait_until(clock.now() + 20))
+    assert np.diff(assert_safe()["drain"][0])[1] == pytest.approx(10, abs=0.02)
+
+
+@pytest.mark.parametrize("stated", [[], [STATED]])
+def test_more_readings_than_one_start_holds_end_on_the_timer_too(stated):
+    night = Stimulus({"drain": -1.0}, np.full(110_000, 0.1), "drain")
+    bench = emulated(("compliance = 1e-3", "compliance = 1e-3\nmax_away = 30000"), *stated)
+    assert remarks(bench, night).keys() == {"trip of gate"}
+
+
 def test_the_dry_run_says_how_long_readings_wait_unless_the_bench_file_knows_better():
-    remark = remarks(emulated(MAX_AWAY), LEVEL)["live readings"]
-    assert "9.9 s" in remark and "drain" in remark and "unless" in remark
-    assert "live readings" not in remarks(emulated(MAX_AWAY, STATED), LEVEL)
-    with emulated(MAX_AWAY) as bench:
-        assert "unless" not in remarks(bench, LEVEL)["live readings"]
+    wave = labrc.sampled({"drain": -1.0}, 1000, "drain", seconds=10)
+    remark = remarks(emulated(), wave)["live readings"]
+    assert "10 s" in remark and "unless" in remark
+    assert "live readings" not in remarks(emulated(STATED), wave)
+    with emulated() as bench:
+        assert "unless" not in remarks(bench, wave)["live readings"]
 
 
 def test_a_bench_file_that_promises_too_much_is_refused_at_rest():

@@ -22,6 +22,7 @@ _PERIODS_TRIED, _PHASES_TRIED = 400, 8  # for readings at uneven intervals
 # From a log of a B2912A's USB traffic, each with its reading back: to fetch and start, a level or a line of a list,
 # and a group of other settings.
 _QUICK_SECONDS, _LEVEL_SECONDS, _SETTINGS_SECONDS = 0.022, 0.024, 0.004
+_RESTART_SECONDS = 0.008  # to stop, fetch and start in one message
 _ROOM_FOR_A_LEVEL, _ROOM_FOR_SETTINGS = 0.026, 0.008  # that a step needs to be sure of hiding them
 
 Options = tuple[tuple[Source, ...], ...]  # for each channel, the ways in which it can play a stretch
@@ -114,8 +115,11 @@ class B2900Timing(Timing):
 
         A pulse has to end before its channel's next trigger, so a train may need its triggers in step with it.
         """
+        times, levels = stretch.times, stretch.levels
+        if stretch.backstop:
+            times, levels = np.append(times, stretch.backstop[0]), np.vstack([levels, stretch.backstop[1]])
         channels = [
-            Edges.of(base, stretch.times, stretch.levels[:, column])
+            Edges.of(base, times, levels[:, column], may_pulse=not stretch.backstop or levels[-2, column] == base)
             for column, base in enumerate(stretch.before.tolist())
         ]
         edge, shortest = min((int(c.times[0]) for c in channels if len(c.times)), default=0), self.shortest_step
@@ -166,6 +170,7 @@ def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timi
         shortest_step=shortest_timer,
         join=join,
         quick_join=_QUICK_SECONDS,
+        restart=_RESTART_SECONDS,
         one_timer=True,
         longest_lead=0.0 if track.guard else _LONGEST_LEAD,
         settle=track.guard + max((track.sense[name].settle or 0.0 for name in track.read), default=0.0),

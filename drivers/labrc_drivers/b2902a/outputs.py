@@ -13,9 +13,10 @@ from labrc import InstrumentError, Schedule
 from labrc.common import Clock
 from labrc.shot import Levels
 from labrc_drivers.b2902a.lists import APERTURES, Lists, aperture_of
-from labrc_drivers.b2902a.settings import Setting, meter_settings, shape, source_settings
+from labrc_drivers.b2902a.settings import Setting, fixed_level, level_setting, meter_settings, shape, source_settings
 from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
 from labrc_drivers.smu.arrival import astray_error, find_astray
+from labrc_drivers.smu.stretch import Floats
 
 if TYPE_CHECKING:
     from labrc_drivers.b2902a.smu import KeysightB2900
@@ -48,6 +49,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         self.channels = [wire.channel for wire in self.wires]
         self.listed = channel_list(self.channels)
         self._sent: dict[tuple[str, int], list[str]] = {}
+        self._unconfirmed: list[Setting] = []  # those of a restart, which `check` reads back
         self._is_busy = False  # when it was last asked
         self._first_stamps = np.zeros(len(self.wires))  # of the readings of the last stretch
 
@@ -63,7 +65,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
 
     def abort(self, smu: KeysightB2900, levels: Levels) -> None:
         self.levels, self._is_busy = None, False
-        smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(_fixed(wire, levels[wire.name]) for wire in self.wires))
+        smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(fixed_level(wire, levels[wire.name]) for wire in self.wires))
 
     def see_at(self, smu: KeysightB2900, levels: Levels) -> None:
         """Drive the outputs to the levels that were asked for, and measure that they are there. It erases the readings.
@@ -87,16 +89,16 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         if astray:
             smu.apply(*(f":OUTP{wire.channel} OFF" for wire, _ in astray))
             raise astray_error("B2900", astray, from_rest=levels == self.levels_at({}))
-        self._sent |= {("level", wire.channel): [_fixed(wire, levels[wire.name])] for wire in self.wires}
+        self._sent |= {("level", wire.channel): [fixed_level(wire, levels[wire.name])] for wire in self.wires}
         self._sent |= {("shape", wire.channel): [shape(wire, None)] for wire in live}
         self.levels = levels
 
     def follow(self, smu: KeysightB2900, levels: Levels) -> None:
         """Set the fixed levels to where a list has left the outputs, since the next start may pass through them."""
         for wire in self.wires:
-            if self._update(smu, "level", wire, _fixed(wire, level := levels[wire.name])):
-                found = smu.channels[wire.channel].level(wire.forced)
-                _confirm(f"level of {wire.name!r}", found, level, margin=1e-5 * wire.source_range)
+            if self._sent.get(("level", wire.channel)) != (new := level_setting(wire, levels[wire.name])).commands:
+                smu.apply(*new.commands)
+                self._read_back(smu, [new])
 
     def restore_limits(self, smu: KeysightB2900) -> None:
         for wire in self.wires:
@@ -117,25 +119,24 @@ class B2900Outputs(Outputs["KeysightB2900"]):
 
     def load(self, smu: KeysightB2900, track: Schedule, stretch: Stretch) -> None:
         """Send what differs from the last list in one go, and read back whatever the instrument might have changed."""
-        lists: Lists = stretch.details
-        self.follow(smu, dict(zip(track.driven, stretch.before.tolist(), strict=True)))
-        settings: list[Setting] = []
         for wire in self.wires:
-            column = track.driven.index(wire.name)
-            self._set_limit(smu, wire, limit := stretch.limits[column])
-            fixed = wire.sense_range(track.sense[wire.name], limit)
-            settings += meter_settings(wire, fixed, aperture_of(track), lists.readings)
-            settings += source_settings(wire, lists.sources[column], lists.delay)
-        if not (new := [each for each in settings if self._sent.get((each.what, each.wire.channel)) != each.commands]):
-            return
-        smu.apply(*(command for each in new for command in each.commands))
-        for each in new:
-            each.confirm(smu.channels[each.wire.channel])
-            self._sent[each.what, each.wire.channel] = each.commands
-        if starts := [
-            f":SOUR{each.wire.channel}:LIST:{each.wire.forced}:STAR 1" for each in new if each.what == "list"
-        ]:
+            self._set_limit(smu, wire, stretch.limits[track.driven.index(wire.name)])
+        if new := self._unsent(track, stretch):
+            smu.apply(*(command for each in new for command in each.commands))
+            self._read_back(smu, new)
+        if starts := [f":SOUR{s.wire.channel}:LIST:{s.wire.forced}:STAR 1" for s in new if s.what == "list"]:
             smu.apply(*starts, unless_unknown=True)
+
+    def restart(self, smu: KeysightB2900, track: Schedule, stretch: Stretch, first: int) -> Readings:
+        """The compliances stay as they are, and so does the list's first value, which `load` has set."""
+        new = self._unsent(track, stretch)
+        commands = [f":ABOR:ALL {self.listed}", *(command for each in new for command in each.commands)]
+        table = smu.fetch_and_start(self.channels, commands)
+        self._unconfirmed = new
+        return self._readings_in(table[first:], first)
+
+    def seconds_playing(self, smu: KeysightB2900) -> float:
+        return float(smu.seconds_since_start)
 
     def start(self, smu: KeysightB2900) -> None:
         smu.apply(f":INIT:ALL {self.listed}")
@@ -148,8 +149,11 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         return bool(smu.channels[wire.channel].in_compliance(wire.sensed))
 
     def readings(self, smu: KeysightB2900, first: int) -> Readings:
-        """The instrument says itself which of the two flags applies."""
         table = smu.fetch_from(self.channels, first) if first or self._is_busy else smu.fetch(self.channels)
+        return self._readings_in(table, first)
+
+    def _readings_in(self, table: Floats, first: int) -> Readings:
+        """The instrument says itself which of the two flags applies."""
         if len(table) and not first:
             self._first_stamps = table[0, :, _TIME]
         stamps, apart = (
@@ -189,6 +193,8 @@ class B2900Outputs(Outputs["KeysightB2900"]):
     def check(self, smu: KeysightB2900) -> None:
         smu.apply()
         self.require_on(smu)
+        new, self._unconfirmed = self._unconfirmed, []
+        self._read_back(smu, new)
 
     def spot(self, smu: KeysightB2900, wire: Wire, level: float, limit: float, four_wire: bool) -> tuple[float, float]:
         c = wire.channel
@@ -199,10 +205,10 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         try:
             if four_wire:
                 self.use_four_wires(smu, wire, True)
-            smu.apply(_fixed(wire, level))
+            smu.apply(fixed_level(wire, level))
             return smu.measure("VOLT", c), smu.measure("CURR", c)
         finally:
-            smu.apply(_fixed(wire, 0.0), f':SENS{c}:FUNC:OFF "{wire.forced}"')
+            smu.apply(fixed_level(wire, 0.0), f':SENS{c}:FUNC:OFF "{wire.forced}"')
             if four_wire:
                 self.use_four_wires(smu, wire, False)
 
@@ -216,6 +222,24 @@ class B2900Outputs(Outputs["KeysightB2900"]):
 
     def forget(self) -> None:
         self._sent.clear()
+        self._unconfirmed = []
+
+    def _unsent(self, track: Schedule, stretch: Stretch) -> list[Setting]:
+        """The fixed level follows where the last list has left the output, since a start may pass through it."""
+        lists: Lists = stretch.details
+        settings: list[Setting] = []
+        for wire in self.wires:
+            column = track.driven.index(wire.name)
+            fixed = wire.sense_range(track.sense[wire.name], stretch.limits[column])
+            settings.append(level_setting(wire, float(stretch.before[column])))
+            settings += meter_settings(wire, fixed, aperture_of(track), lists.readings)
+            settings += source_settings(wire, lists.sources[column], lists.delay)
+        return [each for each in settings if self._sent.get((each.what, each.wire.channel)) != each.commands]
+
+    def _read_back(self, smu: KeysightB2900, sent: list[Setting]) -> None:
+        for each in sent:
+            each.confirm(smu.channels[each.wire.channel])
+            self._sent[each.what, each.wire.channel] = each.commands
 
     def _set_up(self, smu: KeysightB2900, wire: Wire) -> None:
         c, forced, rest = wire.channel, wire.forced, wire.terminal.rest
@@ -236,7 +260,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         smu.apply(
             f":SOUR{c}:FUNC:MODE {forced};SHAP DC;TRIG:CONT ON",
             f":SOUR{c}:{forced}:RANG {wire.source_range:g};MODE LIST;TRIG {rest!r}",
-            _fixed(wire, rest),
+            fixed_level(wire, rest),
             f":SOUR{c}:SWE:RANG FIX;STA SING;DIR UP",
             f":SOUR{c}:WAIT OFF;:SENS{c}:WAIT OFF;REM OFF",
             f':SENS{c}:FUNC:OFF:ALL;:SENS{c}:FUNC "{wire.sensed}";:SENS{c}:CURR:APER:AUTO OFF',
@@ -252,27 +276,17 @@ class B2900Outputs(Outputs["KeysightB2900"]):
     def _set_limit(self, smu: KeysightB2900, wire: Wire, limit: float) -> None:
         """The lowest automatic range may at no moment lie above the compliance, so it is lowered first."""
         self.lowered.add(wire.name)
-        root = f":SENS{wire.channel}:{wire.sensed}"
-        lowest, floor = f"{root}:RANG:AUTO:LLIM", wire.range_holding(min(limit, _AUTO_RANGE_FLOOR[wire.sensed]))
-        if self._update(smu, "limit", wire, f"{lowest} MIN", f"{root}:PROT {limit!r}", f"{lowest} {floor:g}"):
-            self._sent.pop(("range", wire.channel), None)  # the compliance caps it
-            _confirm(f"compliance of {wire.name!r}", smu.channels[wire.channel].compliance(wire.sensed), limit, 1e-3)
+        c, root = wire.channel, f":SENS{wire.channel}:{wire.sensed}"
+        floor = f"{root}:RANG:AUTO:LLIM {wire.range_holding(min(limit, _AUTO_RANGE_FLOOR[wire.sensed])):g}"
+        if (old := self._sent.get(("limit", c), [])) != (new := [f"{root}:PROT {limit!r}", floor]):
+            smu.apply(*(new[:1] if floor in old else [f"{root}:RANG:AUTO:LLIM MIN", *new]))
+            self._sent["limit", c] = new
+            self._sent.pop(("range", c), None)  # the compliance caps it
+            _confirm(f"compliance of {wire.name!r}", smu.channels[c].compliance(wire.sensed), limit, 1e-3)
         if limit == wire.compliance:
             self.lowered.remove(wire.name)
-
-    def _update(self, smu: KeysightB2900, what: str, wire: Wire, *commands: str) -> bool:
-        if self._sent.get((what, wire.channel)) == list(commands):
-            return False
-        for command in commands:
-            smu.apply(command)
-        self._sent[what, wire.channel] = list(commands)
-        return True
 
 
 def _measure(smu: KeysightB2900, wire: Wire) -> tuple[float, float]:
     forced, is_limited = smu.measure(wire.forced, wire.channel), smu.channels[wire.channel].in_compliance(wire.sensed)
     return forced, smu.measure(wire.sensed, wire.channel) if is_limited else 0.0
-
-
-def _fixed(wire: Wire, level: float) -> str:
-    return f":SOUR{wire.channel}:{wire.forced} {level!r}"

@@ -26,11 +26,21 @@ class Setting:
     commands: list[str]
     read_back: tuple[str, Callable[[SourceMeasureChannel], float], float] | None = None
     tolerance: float = 1e-7
+    margin: float = 1e-15
 
     def confirm(self, channel: SourceMeasureChannel) -> None:
         if self.read_back:
             name, ask, wanted = self.read_back
-            confirm("B2900", name, ask(channel), wanted, self.tolerance)
+            confirm("B2900", name, ask(channel), wanted, self.tolerance, self.margin)
+
+
+def fixed_level(wire: Wire, level: float) -> str:
+    return f":SOUR{wire.channel}:{wire.forced} {level!r}"
+
+
+def level_setting(wire: Wire, level: float) -> Setting:
+    read_back = f"level of {wire.name!r}", lambda channel: channel.level(wire.forced), level
+    return Setting("level", wire, [fixed_level(wire, level)], read_back, margin=1e-5 * wire.source_range)
 
 
 def meter_settings(wire: Wire, fixed_range: float, aperture: float, readings: Triggers) -> list[Setting]:

@@ -64,6 +64,7 @@ class KeysightB2900(SCPIMixin, Instrument):
     ch_1 = Instrument.ChannelCreator(SourceMeasureChannel, 1)
     ch_2 = Instrument.ChannelCreator(SourceMeasureChannel, 2)
     line_frequency = Instrument.measurement(":SYST:LFR?", "Get the mains frequency that it assumes, in Hz.")
+    seconds_since_start = Instrument.measurement(":SYST:TIME:TIM:COUN?", "Get the time since the last start, in s.")
     interlock_open = Instrument.measurement(
         ":SYST:INT:TRIP?", "Get whether the interlock holds the outputs under 42 V.", get_process=bool
     )
@@ -111,8 +112,14 @@ class KeysightB2900(SCPIMixin, Instrument):
 
     def fetch(self, channels: Sequence[int]) -> NDArray[np.float64]:
         """The last run as (readings, channels, 4): voltage, current, time stamp, status. It blocks unless idle."""
-        table = self._ask_block(f":FETC:ARR? {channel_list(channels)}").reshape(-1, len(channels), 4)
-        return table[: np.isfinite(table[:, :, 2]).all(axis=1).sum()]  # it pads with NaN after an abort
+        return _as_table(self._ask_block(f":FETC:ARR? {channel_list(channels)}"), len(channels))
+
+    def fetch_and_start(self, channels: Sequence[int], commands: Sequence[str]) -> NDArray[np.float64]:
+        """The same after these commands, and the next run is started. It is one line, which is carried out whole."""
+        listed = channel_list(channels)
+        return _as_table(
+            self._ask_block(";".join([*commands, f":FETC:ARR? {listed};:INIT:ALL {listed}"])), len(channels)
+        )
 
     def fetch_from(self, channels: Sequence[int], first: int) -> NDArray[np.float64]:
         """The same from this reading on, as far as every channel has got. It may block unless idle.
@@ -152,3 +159,8 @@ class KeysightB2900(SCPIMixin, Instrument):
             raise ValueError("its readings were not a binary block")
         payload = self.read_bytes(int(self.read_bytes(int(digits))) + 1)[:-1]
         return np.frombuffer(payload, ">f8").astype(float)
+
+
+def _as_table(numbers: NDArray[np.float64], channels: int) -> NDArray[np.float64]:
+    table = numbers.reshape(-1, channels, 4)
+    return table[: np.isfinite(table[:, :, 2]).all(axis=1).sum()]  # it pads with NaN after an abort

@@ -46,17 +46,21 @@ class Source:
 
 @dataclass(frozen=True)
 class Edges:
-    """A channel stands at `base`, and takes each of its `levels` at one of its `times`."""
+    """A channel stands at `base`, and takes each of its `levels` at one of its `times`.
+
+    may_pulse: it need not stay away from its base after an abort, as pulse mode might not.
+    """
 
     base: float
     times: Ticks
     levels: Floats
+    may_pulse: bool
 
     @classmethod
-    def of(cls, base: float, times: Ticks, levels: Floats) -> Edges:
+    def of(cls, base: float, times: Ticks, levels: Floats, *, may_pulse: bool) -> Edges:
         """Without the points that change nothing."""
         moves = np.diff(levels, prepend=base) != 0
-        return cls(base, times[moves], levels[moves])
+        return cls(base, times[moves], levels[moves], may_pulse)
 
     def sources(self, first: int, shortest: int) -> tuple[Source, ...]:
         """The ways to play it from a `first` trigger, on a timer that counts from `shortest`. The best comes first."""
@@ -76,7 +80,7 @@ class Edges:
     def _is_pulsed(self) -> bool:
         if len(self.times) % 2 or not len(self.times) or (self.levels[1::2] != self.base).any():
             return False
-        return not np.ptp(self.times[1::2] - self.times[::2])
+        return self.may_pulse and not np.ptp(self.times[1::2] - self.times[::2])
 
     @property
     def _pulse_period(self) -> int:

@@ -15,6 +15,7 @@ from labrc_drivers.smu.stretch import Stretch, Timing, microseconds
 from labrc_drivers.smu.timeline import EDGE, READ, Timeline
 
 REMEMBERED = 256  # fitted stretches
+_GRACE, _STEADY_GRACE = 3.0, 30.0  # s, for which a backstop waits for the PC, if the shot allows that long
 _FEWEST_PLACES = 2  # for a join, that a stretch has to pass before it shows its pattern
 _FEWEST_EVENTS, _SHRINK = 64, 0.75  # the first try at a stretch, and how the next is made smaller
 
@@ -177,13 +178,24 @@ class Cutter:
     def _next_place(self, event: int) -> int:
         return int(self._places[self._places.searchsorted(event)])
 
+    def _backstop(self, last: int) -> tuple[int, tuple[float, ...]] | None:
+        """At the start of a later step, so that it suits the timer. In a sweep it is soon, for a short list."""
+        line = self.line
+        if not (due := int(line.returns[last])):
+            return None
+        is_steady = (line.levels[self._first : last + 1] == line.levels[last]).all()
+        wanted = line.stops[last] + microseconds(_STEADY_GRACE if is_steady else _GRACE)
+        later = line.ends[min(int(line.ends.searchsorted(wanted)), len(line.ends) - 1)]
+        return min(due, int(later)) - self._begin, tuple(self.track.baseline.tolist())
+
     def _fit(self, last: int, fit: Callable[[Stretch], Stretch | None] | None = None) -> Stretch | None:
         line, begin, events = self.line, self._begin, slice(self._first, last + 1)
         stop, starts, kinds = int(line.stops[last]), line.starts[events] - begin, line.kinds[events]
         looks = line.looks[slice(*line.looks.searchsorted([begin, stop - self.timing.conversion + 1]))] - begin
         levels, pauses = line.levels[events], bool(line.pauses[last])
         arrays = starts, kinds, levels, looks, self._before
-        key = fit is None, stop - begin, pauses, self._limits, *(array.tobytes() for array in arrays)
+        backstop = self._backstop(last)
+        key = fit is None, backstop, stop - begin, pauses, self._limits, *(array.tobytes() for array in arrays)
         if key not in self._fitted:
             if len(self._fitted) >= REMEMBERED:
                 self._fitted.clear()
@@ -194,6 +206,8 @@ class Cutter:
                 times, points = np.append(times, stop - begin), np.vstack([points, self.track.baseline])
             is_reading = line.is_reading[events]
             reads, kept = starts[is_reading], np.flatnonzero(kinds[is_reading] == READ)
-            stretch = Stretch(self._before, points, times, stop - begin, reads, kept, looks, self._limits)
+            stretch = Stretch(
+                self._before, points, times, stop - begin, reads, kept, looks, self._limits, backstop=backstop
+            )
             self._fitted[key] = (fit or self.timing.fit)(stretch)
         return self._fitted[key]

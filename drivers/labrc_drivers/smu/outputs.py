@@ -73,6 +73,17 @@ class Outputs(ABC, Generic[T]):
     def check(self, smu: T) -> None:
         """After a stretch: raise if the instrument reports an error, or an output has gone off."""
 
+    def restart(self, smu: T, track: Schedule, stretch: Stretch, first: int) -> Readings:
+        """Stop a stretch that waits for its `backstop`, give its readings from `first` on, and start this one.
+
+        All that goes in one message, so that a PC that dies cannot leave the instrument stopped in between.
+        """
+        raise NotImplementedError
+
+    def seconds_playing(self, smu: T) -> float:
+        """Since that start, by the instrument's clock."""
+        raise NotImplementedError
+
     def follow(self, smu: T, levels: Levels) -> None:
         """A stretch has left the outputs at these levels, and the instrument's settings should say so too."""
 

@@ -11,8 +11,9 @@ from itertools import pairwise
 import numpy as np
 
 from labrc import Program, Refused, Schedule
+from labrc.shot import TimeAway
 from labrc_drivers.smu.cutter import REMEMBERED, Entry, Plan, cut
-from labrc_drivers.smu.remarks import remarks_on
+from labrc_drivers.smu.remarks import WAITING, remarks_on
 from labrc_drivers.smu.stretch import Timing
 from labrc_drivers.smu.timeline import LOOK_SECONDS, Timeline
 
@@ -29,9 +30,7 @@ def plan(track: Schedule, timing: Timing) -> Program:
     A terminal with `max_away` returns on the instrument's timer if that can be done, however long its readings wait.
     """
     if any(terminal.max_away for terminal in track.terminals.values()):
-        with suppress(Refused):
-            return _plan(track, timing, may_pause=True, may_wait_away=False)
-        return _plan(track, timing, may_pause=True)
+        return _under_max_away(track, timing)
     program = _plan(track, timing, may_pause=True)
     joins = [entry.join for entry in program.details.entries[1:]]
     has_pauses = sum(join.to_baseline for join in joins) > 1
@@ -62,6 +61,27 @@ def added_seconds(program: Program) -> float:
     return float(program.edge.sum() + program.hold.sum()) + program.overhead - program.track.seconds
 
 
+def _under_max_away(track: Schedule, timing: Timing) -> Program:
+    """Best is one start for each time away from rest. Next are stretches that each have a backstop."""
+    whole = None
+    with suppress(Refused):
+        if WAITING not in (whole := _plan(track, timing, may_pause=True, may_wait_away=False)).remarks:
+            return whole
+
+    def timeline(timing: Timing) -> Timeline:
+        line = Timeline(track, timing, may_pause=True, may_wait_away=True, may_delay=False)
+        line.use_backstops()
+        return line
+
+    if timing.restart and not (track.guard or track.until or track.compliance or timing.is_sampled):
+        with suppress(Refused):
+            program = _cut(track, timing, timeline)
+            TimeAway(track.terminals).check(track, program.edge, program.hold, 0.0, 0.0)  # joins may have added time
+            if not whole or WAITING not in program.remarks:
+                return program
+    return whole or _plan(track, timing, may_pause=True)
+
+
 def _plan(track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool = True) -> Program:
     """Other instruments are only held up for a join if the readings would wait, or one start cannot play the steps."""
     timeline = partial(Timeline, track, may_pause=may_pause, may_wait_away=may_wait_away)
@@ -83,7 +103,9 @@ def _cut(track: Schedule, timing: Timing, timeline_for: Callable[[Timing], Timel
         timing = replace(timing, join=needed)
     program = _timed(timeline, entries, costs)
     _add_reactions(program, timeline, entries)
-    program.returns_by_itself = bool((np.array([each.levels[-1] for each in stretches]) == track.baseline).all())
+    program.returns_by_itself = all(
+        each.backstop or (each.levels[-1] == track.baseline).all() for each in set(stretches)
+    )
     program.remarks = remarks_on(track, program.details)
     return program
 

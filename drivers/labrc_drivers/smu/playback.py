@@ -17,7 +17,7 @@ from labrc_drivers.smu.cutter import Entry, Plan
 from labrc_drivers.smu.joins import clearance
 from labrc_drivers.smu.outputs import Outputs, T
 from labrc_drivers.smu.planner import CONDITION_SECONDS, POLL_SECONDS, SECOND_POLL_SECONDS, STREAM_SECONDS
-from labrc_drivers.smu.readings import Key
+from labrc_drivers.smu.readings import Key, Readings
 from labrc_drivers.visa import Link
 
 Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
@@ -65,7 +65,7 @@ class Playback(Generic[T]):
 
     def start(self) -> float:
         self.is_playing = True
-        self._start(self._entry)
+        self._start()
         self._origin = self._started
         self._next_poll = self._started + POLL_SECONDS
         self._make_key(mistimed=False)
@@ -101,7 +101,8 @@ class Playback(Generic[T]):
 
     def unattended_end(self) -> str:
         """A sentence on where the outputs stay if the instrument is not reached again."""
-        if (self._entry.stretch.levels[-1] == self.track.rest).all():
+        stretch = self._entry.stretch
+        if ((stretch.backstop[1] if stretch.backstop else stretch.levels[-1]) == self.track.rest).all():
             return "Its list ends at rest by itself."
         return "Its outputs stay away from rest until it can be reached."
 
@@ -111,18 +112,9 @@ class Playback(Generic[T]):
         yield from self._see_through()
         for entry in self._entries[1:]:
             ended, due = self._started + self._entry.stretch.seconds, planned + entry.begins - self._entry.begins
-            pause = max(due - ended, self._timing.join_seconds(self._entry.stretch, entry.stretch))
-            self._is_in_a_hurry = not track.until and pause < _HURRY_SECONDS
-            yield self._clock.now()
-            with self._link.talking() as smu:
-                self._outputs.load(smu, track, entry.stretch)
-            self._entry = entry
-            while track.watched and not self._timing.reads_trips and self._next_poll < due - self._timing.quick_join:
-                yield self._next_poll
-                with self._link.talking() as smu:
-                    self._watch(smu)
-            yield due - self._latency - entry.stretch.lead / 1e6
-            self._start(entry)
+            cost = self._timing.join_seconds(self._entry.stretch, entry.stretch)
+            self._is_in_a_hurry = not track.until and max(due - ended, cost) < _HURRY_SECONDS
+            yield from self._restart(entry, due, cost) if self._entry.stretch.backstop else self._join(entry, due)
             late = self._started - due
             jitter = _JITTER_SECONDS if entry.stretch.moves else _STEADY_JITTER_SECONDS
             planned = due if track.guard or (late < jitter and due - ended > self._timing.quick_join) else self._started
@@ -134,17 +126,59 @@ class Playback(Generic[T]):
             self._outputs.follow(smu, self._outputs.levels_at(track.held))
             self._outputs.restore_limits(smu)
 
-    def _start(self, entry: Entry) -> None:
+    def _join(self, entry: Entry, due: float) -> Waits:
+        yield self._clock.now()
+        with self._link.talking() as smu:
+            self._outputs.load(smu, self.track, entry.stretch)
+        self._entry = entry
+        yield from self._watch_until(due - self._timing.quick_join)
+        yield due - self._latency - entry.stretch.lead / 1e6
+        self._start()
+
+    def _restart(self, entry: Entry, due: float, cost: float) -> Waits:
+        """The instrument is still busy, since it waits for the backstop, and so the join is one message."""
+        outputs, clock, timing, stretch = self._outputs, self._clock, self._timing, self._entry.stretch
+        assert stretch.backstop
+        was_read = self._started + self._latency + 1e-6 * 1.0001 * (int(stretch.reads[-1]) + timing.conversion)
+        yield from self._watch_until(due - cost)
+        yield max(due - cost + timing.quick_join - timing.restart, was_read)
+        if clock.now() + cost > self._started + stretch.backstop[0] / 1e6:
+            raise InstrumentError(
+                f"The PC was so late that the {timing.label} has ended the level by itself, for max_away, so the shot "
+                "is void. Close other programs on this PC, and try again."
+            )
+        self._remember(None)
+        self._unfetched = False  # whatever fails now, the readings in the instrument may be the next stretch's
+        with self._link.talking() as smu:
+            self._keep(outputs.restart(smu, self.track, entry.stretch, self._taken))
+            asked = clock.now()
+            started = -outputs.seconds_playing(smu) + (asked + clock.now()) / 2
+            outputs.check(smu)
+        self._check_readings()
+        self._entry = entry
+        self._began(started)
+
+    def _watch_until(self, time: float) -> Waits:
+        while self.track.watched and not self._timing.reads_trips and self._next_poll < time:
+            yield self._next_poll
+            with self._link.talking() as smu:
+                self._watch(smu)
+
+    def _start(self) -> None:
         """The stretch begins between the command and its answer. The middle of the two is taken for its start."""
         self._remember(None)  # the old key must never be used on the new readings
         with self._link.talking() as smu:
             self._outputs.levels, sent = None, self._clock.now()
             self._outputs.start(smu)
         self._latency = (self._clock.now() - sent) / 2
-        self._started = sent + self._latency + entry.stretch.lead / 1e6
+        self._began(sent + self._latency)
+
+    def _began(self, time: float) -> None:
+        stretch = self._entry.stretch
+        self._started = time + stretch.lead / 1e6
         self._taken, self._fault, self._slip, self._unfetched = 0, "", 0.0, True
         if len(self._entries) > 1:  # for max_away, should the PC be slow. A return to rest counts from the start
-            levels, rest = entry.stretch.levels, self.track.rest
+            levels, rest = stretch.levels, self.track.rest
             seen = np.where((levels == rest).any(axis=0), rest, levels[0]).tolist()
             self._progress.levels = dict(zip(self.track.driven, seen, strict=True))
 
@@ -160,14 +194,15 @@ class Playback(Generic[T]):
             self._remember(self._key)
 
     def _see_through(self) -> Waits:
-        """Wait for the stretch to end, and take its readings."""
+        """Wait for the stretch to end, and take its readings. Those of one with a backstop come with the restart."""
         outputs, stretch, clock, label = self._outputs, self._entry.stretch, self._clock, self._timing.label
         due = self._started + self._latency + stretch.seconds
         overdue = due + 1e-3 * stretch.seconds + max(len(stretch.reads), 1) * self._ranging + self._link.timeout
         while True:
             yield min(self._time_to_poll(), max(due, clock.now() + _LAST_POLL_SECONDS))
             with self._link.talking() as smu:
-                is_due = clock.now() >= due
+                if (is_due := clock.now() >= due) and stretch.backstop:
+                    return
                 if not outputs.is_playing(smu) and (is_due or clock.now() < self._last_event()):
                     break
                 if self._timing.reads_trips or (self._timing.streams and clock.now() >= self._next_reading()):
@@ -222,8 +257,10 @@ class Playback(Generic[T]):
         self._next_poll = self._clock.now() + (SECOND_POLL_SECONDS if limited else POLL_SECONDS)
 
     def _take(self, smu: T) -> None:
+        self._keep(self._outputs.readings(smu, self._taken))
+
+    def _keep(self, readings: Readings) -> None:
         stretch, peaks, first = self._entry.stretch, self.notes["peak_current"], self._taken
-        readings = self._outputs.readings(smu, first)
         taken = self._key.all_of(self._outputs.wires, readings)
         self._taken, self._fault = first + len(taken), self._fault or readings.fault
         for name in peaks:

@@ -33,6 +33,8 @@ class Stretch:
     looks:   further times at which a reading would be of use, at the ends of steps that are not read.
     lead:    how long before its time 0 the instrument has to be started. The outputs stand still meanwhile.
     early:   by how much a reading may come before its time, to suit the instrument's timer.
+    backstop: if it ends away from rest: the time at which the instrument goes to these levels, unless the PC has
+             started the next stretch by then.
     details: whatever the driver's `fit` has worked out.
     """
 
@@ -46,6 +48,7 @@ class Stretch:
     limits: tuple[float, ...]
     lead: int = 0
     early: int = 0
+    backstop: tuple[int, tuple[float, ...]] | None = None
     details: Any = None
 
     @property
@@ -72,6 +75,7 @@ class Timing:
     quick_join:  the same if nothing has to be loaded.
     streams:     it hands over readings while it plays. If not, stretches are kept short.
     reads_trips: it also watches for trips by readings of their own. If not, the PC asks whether it is in compliance.
+    restart:     above 0 if it can play a `backstop`: the seconds that `Outputs.restart` takes with nothing to load.
     one_timer:   all the points of its lists are equally long, so steps whose length is free are fitted to the others.
     slow_step:   a sweep with such steps waits after each for its condition to be judged.
     is_sampled:  the steps are samples, which no condition may hold up.
@@ -87,6 +91,7 @@ class Timing:
     quick_join: float
     streams: bool = False
     reads_trips: bool = False
+    restart: float = 0.0
     one_timer: bool = False
     slow_step: float = 0.05
     is_sampled: bool = False

@@ -25,6 +25,7 @@ _AT_BASELINE, _AT_A_STEADY_LEVEL, _IN_A_HOLD, _IN_A_LONG_BIAS = 0.0, 1.0, 2.0, 3
 _MAY_LENGTHEN, _LENGTHENS = 2.5, 4.0
 _ALLOWED_PAUSE, _PAUSE_IN_PASSING, _PAUSE_BETWEEN_PULSES = 0.5, 4.75, 25.0
 _AWAY_WITH_A_LIMIT = 10.0  # a dead PC would leave a terminal with max_away away from rest
+_BEFORE_A_RETURN, _NEVER = 0.4, 2**62  # s, and microseconds
 
 
 class Timeline:
@@ -36,6 +37,7 @@ class Timeline:
     harm:          of such a join; infinite where there can be none.
     pauses:        whether such a join is better spent at the baseline, as it `may_pause` or the stimulus says.
     wanted:        the joins that the shot itself calls for, by their events.
+    returns:       with backstops, when a terminal with `max_away` that such a join leaves away is due back; else 0.
     looks:         the times at which steps that are not read could be.
     """
 
@@ -54,6 +56,7 @@ class Timeline:
         self.ends = np.cumsum(self.edges + self.holds)
         self._lay_out(joins, tick, microseconds(guard + settle), microseconds(early or guard))
         self.wanted = {self._event_of(join): join for join in joins}
+        self.returns: Ticks = np.zeros(len(self.rows), np.int64)
         self._weigh()
 
     @property
@@ -62,6 +65,19 @@ class Timeline:
         is_place = self.kinds[0] == EDGE and self.harm[0] < _AWAY_WITH_A_LIMIT and not self.track.guard
         is_place &= self.resumes[0] >= microseconds(self.timing.quick_join)
         return bool(is_place and len(self.track) > 2 and self._pulses.in_pulse[1] and not self._pulses.in_pulse[0])
+
+    def use_backstops(self) -> None:
+        """Let joins leave a terminal with `max_away` away, unless its return is so near that the PC might miss it."""
+        track = self.track
+        returns = np.full(len(track), _NEVER)
+        for column in (column for column, name in enumerate(track.driven) if track.terminals[name].max_away):
+            is_back = track.levels[:, column] == track.baseline[column]
+            next_back = np.minimum.accumulate(np.where(is_back, self.ends - self.holds, _NEVER)[::-1])[::-1]
+            returns = np.minimum(returns, np.where(is_back, _NEVER, next_back))
+        self.returns = np.where(self.pauses | (returns[self.rows] == _NEVER), 0, returns[self.rows])
+        self.harm[(self.returns > 0) & (self.returns - self.resumes < microseconds(_BEFORE_A_RETURN))] = np.inf
+        soon = np.minimum(self.resumes, self.stops + microseconds(self.timing.join))  # only a restart fetches
+        self.resumes = np.where(self.returns > 0, soon, self.resumes)
 
     def join_at(self, event: int) -> Join:
         row, pauses = int(self.rows[event]), bool(self.pauses[event])

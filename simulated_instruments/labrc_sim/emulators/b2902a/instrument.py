@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from functools import partial
 
@@ -21,6 +22,7 @@ from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 _IDLE_BITS = {(1, "TRAN"): 2, (1, "ACQ"): 16, (2, "TRAN"): 128, (2, "ACQ"): 1024}
 _LOST_BITS = {(1, "TRAN"): 2048, (1, "ACQ"): 4096, (2, "TRAN"): 8192, (2, "ACQ"): 16384}
 _SLOW_FILTER = 0.25  # of a step
+_RESTART, _RESTART_SECONDS = re.compile(r":?ABOR.*;:INIT", re.IGNORECASE), 0.3
 _SAVINGS = 16  # how often the readings of one run are written to disk
 
 
@@ -46,7 +48,7 @@ class EmulatedB2902A(ScpiInstrument):
         self.circuit.attach(name, resolution=0.0)
         self.now, self.undisturbed = self.circuit.now, self.circuit.lock
         self._told: dict[int, object] = {}  # what the circuit knows of each channel
-        self._lost_events = 0
+        self._lost_events, self._is_restarting = 0, False
         declare_settings(self)
         DataCommands(self)
         self._declare_control()
@@ -62,6 +64,25 @@ class EmulatedB2902A(ScpiInstrument):
                 channel.held = state["held"]
         self._find_readings()
         self.changed()
+
+    def handle(self, message: str) -> bytes | None:
+        """The instrument finishes a line even if its host dies meanwhile, but the emulator dies with the host.
+
+        So if one line stops the outputs at steady levels and starts them again, nothing is stored in between, and a
+        kill then looks as if the line had not been sent.
+        """
+        if not _RESTART.match(message):
+            return super().handle(message)
+        with self.undisturbed:
+            now = self.clock.now()
+            coming = [each.times[1:][np.diff(each.levels) != 0] - now for each in self.channel.values()]
+            self._is_restarting = not any(((times > 0) & (times < _RESTART_SECONDS)).any() for times in coming)
+        try:
+            return super().handle(message)
+        finally:
+            with self.undisturbed:
+                self._is_restarting = False
+                self.changed()
 
     def number_text(self, value: float) -> str:
         digits, exponent = f"{value:+.8E}".split("E")
@@ -115,6 +136,8 @@ class EmulatedB2902A(ScpiInstrument):
 
     def changed(self) -> None:
         """Write down the registers, and tell the circuit all that the outputs will do if nobody speaks again."""
+        if self._is_restarting:
+            return
         self._tell_circuit()
         state = {}
         for number, channel in self.channel.items():
@@ -161,7 +184,7 @@ class EmulatedB2902A(ScpiInstrument):
             self.switch(number, True)
 
     def initiate(self, actions: Collection[str], arguments: list[str]) -> None:
-        numbers, now = self.listed(arguments), self.now
+        numbers, now, self._is_restarting = self.listed(arguments), self.now, False
         for number in numbers:
             self.channel[number].check_start(now, actions)
         if self.values[1]["zero_at_start"]:
@@ -209,7 +232,7 @@ class EmulatedB2902A(ScpiInstrument):
         self.now = self.circuit.catch_up()
 
     def _tell_circuit(self) -> None:
-        for number, channel in self.channel.items():
+        for number, channel in self.channel.items() if not self._is_restarting else ():
             output = channel.output()
             is_blind = channel.values["remote"] and channel.values["sense_open"]
             limits = output.compliance, output.forces_current, output.protected, is_blind
