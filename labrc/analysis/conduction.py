@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labrc.analysis.findings import BOLTZMANN, Findings, Floats, as_columns, require_above, stack_tables
+from labrc.analysis.findings import BOLTZMANN, Findings, Floats, Indices, as_columns, require_above, stack_tables
 from labrc.analysis.statistics import StraightLine, fit_line
 from labrc.errors import Refused
 
@@ -29,7 +29,7 @@ def low_bias_conductance(
     """
     require_above("read_voltage", None if read_voltage is None else abs(read_voltage))
     kelvin, volts, amperes = as_columns(temperature=temperature, voltage=voltage, current=current)
-    good = (kelvin > 0) & np.isfinite(volts) & np.isfinite(amperes)
+    good = (kelvin > 0) & np.isfinite(kelvin) & np.isfinite(volts) & np.isfinite(amperes)
     kelvin, volts, amperes, size = kelvin[good], volts[good], amperes[good], np.abs(volts[good])
     if not size.any():
         return np.empty(0), np.empty(0)
@@ -86,7 +86,7 @@ def analyse_conduction(temperature: ArrayLike, conductance: ArrayLike) -> Findin
             {"verdict": "not activated", "reason": reason, "exponent": math.nan, **results}, {"points": table}
         )
     exponent, allowed_range, allowed = _test_laws(log_kelvin, y, squares)
-    verdict, reason = _verdict(allowed, best, kelvin)
+    verdict, reason = _verdict(allowed, best, kelvin, math.sqrt(squares[best] / len(y)))
     if left_out := np.count_nonzero(~good):
         reason += f" {left_out:,} of {len(good):,} conductances are left out, as missing or lost in the noise."
     results = {
@@ -107,9 +107,13 @@ def analyse_conduction(temperature: ArrayLike, conductance: ArrayLike) -> Findin
         {"law": np.full(len(y), name), **table, "fit": np.exp(y - residual), "residual": residual}
         for name, residual in residuals.items()
     ]
+    shown = {"measured": np.exp(y)} | {name: fit["fit"] for name, fit in zip(LAWS, fits, strict=True)}
+    curves = [{"curve": np.full(len(y), name), **table, "conductance": each} for name, each in shown.items()]
     middles = np.exp((log_kelvin[1:] + log_kelvin[:-1]) / 2)
     slopes = {"temperature": middles, "reduced_activation_energy": np.diff(y) / np.diff(log_kelvin)}
-    return Findings(results, {"points": table, "laws": stack_tables(fits), "local_slopes": slopes})
+    return Findings(
+        results, {"points": table, "curves": stack_tables(curves), "laws": stack_tables(fits), "local_slopes": slopes}
+    )
 
 
 def _t0(line: StraightLine, exponent: float) -> float:
@@ -122,7 +126,7 @@ def _averaged(log_kelvin: Floats, y: Floats) -> tuple[Floats, Floats]:
     log_kelvin, y = log_kelvin[order], y[order]
     if not len(y):
         return log_kelvin, y
-    group = np.cumsum(np.diff(log_kelvin, prepend=log_kelvin[0]) > 0.002)
+    group: Indices = np.cumsum(np.diff(log_kelvin, prepend=log_kelvin[0]) > 0.002)
     widths = np.bincount(group, np.diff(log_kelvin, prepend=log_kelvin[0]) * (np.diff(group, prepend=0) == 0))
     if group[-1] >= 2 * _MOST_POINTS or widths.max() > 0.02:  # a cool-down
         step = np.ptp(log_kelvin) / _MOST_POINTS * (1 + 1e-9)
@@ -154,10 +158,10 @@ def _test_laws(log_kelvin: Floats, y: Floats, squares: dict[str, float]) -> tupl
     return exponent, ends, [name for name, square in squares.items() if square <= limit]
 
 
-def _verdict(allowed: list[str], best: str, kelvin: Floats) -> tuple[str, str]:
+def _verdict(allowed: list[str], best: str, kelvin: Floats, misfit: float) -> tuple[str, str]:
     span = f"{kelvin[0]:.4g} to {kelvin[-1]:.4g} K"
     if len(allowed) == 1:
-        return best, f"From {span} only this law fits."
+        return best, f"From {span} the other laws are ruled out. This one misses by {100 * misfit:.2g} % r.m.s."
     if not allowed:
         return "none fits", f"From {span} every law misses by more than the scatter. The nearest is {best}."
     names = f"{', '.join(allowed[:-1])} and {allowed[-1]}"

@@ -13,8 +13,8 @@ from labrc.analysis.statistics import fit_line, median
 SHORT_OHMS = 50.0  # probes and cables alone may have this much
 OPEN_OHMS = 1e10  # an unformed cell has about a tenth of this
 _MOST_READINGS = 200_000
-_LEAST_COMPLIANCE = 9e-7  # amperes. A smaller current that ignores the voltage is taken for an offset
 _SIGNIFICANT = 5.0  # standard errors
+_LEAST_COMPLIANCE = 9e-7  # amperes. A smaller current that ignores the voltage is taken for an offset
 
 
 def contact_verdict(voltage: ArrayLike, current: ArrayLike, in_compliance: ArrayLike | None = None) -> str:
@@ -27,7 +27,7 @@ def contact_verdict(voltage: ArrayLike, current: ArrayLike, in_compliance: Array
     if not len(volts):
         return ""
     reach, size = np.abs(volts).max(), np.abs(amperes)
-    if reach < SHORT_OHMS * np.quantile(size, 0.9):
+    if (reach or limited.any()) and reach < SHORT_OHMS * np.quantile(size, 0.9):
         return "short"
     driven = np.abs(volts) > 0.01 * reach
     if not driven.any():
@@ -68,4 +68,6 @@ def _is_only_noise(volts: Floats, amperes: Floats) -> bool:
     if len(volts) < 8 or np.quantile(deviations, 0.99) > 8 * np.median(deviations):
         return False
     lines = fit_line(volts, amperes), fit_line(np.abs(volts), np.abs(amperes))  # some files hold only |I|
+    if len(volts) < 100 and np.mean(np.diff(amperes) ** 2) < 0.7 * amperes.var():
+        return False  # so few readings of a wide loop fit no line either, but they are smoother than noise
     return not any(abs(line.slope) > _SIGNIFICANT * line.slope_error for line in lines)

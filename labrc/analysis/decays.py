@@ -66,12 +66,12 @@ def fit_exponentials(time: Floats, signal: Floats, most: int) -> tuple[list[Deca
         decays, fitted = [Decay(float(flat[0]), math.nan)], flat
     if len(distinct) < 3:
         return decays, fitted
-    bounds = np.log([distinct[distinct > 0][0] / 3, distinct[-1] * 100])
+    bounds = math.log(distinct[distinct > 0][0] / 3), math.log(distinct[-1] * 100)
     scale = np.abs(signal).max() or 1.0
 
     def solve(log_taus: Floats) -> tuple[Floats, Floats]:
         terms = np.exp(-time[:, None] / np.exp(log_taus))
-        amplitudes = np.linalg.lstsq(terms, signal)[0]
+        amplitudes = np.linalg.lstsq(terms, signal)[0].astype(float)
         return amplitudes, terms @ amplitudes
 
     def misfit(log_taus: Floats) -> Floats:
@@ -81,7 +81,7 @@ def fit_exponentials(time: Floats, signal: Floats, most: int) -> tuple[list[Deca
     for terms in range(1, min(most, (len(distinct) - 1) // 2) + 1):
         starts = map(np.array, itertools.combinations(np.linspace(*bounds, 18)[1:-1], terms))
         start = min(starts, key=lambda log_taus: float(np.linalg.norm(misfit(log_taus))))
-        log_taus = np.sort(least_squares(misfit, start, bounds=tuple(bounds), gtol=1e-14).x)
+        log_taus = np.sort(least_squares(misfit, start, bounds=bounds, gtol=1e-14).x)
         amplitudes, curve = solve(log_taus)
         if (np.diff(log_taus) > math.log(3)).all() and _is_better(
             signal, curve, fitted, 2 * terms - used, count - 2 * terms

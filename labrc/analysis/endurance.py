@@ -93,7 +93,7 @@ def analyse_endurance(
 
 
 def _very_high_if_negative(ohms: Floats) -> Floats:
-    return np.where(ohms < 0, np.inf, ohms)
+    return np.where(ohms < 0, np.inf, np.abs(ohms))
 
 
 def _verdict(

@@ -45,6 +45,7 @@ class Loops:
         """The noise of a reading over its size, between these voltages. `quantile` picks quieter or noisier ones."""
         current, volts = self.current[:SAMPLE_ROWS], np.abs(self.voltage[:SAMPLE_ROWS][2:-2])
         among = (volts >= low) & (volts <= high) & (current[2:-2] != 0)
+        among &= np.abs(np.diff(self.voltage[:SAMPLE_ROWS], 4)) < volts  # a jump of the voltage is no noise
         if not among.any():
             return 0.0
         ratios = np.abs(np.diff(current, 4)[among] / current[2:-2][among])  # blind to a curve of third order

@@ -95,6 +95,7 @@ def analyse_plasticity(
     """
     require_choice("normalisation", normalisation, NORMALISATIONS)
     values, given = as_columns(conductance=conductance, direction=0.0 if direction is None else direction)
+    values = np.where(np.isfinite(values), values, np.nan)
     signs = _find_directions(values) if direction is None else np.sign(np.nan_to_num(given))
     branches = _branches(values, signs)
     changes = [branch.change() for branch in branches]

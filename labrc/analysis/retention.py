@@ -44,12 +44,16 @@ def analyse_retention(
         temperature=math.nan if temperature is None else temperature,
         read_voltage=0.0 if read_voltage is None else read_voltage,
     )
-    lifetimes, curves, has_temperatures = [], [], len(_distinct(kelvin)) > 1
+    kelvin = np.where(np.isfinite(kelvin), kelvin, np.nan)
+    lifetimes: list[dict[str, Any]] = []
+    curves, has_temperatures = [], len(_distinct(kelvin)) > 1
     for name, rows in _traces(seconds, _names(state, volts), kelvin):
         rows = rows[np.isfinite(siemens[rows])]
         if len(rows) < 2:
             continue
-        row = {"state": name, "temperature": median(kelvin[rows])} | _lifetime(seconds[rows], siemens[rows], tolerance)
+        row: dict[str, Any] = {"state": name, "temperature": median(kelvin[rows])} | _lifetime(
+            seconds[rows], siemens[rows], tolerance
+        )
         label = f"{name}, {row['temperature']:.0f} K" if has_temperatures and row["temperature"] > 0 else name
         repeats = sum(each["trace"].partition(" #")[0] == label for each in lifetimes)
         lifetimes.append({"trace": f"{label} #{repeats + 1}" if repeats else label, **row})
@@ -167,7 +171,7 @@ def _arrhenius(table: dict[str, NDArray[Any]], state: str, use_temperature: floa
     elif temperatures < 3:
         remark += "; two temperatures cannot test the law, so measure at a third"
     predicted = line.intercept + line.slope / (BOLTZMANN * table["temperature"][own & ~failed])
-    if outlived := np.count_nonzero(np.log(table["watched_seconds"][own & ~failed]) > predicted):
+    if outlived := np.count_nonzero(table["watched_seconds"][own & ~failed] > np.exp(predicted.clip(max=700))):
         remark += f"; {outlived} outlived the line without failing, so it is too pessimistic"
     margin = stdtrit(len(x) - 2, 0.975) * np.hypot(
         line.scatter / math.sqrt(len(x)), line.slope_error * (at_use - x.mean())

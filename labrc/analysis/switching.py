@@ -88,7 +88,7 @@ def analyse_switching(
     if cycle is not None:
         tips = loops.excursions.out.tip[cycles.sets]
         numbers = np.ravel(cycle)[tips if loops.rows is None else loops.rows[tips]]
-        if numbers.dtype.kind in "iuf" and (np.diff(numbers) > 0).all():
+        if numbers.dtype.kind in "iuf" and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all():
             findings.tables["per_cycle"]["cycle"] = numbers.astype(int)
     return findings
 

@@ -63,7 +63,7 @@ def analyse(
     path = None if out is None else new_run_path(out, "analyse", analysis)
     found = gather_runs(one for each in runs for one in ([each] if isinstance(each, Given) else each))
     names = [analysis, *KINDS[analysis].related]
-    names = [name for name in names if any(KINDS[name].table in run.own_tables for run, _ in found)][:1] or names
+    names = [name for name in names if any(KINDS[name].table_in(run) for run, _ in found)][:1] or names
     refusals = []
     for name in names:
         try:
@@ -93,7 +93,7 @@ def _outcome(
         try:
             if kind is KINDS["conduction"] and len(found) > 1 and run.status != "finished":
                 raise NoSuchData(f"{run.path} did not finish, so its sweep may not have reached a low bias.")
-            whole = RunData.of(run, kind.table, chosen)
+            whole = RunData.of(run, kind.table_in(run), chosen)
             for data, device in _devices_in(whole, by, label):
                 name = label if not data.part else data.part if len(found) == 1 else f"{label}, {data.part}"
                 entry = Entry(str(run.path), name, device or name, Findings({}))

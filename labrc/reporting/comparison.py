@@ -45,7 +45,7 @@ class Outcome:
         tables = {name: columns for name, columns in findings.tables.items() if len(next(iter(columns.values())))}
         units = {name: table.units for name, table in kind.report.declared_tables().items()}
         plots = [plot for plot in kind.report.plots if set(plot.columns) <= tables.get(plot.table_name, {}).keys()]
-        return cls(dict(findings.results), list(kind.report.results), dict(tables), units, plots)
+        return cls(dict(findings.results), list(kind.report.results), dict(tables), dict(units), plots)
 
 
 def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:

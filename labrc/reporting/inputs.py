@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,9 +20,16 @@ from labrc.analysis import (
 )
 from labrc.analysis.findings import Columns, Findings, Floats, stretches
 from labrc.analysis.statistics import median
-from labrc.common.quantities import NUMBER, to_number
 from labrc.errors import Refused
-from labrc.files.tables.units import si_scale, unit_by_name
+from labrc.reporting.electrical import (
+    as_conductance,
+    conductances,
+    pulse_directions,
+    reads_between_pulses,
+    stated_number,
+    unit_of,
+    voltage_and_current,
+)
 from labrc.reporting.run_data import NoSuchData, RunData
 
 Settings = Mapping[str, Any]
@@ -31,7 +37,7 @@ _MOST_SHOWN = 200_000  # readings of the loops that are kept for their plot
 
 
 def switching(data: RunData, settings: Settings) -> Findings:
-    voltage, current = _voltage_and_current(data)
+    voltage, current = voltage_and_current(data)
     limited, cycle = data.labels("in_compliance"), data.labels("cycle")
     findings = analyse_switching(voltage, current, cycle, limited, **settings)
     if per_cycle := findings.tables.get("per_cycle"):
@@ -66,8 +72,8 @@ def endurance(data: RunData, settings: Settings) -> Findings:
     with np.errstate(divide="ignore"):
         r_low, r_high = (
             data.read(role, column, "ohm")
-            if _unit(data, column, "ohm") == "ohm"
-            else 1 / _as_conductance(data, role, column, "ohm", read_voltage, needs_voltage=True)
+            if unit_of(data, column, "ohm") == "ohm"
+            else 1 / as_conductance(data, role, column, "ohm", read_voltage, needs_voltage=True)
             for role, column in (("r_low", low), ("r_high", high))
         )
     numbered = data.find("cycle") or next(reversed(counters), None)
@@ -85,10 +91,10 @@ def retention_readings(data: RunData, settings: Settings) -> Columns:
     time = data.read("time")
     if time[0] > 1e8 or (not data.is_own and "time" in data.known):  # a date, or the bench's clock
         time = time - time[0] + (time[1] - time[0] if len(time) > 1 else 0)
-    states, named = _conductances(data, settings.get("read_voltage")), data.labels("state")
+    states, named = conductances(data, settings.get("read_voltage")), data.labels("state")
     kelvin = data.kelvin(settings.get("temperature"))
-    if np.ndim(kelvin) and "environment" in data.used["temperature"]:
-        kelvin = median(kelvin)  # type: ignore[arg-type]
+    if kelvin is not None and data.used.get("temperature", "").startswith("environment"):
+        kelvin = median(kelvin)
     names = [np.full(len(time), name if len(states) > 1 else "") for name in states]
     if named is not None:
         names = [np.char.strip(np.char.add(np.char.add(each, " "), named.astype(str))) for each in names]
@@ -103,7 +109,7 @@ def retention_readings(data: RunData, settings: Settings) -> Columns:
 
 def retention(readings: Columns, settings: Settings) -> Findings:
     own = {name: settings[name] for name in ("tolerance", "use_temperature") if name in settings}
-    return analyse_retention(**readings, **own)
+    return analyse_retention(**{**readings, **own})
 
 
 def plasticity(data: RunData, settings: Settings) -> Findings:
@@ -113,14 +119,14 @@ def plasticity(data: RunData, settings: Settings) -> Findings:
     direction: Floats | None
     if all(pair) or (len(others) == 2 and not data.chosen):
         up, down = (
-            _as_conductance(data, role, column or "", "S", read_voltage)
+            as_conductance(data, role, column or "", "S", read_voltage)
             for role, column in zip(("up", "down"), pair if all(pair) else others, strict=True)
         )
         conductance, direction = np.r_[up, np.nan, down], np.r_[np.ones(len(up)), 0, -np.ones(len(down))]
-    elif not data.is_own and (stream := _reads_between_pulses(data)):
+    elif not data.is_own and (stream := reads_between_pulses(data)):
         conductance, direction = stream
     else:
-        conductance, direction = next(iter(_conductances(data, read_voltage).values())), _directions(data)
+        conductance, direction = next(iter(conductances(data, read_voltage).values())), pulse_directions(data)
     findings = analyse_plasticity(conductance, direction, **settings)
     findings.tables["plasticity"] = {
         "pulse": np.arange(len(conductance)),
@@ -166,11 +172,11 @@ def transfer(data: RunData, settings: Settings) -> Findings:
         if abs(settings["drain_voltage"] - wanted) > 0.05 * abs(wanted):
             message = f"{data.run.path} has no curve at {wanted:g} V. The nearest is at {median(drain[rows]):g} V."
             raise Refused(message, parameter="drain_voltage")
-    elif "drain_voltage" not in settings and (volts := _stated_number(data, r"v_?ds?|drain.?voltage", "V")):
+    elif "drain_voltage" not in settings and (volts := stated_number(data, r"v_?ds?|drain.?voltage", "V")):
         settings["drain_voltage"] = volts
     if settings.keys() & {"gate_capacitance", "channel_thickness"}:
         for name in ("width", "length"):
-            if size := _stated_number(data, f"(?:channel.?)?{name}", "m"):
+            if size := stated_number(data, f"(?:channel.?)?{name}", "m"):
                 settings.setdefault(f"channel_{name}", size)
     limited = np.zeros(len(gate), bool) if (flags := data.labels("in_compliance")) is None else flags > 0
     readings = gate[rows], np.where(limited, np.nan, current)[rows], None if leakage is None else leakage[rows]
@@ -193,16 +199,11 @@ def conduction_readings(data: RunData, settings: Settings) -> Columns:
             f"{data.run.path} does not say at which temperature it was measured. Give --temperature with one for "
             "each run, as in 80,120,160, or name its column with --column temperature=NAME."
         )
-    if data.find("conductance", "resistance") and not {"voltage", "current"} & data.chosen.keys():
-        is_sweep = (
-            data.find("voltage") and data.find("current") and not {"conductance", "resistance"} & data.chosen.keys()
-        )
-    else:
-        is_sweep = data.find("voltage") or data.unnamed_columns()[1]
-    if not is_sweep:
-        conductance = next(iter(_conductances(data, settings.get("read_voltage")).values()))
+    has_both = (data.find("voltage") and data.find("current")) or len(data.unnamed_columns()[1]) > 1
+    if data.chosen.keys() & {"conductance", "resistance"} or not (has_both or data.chosen.keys() & {"voltage"}):
+        conductance = next(iter(conductances(data, settings.get("read_voltage")).values()))
         return {"temperature": np.broadcast_to(kelvin, len(conductance)), "conductance": conductance}
-    voltage, current = _voltage_and_current(data)
+    voltage, current = voltage_and_current(data)
     if (limited := data.labels("in_compliance")) is not None:
         current = np.where(limited, np.nan, current)
     found = low_bias_conductance(kelvin, voltage, current, read_voltage=settings.get("read_voltage"))
@@ -211,127 +212,3 @@ def conduction_readings(data: RunData, settings: Settings) -> Columns:
 
 def conduction(readings: Columns, _settings: Settings) -> Findings:
     return analyse_conduction(**readings)
-
-
-def _voltage_and_current(data: RunData) -> tuple[Floats, Floats]:
-    """Of several voltages, the one that is swept farthest. Without headings, the current has the smaller numbers."""
-
-    def reach(name: str) -> float:
-        values = data.sheet.numbers(name, gaps=True)[data.rows][:100_000]
-        return float(np.nan_to_num(np.fmax.reduce(values) - np.fmin.reduce(values)))
-
-    voltages, currents = data.candidates("voltage"), data.candidates("current")
-    if not voltages and not currents:
-        counters, others = data.unnamed_columns()
-        if len(pair := sorted(others if len(others) == 2 else counters + others, key=reach)) == 2 and (
-            reach(pair[0]) < 0.1 * min(reach(pair[1]), 5) and reach(pair[1]) < 2000
-        ):
-            currents, voltages = pair[:1], pair[1:]
-    if not voltages or not currents:
-        raise data.missing(*(role for role, found in (("voltage", voltages), ("current", currents)) if not found))
-    if len(voltages) > 1:
-        spans = [np.fmax.reduce(np.abs(data.read("voltage", name))) * bool(reach(name)) for name in voltages]
-        voltages = [name for name, span in zip(voltages, spans, strict=True) if not span < 0.9 * max(spans)]
-    if len(currents) > 1 and (fellow := re.sub("^[VvUu]|[Vv]$", "I", voltages[0]).casefold()):  # V2 goes with I2
-        currents.sort(key=lambda name: name.casefold() != fellow)
-    return data.read("voltage", voltages[0]), data.read("current", currents[0])
-
-
-def _unit(data: RunData, column: str, otherwise: str) -> str:
-    """The SI unit of a column of conductances, resistances or currents, from its heading."""
-    if given := si_scale(data.sheet.units[column]):
-        return given[0]
-    if unit_by_name(column) == "A":
-        return "A"
-    by_name = {"conductance": "S", "resistance": "ohm"}
-    return next((unit for role, unit in by_name.items() if column in data.candidates(role)), otherwise)
-
-
-def _as_conductance(
-    data: RunData, role: str, column: str, otherwise: str, read_voltage: float | None, needs_voltage: bool = False
-) -> Floats:
-    """A current with no read voltage is taken as read at 1 V, which changes no ratio and no time."""
-    values = data.read(role, column, unit := _unit(data, column, otherwise))
-    volts: Floats | float | None = read_voltage
-    if (
-        unit == "A"
-        and volts is None
-        and (biases := data.candidates("read_voltage") + data.candidates("drain") + data.candidates("voltage"))
-    ):
-        levels = data.sheet.numbers(biases[0], "V", gaps=True)[data.rows]
-        if np.ptp(levels) < 0.1 * np.abs(levels).max() or "time" in data.known:
-            volts = data.read("voltage", biases[0])
-    if unit == "A" and volts is None and not (volts := _stated_number(data, r"v_?(?:ds?|read)|read.?voltage", "V")):
-        if needs_voltage:
-            raise Refused(f"{data.run.path} has currents, so resistances need the read voltage. Give it too.")
-        data.used[role], volts = f"{column}, as if read at 1 V", 1.0
-    with np.errstate(all="ignore"):
-        conductance = (
-            1 / values if unit == "ohm" else values / np.where(volts, volts, np.nan) if unit == "A" else values
-        )  # type: ignore[arg-type]
-    if unit == "A" and median(conductance) < 0:
-        conductance = -conductance
-    limited = data.labels("in_compliance")
-    return conductance if limited is None else np.where(limited, np.nan, conductance)
-
-
-def _conductances(data: RunData, read_voltage: float | None) -> dict[str, Floats]:
-    """By their columns' names: the conductances, or else the resistances, or else the currents."""
-    roles = {"conductance": "S", "resistance": "ohm", "drain_current": "A", "current": "A"}
-    for role in sorted(roles, key=lambda role: role not in data.chosen):
-        if columns := data.candidates(role):
-            found = {name: _as_conductance(data, role, name, roles[role], read_voltage) for name in columns}
-            data.used[role] = ", ".join(columns) if len(columns) > 1 else data.used[role]
-            return found
-    if len(others := data.unnamed_columns()[1]) == 1:
-        return {others[0]: data.read("conductance", others[0])}
-    raise data.missing("conductance")
-
-
-def _directions(data: RunData) -> Floats | None:
-    """From a column of signs, of words such as `potentiation`, or of pulse voltages of both signs."""
-    labels = data.labels("direction")
-    if labels is not None and labels.dtype == object:
-        words = {
-            word: bool(re.match(r"p|up|set|ltp|\+", word, re.I)) - bool(re.match(r"d|reset|ltd|-", word, re.I))
-            for word in set(labels)
-        }
-        labels = np.array([words[word] for word in labels])
-    if labels is not None and labels.any():
-        return labels.astype(float)
-    for column in data.candidates("voltage"):
-        volts = data.sheet.numbers(column, gaps=True)
-        if data.is_own or np.fmin.reduce(volts) < 0 < np.fmax.reduce(volts):
-            return data.read("direction", column)
-    return None
-
-
-def _reads_between_pulses(data: RunData) -> tuple[Floats, Floats] | None:
-    """Conductances and directions from rows that alternate between a pulse and a smaller read voltage."""
-    if not (data.find("voltage") and data.find("current")) or data.find("gate") not in (
-        None,
-        data.known.get("voltage"),
-    ):
-        return None
-    voltage, current = _voltage_and_current(data)
-    size = np.abs(np.nan_to_num(voltage))
-    if not size.any():
-        return None
-    read = size[size > 0.01 * size.max()].min()
-    is_read, pulses = np.abs(size - 1.1 * read) < 0.2 * read, np.flatnonzero(size > 1.5 * read)
-    reads = np.flatnonzero(is_read & ~np.r_[is_read[1:], False])  # the last row of each read
-    if len(reads) < 5 or len(pulses) < 4:
-        return None
-    latest = np.searchsorted(pulses, reads) - 1
-    return np.abs(current[reads] / voltage[reads]), np.where(np.diff(latest, prepend=-1), voltage[pulses[latest]], 0.0)
-
-
-def _stated_number(data: RunData, name: str, unit: str) -> float | None:
-    """A fact such as `Width/um = 4000` or `width=4mm`, in this unit."""
-    if not (fact := data.stated(rf"(?:{name})(?:[\s_/(\[]+\w{{1,2}}[)\]]?)?")):
-        return None
-    own_unit = re.sub(rf"^(?:{name})|\W|_", "", fact[0], flags=re.I) if re.fullmatch(NUMBER, fact[1]) else ""
-    try:
-        return to_number(f"{fact[1]} {own_unit}".strip(), unit)
-    except ValueError:
-        return None

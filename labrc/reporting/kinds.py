@@ -12,6 +12,17 @@ from labrc.errors import Refused, unknown
 from labrc.reporting import cell_reports, inputs, synapse_reports, transport_reports
 from labrc.reporting.report import Report
 from labrc.reporting.run_data import RunData, to_kelvin
+from labrc.runfile.run import Run
+
+_COLUMNS = {
+    "loops": ("voltage", "current"),
+    "states": ("r_low", "r_high"),
+    "decays": ("time", "conductance", "read_voltage"),
+    "plasticity": ("conductance",),
+    "pairs": ("interval", "first", "second"),
+    "timings": ("delay", "change"),
+    "transfer": ("gate", "current"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,11 @@ class Kind:
     analyse: Callable[[Any, Mapping[str, Any]], Findings]
     readings: Callable[[RunData, Mapping[str, Any]], Columns] | None = None
     related: tuple[str, ...] = ()
+
+    def table_in(self, run: Run) -> str:
+        """The name of its procedure's table if this run has that, and else "". Another may have the same name."""
+        is_there = self.table in run.own_tables and set(_COLUMNS.get(self.table, [""])) <= set(run.table(self.table))
+        return self.table if is_there else ""
 
 
 KINDS = {

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from labrc.analysis.findings import Floats, Indices
 from labrc.common.quantities import NUMBER
 from labrc.errors import Refused
-from labrc.files.importing.roles import ColumnFlags, assign_roles
 from labrc.files.tables.form import TableSource
 from labrc.files.tables.sheet import Sheet
 from labrc.files.tables.units import si_scale, unit_by_name
@@ -180,7 +179,7 @@ class RunData:
 
     def unnamed_columns(self) -> tuple[list[str], list[str]]:
         """Of a file with no headings: the columns that count upwards, and the others that vary."""
-        counters, others = [], []
+        counters, others = list[str](), list[str]()
         for name in self.sheet.names:
             if re.fullmatch(r"column \d+", name) and self.sheet.columns[name].dtype.kind in "iuf":
                 values = self.sheet.columns[name][self.rows]
@@ -216,7 +215,7 @@ class RunData:
             log = logs[name := name or ("T" if "T" in logs else next(iter(logs)))]
             self.used["temperature"] = f"environment {name}"
             kelvin = log.at(self.read("time")) if "time" in self.known and not self.is_own else log.mean
-            return kelvin + ZERO_CELSIUS * (log.unit != "K")  # type: ignore[no-any-return]
+            return kelvin + ZERO_CELSIUS * (log.unit != "K")
         if stated:
             self.used["temperature"] = f"the fact {stated[0]}"
             in_celsius = re.search(r"[_ /(\[°g]C[)\]]?$", stated[0]) and re.fullmatch(NUMBER, stated[1])
@@ -252,6 +251,8 @@ def _roles_given_at_import(run: Run, sheet: Sheet) -> dict[str, str]:
     asked = {key: tuple(run.parameters.get(key, ())) for key in ("drive", "read")}
     if run.procedure != "import" or not asked["read"]:
         return {}
+    from labrc.files.importing.roles import ColumnFlags, assign_roles  # it loads every reader of files
+
     roles = assign_roles(sheet, ColumnFlags(run.parameters.get("time"), drive=asked["drive"], read=asked["read"]))
     currents = [column for name, column in roles.read.items() if roles.units[name] == "A"]
     found = {"voltage": list(roles.drive.values()), "current": currents}

@@ -85,7 +85,7 @@ def _roles(columns: Columns, units: dict[str, str], driven: list[str], read: lis
     swept = max(driven, key=activity)
     roles = {"time": "time", "direction": f"{swept} pulse"}
     if units[f"{swept} level"] == "A":
-        roles |= {"current": f"{swept} level", "voltage": f"{swept} reading", "forced_current": f"{swept} level"}
+        roles |= {"current": f"{swept} level", "voltage": f"{swept} reading"}
         return {role: column for role, column in roles.items() if column in columns}
     meters = [name for name in read if units[f"{name} reading"] == "A"]
     meter = min(meters, key=lambda name: (name != "drain", name != swept), default="")

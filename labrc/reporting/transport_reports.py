@@ -62,10 +62,11 @@ class ConductionReport(Report):
 
     points = Table(temperature="K", inverse_temperature="1000/K", conductance="S")
     laws = Table(law="", temperature="K", inverse_temperature="1000/K", conductance="S", fit="S", residual="")
+    curves = Table(curve="", temperature="K", inverse_temperature="1000/K", conductance="S")
     local_slopes = Table(temperature="K", reduced_activation_energy="")
     plots: tuple[Plot, ...] = (
         Line("points", "inverse_temperature", "conductance", title="Arrhenius plot", log_y=True, style="both"),
-        Line("laws", "temperature", "fit", "law", "The fitted laws", log_y=True, y_name="conductance"),
+        Line("curves", "temperature", "conductance", "curve", "The fitted laws", log_y=True),
         Line("laws", "temperature", "residual", "law", "Residuals of ln G", style="both"),
         Line(
             "local_slopes",

@@ -96,6 +96,11 @@ def test_the_loops_of_any_procedure_get_their_verdict(fault, verdict):
     assert labrc.analyse("switching", run).results["verdict"] == verdict
 
 
+def test_a_forming_ramp_sets_at_the_forming_voltage():
+    run = labrc.run("forming", seed=0)
+    assert labrc.analyse("switching", run).results["v_set"] == pytest.approx(run.results["v_form"], abs=0.05)
+
+
 def test_many_runs_give_the_statistics_from_device_to_device():
     Path("chip").mkdir()
     for name, sample, v_set in (("a1", "A", 0.79), ("a2", "A", 0.79), ("b", "B", 0.89), ("c", "", 1.19)):
@@ -223,6 +228,7 @@ def test_conduction_takes_the_temperature_from_the_environment():
         (["switching", "absent.h5"], "no run file"),
         (["switching", "empty"], "no run to analyse"),
         (["transfer", "cell.h5"], "--column gate=NAME"),
+        (["plasticity", "cell.h5"], "the voltage is swept"),
         (["switching", "cell.h5", "--tolerance", "3"], "has no use for tolerance"),
         (["switching", "cell.h5", "--read-voltage", "1 A"], "read_voltage cannot be"),
         (["switching", "cell.h5", "--column", "voltage=X"], "no column 'X'"),

@@ -95,8 +95,8 @@ class Transfer(TransferReport, TransistorProcedure):
             response = self.trace(sweep := self.transfer_sweep(drain), self.transfer)
             if number == 0:
                 leakage = response.unclipped(self.gate) if self.has_leakage else None
-                readings = sweep[self.gate], response[self.drain], leakage
-                self.publish(analyse_transfer(*readings, drain_voltage=drain, **self.geometry))
+                gate, current = sweep[self.gate], response[self.drain]
+                self.publish(analyse_transfer(gate, current, leakage, drain_voltage=drain, **self.geometry))
         for gate in self.gate_voltages:
             self.trace(self.output_sweep(gate), self.output)
         self.reset()
