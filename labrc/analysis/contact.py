@@ -68,6 +68,8 @@ def _is_only_noise(volts: Floats, amperes: Floats) -> bool:
     if len(volts) < 8 or np.quantile(deviations, 0.99) > 8 * np.median(deviations):
         return False
     lines = fit_line(volts, amperes), fit_line(np.abs(volts), np.abs(amperes))  # some files hold only |I|
-    if len(volts) < 100 and np.mean(np.diff(amperes) ** 2) < 0.7 * amperes.var():
-        return False  # so few readings of a wide loop fit no line either, but they are smoother than noise
+    # A wide loop fits no line either. But it is smoother than noise, and unlike hum it is pinched at 0 V.
+    near_zero = np.abs(amperes[np.abs(volts) <= np.quantile(np.abs(volts), 0.03)]).max()
+    if np.mean(np.diff(amperes) ** 2) < 0.7 * amperes.var() and near_zero < 0.2 * np.abs(amperes).max():
+        return False
     return not any(abs(line.slope) > _SIGNIFICANT * line.slope_error for line in lines)

@@ -28,6 +28,7 @@ class Cycles:
     did_set: Flags
     did_reset: Flags
     is_unipolar: bool
+    falls: Indices  # the excursions that at least halved the conductance, whether or not any has raised it
 
 
 def find_cycles(loops: Loops, read_voltage: float) -> Cycles:
@@ -58,7 +59,8 @@ def find_cycles(loops: Loops, read_voltage: float) -> Cycles:
     by_chance = not is_unipolar and (did_set.sum() <= max(falls[polarity], 0.02 * len(sets)))
     if by_chance or (is_unipolar and not _alternates(change[usable])):
         did_set &= gain[sets] > _LARGE + _SIGNIFICANT * error[sets]
-    return Cycles(out, back, is_fitted, sets, resets, did_set, did_reset, bool(is_unipolar))
+    halved = np.flatnonzero((change < 0) & (gain < -_LARGE) & (back.at_least > -3 * back.error))
+    return Cycles(out, back, is_fitted, sets, resets, did_set, did_reset, bool(is_unipolar), halved)
 
 
 def _gains(loops: Loops, out: Reads, back: Reads) -> tuple[Floats, Floats]:
@@ -78,7 +80,7 @@ def _gains(loops: Loops, out: Reads, back: Reads) -> tuple[Floats, Floats]:
     error = np.hypot(out.error, after_error) * np.abs(gain / (after - before))
     at_tip = loops.flow * loops.current[loops.excursions.out.tip] / loops.excursions.height
     belied = ~loops.has_back & np.where(gain > 0, at_tip < LEAST_WINDOW * before, at_tip > before)
-    gain[belied] = 0.0
+    gain[belied | (np.fmax(before, after) < 3 * np.fmax(out.error, after_error))] = 0.0  # or both are only noise
     # At the end of a recording only the tip is left. Curvature can explain neither a jump nor the undoing of a SET.
     if not loops.has_back[-1] and ((at_tip[-1] < before[-1] / 2 and (gain > _LARGE).any()) or _ends_with_jump(loops)):
         gain[-1], error[-1] = np.log(np.abs(at_tip[-1]) / max(before[-1], 1e-6 * abs(at_tip[-1]))), 0.0

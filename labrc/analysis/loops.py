@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,15 +42,23 @@ class Loops:
         """Voltage and current in a block of rows, as if each of these excursions were positive."""
         return np.abs(self.voltage.take(rows)), self.current.take(rows) * self.flow[excursions, None]
 
-    def relative_noise(self, low: float, high: float, quantile: float) -> float:
-        """The noise of a reading over its size, between these voltages. `quantile` picks quieter or noisier ones."""
-        current, volts = self.current[:SAMPLE_ROWS], np.abs(self.voltage[:SAMPLE_ROWS][2:-2])
-        among = (volts >= low) & (volts <= high) & (current[2:-2] != 0)
-        among &= np.abs(np.diff(self.voltage[:SAMPLE_ROWS], 4)) < volts  # a jump of the voltage is no noise
+    def noise(self, low: float, high: float, quantile: float) -> tuple[float, float]:
+        """The noise of a reading between these voltages, over its size and in amperes.
+
+        A low `quantile` judges by the quieter readings, and a high one by the noisier.
+        """
+        # Fourth differences are blind to a curve of third order, but need five readings between two switchings.
+        out = self.excursions.out
+        order = 4 if median(out.tip[:100] - out.foot[:100]) > 10 else 2
+        voltage, current, inner = self.voltage[:SAMPLE_ROWS], self.current[:SAMPLE_ROWS], slice(order // 2, -order // 2)
+        volts, amperes = np.abs(voltage[inner]), np.abs(current[inner])
+        among = (volts >= low) & (volts <= high) & (amperes > 0)
+        among &= np.abs(np.diff(voltage, order)) < volts  # a jump of the voltage is no noise
         if not among.any():
-            return 0.0
-        ratios = np.abs(np.diff(current, 4)[among] / current[2:-2][among])  # blind to a curve of third order
-        return float(np.quantile(ratios, quantile)) / (11.3 * quantile)  # for white noise, within a fifth
+            return 0.0, 0.0
+        white = 1.35 * quantile * math.sqrt(math.comb(2 * order, order))  # that quantile for unit noise, within 15 %
+        rough = np.abs(np.diff(current, order)[among]) / white
+        return float(np.quantile(rough / amperes[among], quantile)), float(np.quantile(rough, quantile))
 
     def _find_compliance(self) -> Floats:
         found = self.excursions
@@ -103,16 +112,17 @@ def read_branches(loops: Loops, read_voltage: float) -> tuple[Reads, Reads, bool
         for branches, recorded in ((found.out, loops.has_out), (found.back, loops.has_back))
     ]
     if median(np.r_[both[0]["count"], both[1]["count"]]) >= 4:
-        noise = loops.relative_noise(0.5 * read_voltage, 1.5 * read_voltage, 0.75)
+        noise, floor = loops.noise(0.5 * read_voltage, 1.5 * read_voltage, 0.75)[0], 0.0
         fitted = noise > _QUIET
     else:  # in so coarse a sweep, the switching itself would pass for noise at most readings
-        noise, fitted = min(loops.relative_noise(0, 0.6 * found.height.max(), 0.25), 0.1), False
+        noise, floor = loops.noise(0, 0.6 * median(found.height), 0.25)
+        noise, fitted = min(noise, 0.1), False
     reads = []
     for each in both:
         conductance = np.where(np.isnan(each["fitted" if fitted else "interpolated"]), each["chord"], np.nan)
         conductance = np.fmax(conductance, each["fitted" if fitted else "interpolated"])
         at_least = np.where(np.isnan(conductance), each["first"], conductance)
-        error = noise * np.abs(at_least)
+        error = np.maximum(noise * np.abs(at_least), floor / read_voltage)
         for side in (found.sign > 0, found.sign < 0) if fitted else ():
             own, usual = each["error"][side], median(each["error"][side])
             error[side] = np.where(np.isnan(own), error[side], np.hypot(own, usual) / np.sqrt(2))

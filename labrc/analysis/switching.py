@@ -46,13 +46,13 @@ def analyse_switching(
     The readings are in the order of their taking; a matrix has one loop on each line. The cycles, the polarity and
     the compliance are found from the data, and `cycle` only gives the cycles their numbers.
 
-    read_voltage:      where the resistances are read; its sign does not matter. By default 0.2 V, or less for a cell
-                       that switches near that.
+    read_voltage:      where the resistances are read; its sign does not matter. By default 0.2 V; less for a cell
+                       that switches near that, and more if both states are lost in the noise there.
     set_method:        one of `SET_METHODS`. "auto" takes the compliance crossing if the cell jumps into compliance,
                        else the steepest rise, and the knee if the current has no clear step. Where the voltage
                        falls at SET, as under a current source, it takes the snapback.
     reset_method:      one of `RESET_METHODS`. "auto" takes the current maximum if it comes before the sweep turns,
-                       else the steepest fall, and the knee if the current never falls.
+                       else the steepest fall, and the widest opening of the loop if the current has no clear fall.
     resistance_method: "chord" is V / I at the read voltage. "slope" is dV / dI within ± the read voltage.
 
     The verdict is "switching", "stuck" (it set and never reset), "no switching", "open", "short" or "no loops".
@@ -75,7 +75,9 @@ def analyse_switching(
             return Findings(_without_switching(verdict or "no loops", reason, 0))
         cycles, read, sets = _cycles_and_read_voltage(loops, read_voltage)
         verdict = contact_verdict(*readings)
-        if not cycles.did_set.any() or (verdict and cycles.did_set.mean() < 0.5 and not _has_large_window(cycles)):
+        if not verdict and not cycles.did_set.any() and (findings := _resets_alone(loops, cycles, read, reset_method)):
+            return findings
+        if not cycles.did_set.any() or (verdict and not _surely_switched(cycles)):
             verdict = verdict or "no switching"
             results = _without_switching(verdict, _REASONS[verdict], len(cycles.sets))
             ohms = math.nan if verdict == "open" else overall_resistance(*readings)
@@ -98,11 +100,34 @@ def _without_switching(verdict: str, reason: str, cycles: int) -> dict[str, Any]
     return {"verdict": verdict, "reason": reason, "cycles": cycles, "switched_cycles": 0, **nothing}
 
 
-def _has_large_window(cycles: Cycles) -> bool:
-    """A cell that worked for a few cycles and then failed is judged by those, though most readings say otherwise."""
-    numbers = cycles.sets[cycles.did_set & cycles.did_reset]
+def _resets_alone(loops: Loops, cycles: Cycles, read: float, method: str) -> Findings | None:
+    """For a recording of RESET sweeps with no SET. The current has to peak before the turn, unlike a capacitor's."""
+    numbers, found = cycles.falls, loops.excursions
+    if np.ptp(found.sign) or 2 * len(numbers) <= len(found):
+        return None
+    voltages = reset_voltages(loops, numbers, read)
+    if voltages.suitable != "maximum":
+        return None
+    method = voltages.suitable if method == "auto" else method
+    low, high = 1 / cycles.out.conductance[numbers], 1 / np.fmax(cycles.back.conductance, cycles.back.error)[numbers]
+    figures = {
+        "v_reset": found.sign[0] * voltages.by_method[method],
+        "r_high": high,
+        "r_low": low,
+        "window": high / low,
+    }
+    results = _without_switching("switching", "There are only RESET sweeps.", len(found))
+    results |= {name: median(values) for name, values in figures.items()}
+    methods = {"v_reset_method": RESET_RULES[method], "resistance_method": "chord: V/I before and after RESET"}
+    return Findings(results | {"switched_cycles": len(numbers), "read_voltage": read, **methods})
+
+
+def _surely_switched(cycles: Cycles) -> bool:
+    """Enough to overrule an open or a short, as for a cell that worked for a few cycles and then failed."""
+    usually = cycles.did_set.mean() > 0.5
+    numbers = cycles.sets[cycles.did_set & (cycles.did_reset | usually)]
     after = cycles.back.at_least[numbers] - 10 * cycles.back.error[numbers]
-    return bool((after > 2 * np.abs(cycles.out.at_least[numbers])).any())
+    return bool((after > (1 if usually else 2) * np.abs(cycles.out.at_least[numbers])).any())
 
 
 def _cycles_and_read_voltage(loops: Loops, asked: float | None) -> tuple[Cycles, float, Voltages | None]:
@@ -115,12 +140,22 @@ def _cycles_and_read_voltage(loops: Loops, asked: float | None) -> tuple[Cycles,
             parameter="read_voltage",
         )
     read = abs(asked) if asked else min(_USUAL_READ, _rounded(lowest / 4))
+    cycles = find_cycles(loops, read)
+    # The cell may have set below that voltage already, or even its low state may be lost in the noise there.
+    noise = np.fmin(*(reads.error / np.abs(reads.at_least) for reads in (cycles.out, cycles.back)))
+    others = [read / 4] * bool(np.mean(cycles.did_set) <= 0.5) + [lowest / 3] * (median(noise) > 0.05)
+    for other in map(_rounded, [] if asked else others):
+        tried = find_cycles(loops, other)
+        is_better = np.mean(tried.did_set) > 0.5 and tried.did_set.sum() >= cycles.did_set.sum()
+        if is_better and (other > read or np.mean(tried.did_reset) > 0.5):
+            cycles, read = tried, other
     for is_last in (bool(asked), False, True):
-        cycles = find_cycles(loops, read)
         sets = set_voltages(loops, cycles.sets[cycles.did_set]) if cycles.did_set.any() else None
         if sets is None or is_last or not (onset := median(sets.by_method[sets.suitable])) < 1.75 * read:
             break
-        read = _rounded(onset / 3)
+        if (lower := find_cycles(loops, _rounded(onset / 3))).did_set.sum() < 0.9 * cycles.did_set.sum():
+            break
+        cycles, read = lower, _rounded(onset / 3)
     return cycles, read, sets
 
 

@@ -21,7 +21,7 @@ RESET_RULES = {
     "maximum": "current maximum: the reading with the largest current",
     "steepest": "steepest fall: the reading before the largest fall of the current",
     "drop": "10 % drop: the first reading beyond 1.5 read voltages that is under 90 % of the largest current so far",
-    "knee": "knee: the reading farthest above the chord from the start to the turn",
+    "opening": "widest opening: the reading whose current lies farthest above that of the way back",
 }
 _AT_THE_TURN = 0.95  # of the turning voltage. A figure beyond this tells where the sweep ended, and not the cell
 _CLEAR = 7.0  # standard deviations of the noise, for a step that noise alone would not make
@@ -88,10 +88,20 @@ def reset_voltages(loops: Loops, numbers: Indices, read_voltage: float) -> Volta
         dropped = (y < 0.9 * np.maximum.accumulate(y, axis=1)) & (x > 1.5 * read_voltage)
         first = dropped.argmax(axis=1)
         found["drop"][chosen] = np.where(dropped[line, first], x[line, first], np.nan)
-        found["knee"][chosen] = x[line, _above_chord(x, y, np.full(len(line), -1)).argmax(axis=1)]
-    if median(found["maximum"] / loops.excursions.height[numbers]) < _AT_THE_TURN:
-        return Voltages(found, "maximum")
-    return Voltages(found, "steepest" if median(fall) > _CLEAR * _noise(loops, numbers) else "knee")
+        found["opening"][chosen] = x[line, _above_way_back(loops, numbers[chosen], rows, x, y).argmax(axis=1)]
+    inside = {name: median(volts / loops.excursions.height[numbers]) < _AT_THE_TURN for name, volts in found.items()}
+    is_clear = inside["steepest"] and median(fall) > _CLEAR * _noise(loops, numbers)
+    return Voltages(found, "maximum" if inside["maximum"] else "steepest" if is_clear else "opening")
+
+
+def _above_way_back(loops: Loops, numbers: Indices, rows: Indices, x: Floats, y: Floats) -> Floats:
+    """The way back is taken to be the mirror image in time of the way out. Where there is none, the chord stands in."""
+    back = loops.excursions.back[numbers]
+    if not loops.has_back[numbers].all():
+        return _above_chord(x, y, np.full(len(x), -1))
+    pace = (back.foot - back.tip) / np.maximum(back.tip - rows[:, 0], 1)
+    mirrored = (back.foot[:, None] + 0.5 - pace[:, None] * (rows - rows[:, :1])).astype(np.intp)
+    return y - loops.current.take(mirrored) * loops.flow[numbers, None]
 
 
 def _above_chord(x: Floats, y: Floats, end: Indices) -> Floats:

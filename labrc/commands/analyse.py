@@ -20,7 +20,7 @@ _SETTINGS = {
         "Where resistances are read, or the end of a sweep's low bias.  [default: from the data]",
     ),
     "set-method": ("NAME", "switching: crossing, steepest or knee.  [default: the one that suits the cell]"),
-    "reset-method": ("NAME", "switching: maximum, steepest, drop or knee.  [default: likewise]"),
+    "reset-method": ("NAME", "switching: maximum, steepest, drop or opening.  [default: likewise]"),
     "resistance-method": ("NAME", "switching: chord, which is V/I, or slope.  [default: chord]"),
     "min-window": ("RATIO", "endurance: a cycle with a smaller r_high over r_low has failed.  [default: 2]"),
     "in-a-row": ("N", "endurance: so many failed reads make a lasting failure.  [default: 5]"),

@@ -30,6 +30,7 @@ CELLS = {
     "small window in compliance": ({"r_high": 7e3, "compliance": 2e-4}, "steepest rise", "steepest fall"),
     "noisy": ({"compliance": 1e-4, "noise": 1e-7, "relative_noise": 0.005}, "compliance crossing", "current maximum"),
     "low voltages": ({"v_set": 0.25, "v_reset": -0.19}, "steepest rise", "current maximum"),
+    "very low voltages": ({"v_set": 0.091, "v_reset": -0.091, "step": 0.005}, "steepest rise", "current maximum"),
     "high voltages": ({"v_set": 9.01, "v_reset": -7.01, "peaks": (12, -10)}, "steepest rise", "current maximum"),
     "unequal sweeps": ({"peaks": (5, -1), "compliance": 1e-4}, "compliance crossing", "current maximum"),
     "unipolar": ({"v_set": 2.01, "v_reset": 0.71, "peaks": (3, 1), "compliance": 1e-4}, "compliance", "current max"),
@@ -89,9 +90,11 @@ def test_a_gradual_cell_switches_within_its_transition(window, noise):
     assert results["window"] == pytest.approx(window, rel=0.03)
 
 
+@pytest.mark.parametrize("cycles", [2, 10])
 @pytest.mark.parametrize("step", [0.001, 0.1, 0.25])
-def test_any_step_will_do(step):
-    assert_known(figures(*loops(step=step, compliance=1e-4, relative_noise=0.01)), volts=max(step, 0.02))
+def test_any_step_will_do(step, cycles):
+    results = figures(*loops(cycles, step=step, compliance=1e-4, relative_noise=0.01))
+    assert_known(results, volts=max(step, 0.02), cycles=cycles)
 
 
 def test_the_resistance_of_a_curved_state_is_that_at_the_read_voltage():
@@ -179,6 +182,19 @@ def test_a_cell_that_never_resets_is_stuck():
 def test_a_single_set_sweep_has_its_voltage(rows):
     results = figures(*(each[:rows] for each in loops(compliance=1e-4)))
     assert (results["verdict"], results["v_set"]) == ("switching", pytest.approx(0.91, abs=0.021))
+
+
+def test_a_reset_sweep_alone_has_its_voltage():
+    results = figures(*(each[150:300] for each in loops()))
+    assert [results[name] for name in KNOWN] == pytest.approx([np.nan, -0.7, 1e5, 5e3], nan_ok=True)
+
+
+def test_a_curved_cell_that_is_lost_in_the_noise_at_low_bias_is_read_higher_up():
+    cell = {"v_set": 3, "v_reset": -3, "peaks": (5, -5), "width": 0.5, "cubic": 2, "r_low": 5e7, "noise": 3e-9}
+    results = figures(*loops(r_high=1e8, **cell))
+    assert (results["switched_cycles"], results["read_voltage"] > 0.5) == (10, True)
+    assert [results[name] for name in ("v_set", "v_reset", "window")] == pytest.approx([3, -3, 2], rel=0.2)
+    assert figures(*loops(r_high=5e7, **cell))["verdict"] == "no switching"
 
 
 def test_the_spread_and_the_weibull_fit_are_those_of_the_cycles():
