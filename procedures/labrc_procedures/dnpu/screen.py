@@ -191,7 +191,7 @@ class Screen(Procedure):
 
     def effect(self, source: str, output: str, span: tuple[float, float]) -> float:
         """How far a source by itself moves an output, within this span. One that clips it there counts most."""
-        if (curve := self.curves.get((source, output))) is None:
+        if (curve := self.curves.get((source, output))) is None or not len(curve.volts):
             return 0.0
-        within = curve.amperes[(curve.volts >= span[0]) & (curve.volts <= span[1])]
-        return math.inf if np.isnan(within).any() else float(np.ptp(within)) if len(within) else 0.0
+        within = np.interp(np.linspace(*span, self.points), curve.volts, curve.amperes)
+        return math.inf if np.isnan(within).any() else float(np.ptp(within))
