@@ -8,6 +8,7 @@ from .routes import blank_unconnected as blank_unconnected
 from .routes import connected_routes as connected_routes
 from .sampled import Sampled as Sampled
 from .sampled import same_rate as same_rate
+from .sampled_limits import TooSteep as TooSteep
 from .sampled_limits import as_steps as as_steps
 from .samples import Samples as Samples
 from .schedule import Levels as Levels

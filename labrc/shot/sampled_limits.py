@@ -19,6 +19,12 @@ _ROUNDING = 1e-9
 _STEP_ROUNDING = 2.0**-23  # of the largest level: what float32 adds to a step between two samples
 
 
+class TooSteep(Refused):
+    """The step up to the sample with the number `sample` breaks a slew limit."""
+
+    sample = 0
+
+
 def envelope(
     stimulus: Sampled, terminals: Mapping[str, Terminal], check_level: Callable[[str, float], float]
 ) -> Stimulus:
@@ -93,12 +99,14 @@ def _check_slew(stimulus: Sampled, name: str, terminal: Terminal) -> None:
     (step, sample), largest = survey.step, max(abs(survey.low[0]), abs(survey.high[0]))
     allowed = terminal.rate / stimulus.rate
     if step > allowed + min(_STEP_ROUNDING * largest, 0.01 * allowed):
-        raise Refused(
+        refusal = TooSteep(
             f"Terminal {name!r} would move by {step:.4g} {unit} from sample {sample - 1:,} to the next, which at "
             f"{stimulus.rate:g} samples a second is {step * stimulus.rate:.4g} {unit}/s, and its slew allows "
             f"{terminal.rate:g} {unit}/s. Nothing is inserted between samples, so smooth the levels or scale them by "
             f"{_rounded_down(allowed / step):g}."
         )
+        refusal.sample = sample
+        raise refusal
 
 
 def _rounded_down(share: float) -> float:

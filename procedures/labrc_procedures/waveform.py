@@ -28,6 +28,7 @@ from labrc import (
     WrongWiring,
 )
 from labrc.common import VOLTS_OR_AMPERES
+from labrc.shot import TooSteep
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.sampled_input import even_rate, sound_channel
 from labrc_procedures.terminals import gentle_current, in_any_wiring, to_drive, to_read
@@ -180,6 +181,8 @@ class Waveform(labrc.Procedure):
         try:
             return self.as_samples(levels, rate, outputs)
         except Refused as refusal:
+            if not steps and sheet and isinstance(refusal, TooSteep) and not (self.rate or self.resample):
+                raise sheet.refusal(str(refusal), refusal.sample) from None
             if not steps:
                 raise
             self.remarks.append(f"It is played as steps, since it cannot be as samples: {refusal}")

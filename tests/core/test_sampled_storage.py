@@ -212,3 +212,18 @@ def test_samples_that_an_instrument_still_held_are_added_to_the_cut_shot(long):
     after = bench.run.shot(1).response
     assert_same(after.rows(slice(-3)), before)
     assert (after.raw["load"][-3:].tolist(), after.in_compliance["load"][-2:].tolist()) == ([2, 3, 4], [False, True])
+
+
+def test_a_stop_is_heard_while_long_levels_are_being_stored():
+    control, checked = labrc.bench.Control(), []
+
+    def levels(first, stop):
+        if checked:
+            control.stop()
+        return np.zeros(stop - first)
+
+    checked.append(labrc.sampled({"source": labrc.Signal(levels, 5_000_000)}, 10e3, "load"))
+    with labrc.connect("rc.toml", out="run.h5", control=control) as bench, pytest.raises(labrc.Aborted):
+        bench.play(checked[0])
+    assert not bench.applied
+    assert Path("run.h5").stat().st_size < 5e6

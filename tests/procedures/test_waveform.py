@@ -56,6 +56,7 @@ def test_a_bare_table_plays_on_any_bench(bench):
         ("t,gate\n0,1\n0.001,1\n", "sim-sefet", "line 2.*a reading takes"),
         ("gate,drain\n0,1\n", "sim-sefet", "`time` or `duration`"),
         ("t,e0\n0,1\n1e-5,0\n1,0\n", "sim-dnpu", "line 2.*slew"),
+        ("t,e0\n" + "".join(f"{i}e-4,{0.5 * (i > 5)}\n" for i in range(9)), "sim-dnpu", "line 8.*slew"),
     ],
 )
 def test_refusals_name_the_line_and_apply_nothing(text, bench, words):

@@ -23,10 +23,40 @@ _FEWEST_SAMPLES = 20
 
 
 class Sampling(Base):
-    def test_samples_are_played_one_for_one_from_the_baseline(self, opened: Bench, signal: Signal) -> None:
-        name, rest = signal.terminal, opened.terminals[signal.terminal].rest
-        if not (stimulus := self._triangle(opened, signal, 0.6)):
+    def test_samples_are_played_exactly_or_refused(
+        self, closed: Bench, signal: Signal, request: pytest.FixtureRequest
+    ) -> None:
+        if rate := self._rate(closed, signal):
+            opened = request.getfixturevalue("opened")
+            self._only_read_and_only_driven(opened, signal, rate)
+            self._a_lacking_rate_is_refused_or_resampled(opened, signal, rate)
+            self._one_for_one_from_the_baseline(opened, signal, rate)
+
+    def test_a_condition_or_a_stop_ends_samples(
+        self, closed: Bench, signal: Signal, request: pytest.FixtureRequest
+    ) -> None:
+        if rate := self._rate(closed, signal):
+            opened = request.getfixturevalue("opened")
+            self._a_condition_ends_them_as_declared(opened, signal, rate)
+            self._a_stop_ends_them_and_steps_work_afterwards(opened, signal, rate)
+
+    def test_a_trip_ends_samples(self, closed: Bench, signal: Signal, request: pytest.FixtureRequest) -> None:
+        if not (rate := self._rate(closed, signal)):
             return
+        tripping = request.getfixturevalue("tripping")
+        count = max(round(self._longest(tripping, signal, 5.0) * rate), _FEWEST_SAMPLES)
+        stimulus, began = Sampled({signal.terminal: signal.level}, rate, signal.meter, samples=count), tripping.seconds
+        shot = tripping.compile(stimulus)
+        with pytest.raises(Tripped, match=repr(signal.meter)):
+            tripping.play(stimulus)
+        if not shot.unwatched:
+            assert tripping.seconds - began < shot.seconds - stimulus.seconds / 2 + 1.0
+        self.assert_stands(tripping, {})
+        carry_on(tripping)
+
+    def _one_for_one_from_the_baseline(self, opened: Bench, signal: Signal, rate: float) -> None:
+        name, rest = signal.terminal, opened.terminals[signal.terminal].rest
+        stimulus = self._triangle(opened, signal, rate, 0.6)
         opened.hold({name: (held := (rest + signal.level) / 2)})
         shot, response = opened.compile(stimulus), opened.play(stimulus)
         assert (len(response), response.rate, response.ended) == (len(stimulus), stimulus.rate, "complete")
@@ -43,16 +73,13 @@ class Sampling(Base):
             played = levels[np.searchsorted(times, middles) - 1]
             assert played == pytest.approx(stimulus[name], abs=0.02 * abs(signal.level - rest))
 
-    def test_samples_may_be_only_read_or_only_driven(self, opened: Bench, signal: Signal) -> None:
-        if rate := self._rate(opened, signal):
-            response = opened.play(Sampled({}, opened.nearest_rate(rate, signal.meter), signal.meter, samples=30))
-            assert len(response[signal.meter]) == 30
-            unread = Sampled({signal.terminal: signal.level}, opened.nearest_rate(rate, (), signal.terminal), samples=5)
-            assert len(opened.play(unread)) == opened.compile(unread).schedule.reading_count
+    def _only_read_and_only_driven(self, opened: Bench, signal: Signal, rate: float) -> None:
+        response = opened.play(Sampled({}, opened.nearest_rate(rate, signal.meter), signal.meter, samples=30))
+        assert len(response[signal.meter]) == 30
+        unread = Sampled({signal.terminal: signal.level}, opened.nearest_rate(rate, (), signal.terminal), samples=5)
+        assert len(opened.play(unread)) == opened.compile(unread).schedule.reading_count
 
-    def test_a_rate_that_it_lacks_is_refused_or_resampled(self, opened: Bench, signal: Signal) -> None:
-        if not (rate := self._rate(opened, signal)):
-            return
+    def _a_lacking_rate_is_refused_or_resampled(self, opened: Bench, signal: Signal, rate: float) -> None:
         levels = {signal.terminal: signal.level}
         for asked in (rate * 1.0123457, 1e12):
             nearest = opened.nearest_rate(asked, signal.meter, signal.terminal)
@@ -63,9 +90,8 @@ class Sampling(Base):
         response = opened.play(Sampled(levels, rate * 1.0123457, signal.meter, samples=10, resample=True))
         assert response.rate == pytest.approx(opened.nearest_rate(rate * 1.0123457, signal.meter, signal.terminal))
 
-    def test_a_condition_ends_samples_within_the_declared_overshoot(self, opened: Bench, signal: Signal) -> None:
-        if not (stimulus := self._triangle(opened, signal, 2.0, until=Below(signal.meter, HUGE))):
-            return
+    def _a_condition_ends_them_as_declared(self, opened: Bench, signal: Signal, rate: float) -> None:
+        stimulus = self._triangle(opened, signal, rate, 2.0, until=Below(signal.meter, HUGE))
         try:
             overshoot = opened.compile(stimulus).overshoot_seconds
         except Refused:
@@ -75,22 +101,8 @@ class Sampling(Base):
         assert 1 <= len(response) <= 2 + math.ceil(overshoot * stimulus.rate)
         self.assert_stands(opened, {})
 
-    def test_a_trip_ends_samples(self, tripping: Bench, signal: Signal) -> None:
-        if not (rate := self._rate(tripping, signal)):
-            return
-        count = max(round(self._longest(tripping, signal, 5.0) * rate), _FEWEST_SAMPLES)
-        stimulus, began = Sampled({signal.terminal: signal.level}, rate, signal.meter, samples=count), tripping.seconds
-        shot = tripping.compile(stimulus)
-        with pytest.raises(Tripped, match=repr(signal.meter)):
-            tripping.play(stimulus)
-        if not shot.unwatched:
-            assert tripping.seconds - began < shot.seconds - stimulus.seconds / 2 + 1.0
-        self.assert_stands(tripping, {})
-        carry_on(tripping)
-
-    def test_a_stop_ends_samples_and_steps_work_afterwards(self, opened: Bench, signal: Signal) -> None:
-        if not (stimulus := self._triangle(opened, signal, 4.0)):
-            return
+    def _a_stop_ends_them_and_steps_work_afterwards(self, opened: Bench, signal: Signal, rate: float) -> None:
+        stimulus = self._triangle(opened, signal, rate, 4.0)
         clock = opened.rack.clock
         moment = clock.now() + opened.check(stimulus) - 0.7 * stimulus.seconds
         with at_bench_time(opened, moment, carry_on(opened).stop) as stopped, pytest.raises(Aborted):
@@ -109,16 +121,14 @@ class Sampling(Base):
         if on_one_clock and all(abilities_of(rack.drivers[driver]).samples for driver in drivers):
             return bench.nearest_rate(RATE, signal.meter, signal.terminal)
         with pytest.raises(Refused, match="sample"):
-            bench.play(Sampled({signal.terminal: signal.level}, RATE, signal.meter, samples=10))
+            bench.check(Sampled({signal.terminal: signal.level}, RATE, signal.meter, samples=10))
         return None
 
     def _longest(self, bench: Bench, signal: Signal, seconds: float) -> float:
         return min(seconds, 0.5 * (bench.terminals[signal.terminal].max_away or math.inf))
 
-    def _triangle(self, bench: Bench, signal: Signal, seconds: float, **options: Any) -> Sampled | None:
+    def _triangle(self, bench: Bench, signal: Signal, rate: float, seconds: float, **options: Any) -> Sampled:
         """From rest to the signal's level and back, within the slew limit. Its top stands out by a sample."""
-        if not (rate := self._rate(bench, signal)):
-            return None
         terminal = bench.terminals[signal.terminal]
         reach, count = signal.level - terminal.rest, round(self._longest(bench, signal, seconds) * rate / 2)
         count = max(count, _FEWEST_SAMPLES // 2, math.ceil(2 * abs(reach) / terminal.rate * rate))
