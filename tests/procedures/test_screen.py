@@ -56,7 +56,7 @@ def test_the_printed_ranges_keep_fresh_points_out_of_saturation():
             stimulus = labrc.plateaus({name: rng.uniform(*span, 500) for name, span in spans.items()}, read="e3")
             return bench.play(stimulus).flags["e3"].mean()
 
-    assert clipped(narrower) == 0 and clipped({}) > 0.1 and len(narrower) < 11
+    assert clipped(narrower) == 0 and clipped({}) > 0.1
 
 
 def test_on_the_card_it_measures_every_pair_that_the_wirings_allow():

@@ -176,22 +176,17 @@ class Screen(Procedure):
         share = 0.0
         for turn in range(_ROUNDS if ranges and outputs else 0):
             stimulus = self.joint(part, tuple(ranges), ranges, self.rng)
-            over: Array = ~(np.abs(self.bench.play(stimulus).matrix(outputs)) < _HEADROOM * rails)
+            response = self.bench.play(stimulus)
+            over: Array = ~(np.abs(response.matrix(outputs)) < _HEADROOM * rails)
             if not (share := float(over.any(axis=1).mean())) or turn == _ROUNDS - 1:
                 break
-            strongest = set[str]()
-            for output in np.array(outputs)[over.any(axis=0)].tolist():
-                effects = {name: self.effect(name, output, span) for name, span in ranges.items()}
-                strongest |= {name for name in ranges if name == output or effects[name] >= max(effects.values()) / 2}
+            # A straight-line fit to these very points says how much each source moves the outputs that went too far.
+            levels = np.column_stack([stimulus[name] - stimulus[name].mean() for name in ranges])
+            readings = np.nan_to_num([response.raw[name] for name in outputs]).T[:, over.any(axis=0)]
+            effects = np.abs(np.linalg.lstsq(levels, readings)[0]) * levels.std(axis=0)[:, None]
+            strongest = np.array(list(ranges))[(effects >= effects.max(axis=0) / 2).any(axis=1)].tolist()
             factor = _SHRINK**2 if share > 0.1 else _SHRINK
             for name in strongest:
                 low, high = (self.rests[name] + factor * (end - self.rests[name]) for end in ranges[name])
                 ranges[name] = math.ceil(low * 1000) / 1000, math.floor(high * 1000) / 1000
         return ranges, share
-
-    def effect(self, source: str, output: str, span: tuple[float, float]) -> float:
-        """How far a source by itself moves an output, within this span. One that clips it there counts most."""
-        if (curve := self.curves.get((source, output))) is None or not len(curve.volts):
-            return 0.0
-        within = np.interp(np.linspace(*span, self.points), curve.volts, curve.amperes)
-        return math.inf if np.isnan(within).any() else float(np.ptp(within))
