@@ -143,6 +143,24 @@ def test_endurance_goes_on_from_its_last_reading(monkeypatch):
     assert_replays(resumed.path)
 
 
+@pytest.mark.parametrize(
+    ("procedure", "readings", "cycles"), [("switching", 60 + 2 * 120 + 9, 2), ("endurance", 31, 15)]
+)
+def test_a_run_that_is_cut_short_has_the_results_of_its_whole_cycles(procedure, readings, cycles):
+    with cut_after(readings):
+        run(procedure, "keithley2600", out="cut.h5")
+    assert labrc.open_run("cut.h5").results["cycles"] == cycles
+    whole = labrc.resume("cut.h5")
+    assert whole.results["cycles"] == LEVELS[procedure]["cycles"] and whole.results["window"] > 30
+    assert_replays(whole.path)
+
+
+def test_forming_is_refused_where_its_success_would_be_a_trip():
+    file = template("keithley2600", ('read = "a"', 'read = "a"\ntrip_current = 50e-6'))
+    with pytest.raises(Refused, match="would trip"):
+        Job("forming", LEVELS["forming"], bench=file)
+
+
 def test_write_and_verify_meets_its_targets_with_gentler_pulses():
     done = run("endurance", target_low=3500, target_high=30e3, cycles=50)
     states = done.table("states")

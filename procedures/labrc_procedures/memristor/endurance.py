@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter
 
-from labrc import Plan, Refused, Response, Result, Sense, Stimulus, Table, analysis
+from labrc import LabrcError, Plan, Refused, Response, Result, Sense, Stimulus, Table, analysis
 from labrc.reporting import EnduranceReport
 from labrc_procedures.defaults import IN_SIMULATION
 from labrc_procedures.memristor.cell import CyclingProcedure, advice
@@ -130,27 +130,35 @@ class Endurance(EnduranceReport, CyclingProcedure):
 
     def execute(self) -> None:
         self.ohms = np.full((self.cycles, 2), np.nan)  # low and high: 16 MB for a million cycles
-        self.done = self.last_good = self.flagged = self.pulse_count = 0
+        self.limited = np.zeros(self.cycles, bool)
+        self.done = self.last_good = self.pulse_count = 0
         self.next_probe = _FIRST_BLOCK
         self.gaps: list[float] = []
         self.fault = ""
         self.ladders: list[Ladder] = []
-        while not (stopped := self.why_to_stop()):
-            if self.verifies and self.done >= self.plain_cycles:
-                self.play_verified_cycle()
-            else:
-                self.play_block()
-            self.judge_contact()
-        r_low, r_high = self.ohms[: self.done].T
-        findings = analysis.analyse_endurance(r_low, r_high, np.arange(1, self.done + 1), min_window=self.min_window)
-        self.publish(findings)
-        self.report(stopped=stopped, flagged=self.flagged, **gap_results(self.gaps))
+        try:
+            while not (stopped := self.why_to_stop()):
+                if self.verifies and self.done >= self.plain_cycles:
+                    self.play_verified_cycle()
+                else:
+                    self.play_block()
+                self.judge_contact()
+        except LabrcError:
+            if self.done:  # a run that is cut short has the results of its whole cycles
+                self.report(**self.analyse().results)
+            raise
+        self.publish(self.analyse())
+        self.report(stopped=stopped, flagged=int(self.limited.sum()), **gap_results(self.gaps))
         if self.verifies:
             self.report(pulses_per_cycle=self.pulse_count / self.done)
         if self.fault:
             self.report(verdict=self.fault, reason=REASONS[self.fault])
         if self.fault or not self.last_good:
-            self.report(advice=advice(self.fault or "no switching", r_low))
+            self.report(advice=advice(self.fault or "no switching", self.ohms[: self.done, 0]))
+
+    def analyse(self) -> analysis.Findings:
+        r_low, r_high = self.ohms[: self.done].T
+        return analysis.analyse_endurance(r_low, r_high, None, self.limited[: self.done], min_window=self.min_window)
 
     @property
     def closed_at(self) -> int:
@@ -186,15 +194,18 @@ class Endurance(EnduranceReport, CyclingProcedure):
 
     def take_cycles(self, readings: Response, **more: float) -> None:
         """Record whole cycles, of two readings each."""
-        ohms, limited = self.resistances(readings).reshape(-1, 2), readings.in_compliance[self.top].reshape(-1, 2)
+        ohms, limited = (
+            self.resistances(readings).reshape(-1, 2),
+            readings.in_compliance[self.top].reshape(-1, 2).any(1),
+        )
         numbers = self.done + 1 + np.arange(len(ohms))
-        self.ohms[numbers - 1] = ohms
+        self.ohms[numbers - 1], self.limited[numbers - 1] = ohms, limited
         r_low, r_high = ohms.T
         has_window = ~analysis.failed_cycles(r_low, r_high, self.min_window) & ~np.isnan(ohms).any(axis=1)
         self.last_good = int(numbers[has_window].max(initial=self.last_good))
-        self.done, self.flagged = int(numbers[-1]), self.flagged + int(limited.any(axis=1).sum())
+        self.done = int(numbers[-1])
         time = readings.start + readings.time[1::2] + sum(self.gaps)
-        columns = {"r_low": r_low, "r_high": r_high, "time": time, "in_compliance": limited.any(axis=1)}
+        columns = {"r_low": r_low, "r_high": r_high, "time": time, "in_compliance": limited}
         self.record(self.states, cycle=numbers, **columns, **more)
 
     def resistances(self, readings: Response) -> NDArray[np.float64]:

@@ -123,6 +123,12 @@ class Forming(CellProcedure):
                 f"most the compliance of {self.compliance:g} A.",
                 parameter="threshold",
             )
+        if self.source.trip_clipping or (self.source.trip_current or math.inf) <= self.compliance:
+            raise Refused(
+                f"A cell jumps to its compliance as it forms, and that would trip terminal {self.top!r}. Take "
+                "trip_clipping out of the bench file, and give a compliance below any trip_current.",
+                parameter="compliance",
+            )
         if self.read_voltage is None:
             self.read_voltage = rest + float(np.clip((self.stop - rest) / 10, -0.2, 0.2))
         if not (self.read_voltage and 0 < abs(self.read_voltage - rest) <= abs(self.stop - rest) / 2):

@@ -78,29 +78,39 @@ class Switching(SwitchingReport, CyclingProcedure):
         return np.r_[out, out[-2:0:-1]]
 
     def execute(self) -> None:
-        volts, dead, fault = self.cycle[self.top], 0, ""
-        self.amperes: list[np.ndarray] = []
-        self.limited: list[np.ndarray] = []
+        self.measured: list[tuple[np.ndarray, np.ndarray]] = []  # of each cycle: the currents, and which were limited
+        try:
+            fault, dead = self.play_cycles()
+        except labrc.LabrcError:
+            if self.measured:  # a run that is cut short has the results of its whole cycles
+                self.report(**self.analyse().results)
+            raise
+        self.publish(findings := self.analyse())
+        if remedy := advice(fault or findings.results["verdict"], findings.results.get("resistance", 0.0)):
+            good = len(self.measured) - dead
+            self.report(advice=(f"From cycle {good + 1} on: " if dead and good else "") + remedy)
+
+    def play_cycles(self) -> tuple[str, int]:
+        """Gives "open" or "short" if the last cycles found that, and how many of them did."""
+        fault, dead = "", 0
         self.bench.play(self.first_reset)
         for number in range(1, self.cycles + 1):
             response = self.bench.play(self.cycle, partial(self.record_piece, number))
-            self.amperes.append(response.unclipped(self.top))
-            self.limited.append(response.in_compliance[self.top])
-            fault = analysis.contact_verdict(volts, self.amperes[-1], self.limited[-1])
+            self.measured.append((response.unclipped(self.top), response.in_compliance[self.top]))
+            fault = analysis.contact_verdict(self.cycle[self.top], *self.measured[-1])
             dead = dead + 1 if fault else 0
             if dead == _DEAD_CYCLES or (number == _IDLE_CYCLES and self.analyse().results["verdict"] == "no switching"):
                 break
-        self.publish(findings := self.analyse())
-        if remedy := advice(fault or findings.results["verdict"], findings.results.get("resistance", 0.0)):
-            self.report(advice=(f"From cycle {number - dead + 1} on: " if 0 < dead < number else "") + remedy)
+        return fault, dead
 
     def analyse(self) -> analysis.Findings:
-        volts, cycles = self.cycle[self.top], len(self.amperes)
+        volts, cycles = self.cycle[self.top], len(self.measured)
+        amperes, limited = map(np.concatenate, zip(*self.measured, strict=True))
         return analysis.analyse_switching(
             np.tile(volts, cycles),
-            np.concatenate(self.amperes),
+            amperes,
             np.arange(1, cycles + 1).repeat(len(volts)),
-            np.concatenate(self.limited),
+            limited,
             read_voltage=self.read_voltage,
             set_method=self.set_method,
             reset_method=self.reset_method,
