@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import labrc
 from labrc_sim.specimen import Specimen
 
 
@@ -60,10 +61,11 @@ def test_it_wears_out_sooner_under_long_pulses(width, cycles):
     assert np.argmax(np.convolve(failed, np.ones(5)) == 5) == pytest.approx(cycles, rel=0.15)
 
 
-def test_heat_makes_its_low_resistance_drift():
-    cold, hot = (readings(cell(formed=True, temperature=t), 0.1, [1, 14 * 86400], 1) for t in (300, 423))
-    assert cold[1] == pytest.approx(cold[0], rel=1e-3)
-    assert hot[0] / hot[1] == pytest.approx(2.3, rel=0.1)
+@pytest.mark.parametrize(("kelvin", "factor"), [(300, 1.0), (423, 2.3)])
+def test_heat_makes_its_low_resistance_drift(kelvin, factor):
+    with labrc.open_bench("sim-rram", sim={"formed": True, "noise": 0, "T": kelvin}) as bench:
+        first, last = bench.play(labrc.Stimulus({"top": 0.1}, [1, 14 * 86400], "top"))["top"]
+    assert first / last == pytest.approx(factor, rel=0.05)
 
 
 def test_absurd_levels_stay_finite():

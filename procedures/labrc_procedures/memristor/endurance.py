@@ -20,7 +20,7 @@ from labrc_procedures.series import GAP_RESULTS, Series, gap_results
 _IN_SIMULATION = {
     "rram": {
         **{"set_voltage": 1.5, "reset_voltage": -1.5, "read_voltage": 0.2, "width": 1e-3},
-        **{"set_compliance": 300e-6, "reset_compliance": 2e-3},
+        **{"set_compliance": 300e-6, "reset_compliance": 1e-3},
     },
     "pani": {
         **{"set_voltage": 0.6, "reset_voltage": -0.2, "read_voltage": 0.4, "width": 200.0},

@@ -14,7 +14,7 @@ from labrc.reporting import SwitchingReport
 from labrc_procedures.memristor.cell import CyclingProcedure, advice
 
 _IN_SIMULATION = {
-    "rram": {"set_voltage": 1.5, "reset_voltage": -1.5, "set_compliance": 300e-6, "reset_compliance": 2e-3},
+    "rram": {"set_voltage": 1.5, "reset_voltage": -1.5, "set_compliance": 300e-6, "reset_compliance": 1e-3},
     "pani": {"set_voltage": 0.7, "reset_voltage": -0.2, "set_compliance": 50e-6, "reset_compliance": 50e-6},
 }
 _MOST_READINGS = 20_000_000  # which the analysis holds in memory

@@ -32,7 +32,7 @@ from labrc_sim.sources import Array, Solution, Sources
 
 G_PRISTINE, G_FORMED, G_LEAST, G_MOST = 1e-9, 10e-6, 0.5e-6, 10e-3  # S
 _G_AFTER_FORMING = 250e-6  # S: what forming under a compliance of 100 µA leaves
-_HOTTEST = 700.0  # K
+_ROOM, _HOTTEST = 300.0, 700.0  # K: on a bench with no thermometer, and the most that the drift follows
 _DRIFT_KELVIN = 1.1 / 8.617333e-5  # the drift's activation energy, over Boltzmann's constant
 
 
@@ -46,7 +46,6 @@ class FilamentaryCell(Device):
         scatter: NonNegativeFloat = Field(1.0, le=2, description="Scale of the cycle-to-cycle scatter.")
         life: PositiveFloat = Field(1.0, description="How much wear it takes; 1 is some 7,000 cycles of 1 ms pulses.")
         series_resistance: NonNegativeFloat = Field(900.0, description="In series with the filament, ohm.")
-        temperature: float = Field(300.0, gt=0, le=_HOTTEST, description="Where the bench sets none, K.")
 
     has_memory = True
     batch = 4000
@@ -70,7 +69,7 @@ class FilamentaryCell(Device):
         from labrc_sim.devices.filament import advance
 
         sign, (volts, limits) = self.settings.polarity, sources.as_voltage_source("top")
-        drift = 1e7 * math.exp(-_DRIFT_KELVIN / min(self.temperature or self.settings.temperature, _HOTTEST))
+        drift = 1e7 * math.exp(-_DRIFT_KELVIN / min(self.temperature or _ROOM, _HOTTEST))
         rows = (np.array(column, float) for column in (sign * volts, limits, seconds))
         amperes, across = sign * advance(*rows, self._cell, drift, self._state, self._scatter)[:, measured]
         return Solution({"top": amperes}, {"top": across})
