@@ -118,8 +118,9 @@ def test_what_is_no_working_cell_gets_its_verdict_soon(procedure, sim, verdict, 
 def test_endurance_ends_when_the_window_has_closed_for_good():
     done = run("endurance", sim={"life": 0.2}, cycles=1_000_000)
     results, states = done.results, done.table("states")
-    assert results["first_lasting_failure"] == pytest.approx(0.2 * 7600, rel=0.15)
-    assert results["first_lasting_failure"] < results["endurance"] < results["cycles"] <= 1.11 * results["endurance"]
+    assert (results["verdict"], results["endurance"]) == ("worn out", pytest.approx(0.2 * 7600, rel=0.15))
+    last_good = states["cycle"][states["r_high"] >= 3 * states["r_low"]][-1]
+    assert results["cycles"] == last_good + last_good // 10
     assert states.rows == results["cycles"] and "no window" in results["stopped"]
 
 
