@@ -17,7 +17,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,27 +43,24 @@ class Meter:
     """The CPU time of this process without the emulator's, and its peak memory."""
 
     def __init__(self) -> None:
-        from labrc_sim.emulators.daqmx.chassis import Chassis
+        from labrc_sim.emulators.daqmx import chassis
         from labrc_sim.emulators.daqmx.inputs import Inputs
         from labrc_sim.emulators.daqmx.library import Library
         from labrc_sim.emulators.daqmx.wires import Wires
 
-        self._emulator, self._inside = 0.0, threading.local()
+        self._emulator = 0.0
         Inputs._samples = lambda inputs, first, count: inputs_read(len(inputs.task.lines), first, count)
         # No sample comes from the circuit, so it need not follow the outputs.
-        Wires.put = lambda *_: None
+        Wires.put, chassis.TICK_SECONDS = lambda *_: None, 1.0
         Wires.listen = lambda wires, *_, **__: wires._emulation.clock.now()
-        Library._call, Chassis.advance = self._left_out(Library._call), self._left_out(Chassis.advance)
+        Library._call = self._left_out(Library._call)
 
     def _left_out(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*arguments: Any) -> Any:
-            if getattr(self._inside, "now", False):
-                return function(*arguments)
-            self._inside.now, start = True, time.thread_time()
+            start = time.thread_time()
             try:
                 return function(*arguments)
             finally:
-                self._inside.now = False
                 self._emulator += time.thread_time() - start
 
         return timed

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 CHUNK_SECONDS = 0.05  # between two fetches
 CONDITION_SECONDS = 0.01  # or in a shot that may end on a condition
+RECORDING_SECONDS = 0.1  # or in a sampled one that moves and watches nothing, where larger blocks cost less
 POLL_SECONDS = 0.0005  # and between those that wait for the last samples
+DRAIN_SECONDS = 0.02  # that moving outputs may play on after a halt, while a backlog of samples is saved
 STALLED_SECONDS = 2.0  # with no new sample
 TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not run dry while its end is fetched
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
@@ -33,7 +35,9 @@ Floats = NDArray[np.float64]
 
 
 def fetch_interval(track: Schedule) -> float:
-    return CONDITION_SECONDS if track.until else CHUNK_SECONDS
+    if track.until:
+        return CONDITION_SECONDS
+    return RECORDING_SECONDS if track.samples and not (track.moving or track.watched) else CHUNK_SECONDS
 
 
 class Playback:
@@ -102,15 +106,19 @@ class Playback:
                 self.playing = False
                 self._note(self._queue_end, self._queue_end)
         now, end = self._clock.now(), self._began + self._end / self._rate
-        again = min(now + fetch_interval(self._track), max(end, now + POLL_SECONDS)) if self.playing else now
+        again = min(now + fetch_interval(self._track), max(end, now + POLL_SECONDS))
+        again = again if self.playing and not self._stream.behind else now
         return Progress(self._readings(), fetch_again_at=again, watched=self._watched())
 
     def halt(self) -> None:
         """Freeze the outputs where they are, and close the stream."""
         self.playing, self._halted = False, True
+        deadline = self._clock.now() + (DRAIN_SECONDS if self._outputs else 1.0)
         try:
             with suppress(InstrumentError), explained(self._channels.modules):
                 self._receive()  # a stopped task gives no samples
+                while self._stream.behind and self._clock.now() < deadline:
+                    self._receive()
         finally:
             self._played, most = self._stream.halt(self._played)
             self._note(self._played, most)

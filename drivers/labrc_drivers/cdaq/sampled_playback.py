@@ -52,6 +52,16 @@ class SampledPlayback(Playback):
         self._given = 0  # readings
         self._reach = stream.timing.guard + math.ceil(OUTPUT_SETTLING_SECONDS * self._rate) + 1
 
+    def _receive(self) -> None:
+        """The next read overwrites the last, so the few samples that are still needed are put aside."""
+        needed = self._source.lead_in + self._given - NEIGHBOURS
+        self._blocks = [
+            (max(number, needed), volts[:, max(needed - number, 0) :].copy())
+            for number, volts in self._blocks
+            if number + volts.shape[1] > needed
+        ]
+        super()._receive()
+
     def _add(self, volts: Floats) -> None:
         self._blocks.append((self._received, volts))
 
@@ -60,7 +70,6 @@ class SampledPlayback(Playback):
         first = source.lead_in + self._given
         stop = min(self._received - self._shift, self._played, source.lead_in + source.count)
         if stop <= first or self._void:
-            self._forget(first)
             return Response()
         if self._readback_rows:
             self._check_readbacks(first, stop)
@@ -78,7 +87,6 @@ class SampledPlayback(Playback):
                 railed = sliding_window_view(np.abs(taken) >= rail, len(taken) - len(values) + 1).any(axis=1)
                 status[name] = status_of(terminal, values, railed, limit)
         self._given += stop - first
-        self._forget(stop)
         notes, self._notes = self._notes, {}
         return source.readings(raw, status, notes) if raw else Response()
 
@@ -95,11 +103,6 @@ class SampledPlayback(Playback):
                 else:
                     np.multiply(source, gain, out=target, casting="same_kind")
         return out
-
-    def _forget(self, tick: int) -> None:
-        self._blocks = [
-            (number, volts) for number, volts in self._blocks if number + volts.shape[1] > tick - NEIGHBOURS
-        ]
 
     def _check_readbacks(self, first: int, stop: int) -> None:
         """Filters and settling blur a moving level, so the mean of a few samples must lie among the levels around."""

@@ -28,6 +28,7 @@ from labrc_drivers.daqmx_errors import explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long
 FAST_STREAM = 1e6  # values a second, from which memory counts
+LARGEST_BLOCK = 1_000_000  # values in one read, so that catching up after a stall takes no more memory
 PULSE_SAMPLES = 200  # five times the filter delay of NI's slower delta-sigma modules
 DRIFT = 100e-6  # two oscillators of 50 ppm
 _NO_ROUTE = (-89120, -89125, -89136, -89137)
@@ -56,7 +57,8 @@ class Stream:
                 delays, turns = self._commit(counter_allowed=True)
             except _NoCounter:
                 delays, turns = self._commit(counter_allowed=False)
-        self.written = 0
+        self.written, self._memory = 0, np.empty(0)
+        self.behind = False
         self._started = False  # whether the outputs have been started for this shot
         self._clocked = False  # whether the inputs have too
         self._used = False  # whether the outputs' queue may hold samples of an earlier shot
@@ -193,13 +195,21 @@ class Stream:
         self._clocked = True
 
     def read(self, count: int) -> NDArray[np.float64]:
-        volts = np.empty((len(self.scan.inputs), count))
+        """The next samples, as (inputs, samples). They last only until the next read, which saves fresh memory."""
+        if len(self._memory) < (size := len(self.scan.inputs) * count):
+            self._memory = np.empty(size + size // 4)
+        volts = self._memory[:size].reshape(-1, count)
         self._reader.read_many_sample(volts, count, count / self.timing.rate + PATIENCE_SECONDS)
         return volts
 
     def read_available(self) -> NDArray[np.float64]:
-        """The samples that have arrived, as (inputs, samples). It does not wait for more."""
-        count = min(self._ai.in_stream.avail_samp_per_chan, self.ahead) if self._clocked else 0
+        """The samples that have arrived, as `read` gives them. It does not wait for more.
+
+        If they are too many for one block it leaves some, and is then `behind`.
+        """
+        waiting = self._ai.in_stream.avail_samp_per_chan if self._clocked else 0
+        count = min(waiting, self.ahead, LARGEST_BLOCK // len(self.scan.inputs))
+        self.behind = count < waiting
         return self.read(count) if count else np.empty((len(self.scan.inputs), 0))
 
     def generated(self) -> int | None:
