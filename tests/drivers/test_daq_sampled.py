@@ -145,6 +145,28 @@ def test_an_early_end_ramps_down_from_where_the_output_is_and_keeps_only_true_re
     assert end == "trip" or kept == pytest.approx(stimulus["source"][: len(kept)], abs=3e-3)
 
 
+def test_levels_that_can_no_longer_be_read_end_the_shot_with_a_ramp(monkeypatch):
+    render, lost = labrc.shot.Samples.render, []
+
+    def until_lost(*arguments):
+        if lost:
+            raise OSError("The drive has been unplugged.")
+        return render(*arguments)
+
+    monkeypatch.setattr(labrc.shot.Samples, "render", until_lost)
+    with emulated(*UNWIRED, SLOW) as bench, pytest.raises(OSError, match="unplugged"):
+        bench.play(sine(0.5, 10_000, 8.0, 1.8), lambda _, rows: rows.stop > 2000 and lost.append(True))
+    assert assert_safe(bench)["source"][1].max() > 1.0
+
+
+def test_a_pc_that_stalls_during_a_fast_recording_loses_nothing():
+    stall, stimulus = iter([1.0]), labrc.sampled({}, 2e6, "load", seconds=1.5)
+    with emulated(*card("USB-6366")) as bench:
+        sizes = []
+        bench.play(stimulus, lambda piece, _: (sizes.append(len(piece)), bench.rack.clock.sleep(next(stall, 0))))
+    assert sum(sizes) == 3_000_000 and max(sizes) <= 1_000_000
+
+
 def test_a_loose_wire_fails_a_sampled_shot():
     bench = emulated(*FAMILIES["NI-9263 and NI-9215"], SLOW, inject="loose-wire")
     with bench, pytest.raises(InstrumentError, match="ai1 reads back"):

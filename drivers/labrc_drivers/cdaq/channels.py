@@ -42,7 +42,7 @@ class Devices:
         for terminals in setup.wirings.values():
             for terminal in terminals.values():
                 drive, read = channels_of(setup.name, terminal)
-                channels += [drive, read, terminal.readback if drive else None]
+                channels += [drive, read, getattr(terminal, "readback", None) if drive else None]
         named += [device_of(channel.strip(" /")) for channel in channels if channel and "/" in channel]
         self._spelling: dict[str, str] = {}  # DAQmx takes a name in any letter case
         for name in filter(None, named):

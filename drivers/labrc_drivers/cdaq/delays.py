@@ -21,7 +21,7 @@ AT_THE_TICK_SECONDS = 0.2e-6  # an output has not begun to move by then
 
 def filter_delays(channels: Channels, inputs: Sequence[str], task: Any) -> dict[str, float | None]:
     """In samples. None for an input that may have a filter and does not tell."""
-    rate, delays = task.timing.samp_clk_rate, {}
+    rate, delays = task.timing.samp_clk_rate, dict[str, float | None]()
     scales = {DigitalWidthUnits.SECONDS: rate, DigitalWidthUnits.SAMPLE_CLOCK_PERIODS: 1.0}
     for own in by_device(inputs).values():
         card, first = channels.devices.card(own[0]), task.ai_channels[inputs.index(own[0])]

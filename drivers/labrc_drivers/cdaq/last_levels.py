@@ -13,7 +13,6 @@ from labrc import Refused, Setup
 from labrc.common import CrashSafeRecord
 from labrc.hardware import file_name
 from labrc_drivers.cdaq.channels import by_device, device_of, internal_channel
-from labrc_drivers.cdaq.settings import FULL_SCALE
 from labrc_drivers.restart import boot_time, level_after_restart, same_boot
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
@@ -27,7 +26,7 @@ class LastLevels:
     A read-back wire is proven once it has been seen to follow its output. Until then it may be loose, and is believed
     only as far as it agrees with the record. Even a proven one is not believed outside its terminal's range, where
     only a loose wire is likely to drift, and where a ramp that began there would harm the device. A card's
-    internal channel cannot come loose, and is always believed.
+    internal channel cannot come loose, and needs no proof.
     """
 
     def __init__(self, setup: Setup, devices: Iterable[str]) -> None:
@@ -77,18 +76,18 @@ class LastLevels:
                 return 0.0
             if high - low <= TOLERANCE and abs(measured - (low + high) / 2) <= TOLERANCE:
                 return (low + high) / 2 if low == high else measured
-            if wire == internal_channel(output):
-                return min(max(measured, -FULL_SCALE), FULL_SCALE)
-            if self._proven.get(output) == wire:
+            if wire in (self._proven.get(output), internal_channel(output)):
                 lowest, highest = min(low, terminal.span[0], 0.0), max(high, terminal.span[1], 0.0)
             else:
                 lowest, highest = low, high
             if lowest - TOLERANCE <= measured <= highest + TOLERANCE:
                 return min(max(measured, lowest), highest)
             if not must_park:
+                inside = wire == internal_channel(output)
+                what_to_check = f"{output} with a voltmeter" if inside else f"the wire from {output} to {wire}"
                 raise Refused(
                     f"Terminal {name!r} was left at {(low + high) / 2:.3g} V, but {wire} reads back {measured:.2g} V, "
-                    f"so a ramp could begin with a jump. Check the wire from {output} to {wire}. If it is sound, "
+                    f"so a ramp could begin with a jump. Check {what_to_check}. If that reading is true, "
                     'disconnect the sample and run `labrc bench check` once with slew = "step" on this terminal.'
                 )
             log.warning(

@@ -15,6 +15,7 @@ from labrc.common import Clock
 from labrc.shot import reading_status
 from labrc_drivers.cdaq.channels import Channels, internal_channel
 from labrc_drivers.cdaq.last_levels import TOLERANCE, LastLevels
+from labrc_drivers.cdaq.queued import Queued
 from labrc_drivers.cdaq.waveform import Peaks
 from labrc_drivers.daqmx_errors import explained
 
@@ -29,6 +30,7 @@ DRAIN_SECONDS = 0.02  # that moving outputs may play on after a halt, while a ba
 STALLED_SECONDS = 2.0  # with no new sample
 TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not run dry while its end is fetched
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
+KEPT_SAMPLES = 1000  # of the outputs before those of the next readings, for checking the read-backs
 AT_LIMIT = 0.99  # of the compliance of another instrument's source, which cannot tell the DAQ that it is limiting
 
 Floats = NDArray[np.float64]
@@ -67,6 +69,7 @@ class Playback:
             for name, wire in wires.items()
             if wire in self._rows and not channels.devices.card(wire).simulated  # which shows a sine on every input
         }
+        self._queued = Queued(self._in_rows(track.start[None])[0])
         self._peaks = Peaks(len(track.watched))
         self._received = 0  # samples of the inputs
         self._played = 0  # samples that are known to have left the outputs
@@ -77,8 +80,9 @@ class Playback:
     def arm(self) -> None:
         self.playing = True
         with explained(self._channels.modules):
+            levels = self._render(min(self._stream.ahead, self._queue_end))
             self._note(0, math.ceil(NOTED_SECONDS * self._rate) + self._chunk)
-            self._stream.write(self._render(0, min(self._stream.ahead, self._queue_end)))
+            self._stream.write(levels)
             self._stream.arm()
 
     def start(self) -> float:
@@ -94,6 +98,7 @@ class Playback:
             if not self.playing:
                 self._stream.clear()  # only now, so that a failure here loses no reading
                 return Progress(finished=True)
+            self._queued.forget(min(self._played, self._received - self._shift) - KEPT_SAMPLES)
             self._receive()
             if self._clock.now() - self._heard > STALLED_SECONDS + 2 / self._rate:
                 raise InstrumentError(
@@ -152,19 +157,27 @@ class Playback:
         # With no outputs there is no queue to run dry, however late this is.
         upto = min(self._played + stream.ahead, self._queue_end) if self._outputs else self._queue_end
         if stream.written < upto:
-            stream.write(self._render(stream.written, upto))
+            stream.write(self._render(upto))
 
-    def _render(self, first: int, last: int) -> Floats:
-        """As (samples, outputs), with each output in one piece of memory. The loop-back wire stays at 0 V."""
-        levels = np.zeros((len(self._outputs), last - first))
-        if self._columns:
-            levels[: len(self._columns)] = self._levels(first, last).T[list(self._columns.values())]
-        return levels.T
+    def _render(self, upto: int) -> Floats:
+        """The next samples for the queue. The loop-back wire stays at 0 V."""
+        first = self._queued.end
+        self._queued.add(
+            rows := self._in_rows(self._levels(first, upto) if self._columns else np.empty((upto - first, 0)))
+        )
+        return rows
+
+    def _in_rows(self, levels: Floats) -> Floats:
+        """From the track's columns to the rows of the output task."""
+        rows = np.zeros((len(self._outputs), len(levels)))
+        for row, column in enumerate(self._columns.values()):
+            rows[row] = levels[:, column]
+        return rows.T
 
     def _note(self, fewest: int, most: int) -> None:
         """Record that between so many samples have been played."""
         if self._outputs:
-            self._last.note(self._outputs, self._render(fewest - 1, most))
+            self._last.note(self._outputs, self._queued.levels(fewest - 1, most))
 
     def _watched(self) -> Response:
         """For each terminal with a trip, the most that it has carried since the last fetch, at any time in the shot."""
@@ -194,7 +207,7 @@ class Playback:
                 f"Terminal {name!r} was set to {asked[wrong][0]:.3g} V on {output} but {wire} reads back "
                 f"{seen[wrong][0]:.3g} V, so {remedy}."
             )
-        if np.abs(asked - terminal.rest).max() > 3 * TOLERANCE:
+        if np.maximum(lowest - terminal.rest, terminal.rest - highest).max() > 3 * TOLERANCE:
             self._last.judge(output, wire, follows=True)
 
 

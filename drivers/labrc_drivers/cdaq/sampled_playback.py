@@ -85,7 +85,7 @@ class SampledPlayback(Playback):
                 taken = self._gather(row, first + self._shifts[row], values, terminal.gain)
             if max(taken.max(), -taken.min()) >= min(rail, AT_LIMIT * (limit or math.inf)):
                 railed = sliding_window_view(np.abs(taken) >= rail, len(taken) - len(values) + 1).any(axis=1)
-                status[name] = status_of(terminal, values, railed, limit)
+                status[name] = status_of(terminal, values, np.asarray(railed), limit)
         self._given += stop - first
         notes, self._notes = self._notes, {}
         return source.readings(raw, status, notes) if raw else Response()
@@ -109,9 +109,9 @@ class SampledPlayback(Playback):
         width = self._reach
         if not (groups := (stop - first) // width):
             return
-        levels = self._levels(first - width, first + (groups + 1) * width)
+        levels = self._queued.levels(first - width, first + (groups + 1) * width)
         for name, row in self._readback_rows.items():
-            asked = np.ascontiguousarray(levels[:, self._columns[name]].reshape(-1, width).T)
+            asked = np.ascontiguousarray(levels[:, list(self._columns).index(name)].reshape(-1, width).T)
             low, high = asked.min(axis=0), asked.max(axis=0)
             seen = self._gather(row, first + self._shifts[row], np.empty(groups * width))
             seen = seen.reshape(groups, width).mean(axis=1)

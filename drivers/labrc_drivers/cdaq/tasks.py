@@ -112,6 +112,8 @@ def _measure(channels: Channels, inputs: Sequence[str], source: str | None = Non
         task, volts = input_task(channels, inputs, stack, widest=True), np.empty((len(inputs), 64))
         if source:
             task.ai_channels.all.ai_input_src = source
+            if not task.ai_channels.all.ai_input_src.casefold().endswith(source):
+                raise InstrumentError(f"{inputs[0]} has not been switched to {source}.")
         task.timing.cfg_samp_clk_timing(rate, samps_per_chan=volts.shape[1])
         AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, volts.shape[1], PATIENCE_SECONDS)
     return list(map(float, volts[:, 32:].mean(axis=1)))

@@ -18,7 +18,8 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 from labrc.hardware import Emulation
 from labrc.stepping import channels_of
 from labrc_sim.emulators.circuit import circuit_of
-from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task, library_of
+from labrc_sim.emulators.daqmx.library import library_of
+from labrc_sim.emulators.daqmx.module import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task
 from labrc_sim.emulators.daqmx.timed import RATE, SAMPLES
 
 _CALL = 2e-4  # s

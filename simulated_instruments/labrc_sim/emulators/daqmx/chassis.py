@@ -16,7 +16,8 @@ from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.daqmx.counter import Counter
 from labrc_sim.emulators.daqmx.devices import Device, Names
 from labrc_sim.emulators.daqmx.inputs import Inputs
-from labrc_sim.emulators.daqmx.library import Failure, Library, Task
+from labrc_sim.emulators.daqmx.library import Library
+from labrc_sim.emulators.daqmx.module import Failure, Task
 from labrc_sim.emulators.daqmx.outputs import Outputs
 from labrc_sim.emulators.daqmx.wires import Wires
 

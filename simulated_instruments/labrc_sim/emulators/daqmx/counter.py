@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.library import DUTY_CYCLE, FREQUENCY, Failure, Module, Task
+from labrc_sim.emulators.daqmx.module import DUTY_CYCLE, FREQUENCY, Failure, Module, Task
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis

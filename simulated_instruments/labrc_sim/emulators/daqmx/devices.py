@@ -10,7 +10,7 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc.hardware import Emulation
 from labrc.stepping import channels_of
-from labrc_sim.emulators.daqmx.library import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module
+from labrc_sim.emulators.daqmx.module import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module
 from labrc_sim.emulators.daqmx.profiles import Profile, profile_of
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 
 from labrc_sim.emulators.daqmx import timed
 from labrc_sim.emulators.daqmx.converters import Array, Converter, Digitiser
-from labrc_sim.emulators.daqmx.library import Failure, Task
+from labrc_sim.emulators.daqmx.module import Failure, Task
 from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, MODE, RATE, SAMPLES, TimedModule, length_of
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Inputs(TimedModule):
             units = task.properties.get((device, SCAN_DELAY_UNITS), DigitalWidthUnits.TICKS.value)
             ticks = device.profile.timebase if units == DigitalWidthUnits.TICKS.value else 1.0
             return {CONVERT_RATE: 1 / gap, SCAN_DELAY: first * ticks, SCAN_DELAY_UNITS: units}[number]
-        return self.get(task, number)
+        return task.properties.get((device, number)) or self.get(task, number)
 
     def set_of(self, task: Task, device: Device, number: int, value: Any) -> None:
         if number == INPUT_SOURCE and not (value in device.internal_signals and not device.profile.shared_rate):

@@ -11,7 +11,7 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 from numpy.typing import NDArray
 
 from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.library import Failure, Task
+from labrc_sim.emulators.daqmx.module import Failure, Task
 from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, RATE, TRIGGER_SOURCE, TimedModule, length_of
 
 if TYPE_CHECKING:

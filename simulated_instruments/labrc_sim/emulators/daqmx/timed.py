@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nidaqmx.constants import AcquisitionType
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc_sim.emulators.daqmx.library import Failure, Module, Task
+from labrc_sim.emulators.daqmx.module import Failure, Module, Task
 
 if TYPE_CHECKING:
     from labrc_sim.emulators.daqmx.chassis import Chassis

@@ -1,0 +1,95 @@
+"""What the stand-in for the NI-DAQmx library hands to an emulated device, and what it asks of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from nidaqmx.error_codes import DAQmxErrors as Code
+
+# Property numbers, from NIDAQmx.h as the package spells them.
+PRODUCT_TYPE, SERIAL_NUMBER = 0x631, 0x632
+FREQUENCY, DUTY_CYCLE = 0x1178, 0x1176  # of a counter's pulses
+
+
+class Failure(Exception):
+    """Becomes the status of the call, and so a `DaqError`."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(text)
+        self.code = int(code)
+
+
+@dataclass(eq=False)
+class Task:
+    name: str
+    kind: str = ""  # ai, ao, do or co
+    module: Any = None  # that runs it
+    devices: list[Any] = field(default_factory=list)  # of each line
+    channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
+    lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
+    limits: list[tuple[float, float]] = field(default_factory=list)
+    modes: list[int] = field(default_factory=list)  # how each analog input is referenced
+    properties: dict[Any, Any] = field(default_factory=dict)  # by number, or by device and number
+    committed: bool = False
+    running: bool = False
+
+
+class Module:
+    """A device. A C function that the library lacks, `DAQmxFoo(task, ...)`, goes to `Foo(task, ...)` here.
+
+    That gets text as str, numbers and arrays as they are, and results as ctypes objects whose `value` it sets.
+    """
+
+    lines: dict[str, list[str]] = {}  # for each kind of task, as in {"ai": ["ai0", "ai1"], "do": ["port0/line0"]}
+    properties: dict[int, Any] = {}  # of the device, by number
+
+    def attend(self) -> None:
+        """Comes before each call about this device: catch up with the clock, or raise `Failure`."""
+
+    def engine(self, kind: str, line: str) -> tuple[Module, str] | None:
+        """What runs a task with this line, and its name for the line. None if the device has no such line."""
+        return (self, line) if line in self.lines.get(kind, ()) else None
+
+    def input_modes(self, line: str) -> int:
+        """As bits: RSE, NRSE, differential."""
+        return 0b111
+
+    def clashes(self, task: Task, other: Task) -> bool:
+        """Whether two of its tasks cannot be reserved together."""
+        return task.kind == other.kind and (task.kind == "ai" or bool(set(task.lines) & set(other.lines)))
+
+    def input_range(self, volts: float) -> float:
+        """The range that an input gets when it asks for this much."""
+        return volts
+
+    def reserve(self, task: Task) -> None:
+        """Verify the task and program the hardware for it."""
+
+    def release(self, task: Task) -> None:
+        """The task has been unreserved or cleared."""
+
+    def start(self, task: Task) -> None: ...
+
+    def stop(self, task: Task) -> int | None:
+        """It may give the number of a warning."""
+        return None
+
+    def reset(self) -> None: ...
+
+    def get(self, task: Task, number: int) -> Any:
+        """A property of a task, its timing, its streams or its channels."""
+        if number not in task.properties:
+            raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, f"Property {number:#x} is not supported.")
+        return task.properties[number]
+
+    def set(self, task: Task, number: int, value: Any) -> None:
+        task.properties[number] = value
+
+    def get_of(self, task: Task, device: Any, number: int) -> Any:
+        """A property of one device in a task, or of its channels."""
+        return self.get(task, number)
+
+    def set_of(self, task: Task, device: Any, number: int, value: Any) -> None:
+        """None is its default."""
+        self.set(task, number, value)
