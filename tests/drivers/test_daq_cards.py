@@ -123,6 +123,12 @@ def test_mistakes_in_naming_devices_are_refused_with_no_connection(edits, messag
         emulated(*edits).check(STEPS)
 
 
+def test_a_model_may_be_a_bare_number_and_a_read_back_have_nis_own_name():
+    with emulated(('"PCIe-6363"', "6216"), ('"internal"', '"Dev1/_ao0_vs_aognd"')) as bench:
+        assert bench.identities["daq"]["model"] == "USB-6216"
+        assert "Dev1/_ao0_vs_aognd" in bench.identities["daq"]["input_ranges"]
+
+
 def test_single_ended_inputs_may_be_neighbours_and_each_has_its_own_range():
     with emulated(BRANCHES, ('mode = "DIFF"', 'mode = "RSE"'), more=second_input("ai8")) as bench:
         found = bench.identities["daq"]["input_ranges"]

@@ -94,7 +94,10 @@ def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> I
         overheads.append(clock.now() - start - 3 * PULSE_SAMPLES / timing.rate)
     lag = float(np.mean(lags))
     values = {"lag": lag / timing.rate, "overhead": min(overheads)}
-    said = f"The inputs lag by {values['lag'] * 1e3:.3g} ms. Starting and stopping take {min(overheads) * 1e3:.2g} ms."
+    # With no filter to smooth the pulse, the wire cannot tell a fraction of a sample.
+    unresolved = lag < 0.9 and not channels.devices.card(wire).filtered
+    late = "less than one sample" if unresolved else f"{values['lag'] * 1e3:.3g} ms"
+    said = f"The inputs lag by {late}. Starting and stopping take {min(overheads) * 1e3:.2g} ms."
     if abs(lags[1] - lags[0]) > 1:
         yield Finding(
             name, "problem", f"The lag changes between shots, by {np.ptp(lags):.1f} samples. Report this.", values

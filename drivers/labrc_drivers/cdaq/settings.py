@@ -66,6 +66,11 @@ class Settings(labrc.Settings):
     overhead: NonNegativeFloat = Field(0.032, description="Time to start and stop a shot, s. Used only for estimates.")
     after_restart: AfterRestart = None
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _take_bare_numbers(cls, model: Any) -> Any:
+        return {name: str(own) for name, own in model.items()} if isinstance(model, Mapping) else str(model)
+
     @field_validator("loopback")
     @classmethod
     def _check_loopback(cls, wire: tuple[str, str] | None) -> tuple[str, str] | None:
@@ -90,7 +95,8 @@ class Terminal(labrc.Terminal):
     def _check_channel(cls, value: Any, info: Any) -> Any:
         if value is False:
             return None if info.field_name == "readback" else False
-        if info.field_name == "readback" and (value is True or str(value).strip().lower() == INTERNAL):
+        own_names = "true", INTERNAL, f"_{str(info.data.get('drive')).rpartition('/')[2]}_vs_aognd"
+        if info.field_name == "readback" and str(value).strip().lower().rpartition("/")[2] in own_names:
             return INTERNAL
         return _channel(value, "ao" if info.field_name == "drive" else "ai")
 
