@@ -124,7 +124,7 @@ class Sweep:
 
         `on_point` hears of each point's end with its cause, and `say` of each device that is given up.
         """
-        stopped = failure = ""
+        stopped, failure, any_ended = "", "", False
         runs = workers.InTurn(control, self.grid.simulated, self._environment)
         self.status = runs.status
         if self.missing:
@@ -134,11 +134,12 @@ class Sweep:
                 with ExitStack() as stack:
                     for point, cause in self._outcomes(runs, say, stack) if self.missing else ():
                         self.causes |= {point.name: cause} if cause else {}
+                        any_ended = True
                         on_point(point, cause)
             except KeyboardInterrupt as error:
                 stopped = explain(error)
             except LabrcError as error:
-                if not any(self.folder.points.glob("*.h5*")) and not self.folder.contacts.exists():
+                if not (runs.has_begun or any_ended):
                     raise Refused(str(error)) from error
                 failure = str(error)
             return self._gather(stopped, failure)

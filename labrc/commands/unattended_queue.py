@@ -62,6 +62,8 @@ def run_queue(
     heading = f"{path}: {format_count(len(seconds), 'step')}, up to {format_duration(sum(seconds))}"
     if start is None and first > 1:
         click.echo(f"labrc: going on at step {first}, where it stopped. To begin anew, add --start 1.", err=True)
+    elif start is None and progress.is_edited:
+        click.echo("labrc: beginning anew, since a step that was done before has changed.", err=True)
     if dry_run:
         rows = [
             (str(number), _describe(item), item.where, format_duration(each))

@@ -112,12 +112,28 @@ def test_the_contact_check_keeps_the_measurements_compliance():
     assert np.abs(runs("contacts")[0].table("readings")["top"]).max() == pytest.approx(1e-6)
 
 
-@pytest.mark.parametrize(("ohms", "verdict"), [(10, "short"), (50, "pass")])
-def test_a_device_in_compliance_is_a_short_only_if_its_resistance_says_so(monkeypatch, ohms, verdict):
+@pytest.mark.parametrize(("ohms", "verdict"), [(10, "short"), (50, "pass"), (1e11, "pass"), (2e12, "open")])
+def test_the_resistance_tells_a_short_and_an_open_from_a_device(monkeypatch, ohms, verdict):
     model = registry.load("devices", "rram")
     monkeypatch.setattr(model, "faulty", lambda _self, _fault, levels, _healthy: {"top": levels["top"] / ohms})
-    report = labrc.run_sweep("iv-sweep", devices=["a"], bench="sim-rram", sim={"fault": "short"}, points=3)
+    report = labrc.run_sweep("iv-sweep", devices=["a"], bench="sim-rram", sim={"fault": "short", "noise": 0}, points=3)
     assert verdicts(report) == {"a": verdict}
+
+
+def test_a_pristine_cell_on_a_source_measure_unit_is_not_taken_for_open():
+    Path("lab.toml").write_text(registry.read_toml("templates", "memristor"), encoding="utf-8")
+    report = labrc.run_sweep("iv-sweep", devices=["a"], **SMALL | {"bench": "lab.toml"}, emulate=True)
+    assert verdicts(report) == {"a": "pass"}
+
+
+@pytest.mark.parametrize("check_contact", [True, False])
+def test_no_device_is_blamed_for_a_dead_thermometer(check_contact):
+    text = registry.read_toml("benches", "sim-cryostat")
+    Path("lab.toml").write_text(text.replace("[environment.T]", "[environment.T]\nwindow = [77, 300]"), "utf-8")
+    settings = {"bench": "lab.toml", "sim": {"T.dies_at": 0}, "points": 3, "check_contact": check_contact}
+    report = labrc.run_sweep("iv-sweep", devices=["a", "b"], **settings)
+    assert "T has had no reading" in report.cause
+    assert verdicts(report) == {"a": "missing", "b": "missing"}
 
 
 def test_each_device_is_visited_once_for_all_its_settings():

@@ -195,6 +195,7 @@ def test_a_queue_asks_the_operator_and_goes_on_where_it_stopped(cli):
     Path("mishap.py").write_text(MISHAP.format("labrc.Aborted('Stopped.')"))
     assert "Move the probes" in cli("queue", "queue.toml", "--meta", "lot=3", input="\n", status=130).stderr
     Path("queue.toml").write_text(ASKING.format("monitor"))
+    assert "beginning anew" in cli("queue", "queue.toml", "--meta", "lot=4", "--dry-run").stderr
     said = cli("queue", "queue.toml", "--meta", "lot=3", input="\n").stderr
     assert "going on at step 3" in said
     assert "as it was after the request: Move the probes" in said

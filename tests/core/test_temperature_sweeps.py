@@ -81,9 +81,9 @@ def test_a_queue_goes_on_at_the_temperature_at_which_it_stopped(cli):
 
 def test_a_dipstick_is_measured_at_every_step_and_logged_throughout(cli, monkeypatch):
     stop_after(monkeypatch, 2)
-    words = (*IV, "--bench", "sim-dipstick", "--every", "T=10", "--until", "T<262")
+    words = (*IV, "--bench", "sim-dipstick", "--until", "T<262", "--every", "T=10")
     cli(*words, status=130)
-    cli(*words)
+    cli(*words[:-1], "10K")
     assert report().table("points")["T.mean"] == pytest.approx([295, 290, 280, 270, 262], abs=0.2)
     log = report().environment["T"]
     assert np.diff(log["time"]).max() < 1.5

@@ -57,7 +57,7 @@ class QueuePage(QWidget):
         self.request = QLineEdit()
         self.request.setPlaceholderText("What to ask of the operator, such as: Move the probes to device B2.")
         self.request.setAccessibleName("Request to the operator")
-        self.ask = button("Add re&quest", self._add_request, about="The queue waits at rest until it is answered")
+        self.ask = button("Add request", self._add_request, about="The queue waits at rest until it is answered")
         self.request.returnPressed.connect(self.ask.click)
         self.save = button("S&ave…", lambda: choose_file(self, "Save the queue", "queue", self.save_as, _KINDS, "toml"))
         load = button("&Open…", lambda: choose_file(self, "Add a saved queue", "", self.load, _KINDS))

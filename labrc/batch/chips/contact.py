@@ -11,6 +11,7 @@ import numpy as np
 from labrc.batch.sweeps.set_points import quantities_of
 from labrc.bench.bench import Bench
 from labrc.bench.probing import SHOT_SECONDS, Prober, probe_levels
+from labrc.errors import Refused
 from labrc.instrument.findings import Finding
 from labrc.procedure.job import Job
 from labrc.procedure.parameters import LevelsParameter, NamesParameter
@@ -22,6 +23,7 @@ from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
 
 Spans = Mapping[str, tuple[float, float]]
+_LEAKAGE = 1e-12  # S. Cables and a probe in the air may conduct so much
 _WIDENING = 3.0  # by how much the levels grow from one look at a device that seems open to the next
 
 
@@ -62,7 +64,16 @@ class ContactCheck(Procedure):
         self.report(contact=contact, finding=finding)
 
     def _look(self, spans: Spans) -> tuple[str, str]:
-        return _judged(Prober(cast(Bench, _PartOfBench(self.bench, spans, self.read, self.limits))).findings())
+        part = _PartOfBench(self.bench, spans, self.read, self.limits)
+        return _judged(map(self._without_leakage, Prober(cast(Bench, part)).findings()), len(spans))
+
+    def _without_leakage(self, finding: Finding) -> Finding:
+        terminals = self.bench.terminals
+        if finding.text.startswith("Connected") and not terminals[finding.subject].insulated:
+            slopes = [abs(slope) if terminals[meter].unit == "A" else np.inf for meter, slope in finding.values.items()]
+            if terminals[finding.subject].force == "voltage" and max(slopes) < _LEAKAGE:
+                return Finding(finding.subject, "problem", f"Open: it conducts only {max(slopes):.2g} S, as cables do.")
+        return finding
 
     def _spans(self, widening: float) -> Spans:
         spans = {}
@@ -114,9 +125,12 @@ def _compliance(stimulus: Stimulus, name: str, terminal: Terminal) -> float:
     return float(np.nan_to_num(stimulus.compliance.get(name, usual), nan=usual, posinf=np.inf).max())
 
 
-def _judged(findings: Iterable[Finding]) -> tuple[str, str]:
-    """The contact, and the sentence that shows it."""
-    contact, evidence = "unknown", ""
+def _judged(findings: Iterable[Finding], sources: int) -> tuple[str, str]:
+    """The contact, and the sentence that shows it.
+
+    A voltage that follows no level may need several `sources` at once. So it shows an open only where there is one.
+    """
+    contact, evidence, silence = "unknown", "", ""
     for finding in findings:
         sentence = f"{finding.subject}: {finding.text.split('. ')[0].rstrip('.')}."
         if finding.verdict == "problem" and finding.text.startswith(("Shorted", "Saturated at rest")):
@@ -127,7 +141,9 @@ def _judged(findings: Iterable[Finding]) -> tuple[str, str]:
             contact, evidence = "saturated", sentence
         elif contact == "unknown" and finding.text.startswith("Connected"):
             contact, evidence = "good", sentence
-    return contact, evidence
+        elif finding.text.startswith("Open") and sources == 1:
+            silence = silence or sentence
+    return ("open", silence) if contact == "unknown" and silence else (contact, evidence)
 
 
 @dataclass
@@ -148,12 +164,23 @@ class _PartOfBench:
             self.terminals[name] = self.terminals[name].model_copy(update=narrowed)
 
     def check(self, stimulus: Stimulus) -> float:
-        return self.bench.check(self._limited(stimulus))
+        return self.bench.check(self._sensed(stimulus))
 
     def play(self, stimulus: Stimulus) -> Response:
-        return self.bench.play(self._limited(stimulus))
+        return self.bench.play(self._sensed(stimulus))
 
-    def _limited(self, stimulus: Stimulus) -> Stimulus:
-        named = (*stimulus.levels, *stimulus.read)
-        sense = {name: Sense(compliance=limit) for name, limit in self.limits.items() if name in named}
-        return Stimulus(stimulus.levels, stimulus.duration, stimulus.read, sense=sense)
+    def _sensed(self, stimulus: Stimulus) -> Stimulus:
+        """A source-measure unit chooses its range, if it can, since a fixed one reads a pristine cell as open."""
+
+        def with_range(automatic: float | None) -> Stimulus:
+            sense = {}
+            for name in (*stimulus.levels, *stimulus.read):
+                is_unit = name in stimulus.read and self.terminals[name].compliance
+                sense[name] = Sense(range=automatic if is_unit else None, compliance=self.limits.get(name))
+            return Stimulus(stimulus.levels, stimulus.duration, stimulus.read, sense=sense)
+
+        try:
+            self.bench.check(sensitive := with_range(0.0))
+        except Refused:
+            return with_range(None)
+        return sensitive

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,17 @@ from labrc.batch.sweeps.folder import SweepFolder, readable_run
 from labrc.batch.sweeps.grid import SweepPoint
 from labrc.batch.sweeps.workers import InTurn, Outcomes, cause_of
 from labrc.bench.control import AT_ONCE, NobodyThere
-from labrc.errors import Aborted, InstrumentError, LabrcError, Overdue, Refused, Tripped, explain, unknown
+from labrc.errors import (
+    Aborted,
+    EnvironmentFailed,
+    InstrumentError,
+    LabrcError,
+    Overdue,
+    Refused,
+    Tripped,
+    explain,
+    unknown,
+)
 from labrc.procedure.user_files import load_module
 
 PROBER_TRIES = 2  # landings on a device before it counts as open or shorted
@@ -97,7 +108,7 @@ class Station:
                     self._failures_in_a_row = 0
                     return
                 verdict, cause = "tripped" if isinstance(error, Tripped) else "error", cause_of(error)
-                _raise_if_about_the_bench(error)
+                self._end_if_about_the_bench(left[0], error)
                 self._failures_in_a_row += 1
                 choice = self._choose(left[0], attempt, verdict, cause)
             if choice == "skip":
@@ -148,6 +159,7 @@ class Station:
             return "", ""
         path = self.folder.new_path(points[0], self.folder.contacts)
         error = self.runs.run(lambda **more: contact_job(job, points[0].for_job, **more), path)
+        self._end_if_about_the_bench(points[0], error)
         if isinstance(error, Tripped):
             contact, finding = "short", explain(error)
         elif error or not (run := readable_run(path)):
@@ -189,8 +201,10 @@ class Station:
                     return choice
         raise LabrcError(f"{answer!r} is no answer to: {request} {prompt}")
 
-
-def _raise_if_about_the_bench(error: BaseException | None) -> None:
-    """The outputs may not be at rest after these, so nobody must be asked to touch the probes."""
-    if isinstance(error, InstrumentError | Overdue | OSError | NobodyThere):
-        raise LabrcError(explain(error)) from error
+    def _end_if_about_the_bench(self, point: SweepPoint, error: BaseException | None) -> None:
+        """These say nothing of the device. After some, the outputs may not be at rest, so nobody is asked anything."""
+        is_environment = any(isinstance(each, EnvironmentFailed) for each in (error, error and error.__cause__))
+        if error and (is_environment or isinstance(error, InstrumentError | Overdue | OSError | NobodyThere)):
+            with suppress(OSError):
+                self.folder.add_to_note(point, set_aside=len(self.folder.tries(point)))
+            raise LabrcError(f"At device {point.varied['device']!r}: {explain(error)}") from error

@@ -17,6 +17,7 @@ class QueueProgress:
     """Of the queue in one file, whose `steps` are in the order in which they come.
 
     done:        how many steps an earlier start has behind it. 0 if it ended, or if one of them has changed.
+    is_edited:   whether one of them has.
     environment: where those steps left the environment of each bench.
     """
 
@@ -26,7 +27,8 @@ class QueueProgress:
         self._digests = list(itertools.accumulate((step.model_dump_json() for step in steps), _digest, initial=""))
         kept = self._record.read()
         self.done: int = kept.get("done", 0)
-        if not (self.done < len(steps) and self._digests[self.done] == kept.get("steps")):
+        self.is_edited = bool(self.done) and not (self.done < len(steps) and self._digests[self.done] == kept["steps"])
+        if self.is_edited:
             self.done, kept = 0, {}
         self.environment: dict[str, Any] = kept.get("environment", {})
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from labrc.batch.sweeps.folder import SweepFolder
@@ -32,17 +34,7 @@ class Series:
         quantities = quantities_of(grid.job.bench.rack.file)
         checked_condition(quantities, str(until))
         self.units = {name: quantity.unit for name, quantity in quantities.items()}
-        name, equals, amount = (part.strip() for part in every.rpartition("="))
-        self.stepped, self.step = name, 0.0
-        if equals and not (until.names == [name] and len(until.comparisons) == 1 and until.comparisons[0].sign != "!="):
-            raise Refused(f'--every {every} goes with one limit on {name or "it"}, such as --until "{name or "T"}<78".')
-        if every:
-            try:
-                self.step = abs(to_number(amount, self.units[name] if equals else "s"))
-            except ValueError:
-                self.step = math.nan
-            if not 0 < self.step < math.inf or not (equals or amount[-1].isalpha()):
-                raise Refused(f"--every takes a step, as in {until.names[0]}=5, or a time, as in 60s, not {every!r}.")
+        self.stepped, self.step = _step_of(every, until, self.units) if every else ("", 0.0)
         grid.points, grid.axes, grid.follows = [], {"repeat": []}, until.names[0]
         self.complete, self.done = False, 0
         self._last: Run | None = None
@@ -117,3 +109,21 @@ class Series:
             ),
             folder.new_path(point, folder.pauses),
         )
+
+
+def _step_of(every: str, until: Criterion, units: Mapping[str, str]) -> tuple[str, float]:
+    """The quantity and its step, from `T=5` or `5 K`; or "" and the seconds, from `60 s`."""
+    name, equals, amount = (part.strip() for part in every.rpartition("="))
+    followed = until.names[0]
+    if name not in ("", followed) or (equals and not name):
+        raise Refused(f'--every {every} goes with one limit on {name or "it"}, such as --until "{name or "T"}<78".')
+    choices = [name] if name else ["", followed] if amount[-1:].isalpha() else []
+    for choice in choices:
+        with suppress(ValueError):
+            if 0 < (step := abs(to_number(amount, units[choice] if choice else "s"))) < math.inf:
+                break
+    else:
+        raise Refused(f"--every takes a step, as in {followed}=5, or a time, as in 60s, not {every!r}.")
+    if choice and (len(until.comparisons) > 1 or until.comparisons[0].sign == "!="):
+        raise Refused(f'--every {every} goes with one limit on {choice}, such as --until "{choice}<78".')
+    return choice, step

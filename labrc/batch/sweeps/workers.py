@@ -60,6 +60,10 @@ class InTurn:
     _label: str = ""
     _job: Job | None = None
 
+    @property
+    def has_begun(self) -> bool:
+        return self._job is not None
+
     def status(self) -> str:
         """The point that is under way, and what it is waiting for. Safe from any thread."""
         waiting = self._job.bench.session.waiting() if self._job else ""
