@@ -62,5 +62,6 @@ from .shot.stimulus import Stimulus as Stimulus
 from .shot.stimulus import check_size as check_size
 from .shot.stimulus import concatenate as concatenate
 from .shot.terminal import Terminal as Terminal
+from .tuning.api import tune as tune
 from .tuning.function import DeviceFunction as DeviceFunction
 from .tuning.layer import DeviceLayer as DeviceLayer

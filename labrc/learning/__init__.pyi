@@ -9,6 +9,11 @@ from .classifiers import lower_confidence_bound as lower_confidence_bound
 from .clone_readouts import ALL_OUTPUTS_CLIP as ALL_OUTPUTS_CLIP
 from .clone_readouts import CloneReadouts as CloneReadouts
 from .clone_readouts import lost_input_share as lost_input_share
+from .examples import Examples as Examples
+from .examples import is_better as is_better
+from .examples import ring_examples as ring_examples
+from .fitness_search import FitnessSearch as FitnessSearch
+from .gate_trials import GateTrials as GateTrials
 from .genetic import POPULATION_SIZE as POPULATION_SIZE
 from .genetic import GeneticAlgorithm as GeneticAlgorithm
 from .genetic import indices_best_first as indices_best_first
@@ -56,6 +61,7 @@ from .reservoir_scores import predict_held_out as predict_held_out
 from .reservoir_scores import rank_above_noise as rank_above_noise
 from .sampling import space_filling_points as space_filling_points
 from .sampling import wave_points as wave_points
+from .shape_search import ShapeSearch as ShapeSearch
 from .shared_search import LARGEST_SEARCH_BATCH as LARGEST_SEARCH_BATCH
 from .shared_search import SEARCH_BATCH_GROWTH as SEARCH_BATCH_GROWTH
 from .shared_search import SMALLEST_SEARCH_BATCH as SMALLEST_SEARCH_BATCH

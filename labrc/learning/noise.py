@@ -37,6 +37,14 @@ class NoiseModel:
         """The standard deviation of each reading; the last axis is the outputs."""
         return np.hypot(self.floor, self.share * readings)
 
+    def in_deviations(self, readings: Array) -> Array:
+        """Readings on a scale that is stretched so that the noise is 1 everywhere. Their order stays as it is."""
+        return np.arcsinh(readings * self.share / self.floor) / self.share
+
+    def from_deviations(self, values: Array) -> Array:
+        """The inverse of `in_deviations`."""
+        return np.sinh(values * self.share) * self.floor / self.share
+
 
 def _fit(squares: Array, variance: Array, freedom: Array, prior: Array | None = None) -> Array:
     """floor^2 and share^2 for each column, by maximum likelihood: each term is scaled by the misfit where it rules."""

@@ -1,5 +1,13 @@
+from .classifying import METHODS as METHODS
+from .classifying import NOISE_REPEATS as NOISE_REPEATS
+from .classifying import Method as Method
+from .classifying import Tuned as Tuned
+from .classifying import Tuning as Tuning
+from .classifying import spans_of_volts as spans_of_volts
+from .classifying import usual_input_count as usual_input_count
 from .function import SHOT_READINGS as SHOT_READINGS
 from .function import DeviceFunction as DeviceFunction
 from .reference import DriftReference as DriftReference
+from .scaled_device import shot_timing as shot_timing
 from .shuffling import in_order as in_order
 from .shuffling import shuffled as shuffled

@@ -68,6 +68,7 @@ class DeviceFunction:
             self.reference = DriftReference(
                 bench, self.spans, self.outputs, interval=reference_interval, tolerance=tolerance
             )
+        self.flagged = 0  # readings in which every output clipped or was in compliance
         self._own_readings = 0
 
     @property
@@ -90,13 +91,28 @@ class DeviceFunction:
         """For each reference shot, its time and the largest change since the first. `pandas.DataFrame` takes it."""
         return list(self.reference.history) if self.reference else []
 
+    def use_as_inputs(self, inputs: Names) -> None:
+        """Let these of its inputs and controls be the inputs, and the others the controls."""
+        inputs = as_names(inputs)
+        for name in set(inputs) - self.spans.keys():
+            raise unknown("input or control", name, self.spans)
+        self.inputs, self.controls = (
+            inputs,
+            tuple(name for name in self.bench.terminals if name in self.spans and name not in inputs),
+        )
+        self.spans = {name: self.spans[name] for name in self.inputs + self.controls}
+
     def input_levels(self, x: ArrayLike) -> Array:
         """Points between -1 and 1, moved onto the range of each input."""
-        low, high = np.reshape([self.spans[name] for name in self.inputs], (-1, 2)).T
         points = _as_rows(x, self.inputs, "x")
         if (np.abs(points) > 1 + 1e-9).any():
             raise Refused(f"These points reach {np.abs(points).max():g}. Scale them to lie between -1 and 1.")
-        return np.clip((high + low) / 2 + (high - low) / 2 * points, low, high)
+        return self.onto_ranges(points, self.inputs)
+
+    def onto_ranges(self, scaled: Array, names: Iterable[str]) -> Array:
+        """Columns between -1 and 1, moved onto the ranges of these terminals."""
+        low, high = np.reshape([self.spans[name] for name in names], (-1, 2)).T
+        return np.clip((high + low) / 2 + (high - low) / 2 * scaled, low, high)
 
     def __call__(self, x: ArrayLike, controls: ArrayLike | Mapping[str, float] | None = None) -> Array:
         """Measure every row of `x`, which is (points, inputs) in volts, at each setting of the controls.
@@ -129,13 +145,13 @@ class DeviceFunction:
 
     def noise(self, readings: ArrayLike) -> Array:
         """The standard deviation of each of these readings, which are shaped as a call gives them."""
-        noise, values = self._started_reference().noise, np.asarray(readings, float)
+        noise, values = self.started_reference().noise, np.asarray(readings, float)
         return noise(values[..., None])[..., 0] if self._one_output else noise(values)
 
     def check_reference(self) -> None:
         """Play the reference shot now, as before reporting a result. It raises `DeviceChanged` if the device has."""
         with self._resting_if_changed():
-            self._started_reference().check()
+            self.started_reference().check()
 
     def stimulus(self, levels: Array) -> Stimulus:
         """The shot for rows of (inputs + controls), as for `bench.check` or a `Plan`."""
@@ -151,7 +167,8 @@ class DeviceFunction:
                 self.bench.rest()
             raise
 
-    def _started_reference(self) -> DriftReference:
+    def started_reference(self) -> DriftReference:
+        """Its reference, once that has measured the noise."""
         if self.reference is None:
             raise Refused("Noise and drift come from the reference shots, and reference_interval=None plays none.")
         if not self.reference.started:
@@ -169,14 +186,16 @@ class DeviceFunction:
                     + ("Scale x, as `input_levels` does." if name in self.inputs else "Keep the controls in `bounds`.")
                 )
         levels = np.clip(levels, *np.transpose(list(self.spans.values())))
-        play = self._started_reference().play if self.reference else self.bench.play
+        play = self.started_reference().play if self.reference else self.bench.play
         parts = []
         for part in np.array_split(levels, -(-len(levels) // self.shot_readings)):
             with self._resting_if_changed():
                 response = play(self.stimulus(part))
             self._own_readings += len(part)
-            source = response.raw if self.clipped == "rail" else response
-            parts.append(np.column_stack([source[name] for name in self.outputs]))
+            parts.append(response.matrix(self.outputs))
+            self.flagged += np.count_nonzero(np.isnan(parts[-1]).all(axis=1))
+            if self.clipped == "rail":
+                parts[-1] = np.column_stack([response.raw[name] for name in self.outputs])
         return np.concatenate(parts)
 
 

@@ -60,6 +60,13 @@ class DriftReference:
     def started(self) -> bool:
         return self._latest is not None
 
+    @property
+    def rate(self) -> float:
+        """How fast the readings have drifted, beyond their noise, as a share of themselves in each second."""
+        first, last = self.history[0], self.history[-1]
+        beyond = math.sqrt(max(last["change"] ** 2 - (1.5 * last["noise"]) ** 2, 0.0))
+        return beyond / max(last["time"] - first["time"], 1e-3)
+
     def plan(self, seconds: float) -> Plan:
         """The reference shots of a run whose own shots take up to `seconds`."""
         first, later = self._probe(self.first_repeats)[0], self._probe(REPEATS)[0]

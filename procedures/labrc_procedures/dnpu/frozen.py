@@ -41,16 +41,41 @@ class FrozenVowels(Frozen):
     accuracy: float
 
 
-def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels:
+@dataclass(frozen=True)
+class FrozenExamples(Frozen):
+    """The check of a run of dnpu-classify. `settings` has one row."""
+
+    volts: Array  # (examples, inputs)
+    rows: Array  # their numbers in the user's table
+    labels: NDArray[np.str_]
+    were_right: NDArray[np.bool_]
+    classes: NDArray[np.str_]  # the readout's
+    readout: Readout
+
+
+def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels | FrozenExamples:
     filled = {table for table in run.tables if run.table(table).rows}
-    if not ("labellings" in filled or {"readout", "recordings"} <= filled) or "electrodes" not in run.results:
+    kinds = ({"labellings"}, {"readout", "recordings"}, {"classes", "examples"})
+    if not any(tables <= filled for tables in kinds) or "electrodes" not in run.results:
         raise Refused(
             f"{name} is a run of {run.procedure}, {run.status}, that holds no checked controls and readout. "
-            "Give a finished run of dnpu-gate, dnpu-vc or dnpu-vowels.",
+            "Give a finished run of dnpu-gate, dnpu-vc, dnpu-classify or dnpu-vowels.",
             parameter="source",
         )
     inputs, controls, outputs = (tuple(run.results["electrodes"][role]) for role in ("inputs", "controls", "outputs"))
     where = run.facts["bench"], inputs, controls, outputs
+    if "examples" in filled:
+        examples, classes = run.table("examples"), run.table("classes")
+        return FrozenExamples(
+            *where,
+            np.array([[run.results["control_voltages"][name] for name in controls]]),
+            examples["inputs"].reshape(examples.rows, -1),
+            examples["row"],
+            examples["true"],
+            examples["true"] == examples["predicted"],
+            classes["label"],
+            Readout(classes["weights"].reshape(classes.rows, -1).T, classes["bias"], 0.0),
+        )
     if "labellings" not in filled:
         recordings, readout = run.table("recordings"), run.table("readout")
         volts = recordings["inputs"].reshape(recordings.rows, -1, len(inputs)).swapaxes(0, 1)

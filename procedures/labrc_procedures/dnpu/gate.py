@@ -11,11 +11,15 @@ from labrc.learning import (
     POPULATION_SIZE,
     SHARE_TO_PASS,
     Classifiers,
+    GateTrials,
     GeneticAlgorithm,
+    NoiseModel,
+    ShapeSearch,
     best_threshold,
     indices_best_first,
     search_score,
 )
+from labrc.tuning import DeviceFunction, shot_timing
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
 
@@ -37,6 +41,7 @@ GATES = {
     "not-b": "1010",
 }
 BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+CORNERS = 2.0 * BITS - 1
 CONFIRM = 10  # sweeps that are averaged to set the threshold
 
 
@@ -44,7 +49,8 @@ class Gate(SweepProcedure):
     """Tune a DNPU to a two-input logic gate with a genetic algorithm, and check it on fresh measurements.
 
     One output current is the gate's output, and a current above the threshold is a 1. Every other electrode is a
-    control. A generation is one shot. The search stops as soon as the gate is clear of the noise.
+    control. A generation is one shot, and the method `shape` gets as many sweeps as all of them. The search stops as
+    soon as the gate is clear of the noise.
     """
 
     gate = ListParameter("Gate", choices=list(GATES), default="xor")
@@ -52,6 +58,9 @@ class Gate(SweepProcedure):
     outputs = NamesParameter("Output electrode", default="", description="The wiring's if empty")
     levels = NumbersParameter(
         "Input voltages for 0 and 1", units="V", default="", description="If empty, near the ends of each input's range"
+    )
+    method = ListParameter(
+        "Method", choices=["ga", "shape"], default="ga", description="shape is the search of dnpu-classify"
     )
     generations = IntegerParameter("Generations in an attempt", minimum=1, maximum=10_000, default=25)
     attempts = IntegerParameter("Attempts", minimum=1, maximum=100, default=4, description="Each starts at random")
@@ -80,7 +89,7 @@ class Gate(SweepProcedure):
             raise Refused("A gate is tuned by controls, and the bench has none. Give more electrodes a source.")
         if self.levels and (len(self.levels) != 2 or self.levels[0] == self.levels[1]):
             raise Refused("Give two different levels, for 0 and for 1, as in -0.5,0.5.", parameter="levels")
-        self.volts = np.array(self.levels)[BITS] if self.levels else self.electrodes.input_volts(2 * BITS - 1)
+        self.volts = np.array(self.levels)[BITS] if self.levels else self.electrodes.input_volts(CORNERS)
         if self.levels:
             self.electrodes = self.electrodes.within(self.volts)
         self.labels = np.array([digit == "1" for digit in GATES[self.gate]])
@@ -92,8 +101,10 @@ class Gate(SweepProcedure):
             self.drift_plot,
         )
         generations = self.attempts * self.generations
+        if self.method == "shape":
+            self.scaled = ScaledGate(self)
         return (
-            self.plan_sweeps(generations * POPULATION_SIZE, POPULATION_SIZE)
+            self.plan_sweeps(generations * POPULATION_SIZE, POPULATION_SIZE if self.method == "ga" else 2)
             + self.plan_sweeps((generations + 1) * CONFIRM, CONFIRM)
             + self.plan_sweeps(self.fresh_sweeps, self.fresh_sweeps)
         )
@@ -101,7 +112,7 @@ class Gate(SweepProcedure):
     def execute(self) -> None:
         self.record_points()
         self.start()
-        found = self.search()
+        found = self.search() if self.method == "ga" else self.search_by_shape()
         self.report(sweeps=self.swept)
         right = 0
         if np.isnan(found.margin[0]):
@@ -134,7 +145,7 @@ class Gate(SweepProcedure):
             top = indices_best_first(fitness)[0]
             genome, confirmed = evolution.genomes[top], None
             if margin[top] >= self.margin:  # the best of 25 noisy readings flatters, so measure it again
-                confirmed, fitness[top] = self.confirm(genome)
+                confirmed, fitness[top], _ = self.confirm(genome)
                 margin[top] = confirmed.margin[0]
             self.record(self.evolution, generation=generation + 1, margin=margin[top], goal=self.margin)
             if confirmed and margin[top] >= self.margin:
@@ -146,14 +157,63 @@ class Gate(SweepProcedure):
             return Classifiers.empty(self.labels[None], len(self.electrodes.controls), 1)
         return self.confirm(best)[0]
 
-    def confirm(self, genome: Array) -> tuple[Classifiers, float]:
+    def search_by_shape(self) -> Classifiers:
+        """Each setting that is confirmed counts as a generation of the table `evolution`."""
+        confirmed: dict[bytes, Classifiers] = {}
+
+        def repeat(setting: Array) -> tuple[Array, float, float]:
+            found, _, means = self.confirm(self.scaled.control_levels(setting))
+            confirmed[setting.tobytes()] = found
+            self.record(self.evolution, generation=len(trials.candidates) + 1, margin=found.margin[0], goal=self.margin)
+            return flat_if_clipped(means)[0, :, 0], found.margin[0], found.threshold[0]
+
+        budget = self.attempts * self.generations * POPULATION_SIZE * len(BITS)
+        trials = GateTrials(
+            CORNERS, self.labels, self.scaled, self.rng, margin=self.margin, budget=budget, repeat=repeat
+        )
+        return confirmed[trials.conclude(ShapeSearch).setting.tobytes()]
+
+    def confirm(self, genome: Array) -> tuple[Classifiers, float, Array]:
+        """The gate at a setting that is measured several times, its fitness, and the mean sweep."""
         readings = self.trial(genome[None], CONFIRM)
         self.noise.add(readings)
-        margin, threshold, fitness = self.judge(readings.mean(axis=0, keepdims=True))
-        return Classifiers(self.labels[None], genome[None], np.ones((1, 1)), threshold, margin), fitness[0]
+        margin, threshold, fitness = self.judge(means := readings.mean(axis=0, keepdims=True))
+        return Classifiers(self.labels[None], genome[None], np.ones((1, 1)), threshold, margin), fitness[0], means
 
     def judge(self, readings: Array) -> tuple[Array, Array, Array]:
         """The margin, threshold and fitness of each sweep. All are NaN if it clipped, and NaN ranks last."""
         current, noise = readings[:, :, 0], self.noise(readings)[:, :, 0]
         margin, threshold = best_threshold(current, noise, self.labels)
         return margin, threshold, search_score(current, noise, self.labels, margin, self.margin)
+
+
+class ScaledGate:
+    """A gate's device as the search by shape sees it, with its controls between -1 and 1."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.gate, roles = gate, gate.electrodes
+        self._device = DeviceFunction(gate.bench, roles.inputs, roles.outputs, roles.controls, ranges=roles.narrowed)
+        shot_seconds, reading_seconds = shot_timing(self._device)
+        self.controls, self.shot_cost = len(roles.controls), round(shot_seconds / reading_seconds, 3)
+
+    @property
+    def noise(self) -> NoiseModel:
+        return self.gate.noise
+
+    @property
+    def readings(self) -> int:
+        return self.gate.swept * len(BITS)
+
+    def drift(self) -> float:
+        return 0.0  # the margin is what allows for it
+
+    def control_levels(self, settings: Array) -> Array:
+        return self._device.onto_ranges(settings, self._device.controls)
+
+    def measure(self, points: Array, settings: Array) -> Array:
+        return flat_if_clipped(self.gate.trial(self.control_levels(settings)))[:, (points > 0) @ [2, 1]]
+
+
+def flat_if_clipped(sweeps: Array) -> Array:
+    """A gate that clips is of no use, so to the search it looks like a device that does nothing."""
+    return np.where(np.isnan(sweeps).any(axis=1, keepdims=True), 0.0, sweeps)

@@ -10,8 +10,6 @@ import labrc
 from labrc import Line, NamesParameter, Plan, Response, Stimulus, Table
 from labrc.learning import NoiseModel
 from labrc.tuning import DriftReference
-from labrc.tuning import in_order as in_order
-from labrc.tuning import shuffled as shuffled
 from labrc_procedures.dnpu.electrodes import Electrodes, Names, best_electrodes, choose_electrodes
 
 
@@ -47,13 +45,17 @@ class ReferencedProcedure(labrc.Procedure):
     first_repeats: int | None = None  # of the first reference shot's points, if not the usual number
     _is_watching = False
 
-    def choose_electrodes(self, inputs: Names, controls: int | None, outputs: Names = ()) -> Electrodes:
+    def choose_electrodes(
+        self, inputs: Names, controls: int | None, outputs: Names = (), input_count: int = 2
+    ) -> Electrodes:
         """The roles in the present wiring, or `WrongWiring` if another suits better."""
-        return choose_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude)
+        return choose_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude, input_count=input_count)
 
-    def best_electrodes(self, inputs: Names, controls: int | None, outputs: Names = ()) -> Electrodes:
+    def best_electrodes(
+        self, inputs: Names, controls: int | None, outputs: Names = (), input_count: int = 2
+    ) -> Electrodes:
         """The roles in whichever wiring suits best."""
-        return best_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude)
+        return best_electrodes(self.bench, inputs, controls, outputs, exclude=self.exclude, input_count=input_count)
 
     def plan_reference(self, electrodes: Electrodes, seconds: float) -> Plan:
         """The reference shots of a run whose own shots take up to `seconds`."""

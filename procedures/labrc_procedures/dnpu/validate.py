@@ -11,20 +11,21 @@ from pymeasure.experiment import IntegerParameter, Parameter
 from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.bench import BenchFile
 from labrc.errors import unknown
-from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS
+from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS, is_better
+from labrc_procedures.dnpu.classify import ExamplesProcedure
 from labrc_procedures.dnpu.electrodes import Array, levels_to_restore, refuse_excluded
-from labrc_procedures.dnpu.frozen import FrozenLabellings, FrozenVowels, example, read_frozen
+from labrc_procedures.dnpu.frozen import FrozenExamples, FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
 from labrc_procedures.terminals import in_any_wiring
 
 ACCURACY_SLACK = 0.03  # read noise alone moves the accuracy of 256 recordings by about 0.01
 
 
-class Validate(SweepProcedure):
+class Validate(SweepProcedure, ExamplesProcedure):
     """Apply an earlier DNPU run's frozen controls and readout: do they still work, and where in the input plane?
 
-    The source is a run of dnpu-gate, dnpu-vc or dnpu-vowels, and nothing is trained again. Name the bench as for any
-    run: the source's own is not used. What the source held with --hold is held again.
+    The source is a run of dnpu-gate, dnpu-vc, dnpu-classify or dnpu-vowels, and nothing is trained again. Name the
+    bench as for any run: the source's own is not used. What the source held with --hold is held again.
     """
 
     source = PathParameter("Earlier run", default="", description="If empty, and only on sim-dnpu, an example XOR")
@@ -33,7 +34,7 @@ class Validate(SweepProcedure):
         minimum=FEWEST_CHECK_SWEEPS,
         maximum=10_000,
         default=100,
-        description="Vowels are played once",
+        description="Examples and vowels are played once",
     )
     show = Parameter("Labelling to map", default="", description="A digit for each point. If empty, the source's own")
     grid = IntegerParameter("Points along each side of the map", minimum=2, maximum=500, default=31)
@@ -41,11 +42,11 @@ class Validate(SweepProcedure):
     quick = {"fresh_sweeps": 20, "grid": 7}
     results = (
         Result("validated"),
-        Result("still_works", about="All that the source solved is solved again; vowels have lost 3 points at most"),
+        Result("still_works", about="All that the source solved is solved again; an accuracy loses 3 points at most"),
         Result("capacity", about="Share of the source's labellings that are right in 95 % of fresh sweeps now"),
         Result("source_capacity", about="The same share in the source"),
         Result("lost", about="How many labellings the source solved that fail now"),
-        Result("fresh_accuracy", about="Share of the fresh sweeps with every point right, or of the test recordings"),
+        Result("fresh_accuracy", about="Share of the fresh sweeps with every point right, or of the examples"),
         Result("source_accuracy", about="The same share in the source"),
         ELECTRODES,
     )
@@ -67,14 +68,22 @@ class Validate(SweepProcedure):
                 parameter="source",
             )
         self.bench.refuse_held_for_the_run(dict.fromkeys(frozen.controls))
-        electrodes = self.choose_electrodes(frozen.inputs, len(frozen.controls), frozen.outputs)
+        electrodes = self.choose_electrodes(frozen.inputs, len(frozen.controls), frozen.outputs, len(frozen.inputs))
         self.electrodes = replace(electrodes, controls=frozen.controls)
-        for names, volts in ((frozen.inputs, frozen.volts.reshape(-1, 2)), (frozen.controls, frozen.settings)):
+        for names, volts in (
+            (frozen.inputs, frozen.volts.reshape(-1, len(frozen.inputs))),
+            (frozen.controls, frozen.settings),
+        ):
             for name, levels in zip(names, volts.T, strict=True):
                 self.bench.limits().check_level(name, levels.min())
                 self.bench.limits().check_level(name, levels.max())
-        self.axes = voltage_columns(frozen.inputs)
-        plan = self.plan_vowels(frozen) if isinstance(frozen, FrozenVowels) else self.plan_labellings(frozen)
+        self.axes = voltage_columns(frozen.inputs[:2])
+        if self.show and not isinstance(frozen, FrozenLabellings):
+            raise Refused("Only runs of dnpu-gate and dnpu-vc have labellings. Leave show out.", parameter="show")
+        if isinstance(frozen, FrozenExamples):
+            plan = self.plan_examples(frozen)
+        else:
+            plan = self.plan_vowels(frozen) if isinstance(frozen, FrozenVowels) else self.plan_labellings(frozen)
         return plan + Plan(self.map(frozen.settings[0]), spans=self.electrodes.spans)
 
     def plan_labellings(self, frozen: FrozenLabellings) -> Plan:
@@ -105,8 +114,6 @@ class Validate(SweepProcedure):
         return self.plan_sweeps(sweeps, sweeps)
 
     def plan_vowels(self, frozen: FrozenVowels) -> Plan:
-        if self.show:
-            raise Refused("A run of dnpu-vowels has no labellings. Leave show out.", parameter="show")
         x, y = self.axes
         self.plane = Table(**{x: "V", y: "V"}, vowel="", vowel_number="")
         self.recordings = Table(true="", predicted="")
@@ -119,17 +126,34 @@ class Validate(SweepProcedure):
         plan = sum(shots[1:], shots[0])
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
+    def plan_examples(self, frozen: FrozenExamples) -> Plan:
+        self.electrodes = self.electrodes.within(frozen.volts)
+        self.plane = Table(**dict.fromkeys(self.axes, "V"), label="", class_number="")
+        title = "The class that each input gets" + ", with the other inputs mid-range" * (len(frozen.inputs) > 2)
+        if len(self.axes) == 2:
+            shown: HeatMap | Line = HeatMap(self.plane, self.axes[0], self.axes[1], "class_number", title)
+        else:
+            shown = Line(self.plane, self.axes[0], "class_number", title=title)
+        self.plots = (*self.declare_examples(), shown, self.drift_plot)
+        plan = Plan(self.electrodes.stimulus(frozen.volts, frozen.settings[0]))
+        return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
+
     def map(self, controls: Array) -> Stimulus:
-        """The input plane, row by row and to and fro, so that no step is long."""
-        x, y = np.meshgrid(*(np.linspace(*self.electrodes.spans[name], self.grid) for name in self.electrodes.inputs))
-        x[1::2] = x[1::2, ::-1]
-        return self.electrodes.stimulus(np.column_stack([x.ravel(), y.ravel()]), controls)
+        """The plane of the first two inputs, row by row and to and fro, so that no step is long."""
+        spans = [self.electrodes.spans[name] for name in self.electrodes.inputs]
+        x, *y = np.meshgrid(*(np.linspace(*span, self.grid) for span in spans[:2]))
+        if y:
+            x[1::2] = x[1::2, ::-1]
+        others = [np.full(x.size, np.mean(span)) for span in spans[2:]]
+        return self.electrodes.stimulus(np.column_stack([x.ravel(), *map(np.ravel, y), *others]), controls)
 
     def execute(self) -> None:
         self.report(validated=self.source or "the example XOR", electrodes=self.electrodes.roles)
         self.start_reference(self.electrodes)
         if isinstance(self.frozen, FrozenVowels):
             self.validate_vowels(self.frozen)
+        elif isinstance(self.frozen, FrozenExamples):
+            self.validate_examples(self.frozen)
         else:
             self.validate_labellings(self.frozen)
 
@@ -180,9 +204,25 @@ class Validate(SweepProcedure):
             source_accuracy=frozen.accuracy,
         )
 
+    def validate_examples(self, frozen: FrozenExamples) -> None:
+        readings = self.electrodes.at_the_rail(self.play(self.electrodes.stimulus(frozen.volts, frozen.settings[0])))
+        plane = self.map(frozen.settings[0])
+        numbers = frozen.readout.classify(self.electrodes.at_the_rail(self.play(plane)))
+        self.record_plane(plane, label=frozen.classes[numbers], class_number=numbers + 1)
+        self.check_reference()
+        predicted = frozen.classes[frozen.readout.classify(readings)]
+        self.record_examples(frozen.rows, frozen.labels, predicted, frozen.volts, readings)
+        right, before = predicted == frozen.labels, frozen.were_right
+        lost = before.mean() - right.mean()  # among few examples, one or two that noise turns are no loss
+        self.report(
+            still_works=bool(lost <= ACCURACY_SLACK or (lost <= 0.1 and not is_better(before, right))),
+            fresh_accuracy=right.mean(),
+            source_accuracy=before.mean(),
+        )
+
     def record_plane(self, plane: Stimulus, **columns: Any) -> None:
         self.record(
             self.plane,
-            **{axis: plane[name] for axis, name in zip(self.axes, self.electrodes.inputs, strict=True)},
+            **{axis: plane[name] for axis, name in zip(self.axes, self.electrodes.inputs[:2], strict=True)},
             **columns,
         )
