@@ -25,7 +25,7 @@ def representatives(x: Array, labels: Indices, count: int, evenness: float = 1.0
 
 def choose_probes(x: Array, labels: Indices) -> Indices:
     """As few representatives as show the slope and the bend along each input, and the outline of the classes."""
-    fewest = 2 * x.shape[1] + labels.max() + 2
+    fewest = 2 * x.shape[1] + labels.max() + 1
 
     def outlined(chosen: Indices) -> float:
         return float(np.mean(labels[chosen][_squares(x, x[chosen]).argmin(axis=1)] == labels))
