@@ -1,13 +1,17 @@
 """Simulated DNPUs trained through `labrc.DeviceLayer` on rings.
 
-python benchmarks/layers.py [network|twin] [FIRST_SEED LAST_SEED]
+python benchmarks/layers.py [network|perturb|twin] [FIRST_SEED LAST_SEED]
 
-network: the 2-2-1 network of five DNPUs beside one DNPU, on a ring with a gap of 0.1.
+network: the 2-2-1 network of five DNPUs on a ring with a gap of 0.1, beside the best of the same five by itself. Each
+         starts from the best of several trainings on twins, and is then trained on the bench, through those twins.
+perturb: the same network and one DNPU with no twin: the gradients are measured.
 twin:    one DNPU trained through a twin that is 10 % off, beside that twin's off-chip solution.
 
 Each seed is another set of devices and another ring. Accuracy is of 1,000 fresh points, measured once after training.
+The settings were chosen on seeds 0 to 9.
 """
 
+import copy
 import sys
 import time
 
@@ -18,7 +22,7 @@ from torch import nn
 import labrc
 from labrc.learning import train_surrogate
 
-BENCH, INPUTS = "sim-dnpu-network", ("e0", "e4")
+INPUTS, CONTROLS = ("e0", "e4"), ("e1", "e3", "e5", "e6", "e7")
 
 
 def ring(count, gap, rng):
@@ -31,35 +35,55 @@ def ring(count, gap, rng):
     return torch.tensor(points, dtype=torch.float32), torch.tensor(labels, dtype=torch.float32)
 
 
-class ToEach(nn.Module):
-    """Gives every device of the next layer the same two values."""
+class ForEach(nn.Module):
+    """Gives each of several devices the same two values."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.count = count
 
     def forward(self, x):
-        return x.repeat(1, 2)
+        return x.repeat(1, self.count)
 
 
-def devices(bench, names, seed, **settings):
+class OffChip(nn.Module):
+    """Twins in place of the devices of one layer."""
+
+    def __init__(self, twins, rng):
+        super().__init__()
+        self.twins, self.networks = twins, nn.ModuleList(twin.module() for twin in twins)
+        self.levels = nn.Parameter(torch.tensor(rng.uniform(-1, 1, (len(twins), 5)), dtype=torch.float32))
+
+    def forward(self, x):
+        self.levels.data.clamp_(-1.1, 1.1)
+        parts = zip(self.networks, x.split(2, 1), self.levels, strict=True)
+        return 1e9 * torch.hstack([net(torch.hstack([own, levels.expand(len(x), -1)])) for net, own, levels in parts])
+
+    def on(self, bench):
+        """The same layer with the devices themselves, at the controls that have been found."""
+        names = [name for twin in self.twins for name in twin.inputs[2:]]
+        found = dict(zip(names, self.levels.detach().clamp(-1.099, 1.099).ravel().tolist(), strict=True))
+        return devices(bench, [twin.outputs[0][0] for twin in self.twins], backward=self.twins, initial=found)
+
+
+def devices(bench, names, **settings):
     inputs = [f"{name}_{electrode}" for name in names for electrode in INPUTS]
-    return labrc.DeviceLayer(bench, inputs, outputs=[f"{n}_e2" for n in names], unit="nA", seed=seed, **settings)
+    return labrc.DeviceLayer(bench, inputs, outputs=[f"{name}_e2" for name in names], unit="nA", **settings)
 
 
-def readout():
-    return nn.Sequential(nn.BatchNorm1d(1), nn.Flatten(0))
+def network(layer, groups):
+    """`layer(names)` makes the layer of these devices. Between layers, currents are standardised and become volts."""
+    parts = []
+    for names in groups:
+        parts += [ForEach(len(names)), layer(names), nn.BatchNorm1d(len(names)), nn.Tanh()]
+    return nn.Sequential(*parts[:-1], nn.Flatten(0))
 
 
-def network(bench, rng):
-    def between():
-        return nn.BatchNorm1d(2), nn.Tanh()
-
-    layers = [devices(bench, names, rng) for names in ("ab", "cd", "e")]
-    return nn.Sequential(ToEach(), layers[0], *between(), ToEach(), layers[1], *between(), layers[2], readout())
+def on_the_bench(model, bench):
+    return nn.Sequential(*(part.on(bench) if isinstance(part, OffChip) else part for part in model))
 
 
-def single(bench, rng):
-    return nn.Sequential(devices(bench, "a", rng), readout())
-
-
-def train(model, x, labels, steps, rng, batch=48, rate=0.08):
+def train(model, x, labels, steps, rng, batch=96, rate=0.08):
     """Gives the mean loss of its last steps."""
     optimiser = torch.optim.Adam(model.parameters(), rate, betas=(0.9, 0.99))
     schedule, losses = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps, rate / 20), []
@@ -80,76 +104,77 @@ def accuracy(model, x, labels):
         return float(((model.eval()(x) > 0) == labels.bool()).float().mean())
 
 
-def best_of(models, x, labels, rng, steps):
-    """A short training of each start, and then a long one of the best. Only the training loss chooses."""
-    model = min(models, key=lambda each: train(each, x, labels, steps // 5, rng))
-    train(model, x, labels, steps, rng)
-    return model
+def best_of(models, training, steps, rng):
+    """Only the training loss chooses."""
+    return min(models, key=lambda model: train(model, *training, steps, rng))
 
 
-def compare_networks(seed):
-    rng, row = np.random.default_rng(seed), {}
-    training, test = ring(2000, 0.1, rng), ring(1000, 0.1, rng)
-    # One DNPU gets more starts and more steps, so that both take about as many readings.
-    for name, build, starts, steps in (("2-2-1", network, 2, 200), ("one DNPU", single, 12, 300)):
-        with labrc.open_bench(BENCH, seed=seed, sim={"seed": seed}) as bench:
-            model = best_of([build(bench, rng) for _ in range(starts)], *training, rng, steps)
-            row |= {f"{name}, bench minutes": bench.seconds / 60, name: accuracy(model, *test)}
+def sample(bench, names, count, rng):
+    """For each device, its terminals and its current at random levels. All are sampled at once."""
+    driven = {name: [f"{name}_{each}" for each in (*INPUTS, *CONTROLS)] for name in names}
+    every, outputs = [each for own in driven.values() for each in own], [f"{name}_e2" for name in names]
+    volts = rng.uniform(-1.1, 1.1, (count, len(every)))
+    amperes = labrc.DeviceFunction(bench, every, outputs, [], reference_interval=None, clipped="rail").measure(volts)
+    columns = zip(names, np.split(volts, len(names), 1), np.split(amperes, len(names), 1), strict=True)
+    return {name: (v, a, tuple(driven[name]), (f"{name}_e2",)) for name, v, a in columns}
+
+
+def with_twins(bench, rng):
+    training, test, row = ring(2000, 0.1, rng), ring(1000, 0.1, rng), {}
+    twins = {
+        name: train_surrogate(*own, epochs=25).network for name, own in sample(bench, "abcde", 20_000, rng).items()
+    }
+    row["minutes of sampling"] = bench.seconds / 60
+    starts = {"2-2-1": [("ab", "cd", "e")] * 8, "best single DNPU": [(name,) for name in "abcde"] * 8}
+    for label, layouts in starts.items():
+        models = [network(lambda names: OffChip([twins[n] for n in names], rng), groups) for groups in layouts]
+        model, before = on_the_bench(best_of(models, training, 250, rng), bench), bench.seconds
+        train(model, *training, 100, rng, rate=0.01)
+        row |= {f"{label}, minutes of training": (bench.seconds - before) / 60, label: accuracy(model, *test)}
     return row
 
 
-def rough_twin(bench, rng, off=0.10):
-    """Fitted for ever more epochs, until its error on fresh readings is about `off` of their standard deviation."""
-    device = labrc.DeviceFunction(
-        bench, [f"a_{each}" for each in INPUTS], ["a_e2"], reference_interval=None, clipped="rail"
-    )
-    volts = rng.uniform(-1.1, 1.1, (42_000, len(device.spans)))
-    amperes = device.measure(volts)
-    for epochs in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64):
-        twin = train_surrogate(volts[2000:], amperes[2000:], tuple(device.spans), device.outputs, epochs=epochs).network
-        if (error := float(np.std(twin(volts[:2000]) - amperes[:2000]) / np.std(amperes[:2000]))) <= 1.1 * off:
-            break
-    return twin, error
+def by_perturbation(bench, rng):
+    training, test, row = ring(2000, 0.1, rng), ring(1000, 0.1, rng), {}
+    # One DNPU gets more starts, so that both take about as many readings.
+    for label, groups, starts in (("2-2-1", ("ab", "cd", "e"), 4), ("one DNPU", ("a",), 14)):
+        models = [network(lambda names: devices(bench, names, seed=rng), groups) for _ in range(starts)]
+        before = bench.seconds
+        train(model := best_of(models, training, 30, rng), *training, 120, rng, rate=0.05)
+        row |= {f"{label}, minutes": (bench.seconds - before) / 60, label: accuracy(model, *test)}
+    return row
 
 
-class OffChip(nn.Module):
-    """The twin in place of the device."""
-
-    def __init__(self, twin, rng):
-        super().__init__()
-        self.twin, self.levels = twin.module(), nn.Parameter(torch.tensor(rng.uniform(-1, 1, 5), dtype=torch.float32))
-
-    def forward(self, x):
-        self.levels.data.clamp_(-1.1, 1.1)
-        return 1e9 * self.twin(torch.hstack([x, self.levels.expand(len(x), -1)]))
-
-
-def compare_twins(seed):
-    rng = np.random.default_rng(seed)
+def with_a_rough_twin(bench, rng, off=0.10):
     training, test = ring(2000, 0.5, rng), ring(1000, 0.5, rng)
-    with labrc.open_bench(BENCH, seed=seed, sim={"seed": seed}) as bench:
-        twin, error = rough_twin(bench, rng)
-        model = best_of([nn.Sequential(OffChip(twin, rng), readout()) for _ in range(16)], *training, rng, 400)
-        row = {"twin's error": error, "on the twin": accuracy(model, *test)}
-        found = dict(zip(twin.inputs[2:], model[0].levels.detach().clamp(-1.09, 1.09).tolist(), strict=True))
-        model[0] = devices(bench, "a", rng, backward=twin, initial=found)
-        row["off-chip, applied"] = accuracy(model, *test)
-        model[0].levels.requires_grad_(False)
-        train(model, *training, 100, rng)
-        row["off-chip, threshold refitted"] = accuracy(model, *test)
-        model[0].levels.requires_grad_(True)
-        train(model, *training, 200, rng, rate=0.03)
-        return row | {"trained through the twin": accuracy(model, *test)}
+    volts, amperes, *names = sample(bench, "a", 12_000, rng)["a"]
+    fits = [train_surrogate(volts[2000:], amperes[2000:], *names, epochs=n).network for n in (3, 4, 5, 6, 8, 11, 15)]
+    errors = [float(np.sqrt(np.mean((fit(volts[:2000]) - amperes[:2000]) ** 2)) / amperes.std()) for fit in fits]
+    error, twin = min(zip(errors, fits, strict=True), key=lambda each: abs(each[0] - off))
+    model = best_of([network(lambda _: OffChip([twin], rng), "a") for _ in range(16)], training, 250, rng)
+    row = {"twin's error": error, "on the twin": accuracy(model, *test)}
+    row["off-chip, applied"] = accuracy(model := on_the_bench(model, bench), *test)
+    for label, moves_controls in (("off-chip, threshold refitted", False), ("trained through the twin", True)):
+        trained = copy.deepcopy(model)
+        trained[1].levels.requires_grad_(moves_controls)
+        train(trained, *training, 150, rng, rate=0.02)
+        row[label] = accuracy(trained, *test)
+    return row
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    compare = {"network": compare_networks, "twin": compare_twins}[sys.argv[1] if sys.argv[1:] else "network"]
+    compare = {"network": with_twins, "perturb": by_perturbation, "twin": with_a_rough_twin}[[*sys.argv, "network"][1]]
     first, last = map(int, sys.argv[2:4] or (100, 109))
     rows = []
     for seed in range(first, last + 1):
         started = time.process_time()
-        rows.append(compare(seed))
+        with labrc.open_bench("sim-dnpu-network", seed=seed, sim={"seed": seed}) as bench:
+            rows.append(compare(bench, np.random.default_rng(seed)))
         figures = ", ".join(f"{name} {value:.3f}" for name, value in rows[-1].items())
         print(f"seed {seed}: {figures} ({time.process_time() - started:.0f} CPU s)", flush=True)
-    print("medians (simulated):", ", ".join(f"{name} {np.median([row[name] for row in rows]):.3f}" for name in rows[0]))
+    for name in rows[0]:
+        values = [row[name] for row in rows]
+        print(
+            f"{name:42} median {np.median(values):.3f}, mean {np.mean(values):.3f}, least {min(values):.3f} (simulated)"
+        )

@@ -62,7 +62,8 @@ def present_levels(run: Run | None, terminals: Mapping[str, Terminal]) -> dict[s
 
 
 def latest_readings(run: Run | None) -> dict[str, str]:
-    table = run.table("readings") if run and "readings" in run.tables else None
+    tables = [run.table(name) for name in ("readings", "samples") if name in run.tables] if run else []
+    table = max((each for each in tables if each.rows), key=lambda each: each.read("time", -1)[0], default=None)
     texts = {}
     for name in [name for name in table if f"{name}_flag" in table] if table and table.rows else ():
         assert table

@@ -10,8 +10,8 @@ def assert_same_table(one, other):
 
 
 def assert_same_run(one, other):
-    """Bit for bit, but for the log."""
+    """Bit for bit, but for the log, and for the pieces in which samples happened to arrive."""
     np.testing.assert_equal(one.results, other.results)
     assert one.tables == other.tables
-    for name in set(one.tables) - {"log"}:
+    for name in set(one.tables) - {"log", "blocks"}:
         assert_same_table(one.table(name), other.table(name))
