@@ -46,7 +46,7 @@ class LockIn(ToneProcedure):
     optional = (*ToneProcedure.optional, "repeats")
     quick = {"frequencies": "100,200,400", "duration": 0.05}
 
-    def plan(self) -> Plan:
+    def plan_at_rate(self) -> Plan:
         self.choose_shots()
         self.most_shots = self.repeats or (USUAL_REPEATS if len(self.sweep) * len(self.biases) == 1 else 1)
         self.declare()
@@ -149,7 +149,8 @@ class LockIn(ToneProcedure):
         for tone, place in np.ndindex(found.phasor.shape):
             phasor, error = complex(found.phasor[tone, place]), float(found.error[tone, place])
             terminal, output, drive = self.toned[tone], self.outputs[place], float(self.amplitudes[tone])
-            curve = label(terminal * (len(self.toned) > 1), output * (len(self.outputs) > 1), at)
+            pair = [name for name, among in ((terminal, self.toned), (output, self.outputs)) if len(among) > 1]
+            curve = label(" to ".join(pair), at)
             rows[curve] = {
                 "frequency": tones.hertz[tone],
                 "amplitude": abs(phasor),

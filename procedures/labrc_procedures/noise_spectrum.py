@@ -60,7 +60,7 @@ class NoiseSpectrum(SampledAtBias):
     optional = (*SampledAtBias.optional, "resolution", "fit_up_to", "mains")
     quick = {"bias": "0.1,0.5,0.9", "duration": 0.15, "settle": 0.02}
 
-    def plan(self) -> Plan:
+    def plan_at_rate(self) -> Plan:
         refuse_too_many(len(self.bias), "bias")
         self.choose_biases()
         self.sample_rate = rate = self.choose_rate(USUAL_RATE, list(self.in_the_shot(self.biases[0])))

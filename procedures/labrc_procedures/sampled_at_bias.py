@@ -30,6 +30,21 @@ class SampledAtBias(labrc.Procedure):
     default_bench = "sim-dnpu"
     optional: tuple[str, ...] = ("rate",)  # type: ignore[misc]
 
+    def plan(self) -> Plan:
+        """With no rate given, an instrument that holds only so many samples, as an SMU does, gets a lower one."""
+        refusals = []
+        for self._slower in (1, 2, 5, 10, 20, 50) if self.rate is None else (1,):
+            try:
+                (plan := self.plan_at_rate()).estimate(self.bench)
+                return plan
+            except Refused as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def plan_at_rate(self) -> Plan:
+        """The plan, at the rates that `choose_rate` gives."""
+        raise NotImplementedError
+
     def choose_outputs(self, driven: str) -> None:
         """Set `outputs` and their `unit`. Unless they are named, they are those that are read as the first one is."""
         bench = self.bench
@@ -50,7 +65,7 @@ class SampledAtBias(labrc.Procedure):
 
     def choose_rate(self, wish: float, drive: Sequence[str]) -> float:
         """The rate that the user gave, if the bench has it; or else the bench's nearest to the wish."""
-        rate = self.bench.nearest_rate(wish if self.rate is None else self.rate, self.outputs, drive)
+        rate = self.bench.nearest_rate(wish / self._slower if self.rate is None else self.rate, self.outputs, drive)
         if self.rate is not None and not math.isclose(rate, self.rate, rel_tol=1e-9):
             raise Refused(
                 f"{self.bench.name} cannot take {self.rate:.12g} samples a second here. The nearest rate that it has "

@@ -128,3 +128,10 @@ def test_mistakes_are_refused(cli, words, message):
 def test_on_hardware_the_default_tone_is_no_larger_than_a_typed_bias():
     with pytest.raises(labrc.Refused, match="--amplitude"):
         Job("lock-in", {"bias": [0.001, 0.002]}, bench=cdaq.bench_file(), emulate=True)
+
+
+@pytest.mark.parametrize("procedure", ["noise-spectrum", "lock-in"])
+@pytest.mark.parametrize("template", ["daq", "dnpu", "memristor"])
+def test_with_no_flags_the_shots_fit_the_instrument(procedure, template):
+    Path("bench.toml").write_text(registry.read_toml("templates", template), encoding="utf-8")
+    assert Job(procedure, bench="bench.toml", emulate=True).estimate.readings > 1000
