@@ -96,7 +96,7 @@ class SpectrumAverager:
         bins, resolution = np.arange(_FIRST_BIN, (self.length - 1) // 2), self.rate / self.length
         density = 2 * self._power[bins] / (self.segments * self.rate * (self._window @ self._window))
         averages = self.segments / (1 + _OVERLAP_ALIKE * (1 - 1 / self.segments))
-        return Spectrum(bins * resolution, density, np.ones(len(bins)), resolution, averages)
+        return Spectrum(bins.astype(float) * resolution, density, np.ones(len(bins)), resolution, averages)
 
 
 @dataclass(frozen=True)

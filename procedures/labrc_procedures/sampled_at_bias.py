@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ class SampledAtBias(labrc.Procedure):
     rate = FloatParameter("Samples a second", units="Hz", minimum=0, description="If not given, one that the bench has")
 
     default_bench = "sim-dnpu"
-    optional: tuple[str, ...] = ("rate",)  # type: ignore[misc]
+    optional: ClassVar[tuple[str, ...]] = ("rate",)
 
     def plan(self) -> Plan:
         """With no rate given, an instrument that holds only so many samples, as an SMU does, gets a lower one."""
