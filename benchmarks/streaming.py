@@ -1,6 +1,6 @@
 """Streaming 8 inputs at 1 MS/s each to a file, from an emulated USB-6366 in real time, under the real `nidaqmx`.
 
-python benchmarks/streaming.py [--seconds 30] [labrc] [labrc-sine] [bare] [qcodes]
+python benchmarks/streaming.py [--seconds 30] [--rounds 3] [labrc] [labrc-sine] [bare] [qcodes]
 
 labrc-sine also plays a sine on an output. bare is a loop of `nidaqmx` and h5py that only reads and writes, and so the
 limit. qcodes hands that loop's blocks to a QCoDeS `Measurement`, and needs `pip install qcodes`. All store single
@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -67,12 +68,10 @@ class Meter:
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        cpu, wall, self._emulator = time.process_time(), time.perf_counter(), 0.0
+        cpu, self._emulator = time.process_time(), 0.0
         yield
         self.result = {
             "cpu": time.process_time() - cpu - self._emulator,
-            "emulator": self._emulator,
-            "wall": time.perf_counter() - wall,
             "megabytes": peak_bytes() / 1e6,
         }
 
@@ -181,25 +180,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ways", nargs="*", metavar="|".join(WAYS))
     parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=3, help="The cost of writing a file varies from run to run.")
     parser.add_argument("--here", action="store_true", help="Run one way in this process and folder, as for a profile.")
     options = parser.parse_args()
     if options.here:
         WAYS[options.ways[0]](meter := Meter(), options.seconds * RATE)
         print(json.dumps(meter.result))
         return
-    cpu = {}
-    for way in options.ways or WAYS:
+    results: dict[str, list[dict[str, float]]] = {}
+    for way in (options.ways or list(WAYS)) * options.rounds:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, str(Path(__file__).resolve()), way, "--here", f"--seconds={options.seconds}"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             print(f"{way}: failed: {done.stderr.strip().splitlines()[-1]}")
-            continue
-        result = json.loads(done.stdout.splitlines()[-1])
-        cpu[way] = result["cpu"]
+        else:
+            results.setdefault(way, []).append(json.loads(done.stdout.splitlines()[-1]))
+    cpu = {way: statistics.median(each["cpu"] for each in rounds) for way, rounds in results.items()}
+    for way, rounds in results.items():
+        every = ", ".join(f"{each['cpu']:.2f}" for each in rounds)
         print(
-            f"{way}: {result['cpu']:.2f} s of CPU, {result['cpu'] / options.seconds:.1%} of a core, peak "
-            f"{result['megabytes']:.0f} MB; {result['wall']:.1f} s in all, emulator {result['emulator']:.1f} s of CPU"
+            f"{way}: {cpu[way]:.2f} s of CPU (the median of {every}), "
+            f"{cpu[way] / options.seconds:.1%} of a core, peak {max(each['megabytes'] for each in rounds):.0f} MB"
         )
     for other in ("bare", "qcodes"):
         if {"labrc", other} <= cpu.keys():

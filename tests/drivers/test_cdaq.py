@@ -10,7 +10,7 @@ from labrc import InstrumentError, Refused, Stimulus, registry
 from labrc.bench.control import Control
 from labrc.hardware.emulation import read_trace
 from labrc.testing.contract import Contract
-from labrc_drivers.cdaq.waveform import Averager, Timing, Waveform
+from labrc_drivers.daq.waveform import Averager, Timing, Waveform
 from labrc_sim.emulators.daqmx.library import Library, installed, library_of
 from support.cdaq import assert_safe, bench_file, emulated, scramble
 

@@ -7,7 +7,7 @@ import labrc
 from labrc import Above, Below, InstrumentError, Refused, Stimulus, Tripped
 from labrc.bench.bench_file import BenchFile
 from labrc.hardware.emulation import read_trace
-from labrc_drivers.cdaq.waveform import Peaks
+from labrc_drivers.daq.waveform import Peaks
 from support.cdaq import assert_safe, emulated, scramble
 
 EITHER_READING = pytest.mark.parametrize("rule_out", ["", "all"])

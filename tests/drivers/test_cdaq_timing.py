@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import Refused, Stimulus
-from labrc_drivers.cdaq.waveform import Timing, Waveform
+from labrc_drivers.daq.waveform import Timing, Waveform
 from support.cdaq import assert_safe, bench_file, emulated
 
 TICK = 1e-4

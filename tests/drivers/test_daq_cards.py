@@ -14,7 +14,7 @@ from labrc.bench.checkup import check_bench
 from labrc.bench.control import Control
 from labrc.hardware.emulation import Emulation
 from labrc.testing.contract import Contract
-from labrc_drivers.cdaq import cards, channels
+from labrc_drivers.daq import cards, channels
 from labrc_sim.emulators.daqmx.profiles import PROFILES
 from support import cdaq
 from support.cdaq import assert_safe, connect_again, disconnect

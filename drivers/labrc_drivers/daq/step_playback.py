@@ -8,13 +8,13 @@ import numpy as np
 
 from labrc import Response
 from labrc.common import Clock
-from labrc_drivers.cdaq.channels import Channels
-from labrc_drivers.cdaq.last_levels import LastLevels
-from labrc_drivers.cdaq.playback import Floats, Playback, status_of
-from labrc_drivers.cdaq.waveform import Averager, Waveform
+from labrc_drivers.daq.channels import Channels
+from labrc_drivers.daq.last_levels import LastLevels
+from labrc_drivers.daq.playback import Floats, Playback, status_of
+from labrc_drivers.daq.waveform import Averager, Waveform
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.stream import Stream
+    from labrc_drivers.daq.stream import Stream
 
 
 class StepPlayback(Playback):

@@ -13,9 +13,9 @@ from nidaqmx.stream_readers import AnalogMultiChannelReader
 from nidaqmx.stream_writers import AnalogMultiChannelWriter
 
 from labrc import InstrumentError
-from labrc_drivers.cdaq.cards import ask
-from labrc_drivers.cdaq.channels import Channels, Input, by_device, device_of, internal_channel
-from labrc_drivers.cdaq.rates import RoundUp
+from labrc_drivers.daq.cards import ask
+from labrc_drivers.daq.channels import Channels, Input, by_device, device_of, internal_channel
+from labrc_drivers.daq.rates import RoundUp
 from labrc_drivers.daqmx_errors import explained
 
 PATIENCE_SECONDS = 2.0  # that a read or write may take beyond the length of its samples

@@ -11,9 +11,9 @@ from nidaqmx.system import System
 
 from labrc.common import Clock
 from labrc.instrument import Finding
-from labrc_drivers.cdaq.cards import ask, model_number
-from labrc_drivers.cdaq.channels import SETTLING_SECONDS_PER_OHM, Channels, Devices, by_device
-from labrc_drivers.cdaq.stream import PULSE_SAMPLES, Stream
+from labrc_drivers.daq.cards import ask, model_number
+from labrc_drivers.daq.channels import SETTLING_SECONDS_PER_OHM, Channels, Devices, by_device
+from labrc_drivers.daq.stream import PULSE_SAMPLES, Stream
 from labrc_drivers.daqmx_errors import explained
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from labrc import Refused, Setup
 from labrc.stepping import channels_of
-from labrc_drivers.cdaq.cards import Card, from_data_sheet
-from labrc_drivers.cdaq.settings import INTERNAL, Settings, input_of
+from labrc_drivers.daq.cards import Card, from_data_sheet
+from labrc_drivers.daq.settings import INTERNAL, Settings, input_of
 
 PULSE_VOLTS = 1.0  # on the loop-back wire
 SATURATED = 0.99  # of full scale, since an amplifier flattens before its rail

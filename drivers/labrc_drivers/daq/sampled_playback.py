@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from labrc import Refused, Response, Schedule
 from labrc.common import Clock
-from labrc_drivers.cdaq.channels import Channels
-from labrc_drivers.cdaq.last_levels import LastLevels
-from labrc_drivers.cdaq.playback import AT_LIMIT, Floats, Playback, status_of
+from labrc_drivers.daq.channels import Channels
+from labrc_drivers.daq.last_levels import LastLevels
+from labrc_drivers.daq.playback import AT_LIMIT, Floats, Playback, status_of
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.stream import Stream
+    from labrc_drivers.daq.stream import Stream
 
 FAST_STREAM = 1e6  # values a second, from which those of a 16-bit card are stored in single precision
 NEIGHBOURS = 12  # on each side, from which a value between two samples is worked out

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from labrc import InstrumentError, Progress, Response, Schedule
 from labrc.common import Clock
 from labrc.shot import reading_status
-from labrc_drivers.cdaq.channels import Channels, internal_channel
-from labrc_drivers.cdaq.last_levels import TOLERANCE, LastLevels
-from labrc_drivers.cdaq.queued import Queued
-from labrc_drivers.cdaq.waveform import Peaks
+from labrc_drivers.daq.channels import Channels, internal_channel
+from labrc_drivers.daq.last_levels import TOLERANCE, LastLevels
+from labrc_drivers.daq.queued import Queued
+from labrc_drivers.daq.waveform import Peaks
 from labrc_drivers.daqmx_errors import explained
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.stream import Stream
+    from labrc_drivers.daq.stream import Stream
 
 CHUNK_SECONDS = 0.05  # between two fetches
 CONDITION_SECONDS = 0.01  # or in a shot that may end on a condition

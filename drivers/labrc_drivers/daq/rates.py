@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from labrc_drivers.cdaq.cards import Card
+from labrc_drivers.daq.cards import Card
 
 # A device raises a rate to the next that it has. One that it has must not be taken for more, through rounding.
 ROUNDING = 1e-10

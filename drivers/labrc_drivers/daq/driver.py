@@ -13,28 +13,28 @@ import numpy as np
 from labrc import Abilities, Program, Progress, Refused, Schedule, Setup
 from labrc.instrument import Finding, ramp
 from labrc.shot import Levels
-from labrc_drivers.cdaq import rates, settings
-from labrc_drivers.cdaq.cards import from_device
-from labrc_drivers.cdaq.channels import Channels, Devices, Scan, by_device
-from labrc_drivers.cdaq.last_levels import LastLevels
-from labrc_drivers.cdaq.playback import Playback, fetch_interval
-from labrc_drivers.cdaq.sampled_playback import SampledPlayback
-from labrc_drivers.cdaq.step_playback import StepPlayback
-from labrc_drivers.cdaq.waveform import LATE_SECONDS, Timing, Waveform
+from labrc_drivers.daq import rates, settings
+from labrc_drivers.daq.cards import from_device
+from labrc_drivers.daq.channels import Channels, Devices, Scan, by_device
+from labrc_drivers.daq.last_levels import LastLevels
+from labrc_drivers.daq.playback import Playback, fetch_interval
+from labrc_drivers.daq.sampled_playback import SampledPlayback
+from labrc_drivers.daq.step_playback import StepPlayback
+from labrc_drivers.daq.waveform import LATE_SECONDS, Timing, Waveform
 from labrc_drivers.daqmx_errors import explained
 
 if TYPE_CHECKING:
-    from labrc_drivers.cdaq.stream import Stream
+    from labrc_drivers.daq.stream import Stream
 
 PARK_STEP = 0.005  # V and s: the coarsest stairs of a slow ramp that the PC times
 LARGEST_PARK_STEP = 0.05  # V, however fast the slew limit
 STAIR_WRITE_SECONDS = 0.002  # that setting one stair is taken to cost
 FASTEST_RATE = 1e7  # samples a second, beyond any of these devices
 
-log = logging.getLogger("labrc.cdaq")
+log = logging.getLogger("labrc.daq")
 
 
-class CompactDAQ:
+class DAQ:
     """The analog outputs and inputs of one chassis or one card, on one sample clock."""
 
     Settings = settings.Settings
@@ -84,7 +84,7 @@ class CompactDAQ:
         if channels is not self._channels:
             found = rates.nearest(rate, fastest, rates.from_data_sheets(list(map(self._devices.card, scan.inputs))))
         elif (found := self._nearest_rates.get((rate, scan))) is None:
-            from labrc_drivers.cdaq.tasks import rates_of
+            from labrc_drivers.daq.tasks import rates_of
 
             with rates_of(channels, scan.inputs) as round_up:
                 found = rates.nearest(rate, fastest, round_up)
@@ -105,7 +105,7 @@ class CompactDAQ:
                 _ = Device(name).product_type
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
-        from labrc_drivers.cdaq.checks import identify
+        from labrc_drivers.daq.checks import identify
 
         devices = self._devices
         with explained(" and ".join(devices.cards)):
@@ -136,7 +136,7 @@ class CompactDAQ:
             scan = channels.scan_for_steps()
         stream = self._connected(channels, scan, channels.levels_at(start))
         if stream.unknown_lag:  # not in `open`, which a rescue needs to succeed
-            from labrc_drivers.cdaq.checks import unknown_lag
+            from labrc_drivers.daq.checks import unknown_lag
 
             raise Refused(unknown_lag(self._setup.name, stream))
         if samples:
@@ -171,7 +171,7 @@ class CompactDAQ:
         self._disconnect()
 
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterable[Finding]:
-        from labrc_drivers.cdaq.checks import diagnose
+        from labrc_drivers.daq.checks import diagnose
 
         channels = self._channels
         assert channels
@@ -193,7 +193,7 @@ class CompactDAQ:
 
     def _connected(self, channels: Channels, scan: Scan, levels: Mapping[str, float]) -> Stream:
         """`levels` is where the outputs are. They stay there if the lag has to be measured."""
-        from labrc_drivers.cdaq.stream import Stream
+        from labrc_drivers.daq.stream import Stream
 
         if not (self._stream and self._stream.scan == scan):
             self._disconnect()
@@ -223,7 +223,7 @@ class CompactDAQ:
 
     def _ramp(self, channels: Channels, targets: Mapping[str, float]) -> None:
         """Bring the outputs to these levels from wherever they are found, without the sample clock."""
-        from labrc_drivers.cdaq.tasks import on_demand, read_outputs
+        from labrc_drivers.daq.tasks import on_demand, read_outputs
 
         if not channels.outputs:
             return

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from labrc import Refused, Setup
 from labrc.common import CrashSafeRecord
 from labrc.hardware import file_name
-from labrc_drivers.cdaq.channels import by_device, device_of, internal_channel
+from labrc_drivers.daq.channels import by_device, device_of, internal_channel
 from labrc_drivers.restart import boot_time, level_after_restart, same_boot
 
 TOLERANCE = 0.02  # V, between an output and the input that reads it back
 
-log = logging.getLogger("labrc.cdaq")
+log = logging.getLogger("labrc.daq")
 
 
 class LastLevels:

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from labrc import InstrumentError
 from labrc.common import Clock
-from labrc_drivers.cdaq.cards import ask
-from labrc_drivers.cdaq.channels import PULSE_VOLTS, Channels, Scan, by_device
-from labrc_drivers.cdaq.counter import CounterClock, wanted_phase
-from labrc_drivers.cdaq.delays import filter_delays, spread_conversions
-from labrc_drivers.cdaq.rates import ROUNDING
-from labrc_drivers.cdaq.tasks import PATIENCE_SECONDS, confirm_inputs, input_task, output_task
-from labrc_drivers.cdaq.waveform import LATE_SECONDS, Timing
+from labrc_drivers.daq.cards import ask
+from labrc_drivers.daq.channels import PULSE_VOLTS, Channels, Scan, by_device
+from labrc_drivers.daq.counter import CounterClock, wanted_phase
+from labrc_drivers.daq.delays import filter_delays, spread_conversions
+from labrc_drivers.daq.rates import ROUNDING
+from labrc_drivers.daq.tasks import PATIENCE_SECONDS, confirm_inputs, input_task, output_task
+from labrc_drivers.daq.waveform import LATE_SECONDS, Timing
 from labrc_drivers.daqmx_errors import explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long

@@ -13,8 +13,8 @@ from typing import Any
 from nidaqmx.constants import AcquisitionType, Edge, TaskMode
 
 from labrc import InstrumentError
-from labrc_drivers.cdaq.channels import Channels, Scan
-from labrc_drivers.cdaq.tasks import new_task
+from labrc_drivers.daq.channels import Channels, Scan
+from labrc_drivers.daq.tasks import new_task
 
 NEAR_THE_MIDDLE = 0.05  # of a sample
 
