@@ -14,7 +14,7 @@ from labrc.common.text import format_quantity
 from labrc.common.typed_values import parse_sim_value
 from labrc.errors import Refused, unknown
 
-MOST_DEVICES, MAX_BYTES = 20_000, 20_000_000
+MOST_DEVICES, MAX_BYTES = 20_000, 5_000_000
 _NAME_HEADINGS = ("device", "device name", "device id", "name", "id", "dut", "label")
 _POSITION_HEADINGS = (("x", "y"), ("column", "row"), ("col", "row"))
 _SETTING = re.compile(r"(sim|parameters?)\.(.+)", re.I)

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -97,7 +97,8 @@ class SweepGrid:
         self.simulated = not self.job.pymeasure_hosted and self.job.bench.rack.file.simulated
         self.points = self._named(points)
         if not self.simulated or self.set_points or devices:
-            for point in self.points:
+            # Devices that differ only in their name and their facts need one check between them.
+            for point in _distinct(self.points):
                 checked_job(point)
 
     def adopt_names(self, *folders: Path) -> None:
@@ -209,6 +210,15 @@ def checked_job(point: SweepPoint, **more: Any) -> Job:
         return point.job(**more)
     except Refused as refusal:
         raise Refused(f"{point.at}{refusal}") from refusal
+
+
+def _distinct(points: Sequence[SweepPoint]) -> Iterable[SweepPoint]:
+    first: dict[str, SweepPoint] = {}
+    for point in points:
+        own = [point.device.parameters, point.device.sim] if point.device else []
+        varied = {name: value for name, value in point.varied.items() if not (point.device and name == "device")}
+        first.setdefault(_digest([varied, own]), point)
+    return first.values()
 
 
 def _first_job(points: Sequence[SweepPoint]) -> Job:
