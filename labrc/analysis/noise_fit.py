@@ -45,9 +45,9 @@ class NoiseFit:
         return float(np.float64(self.flicker / self.white) ** (2 / self.exponent))
 
     def density(self, frequency: Array) -> Array:
-        """The fitted power density, and NaN above `highest`."""
+        """The fitted power density, carried on above `highest`. NaN if there is no fit."""
         parts = np.nan_to_num(self.white**2) + np.nan_to_num(self.flicker**2 / frequency**self.exponent)
-        return np.where(frequency <= self.highest, parts / (1 + np.nan_to_num(frequency / self.roll_off) ** 2), np.nan)
+        return np.where(parts > 0, parts / (1 + np.nan_to_num(frequency / self.roll_off) ** 2), np.nan)
 
 
 def fit_noise(spectrum: Spectrum, lines: Sequence[SpectralLine] = (), highest: float = math.inf) -> NoiseFit:

@@ -33,7 +33,8 @@ class SampledAtBias(labrc.Procedure):
     def plan(self) -> Plan:
         """With no rate given, an instrument that holds only so many samples, as an SMU does, gets a lower one."""
         refusals = []
-        for self._slower in (1, 2, 5, 10, 20, 50) if self.rate is None else (1,):
+        for slower in (1, 2, 5, 10, 20, 50) if self.rate is None else (1,):
+            self._slower = slower
             try:
                 (plan := self.plan_at_rate()).estimate(self.bench)
                 return plan
