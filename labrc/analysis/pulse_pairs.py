@@ -43,6 +43,7 @@ def analyse_ppf(interval: ArrayLike, first: ArrayLike, second: ArrayLike) -> Fin
         "amplitude_fast": fast.amplitude,
         "tau_slow": slow.tau,
         "amplitude_slow": slow.amplitude,
+        "residual": _rms(ratio - 1 - fitted),
     }
     return Findings(results, {"facilitation": _means("interval", seconds, "ratio", ratio, 1 + fitted)})
 
@@ -63,6 +64,7 @@ def analyse_stdp(delay: ArrayLike, change: ArrayLike) -> Findings:
         found.append(decay := (decays or [_NOTHING])[0])
         results |= {f"a_{name}": decay.amplitude, f"tau_{name}": decay.tau}
     plus, minus = found
+    results["residual"] = _rms((changes - fitted)[seconds != 0])
     if plus.amplitude * minus.amplitude < 0:
         verdict = "Hebbian" if plus.amplitude > 0 else "anti-Hebbian"
         reason = f"The conductance {'rises' if plus.amplitude > 0 else 'falls'} when the pre-synaptic spike is first."
@@ -75,6 +77,10 @@ def analyse_stdp(delay: ArrayLike, change: ArrayLike) -> Findings:
     table = _means("delay", seconds, "change", changes, fitted)
     table["side"] = np.select([table["delay"] > 0, table["delay"] < 0], ["pre first", "post first"], "together")
     return Findings({"verdict": verdict, "reason": reason, **results}, {"window": table})
+
+
+def _rms(residuals: Floats) -> float:
+    return math.sqrt(np.mean(residuals**2)) if len(residuals) else math.nan
 
 
 def _means(x_name: str, x: Floats, y_name: str, y: Floats, fitted: Floats) -> Columns:

@@ -54,7 +54,7 @@ def analyse_retention(
         row: dict[str, Any] = {"state": name, "temperature": median(kelvin[rows])} | _lifetime(
             seconds[rows], siemens[rows], tolerance
         )
-        label = f"{name}, {row['temperature']:.0f} K" if has_temperatures and row["temperature"] > 0 else name
+        label = f"{name} ({row['temperature']:.0f} K)" if has_temperatures and row["temperature"] > 0 else name
         repeats = sum(each["trace"].partition(" #")[0] == label for each in lifetimes)
         lifetimes.append({"trace": f"{label} #{repeats + 1}" if repeats else label, **row})
         if len(rows) > _MOST_POINTS:
@@ -171,7 +171,7 @@ def _arrhenius(table: dict[str, NDArray[Any]], state: str, use_temperature: floa
     elif temperatures < 3:
         remark += "; two temperatures cannot test the law, so measure at a third"
     predicted = line.intercept + line.slope / (BOLTZMANN * table["temperature"][own & ~failed])
-    if outlived := np.count_nonzero(table["watched_seconds"][own & ~failed] > np.exp(predicted.clip(max=700))):
+    if outlived := np.count_nonzero(table["watched_seconds"][own & ~failed] > 1.5 * np.exp(predicted.clip(max=700))):
         remark += f"; {outlived} outlived the line without failing, so it is too pessimistic"
     margin = stdtrit(len(x) - 2, 0.975) * np.hypot(
         line.scatter / math.sqrt(len(x)), line.slope_error * (at_use - x.mean())
@@ -182,18 +182,17 @@ def _arrhenius(table: dict[str, NDArray[Any]], state: str, use_temperature: floa
         "activation_energy_uncertainty": line.slope_error,
         "use_temperature": use_temperature,
         "extrapolated_seconds": middle,
+        "extrapolated_years": middle / (365.25 * 86400),
         "extrapolated_range": [low, high],
         "extrapolation": remark,
     }
     order = np.argsort(-kelvin)
     ends = np.array([max(kelvin.max(), use_temperature), min(kelvin.min(), use_temperature)])[: 2 * (middle > 0)]
-    shown = np.r_[kelvin[order], ends]
+    shown, on_line = np.r_[ends, kelvin[order]], line.intercept + line.slope / (BOLTZMANN * ends)
     columns = {
-        "origin": np.repeat(["measured", "fit"], [len(order), len(ends)]),
+        "origin": np.repeat(["fit", "measured"], [len(ends), len(order)]),
         "temperature": shown,
         "inverse_temperature": 1000 / shown,
-        "failure_seconds": np.r_[
-            seconds[order], np.exp((line.intercept + line.slope / (BOLTZMANN * ends)).clip(max=700))
-        ],
+        "failure_seconds": np.r_[np.exp(on_line.clip(max=700)), seconds[order]],
     }
     return Findings(results, {"arrhenius": columns})

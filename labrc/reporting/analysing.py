@@ -18,7 +18,7 @@ from labrc.reporting.comparison import Entry, Outcome, compare
 from labrc.reporting.kinds import KINDS, Kind, checked_settings
 from labrc.reporting.report import VERDICT
 from labrc.reporting.run_data import ROLES, NoSuchData, RunData
-from labrc.reporting.run_files import gather_runs
+from labrc.reporting.run_files import GivenRuns
 from labrc.runfile.declarations import Result
 from labrc.runfile.paths import new_run_path
 from labrc.runfile.recording import Recording
@@ -61,33 +61,33 @@ def analyse(
         raise unknown("kind of column", role, ROLES)
     settings = checked_settings(analysis, settings)
     path = None if out is None else new_run_path(out, "analyse", analysis)
-    found = gather_runs(one for each in runs for one in ([each] if isinstance(each, Given) else each))
+    given = GivenRuns(one for each in runs for one in ([each] if isinstance(each, Given) else each))
     names = [analysis, *KINDS[analysis].related]
-    names = [name for name in names if any(KINDS[name].table_in(run) for run, _ in found)][:1] or names
+    names = [name for name in names if any(KINDS[name].table_in(run) for run in given.runs)][:1] or names
     refusals = []
     for name in names:
         try:
-            outcome = _outcome(KINDS[name], found, by, chosen, settings)
+            outcome = _outcome(KINDS[name], given, by, chosen, settings)
         except NoSuchData as refusal:
             refusals.append(refusal)
         else:
-            return _store(outcome, name, [run for run, _ in found], settings | {"by": by, "columns": chosen}, path)
+            return _store(outcome, name, given.runs, settings | {"by": by, "columns": chosen}, path)
     raise refusals[0]
 
 
 def _outcome(
-    kind: Kind, found: list[tuple[Run, bool]], by: str | None, chosen: Mapping[str, str], settings: dict[str, Any]
+    kind: Kind, given: GivenRuns, by: str | None, chosen: Mapping[str, str], settings: dict[str, Any]
 ) -> Outcome:
-    temperatures = settings.get("temperature") or [None]
+    found, temperatures = given.runs, settings.get("temperature") or [None]
     if len(temperatures) not in (1, len(found)):
         counts = f"{format_count(len(temperatures), 'temperature')} for {format_count(len(found), 'run')}"
         raise Refused(f"There are {counts}. Give one for each run, in their order.", parameter="temperature")
-    stems = Counter(run.path.stem for run, _ in found)
+    stems = Counter(run.path.stem for run in found)
     entries: list[Entry] = []
     gathered: list[tuple[Entry, str, Columns]] = []
     left_out: dict[str, NoSuchData] = {}
     used: dict[str, dict[str, None]] = {}
-    for number, (run, is_named) in enumerate(found):
+    for number, run in enumerate(found):
         label = printable_text(run.path.stem if stems[run.path.stem] == 1 else str(run.path.with_suffix("")))
         own = settings | {"temperature": temperatures[number % len(temperatures)]}
         try:
@@ -105,11 +105,18 @@ def _outcome(
                 for role, column in data.used.items() if not data.is_own else ():
                     used.setdefault(role, {})[column] = None
         except NoSuchData as refusal:
-            if is_named and run.status == "finished":
+            if run.path in given.named and run.status == "finished":
                 raise
             left_out[label] = refusal
     if not entries:
         raise next(iter(left_out.values()))
+    if len({entry.device for entry in entries}) == len(entries):  # a device's name is shorter than its file's
+        for entry in entries:
+            entry.label = entry.device
+    entries += [
+        Entry("", name, name, Findings({"verdict": verdict, "reason": cause}))
+        for name, (verdict, cause) in given.bad_contacts.items()
+    ]
     if kind.readings:
         outcome = _together(kind, gathered, _settings_of(kind, whole, settings))
     else:
@@ -119,7 +126,7 @@ def _outcome(
     analysed = {entry.path for entry in entries}
     about = {
         "columns": {role: ", ".join(names) for role, names in used.items()},
-        "unfinished": [str(run.path) for run, _ in found if run.status != "finished" and str(run.path) in analysed],
+        "unfinished": [str(run.path) for run in found if run.status != "finished" and str(run.path) in analysed],
         "left_out": list(left_out),
     }
     outcome.results |= {name: value for name, value in about.items() if value}

@@ -151,6 +151,7 @@ class RetentionReport(Report):
         Result("activation_energy_uncertainty", "eV", "Its standard error"),
         Result("use_temperature", "K"),
         Result("extrapolated_seconds", "s", "Retention at the use temperature, if the same mechanism holds there"),
+        Result("extrapolated_years", about="The same in years; ten at 85 °C is a usual target"),
         Result("extrapolated_range", "s", "Its 95 % confidence interval"),
         Result("extrapolation"),
     )

@@ -68,6 +68,7 @@ class PairedPulseReport(Report):
         Result("amplitude_fast", about="C1"),
         Result("tau_slow", "s", "tau2; NaN if one exponential is enough, or if it lies far beyond the intervals"),
         Result("amplitude_slow", about="C2"),
+        Result("residual", about="R.m.s. of the ratios about the fit"),
     )
 
 
@@ -86,4 +87,5 @@ class SpikeTimingReport(Report):
         Result("tau_plus", "s", "tau+, by least squares; NaN if no decay stands out of the scatter"),
         Result("a_minus", about="A- in change = A- exp(delay/tau-), where the post-synaptic spike is first"),
         Result("tau_minus", "s", "tau-, likewise"),
+        Result("residual", about="R.m.s. of the changes about the fit"),
     )

@@ -123,13 +123,14 @@ def test_a_file_with_a_device_column_is_many_devices():
     assert labrc.analyse("switching", path).table("devices")["r_low"] == pytest.approx([2e3, 4e3, 9e3])
 
 
-def test_a_sweeps_folder_is_analysed_and_plotted(needs_qt):
+def test_a_chips_folder_is_analysed_and_plotted(needs_qt):
+    Path("chip.csv").write_text("device,sim.fault\nA,none\nB,open\nC,none\nD,none\n")
     command(
-        "sweep", "switching", "--cycles", "3", "--step", "0.05", "--vary", "seed=1,2,3", "--jobs", "1", "--out", "seeds"
+        "sweep", "switching", "--cycles", "3", "--step", "0.05", "--devices", "chip.csv", "--jobs", "1", "--out", "chip"
     )
-    results = command("analyse", "switching", "seeds", "--json", "--plot", "seeds.png")
-    assert (results["devices"], results["cycles"], results["simulated"]) == (3, 9, True)
-    assert Path("seeds.png").stat().st_size > 20_000
+    results = command("analyse", "switching", "chip", "--json", "--plot", "chip.png")
+    assert (results["verdicts"], results["cycles"], results["simulated"]) == ({"switching": 3, "open": 1}, 9, True)
+    assert Path("chip.png").stat().st_size > 20_000
 
 
 @pytest.mark.parametrize(
@@ -177,10 +178,10 @@ def test_retention_takes_the_temperatures_from_the_files_or_from_the_user():
         )
     stated = command("analyse", "retention", *paths, "--json")
     assert stated["activation_energy"] == pytest.approx(1.1, rel=0.01)
-    assert list(stated["survived_seconds"]) == ["HRS, 398 K", "HRS, 423 K", "HRS, 448 K"]
+    assert list(stated["survived_seconds"]) == ["HRS (398 K)", "HRS (423 K)", "HRS (448 K)"]
     assert "device_to_device" not in stated
     told = labrc.analyse("retention", paths, temperature=[398.15, "150C", "175 °C"], use_temperature="125C").results
-    assert told["extrapolated_seconds"] == pytest.approx(stated["failure_seconds"]["LRS, 398 K"], rel=0.01)
+    assert told["extrapolated_seconds"] == pytest.approx(stated["failure_seconds"]["LRS (398 K)"], rel=0.01)
 
 
 def test_the_geometry_may_stand_in_the_file():

@@ -94,7 +94,7 @@ def test_a_temperature_with_no_failure_stays_out_of_the_arrhenius_fit(rng):
     results = analyse_retention(*baked([300, 450, 475], rng)).results
     assert results["activation_energy"] == pytest.approx(1.1, rel=0.05)
     assert "measure at a third" in results["extrapolation"]
-    assert list(results["survived_seconds"]) == ["state, 300 K"]
+    assert list(results["survived_seconds"]) == ["state (300 K)"]
 
 
 def test_each_state_has_its_own_lifetime_and_one_in_the_noise_does_not_fail(rng):
