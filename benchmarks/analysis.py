@@ -29,8 +29,8 @@ def invent_loops(count, points):
     return np.tile(volts, (count, 1)), np.resize(amperes, (count, points))
 
 
-def plain_script(voltage, current):
-    """One definition of each figure. It is told the loops, the polarity and the compliance, and fits nothing."""
+def barest_script(voltage, current):
+    """The least that gives four numbers. It is told the loops, the polarity and the compliance, and fits nothing."""
     figures = []
     for v, i in zip(voltage, current, strict=True):
         top, bottom = v.argmax(), v.argmin()
@@ -43,8 +43,8 @@ def plain_script(voltage, current):
     return np.median(figures, axis=0)
 
 
-def fitting_script(voltage, current):
-    """The same loop, with three definitions of each voltage, and the resistances from lines through noisy readings."""
+def plain_script(voltage, current):
+    """It is told the same, but gives what labrc does: each voltage by three definitions, and fitted resistances."""
     figures = []
     for v, i in zip(voltage, current, strict=True):
         top, bottom = v.argmax(), v.argmin()
@@ -99,7 +99,7 @@ def main():
     asked = parser.parse_args()
     loops = invent_loops(asked.loops, asked.points)
     print(f"{asked.loops:,} loops of {asked.points} readings; medians of Vset, Vreset, Rhigh and Rlow")
-    for function in (with_labrc, plain_script, fitting_script):
+    for function in (with_labrc, plain_script, barest_script):
         seconds, medians = least_cpu_time(asked.repeats, function, *loops)
         print(f"{function.__name__:25} {seconds:7.2f} s of CPU  ", *(f"{value:9.4g}" for value in medians))
     if not asked.no_command:

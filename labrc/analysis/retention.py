@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,7 +47,7 @@ def analyse_retention(
     )
     kelvin = np.where(np.isfinite(kelvin), kelvin, np.nan)
     lifetimes: list[dict[str, Any]] = []
-    curves, has_temperatures = [], len(_distinct(kelvin)) > 1
+    curves, repeats, has_temperatures = [], Counter[str](), len(_distinct(kelvin)) > 1
     for name, rows in _traces(seconds, _names(state, volts), kelvin):
         rows = rows[np.isfinite(siemens[rows])]
         if len(rows) < 2:
@@ -55,8 +56,8 @@ def analyse_retention(
             seconds[rows], siemens[rows], tolerance
         )
         label = f"{name} ({row['temperature']:.0f} K)" if has_temperatures and row["temperature"] > 0 else name
-        repeats = sum(each["trace"].partition(" #")[0] == label for each in lifetimes)
-        lifetimes.append({"trace": f"{label} #{repeats + 1}" if repeats else label, **row})
+        repeats[label] += 1
+        lifetimes.append({"trace": f"{label} #{repeats[label]}" if repeats[label] > 1 else label, **row})
         if len(rows) > _MOST_POINTS:
             rows = rows[np.unique(np.geomspace(1, len(rows), _MOST_POINTS).round().astype(int) - 1)]
         curves.append((np.full(len(rows), lifetimes[-1]["trace"]), rows))

@@ -52,7 +52,7 @@ def analyse_switching(
                        else the steepest rise, and the knee if the current has no clear step. Where the voltage
                        falls at SET, as under a current source, it takes the snapback.
     reset_method:      one of `RESET_METHODS`. "auto" takes the current maximum if it comes before the sweep turns,
-                       else the steepest fall, and the widest opening of the loop if the current has no clear fall.
+                       else the steepest fall, and the widest point of the loop if the current has no clear fall.
     resistance_method: "chord" is V / I at the read voltage. "slope" is dV / dI within ± the read voltage.
 
     The verdict is "switching", "stuck" (it set and never reset), "no switching", "open", "short" or "no loops".

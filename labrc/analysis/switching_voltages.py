@@ -21,7 +21,7 @@ RESET_RULES = {
     "maximum": "current maximum: the reading with the largest current",
     "steepest": "steepest fall: the reading before the largest fall of the current",
     "drop": "10 % drop: the first reading beyond 1.5 read voltages that is under 90 % of the largest current so far",
-    "opening": "widest opening: the reading whose current lies farthest above that of the way back",
+    "widest": "widest point of the loop: the reading whose current lies farthest above that of the way back",
 }
 _AT_THE_TURN = 0.95  # of the turning voltage. A figure beyond this tells where the sweep ended, and not the cell
 _CLEAR = 7.0  # standard deviations of the noise, for a step that noise alone would not make
@@ -88,10 +88,10 @@ def reset_voltages(loops: Loops, numbers: Indices, read_voltage: float) -> Volta
         dropped = (y < 0.9 * np.maximum.accumulate(y, axis=1)) & (x > 1.5 * read_voltage)
         first = dropped.argmax(axis=1)
         found["drop"][chosen] = np.where(dropped[line, first], x[line, first], np.nan)
-        found["opening"][chosen] = x[line, _above_way_back(loops, numbers[chosen], rows, x, y).argmax(axis=1)]
+        found["widest"][chosen] = x[line, _above_way_back(loops, numbers[chosen], rows, x, y).argmax(axis=1)]
     inside = {name: median(volts / loops.excursions.height[numbers]) < _AT_THE_TURN for name, volts in found.items()}
     is_clear = inside["steepest"] and median(fall) > _CLEAR * _noise(loops, numbers)
-    return Voltages(found, "maximum" if inside["maximum"] else "steepest" if is_clear else "opening")
+    return Voltages(found, "maximum" if inside["maximum"] else "steepest" if is_clear else "widest")
 
 
 def _above_way_back(loops: Loops, numbers: Indices, rows: Indices, x: Floats, y: Floats) -> Floats:

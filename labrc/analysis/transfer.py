@@ -37,7 +37,8 @@ class _Sweep:
         noise = np.nan_to_num(noise_of(values[values > values.min() + 0.3 * np.ptp(values)], 4))
         tangent, least = (0.0, 0.0, 0.0), -math.inf
         while True:
-            volts, ys = sliding_window_view(self.gate, count), sliding_window_view(values, count)
+            stride = min(1 + len(values) // 5000, count // 2)  # windows that nearly coincide add only time
+            volts, ys = (sliding_window_view(column, count)[::stride] for column in (self.gate, values))
             centred = volts - volts.mean(axis=1, keepdims=True)
             squares = np.maximum((centred**2).sum(axis=1), 1e-18)
             slopes = (centred * ys).sum(axis=1) / squares

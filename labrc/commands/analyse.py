@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +20,8 @@ _SETTINGS = {
         "VOLTS",
         "Where resistances are read, or the end of a sweep's low bias.  [default: from the data]",
     ),
-    "set-method": ("NAME", "switching: crossing, steepest or knee.  [default: the one that suits the cell]"),
-    "reset-method": ("NAME", "switching: maximum, steepest, drop or opening.  [default: likewise]"),
+    "set-method": ("NAME", "switching: crossing, steepest, knee or snapback.  [default: the one that suits the cell]"),
+    "reset-method": ("NAME", "switching: maximum, steepest, drop or widest.  [default: likewise]"),
     "resistance-method": ("NAME", "switching: chord, which is V/I, or slope.  [default: chord]"),
     "min-window": ("RATIO", "endurance: a cycle with a smaller r_high over r_low has failed.  [default: 2]"),
     "in-a-row": ("N", "endurance: so many failed reads make a lasting failure.  [default: 5]"),
@@ -33,6 +34,10 @@ _SETTINGS = {
     "channel-length": ("METRES", "transfer: for the mobility."),
     "gate-capacitance": ("F/M²", "transfer: for the mobility, as in 0.01 or 1uF/cm²."),
     "channel-thickness": ("METRES", "transfer: for µC* of an electrochemical transistor."),
+}
+_METHOD_OF = {
+    **dict.fromkeys(("r_high", "r_low"), "resistance_method"),
+    **dict.fromkeys(("nonlinearity_up", "nonlinearity_down"), "nonlinearity_method"),
 }
 _SPREAD = {"median": "median", "lower_quartile": "quartile", "upper_quartile": "quartile", "sd": "s.d."}
 
@@ -83,13 +88,10 @@ def _methods(run: Run) -> dict[str, str]:
     """How each figure was found."""
     results, methods = run.results, {}
     for result in run.declared_results:
-        family = (
-            "resistance"
-            if result.name in ("r_high", "r_low")
-            else result.name.removesuffix("_up").removesuffix("_down")
-        )
-        if results.get(result.name) == results.get(result.name, "") and result.about:  # it is there, and is not NaN
-            methods[result.name] = "; ".join(filter(None, (results.get(f"{family}_method"), result.about)))
+        value = results.get(result.name, math.nan)
+        if result.about and not (isinstance(value, float) and math.isnan(value)):
+            named = results.get(_METHOD_OF.get(result.name, f"{result.name}_method"))
+            methods[result.name] = f"{named}. {result.about}" if named else result.about
     return methods
 
 

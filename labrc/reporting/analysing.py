@@ -15,7 +15,7 @@ from labrc.analysis.findings import Columns, Findings, stack_tables
 from labrc.common.text import format_count
 from labrc.errors import Refused, unknown
 from labrc.reporting.comparison import Entry, Outcome, compare
-from labrc.reporting.kinds import KINDS, Kind, checked_settings
+from labrc.reporting.kinds import KINDS, Kind, checked_settings, refuse_unused
 from labrc.reporting.report import VERDICT
 from labrc.reporting.run_data import ROLES, NoSuchData, RunData
 from labrc.reporting.run_files import GivenRuns
@@ -71,6 +71,7 @@ def analyse(
         except NoSuchData as refusal:
             refusals.append(refusal)
         else:
+            refuse_unused(name, settings)
             return _store(outcome, name, given.runs, settings | {"by": by, "columns": chosen}, path)
     raise refusals[0]
 

@@ -40,6 +40,21 @@ def voltage_and_current(data: RunData) -> tuple[Floats, Floats]:
     return data.read("voltage", voltages[0]), data.read("current", currents[0])
 
 
+def sweeps_side_by_side(data: RunData) -> tuple[Floats, Floats] | None:
+    """One after the other, the sweeps of a sheet that has a column for each cycle, or for SET and for RESET."""
+    voltages, currents = data.candidates("voltage"), data.candidates("current")
+    stems = {re.sub(r"\d+|(?:re)?set", "", name.casefold()).strip() for name in currents}
+    by_name = all(re.search("set", name, re.I) for name in currents)
+    if len(stems) > 1 or len(currents) < (2 if by_name else 3) or len(voltages) not in (1, len(currents)):
+        return None
+    volts = [data.read("voltage", name) for name in voltages]
+    if not all(is_swept(each) for each in volts):  # the terminals of one device, of which only one is swept
+        return None
+    amperes = [data.read("current", name) for name in currents]
+    data.used |= {"voltage": " ".join(voltages), "current": " ".join(currents)}
+    return np.concatenate(volts * (len(currents) // len(volts))), np.concatenate(amperes)
+
+
 def unit_of(data: RunData, column: str, otherwise: str) -> str:
     """The SI unit of a column of conductances, resistances or currents, from its heading."""
     if given := si_scale(data.sheet.units[column]):
@@ -76,7 +91,7 @@ def _read_voltage(data: RunData) -> Floats | float | None:
         size = np.abs(volts)
         if np.mean(is_read := np.abs(size - median(size)) <= 0.1 * median(size)) > 0.9 and median(size):
             return np.where(is_read, volts, np.nan)
-        if _is_swept(volts) and not re.search("puls|writ|ampl|prog", column, re.I):
+        if is_swept(volts) and not re.search("puls|writ|ampl|prog", column, re.I):
             raise NoSuchData(
                 f"In {data.run.path} the voltage is swept, so its currents are no reads of a state. For I-V loops, "
                 "try `labrc analyse switching`. If all were read at one voltage, give that with --read-voltage."
@@ -130,7 +145,7 @@ def reads_between_pulses(data: RunData) -> tuple[Floats, Floats] | None:
     read = size[size > 0.01 * size.max()].min()
     is_read, pulses = np.abs(size - 1.1 * read) < 0.2 * read, np.flatnonzero(size > 1.5 * read)
     reads = np.flatnonzero(is_read & ~np.r_[is_read[1:], False])  # the last row of each read
-    if len(reads) < 5 or len(pulses) < 4 or _is_swept(voltage):
+    if len(reads) < 5 or len(pulses) < 4 or is_swept(voltage):
         return None
     latest = np.searchsorted(pulses, reads) - 1
     return np.abs(current[reads] / voltage[reads]), np.where(np.diff(latest, prepend=-1), voltage[pulses[latest]], 0.0)
@@ -147,7 +162,7 @@ def stated_number(data: RunData, name: str, unit: str) -> float | None:
         return None
 
 
-def _is_swept(voltage: Floats) -> bool:
+def is_swept(voltage: Floats) -> bool:
     """Whether it mostly goes on the way that it came, where pulses and reads go to and fro."""
     steps = np.diff(voltage)
     steps = steps[np.abs(steps) > 0]

@@ -24,9 +24,11 @@ from labrc.errors import Refused
 from labrc.reporting.electrical import (
     as_conductance,
     conductances,
+    is_swept,
     pulse_directions,
     reads_between_pulses,
     stated_number,
+    sweeps_side_by_side,
     unit_of,
     voltage_and_current,
 )
@@ -37,16 +39,20 @@ _MOST_SHOWN = 200_000  # readings of the loops that are kept for their plot
 
 
 def switching(data: RunData, settings: Settings) -> Findings:
-    voltage, current = voltage_and_current(data)
-    limited, cycle = data.labels("in_compliance"), data.labels("cycle")
+    if side_by_side := sweeps_side_by_side(data):
+        (voltage, current), limited, cycle = side_by_side, None, None
+    else:
+        voltage, current = voltage_and_current(data)
+        limited, cycle = data.labels("in_compliance"), data.labels("cycle")
+    if data.find("r_low") and data.find("r_high") and not is_swept(voltage[:_MOST_SHOWN]):
+        raise NoSuchData(f"{data.run.path} has the two states of each cycle, and no I-V loops.")
     findings = analyse_switching(voltage, current, cycle, limited, **settings)
     if per_cycle := findings.tables.get("per_cycle"):
         bounds, numbers = np.r_[0, per_cycle["first_reading"][1:], len(voltage)], per_cycle["cycle"]
     else:
         bounds, numbers = np.array([0, min(len(voltage), _MOST_SHOWN)]), np.array([1])
-    kept = np.unique(
-        np.linspace(0, len(numbers) - 1, max(2, min(len(numbers), _MOST_SHOWN * len(numbers) // bounds[-1]))).round()
-    ).astype(int)
+    room = max(2, min(len(numbers), _MOST_SHOWN * len(numbers) // bounds[-1]))
+    kept = np.unique(np.linspace(0, len(numbers) - 1, room).round()).astype(int)
     rows = np.concatenate([np.arange(bounds[number], bounds[number + 1]) for number in kept])
     findings.tables["loops"] = {
         "cycle": np.repeat(numbers[kept], np.diff(bounds)[kept]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,6 +142,16 @@ _UNITS = {
 }
 
 
+def refuse_unused(name: str, settings: Iterable[str]) -> None:
+    """Refuse a setting that this analysis would ignore."""
+    allowed = KINDS[name].settings
+    for setting in (setting for setting in settings if setting not in allowed):
+        if not any(setting in each.settings for each in KINDS.values()):
+            raise unknown(f"setting of {name} named", setting, allowed)
+        takes = f"It takes {', '.join(allowed)}." if allowed else "Leave it out."
+        raise Refused(f"The analysis {name} has no use for {setting}. {takes}", parameter=setting)
+
+
 def checked_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are not None, with typed numbers such as `100 mV` in SI units. `temperature` becomes a list."""
     kind, settings = KINDS[name], {}
@@ -150,10 +160,7 @@ def checked_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if value is None:
             continue
         if setting not in allowed:
-            if any(setting in each.settings for each in KINDS.values()):
-                takes = f"It takes {', '.join(allowed)}." if allowed else "Leave it out."
-                raise Refused(f"The analysis {name} has no use for {setting}. {takes}", parameter=setting)
-            raise unknown(f"setting of {name} named", setting, allowed)
+            refuse_unused(name, [setting])
         if setting == "temperature":
             values = value.split(",") if isinstance(value, str) else value if hasattr(value, "__len__") else [value]
             value = [to_kelvin(each) for each in values]

@@ -38,8 +38,10 @@ class Role:
 
 _END = r"(?![a-z])"
 ROLES = {
-    "voltage": Role("V", rf"volt|bias|^[uv](?:[a-z]{{0,2}}|meas|app|force|top|smu\d*){_END}|^[ab]v$|smu.*v$", True),
-    "current": Role("A", rf"curr|^i(?:[a-z]{{0,2}}|meas|top|abs|read){_END}|^[ab]i$|smu.*i$|^abs.?i", True),
+    "voltage": Role(
+        "V", rf"volt|bias|^[uv](?:[a-z]{{0,2}}|meas|app|force|top|(?:re)?set|smu\d*){_END}|^[ab]v$|smu.*v$", True
+    ),
+    "current": Role("A", rf"curr|^i(?:[a-z]{{0,2}}|meas|top|abs|read|(?:re)?set){_END}|^[ab]i$|smu.*i$|^abs.?i", True),
     "time": Role("s", rf"time|elapsed|^t{_END}", True),
     "cycle": Role("", r"cycle|loop|^n$|iteration"),
     "in_compliance": Role("", r"^in.?compliance$"),

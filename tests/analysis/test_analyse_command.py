@@ -64,6 +64,11 @@ LAYOUTS = {
     "Clarius": ("Time,BI,BV,AI,AV", TIME, -I, 0 * V, np.abs(I), V),
     "EasyEXPERT": ("V1,I1,V2,I2", 0 * V, 0 * I, V, I),
     "an error column": ("V,I error (A),I (A)", V, 0 * I + 1e-9, I),
+    "a column for each cycle": ("V,I1,I2,I3,I4", V[:300], *I.reshape(4, -1)),
+    "SET beside RESET": (
+        "Vset,Iset,Vreset,Ireset",
+        *(each.reshape(4, 2, -1)[:, k].ravel() for k in (0, 1) for each in (V, I)),
+    ),
     "overflows": ("V,I", V, np.where(I >= 1e-4, 9.9e37, I)),
 }
 
@@ -75,6 +80,12 @@ def test_the_columns_of_an_imported_file_are_found_unaided(layout):
         [0.91, -0.7, 1e5, 5e3, 4], rel=0.015
     )
     assert "Median" in results["methods"]["v_set"]
+
+
+def test_read_currents_with_their_voltage_are_endurance_and_not_loops():
+    path = imported("wear", "V_read,I_LRS,I_HRS", [0.2] * 20, [2e-5] * 20, [2e-6] * 20)
+    results = command("analyse", "switching", path, "--json")
+    assert (results["analysis"], results["r_high"]) == ("endurance", pytest.approx(1e5))
 
 
 def test_columns_that_cannot_be_told_are_named_by_the_user():
@@ -231,6 +242,7 @@ def test_conduction_takes_the_temperature_from_the_environment():
         (["transfer", "cell.h5"], "--column gate=NAME"),
         (["plasticity", "cell.h5"], "the voltage is swept"),
         (["switching", "cell.h5", "--tolerance", "3"], "has no use for tolerance"),
+        (["switching", "cell.h5", "--min-window", "3"], "has no use for min_window"),
         (["switching", "cell.h5", "--read-voltage", "1 A"], "read_voltage cannot be"),
         (["switching", "cell.h5", "--column", "voltage=X"], "no column 'X'"),
         (["switching", "cell.h5", "--column", "volts=V"], "Did you mean 'voltage'"),
