@@ -54,6 +54,22 @@ def test_short_pulses_stay_exact_when_the_compliance_changes_between_them():
     assert trace.largest_current("drain") == pytest.approx(1e-4)
 
 
+@pytest.mark.parametrize("rule_out", ["", "one_compliance", "all"])
+def test_a_train_with_a_compliance_for_each_polarity_needs_no_gaps_if_the_instrument_has_both(rule_out):
+    levels, quick = np.tile([2.0, 0.1, -2.0, 0.1], 10), {"drain": labrc.Sense(1e-3, 2e-4, settle=1e-4)}
+    limits = {"drain": np.where(levels < 0, 1.5e-4, 2e-5)}
+    train = Stimulus({"drain": levels}, 1e-3, "drain", sense=quick, compliance=limits, split=True)
+    with emulated(one_b2902a(), rule_out=rule_out) as bench:
+        response = bench.play(train)
+        assert bench.play(Stimulus({"drain": [3.0, -3.0]}, 0.1, "drain"))["drain"] == pytest.approx(
+            [3e-4, -3e-4], rel=1e-3
+        )
+    assert response.unclipped("drain") == pytest.approx([2e-5, 1e-5, -1.5e-4, 1e-5] * 10, rel=2e-3)
+    assert list(response.in_compliance["drain"]) == [True, False] * 20
+    assert len(response.notes["gaps"]) == (0 if rule_out else 20)
+    assert widths(safe_trace(bench), -2) == pytest.approx([1e-3] * 10, abs=1e-9)
+
+
 def test_a_change_that_would_stretch_a_pulse_is_refused():
     with pytest.raises(Refused, match=r"step 1, which is a pulse of 0\.001 s"):
         emulated(one_b2902a()).check(Stimulus({"drain": [2.0, 0.1]}, 0.001, compliance={"drain": [1e-3, 1e-5]}))

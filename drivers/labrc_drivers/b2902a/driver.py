@@ -12,9 +12,10 @@ from pydantic import Field, model_validator
 import labrc
 from labrc import Abilities, InstrumentError, Program, Refused, Schedule
 from labrc.instrument import Finding
-from labrc_drivers.b2902a.lists import APERTURES, timing_of
+from labrc_drivers.b2902a.lists import APERTURES, B2900Timing, timing_of
 from labrc_drivers.b2902a.model import B2900Model, channels_of_model, model_with
 from labrc_drivers.b2902a.outputs import B2900Outputs
+from labrc_drivers.b2902a.polarity import by_polarity, suits
 from labrc_drivers.b2902a.sources import MOST_POINTS, MOST_TRIGGERS
 from labrc_drivers.smu import Sampling, SmuSettings, SmuTerminal, SourceMeasureUnit, Timing, Wire, extremes
 from labrc_drivers.smu.findings import terminal_findings
@@ -42,6 +43,7 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         own_clock=True, forces_current=True, start_seconds=0.05, keeps_readings=True, samples=True, diagnoses=True
     )
     _found_to_stream: bool | None = None
+    _limits_each_polarity = False
 
     class Settings(SmuSettings):
         low: Literal["ground", "float"] = Field(
@@ -81,6 +83,10 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         if isinstance(outputs, B2900Outputs) and is_wanted:
             with self.link.talking() as smu:
                 self._found_to_stream = outputs.answers_mid_list(smu, self.clock)
+        self._limits_each_polarity = False
+        if isinstance(outputs, B2900Outputs) and not self._was_left_away:
+            with self.link.talking() as smu:
+                self._limits_each_polarity = outputs.limits_each_polarity(smu)
         if stated and self._found_to_stream is False:
             raise InstrumentError(
                 f"The B2900 {self.name!r} did not give its readings while it was busy. Remove answers_mid_list."
@@ -118,7 +124,7 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
             raise InstrumentError(f"{self.link.address} answers as {answer!r}, not as a B2900. Correct the address.")
         return found
 
-    def _timing(self, track: Schedule) -> Timing:
+    def _timing(self, track: Schedule) -> B2900Timing:
         ranging = self.settings.ranging
         if _may_start_apart(track) and (short := track.exact & (track.hold < ranging)).any():
             raise Refused(
@@ -132,8 +138,16 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         return replace(timing, ranging=is_slow * ranging, streams=bool(self._streams) and _may_stream(track))
 
     def _plan(self, track: Schedule) -> Program:
+        if self._limits_each_polarity and suits(list(track.terminals.values())):
+            (name,) = track.driven
+            if found := by_polarity(track, Wire(name, track.terminals[name], self.model)):
+                with suppress(Refused):
+                    return self._plan_lists(found[0], replace(self._timing(found[0]), sides=found[1]))
+        return self._plan_lists(track, self._timing(track))
+
+    def _plan_lists(self, track: Schedule, timing: Timing) -> Program:
         """Long lists if it streams, unless the short ones that a dry run plans are safer or quicker."""
-        if not (timing := self._timing(track)).streams:
+        if not timing.streams:
             return plan(track, timing)
         long = None
         with suppress(Refused):

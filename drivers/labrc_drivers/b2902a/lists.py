@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from labrc import Refused, Schedule
+from labrc_drivers.b2902a.polarity import Sides
 from labrc_drivers.b2902a.sources import LONGEST_TIMER, MOST_TRIGGERS, Edges, Source, within_the_timer
 from labrc_drivers.smu import Stretch, Timing, microseconds
 from labrc_drivers.smu.stretch import Ticks
@@ -42,11 +43,13 @@ class Lists:
     """The `details` of a stretch. There is a source for each of the track's driven terminals.
 
     delay: the seconds until their first trigger. They share it, since only then do they start together.
+    sides: the compliances of the two polarities of the only source, if it has one for each.
     """
 
     sources: tuple[Source, ...]
     delay: float
     readings: Triggers
+    sides: Sides | None
     options: Options = field(compare=False, default=())
 
 
@@ -55,18 +58,21 @@ class B2900Timing(Timing):
     """longest_lead: how long before a stretch its timers may be started, so that pulse mode can play it.
     settle:       how long after its step's edge a reading may begin.
     is_watched:   a terminal has a trip, so that the steps that are not read should be looked at.
+    sides:        for the `Lists`.
     """
 
     longest_lead: float
     settle: float
     is_watched: bool
+    sides: Sides | None = None
 
     def fit(self, stretch: Stretch) -> Stretch | None:
         if not (meter := self._meter(stretch)) or not (played := self._sources(stretch)):
             return None
         (delay, period, count), (first, options) = meter, played
         lead, sources = max(-first, 0), tuple(each[0] for each in options)
-        lists = Lists(sources, (first + lead) / 1e6, Triggers((delay + lead) / 1e6, period / 1e6, count), options)
+        readings = Triggers((delay + lead) / 1e6, period / 1e6, count)
+        lists = Lists(sources, (first + lead) / 1e6, readings, self.sides, options)
         reads = delay + period * np.arange(count)
         return replace(stretch, reads=reads, kept=(stretch.reads - delay) // period, lead=lead, details=lists)
 

@@ -13,6 +13,7 @@ from labrc import InstrumentError, Schedule
 from labrc.common import Clock
 from labrc.shot import Levels
 from labrc_drivers.b2902a.lists import APERTURES, Lists, aperture_of
+from labrc_drivers.b2902a.polarity import Sides, has_sides, set_sides, suits
 from labrc_drivers.b2902a.settings import Setting, fixed_level, level_setting, meter_settings, shape, source_settings
 from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
 from labrc_drivers.smu.arrival import astray_error, find_astray
@@ -120,7 +121,7 @@ class B2900Outputs(Outputs["KeysightB2900"]):
     def load(self, smu: KeysightB2900, track: Schedule, stretch: Stretch) -> None:
         """Send what differs from the last list in one go, and read back whatever the instrument might have changed."""
         for wire in self.wires:
-            self._set_limit(smu, wire, stretch.limits[track.driven.index(wire.name)])
+            self._set_limit(smu, wire, stretch.limits[track.driven.index(wire.name)], stretch.details.sides)
         if new := self._unsent(track, stretch):
             smu.apply(*(command for each in new for command in each.commands))
             self._read_back(smu, new)
@@ -189,6 +190,17 @@ class B2900Outputs(Outputs["KeysightB2900"]):
             return smu.gives_readings_while_busy(self.channels)
         finally:
             smu.apply("*CLS", f":ABOR:ACQ {self.listed}")
+
+    def limits_each_polarity(self, smu: KeysightB2900) -> bool:
+        """Find out at rest, if the wiring has a use for it."""
+        if not suits([wire.terminal for wire in self.wires]):
+            return False
+        (wire,) = self.wires
+        self.lowered.add(wire.name)
+        self._sent.pop(("limit", wire.channel), None)
+        found = has_sides(smu, wire)
+        self.restore_limits(smu)
+        return found
 
     def check(self, smu: KeysightB2900) -> None:
         smu.apply()
@@ -273,16 +285,18 @@ class B2900Outputs(Outputs["KeysightB2900"]):
         _confirm(f"holding of the last level of {wire.name!r}", channel.holds_last, True)
         _confirm(f"filter time of {wire.name!r}", channel.filter_time, _FILTER_SECONDS, 0.05)
 
-    def _set_limit(self, smu: KeysightB2900, wire: Wire, limit: float) -> None:
+    def _set_limit(self, smu: KeysightB2900, wire: Wire, limit: float, sides: Sides | None = None) -> None:
         """The lowest automatic range may at no moment lie above the compliance, so it is lowered first."""
         self.lowered.add(wire.name)
-        c, root = wire.channel, f":SENS{wire.channel}:{wire.sensed}"
+        c, root, limit = wire.channel, f":SENS{wire.channel}:{wire.sensed}", min(sides or [limit])
         floor = f"{root}:RANG:AUTO:LLIM {wire.range_holding(min(limit, _AUTO_RANGE_FLOOR[wire.sensed])):g}"
-        if (old := self._sent.get(("limit", c), [])) != (new := [f"{root}:PROT {limit!r}", floor]):
-            smu.apply(*(new[:1] if floor in old else [f"{root}:RANG:AUTO:LLIM MIN", *new]))
+        if (old := self._sent.get(("limit", c), [])) != (new := [f"{root}:PROT {limit!r}", floor, str(sides)]):
+            smu.apply(*(new[:1] if floor in old else [f"{root}:RANG:AUTO:LLIM MIN", *new[:2]]))
             self._sent["limit", c] = new
             self._sent.pop(("range", c), None)  # the compliance caps it
             _confirm(f"compliance of {wire.name!r}", smu.channels[c].compliance(wire.sensed), limit, 1e-3)
+            if sides:
+                set_sides(smu, wire, sides)
         if limit == wire.compliance:
             self.lowered.remove(wire.name)
 

@@ -14,6 +14,7 @@ ASSUMPTIONS = {
     "held_level_is_no_setting": "When a B2900 holds the last value of a list, its fixed level stays as it was, and the "
     "output returns to that at the next start.",
     "buffer_waits_for_list": "A B2900 gives its readings or its trace buffer only once its list has ended.",
+    "one_compliance": "A B2900 has one compliance for both polarities, and no :PROT:POS or :PROT:NEG.",
     "list_start_survives": "A B2900 begins a list at the value that its last user chose with :LIST:VOLT:STARt.",
     "off_mode_needs_output_off": "A B2900 refuses a new off mode while its output is on.",
     "floor_blocks_compliance": "A B2900 refuses a compliance below its lowest automatic range.",

@@ -52,6 +52,8 @@ class Channel:
         values, source = self.values, self.values["source"]
         limit, off_at = float(values[f"{other(source)}.limit"]), self.end if self.running else math.inf
         output = Output(self.times, self.levels, limit, source == "CURR", values["output"])
+        if sides := values.get(f"{other(source)}.sides"):  # a passive sample answers with the sign of the level
+            output.compliance = np.select([self.levels > 0, self.levels < 0], sides, min(sides))
         if values["remote"] and values["sense_open"]:
             if source == "VOLT":
                 output.levels = np.sign(self.levels) * SOURCE_REACH * values["VOLT.range"]

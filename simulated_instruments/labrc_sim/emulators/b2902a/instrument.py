@@ -100,6 +100,7 @@ class EmulatedB2902A(ScpiInstrument):
             channel.values.update({"VOLT.list": [0.0], "CURR.list": [0.0], "functions": ["VOLT", "CURR"]})
             channel.values.update(format="ASC", elements=list(map(short, ELEMENTS)))
             channel.values.update({f"{quantity}.ranges": steps for quantity, steps in self.model.ranges.items()})
+            channel.values.update({"VOLT.sides": None, "CURR.sides": None})
             channel.trace = []
             channel.clear()
             channel.plan(self.now, 0.0)
@@ -235,7 +236,7 @@ class EmulatedB2902A(ScpiInstrument):
         for number, channel in self.channel.items() if not self._is_restarting else ():
             output = channel.output()
             is_blind = channel.values["remote"] and channel.values["sense_open"]
-            limits = output.compliance, output.forces_current, output.protected, is_blind
+            limits = np.asarray(output.compliance).tobytes(), output.forces_current, output.protected, is_blind
             mark = channel.plans, output.on, output.off_at, limits
             if self._told.get(number) != mark:
                 self._told[number] = mark

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from labrc_sim.emulators.b2902a.channel import ACTIONS, SOURCE_REACH
@@ -213,6 +214,18 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
         if ranges.holding(limit) < values[f"sense.{q}.floor"] and "floor_blocks_compliance" in smu.assumed:
             raise ScpiError(-221)
         values[f"sense.{q}.range"] = min(values[f"sense.{q}.range"], ranges.holding(limit))
+        values[f"{q}.sides"] = None
+
+    def sides(channel: int) -> list[float]:
+        values = smu.values[channel]
+        return list(values.get(f"{q}.sides") or 2 * [values[f"{q}.limit"]])
+
+    def set_side(side: int, channel: int, arguments: list[str]) -> None:
+        """Its ranges go by the larger of the two."""
+        both = sides(channel)
+        both[side] = Number(usual, least, smu.model.tops[q]).parse(only(arguments))
+        set_limit(channel, max(both))
+        smu.values[channel].update({f"{q}.limit": max(both), f"{q}.sides": both})
 
     def check_floor(channel: int, lowest: float) -> None:
         if lowest > ranges.holding(smu.values[channel][f"{q}.limit"]):
@@ -225,6 +238,9 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
     smu.setting(f"{root}:RANGe:AUTO:MODE", f"sense.{q}.manner", Choice("NORMal", "RESolution", "SPEed"))
     smu.setting(f"{root}:RANGe:AUTO:THReshold", f"sense.{q}.threshold", Number(90.0, 11, 100))
     smu.setting(f"{root}:PROTection[:LEVel][:BOTH]", f"{q}.limit", Number(usual, least, smu.model.tops[q]), set_limit)
+    for side, node in enumerate(("POSitive", "NEGative") if "one_compliance" not in smu.assumed else ()):
+        ask = partial(lambda side, channel, _: sides(channel)[side], side)
+        smu.command(f"{root}:PROTection[:LEVel]:{node}", partial(set_side, side), ask)
     smu.command(f"{root}:PROTection:TRIPped", query=lambda c, _: smu.values[c]["source"] != q and smu.in_compliance(c))
 
 
