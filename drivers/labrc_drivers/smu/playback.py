@@ -102,7 +102,7 @@ class Playback(Generic[T]):
     def unattended_end(self) -> str:
         """A sentence on where the outputs stay if the instrument is not reached again."""
         stretch = self._entry.stretch
-        if ((stretch.backstop[1] if stretch.backstop else stretch.levels[-1]) == self.track.rest).all():
+        if np.array_equal(stretch.backstop[1] if stretch.backstop else stretch.levels[-1], self.track.rest):
             return "Its list ends at rest by itself."
         return "Its outputs stay away from rest until it can be reached."
 

@@ -41,6 +41,8 @@ class Timeline:
     looks:         the times at which steps that are not read could be.
     """
 
+    resumes: Ticks
+
     def __init__(
         self, track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool, may_delay: bool
     ) -> None:
@@ -140,7 +142,7 @@ class Timeline:
 
     def _weigh(self) -> None:
         track, timing, pulses, rows = self.track, self.timing, self._pulses, self.rows
-        self.resumes: Ticks = np.append(self.starts[1:], self.stops[-1])
+        self.resumes = np.append(self.starts[1:], self.stops[-1])
         room, join = self.resumes - self.stops, microseconds(timing.join)
         is_free = (room >= join) | ~track.exact[rows]
         added = np.select([is_free, room >= microseconds(timing.quick_join)], [0.0, _MAY_LENGTHEN], _LENGTHENS)

@@ -27,6 +27,10 @@ def serve(instrument: ScpiInstrument, emulation: Emulation, port: int = 0) -> It
     `late` holds one reply back until the next, on whichever connection that goes.
     """
     emulation.offer("drop", "late", "unplug")
+    if circuit := getattr(instrument, "circuit", None):
+        # A model may be compiled when time first passes, which takes longer than a client waits for a reply.
+        emulation.clock.sleep(1e-6)
+        circuit.catch_up()
     try:
         server = _Server(instrument, emulation, port)
     except OSError as error:
