@@ -1,14 +1,13 @@
 """Simulated DNPUs trained through `labrc.DeviceLayer` on rings.
 
-python benchmarks/layers.py [network|perturb|twin] [FIRST_SEED LAST_SEED]
+python benchmarks/layers.py [network|twin] [FIRST_SEED LAST_SEED]
 
 network: the 2-2-1 network of five DNPUs on a ring with a gap of 0.1, beside the best of the same five by itself. Each
          starts from the best of several trainings on twins, and is then trained on the bench, through those twins.
-perturb: the same network and one DNPU with no twin: the gradients are measured.
 twin:    one DNPU trained through a twin that is 10 % off, beside that twin's off-chip solution.
 
 Each seed is another set of devices and another ring. Accuracy is of 1,000 fresh points, measured once after training.
-The settings were chosen on seeds 0 to 9.
+The settings were chosen on seeds 0 to 3.
 """
 
 import copy
@@ -57,7 +56,10 @@ class OffChip(nn.Module):
     def forward(self, x):
         self.levels.data.clamp_(-1.1, 1.1)
         parts = zip(self.networks, x.split(2, 1), self.levels, strict=True)
-        return 1e9 * torch.hstack([net(torch.hstack([own, levels.expand(len(x), -1)])) for net, own, levels in parts])
+        amperes = torch.hstack([net(torch.hstack([own, levels.expand(len(x), -1)])) for net, own, levels in parts])
+        # Noise of half the twins' errors keeps the training from relying on what only the twins can do.
+        doubt = torch.tensor([float(twin.errors[0]) / 2 for twin in self.twins]) * self.training
+        return 1e9 * (amperes + doubt * torch.randn_like(amperes))
 
     def on(self, bench):
         """The same layer with the devices themselves, at the controls that have been found."""
@@ -104,9 +106,19 @@ def accuracy(model, x, labels):
         return float(((model.eval()(x) > 0) == labels.bool()).float().mean())
 
 
-def best_of(models, training, steps, rng):
-    """Only the training loss chooses."""
-    return min(models, key=lambda model: train(model, *training, steps, rng))
+def settled(model, x):
+    """With the statistics between its layers taken anew, at the controls that it has now."""
+    norms = [part for part in model if isinstance(part, nn.BatchNorm1d)]
+    for norm in norms:
+        norm.momentum = 1.0
+    with torch.no_grad():
+        model.train()(x[:1000])
+    return model
+
+
+def best(count, models, training, steps, rng, **settings):
+    """Trains them all. Only the training loss chooses."""
+    return sorted(models, key=lambda model: train(model, *training, steps, rng, **settings))[:count]
 
 
 def sample(bench, names, count, rng):
@@ -122,26 +134,17 @@ def sample(bench, names, count, rng):
 def with_twins(bench, rng):
     training, test, row = ring(2000, 0.1, rng), ring(1000, 0.1, rng), {}
     twins = {
-        name: train_surrogate(*own, epochs=25).network for name, own in sample(bench, "abcde", 20_000, rng).items()
+        name: train_surrogate(*own, epochs=25).network for name, own in sample(bench, "abcde", 30_000, rng).items()
     }
     row["minutes of sampling"] = bench.seconds / 60
-    starts = {"2-2-1": [("ab", "cd", "e")] * 8, "best single DNPU": [(name,) for name in "abcde"] * 8}
+    starts = {"2-2-1": [("ab", "cd", "e")] * 20, "best single DNPU": [(name,) for name in "abcde"] * 8}
     for label, layouts in starts.items():
         models = [network(lambda names: OffChip([twins[n] for n in names], rng), groups) for groups in layouts]
-        model, before = on_the_bench(best_of(models, training, 250, rng), bench), bench.seconds
-        train(model, *training, 100, rng, rate=0.01)
+        models, before = best(3, best(4, models, training, 150, rng), training, 300, rng, rate=0.04), bench.seconds
+        (model,) = best(1, [on_the_bench(each, bench) for each in models], training, 80, rng, rate=0.02)
+        train(model, *training, 150, rng, batch=192, rate=0.01)
+        settled(model, training[0])
         row |= {f"{label}, minutes of training": (bench.seconds - before) / 60, label: accuracy(model, *test)}
-    return row
-
-
-def by_perturbation(bench, rng):
-    training, test, row = ring(2000, 0.1, rng), ring(1000, 0.1, rng), {}
-    # One DNPU gets more starts, so that both take about as many readings.
-    for label, groups, starts in (("2-2-1", ("ab", "cd", "e"), 4), ("one DNPU", ("a",), 14)):
-        models = [network(lambda names: devices(bench, names, seed=rng), groups) for _ in range(starts)]
-        before = bench.seconds
-        train(model := best_of(models, training, 30, rng), *training, 120, rng, rate=0.05)
-        row |= {f"{label}, minutes": (bench.seconds - before) / 60, label: accuracy(model, *test)}
     return row
 
 
@@ -151,24 +154,25 @@ def with_a_rough_twin(bench, rng, off=0.10):
     fits = [train_surrogate(volts[2000:], amperes[2000:], *names, epochs=n).network for n in (3, 4, 5, 6, 8, 11, 15)]
     errors = [float(np.sqrt(np.mean((fit(volts[:2000]) - amperes[:2000]) ** 2)) / amperes.std()) for fit in fits]
     error, twin = min(zip(errors, fits, strict=True), key=lambda each: abs(each[0] - off))
-    model = best_of([network(lambda _: OffChip([twin], rng), "a") for _ in range(16)], training, 250, rng)
-    row = {"twin's error": error, "on the twin": accuracy(model, *test)}
+    (model,) = best(1, [network(lambda _: OffChip([twin], rng), "a") for _ in range(16)], training, 250, rng)
+    row = {"twin's error": error, "on the twin": accuracy(settled(model, training[0]), *test)}
     row["off-chip, applied"] = accuracy(model := on_the_bench(model, bench), *test)
     for label, moves_controls in (("off-chip, threshold refitted", False), ("trained through the twin", True)):
         trained = copy.deepcopy(model)
         trained[1].levels.requires_grad_(moves_controls)
         train(trained, *training, 150, rng, rate=0.02)
-        row[label] = accuracy(trained, *test)
+        row[label] = accuracy(settled(trained, training[0]), *test)
     return row
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    compare = {"network": with_twins, "perturb": by_perturbation, "twin": with_a_rough_twin}[[*sys.argv, "network"][1]]
+    compare = {"network": with_twins, "twin": with_a_rough_twin}[[*sys.argv, "network"][1]]
     first, last = map(int, sys.argv[2:4] or (100, 109))
     rows = []
     for seed in range(first, last + 1):
         started = time.process_time()
+        torch.manual_seed(seed)
         with labrc.open_bench("sim-dnpu-network", seed=seed, sim={"seed": seed}) as bench:
             rows.append(compare(bench, np.random.default_rng(seed)))
         figures = ", ".join(f"{name} {value:.3f}" for name, value in rows[-1].items())

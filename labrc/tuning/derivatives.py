@@ -77,7 +77,7 @@ class Homodyne(_Measured):
     """
 
     def __init__(self, device: DeviceFunction, step: float) -> None:
-        super().__init__(device, step / 2)
+        super().__init__(device, step / 2)  # all the tones act at once
         terminals = device.bench.terminals
         self._settle = max(terminals[name].settle for name in device.outputs)
         self._slews = np.array([terminals[name].rate for name in device.spans])

@@ -51,7 +51,7 @@ class DeviceLayer(torch.nn.Module):
         unit: str | None = None,
         initial: Mapping[str, float] | None = None,
         ranges: Mapping[str, tuple[float, float]] | None = None,
-        step: float = 0.04,
+        step: float = 0.01,
         twin_names: Mapping[str, str] | None = None,
         reference_interval: float | None = None,
         seed: int | np.random.Generator = 0,
