@@ -14,6 +14,7 @@ from .errors import Overdue as Overdue
 from .errors import Refused as Refused
 from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring
+from .figures.api import plot as plot
 from .files.signals import read_signal as read_signal
 from .files.signals import sampled as sampled
 from .instrument.protocol import Abilities as Abilities

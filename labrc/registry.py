@@ -17,7 +17,6 @@ GROUPS = {
     "environment": "driver",
     "instruments": "driver",
     "procedures": "procedure",
-    "renderers": "renderer",
     "templates": "bench template",
 }
 

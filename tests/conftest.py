@@ -23,9 +23,7 @@ settings.load_profile("labrc")
 # In another process, since Qt ends the one in which it cannot start.
 PROBE = "from PyQt5.QtWidgets import QApplication; QApplication([])"
 HAS_QT = subprocess.run([sys.executable, "-c", PROBE], capture_output=True).returncode == 0
-NO_QT = (
-    "Qt cannot start, so the window and the pictures are not tested. Install libgl1, libglib2.0-0 and libfontconfig1."
-)
+NO_QT = "Qt cannot start, so the window is not tested. Install libgl1, libglib2.0-0 and libfontconfig1."
 pytest_plugins = ["pytestqt.plugin"] if HAS_QT else []
 collect_ignore = [] if HAS_QT else ["gui"]
 

@@ -18,14 +18,12 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in RUNNABLE if blocks(page)], ids=lambda page: page.stem)
-def test_the_page_can_be_followed(page, cli, dataset, request):
+def test_the_page_can_be_followed(page, cli, dataset):
     """In order, in one empty folder. What needs hardware, a window or minutes is fenced as text."""
     everything = "".join(code for _, code in blocks(page))
     for procedure, folder in DATA_SETS.items():
         if procedure in everything:
             dataset(folder)
-    if "--plot" in everything:
-        request.getfixturevalue("needs_qt")
     if "torch" in everything or ("dnpu-sample" in everything and "labrc fit" in everything):
         pytest.importorskip("torch")
     names = {"__name__": "example"}

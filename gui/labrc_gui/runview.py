@@ -12,11 +12,11 @@ from PyQt5.QtGui import QFontDatabase, QShowEvent
 from PyQt5.QtWidgets import QPlainTextEdit, QSpinBox, QTabWidget, QTextBrowser, QWidget
 
 from labrc.common import format_count, format_duration, format_quantity
+from labrc.figures import spoken
 from labrc.runfile import Run, describe_levels, held_now
 from labrc_gui import theme
 from labrc_gui.dispatcher import kind_of
 from labrc_gui.plots.board import Board
-from labrc_gui.plots.panel import spoken
 from labrc_gui.plots.shots import ShotBoard, recorded_traces
 from labrc_gui.widgets import STATUS_COLOURS, card, row, split, stack
 

@@ -6,6 +6,3 @@ ACCENT, ACCENT_TINT = "#1769c2", "#e4effb"
 DANGER, DANGER_TINT = "#c62828", "#fdecec"
 CAUTION, CAUTION_TINT = "#8a5a00", "#fff4d6"
 GOOD = "#1e7d45"
-
-# The first six are Okabe and Ito's, which stay apart in colour blindness.
-CURVES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a4c9c", "#7f7f7f", "#8c564b", "#a3a617")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from labrc import registry
 from labrc.common.typed_values import parse_sim_value
 from labrc.errors import Refused, unknown
 
@@ -35,11 +34,9 @@ def _parse_sim(_context: click.Context, _option: click.Parameter, pairs: Sequenc
 
 
 def _check_picture(_context: click.Context, _option: click.Parameter, path: str | None) -> Path | None:
-    from labrc.runfile.paths import check_export_path
+    from labrc.runfile.paths import check_figure_path
 
-    if path and not path.lower().endswith(".png"):
-        raise Refused(f"--plot writes a PNG file, so its name must end in .png, not {path!r}.")
-    return check_export_path(path) if path else None
+    return check_figure_path(path) if path else None
 
 
 bench_option = click.option("--bench", metavar="NAME|FILE", help="A simulated bench or a bench file.")
@@ -58,7 +55,7 @@ meta_option = click.option(
 )
 emulate_option = click.option("--emulate", is_flag=True, help="Run a hardware bench file on emulators.")
 plot_option = click.option(
-    "--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots into a picture."
+    "--plot", metavar="FILE.png", callback=_check_picture, help="Draw the run's plots as .png, .pdf or .svg."
 )
 procedure_option = click.option("--procedure", metavar="FILE.py", help="The procedure, if it is not an installed one.")
 remote_option = click.option(
@@ -131,6 +128,6 @@ def parameter_help(procedure: type, taken: Collection[str] = ()) -> list[tuple[s
 
 
 def save_picture(run: Run, path: Path) -> None:
-    """Draw a run's plots into a PNG file. Where Qt cannot start, it refuses and names the package to install."""
-    registry.load("renderers", "png")(run, path)
+    """Draw a run's plots into a PNG, PDF or SVG file."""
+    run.plot(path, width="double", dpi=200)
     click.echo(f"Picture saved as {path}", err=True)

@@ -188,7 +188,7 @@ class Procedure(experiment.Procedure):
     def check_plots(self) -> None:
         """Refuse a plot that names a table or a column that the procedure does not declare."""
         tables = self.tables()
-        for plot in self.plots:
+        for plot in (*self.plots, *(plot.over for plot in self.plots if plot.over)):
             if plot.table_name not in tables:
                 raise unknown("table to plot named", plot.table_name, tables)
             for column in plot.columns:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal
 
 from labrc.errors import Refused
@@ -34,9 +34,21 @@ class Result:
 
 @dataclass(frozen=True)
 class Plot:
-    """A picture of one table, given as its declaration or by name."""
+    """A picture of one table, given as its declaration or by name.
+
+    main:           whether it is the main result, which gets the largest panel. If none is, the first plot is.
+    x_name, y_name: what the axes are called, as in "Drain current". The unit is added.
+    square:         whether the panel is square, as for a plane of two inputs.
+    over:           a `Line` of another table that is drawn on top, such as a plane's examples or a fitted curve.
+    """
 
     table: Table | str
+    _: KW_ONLY
+    main: bool = False
+    x_name: str = ""
+    y_name: str = ""
+    square: bool = False
+    over: Line | None = None
 
     @property
     def table_name(self) -> str:
@@ -47,21 +59,38 @@ class Plot:
         """The columns that it draws."""
         raise NotImplementedError
 
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        """Those without which there is no picture. An older run may lack the others, and is still overlaid."""
+        return self.columns
+
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"table": self.table_name, "kind": type(self).__name__}
+        stored = {each.name: getattr(self, each.name) for each in fields(self)}
+        return stored | {
+            "table": self.table_name,
+            "over": self.over and self.over.to_json(),
+            "kind": type(self).__name__,
+        }
 
 
 @dataclass(frozen=True)
 class Line(Plot):
     """Columns `y` against `x`, with a curve for each value of the column `by`. NaN leaves a gap and a cross.
 
+    style:      "fit" is for a curve that was calculated, and not measured.
     marks:      a column of true and false, or one for each of `y`, with "" for none. Where it is true, the point is
                 drawn with a ring round it.
     marks_mean: what the legend says of those rings.
     gaps:       a column that is above 0 where nothing was measured since the row before. The curve is broken there,
                 and the stretch is shaded.
     arrows:     whether arrowheads show the order of the rows, as in a hysteresis loop.
-    y_name:     what the vertical axis is called, if not after its columns.
+    labels:     what the legend calls a column of `y` or a value of `by`. One label has one colour in every panel.
+    by_name:    the heading of the legend, if not the name of the column `by`.
+    errors:     a column of half the length of the error bars, or one for each of `y`, with "" for none.
+    errors_mean: what the legend says of those bars.
+    fits:       likewise a column of fitted values, which is drawn as a thin line in the colour of its data.
+    thresholds: grey lines for goals and limits, each under its label: a number, a column or the name of a result.
+    events:     upright lines, each under its label: a value of x, a column of true and false or the name of a result.
     """
 
     x: str
@@ -70,18 +99,26 @@ class Line(Plot):
     title: str = ""
     log_x: bool = False
     log_y: bool = False
-    style: Literal["line", "points", "both"] = "line"
+    style: Literal["line", "points", "both", "fit"] = "line"
     marks: str | tuple[str, ...] = ""
     marks_mean: str = "in compliance"
     gaps: str = ""
     arrows: bool = False
-    y_name: str = ""
+    _: KW_ONLY
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    by_name: str = ""
+    errors: str | tuple[str, ...] = ""
+    errors_mean: str = "standard deviation"
+    fits: str | tuple[str, ...] = ""
+    thresholds: Mapping[str, float | str] = field(default_factory=dict, hash=False)
+    events: Mapping[str, float | str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.marks, str) and len(self.marks) != len(self.ys):
-            raise Refused(
-                f'A Line of {self.ys} has the marks {self.marks}. Give one column for each, with "" for none.'
-            )
+        for name in ("marks", "errors", "fits"):
+            if not isinstance(given := getattr(self, name), str) and len(given) != len(self.ys):
+                raise Refused(
+                    f'A Line of {self.ys} has the {name} {given}. Give one column for each, with "" for none.'
+                )
 
     @property
     def ys(self) -> tuple[str, ...]:
@@ -90,23 +127,48 @@ class Line(Plot):
     @property
     def marks_by_column(self) -> dict[str, str]:
         """The column of marks of each column in `y` that has one."""
-        each = [self.marks] * len(self.ys) if isinstance(self.marks, str) else self.marks
-        return {y: marks for y, marks in zip(self.ys, each, strict=True) if marks}
+        return self._by_column(self.marks)
+
+    @property
+    def errors_by_column(self) -> dict[str, str]:
+        return self._by_column(self.errors)
+
+    @property
+    def fits_by_column(self) -> dict[str, str]:
+        return self._by_column(self.fits)
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        return (self.x, *self.ys, *filter(None, [self.by]))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.x, *self.ys, *filter(None, (self.by, self.gaps)), *self.marks_by_column.values())
+        beside = (self.marks_by_column, self.errors_by_column, self.fits_by_column)
+        return (*self.needed_columns, *filter(None, [self.gaps]), *(name for each in beside for name in each.values()))
+
+    def _by_column(self, given: str | tuple[str, ...]) -> dict[str, str]:
+        each = [given] * len(self.ys) if isinstance(given, str) else given
+        return {y: column for y, column in zip(self.ys, each, strict=True) if column}
 
 
 @dataclass(frozen=True)
 class HeatMap(Plot):
-    """`z` as colour over the distinct values of `x` and `y`, numbers or text. A later row replaces an earlier one."""
+    """`z` as colour over the distinct values of `x` and `y`, numbers or text. A later row replaces an earlier one.
+
+    z_name:  what the colour bar is called.
+    centre:  a value, such as a threshold, that is white, with blue below it and red above.
+    classes: where `z` is the number of a class, their labels. Each gets a tint of the colour that its label has.
+    """
 
     x: str
     y: str
     z: str
     title: str = ""
     y_down: bool = False  # as for an image or a matrix
+    _: KW_ONLY
+    z_name: str = ""
+    centre: float | None = None
+    classes: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -127,6 +189,9 @@ class Confusion(Plot):
         return (self.true, self.predicted, *([self.count] if self.count else []))
 
 
-def plot_from_json(fields: Mapping[str, Any]) -> Plot:
-    kind: Any = {plot.__name__: plot for plot in (Line, HeatMap, Confusion)}[fields["kind"]]
-    return kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items() if key != "kind"})
+def plot_from_json(stored: Mapping[str, Any]) -> Plot:
+    """Fields that this version does not know are left out."""
+    kind: Any = {plot.__name__: plot for plot in (Line, HeatMap, Confusion)}[stored["kind"]]
+    known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
+    known["over"] = plot_from_json(stored["over"]) if stored.get("over") else None
+    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in known.items()})

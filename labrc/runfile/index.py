@@ -133,12 +133,13 @@ def _read(path: Path) -> tuple[Entry | str, bool]:
 
     try:
         run = Run(path, repair=False, follow=False)
-        return _entry_of(run), run.status != "running"
+        return entry_of(run), run.status != "running"
     except Exception as error:  # whatever is wrong with one file, the others are still wanted
         return explain(error), not isinstance(error, PermissionError) and os.access(path, os.R_OK)
 
 
-def _entry_of(run: Any) -> Entry:
+def entry_of(run: Any) -> Entry:
+    """What the index keeps of a run, without its path."""
     facts = run.facts
     units = {f"parameters.{name}": unit for name, unit in facts.get("parameter_units", {}).items() if unit}
     units |= {f"results.{result.name}": result.unit for result in run.declared_results if result.unit}

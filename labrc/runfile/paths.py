@@ -94,6 +94,15 @@ def check_export_path(out: str | Path) -> Path:
     return path
 
 
+def check_figure_path(out: str | Path) -> Path:
+    """The path for a figure, whose ending says which kind of file it is."""
+    if Path(out).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise Refused(
+            f"A figure is a PNG, PDF or SVG file, so its name must end in .png, .pdf or .svg, not {str(out)!r}."
+        )
+    return check_export_path(out)
+
+
 def check_data_path(out: str | Path) -> Path:
     """The path for a table, a report or a fitted bench, none of which ever replaces a file."""
     path = check_export_path(out)

@@ -208,6 +208,12 @@ class Run:
             return shot
         raise IndexError(f"{self.path} has no shot {number}.")
 
+    def plot(self, out: str | Path | None = None, *, label: str | None = None, **options: Any) -> Any:
+        """Its plots as a matplotlib figure, or with `ax=` its main plot on your axes. See `labrc.plot` for the rest."""
+        from labrc.figures.api import plot
+
+        return plot(self, out, **{"labels": [label] if label else None, **options})
+
     def summary(self) -> dict[str, Any]:
         """What `labrc show --json` prints."""
         keys = ("procedure", "bench", "simulated", "status", "cause", "sample", "note", "seed", "started", "ended")

@@ -134,7 +134,7 @@ def test_a_file_with_a_device_column_is_many_devices():
     assert labrc.analyse("switching", path).table("devices")["r_low"] == pytest.approx([2e3, 4e3, 9e3])
 
 
-def test_a_chips_folder_is_analysed_and_plotted(needs_qt):
+def test_a_chips_folder_is_analysed_and_plotted():
     Path("chip.csv").write_text("device,sim.fault\nA,none\nB,open\nC,none\nD,none\n")
     command(
         "sweep", "switching", "--cycles", "3", "--step", "0.05", "--devices", "chip.csv", "--jobs", "1", "--out", "chip"

@@ -59,7 +59,7 @@ def test_an_imported_run_shows_exports_and_replays(imported, cli):
     assert labrc.open_run("again.h5").bench_seconds == pytest.approx(0.322)
 
 
-def test_it_is_drawn(imported, cli, needs_qt):
+def test_it_is_drawn(imported, cli):
     imported(TEXT, "--drive", "V_G", "--read", "I_D", "--plot", "run.png")
     assert Path("run.png").read_bytes().startswith(b"\x89PNG")
 

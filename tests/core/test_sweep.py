@@ -48,10 +48,15 @@ class Probe(labrc.Procedure):
 GRID = ("probe.py", "--vary", "volts=0.1..0.3:3", "--vary", "sim.seed=1..2")
 
 
+@pytest.fixture
+def drawn():
+    """Only a test that asks for this spends time on pictures."""
+
+
 @pytest.fixture(autouse=True)
 def probe(request, monkeypatch):
     Path("probe.py").write_text(PROBE)
-    if "needs_qt" not in request.fixturenames:
+    if "drawn" not in request.fixturenames:
         monkeypatch.setattr("labrc.commands.options.save_picture", lambda *_: None)
 
 
@@ -69,7 +74,7 @@ def assert_as_in_turn(cli, folder):
         assert table(folder)[column].tolist() == table("in-turn")[column].tolist()
 
 
-def test_a_sweep_gathers_points_and_means(cli, needs_qt):
+def test_a_sweep_gathers_points_and_means(cli, drawn):
     cli("sweep", *GRID, "--jobs", 1)
     points, means = table(), table(name="means")
     assert points["volts"].tolist() == [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from labrc import Line
+from labrc.figures import Arrays
 from labrc_gui.plots.board import panel_for
-from labrc_gui.plots.panel import Arrays
 
 
 def drawn(qtbot, plot, stops, **columns):

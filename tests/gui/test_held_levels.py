@@ -9,10 +9,10 @@ from PyQt5.QtWidgets import QApplication
 import labrc
 from labrc import Line
 from labrc.batch import RunStep
+from labrc.figures import Arrays
 from labrc_gui import checks
 from labrc_gui.pages.setup import _outlook
 from labrc_gui.plots.board import Board, panel_for
-from labrc_gui.plots.panel import Arrays
 from labrc_gui.plots.shots import recorded_traces
 from labrc_gui.runview import describe
 from labrc_gui.terminals import Terminals, limits_of

@@ -1,4 +1,4 @@
-"""The panels, their decimation, and `--plot`."""
+"""The window's panels and their decimation."""
 
 import os
 import subprocess
@@ -10,15 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PyQt5.QtCore import QPointF, Qt
-from PyQt5.QtGui import QColor, QImage
+from PyQt5.QtGui import QImage
 
-import labrc
 from labrc import Confusion, HeatMap, Line
-from labrc_gui import theme
-from labrc_gui.picture import save_picture, title_of
-from labrc_gui.plots.board import panel_for, plots_of
+from labrc.figures import Arrays
+from labrc_gui.plots.board import panel_for
 from labrc_gui.plots.decimation import Column, view_of
-from labrc_gui.plots.panel import Arrays
 
 
 def column(values, pieces=1):
@@ -91,11 +88,11 @@ def test_a_spike_and_a_flag_among_a_million_are_drawn_and_zooming_reaches_sample
 
 def test_axes_have_prefixes_a_log_scale_a_read_out_and_keys(show, qtbot):
     panel = show(Line("t", "gate", "i"), {"gate": "V", "i": "A"}, gate=[0, 0.02, 0.04], i=[-1e-12, 1e-9, 3e-8])
-    assert (panel.x_axis.labelText, panel.y_axis.labelText) == ("gate (mV)", "i (nA)")
+    assert (panel.x_axis.labelText, panel.y_axis.labelText) == ("Gate (mV)", "i (nA)")
     assert panel.y_axis.tickStrings([1e-8, 2e-8], 1, 1e-8) == ["10", "20"]
     with qtbot.waitSignal(panel.pointed) as pointed:
         panel.canvas.scene().sigMouseMoved.emit(panel.box.mapViewToScene(QPointF(0.02, 1e-8)))
-    assert pointed.args == ["gate = 20 mV,  i = 10 nA"]
+    assert pointed.args == ["Gate = 20 mV,  i = 10 nA"]
     qtbot.mouseClick(panel.log_y_tool, Qt.LeftButton)
     np.testing.assert_allclose(panel.item.curves[0].y.values, np.log10([1e-12, 1e-9, 3e-8]))
     assert panel.y_axis.labelText == "|i|" and panel.y_axis.tickStrings([-12, -8], 1, 1) == ["1 pA", "10 nA"]
@@ -130,26 +127,6 @@ def test_odd_columns_are_drawn_without_an_error(show, values):
     for plot in (Line("t", "a", "b"), Line("t", "a", "b", log_x=True, log_y=True, style="both"), HeatMap("t", *"aab")):
         panel = show(plot, a=values, b=values)
         assert (panel.notice == "No data") == (not values)
-
-
-def test_a_picture_shows_the_curve_and_a_run_with_no_plots_its_readings(qapp, cli):
-    cli("run", "iv-sweep", "--bench", "sim-sefet", "--out", "iv.h5", "--plot", "iv.png")
-    assert np.count_nonzero(pixels(QImage("iv.png")) == QColor(theme.CURVES[0]).rgb()) > 100
-    assert title_of(labrc.open_run("iv.h5")) == "iv-sweep on sim-sefet (simulated)"
-    with pytest.raises(labrc.Refused, match="holds a run"):
-        save_picture(labrc.open_run("iv.h5"), "iv.h5")
-
-    class Bare(labrc.Procedure):
-        def plan(self):
-            return labrc.Plan(labrc.plateaus({"drain": [-1.0, 1.0]}, 0.1, "drain"))
-
-        def execute(self):
-            self.bench.play(self.plan().parts[0].stimulus)
-
-    (plot,) = plots_of(run := labrc.run(Bare, bench="sim-sefet"))
-    assert (plot.table_name, plot.x, plot.ys[0]) == ("readings", "time", "drain")
-    save_picture(run, "bare.png")
-    assert Path("bare.png").stat().st_size > 5000
 
 
 @pytest.mark.linux

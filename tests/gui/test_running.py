@@ -10,7 +10,7 @@ from PyQt5.QtCore import Qt
 
 import labrc
 from labrc_gui.plots.lines import LinePanel
-from labrc_gui.plots.maps import HeatMapPanel
+from labrc_gui.plots.maps import GridPanel
 from support.processes import peek, started, wait_for
 from support.runs import assert_same_run
 
@@ -138,7 +138,7 @@ def test_a_pani_training_runs_from_the_queue(desk):
     assert run.status == "finished" and "verdict" in desk.window.live.summary.toPlainText()
     panels = desk.window.live.board.panels
     assert len(panels) == len(run.plots) and drawn(desk.window.live.board)[0]
-    assert all(np.isfinite(panel.cells.image).any() for panel in panels if isinstance(panel, HeatMapPanel))
+    assert all(np.isfinite(panel.cells.image).any() for panel in panels if isinstance(panel, GridPanel))
 
 
 def test_a_killed_window_costs_no_reading_and_the_next_one_finds_the_run(open_desk):

@@ -3,7 +3,8 @@
 import numpy as np
 
 import labrc
-from labrc_gui.plots import samples, shots
+from labrc.figures import samples
+from labrc_gui.plots import shots
 from labrc_gui.plots.board import Board
 
 

@@ -99,7 +99,6 @@ def test_it_plans_with_no_flags(name):
 
 
 @pytest.mark.parametrize("name", PROCEDURES)
-@pytest.mark.usefixtures("needs_qt")
 def test_its_plots_can_be_drawn(name, recorded):
     save_picture(recorded(name), Path("plots.png"))
     assert Path("plots.png").stat().st_size > 5000

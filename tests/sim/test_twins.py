@@ -113,7 +113,7 @@ def test_the_twin_keeps_the_limits_of_the_bench_that_measured(fit):
         play("twin.toml", gate_pulses(0, high=4), {})
 
 
-def test_it_is_drawn_unasked(cli, needs_qt):
+def test_it_is_drawn_unasked(cli):
     labrc.run("pulse-stream", bits=2, seed=1, out="run.h5")
     assert "This fit is good" in cli("fit", "run.h5", "--out", "twin.toml").stdout
     assert "not replaced" in cli("fit", "run.h5", "--out", "twin.toml", status=2).output

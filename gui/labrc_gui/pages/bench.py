@@ -13,12 +13,13 @@ from PyQt5.QtWidgets import QCheckBox, QDoubleSpinBox, QTextBrowser, QWidget
 from labrc.batch import RunStep
 from labrc.common import to_number
 from labrc.errors import Refused
+from labrc.figures import reading_plots
 from labrc.runfile import held_now
 from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.dispatcher import BY_HAND, Dispatcher, Entry, kind_of
-from labrc_gui.plots.board import Board, reading_plots
+from labrc_gui.plots.board import Board
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
 from labrc_gui.terminals import Terminals

@@ -13,10 +13,9 @@ from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
 from labrc.common import format_count
 from labrc.errors import Refused
+from labrc.figures import plot, plots_of, sources_for, title_of
 from labrc.runfile import Run, RunListing, Search, list_runs, open_run, unused_path
 from labrc_gui.dispatcher import Dispatcher, kind_of
-from labrc_gui.picture import save_overlay, title_of
-from labrc_gui.plots.board import plots_of, source_for
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
 from labrc_gui.widgets import (
@@ -37,7 +36,7 @@ from labrc_gui.worker import Worker
 
 MOST_OVERLAID = 20
 _READING_SECONDS = 0.5  # for which new files are read between two updates of the list
-_PNG, _CSV = ("Pictures (*.png)", "png"), ("Tables (*.csv)", "csv")
+_PNG, _CSV = ("Pictures (*.png *.pdf *.svg)", "png"), ("Tables (*.csv)", "csv")
 _ANY_SAMPLE = "All samples"
 _COLUMNS = {"Started": 130, "Procedure": 110, "Sample": 70, "State": 82, "Bench": 160, "Note": 150, "File": 300}
 
@@ -75,7 +74,7 @@ def labelled(runs: list[Run]) -> dict[str, Run]:
 
 def left_out(runs: list[Run]) -> list[Run]:
     """Those that have nothing to add to the plots of the first."""
-    return [run for run in runs[1:] if all(source_for(plot, run) is None for plot in plots_of(runs[0]))]
+    return [run for run in runs[1:] if not any(sources_for(plot, {"": run}) for plot in plots_of(runs[0]))]
 
 
 class PastPage(QWidget):
@@ -143,7 +142,8 @@ class PastPage(QWidget):
         self._following.stop()
 
     def save_picture(self, path: Path) -> None:
-        save_overlay(self.view.runs, path)
+        runs = self.view.runs
+        plot(runs.values(), path, labels=list(runs) if len(runs) > 1 else None, panel="all", width="double")
         self.said.emit(f"Picture saved as {path}")
 
     def save_table(self, table: str, path: Path) -> None:

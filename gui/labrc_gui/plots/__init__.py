@@ -1,1 +1,1 @@
-"""The plot widgets, which the window and `--plot` share."""
+"""The live plots of the window. What they show is worked out in `labrc.figures`."""

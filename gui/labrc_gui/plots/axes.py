@@ -10,22 +10,10 @@ import pyqtgraph as pg
 from PyQt5.QtCore import QRectF
 
 from labrc.common import format_quantity
+from labrc.figures import Scale, prefixed, short
 from labrc_gui import theme
 
 Ticks = list[tuple[float, list[float]]]
-_LONGEST_NAME = 24
-
-
-def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
-    """The factor and the unit in which values up to `magnitude` read best: (1e9, "nA") for 3e-8 A."""
-    number, _, shown = format_quantity(float(magnitude), unit, digits=12).partition(" ")
-    if shown == unit or not float(number):
-        return 1.0, unit
-    return 10.0 ** round(math.log10(float(number) / magnitude)), shown
-
-
-def short(text: str, length: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 class Axis(pg.AxisItem):
@@ -47,6 +35,9 @@ class Axis(pg.AxisItem):
             self._relabel()
             self.picture = None
             self.update()
+
+    def show_scale(self, scale: Scale) -> None:
+        self.describe(scale.title, scale.unit, log=scale.log, whole=scale.whole, names=scale.names)
 
     def text_at(self, position: float) -> str:
         """The value at a position, for the cursor."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyqtgraph as pg
 from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF, QTransform
 
+from labrc.figures import GUIDE, Guide, Piece, Series, arrow_rows
 from labrc_gui import theme
 from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 
@@ -18,7 +20,8 @@ from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 _MOST_SMOOTH_PIXELS = 40_000
 _MOST_RINGS = 1000
 _RING_PIXELS = 3.5  # the radius
-_MOST_WITH_ARROWS = 3  # curves. Of more, only the first and the last get arrowheads
+_MOST_BARS = 2000  # of one curve
+DASHES = (Qt.SolidLine, Qt.DashLine, Qt.DotLine, Qt.DashDotLine)
 _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 
 
@@ -29,19 +32,64 @@ class Curve:
     label: str = ""
     colour: QColor = field(default_factory=QColor)
     dashes: Qt.PenStyle = Qt.SolidLine
+    style: str = "line"
+    arrows: bool = False
     hidden: bool = False
+    bars: Floats = field(default_factory=lambda: np.empty((0, 3)))  # x, and the two ends of each error bar
     ringed: Column | None = None  # `y` at the points that get a ring, and NaN elsewhere
     gaps: list[tuple[float, float]] = field(default_factory=list)  # the stretches of x in which nothing was measured
 
 
 class Curves(pg.GraphicsObject):
-    """`style` is that of `labrc.Line`. Marked gaps get a cross at the top of the plot, and marked points a ring."""
+    """Marked gaps get a cross at the top of the plot, and marked points a ring. `outlined` dots show on any ground."""
 
-    def __init__(self, style: str, *, arrows: bool = False) -> None:
+    def __init__(self, *, outlined: bool = False) -> None:
         super().__init__()
-        self.style, self.arrows = style, arrows
-        self.curves: list[Curve] = []
+        self._outlined = outlined
         self.margins = [0.0, 0.0]  # beside the data in x and y, which gives the outermost names room
+        self.clear()
+
+    def clear(self) -> None:
+        self.curves: list[Curve] = []
+        self.guides: list[Guide] = []
+        self._of: dict[Series, Curve] = {}
+        self._xs: dict[Hashable, Column] = {}
+
+    def add(self, pieces: Sequence[Piece], log_x: bool, log_y: bool) -> None:
+        """On a log axis, a position is a power of ten."""
+        for piece in pieces:
+            x = self._xs.setdefault(piece.track, Column())
+            before = len(x.values)
+            x.extend(_placed(piece.x, log_x))
+            for series, y in piece.ys.items():
+                if series not in self._of:
+                    self.curves.append(self._of.setdefault(series, Curve(x, style=series.style)))
+                curve = self._of[series]
+                _fill(curve.y, before).extend(_placed(y, log_y))
+                curve.gaps += [tuple(_placed(np.array(gap), log_x)) for gap in piece.gaps]
+                if series in piece.ringed:
+                    curve.ringed = _fill(curve.ringed or Column(), before)
+                    curve.ringed.extend(_placed(piece.ringed[series], log_y))
+                if series in piece.errors and len(curve.bars) < _MOST_BARS:
+                    ends = np.array([y - piece.errors[series], y + piece.errors[series]])
+                    ends = _placed(np.where(ends > 0, ends, y), True) if log_y else ends
+                    bars = np.column_stack([x.values[before:], *ends])[:_MOST_BARS]
+                    curve.bars = np.concatenate([curve.bars, bars[np.isfinite(bars).all(axis=1)]])
+        for curve in self.curves:  # a column that became a vector leaves its first curve behind
+            for shorter in filter(None, (curve.y, curve.ringed)):
+                _fill(shorter, len(curve.x.values))
+
+    def set_guides(self, guides: Sequence[Guide], log_x: bool, log_y: bool) -> None:
+        self.guides = [
+            replace(guide, positions=tuple(_placed(np.array(guide.positions), log_x if guide.upright else log_y)))
+            for guide in guides
+        ]
+
+    def dress(self) -> None:
+        """Take over the labels and the looks that the series have now."""
+        for series, curve in self._of.items():
+            curve.label, curve.colour = series.label, QColor(series.colour)
+            curve.dashes, curve.arrows = DASHES[series.dashes], series.arrows
 
     def changed(self) -> None:
         self.informViewBoundsChanged()
@@ -51,6 +99,10 @@ class Curves(pg.GraphicsObject):
         spans = [span for c in self.curves if not c.hidden and (span := (c.y if axis else c.x).bounds())]
         if not spans:
             return None, None
+        spans += [(min(each.positions), max(each.positions)) for each in self.guides if each.upright != bool(axis)]
+        spans += [
+            (c.bars[:, 1].min(), c.bars[:, 2].max()) for c in self.curves if axis and len(c.bars) and not c.hidden
+        ]
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
         margin = self.margins[axis] or (0.0 if high > low else 0.1 * abs(low) or 1.0)
         low, high = low - margin, high + margin
@@ -80,7 +132,7 @@ class Curves(pg.GraphicsObject):
                 shown.append((curve, curve.x.values, curve.y.values))
                 continue
             if curve.x not in views:
-                views[curve.x] = view_of(curve.x, low, high, pixel if self.style == "line" else 0.0)
+                views[curve.x] = view_of(curve.x, low, high, pixel if curve.style == "line" else 0.0)
             shown.append((curve, *views[curve.x].points(curve.y)))
         return shown
 
@@ -100,31 +152,38 @@ class Curves(pg.GraphicsObject):
             whole = np.isfinite(x) & np.isfinite(y)
             inside = whole & (x >= frame.left() - 4) & (x <= frame.right() + 4)
             zoomed = np.count_nonzero(inside) < min(frame.width() / _SAMPLE_PIXELS, len(curve.x.values) / 2)
-            if self.style == "line" and not zoomed:
+            if curve.style in ("fit", "threshold"):
+                inside[:] = False
+            elif curve.style == "line" and not zoomed:
                 joined = np.pad(whole, 1)
                 inside &= ~joined[:-2] & ~joined[2:]  # a line cannot show a sample that stands alone
             dots.append((curve, x[inside], y[inside]))
-            if self.style != "points" and len(x):
+            if curve.style != "points" and len(x):
                 lines.append((curve, *per_pixel(x, y)))
         with np.errstate(invalid="ignore"):
             steps = [np.hypot(np.diff(x), np.diff(y)) for _, x, y in lines]
         smooth = sum(np.sum(step[np.isfinite(step)] + 4) for step in steps) < _MOST_SMOOTH_PIXELS
         painter.setRenderHint(QPainter.Antialiasing, bool(smooth))
         for curve, x, y in lines:
-            painter.setPen(QPen(curve.colour, 1.6 if smooth else 0, curve.dashes, join=Qt.RoundJoin))
+            width = 1.0 if curve.style in ("fit", "threshold") else 1.6
+            painter.setPen(QPen(curve.colour, width if smooth else 0, curve.dashes, join=Qt.RoundJoin))
             painter.drawPath(pg.arrayToQPath(x, y, connect="finite"))
+        _paint_guides_and_bars(painter, self.guides, shown, to_pixels, frame)
+        dots = [each for each in dots if len(each[1])]
         total = sum(len(x) for _, x, _ in dots)
         few = total < 3000
         # A score and its control often coincide, so each dot leaves a rim of the one beneath it.
-        rim = 5.0 if self.style == "points" and len(dots) <= 3 and total <= 100 else 0.0
+        rim = 5.0 if len(dots) <= 3 and total <= 40 and all(curve.style == "points" for curve, _, _ in dots) else 0.0
         painter.setRenderHint(QPainter.Antialiasing, few)
         for number, (curve, x, y) in enumerate(dots, 1):
             cap = Qt.RoundCap if few else Qt.SquareCap
+            if self._outlined and few:
+                painter.setPen(QPen(QColor(theme.INK), 7.5 + rim * (len(dots) - number), cap=cap))
+                painter.drawPoints(_polygon(x, y))
             painter.setPen(QPen(curve.colour, 5.5 + rim * (len(dots) - number) if few else 2, cap=cap))
             painter.drawPoints(_polygon(x, y))
-        for dashes in dict.fromkeys(curve.dashes for curve in shown if self.arrows):
-            alike = [curve for curve in shown if curve.dashes == dashes]  # those of one column
-            for curve in alike if len(alike) <= _MOST_WITH_ARROWS else (alike[0], alike[-1]):
+        for curve in shown:
+            if curve.arrows:
                 _paint_arrows(painter, curve, to_pixels)
         _paint_marks(painter, np.concatenate(marks), frame)
         for curve, x, y in self.rings():
@@ -143,6 +202,32 @@ class Curves(pg.GraphicsObject):
         return found
 
 
+def _placed(values: Floats, log: bool) -> Floats:
+    return np.log10(values) if log else values
+
+
+def _fill(column: Column, rows: int) -> Column:
+    """With gaps, up to so many rows."""
+    if missing := rows - len(column.values):
+        column.extend(np.full(missing, np.nan))
+    return column
+
+
+def _paint_guides_and_bars(
+    painter: QPainter, guides: Sequence[Guide], curves: Sequence[Curve], to_pixels: QTransform, frame: QRectF
+) -> None:
+    for guide in guides:
+        painter.setPen(QPen(QColor(GUIDE), 1.0, DASHES[guide.dashes]))
+        for position in guide.positions:
+            at = to_pixels.map(QPointF(position, position))
+            upright = QLineF(at.x(), frame.top(), at.x(), frame.bottom())
+            painter.drawLine(upright if guide.upright else QLineF(frame.left(), at.y(), frame.right(), at.y()))
+    for curve in curves:
+        painter.setPen(QPen(curve.colour, 1.0))
+        for x, low, high in curve.bars.tolist():
+            painter.drawLine(to_pixels.map(QLineF(x, low, x, high)))
+
+
 def _polygon(x: Floats, y: Floats) -> QPolygonF:
     polygon: QPolygonF = pg.functions.create_qpolygonf(len(x))
     if len(x):
@@ -157,19 +242,15 @@ def _shade() -> QColor:
 
 
 def _paint_arrows(painter: QPainter, curve: Curve, to_pixels: QTransform) -> None:
-    """One in each quarter of the rows, which in a loop is one on each branch."""
     x, y = curve.x.values, curve.y.values
     painter.setRenderHint(QPainter.Antialiasing)
     painter.setPen(QPen(QColor(theme.PAPER), 0.8))
     painter.setBrush(curve.colour)
-    reach = min(max(len(x) // 60, 1), 3)  # rows to either side, so that noise does not turn the arrow
-    for row in (np.array([0.16, 0.34, 0.66, 0.84]) * len(x)).astype(int):
-        if reach <= row < len(x) - reach:
-            rows = [row - reach, row, row + reach]
-            points = x[rows] * to_pixels.m11() + to_pixels.dx() + 1j * (y[rows] * to_pixels.m22() + to_pixels.dy())
-            if np.isfinite(points).all() and (way := points[2] - points[0]):
-                corners = points[1] + way / abs(way) * np.array([7, -6 + 5.5j, -6 - 5.5j])
-                painter.drawPolygon(_polygon(corners.real, corners.imag))
+    for rows in arrow_rows(len(x)):
+        points = x[rows] * to_pixels.m11() + to_pixels.dx() + 1j * (y[rows] * to_pixels.m22() + to_pixels.dy())
+        if np.isfinite(points).all() and (way := points[2] - points[0]):
+            corners = points[1] + way / abs(way) * np.array([7, -6 + 5.5j, -6 - 5.5j])
+            painter.drawPolygon(_polygon(corners.real, corners.imag))
 
 
 def _paint_marks(painter: QPainter, marks: Floats, frame: QRectF) -> None:

@@ -3,68 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
 import pyqtgraph as pg
-from numpy.typing import NDArray
 from PyQt5.QtCore import QEvent, QPointF, Qt, pyqtSignal
 from PyQt5.QtGui import QKeyEvent
 from PyQt5.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
+from labrc.figures import Source
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
-
-
-class Source(Protocol):
-    """A table that only grows, as `Run.table` gives it."""
-
-    @property
-    def rows(self) -> int: ...
-
-    @property
-    def units(self) -> Mapping[str, str]: ...
-
-    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]: ...
-
-
-class Arrays:
-    """A table in memory."""
-
-    def __init__(self, columns: Mapping[str, NDArray[Any]], units: Mapping[str, str]) -> None:
-        self._columns, self.units = columns, {name: units.get(name, "") for name in columns}
-        self.rows = min(map(len, columns.values()), default=0)
-
-    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
-        return self._columns[name][start:stop]
-
-
-class Categories:
-    """Numbers the distinct values of a column in the order in which they first appear."""
-
-    def __init__(self) -> None:
-        self.codes: dict[Any, int] = {}
-
-    def encode(self, values: NDArray[Any]) -> NDArray[np.intp]:
-        distinct, first, inverse = np.unique(
-            values.astype(str) if is_text(values) else values, return_index=True, return_inverse=True
-        )
-        codes, order = np.empty(len(distinct), np.intp), np.argsort(first)
-        keys = [np.nan if key != key else key for key in distinct[order].tolist()]  # one NaN, which a dict can find
-        codes[order] = [self.codes.setdefault(key, len(self.codes)) for key in keys]
-        return codes[inverse]
-
-
-def is_text(values: NDArray[Any]) -> bool:
-    return values.dtype.kind in "OUS"
-
-
-def as_numbers(values: NDArray[Any]) -> NDArray[np.float64]:
-    return np.asarray(np.abs(values) if values.dtype.kind == "c" else values, float)
-
-
-def spoken(column: str) -> str:
-    return column.replace("_", " ")
 
 
 def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabel:
@@ -120,8 +68,8 @@ class Panel(QWidget):
         layout.addLayout(self.body, 1)
         self.canvas.scene().sigMouseMoved.connect(self._point)
 
-    def draw(self, sources: Mapping[str, Source]) -> None:
-        """Take in the rows that are new. Each source is one run's table, under its label."""
+    def draw(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> None:
+        """Take in the rows that are new. Each source is one run's table, under its label; `over` has those on top."""
         raise NotImplementedError
 
     def clear(self) -> None:
@@ -134,6 +82,18 @@ class Panel(QWidget):
         about = "Show everything. Drag to pan and scroll to zoom, or use the arrow keys, + and -, and Home."
         self._tool("fit", about, lambda _: self.fit())
         self.enlarge = self._tool("large", "Show this plot alone", self.enlarged.emit, checked=False)
+
+    def keep_square(self) -> None:
+        """Give the room that a square does not need to the margins."""
+        self.box.sigResized.connect(self._square, Qt.QueuedConnection)
+
+    def _square(self) -> None:
+        layout = self.canvas.getPlotItem().layout
+        _, top, right, bottom = layout.getContentsMargins()
+        spare = (self.box.width() + right - 16) - (self.box.height() + bottom - 2)
+        wanted = 16 + max(spare, 0), 2 + max(-spare, 0)
+        if max(abs(wanted[0] - right), abs(wanted[1] - bottom)) > 3:
+            layout.setContentsMargins(2, top, *wanted)
 
     def share_x(self, other: Panel) -> None:
         """Pan and zoom with a panel above this one."""

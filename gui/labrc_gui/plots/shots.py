@@ -11,12 +11,11 @@ from PyQt5.QtGui import QColor
 
 from labrc.common import format_quantity
 from labrc.errors import Refused
+from labrc.figures import CURVES, Arrays, lines_by_unit, reading_lines
 from labrc.runfile import Line, Run, Shot
 from labrc.shot import Limits, Response, Sampled, Schedule, Stimulus, Terminal
-from labrc_gui import theme
-from labrc_gui.plots.board import Board, lines_by_unit, reading_lines
+from labrc_gui.plots.board import Board
 from labrc_gui.plots.lines import LinePanel
-from labrc_gui.plots.panel import Arrays
 
 if TYPE_CHECKING:
     from labrc.bench import Bench
@@ -152,7 +151,7 @@ class LanePanel(LinePanel):
 
     def dress(self) -> None:
         for curve in self.item.curves:
-            curve.colour = QColor(theme.CURVES[0])
+            curve.colour = QColor(CURVES[0])
 
     def text_at(self, x: float, y: float) -> str:
         name = self.y_axis.text_at(y)
@@ -180,7 +179,7 @@ class ShotBoard(Board):
             lines, sources = lines + read, sources + [traces.readings] * len(read)
         if lines != self._lines or not lines:
             self._lines = lines
-            self.set_panels([_panel(line) for line in lines], columns=1)
+            self.set_panels([_panel(line) for line in lines], stacked=True)
         for line, panel, source in zip(lines, self.panels, sources, strict=True):
             assert traces
             if line.table == "levels":

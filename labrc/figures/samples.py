@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.runfile import Run
+from labrc.runfile.run import Run
 
 MOST_VALUES = 1_000_000  # that are drawn one by one
 
@@ -27,6 +27,10 @@ class SampleOverview:
         self._detailed_blocks = int(np.searchsorted(np.cumsum(counts), MOST_VALUES // max(width, 1), "right"))
         self._detailed = int(counts[: self._detailed_blocks].sum())
         self.rows = self._detailed + 2 * (len(counts) - self._detailed_blocks)
+
+    def has(self, name: str) -> bool:
+        """Whether the blocks know the extremes of this column."""
+        return all(column in self._blocks for column in _extremes_of(name))
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
         first, last, _ = slice(start, stop).indices(self.rows)

@@ -1,0 +1,76 @@
+"""What axes, curves and runs are called in a picture."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from labrc.common.text import format_quantity
+from labrc.runfile.declarations import Confusion, HeatMap, Line, Plot
+from labrc.runfile.run import Run
+
+MEASURES = {"A": "current", "V": "voltage", "S": "conductance", "s": "time", "Hz": "frequency", "K": "temperature"}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What an axis shows. `names` label the positions 0, 1, 2 and so on, and `whole` means whole numbers only."""
+
+    title: str
+    unit: str = ""
+    log: bool = False
+    whole: bool = False
+    names: Sequence[str] = ()
+
+
+def spoken(column: str) -> str:
+    return column.replace("_", " ")
+
+
+def capitalised(text: str) -> str:
+    """A plain first word gets a capital. A symbol or a name such as `e3`, `ln` or `pH` stays as it is."""
+    word = text.partition(" ")[0].rstrip(",")
+    return (
+        text[0].upper() + text[1:] if len(word) > 2 and word.isascii() and word.isalpha() and word.islower() else text
+    )
+
+
+def short(text: str, length: int = 24) -> str:
+    """The middle is left out, since long names mostly differ at one of their ends."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
+
+
+def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
+    """The factor and the unit in which values up to `magnitude` read best: (1e9, "nA") for 3e-8 A."""
+    if unit == "s" and magnitude >= 1:
+        return 1.0, unit
+    number, _, shown = format_quantity(float(magnitude), unit, digits=12).partition(" ")
+    if shown == unit or not float(number):
+        return 1.0, unit
+    return 10.0 ** round(math.log10(float(number) / magnitude)), shown
+
+
+def shared_title(columns: Sequence[str], units: Sequence[str]) -> str:
+    """The words that the columns have in common, else what their unit measures, else all their names."""
+    words = [spoken(column).split() for column in columns]
+    common = " ".join(word for word in words[0] if all(word in other for other in words))
+    return common or (len(units) == 1 and MEASURES.get(units[0])) or short(", ".join(map(spoken, columns)))
+
+
+def title_of_plot(plot: Plot) -> str:
+    """Its own title, or one that is made of its columns."""
+    if isinstance(plot, Line):
+        ys = plot.y_name or ", ".join(map(spoken, plot.ys))
+        return plot.title or capitalised(f"{short(ys, 60)} against {spoken(plot.x)}")
+    if isinstance(plot, HeatMap):
+        return plot.title or capitalised(f"{plot.z_name or spoken(plot.z)} over {spoken(plot.x)} and {spoken(plot.y)}")
+    assert isinstance(plot, Confusion)
+    return plot.title or "Confusion matrix"
+
+
+def title_of(run: Run) -> str:
+    """What ran where, whether it was simulated, and how it ended unless it finished."""
+    bench, sample = run.facts.get("bench"), run.facts.get("sample")
+    where = f"{run.procedure}{f' on {bench}' if bench else ''}{' (simulated)' if run.simulated else ''}"
+    return where + (f", sample {sample}" if sample else "") + ("" if run.status == "finished" else f": {run.status}")

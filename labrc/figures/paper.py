@@ -1,0 +1,179 @@
+"""Painting a `Drawing` with matplotlib, as a figure of its own or onto the user's axes. It never uses pyplot."""
+
+from __future__ import annotations
+
+import io
+import math
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+
+from labrc.figures.choosing import sources_for
+from labrc.figures.colours import GUIDE, Palette
+from labrc.figures.drawing import Drawing, Panel
+from labrc.figures.grids import Grid
+from labrc.figures.paper_axes import add_legend, label_axis, size_of, wrapped
+from labrc.figures.paper_panels import paint_grid, paint_lines
+from labrc.figures.series import LineSeries
+from labrc.runfile.declarations import Confusion, HeatMap, Line
+
+_MOST_SAMPLES = 30_000_000  # that are read one by one. Of more, the stored extremes of their blocks are drawn
+_OTHER_SCRIPTS = ("Microsoft YaHei", "Malgun Gothic", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Nirmala UI")
+_FONT = 7.0  # points, as journals ask for
+_STYLE: dict[Any, Any] = {
+    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize", "figure.titlesize"), _FONT),
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("labelsize", 6.5), ("major.size", 2.5))},
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("major.width", 0.6), ("minor.size", 1.3))},
+    "axes.linewidth": 0.6,
+    "axes.titlepad": 4.0,
+    "axes.labelpad": 2.5,
+    "text.usetex": False,
+    "text.parse_math": True,  # under which an escaped dollar sign is a plain one
+    "savefig.bbox": "standard",  # "tight" would change the width
+    "agg.path.chunksize": 2000,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "svg.fonttype": "none",  # so that text can be edited
+    "svg.hashsalt": "labrc",
+}
+_one_at_a_time = threading.RLock()
+# What earlier calls left on a user's axes: its colours, and the signs in its legend.
+_earlier: WeakKeyDictionary[Axes, tuple[Palette, dict[str, Any]]] = WeakKeyDictionary()
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    """matplotlib takes some settings only from its global ones, which are put back afterwards."""
+    installed = {font.name for font in fontManager.ttflist}
+    families = [*matplotlib.rcParams["font.family"], *(name for name in _OTHER_SCRIPTS if name in installed)]
+    with _one_at_a_time, matplotlib.rc_context(_STYLE | {"font.family": families}), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied|overflow|invalid value")
+        yield
+
+
+class RunFigure(Figure):
+    """A matplotlib figure that shows itself in a notebook, and is saved with its text as text."""
+
+    def savefig(self, *arguments: Any, **keywords: Any) -> None:
+        with _styled():
+            super().savefig(*arguments, **{"dpi": 300, **keywords})
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        self.savefig(picture := io.BytesIO(), format="png", dpi=260)
+        return picture.getvalue(), {"width": round(130 * self.get_figwidth())}
+
+
+def paint_figure(drawing: Drawing, width: float, height: float | None = None) -> RunFigure:
+    """`width` and `height` are in inches."""
+    with _styled():
+        figure = RunFigure(layout="constrained", dpi=100)
+        FigureCanvasAgg(figure)
+        axes, natural_height = _lay_out(figure, drawing, width)
+        heading = "\n".join(wrapped(line, 72 * width, _FONT) for line in drawing.heading)
+        figure.set_size_inches(width, height or natural_height + 0.14 * len(heading.splitlines()))
+        if heading:
+            figure.suptitle(heading, x=0.04 / width, ha="left", color=GUIDE, size=_FONT)
+        if not axes:
+            figure.text(0.5, 0.5, "This run holds nothing to plot", ha="center", color=GUIDE)
+        palette = Palette()
+        painted = [_paint(ax, panel, drawing, palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
+        for ax, panel in zip(axes, drawing.panels, strict=True):
+            ax.set_title(wrapped(panel.title, size_of(ax)[0], _FONT), loc="left")
+            if not heading and any(run.simulated for run in panel.runs.values()):
+                _say_simulated(ax)
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        for ax, panel, (signs, legend_heading) in zip(axes, drawing.panels, painted, strict=True):
+            ax.apply_aspect()
+            ax.set_title(wrapped(panel.title, size_of(ax)[0] + 10, _FONT), loc="left")
+            _finish(ax, signs, legend_heading)
+    return figure
+
+
+def paint_onto(ax: Axes, drawing: Drawing) -> None:
+    """The first panel, beside whatever the axes show already, in the user's own style."""
+    palette, signs = _earlier.setdefault(ax, (Palette(), {}))
+    new_signs, heading = _paint(ax, drawing.panels[0], drawing, palette, again=bool(ax.lines))
+    signs.update({sign.get_label(): sign for sign in new_signs})
+    if any(run.simulated for run in drawing.panels[0].runs.values()):
+        _say_simulated(ax)
+    _finish(ax, list(signs.values()), heading)
+
+
+def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[Axes], float]:
+    """The axes of each panel, the first of them largest, and the height in inches that suits them."""
+    count = len(drawing.panels)
+    if count < 2 or width < 4.5:
+        heights = [(0.95 if count and _is_square(drawing.panels[0]) else 0.72) * width, *[0.52 * width] * (count - 1)]
+        grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+        return [figure.add_subplot(grid[row]) for row in range(count)], sum(heights)
+    if drawing.equal:
+        rows = math.ceil(count / (columns := min(count, 3)))
+        return [figure.add_subplot(rows, columns, n + 1) for n in range(count)], 0.9 * width / columns * rows
+    rest = max(count - 3, 0)
+    rows = math.ceil(rest / 3)
+    heights = [(0.56 if count > 2 else 0.44) * width, *[0.3 * width] * rows]
+    grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+    top = grid[0].subgridspec(min(count - 1, 2), 2, width_ratios=(1.65, 1))
+    places = [top[:, 0], *(top[row, 1] for row in range(min(count - 1, 2)))]
+    for row in range(rows):
+        in_row = len(range(row, rest, rows))
+        cells = grid[row + 1].subgridspec(1, max(in_row, 2))
+        places += [cells[column] for column in range(in_row)]
+    return [figure.add_subplot(place) for place in places], sum(heights)
+
+
+def _is_square(panel: Panel) -> bool:
+    return panel.plot.square or isinstance(panel.plot, Confusion)
+
+
+def _paint(ax: Axes, panel: Panel, drawing: Drawing, palette: Palette, again: bool = False) -> tuple[list[Any], str]:
+    """Gives the signs for the legend, and its heading."""
+    plot, most_samples = panel.plot, max(_MOST_SAMPLES // len(panel.runs), 1)
+    sources, over = (sources_for(each, panel.runs, most_samples) for each in (plot, plot.over))
+    if _is_square(panel):
+        ax.set_box_aspect(1)
+    if isinstance(plot, HeatMap | Confusion):
+        grid = Grid(plot, palette)
+        for source in sources.values():
+            grid.take(source)
+        paint_grid(ax, grid)
+        if not plot.over or grid.notice:
+            return [], ""
+        signs = paint_lines(ax, lines := LineSeries(plot.over, palette), over, {})
+        return signs, lines.heading
+    assert isinstance(plot, Line)
+    lines = LineSeries(
+        plot, palette, run_labels=drawing.labels, in_order=drawing.in_order, name_runs=drawing.name_runs or again
+    )
+    signs = paint_lines(ax, lines, sources, over)
+    ax.autoscale_view()
+    for axis, points in zip((ax.xaxis, ax.yaxis), size_of(ax), strict=True):
+        scale = lines.scale(axis.axis_name)  # type: ignore[attr-defined]
+        if scale.names:
+            ax.set(**{f"{axis.axis_name}lim": (-0.5, len(scale.names) - 0.5)})  # type: ignore[attr-defined]
+        label_axis(axis, scale, points)
+    return signs, drawing.legend_heading or lines.heading
+
+
+def _finish(ax: Axes, signs: list[Any], heading: str) -> None:
+    labelled = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}.values()
+    guides = [each for each in labelled if getattr(each, "get_color", str)() is GUIDE]
+    add_legend(ax, [each for each in labelled if each not in guides], guides + signs, heading, beneath=bool(ax.images))
+
+
+def _say_simulated(ax: Axes) -> None:
+    """Along the right edge, where neither a title nor a legend can replace or cover it."""
+    if not any(text.get_text() == "simulated" for text in ax.texts):
+        place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "color": GUIDE}
+        if ax.child_axes:  # a colour bar is there
+            ax.annotate("simulated", (1, 0), (-2, 2), ha="right", va="bottom", backgroundcolor="white", **place)
+        else:
+            ax.annotate("simulated", (1, 1), (2, 0), ha="left", va="top", rotation=270, **place)

@@ -1,0 +1,321 @@
+"""A `Line` as labelled series: which curves there are, their points, their names and their colours.
+
+Both painters use this. It keeps no points: it hands them on in pieces, as the tables grow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labrc.common.text import format_quantity
+from labrc.figures.colours import GUIDE, Palette, in_order
+from labrc.figures.naming import MEASURES, Scale, capitalised, shared_title, short, spoken
+from labrc.figures.sources import BLOCK_ROWS, Categories, Floats, Source, as_numbers, is_text, is_true, spread
+from labrc.runfile.declarations import Line
+from labrc.shot.response import IN_COMPLIANCE
+
+MOST_GROUPS = 400  # further values of `by` share the last curve
+MOST_ELEMENTS = 8  # of a vector column
+_MOST_EVENTS = 200  # under one label
+_MOST_WITH_ARROWS = 3  # curves. Of more, only the first and the last get arrowheads
+Style = Literal["line", "points", "both", "fit", "threshold"]
+
+
+@dataclass(eq=False)
+class Series:
+    """One curve. `dashes` is 0 for a solid line, and then dashed, dotted, and dashed with dots."""
+
+    source: str
+    layer: int  # 1 for the plot's `over`
+    group: int
+    column: str  # a fit has the column of its data, and a threshold its label
+    style: Style
+    label: str = ""
+    colour: str = GUIDE
+    dashes: int = 0
+    arrows: bool = False
+
+
+@dataclass
+class Piece:
+    """New rows of the series that share their x. In `ys`, NaN is a gap, and infinity a gap with a cross.
+
+    On a log axis the values are magnitudes. Text has become the number of its name.
+    """
+
+    track: Hashable  # pieces of one track follow each other
+    x: Floats
+    ys: dict[Series, Floats]
+    ringed: dict[Series, Floats] = field(default_factory=dict)  # y where a point gets a ring, and NaN elsewhere
+    errors: dict[Series, Floats] = field(default_factory=dict)
+    gaps: list[tuple[float, float]] = field(default_factory=list)  # stretches of x in which nothing was measured
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A grey line right across the panel: upright for an event, and level for a threshold."""
+
+    label: str
+    positions: tuple[float, ...]
+    upright: bool
+    dashes: int
+
+
+class LineSeries:
+    """The series of one plot, for any number of runs.
+
+    run_labels: for each source, what the legend calls it. Sources with the same label look the same.
+    in_order:   whether the runs are sorted by a number, so that their colours should run in order too.
+    name_runs:  whether the legend names even a single run.
+    by_unit:    whether the y axis is named for what it measures, and the legend names even a single column.
+    """
+
+    def __init__(
+        self,
+        plot: Line,
+        palette: Palette | None = None,
+        *,
+        run_labels: Mapping[str, str] | None = None,
+        in_order: bool = False,
+        name_runs: bool = False,
+        by_unit: bool = False,
+    ) -> None:
+        self.plot, self._palette = plot, palette or Palette()
+        self._run_labels, self._in_order, self._by_unit = run_labels or {}, in_order, by_unit
+        self._name_runs = name_runs
+        self._layers = [plot, *filter(None, [plot.over])]
+        self._series: dict[tuple[str, int, int, str, Style], Series] = {}
+        self._taken: dict[tuple[int, str], int] = {}
+        self._last_x: dict[Hashable, float] = {}
+        self._units: list[dict[str, str]] = [{}, {}]
+        self._groups = [Categories(), Categories()]
+        self._names = {"x": Categories(), "y": Categories()}
+        self._whole, self._negative = {"x": True, "y": True}, {"x": False, "y": False}
+        self._events: dict[str, list[float]] = {}
+        self.signs: dict[str, str] = {}  # what the legend says of a ring, a gap, a cross, a bar and a fit
+        self.heading = ""  # of the legend
+
+    @property
+    def series(self) -> list[Series]:
+        return list(self._series.values())
+
+    def take(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> Iterator[list[Piece]]:
+        """The rows that are new, a block at a time. The caller may stop after any block, and carry on later."""
+        for layer, tables in enumerate((sources, over or {})):
+            for label, source in tables.items():
+                self._units[layer].update(source.units)
+                for start in range(self._taken.get((layer, label), 0), source.rows, BLOCK_ROWS):
+                    stop = self._taken[layer, label] = min(start + BLOCK_ROWS, source.rows)
+                    yield list(self._pieces(layer, label, source, start, stop))
+
+    def _pieces(self, layer: int, label: str, source: Source, start: int, stop: int) -> Iterator[Piece]:
+        plot = self._layers[layer]
+
+        def read(name: str | None) -> Any:
+            return source.read(name, start, stop) if name and name in source.units else None
+
+        def series(group: int, column: str, style: Style) -> Series:
+            key = (label, layer, group, column, style)
+            return self._series.get(key) or self._series.setdefault(key, Series(*key))
+
+        x = source.read(plot.x, start, stop)
+        x = self._positions(x if x.ndim == 1 else x[:, 0], "x")
+        ys: dict[tuple[str, Style], Floats] = {}
+        ringed, errors = {}, {}
+        for name in plot.ys:
+            # Among raw readings, those whose only flag is compliance get a ring.
+            marks, status = read(plot.marks_by_column.get(name)), read(f"{name}.status")
+            rings = is_true(marks) if marks is not None else np.zeros(len(x), bool)
+            rings = status == IN_COMPLIANCE if marks is None and status is not None else rings
+            flags = read(f"{name}_flag")  # beside these, NaN only means that the terminal was not read
+            for key, column in _elements(name, source.read(name, start, stop)).items():
+                y = self._positions(column, "y")
+                if (
+                    plot.style != "fit"
+                    and (crossed := column != column if flags is None else (flags > 0) & ~rings).any()
+                ):
+                    y, self.signs["cross"] = np.where(crossed, np.inf, y), "flagged"
+                ys[key, plot.style] = y
+                if rings.any():
+                    ringed[key], self.signs["ring"] = np.where(rings, y, np.nan), plot.marks_mean
+                if (bars := read(plot.errors_by_column.get(name))) is not None and (bars > 0).any():
+                    errors[key], self.signs["bar"] = as_numbers(bars), plot.errors_mean
+            if (fit := read(plot.fits_by_column.get(name))) is not None and np.isfinite(fit).any():
+                ys[name, "fit"] = self._positions(fit, "y")
+        gaps = read(plot.gaps)
+        for group, rows in self._split(layer, read(plot.by)):
+            track, own_x = (label, layer, group), x[rows]
+            breaks = np.flatnonzero(is_true(gaps[rows])) if gaps is not None else np.empty(0, int)
+
+            def broken(values: Floats, rows: Any = rows, breaks: NDArray[np.intp] = breaks) -> Floats:
+                """An empty point before the first row after a gap breaks the curve."""
+                return np.insert(values[rows], breaks, np.nan) if len(breaks) else values[rows]
+
+            piece = Piece(
+                track,
+                np.insert(own_x, breaks, own_x[breaks]) if len(breaks) else own_x,
+                {series(group, *key): broken(y) for key, y in ys.items()},
+                {series(group, key, plot.style): broken(y) for key, y in ringed.items()},
+                {series(group, key, plot.style): broken(y) for key, y in errors.items()},
+            )
+            for row in breaks.tolist():
+                if (before := own_x[row - 1] if row else self._last_x.get(track)) is not None:
+                    piece.gaps.append((before, own_x[row]))
+                    self.signs["gap"] = "gap"
+            self._last_x[track] = own_x[-1]
+            yield piece
+        for name, column in plot.thresholds.items():
+            if isinstance(column, str) and (levels := read(column)) is not None:
+                yield Piece((label, layer, name), x, {series(0, name, "threshold"): self._positions(levels, "y")})
+        for name, column in plot.events.items():
+            if isinstance(column, str) and (happened := read(column)) is not None:
+                known = self._events.setdefault(name, [])
+                known += x[is_true(happened) & np.isfinite(x)][: _MOST_EVENTS - len(known)].tolist()
+
+    def _split(self, layer: int, by: NDArray[Any] | None) -> list[tuple[int, Any]]:
+        if by is None:
+            return [(0, slice(None))]
+        codes = self._groups[layer].encode(by if by.ndim == 1 else by[:, 0], MOST_GROUPS)
+        order = np.argsort(codes, kind="stable")
+        return [(int(codes[rows[0]]), rows) for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)]
+
+    def _positions(self, values: NDArray[Any], axis: str) -> Floats:
+        if is_text(values):
+            return self._names[axis].encode(values).astype(float)
+        self._whole[axis] &= values.dtype.kind in "biu"
+        numbers = as_numbers(values)
+        shown = np.isfinite(numbers)
+        if self.plot.log_x if axis == "x" else self.plot.log_y:
+            self._negative[axis] |= bool((numbers < 0).any())
+            numbers, shown = np.abs(numbers), shown & (numbers != 0)
+        return numbers if shown.all() else np.where(shown, numbers, np.nan)
+
+    def is_log(self, axis: str) -> bool:
+        return (self.plot.log_x if axis == "x" else self.plot.log_y) and not self._names[axis].codes
+
+    def scale(self, axis: str) -> Scale:
+        """What the axis "x" or "y" shows."""
+        plot, columns = self.plot, (self.plot.x,) if axis == "x" else self.plot.ys
+        units = list(dict.fromkeys(self._units[0].get(name, "") for name in columns))
+        title = (axis == "y" and self._by_unit and MEASURES.get(units[0])) or (
+            plot.x_name if axis == "x" else plot.y_name
+        )
+        unit = ", ".join(filter(None, units))
+        title = capitalised((title or shared_title(columns, units)).removesuffix(f" ({unit})"))  # as PyMeasure has it
+        title = f"|{title}|" if self._negative[axis] else title
+        names = [plot.labels.get(name, name) for name in self._names[axis].codes]
+        return Scale(title, unit, self.is_log(axis), self._whole[axis] and not unit, names)
+
+    @property
+    def guides(self) -> list[Guide]:
+        found = []
+        for axis, lines in (("y", self.plot.thresholds), ("x", self.plot.events)):
+            for number, (label, at) in enumerate(lines.items()):
+                positions = (self._events.get(label, []) if axis == "x" else []) if isinstance(at, str) else [float(at)]
+                positions = [abs(each) for each in positions if each] if self.is_log(axis) else positions
+                if positions:
+                    dashes = 1 + (number + (axis == "x") * len(self.plot.thresholds)) % 3
+                    found.append(Guide(label, tuple(positions), axis == "x", dashes))
+        return found
+
+    def dress(self) -> None:
+        """Give each series its label, colour and dashes.
+
+        Colours tell runs apart, or in one run its groups, and dashes then tell the columns apart.
+        """
+        drawn = [each for each in self._series.values() if each.style != "threshold"]
+        runs = list(dict.fromkeys(self._run_labels.get(each.source, each.source) for each in drawn))
+        by_runs = len(runs) > 1 or self._name_runs
+        groups = [self._group_labels(layer) for layer in range(len(self._layers))]
+        columns = [list(dict.fromkeys(each.column for each in drawn if each.layer == layer)) for layer in (0, 1)]
+        has_fit = {(each.layer, each.column) for each in drawn if each.style in ("line", "both")}
+        headings = [
+            plot.by_name or spoken(plot.by or "")
+            for plot, names in zip(self._layers, groups, strict=True)
+            if any(names)
+        ]
+        self.heading = capitalised(headings[0]) if headings and not by_runs else ""
+        things: dict[Series, Hashable] = {}
+        for each in drawn:
+            plot, several = self._layers[each.layer], len(columns[each.layer]) > 1
+            run = self._run_labels.get(each.source, each.source) if by_runs else ""
+            group = groups[each.layer][each.group] if not by_runs else ""
+            column = plot.labels.get(each.column, spoken(each.column))
+            named = several or self._by_unit or (each.column in plot.labels and not run and not group)
+            each.label = ", ".join(short(part, 40) for part in (run, group, column * named) if part)
+            # Points have no dashes, so there each label needs a colour.
+            by_dashes = several and bool(run or group) and (plot.style != "points" or len(runs) > 5)
+            each.dashes = columns[each.layer].index(each.column) % 4 if by_dashes else 0
+            things[each] = (run or group) if by_dashes else each.label or (column if not each.layer else self._first)
+            if each.style == "fit" and (plot.style != "fit" or not each.label):
+                each.label, self.signs["fit"] = "", "fit"
+            if each.style == "fit" and (each.layer, each.column) in has_fit:
+                each.dashes = 1
+        colours = self._colours(list(dict.fromkeys(things.values())), runs if by_runs else groups[0], by_runs)
+        measured = {each.label for each in drawn if each.style != "fit"}
+        for each, thing in things.items():
+            each.colour = colours[thing]
+            if each.style == "fit" and each.label and each.label in measured:
+                each.label, self.signs["fit"] = "", "fit"
+        for each in self._series.values():
+            if each.style == "threshold":
+                each.label, each.dashes = (
+                    each.column,
+                    1 + list(self._layers[each.layer].thresholds).index(each.column) % 3,
+                )
+        for column in columns[0] if self.plot.arrows else ():
+            alike = [each for each in drawn if (each.layer, each.column) == (0, column) and each.style != "fit"]
+            for each in alike:
+                each.arrows = len(alike) <= _MOST_WITH_ARROWS or each in (alike[0], alike[-1])
+
+    def _colours(self, things: list[Hashable], labels: list[str], by_runs: bool) -> dict[Hashable, str]:
+        """Curves that are told apart by a number, such as a temperature or a cycle, get colours in its order."""
+        values = list(self._groups[0].codes)
+        if len(things) > 4 and set(things) == set(labels):
+            if by_runs and self._in_order:
+                return dict(zip(labels, in_order(len(labels)), strict=True))
+            if not by_runs and self.plot.style != "points" and not any(isinstance(value, str) for value in values):
+                return {labels[n]: colour for n, colour in zip(np.argsort(values), in_order(len(values)), strict=True)}
+        return self._palette.colours(things)
+
+    @property
+    def _first(self) -> str:
+        return self.plot.labels.get(self.plot.ys[0], spoken(self.plot.ys[0]))
+
+    def _group_labels(self, layer: int) -> list[str]:
+        plot, values = self._layers[layer], list(self._groups[layer].codes)
+        if not values or (len(values) == 1 and values[0] != values[0]):
+            return [""]
+        unit = self._units[layer].get(plot.by or "", "")
+        labels = [
+            plot.labels.get(str(value)) or distinct
+            for value, distinct in zip(values, told_apart(values, unit), strict=True)
+        ]
+        return [*labels[:-1], "the rest"] if len(labels) == MOST_GROUPS else labels
+
+
+def told_apart(values: list[Any], unit: str, fewest_digits: int = 4) -> list[str]:
+    """The values as text, with as many digits as it takes for different ones to read differently."""
+    for digits in (fewest_digits, 6, 9, 15):
+        texts = [format_quantity(value, unit, digits) for value in values]
+        if len(set(texts)) >= len(set(map(repr, values))):
+            break
+    return texts
+
+
+def arrow_rows(count: int) -> list[list[int]]:
+    """For each arrowhead, its row between two that give its direction. A loop gets one on each of its branches."""
+    reach = min(max(count // 60, 1), 3)  # rows to either side, so that noise does not turn the arrow
+    rows = dict.fromkeys(int(share * count) for share in (0.16, 0.34, 0.66, 0.84))
+    return [[row - reach, row, row + reach] for row in rows if reach <= row < count - reach]
+
+
+def _elements(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}[{index}]": values[:, index] for index in spread(values.shape[1], MOST_ELEMENTS)}

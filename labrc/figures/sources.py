@@ -1,0 +1,73 @@
+"""The tables that plots draw, and the values in their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+BLOCK_ROWS = 1 << 19  # that are read at once
+
+
+class Source(Protocol):
+    """A table that only grows, as `Run.table` gives it."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def units(self) -> Mapping[str, str]: ...
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]: ...
+
+
+class Arrays:
+    """A table in memory."""
+
+    def __init__(self, columns: Mapping[str, NDArray[Any]], units: Mapping[str, str]) -> None:
+        self._columns, self.units = columns, {name: units.get(name, "") for name in columns}
+        self.rows = min(map(len, columns.values()), default=0)
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        return self._columns[name][start:stop]
+
+
+class Categories:
+    """Numbers the distinct values of a column in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self.codes: dict[Any, int] = {}
+
+    def encode(self, values: NDArray[Any], most: int | None = None) -> NDArray[np.intp]:
+        """Once there are `most` values, all further ones share the last number."""
+        starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])  # most come in long runs
+        heads = values[starts].astype(str) if is_text(values) else values[starts]
+        distinct, first, inverse = np.unique(heads, return_index=True, return_inverse=True)
+        codes, order = np.empty(len(distinct), np.intp), np.argsort(first)
+        keys = [np.nan if key != key else key for key in distinct[order].tolist()]  # one NaN, which a dict can find
+        known = self.codes
+        codes[order] = [
+            known.setdefault(key, len(known)) if most is None or len(known) < most else known.get(key, most - 1)
+            for key in keys
+        ]
+        return np.repeat(codes[inverse], np.diff(starts, append=len(values)))
+
+
+def is_text(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "OUS"
+
+
+def as_numbers(values: NDArray[Any]) -> Floats:
+    return np.asarray(np.abs(values) if values.dtype.kind == "c" else values, float)
+
+
+def is_true(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return values.astype(bool) if is_text(values) else as_numbers(values) > 0
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most so many of the numbers below `count`, evenly from the first to the last."""
+    return [int(number) for number in np.linspace(0, count - 1, min(most, count)).round()]
