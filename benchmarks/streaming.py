@@ -137,7 +137,7 @@ def blocks_from_the_card(count: int) -> Iterator[Iterator[np.ndarray]]:
     with Emulation(BenchFile(BENCH, "bench")).running(Path("emulation")), nidaqmx.Task() as task:
         task.ai_channels.add_ai_voltage_chan("Dev1/ai0:7")
         task.timing.cfg_samp_clk_timing(RATE, sample_mode=AcquisitionType.CONTINUOUS)
-        task.in_stream.input_buf_size = 2**22  # as labrc's
+        task.in_stream.input_buf_size = 2**26  # labrc's is 2**22, which QCoDeS overflows on a busy disk
         reader, volts = AnalogMultiChannelReader(task.in_stream), np.empty((len(LOADS), BLOCK))
         yield blocks()
 
