@@ -61,8 +61,8 @@ def recorded_bench(path: str | Path) -> Bench:
     run = open_recording(path)
     if not run.facts.get("bench_file"):
         raise Refused(f"{run.path} was not measured on a labrc bench, so it cannot stand in for one.")
-    settings = {"hold": run.facts.get("hold"), "device": run.facts.get("device")}
-    return Bench(recorded_backend(run), run.facts["wiring"], **settings).open()
+    hold, device = run.facts.get("hold"), run.facts.get("device")
+    return Bench(recorded_backend(run), run.facts["wiring"], hold=hold, device=device).open()
 
 
 def resume(

@@ -35,7 +35,7 @@ def corrected(path: Path, facts: Mapping[str, Any]) -> dict[str, Any]:
     if not changes or run != facts.get("id"):  # another run may have had this name before
         return {}
     recorded = {"sample": facts.get("sample") or "", "note": facts.get("note") or "", "meta": facts.get("meta") or {}}
-    now = dict(recorded)
+    now: dict[str, Any] = dict(recorded)
     for change in changes:
         now |= {key: str(change[key]) for key in ("sample", "note") if key in change}
         if "add_note" in change:

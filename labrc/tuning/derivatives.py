@@ -29,7 +29,7 @@ class Derivatives(Protocol):
         """The readings at these rows of levels, from one shot, and their slopes to the `wanted` columns."""
 
 
-class _Measured:
+class _Measured(Derivatives):
     """Slopes that the bench measures. Separate devices do not feel each other, so they are moved at the same time.
 
     step: how far a level is moved, as a share of its range.

@@ -151,8 +151,8 @@ class Screen(Procedure):
     def measure_curves(self, part: _Part) -> None:
         probed = self.bench.play(self.sweeps(part, part.sources, True))
         noise = {name: float(np.std(probed.raw[name][:_AT_REST], ddof=1)) for name in part.outputs}
-        clipped = {name: probed.flags[name][_AT_REST:].reshape(-1, 2).any(axis=1) for name in part.outputs}
-        shorts = {(s, o): bool(clipped[o][part.sources.index(s)]) for s, o in part.pairs}
+        clipped = {name: probed.flags[name][_AT_REST:].reshape(-1, 2) for name in part.outputs}
+        shorts = {(s, o): bool(clipped[o][part.sources.index(s)].any()) for s, o in part.pairs}
         known = {pair: curve.shorted for pair, curve in self.curves.items()}
         spared = electrodes_to_blame(known | shorts)
         swept = tuple(name for name in part.sources if name not in spared and any(name == s for s, _ in part.pairs))
