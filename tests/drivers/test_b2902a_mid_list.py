@@ -158,3 +158,9 @@ def test_uneven_readings_in_a_short_pulse_are_taken_within_their_steps():
         time = bench.play(stimulus).time
     assert (np.cumsum(steps) - steps + 0.022 <= time).all() and (time <= np.cumsum(steps)).all()
     assert np.diff(assert_safe()["gate"][0])[1] == pytest.approx(steps.sum() + 4e-6, abs=1e-9)
+
+
+def test_a_stop_under_max_away_keeps_the_readings_of_every_stretch():
+    with emulated(MAX_AWAY, noise=0) as bench:
+        assert len(stopped_after(5.0, bench, LEVEL)) in (47, 48, 49)
+    assert assert_safe().final("drain") == 0

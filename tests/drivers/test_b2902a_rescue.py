@@ -19,7 +19,7 @@ LEVELS = np.linspace(1, 3, 400)
 OWNER = f"""
 import os, sys, threading, numpy, labrc
 after, ending = float(sys.argv[1]), sys.argv[2]
-bench = labrc.connect("smu.toml", emulate=True, sim={{"realtime": True}}, out="cut.h5")
+bench = labrc.connect("smu.toml", emulate=True, sim={{"realtime": True, "rule_out": sys.argv[3]}}, out="cut.h5")
 bench.read("drain")
 began = bench.seconds
 
@@ -37,12 +37,22 @@ bench.play(labrc.Stimulus({{"drain": numpy.linspace(1, 3, 400)}}, {STEP}, "drain
 
 
 @pytest.mark.parametrize(
-    ("ending", "seed"), [("kill", 1), ("kill", 2), ("kill", 3), ("kill", 4), ("unplug", 5), ("power cut", 6)]
+    ("ending", "seed", "rule_out", "keys"),
+    [
+        ("kill", 1, "", {}),
+        ("kill", 2, "", {}),
+        ("kill", 4, "all", {}),
+        ("kill", 3, "", {"max_away": 60.0}),
+        ("unplug", 5, "", {}),
+        ("power cut", 6, "", {}),
+        ("power cut", 7, "all", {"max_away": 60.0}),
+    ],
 )
-def test_at_most_two_seconds_of_readings_are_lost(ending, seed):
-    Path("smu.toml").write_text(one_b2902a(), encoding="utf-8")
+def test_at_most_two_seconds_of_readings_are_lost(ending, seed, rule_out, keys):
+    Path("smu.toml").write_text(one_b2902a(**keys), encoding="utf-8")
     after = np.random.default_rng(seed).uniform(0.8, 4)
-    owner = subprocess.run([sys.executable, "-c", OWNER, str(after), ending], capture_output=True, text=True)
+    words = [sys.executable, "-c", OWNER, str(after), ending, rule_out]
+    owner = subprocess.run(words, capture_output=True, text=True)
     assert owner.returncode and owner.stdout, owner.stderr
     rack, deadline = Rack(BenchFile.load("smu.toml"), emulate=True), time.monotonic() + PATIENCE_SECONDS
     while ending != "power cut" and not rack.ownership().notes()[0].get("rescued"):
