@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc.bench.bench import Bench
 from labrc.common.text import format_quantity
-from labrc.errors import Tripped
+from labrc.errors import Refused, Tripped
 from labrc.instrument.findings import Finding
 from labrc.shot.response import Response
-from labrc.shot.stimulus import Stimulus
+from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
 
 SHOT_SECONDS = 1.0  # a measurement is repeated for about this long
@@ -147,6 +149,15 @@ class Prober:
         levels = self._levels[name]
         if terminals[name].insulated:
             return Finding(name, "ok", f"Insulated: no current flows at {self._span(name)}.")
+        if name in meters and terminals[name].compliance and not terminals[name].meter:
+            with suppress(Refused):  # the range that holds its compliance is too coarse for a cell that is not formed
+                response = self._repeat({name: levels}, [name], sense={name: Sense(range=0)})
+                if not self._flagged(response, [name]) and (finding := self._connected(name, response, [name])):
+                    text = (
+                        f"It barely conducts, by {self._strength.pop(name):.2g} A/V. So does a cell that is not "
+                        "formed, but an open cable may leak as much."
+                    )
+                    return replace(finding, verdict="note", text=text)
         peers = [key for key in self._strength if terminals[key].route is None and self._meters(key) == meters]
         if peers:
             helper = max(peers, key=self._strength.__getitem__)
@@ -181,12 +192,18 @@ class Prober:
             return Finding(name, "problem", f"Open: {evidence}. {remedy}")
         return Finding(name, "note", f"Open, or below a threshold: {evidence}.")
 
-    def _repeat(self, pairs: Mapping[str, tuple[float, float]], meters: list[str], patience: int = 1) -> Response:
+    def _repeat(
+        self,
+        pairs: Mapping[str, tuple[float, float]],
+        meters: list[str],
+        patience: int = 1,
+        sense: Mapping[str, Sense] | None = None,
+    ) -> Response:
         """Two steps in turn, as often as there is time for."""
 
         def stimulus(repeats: int) -> Stimulus:
             levels = {name: np.tile(pair, repeats) for name, pair in pairs.items()}
-            return Stimulus(levels, np.zeros(2 * repeats), read=meters)
+            return Stimulus(levels, np.zeros(2 * repeats), read=meters, sense=sense or {})
 
         each = self.bench.check(stimulus(2)) - self.bench.check(stimulus(1))
         return self.bench.play(stimulus(patience * int(np.clip(SHOT_SECONDS / max(each, 1e-9), 3, 64))))
