@@ -106,13 +106,14 @@ class LakeShore:
         (moving,), (low, high) = self._ask(f"SETP? {loop}"), sorted([present[0], level])
         self._confirm(low - 0.01 <= float(moving) + zero <= high + 0.01, f"the set point {level:g} K", moving)
 
-    def stop(self, name: str) -> None:
+    def stop(self, name: str) -> str:
         loop, (sensor, zero) = self._quantities[name].set, self._loop(name)
-        if isinstance(self._sensors(sensor)[sensor], str):
+        if is_blind := isinstance(self._sensors(sensor)[sensor], str):
             self._tell(f"RANGE {loop},0")
             self._confirm(not int(answer := self._ask(f"RANGE? {loop}")[0]), "the order to stop heating", answer)
         if sensor in self._last_kelvin:
             self._hold_at(name, self._last_kelvin[sensor] - zero)
+        return "Its heater is switched off, since the loop has lost its sensor." * is_blind
 
     def diagnosis(self, name: str) -> str:
         if (loop := self._quantities[name].set) not in (1, 2):

@@ -15,6 +15,11 @@ from labrc.errors import Refused
 LAWS = {"Arrhenius": 1.0, "Efros-Shklovskii": 1 / 2, "Mott 2D": 1 / 3, "Mott 3D": 1 / 4}
 _MOST_POINTS = 40  # a cool-down's readings are averaged in this many steps, since its errors are slow ones
 _SYSTEMATIC = 0.003  # r.m.s. in ln G. A thermometer's calibration or a drift bends the curve by at least this much
+_CLEARLY_BETTER = 3.0  # times less variance must be left by a polynomial, for it to replace a simpler curve
+_ROUGH, _ROUGHNESS_WINDOW = (
+    0.05,
+    15,
+)  # a scatter of ln G that noise alone explains, and the readings that it is taken of
 _EXPONENTS = np.r_[-2000:0, 1:4001] / 1000  # those that the free fit tries
 
 
@@ -23,7 +28,7 @@ def low_bias_conductance(
 ) -> tuple[Floats, Floats]:
     """Temperatures and conductances from I-V curves, or from a constant bias during a cool-down.
 
-    Each pass of a sweep through ±`read_voltage` gives the slope of I against V there, which an offset does not change.
+    Each pass of a sweep through ±`read_voltage` gives the slope of I against V at 0 V, which an offset does not change.
     By default that is the fifth of the sweep nearest to 0 V, with three levels at least. A slope that is lost in the
     noise is NaN. At a constant bias each reading gives I / V.
     """
@@ -51,10 +56,48 @@ def low_bias_conductance(
         if (y >= 0).all() and x.min() < 0 < x.max() and np.ptp(y) > 0 and abs(x[y.argmin()]) <= np.abs(x).min():
             y = y * np.sign(x)  # the file holds |I|
         if np.ptp(x) > 0.1 * reach:
-            line = fit_line(x, y)
-            points.append((kelvin[own].mean(), math.nan if abs(line.slope) < 3 * line.slope_error else line.slope))
+            points.append((kelvin[own].mean(), _slope_at_zero(x, y)))
     found = np.array(points).reshape(-1, 2)
     return found[:, 0], found[:, 1]
+
+
+def _slope_at_zero(volts: Floats, amperes: Floats) -> float:
+    """That of a straight line, or of a polynomial where the curve clearly bends. NaN if it is lost in the noise."""
+    line, levels = fit_line(volts, amperes), len(np.unique(volts))
+    slope, error = line.slope, line.slope_error
+    if len(volts) < 5:  # too few to tell noise from a bend
+        steps = np.diff(amperes[np.argsort(volts)]) * np.sign(slope)
+        return slope if (steps > 0).all() or abs(slope) >= 3 * error else math.nan
+    scale = np.abs(volts).max()
+    variance = float(np.sum((amperes - line.intercept - slope * volts) ** 2)) / (len(volts) - 2)
+    for degree in (2, 3, 5) if np.abs(volts).min() <= 0.2 * scale else ():
+        if levels < 2 * degree + 1:
+            break
+        inverse = np.linalg.pinv(powers := np.vander(volts / scale, degree + 1, increasing=True))
+        left = float(np.sum((amperes - powers @ (inverse @ amperes)) ** 2)) / (len(volts) - degree - 1)
+        if left < variance / _CLEARLY_BETTER:
+            slope, variance = float(inverse[1] @ amperes) / scale, left
+            error = math.sqrt(left * inverse[1] @ inverse[1]) / scale
+    return math.nan if abs(slope) < 3 * error else slope
+
+
+def _lost_in_noise(kelvin: Floats, siemens: Floats) -> Any:
+    """The cold end of a cool-down, where the readings scatter by a large share of their size, as the warm end's do not.
+
+    To leave out only those that happen to be negative would keep a false floor.
+    """
+    order = np.flatnonzero(np.isfinite(kelvin) & np.isfinite(siemens) & (siemens != 0))
+    if len(order) < 2 * _ROUGHNESS_WINDOW:
+        return np.zeros(len(kelvin), bool)
+    order = order[np.argsort(kelvin[order])]
+    bends = np.abs(np.diff(np.log(np.abs(siemens[order])), 2))
+    windows = np.array_split(bends, min(len(bends) // _ROUGHNESS_WINDOW, 5 * _MOST_POINTS))
+    roughness = np.array([np.median(each) for each in windows]) / 1.65  # as the standard deviation of ln G
+    rough = np.flatnonzero(roughness > max(_ROUGH, 4 * np.median(roughness[-max(len(windows) // 4, 1) :])))
+    if not len(rough) or rough[0] > 1:
+        return np.zeros(len(kelvin), bool)
+    last = np.split(rough, np.flatnonzero(np.diff(rough) > 3) + 1)[0][-1]
+    return kelvin <= kelvin[order[sum(map(len, windows[: last + 1]))]]
 
 
 def analyse_conduction(temperature: ArrayLike, conductance: ArrayLike) -> Findings:
@@ -65,13 +108,14 @@ def analyse_conduction(temperature: ArrayLike, conductance: ArrayLike) -> Findin
     """
     kelvin, siemens = as_columns(temperature=temperature, conductance=conductance)
     siemens = siemens * np.copysign(1, np.nansum(np.sign(siemens)))  # the current of the far electrode is negative
-    good = (kelvin > 0) & np.isfinite(kelvin) & (siemens > 0) & np.isfinite(siemens)
+    good = (kelvin > 0) & np.isfinite(kelvin) & (siemens > 0) & np.isfinite(siemens) & ~_lost_in_noise(kelvin, siemens)
     log_kelvin, y = _averaged(np.log(kelvin[good]), np.log(siemens[good]))
     if len(y) < 3:
         raise Refused(
             f"A conduction law needs three temperatures or more, and there is a conductance at {len(y)}"
             + (f"; {np.count_nonzero(~good):,} others are lost in the noise or missing. " if not good.all() else ". ")
-            + "Give more runs, or one that was measured while the temperature changed."
+            + "Give more runs, or one that was measured while the temperature changed"
+            + (", or a larger read voltage." if not good.all() else ".")
         )
     kelvin = np.exp(log_kelvin)
     lines = {name: fit_line(kelvin**-p, y) for name, p in LAWS.items()}

@@ -188,7 +188,9 @@ class BenchFile:
         keys |= {"instrument": quantity.instrument, "read": quantity.read}
         self.spare_inputs[name] = f"{name}_input"
         for terminals in self.wirings.values():
-            terminals[f"{name}_input"] = self.drivers[quantity.instrument].Terminal.parse(keys, where)
+            terminals[f"{name}_input"] = self.drivers[quantity.instrument].Terminal.parse(
+                keys, f"the key `input`, as in input = {{ KEY = VALUE }}, of {where}"
+            )
 
     def _wire(self, outline: _Outline, wiring: str, changes: Tables) -> dict[str, Terminal]:
         for name in changes.keys() - outline.terminals.keys():

@@ -67,6 +67,8 @@ class Rack:
         if self.emulation:
             self.emulation.surroundings = self.surroundings
         self.build()
+        for driver in self.environment_drivers.values() if self.emulate else ():
+            getattr(driver, "check_rehearsal", lambda: None)()
         self.resources: dict[str, tuple[str, ...]] = {
             name: tuple(getattr(driver, "resources", ())) or (file.driver_names[name],)
             for name, driver in self.drivers.items()

@@ -132,7 +132,8 @@ class _Queue:
         is_stopped = outcome == "aborted" or isinstance(item.step, Ask)
         if not is_stopped and (not item.hardware or (not is_last and _may_go_on(number))):
             return False
-        onwards = "" if is_last else f" Go on with: {self._command(number + 1)}"
+        go_on = "Once that request has been carried out, go on" if isinstance(item.step, Ask) else "Go on"
+        onwards = "" if is_last else f" {go_on} with: {self._command(number + 1)}"
         ending = f"the queue ended at step {number}, which is {outcome}. The same command tries that step again."
         click.echo(f"labrc: {ending}{onwards}", err=True)
         return True
@@ -179,7 +180,7 @@ class _Queue:
             answer = control.ask(f"{text}\nPress Enter when done, or type q to take a break:")
         except NobodyThere:
             if self._on_hardware:
-                raise
+                raise NobodyThere(f"Nobody is there to answer: {text} Start the queue from a terminal.") from None
             click.echo("labrc: nobody is there to answer. On hardware the queue would end here.", err=True)
             return "finished"
         return "aborted" if answer.strip().casefold() in ("q", "quit", "n", "no") else "finished"

@@ -121,7 +121,8 @@ class EnvironmentInstrument(Protocol):
     """The class that an entry point in `labrc.environment` names: a thermometer, a controller, a lamp.
 
     It is read from a thread of its own, and only one of its methods is called at a time. Any of them may be slow, and
-    may raise `InstrumentError`. It connects when it is first used, and again after a lost link.
+    may raise `InstrumentError`. It connects when it is first used, and again after a lost link. It may have a
+    method `check_rehearsal()`, to refuse mistakes that the model which stands in for it under --emulate would hide.
     """
 
     Settings: ClassVar[type[Settings]]  # validates its table in the bench file
@@ -142,8 +143,11 @@ class EnvironmentInstrument(Protocol):
     def set(self, name: str, level: float) -> None:
         """Move the set point to this level. One that `ramps_by_itself` starts its ramp from the present reading."""
 
-    def stop(self, name: str) -> None:
-        """Leave the set point where its ramp has got to, and stop heating if the sensor has failed."""
+    def stop(self, name: str) -> str:
+        """Leave the set point where its ramp has got to, and stop heating if the sensor has failed.
+
+        It gives a sentence on what it did beyond the first, or "".
+        """
 
     def diagnosis(self, name: str) -> str:
         """A sentence on why it may not be reaching its set point, or ""."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from labrc.bench.environment.goals import Goal, checked_set_points, expected_wait
 from labrc.errors import Refused, WrongWiring, is_misfit
 from labrc.procedure.job import Job
 from labrc.procedure.plan import Estimate, Plan
@@ -37,6 +38,7 @@ class _Action:
     shot: Shot | None = None
     wait: float = 0.0
     device: int | None = None  # the number of one that is mounted first
+    set_points: Mapping[str, float] = field(default_factory=dict)  # of the environment, which are reached first
 
 
 def _actions(run: Run) -> Iterator[_Action]:
@@ -48,7 +50,9 @@ def _actions(run: Run) -> Iterator[_Action]:
             wiring = entry.details["wiring"] if entry.kind == "rewire" else wiring
             if entry.kind == "mount":
                 yield _Action(wiring, held, device=entry.details["number"])
-            clock = math.inf if entry.kind in ("rewire", "mount", "ask") else clock  # that time was spent at rest
+            if entry.kind == "set" and "cut_by" not in entry.details:
+                yield _Action(wiring, held, set_points=entry.details["set_points"])
+            clock = math.inf if entry.kind in ("rewire", "mount", "ask", "set") else clock  # no idle time
             continue
         end = clock if entry.end is None else entry.end
         if isinstance(entry, Hold):
@@ -82,8 +86,12 @@ class Comparison(Procedure):
         seconds: dict[str, float] = {}
         away: dict[str, float] = {}  # for how long each held terminal has been held
         before: Levels = {}
+        present = self.bench.rack.environment_now()
         for action in _actions(self.recording):
             wiring, each = self.place(action)
+            goal, quantities = self.goal_of(action), self.bench.environment
+            each += expected_wait(quantities, goal, present)[0]
+            present |= goal.set_points
             terminals = self.bench.wirings[wiring]
             if self.wirings[-1:] != [wiring] or action.device is not None:
                 before, away = {}, {}
@@ -139,6 +147,13 @@ class Comparison(Procedure):
                 return wiring, action.wait
         raise Refused(f"{what}: {min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))}")
 
+    def goal_of(self, action: _Action) -> Goal:
+        """Those of the recorded set points that this bench has."""
+        own = self.bench.environment
+        return checked_set_points(
+            own, {n: v for n, v in action.set_points.items() if n in own and own[n].has_set_point}
+        )
+
     def check_terminals(self, action: _Action, wiring: str) -> None:
         """Recorded volts must not be played as amperes, nor a vector be compared with a single reading."""
         terminals, shot = self.bench.wirings[wiring], action.shot
@@ -185,6 +200,9 @@ class Comparison(Procedure):
                 "left_out",
                 about="Readings that were flagged in either run, cut off by a condition, or in a cut shot",
             ),
+            Result(
+                "recorded_at", about="The recording's environment. Only set points that this bench has are repeated"
+            ),
         )
 
     def execute(self) -> None:
@@ -218,6 +236,8 @@ class Comparison(Procedure):
                 relative_difference={name: np.sqrt(total[1] / total[2]) for name, total in sums.items()},
                 left_out=left_out,
             )
+        if logs := self.recording.environment:
+            self.report(recorded_at={name: log.in_words() for name, log in logs.items()})
 
     def go_to(self, action: _Action, wiring: str) -> None:
         """All of an action but its shot."""
@@ -229,6 +249,8 @@ class Comparison(Procedure):
             self.mount(action.device)
         if action.baseline != self.bench.baseline:
             self.bench.hold({**dict.fromkeys(self.bench.baseline), **action.baseline})
+        if set_points := self.goal_of(action).set_points:
+            self.bench.set(set_points)
         if action.wait:
             self.bench.wait(action.wait)
 

@@ -69,6 +69,7 @@ ROLES = {
 }
 _NOT_A_READING = re.compile(r"err|std|sigma|uncert|compl|limit|range", re.I)
 _CELSIUS = re.compile(r"(?:°|º|deg\.?\s?)?C|celsius|℃", re.I)
+_NAMED_CELSIUS = re.compile(r"(?:[_ ./°-]|deg\.?|(?<=temp))C$|celsius", re.I)  # as in Temp_C, which states no unit
 ZERO_CELSIUS = 273.15
 
 
@@ -163,7 +164,8 @@ class RunData:
         self.used[role] = column
         unit, given = ROLES[role].unit if unit is None else unit, self.sheet.units[column]
         if unit == "K":
-            return self.sheet.numbers(column, gaps=True)[self.rows] + ZERO_CELSIUS * bool(_CELSIUS.fullmatch(given))
+            in_celsius = _CELSIUS.fullmatch(given) if given else _NAMED_CELSIUS.search(column)
+            return self.sheet.numbers(column, gaps=True)[self.rows] + ZERO_CELSIUS * bool(in_celsius)
         values = self.sheet.numbers(column, unit, gaps=True)[self.rows]
         if not self.is_own and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > 1e30:
             values = np.where(np.abs(values) > 1e30, np.nan, values)  # SCPI instruments write 9.9e37

@@ -61,6 +61,13 @@ def test_a_chip_reports_its_bad_devices_and_the_spread_of_the_others(cli):
     assert (len(runs()), len(runs("contacts"))) == (3, 5)
 
 
+def test_a_short_that_is_measured_without_a_contact_check_does_not_pass():
+    Path("cells.csv").write_text("device,sim.fault\nA,none\nB,short\n")
+    words = {"bench": "sim-rram", "devices": "cells.csv", "passes": "peak_current<1uA", "check_contact": False}
+    results = labrc.run_sweep("iv-sweep", points=11, **words).results
+    assert (results["short"], results["passed"], results["yield"]) == (["B"], 1, 0.5)
+
+
 def test_the_operator_retries_skips_and_goes_on_after_a_break(cli):
     said = cli(*SWEEP, "--ask", input="s\n\nwhat\n\ns\n\nm\nq\n", status=130).stderr
     assert "Move the probes to A2 (x = 200 um, y = 0 um, area = 25)" in said

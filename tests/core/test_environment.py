@@ -164,6 +164,7 @@ def test_a_procedure_keeps_its_own_parameter_named_set():
         ("sim-cryostat", ["--set", "T=80 V"], "cannot be converted to K"),
         ("sim-cryostat", ["--set", "80"], "Give NAME=VALUE"),
         ("sim-cryostat", ["--set", "t=80"], "Did you mean 'T'"),
+        ("sim-cryostat", ["--set", "T=250", "--when", "T<100"], "would never come"),
         ("sim-cryostat", ["--when", "T=80"], "never exactly"),
         ("sim-cryostat", ["--when", "__import__('os')"], "compares a name with a value"),
         ("sim-cryostat", ["--sim", "T.lagg=3"], "lag"),
@@ -195,3 +196,10 @@ def test_a_mistaken_table_is_refused(edit, message):
 def test_the_keys_of_a_quantity_take_units():
     file = BenchFile.load(bench_with("sim-cryostat", ("ramp = 0.05", 'ramp = "3 K/min"'), ("60.0", '"2 min"')))
     assert (file.environment.quantities["T"].ramp, file.environment.quantities["T"].stable) == (0.05, 120)
+
+
+def test_a_replay_on_a_bench_reaches_the_recorded_set_point_or_says_what_it_was():
+    run = labrc.run("iv-sweep", bench="sim-cryostat", sim=QUICK, set="T=98", points=11)
+    again = labrc.replay(run.path, bench="sim-cryostat", sim={"T": 110})
+    assert again.environment["T"].mean == pytest.approx(98, abs=0.1)
+    assert labrc.replay(run.path, bench="sim-dnpu").results["recorded_at"]["T"].startswith("98.0")

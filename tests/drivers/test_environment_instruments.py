@@ -253,3 +253,9 @@ def test_the_guardian_puts_out_a_lamp_after_a_kill():
     wait_for(lambda: ownership.notes()[0].get("rescued"))
     ownership.wait_until_free(60)
     assert labrc.run("log-environment", bench=file, emulate=True, duration=1).results["light"] == 0
+
+
+@pytest.mark.parametrize(("old", "new"), [("LakeShore3xx", "LakeShore3x"), ("input_A.kelvin", "kelvin")])
+def test_a_rehearsal_finds_a_misspelt_class_or_property(old, new):
+    with pytest.raises(Refused, match=new):
+        labrc.run("iv-sweep", bench=with_table(ANY.format(address="<none>").replace(old, new)), **SWEEP)

@@ -59,7 +59,7 @@ class Connection:
             self.find(path).confirm(value)
         self.is_set_up = True
 
-    def _opener(self) -> Callable[[str], Any]:
+    def instrument_class(self) -> Any:
         from pymeasure.instruments import Instrument
 
         settings = self.settings
@@ -70,6 +70,10 @@ class Connection:
             kind = None
         if not (isinstance(kind, type) and issubclass(kind, Instrument)):
             raise Refused(f"[instruments.{self.name}]: {settings.class_name} is no PyMeasure instrument. Correct it.")
+        return kind
+
+    def _opener(self) -> Callable[[str], Any]:
+        kind, settings = self.instrument_class(), self.settings
         options = {"timeout": round(1000 * settings.timeout), **settings.options}
         return lambda library: kind(settings.address, **{"visa_library": library, **options})
 

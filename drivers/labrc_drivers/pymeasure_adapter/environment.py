@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from labrc import Refused, Setup, instrument
+from labrc.errors import unknown
 from labrc.instrument import Measured
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.driver import OVERFLOW, PyMeasureInstrument
@@ -26,6 +28,16 @@ class PyMeasureEnvironment:
             for given in [quantity.read, quantity.set][: 1 + quantity.has_set_point]:
                 if not (isinstance(given, str) and all(part.isidentifier() for part in given.split("."))):
                     raise Refused(f'In [environment.{name}]: give a property of {setup.name!r}, such as "temperature".')
+
+    def check_rehearsal(self) -> None:
+        """Under --emulate a model stands in, so look for the names in the class. Only PyMeasure's own is imported."""
+        connection = self._connection
+        if connection.settings.class_name.startswith("pymeasure.instruments."):
+            members = inspect.getmembers_static(connection.instrument_class())
+            known = [name for name, member in members if isinstance(member, property)]
+            for path in [each for q in self._quantities.values() for each in (q.read, q.set) if each]:
+                if "." not in str(path) and path not in known:  # a channel may exist only once it is connected
+                    raise unknown(f"property of {connection.name!r} named", str(path), known)
 
     @property
     def identity(self) -> Mapping[str, Any]:
@@ -50,8 +62,8 @@ class PyMeasureEnvironment:
             self._connection.put(str(quantity.set), level, will_do)
             self._connection.find(str(quantity.set)).confirm(level, will_do)
 
-    def stop(self, name: str) -> None:
-        """The set point moves only when labrc moves it."""
+    def stop(self, name: str) -> str:
+        return ""  # the set point moves only when labrc moves it
 
     def diagnosis(self, name: str) -> str:
         return ""

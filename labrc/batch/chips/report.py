@@ -67,6 +67,8 @@ def _chosen_results(gathered: Gathered) -> list[str]:
 
 
 def _verdict(gathered: Gathered, row: Row) -> Row:
+    if row.get("saturated"):
+        return {"verdict": "short", "cause": row["saturated"]}
     if row["status"] == "finished":
         unmet = gathered.unmet(row)
         setting = setting_label({name: row[name] for name in gathered.grid.axes if name != "device"})
@@ -118,7 +120,7 @@ def _measured_by_setting(gathered: Gathered) -> dict[str, list[list[Row]]]:
     """For each setting, the finished points of each device. Those that do not meet the condition count too."""
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in gathered.rows:
-        if row["status"] == "finished":
+        if row["status"] == "finished" and not row.get("saturated"):
             groups[setting_label({name: row[name] for name in gathered.settings})][row["device"]].append(row)
     return {setting: list(devices.values()) for setting, devices in groups.items()}
 

@@ -164,6 +164,7 @@ def _rows(
             row |= {"status": run.status, "cause": run.cause, "file": f"points/{run.path.name}"}
         if run and run.status == "finished":
             row["bench_seconds"] = run.bench_seconds
+            row |= {"saturated": _saturation(run)} if point.device else {}
             for name, log in run.environment.items():
                 row |= {f"{name}.{part}": v for part, v in zip(_OF_THE_ENVIRONMENT, (log.mean, *log.span), strict=True)}
             for name in filter(run.results.__contains__, {**declared, **run.results}):
@@ -176,6 +177,15 @@ def _rows(
         rows.append(row)
     own = {"status": "", "cause": "", "seed": "", "bench_seconds": "s", "file": ""}
     return rows, units | outcomes | own, list(outcomes)
+
+
+def _saturation(run: Run) -> str:
+    """What shows that a device was a short during its own run, if nearly all of a terminal's readings do; or ""."""
+    readings = run.table("readings")
+    for flag in [name for name in readings if name.endswith("_flag")] if readings.rows >= 4 else ():
+        if (count := int((readings[flag] > 0).sum())) >= 0.75 * readings.rows:
+            return f"{count:,} of {readings.rows:,} readings of {flag[:-5]} were clipped or in compliance."
+    return ""
 
 
 def _column_name(result: str, grid: SweepGrid) -> str:

@@ -99,7 +99,16 @@ def goals_of_a_run(quantities: Mapping[str, Quantity], set_points: Mapping[str, 
                 f"window of {window[0]:g} to {quantity.in_words(window[1])}. Ask for a value inside it.",
                 parameter="set",
             )
-    return (*goals, checked_condition(quantities, when)) if when else tuple(goals)
+    if not when:
+        return tuple(goals)
+    awaited, levels = checked_condition(quantities, when), goals[0].set_points if goals else {}
+    for each in Criterion(awaited.condition).comparisons:
+        if each.name in levels and not each.holds(levels[each.name], quantities[each.name].unit):
+            raise Refused(
+                f"{each} would never come, since {each.name} is set to {levels[each.name]:g}. Drop one of the two.",
+                parameter="when",
+            )
+    return (*goals, awaited)
 
 
 def facts_of(goals: Iterable[Goal]) -> dict[str, Any]:

@@ -127,7 +127,8 @@ class InstrumentReader(Reader):
     def stop(self, name: str) -> None:
         with self._talking:
             self._ramps.pop(name, None)
-            self.driver.stop(name)
+            if (also := self.driver.stop(name)) and name not in self._stopped:
+                log.warning("%s: %s", name, also)
             self._stopped.add(name)
 
     def is_ramping(self, name: str) -> bool:

@@ -23,6 +23,10 @@ from labrc.shot.schedule import Schedule
 if TYPE_CHECKING:
     from labrc.bench.tracks import CompiledShot
 
+_CLIPPED = (
+    "its input is at the end of its range, so the sensor is open, or `input` or the instrument needs a larger range"
+)
+
 
 class SpareInputs(Reader):
     """`terminals` gives, for each quantity, the hidden terminal that stands for its input."""
@@ -53,7 +57,7 @@ class SpareInputs(Reader):
             self.due = float(times[row]) + self.interval
             for name, gauge in self.gauges.items():
                 volts, quantity = float(piece[self.terminals[name]][row]), gauge.quantity
-                clipped = "its input is at the end of its range" if np.isnan(volts) else None
+                clipped = _CLIPPED if np.isnan(volts) else None
                 gauge.take(float(times[row]), clipped or quantity.gain * volts + quantity.offset)
         raw, status, own_times = (
             {name: values for name, values in columns.items() if name in asked}
