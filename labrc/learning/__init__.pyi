@@ -9,6 +9,7 @@ from .classifiers import lower_confidence_bound as lower_confidence_bound
 from .clone_readouts import ALL_OUTPUTS_CLIP as ALL_OUTPUTS_CLIP
 from .clone_readouts import CloneReadouts as CloneReadouts
 from .clone_readouts import lost_input_share as lost_input_share
+from .examples import FEWEST_TO_SPLIT as FEWEST_TO_SPLIT
 from .examples import Examples as Examples
 from .examples import is_better as is_better
 from .examples import ring_examples as ring_examples

@@ -78,7 +78,8 @@ class ThresholdTrials(Trials):
             first = not len(rows)
             rows, values = np.append(rows, more), np.append(values, self.sweep(setting[None], more)[0])
             centre = best_intervals(values, np.ones(len(rows)), self.labels[rows])[1]
-            middle, reach = centre.mean(), SQUEEZE + np.ptp(centre)
+            middle = centre.mean()
+            reach = max(SQUEEZE, np.median(np.abs(values - middle))) + np.ptp(centre)
             mean, variance, scatter = interpolate(self.x[rows], reach * np.arcsinh((values - middle) / reach), self.x)
             level = noise.from_deviations(np.array([middle]))
             scatter += (self.device.drift() * level / noise(level))[0] ** 2

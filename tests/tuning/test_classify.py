@@ -156,3 +156,13 @@ def test_the_linear_control_finds_bands_and_luck_does_not_beat_it():
 def test_a_gate_can_be_found_by_shape(gate):
     run = labrc.run("dnpu-gate", gate=gate, method="shape", fresh_sweeps=20, seed=1)
     assert run.results["solved"] and run.results["margin"] >= 5
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("1,1,Inner", "line 26.*spelt 'inner'"), ("1,1,outre", "line 26.*only example"), ("1,1,", "line 26.*no class")],
+)
+def test_a_slip_in_a_label_is_refused_with_its_line(row, cause):
+    table = "x,y,label\n" + "0.5,0.1,inner\n0.7,0.9,outer\n" * 12 + row + "\n"
+    with pytest.raises(labrc.Refused, match=cause):
+        read_examples(table.encode(), "ring.csv", "", [], [])

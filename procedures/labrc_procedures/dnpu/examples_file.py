@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from labrc import Refused
 from labrc.files import Sheet, read_table, si_scale
-from labrc.learning import Examples
+from labrc.learning import FEWEST_TO_SPLIT, Examples
 
 LABEL_NAMES = ("label", "labels", "class", "target", "species")
 ROW_NUMBER_NAMES = ("id", "index", "row", "point", "no", "number", "#", "column 1", "Unnamed: 0")
@@ -32,15 +34,19 @@ def read_examples(data: bytes, name: str, label: str, features: Sequence[str], i
         raise Refused("A column is named twice among the features and the label. Name each once.", parameter="features")
     if not columns:
         raise sheet.refusal("it has no column of features beside the labels. Give one for each input.")
-    labels = [text.strip() for text in sheet.text(label_column)]
+    labels = [unicodedata.normalize("NFKC", text).strip() for text in sheet.text(label_column)]
     if "" in labels:
         raise sheet.refusal("the example has no class. Fill it in, or delete the row.", labels.index(""), label_column)
+    for column in [] if features else columns:
+        if sheet.columns[column].dtype.kind == "O" and not any(map(str.isdigit, "".join(sheet.text(column)[:100]))):
+            raise sheet.refusal("it holds text. Name the columns of numbers with --features.", column=column)
     in_volts = all(sheet.units[column] and (si_scale(sheet.units[column], "V") or [""])[0] == "V" for column in columns)
     x = sheet.matrix(columns, "V" if in_volts else "")
     try:
         examples = Examples.checked(x, labels)
     except Refused as error:
         raise Refused(f"{name}, with {label_column!r} as the label: {error}", parameter="label") from None
+    _refuse_misspelt_classes(sheet, label_column, labels)
     remarks.append(f"The features are {', '.join(columns)}, and the classes are in {label_column}.")
     return ExamplesFile(examples, in_volts, remarks)
 
@@ -57,3 +63,17 @@ def _usual_features(sheet: Sheet, label: str, inputs: Sequence[str], remarks: li
         remarks.append(f"The column {columns[0]!r} numbers the rows, so it is no feature. --features can name it.")
         return columns[1:]
     return columns
+
+
+def _refuse_misspelt_classes(sheet: Sheet, column: str, labels: list[str]) -> None:
+    """A slip of the pen would become a class of its own, for which the search would have to find room."""
+    spellings: dict[str, str] = {}
+    for label, count in Counter(labels).most_common():
+        usual = spellings.setdefault(label.casefold().rstrip(".") if len(label) > 2 else label, label)
+        if usual != label:
+            problem = f"the class {label!r} is spelt {usual!r} elsewhere. Spell it one way."
+        elif count == 1 and len(labels) >= FEWEST_TO_SPLIT:
+            problem = f"this is the only example of the class {label[:40]!r}. Correct it, or delete the row."
+        else:
+            continue
+        raise sheet.refusal(problem, labels.index(label), column)
