@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -38,6 +39,25 @@ class FitnessSearch:
             self._confirmed.add(settings[top].tobytes())
             self.trials.confirm(settings[top])
         self.optimiser.tell(fitness)
+
+
+class Restarting:
+    """An optimiser that begins again once `patience` settings have brought no progress."""
+
+    def __init__(self, begin: Callable[[], Optimiser], patience: int) -> None:
+        self._begin, self._patience = begin, patience
+        self._optimiser, self._record, self._stalled = begin(), -np.inf, 0
+        self.genomes = self._optimiser.genomes
+
+    def tell(self, fitness: ArrayLike) -> None:
+        self._stalled += len(self.genomes)
+        if (best := round(float(np.max(fitness)), 7)) > self._record + 0.03:
+            self._record, self._stalled = best, 0
+        if self._stalled < self._patience:
+            self._optimiser.tell(fitness)
+        else:
+            self._optimiser, self._record, self._stalled = self._begin(), -np.inf, 0
+        self.genomes = self._optimiser.genomes
 
 
 class FitnessModel:

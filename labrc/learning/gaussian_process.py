@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-PRIOR_LENGTH = 1.5
-PRIOR_NUGGET = 0.02
-PRIOR_PULL = 1.0
+PRIOR_LENGTH, PRIOR_NUGGET = 1.5, 0.01  # the medians of log-normal priors with a deviation of 1
 
 
 def matern(one: Array, other: Array) -> Array:
@@ -68,7 +66,7 @@ class GaussianProcess:
             slope = outer * (5 / 3 * (1 + distance) * decay)
             by_length = 2 * (slope.sum(axis=1) @ scaled**2 - (scaled * (slope @ scaled)).sum(axis=0))
             gradient = np.append(by_length, [(outer * kernel).sum(), self.nugget * np.trace(outer)])
-            signs = np.sign(np.round(gradient - PRIOR_PULL * (self._logs - self._prior), 6))
+            signs = np.sign(np.round(gradient - (self._logs - self._prior), 6))
             self._steps = np.clip(self._steps * np.where(signs * self._signs < 0, 0.5, 1.2), 0.03, 0.4)
             self._logs, self._signs = np.clip(self._logs + signs * self._steps, self._prior - 5, self._prior + 4), signs
 

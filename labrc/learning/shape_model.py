@@ -9,7 +9,7 @@ from labrc.learning.threshold_trials import ThresholdTrials
 from labrc.learning.trials import Array, Indices
 
 MISS_NUGGET, MISS_NOISE = 0.02, 4.0  # what settings nearby do not share of an error of interpolation
-SMALLEST_SIZE = 3.0  # deviations of the noise. A flatter sweep has no shape to speak of
+SMALLEST_SIZE = 6.0  # deviations of the noise. A flatter sweep has no shape to speak of
 
 
 class ShapeModel:

@@ -8,19 +8,17 @@ from labrc.learning.shape_model import ShapeModel
 from labrc.learning.threshold_trials import ThresholdTrials
 from labrc.learning.trials import Array, Indices, highest
 
-FIRST = 14  # random settings to begin with
+# These were chosen on rings, with the seeds 0 to 99 of sim-dnpu and of a real device's surrogate.
+FIRST, RESTART = 22, 6  # random settings to begin with, and after giving a region up
 REMEMBERED = 110  # sweeps that the model rests on: the latest, and those nearest the best
 PAIRS = 6  # of random errors, over which an expected improvement is averaged
-PULL_AT_FIRST, PULL_WHEN_CLOSE = 0.8, 0.15  # see `separation`
-PATIENCE, PROGRESS = 24, 0.03  # a region is given up after so many sweeps without so much gain in the score
+PULL_AT_FIRST, PULL_WHEN_CLOSE = 1.1, 0.15  # see `separation`
+PATIENCE, PROGRESS = 40, 0.03  # a region is given up after so many sweeps without so much gain in the score
 PATIENT_SHOTS = 4  # but not in fewer shots
-GIVEN_UP_RADIUS = 0.3  # rms over the controls
-REACH = 0.35
-RESTART = 6
-GATE = 0.0
-WIDTH = 1.0
-WAIT = 3
-WATCHED = 2
+GIVEN_UP_RADIUS = 0.3  # rms over the controls, as is the next
+REACH = 0.3  # of the steps from the best settings
+WORTH_A_LOOK, STEPS_BETWEEN_LOOKS = 0.2, 2  # the predicted score at which a setting is confirmed, and how often
+WATCHED = 2  # landmarks that join the probes after a confirmation has failed
 
 
 class ShapeSearch:
@@ -49,6 +47,7 @@ class ShapeSearch:
         best, score = int(rows[leaders[0]]), scores[leaders[0]]
         self.favourite = model.settings[best]
         if round(score, 7) > self._record + PROGRESS:
+            # A confirmation changes what is predicted, so the first score after one is only the new mark to beat.
             self._stalled = self._stalled if self._was_corrected else 0
             self._record, self._was_corrected = round(score, 7), False
         may_confirm = best not in self._confirmed
@@ -56,7 +55,8 @@ class ShapeSearch:
             if may_confirm and not self._nearest:  # if the goal is out of reach, this may be the best that there is
                 self._confirm(best)
             return None if self.trials.solved else self._give_up()
-        if may_confirm and self._steps >= self._next_look and round(model.score(predicted[leaders[0]], 0.0), 7) > GATE:
+        is_promising = np.round(model.score(predicted[leaders[0]], 0.0), 7) > WORTH_A_LOOK
+        if may_confirm and is_promising and self._steps >= self._next_look:
             return self._confirm(best)
         self._stalled += self.batch
         return self._play(self._most_promising(model.settings[rows[leaders]], score))
@@ -71,7 +71,7 @@ class ShapeSearch:
         if 1 - found.accuracy < 0.85 * (1 - self._nearest):
             self._nearest, self._stalled = found.accuracy, 0
         self._pull, self._record, self._was_corrected = PULL_WHEN_CLOSE, -np.inf, True
-        self._next_look = self._steps + WAIT
+        self._next_look = self._steps + STEPS_BETWEEN_LOOKS
 
     def _give_up(self) -> None:
         self._given_up = np.vstack([self._given_up, self.favourite])[-6:]
@@ -94,15 +94,15 @@ class ShapeSearch:
     def _most_promising(self, leaders: Array, best: float) -> Array:
         """The setting with the best prediction, and then those with the largest expected improvement on it."""
         model, process = self.model, self.model.process
-        errors = WIDTH * model.likely_errors(PAIRS, self.rng)
+        errors = model.likely_errors(PAIRS, self.rng)
 
         def improvement(mean: Array, variance: Array) -> Array:
             scores = model.score(mean[:, None] + np.sqrt(np.maximum(variance, 0))[:, None, None] * errors, self._pull)
             return np.maximum(scores - best, 0).mean(axis=1) + 1e-3 * scores.max(axis=1)
 
         tried = []
-        new = np.vstack([self._near(leaders[:1], 40, REACH), self._near(leaders, 30, REACH), self._random(30)])
-        for step in (0.25, 0.15, 0.08, 0.0):
+        new = np.vstack([self._near(leaders[:1], 40, REACH), self._near(leaders, 30, REACH), self._random(40)])
+        for step in (0.7 * REACH, 0.45 * REACH, 0.25 * REACH, 0.0):
             mean, factor = process.predict(new)
             gain, penalty = improvement(mean, process.variance - (factor**2).sum(axis=1)), self._penalty(new)
             tried.append((new, mean, factor, model.score(mean, self._pull) - penalty, gain - penalty))

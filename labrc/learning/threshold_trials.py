@@ -15,10 +15,7 @@ MODELLED = 600  # examples over which the accuracy is predicted
 LOOK_STEP = 20  # readings that a confirmation adds at a time, if shots cost nothing
 LOOK_MOST = 140
 SQUEEZE = 8.0  # deviations from the threshold, beyond which the exact reading hardly matters
-PULL = 0.8
-GATE = 0.0
-LENIENT = 0.01
-DOUBT = 0.4
+FITNESS_PULL, PROMISING = 0.8, 0.0  # for a search by fitness: see `separation`, and the score that earns a closer look
 
 
 class ThresholdTrials(Trials):
@@ -62,10 +59,10 @@ class ThresholdTrials(Trials):
         return separation(at_landmarks, self._shares, self.gap_needed, pull, rising=self.rising)
 
     def fitness(self, sweeps: Array) -> Array:
-        return self.score((sweeps - sweeps.mean(axis=-1, keepdims=True)) @ self.to_landmarks, PULL)
+        return self.score((sweeps - sweeps.mean(axis=-1, keepdims=True)) @ self.to_landmarks, FITNESS_PULL)
 
     def is_promising(self, sweep: Array) -> bool:
-        return bool(self.score((sweep - sweep.mean()) @ self.to_landmarks, 0.0) > GATE)
+        return bool(self.score((sweep - sweep.mean()) @ self.to_landmarks, 0.0) > PROMISING)
 
     def examine(self, setting: Array, *, thorough: bool) -> Candidate:
         """The output is interpolated over all the examples, and measured again where their class is in most doubt."""
@@ -88,9 +85,9 @@ class ThresholdTrials(Trials):
             room = room_in_interval(mean, self.labels, order, thresholds)
             expected, hoped = ndtr(room / deviation).mean(), ndtr(room / np.sqrt(scatter)).mean()
             unsure = np.sqrt(variance) / deviation * np.exp(-0.5 * (room / deviation) ** 2)
-            doubt = DOUBT * unsure.mean() * np.sqrt(8 / len(rows))
-            passes = expected - doubt >= self.target and not first
-            fails = max(hoped, expected + doubt) < self.target - LENIENT * (len(rows) < 60)
+            doubt = 0.4 * unsure.mean() * np.sqrt(8 / len(rows))  # roughly the error of `expected`
+            passes = not first and expected - doubt >= (self.target if len(rows) >= 60 else (1 + self.target) / 2)
+            fails = max(hoped, expected + doubt) < self.target - 0.01 * (len(rows) < 60)
             if len(rows) >= self.largest_look or (not thorough and (passes or fails)):
                 break
             count = min(LOOK_STEP + extra + 40 * thorough, self.largest_look - len(rows))

@@ -11,7 +11,7 @@ from labrc.learning.readout import Readout
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
-NOISE_SOFTNESS, SPREAD_SOFTNESS = 0.7, 0.15  # the edge of a class is a soft maximum, which forgives a few strays
+NOISE_SOFTNESS, SPREAD_SOFTNESS = 0.7, 0.12  # the edge of a class is a soft maximum, which forgives a few strays
 
 
 def separation(values: Array, shares: Array, gap_needed: float, pull: float, *, rising: bool = False) -> Array:

@@ -20,6 +20,7 @@ from labrc.learning.readout import Readout
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
 FINALISTS = 3
+BATCHING = 3.0  # settings in a shot, if a shot costs as much as half a sweep
 
 
 class TunableDevice(Protocol):
@@ -134,9 +135,6 @@ class Trials:
     def settings_in_a_shot(self) -> int:
         """Small batches waste fewer readings, and large ones fewer shots."""
         return int(np.clip(round(BATCHING * math.sqrt(self.device.shot_cost / len(self.probes) + 0.5)), 2, 24))
-
-
-BATCHING = 3.5
 
 
 class Search(Protocol):
