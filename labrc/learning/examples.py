@@ -86,7 +86,7 @@ def as_features(x: ArrayLike) -> Array:
     if hasattr(x, "m_as"):
         raise Refused("Give the examples as plain numbers, as in x.m_as('V').")
     try:
-        features = np.ma.filled(np.ma.asarray(x, float), np.nan)
+        features: Array = np.ma.filled(np.ma.asarray(x, float), np.nan)
     except (TypeError, ValueError):
         raise Refused("The examples must be a table of numbers, with a row for each. Leave text out.") from None
     features = features[:, None] if features.ndim == 1 else features
@@ -106,7 +106,7 @@ class InputScaling:
     bias: Array
 
     def __call__(self, x: Array) -> Array:
-        return np.round(np.clip(x @ self.weights + self.bias, -1, 1), 7)
+        return np.clip(x @ self.weights + self.bias, -1, 1).round(7)
 
     @classmethod
     def fit(cls, examples: Examples, training: Indices, inputs: int) -> InputScaling:
@@ -147,7 +147,7 @@ def linear_control(x: Array, labels: Indices) -> Readout:
     from labrc.learning.thresholds import interval_readout
 
     best = fit_logistic(x, labels, penalty=1e-4)
-    most, classes = np.count_nonzero(best.classify(x) == labels), labels.max() + 1
+    most, classes = int(np.sum(best.classify(x) == labels)), labels.max() + 1
     spread, rng = np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf), np.random.default_rng(0)
     leader = (best.weights[:, -1] - best.weights[:, 0]) * x.std(axis=0)
     leader = leader / (np.linalg.norm(leader) or 1.0)

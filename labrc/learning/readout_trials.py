@@ -65,5 +65,5 @@ class ReadoutTrials(Trials):
         right = 0
         for fold in np.unique(folds):
             readout = fit_logistic(readings[folds != fold], labels[folds != fold], penalty=PENALTY, iterations=60)
-            right += np.count_nonzero(readout.classify(readings[folds == fold]) == labels[folds == fold])
+            right += int(np.sum(readout.classify(readings[folds == fold]) == labels[folds == fold]))
         return right / len(rows)

@@ -74,12 +74,12 @@ class ShapeModel:
         alike, filled = matern(scaled, scaled), np.zeros(misses.shape)
         unexplained = MISS_NUGGET + MISS_NOISE / _shapes_and_sizes(self.sweeps[rows])[1][:, 0] ** 2
         groups: dict[bytes, list[int]] = {}
-        for place, known in enumerate(np.isfinite(misses.T)):
-            groups.setdefault(known.tobytes(), []).append(place)
+        for place, is_known in enumerate(np.isfinite(misses.T)):
+            groups.setdefault(is_known.tobytes(), []).append(place)
         for places in groups.values():
             known = np.flatnonzero(np.isfinite(misses[:, places[0]]))
             between = alike[np.ix_(known, known)] + np.diag(unexplained[known])
-            filled[:, places] = alike[:, known] @ np.linalg.solve(between, misses[np.ix_(known, places)])
+            filled[:, places] = alike[:, known] @ np.linalg.solve(between, misses[known][:, places])
         return filled
 
 

@@ -24,6 +24,14 @@ WATCHED = 2  # landmarks that join the probes after a confirmation has failed
 class ShapeSearch:
     """Each step refits the model, and then confirms the best setting, plays a batch near it, or gives it up."""
 
+    # Of the region that is being searched:
+    _pull: float
+    _record: float  # the best predicted score
+    _stalled: int  # sweeps since the last progress
+    _was_corrected: bool  # by a confirmation, since the record was set
+    _nearest: float  # the best accuracy that has been confirmed
+    _watched: Indices  # the landmarks that are measured with the probes
+
     def __init__(self, trials: ThresholdTrials) -> None:
         self.trials, self.rng, self.model = trials, trials.rng, ShapeModel(trials)
         self.batch = trials.settings_in_a_shot()
@@ -80,8 +88,7 @@ class ShapeSearch:
 
     def _begin_a_region(self) -> None:
         self._pull, self._record, self._stalled, self._was_corrected = PULL_AT_FIRST, -np.inf, 0, False
-        self._nearest = 0.0  # the best accuracy that has been confirmed in it
-        self._watched = np.empty(0, np.intp)
+        self._nearest, self._watched = 0.0, np.empty(0, np.intp)
 
     def _play(self, settings: Array) -> None:
         self.model.measure(settings, self._watched)
@@ -136,7 +143,7 @@ class ShapeSearch:
     def _near(self, centres: Array, count: int, step: float) -> Array:
         lengths = step * np.exp(self.rng.uniform(-1.2, 0.3, (count, 1))) * self._stretch
         moved = centres[self.rng.integers(len(centres), size=count)] + lengths * self.rng.standard_normal(lengths.shape)
-        return np.round(np.clip(moved, -1, 1), 7)
+        return np.clip(moved, -1, 1).round(7)
 
     def _random(self, count: int) -> Array:
         return self.rng.uniform(-1, 1, (count, self.trials.device.controls))

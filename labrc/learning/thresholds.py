@@ -52,7 +52,7 @@ def best_intervals(values: Array, deviation: Array, labels: Indices) -> tuple[In
             tried = np.linspace(low, high, 17)
             room = signs * (values[rows] - tried[:, None]) / deviation[rows]
             # Where no example is at risk, the second term puts the threshold in the middle of the gap.
-            best = np.argmin(np.round(ndtr(-room).sum(axis=1) - 1e-4 * np.arcsinh(room.min(axis=1)), 9))
+            best = int(np.argmin(np.round(ndtr(-room).sum(axis=1) - 1e-4 * np.arcsinh(room.min(axis=1)), 9)))
             low, high = tried[max(best - 1, 0)], tried[min(best + 1, 16)]
         thresholds.append(tried[best])
     return order, np.array(thresholds)

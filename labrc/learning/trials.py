@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,7 +112,7 @@ class Trials:
         self._on_confirm(found)
         return found
 
-    def conclude(self, make_search: Callable[[Trials], Search]) -> Candidate:
+    def conclude(self, make_search: Callable[[Self], Search]) -> Candidate:
         """Run a search until a setting is confirmed. If the budget ends first, the best few are measured again."""
         if not self.device.controls:
             return self.confirm(np.empty(0), thorough=True)

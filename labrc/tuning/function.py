@@ -193,7 +193,7 @@ class DeviceFunction:
                 response = play(self.stimulus(part))
             self._own_readings += len(part)
             parts.append(response.matrix(self.outputs))
-            self.flagged += np.count_nonzero(np.isnan(parts[-1]).all(axis=1))
+            self.flagged += int(np.isnan(parts[-1]).all(axis=1).sum())
             if self.clipped == "rail":
                 parts[-1] = np.column_stack([response.raw[name] for name in self.outputs])
         return np.concatenate(parts)
@@ -239,7 +239,7 @@ def _as_rows(values: Any, names: tuple[str, ...], what: str, *, flat_is_a_row: b
     if hasattr(values, "m_as"):  # NumPy would drop a Pint unit, and play 1 mV as 1 V
         raise Refused(f"Give {what} as plain numbers in volts, as in {what}.m_as('V').")
     try:
-        rows = np.ma.filled(np.ma.asarray(values, float), np.nan)
+        rows: Array = np.ma.filled(np.ma.asarray(values, float), np.nan)
     except (TypeError, ValueError):
         raise Refused(f"{what} must be a table of numbers, with a column for each of {', '.join(names)}.") from None
     if rows.ndim < 2:

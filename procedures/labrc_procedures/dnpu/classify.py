@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter, Parameter
 
 from labrc import Confusion, Line, NamesParameter, PathParameter, Plan, Refused, Result, Table
@@ -44,7 +45,7 @@ class ExamplesProcedure(ReferencedProcedure):
             Confusion(self.examples, title="Classes in the check"),
         )
 
-    def record_examples(self, rows: Array, true: Array, predicted: Array, volts: Array, readings: Array) -> None:
+    def record_examples(self, rows: NDArray, true: NDArray, predicted: NDArray, volts: Array, readings: Array) -> None:
         self.record(
             self.examples,
             row=rows,
@@ -115,7 +116,7 @@ class Classify(ExamplesProcedure):
 
     def plan(self) -> Plan:
         chooses = self.inputs == ["auto"]
-        inputs = [] if chooses else self.inputs
+        inputs: list[str] = [] if chooses else self.inputs
         examples, in_volts = self.load_examples(inputs)
         if in_volts and chooses:
             raise Refused("The examples are voltages, so name their electrodes with --inputs.", parameter="inputs")
