@@ -15,14 +15,16 @@ import tomllib
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import tomli_w
 
 import labrc
-from labrc.learning import FitnessSearch
+from labrc.learning import FitnessSearch, Restarting
 from labrc.tuning import METHODS
 from labrc_procedures.dnpu.classify import Classify
+from labrc_sim.devices.surrogate import Surrogate
 
 CDAQ_SHOT = 0.032  # s: what the cDAQ driver and its emulator take to start and stop a shot
 # For each part: the seconds that a shot costs, and the device's faults.
@@ -32,23 +34,18 @@ PARTS: dict[str, tuple[float, dict[str, Any]]] = {
     "drift": (CDAQ_SHOT, {"drift": 3.0, "flicker": 0.005}),  # a gain that changes by 5 % a minute
     "resistors": (CDAQ_SHOT, {"fault": "ohmic"}),
 }
-CMA_STEP, CMA_PATIENCE = 0.5, 150  # it starts afresh after so many settings without progress
+SURROGATE_NOISE = {"noise": 0, "added_noise": 1.4e-9}
+CMA_STEP, CMA_PATIENCE = 0.5, 200  # it begins again after so many settings without progress
 
 
 class Cma:
-    """pycma with restarts. Settings beyond the range are clipped and penalised, which beat its own bounds."""
+    """pycma as an optimiser of labrc's. Settings beyond the range are clipped and penalised."""
 
     def __init__(self, controls: int, population: int, rng: np.random.Generator) -> None:
-        self.controls, self.population, self.rng = controls, population, rng
-        self.start()
-
-    def start(self) -> None:
         import cma
 
-        options = {"popsize": self.population, "verbose": -9, "seed": np.nan}
-        options["randn"] = lambda *shape: self.rng.standard_normal(shape)
-        self.strategy = cma.CMAEvolutionStrategy(self.rng.uniform(-0.6, 0.6, self.controls), CMA_STEP, options)
-        self.record, self.stalled = -np.inf, 0
+        options = {"popsize": population, "verbose": -9, "seed": np.nan, "randn": lambda *n: rng.standard_normal(n)}
+        self.strategy = cma.CMAEvolutionStrategy(rng.uniform(-0.6, 0.6, controls), CMA_STEP, options)
         self.ask()
 
     def ask(self) -> None:
@@ -57,15 +54,12 @@ class Cma:
 
     def tell(self, fitness: Any) -> None:
         self.strategy.tell(self.asked, list(0.1 * ((self.asked - self.genomes) ** 2).sum(axis=1) - fitness))
-        self.stalled += self.population
-        if fitness.max() > self.record + 0.03:
-            self.record, self.stalled = fitness.max(), 0
-        self.start() if self.stalled >= CMA_PATIENCE else self.ask()
+        self.ask()
 
 
 def cma_search(trials: Any) -> FitnessSearch:
-    population = 10 if trials.device.shot_cost < 20 else 20
-    return FitnessSearch(trials, Cma(trials.device.controls, population, trials.rng))
+    population = 10 if trials.device.shot_cost < 20 else 18
+    return FitnessSearch(trials, Restarting(lambda: Cma(trials.device.controls, population, trials.rng), CMA_PATIENCE))
 
 
 class ClassifyByCma(Classify):
@@ -73,6 +67,17 @@ class ClassifyByCma(Classify):
 
     def search_method(self) -> Any:
         return cma_search
+
+
+def observe_with_drift(per_hour: float) -> Any:
+    """A surrogate has no drift of its own, so it gets the changing gain of sim-dnpu."""
+    observe = Surrogate.observe
+
+    def drifting(device: Surrogate, values: Any, seconds: Any) -> Any:
+        gain = np.exp((-1) ** device.settings.seed * per_hour * seconds / 3600)
+        return observe(device, {name: gain * value for name, value in values.items()}, seconds)
+
+    return drifting
 
 
 def bench_with_shot_cost(source: Any, seconds: float, folder: str) -> Path:
@@ -91,7 +96,7 @@ def measure(label: str, source: Any, part: str, method: str, seeds: range, sim: 
     with tempfile.TemporaryDirectory() as folder:
         bench = bench_with_shot_cost(source, PARTS[part][0], folder)
         for seed in seeds:
-            device = sim | PARTS[part][1] | {"seed": seed}
+            device = sim | {"seed": seed}
             out = Path(folder, f"{seed}.h5")
             results = labrc.run(procedure, bench=bench, inputs=inputs, seed=seed, sim=device, out=out, **more).results
             rows.append([results[name] for name in ("solved", "beats_control", "search_readings", "search_seconds")])
@@ -118,11 +123,12 @@ def main() -> None:
     seeds = range(asked.seeds[0], sum(asked.seeds))
     for part in asked.parts:
         for method in asked.methods if part != "resistors" else asked.methods[:1]:
-            if asked.surrogate and part in ("cdaq", "slow"):  # it has no model of drift
-                measure(
-                    "surrogate", asked.surrogate, part, method, seeds, {"noise": 0, "added_noise": 1.4e-9}, "in3,in4"
-                )
-            measure("sim-dnpu", files("labrc_sim.benches") / "sim-dnpu.toml", part, method, seeds, {}, "e0,e6")
+            if asked.surrogate and part != "resistors":
+                with patch.object(Surrogate, "observe", observe_with_drift(PARTS[part][1].get("drift", 0.0))):
+                    measure("surrogate", asked.surrogate, part, method, seeds, SURROGATE_NOISE, "in3,in4")
+            measure(
+                "sim-dnpu", files("labrc_sim.benches") / "sim-dnpu.toml", part, method, seeds, PARTS[part][1], "e0,e6"
+            )
 
 
 if __name__ == "__main__":

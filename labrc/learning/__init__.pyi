@@ -14,6 +14,7 @@ from .examples import Examples as Examples
 from .examples import is_better as is_better
 from .examples import ring_examples as ring_examples
 from .fitness_search import FitnessSearch as FitnessSearch
+from .fitness_search import Restarting as Restarting
 from .gate_trials import GateTrials as GateTrials
 from .genetic import POPULATION_SIZE as POPULATION_SIZE
 from .genetic import GeneticAlgorithm as GeneticAlgorithm

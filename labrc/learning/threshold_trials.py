@@ -15,7 +15,7 @@ MODELLED = 600  # examples over which the accuracy is predicted
 LOOK_STEP = 20  # readings that a confirmation adds at a time, if shots cost nothing
 LOOK_MOST = 140
 SQUEEZE = 8.0  # deviations from the threshold, beyond which the exact reading hardly matters
-FITNESS_PULL, PROMISING = 0.8, 0.0  # for a search by fitness: see `separation`, and the score that earns a closer look
+FITNESS_PULL, PROMISING = 0.5, 0.0  # for a search by fitness: see `separation`, and the score that earns a closer look
 
 
 class ThresholdTrials(Trials):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from labrc.errors import Refused, unknown
 from labrc.learning.examples import Examples, InputScaling, as_features, is_better, linear_control
-from labrc.learning.fitness_search import FitnessModel, FitnessSearch
+from labrc.learning.fitness_search import FitnessModel, FitnessSearch, Restarting
 from labrc.learning.genetic import GeneticAlgorithm
 from labrc.learning.input_choice import rank_inputs, screening_readings
 from labrc.learning.readout import Readout
@@ -27,6 +27,7 @@ from labrc.tuning.shuffling import Array
 
 NOISE_REPEATS = 6  # of the first reference shot. A confirmation corrects the noise where it matters
 UNTUNED_READINGS = 400  # on which the readout of the untuned device is trained
+GENETIC_PATIENCE = 500  # settings without progress, after which it begins again
 CHOICES_TRIED = 3  # of input electrodes
 Method = str | Callable[[Trials], Search]
 
@@ -39,7 +40,7 @@ def model_search(trials: Trials) -> Search:
 
 def genetic_search(trials: Trials) -> Search:
     ends = np.ones(trials.device.controls)
-    return FitnessSearch(trials, GeneticAlgorithm(-ends, ends, trials.rng))
+    return FitnessSearch(trials, Restarting(lambda: GeneticAlgorithm(-ends, ends, trials.rng), GENETIC_PATIENCE))
 
 
 METHODS: Mapping[str, Callable[[Trials], Search]] = {"shape": model_search, "ga": genetic_search}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,10 +39,10 @@ class ExamplesProcedure(ReferencedProcedure):
             row="", true="", predicted="", wrong="", inputs="V", outputs=unit, input_1="V", input_2="V", output=unit
         )
         across = "input_2" if len(self.electrodes.inputs) > 1 else "output"
-        marked = {"style": "points", "marks": "wrong", "marks_mean": "wrong"}
+        points = partial(Line, self.examples, by="true", style="points", marks="wrong", marks_mean="wrong")
         return (
-            Line(self.examples, "input_1", across, "true", "The examples of the check", **marked),  # type: ignore[arg-type]
-            *([] if several else [Line(self.examples, "row", "output", "true", "Their fresh readings", **marked)]),  # type: ignore[arg-type]
+            points("input_1", across, title="The examples of the check"),
+            *([] if several else [points("row", "output", title="Their fresh readings")]),
             Confusion(self.examples, title="Classes in the check"),
         )
 
