@@ -184,9 +184,10 @@ def _best_cuts(values: Array, labels: Indices) -> tuple[int, Indices, Array]:
 def is_better(right: NDArray[np.bool_], other_right: NDArray[np.bool_]) -> bool:
     """Whether one classifier beats another on the same examples by more than chance gives one time in forty.
 
-    It is McNemar's exact test, which counts only the examples on which they differ.
+    It is McNemar's mid-p test, which counts only the examples on which they differ.
     """
     from scipy.special import bdtr
 
     wins, losses = np.count_nonzero(right & ~other_right), np.count_nonzero(~right & other_right)
-    return bool(wins > losses and bdtr(losses, wins + losses, 0.5) < 0.025)
+    at_most, fewer = (bdtr(count, wins + losses, 0.5) if count >= 0 else 0.0 for count in (losses, losses - 1))
+    return bool(wins > losses and (at_most + fewer) / 2 < 0.025)

@@ -62,7 +62,7 @@ def tune(
         if volts:
             raise Refused("Voltages belong to certain electrodes, so name the inputs.", parameter="inputs")
         sources = other_sources(bench, (), read) if controls is None else as_names(controls)
-        count = usual_input_count(examples.x.shape[1], len(sources))
+        count = usual_input_count(examples, len(sources))
         inputs, controls = sources[:count], sources[count:]
     device = DeviceFunction(
         bench,

@@ -246,9 +246,13 @@ class Tuning:
         return as_a_readout_takes(self.device(levels, controls))
 
 
-def usual_input_count(features: int, sources: int) -> int:
-    """An input for each feature, as long as that leaves half of the sources to be controls."""
-    return min(features, max(2, sources // 2), sources)
+def usual_input_count(examples: Examples, sources: int) -> int:
+    """An input for each feature, if that leaves half of the sources to be controls.
+
+    Otherwise there are only as many as the classes' means have directions, since any more would carry mostly scatter.
+    """
+    features, most = examples.x.shape[1], min(max(2, sources // 2), sources)
+    return features if features <= most else min(max(2, len(examples.classes) - 1), most)
 
 
 def spans_of_volts(names: tuple[str, ...], volts: Array) -> dict[str, tuple[float, float]]:

@@ -78,6 +78,7 @@ def test_a_truth_table_is_checked_on_itself_and_the_inputs_can_be_chosen():
     [
         (1, 2, {}, 1, 1),
         (4, 3, {}, 4, 1),
+        (7, 3, {}, 2, 1),
         (7, 4, {"controls": 2, "inputs": "e0,e6"}, 2, 8),
         (2, 3, {"controls": 0}, 2, 10),
     ],
@@ -148,8 +149,8 @@ def test_the_linear_control_finds_bands_and_luck_does_not_beat_it():
     x = np.random.default_rng(0).uniform(-1, 1, (600, 2))
     labels = np.array([2, 0, 1])[np.digitize(x @ [1, 2], [-1, 0.5])]
     assert np.mean(linear_control(x, labels).classify(x) == labels) > 0.98
-    assert not is_better(np.arange(20) < 19, np.arange(20) < 14)
-    assert is_better(np.arange(20) < 20, np.arange(20) < 14)
+    assert not is_better(np.arange(20) < 18, np.arange(20) < 14)
+    assert is_better(np.arange(20) < 19, np.arange(20) < 14)
 
 
 @pytest.mark.parametrize("gate", ["xor", "nand"])

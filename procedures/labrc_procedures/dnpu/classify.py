@@ -80,7 +80,7 @@ class Classify(ExamplesProcedure):
     inputs = NamesParameter(
         "Input electrodes",
         default="",
-        description="One for each feature, or `auto` to let the search choose. Spread round the ring if empty",
+        description="One for each feature, or `auto`. If empty, two features get opposite ones, and others `auto`",
     )
     outputs = NamesParameter("Output electrodes", default="", description="If empty one, or all that --controls leaves")
     controls = IntegerParameter(
@@ -123,7 +123,8 @@ class Classify(ExamplesProcedure):
             raise Refused("The examples are voltages, so name their electrodes with --inputs.", parameter="inputs")
         features = examples.x.shape[1]
         sources = len(self.usual_sources())
-        count = len(inputs) or (features if in_volts else usual_input_count(features, sources))
+        count = len(inputs) or (features if in_volts else usual_input_count(examples, sources))
+        chooses = chooses or not (inputs or in_volts or count == 2)  # only a pair of inputs has a usual place
         electrodes = self.choose_electrodes(inputs, self.controls, self.outputs, count)
         self.electrodes = replace(
             electrodes, narrowed=spans_of_volts(electrodes.inputs, examples.x) if in_volts else {}

@@ -208,7 +208,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         readings = self.electrodes.at_the_rail(self.play(self.electrodes.stimulus(frozen.volts, frozen.settings[0])))
         plane = self.map(frozen.settings[0])
         numbers = frozen.readout.classify(self.electrodes.at_the_rail(self.play(plane)))
-        self.record_plane(plane, label=frozen.classes[numbers], class_number=numbers + 1)
+        self.record_plane(plane, label=frozen.classes[numbers], class_number=numbers)
         self.check_reference()
         predicted = frozen.classes[frozen.readout.classify(readings)]
         self.record_examples(frozen.rows, frozen.labels, predicted, frozen.volts, readings)
