@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from labrc.errors import Refused
 from labrc.learning.readout import Readout, fit_logistic
+from labrc.learning.thresholds import interval_readout
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -144,15 +145,14 @@ def linear_control(x: Array, labels: Indices) -> Readout:
     Logistic regression alone would be too weak a control. It scores 50 % on a ring, where a straight line that cuts
     off one side scores about 70 %, and so would plain resistors with a threshold.
     """
-    from labrc.learning.thresholds import interval_readout
-
-    best = fit_logistic(x, labels, penalty=1e-4)
+    fitted = (fit_logistic(x, labels, penalty=1e-4), _discriminant(x, labels))
+    best = max(fitted, key=lambda readout: int(np.sum(readout.classify(x) == labels)))
     most, classes = int(np.sum(best.classify(x) == labels)), labels.max() + 1
     spread, rng = np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf), np.random.default_rng(0)
     leader = (best.weights[:, -1] - best.weights[:, 0]) * x.std(axis=0)
     leader = leader / (np.linalg.norm(leader) or 1.0)
     record = 0
-    for turn in range(96 if classes <= 10 else 0):
+    for turn in range(96 if classes <= 10 else 1):
         step = rng.standard_normal(x.shape[1]) / np.sqrt(x.shape[1])
         direction = leader if not turn else step if turn < 48 else leader + 0.2 * step
         direction = np.round(direction / (np.linalg.norm(direction) or 1.0), 6)
@@ -163,6 +163,17 @@ def linear_control(x: Array, labels: Indices) -> Readout:
             rule = interval_readout(order, thresholds)
             best, most = Readout(np.outer(direction / spread, rule.weights[0]), rule.bias, 0.0), right
     return best
+
+
+def _discriminant(x: Array, labels: Indices) -> Readout:
+    """Fisher's linear discriminant. With many narrow classes, logistic regression stops far short of it."""
+    centre, spread, counts = x.mean(axis=0), np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf), np.bincount(labels)
+    standard = (x - centre) / spread
+    means = np.array([standard[labels == label].mean(axis=0) for label in range(len(counts))])
+    scatter = standard - means[labels]
+    weights = np.linalg.solve(scatter.T @ scatter / len(x) + 1e-7 * np.eye(x.shape[1]), means.T)
+    bias = np.log(counts) - (means.T * weights).sum(axis=0) / 2 - (centre / spread) @ weights
+    return Readout(weights / spread[:, None], bias, 0.0)
 
 
 def _best_cuts(values: Array, labels: Indices) -> tuple[int, Indices, Array]:

@@ -149,6 +149,9 @@ def test_the_linear_control_finds_bands_and_luck_does_not_beat_it():
     x = np.random.default_rng(0).uniform(-1, 1, (600, 2))
     labels = np.array([2, 0, 1])[np.digitize(x @ [1, 2], [-1, 0.5])]
     assert np.mean(linear_control(x, labels).classify(x) == labels) > 0.98
+    many = np.arange(600) % 60
+    x[:, 0] += 3 * many
+    assert np.mean(linear_control(x, many).classify(x) == many) > 0.95
     assert not is_better(np.arange(20) < 18, np.arange(20) < 14)
     assert is_better(np.arange(20) < 19, np.arange(20) < 14)
 
