@@ -84,6 +84,9 @@ def _rms(residuals: Floats) -> float:
 
 
 def _means(x_name: str, x: Floats, y_name: str, y: Floats, fitted: Floats) -> Columns:
-    """The mean of the repeats at each time, beside the fit."""
+    """The mean of the repeats at each time and its standard error, beside the fit."""
     distinct, first, group = np.unique(x, return_index=True, return_inverse=True)
-    return {x_name: distinct, y_name: np.bincount(group, y) / np.bincount(group), "fit": fitted[first]}
+    counts = np.bincount(group)
+    means = np.bincount(group, y) / counts
+    variances = np.bincount(group, (y - means[group]) ** 2) / np.where(counts > 1, counts - 1, np.nan)
+    return {x_name: distinct, y_name: means, "fit": fitted[first], "error": np.sqrt(variances / counts)}

@@ -71,7 +71,7 @@ def _print_columns(table: Columns, names: Sequence[str], title: str, rows: Seque
 def _print_means(run: Run) -> None:
     """What the plots show, if it is short."""
     means = run.table("means")
-    drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.columns}
+    drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.needed_columns}
     shown = (*run.parameters["vary"], "runs", "meets_condition", *drawn)
     names = [name for name in means if (name in shown or name.endswith(".mean")) and name != "setting"]
     if drawn and means.rows <= MOST_ROWS:

@@ -18,7 +18,11 @@ _MOST_GUESSED = 6
 
 def plots_of(run: Run) -> list[Plot]:
     """The plots of what a run measured, the main one first, and then one for each quantity of its environment."""
-    measured = sorted((_with_results(plot, run) for plot in _measured_plots(run)), key=lambda plot: not plot.main)
+    measured = [_with_results(plot, run) for plot in _measured_plots(run)]
+    # A main result that comes only at the end leaves its place to the first plot until then.
+    measured.sort(
+        key=lambda plot: not (plot.main and plot.table_name in run.tables and run.table(plot.table_name).rows)
+    )
     names = {name: f"Temperature {name}" if log.unit == "K" else name for name, log in run.environment.items()}
     return [*measured, *(Line(log.name, "time", "value", y_name=names[n]) for n, log in run.environment.items())]
 
@@ -124,6 +128,7 @@ def line_of(run: Run, x: str | None, ys: Sequence[str], table: str | None = None
         marks_mean=usual.marks_mean,
         gaps=usual.gaps,
         labels=usual.labels,
+        styles=usual.styles,
         by_name=usual.by_name,
         x_name=usual.x_name if x == usual.x else "",
         y_name=usual.y_name if ys == usual.ys else "",
@@ -151,7 +156,8 @@ def reading_lines(units: Mapping[str, str], table: str = "readings") -> list[Lin
 
 def reading_name(terminals: Sequence[str], unit: str) -> str:
     """For an axis that shows what these terminals carry: "drain current" for one, and "current" for several."""
-    return " ".join([*terminals[: len(terminals) == 1], MEASURES.get(unit, "reading")])
+    measure = MEASURES.get(unit, "reading")
+    return f"{terminals[0]} {measure}" if len(terminals) == 1 and terminals[0] != measure else measure
 
 
 def lines_by_unit(table: str, x: str, units: Mapping[str, str]) -> list[Line]:

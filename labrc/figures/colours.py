@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 # The first six are Okabe and Ito's, which stay apart in colour blindness. Grey is kept for what is not data.
-CURVES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a4c9c", "#8c564b", "#a3a617", "#17383f")
-GUIDE, FLAGGED, GAP = "#555555", "#c62828", "#d9dfe6"
+CURVES = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#6a4c9c",
+    "#8c564b",
+    "#a3a617",
+    "#0b6e6e",
+    "#e0218a",
+    "#7ccf5a",
+)
+PLAIN, GUIDE, FLAGGED, GAP = "#1c2f4a", "#555555", "#c62828", "#d9dfe6"
 VALUES = ("#440154", "#472d7b", "#3b528b", "#2c728e", "#21918c", "#28ae80", "#5ec962", "#addc30", "#fde725")  # viridis
 COUNTS = ("#f6f9fd", "#7db3e0", "#0b3f80")
-AROUND_A_CENTRE = ("#3d8fc4", "#a9cfe7", "#fafafa", "#f3c19b", "#dd7f35")  # tints of the first two curves
+AROUND_A_CENTRE = ("#59a3cd", "#b0d3e8", "#fafafa", "#f4cdae", "#e49659")  # tints of the first two curves
 _IN_ORDER = ("#0d0887", "#6a00a8", "#b12a90", "#e16462", "#fca636")  # plasma, without its pale end
 
 
@@ -33,8 +46,15 @@ class Palette:
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
 
+    def plain(self, quantity: str) -> str:
+        """For a curve that is alone in its panel. It is dark, which leaves the colours to things that need them."""
+        return self._given.setdefault(quantity, PLAIN if self._given else CURVES[0])
+
+    def fix(self, colours: Mapping[str, str]) -> None:
+        self._given.update(colours.items())
+
     def colours(self, things: Sequence[Hashable]) -> dict[Hashable, str]:
-        """For things that share a panel, and so must differ. More than ten get colours in their order."""
+        """For things that share a panel, and so must differ. More than twelve get colours in their order."""
         things = list(dict.fromkeys(things))
         if len(things) > len(CURVES):
             return dict(zip(things, in_order(len(things)), strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.figures.colours import AROUND_A_CENTRE, COUNTS, VALUES, Palette, blend
-from labrc.figures.naming import Scale, capitalised, spoken
+from labrc.figures.naming import Scale, capitalised, natural_order, spoken
 from labrc.figures.series import told_apart
 from labrc.figures.sources import BLOCK_ROWS, Categories, Floats, Source, as_numbers, is_text
 from labrc.runfile.declarations import Confusion, HeatMap
@@ -93,6 +93,7 @@ class Grid:
             colours = tuple(
                 blend((given[name], "#ffffff"), 0.65) for name in classes for _ in range(256 // len(classes) or 1)
             )
+            values = values - self.plot.first_class
             low, high, z = -0.5, len(classes) - 0.5, replace(z, names=list(classes))
         elif (centre := self.plot.centre) is not None:
             reach = max(high - centre, centre - low) or 1.0
@@ -105,6 +106,8 @@ class Grid:
         keys = list(categories.codes)
         if self.counts or not any(isinstance(key, str) for key in keys):
             keys.sort(key=lambda value: (isinstance(value, str), value != value, value))
+        elif len({natural_order(key)[0] for key in keys} - {""}) == 1 and all(key[:1].isalpha() for key in keys):
+            keys.sort(key=natural_order)  # numbered names, such as electrodes
         order, values = np.array([categories.codes[key] for key in keys]), np.array(keys)
         if values.dtype.kind in "iuf" and len(values) > 1 and not self.counts:
             steps = np.diff(values)

@@ -43,12 +43,26 @@ def short(text: str, length: int = 24) -> str:
 
 def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
     """The factor and the unit in which values up to `magnitude` read best: (1e9, "nA") for 3e-8 A."""
+    if "/" in unit and unit[0] in "AVS" and unit[1] == "/":  # as for a gain or a noise density
+        factor, shown = prefixed(magnitude, unit[0])
+        return factor, shown + unit[1:]
     if unit == "s" and magnitude >= 1:
         return 1.0, unit
     number, _, shown = format_quantity(float(magnitude), unit, digits=12).partition(" ")
     if shown == unit or not float(number):
         return 1.0, unit
     return 10.0 ** round(math.log10(float(number) / magnitude)), shown
+
+
+def typeset(unit: str) -> str:
+    """A unit as a paper prints it, and so that it is not broken across lines."""
+    return unit.replace("ohm", "Ω").replace("sqrt(Hz)", "√Hz").replace("^2", "²").replace(" ", "\u00a0")
+
+
+def natural_order(name: str) -> tuple[str, int]:
+    """A key that sorts e2 before e10."""
+    stem = name.rstrip("0123456789")
+    return stem, int(name[len(stem) :][:18] or -1)
 
 
 def shared_title(columns: Sequence[str], units: Sequence[str]) -> str:

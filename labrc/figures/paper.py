@@ -117,12 +117,16 @@ def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[A
     if drawing.equal:
         rows = math.ceil(count / (columns := min(count, 3)))
         return [figure.add_subplot(rows, columns, n + 1) for n in range(count)], 0.9 * width / columns * rows
-    rest = max(count - 3, 0)
+    if count == 4 and not _is_square(drawing.panels[0]):
+        grid = figure.add_gridspec(2, 3, height_ratios=(0.42, 0.3))
+        return [figure.add_subplot(place) for place in (grid[0, :], *(grid[1, n] for n in range(3)))], 0.72 * width
+    beside = count - 1 if count <= 4 else 2
+    rest = count - 1 - beside
     rows = math.ceil(rest / 3)
-    heights = [(0.56 if count > 2 else 0.44) * width, *[0.3 * width] * rows]
+    heights = [(0.44, 0.56, 0.74)[beside - 1] * width, *[0.3 * width] * rows]
     grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
-    top = grid[0].subgridspec(min(count - 1, 2), 2, width_ratios=(1.65, 1))
-    places = [top[:, 0], *(top[row, 1] for row in range(min(count - 1, 2)))]
+    top = grid[0].subgridspec(beside, 2, width_ratios=(1.65, 1))
+    places = [top[:, 0], *(top[row, 1] for row in range(beside))]
     for row in range(rows):
         in_row = len(range(row, rest, rows))
         cells = grid[row + 1].subgridspec(1, max(in_row, 2))

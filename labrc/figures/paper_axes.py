@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.transforms import ScaledTranslation
 
-from labrc.figures.naming import Scale, prefixed, short
+from labrc.figures.naming import Scale, prefixed, short, typeset
 from labrc.figures.sources import spread
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -113,31 +113,35 @@ def label_axis(axis: Any, scale: Scale, points: float) -> None:
             )
         axis.set_major_formatter(_Prefixed(factor))
     axis.set_minor_formatter(ticker.NullFormatter())
-    text = scale.title + (f" ({unit.replace(' ', chr(0xA0)).replace('ohm', 'Ω')})" if unit and not scale.names else "")
+    text = scale.title + (f" ({typeset(unit)})" if unit and not scale.names else "")
     axis.set_label_text(wrapped(text, points + 3 * font, font))
 
 
 def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: str, *, beneath: bool = False) -> None:
     """In a corner that is free. If none is, the y axis is extended to make room, or it goes beneath the panel.
 
-    Of more than ten `named` curves, a few are listed. `signs` are always listed.
+    Of many `named` curves, a few are listed. `signs` are always listed.
     """
-    if len(named) > 10:
+    if len(named) > (16 if all(len(each.get_label()) < 7 for each in named) else 12):
         shown = [named[number] for number in spread(len(named), 6)]
         named, heading = shown, f"{heading} ({len(shown)} of {len(named)} named)".strip()
     if not (handles := [*named, *signs]):
         return
     font = 0.9 * FontProperties(size=ax.xaxis.label.get_fontsize()).get_size_in_points()
     width, height = size_of(ax)
-    look: dict[str, Any] = {"handles": handles, "title": wrapped(heading, width, font) or None, "frameon": False}
+    look: dict[str, Any] = {"handles": handles, "title": wrapped(heading, width, font) or None, "fancybox": False}
+    look |= {"edgecolor": "#cccccc", "framealpha": 1.0}  # without a frame, its dots would pass for data
     look |= {"fontsize": font, "title_fontsize": font, "alignment": "left", "handlelength": 1.7, "handletextpad": 0.5}
     look |= {"labelspacing": 0.25, "columnspacing": 1.0, "borderaxespad": 0.3, "borderpad": 0.3}
     entry = (max(len(handle.get_label()) for handle in handles) * _LETTER + 3.2) * font
     most_columns = int(np.clip(width // entry, 1, len(handles)))
-    points = np.concatenate([np.empty((0, 2)), *(_covered_by(line, ax) for line in ax.lines)])
+    points = np.concatenate(
+        [np.empty((0, 2)), *(_covered_by(line, ax) for line in ax.lines if not _is_upright(line, ax))]
+    )
     for columns in () if beneath else dict.fromkeys([1, most_columns]):
         legend = ax.legend(**look, ncols=columns, loc="upper center")
         legend.set_in_layout(False)
+        legend.get_frame().set_linewidth(0.4)
         box = legend.get_window_extent()
         size = (np.array([box.width, box.height]) * 72 / ax.figure.dpi + 0.8 * font) / (width, height)
         for place, shares in _PLACES.items() if size.max() < 1 else ():
@@ -152,7 +156,12 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
         return
     below = (ax.get_window_extent().y0 - ax.xaxis.get_tightbbox().y0) / ax.figure.dpi  # type: ignore[union-attr]
     anchor = ax.transAxes + ScaledTranslation(0, -below, ax.figure.dpi_scale_trans)
+    look["frameon"] = False
     ax.legend(**look, ncols=most_columns, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=anchor)
+
+
+def _is_upright(line: Any, ax: Axes) -> bool:
+    return line.get_transform() is ax.get_xaxis_transform() and line.get_linestyle() != "None"
 
 
 def _covered_by(line: Any, ax: Axes) -> Any:

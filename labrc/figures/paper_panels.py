@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 
 from labrc.figures.colours import FLAGGED, GAP, GUIDE
 from labrc.figures.grids import Grid
+from labrc.figures.naming import short
 from labrc.figures.paper_axes import label_axis, literal, size_of
 from labrc.figures.series import LineSeries, Series, arrow_rows
 from labrc.figures.sources import Floats, Source
@@ -32,7 +33,7 @@ class _Curve:
 
     def __init__(self, series: Series, curves: int, log: tuple[bool, bool]) -> None:
         most, columns = max(_MOST_POINTS // curves // 6, 1000), int(np.clip(15_000 // curves, 300, 1500))
-        self.points = Thinned(most, columns, log, joined=series.style != "points")
+        self.points = Thinned(most, columns, log, joined=series.style not in ("points", "goal"))
         self.rings = Thinned(most, columns, log, joined=False)
         self.crosses = Thinned(200, columns, (log[0], False), joined=False)
         self.errors: list[Floats] = []  # x, y and the error, as rows
@@ -61,12 +62,18 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
     for axis in "xy":
         if lines.is_log(axis) and any(np.isfinite(getattr(c.points, axis)).any() for c in curves.values()):
             ax.set(**{f"{axis}scale": "log"})
-    _paint_curves(ax, curves)
+    _paint_curves(ax, curves, large=bool(lines.named_points))
+    if lines.is_log("y") and not lines.is_log("x") and lines.plot.arrows:
+        _leave_out_zero_bias(ax, [curve.points for curve in curves.values()])
     crosses = np.concatenate([np.empty(0), *(curve.crosses.x for curve in curves.values())])
     if len(crosses):
         crosses = crosses[np.unique(cells_of(crosses, 150), return_index=True)[1]]
         top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "scaley": False}
         ax.plot(crosses, np.ones(len(crosses)), "x", color=FLAGGED, markersize=3.5, markeredgewidth=0.7, **top)
+    for x, y, name in lines.named_points:
+        beneath: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top", "in_layout": False}
+        ax.annotate(literal(short(name, 12)), (x, y), (0, -5), size="x-small", **beneath)
+        ax.margins(0.12)
     for start, end in set(gaps):
         ax.axvspan(start, end, color=GAP, linewidth=0.5, zorder=0)
     for guide in lines.guides:
@@ -90,11 +97,11 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
     ]
 
 
-def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve]) -> None:
+def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool) -> None:
     """Curves that look alike become one line with breaks, since thousands of separate ones are slow."""
     alike: dict[tuple[str, str, int, str], list[_Curve]] = defaultdict(list)
     for series, curve in curves.items():
-        style = series.style if curve.points.joined else "points"
+        style = series.style if curve.points.joined or series.style == "goal" else "points"
         style = "line" if style == "both" and len(curve.points.x) > 300 else style
         alike[series.label, series.colour, series.dashes, style].append(curve)
     count = dict.fromkeys(("points", "both"), 0) | {"all": 0, "rings": sum(len(c.rings.x) for c in curves.values())}
@@ -103,10 +110,15 @@ def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve]) -> None:
             count[key] = count.get(key, 0) + sum(len(curve.points.x) for curve in group)
     dots = count["points"] + count["both"]
     raster = count["all"] + _MARKER_COST * (dots + count["rings"]) > _MOST_VECTOR_POINTS
-    size = 3.2 if dots <= 150 else 2.2 if dots <= 3000 else 1.0
+    size = 7.0 if large else 3.2 if dots <= 150 else 2.2 if dots <= 3000 else 1.0
     width = 1.0 if count["all"] < 3000 and len(curves) <= 12 else 0.6
     scattered = [key for key in alike if key[3] == "points"]
-    coincide = 1 < len(scattered) <= 3 and dots <= 60 and _coincide([c.points for key in scattered for c in alike[key]])
+    coincide = (
+        len({series.group for series in curves}) == 1
+        and 1 < len(scattered) <= 3
+        and dots <= 60
+        and _coincide([c.points for key in scattered for c in alike[key]])
+    )
     for key, group in alike.items():
         label, colour, dashes, style = key
         x, y = _joined([curve.points for curve in group])
@@ -117,16 +129,27 @@ def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve]) -> None:
             if style == "points" and coincide:  # as a score and its control often do
                 look["markersize"] += 1.6 * (len(scattered) - 1 - scattered.index(key))
             if ax.images:
-                look |= {"markeredgecolor": "black", "markeredgewidth": 0.4, "markersize": 1.3 * size}
+                look |= {"markeredgecolor": "black", "markeredgewidth": 0.4, "markersize": 1.5 * size}
         elif style == "line" and (alone := _standing_alone(x, y)).any():  # which a line cannot show
             look |= {"marker": "o", "markevery": alone.tolist()}
+        elif style == "goal":
+            look |= {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 0.8, "zorder": 1.8}
         elif style != "line":
             look |= {"linewidth": 0.7, "zorder": 2.2 if style == "fit" else 1.8}
         if style == "fit" and any(
-            s.colour == colour and s.style != "fit" and len(c.points.x) > 100 for s, c in curves.items()
+            s.colour == colour and s.style != "fit" and (s.style == "line" or len(c.points.x) > 100)
+            for s, c in curves.items()
         ):
-            look["color"] = "black"  # in their own colour, dense data would hide it
-        ax.plot(x, y, label=literal(label) or None, **look)
+            look["color"] = "black"  # in their own colour, a line or dense points would hide it
+        ax.plot(
+            x,
+            y,
+            clip_on=not ax.images,
+            scalex=not ax.images,
+            scaley=not ax.images,
+            label=literal(label) or None,
+            **look,
+        )
         if any(len(curve.rings.x) for curve in group):
             ring: dict[str, Any] = {
                 "markerfacecolor": "white",
@@ -145,14 +168,27 @@ def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve]) -> None:
         x, y = curve.points.x, curve.points.y
         for before, row, after in arrow_rows(len(x)) if series.arrows and curve.points.joined else ():
             if np.isfinite([x[[before, row, after]], y[[before, row, after]]]).all():
-                _paint_arrow(ax, *(np.array([x[each], y[each]]) for each in (before, row, after)), series.colour)
+                _paint_arrow(
+                    ax,
+                    *(np.array([x[each], y[each]]) for each in (before, row, after)),
+                    series.colour if len(curves) < 6 else "black",
+                )
+
+
+def _leave_out_zero_bias(ax: Axes, curves: list[Thinned]) -> None:
+    """A loop's current at 0 V is noise, which on a log axis would take decades of room from the loop."""
+    if curves and len(ax.lines) <= 2 * len(curves):
+        x, y = _joined(curves)
+        biased = y[(x != 0) & np.isfinite(y)]
+        if len(biased) > 0.9 * np.isfinite(y).sum() and biased.min() > 30 * np.nanmin(y):
+            ax.dataLim.y0 = biased.min() / 3
 
 
 def _paint_arrow(ax: Axes, before: Floats, at: Floats, after: Floats, colour: str) -> None:
     before, middle, after = ax.transScale.transform([before, at, after])
     if (before != after).any():
         tail = ax.transScale.inverted().transform(middle - 0.02 * (after - before))
-        head = {"arrowstyle": "-|>", "color": colour, "linewidth": 0, "mutation_scale": 11, "shrinkA": 0, "shrinkB": 0}
+        head = {"arrowstyle": "-|>", "color": colour, "linewidth": 0, "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", tuple(at), tuple(tail), arrowprops=head).set_in_layout(False)
 
 

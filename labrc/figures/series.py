@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,15 @@ from labrc.common.text import format_quantity
 from labrc.figures.colours import GUIDE, Palette, in_order
 from labrc.figures.naming import MEASURES, Scale, capitalised, shared_title, short, spoken
 from labrc.figures.sources import BLOCK_ROWS, Categories, Floats, Source, as_numbers, is_text, is_true, spread
-from labrc.runfile.declarations import Line
+from labrc.runfile.declarations import Line, Style
 from labrc.shot.response import IN_COMPLIANCE
 
 MOST_GROUPS = 400  # further values of `by` share the last curve
 MOST_ELEMENTS = 8  # of a vector column
+_MOST_NAMED = 150  # points
 _MOST_EVENTS = 200  # under one label
 _MOST_WITH_ARROWS = 3  # curves. Of more, only the first and the last get arrowheads
-Style = Literal["line", "points", "both", "fit", "threshold"]
+_GREY = ("threshold", "goal")
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ class Series:
 
     source: str
     layer: int  # 1 for the plot's `over`
-    group: int
+    group: int  # -1 for one of the plot's `thresholds`
     column: str  # a fit has the column of its data, and a threshold its label
     style: Style
     label: str = ""
@@ -98,11 +99,8 @@ class LineSeries:
         self._whole, self._negative = {"x": True, "y": True}, {"x": False, "y": False}
         self._events: dict[str, list[float]] = {}
         self.signs: dict[str, str] = {}  # what the legend says of a ring, a gap, a cross, a bar and a fit
+        self.named_points: list[tuple[float, float, str]] = []
         self.heading = ""  # of the legend
-
-    @property
-    def series(self) -> list[Series]:
-        return list(self._series.values())
 
     def take(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> Iterator[list[Piece]]:
         """The rows that are new, a block at a time. The caller may stop after any block, and carry on later."""
@@ -120,6 +118,9 @@ class LineSeries:
             return source.read(name, start, stop) if name and name in source.units else None
 
         def series(group: int, column: str, style: Style) -> Series:
+            if style == plot.style and plot.styles:
+                value = str(list(self._groups[layer].codes)[group]) if plot.by else ""
+                style = plot.styles.get(column) or plot.styles.get(value) or style
             key = (label, layer, group, column, style)
             return self._series.get(key) or self._series.setdefault(key, Series(*key))
 
@@ -147,6 +148,8 @@ class LineSeries:
                     errors[key], self.signs["bar"] = as_numbers(bars), plot.errors_mean
             if (fit := read(plot.fits_by_column.get(name))) is not None and np.isfinite(fit).any():
                 ys[name, "fit"] = self._positions(fit, "y")
+        if (names := read(plot.point_names)) is not None and source.rows <= _MOST_NAMED:
+            self.named_points += zip(x.tolist(), next(iter(ys.values())).tolist(), map(str, names), strict=True)
         gaps = read(plot.gaps)
         for group, rows in self._split(layer, read(plot.by)):
             track, own_x = (label, layer, group), x[rows]
@@ -171,7 +174,7 @@ class LineSeries:
             yield piece
         for name, column in plot.thresholds.items():
             if isinstance(column, str) and (levels := read(column)) is not None:
-                yield Piece((label, layer, name), x, {series(0, name, "threshold"): self._positions(levels, "y")})
+                yield Piece((label, layer, name), x, {series(-1, name, "threshold"): self._positions(levels, "y")})
         for name, column in plot.events.items():
             if isinstance(column, str) and (happened := read(column)) is not None:
                 known = self._events.setdefault(name, [])
@@ -219,7 +222,7 @@ class LineSeries:
                 positions = (self._events.get(label, []) if axis == "x" else []) if isinstance(at, str) else [float(at)]
                 positions = [abs(each) for each in positions if each] if self.is_log(axis) else positions
                 if positions:
-                    dashes = 1 + (number + (axis == "x") * len(self.plot.thresholds)) % 3
+                    dashes = 1 + (number + (axis == "x")) % 3
                     found.append(Guide(label, tuple(positions), axis == "x", dashes))
         return found
 
@@ -228,64 +231,67 @@ class LineSeries:
 
         Colours tell runs apart, or in one run its groups, and dashes then tell the columns apart.
         """
-        drawn = [each for each in self._series.values() if each.style != "threshold"]
+        drawn = [each for each in self._series.values() if each.style not in _GREY]
         runs = list(dict.fromkeys(self._run_labels.get(each.source, each.source) for each in drawn))
         by_runs = len(runs) > 1 or self._name_runs
         groups = [self._group_labels(layer) for layer in range(len(self._layers))]
         columns = [list(dict.fromkeys(each.column for each in drawn if each.layer == layer)) for layer in (0, 1)]
-        has_fit = {(each.layer, each.column) for each in drawn if each.style in ("line", "both")}
-        headings = [
-            plot.by_name or spoken(plot.by or "")
-            for plot, names in zip(self._layers, groups, strict=True)
-            if any(names)
-        ]
-        self.heading = capitalised(headings[0]) if headings and not by_runs else ""
+        grouped = [plot for plot, names in zip(self._layers, groups, strict=True) if any(names) and not by_runs]
+        headings = [spoken(plot.by or "") if plot.by_name is None else plot.by_name for plot in grouped]
+        self.heading = capitalised(headings[0]) if headings else ""
         things: dict[Series, Hashable] = {}
         for each in drawn:
             plot, several = self._layers[each.layer], len(columns[each.layer]) > 1
             run = self._run_labels.get(each.source, each.source) if by_runs else ""
-            group = groups[each.layer][each.group] if not by_runs else ""
+            group = "" if by_runs else groups[each.layer][each.group]
             column = plot.labels.get(each.column, spoken(each.column))
             named = several or self._by_unit or (each.column in plot.labels and not run and not group)
             each.label = ", ".join(short(part, 40) for part in (run, group, column * named) if part)
-            # Points have no dashes, so there each label needs a colour.
+            # In the window, points have no dashes, so there each label needs a colour.
             by_dashes = several and bool(run or group) and (plot.style != "points" or len(runs) > 5)
             each.dashes = columns[each.layer].index(each.column) % 4 if by_dashes else 0
-            things[each] = (run or group) if by_dashes else each.label or (column if not each.layer else self._first)
-            if each.style == "fit" and (plot.style != "fit" or not each.label):
-                each.label, self.signs["fit"] = "", "fit"
-            if each.style == "fit" and (each.layer, each.column) in has_fit:
-                each.dashes = 1
+            # A curve with no label is known by its axis, so that one quantity keeps its colour.
+            things[each] = (run or group) if by_dashes else each.label or self.scale("y").title
+        self._pair_fits(things)
+        self._palette.fix(self.plot.colours)
         colours = self._colours(list(dict.fromkeys(things.values())), runs if by_runs else groups[0], by_runs)
-        measured = {each.label for each in drawn if each.style != "fit"}
         for each, thing in things.items():
             each.colour = colours[thing]
-            if each.style == "fit" and each.label and each.label in measured:
-                each.label, self.signs["fit"] = "", "fit"
-        for each in self._series.values():
-            if each.style == "threshold":
-                each.label, each.dashes = (
-                    each.column,
-                    1 + list(self._layers[each.layer].thresholds).index(each.column) % 3,
-                )
+        grey = [each for each in self._series.values() if each.style in _GREY]
+        for each in grey:
+            plot = self._layers[each.layer]
+            by_group = each.group >= 0 and plot.by and each.column not in plot.styles
+            each.label = groups[each.layer][each.group] if by_group else plot.labels.get(each.column, each.column)
+        kinds = list(dict.fromkeys([*self.plot.thresholds, *(each.label for each in grey)]))
+        for each in grey:
+            each.dashes = 1 + kinds.index(each.label) % 3
         for column in columns[0] if self.plot.arrows else ():
             alike = [each for each in drawn if (each.layer, each.column) == (0, column) and each.style != "fit"]
             for each in alike:
                 each.arrows = len(alike) <= _MOST_WITH_ARROWS or each in (alike[0], alike[-1])
 
+    def _pair_fits(self, things: Mapping[Series, Hashable]) -> None:
+        """A fit that shares its colour with its data needs no label, and is dashed if those are a line too."""
+        measured = {thing: each for each, thing in things.items() if each.style != "fit"}
+        for each, thing in things.items():
+            if each.style == "fit" and (thing in measured or not each.label):
+                each.label, self.signs["fit"] = "", "fit"
+            if each.style == "fit" and any(data.style != "points" for data in measured.values()):
+                each.dashes = 1
+
     def _colours(self, things: list[Hashable], labels: list[str], by_runs: bool) -> dict[Hashable, str]:
         """Curves that are told apart by a number, such as a temperature or a cycle, get colours in its order."""
         values = list(self._groups[0].codes)
+        if things == [quantity := self.scale("y").title]:
+            return {quantity: self._palette.plain(quantity)}
         if len(things) > 4 and set(things) == set(labels):
             if by_runs and self._in_order:
                 return dict(zip(labels, in_order(len(labels)), strict=True))
             if not by_runs and self.plot.style != "points" and not any(isinstance(value, str) for value in values):
                 return {labels[n]: colour for n, colour in zip(np.argsort(values), in_order(len(values)), strict=True)}
+        if not by_runs and self.plot.style == "points" and set(things) <= {"0", "1"}:
+            things = ["0", "1"]  # whichever came first, as in a map of their classes
         return self._palette.colours(things)
-
-    @property
-    def _first(self) -> str:
-        return self.plot.labels.get(self.plot.ys[0], spoken(self.plot.ys[0]))
 
     def _group_labels(self, layer: int) -> list[str]:
         plot, values = self._layers[layer], list(self._groups[layer].codes)

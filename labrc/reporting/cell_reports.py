@@ -7,6 +7,8 @@ from labrc.runfile.declarations import Line, Plot, Result, Table
 
 _UNITS = {"v_set": "V", "v_reset": "V", "r_high": "ohm", "r_low": "ohm"}
 _SPREAD = "From cycle to cycle; cv is s.d. over |mean|"
+LABELS = {"v_set": "set", "v_reset": "reset", "r_high": "high resistance", "r_low": "low resistance"}
+_MAGNITUDES = {"voltage": "|Switching voltage|", "resistance": "Resistance"}
 
 
 def _distribution(name: str, unit: str) -> Table:
@@ -14,14 +16,48 @@ def _distribution(name: str, unit: str) -> Table:
 
 
 def _cumulative(name: str) -> Line:
-    title = f"Cumulative distributions of the {name}s"
-    return Line(f"{name}_distributions", name, "probability", "quantity", title, log_x=name != "voltage", style="both")
+    return Line(
+        f"{name}_distributions",
+        name,
+        "probability",
+        "quantity",
+        f"Distributions of the {name}s",
+        log_x=name != "voltage",
+        style="both",
+        x_name=_MAGNITUDES[name],
+        y_name="Cumulative probability",
+        by_name="",
+        labels=LABELS,
+    )
 
 
 def _weibull(name: str) -> Line:
-    title = f"Weibull plot of the {name}s"
     return Line(
-        f"{name}_distributions", name, ("weibull", "fit"), "quantity", title, log_x=True, y_name="ln(-ln(1 - F))"
+        f"{name}_distributions",
+        name,
+        "weibull",
+        "quantity",
+        f"Weibull plot of the {name}s",
+        log_x=True,
+        style="points",
+        fits="fit",
+        x_name=_MAGNITUDES[name],
+        y_name="ln(−ln(1 − F))",
+        by_name="",
+        labels=LABELS,
+    )
+
+
+def _states(table: str) -> Line:
+    return Line(
+        table,
+        "cycle",
+        ("r_high", "r_low"),
+        title="Both states in each cycle",
+        log_y=True,
+        style="points",
+        y_name="Resistance",
+        labels=LABELS,
     )
 
 
@@ -33,17 +69,28 @@ class SwitchingReport(Report):
     voltage_distributions = _distribution("voltage", "V")
     resistance_distributions = _distribution("resistance", "ohm")
     plots: tuple[Plot, ...] = (
-        Line("loops", "voltage", "current", "cycle", "I-V loops, as magnitudes", log_y=True, arrows=True),
-        Line("per_cycle", "cycle", ("v_set", "v_reset"), title="Switching voltages", style="points", y_name="voltage"),
+        Line(
+            "loops",
+            "voltage",
+            "current",
+            "cycle",
+            "I-V loops",
+            log_y=True,
+            arrows=True,
+            x_name="Cell voltage",
+            y_name="Cell current",
+            events={"median set": "v_set", "median reset": "v_reset"},
+        ),
         Line(
             "per_cycle",
             "cycle",
-            ("r_high", "r_low"),
-            title="Resistances",
-            log_y=True,
+            ("v_set", "v_reset"),
+            title="Switching voltages",
             style="points",
-            y_name="resistance",
+            y_name="Switching voltage",
+            labels=LABELS,
         ),
+        _states("per_cycle"),
         _cumulative("voltage"),
         _cumulative("resistance"),
         _weibull("voltage"),
@@ -79,18 +126,7 @@ class EnduranceReport(Report):
 
     states = Table(cycle="", r_low="ohm", r_high="ohm")
     resistance_distributions = _distribution("resistance", "ohm")
-    plots: tuple[Plot, ...] = (
-        Line(
-            "states",
-            "cycle",
-            ("r_high", "r_low"),
-            title="Both states in each cycle",
-            log_y=True,
-            style="points",
-            y_name="resistance",
-        ),
-        _cumulative("resistance"),
-    )
+    plots: tuple[Plot, ...] = (_states("states"), _cumulative("resistance"))
     results: tuple[Result, ...] = (
         *VERDICT,
         Result("cycles"),
@@ -127,7 +163,17 @@ class RetentionReport(Report):
     )
     arrhenius = Table(origin="", temperature="K", inverse_temperature="1000/K", failure_seconds="s")
     plots: tuple[Plot, ...] = (
-        Line("traces", "time", "conductance", "trace", "Retention of each state", log_x=True, log_y=True),
+        Line(
+            "traces",
+            "time",
+            "conductance",
+            "trace",
+            "Retention of each state",
+            log_x=True,
+            log_y=True,
+            x_name="Time after writing",
+            by_name="",
+        ),
         Line(
             "arrhenius",
             "inverse_temperature",
@@ -135,8 +181,10 @@ class RetentionReport(Report):
             "origin",
             "Arrhenius plot, down to the use temperature",
             log_y=True,
-            style="both",
-            y_name="time to failure",
+            style="points",
+            styles={"fit": "fit"},
+            y_name="Time to failure",
+            by_name="",
         ),
     )
     results: tuple[Result, ...] = (

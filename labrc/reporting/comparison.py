@@ -12,6 +12,8 @@ import numpy as np
 from labrc.analysis.findings import Columns, Findings, stack_tables, table_of_rows
 from labrc.analysis.statistics import distributions, median, spread
 from labrc.common.text import format_count
+from labrc.figures.naming import capitalised, spoken
+from labrc.reporting.cell_reports import LABELS
 from labrc.reporting.kinds import Kind
 from labrc.reporting.report import VERDICT
 from labrc.runfile.declarations import Line, Plot, Result
@@ -104,13 +106,37 @@ def _add_device_plots(outcome: Outcome, devices: Columns, figures: list[str], un
         is_log, table = names[0] in _LOGARITHMIC, f"{names[0]}_over_devices"
         measure = {"V": "voltage", "ohm": "resistance", "s": "time"}.get(units[names[0]], "") if len(names) > 1 else ""
         outcome.plots.append(
-            Line("devices", "number", tuple(names), title="Each device", log_y=is_log, style="points", y_name=measure)
+            Line(
+                "devices",
+                "number",
+                tuple(names),
+                title="Each device",
+                log_y=is_log,
+                style="points",
+                x_name="Device number",
+                y_name=measure,
+                labels=LABELS,
+            )
         )
         if len(devices["number"]) > 2 and len(outcome.plots) < 4:
             outcome.tables[table] = distributions({name: devices[name] for name in names}, "magnitude")
             outcome.units[table] = {"magnitude": units[names[0]]}
             title = "Distribution from device to device"
-            outcome.plots.append(Line(table, "magnitude", "probability", "quantity", title, is_log, style="both"))
+            outcome.plots.append(
+                Line(
+                    table,
+                    "magnitude",
+                    "probability",
+                    "quantity",
+                    title,
+                    is_log,
+                    style="both",
+                    x_name=f"|{capitalised(measure or spoken(names[0]))}|",
+                    y_name="Cumulative probability",
+                    by_name="",
+                    labels=LABELS,
+                )
+            )
 
 
 def _add_overlays(outcome: Outcome, kind: Kind, entries: Sequence[Entry]) -> None:
@@ -130,9 +156,10 @@ def _add_overlays(outcome: Outcome, kind: Kind, entries: Sequence[Entry]) -> Non
             outcome.units[name] = declared[name].units
     for plot in kind.report.plots:
         table = outcome.tables.get(plot.table_name, {})
-        if not isinstance(plot, Line) or not set(plot.columns) <= table.keys() or "fit" in plot.ys:
+        if not isinstance(plot, Line) or not set(plot.columns) <= table.keys() or plot.fits or plot.style == "fit":
             continue
-        if plot.by in (None, "cycle"):
+        plot = replace(plot, over=None, events={}, styles={}, by_name="")
+        if plot.by in (None, "cycle", "direction"):
             overlay = replace(plot, by="run", arrows=False)
         else:
             curve = np.char.add(np.char.add(table["run"], ", "), table[plot.by].astype(str))

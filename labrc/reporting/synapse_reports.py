@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from labrc.reporting.report import VERDICT, Report
 from labrc.runfile.declarations import Line, Plot, Result, Table
 
 _WAYS = ("up", "down")
+
+_DIRECTIONS = {"1": "potentiation", "-1": "depression", "0": "at rest"}
+_PAIRS: dict[str, Any] = {
+    "x_name": "Interval between the pulses",
+    "y_name": "Second response over the first",
+    "thresholds": {"no facilitation": 1.0},
+}
+_TIMINGS: dict[str, Any] = {
+    "x_name": "Delay from pre to post spike",
+    "y_name": "Relative change of conductance",
+    "thresholds": {"no change": 0.0},
+}
 
 
 class PlasticityReport(Report):
@@ -14,14 +28,28 @@ class PlasticityReport(Report):
     plasticity = Table(pulse="", voltage="V", direction="", conductance="S", in_compliance="")
     branches = Table(branch="", pulse="", position="", conductance="S", fit="S")
     plots: tuple[Plot, ...] = (
-        Line("plasticity", "pulse", "conductance", title="Potentiation and depression", marks="in_compliance"),
+        Line(
+            "plasticity",
+            "pulse",
+            "conductance",
+            "direction",
+            "Potentiation and depression",
+            style="points",
+            marks="in_compliance",
+            x_name="Pulse number",
+            by_name="",
+            labels=_DIRECTIONS,
+        ),
         Line(
             "branches",
             "position",
-            ("conductance", "fit"),
+            "conductance",
             "branch",
             "NeuroSim's curve through the median trains",
-            y_name="conductance",
+            style="points",
+            fits="fit",
+            x_name="Pulses from the lowest state, as a share of the train",
+            by_name="",
         ),
     )
     results: tuple[Result, ...] = (
@@ -48,17 +76,29 @@ class PairedPulseReport(Report):
     """For `analyse_ppf`."""
 
     pairs = Table(interval="s", first="A", second="A", ratio="")
-    facilitation = Table(interval="s", ratio="", fit="")
+    facilitation = Table(interval="s", ratio="", fit="", error="")
     plots: tuple[Plot, ...] = (
-        Line("pairs", "interval", "ratio", title="Second response over the first", log_x=True, style="points"),
+        Line(
+            "pairs",
+            "interval",
+            "ratio",
+            title="Each pair of pulses",
+            log_x=True,
+            style="points",
+            over=Line("facilitation", "interval", "fit", log_x=True, style="fit"),
+            **_PAIRS,
+        ),
         Line(
             "facilitation",
             "interval",
-            ("ratio", "fit"),
-            title="Mean ratio and its fit",
+            "ratio",
+            title="Mean at each interval",
             log_x=True,
-            style="both",
-            y_name="ratio",
+            style="points",
+            fits="fit",
+            errors="error",
+            errors_mean="standard error",
+            **_PAIRS,
         ),
     )
     results: tuple[Result, ...] = (
@@ -76,10 +116,23 @@ class SpikeTimingReport(Report):
     """For `analyse_stdp`."""
 
     timings = Table(delay="s", before="S", after="S", change="")
-    window = Table(delay="s", change="", fit="", side="")
+    window = Table(delay="s", change="", fit="", error="", side="")
     plots: tuple[Plot, ...] = (
-        Line("timings", "delay", "change", title="Relative change of the conductance", style="points"),
-        Line("window", "delay", ("change", "fit"), "side", "Mean change and its fit", style="both", y_name="change"),
+        Line("timings", "delay", "change", title="Each pairing of spikes", style="points", **_TIMINGS),
+        Line(
+            "window",
+            "delay",
+            "change",
+            "side",
+            "Mean at each delay",
+            style="points",
+            main=True,
+            fits="fit",
+            errors="error",
+            errors_mean="standard error",
+            by_name="",
+            **_TIMINGS,
+        ),
     )
     results: tuple[Result, ...] = (
         *VERDICT,

@@ -27,11 +27,26 @@ class TransferReport(Report):
             "gate",
             "magnitude",
             "drain",
-            "Transfer curves, there and back",
+            "Transfer curves",
             log_y=True,
             marks="in_compliance",
+            arrows=True,
+            x_name="Gate voltage",
+            y_name="|Drain current|",
+            by_name="Drain voltage",
+            events={"threshold, way out": "threshold", "threshold, way back": "threshold_back"},
         ),
-        Line("transfer", "gate", "leakage", "drain", "Gate leakage", marks="leakage_in_compliance"),
+        Line(
+            "transfer",
+            "gate",
+            "leakage",
+            "drain",
+            "Gate leakage",
+            marks="leakage_in_compliance",
+            x_name="Gate voltage",
+            y_name="Gate current",
+            by_name="Drain voltage",
+        ),
     )
     results: tuple[Result, ...] = (
         *VERDICT,
@@ -65,17 +80,40 @@ class ConductionReport(Report):
     curves = Table(curve="", temperature="K", inverse_temperature="1000/K", conductance="S")
     local_slopes = Table(temperature="K", reduced_activation_energy="")
     plots: tuple[Plot, ...] = (
-        Line("points", "inverse_temperature", "conductance", title="Arrhenius plot", log_y=True, style="both"),
-        Line("curves", "temperature", "conductance", "curve", "The fitted laws", log_y=True),
-        Line("laws", "temperature", "residual", "law", "Residuals of ln G", style="both"),
+        Line(
+            "points",
+            "inverse_temperature",
+            "conductance",
+            title="Arrhenius plot, with each law's fit",
+            log_y=True,
+            style="points",
+            labels={"conductance": "measured"},
+            over=Line("laws", "inverse_temperature", "fit", "law", log_y=True, style="fit", by_name=""),
+        ),
+        Line(
+            "curves",
+            "temperature",
+            "conductance",
+            "curve",
+            "The fitted laws",
+            log_y=True,
+            style="fit",
+            styles={"measured": "points"},
+            by_name="",
+        ),
+        Line(
+            "laws", "temperature", "residual", "law", "Residuals", style="both", y_name="ln G less its fit", by_name=""
+        ),
         Line(
             "local_slopes",
             "temperature",
             "reduced_activation_energy",
-            title="d ln G / d ln T, whose slope here is -p",
+            title="Zabrodskii plot, whose slope is −p",
             log_x=True,
             log_y=True,
             style="points",
+            y_name="d ln G / d ln T",
+            labels={"reduced_activation_energy": "measured"},
         ),
     )
     results: tuple[Result, ...] = (

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from labrc.errors import Refused
+from labrc.errors import Refused, unknown
+
+Style = Literal["line", "points", "both", "fit", "threshold", "goal"]
 
 
 class Table:
@@ -77,7 +80,9 @@ class Plot:
 class Line(Plot):
     """Columns `y` against `x`, with a curve for each value of the column `by`. NaN leaves a gap and a cross.
 
-    style:      "fit" is for a curve that was calculated, and not measured.
+    style:      beside lines and points, there are three that do not look like data: "fit" for a calculated curve,
+                "threshold" for a grey dashed line, and "goal" for a grey dash at each point.
+    styles:     another style for a column of `y`, or for a value of `by`.
     marks:      a column of true and false, or one for each of `y`, with "" for none. Where it is true, the point is
                 drawn with a ring round it.
     marks_mean: what the legend says of those rings.
@@ -85,7 +90,9 @@ class Line(Plot):
                 and the stretch is shaded.
     arrows:     whether arrowheads show the order of the rows, as in a hysteresis loop.
     labels:     what the legend calls a column of `y` or a value of `by`. One label has one colour in every panel.
-    by_name:    the heading of the legend, if not the name of the column `by`.
+    colours:    a fixed colour, as "#009e73", for a label whose colour means something.
+    point_names: a column of names, each written beside its point, if there are few.
+    by_name:    the heading of the legend, if not the name of the column `by`; "" for none.
     errors:     a column of half the length of the error bars, or one for each of `y`, with "" for none.
     errors_mean: what the legend says of those bars.
     fits:       likewise a column of fitted values, which is drawn as a thin line in the colour of its data.
@@ -99,14 +106,17 @@ class Line(Plot):
     title: str = ""
     log_x: bool = False
     log_y: bool = False
-    style: Literal["line", "points", "both", "fit"] = "line"
+    style: Style = "line"
     marks: str | tuple[str, ...] = ""
     marks_mean: str = "in compliance"
     gaps: str = ""
     arrows: bool = False
     _: KW_ONLY
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
-    by_name: str = ""
+    styles: Mapping[str, Style] = field(default_factory=dict, hash=False)
+    colours: Mapping[str, str] = field(default_factory=dict, hash=False)
+    point_names: str = ""
+    by_name: str | None = None
     errors: str | tuple[str, ...] = ""
     errors_mean: str = "standard deviation"
     fits: str | tuple[str, ...] = ""
@@ -114,6 +124,12 @@ class Line(Plot):
     events: Mapping[str, float | str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        for colour in self.colours.values():
+            if not re.fullmatch("#[0-9a-fA-F]{6}", colour):
+                raise Refused(f'A Line cannot have the colour {colour!r}. Write it as in "#009e73".')
+        for style in (self.style, *self.styles.values()):
+            if style not in get_args(Style):
+                raise unknown("style of a Line", style, get_args(Style))
         for name in ("marks", "errors", "fits"):
             if not isinstance(given := getattr(self, name), str) and len(given) != len(self.ys):
                 raise Refused(
@@ -144,7 +160,11 @@ class Line(Plot):
     @property
     def columns(self) -> tuple[str, ...]:
         beside = (self.marks_by_column, self.errors_by_column, self.fits_by_column)
-        return (*self.needed_columns, *filter(None, [self.gaps]), *(name for each in beside for name in each.values()))
+        return (
+            *self.needed_columns,
+            *filter(None, [self.gaps, self.point_names]),
+            *(name for each in beside for name in each.values()),
+        )
 
     def _by_column(self, given: str | tuple[str, ...]) -> dict[str, str]:
         each = [given] * len(self.ys) if isinstance(given, str) else given
@@ -157,7 +177,8 @@ class HeatMap(Plot):
 
     z_name:  what the colour bar is called.
     centre:  a value, such as a threshold, that is white, with blue below it and red above.
-    classes: where `z` is the number of a class, their labels. Each gets a tint of the colour that its label has.
+    classes: where `z` is the number of a class, counted from `first_class`, their labels. Each gets a tint of the
+             colour that its label has.
     """
 
     x: str
@@ -169,6 +190,7 @@ class HeatMap(Plot):
     z_name: str = ""
     centre: float | None = None
     classes: tuple[str, ...] = ()
+    first_class: int = 0
 
     @property
     def columns(self) -> tuple[str, ...]:

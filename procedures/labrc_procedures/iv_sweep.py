@@ -26,6 +26,7 @@ from labrc import (
     Table,
 )
 from labrc.common import VOLTS_OR_AMPERES
+from labrc.figures import reading_name
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.terminals import gentle_current, to_drive, to_read
 
@@ -112,7 +113,9 @@ class IVSweep(labrc.Procedure):
         title += f" at each level of {self.step_terminal}" if self.steps else ""
         cycles = self.loops or self.cycles
         by = "step" if self.steps else "cycle" if cycles > 1 else None
-        lines = self.columns.lines(self.curve, self.axis, by, title, arrows=cycles > 0)
+        names = {"x_name": reading_name([self.swept], self.curve.units[self.axis])}
+        names |= {"by_name": reading_name([self.step_terminal], self.curve.units["step"])} if self.steps else {}
+        lines = self.columns.lines(self.curve, self.axis, by, title, arrows=cycles > 0, **names)
         if self.loops and self.axis == "voltage" and self.curve.units[lines[0].ys[0]] == "A":
             lines.append(replace(lines[0], title=f"{title}, as magnitudes", log_y=True))
         return tuple(lines)

@@ -18,6 +18,7 @@ from labrc import (
     Table,
 )
 from labrc.analysis import Demodulated, Demodulator, is_near_mains, tone_collisions
+from labrc.figures import reading_name
 from labrc_procedures.sampled_at_bias import bias_labels, label
 from labrc_procedures.tones import SMOOTH, ToneProcedure, Tones
 
@@ -88,21 +89,42 @@ class LockIn(ToneProcedure):
         )
         sweeps = len(self.sweep) > 1
         curves = len(self.toned) * len(self.outputs) * (len(self.biases) if sweeps else 1)
-        line = partial(Line, table, by="curve" if curves > 1 else None, style="both")
+        line = partial(
+            Line, table, by="curve" if curves > 1 else None, style="both", by_name="", errors_mean="standard error"
+        )
+        output = reading_name(self.outputs, unit)
+        tone = reading_name(self.toned, self.tone_unit)
+        derivative, bias = f"d({output}) / d({tone})", reading_name([self.biased], table.units["bias"])
+        phase = partial(line, y="phase", title="Phase", errors="phase_error", y_name=f"Phase of the {output}")
         if sweeps:
+            gain_name = f"{output} / {tone}"
             self.plots = (
-                line("frequency", "gain", title="Gain", log_x=True, log_y=True),
-                line("frequency", "phase", title="Phase", log_x=True),
+                line(
+                    "frequency", "gain", title="Gain", log_x=True, log_y=True, errors="gradient_error", y_name=gain_name
+                ),
+                phase("frequency", log_x=True),
             )
         elif len(self.biases) > 1:
             self.plots = (
-                line("bias", "gradient", title=f"Derivative against the bias of {self.biased}"),
-                line("bias", "phase", title="Phase", style="points"),
+                line("bias", "gradient", title="Derivative", errors="gradient_error", x_name=bias, y_name=derivative),
+                phase("bias", style="points", x_name=bias),
             )
         else:
+            names: dict[str, Any] = {
+                "x_name": "Terminal with the tone",
+                "y_name": "Terminal read",
+                "z_name": derivative,
+            }
             self.plots = (
-                HeatMap(table, "terminal", "output", "gradient", "Derivative of the output to each terminal"),
-                line("gradient", "quadrature", title="In phase and in quadrature", style="points"),
+                HeatMap(table, "terminal", "output", "gradient", "Derivative to each terminal", centre=0.0, **names),
+                line(
+                    "gradient",
+                    "quadrature",
+                    style="points",
+                    errors="gradient_error",
+                    x_name="Gain in phase",
+                    y_name="Gain in quadrature",
+                ),
             )
 
     def execute(self) -> None:

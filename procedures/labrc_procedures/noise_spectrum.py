@@ -12,6 +12,7 @@ import labrc
 from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table
 from labrc.analysis import MAINS_HERTZ, NoiseFit, SpectralLine, Spectrum, SpectrumAverager, find_lines, fit_noise
 from labrc.common import VOLTS_OR_AMPERES, format_quantity
+from labrc.figures import reading_name
 from labrc_procedures.sampled_at_bias import SampledAtBias, bias_labels, label, refuse_too_many
 from labrc_procedures.terminals import gentle_current, to_drive
 
@@ -146,15 +147,41 @@ class NoiseSpectrum(SampledAtBias):
             fit=density,
         )
         by = "curve" if len(self.biases) * len(self.outputs) > 1 else None
-        logarithmic: dict[str, Any] = {"log_x": True, "log_y": True}
-        self.plots = (Line(self.spectrum, "frequency", ("density", "fit"), None, "Noise spectrum", **logarithmic),)
-        if by:
-            self.plots = (
-                Line(self.spectrum, "frequency", "density", by, "Noise spectra", **logarithmic),
-                Line(self.spectrum, "frequency", "fit", by, "Their fits: 1/f part and white floor", **logarithmic),
-            )
+        noise, bias = (
+            f"{reading_name(self.outputs, unit)} noise",
+            reading_name([next(iter(self.biases[0]), "bias")], self.bias_unit),
+        )
+        title = "Noise spectrum, fitted with a 1/f part and a white floor"
+        self.plots = (
+            Line(
+                self.spectrum,
+                "frequency",
+                "density",
+                by,
+                title,
+                True,
+                True,
+                fits="fit",
+                errors="density_error",
+                errors_mean="standard error",
+                y_name=noise,
+                by_name="",
+            ),
+        )
         if len(self.biases) > 1:
-            self.plots += (Line(self.fits, "bias", "rms", "output", "Noise against bias", style="both"),)
+            by = "output" if len(self.outputs) > 1 else None
+            self.plots += (
+                Line(
+                    self.fits,
+                    "bias",
+                    "rms",
+                    by,
+                    "Noise against bias",
+                    style="both",
+                    x_name=bias,
+                    y_name=f"{noise}, RMS",
+                ),
+            )
 
     def stimulus(self, biases: dict[str, float]) -> Stimulus:
         samples = self.skipped + self.count

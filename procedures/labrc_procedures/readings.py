@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from labrc import Bench, Line, Refused, Response, Table
 from labrc.errors import unknown
+from labrc.figures import reading_name
 
 
 class ReadingColumns:
@@ -63,6 +64,8 @@ class ReadingColumns:
                 by,
                 title,
                 marks=tuple(self.marks.get(name, "") for name in names),
+                y_name=reading_name(names, self.terminals[names[0]].unit),
+                labels={self.values[name]: name for name in names} if len(names) > 1 else {},
                 **more,
             )
             for names in groups

@@ -28,6 +28,7 @@ from labrc import (
     WrongWiring,
 )
 from labrc.common import VOLTS_OR_AMPERES
+from labrc.figures import reading_name
 from labrc.shot import TooSteep
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.sampled_input import even_rate, sound_channel
@@ -316,7 +317,18 @@ class Waveform(labrc.Procedure):
             return
         self.plots = (
             *self.columns.lines(self.trace, "time", by, "Readings"),
-            *(Line(self.trace, "time", names, by, "Levels at those readings", style=style) for names in groups),
+            *(
+                Line(
+                    self.trace,
+                    "time",
+                    names,
+                    by,
+                    "Levels at those readings",
+                    style=style,
+                    y_name=reading_name(names, units[names[0]]),
+                )
+                for names in groups
+            ),
         )
 
     def execute(self) -> None:

@@ -1,4 +1,4 @@
-"""A `Line`'s gaps and arrowheads."""
+"""A `Line`'s gaps, arrowheads and other signs."""
 
 import numpy as np
 import pytest
@@ -40,3 +40,13 @@ def test_arrowheads_are_drawn_only_when_asked_for(qtbot):
         for arrows in (False, False, True)
     )
     assert plain == same != with_arrows
+
+
+def test_the_window_shows_fits_error_bars_thresholds_and_events(qtbot):
+    plot = Line("t", "x", "y", style="points", fits="f", errors="e", thresholds={"goal": 50.0}, events={"alarm": "a"})
+    panel = drawn(qtbot, plot, [1, 3], x=[0, 1, 2], y=[1.0, 2, 3], f=[1.0, 2, 4], e=[0.5] * 3, a=[0, 1, 0])
+    panel.grab()
+    data, fit = panel.item.curves
+    assert (fit.style, fit.colour, data.bars[2].tolist()) == ("fit", data.colour, [2, 2.5, 3.5])
+    assert [guide.positions for guide in panel.item.guides] == [(50,), (1,)] and panel.box.viewRange()[1][1] > 50
+    assert all(word in panel.legend.text() for word in ("goal", "alarm", "fit", "standard deviation"))

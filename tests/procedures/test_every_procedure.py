@@ -11,7 +11,7 @@ import pytest
 
 import labrc
 from labrc import registry
-from labrc.commands.options import flag_of, save_picture
+from labrc.commands.options import flag_of
 from labrc.procedure.job import Job
 from labrc.procedure.parameters import value_as_text
 from support.runs import assert_same_run
@@ -100,8 +100,9 @@ def test_it_plans_with_no_flags(name):
 
 @pytest.mark.parametrize("name", PROCEDURES)
 def test_its_plots_can_be_drawn(name, recorded):
-    save_picture(recorded(name), Path("plots.png"))
-    assert Path("plots.png").stat().st_size > 5000
+    axes = recorded(name).plot().axes
+    assert axes and all(ax.get_xlabel() and ax.get_ylabel() and (ax.lines or ax.images) for ax in axes)
+    assert not any("_" in ax.get_xlabel() + ax.get_ylabel() for ax in axes)
 
 
 def test_a_refused_request_is_not_moved_to_another_wiring():

@@ -52,6 +52,7 @@ class Curves(pg.GraphicsObject):
     def clear(self) -> None:
         self.curves: list[Curve] = []
         self.guides: list[Guide] = []
+        self.named_points: Sequence[tuple[float, float, str]] = ()
         self._of: dict[Series, Curve] = {}
         self._xs: dict[Hashable, Column] = {}
 
@@ -158,7 +159,7 @@ class Curves(pg.GraphicsObject):
                 joined = np.pad(whole, 1)
                 inside &= ~joined[:-2] & ~joined[2:]  # a line cannot show a sample that stands alone
             dots.append((curve, x[inside], y[inside]))
-            if curve.style != "points" and len(x):
+            if curve.style not in ("points", "goal") and len(x):
                 lines.append((curve, *per_pixel(x, y)))
         with np.errstate(invalid="ignore"):
             steps = [np.hypot(np.diff(x), np.diff(y)) for _, x, y in lines]
@@ -173,7 +174,14 @@ class Curves(pg.GraphicsObject):
         total = sum(len(x) for _, x, _ in dots)
         few = total < 3000
         # A score and its control often coincide, so each dot leaves a rim of the one beneath it.
-        rim = 5.0 if len(dots) <= 3 and total <= 40 and all(curve.style == "points" for curve, _, _ in dots) else 0.0
+        rim = (
+            5.0
+            if len({curve.x for curve, _, _ in dots}) == 1
+            and len(dots) <= 3
+            and total <= 40
+            and all(curve.style in ("points", "goal") for curve, _, _ in dots)
+            else 0.0
+        )
         painter.setRenderHint(QPainter.Antialiasing, few)
         for number, (curve, x, y) in enumerate(dots, 1):
             cap = Qt.RoundCap if few else Qt.SquareCap
@@ -185,6 +193,10 @@ class Curves(pg.GraphicsObject):
         for curve in shown:
             if curve.arrows:
                 _paint_arrows(painter, curve, to_pixels)
+        painter.setPen(QColor(theme.INK))
+        for *point, name in self.named_points:
+            if np.isfinite(point).all():
+                painter.drawText(to_pixels.map(QPointF(*point)) + QPointF(6, -4), name)
         _paint_marks(painter, np.concatenate(marks), frame)
         for curve, x, y in self.rings():
             pixels = np.column_stack([x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()])

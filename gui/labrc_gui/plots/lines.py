@@ -92,6 +92,7 @@ class LinePanel(Panel):
         if known != (len(self.item.curves), len(lines.signs), len(self.item.guides)) or not self.item.curves:
             self.dress()
             self._write_legend()
+        self.item.named_points = () if self.log_x or self.log_y else lines.named_points
         self.describe_axes()
         self.item.margins = [0.4 if axis.names else 0.0 for axis in (self.x_axis, self.y_axis)]
         drawable = any(curve.y.bounds() for curve in self.item.curves) or "cross" in lines.signs
@@ -118,7 +119,7 @@ class LinePanel(Panel):
         named = list({curve.label: number for number, curve in enumerate(curves) if curve.label}.values())
         for number in (named[place] for place in spread(len(named), room)):
             curve = curves[number]
-            sign = "●" if curve.style == "points" else _STROKES[DASHES.index(curve.dashes)]
+            sign = "●" if curve.style in ("points", "goal") else _STROKES[DASHES.index(curve.dashes)]
             colour, ink = (theme.RULE, "#9aa7b4") if curve.hidden else (curve.colour.name(), theme.INK)
             lines.append(
                 f"<a href='{number}' style='text-decoration:none; color:{ink}'>"

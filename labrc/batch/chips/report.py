@@ -15,6 +15,16 @@ from labrc.batch.sweeps.gather import Gathered, as_column, setting_label
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
 
 # A device with several points has the first of these that any of them has.
+_COLOURS = {
+    "pass": "#009e73",
+    "fail": "#d55e00",
+    "open": "#0072b2",
+    "short": "#000000",
+    "tripped": "#cc79a7",
+    "error": "#e69f00",
+    "skipped": "#888888",
+    "missing": "#cccccc",
+}
 VERDICTS = {
     "short": "Devices that are shorted",
     "open": "Devices that are open",
@@ -165,7 +175,16 @@ def _add_distribution(gathered: Gathered, groups: Mapping[str, list[list[Row]]],
     gathered.tables[table] = _table(rows, units)
     every = [row[name] for row in rows]
     log_x = 0 < 30 * min(every) <= max(every)
-    return Line(table, name, "share_of_devices", by, f"Distribution of {name}", log_x, style="both")
+    return Line(
+        table,
+        name,
+        "share_of_devices",
+        by,
+        f"Distribution of {name}",
+        log_x,
+        style="both",
+        y_name="Cumulative share of the devices",
+    )
 
 
 def _add_maps(gathered: Gathered, devices: DeviceList, rows: Sequence[Row], drawn: Sequence[str]) -> list[Plot]:
@@ -184,7 +203,16 @@ def _add_maps(gathered: Gathered, devices: DeviceList, rows: Sequence[Row], draw
     units = {"device": "", across: devices.units.get(across, ""), along: devices.units.get(along, ""), "verdict": ""}
     gathered.tables["map"] = _table(placed, units | {name: gathered.units[name] for name in drawn})
     return [
-        Line("map", across, along, "verdict", f"Map of the chip{layout.remark}", style="points"),
+        Line(
+            "map",
+            across,
+            along,
+            "verdict",
+            f"Map of the chip{layout.remark}",
+            style="points",
+            colours=_COLOURS,
+            point_names="device",
+        ),
         *(HeatMap("map", across, along, name, f"Map of {name}{layout.remark}") for name in drawn),
     ]
 

@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +77,7 @@ class Gathered:
         left = len(self.rows) - int(finished.sum())
         self.unfinished = f"{left} of {len(self.rows)} points are not finished." if left else ""
         self.plots = _plots(grid, self.settings, self.families(shown)) if self.rows else []
+        self.plots = [_with_error_bars(plot, means) for plot in self.plots]
 
     def unmet(self, row: Mapping[str, Any]) -> list[str]:
         """The parts of the condition that a finished point does not meet."""
@@ -228,6 +229,13 @@ def _means(points: Columns, axes: list[str], numeric: list[str]) -> Columns:
 
 def setting_label(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={f'{v:.12g}' if isinstance(v, float) else v}" for name, v in values.items())
+
+
+def _with_error_bars(plot: Plot, means: Columns) -> Plot:
+    if not isinstance(plot, Line) or plot.table != "means":
+        return plot
+    errors = tuple(f"{y} error" if f"{y} error" in means else "" for y in plot.ys)
+    return replace(plot, errors=errors, errors_mean="standard error", by_name="")
 
 
 def _plots(grid: SweepGrid, axes: list[str], families: dict[str, list[str]]) -> list[Plot]:

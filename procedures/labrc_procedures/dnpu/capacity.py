@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
-from labrc import NamesParameter, PathParameter, Plan, Refused, Table
+from labrc import HeatMap, NamesParameter, PathParameter, Plan, Refused, Table
 from labrc.learning import (
     FEWEST_CHECK_SWEEPS,
     LARGEST_SEARCH_BATCH,
@@ -42,6 +43,11 @@ class Checked:
     capacity: float
     untuned_capacity: float
     example: Array | None
+
+
+def correlation_plot(table: Table, title: str) -> HeatMap:
+    names: dict[str, Any] = {"x_name": "Output electrode", "y_name": "Output electrode"}
+    return HeatMap(table, "output", "other_output", "correlation", title, True, square=True, centre=0.0, **names)
 
 
 class CapacityProcedure(SweepProcedure):

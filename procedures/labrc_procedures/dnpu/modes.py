@@ -9,9 +9,9 @@ from operator import add
 import numpy as np
 from pymeasure.experiment import IntegerParameter
 
-from labrc import HeatMap, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
+from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table, WrongWiring
 from labrc.learning import most_redundant_outputs, rank_above_noise
-from labrc_procedures.dnpu.capacity import CapacityProcedure
+from labrc_procedures.dnpu.capacity import CapacityProcedure, correlation_plot
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
 
 PAPER_MODES = (0, 1, 2, 4, 6)  # and the direct-output mode
@@ -40,9 +40,26 @@ class Modes(CapacityProcedure):
     capacities = Table(controls="", wiring="", outputs="", rank="", capacity="", untuned_capacity="", sweeps="")
     ranges = Table(controls="", output="", peak="A", clipped="", fitted="A", needed="A")
     plots = (
-        Line(capacities, "controls", ("capacity", "untuned_capacity"), title="Capacity of each mode", style="both"),
-        HeatMap(correlation, "output", "other_output", "correlation", "Outputs with fewest controls", y_down=True),
-        Line(capacities, "controls", "rank", title="Rank of the outputs above the noise", style="both"),
+        Line(
+            capacities,
+            "controls",
+            ("capacity", "untuned_capacity"),
+            title="Capacity of each mode",
+            style="both",
+            x_name="Control electrodes",
+            y_name="Share of the labellings that are solved",
+            labels={"capacity": "tuned", "untuned_capacity": "untuned"},
+        ),
+        correlation_plot(correlation, "Outputs with fewest controls"),
+        Line(
+            capacities,
+            "controls",
+            "rank",
+            title="Rank above the noise",
+            style="both",
+            x_name="Control electrodes",
+            y_name="Rank of the outputs",
+        ),
         CapacityProcedure.drift_plot,
     )
     results = (

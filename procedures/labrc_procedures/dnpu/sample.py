@@ -9,6 +9,7 @@ from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Stimulus, Table
 from labrc.errors import LabrcError
+from labrc.figures import reading_name
 from labrc.learning import space_filling_points, wave_points
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import ELECTRODES
@@ -50,8 +51,25 @@ class Sample(TuneableProcedure):
         self.preview = Table(**dict.fromkeys(electrodes.spans, "V"), **units)
         a, b = electrodes.inputs
         self.plots = (
-            Line(self.preview, a, b, title="Some points of the first shot", style="points"),
-            Line(self.preview, a, electrodes.outputs, title="Their currents", style="points"),
+            Line(
+                self.preview,
+                a,
+                electrodes.outputs,
+                title="Some readings of the first shot",
+                style="points",
+                x_name=f"{a} voltage",
+                y_name=reading_name(electrodes.outputs, electrodes.unit),
+            ),
+            Line(
+                self.preview,
+                a,
+                b,
+                title="Their inputs",
+                style="points",
+                square=True,
+                x_name=f"{a} voltage",
+                y_name=f"{b} voltage",
+            ),
             self.drift_plot,
         )
         shot = self.shot(0, np.full(len(electrodes.spans), 0.3))

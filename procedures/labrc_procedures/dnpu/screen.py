@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter
@@ -70,10 +71,21 @@ class Screen(Procedure):
         }
         for name, table in self.curve_tables.items():
             setattr(self, f"curves_{name}", table)
+        names: dict[str, Any] = {"x_name": "Swept electrode", "y_name": "Electrode read"}
         self.plots = (
-            HeatMap(self.pairs, "swept", "read", "conductance", "Conductance between the electrodes", y_down=True),
+            HeatMap(
+                self.pairs, "swept", "read", "conductance", "Conductance between the electrodes", y_down=True, **names
+            ),
             *(
-                Line(table, "voltage", "current", by="swept", title=f"Current of {name}")
+                Line(
+                    table,
+                    "voltage",
+                    "current",
+                    "swept",
+                    f"Read at {name}",
+                    x_name="Swept electrode's voltage",
+                    y_name=f"{name} current",
+                )
                 for name, table in self.curve_tables.items()
             ),
         )

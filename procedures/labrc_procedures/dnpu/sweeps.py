@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc import Plan, Result, Stimulus, Table
+from labrc import Line, Plan, Result, Stimulus, Table
 from labrc.learning import SHARE_TO_PASS, Classifiers, lower_confidence_bound
 from labrc.tuning import SHOT_READINGS, in_order, shuffled
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
@@ -16,6 +16,23 @@ from labrc_procedures.dnpu.reference import ReferencedProcedure
 
 RAIL_ROOM = 3.0  # standard deviations
 ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
+
+
+def points_plot(table: Table, inputs: Sequence[str], labelling: str) -> Line:
+    """The input points in their plane, each in the colour of its label."""
+    x, y = voltage_columns(inputs)[:2]
+    labels = {str(number): digit for number, digit in enumerate(labelling, 1)}
+    return Line(
+        table,
+        x,
+        y,
+        "point",
+        f"Inputs, labelled {labelling}",
+        style="points",
+        square=True,
+        by_name="Label",
+        labels=labels,
+    )
 
 
 class SweepProcedure(ReferencedProcedure):

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
 
-from labrc import HeatMap, Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
+from labrc import Line, NamesParameter, Plan, Refused, Result, Table, WrongWiring
 from labrc.learning import PAPER_SEARCH_ATTEMPTS, POPULATION_SIZE, Classifiers, SharedSearch, search_as_in_the_paper
-from labrc_procedures.dnpu.capacity import CapacityProcedure
+from labrc_procedures.dnpu.capacity import CapacityProcedure, correlation_plot
 from labrc_procedures.dnpu.electrodes import Array
-from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, usual_labelling, voltage_columns
+from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, points_plot, usual_labelling
 
 PAPER_CONTROLS = 2
 
@@ -62,12 +62,28 @@ class VCDimension(CapacityProcedure):
             raise Refused(f"show needs {points} digits, some 0 and some 1, and not {self.show!r}.", parameter="show")
         self.declare_classifiers()
         self.waveform = Table(point="", output=self.electrodes.unit, threshold=self.electrodes.unit)
-        inputs = tuple(voltage_columns(self.electrodes.inputs))
         self.plots = (
-            Line(self.waveform, "point", ("output", "threshold"), title=f"Fresh sweeps of labelling {self.shown}"),
-            Line(self.input_points, "point", inputs, title="Inputs", style="points"),
-            HeatMap(self.correlation, "output", "other_output", "correlation", f"Outputs for {self.shown}", True),
-            Line(self.search, "sweeps", "found", title="Share of the labellings found in training", style="both"),
+            Line(
+                self.search,
+                "sweeps",
+                "found",
+                title="Labellings found in training",
+                style="both",
+                x_name="Sweeps of the search",
+                y_name="Share of the labellings",
+                thresholds={"solved on fresh sweeps": "capacity"},
+            ),
+            Line(
+                self.waveform,
+                "point",
+                "output",
+                title=f"Fresh sweeps of labelling {self.shown}",
+                x_name="Input point",
+                y_name="Weighted output",
+                thresholds={"threshold": "threshold"},
+            ),
+            points_plot(self.input_points, self.electrodes.inputs, self.shown),
+            correlation_plot(self.correlation, f"Outputs for {self.shown}"),
             self.drift_plot,
         )
         self.budget = self.max_sweeps or max(200, 25 * len(self.electrodes.controls) ** 3)

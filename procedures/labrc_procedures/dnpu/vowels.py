@@ -148,17 +148,49 @@ class Vowels(TuneableProcedure):
     def declare(self) -> None:
         self.readout = Table(vowel="", weights=f"1/{self.electrodes.unit}", bias="")
         learning = [
-            Line(self.tuning, "generation", "lost_share", "clone", "Input lost by the best genome", style="both")
+            Line(
+                self.tuning,
+                "generation",
+                "lost_share",
+                "clone",
+                "Search for the controls",
+                style="both",
+                y_name="Share of the input that is lost",
+            )
         ]
         if self.surrogate:
             learning = [
-                Line(self.sizes, "clones", "parameters", "method", "Parameters of the clones", style="both"),
-                Line(self.descent, "step", "loss", "method", "Off-chip training", log_y=True),
+                Line(
+                    self.sizes,
+                    "clones",
+                    "parameters",
+                    "method",
+                    "Parameters of the clones",
+                    style="both",
+                    y_name="Trained parameters",
+                ),
+                Line(self.descent, "step", "loss", "method", "Off-chip training", log_y=True, x_name="Training step"),
             ]
         self.plots = (
-            Confusion(self.confusion, count="count", title="Test recordings on the bench"),
-            Line(self.accuracies, "clones", "accuracy", "method", "Test accuracy", style="both"),
-            Line(self.recordings, "V1", "V2", "vowel", "Inputs of the first clone", style="points"),
+            Confusion(
+                self.confusion,
+                count="count",
+                title="Test recordings on the bench",
+                x_name="Predicted vowel",
+                y_name="Spoken vowel",
+            ),
+            Line(self.accuracies, "clones", "accuracy", "method", "Test accuracy", style="both", by_name=""),
+            Line(
+                self.recordings,
+                "V1",
+                "V2",
+                "vowel",
+                "Inputs of the first clone",
+                style="points",
+                square=True,
+                x_name=f"{self.electrodes.inputs[0]} voltage",
+                y_name=f"{self.electrodes.inputs[1]} voltage",
+            ),
             *learning,
             self.drift_plot,
         )

@@ -61,7 +61,20 @@ class Forming(CellProcedure):
 
     optional = (*CellProcedure.optional, "stop", "compliance", "step", "dwell", "threshold", "read_voltage")
     ramp = Table(voltage="V", current="A", in_compliance="")
-    plots = (Line(ramp, "voltage", "current", title="Forming", log_y=True, style="both", marks="in_compliance"),)
+    plots = (
+        Line(
+            ramp,
+            "voltage",
+            "current",
+            title="Forming",
+            log_y=True,
+            style="both",
+            marks="in_compliance",
+            x_name="Cell voltage",
+            y_name="Cell current",
+            events={"formed": "v_form"},
+        ),
+    )
     results = (
         Result("verdict"),
         Result("formed"),

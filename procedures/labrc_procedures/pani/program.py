@@ -34,8 +34,19 @@ class Program(BoardProcedure):
     pulses = pulse_table()
     verified = Table(name="", wanted="S", measured="S")
     plots: tuple[Line, ...] = (
-        Line(pulses, x="time", y="after", by="device", title="After each pulse", style="both", y_name="conductance"),
-        Line(verified, x="name", y=("wanted", "measured"), title="Conductances, or G+ - G-", style="points"),
+        Line(pulses, "time", "after", "device", "After each pulse", style="both", y_name="Conductance"),
+        Line(
+            verified,
+            "name",
+            ("wanted", "measured"),
+            title="Targets, read back",
+            style="points",
+            main=True,
+            x_name="Device or synapse",
+            y_name="Conductance G, or G⁺ − G⁻",
+            labels={"wanted": "target", "measured": "measured"},
+            styles={"wanted": "goal"},
+        ),
     )
     results = (
         Result("programmed", about="Whether a fresh reading finds all within the tolerance, allowing for its noise"),
@@ -62,8 +73,16 @@ class Program(BoardProcedure):
         if board.is_single:
             self.course = Table(time="s", measured="S", wanted="S")
             self.plots = (
-                Line(self.course, x="time", y=("measured", "wanted"), title="The way to the target", style="both"),
-                Line(self.pulses, x="time", y="seconds", by="level", title="Pulses", style="points", y_name="length"),
+                Line(
+                    self.course,
+                    "time",
+                    "measured",
+                    title="The way to the target",
+                    style="both",
+                    y_name="Conductance",
+                    thresholds={"target": "wanted"},
+                ),
+                Line(self.pulses, "time", "seconds", "level", "Pulses", style="points", y_name="Pulse length"),
             )
         write = board.stimulus([Pulse(self.names[0], POTENTIATE, LONGEST_PULSE)], self.names[:1])
         return Plan(board.stimulus(read=self.names), _ROUNDS + 3) + Plan(

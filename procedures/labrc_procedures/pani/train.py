@@ -50,10 +50,32 @@ class Train(BoardProcedure):
     outputs = Table(step="", example="", wanted="", output="")
     regions = Table(x1="", x2="", output="")
     pulses = pulse_table()
+    training_examples = Table(x1="", x2="", wanted="")
     plots: tuple[Plot, ...] = (
-        Line(history, x="step", y="error", title="Mean squared error", style="both"),
-        Line(weights, x="step", y="weight", by="synapse", title="Weights", style="both"),
-        HeatMap(regions, x="x1", y="x2", z="output", title="Decision regions, measured"),
+        Line(
+            history,
+            "step",
+            "error",
+            title="Learning",
+            style="both",
+            x_name="Training step",
+            y_name="Mean squared error",
+        ),
+        Line(weights, "step", "weight", "synapse", "Weights", style="both", x_name="Training step"),
+        HeatMap(
+            regions,
+            "x1",
+            "x2",
+            "output",
+            "Decision regions, measured",
+            main=True,
+            square=True,
+            centre=0.5,
+            x_name="Input x1",
+            y_name="Input x2",
+            z_name="Output of the board",
+            over=Line(training_examples, "x1", "x2", "wanted", style="points", by_name="Class"),
+        ),
     )
     results = (
         Result("solved", about="On a fresh measurement of the board, after all else"),
@@ -167,6 +189,8 @@ class Train(BoardProcedure):
             self.report(unresponsive=programmer.unresponsive, weights=weights)
         if self.square is not None:
             self.record(self.regions, x1=_SQUARE[:, 0], x2=_SQUARE[:, 1], output=self.square)
+            (x1, x2), wanted = self.examples.inputs.T, self.examples.classes.astype(int)
+            self.record(self.training_examples, x1=x1, x2=x2, wanted=wanted)
             if self.task.casefold() == "triangle":
                 inside = tasks.depth_in_triangle(_SQUARE) > 0
                 self.report(square=np.mean((self.square > 0.5) == inside), control_square=np.mean(~inside))

@@ -24,6 +24,7 @@ from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical
 Array = NDArray[np.float64]
 STREAM_STEPS, COMMON_STEPS = 10, 3  # a stream of the rank tests, and the end that those for generalisation share
 SHOWN_STEPS = 100
+_LABELS = {"control": "delay line (control)"}
 
 
 class ReservoirBenchmark(StreamProcedure):
@@ -50,8 +51,26 @@ class ReservoirBenchmark(StreamProcedure):
     memory = Table(delay="", device="", control="")
     series = Table(step="", target="", device="", control="")
     plots = (
-        Line(memory, "delay", ("device", "control"), title="Memory: squared correlation by delay", style="both"),
-        Line(series, "step", ("target", "device", "control"), title="NARMA on held-out steps"),
+        Line(
+            memory,
+            "delay",
+            ("device", "control"),
+            title="Linear memory",
+            style="both",
+            x_name="Delay (steps)",
+            y_name="Squared correlation with the delayed input",
+            labels=_LABELS,
+        ),
+        Line(
+            series,
+            "step",
+            ("device", "control"),
+            title="NARMA on held-out steps",
+            x_name="Held-out step",
+            y_name="NARMA output",
+            labels=_LABELS,
+            thresholds={"target": "target"},
+        ),
     )
     results = (
         Result("memory_capacity", about="Squared correlations on held-out steps, summed over the delays from 1"),

@@ -13,6 +13,7 @@ from labrc_procedures.terminals import prefer
 
 MAIN, AUXILIARY = 3, 2  # inputs
 BASELINE_WINDOWS = 5
+_EVENTS = {"first window after the damage": "damaged", "first after retraining": "retrained"}
 
 
 def main_targets(bits: Bits) -> Bits:
@@ -43,10 +44,41 @@ class FaultRecovery(LogicProcedure):
 
     optional = (*LogicProcedure.optional, "dead_nodes")
     quick = {"windows": 4, "steps": 300}
-    watch = Table(time="s", auxiliary_error="", threshold="", wrong_auxiliary_bits="", wrong_steps="", alarm="")
+    watch = Table(
+        time="s",
+        auxiliary_error="",
+        threshold="",
+        wrong_auxiliary_bits="",
+        wrong_steps="",
+        alarm="",
+        damaged="",
+        retrained="",
+    )
     plots = (
-        Line(watch, "time", ("auxiliary_error", "threshold"), title="The auxiliary channel", log_y=True, style="both"),
-        Line(watch, "time", ("wrong_steps", "wrong_auxiliary_bits"), title="Errors in each window", style="both"),
+        Line(
+            watch,
+            "time",
+            "auxiliary_error",
+            title="The auxiliary channel",
+            log_y=True,
+            style="both",
+            y_name="RMS error of the auxiliary output",
+            labels={"auxiliary_error": "auxiliary output"},
+            thresholds={"alarm threshold": "threshold"},
+            events=_EVENTS,
+            marks="alarm",
+            marks_mean="alarm",
+        ),
+        Line(
+            watch,
+            "time",
+            ("wrong_steps", "wrong_auxiliary_bits"),
+            title="Errors in each window",
+            style="both",
+            y_name="Wrong steps",
+            labels={"wrong_steps": "main task", "wrong_auxiliary_bits": "auxiliary output"},
+            events=_EVENTS,
+        ),
     )
     results = (
         Result("recovered", about="After retraining, no error on fresh truth tables"),
@@ -87,11 +119,13 @@ class FaultRecovery(LogicProcedure):
             self.log("The device did not learn the logic, so there is nothing for a fault to break.")
         self.report(trained=trained)
         first = self.main
+        self.since_last_window: set[str] = set()
         onset = self.windows // 2 if self.kills else 0
         alarms, by_bits = [], False
         for window in range(self.windows):
             if self.kills and window == onset:
                 self.bench.play(self.damage())
+                self.since_last_window.add("damaged")
             alarm, wrong_bits = self.watch_window()
             if alarm:  # one burst of noise is no fault, so a second window must agree
                 alarm, more_wrong_bits = self.watch_window()
@@ -100,6 +134,7 @@ class FaultRecovery(LogicProcedure):
                 self.log(f"Alarm at {self.bench.seconds:.4g} s; retraining from the stored teacher.")
                 alarms.append(window)
                 self.learn()
+                self.since_last_window.add("retrained")
             by_bits |= window >= onset and wrong_bits
             self.progress((window + 1) / (self.windows + 1))
         bits = self.shuffled_tables(1)
@@ -147,5 +182,7 @@ class FaultRecovery(LogicProcedure):
             wrong_auxiliary_bits=wrong_bits,
             wrong_steps=np.count_nonzero((decide(self.main, states) != main_targets(bits)).any(axis=1)),
             alarm=error > self.limit,
+            **{event: event in self.since_last_window for event in _EVENTS.values()},
         )
+        self.since_last_window.clear()
         return bool(error > self.limit), bool(wrong_bits)

@@ -28,11 +28,33 @@ class LogicGates(LogicProcedure):
     inputs = IntegerParameter("Inputs", minimum=2, maximum=10, default=2, description="For the six gates")
 
     quick = {"gate": "XOR", "inputs": 3, "steps": 200}
-    truth = Table(pattern="", output="", target="", mean="", lowest="", highest="")
+    truth = Table(pattern="", output="", target="", mean="", lowest="", highest="", deviation="", misread="")
     tests = Table(test="", steps="", errors="", accuracy="", control="")
     plots = (
-        Line(truth, "pattern", "mean", by="output", title="Readout over the truth table; 1 above 0.5", style="points"),
-        Line(tests, "test", ("accuracy", "control"), title="Accuracy of each test", style="points"),
+        Line(
+            truth,
+            "pattern",
+            "mean",
+            "output",
+            "Readout over the truth table",
+            style="points",
+            x_name="Input bits, as a binary number",
+            y_name="Readout",
+            by_name="Output bit",
+            errors="deviation",
+            thresholds={"1 above, 0 below": 0.5},
+            marks="misread",
+            marks_mean="not always right",
+        ),
+        Line(
+            tests,
+            "test",
+            ("accuracy", "control"),
+            title="Accuracy of each test",
+            style="points",
+            y_name="Share of steps that are right",
+            labels={"accuracy": "device", "control": "no device (control)"},
+        ),
     )
     results = (
         Result(
@@ -109,4 +131,5 @@ class LogicGates(LogicProcedure):
             zip(self.targets(binary(patterns, width)).T, blocks.transpose(2, 0, 1), strict=True)
         ):
             spread = {"mean": block.mean(axis=1), "lowest": block.min(axis=1), "highest": block.max(axis=1)}
+            spread |= {"deviation": block.std(axis=1), "misread": ((block > 0.5) != wanted[:, None]).any(axis=1)}
             self.record(self.truth, pattern=patterns, output=number, target=wanted, **spread)

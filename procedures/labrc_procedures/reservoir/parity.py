@@ -15,6 +15,7 @@ Array = NDArray[np.float64]
 ORDERS, DELAYS = range(2, 8), range(5)
 HISTORY = max(ORDERS)  # the earliest bit that any target needs
 SHOT_BITS, TRACE_BITS = 2000, 40
+TRACED = (3, 4, 5)  # the orders whose outputs are drawn against time
 MOST_VALUES = 50_000_000  # for training and for the test, which keeps the run file under 1 GB
 PUMP = {"paper": 0.8, "joint": 0.6}
 
@@ -53,9 +54,39 @@ class Parity(StreamProcedure):
     orders = Table(order="", accuracy="", control="")
     information = Table(delay="", accuracy="", bits="")
     plots = (
-        Line(traces, "time", "level", by="curve", title="Input and parities in the test, shifted apart"),
-        Line(orders, "order", ("accuracy", "control"), title="Accuracy by order", style="both"),
-        Line(information, "delay", "bits", title="Information on the delayed third-order parity", style="both"),
+        Line(
+            traces,
+            "time",
+            "level",
+            "curve",
+            "Start of the test",
+            y_name="Level, shifted apart",
+            by_name="",
+            labels={f"P{n} target": "target" for n in TRACED} | {f"P{n} output": f"order {n}" for n in TRACED},
+            styles={f"P{n} target": "threshold" for n in TRACED},
+        ),
+        Line(
+            orders,
+            "order",
+            ("accuracy", "control"),
+            title="Accuracy on fresh bits",
+            style="both",
+            main=True,
+            x_name="Order of the parity",
+            y_name="Accuracy",
+            labels={"accuracy": "device", "control": "no device (control)"},
+            thresholds={"chance": 0.5},
+        ),
+        Line(
+            information,
+            "delay",
+            "bits",
+            title="Delayed third-order parity",
+            style="both",
+            x_name="Delay (bits)",
+            y_name="Information (bit)",
+            labels={"bits": "device"},
+        ),
     )
     results = (
         Result("accuracy", about="By order, on fresh bits"),
@@ -125,7 +156,7 @@ class Parity(StreamProcedure):
 
     def record_traces(self, bits: Array, targets: Array, outputs: Array, period: float) -> None:
         curves = {"input": np.repeat(bits, self.frames)}
-        for row, order in enumerate((3, 4, 5), start=1):
+        for row, order in enumerate(TRACED, start=1):
             curves[f"P{order} target"] = np.repeat(targets[:, ORDERS.index(order)], self.frames) - 4 * row
             curves[f"P{order} output"] = outputs[:, :, ORDERS.index(order)].ravel() - 4 * row
         time = np.arange(1, min(len(bits), TRACE_BITS) * self.frames + 1) * period / self.frames

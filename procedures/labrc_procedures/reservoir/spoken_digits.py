@@ -117,7 +117,15 @@ class SpokenDigits(labrc.Procedure):
     quick = {"takes": 2, "folds": 2, "segments": 2}
     counts = Table(true="", predicted="", count="")
     predictions = Table(speaker="", take="", fold="", true="", predicted="")
-    plots = (Confusion(counts, count="count", title="Spoken digits, cross-validated"),)
+    plots = (
+        Confusion(
+            counts,
+            count="count",
+            title="Spoken digits, cross-validated",
+            x_name="Predicted digit",
+            y_name="Spoken digit",
+        ),
+    )
     results = (
         Result("accuracy", about="Cross-validated, with every speaker on both sides"),
         Result("control_accuracy", about="No reservoir: the same readout on the input's own level"),

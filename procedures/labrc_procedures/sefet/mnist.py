@@ -26,7 +26,7 @@ from labrc.learning import MNIST_SIDE, confusion_columns, confusion_counts, read
 from labrc.shot import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
 from labrc_procedures.sefet.separation import depends_on_word
-from labrc_procedures.sefet.transistor import HEALTH
+from labrc_procedures.sefet.transistor import CONDUCTANCE, HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words
 
 Floats = NDArray[np.float64]
@@ -67,10 +67,41 @@ class Mnist(WordProcedure):
     row = Table(reading="", streamed="S", looked_up="S")
     answers = Table(true="", predicted="", count="")
     plots = (
-        Confusion(answers, count="count", title="Test images, from recorded patterns"),
-        HeatMap(digit, x="column", y="row", z="conductance", title="The first image, looked up", y_down=True),
-        Line(patterns, x="pulse", y="conductance", by="word", title="Recorded patterns", style="points"),
-        Line(row, x="reading", y=("streamed", "looked_up"), title="One row of that image, streamed", style="both"),
+        Confusion(
+            answers,
+            count="count",
+            title="Test images, from recorded patterns",
+            x_name="Predicted digit",
+            y_name="True digit",
+        ),
+        HeatMap(
+            digit,
+            "column",
+            "row",
+            "conductance",
+            "The first image, looked up",
+            y_down=True,
+            square=True,
+            z_name=CONDUCTANCE,
+        ),
+        Line(
+            patterns,
+            "pulse",
+            "conductance",
+            "word",
+            "Recorded patterns",
+            style="points",
+            x_name="Pulse of the word",
+            y_name=CONDUCTANCE,
+        ),
+        Line(
+            row,
+            "reading",
+            ("streamed", "looked_up"),
+            title="One row of that image, streamed",
+            style="both",
+            y_name=CONDUCTANCE,
+        ),
     )
     results = (
         Result("accuracy", about=CAVEAT),

@@ -9,7 +9,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from labrc import Level, Line, NamesParameter, Plan, Refused, Result, Table
 from labrc_procedures.sefet.separation import APART, Floats, separation
-from labrc_procedures.sefet.transistor import HEALTH
+from labrc_procedures.sefet.transistor import CONDUCTANCE, HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words, check_pulses
 
 
@@ -34,8 +34,27 @@ class PulseStream(WordProcedure):
     resets = Table(time="s", word="", before="A", after="A")
     states = Table(word="", pulse="", conductance="S", spread="S")
     plots = (
-        Line(currents, x="time", y="conductance", title="Readings as they came", style="both", marks="in_compliance"),
-        Line(states, x="pulse", y="conductance", by="word", title="Mean of each word", style="both"),
+        Line(
+            currents,
+            "time",
+            "conductance",
+            title="Readings as they came",
+            style="points",
+            marks="in_compliance",
+            y_name=CONDUCTANCE,
+        ),
+        Line(
+            states,
+            "pulse",
+            "conductance",
+            "word",
+            "Mean of each word",
+            style="both",
+            main=True,
+            errors="spread",
+            x_name="Pulse of the word",
+            y_name=CONDUCTANCE,
+        ),
     )
     results = (
         Result("separable_states", about=f"Words whose readings lie {APART:g} noise s.d. apart. It needs two repeats"),

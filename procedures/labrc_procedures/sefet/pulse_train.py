@@ -9,7 +9,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter
 
 import labrc
 from labrc import Level, Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
-from labrc_procedures.sefet.transistor import HEALTH, TransistorProcedure, width_and_gap
+from labrc_procedures.sefet.transistor import CONDUCTANCE, HEALTH, TransistorProcedure, width_and_gap
 
 
 class PulseTrain(TransistorProcedure):
@@ -45,17 +45,46 @@ class PulseTrain(TransistorProcedure):
     plots = (
         Line(
             plasticity,
-            x="pulse",
-            y="conductance",
-            title="Potentiation and depression",
+            "pulse",
+            "conductance",
+            "voltage",
+            "Potentiation and depression",
             style="points",
             marks="in_compliance",
+            x_name="Pulse number",
+            y_name=CONDUCTANCE,
+            by_name="Pulse",
         ),
-        Line(stream, x="time", y="conductance", title="Mixed train", style="both", marks="in_compliance"),
         Line(
-            trains, x="pulse", y="conductance", by="frequency", title="Trains at each frequency", marks="in_compliance"
+            stream,
+            "time",
+            "conductance",
+            "voltage",
+            "Mixed train",
+            style="points",
+            marks="in_compliance",
+            y_name=CONDUCTANCE,
+            by_name="Pulse",
         ),
-        Line(growth, x="frequency", y="growth", title="Mean growth per pulse", style="both"),
+        Line(
+            trains,
+            "pulse",
+            "conductance",
+            "frequency",
+            "Trains at each frequency",
+            marks="in_compliance",
+            x_name="Pulse number",
+            y_name=CONDUCTANCE,
+        ),
+        Line(
+            growth,
+            "frequency",
+            "growth",
+            title="Mean growth per pulse",
+            style="both",
+            x_name="Pulse frequency",
+            y_name="Mean of G(n) / G(n−1) − 1",
+        ),
     )
     results = (
         Result("potentiation_ratio", about="Conductance after the last pulse up, over that at rest"),

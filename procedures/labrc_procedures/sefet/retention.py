@@ -179,11 +179,17 @@ class Retention(RetentionReport, SynapseProcedure):
         more = {"curve": ""} | ({"temperature": "K"} if self.temperatures else {}) if self.is_mixed else {}
         self.decays, self.times = (Table(**table.units, **more) for table in (Retention.decays, Retention.times))
         by, log_x = "curve" if self.is_mixed else "read_voltage", bool(self.per_decade)
-        marks: dict[str, Any] = {"marks": "in_compliance", "gaps": "gap"}
-        plots = [Line("decays", "time", "conductance", by, "Decay after writing", log_x, True, **marks)]
+        self.fitted_decays = Table(**{by: self.decays.units[by]}, time="s", conductance="S")
+        shown: dict[str, Any] = {"marks": "in_compliance", "gaps": "gap", "x_name": "Time after writing"}
+        shown |= {
+            "by_name": "" if self.is_mixed else None,
+            "over": Line("fitted_decays", "time", "conductance", by, log_x=log_x, log_y=True, style="fit"),
+        }
+        plots = [Line("decays", "time", "conductance", by, "Decay after writing", log_x, True, **shown)]
         if len(self.read_voltages) > 1:
-            marks = {"marks": "gap_seconds", "marks_mean": "fitted across a gap"}
-            plots.append(Line("times", "read_voltage", "decay_seconds", title="Decay time", style="points", **marks))
+            shown = {"marks": "gap_seconds", "marks_mean": "fitted across a gap", "y_name": "Time to 1/e"}
+            shown |= {"errors": "uncertainty", "errors_mean": "standard error"}
+            plots.append(Line("times", "read_voltage", "decay_seconds", by, "Decay time", style="points", **shown))
         self.plots = (*plots, *RetentionReport.plots[1:] * (len(self.temperatures) > 1))
 
     def write_and_watch(self, state: State, read_voltage: float) -> Stimulus:
@@ -237,9 +243,21 @@ class Retention(RetentionReport, SynapseProcedure):
         if not self.followed:
             self.report(decay_seconds=tau, decay_seconds_uncertainty=error)
         time = np.concatenate(self._recorded_times)
+        self.record_fit(labels, time, response[self.drain] / volts, tau)
         self.followed.append(labels | {"time": time, "conductance": response[self.drain] / volts})
         self.gaps += self.series.gaps
         self.report(**gap_results(self.gaps))
+
+    def record_fit(self, labels: dict[str, Any], time: NDArray[Any], conductance: NDArray[Any], tau: float) -> None:
+        """The exponential with this decay time that fits best, at a few of the times, to be drawn over the data."""
+        if math.isfinite(tau) and (good := np.isfinite(conductance)).sum() > 2:
+            decay, by = np.exp((time[0] - time) / tau), "curve" if self.is_mixed else "read_voltage"
+            line = np.polyfit(decay[good], conductance[good], 1)
+            noise = np.hypot(np.polyval(line, decay[good]), 0.01 * np.abs(conductance[good]).max())  # as in fit_decay
+            line = np.polyfit(decay[good], conductance[good], 1, w=1 / noise)
+            rows = np.unique(np.geomspace(1, len(time), 100).round().astype(int)) - 1
+            fitted = np.polyval(line, decay[rows])
+            self.record(self.fitted_decays, **{by: labels[by]}, time=time[rows], conductance=fitted)
 
     def recover(self) -> None:
         """A decay with readings goes on. One with none may have had only some of its pulses, so it begins again."""

@@ -50,7 +50,18 @@ class Transfer(TransferReport, TransistorProcedure):
     )
     plots = (
         TransferReport.plots[0],
-        Line(output, x="drain", y="current", by="gate", title="Output curves, there and back", marks="in_compliance"),
+        Line(
+            output,
+            "drain",
+            "current",
+            "gate",
+            "Output curves",
+            marks="in_compliance",
+            arrows=True,
+            x_name="Drain voltage",
+            y_name="Drain current",
+            by_name="Gate voltage",
+        ),
         *TransferReport.plots[1:],
     )
     results = (*TransferReport.results, *HEALTH)

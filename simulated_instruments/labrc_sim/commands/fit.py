@@ -109,7 +109,7 @@ def _twin_plots(twin: Twin) -> Plots:
         )
         columns = {x: place, "measured": history.readings[name][shown], "model": trial.predicted[name][shown]}
         title = f"{twin.model.own_names.get(name, name)}, {what}: a {trial.verdict} fit"
-        line = Line(str(len(plots)), x, ("measured", "model"), title=title)
+        line = Line(str(len(plots)), x, ("measured", "model"), title=title, styles={"model": "fit"})
         plots.append((line, {x: unit, "measured": "A", "model": "A"}, columns))
     return plots
 
@@ -117,7 +117,17 @@ def _twin_plots(twin: Twin) -> Plots:
 def _surrogate_plots(fitted: Fitted) -> Plots:
     return [
         (
-            Line(name, "measured", "model", title=f"{name}, held out", style="points"),
+            Line(
+                name,
+                "measured",
+                "model",
+                title=f"{name}, held out",
+                style="points",
+                square=True,
+                x_name="Measured current",
+                y_name="Model's current",
+                thresholds={"perfect model": "measured"},
+            ),
             {"measured": "A", "model": "A"},
             {"measured": measured, "model": fitted.predicted[name]},
         )
