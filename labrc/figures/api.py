@@ -84,7 +84,7 @@ def plot(
         figure = ax.figure.figure
     if path:
         _save(figure, path, dpi)
-    return figure  # type: ignore[no-any-return]
+    return figure
 
 
 def _save(figure: Figure, path: Path, dpi: int) -> None:

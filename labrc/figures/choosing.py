@@ -23,8 +23,10 @@ def plots_of(run: Run) -> list[Plot]:
     measured.sort(
         key=lambda plot: not (plot.main and plot.table_name in run.tables and run.table(plot.table_name).rows)
     )
-    names = {name: f"Temperature {name}" if log.unit == "K" else name for name, log in run.environment.items()}
-    return [*measured, *(Line(log.name, "time", "value", y_name=names[n]) for n, log in run.environment.items())]
+    # A few readings of the environment make no picture.
+    logs = {name: log for name, log in run.environment.items() if log.rows >= 3 or not measured}
+    names = {name: f"Temperature {name}" if log.unit == "K" else name for name, log in logs.items()}
+    return [*measured, *(Line(log.name, "time", "value", y_name=names[name]) for name, log in logs.items())]
 
 
 def _measured_plots(run: Run) -> list[Plot]:

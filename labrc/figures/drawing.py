@@ -12,7 +12,6 @@ from labrc.figures.choosing import line_of, pick_panel, plots_of, shared_by, sou
 from labrc.figures.naming import capitalised, spoken, title_of, title_of_plot
 from labrc.figures.series import told_apart
 from labrc.runfile.declarations import Line, Plot
-from labrc.runfile.environment import PREFIX
 from labrc.runfile.index import entry_of
 from labrc.runfile.run import Run
 from labrc.runfile.search import columns_of, value_of
@@ -117,10 +116,7 @@ def _chosen(runs: Sequence[Run], panel: int | str | Sequence[int | str] | None) 
     if panel not in (None, "all"):
         return [pick_panel(plots, each) for each in ([panel] if isinstance(panel, int | str) else panel or ())]
     tables = [sources_for(plot, {"": runs[0]}, _EVERY_SAMPLE).get("") for plot in plots]
-    fewest = [2 if plot.table_name.startswith(PREFIX) else 1 for plot in plots]  # one reading of T makes no picture
-    plots = [
-        plot for plot, table, rows in zip(plots, tables, fewest, strict=True) if table and table.rows >= rows
-    ] or plots[:1]
+    plots = [plot for plot, table in zip(plots, tables, strict=True) if table and table.rows] or plots[:1]
     if len(runs) > 1:
         plots = [plot for plot in plots if isinstance(plot, Line)] or plots[:1]
     return plots[: 1 if len(runs) > 1 and panel is None else _MOST_PANELS]

@@ -54,7 +54,7 @@ def _styled() -> Iterator[None]:
     """matplotlib takes some settings only from its global ones, which are put back afterwards."""
     installed = {font.name for font in fontManager.ttflist}
     families = [*matplotlib.rcParams["font.family"], *(name for name in _OTHER_SCRIPTS if name in installed)]
-    with _one_at_a_time, matplotlib.rc_context(_STYLE | {"font.family": families}), warnings.catch_warnings():  # type: ignore[arg-type]
+    with _one_at_a_time, matplotlib.rc_context(_STYLE | {"font.family": families}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied|overflow|invalid value")
         yield
 

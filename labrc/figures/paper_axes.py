@@ -18,7 +18,9 @@ from labrc.figures.sources import spread
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LETTER = 0.58  # the usual width of a letter, as a share of the font's size
-_PLACES = {  # as shares of the room that a legend leaves free, from the left and from the bottom
+_PLACES: dict[
+    Any, tuple[float, float]
+] = {  # as shares of the room that a legend leaves free, from the left and from the bottom
     "upper right": (1, 1),
     "upper left": (0, 1),
     "lower right": (1, 0),
@@ -50,23 +52,18 @@ def size_of(ax: Axes) -> tuple[float, float]:
 class _Prefixed(ticker.Formatter):
     """The data stay in SI units. Only the ticks are written in the unit that the axis's label names."""
 
-    def __init__(self, factor: float) -> None:
-        self.factor = factor
+    def __init__(self, factor: float, log: bool) -> None:
+        self.factor, self.log = factor, log
 
     def __call__(self, value: float, _position: int | None = None) -> str:
         return str(self.fix_minus(f"{value * self.factor + 0.0:.10g}"))
 
     def format_ticks(self, values: list[float]) -> list[str]:
         scaled = np.multiply(values, self.factor)
-        if len(scaled) < 2 or self.axis.get_scale() == "log" or not 1e-4 <= np.abs(scaled).max() < 1e7:  # type: ignore[union-attr]
-            return [
-                self(
-                    0.0
-                    if len(scaled) > 1 and self.axis.get_scale() != "log" and abs(value) < 1e-9 * np.ptp(values)
-                    else value
-                )
-                for value in values
-            ]  # type: ignore[union-attr]
+        if len(scaled) < 2 or self.log:
+            return [self(value) for value in values]
+        if not 1e-4 <= np.abs(scaled).max() < 1e7:
+            return [self(value * (abs(value) > 1e-9 * np.ptp(values))) for value in values]
         step = np.abs(np.diff(scaled)).min()
         places = next((n for n in range(12) if np.abs(scaled.round(n) - scaled).max() <= 1e-3 * step), 12)
         return [self.fix_minus(f"{round(value, places) + 0.0:.{places}f}") for value in scaled.tolist()]
@@ -96,7 +93,7 @@ def label_axis(axis: Any, scale: Scale, points: float) -> None:
         axis.set_major_formatter(_power_of_ten)
         unit = scale.unit
     else:
-        if axis.get_scale() == "log" and high > 5 * low:
+        if axis.get_scale() == "log" and high > 8 * low:
             axis.set_major_locator(
                 ticker.LogLocator(
                     subs=(1, 2, 5) if high < 10 ** (ticks / 3) * low or high < 12 * low else (1, 3), numticks=99
@@ -111,7 +108,7 @@ def label_axis(axis: Any, scale: Scale, points: float) -> None:
                     min_n_ticks=2 - scale.whole,
                 )
             )
-        axis.set_major_formatter(_Prefixed(factor))
+        axis.set_major_formatter(_Prefixed(factor, axis.get_scale() == "log"))
     axis.set_minor_formatter(ticker.NullFormatter())
     text = scale.title + (f" ({typeset(unit)})" if unit and not scale.names else "")
     axis.set_label_text(wrapped(text, points + 3 * font, font))
@@ -138,6 +135,7 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
     points = np.concatenate(
         [np.empty((0, 2)), *(_covered_by(line, ax) for line in ax.lines if not _is_upright(line, ax))]
     )
+    points = np.argwhere(np.histogram2d(*points.T, bins=100, range=[(0, 1.001)] * 2)[0]) / 100 + 0.005
     for columns in () if beneath else dict.fromkeys([1, most_columns]):
         legend = ax.legend(**look, ncols=columns, loc="upper center")
         legend.set_in_layout(False)
@@ -152,7 +150,8 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
     if not beneath and size[0] < 1.05 and size[1] < 0.55:
         scale = ax.yaxis.get_transform()
         low, high = scale.transform(np.array(ax.get_ylim()))
-        ax.set_ylim(scale.inverted().transform(np.array([low, low + (high - low) * 0.97 / (1 - size[1])])), auto=None)
+        low, high = scale.inverted().transform(np.array([low, low + (high - low) * 0.97 / (1 - size[1])]))
+        ax.set_ylim(low, high, auto=None)
         return
     below = (ax.get_window_extent().y0 - ax.xaxis.get_tightbbox().y0) / ax.figure.dpi  # type: ignore[union-attr]
     anchor = ax.transAxes + ScaledTranslation(0, -below, ax.figure.dpi_scale_trans)
@@ -170,5 +169,5 @@ def _covered_by(line: Any, ax: Axes) -> Any:
         points = ax.transAxes.inverted().transform(line.get_transform().transform(line.get_xydata()))
         if line.get_linestyle() == "None" or len(points) < 2:
             return points
-        shares = np.linspace(0, 1, int(np.clip(4000 // len(points), 2, 40)), endpoint=False)[:, None, None]
+        shares = np.linspace(0, 1, int(np.clip(4000 // len(points), 1, 40)), endpoint=False)[:, None, None]
         return np.concatenate([points, *(points[:-1] + shares[1:] * np.diff(points, axis=0))])

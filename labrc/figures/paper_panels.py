@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,13 +12,13 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from labrc.figures.colours import FLAGGED, GAP, GUIDE
+from labrc.figures.colours import FLAGGED, GAP, GUIDE, blend
 from labrc.figures.grids import Grid
 from labrc.figures.naming import short
 from labrc.figures.paper_axes import label_axis, literal, size_of
 from labrc.figures.series import LineSeries, Series, arrow_rows
 from labrc.figures.sources import Floats, Source
-from labrc.figures.thinning import Thinned, cells_of
+from labrc.figures.thinning import Thinned, cells_of, without_hidden
 
 _DASHES = ("-", "--", ":", "-.")
 _MOST_POINTS = 120_000  # of all the lines in a panel, before they are thinned
@@ -68,17 +68,17 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
     crosses = np.concatenate([np.empty(0), *(curve.crosses.x for curve in curves.values())])
     if len(crosses):
         crosses = crosses[np.unique(cells_of(crosses, 150), return_index=True)[1]]
-        top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "scaley": False}
+        top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False, "scaley": False}
         ax.plot(crosses, np.ones(len(crosses)), "x", color=FLAGGED, markersize=3.5, markeredgewidth=0.7, **top)
-    for x, y, name in lines.named_points:
+    for across, up, name in lines.named_points:
         beneath: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top", "in_layout": False}
-        ax.annotate(literal(short(name, 12)), (x, y), (0, -5), size="x-small", **beneath)
+        ax.annotate(literal(short(name, 12)), (across, up), (0, -5), size="x-small", **beneath)
         ax.margins(0.12)
     for start, end in set(gaps):
         ax.axvspan(start, end, color=GAP, linewidth=0.5, zorder=0)
     for guide in lines.guides:
         for position in guide.positions:
-            look = {"color": GUIDE, "linewidth": 0.7, "linestyle": _DASHES[guide.dashes], "zorder": 1.8}
+            look: dict[str, Any] = {"color": GUIDE, "linewidth": 0.7, "linestyle": _DASHES[guide.dashes], "zorder": 1.8}
             (ax.axvline if guide.upright else ax.axhline)(position, label=literal(guide.label), **look)
     if not any(np.isfinite(curve.points.y).any() for curve in curves.values()) and not ax.images:
         say(ax, "Nothing to draw" if curves else "No data")
@@ -90,89 +90,83 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
         "fit": {"linestyle": _DASHES[fit_dashes], "linewidth": 0.7},
     }
     return [
-        Line2D([], [], label=literal(text), **{"color": "black", "linestyle": "", **looks[sign]})  # type: ignore[arg-type]
+        Line2D([], [], label=literal(text), **{"color": "black", "linestyle": "", **looks[sign]})
         if sign in looks
         else Patch(color=GAP, label=text)
         for sign, text in lines.signs.items()
     ]
 
 
+class _Look(NamedTuple):
+    label: str
+    colour: str
+    dashes: int
+    style: str
+
+
 def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool) -> None:
     """Curves that look alike become one line with breaks, since thousands of separate ones are slow."""
-    alike: dict[tuple[str, str, int, str], list[_Curve]] = defaultdict(list)
+    alike: dict[_Look, list[_Curve]] = defaultdict(list)
     for series, curve in curves.items():
         style = series.style if curve.points.joined or series.style == "goal" else "points"
         style = "line" if style == "both" and len(curve.points.x) > 300 else style
-        alike[series.label, series.colour, series.dashes, style].append(curve)
-    count = dict.fromkeys(("points", "both"), 0) | {"all": 0, "rings": sum(len(c.rings.x) for c in curves.values())}
-    for (*_, style), group in alike.items():
-        for key in (style, "all"):
-            count[key] = count.get(key, 0) + sum(len(curve.points.x) for curve in group)
-    dots = count["points"] + count["both"]
-    raster = count["all"] + _MARKER_COST * (dots + count["rings"]) > _MOST_VECTOR_POINTS
+        alike[_Look(series.label, series.colour, series.dashes, style)].append(curve)
+    points = {look: _joined([curve.points for curve in group]) for look, group in alike.items()}
+    count = sum(len(x) for x, _ in points.values())
+    dots = sum(len(x) for look, (x, _) in points.items() if look.style in ("points", "both"))
+    raster = count + _MARKER_COST * (dots + sum(len(curve.rings.x) for curve in curves.values())) > _MOST_VECTOR_POINTS
+    solid = [look for look in points if (look.style, look.dashes) == ("line", 0)]
+    if count > _MOST_POINTS and solid:
+        log = ax.get_xscale() == "log", ax.get_yscale() == "log"
+        points.update(zip(solid, without_hidden([points[look] for look in solid], log), strict=True))
     size = 7.0 if large else 3.2 if dots <= 150 else 2.2 if dots <= 3000 else 1.0
-    width = 1.0 if count["all"] < 3000 and len(curves) <= 12 else 0.6
-    scattered = [key for key in alike if key[3] == "points"]
-    coincide = (
-        len({series.group for series in curves}) == 1
-        and 1 < len(scattered) <= 3
-        and dots <= 60
-        and _coincide([c.points for key in scattered for c in alike[key]])
-    )
-    for key, group in alike.items():
-        label, colour, dashes, style = key
-        x, y = _joined([curve.points for curve in group])
-        look: dict[str, Any] = {"color": colour, "rasterized": raster, "markeredgewidth": 0, "markersize": size}
-        look |= {"linestyle": "" if style == "points" else _DASHES[dashes], "linewidth": width, "marker": ""}
-        if style in ("points", "both"):
-            look["marker"] = "os^D"[dashes]
-            if style == "points" and coincide:  # as a score and its control often do
-                look["markersize"] += 1.6 * (len(scattered) - 1 - scattered.index(key))
-            if ax.images:
-                look |= {"markeredgecolor": "black", "markeredgewidth": 0.4, "markersize": 1.5 * size}
-        elif style == "line" and (alone := _standing_alone(x, y)).any():  # which a line cannot show
-            look |= {"marker": "o", "markevery": alone.tolist()}
-        elif style == "goal":
-            look |= {"linestyle": "", "marker": "_", "markersize": 12, "markeredgewidth": 0.8, "zorder": 1.8}
-        elif style != "line":
-            look |= {"linewidth": 0.7, "zorder": 2.2 if style == "fit" else 1.8}
-        if style == "fit" and any(
-            s.colour == colour and s.style != "fit" and (s.style == "line" or len(c.points.x) > 100)
-            for s, c in curves.items()
-        ):
-            look["color"] = "black"  # in their own colour, a line or dense points would hide it
-        ax.plot(
-            x,
-            y,
-            clip_on=not ax.images,
-            scalex=not ax.images,
-            scaley=not ax.images,
-            label=literal(label) or None,
-            **look,
-        )
-        if any(len(curve.rings.x) for curve in group):
-            ring: dict[str, Any] = {
-                "markerfacecolor": "white",
-                "markersize": min(size + 0.4, 3.0),
-                "markeredgewidth": 0.5,
-            }
-            ax.plot(*_joined([curve.rings for curve in group]), "o", color=colour, rasterized=raster, **ring)
-        for x, y, error in (np.concatenate(curve.errors, axis=1) for curve in group if curve.errors):
-            if len(x) > _MOST_BARS and style != "points":
-                ax.fill_between(x, y - error, y + error, color=colour, alpha=0.25, linewidth=0, rasterized=raster)
-            else:
-                ax.errorbar(
-                    x, y, error, fmt="none", color=colour, elinewidth=0.6, capsize=1.5, capthick=0.6, rasterized=raster
-                )
+    usual = {"rasterized": raster, "markersize": size, "linewidth": 1.0 if count < 3000 and len(curves) <= 12 else 0.6}
+    # A score and its control often coincide. Then each dot leaves a rim of the one beneath it.
+    stacked = [look for look in alike if look.style == "points"][::-1]
+    is_few = len({series.group for series in curves}) == 1 and 1 < len(stacked) <= 3 and dots <= 60
+    stacked = stacked if is_few and _coincide([curve.points for look in stacked for curve in alike[look]]) else []
+    dense = {
+        look.colour for look in alike if look.style == "line" or (look.style != "fit" and len(points[look][0]) > 100)
+    }
+    for look, group in alike.items():
+        settings: dict[str, Any] = usual | _settings_for(look, *points[look])
+        if look in stacked:
+            settings["markersize"] = size + 1.6 * stacked.index(look)
+        if look.style == "fit" and look.colour in dense:  # in their own colour, those data would hide it
+            settings["color"] = blend((look.colour, "#000000"), 0.55)
+        if ax.images:
+            settings |= {"markeredgecolor": "black", "markeredgewidth": 0.4, "markersize": 1.5 * size}
+            settings |= dict.fromkeys(("clip_on", "scalex", "scaley"), False)
+        ax.plot(*points[look], **settings)
+        _paint_rings_and_bars(ax, group, look, min(size + 0.4, 3.0), raster)
     for series, curve in curves.items():
-        x, y = curve.points.x, curve.points.y
-        for before, row, after in arrow_rows(len(x)) if series.arrows and curve.points.joined else ():
-            if np.isfinite([x[[before, row, after]], y[[before, row, after]]]).all():
-                _paint_arrow(
-                    ax,
-                    *(np.array([x[each], y[each]]) for each in (before, row, after)),
-                    series.colour if len(curves) < 6 else "black",
-                )
+        if series.arrows and curve.points.joined:
+            _paint_arrows(ax, curve.points, series.colour if len(curves) < 6 else "black")
+
+
+def _settings_for(look: _Look, x: Floats, y: Floats) -> dict[str, Any]:
+    settings: dict[str, Any] = {"label": literal(look.label) or None, "color": look.colour, "markeredgewidth": 0}
+    settings |= {"linestyle": "" if look.style in ("points", "goal") else _DASHES[look.dashes], "marker": ""}
+    if look.style in ("points", "both"):
+        return settings | {"marker": "os^D"[look.dashes]}
+    if look.style == "goal":
+        return settings | {"marker": "_", "markersize": 12, "markeredgewidth": 0.8, "zorder": 1.8}
+    if look.style != "line":
+        return settings | {"linewidth": 0.7, "zorder": 2.2 if look.style == "fit" else 1.8}
+    alone = _standing_alone(x, y)  # which a line cannot show
+    return settings | ({"marker": "o", "markevery": alone.tolist()} if alone.any() else {})
+
+
+def _paint_rings_and_bars(ax: Axes, curves: list[_Curve], look: _Look, ring_size: float, raster: bool) -> None:
+    shared: dict[str, Any] = {"color": look.colour, "rasterized": raster}
+    if any(len(curve.rings.x) for curve in curves):
+        x, y = _joined([curve.rings for curve in curves])
+        ax.plot(x, y, "o", markerfacecolor="white", markersize=ring_size, markeredgewidth=0.5, **shared)
+    for x, y, error in (np.concatenate(curve.errors, axis=1) for curve in curves if curve.errors):
+        if len(x) > _MOST_BARS and look.style != "points":
+            ax.fill_between(x, y - error, y + error, alpha=0.25, linewidth=0, **shared)
+        else:
+            ax.errorbar(x, y, np.abs(error), fmt="none", elinewidth=0.6, capsize=1.5, capthick=0.6, **shared)
 
 
 def _leave_out_zero_bias(ax: Axes, curves: list[Thinned]) -> None:
@@ -184,12 +178,13 @@ def _leave_out_zero_bias(ax: Axes, curves: list[Thinned]) -> None:
             ax.dataLim.y0 = biased.min() / 3
 
 
-def _paint_arrow(ax: Axes, before: Floats, at: Floats, after: Floats, colour: str) -> None:
-    before, middle, after = ax.transScale.transform([before, at, after])
-    if (before != after).any():
-        tail = ax.transScale.inverted().transform(middle - 0.02 * (after - before))
-        head = {"arrowstyle": "-|>", "color": colour, "linewidth": 0, "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
-        ax.annotate("", tuple(at), tuple(tail), arrowprops=head).set_in_layout(False)
+def _paint_arrows(ax: Axes, curve: Thinned, colour: str) -> None:
+    head = {"arrowstyle": "-|>", "color": colour, "linewidth": 0, "mutation_scale": 13, "shrinkA": 0, "shrinkB": 0}
+    for rows in arrow_rows(len(curve.x)):
+        before, at, after = ax.transScale.transform(np.column_stack([curve.x[rows], curve.y[rows]]))
+        if np.isfinite([before, at, after]).all() and (before != after).any():
+            tip, tail = ax.transScale.inverted().transform([at, at - 0.02 * (after - before)])
+            ax.annotate("", tuple(tip), tuple(tail), arrowprops=head).set_in_layout(False)
 
 
 def _joined(curves: list[Thinned]) -> tuple[Floats, Floats]:

@@ -172,11 +172,11 @@ class LineSeries:
                     self.signs["gap"] = "gap"
             self._last_x[track] = own_x[-1]
             yield piece
-        for name, column in plot.thresholds.items():
-            if isinstance(column, str) and (levels := read(column)) is not None:
+        for name, at in plot.thresholds.items():
+            if isinstance(at, str) and (levels := read(at)) is not None:
                 yield Piece((label, layer, name), x, {series(-1, name, "threshold"): self._positions(levels, "y")})
-        for name, column in plot.events.items():
-            if isinstance(column, str) and (happened := read(column)) is not None:
+        for name, at in plot.events.items():
+            if isinstance(at, str) and (happened := read(at)) is not None:
                 known = self._events.setdefault(name, [])
                 known += x[is_true(happened) & np.isfinite(x)][: _MOST_EVENTS - len(known)].tolist()
 

@@ -5,12 +5,15 @@ Each point that is kept is a real one, and the lowest and the highest are always
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from labrc.figures.sources import Floats
 
 _CLOUD_CELLS = 400  # along each side
+_STROKE_CELLS = 300  # so that a cell is about as wide as a line
 
 
 class Thinned:
@@ -35,6 +38,27 @@ class Thinned:
         if rows is None:
             rows, self.joined = _cloud_rows(x, y), False
         self.x, self.y, self.whole = self.x[rows], self.y[rows], False
+
+
+def without_hidden(lines: Sequence[tuple[Floats, Floats]], log: tuple[bool, bool]) -> list[tuple[Floats, Floats]]:
+    """Lines in the order in which they are painted, without the strokes that later ones cover, as in repeated loops."""
+    x, y = (np.concatenate([np.append(line[axis], np.nan) for line in lines]) for axis in (0, 1))
+    across, up = (
+        cells_of(np.log10(each) if is_log else each, _STROKE_CELLS) for each, is_log in zip((x, y), log, strict=True)
+    )
+    cells = np.where((across < 0) | (up < 0), -1, across * _STROKE_CELLS + up).astype(np.int64)
+    rows = np.flatnonzero((cells[:-1] >= 0) & (cells[1:] >= 0))
+    # Each stroke as one number, which sorts by its two cells and then by its row.
+    strokes = np.sort((cells[rows] * _STROKE_CELLS**2 + cells[rows + 1]) * len(x) + rows)
+    last = strokes[np.diff(strokes // len(x), append=-1) != 0] % len(x)
+    shown = cells >= 0
+    shown[rows] = shown[rows + 1] = False  # which leaves the points that stand alone
+    shown[last] = shown[last + 1] = True
+    shown[np.clip(_ends(y)[2:, None] + [-1, 0, 1], 0, len(x) - 1)] = True  # the very lowest and highest
+    kept, y = shown | np.roll(shown, 1), np.where(shown, y, np.nan)
+    starts = np.cumsum([len(line[0]) + 1 for line in lines])[:-1]
+    parts = zip(*(np.split(each, starts) for each in (x, y, kept)), strict=True)
+    return [(own_x[own], own_y[own]) for own_x, own_y, own in parts]
 
 
 def cells_of(values: Floats, count: int) -> NDArray[np.int32]:

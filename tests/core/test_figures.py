@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 import labrc
 from labrc import Confusion, HeatMap, Line
-from labrc.figures import GUIDE, Arrays, LineSeries, Palette
+from labrc.figures import GUIDE, Arrays, LineSeries, Palette, prefixed
 from labrc.figures.paper_panels import paint_lines
-from labrc.figures.thinning import Thinned
+from labrc.figures.thinning import Thinned, without_hidden
 from labrc.runfile.declarations import plot_from_json
 
 FORMAT_1 = Path(__file__).parents[2] / "data" / "format-1" / "finished.h5"
@@ -199,3 +199,15 @@ def test_things_in_one_panel_never_share_a_colour():
     palette.colours(list("abcdefghijkl"))
     palette.colours(["m"])
     assert len(set(palette.colours(["a", "m"]).values())) == 2
+
+
+def test_of_repeated_loops_only_the_strokes_that_show_are_painted():
+    x = np.tile([0.0, 1, 2, 1], 50)
+    beneath, above = x.copy(), x.copy()
+    beneath[101] = 9.0
+    (_, first), (_, last) = without_hidden([(x, beneath), (x, above)], (False, False))
+    assert np.nanmax(first) == 9 and len(first) < 8 and len(last) < 8 and {0, 1, 2} <= set(last)
+
+
+def test_a_long_time_axis_stays_in_seconds():
+    assert prefixed(9e5, "s") == (1.0, "s") and prefixed(2e-12, "A/sqrt(Hz)") == (1e12, "pA/sqrt(Hz)")

@@ -87,7 +87,8 @@ class Axis(pg.AxisItem):
         if self.names:
             return [short(self.names[round(v)]) if 0 <= v < len(self.names) else "" for v in values]
         if self.log:
-            return [format_quantity(10.0 ** min(value, 300), self.unit) for value in values]
+            powers = [10.0 ** min(value, 300) for value in values]  # in hours or days, they would not be round
+            return [f"{p:.4g} s" if self.unit == "s" and p >= 1 else format_quantity(p, self.unit) for p in powers]
         places = max(0, -math.floor(math.log10(spacing * self._factor) + 1e-9))
         scaled = [value * self._factor + 0.0 for value in values]
         plain = places <= 9 and all(abs(value) < 1e9 for value in scaled) and max(map(abs, scaled), default=1) >= 1e-4

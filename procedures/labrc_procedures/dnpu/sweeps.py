@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ RAIL_ROOM = 3.0  # standard deviations
 ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
 
 
-def points_plot(table: Table, inputs: Sequence[str], labelling: str) -> Line:
+def points_plot(table: Table, inputs: tuple[str, ...], labelling: str) -> Line:
     """The input points in their plane, each in the colour of its label."""
     x, y = voltage_columns(inputs)[:2]
     labels = {str(number): digit for number, digit in enumerate(labelling, 1)}
