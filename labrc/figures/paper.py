@@ -120,16 +120,16 @@ def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[A
     if count == 4 and not _is_square(drawing.panels[0]):
         grid = figure.add_gridspec(2, 3, height_ratios=(0.42, 0.3))
         return [figure.add_subplot(place) for place in (grid[0, :], *(grid[1, n] for n in range(3)))], 0.72 * width
-    beside = count - 1 if count <= 4 else 2
+    beside = min(count - 1, 2)
     rest = count - 1 - beside
     rows = math.ceil(rest / 3)
-    heights = [(0.44, 0.56, 0.74)[beside - 1] * width, *[0.3 * width] * rows]
+    heights = [(0.56 if count > 2 else 0.44) * width, *[(0.3 if rest > 1 else 0.24) * width] * rows]
     grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     top = grid[0].subgridspec(beside, 2, width_ratios=(1.65, 1))
     places = [top[:, 0], *(top[row, 1] for row in range(beside))]
     for row in range(rows):
         in_row = len(range(row, rest, rows))
-        cells = grid[row + 1].subgridspec(1, max(in_row, 2))
+        cells = grid[row + 1].subgridspec(1, in_row)
         places += [cells[column] for column in range(in_row)]
     return [figure.add_subplot(place) for place in places], sum(heights)
 

@@ -119,13 +119,13 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
 
     Of many `named` curves, a few are listed. `signs` are always listed.
     """
-    if len(named) > (16 if all(len(each.get_label()) < 7 for each in named) else 12):
+    width, height = size_of(ax)
+    if len(named) > (16 if width > 200 and all(len(each.get_label()) < 7 for each in named) else 12):
         shown = [named[number] for number in spread(len(named), 6)]
         named, heading = shown, f"{heading} ({len(shown)} of {len(named)} named)".strip()
     if not (handles := [*named, *signs]):
         return
     font = 0.9 * FontProperties(size=ax.xaxis.label.get_fontsize()).get_size_in_points()
-    width, height = size_of(ax)
     look: dict[str, Any] = {"handles": handles, "title": wrapped(heading, width, font) or None, "fancybox": False}
     look |= {"edgecolor": "#cccccc", "framealpha": 1.0}  # without a frame, its dots would pass for data
     look |= {"fontsize": font, "title_fontsize": font, "alignment": "left", "handlelength": 1.7, "handletextpad": 0.5}

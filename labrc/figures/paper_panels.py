@@ -141,7 +141,7 @@ def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool) -> Non
         _paint_rings_and_bars(ax, group, look, min(size + 0.4, 3.0), raster)
     for series, curve in curves.items():
         if series.arrows and curve.points.joined:
-            _paint_arrows(ax, curve.points, series.colour if len(curves) < 6 else "black")
+            _paint_arrows(ax, curve.points, series.colour if len(curves) < 9 else "black")
 
 
 def _settings_for(look: _Look, x: Floats, y: Floats) -> dict[str, Any]:

@@ -82,7 +82,6 @@ class Mnist(WordProcedure):
             "The first image, looked up",
             y_down=True,
             square=True,
-            z_name=CONDUCTANCE,
         ),
         Line(
             patterns,
