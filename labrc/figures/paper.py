@@ -105,6 +105,9 @@ def paint_onto(ax: Axes, drawing: Drawing) -> None:
     if any(run.simulated for run in drawing.panels[0].runs.values()):
         _say_simulated(ax)
     _finish(ax, list(signs.values()), heading)
+    legend = ax.get_legend()
+    if legend and not legend.get_in_layout() and sum(len(line.get_path()) for line in ax.lines) < 20_000:
+        legend.set_loc("best")  # the user may yet change the size and the limits
 
 
 def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[Axes], float]:

@@ -127,7 +127,7 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
         return
     font = 0.9 * FontProperties(size=ax.xaxis.label.get_fontsize()).get_size_in_points()
     look: dict[str, Any] = {"handles": handles, "title": wrapped(heading, width, font) or None, "fancybox": False}
-    look |= {"edgecolor": "#cccccc", "framealpha": 1.0}  # without a frame, its dots would pass for data
+    look |= {"edgecolor": "#cccccc", "framealpha": 0.8}  # without a frame, its dots would pass for data
     look |= {"fontsize": font, "title_fontsize": font, "alignment": "left", "handlelength": 1.7, "handletextpad": 0.5}
     look |= {"labelspacing": 0.25, "columnspacing": 1.0, "borderaxespad": 0.3, "borderpad": 0.3}
     entry = (max(len(handle.get_label()) for handle in handles) * _LETTER + 3.2) * font
@@ -135,7 +135,7 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
     points = np.concatenate(
         [np.empty((0, 2)), *(_covered_by(line, ax) for line in ax.lines if not _is_upright(line, ax))]
     )
-    points = np.argwhere(np.histogram2d(*points.T, bins=100, range=[(0, 1.001)] * 2)[0]) / 100 + 0.005
+    points = np.argwhere(np.histogramdd(points, bins=100, range=[(0, 1.001)] * 2)[0]) / 100 + 0.005
     for columns in () if beneath else dict.fromkeys([1, most_columns]):
         legend = ax.legend(**look, ncols=columns, loc="upper center")
         legend.set_in_layout(False)

@@ -247,8 +247,8 @@ class LineSeries:
             column = plot.labels.get(each.column, spoken(each.column))
             named = several or self._by_unit or (each.column in plot.labels and not run and not group)
             each.label = ", ".join(short(part, 40) for part in (run, group, column * named) if part)
-            # In the window, points have no dashes, so there each label needs a colour.
-            by_dashes = several and bool(run or group) and (plot.style != "points" or len(runs) > 5)
+            # In the window, points have only two shapes, so with more columns each label needs a colour.
+            by_dashes = several and bool(run or group) and (plot.style != "points" or len(columns[each.layer]) == 2)
             each.dashes = columns[each.layer].index(each.column) % 4 if by_dashes else 0
             # A curve with no label is known by its axis, so that one quantity keeps its colour.
             things[each] = (run or group) if by_dashes else each.label or self.scale("y").title

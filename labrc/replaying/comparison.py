@@ -12,6 +12,7 @@ import numpy as np
 
 from labrc.bench.environment.goals import Goal, checked_set_points, expected_wait
 from labrc.errors import Refused, WrongWiring, is_misfit
+from labrc.figures.choosing import reading_name
 from labrc.procedure.job import Job
 from labrc.procedure.plan import Estimate, Plan
 from labrc.procedure.procedure import Procedure
@@ -187,6 +188,7 @@ class Comparison(Procedure):
                     "reading",
                     (f"{name}_recorded", f"{name}_now"),
                     title=name,
+                    y_name=reading_name([name], self.units[name]),
                     marks=marks.get(name, ""),
                 )
                 for name in list(self.units)[:_MOST_OVERLAYS]

@@ -162,7 +162,9 @@ def _add_overlays(outcome: Outcome, kind: Kind, entries: Sequence[Entry]) -> Non
         if plot.by in (None, "cycle", "direction"):
             overlay = replace(plot, by="run", arrows=False)
         else:
-            curve = np.char.add(np.char.add(table["run"], ", "), table[plot.by].astype(str))
+            curve = np.char.add(
+                np.char.add(table["run"], ", "), [plot.labels.get(v, v) for v in table[plot.by].astype(str).tolist()]
+            )
             outcome.tables[plot.table_name] = {**table, "curve": curve}
             overlay = replace(plot, by="curve")
         if len(entries) <= _MOST_OVERLAID or plot.table_name == kind.table:

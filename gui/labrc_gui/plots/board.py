@@ -26,6 +26,8 @@ def _places(count: int, stacked: bool) -> list[tuple[int, int, int, int]]:
     """Each panel's row and column in a grid of six columns, and how many of each it spans. The first is largest."""
     if stacked or count < 2:
         return [(row, 0, 1, 6) for row in range(count)]
+    if count == 2:  # side by side, their legends would leave them little room
+        return [(0, 0, 3, 6), (3, 0, 2, 6)]
     beside = min(count - 1, 2)
     places = [(0, 0, beside, 4), *((row, 4, 1, 2) for row in range(beside))]
     for row, first in enumerate(range(3, count, 3), 2):

@@ -184,7 +184,7 @@ class Curves(pg.GraphicsObject):
         )
         painter.setRenderHint(QPainter.Antialiasing, few)
         for number, (curve, x, y) in enumerate(dots, 1):
-            cap = Qt.RoundCap if few else Qt.SquareCap
+            cap = Qt.RoundCap if few and (curve.style == "goal" or curve.dashes != Qt.DashLine) else Qt.SquareCap
             if self._outlined and few:
                 painter.setPen(QPen(QColor(theme.INK), 7.5 + rim * (len(dots) - number), cap=cap))
                 painter.drawPoints(_polygon(x, y))

@@ -119,7 +119,8 @@ class LinePanel(Panel):
         named = list({curve.label: number for number, curve in enumerate(curves) if curve.label}.values())
         for number in (named[place] for place in spread(len(named), room)):
             curve = curves[number]
-            sign = "●" if curve.style in ("points", "goal") else _STROKES[DASHES.index(curve.dashes)]
+            dot = "■" if (curve.style, curve.dashes) == ("points", Qt.DashLine) else "●"
+            sign = dot if curve.style in ("points", "goal") else _STROKES[DASHES.index(curve.dashes)]
             colour, ink = (theme.RULE, "#9aa7b4") if curve.hidden else (curve.colour.name(), theme.INK)
             lines.append(
                 f"<a href='{number}' style='text-decoration:none; color:{ink}'>"

@@ -49,7 +49,7 @@ class GridPanel(Panel):
         self.canvas.addItem(self.cells)
         self.examples = Curves(outlined=True)
         self.canvas.addItem(self.examples, ignoreBounds=True)
-        self.box.setDefaultPadding(0.0)
+        self.box.setDefaultPadding(0.03 if plot.over else 0.0)
         self.z_axis = Axis("right")
         bar = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0.0)
         bar.setFixedWidth(14)

@@ -13,7 +13,7 @@ from labrc_procedures.terminals import prefer
 
 MAIN, AUXILIARY = 3, 2  # inputs
 BASELINE_WINDOWS = 5
-_EVENTS = {"first window after the damage": "damaged", "first after retraining": "retrained"}
+_EVENTS = {"after the damage": "damaged", "after retraining": "retrained"}
 
 
 def main_targets(bits: Bits) -> Bits:
