@@ -81,6 +81,7 @@ def shared_by(plot: Plot, runs: Sequence[Run]) -> Plot:
 
     return replace(
         plot,
+        by=next((each.by for each in (plot, *alike) if each.by), None),
         title=agreed("title"),
         x_name=agreed("x_name"),
         y_name=agreed("y_name"),

@@ -39,7 +39,7 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,  # under which an escaped dollar sign is a plain one
     "savefig.bbox": "standard",  # "tight" would change the width
-    "agg.path.chunksize": 2000,
+    "agg.path.chunksize": 200,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.fonttype": "none",  # so that text can be edited
     "svg.hashsalt": "labrc",
@@ -83,6 +83,8 @@ def paint_figure(drawing: Drawing, width: float, height: float | None = None) ->
             figure.suptitle(heading, x=0.04 / width, ha="left", color=GUIDE, size=_FONT)
         if not axes:
             figure.text(0.5, 0.5, "This run holds nothing to plot", ha="center", color=GUIDE)
+            figure.set_layout_engine("none")
+            return figure
         palette = Palette()
         painted = [_paint(ax, panel, drawing, palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
         for ax, panel in zip(axes, drawing.panels, strict=True):

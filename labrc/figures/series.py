@@ -119,7 +119,7 @@ class LineSeries:
 
         def series(group: int, column: str, style: Style) -> Series:
             if style == plot.style and plot.styles:
-                value = str(list(self._groups[layer].codes)[group]) if plot.by else ""
+                value = str(list(self._groups[layer].codes)[group]) if plot.by in source.units else ""
                 style = plot.styles.get(column) or plot.styles.get(value) or style
             key = (label, layer, group, column, style)
             return self._series.get(key) or self._series.setdefault(key, Series(*key))
@@ -192,7 +192,7 @@ class LineSeries:
             return self._names[axis].encode(values).astype(float)
         self._whole[axis] &= values.dtype.kind in "biu"
         numbers = as_numbers(values)
-        shown = np.isfinite(numbers)
+        shown = np.abs(numbers) < 1e300  # beyond that, the length of an axis overflows
         if self.plot.log_x if axis == "x" else self.plot.log_y:
             self._negative[axis] |= bool((numbers < 0).any())
             numbers, shown = np.abs(numbers), shown & (numbers != 0)

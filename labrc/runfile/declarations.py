@@ -155,14 +155,14 @@ class Line(Plot):
 
     @property
     def needed_columns(self) -> tuple[str, ...]:
-        return (self.x, *self.ys, *filter(None, [self.by]))
+        return (self.x, *self.ys)
 
     @property
     def columns(self) -> tuple[str, ...]:
         beside = (self.marks_by_column, self.errors_by_column, self.fits_by_column)
         return (
             *self.needed_columns,
-            *filter(None, [self.gaps, self.point_names]),
+            *filter(None, [self.by, self.gaps, self.point_names]),
             *(name for each in beside for name in each.values()),
         )
 

@@ -121,6 +121,19 @@ def test_a_run_that_does_not_fit_is_never_left_out_in_silence(folder):
         labrc.plot(folder, Path("run.png").write_bytes(FORMAT_1.read_bytes()) and "run.png")
 
 
+def test_a_plain_sweep_and_a_stepped_one_are_overlaid_in_either_order(folder):
+    runs = [folder / "0.h5", labrc.run("iv-sweep", points=7, step_terminal="e1", steps="0, 0.5")]
+    for each in (runs, runs[::-1]):
+        assert sorted(np.isnan(line.get_xdata()).sum() for line in labrc.plot(each).axes[0].lines) == [0, 1]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_run_with_no_readings_yet_says_so():
+    with labrc.connect("sim-dnpu", out="empty.h5"):
+        labrc.plot("empty.h5", "a.svg")
+    assert "This run holds nothing to plot" in words_in("a.svg")
+
+
 def test_old_runs_and_runs_with_no_plots_are_drawn():
     assert legend_of(labrc.plot(FORMAT_1).axes[0])
     assert recorded(()).plot().axes[0].get_ylabel().startswith("Drain current")
