@@ -36,6 +36,8 @@ _STYLE: dict[Any, Any] = {
     "axes.linewidth": 0.6,
     "axes.titlepad": 4.0,
     "axes.labelpad": 2.5,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "text.usetex": False,
     "text.parse_math": True,  # under which an escaped dollar sign is a plain one
     "savefig.bbox": "standard",  # "tight" would change the width
@@ -64,7 +66,13 @@ class RunFigure(Figure):
 
     def savefig(self, *arguments: Any, **keywords: Any) -> None:
         with _styled():
-            super().savefig(*arguments, **{"dpi": 300, **keywords})
+            if engine := self.get_layout_engine():
+                engine.execute(self)
+            self.set_layout_engine(None)  # with one, matplotlib would paint dense data twice
+            try:
+                super().savefig(*arguments, **{"dpi": 300, **keywords})
+            finally:
+                self.set_layout_engine(engine)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         self.savefig(picture := io.BytesIO(), format="png", dpi=260)
@@ -83,7 +91,7 @@ def paint_figure(drawing: Drawing, width: float, height: float | None = None) ->
             figure.suptitle(heading, x=0.04 / width, ha="left", color=GUIDE, size=_FONT)
         if not axes:
             figure.text(0.5, 0.5, "This run holds nothing to plot", ha="center", color=GUIDE)
-            figure.set_layout_engine("none")
+            figure.set_layout_engine(None)
             return figure
         palette = Palette()
         painted = [_paint(ax, panel, drawing, palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
@@ -128,13 +136,13 @@ def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[A
     beside = min(count - 1, 2)
     rest = count - 1 - beside
     rows = math.ceil(rest / 3)
-    heights = [(0.56 if count > 2 else 0.44) * width, *[(0.3 if rest > 1 else 0.24) * width] * rows]
+    heights = [(0.56 if count > 2 else 0.44) * width, *[0.3 * width] * rows]
     grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     top = grid[0].subgridspec(beside, 2, width_ratios=(1.65, 1))
     places = [top[:, 0], *(top[row, 1] for row in range(beside))]
     for row in range(rows):
         in_row = len(range(row, rest, rows))
-        cells = grid[row + 1].subgridspec(1, in_row)
+        cells = grid[row + 1].subgridspec(1, max(in_row, 2))
         places += [cells[column] for column in range(in_row)]
     return [figure.add_subplot(place) for place in places], sum(heights)
 

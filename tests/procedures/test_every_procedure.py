@@ -103,6 +103,8 @@ def test_its_plots_can_be_drawn(name, recorded):
     axes = recorded(name).plot().axes
     assert axes and all(ax.get_xlabel() and ax.get_ylabel() and (ax.lines or ax.images) for ax in axes)
     assert not any("_" in ax.get_xlabel() + ax.get_ylabel() for ax in axes)
+    main, *others = (ax.get_window_extent().size.prod() for ax in axes)
+    assert main > 1.3 * max(others, default=0)
 
 
 def test_a_refused_request_is_not_moved_to_another_wiring():
