@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter, Parameter
 
 from labrc import Confusion, Line, NamesParameter, PathParameter, Plan, Refused, Result, Table
+from labrc.figures import reading_name
 from labrc.learning import Examples, ring_examples
 from labrc.tuning import (
     METHODS,
@@ -32,17 +33,32 @@ class ExamplesProcedure(ReferencedProcedure):
 
     electrodes: Electrodes
 
-    def declare_examples(self) -> tuple[Line | Confusion, ...]:
+    def declare_examples(self, inputs_are_known: bool = True) -> tuple[Line | Confusion, ...]:
         """The table `examples`, and its plots."""
         unit, several = self.electrodes.unit, len(self.electrodes.outputs) > 1
         self.examples = Table(
             row="", true="", predicted="", wrong="", inputs="V", outputs=unit, input_1="V", input_2="V", output=unit
         )
-        across = "input_2" if len(self.electrodes.inputs) > 1 else "output"
-        points = partial(Line, self.examples, by="true", style="points", marks="wrong", marks_mean="wrong")
+        inputs, output = self.electrodes.inputs, reading_name(self.electrodes.outputs[:1], unit)
+        is_plane = len(inputs) > 1
+        inputs = inputs if inputs_are_known else ("First input", "Second input")
+        line = partial(
+            Line, self.examples, by="true", style="points", marks="wrong", marks_mean="wrong", by_name="Class"
+        )
         return (
-            points("input_1", across, title="The examples of the check"),
-            *([] if several else [points("row", "output", title="Their fresh readings")]),
+            line(
+                "input_1",
+                "input_2" if is_plane else "output",
+                title="The examples of the check",
+                square=is_plane,
+                x_name=f"{inputs[0]} voltage",
+                y_name=f"{inputs[1]} voltage" if is_plane else output,
+            ),
+            *(
+                []
+                if several
+                else [line("row", "output", title="Their fresh readings", x_name="Row of the table", y_name=output)]
+            ),
             Confusion(self.examples, title="Classes in the check"),
         )
 
@@ -151,11 +167,13 @@ class Classify(ExamplesProcedure):
         )
         self.classes = Table(label="", weights="", bias="")
         self.plots = (
-            *self.declare_examples(),
+            *self.declare_examples(inputs_are_known=not chooses),
             Line(
                 self.search,
                 "readings",
-                ("expected_accuracy", "goal"),
+                "expected_accuracy",
+                x_name="Readings of the search",
+                thresholds={"goal": "goal"},
                 title="Settings that had a closer look",
                 style="both",
             ),

@@ -6,6 +6,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, NamesParameter, NumbersParameter, Plan, Refused, Result, Table
+from labrc.figures import reading_name
 from labrc.learning import (
     FEWEST_CHECK_SWEEPS,
     POPULATION_SIZE,
@@ -95,9 +96,27 @@ class Gate(SweepProcedure):
         self.labels = np.array([digit == "1" for digit in GATES[self.gate]])
         self.declare_classifiers()
         self.check = Table(sweep="", inputs="", current=self.electrodes.unit)
+        output = reading_name(self.electrodes.outputs, self.electrodes.unit)
         self.plots = (
-            Line(self.check, "sweep", "current", "inputs", f"{self.gate.upper()} on fresh sweeps"),
-            Line(self.evolution, "generation", ("margin", "goal"), title="Best margin over the noise", style="both"),
+            Line(
+                self.check,
+                "sweep",
+                "current",
+                "inputs",
+                f"{self.gate.upper()} on fresh sweeps",
+                x_name="Fresh sweep",
+                y_name=output if len(self.electrodes.outputs) == 1 else "Weighted output",
+                styles={"threshold": "threshold"},
+            ),
+            Line(
+                self.evolution,
+                "generation",
+                "margin",
+                title="Search for the controls",
+                style="both",
+                y_name="Best margin over the noise",
+                thresholds={"goal": "goal"},
+            ),
             self.drift_plot,
         )
         generations = self.attempts * self.generations

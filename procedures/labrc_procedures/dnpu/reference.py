@@ -37,7 +37,14 @@ class ReferencedProcedure(labrc.Procedure):
     made_for = "dnpu"
     drift = Table(time="s", output="", change="", noise="", tolerance="")  # of the output that has changed most
     drift_plot = Line(
-        drift, "time", ("change", "noise", "tolerance"), title="Drift of the reference shot", style="both"
+        drift,
+        "time",
+        ("change", "noise"),
+        title="Drift of the reference shot",
+        style="both",
+        y_name="Share of the RMS current",
+        labels={"change": "drift"},
+        thresholds={"tolerance": "tolerance"},
     )
 
     reference: DriftReference

@@ -15,7 +15,14 @@ from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS, is_better
 from labrc_procedures.dnpu.classify import ExamplesProcedure
 from labrc_procedures.dnpu.electrodes import Array, levels_to_restore, refuse_excluded
 from labrc_procedures.dnpu.frozen import FrozenExamples, FrozenLabellings, FrozenVowels, example, read_frozen
-from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure, as_digits, usual_labelling, voltage_columns
+from labrc_procedures.dnpu.sweeps import (
+    ELECTRODES,
+    SweepProcedure,
+    as_digits,
+    points_plot,
+    usual_labelling,
+    voltage_columns,
+)
 from labrc_procedures.terminals import in_any_wiring
 
 ACCURACY_SLACK = 0.03  # read noise alone moves the accuracy of 256 recordings by about 0.01
@@ -98,15 +105,40 @@ class Validate(SweepProcedure, ExamplesProcedure):
         x, y = self.axes
         self.plane = Table(**{x: "V", y: "V"}, above_threshold=self.electrodes.unit, label="")
         self.comparison = Table(labelling="", labelling_number="", source="", now="")
+        shown = as_digits(found.labels[self.shown])
+        points = points_plot(self.input_points, self.electrodes.inputs, shown)
         self.plots = (
-            HeatMap(self.plane, x, y, "above_threshold", f"Output for labelling {as_digits(found.labels[self.shown])}"),
-            HeatMap(self.plane, x, y, "label", "The label that each input gets"),
+            HeatMap(
+                self.plane,
+                x,
+                y,
+                "above_threshold",
+                f"Output for labelling {shown}",
+                square=True,
+                centre=0.0,
+                z_name="Output less the threshold",
+                over=points,
+            ),
+            HeatMap(
+                self.plane,
+                x,
+                y,
+                "label",
+                "The label that each input gets",
+                square=True,
+                classes=("0", "1"),
+                over=points,
+            ),
             Line(
                 self.comparison,
                 "labelling_number",
                 ("source", "now"),
-                title="Right sweeps for each labelling",
+                title="Each labelling",
                 style="points",
+                x_name="Labelling, as a binary number",
+                y_name="Share of the sweeps that are right",
+                labels={"source": "when tuned"},
+                thresholds={"needed": SHARE_TO_PASS},
             ),
             self.drift_plot,
         )
@@ -116,10 +148,27 @@ class Validate(SweepProcedure, ExamplesProcedure):
     def plan_vowels(self, frozen: FrozenVowels) -> Plan:
         x, y = self.axes
         self.plane = Table(**{x: "V", y: "V"}, vowel="", vowel_number="")
-        self.recordings = Table(true="", predicted="")
+        self.recordings = Table(true="", predicted="", **{x: "V", y: "V"})
+        examples = Line(self.recordings, x, y, "true", style="points", by_name="Vowel")
         self.plots = (
-            Confusion(self.recordings, title="The source's test recordings now"),
-            HeatMap(self.plane, x, y, "vowel_number", "The first clone's inputs, with the others at their mean"),
+            Confusion(
+                self.recordings,
+                title="The source's test recordings now",
+                x_name="Predicted vowel",
+                y_name="Spoken vowel",
+            ),
+            HeatMap(
+                self.plane,
+                x,
+                y,
+                "vowel_number",
+                "First clone; the others at their mean",
+                square=True,
+                z_name="Vowel",
+                classes=tuple(map(str, frozen.vowels)),
+                first_class=1,
+                over=examples,
+            ),
             self.drift_plot,
         )
         shots = [Plan(self.electrodes.stimulus(*clone)) for clone in zip(frozen.volts, frozen.settings, strict=True)]
@@ -130,11 +179,25 @@ class Validate(SweepProcedure, ExamplesProcedure):
         self.electrodes = self.electrodes.within(frozen.volts)
         self.plane = Table(**dict.fromkeys(self.axes, "V"), label="", class_number="")
         title = "The class that each input gets" + ", with the other inputs mid-range" * (len(frozen.inputs) > 2)
+        examples, *others = self.declare_examples()
+        assert isinstance(examples, Line)
         if len(self.axes) == 2:
-            shown: HeatMap | Line = HeatMap(self.plane, self.axes[0], self.axes[1], "class_number", title)
+            shown: HeatMap | Line = HeatMap(
+                self.plane,
+                self.axes[0],
+                self.axes[1],
+                "class_number",
+                title,
+                main=True,
+                square=True,
+                z_name="Class",
+                classes=tuple(map(str, frozen.classes)),
+                over=examples,
+            )
         else:
             shown = Line(self.plane, self.axes[0], "class_number", title=title)
-        self.plots = (*self.declare_examples(), shown, self.drift_plot)
+            others.insert(0, examples)
+        self.plots = (*others, shown, self.drift_plot)
         plan = Plan(self.electrodes.stimulus(frozen.volts, frozen.settings[0]))
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
@@ -196,7 +259,12 @@ class Validate(SweepProcedure, ExamplesProcedure):
         self.record_plane(plane, vowel=frozen.vowels[numbers], vowel_number=numbers + 1)
         self.check_reference()
         predicted = frozen.vowels[frozen.readout.classify(features)]
-        self.record(self.recordings, true=frozen.labels, predicted=predicted)
+        self.record(
+            self.recordings,
+            true=frozen.labels,
+            predicted=predicted,
+            **dict(zip(self.axes, frozen.volts[0].T, strict=False)),
+        )
         accuracy = np.mean(predicted == frozen.labels)
         self.report(
             still_works=bool(accuracy >= frozen.accuracy - ACCURACY_SLACK),
