@@ -1,12 +1,12 @@
-"""`labrc export`: write a table of a run as CSV."""
+"""`labrc export`: write a table of a run, or all of the run, for other programs."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import click
 
 from labrc.errors import Refused
-
-SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
 
 
 @click.command()
@@ -17,26 +17,38 @@ SPREADSHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
     metavar="NAME",
     help="Which table; `labrc show` lists them.  [default: the first with rows; of an import, its data]",
 )
-@click.option("--out", metavar="FILE.csv", help="The new file; none is replaced.  [default: standard output]")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Every table, the facts, the bench file, the procedure's source and the figures.",
+)
+@click.option(
+    "--out",
+    metavar="FILE|FOLDER",
+    help="A new .csv, .tsv, .xlsx or .mat file; with --all, a folder, .xlsx or .mat.  [default: standard output]",
+)
 @click.option("--decimal-comma", is_flag=True, help="Write 0,5;1,5 for a spreadsheet that is set to decimal commas.")
-def command(path: str, name: str | None, out: str | None, decimal_comma: bool) -> None:
-    """Write a table of a run as CSV, with units and every digit."""
+def command(path: str, name: str | None, everything: bool, out: str | None, decimal_comma: bool) -> None:
+    """Write a table of a run, or all of it, as CSV, .xlsx or .mat, with units and every digit."""
     from labrc.common.text import format_count
-    from labrc.files.tables.csv_writer import csv_blocks, write_csv
+    from labrc.files.exporting.contents import SHEET_ROWS
+    from labrc.files.exporting.exporter import main_table, write_export
+    from labrc.files.tables.csv_writer import csv_blocks
     from labrc.runfile.run import Run
 
     run = Run(path, follow=False)
-    if not run.tables:
-        raise Refused(f"{path} holds no table. `labrc show` says how the run ended.")
-    if not name and "imported_from" in run.facts and "imported" in run.tables:
-        name = "imported"
-    name = name or next((each for each in run.tables if run.table(each).rows), run.tables[0])
-    table = run.table(name)
     if out is None:
-        for block in csv_blocks(table, decimal_comma=decimal_comma):
+        if everything:
+            raise Refused("--all needs --out: a new folder, an .xlsx file or a .mat file.")
+        for block in csv_blocks(run.table(name or main_table(run)), decimal_comma=decimal_comma):
             click.echo(block, nl=False)
         return
-    write_csv(out, table, decimal_comma=decimal_comma)
-    click.echo(f"Wrote {format_count(table.rows, 'row')} of {name!r} to {out}", err=True)
-    if table.rows > SPREADSHEET_ROWS:
-        click.echo(f"A spreadsheet shows only the first {SPREADSHEET_ROWS:,} of them.", err=True)
+    remarks = write_export(run, Path(out), name, everything=everything, decimal_comma=decimal_comma)
+    rows = {each: run.table(each).rows for each in (run.tables if everything else [name or main_table(run)])}
+    written = ", ".join(f"{format_count(count, 'row')} of {each!r}" for each, count in rows.items())
+    click.echo(f"Wrote {written or 'the facts'} to {out}", err=True)
+    if Path(out).suffix.casefold() not in (".xlsx", ".mat") and max(rows.values(), default=0) > SHEET_ROWS:
+        remarks.append(f"A spreadsheet shows only the first {SHEET_ROWS:,} rows of a CSV file.")
+    for remark in remarks:
+        click.echo(remark, err=True)

@@ -1,4 +1,4 @@
-"""`labrc import`: make a run file from another program's data file."""
+"""`labrc import`: make run files from other programs' data files."""
 
 from __future__ import annotations
 
@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from labrc.commands import options
+from labrc.errors import REFUSED, Refused
+
+if TYPE_CHECKING:
+    from labrc.files.importing.many import Outcome
+    from labrc.runfile.run import Run
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "bar": "|"}
 _MARKS = {"point": ".", "comma": ","}
@@ -55,7 +60,7 @@ def _no_garbage_collection() -> Iterator[None]:
 
 
 @click.command(cls=_Command)
-@click.argument("path", metavar="FILE")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @options.out_option
 @click.option("--time", metavar="COLUMN", help="When each row was read: numbers, times of day, or ISO dates.")
 @click.option("--period", type=float, metavar="SECONDS", help="The time between rows, if no column has it.")
@@ -64,6 +69,7 @@ def _no_garbage_collection() -> Iterator[None]:
 @click.option("--hold", multiple=True, metavar="NAME=VOLTS", help="A fixed bias that has no column.")
 @click.option("--shot", metavar="COLUMN", help="A new shot begins where this column changes.")
 @click.option("--unit", multiple=True, metavar="COLUMN=UNIT", help="The unit of a column, if the file lacks it.")
+@click.option("--sheet", multiple=True, metavar="NAME", help="A sheet of a workbook.  [default: each that has data]")
 @click.option("--separator", **_sign(_SEPARATORS), help="What stands between cells.")
 @click.option("--decimal", **_sign(_MARKS), help="The decimal mark.")
 @click.option("--encoding", default="utf-8-sig", help="Such as cp1252.  [default: UTF-8 or UTF-16]")
@@ -73,12 +79,24 @@ def _no_garbage_collection() -> Iterator[None]:
 @click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text.")
 @click.option("--sample", default="", help="The name of the sample, stored with the run.")
 @click.option("--note", default="", help="A note, stored with the run.")
+@options.meta_option
 @options.plot_option
-def command(path: str, out: str | None, plot: Path | None, sample: str, note: str, **flags: Any) -> None:
-    """Make a run of delimited text, EasyEXPERT or PyMeasure CSV, brains-py IO.dat, or LabVIEW .lvm or .tdms.
+def command(
+    paths: tuple[str, ...],
+    out: str | None,
+    plot: Path | None,
+    sample: str,
+    note: str,
+    meta: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Make runs of other programs' files: CSV and other text, workbooks, .mat, .npz, .lvm and .tdms.
 
     Every column is kept in the table `imported`. With --read and --drive the rows also become shots, in SI units.
     A COLUMN is a name, a number from 1, or a pattern such as '*_V'.
+
+    Each file, and each sheet of a workbook, becomes a run. A FILE may also be a folder or a pattern such as '*.csv'.
+    For several runs, --out is a folder.
     """
     from concurrent.futures import ThreadPoolExecutor
 
@@ -87,17 +105,42 @@ def command(path: str, out: str | None, plot: Path | None, sample: str, note: st
     with _no_garbage_collection():
         with ThreadPoolExecutor(1) as pool:
             # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
-            pool.submit((input_files := InputFiles()).load, path)
-            from labrc.commands.reports import print_run
-            from labrc.files.importing.importer import import_file
+            pool.submit((input_files := InputFiles()).load, paths[0])
+            from labrc.common.meta import checked_meta
+            from labrc.common.text import format_count
+            from labrc.files.importing.many import import_each
             from labrc.files.importing.roles import ColumnFlags
             from labrc.files.tables.form import TableFormat
 
         form = TableFormat(**{field.name: flags.pop(field.name) for field in fields(TableFormat)})
-        run = import_file(path, out, ColumnFlags(**flags), form, input_files, sample=sample, note=note)
-    print_run(run)
+        labels = {"sample": sample, "note": note, "meta": checked_meta(meta)}
+        done = refused = 0
+        for outcome in import_each(paths, out, ColumnFlags(**flags), form, labels, input_files):
+            if isinstance(outcome.run, Refused):
+                if outcome.is_alone:
+                    raise outcome.run
+                refused += 1
+                click.echo(f"labrc: {outcome.run}", err=True)
+                continue
+            done += 1
+            _report(outcome, outcome.run, plot)
+            if outcome.is_alone:
+                return
+            gc.enable()
+    click.echo(f"Imported {format_count(done, 'run')}" + (f", and refused {refused:,}." if refused else "."))
+    if refused:
+        raise click.exceptions.Exit(REFUSED)
+
+
+def _report(outcome: Outcome, run: Run, plot: Path | None) -> None:
+    if outcome.is_alone:
+        from labrc.commands.reports import print_run
+
+        print_run(run)
+    else:
+        click.echo(f"{outcome.name}: {run.results['rows']:,} rows in {run.path}")
     log = run.table("log")
     for remark in log["text"] if log.rows else ():
-        click.echo(f"labrc: {remark}", err=True)
+        click.echo(f"labrc: {remark}" if outcome.is_alone else f"  {remark}", err=True)
     if plot:
-        options.save_picture(run, plot)
+        options.save_picture(run, plot if outcome.is_alone else plot.with_stem(f"{plot.stem}_{run.path.stem}"))

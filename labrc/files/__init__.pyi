@@ -1,3 +1,5 @@
+from .exporting.exporter import export as export
+from .importing.many import import_files as import_files
 from .signals import is_wav as is_wav
 from .signals import signal_channels as signal_channels
 from .tables import Sheet as Sheet

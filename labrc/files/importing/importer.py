@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.common.input_files import InputFiles
+from labrc.common.input_files import InputFiles, LoadedFile
 from labrc.errors import explain
-from labrc.files.importing.roles import ColumnFlags, ColumnRoles, assign_roles, time_column
+from labrc.files.importing.roles import ColumnFlags, ColumnRoles, assign_roles, time_columns
 from labrc.files.tables.form import TableFormat
 from labrc.files.tables.reader import read_table
 from labrc.files.tables.sheet import Sheet
@@ -35,17 +35,26 @@ def import_file(
     out: str | Path | None = None,
     asked: ColumnFlags | None = None,
     form: TableFormat | None = None,
-    input_files: InputFiles | None = None,
-    **labels: str,
+    **labels: Any,
 ) -> Run:
-    """Make a run file from another program's data file. `labels` are its `sample` and `note`.
+    """Make a run file from another program's file that has one table. `labels` are its `sample`, `note` and `meta`."""
+    new_run_path(out, "import")
+    loaded = InputFiles().load(path)
+    return write_run(read_table(loaded.data, str(path), form=form), loaded, out, asked or ColumnFlags(), form, labels)
 
-    Everything is checked before the run file is made. Remarks on how the file was read are in the run's log.
-    """
-    asked, form, name = asked or ColumnFlags(), form or TableFormat(), printable_text(Path(path).name)
-    out = new_run_path(out, "import", labels.get("sample") or Path(path).stem)
-    loaded = (input_files or InputFiles()).load(path)
-    sheet = read_table(loaded.data, str(path), form=form)
+
+def write_run(
+    sheet: Sheet,
+    loaded: LoadedFile,
+    out: str | Path | None,
+    asked: ColumnFlags,
+    form: TableFormat | None,
+    labels: Mapping[str, Any],
+    sheet_name: str = "",
+) -> Run:
+    """Write one table of a file as a run. Everything is checked first. Remarks on how it was read are in its log."""
+    form, name = form or TableFormat(), printable_text(Path(loaded.name).name)
+    out = new_run_path(out, "import", labels.get("sample") or f"{Path(name).stem[:28]} {sheet_name}")
     roles = assign_roles(sheet, asked)
     shots = None
     if roles.read:
@@ -58,13 +67,19 @@ def import_file(
     settings = {key: value for key, value in (asdict(asked) | asdict(form)).items() if value not in (None, ())}
     facts = {
         "procedure": "import",
-        "parameters": {"file": name, **settings},
-        **({"sample": "", "note": ""} | labels),
+        "parameters": {"file": name, **settings, **({"sheet": sheet_name} if sheet_name else {})},
+        **{"sample": "", "note": "", **labels},
         "bench": "",
         "simulated": False,
         "imported_from": {"name": name, "sha256": loaded.sha256, "size": len(loaded.data), "format": sheet.kind},
+        "column_roles": asdict(roles),
         "wiring": "default",
-        "wirings": {"default": {name: terminal.model_dump() for name, terminal in terminals.items()}},
+        "wirings": {
+            "default": {
+                name: terminal.model_dump(exclude=None if terminal.unit else {"quantity"})
+                for name, terminal in terminals.items()
+            }
+        },
         "declared_results": [asdict(result) for result in RESULTS],
         "plots": [plot.to_json() for plot in _plots(sheet, roles)[:_MOST_PLOTS]],
     }
@@ -101,7 +116,7 @@ def _plots(sheet: Sheet, roles: ColumnRoles) -> list[Line]:
     """Readings against the one level that is swept, and against time; columns of one unit share a plot."""
     numeric = [name for name, values in sheet.columns.items() if values.dtype.kind in "biuf"]
     varying = [name for name in numeric if _varies(sheet.columns[name])]
-    time = roles.time or time_column(sheet)
+    time = roles.time or next(iter(time_columns(sheet)), None)
     drives = [name for name in roles.drive.values() if name in varying]
     reads = [name for name in roles.read.values() if name in varying]
     axes = [(time, [*reads, *drives] or varying)] if time and time in numeric else []

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import chain
+
+import numpy as np
 
 from labrc.common.quantities import to_number
 from labrc.errors import Refused
 from labrc.files.tables.reader import BRAINSPY
 from labrc.files.tables.sheet import Sheet
-from labrc.files.tables.units import si_scale, unit_by_name
+from labrc.files.tables.units import si_scale, unit_by_name, without_index
+
+YES = ("t", "true", "yes", "y")
+_TIME = re.compile(r"(elapsed|relative|rel\.?)?[ _]?(t|time|time ?stamps?|seconds?)([ _].?s)?|X_Value|x|x-axis", re.I)
+_OF_A_CHANNEL = re.compile(r"(.+)[ ._](?:time|time ?stamps?|voltage|current|v|i)", re.I)
+_COMPLIANCE = re.compile(r"(?:(?!in )(.+)[ ._])??(?:source[ _]?limit|(?:in[ _])?compliance)", re.I)
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,15 @@ class ColumnRoles:
     period: float | None = None
     drive: dict[str, str] = field(default_factory=dict)  # terminal: column
     read: dict[str, str] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)  # of each terminal that is read: A or V
+    units: dict[str, str] = field(default_factory=dict)  # of each terminal that is read: A, V, or none if unknown
     hold: dict[str, float] = field(default_factory=dict)
     shot: str | None = None
+    compliance: dict[str, str] = field(default_factory=dict)  # terminal: the column that says when it was in compliance
 
 
 def assign_roles(sheet: Sheet, asked: ColumnFlags) -> ColumnRoles:
     """Match the flags to the sheet's columns. It also corrects units as asked, and remarks on those it assumes."""
+    asked = _settle_numbers(sheet, asked)
     for pair in asked.unit:
         given, equals, unit = pair.rpartition("=")
         if not equals:
@@ -58,27 +67,109 @@ def assign_roles(sheet: Sheet, asked: ColumnFlags) -> ColumnRoles:
         if drive or asked.hold or asked.shot or asked.period:
             raise Refused(f"Shots need a column that was measured. Add --read with one of: {', '.join(sheet.names)}.")
         return ColumnRoles(time)
-    if not (time or asked.period) and (time := time_column(sheet)):
+    if not (time or asked.period) and (times := time_columns(sheet)):
+        first_read = next(iter(_terminals(sheet, read, "--read", set(times)).values()))
+        time = max(times, key=lambda name: _same_channel(name, first_read))
         sheet.remarks.append(f"The column {time!r} is taken as the time.")
     driven = _terminals(sheet, drive, "--drive", {time})
     readers = _terminals(sheet, read, "--read", {time, *driven.values()})
-    units = {name: _quantity(sheet, column) for name, column in readers.items()}
+    units = {name: _quantity(sheet, column, name) for name, column in readers.items()}
     assumed = {time or "": "s"} | dict.fromkeys(driven.values(), "V") | {readers[n]: units[n] for n in readers}
     bare = [column for column in assumed if column and not sheet.units[column] and _has_no_units_within(sheet, column)]
-    if bare:
-        taken = ", ".join(f"{column} in {assumed[column]}" for column in bare)
+    if taken := ", ".join(f"{column} in {assumed[column]}" for column in bare if assumed[column]):
         sheet.remarks.append(f"The file gives no unit for these, so labrc takes {taken}. --unit corrects that.")
+    if unknown := [column for column in bare if not assumed[column]]:
+        sheet.remarks.append(
+            f"Nothing says what {', '.join(unknown)} measured, so those readings are stored with no unit. "
+            f"To give one, import with --unit '{unknown[0]}=A' or --unit '{unknown[0]}=V'."
+        )
     shot = _column(sheet, asked.shot) if asked.shot else None
-    return ColumnRoles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot)
+    limited = {name: found for name, column in readers.items() if (found := _compliance_column(sheet, column))}
+    return ColumnRoles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot, limited)
 
 
-def time_column(sheet: Sheet) -> str | None:
-    """The column that is plainly the time, if there is one."""
-    for name, unit in sheet.units.items():
-        named = re.fullmatch(r"t|time|t_.?s|time_.?s|X_Value", name, re.I)
-        if named and (si_scale(unit.replace("\ufffd", "u"), "s") or ("",))[0] == "s":
-            return name
+def time_columns(sheet: Sheet) -> list[str]:
+    """The columns that are plainly the time. An instrument with several channels may have one for each."""
+    seconds = [n for n, unit in sheet.units.items() if (si_scale(unit.replace("\ufffd", "u"), "s") or "?")[0] == "s"]
+    if plain := [name for name in seconds if _TIME.fullmatch(without_index(name))]:
+        return sorted(plain, key=lambda name: name.casefold() not in ("time", "t"))
+    if (clock := sheet.find("Time")) and sheet.find("Fractional Seconds"):  # a Keithley buffer
+        return [clock]
+    # `SMU-1 Time` belongs to a channel if there is also `SMU-1 Current`. `Rise time` and `Pulse time` are no clocks.
+    measured = [name for name in sheet.names if _OF_A_CHANNEL.fullmatch(without_index(name))]
+    channels = {_channel(name) for name in measured if name not in seconds}
+    return [name for name in measured if name in seconds and _channel(name) in channels and _mostly_rises(sheet, name)]
+
+
+def _mostly_rises(sheet: Sheet, column: str) -> bool:
+    values = sheet.columns[column][:1000]
+    return values.dtype.kind in "if" and 2 * np.count_nonzero(values[1:] > values[:-1]) >= len(values) - 1
+
+
+def _channel(column: str) -> str:
+    """SMU-1 for `SMU-1 Current`, and Smu2 for `Smu2.I[1][1]`."""
+    found = _OF_A_CHANNEL.fullmatch(without_index(column))
+    return found[1].casefold() if found else ""
+
+
+def _same_channel(first: str, second: str) -> tuple[bool, bool]:
+    """Whether two columns are of one channel, and whether they are of one sweep of a family."""
+    indices = [name.removeprefix(without_index(name)) for name in (first, second)]
+    return _channel(first) == _channel(second), indices[0] == indices[1]
+
+
+def _compliance_column(sheet: Sheet, reading: str) -> str | None:
+    """The column that says in which rows the source was at its limit. One that holds the limit itself does not."""
+    for name in sheet.names:
+        if (found := _COMPLIANCE.fullmatch(name)) and (found[1] or "").casefold() in ("", _channel(reading)):
+            values = sheet.columns[name]
+            if values.dtype.kind == "O":
+                if {word.casefold() for word in set(values)} <= {*YES, "f", "false", "no", "n", ""}:
+                    return name
+            elif not sheet.units[name] and set(np.unique(values)) == {0, 1}:
+                return name
     return None
+
+
+def _settle_numbers(sheet: Sheet, asked: ColumnFlags) -> ColumnFlags:
+    """Where columns have numbers for names, those in one command are all names or else all positions."""
+    words = [asked.time or "", asked.shot or "", *asked.drive, *asked.read]
+    given = [part.rpartition("=")[2] for word in words for part in word.split(",")]
+    numbers = [word for word in (*given, *(pair.rpartition("=")[0] for pair in asked.unit)) if _is_position(word)]
+    places = _places(sheet)
+    doubtful = [n for n in numbers if n in sheet.columns and places.get(int(n), n) != n]
+    if not doubtful:
+        return asked
+    number, other = doubtful[0], places[int(doubtful[0])]
+    if all(n in sheet.columns for n in numbers):
+        sheet.remarks.append(f"{number} is taken as the name of a column. For {other!r}, write column{number}.")
+        return asked
+    if not all(int(n) in places for n in numbers):
+        raise sheet.refusal(
+            f"{number} is the name of one column and the position of {other!r}, and other numbers in the command "
+            f"are of both kinds. Give columns by name, or write positions as column{number}."
+        )
+    sheet.remarks.append(f"The numbers are taken as positions, so {number} is the column named {other!r}.")
+
+    def by_position(word: str, pattern: str = r"(?<![^=,])([0-9]+)(?![^,])") -> str:
+        return re.sub(pattern, r"column\1", word)
+
+    return replace(
+        asked,
+        time=asked.time and by_position(asked.time),
+        shot=asked.shot and by_position(asked.shot),
+        drive=tuple(map(by_position, asked.drive)),
+        read=tuple(map(by_position, asked.read)),
+        unit=tuple(by_position(pair, r"^([0-9]+)(?==)") for pair in asked.unit),
+    )
+
+
+def _is_position(word: str) -> bool:
+    return word.isascii() and word.isdecimal() and len(word) < 10
+
+
+def _places(sheet: Sheet) -> dict[int, str]:
+    return sheet.places or dict(enumerate(sheet.names, 1))
 
 
 def _has_no_units_within(sheet: Sheet, column: str) -> bool:
@@ -87,8 +178,15 @@ def _has_no_units_within(sheet: Sheet, column: str) -> bool:
 
 
 def _column(sheet: Sheet, given: str) -> str:
-    """By its name, or by its number from 1."""
-    return sheet.find(given) or sheet.name_of(int(given) - 1 if given.isdecimal() else given)
+    """By its name, or by its number from 1. `column2` is the second, even where another is named 2."""
+    if found := sheet.find(given):
+        return found
+    if not _is_position(number := given.casefold().removeprefix("column").strip()):
+        return sheet.name_of(given)
+    if int(number) not in (places := _places(sheet)):
+        listed = ", ".join(f"{place} ({name})" for place, name in list(places.items())[:30])
+        raise sheet.refusal(f"There is no column {number}. Choose from: {listed}.")
+    return places[int(number)]
 
 
 def _columns(sheet: Sheet, given: str, taken: set[str | None] | None = None) -> list[str]:
@@ -127,12 +225,15 @@ def _terminal_name(given: str, *, own: bool) -> str:
     return given if own else name
 
 
-def _quantity(sheet: Sheet, column: str) -> str:
-    """A or V: from the unit, else from the name, else a current."""
+def _quantity(sheet: Sheet, column: str, terminal: str) -> str:
+    """A or V: from the unit, else from the name of the column or its terminal. Empty if nothing says."""
     unit, first = sheet.units[column], sheet.columns[column][0]
     if not unit and isinstance(first, str) and (own := re.search(r"\d\s*([^\W\d]+)$", first)):
         unit = own[1]
-    found = (si_scale(unit) or ("",))[0] if unit else "V" if unit_by_name(column) == "V" else "A"
+    if not unit:
+        names = [column, *(alias for alias, name in sheet.aliases.items() if name == column), terminal]
+        return next((found for found in map(unit_by_name, names) if found in ("A", "V")), "")
+    found = (si_scale(unit) or ("",))[0]
     if found not in ("A", "V"):
         raise sheet.wrong_unit(column, unit, ("A", "V"))
     return found

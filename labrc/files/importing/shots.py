@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.files.importing.roles import ColumnRoles
+from labrc.files.importing.roles import YES, ColumnRoles
 from labrc.files.tables.sheet import Sheet
 from labrc.runfile.recorder import Recorder
 from labrc.shot.limits import Limits
-from labrc.shot.response import Response
+from labrc.shot.response import CLIPPED, IN_COMPLIANCE, Response
 from labrc.shot.stimulus import MAX_STEPS, Stimulus
 from labrc.shot.terminal import Terminal
 
@@ -32,11 +32,13 @@ class ImportedShots:
     duration: Floats
     levels: dict[str, Floats]
     readings: dict[str, Floats]
+    status: dict[str, NDArray[np.uint8]]
     bounds: NDArray[np.intp]  # the first row of each shot, and the end
     terminals: dict[str, Terminal]
 
     @classmethod
     def of(cls, sheet: Sheet, roles: ColumnRoles) -> ImportedShots:
+        sheet = sheet.without_empty_end([*roles.drive.values(), *roles.read.values()] if roles.drive else sheet.names)
         first = np.zeros(sheet.rows, bool)
         first[[0, *sheet.breaks]] = True
         if roles.shot:
@@ -48,7 +50,9 @@ class ImportedShots:
             duration = np.full(sheet.rows, roles.period or 0.0)
             time = duration * np.arange(1, sheet.rows + 1)
             if not roles.period:
-                sheet.remarks.append("The steps have no times, so a replay goes as fast as its bench. See --period.")
+                sheet.remarks.append(
+                    "The steps have no times, so a replay goes as fast as its bench. See --time and --period."
+                )
         if (count := np.count_nonzero(first)) > MAX_SHOTS:
             raise sheet.refusal(
                 f"it would make {count:,} shots, and the limit is {MAX_SHOTS:,}. Check --shot and --time."
@@ -59,7 +63,8 @@ class ImportedShots:
         levels |= {name: np.full(sheet.rows, volts) for name, volts in roles.hold.items()}
         readings = {name: sheet.numbers(column, roles.units[name], gaps=True) for name, column in roles.read.items()}
         terminals = {name: _terminal(levels.get(name), roles.units.get(name)) for name in {**levels, **readings}}
-        return cls(time, duration, levels, readings, bounds, terminals)
+        status = {name: _status(sheet, values, roles.compliance.get(name)) for name, values in readings.items()}
+        return cls(time, duration, levels, readings, status, bounds, terminals)
 
     def record(self, recorder: Recorder) -> None:
         schedule = Limits(self.terminals).schedule(Stimulus({}, read=self.readings))  # it only names the terminals
@@ -67,18 +72,35 @@ class ImportedShots:
             rows, start = slice(first, stop), float(self.time[first] - self.duration[first])
             levels = {name: values[rows] for name, values in self.levels.items()}
             raw = {name: values[rows] for name, values in self.readings.items()}
-            flags = {name: ~(np.abs(values) < _OVERRANGE) for name, values in raw.items()}
+            status = {name: values[rows] for name, values in self.status.items()}
             recorder.begin_shot(Stimulus(levels, self.duration[rows], raw), schedule, "default", start)
-            recorder.readings(Response(self.time[rows] - start, raw, flags))
+            recorder.readings(Response(self.time[rows] - start, raw, status))
             recorder.end_shot(float(self.time[stop - 1]), True, {})
+
+
+class _UnitlessTerminal(Terminal):
+    """One whose readings are of no known quantity."""
+
+    @property
+    def unit(self) -> str:
+        return ""
+
+
+def _status(sheet: Sheet, readings: Floats, compliance: str | None) -> NDArray[np.uint8]:
+    status = np.where(np.abs(readings) < _OVERRANGE, 0, CLIPPED).astype(np.uint8)
+    if compliance:
+        marks = sheet.columns[compliance]
+        limited = np.isin([mark.casefold() for mark in marks], YES) if marks.dtype.kind == "O" else marks == 1
+        status[limited] |= IN_COMPLIANCE
+    return status
 
 
 def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
     """A file knows no limits, so the range is that of the levels."""
-    keys: dict[str, Any] = {"read": bool(unit), "quantity": "voltage" if unit == "V" else "current"}
+    keys: dict[str, Any] = {"read": unit is not None, "quantity": "voltage" if unit == "V" else "current"}
     if levels is not None:
         keys |= {"drive": True, "range": (levels.min(initial=0.0), levels.max(initial=0.0)), "slew": "step"}
-    return Terminal(instrument="import", **keys)
+    return (_UnitlessTerminal if unit == "" else Terminal)(instrument="import", **keys)
 
 
 def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats, Floats]:
@@ -113,7 +135,10 @@ def _seconds(sheet: Sheet, column: str) -> Floats:
     """From numbers, from times of day, or from dates and times in ISO order."""
     values = sheet.columns[column]
     if values.dtype.kind != "O" or ":" not in values[0]:
-        return sheet.numbers(column, "s")
+        seconds = sheet.numbers(column, "s")
+        if column == "Seconds" and (fraction := sheet.find("Fractional Seconds")):  # as a Keithley buffer has it
+            return seconds - seconds[0] + (sheet.numbers(fraction) - sheet.numbers(fraction)[0])
+        return seconds
     import pandas as pd
 
     cells = pd.Series(values, dtype="string").str.replace(",", ".")

@@ -31,8 +31,8 @@ def write_csv(
     suffix = path.suffix.casefold()
     if suffix not in _TEXT_SUFFIXES and not _PART_OF_A_NUMBER.fullmatch(suffix):
         raise Refused(
-            f"labrc writes a table as CSV, and the name {path.name} promises another format. "
-            f"Name it {path.with_suffix('.csv').name}, which Excel, MATLAB and Origin all open."
+            f"The name {path.name} promises another format than CSV. End it in .csv, which Excel, MATLAB and Origin "
+            "all open. `labrc export` also writes .xlsx and .mat."
         )
     try:
         file = path.open("wb" if path.exists() and not path.is_file() else "xb")  # a pipe or a device is there already
@@ -57,7 +57,7 @@ def csv_blocks(
         table = {name: np.asarray(values) for name, values in table.items()}
         rows = max(map(len, table.values()), default=0)
     separator = "\t" if tabs else ";" if decimal_comma else ","
-    first = list(_flat_columns(table, 0, 1))
+    first = list(flat_columns(table, 0, 1))
     names = [with_unit(label, (units or {}).get(name, "")) for name, label, _ in first]
     header = separator.join(_heading(name, separator) for name in names) + "\r\n"
     # Excel takes a file for UTF-8 only if it has a byte-order mark, and plain numbers are better off without one.
@@ -65,13 +65,13 @@ def csv_blocks(
     yield header.encode("utf-8" if plain else "utf-8-sig")
     step = max(1, _BLOCK_CELLS // max(1, len(first)))
     for start in range(0, rows, step):
-        cells = [_cells(values, decimal_comma) for _, _, values in _flat_columns(table, start, start + step)]
+        cells = [_cells(values, decimal_comma) for _, _, values in flat_columns(table, start, start + step)]
         empty = '""' if len(cells) == 1 else ""  # readers skip a line with nothing on it
         lines = pc.binary_join_element_wise(*(column.fill_null(empty) for column in cells), separator)
         yield ("\r\n".join(lines.to_pylist()) + "\r\n").encode()
 
 
-def _flat_columns(table: Mapping[str, Any], start: int, stop: int) -> Iterator[tuple[str, str, NDArray[Any]]]:
+def flat_columns(table: Mapping[str, Any], start: int, stop: int) -> Iterator[tuple[str, str, NDArray[Any]]]:
     """Some rows as (column, heading, values). A vector becomes x_0, x_1 and so on; a complex number, two columns."""
     for name in table:
         values = table.read(name, start, stop) if isinstance(table, Columns) else table[name][start:stop]

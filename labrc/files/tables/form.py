@@ -23,6 +23,7 @@ class TableFormat:
     last_line: int | None = None
     missing: tuple[str, ...] = ()  # further words that stand for no value
     text: tuple[str, ...] = ()  # columns to keep as text
+    sheet: tuple[str, ...] = ()  # the sheets of a workbook to read; by default, all that hold data
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,17 @@ class TableSource:
         remedy = f" Or give {flag}." if flag and not self.parameter else ""
         return Refused(f"{place}: {message}{remedy}", parameter=self.parameter)
 
-    def check_size(self, rows: int, columns: int) -> None:
-        sizes = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS), "cells": (rows * columns, MAX_CELLS)}
-        for noun, (size, limit) in sizes.items():
-            if size > limit:
-                raise self.refusal(f"it has {size:,} {noun}, and a table holds at most {limit:,}. Split the file.")
+    def check_size(self, rows: int, columns: int, cells: int = 0) -> None:
+        try:
+            check_size(rows, columns, cells)
+        except Refused as refusal:
+            raise self.refusal(str(refusal)) from None
+
+
+def check_size(rows: int, columns: int, cells: int = 0) -> None:
+    """Refuse a table that is too large. `cells` counts those of a whole file, where it has several tables."""
+    cells = max(cells, rows * columns)
+    sizes = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS), "cells": (cells, MAX_CELLS)}
+    for noun, (size, limit) in sizes.items():
+        if size > limit:
+            raise Refused(f"it has {size:,} {noun}, and a table holds at most {limit:,}. Split the file.")

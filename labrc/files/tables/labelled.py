@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from labrc.common.meta import MetaValue, meta_value
 from labrc.errors import Refused
-from labrc.files.tables.form import TableFormat
+from labrc.files.tables.form import TableFormat, TableSource
 from labrc.files.tables.layout import is_comment, split
 from labrc.files.tables.reader import read_table
 from labrc.files.tables.spelling import is_missing, is_number, proven_mark, to_number
+from labrc.files.tables.workbooks import is_workbook, only_sheet, open_workbook
 
 log = logging.getLogger(__name__)
 _HEAD_BYTES, _HEAD_LINES = 100_000, 50
@@ -46,6 +47,9 @@ def read_labelled_rows(
     data: bytes, name: str, parameter: str, is_header: Callable[[Sequence[str]], bool]
 ) -> LabelledRows:
     """`is_header` knows the cells of the usual line of column names. Failing that, it is the first line of words."""
+    if is_workbook(data, source := TableSource(name, parameter=parameter)):
+        sheets = open_workbook(data, source).tables
+        data = sheets[only_sheet(sheets, source)]
     text = data[:_HEAD_BYTES].decode(json.detect_encoding(data), "replace")
     lines = re.split(r"\r\n|\r|\n", text)[: _HEAD_LINES + 5]
     if not (found := _find_header(lines, is_header) or _find_header(lines, _are_words)):

@@ -5,27 +5,33 @@ from __future__ import annotations
 import io
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice, pairwise
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from labrc.common.input_files import MAX_BYTES
+from labrc.files.tables.contained import zip_members
+from labrc.files.tables.conventions import take_stated_units
 from labrc.files.tables.easyexpert import is_easyexpert, read_easyexpert, units_in_settings
 from labrc.files.tables.form import TableFormat, TableSource
 from labrc.files.tables.layout import SEPARATORS, find_layout, split
 from labrc.files.tables.lvm import is_lvm, read_lvm
 from labrc.files.tables.rows import name_columns, read_rows
+from labrc.files.tables.scopes import read_scope, units_from_settings
 from labrc.files.tables.sheet import Sheet
-from labrc.files.tables.units import is_unit, si_scale
+from labrc.files.tables.units import is_unit, split_heading
+from labrc.files.tables.workbooks import ZIP_START, Workbook, is_workbook, only_sheet, open_workbook
 from labrc.runfile.paths import HDF5_MAGIC
 
 BRAINSPY = "brains-py samples"
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _EASYEXPERT_SETTINGS = re.compile(rb'\s*"?Setup title\b.*\n(?:[^-+.\d\n].*\n|\n)+?(?=[-+.\d])')
 _PIECE = 1 << 16  # bytes, to stay in the cache
+_QCODES = re.compile(rb'^#(.*)\n# ?(".*)\n# ?\d[\d\t ]*\r?\n', re.M)  # names, labels and shape
 _NOT_TEXT = {
-    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "it is a workbook or an archive. Save the sheet as CSV.",
     (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
     (b"\x1f\x8b",): "it is compressed. Unpack it first.",
     (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "it is a Python pickle, which could run code. Save it as CSV.",
@@ -36,18 +42,57 @@ _NOT_TEXT = {
 def read_table(data: bytes, name: str, *, parameter: str | None = None, form: TableFormat | None = None) -> Sheet:
     """Read a table of any kind that labrc knows, by its content. `name` and `parameter` are for the messages."""
     source = TableSource(str(name), form or TableFormat(), parameter)
+    tables = tables_in(data, source)
+    return tables[only_sheet(tables, source)]()
+
+
+def tables_in(data: bytes, source: TableSource) -> dict[str, Callable[[], Sheet]]:
+    """What reads each table of a file, by the name of its sheet. Any file but a workbook has one, with no name."""
     if len(data) > MAX_BYTES:
         raise source.refusal(f"it is over the limit of {MAX_BYTES / 1e9:g} GB for a table. Split it.")
+    if is_workbook(data, source):
+        workbook = open_workbook(data, source)
+        return {name: partial(_read_sheet, workbook, name, source) for name in workbook.tables}
+    if source.form.sheet:
+        raise source.refusal("it is no workbook, and so has no sheets. Leave out --sheet.")
+    return {"": partial(_read_file, data, source)}
+
+
+def _read_sheet(workbook: Workbook, name: str, source: TableSource) -> Sheet:
+    text = workbook.tables[name]
+    form = replace(
+        source.form, encoding=TableFormat.encoding, separator="\t" if b"\t" in text else source.form.separator
+    )
+    sheet = _read_text(text, replace(source, name=f"{source.name}, sheet {name!r}", form=form))
+    kind = "workbook" if sheet.kind.startswith("text") else f"workbook, {sheet.kind}"
+    return replace(sheet, kind=kind, notes=sheet.notes + workbook.notes)
+
+
+def _read_file(data: bytes, source: TableSource) -> Sheet:
     if data.startswith(b"TDSm"):
         from labrc.files.tables.tdms import read_tdms
 
         return read_tdms(data, source)
+    if data.startswith(ZIP_START) and not any(name.endswith(".npy") for name in zip_members(data, source)):
+        raise source.refusal("it is an archive, and neither a workbook nor an .npz file. Unpack it first.")
+    is_old_mat = source.name.casefold().endswith(".mat") and data[2:4] == b"\0\0"  # version 4 has no mark of its own
+    is_mat = is_old_mat or data[124:128] in (b"\0\1IM", b"\0\2IM", b"\1\0MI")
+    if is_mat or data.startswith((ZIP_START, b"\x93NUMPY")):
+        from labrc.files.tables.named_arrays import read_mat, read_numpy
+
+        return (read_mat if is_mat else read_numpy)(data, source)
     for starts, message in _NOT_TEXT.items():
         if data.startswith(starts):
             raise source.refusal(message)
+    return _read_text(data, source)
+
+
+def _read_text(data: bytes, source: TableSource) -> Sheet:
     text, remarks = _as_lines(data, source)
-    special = read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else None
-    sheet = special(text.replace(b"\r", b""), source) if special else _read_delimited(text, source)
+    if special := read_lvm if is_lvm(text) else read_easyexpert if is_easyexpert(text) else None:
+        sheet = special(text.replace(b"\r", b""), source)
+    else:
+        sheet = read_scope(text, source) or _read_delimited(text, source)
     sheet.remarks += remarks
     return sheet
 
@@ -98,6 +143,8 @@ def _read_delimited(text: bytes, source: TableSource) -> Sheet:
     easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
     if easyexpert and source.form.header_line is None:
         source = replace(source, form=replace(source.form, header_line=_names_line(easyexpert[0])))
+    if (qcodes := _QCODES.search(text[:20_000])) and source.form.header_line is None:
+        source = replace(source, form=replace(source.form, header_line=text.count(b"\n", 0, qcodes.start()) + 1))
     layout = find_layout(text, source)
     start = _offset(text, layout.first_line)
     above = [line.decode() for line in text[:start].splitlines() if line.strip()]
@@ -112,8 +159,12 @@ def _read_delimited(text: bytes, source: TableSource) -> Sheet:
     elif all(re.fullmatch(r"(In|Out)put \d+", name) for name in units) and above[-1].startswith("#"):
         # The file names no units. These are the convention of brains-py, which stores currents after the gain.
         units, kind = {name: "V" if name.startswith("In") else "nA" for name in units}, BRAINSPY
+    units = units_from_settings(units, [split(line, layout.separator) for line in above if "unit" in line.casefold()])
     sheet = read_rows(memoryview(text)[start:], layout, units, source)
-    _take_unit_columns(sheet)
+    take_stated_units(sheet)
+    if qcodes:
+        _take_labels(sheet, split(qcodes[2].decode().strip(), layout.separator))
+        kind = "QCoDeS"
     titles = len(above) - len(layout.header)
     remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
     return replace(sheet, kind=kind, notes=above + sheet.notes, remarks=remarks + sheet.remarks)
@@ -125,11 +176,7 @@ def _names_line(above: bytes) -> int:
     return len(lines) - all(map(is_unit, re.findall(r'[^\s,;"]+', lines[-1]))) * ("." not in lines[-2])
 
 
-def _take_unit_columns(sheet: Sheet) -> None:
-    """A column `Unit` speaks of the numbers to its left, as in a Keithley buffer: `1.2E-06,Amp DC`."""
-    for name, beside in pairwise(sheet.names):
-        cells = sheet.columns[beside]
-        if re.fullmatch(r"units?( \d+)?", beside, re.I) and cells.dtype.kind == "O" and not sheet.units[name]:
-            given = sorted({cell.removesuffix(" DC") for cell in set(cells) if cell})
-            if sheet.columns[name].dtype.kind != "O" and any(map(si_scale, given)):
-                sheet.units[name] = " or ".join(given)  # several make no unit, so nothing converts them as one
+def _take_labels(sheet: Sheet, labels: list[str]) -> None:
+    """QCoDeS gives each column a label too, which may have its unit."""
+    for name, (label, unit) in zip(sheet.names, map(split_heading, labels), strict=False):
+        sheet.aliases[label], sheet.units[name] = name, sheet.units[name] or unit

@@ -20,7 +20,7 @@ from labrc.files.tables.form import TableSource
 from labrc.files.tables.layout import Layout, is_comment
 from labrc.files.tables.sheet import Sheet, distinct_names
 from labrc.files.tables.spelling import is_doubtful, is_missing, is_number
-from labrc.files.tables.units import split_heading
+from labrc.files.tables.units import split_heading, unit_symbol
 
 _WORD = re.compile(r"[^\W\d]{2}|^\W*[^\W\d]")
 
@@ -33,7 +33,7 @@ def name_columns(layout: Layout) -> dict[str, str]:
     units = dict(enumerate(unit for _, unit in pairs))
     for place, unit in enumerate(layout.units[: len(names)]):
         if unit and unit != "-":
-            names[place], units[place] = (names if units[place] == unit else layout.headings)[place], unit
+            names[place], units[place] = (names if units[place] == unit else layout.headings)[place], unit_symbol(unit)
     names = distinct_names(names + [""] * (layout.width - len(names)))
     return {name: units.get(place, "") for place, name in enumerate(names)}
 

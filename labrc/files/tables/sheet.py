@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from labrc.errors import Refused, unknown
 from labrc.files.tables.form import TableSource
 from labrc.files.tables.spelling import is_missing, to_number
-from labrc.files.tables.units import si_scale, split_heading
+from labrc.files.tables.units import si_scale, split_heading, without_index
 
 _QUANTITIES = {"V": "a voltage", "A": "a current", "s": "a time"}
 
@@ -35,6 +35,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)  # every line that is not a row: titles, settings, the footer
     remarks: list[str] = field(default_factory=list)  # what the user should hear about how it was read
     breaks: list[int] = field(default_factory=list)  # the rows that begin another sweep or record
+    aliases: dict[str, str] = field(default_factory=dict)  # other names that the file has for columns
+    places: dict[int, str] = field(default_factory=dict)  # columns by their number in the file, where that differs
 
     @property
     def names(self) -> list[str]:
@@ -51,9 +53,24 @@ class Sheet:
                 return name
             for wanted in (name, split_heading(name)[0]):
                 matches = [known for known in self.columns if _key(known) == _key(wanted)]
+                matches = matches or [known for alias, known in self.aliases.items() if _key(alias) == _key(wanted)]
+                matches = matches or [known for known in self.columns if _key(without_index(known)) == _key(wanted)]
                 if len(matches) == 1:
                     return matches[0]
         return None
+
+    def without_empty_end(self, names: Iterable[str]) -> Sheet:
+        """The sheet down to the last row in which one of these columns has a value."""
+        columns = [self.columns[name] for name in names]
+        if any(values.dtype.kind != "f" or not np.isnan(values[-1]) for values in columns):
+            return self
+        rows = self.rows - int(np.argmin(np.logical_and.reduce([np.isnan(values[::-1]) for values in columns])))
+        return replace(
+            self,
+            columns={name: values[:rows] for name, values in self.columns.items()},
+            lines=None if self.lines is None else self.lines[:rows],
+            breaks=[row for row in self.breaks if row < rows],
+        )
 
     def name_of(self, column: str | int) -> str:
         found = self.find(column) if isinstance(column, str) else dict(enumerate(self.columns)).get(column)
@@ -132,6 +149,13 @@ def distinct_names(names: Sequence[str]) -> list[str]:
             name = f"{stem} {(turn := turn + 1)}"
         taken[name] = None
     return list(taken)
+
+
+def padded(values: NDArray[Any], rows: int) -> NDArray[Any]:
+    """A column, filled up to so many rows with empty cells."""
+    if len(values) == rows:
+        return values
+    return np.concatenate([values, np.full(rows - len(values), "" if values.dtype.kind == "O" else np.nan)])
 
 
 def stack_sheets(sheets: Sequence[Sheet]) -> Sheet:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-# The last rows are Excel's errors, and NaN as old C libraries for Windows print it.
+# The later rows are Excel's errors, and NaN as old C libraries for Windows print it.
 _MISSING = {"", "nan", "-nan", "+nan", "na", "n/a", "null", "none", "-", "--", "---", "–", "—"}
 _MISSING |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#nv", "-nan(ind)", "1.#qnan", "1.#ind", "-1.#ind"}
+_MISSING |= {"#name?", "#null!", "#ref", "#div/0", "#value", "#num"}  # Clarius leaves out the exclamation mark
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][+-]?\d+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[.,' \u00a0\u202f’])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d+)?", re.A

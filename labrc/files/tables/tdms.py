@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from labrc.errors import Refused
 from labrc.files.tables.form import TableSource
-from labrc.files.tables.sheet import Sheet, distinct_names
+from labrc.files.tables.sheet import Sheet, distinct_names, padded
 
 
 def read_tdms(data: bytes, source: TableSource) -> Sheet:
@@ -56,7 +56,7 @@ def read_tdms(data: bytes, source: TableSource) -> Sheet:
     owners = [("file", file), *((group.name, group) for group in file.groups()), *zip(labels, channels, strict=True)]
     return Sheet(
         source,
-        {name: _padded(array, rows) for name, array in zip(names, arrays, strict=True)},
+        {name: padded(array, rows) for name, array in zip(names, arrays, strict=True)},
         dict(zip(names, units, strict=True)),
         kind="LabVIEW TDMS",
         notes=[f"{label}: {key} = {value}" for label, owner in owners for key, value in owner.properties.items()],
@@ -77,12 +77,6 @@ def _values(channel: TdmsChannel) -> NDArray[Any]:
     if values.dtype.kind == "M":
         return np.datetime_as_string(values, timezone="UTC").astype(object)
     return values if values.dtype.kind in "biufc" else np.array([str(v).replace("\0", "") for v in values], object)
-
-
-def _padded(values: NDArray[Any], rows: int) -> NDArray[Any]:
-    if len(values) == rows:
-        return values
-    return np.concatenate([values, np.full(rows - len(values), "" if values.dtype.kind == "O" else np.nan)])
 
 
 @contextmanager

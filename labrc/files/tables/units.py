@@ -35,6 +35,8 @@ _RECASED = _scales(
     {prefix: power for prefix, power in _POWERS.items() if power <= 0}, {"v": "V", "a": "A", "s": "s"}, ("",)
 )
 _OTHERS = {"K", "C", "°C", "degC", "%", "-", "1", "a.u.", "m", "mm", "um", "μm", "nm", "dB", "Pa", "mbar", "T", "N"}
+_LONGEST_HEADING = 500  # the patterns take too long on a text that is no heading
+_INDEX = re.compile(r"(?: ?(?:\(\d{1,9}\)|\[\d{1,9}\])){1,4}$")
 
 
 def si_scale(unit: str, wanted: str = "") -> _Scale | None:
@@ -47,6 +49,17 @@ def si_scale(unit: str, wanted: str = "") -> _Scale | None:
     if recased and (recased[0] == wanted or recased[0] != "s"):
         return recased
     return _EXACT.get(unit) or _ANY_CASE.get(unit.casefold())
+
+
+def unit_symbol(unit: str, wanted: str = "") -> str:
+    """V for Volts, s for second, and s for S where that is `wanted`. Any other unit stays as it is written."""
+    base, multiplier, divisor = si_scale(unit, wanted) or ("", 0.0, 1.0)
+    return base if multiplier == divisor and base in ("V", "A", "s") else unit
+
+
+def without_index(name: str) -> str:
+    """DrainI for `DrainI(2)`, and Smu1.I for `Smu1.I[1][1]`."""
+    return _INDEX.sub("", name)
 
 
 def without_brackets(cell: str) -> str:
@@ -65,8 +78,17 @@ def with_unit(name: str, unit: str) -> str:
 
 
 def split_heading(heading: str) -> tuple[str, str]:
-    """The name and unit in `I (mA)`, `I[mA]`, `I / mA`, `I in mA` or `I_mA`. The last keeps its whole name."""
+    """The name and unit in `I (mA)`, `I[mA]`, `I / mA`, `I in mA` or `I_mA`. The last keeps its whole name.
+
+    A whole number in brackets is an index, and part of the name. Only in `gain (1)` is it the unit of a pure number.
+    """
     text = heading.translate(str.maketrans("（）［］", "()[]"))
+    if len(text) > _LONGEST_HEADING:
+        return heading, ""
+    if (stem := without_index(text)) != text and (text[len(stem) :] not in (" (1)", " [1]") or unit_by_name(stem)):
+        return heading, split_heading(stem)[1]
+    if match := re.fullmatch(r"CH\d([VA])", text):  # as a Rigol oscilloscope has it
+        return heading, match[1]
     if match := re.fullmatch(r"(.+?)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])", text):
         return match[1], (match[2] or match[3] or "").strip()
     if (match := re.fullmatch(r"(.+?)\s*(?:/|,| in )\s*(\S+)", text)) and _suits(*match.groups()):
@@ -86,11 +108,12 @@ def _suits(name: str, ending: str) -> bool:
 
 
 def unit_by_name(name: str) -> str:
-    """The SI unit that a name such as Vg, I_DS or `gate voltage` suggests, or ""."""
+    """The SI unit that a name such as Vg, I_DS, DrainI or `gate voltage` suggests, or ""."""
     words = {"s": "time|duration|dwell", "V": "volt|bias", "A": "curr"}
-    symbols = {"s": "t", "V": "[uv]", "A": "i"}
+    short = "[abcdegs]{0,2}|in|out"
+    electrical = f"{short}|(meas|force)(ch)?|read|set|src|source|drain|gate|leak|top|bot|dut|on|off"
+    symbols = {"s": f"t({short})", "V": f"[uv]({electrical})", "A": f"i({electrical})"}
     by_word = [unit for unit, word in words.items() if re.search(word, name, re.I)]
-    by_symbol = [
-        unit for unit, s in symbols.items() if re.match(rf"{s}([abcdegs]{{0,2}}|in|out)($|[\W\d_])", name, re.I)
-    ]
-    return (by_word or by_symbol or [""])[0]
+    by_symbol = [unit for unit, s in symbols.items() if re.match(rf"{s}($|[\W\d_])", name, re.I)]
+    by_ending = [{"V": "V", "I": "A"}[letter] for letter in re.findall(r"[a-z\d._ ]([VI])$", without_index(name))]
+    return (by_word or by_symbol or by_ending or [""])[0]
