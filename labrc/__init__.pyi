@@ -15,6 +15,8 @@ from .errors import Refused as Refused
 from .errors import Tripped as Tripped
 from .errors import WrongWiring as WrongWiring
 from .figures.api import plot as plot
+from .files.exporting.exporter import export as export
+from .files.importing.many import import_files as import_files
 from .files.signals import read_signal as read_signal
 from .files.signals import sampled as sampled
 from .instrument.protocol import Abilities as Abilities

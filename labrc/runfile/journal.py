@@ -30,6 +30,7 @@ from numpy.typing import NDArray
 from labrc.errors import LabrcError, Refused
 from labrc.runfile.blocks import BLOCK_TAG, Block, MissingBlock, ReadAt, read_from
 from labrc.runfile.contents import MemoryTable, RunContents
+from labrc.runfile.journal_checks import checked_block, checked_closing, checked_layout
 from labrc.runfile.paths import JOURNAL_MAGIC, draft_of, is_same_file
 from labrc.runfile.values import to_json
 
@@ -230,7 +231,8 @@ class JournalReader:
             if first > available:
                 return False
             data = self._fetch(file, self.offset, min(available, max(first, BATCH_BYTES)))
-            used = self._decode(data, contents)
+            with self._refusing_what_labrc_did_not_write():
+                used = self._decode(data, contents)
             if not (used or self.damaged) and available > len(data):  # zeros: a long gap, unless they go to the end
                 file.seek(-_FRAME_AND_TAG.size - _SMALL_RECORD, os.SEEK_END)
                 self.damaged = any(file.read())
@@ -271,11 +273,25 @@ class JournalReader:
         with self.path.open("rb") as file:
             head = file.read(FIRST_RECORD)
         if not JOURNAL_MAGIC.startswith(head[: len(JOURNAL_MAGIC)]):
-            raise Refused(f"{self.path} is not a journal that this labrc reads. Upgrade labrc, or move that file away.")
+            raise self._foreign()
         slot = head[len(JOURNAL_MAGIC) :].ljust(_FRAME.size, b"\0")
         length, checksum = _FRAME.unpack_from(slot)
         payload = slot[_FRAME.size : _FRAME.size + length]
-        return json.loads(payload[TAG.size :]) if length and crc32(payload) == checksum else {}
+        with self._refusing_what_labrc_did_not_write():
+            return checked_closing(payload[TAG.size :], _LENGTH) if length and crc32(payload) == checksum else {}
+
+    @contextmanager
+    def _refusing_what_labrc_did_not_write(self) -> Iterator[None]:
+        """A record with a right checksum and a wrong content is no result of a crash."""
+        try:
+            yield
+        except (LookupError, ValueError, TypeError, AttributeError, SyntaxError, SystemError, RecursionError) as error:
+            if self._trusted:
+                raise
+            raise self._foreign() from error
+
+    def _foreign(self) -> Refused:
+        return Refused(f"{self.path} is not a journal that this labrc reads. Upgrade labrc, or move that file away.")
 
     def _decode(self, view: memoryview, contents: RunContents, only: str | None = None) -> int:
         offset, size = 0, len(view)
@@ -319,7 +335,7 @@ class JournalReader:
         return offset
 
     def _note_block(self, body: memoryview, end: int, contents: RunContents) -> bool:
-        block = Block.from_record(body, end)
+        block = checked_block(body, end)
         if block.in_run_file and self._run_file:
             try:
                 block.values(self._run_file)
@@ -331,8 +347,7 @@ class JournalReader:
 
     def _apply(self, message: dict[str, Any], contents: RunContents) -> None:
         if "layout" in message:
-            fields = [(name, dtype, tuple(shape)) for name, dtype, shape in message["columns"]]
-            self._layouts[message["layout"]] = message["table"], np.dtype(fields)
+            self._layouts[message["layout"]] = message["table"], checked_layout(message["columns"])
         elif "units" in message:
             contents.table(message["table"]).units.update(message["units"])
         else:

@@ -50,6 +50,7 @@ def test_a_folder_has_all_of_a_run(cli):
     assert Path("paper/bench.toml").read_bytes().decode() == run.facts["bench_file"]
     assert "class Waveform" in Path("paper/waveform.py").read_text(encoding="utf-8")
     assert Path("paper/inputs/pulses.csv").read_bytes() == Path("pulses.csv").read_bytes()
+    assert Path("paper/figure.pdf").read_bytes().startswith(b"%PDF")
     assert "already exists" in cli("export", "run.h5", "--all", "--out", "paper", status=2).output
 
 
@@ -90,6 +91,7 @@ def test_a_mat_file_has_a_struct_for_each_table(run):
     assert (rows["units"]["x"], rows["headings"]) == ("V", {"units_2": "units"})
     assert found["facts"]["meta"] == {"lot_no": "007"}
     assert "class Awkward" in found["source"]
+    assert found["figures"]["figure"].shape[2] == 3
 
 
 def test_a_long_run_is_streamed_into_version_7_3(run, monkeypatch):

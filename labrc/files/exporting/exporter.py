@@ -159,4 +159,11 @@ def _missing_source(run: Run) -> list[str]:
 
 def _draw(run: Run, folder: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Write the run's figure in these formats. The data are handed over even if it cannot be drawn."""
+    from labrc.figures.api import plot
+
+    try:
+        for suffix in suffixes:
+            plot(run, folder / f"figure{suffix}", width="double", dpi=200)
+    except Refused as refusal:
+        return [f"The figure is left out. {refusal}"]
     return []

@@ -74,12 +74,7 @@ def write_run(
         "imported_from": {"name": name, "sha256": loaded.sha256, "size": len(loaded.data), "format": sheet.kind},
         "column_roles": asdict(roles),
         "wiring": "default",
-        "wirings": {
-            "default": {
-                name: terminal.model_dump(exclude=None if terminal.unit else {"quantity"})
-                for name, terminal in terminals.items()
-            }
-        },
+        "wirings": {"default": {name: terminal.model_dump() for name, terminal in terminals.items()}},
         "declared_results": [asdict(result) for result in RESULTS],
         "plots": [plot.to_json() for plot in _plots(sheet, roles)[:_MOST_PLOTS]],
     }

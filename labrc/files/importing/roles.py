@@ -240,6 +240,8 @@ def _quantity(sheet: Sheet, column: str, terminal: str) -> str:
 
 
 def _holds(pairs: tuple[str, ...], driven: dict[str, str]) -> dict[str, float]:
+    from labrc.shot.terminal import MOST_VOLTS
+
     holds = {}
     for pair in pairs:
         name, _, volts = pair.partition("=")
@@ -247,7 +249,7 @@ def _holds(pairs: tuple[str, ...], driven: dict[str, str]) -> dict[str, float]:
             level = to_number(volts, "V")
         except ValueError:
             level = math.nan
-        if not math.isfinite(level) or name in driven:
+        if not abs(level) <= MOST_VOLTS or name in driven:
             raise Refused(f"--hold takes NAME=VOLTS for a terminal with no column, as in drain=-0.6, not {pair!r}.")
         holds[_terminal_name(name, own=True)] = level
     return holds

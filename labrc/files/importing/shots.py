@@ -15,7 +15,7 @@ from labrc.runfile.recorder import Recorder
 from labrc.shot.limits import Limits
 from labrc.shot.response import CLIPPED, IN_COMPLIANCE, Response
 from labrc.shot.stimulus import MAX_STEPS, Stimulus
-from labrc.shot.terminal import Terminal
+from labrc.shot.terminal import MOST_VOLTS, Terminal
 
 MAX_SHOTS = 100_000
 _OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
@@ -60,6 +60,12 @@ class ImportedShots:
         spans = pairwise([*np.flatnonzero(first), sheet.rows])
         bounds = np.array([*(row for start, stop in spans for row in range(start, stop, MAX_STEPS)), sheet.rows])
         levels = {name: sheet.numbers(column, "V") for name, column in roles.drive.items()}
+        for name, column in roles.drive.items():
+            if abs(levels[name][row := int(np.argmax(np.abs(levels[name])))]) > MOST_VOLTS:
+                message = (
+                    f"{levels[name][row]:g} V is over the {MOST_VOLTS:g} V that a level may have. Check the column."
+                )
+                raise sheet.refusal(message, row, column, f"--unit '{column}=mV' if it is in millivolts")
         levels |= {name: np.full(sheet.rows, volts) for name, volts in roles.hold.items()}
         readings = {name: sheet.numbers(column, roles.units[name], gaps=True) for name, column in roles.read.items()}
         terminals = {name: _terminal(levels.get(name), roles.units.get(name)) for name in {**levels, **readings}}

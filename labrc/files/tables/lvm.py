@@ -50,6 +50,9 @@ def read_lvm(text: bytes, source: TableSource) -> Sheet:
         above = text[end : headings.end()].decode().split("\n")
         # A later header gives only what has changed.
         header = header | {cells[0]: cells for cells in ([c.strip() for c in row.split(separator)] for row in above)}
+        if above[-1].split(separator)[0].strip() != "X_Value":
+            message = "the names of the columns are not separated as the file's header says. Correct them."
+            raise source.refusal(message, line + len(above) - 1)
         following = _NEXT_HEADER.search(text, headings.end())
         end = following.start() + 1 if following else len(text)
         segments.append(_Segment(header, line + len(above), text[headings.end() + 1 : end]))

@@ -30,7 +30,7 @@ BRAINSPY = "brains-py samples"
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _EASYEXPERT_SETTINGS = re.compile(rb'\s*"?Setup title\b.*\n(?:[^-+.\d\n].*\n|\n)+?(?=[-+.\d])')
 _PIECE = 1 << 16  # bytes, to stay in the cache
-_QCODES = re.compile(rb'^#(.*)\n# ?(".*)\n# ?\d[\d\t ]*\r?\n', re.M)  # names, labels and shape
+_QCODES = re.compile(rb'^(#.*\n)("?#.*".*\n)# ?\d[\d\t ]*\r?\n', re.M)  # names, labels and shape
 _NOT_TEXT = {
     (HDF5_MAGIC,): "it is an HDF5 file, not a table. If it is a run, `labrc show` and `labrc export` read it.",
     (b"\x1f\x8b",): "it is compressed. Unpack it first.",
@@ -143,8 +143,9 @@ def _read_delimited(text: bytes, source: TableSource) -> Sheet:
     easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
     if easyexpert and source.form.header_line is None:
         source = replace(source, form=replace(source.form, header_line=_names_line(easyexpert[0])))
-    if (qcodes := _QCODES.search(text[:20_000])) and source.form.header_line is None:
+    if qcodes := _QCODES.search(text[:20_000]) if source.form.header_line is None else None:
         source = replace(source, form=replace(source.form, header_line=text.count(b"\n", 0, qcodes.start()) + 1))
+        text = b"".join((text[: qcodes.end(1)], b"\n\n", text[qcodes.end() :]))
     layout = find_layout(text, source)
     start = _offset(text, layout.first_line)
     above = [line.decode() for line in text[:start].splitlines() if line.strip()]
@@ -163,7 +164,8 @@ def _read_delimited(text: bytes, source: TableSource) -> Sheet:
     sheet = read_rows(memoryview(text)[start:], layout, units, source)
     take_stated_units(sheet)
     if qcodes:
-        _take_labels(sheet, split(qcodes[2].decode().strip(), layout.separator))
+        _take_labels(sheet, split(qcodes[2].decode().strip().lstrip("# "), layout.separator))
+        sheet.notes[:0] = qcodes[0].decode().splitlines()[1:]
         kind = "QCoDeS"
     titles = len(above) - len(layout.header)
     remarks = [f"{titles:,} line{'s' * (titles > 1)} above the table kept as notes."] * (titles > 0)
