@@ -97,7 +97,8 @@ def test_a_mat_file_has_a_struct_for_each_table(run):
 def test_a_long_run_is_streamed_into_version_7_3(run, monkeypatch):
     monkeypatch.setattr(mat, "MOST_IN_MEMORY", 0)
     monkeypatch.setattr(mat, "_BLOCK_CELLS", 2)
-    assert scipy.io.matlab.matfile_version(path := export(run, "run.mat", all=True)) == (2, 0)
+    path = export(run, "run.mat", all=True)
+    assert scipy.io.matlab.matfile_version(path) == (2, 0)
     sheet = read_table(path.read_bytes(), "run.mat")
     np.testing.assert_array_equal(sheet.columns["x"], NUMBERS)
     assert (sheet.text("word"), sheet.units["x"]) == (WORDS, "V")

@@ -208,3 +208,8 @@ def test_one_bad_file_does_not_stop_the_others(cli):
     assert "Imported 2 runs, and refused 1." in output
     assert [path.stem[-2:] for path in sorted(Path("runs").iterdir())] == ["_a", "_c"]
     assert "Give --out a folder" in cli("import", "a.csv", "c.csv", "--out", "one.h5", status=2).output
+
+
+@pytest.mark.parametrize(("unit", "ohms"), [("kOhm", 1e3), ("KOHM", 1e3), ("MOhm", 1e6), ("mOhm", 1e-3), ("GΩ", 1e9)])
+def test_resistances(unit, ohms):
+    assert read_table(f"R ({unit})\n1.0\n".encode(), "r.csv").numbers("R", "ohm").tolist() == [ohms]

@@ -114,7 +114,7 @@ class Sheet:
             return self.refusal(message, row, column, "--encoding cp1252")
         needed = " or ".join(_QUANTITIES.get(unit, unit) for unit in wanted)
         message = f"its unit is {given!r}, where {needed} is needed. Choose another column."
-        return self.refusal(message, row, column, f"--unit COLUMN={wanted[0]} if the file is wrong")
+        return self.refusal(message, row, column, f"--unit COLUMN={wanted[0]} when importing, if the file is wrong")
 
     def _number(self, text: str, row: int, name: str, unit: str) -> float:
         """A cell of a text column, which may carry its own unit, as in `20 ms`."""

@@ -11,7 +11,8 @@ import unicodedata
 
 _POWERS = {"f": -15, "p": -12, "n": -9, "u": -6, "μ": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9}
 _SPELT_POWERS = {"pico": -12, "nano": -9, "micro": -6, "milli": -3, "": 0, "kilo": 3}
-_SYMBOLS = {"V": "V", "A": "A", "s": "s", "S": "S", "Hz": "Hz", "F": "F", "W": "W", "Ω": "ohm", "ohm": "ohm"}
+_SYMBOLS = {"V": "V", "A": "A", "s": "s", "S": "S", "Hz": "Hz", "F": "F", "W": "W", "Ω": "ohm"}
+_SYMBOLS |= dict.fromkeys(("ohm", "ohms", "Ohm", "Ohms"), "ohm")  # the prefix keeps its case: mOhm is not MOhm
 _WORDS = {"volt": "V", "amp": "A", "ampere": "A", "second": "s", "sec": "s", "ohm": "ohm"}
 # A unit as (SI unit, multiplier, divisor). Dividing by 1000 is exact where multiplying by 0.001 is not.
 _Scale = tuple[str, float, float]
@@ -28,6 +29,7 @@ def _scales(powers: dict[str, int], bases: dict[str, str], endings: tuple[str, .
 
 _EXACT = _scales(_POWERS, _SYMBOLS, ("",))
 _ANY_CASE = _scales(_SPELT_POWERS | {"m": -3, "u": -6, "μ": -6, "n": -9}, _WORDS, ("", "s"))
+_ANY_CASE |= _scales({"k": 3, "meg": 6, "mega": 6, "g": 9, "giga": 9}, {"ohm": "ohm", "ω": "ohm"}, ("", "s"))
 _ANY_CASE |= dict.fromkeys(("min", "mins", "minute", "minutes"), ("s", 60.0, 1.0))
 _ANY_CASE |= dict.fromkeys(("h", "hr", "hour", "hours"), ("s", 3600.0, 1.0))
 # For headings in capitals or small letters throughout. No bench gives megavolts, so MV is mV there.
