@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.errors import Refused
+from labrc.learning.pickle_check import check_pickle
 from labrc.learning.surrogate import MAX_BYTES, open_archive
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -97,6 +98,7 @@ class _Reader(pickle.Unpickler):
     """Tensors are views of `storages`, which are filled once the pickle has been read."""
 
     def __init__(self, file: io.BytesIO) -> None:
+        check_pickle(file)
         super().__init__(file, encoding="latin1")
         self.storages: dict[str, NDArray[Any]] = {}
         self._room = MAX_BYTES

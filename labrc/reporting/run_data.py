@@ -255,10 +255,13 @@ def _roles_given_at_import(run: Run, sheet: Sheet) -> dict[str, str]:
     asked = {key: tuple(run.parameters.get(key, ())) for key in ("drive", "read")}
     if run.procedure != "import" or not asked["read"]:
         return {}
-    from labrc.files.importing.roles import ColumnFlags, assign_roles  # it loads every reader of files
+    from labrc.files.importing.roles import ColumnFlags, ColumnRoles, assign_roles  # it loads every reader of files
 
-    roles = assign_roles(sheet, ColumnFlags(run.parameters.get("time"), drive=asked["drive"], read=asked["read"]))
-    currents = [column for name, column in roles.read.items() if roles.units[name] == "A"]
+    if stored := run.facts.get("column_roles"):
+        roles = ColumnRoles(**stored)
+    else:
+        roles = assign_roles(sheet, ColumnFlags(run.parameters.get("time"), drive=asked["drive"], read=asked["read"]))
+    currents = [column for name, column in roles.read.items() if roles.units[name] != "V"]
     found = {"voltage": list(roles.drive.values()), "current": currents}
     known = {role: columns[0] for role, columns in found.items() if len(columns) == 1}
     if "gate" in roles.drive and "drain" in roles.read:

@@ -8,6 +8,7 @@ import pytest
 
 import labrc
 from labrc.files import read_table
+from labrc.learning.checkpoint import OLD_TORCH_MAGIC, read_checkpoint
 from labrc.runfile.journal import SLOT_BYTES
 from labrc.runfile.paths import JOURNAL_MAGIC
 
@@ -52,3 +53,9 @@ def test_a_level_of_kilovolts_is_refused_with_its_line():
 def test_labview_names_with_another_separator_are_refused():
     with pytest.raises(labrc.Refused, match="line 2: the names of the columns"):
         read_table(b"LabVIEW Measurement\t\nX_Value;U\n0;1\n", "a.lvm")
+
+
+@pytest.mark.parametrize("body", [b"}r\xff\xff\xff\x3f.", b"})" + b"2\x86" * 60 + b"K\1s."], ids=["memo", "tuples"])
+def test_a_small_checkpoint_cannot_exhaust_the_computer(body):
+    with pytest.raises(labrc.Refused, match=r"does not have|nested too deeply"):
+        read_checkpoint(OLD_TORCH_MAGIC + b"K\1.}." + body)
