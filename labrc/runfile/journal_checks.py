@@ -34,6 +34,8 @@ def checked_block(body: memoryview, end: int) -> Block:
         raise ValueError("a block has no place or size")
     if not isinstance(block.column, str) or np.dtype(block.dtype).kind not in "biufc":
         raise ValueError("a block holds no column of numbers")
+    if not isinstance(block.in_run_file, bool):
+        raise ValueError("a block does not say which file it is in")
     if block.count * block.row_bytes > 1 << 32:
         raise ValueError("a block is larger than any that is written")
     return block

@@ -33,6 +33,7 @@ def framed(payload):
         (b"", [LAYOUT % b"O"]),
         (b"", [LAYOUT % b"<f8", b"\1\0\0\0abc"]),
         (b"", [LAYOUT % b"<U1", b"\1\0\0\0\xff\xff\xff\xff"]),
+        (b"", [BLOCK + b'["0/a",0,0,"<f8",[],1,0,0,null,null]\n']),
         (b"", [BLOCK + b'["0/a",0]\n']),
         (b"", [BLOCK + b'["0/a",null,0,"<f8",[],1,0,0,false,null]\n']),
     ],

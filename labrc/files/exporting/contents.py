@@ -14,7 +14,18 @@ from labrc.runfile.paths import sidecar_path
 from labrc.runfile.run import Run
 
 SHEET_ROWS = 1_048_575  # in Excel and LibreOffice, below the header
-_FIRST_FACTS = ("file", "procedure", "simulated", "status", "cause", "sample", "note", "meta", "started", "ended")
+_FIRST_FACTS: tuple[str, ...] = (
+    "file",
+    "procedure",
+    "simulated",
+    "status",
+    "cause",
+    "sample",
+    "note",
+    "meta",
+    "started",
+    "ended",
+)
 _FIRST_FACTS += ("parameters", "parameter_units", "results", "result_units", "as_recorded", "corrections")
 _NO_FACTS = ("NX_class", "default", "json_attributes", "paused", "prompt", "bench_file")
 

@@ -67,7 +67,7 @@ def write_export(run: Run, out: Path, table: str | None, *, everything: bool, de
             return _write_folder(run, out, decimal_comma)
     tables = {name: run.table(name) for name in (run.tables if everything else [table or main_table(run)])}
     if suffix not in _ONE_FILE:
-        write_csv(out, *tables.values(), decimal_comma=decimal_comma)
+        write_csv(out, next(iter(tables.values())), decimal_comma=decimal_comma)
         return []
     contents, remarks = ExportContents(tables, facts_of(run), everything), []
     with _new_file(out) as draft:

@@ -68,7 +68,7 @@ def write_mat(path: Path, contents: ExportContents) -> list[str]:
     if contents.is_whole_run:
         variables = _struct({name: _table(table) for name, table in contents.tables.items()}, others) | others
     else:
-        variables = _table(*contents.tables.values(), taken=others) | others
+        variables = _table(next(iter(contents.tables.values())), others) | others
     cells = sum(math.prod(_Column(table, name).shape) for table in contents.tables.values() for name in table)
     if cells <= MOST_IN_MEMORY:
         from scipy.io import savemat
@@ -150,7 +150,8 @@ def _class_of(dtype: np.dtype[Any]) -> str:
 
 def _as_stored(values: NDArray[Any]) -> NDArray[Any]:
     values = np.ascontiguousarray(values.T)
-    return values.view({"b": "u1", "c": [("real", "f8"), ("imag", "f8")]}.get(values.dtype.kind, values.dtype))
+    stored = {"b": np.dtype("u1"), "c": np.dtype([("real", "f8"), ("imag", "f8")])}
+    return values.view(stored.get(values.dtype.kind, values.dtype))
 
 
 def _dataset(group: h5py.Group, name: str, values: NDArray[Any]) -> h5py.Dataset:

@@ -75,7 +75,7 @@ def import_each(
     input_files: InputFiles | None = None,
 ) -> Iterator[Outcome]:
     """Import one table after the other. One that is refused does not stop the rest."""
-    words = list(map(os.fspath, given))
+    words = [os.fspath(word) for word in given]
     paths = list(dict.fromkeys(path for word in words for path in _files_named(word)))
     input_files = input_files or InputFiles()
     if len(paths) > 1 or (paths != words and Path(out or "").suffix.casefold() != ".h5"):

@@ -103,7 +103,7 @@ def time_columns(sheet: Sheet) -> list[str]:
 
 def _mostly_rises(sheet: Sheet, column: str) -> bool:
     values = sheet.columns[column][:1000]
-    return values.dtype.kind in "if" and 2 * np.count_nonzero(values[1:] > values[:-1]) >= len(values) - 1
+    return values.dtype.kind in "if" and 2 * int(np.count_nonzero(values[1:] > values[:-1])) >= len(values) - 1
 
 
 def _channel(column: str) -> str:

@@ -94,7 +94,7 @@ def _as_sheet(given: _Arrays, source: TableSource, kind: str, remedy: str) -> Sh
         remarks.append(f"The arrays differ in length, and the shorter ones are filled up to {rows:,} with empty cells.")
     struct = next(iter(data)).partition(".")[0] + "."
     shared = struct if all(name.startswith(struct) for name in data) else ""
-    names, columns, units = [], [], []
+    names, columns, units = list[str](), [], []
     for name, values in data.items():
         label, unit = split_heading(name.removeprefix(shared))
         parts = {label: values} if values.ndim == 1 else {f"{label}_{i}": part for i, part in enumerate(values.T)}
