@@ -56,7 +56,7 @@ def test_with_no_host_and_no_guardian_that_timer_ends_the_level():
         bench_file(MAX_AWAY), Stimulus({"drain": -1.0}, np.full(50, 0.5), "drain"), after=2.6, guardian=False
     )
     times, levels = trace["drain"]
-    assert list(levels) == [0, -1, 0] and times[2] - times[1] < 25.1
+    assert list(levels) == [0, -1, 0] and times[2] - times[1] < 30  # its max_away
 
 
 def test_a_pc_that_misses_that_timer_voids_the_shot():

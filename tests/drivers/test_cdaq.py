@@ -162,7 +162,8 @@ def test_after_a_pulled_cable_the_next_open_says_so_and_parks_first(caplog):
         bench.play(scramble(300))
     assert read_trace(bench.rack.file).away(bench.terminals)
     with emulated(wiring="fixed"):  # in which e9 is no longer driven
-        assert "left the outputs unparked" in caplog.text
+        # The guardian tries again meanwhile, and may be the first to find the chassis back.
+        assert "left the outputs unparked" in caplog.text or "its guardian brought the outputs to rest" in caplog.text
     assert_safe(bench)
 
 

@@ -48,7 +48,9 @@ def recorded(recordings, dataset, tmp_path):
     return record
 
 
-@pytest.mark.parametrize("name", PROCEDURES)
+@pytest.mark.parametrize(
+    "name", [name for name in PROCEDURES if name != "log-environment"]
+)  # which has no shot to die in
 def test_a_killed_run_resumes_to_the_uninterrupted_result(name, recorded):
     whole = recorded(name)
     fatal = random.Random(name).randrange(whole.shots)
