@@ -132,33 +132,37 @@ class LockIn(ToneProcedure):
         flagged, unit = 0, self.bench.terminals[self.biased].level_unit
         for level, biases, at in zip(self.stepped, self.biases, bias_labels(self.stepped, unit), strict=True):
             for tones in self.sweep:
-                found, counts = self.measure(tones, biases)
+                found, counts, flat = self.measure(tones, biases)
                 rows = self.record_shot(tones, found, counts, level, at if len(self.sweep) > 1 else "")
                 if biases is self.biases[0] and tones is self.sweep[0]:
                     self.report_rows(rows, self.shown)
                 flagged += int(counts.sum())
-                self.remarks |= dict.fromkeys(self.doubts(tones, found, counts))
+                self.remarks |= dict.fromkeys(self.doubts(tones, found, counts, flat))
                 self.report(
                     flagged=flagged,
                     finding=" ".join(self.remarks) or "The response is clear of the noise, with little distortion.",
                 )
 
-    def measure(self, tones: Tones, biases: dict[str, float]) -> tuple[Demodulated, Any]:
-        """The tones in each output, with their phase against the levels; and how many readings were flagged."""
+    def measure(self, tones: Tones, biases: dict[str, float]) -> tuple[Demodulated, Any, Any]:
+        """For each output: its tones, phased against the levels; its flagged readings; and whether it never varied."""
         demodulator, flagged = Demodulator(tones.hertz, tones.rate, tones.count), np.zeros(len(self.outputs), int)
         stimulus = self.stimulus(tones, biases)
+        lowest, highest = np.full(len(self.outputs), np.inf), np.full(len(self.outputs), -np.inf)
         for _ in range(self.most_shots):
             response = self.play_at(stimulus, biases)
             for block in self.settled(response, tones.skipped):
                 demodulator.add(block)
                 flagged += np.isnan(block).sum(axis=0)
-            if not self.is_rough(found := demodulator.result()):
+                lowest, highest = np.minimum(lowest, block.min(axis=0)), np.maximum(highest, block.max(axis=0))
+            found, flat = demodulator.result(), lowest == highest
+            found.phasor[:, flat], found.error[:, flat] = 0.0, np.nan  # such readings say nothing of their error
+            if not self.is_rough(found):
                 break
         # A card that takes its inputs in turn reads each a little before or after the middle of its sample.
         read_at = np.array([response.notes.get("read_at", {}).get(name, 0.5) for name in self.outputs])
         late = tones.skipped + read_at - 0.5
         found.phasor[:] *= np.exp(-2j * np.pi * np.outer(tones.hertz, late) / tones.rate)
-        return found, flagged
+        return found, flagged, flat
 
     def is_rough(self, found: Demodulated) -> bool:
         """Whether an error is above `precision`, as a share of its output's largest gain."""
@@ -190,12 +194,15 @@ class LockIn(ToneProcedure):
             self.record(self.response, **where, **rows[curve], mean=found.mean[place], flagged=flagged[place])
         return rows
 
-    def doubts(self, tones: Tones, found: Demodulated, flagged: Any) -> Iterable[str]:
+    def doubts(self, tones: Tones, found: Demodulated, flagged: Any, flat: Any) -> Iterable[str]:
         """What the user should know before trusting this shot."""
         size, seconds = np.nan_to_num(np.abs(found.phasor)), tones.count / tones.rate
         clear, largest = size > CLEAR * found.error, size.max(axis=0)
         if flagged.any():
             yield "Some shots clipped, and give no figures. Lower the bias, or the amplifier's gain."
+        elif flat.any():
+            names = ", ".join(name for name, is_flat in zip(self.outputs, flat, strict=True) if is_flat)
+            yield (f"[{names}] " if len(self.outputs) > 1 else "") + self.below_one_step()
         elif not clear.any():
             yield "In some shots nothing stands clear of the noise. Raise the amplitude or the duration."
         elif self.precision and self.is_rough(found):
@@ -209,7 +216,7 @@ class LockIn(ToneProcedure):
         if tones.rate < SMOOTH * max(tones.hertz) * (1 - 1e-9):
             yield (
                 f"Some tones have under {SMOOTH} samples a cycle. Their steps, and any filter in the card, then lower "
-                "the amplitude, which is not corrected."
+                "the amplitude and shift the phase by up to some degrees. Neither is corrected; a higher rate helps."
             )
         if any(is_near_mains(each, seconds) for each in tones.hertz):
             yield "A tone lies on a multiple of 50 or 60 Hz, where mains pickup would add to it."

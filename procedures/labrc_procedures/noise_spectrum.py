@@ -23,6 +23,7 @@ USUAL_LONGEST = 1 << 18
 FITTED_SHARE = 0.4  # of the rate. Above it an input's own filter sets in
 BAND = 0.01  # the stored spectrum is averaged over bands of this share of their frequency
 POOR_FIT = 2.0
+DRIFT_EXPONENT = 3.5  # no noise falls so steeply. The fit goes up to 4
 COARSEST_FOR_MAINS = 10.0  # Hz
 
 
@@ -185,7 +186,9 @@ class NoiseSpectrum(SampledAtBias):
 
     def stimulus(self, biases: dict[str, float]) -> Stimulus:
         samples = self.skipped + self.count
-        return labrc.sampled(self.in_the_shot(biases), self.sample_rate, self.outputs, samples=samples)
+        return labrc.sampled(
+            self.in_the_shot(biases), self.sample_rate, self.outputs, samples=samples, sense=self.sense
+        )
 
     def execute(self) -> None:
         rows: dict[str, dict[str, Any]] = {}
@@ -257,9 +260,15 @@ class NoiseSpectrum(SampledAtBias):
     def in_words(self, spectrum: Spectrum, fit: NoiseFit, lines: list[SpectralLine]) -> str:
         lowest, highest = (format_quantity(float(f), "Hz", digits=3) for f in (spectrum.frequency[0], fit.highest))
         if not spectrum.density.any():
-            return "The readings do not vary at all: the noise is below one step of the meter."
+            return self.below_one_step()
         if math.isnan(fit.misfit):
             shape = "Too little of the spectrum lies between its lines for a fit."
+        elif fit.exponent > DRIFT_EXPONENT:
+            shape = (
+                "The lowest frequencies rise too steeply for 1/f noise. That is drift, or the bias still settling, so "
+                "the exponent, the density at 1 Hz, the corner and the rms do not describe noise. Give a longer "
+                "--settle."
+            )
         elif fit.misfit > POOR_FIT:
             shape = (
                 "The spectrum is not a 1/f part on a white floor, so these figures are rough. Look at the plot; "

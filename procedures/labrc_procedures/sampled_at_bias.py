@@ -14,7 +14,7 @@ import labrc
 from labrc import LevelsParameter, NamesParameter, Plan, Refused, Response, Stimulus
 from labrc.common import VOLTS_OR_AMPERES, format_quantity
 from labrc.errors import unknown
-from labrc_procedures.terminals import to_read
+from labrc_procedures.terminals import on_current_range, to_read
 
 Array = NDArray[np.float64]
 MOST_SHOTS = 10_000
@@ -26,9 +26,10 @@ class SampledAtBias(labrc.Procedure):
     hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in e1=0.3,e5=-200mV")
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     rate = FloatParameter("Samples a second", units="Hz", minimum=0, description="If not given, one that the bench has")
+    current_range = FloatParameter("Current range", units="A", minimum=0, description="The bench's if not given")
 
     default_bench = "sim-dnpu"
-    optional: ClassVar[tuple[str, ...]] = ("rate",)
+    optional: ClassVar[tuple[str, ...]] = ("rate", "current_range")
 
     def plan(self) -> Plan:
         """With no rate given, an instrument that holds only so many samples, as an SMU does, gets a lower one."""
@@ -63,6 +64,7 @@ class SampledAtBias(labrc.Procedure):
         if self.read and alike != names:
             raise Refused("Some of read are currents and some voltages. Measure each kind in a run.", parameter="read")
         self.outputs = [name for name in alike if self.read or bench.terminals[name].reader == self._sampler]
+        self.sense = on_current_range(bench, self.outputs, self.current_range)
 
     def choose_rate(self, wish: float, drive: Sequence[str]) -> float:
         """The rate that the user gave, if the bench has it; or else the bench's nearest to the wish."""
@@ -94,6 +96,14 @@ class SampledAtBias(labrc.Procedure):
             if skipped < len(block):
                 yield np.asarray(block.matrix(self.outputs)[skipped:], float)
             skipped = max(skipped - len(block), 0)
+
+    def below_one_step(self) -> str:
+        """The finding for readings that are all the same."""
+        what, remedy = ("current", " with --current-range") if self.unit == "A" else ("voltage", " in the bench file")
+        return (
+            f"The readings do not vary at all: any change in the {what} is below one step of the meter. Choose a finer "
+            f"range{remedy}, or more gain in the amplifier."
+        )
 
     def report_rows(self, rows: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> None:
         """Report these columns of some labelled rows: each as a plain value if there is one row, else by label."""

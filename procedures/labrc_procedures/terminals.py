@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from labrc import Bench, Refused, Terminal, WrongWiring
+from labrc import Bench, Refused, Sense, Terminal, WrongWiring
 
 GENTLE_AMPERES = 1e-6
 
@@ -47,6 +47,16 @@ def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
     if not names:
         raise WrongWiring("This wiring reads no terminal. Give one a `read` channel in the bench file.")
     return names
+
+
+def on_current_range(bench: Bench, outputs: Iterable[str], amperes: float | None) -> dict[str, Sense]:
+    """The `sense` that reads the currents among these outputs on the user's range, if one was given."""
+    if amperes is None:
+        return {}
+    currents = [name for name in outputs if name not in bench.terminals or bench.terminals[name].unit == "A"]
+    if not currents:
+        raise Refused("No current is read, so there is no current range. Leave it out.", parameter="current_range")
+    return dict.fromkeys(currents, Sense(amperes))
 
 
 def require_voltage_sources(bench: Bench, names: Iterable[str]) -> None:

@@ -51,7 +51,7 @@ class ToneProcedure(SampledAtBias):
     terminals = NamesParameter(
         "Terminals that get a tone",
         default="",
-        description="Or `all`. If empty the first source for a sweep of frequency or bias, and else all",
+        description="Or `all`. If empty, the first source when frequencies, points or biases are given, and else all",
     )
     amplitude = NumbersParameter(
         "Peak amplitude",
@@ -244,4 +244,4 @@ class ToneProcedure(SampledAtBias):
         for name, frequency, amplitude in zip(self.toned, tones.hertz, self.amplitudes, strict=True):
             wave = partial(sine, biases[name], amplitude, frequency / tones.rate)
             levels[name] = labrc.Signal(wave, tones.skipped + tones.count)
-        return labrc.sampled(levels, tones.rate, self.outputs)
+        return labrc.sampled(levels, tones.rate, self.outputs, sense=self.sense)

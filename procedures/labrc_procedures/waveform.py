@@ -31,8 +31,8 @@ from labrc.common import VOLTS_OR_AMPERES
 from labrc.figures import reading_name
 from labrc.shot import TooSteep
 from labrc_procedures.readings import ReadingColumns
-from labrc_procedures.sampled_input import even_rate, sound_channel
-from labrc_procedures.terminals import gentle_current, in_any_wiring, to_drive, to_read
+from labrc_procedures.sampled_input import at_rate, even_rate, resampling_remarks, sound_channel
+from labrc_procedures.terminals import gentle_current, in_any_wiring, on_current_range, to_drive, to_read
 
 if TYPE_CHECKING:
     from labrc.files import Sheet
@@ -93,8 +93,9 @@ class Waveform(labrc.Procedure):
         "Resample if need be", default=False, description="To the nearest rate that the instrument has"
     )
     rate = FloatParameter("Rate to resample to", units="Hz", minimum=1e-6, maximum=1e12, description="Its own if empty")
+    current_range = FloatParameter("Current range", units="A", minimum=0, description="The bench's if not given")
 
-    optional = ("amplitude", "offset", "channel", "rate")
+    optional = ("amplitude", "offset", "channel", "rate", "current_range")
     default_bench = "sim-dnpu"
     quick = {"repeats": 3}
     trace = Table(repeat="", time="s", e0="V", current="A")
@@ -130,7 +131,7 @@ class Waveform(labrc.Procedure):
         for name in held.keys() & self.levels.keys():
             raise Refused(f"{name!r} is in the table, so it cannot be held too.", parameter="hold")
         outputs = to_read(self.bench, self.read, next(iter(self.levels)))
-        levels = self.levels | held
+        levels, self.sense = self.levels | held, on_current_range(self.bench, outputs, self.current_range)
         if sound is not None:
             self.stimulus = self.as_samples(levels, sound.rate, outputs)
         else:
@@ -158,7 +159,7 @@ class Waveform(labrc.Procedure):
         self, levels: dict[str, Any], seconds: Floats, outputs: list[str], sheet: Sheet | None
     ) -> Stimulus:
         """As the user says, or else in the way that suits the table. Whatever can be played as steps is not refused."""
-        as_steps = partial(self.timed, Stimulus(levels, read=outputs), seconds, sheet)
+        as_steps = partial(self.timed, Stimulus(levels, read=outputs, sense=self.sense), seconds, sheet)
         if self.play_as == "steps":
             if self.rate or self.resample:
                 raise Refused("Steps have no rate to change. Play the table as samples.", parameter="play_as")
@@ -191,11 +192,12 @@ class Waveform(labrc.Procedure):
 
     def as_samples(self, levels: dict[str, Any], rate: float | None, outputs: list[str]) -> Stimulus:
         try:
-            own = labrc.sampled(levels, rate, outputs, resample=self.resample)
-            stimulus = self.bench.as_played(own.resampled(self.rate) if self.rate else own)
-            self.bench.check(stimulus)
+            own = labrc.sampled(levels, rate, outputs, sense=self.sense, resample=self.resample or bool(self.rate))
+            self.bench.check(stimulus := at_rate(self.bench, own, self.rate))
+            self.remarks += resampling_remarks(own, stimulus)
         except Refused as refusal:
-            refusal.parameter = "resample" if refusal.parameter == "rate" else refusal.parameter or "table"
+            needs_resampling = refusal.parameter == "rate" and not self.rate
+            refusal.parameter = "resample" if needs_resampling else refusal.parameter or "table"
             raise
         return stimulus
 
@@ -273,7 +275,7 @@ class Waveform(labrc.Procedure):
         """Each row as its edge and a hold for the rest of its time."""
         limits = self.bench.limits()
         edges = limits.schedule(Stimulus(untimed.levels)).edge[:-1]
-        least = limits.schedule(Stimulus({}, read=untimed.read)).hold[0]
+        least = limits.schedule(Stimulus({}, read=untimed.read, sense=self.sense)).hold[0]
         if len(self.bench.rack.instruments) > 1:  # they may start a little apart, so a reading needs a longer row
             rows = [int(np.argmax(np.abs(v - self.bench.terminals[name].rest))) for name, v in untimed.levels.items()]
             furthest = Stimulus({name: levels[rows] for name, levels in untimed.levels.items()}, read=untimed.read)
@@ -292,7 +294,9 @@ class Waveform(labrc.Procedure):
                 raise sheet.refusal(f"{message}, or give it a 0 in a column `read`.", row)
             measured = asked
         # A row that is all edge still gets a duration, since an instrument may lengthen a step that has none.
-        return Stimulus(untimed.levels, np.maximum(holds, _ROUNDING * seconds), untimed.read, measured)
+        return Stimulus(
+            untimed.levels, np.maximum(holds, _ROUNDING * seconds), untimed.read, measured, sense=self.sense
+        )
 
     @staticmethod
     def rows_to_read(sheet: Sheet, long_enough: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -84,7 +84,7 @@ def test_shots_are_averaged_until_the_error_is_small_enough():
         ({"terminals": "e2", "frequencies": [400], "amplitude": 0.15}, "strong harmonics"),
         ({"terminals": "e2", "frequencies": [400], "sim": {"settling": 1e-3}}, "out of phase"),
         ({"terminals": "e2", "frequencies": [300]}, "mains"),
-        ({"terminals": "e2", "frequencies": [400], "rate": 4000}, "samples a cycle"),
+        ({"terminals": "e2", "frequencies": [400], "rate": 4000}, "shift the phase"),
         ({"frequencies": [400], "sim": {"fault": "open"}}, "nothing stands clear"),
         ({"tones": "e1=340,e2=400,e4=460"}, "third-order product"),
     ],
@@ -135,3 +135,19 @@ def test_on_hardware_the_default_tone_is_no_larger_than_a_typed_bias():
 def test_with_no_flags_the_shots_fit_the_instrument(procedure, template):
     Path("bench.toml").write_text(registry.read_toml("templates", template), encoding="utf-8")
     assert Job(procedure, bench="bench.toml", emulate=True).estimate.readings > 1000
+
+
+def test_a_current_below_one_step_of_the_meter_calls_for_a_finer_range():
+    Path("smu.toml").write_text(registry.read_toml("templates", "keithley2600"), encoding="utf-8")
+    settings = {"bench": "smu.toml", "emulate": True, "seed": 0, "frequencies": [10], "amplitude": [1]}
+    coarse = labrc.run("lock-in", **settings).results
+    assert "--current-range" in coarse["finding"]
+    assert "amplitude" not in coarse["finding"]
+    assert np.isnan(coarse["gradient_error"])
+    assert labrc.run("lock-in", current_range=1e-6, **settings).results["gradient"] == pytest.approx(1e-9, rel=0.2)
+
+
+def test_a_settling_bias_is_not_called_1_over_f_noise():
+    finding = on_the_card("noise-spectrum", duration=1, settle=0, bias=[1]).results["finding"]
+    assert "drift" in finding
+    assert "--settle" in finding

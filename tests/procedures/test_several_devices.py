@@ -165,3 +165,8 @@ def test_validation_refuses_to_exclude_a_control_of_its_source():
 def test_any_number_of_inputs_is_spread_round_the_ring(count, inputs):
     electrodes = choose_electrodes(labrc.open_bench("sim-dnpu"), outputs=["e3"], input_count=count)
     assert (electrodes.inputs, len(electrodes.controls)) == (inputs, 11 - count)
+
+
+def test_excluding_the_only_electrode_that_is_read_is_named_as_the_cause():
+    with pytest.raises(labrc.Refused, match="--exclude removes b_e"):
+        labrc.run("dnpu-gate", bench=NETWORK, device="b", exclude="e2,e5")

@@ -131,3 +131,33 @@ def test_a_rate_that_the_bench_lacks_is_refused_unless_resampling_is_asked_for()
     run = labrc.run("waveform", table="speech.wav", bench="card.toml", resample=True)
     assert (run.shot(0).response.rate, run.readings) == (1e6 / 23, 789)
     assert labrc.run("waveform", table="speech.wav", bench="card.toml", rate="10 kHz").readings == 181
+
+
+def test_a_float_wav_file_beyond_full_scale_is_refused():
+    wavfile.write("loud.wav", 8000, np.array([0, 0.5, -10, 0], np.float32))
+    with pytest.raises(labrc.Refused, match=r"peaks at 10 times.*Normalise"):
+        labrc.run("waveform", table="loud.wav", amplitude=0.001)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_a_given_rate_is_never_replaced(resample):
+    wavfile.write("speech.wav", 44100, tone(44100).astype(np.float32))
+    with pytest.raises(labrc.Refused, match="nearest rate that it has is 30303") as refusal:
+        labrc.run("waveform", table="speech.wav", bench=bench_with_a_timebase(), rate=30e3, resample=resample)
+    assert refusal.value.parameter == "rate"
+
+
+def test_resampling_says_what_it_removes_and_may_not_remove_most():
+    low, high = np.sin(2 * np.pi * np.outer([100, 8000], np.arange(4410) / 44100)).astype(np.float32)
+    wavfile.write("mixed.wav", 44100, 0.6 * low + 0.2 * high)
+    log = " ".join(labrc.run("waveform", table="mixed.wav", rate=10e3).table("log")["text"])
+    assert "resampled from 44100 to 10000 samples a second. That removes 10.0 %" in log
+    wavfile.write("high.wav", 44100, high)
+    with pytest.raises(labrc.Refused, match=r"removes (99\.\d|100\.0) %"):
+        labrc.run("waveform", table="high.wav", rate=10e3)
+
+
+@pytest.mark.parametrize("play_as", ["steps", "samples"])
+def test_the_current_range_reaches_the_shot(play_as):
+    run = play("t,gate\n0,0.1\n1,0.2\n", read="drain", current_range=1e-3, play_as=play_as)
+    assert run.shot(0).stimulus.sense["drain"].range == 1e-3

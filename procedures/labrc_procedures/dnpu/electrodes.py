@@ -176,6 +176,12 @@ def _assign(
             f"{drives}.",
             parameter="inputs",
         )
+    if not meters and (lost := [name for name in ring if name in exclude and bench.wirings[wiring][name].is_read]):
+        raise WrongWiring(
+            f"--exclude removes {', '.join(lost)}, and the wiring {wiring!r} reads no other electrode that could be "
+            "the output. Keep one that is read, or cable another to a meter.",
+            parameter="exclude",
+        )
     if not meters or not set(outputs) <= set(meters):
         reads = ", ".join(meters) or "nothing else"
         raise WrongWiring(f"Each output needs a meter, and the wiring {wiring!r} reads {reads}.", parameter="outputs")
