@@ -40,7 +40,8 @@ def test_a_pulse_between_reads_on_another_instrument_is_short_by_the_skew_in_the
     [
         "iv-sweep --cycles 100 --points 101",
         "monitor --duration 43200 --interval 0.1",
-        "retention --duration 43200 --interval 10 --amplitude 1.5 --reset-voltage -1.5 --read-voltages 0.1",
+        "retention --duration 43200 --interval 10 --amplitude 1.5 --reset-voltage -1.5 --read-voltages 0.1 "
+        "--compliance 100uA --reset-compliance 100uA",
         "pulse-train --steps-each-way 100 --width 0.01 --gap 0.05",
     ],
 )

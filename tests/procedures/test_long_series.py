@@ -19,6 +19,7 @@ from support.runs import assert_same_run
 from support.sefet import assert_safe, bench_file
 
 DECAY = {"read_voltages": "0.01", "amplitude": 3, "reset_voltage": -3, "duration": 100, "interval": 2.0}
+DECAY |= {"compliance": 1e-3, "reset_compliance": 1e-3}
 DIE = Path(__file__).parents[1] / "support" / "die.py"
 
 

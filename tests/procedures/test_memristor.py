@@ -174,6 +174,31 @@ def test_write_and_verify_meets_its_targets_with_gentler_pulses():
     assert high == pytest.approx(6 * low)
 
 
+def test_write_and_verify_counts_the_targets_that_it_missed():
+    missed, met = (run("endurance", target_low=low, target_high=30e3, cycles=5).results for low in (100, 3500))
+    assert (missed["missed_sets"], missed["missed_resets"]) == (5, 0)
+    assert "Of 5 verified cycles, 5 missed the target of SET" in missed["reason"]
+    assert (met["missed_sets"], met["missed_resets"]) == (0, 0) and "missed" not in met["reason"]
+
+
+@pytest.mark.parametrize("procedure", ["switching", "endurance"])
+def test_the_advice_on_a_cell_of_the_other_polarity_begins_with_the_polarity(procedure):
+    advice = run(procedure, sim={"polarity": -1}, set_voltage=0.5, reset_voltage=-0.5).results["advice"]
+    assert advice.index("polarity") < advice.index("too low")
+
+
+@pytest.mark.parametrize(("given", "flag"), [({}, "--width"), ({"width": 0.05, "reset_width": 1e-3}, "--reset-width")])
+def test_a_pulse_that_is_too_short_is_refused_with_its_flag(given, flag):
+    with pytest.raises(Refused, match=f"too short.*longer {flag}"):
+        Job("endurance", LEVELS["endurance"] | given, bench=template("keithley2400"))
+
+
+def test_on_hardware_retention_needs_both_compliances():
+    levels = {"amplitude": 1.5, "reset_voltage": -1.5, "read_voltages": "0.1"}
+    with pytest.raises(Refused, match=r"Give --compliance .*--reset-compliance"):
+        Job("retention", levels, bench=template("keithley2600"))
+
+
 @pytest.mark.parametrize("procedure", ["forming", "switching", "endurance", "plasticity", "ppf", "stdp", "retention"])
 def test_on_hardware_no_voltage_has_a_default(procedure):
     with pytest.raises(Refused, match=r"no defaults\. Give --.*--"):
@@ -193,6 +218,12 @@ def test_on_hardware_no_voltage_has_a_default(procedure):
         ("switching", {"reset_voltage": 1.5}, "its sign"),
         ("switching", {"cycles": 10**8}, "fewer cycles"),
         ("endurance", {"read_voltage": 2}, "too small to switch"),
+        ("endurance", {"read_voltage": 1.2}, "between 0 and 0.75 V"),
+        ("endurance", {"read_voltage": -1.2}, "between 0 and -0.75 V"),
+        ("switching", {"read_voltage": 1.2}, "too small to switch"),
+        ("retention", {"bench": "sim-rram", "read_voltages": "0.1,-1.2"}, "--read-voltages that is too small"),
+        *((name, {"current_range": 1e-5}, "below the compliance.*--current-range") for name in LEVELS),
+        ("retention", {"bench": "sim-rram", "current_range": 1e-5}, "below the compliance"),
         ("endurance", {"cycles": 1_000_001}, "up to 1000000"),
         ("endurance", {"target_low": 1e5, "target_high": 1e3}, "above target_low"),
     ],

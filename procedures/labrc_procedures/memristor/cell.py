@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -16,10 +16,15 @@ from labrc_procedures.defaults import FORMED_CELL, IN_SIMULATION, ByModel, fill_
 from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive
 
 _PRISTINE_OHMS = 1e8
+_READ_SHARE = 0.5  # of the way from rest to a voltage that writes: the most at which a cell is read
 _ADVICE = {
     "open": "No current flows. A probe has lifted, or the cell is not formed yet: run `forming` first.",
     "short": "The cell is shorted, or the probes touch each other.",
-    "no switching": "The resistance barely changes. It is a resistor, or the voltages or the compliances are too low.",
+    "no switching": (
+        "The resistance barely changes. First check the polarity: the sign of --set-voltage, and which electrode is "
+        "on which cable. More voltage of the wrong sign can destroy the cell. If the polarity is right, it is a "
+        "resistor, or the voltages or the compliances are too low."
+    ),
     "pristine": "It only leaks, like a cell that is not formed yet. Run `forming` first.",
 }
 
@@ -28,6 +33,29 @@ def advice(verdict: str, ohms: ArrayLike) -> str:
     """What to do about a cell with this verdict and these resistances; "" if it switches."""
     is_pristine = verdict == "no switching" and np.mean(np.asarray(ohms) > _PRISTINE_OHMS) > 0.5
     return _ADVICE.get("pristine" if is_pristine else verdict, "")
+
+
+def check_current_range(current_range: float | None, compliance: float) -> None:
+    """Refuse a fixed range that cannot hold the compliance."""
+    if current_range and current_range < compliance * (1 - 1e-9):
+        raise Refused(
+            f"A current range of {current_range:g} A is below the compliance of {compliance:g} A. The meter would "
+            "clip, and that would pass for the compliance. Give a --current-range of at least the compliance, or 0 "
+            "for an automatic one, or leave it out.",
+            parameter="current_range",
+        )
+
+
+def check_read_voltage(volts: float, rest: float, writes: Iterable[float], parameter: str = "read_voltage") -> None:
+    """Refuse a read that is not clearly below every voltage that writes on the same side of rest."""
+    for write in writes:
+        if write != rest and (volts - rest) / (write - rest) > _READ_SHARE + 1e-9:
+            raise Refused(
+                f"A read at {volts:g} V could switch a cell that is written at {write:g} V. Give a "
+                f"--{parameter.replace('_', '-')} that is too small to switch it: between {rest:g} and "
+                f"{rest + _READ_SHARE * (write - rest):g} V.",
+                parameter=parameter,
+            )
 
 
 class CellProcedure(labrc.Procedure):
@@ -97,6 +125,7 @@ class CyclingProcedure(CellProcedure):
                 raise Refused(f"{name} is the rest level of terminal {self.top!r}. Give another.", parameter=name)
         if self.set_voltage == self.reset_voltage:
             raise Refused("SET and RESET have the same voltage. Give each with its sign.", parameter="reset_voltage")
+        check_current_range(self.current_range, max(self.set_compliance, self.reset_compliance))
 
     @property
     def is_bipolar(self) -> bool:

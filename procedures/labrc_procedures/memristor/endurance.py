@@ -12,7 +12,7 @@ from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParame
 from labrc import LabrcError, Plan, Refused, Response, Result, Sense, Stimulus, Table, analysis
 from labrc.reporting import EnduranceReport
 from labrc_procedures.defaults import IN_SIMULATION
-from labrc_procedures.memristor.cell import CyclingProcedure, advice
+from labrc_procedures.memristor.cell import CyclingProcedure, advice, check_read_voltage
 from labrc_procedures.memristor.contact import REASONS, ContactProbe
 from labrc_procedures.memristor.verifying import Ladder
 from labrc_procedures.series import GAP_RESULTS, Series, gap_results
@@ -73,6 +73,8 @@ class Endurance(EnduranceReport, CyclingProcedure):
         Result("flagged", about="Cycles with a read in compliance, whose resistance is then an upper bound"),
         Result("pulses_per_cycle", about="The mean, with write and verify"),
         Result("targets", "ohm", "That each SET and each RESET was verified against"),
+        Result("missed_sets", about="Verified SETs that had not met their target at the full voltage"),
+        Result("missed_resets", about="The same for the RESETs"),
         Result("advice"),
         *GAP_RESULTS,
     )
@@ -81,21 +83,18 @@ class Endurance(EnduranceReport, CyclingProcedure):
     def plan(self) -> Plan:
         self.choose_levels(_IN_SIMULATION)
         rest = self.source.rest
-        writes = (self.set_voltage - rest, self.reset_voltage - rest)
-        if not self.read_voltage or any(0 < write / (self.read_voltage - rest or math.inf) <= 1 for write in writes):
-            raise Refused(
-                f"The cell cannot be read at {self.read_voltage:g} V. Give a level that is not 0, and too small to "
-                "switch it.",
-                parameter="read_voltage",
-            )
+        if not self.read_voltage:
+            raise Refused("No current flows at a read voltage of 0 V. Give a small one.", parameter="read_voltage")
+        check_read_voltage(self.read_voltage, rest, (self.set_voltage, self.reset_voltage))
         if (self.target_low or 0) >= (self.target_high or math.inf):
             raise Refused("target_high must be above target_low. Give both in ohms.", parameter="target_high")
-        self.reads_on_reset_side = self.is_bipolar and (self.read_voltage - rest) * writes[1] > 0
+        self.reads_on_reset_side = self.is_bipolar and (self.read_voltage - rest) * (self.reset_voltage - rest) > 0
         self.verifies = bool(self.verify or self.target_low or self.target_high)
         self.plain_cycles = 0 if self.target_low and self.target_high else _FIRST_BLOCK
         limit = float(self.limits_at(self.reads_on_reset_side))
         self.probe = ContactProbe(self.bench, self.top, self.top, self.read_voltage, limit)
         probes = Plan(self.probe.stimulus, 1 + math.ceil(math.log(self.cycles, _RARER)))
+        self.check_widths()
         one = self.bench.check(self.block(1))
         self.largest_block = int(np.clip((self.source.max_away or math.inf) / one, 1, _LARGEST_BLOCK))
         if not self.verifies:
@@ -107,6 +106,18 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.states = Table(**Endurance.states.units, set_pulses="", reset_pulses="", set_at="V", reset_at="V")
         most, plan = self.cycles * self.attempts, Plan(self.block(1), _FIRST_BLOCK, search=True) + probes
         return plan + Plan(self.write(self.set_voltage, False), most) + Plan(self.write(self.reset_voltage, True), most)
+
+    def check_widths(self) -> None:
+        """The bench refuses a step that is too short, and cannot know which parameter gave it."""
+        for volts, resetting in ((self.set_voltage, False), (self.reset_voltage, True)):
+            try:
+                self.bench.check(self.write(volts, resetting))
+            except Refused as refusal:
+                if "too short" not in str(refusal):
+                    raise
+                name = "reset_width" if resetting and self.reset_width else "width"
+                message = f"{refusal} This step is a pulse, so give a longer --{name.replace('_', '-')}."
+                raise Refused(message, parameter=name) from None
 
     def pulses(self, volts: NDArray[np.float64], resetting: NDArray[np.bool_]) -> Stimulus:
         """Each pulse and a read. A read keeps the compliance of its own side, so that both are on one range."""
@@ -136,6 +147,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.gaps: list[float] = []
         self.fault = ""
         self.ladders: list[Ladder] = []
+        self.missed = {"set": 0, "reset": 0}
         try:
             while not (stopped := self.why_to_stop()):
                 if self.verifies and self.done >= self.plain_cycles:
@@ -158,7 +170,17 @@ class Endurance(EnduranceReport, CyclingProcedure):
 
     def analyse(self) -> analysis.Findings:
         r_low, r_high = self.ohms[: self.done].T
-        return analysis.analyse_endurance(r_low, r_high, None, self.limited[: self.done], min_window=self.min_window)
+        found = analysis.analyse_endurance(r_low, r_high, None, self.limited[: self.done], min_window=self.min_window)
+        if not self.ladders:
+            return found
+        sets, resets = self.missed.values()
+        results = {**found.results, "missed_sets": sets, "missed_resets": resets}
+        if sets or resets:
+            results["reason"] = (
+                f"{results['reason']} Of {self.done - self.plain_cycles:,} verified cycles, {sets:,} missed the "
+                f"target of SET and {resets:,} that of RESET, even at the full voltage."
+            ).strip()
+        return replace(found, results=results)
 
     @property
     def closed_at(self) -> int:
@@ -234,6 +256,8 @@ class Endurance(EnduranceReport, CyclingProcedure):
                     break
             reads.append(replace(read, time=read.start + read.time, times={}))
         self.take_cycles(Response.join(reads, [self.top]), **more)
+        for side, ladder, ohms in zip(self.missed, self.ladders, self.ohms[self.done - 1], strict=True):
+            self.missed[side] += not ladder.is_met_by(ohms)
 
     def make_ladders(self) -> list[Ladder]:
         """A target that is not given is one that the plain cycles have met, and leaves twice the least window."""

@@ -12,7 +12,7 @@ from pymeasure.experiment import FloatParameter
 import labrc
 from labrc import Above, Below, Line, Plan, Refused, Response, Result, Sense, SourceParameter, Stimulus, Table
 from labrc_procedures.defaults import IN_SIMULATION, fill_in_defaults
-from labrc_procedures.memristor.cell import CellProcedure
+from labrc_procedures.memristor.cell import CellProcedure, check_current_range
 
 _IN_SIMULATION = {"voltage": {"stop": 4.0, "compliance": 100e-6}, "current": {"stop": 100e-6, "compliance": 4.0}}
 _STEPS = 200  # of a ramp whose step is not given
@@ -104,6 +104,7 @@ class Forming(CellProcedure):
             shots = 2 + math.ceil(math.log(max(self.compliance / _LEAST_PEAK, 1), _RISE))
             seconds = self.bench.check(ramp) + shots * self.bench.check(one)
             return Plan(ramp, shots, seconds=seconds, search=True)
+        check_current_range(self.current_range, self.compliance)
         self.choose_reading()
         self.is_formed = Above(self.top, self.threshold, magnitude=True)
         self.half_way = (self.source.rest + self.stop) / 2  # where a cell that has not formed is told from an open

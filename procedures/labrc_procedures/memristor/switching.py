@@ -11,7 +11,7 @@ from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 import labrc
 from labrc import Plan, Refused, Response, Result, Stimulus, analysis
 from labrc.reporting import SwitchingReport
-from labrc_procedures.memristor.cell import CyclingProcedure, advice
+from labrc_procedures.memristor.cell import CyclingProcedure, advice, check_read_voltage
 
 _IN_SIMULATION = {
     "rram": {"set_voltage": 1.5, "reset_voltage": -1.5, "set_compliance": 300e-6, "reset_compliance": 1e-3},
@@ -52,6 +52,8 @@ class Switching(SwitchingReport, CyclingProcedure):
                 f"The cycles never pass {self.read_voltage:g} V. Give a small voltage, such as 0.2.",
                 parameter="read_voltage",
             )
+        if self.read_voltage is not None:
+            check_read_voltage(self.read_voltage, self.source.rest, (self.set_voltage, self.reset_voltage))
         setting, resetting = self.excursion("set_voltage"), self.excursion("reset_voltage")
         if (readings := self.cycles * (len(setting) + len(resetting))) > _MOST_READINGS:
             raise Refused(

@@ -15,9 +15,10 @@ import labrc
 from labrc import Line, NumbersParameter, Plan, Refused, Response, Result, Stimulus, Table, analysis
 from labrc.common import format_quantity
 from labrc.reporting import RetentionReport
+from labrc_procedures.memristor.cell import check_current_range, check_read_voltage
 from labrc_procedures.sefet.transistor import HEALTH, width_and_gap
 from labrc_procedures.series import GAP_RESULTS, Series, count_readings, gap_results
-from labrc_procedures.synapse.device import COMPLIANCES, SynapseProcedure
+from labrc_procedures.synapse.device import SynapseProcedure
 
 _TRANSISTOR = {"amplitude": 4.0, "reset_voltage": -3.0, "read_voltages": [-1.0, -1.5, -0.5, 0.5, 1.0]}
 _IN_SIMULATION = {
@@ -111,6 +112,8 @@ class Retention(RetentionReport, SynapseProcedure):
         self.written, self.read_times = self.choose_states(), self.choose_times()
         if len(self.read_times) < 5:
             raise Refused("A fit needs five readings. Give a duration of five intervals or more.", parameter="duration")
+        if self.is_two_terminal:
+            self.check_reads()
         self.declare_plots()
         spans = {self.biased: (min(self.read_voltages), max(self.read_voltages))}
         each = len(self.read_voltages) * max(len(self.temperatures), 1)
@@ -119,6 +122,16 @@ class Retention(RetentionReport, SynapseProcedure):
         if self.temperatures:
             plan += Plan(self.reset_pulse(), 0, seconds=self.seconds_of_heating())
         return self.finished_plan(plan, self.read_voltages[0]) if self.is_two_terminal else self.with_cable_check(plan)
+
+    def check_reads(self) -> None:
+        """On two terminals, a read must neither write the cell nor be clipped by the meter."""
+        source = self.bench.terminals[self.gate]
+        writes = [state.amplitude for state in self.written if state.amplitude]
+        writes += [self.reset_voltage] if self.reset_width else []
+        for volts in self.read_voltages:
+            check_read_voltage(volts, source.rest, writes, "read_voltages")
+        limits = [state.compliance or self.compliance or source.compliance or 0.0 for state in self.written]
+        check_current_range(self.current_range, max(limits))
 
     def seconds_of_heating(self) -> float:
         """At least so many pass in reaching the temperatures. One that the bench cannot set is refused."""
@@ -141,9 +154,6 @@ class Retention(RetentionReport, SynapseProcedure):
         return float(np.abs(np.diff(path)).sum() / stage.rate + len(self.temperatures) * (stage.stable or 0.0))
 
     def not_needed(self) -> tuple[str, ...]:
-        """With one state, the bench file's compliance is the user's choice."""
-        if not (self.states or self.state_compliances):
-            return *super().not_needed(), *COMPLIANCES
         return *super().not_needed(), *["amplitude"] * bool(self.states), *["compliance"] * bool(self.state_compliances)
 
     def choose_states(self) -> list[State]:
