@@ -26,7 +26,7 @@ from labrc.procedure.typed_lists import (
 
 # No instrument sets or reads anything outside these magnitudes, and their squares and ratios still fit a float.
 _SMALLEST, _LARGEST = 1e-30, 1e30
-_BENCH_UNITS = ("V", "A", VOLTS_OR_AMPERES, "s", "Hz", "S", "ohm")
+_BENCH_UNITS = ("V", "A", VOLTS_OR_AMPERES, "s", "Hz", "S", "ohm", "K", "m", "F/m²")
 
 
 class SourceParameter(FloatParameter):
