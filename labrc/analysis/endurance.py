@@ -12,6 +12,9 @@ from labrc.analysis.cycles import LEAST_WINDOW
 from labrc.analysis.findings import Findings, Flags, Floats, as_columns, require_above, stretches
 from labrc.analysis.statistics import distributions, median, scatter
 
+_LIFTED_OHMS = 1e9  # a meter's noise and offset look like this much or more
+_FIRST_READS = 20
+
 
 def failed_cycles(r_low: ArrayLike, r_high: ArrayLike, min_window: float = 2.0) -> Flags:
     """Which cycles have a window, r_high over r_low, under `min_window`. One that was not read has not failed.
@@ -33,7 +36,8 @@ def analyse_endurance(
 ) -> Findings:
     """The window, the failures, and the cycles to failure or a lower bound.
 
-    A cycle fails if its window is under `min_window`. A failure is lasting if `in_a_row` reads show it, and the cell
+    A cycle fails if its window is under `min_window`, or if its low state is over 1 GΩ, as with a lifted probe, and the
+    cell has not worked steadily at such a resistance. A failure is lasting if `in_a_row` reads show it, and the cell
     is worn out if it never again passes that many in a row. `cycle` numbers the reads; by default there is one in each.
     `in_compliance` marks the cycles with a read in compliance, whose resistance is only an upper bound.
 
@@ -51,6 +55,9 @@ def analyse_endurance(
         reason = "No cycle has both its resistances. The reads may all have been in compliance."
         return Findings({"verdict": "not read", "reason": reason, "cycles": int(numbers_known.max(initial=0))})
     failed = failed_cycles(low, high, min_window)
+    own_low = median(low[:_FIRST_READS]) if failed[:_FIRST_READS].mean() <= 0.1 else 0.0
+    lifted = low > max(_LIFTED_OHMS, 10 * own_low)
+    failed |= lifted
     starts, stops = stretches(failed)
     lasting = failed[starts] & (stops - starts >= in_a_row)
     last_recovery = starts[~failed[starts] & (stops - starts >= in_a_row)].max(initial=-1)
@@ -60,6 +67,13 @@ def analyse_endurance(
     with np.errstate(all="ignore"):
         window = high / low
     verdict, reason = _verdict(low, high, window, failed, limited[read] > 0, closed is not None, min_window)
+    if verdict == "worn out" and median(low[closed:]) > max(_LIFTED_OHMS, 3 * median(high[~failed])):
+        verdict, reason = "open", f"From cycle {numbers[closed]:,.0f} on, almost no current flows. Check the probes."
+    elif verdict in ("window too small", "no switching") and np.mean(lifted & ~(np.abs(window - 1) < 0.2)) > 0.5:
+        verdict, reason = "open", "Even the low state is over 1 GΩ, and shows no steady window. Check the probes."
+    elif verdict in ("recovered", "worn out") and lifted.any():
+        reason += f" In {lifted.sum():,} of the failed cycles the low state is over 1 GΩ, as with a lifted probe."
+    is_bound = verdict in ("no failure", "recovered") or (verdict == "open" and bool(closed) and not failed[0])
     usual_step = median(np.diff(numbers_known)) if len(numbers_known) > 1 else 1.0
     cycles = int(max(np.ptp(numbers_known) + usual_step, len(numbers_known), numbers_known.max()))
     share = len(numbers) / cycles
@@ -74,7 +88,7 @@ def analyse_endurance(
         "reason": reason,
         "cycles": cycles,
         "endurance": int(numbers[closed]) if verdict == "worn out" else math.nan,
-        "endurance_at_least": int(numbers[~failed][-1]) if verdict in ("no failure", "recovered") else math.nan,
+        "endurance_at_least": int(numbers[~failed][-1]) if is_bound else math.nan,
         "r_high": median(high[alive]),
         "r_low": median(low[alive]),
         "window": median(window[alive]),
@@ -99,7 +113,7 @@ def _very_high_if_negative(ohms: Floats) -> Floats:
 def _verdict(
     low: Floats, high: Floats, window: Floats, failed: Flags, limited: Flags, ends_failed: bool, min_window: float
 ) -> tuple[str, str]:
-    early = slice(20)  # a cell that worked did so at the start, however long it was cycled after its end
+    early = slice(_FIRST_READS)  # a cell that worked did so at the start, however long it was cycled after its end
     worked = not failed[0] and np.mean(failed[:3]) < 0.5 and np.isfinite(low[early]).all()
     if np.mean(low[early] > OPEN_OHMS) > 0.25 and np.mean(low > OPEN_OHMS) > 0.25:
         return "open", "Even the low state passes no current that can be measured. Check the probes and the cables."

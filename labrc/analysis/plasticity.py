@@ -113,10 +113,12 @@ def analyse_plasticity(
     resting = np.diff(values)[(signs[1:] == 0) & (signs[:-1] == 0)]
     resting = resting[np.isfinite(resting)]
     noise = math.sqrt(np.mean(resting**2) / 2) if len(resting) >= 4 else median([b.noise for b in moving])
+    # Noise grows with the conductance, so the reads at rest may have far less of it than those along a train.
+    noises = {way: max(noise, median([branch.noise for branch in own])) for way, own in ways.items() if own}
     tables = []
     for way, own in ways.items():
         if own:
-            figures, table = _figures_of_one_way(own, normalisation, noise)
+            figures, table = _figures_of_one_way(own, normalisation, noises[way])
             results |= {name.format(way): value for name, value in figures.items()}
             tables.append(
                 {"branch": np.full(len(table["pulse"]), "potentiation" if way == "up" else "depression"), **table}
@@ -129,7 +131,7 @@ def analyse_plasticity(
         "dynamic_range": highest / lowest if lowest > 0 else math.nan,
         "g_min": lowest,
         "g_max": highest,
-        "read_noise": noise,
+        "read_noise": max(noises.values()),
         "repeats": max(map(len, ways.values())),
         "nonlinearity_method": f"NeuroSim's label from a least-squares fit, {NORMALISATIONS[normalisation]}",
     }

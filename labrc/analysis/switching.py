@@ -79,11 +79,14 @@ def analyse_switching(
             return findings
         if not cycles.did_set.any() or (verdict and not _surely_switched(cycles)):
             verdict = verdict or "no switching"
-            results = _without_switching(verdict, _REASONS[verdict], len(cycles.sets))
+            remark = _read_too_high(loops, read_voltage) if verdict == "no switching" else ""
+            results = _without_switching(verdict, _REASONS[verdict] + remark, len(cycles.sets))
             ohms = math.nan if verdict == "open" else overall_resistance(*readings)
             return Findings(results | {"resistance": ohms})
         assert sets is not None
         findings = _figures(loops, cycles, read, sets, set_method, reset_method, resistance_method)
+        if not cycles.did_set.all() or (np.abs(findings.tables["per_cycle"]["v_set"]) <= read).any():
+            findings.results["reason"] += _read_too_high(loops, read_voltage)
     begins = np.where(cycles.resets >= 0, np.minimum(cycles.resets, cycles.sets), cycles.sets)
     feet = loops.excursions.out.foot[begins]
     findings.tables["per_cycle"]["first_reading"] = feet if loops.rows is None else loops.rows[feet]
@@ -93,6 +96,19 @@ def analyse_switching(
         if numbers.dtype.kind in "iuf" and np.isfinite(numbers).all() and (np.diff(numbers) > 0).all():
             findings.tables["per_cycle"]["cycle"] = numbers.astype(int)
     return findings
+
+
+def _read_too_high(loops: Loops, asked: float | None) -> str:
+    """A remark if the cell sets below the read voltage that was asked for. The default one shows where it sets."""
+    if not asked or (sets := _cycles_and_read_voltage(loops, None)[2]) is None:
+        return ""
+    volts = sets.by_method[sets.suitable]
+    if not (count := int(np.count_nonzero(volts <= abs(asked)))):
+        return ""
+    return (
+        f" The read voltage of {abs(asked):g} V is above the SET voltage (about {median(volts):.2g} V) in "
+        f"{format_count(count, 'cycle')}, where it cannot show the high state. Give a lower read voltage."
+    )
 
 
 def _without_switching(verdict: str, reason: str, cycles: int) -> dict[str, Any]:

@@ -121,9 +121,7 @@ def analyse_transfer(
         reason = f"The gate's sweep has fewer than {_LEAST_READINGS} readings outside compliance."
         return Findings({"verdict": "no sweep", "reason": reason, **results})
     there, smooth = sweeps[0], np.concatenate([sweep.current for sweep in sweeps])
-    # A current that changes its sign is leakage or an offset, and its passage through zero is no off-state.
-    backwards = size[amperes[good] * amperes[good][size.argmax()] < 0]
-    off = max(float(smooth.min()), median(backwards) if len(backwards) >= 3 else 0.0)
+    off, remark = _off_current(smooth, np.concatenate([sweep.leakage for sweep in sweeps]), amperes[good])
     results["on_off_ratio"] = float(smooth.max() / off) if off else math.nan
     if np.ptp(there.current) <= max(_SIGNIFICANT * noise_of(size), 1e-9 * smooth.max()):
         reason = "The current does not change with the gate voltage by more than its noise."
@@ -148,7 +146,25 @@ def analyse_transfer(
     )
     if math.isnan(results["subthreshold_swing"]):
         reason += " The way out has no decade of current above the leakage and the noise, and so no swing."
-    return Findings({"verdict": "transistor", "reason": reason, **results})
+    return Findings({"verdict": "transistor", "reason": reason + remark, **results})
+
+
+def _off_current(smooth: Floats, leakage: Floats, signed: Floats) -> tuple[float, str]:
+    """The least current that can be told from the gate leakage and an offset, and a remark if either hides it.
+
+    The leakage adds to the channel's current and may cancel it, so a passage through zero is no off-state.
+    """
+    size, least = np.abs(signed), float(smooth.min())
+    floors = {"": least}
+    if (buried := (smooth < leakage) & (smooth < least + 0.1 * np.ptp(smooth))).sum() >= 2:
+        floors["the gate leakage"] = median(leakage[buried])
+    if len(backwards := size[signed * signed[size.argmax()] < 0]) >= 3:
+        floors["an offset or the noise"] = median(backwards)
+    elif len(backwards) and smooth.max() > 1000 * backwards.max():  # else it is a stray reading
+        floors["an offset or the noise"] = median(np.sort(size)[: max(len(size) // 10, 3)])
+    cause = max(floors, key=floors.__getitem__)
+    remark = f" The off-current is hidden by {cause} of {floors[cause]:.2g} A, so on_off_ratio is a lower bound."
+    return floors[cause], remark if cause else ""
 
 
 def check_geometry(

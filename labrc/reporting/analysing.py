@@ -31,7 +31,7 @@ _MOST_COPIED = 1_000_000  # readings of loops. Of more, only a choice is kept fo
 _ABOUT_THE_DATA = (
     Result("columns", about="Where the readings were found; --column chooses others"),
     Result("unfinished", about="Runs that did not finish, analysed as far as they came"),
-    Result("left_out", about="Runs that do not hold the readings, or not all of them"),
+    Result("left_out", about="Runs that lack some or all of the readings, and forming runs among others"),
 )
 
 
@@ -88,9 +88,13 @@ def _outcome(
     gathered: list[tuple[Entry, str, Columns]] = []
     left_out: dict[str, NoSuchData] = {}
     used: dict[str, dict[str, None]] = {}
+    only_forming = all(run.procedure == "forming" for run in found)
     for number, run in enumerate(found):
         label = printable_text(run.path.stem if stems[run.path.stem] == 1 else str(run.path.with_suffix("")))
         own = settings | {"temperature": temperatures[number % len(temperatures)]}
+        if run.procedure == "forming" and kind is KINDS["switching"] and not only_forming:
+            left_out[label] = NoSuchData(f"{run.path} formed its cell, which is no switching cycle.")
+            continue
         try:
             if kind is KINDS["conduction"] and len(found) > 1 and run.status != "finished":
                 raise NoSuchData(f"{run.path} did not finish, so its sweep may not have reached a low bias.")
@@ -98,10 +102,14 @@ def _outcome(
             for data, device in _devices_in(whole, by, label):
                 name = label if not data.part else data.part if len(found) == 1 else f"{label}, {data.part}"
                 entry = Entry(str(run.path), name, device or name, Findings({}))
-                if kind.readings:
+                fault = _contact_fault(data)
+                if kind.readings and fault:
+                    entry.findings = Findings(fault)
+                elif kind.readings:
                     gathered.append((entry, device, kind.readings(data, _settings_of(kind, data, own))))
                 else:
                     entry.findings = kind.analyse(data, _settings_of(kind, data, own))
+                    entry.findings.results.update(fault)
                 entries.append(entry)
                 for role, column in data.used.items() if not data.is_own else ():
                     used.setdefault(role, {})[column] = None
@@ -118,8 +126,11 @@ def _outcome(
         Entry("", name, name, Findings({"verdict": verdict, "reason": cause}))
         for name, (verdict, cause) in given.bad_contacts.items()
     ]
-    if kind.readings:
+    if gathered:
+        faulty = [entry for entry in entries if entry.path and entry.findings.results]
         outcome = _together(kind, gathered, _settings_of(kind, whole, settings))
+        for entry in faulty:
+            outcome.results["reason"] += f" {entry.label} does not count: {entry.findings.results['verdict']}."
     else:
         outcome = Outcome.of(kind, entries[0].findings) if len(entries) == 1 else compare(kind, entries)
     if len(found) == len(entries) == 1 and whole.is_own and VERDICT[0] in whole.run.declared_results:
@@ -132,6 +143,14 @@ def _outcome(
     }
     outcome.results |= {name: value for name, value in about.items() if value}
     return outcome
+
+
+def _contact_fault(data: RunData) -> dict[str, Any]:
+    """The procedure's verdict "open" or "short". It comes from a probing sweep that the table does not hold."""
+    results = data.run.results if data.is_own else {}
+    if results.get("verdict") not in ("open", "short"):
+        return {}
+    return {name: results[name] for name in ("verdict", "reason") if name in results}
 
 
 def _settings_of(kind: Kind, data: RunData, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from labrc.analysis.findings import Columns, Findings, stack_tables, table_of_rows
+from labrc.analysis.findings import Columns, Findings, Floats, stack_tables, table_of_rows
 from labrc.analysis.statistics import distributions, median, spread
 from labrc.common.text import format_count
 from labrc.figures.naming import capitalised, spoken
@@ -19,6 +20,7 @@ from labrc.reporting.report import VERDICT
 from labrc.runfile.declarations import Line, Plot, Result
 
 _MOST_OVERLAID = 24  # runs whose curves share a plot
+_OF_EITHER_POLARITY = ("v_set", "v_reset")
 _LOGARITHMIC = ("r_high", "on_off_ratio", "transconductance", "endurance", "retention_seconds", "tau_fast")
 
 
@@ -73,13 +75,17 @@ def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:
     if any("cycles" in row for row in rows):
         results["cycles"] = sum(row.get("cycles", 0) for row in rows)
         declared.append(Result("cycles", about="Of all runs together"))
-    results |= {name: median(devices[name]) for name in kind.figures if name in figures}
+    compared = {name: _with_one_sign(name, devices[name]) for name in figures}
+    results |= {name: median(values) for name, values in compared.items()}
+    for name in (name for name in _OF_EITHER_POLARITY if name in figures):
+        if {-1, 1} <= {np.sign(row.get(name, 0)) for row in working}:
+            results["reason"] += f" {name} has both signs, so its magnitudes are compared, with the majority's sign."
     declared += [Result(name, units[name], "Median over the devices") for name in figures]
     for name in [name for name in units if name.endswith(("_method", "_criterion", "polarity")) and "_by_" not in name]:
         if texts := dict.fromkeys(row[name] for row in working if name in row):
             results[name] = " | ".join(texts)
             declared.append(Result(name))
-    results["device_to_device"] = {name: spread(devices[name]) for name in figures}
+    results["device_to_device"] = {name: spread(values) for name, values in compared.items()}
     results["runs"] = [{"path": each.path, **row} for each, row in zip(entries, rows, strict=True)]
     outcome = Outcome(results, declared, {"devices": devices}, {"devices": units, "runs": units})
     shown = ("run", "device", "verdict")
@@ -94,7 +100,16 @@ def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:
 def _device_row(kind: Kind, rows: list[dict[str, Any]], figures: list[str], number: int) -> dict[str, Any]:
     working = [row for row in rows if row["verdict"] in kind.working]
     named = {"number": number, "device": rows[0]["device"], "verdict": (working or rows)[-1]["verdict"]}
-    return named | {name: median([row.get(name, np.nan) for row in working]) for name in figures}
+    return named | {name: median(_with_one_sign(name, [row.get(name, np.nan) for row in working])) for name in figures}
+
+
+def _with_one_sign(name: str, values: ArrayLike) -> Floats:
+    """Voltages of opposite polarity would cancel. They take the majority's sign; in a tie, the first one's."""
+    numbers = np.asarray(values, float)
+    signs = np.sign(numbers[np.abs(numbers) > 0])
+    if name not in _OF_EITHER_POLARITY or not len(signs):
+        return numbers
+    return np.asarray(np.copysign(numbers, signs.sum() or signs[0]))
 
 
 def _add_device_plots(outcome: Outcome, devices: Columns, figures: list[str], units: Mapping[str, str]) -> None:

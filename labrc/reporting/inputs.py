@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -143,14 +144,32 @@ def plasticity(data: RunData, settings: Settings) -> Findings:
 
 
 def ppf(data: RunData, _settings: Settings) -> Findings:
-    interval = data.read("interval")
+    interval, remark = data.read("interval"), ""
     if data.find("first") and data.find("second"):
         first, second = data.read("first"), data.read("second")
     else:
         first, second = np.ones(len(interval)), data.read("ratio")
+        column = data.used["ratio"]
+        if (unit := data.sheet.units[column]) == "%" or re.search(r"%|percent|pct", f"{column} {unit}", re.I):
+            second, remark = _ratio_from_percent(interval, second if unit == "%" else second / 100)
     findings = analyse_ppf(interval, first, second)
+    findings.results["reason"] += remark
     findings.tables["pairs"] = {"interval": interval, "ratio": second / np.where(first, first, np.nan)}
     return findings
+
+
+def _ratio_from_percent(interval: Floats, share: Floats) -> tuple[Floats, str]:
+    """A percentage is either A2/A1, which tends to 100 % at long intervals, or the increase, which tends to 0 %."""
+    good = np.isfinite(interval) & np.isfinite(share)
+    ordered = share[good][np.argsort(interval[good])]
+    count = max(len(ordered) // 5, 1)
+    early, late = median(ordered[:count]), median(ordered[-count:])
+    is_increase = early < 0 or late < 0.1 or (late < 0.9 and early > 1.1 * late)
+    taken, other = ("(A2 - A1)/A1", "A2/A1") if is_increase else ("A2/A1", "(A2 - A1)/A1")
+    remark = f" The percentages are taken as {taken}, since they end at {100 * late:.0f} %."
+    if abs(late + is_increase - 1) > 0.25:
+        remark += f" They could also be {other}; if so, give the column as a plain ratio A2/A1."
+    return share + is_increase, remark
 
 
 def stdp(data: RunData, _settings: Settings) -> Findings:

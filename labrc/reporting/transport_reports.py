@@ -52,7 +52,7 @@ class TransferReport(Report):
         *VERDICT,
         Result("threshold", "V", "Where the steepest tangent of the way out meets the off-current"),
         Result("transconductance", "S", "The slope of that tangent"),
-        Result("on_off_ratio", about="The largest current of the loop over the smallest that is not a change of sign"),
+        Result("on_off_ratio", about="The largest current over the smallest, or over the leakage that hides it"),
         Result("hysteresis", "V", "Gate voltage on the way out less that on the way back, at half the current"),
         Result("subthreshold_swing", "V/decade", "The least on the way out, fitted over a decade above the leakage"),
         Result("mobility", "m²/(V s)", "Field-effect mobility, which contact resistance lowers"),
