@@ -73,7 +73,12 @@ class _Sweep:
         """
         volts, amperes, leakage = self.gate, self.current, self.leakage
         off = amperes[: max(len(amperes) // 8, int(amperes.argmin()) + 1)]
-        floor = np.fmax(leakage, np.fmax(2 * np.median(off), _SIGNIFICANT * noise_of(off, 3)))
+        level, noise = np.median(off), noise_of(off, 3)
+        # With hysteresis, a sweep may end while the current still falls. Its last part is then no off-current.
+        spaced = amperes[:: max(len(off) // 5, 1)][:5]
+        if len(spaced) == 5 and not amperes.argmin() and (spaced[1:] > 1.2 * spaced[:-1]).all():
+            level, noise = amperes[0], noise_of(off[:12], 3) if len(off) >= 12 else 0.0
+        floor = np.fmax(leakage, np.fmax(2 * level, _SIGNIFICANT * noise))
         first = np.flatnonzero(np.r_[True, amperes <= floor])[-1]
         x, y = volts[first:] - volts[-1], np.log10(amperes[first:])
         start = np.arange(len(y))

@@ -224,6 +224,13 @@ def test_a_current_that_passes_through_zero_gives_no_steep_swing(floor, rng):
     assert 0.13 < analyse_transfer(gate, current).results["subthreshold_swing"] < 0.2
 
 
+def test_a_way_back_that_ends_before_the_transistor_is_off_keeps_its_swing():
+    gate = np.linspace(0, 5, 61)
+    current = np.r_[transistor(gate, 0.1), transistor(gate[::-1] + 0.5, 0.1)]
+    results = analyse_transfer(np.r_[gate, gate[::-1]], current).results
+    assert results["subthreshold_swing_back"] == pytest.approx(0.15, abs=0.08)
+
+
 def test_a_geometry_given_in_part_is_refused():
     with pytest.raises(Refused, match="needs channel_length and gate_capacitance"):
         analyse_transfer([], [], channel_width=1e-4)
