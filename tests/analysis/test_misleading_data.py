@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import labrc
+from labrc import registry
 from labrc.analysis import analyse_endurance, analyse_plasticity, analyse_switching, analyse_transfer
 from labrc.files.importing.importer import import_file
 from support.cells import loops
@@ -42,7 +43,7 @@ def test_a_forming_run_is_no_switching_device():
 @pytest.mark.parametrize("fault", ["open", "short"])
 @pytest.mark.parametrize("name", ["endurance", "plasticity", "retention"])
 def test_a_run_keeps_its_verdict_on_the_contact(name, fault):
-    quick = labrc.registry.load("procedures", name).quick
+    quick = registry.load("procedures", name).quick | ({"read_voltages": "0.2"} if name == "retention" else {})
     run = labrc.run(name, bench="sim-rram", sim={"fault": fault}, seed=0, **quick)
     results = labrc.analyse(name, run).results
     assert (results["verdict"], results["reason"]) == (fault, run.results["reason"])
