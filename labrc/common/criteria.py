@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -27,6 +28,7 @@ _SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!=", "=<": "<=", "=>"
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _TRUTHS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _NAME = re.compile(r"[^\W\d][\w. -]*")
+_QUANTITY = re.compile(rf"({NUMBER}) ?((?![eE][+-]?\d)[^\W\d]\S*)")
 _TOKEN = re.compile(r"""("[^"]*"|'[^']*'|[<>=!≤≥≠]+|&+|\|+|(?<!\S)(?i:and|or)(?!\S))""")
 
 
@@ -51,9 +53,17 @@ class Comparison:
             raise Refused(f"In the condition {str(self)!r}: {reason}. Give {wanted}.") from None
 
     def holds(self, value: Any, unit: str = "") -> bool:
-        """A value that is missing or NaN meets no condition. Text can only be equal or unequal."""
+        """A value that is missing or NaN meets no condition. Text such as "10 nm" is compared as a quantity, and
+        other text can only be equal or unequal.
+        """
         value = value.item() if getattr(value, "shape", None) == () else value
         if isinstance(value, str):
+            if (quantity := _QUANTITY.fullmatch(value)) and _QUANTITY.fullmatch(self.typed):
+                with suppress(Refused):  # another kind of quantity, or a name such as 2B
+                    number, limit = float(quantity[1]), self.limit(quantity[2])
+                    return self.compare(limit if math.isclose(number, limit) else number, limit)
+            elif quantity and self.sign in _MIRRORED:
+                raise Refused(f"In the condition {str(self)!r}: {self.name} has a unit, as in {value!r}. Give one too.")
             return self.sign in ("=", "!=") and bool(_TESTS[self.sign](value, self.typed))
         if not isinstance(value, Real) or math.isnan(value):
             return False

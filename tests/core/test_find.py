@@ -142,3 +142,12 @@ def test_corrections_that_were_left_behind_are_pointed_out_and_never_given_to_an
     assert "Move it to" in cli("find", "data").stderr
     Path("data/a/warm.h5").rename("data/a/cold.h5")
     assert labrc.open_run("data/a/cold.h5").facts["sample"] == "X[1]"
+
+
+def test_a_fact_with_a_unit_is_compared_as_a_quantity():
+    for name, thick in {"thin": "5nm", "thick": "0.01 um", "other": "3 V"}.items():
+        labrc.run("iv-sweep", points=3, sample=name, meta={"thick": thick}, out=f"films/{name}.h5")
+    for where, samples in {"thick>7nm": ["thick"], "thick<7nm": ["thin"], "thick=10nm": ["thick"]}.items():
+        assert labrc.find("films", where=where)["sample"].tolist() == samples
+    with pytest.raises(labrc.Refused, match="thick has a unit"):
+        labrc.find("films", where="thick>7")
