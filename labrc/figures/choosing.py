@@ -9,7 +9,7 @@ from dataclasses import replace
 from labrc.errors import Refused, unknown
 from labrc.figures.naming import MEASURES, title_of_plot
 from labrc.figures.samples import SampleOverview
-from labrc.figures.sources import Source, is_text
+from labrc.figures.sources import Source, in_common_units, is_text
 from labrc.runfile.declarations import Line, Plot
 from labrc.runfile.run import Run
 
@@ -183,4 +183,4 @@ def sources_for(plot: Plot | None, runs: Mapping[str, Run], most_samples: int = 
             table = overview if not most_samples or all(map(overview.has, plot.needed_columns)) else table
         if all(column in table.units for column in plot.needed_columns):
             found[label] = table
-    return found
+    return in_common_units(found, plot.columns) if plot else found

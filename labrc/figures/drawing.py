@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -103,6 +104,8 @@ def compose(
             drawing.equal = len(plots) == 1
     drawn = {key for each in drawing.panels for key in each.runs}
     if len(runs) > 1 and (left_out := [run for key, run in keyed.items() if key not in drawn]):
+        for plot in plots:
+            _refuse_other_units(plot, runs[0], left_out[0])
         raise Refused(
             f"{left_out[0].path} ({left_out[0].procedure}) has no table with the columns and units that are drawn of "
             f"{runs[0].path} ({runs[0].procedure}). Leave it out, or choose columns that all have with --x and --y."
@@ -129,6 +132,30 @@ def _having(plot: Plot, runs: Mapping[str, Run]) -> dict[str, Run]:
     return {key: runs[key] for key, own in units.items() if own == next(iter(units.values()))}
 
 
+def _refuse_other_units(plot: Plot, first: Run, other: Run) -> None:
+    """Name the units that keep two runs out of one plot, if it is their units that do."""
+    tables = list(sources_for(plot, {"first": first, "other": other}, _EVERY_SAMPLE).values())
+    names = [name for name in plot.needed_columns if len({table.units[name] for table in tables}) > 1]
+    if names:
+        wanted, given = (
+            " and ".join(
+                f"{name} in {unit}" if (unit := run.table(plot.table_name).units[name]) else f"{name} with no unit"
+                for name in names
+            )
+            for run in (first, other)
+        )
+        raise Refused(
+            f"{other.path} has {given}, but {first.path} has {wanted}, so they cannot share an axis. "
+            "Leave it out, or if a file's unit is wrong or missing, import it again with --unit COLUMN=UNIT."
+        )
+
+
+def _label_order(label: str) -> list[Any]:
+    """A key that sorts 5nm before 10nm, 1.25um before 1.5um, and W2 before W10."""
+    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", label)
+    return [float(part) if place % 2 else part.casefold() for place, part in enumerate(parts)]
+
+
 def _sorted_by(runs: Sequence[Run], name: str) -> tuple[list[Run], list[str], bool]:
     """The runs in the order of what this name stands for, their labels, and whether those are numbers."""
     entries = [{"path": str(run.path), **entry_of(run)} for run in runs]
@@ -140,8 +167,10 @@ def _sorted_by(runs: Sequence[Run], name: str) -> tuple[list[Run], list[str], bo
         known = {column: None for entry in entries for column, value, _ in columns_of(entry) if value not in (None, "")}
         raise unknown("parameter, result or fact in these runs called", name, known)
 
-    def place(value: Any) -> tuple[int, float, str]:
-        return (0, value, "") if isinstance(value, int | float) else (1 + (value in (None, "")), 0, str(value))
+    def place(value: Any) -> tuple[int, list[Any], str]:
+        if isinstance(value, int | float):
+            return 0, [value], ""
+        return 1 + (value in (None, "")), _label_order(str(value)), str(value)
 
     order = sorted(range(len(runs)), key=lambda number: place(found[number][0]))
     values = [value for value, _ in found]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from labrc.common.si_units import si_scale
 
 Floats = NDArray[np.float64]
 BLOCK_ROWS = 1 << 19  # that are read at once
@@ -33,6 +35,37 @@ class Arrays:
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
         return self._columns[name][start:stop]
+
+
+class _Converted:
+    """A table with some columns in SI units. `scales` has the unit, the multiplier and the divisor of each."""
+
+    def __init__(self, table: Source, scales: Mapping[str, tuple[str, float, float]]) -> None:
+        self._table, self._scales = table, scales
+        self.units = {**table.units, **{name: unit for name, (unit, _, _) in scales.items()}}
+
+    @property
+    def rows(self) -> int:
+        return self._table.rows
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        values = self._table.read(name, start, stop)
+        if name not in self._scales or is_text(values):
+            return values
+        _, multiplier, divisor = self._scales[name]
+        return as_numbers(values) * multiplier / divisor
+
+
+def in_common_units(tables: Mapping[str, Source], columns: Iterable[str]) -> dict[str, Source]:
+    """The tables, with each of these columns in its SI unit if they give it in several, such as mV and V."""
+    scales: dict[str, dict[str, tuple[str, float, float]]] = {key: {} for key in tables}
+    for name in columns:
+        units = {key: table.units[name] for key, table in tables.items() if name in table.units}
+        known = {key: scale for key, unit in units.items() if (scale := si_scale(unit))}
+        for key, scale in known.items():
+            if any(scale[0] == other[0] and units[key] != units[each] for each, other in known.items()):
+                scales[key][name] = scale
+    return {key: _Converted(table, scales[key]) if scales[key] else table for key, table in tables.items()}
 
 
 class Categories:

@@ -224,3 +224,24 @@ def test_of_repeated_loops_only_the_strokes_that_show_are_painted():
 
 def test_a_long_time_axis_stays_in_seconds():
     assert prefixed(9e5, "s") == (1.0, "s") and prefixed(2e-12, "A/sqrt(Hz)") == (1e12, "pA/sqrt(Hz)")
+
+
+def imported(name, text):
+    Path(f"{name}.csv").write_text(text, encoding="utf-8")
+    return labrc.import_files(f"{name}.csv", f"{name}.h5")[0]
+
+
+def test_units_that_differ_by_a_prefix_are_converted_and_others_are_named():
+    warm, cold = imported("warm", "V (mV),I (µA)\n100,1\n200,2\n"), imported("cold", "V (V),I (nA)\n0.1,3\n0.2,4\n")
+    curves = [line.get_xydata() for line in labrc.plot([warm, cold], x="V", y="I").axes[0].lines]
+    np.testing.assert_allclose(curves, [[[0.1, 1e-6], [0.2, 2e-6]], [[0.1, 3e-9], [0.2, 4e-9]]])
+    with pytest.raises(labrc.Refused, match=r"has I in mV, but .* has I in µA"):
+        labrc.plot([warm, imported("odd", "V (V),I (mV)\n0.1,3\n0.2,4\n")], x="V", y="I")
+
+
+def test_numbers_within_labels_are_sorted_by_their_value(cli):
+    Path("iv.csv").write_text("V (V),I (A)\n0,1\n1,2\n")
+    labels = ["2.25nm", "2.5nm", "5nm", "10nm", "W2", "W10"]
+    for label in labels:
+        cli("import", "iv.csv", "--out", f"{label}.h5", "--meta", f"thick={label}")
+    assert legend_of(labrc.plot(sorted(Path().glob("*.h5")), by="thick").axes[0]) == labels
