@@ -142,3 +142,22 @@ def test_cells_with_their_own_units_say_what_was_read(imported):
 @pytest.mark.filterwarnings("error")
 def test_an_infinite_resistance_raises_no_warning(imported):
     assert imported("V,I,R\n0,0,nan\n0.1,0,inf\n0.2,2e-6,1e5\n").table("imported")["R"][1] == np.inf
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "said"),
+    [
+        ("", "--drive top=V --read top=I", "3 of 3 readings are empty in 'I'"),
+        ("1", "--drive top=V --read top=I", "2 of 3 readings are empty in 'I'"),
+        ("", "", "3 of 3 cells are empty in 'I'"),
+    ],
+)
+def test_empty_readings_are_counted(cli, first, flags, said):
+    Path("gaps.csv").write_text(f"V (V),I (A)\n0,{first}\n1,\n2,\n")
+    assert said in cli("import", "gaps.csv", "--out", "gaps.h5", *flags.split()).output
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.mat"])
+def test_an_export_of_a_simulated_run_comes_back_as_simulated(cli, name):
+    cli("export", labrc.run("iv-sweep", points=3).path, "--out", name)
+    assert [run.simulated for run in labrc.import_files(name, "back")] == [True]

@@ -28,6 +28,7 @@ TABLE = "imported"
 RESULTS = (Result("format"), Result("rows"), Result("columns"), Result("sha256"))
 _MOST_PLOTS, _MOST_CURVES = 6, 16
 _BLOCK_CHARACTERS = 4_000_000
+_SIMULATED = {"facts: simulated\ttrue", "facts.simulated = 1"}  # in the notes of an exported workbook or .mat file
 
 
 def import_file(
@@ -63,6 +64,10 @@ def write_run(
         )
 
         shots = ImportedShots.of(sheet, roles)
+    else:
+        for column, values in sheet.columns.items():
+            if values.dtype.kind == "f" and len(values) and np.isnan(values[0]) and np.isnan(values).all():
+                sheet.remarks.append(f"{sheet.rows:,} of {sheet.rows:,} cells are empty in {column!r}.")
     terminals = shots.terminals if shots else {}
     settings = {key: value for key, value in (asdict(asked) | asdict(form)).items() if value not in (None, ())}
     facts = {
@@ -70,7 +75,7 @@ def write_run(
         "parameters": {"file": name, **settings, **({"sheet": sheet_name} if sheet_name else {})},
         **{"sample": "", "note": "", **labels},
         "bench": "",
-        "simulated": False,
+        "simulated": not _SIMULATED.isdisjoint(sheet.notes),
         "imported_from": {"name": name, "sha256": loaded.sha256, "size": len(loaded.data), "format": sheet.kind},
         "column_roles": asdict(roles),
         "wiring": "default",

@@ -20,6 +20,7 @@ from labrc.shot.terminal import MOST_VOLTS, Terminal
 MAX_SHOTS = 100_000
 _OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
 _CALENDAR = 1e8  # seconds: a clock that starts later than this counts from some date, not from the measurement
+_UNSAVED_FORMULAS = " If they are formulas, open the file in a spreadsheet program and save it, to store their values."
 
 Floats = NDArray[np.float64]
 
@@ -68,6 +69,10 @@ class ImportedShots:
                 raise sheet.refusal(message, row, column, f"--unit '{column}=mV' if it is in millivolts")
         levels |= {name: np.full(sheet.rows, volts) for name, volts in roles.hold.items()}
         readings = {name: sheet.numbers(column, roles.units[name], gaps=True) for name, column in roles.read.items()}
+        for name, column in roles.read.items():
+            if empty := int(np.isnan(readings[name]).sum()):
+                remark = f"{empty:,} of {sheet.rows:,} readings {'is' if empty == 1 else 'are'} empty in {column!r}."
+                sheet.remarks.append(remark + _UNSAVED_FORMULAS * (empty == sheet.rows))
         terminals = {name: _terminal(levels.get(name), roles.units.get(name)) for name in {**levels, **readings}}
         status = {name: _status(sheet, values, roles.compliance.get(name)) for name, values in readings.items()}
         return cls(time, duration, levels, readings, status, bounds, terminals)
