@@ -223,7 +223,10 @@ def test_on_hardware_no_voltage_has_a_default(procedure):
         ("switching", {"read_voltage": 1.2}, "too small to switch"),
         ("retention", {"bench": "sim-rram", "read_voltages": "0.1,-1.2"}, "--read-voltages that is too small"),
         *((name, {"current_range": 1e-5}, "below the compliance.*--current-range") for name in LEVELS),
-        ("retention", {"bench": "sim-rram", "current_range": 1e-5}, "below the compliance"),
+        *(
+            (name, {"bench": "sim-rram", "current_range": 1e-5}, "below the compliance")
+            for name in ("retention", "plasticity", "ppf", "stdp")
+        ),
         ("endurance", {"cycles": 1_000_001}, "up to 1000000"),
         ("endurance", {"target_low": 1e5, "target_high": 1e3}, "above target_low"),
     ],

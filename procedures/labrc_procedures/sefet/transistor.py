@@ -18,7 +18,7 @@ from labrc.errors import unknown
 from labrc_procedures.sefet import cables
 from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive, to_read
 
-CONDUCTANCE = "Channel conductance"  # as an axis is called
+CONDUCTANCE = "Conductance"  # as an axis is called
 HEALTH = (
     Result("gate_leakage", "A", "The largest gate current at any reading"),
     Result("peak_leakage", "A", "The same with the pulses included, where the instrument reads during them"),

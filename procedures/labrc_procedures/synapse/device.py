@@ -12,6 +12,7 @@ from pymeasure.experiment import FloatParameter
 from labrc import Level, Plan, Refused, Sense, Stimulus
 from labrc.analysis import Findings
 from labrc_procedures.defaults import FORMED_CELL, IN_SIMULATION, ByModel, fill_in_defaults, levels_in_volts
+from labrc_procedures.memristor.cell import check_current_range
 from labrc_procedures.memristor.contact import REASONS, ContactProbe
 from labrc_procedures.sefet.transistor import TransistorProcedure
 
@@ -67,6 +68,8 @@ class SynapseProcedure(TransistorProcedure):
 
     def finished_plan(self, plan: Plan, read_voltage: float) -> Plan:
         """The whole plan, with the probe of the contact and the check of the cables. Call it last in `plan`."""
+        if self.is_two_terminal:
+            check_current_range(self.current_range, self.compliance or self.bench.terminals[self.gate].compliance or 0)
         self.contact = ContactProbe(self.bench, self.biased, self.drain, read_voltage, self.compliance)
         return self.with_cable_check(plan + Plan(self.contact.stimulus, seconds=0.0))  # seldom played
 
