@@ -105,6 +105,23 @@ class DeviceLayer(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"inputs={list(self.inputs)}, controls={list(self.controls)}, outputs={list(self.outputs)}"
 
+    def get_extra_state(self) -> torch.Tensor:
+        """The controls' names, as a tensor of bytes, since much code takes all of a `state_dict` for tensors."""
+        return torch.tensor(list(", ".join(self.controls).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        saved, own = bytes(state.int().tolist()).decode(errors="replace"), ", ".join(self.controls)
+        if saved != own:
+            raise Refused(
+                f"These levels were saved for the controls {saved or '(none)'}, and this layer has {own or 'none'}. "
+                "Build it with the same controls, in the same order."
+            )
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        """PyTorch would copy the levels before it looks at the names. Levels with no names are taken as they come."""
+        self.set_extra_state(state_dict.setdefault(f"{prefix}_extra_state", self.get_extra_state()))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _note_clamped(self, count: int) -> None:
         if count and not self.clamped:
             log.warning(

@@ -141,3 +141,17 @@ def test_mistakes_are_refused_before_any_shot(settings, x, message):
     with quiet() as bench, pytest.raises(Refused, match=message):
         labrc.DeviceLayer(bench, **TWO | settings)(torch.tensor(x))
     assert bench.run.shots == 0
+
+
+def test_saved_levels_do_not_load_onto_other_electrodes():
+    with quiet("sim-dnpu") as bench:
+        saved, same, other = (
+            torch.nn.Sequential(labrc.DeviceLayer(bench, ["e0"], controls, ["e3"], seed=seed))
+            for seed, controls in enumerate(["e1,e2", "e1,e2", "e2,e4"])
+        )
+        state, before = {key: value.clone() for key, value in saved.state_dict().items()}, other[0].control_levels
+        with pytest.raises(Refused, match="saved for the controls e1, e2"):
+            other.load_state_dict(state)
+        assert other[0].control_levels == before
+        same.load_state_dict(state)
+        assert same[0].control_levels == saved[0].control_levels
