@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from labrc.errors import Refused
 from labrc.learning.examples import Examples
 from labrc.runfile.values import to_json
 from labrc.tuning.classifying import NOISE_REPEATS, Method, Tuned, Tuning, spans_of_volts, usual_input_count
-from labrc.tuning.function import DeviceFunction, Names, as_names, other_sources
+from labrc.tuning.function import DeviceFunction, Names, as_names, other_sources, pandas_names
 
 
 def tune(
@@ -88,4 +89,4 @@ def tune(
     ).run()
     if bench.session.planned is None:  # a procedure reports its own results
         bench.session.recorder.update(results=json.loads(to_json(tuned.results())))
-    return tuned
+    return replace(tuned, features=pandas_names(x) if hasattr(x, "columns") else ())

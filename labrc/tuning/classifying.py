@@ -21,7 +21,7 @@ from labrc.learning.threshold_trials import ThresholdTrials
 from labrc.learning.thresholds import thresholds_of
 from labrc.learning.trials import Candidate, Search, Trials
 from labrc.procedure.plan import Plan
-from labrc.tuning.function import DeviceFunction
+from labrc.tuning.function import DeviceFunction, in_order, pandas_names
 from labrc.tuning.scaled_device import ScaledDevice, as_a_readout_takes, shot_timing
 from labrc.tuning.shuffling import Array
 
@@ -67,6 +67,7 @@ class Tuned:
     check_readings: Array  # (examples, outputs)
     scaling: InputScaling
     device: DeviceFunction
+    features: tuple[str, ...] = ()  # the columns' names, if the examples were a DataFrame
 
     @property
     def thresholds(self) -> list[float]:
@@ -85,6 +86,8 @@ class Tuned:
 
     def input_levels(self, x: ArrayLike) -> Array:
         """The input voltages for these examples."""
+        if self.features and pandas_names(x) and (hasattr(x, "columns") or len(self.features) > 1):
+            x = in_order(x, self.features, "x")
         features = as_features(np.atleast_2d(x) if len(self.scaling.weights) > 1 else x)
         if features.shape[1] != len(self.scaling.weights):
             raise Refused(f"These examples have {features.shape[1]} features, not {len(self.scaling.weights)}.")

@@ -118,9 +118,12 @@ class DeviceFunction:
         """Measure every row of `x`, which is (points, inputs) in volts, at each setting of the controls.
 
         `controls` is one setting, as a row or by name, or (settings, controls) for a whole population. With none they
-        rest. The result is (points, outputs), or (settings, points, outputs).
+        rest. The result is (points, outputs), or (settings, points, outputs). A pandas table or row that is labelled
+        with terminals is matched by name.
         """
         points = _as_rows(x, self.inputs, "x")
+        if not hasattr(controls, "columns") and (named := pandas_names(controls)):
+            controls = dict(zip(named, in_order(controls, named, "controls"), strict=True))
         if isinstance(controls, Mapping):
             for name in controls.keys() - set(self.controls):
                 raise unknown("control", name, self.controls)
@@ -204,6 +207,23 @@ def as_names(names: Names) -> tuple[str, ...]:
     return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else tuple(names)
 
 
+def pandas_names(values: Any) -> tuple[str, ...]:
+    """The columns of a DataFrame or the index of a Series, if they are names. Anything else has none."""
+    labels = getattr(values, "columns", getattr(values, "index", ())) if hasattr(values, "iloc") else ()
+    return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
+
+
+def in_order(values: Any, names: tuple[str, ...], what: str) -> Any:
+    """A DataFrame's columns, or a Series' entries, in the order of `names`, which must be just the ones it has."""
+    own = pandas_names(values)
+    if sorted(own) != sorted(names) or (len(set(own)) < len(own) and own != names):
+        raise Refused(
+            f"The names in {what} are {', '.join(own)}, and should be {', '.join(names)}. Rename them, or give "
+            f"{what}.to_numpy() to have them taken by position."
+        )
+    return values if own == names else values[list(names)]
+
+
 def other_sources(bench: Bench, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> tuple[str, ...]:
     """The voltage sources that have no other role and are not held, on the device that these terminals belong to."""
     terminals, taken = bench.terminals, {*inputs, *outputs, *bench.baseline}
@@ -238,6 +258,8 @@ def _as_rows(values: Any, names: tuple[str, ...], what: str, *, flat_is_a_row: b
     """A flat array is one row, unless there is one column and it holds the points."""
     if hasattr(values, "m_as"):  # NumPy would drop a Pint unit, and play 1 mV as 1 V
         raise Refused(f"Give {what} as plain numbers in volts, as in {what}.m_as('V').")
+    if set(pandas_names(values)) & set(names):
+        values = in_order(values, names, what)
     try:
         rows: Array = np.ma.filled(np.ma.asarray(values, float), np.nan)
     except (TypeError, ValueError):

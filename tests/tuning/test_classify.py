@@ -170,3 +170,22 @@ def test_a_slip_in_a_label_is_refused_with_its_line(row, cause):
     table = "x,y,label\n" + "0.5,0.1,inner\n0.7,0.9,outer\n" * 12 + row + "\n"
     with pytest.raises(labrc.Refused, match=cause):
         read_examples(table.encode(), "ring.csv", "", [], [])
+
+
+@pytest.mark.parametrize("mark", ["NA", "N/A", "NaN", "#N/A"])
+@pytest.mark.parametrize("classes", [("inner", "outer"), (0, 1)])
+def test_a_mark_for_a_missing_value_is_no_class(mark, classes):
+    table = "x,y,label\n" + "0.5,0.1,{}\n0.7,0.9,{}\n".format(*classes) * 12 + f"1,1,{mark}\n" * 3
+    with pytest.raises(labrc.Refused, match=r"line 26.*no class"):
+        read_examples(table.encode(), "ring.csv", "", [], [])
+
+
+def test_the_columns_of_a_data_frame_are_matched_by_name():
+    x, labels = blobs(40, 2, 2)
+    table = pytest.importorskip("pandas").DataFrame(x, columns=["width", "height"])
+    with labrc.connect("sim-dnpu", seed=1) as bench:
+        tuned = labrc.tune(bench, table, labels, inputs=["e0", "e6"], output="e3", max_readings=1500)
+        np.testing.assert_allclose(tuned.input_levels(table.iloc[:, ::-1]), tuned.input_levels(x))
+        np.testing.assert_allclose(tuned.input_levels(table.iloc[0, ::-1]), tuned.input_levels(x[0]))
+        with pytest.raises(labrc.Refused, match="should be width, height"):
+            tuned.predict(table.rename(columns={"width": "depth"}))

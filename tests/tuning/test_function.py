@@ -64,3 +64,17 @@ def test_bad_arrays_are_refused_before_any_level_is_applied(x, controls, cause):
         with pytest.raises(labrc.Refused, match=cause):
             DeviceFunction(bench, ["e0", "e6"], "e3")(x, controls)
         assert bench.seconds == 0
+
+
+def test_pandas_labels_are_matched_by_name():
+    pd = pytest.importorskip("pandas")
+    with labrc.connect("sim-dnpu", sim={"noise": 0}, seed=1) as bench:
+        device = DeviceFunction(bench, ["e0", "e6"], "e3")
+        setting = pd.Series(np.linspace(-0.4, 0.4, 9), device.controls)
+        table, expected = pd.DataFrame(X, columns=["e0", "e6"]), device(X, setting.to_numpy())
+        np.testing.assert_allclose(device(table[["e6", "e0"]], setting[::-1]), expected, rtol=1e-4)
+        np.testing.assert_allclose(device(X, pd.DataFrame([setting[::-1]]))[0], expected, rtol=1e-4)
+        with pytest.raises(labrc.Refused, match="should be e0, e6"):
+            device(table.rename(columns={"e0": "e1"}))
+        with pytest.raises(labrc.Refused, match="e0"):
+            device(X, setting.rename({"e1": "e0"}))

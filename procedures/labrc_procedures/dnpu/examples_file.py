@@ -14,6 +14,7 @@ from labrc.files import Sheet, read_table, si_scale
 from labrc.learning import FEWEST_TO_SPLIT, Examples
 
 LABEL_NAMES = ("label", "labels", "class", "target", "species")
+MISSING_LABELS = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "NULL")  # "Na" is sodium
 ROW_NUMBER_NAMES = ("id", "index", "row", "point", "no", "number", "#", "column 1", "Unnamed: 0")
 
 
@@ -35,8 +36,10 @@ def read_examples(data: bytes, name: str, label: str, features: Sequence[str], i
     if not columns:
         raise sheet.refusal("it has no column of features beside the labels. Give one for each input.")
     labels = [unicodedata.normalize("NFKC", text).strip() for text in sheet.text(label_column)]
-    if "" in labels:
-        raise sheet.refusal("the example has no class. Fill it in, or delete the row.", labels.index(""), label_column)
+    for row, text in enumerate(labels):
+        if not text or text in MISSING_LABELS:
+            mark = f", since {text!r} marks a missing value" if text else ""
+            raise sheet.refusal(f"the example has no class{mark}. Fill it in, or delete the row.", row, label_column)
     for column in [] if features else columns:
         if sheet.columns[column].dtype.kind == "O" and not any(map(str.isdigit, "".join(sheet.text(column)[:100]))):
             raise sheet.refusal("it holds text. Name the columns of numbers with --features.", column=column)
