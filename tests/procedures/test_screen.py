@@ -74,3 +74,9 @@ def test_of_one_shorted_pair_both_are_named():
 def test_an_electrode_that_the_model_lacks_cannot_be_broken():
     with pytest.raises(Refused, match="electrode to break"):
         labrc.run("dnpu-screen", sim={"fault": "open:e12"})
+
+
+def test_a_fault_that_a_later_wiring_shows_has_no_part_in_the_ranges():
+    run = labrc.run("dnpu-screen", seed=1, sim={"fault": "ohmic:e2"}, wirings="direct,tuneable", points=15)
+    assert run.results["exclude"] == "e2" and "e2" not in list(run.table("ranges")["electrode"])
+    assert tomllib.loads(run.results["range_lines"])["wirings"]["direct"] == {}

@@ -89,12 +89,13 @@ class Screen(Procedure):
                 for name, table in self.curve_tables.items()
             ),
         )
-        plans = []
+        plans, searches = [], []
         for part in self.parts:
             joint = self.joint(part, part.sources, self.spans, np.random.default_rng(0))
             plans += [Plan(self.sweeps(part, part.sources, probe), wiring=part.wiring) for probe in (True, False)]
-            plans.append(Plan(joint, _ROUNDS, wiring=part.wiring, search=True))
-        return reduce(add, plans)
+            searches.append(Plan(joint, _ROUNDS, wiring=part.wiring, search=True))
+            plans.append(searches[-1])
+        return reduce(add, plans + searches[:-1])  # a later wiring can change a verdict, and so an earlier search
 
     def choose_parts(self) -> list[_Part]:
         """The one that is cabled comes first. Each further one adds as many pairs as it can."""
@@ -139,12 +140,19 @@ class Screen(Procedure):
 
     def execute(self) -> None:
         self.curves: dict[Pair, Curve] = {}
-        lines, saturated = [], 0.0
+        lines, saturated, searches = [], 0.0, []
         for part in self.parts:
             self.bench.rewire(part.wiring)
             self.measure_curves(part)
-            ranges, share = self.narrowed_ranges(part)
-            narrower = {name: span for name, span in ranges.items() if span != self.bench.terminals[name].span}
+            searches.append((part, self.sound(part), *self.narrowed_ranges(part)))
+        for part, trusted, ranges, share in searches:
+            sound, terminals = self.sound(part), self.bench.wirings[part.wiring]
+            was_cut = any(span != terminals[name].span for name, span in ranges.items())
+            if sound - trusted or (was_cut and sound != trusted):
+                self.bench.rewire(part.wiring)
+                ranges, share = self.narrowed_ranges(part)
+            ranges = {name: span for name, span in ranges.items() if name in sound}
+            narrower = {name: span for name, span in ranges.items() if span != terminals[name].span}
             lines.append(f"[wirings.{part.wiring}]" + "  # every range can stay" * (not narrower))
             lines += [f"{name} = {{ range = [{low}, {high}] }}" for name, (low, high) in narrower.items()]
             for name, (low, high) in ranges.items():
@@ -179,11 +187,16 @@ class Screen(Procedure):
             figures = {"conductance": curve.conductance, "span": curve.span, "clipped": int(np.isnan(amperes).sum())}
             self.record(self.pairs, swept=source, read=output, **figures)
 
+    def sound(self, part: _Part) -> set[str]:
+        """Its electrodes that are sound, by the curves so far."""
+        verdicts = screen_electrodes(self.curves)
+        return {name for name in (*part.sources, *part.outputs) if verdicts.get(name) == "ok"}
+
     def narrowed_ranges(self, part: _Part) -> tuple[dict[str, tuple[float, float]], float]:
         """Ranges in which no sound output nears its rail, and the share of random points at which one still does."""
-        verdicts, terminals = screen_electrodes(self.curves), self.bench.terminals
-        ranges = {name: terminals[name].span for name in part.sources if verdicts.get(name) == "ok"}
-        outputs = [name for name in part.outputs if verdicts.get(name) == "ok"]
+        sound, terminals = self.sound(part), self.bench.terminals
+        ranges = {name: terminals[name].span for name in part.sources if name in sound}
+        outputs = [name for name in part.outputs if name in sound]
         rails = np.array([terminals[name].full_scale or terminals[name].compliance or math.inf for name in outputs])
         share = 0.0
         for turn in range(_ROUNDS if ranges and outputs else 0):
