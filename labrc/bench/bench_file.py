@@ -136,7 +136,13 @@ class BenchFile:
 
     def _note_contacts(self, names: list[str]) -> None:
         """Tell the simulated device which terminal leads where, if the file names devices or electrodes."""
-        contacts = {}
+        contacts, spellings = {}, dict[str, str]()
+        for device in device_names(self.wirings):
+            if (first := spellings.setdefault(device.casefold(), device)) != device:
+                raise Refused(
+                    f"In {self.source}: the devices {first!r} and {device!r} differ only in letter case. Spell one "
+                    "device the same way on all its terminals, and give two devices clearly different names."
+                )
         for name in names:
             uses = [terminals[name] for terminals in self.wirings.values() if name in terminals]
             if len(places := {(terminal.device, terminal.electrode) for terminal in uses}) > 1:

@@ -143,6 +143,11 @@ def test_pani_kinetics_keeps_its_own_device_parameter():
         Job("pani-kinetics", bench="bench.toml")
 
 
+def test_a_device_in_two_spellings_is_refused():
+    with pytest.raises(labrc.Refused, match="'a' and 'A' differ only in letter case"):
+        labrc.open_bench(written(TWO_CHIPS.replace("device = 'A'", "device = 'a'", 1)))
+
+
 def test_a_terminal_cannot_change_its_device_with_the_wiring():
     with pytest.raises(labrc.Refused, match="another `device`"):
         labrc.open_bench(written(TRANSISTORS + "[wirings.a]\n[wirings.b]\ndrain1 = { device = 2 }"))
