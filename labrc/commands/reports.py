@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import click
+
 from labrc.common.text import format_count, format_duration, format_quantity, print_table
 
 if TYPE_CHECKING:
@@ -57,6 +59,8 @@ def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> Non
             (name, format_quantity(run.results[name], units.get(name, "")), abouts.get(name, "")) for name in names
         ]
         print_table(results, f"Results{kind}")
+    if verdict := run.verdict:
+        click.secho(verdict, bold=True, fg="green" if run.results["beats_control"] else "red")
 
 
 def print_estimate(title: str, estimate: Estimate) -> None:

@@ -11,7 +11,6 @@ from .clone_readouts import CloneReadouts as CloneReadouts
 from .clone_readouts import lost_input_share as lost_input_share
 from .examples import FEWEST_TO_SPLIT as FEWEST_TO_SPLIT
 from .examples import Examples as Examples
-from .examples import is_better as is_better
 from .examples import ring_examples as ring_examples
 from .fitness_search import FitnessSearch as FitnessSearch
 from .fitness_search import Restarting as Restarting
@@ -82,6 +81,9 @@ from .surrogate import load_surrogate as load_surrogate
 from .surrogate import require_torch as require_torch
 from .surrogate_training import TrainedSurrogate as TrainedSurrogate
 from .surrogate_training import train_surrogate as train_surrogate
+from .verdicts import CHANCE_OF_FALSE_CREDIT as CHANCE_OF_FALSE_CREDIT
+from .verdicts import is_better as is_better
+from .verdicts import scores_higher as scores_higher
 from .vowel_data import VOWDATA as VOWDATA
 from .vowel_data import VOWDATA_RECORDINGS as VOWDATA_RECORDINGS
 from .vowel_data import VOWEL_FREQUENCIES as VOWEL_FREQUENCIES

@@ -190,15 +190,3 @@ def _best_cuts(values: Array, labels: Indices) -> tuple[int, Indices, Array]:
     for start in reversed(starts):
         cuts.insert(0, int(np.argmax(start[: cuts[0] + 1])))
     return int(right[-1]), order, edges[cuts[:-1]]
-
-
-def is_better(right: NDArray[np.bool_], other_right: NDArray[np.bool_]) -> bool:
-    """Whether one classifier beats another on the same examples by more than chance gives one time in forty.
-
-    It is McNemar's mid-p test, which counts only the examples on which they differ.
-    """
-    from scipy.special import bdtr
-
-    wins, losses = np.count_nonzero(right & ~other_right), np.count_nonzero(~right & other_right)
-    at_most, fewer = (bdtr(count, wins + losses, 0.5) if count >= 0 else 0.0 for count in (losses, losses - 1))
-    return bool(wins > losses and (at_most + fewer) / 2 < 0.025)

@@ -28,6 +28,10 @@ from labrc.runfile.stored_samples import StoredSamples
 from labrc.runfile.stored_shots import Event, Shot, read_shots
 
 CORE_TABLES = ("readings", "samples", "blocks", "steps", "shots", "events", "log")
+_VERDICTS = {
+    True: "The device beats its control by more than the sampling error.",
+    False: "The device does NOT beat its control by more than the sampling error. Do not credit it with this score.",
+}
 _EVENT_ROWS = 1 << 14  # read at a time
 
 
@@ -249,6 +253,7 @@ class Run:
         rows += [(name, log.in_words()) for name, log in self.environment.items()]
         rows.append(("tables", ", ".join(f"{name} ({length:,})" for name, length in facts["tables"].items())))
         rows += [(name, format_quantity(value, units.get(name, ""))) for name, value in self.results.items()]
+        rows += [("verdict", verdict)] if (verdict := self.verdict) else []
         return html_rows(self.headline, rows)
 
     @property
@@ -257,6 +262,12 @@ class Run:
         where = f" on {self.facts['bench']}" if self.facts.get("bench") else ""
         where += f", device {self.facts['device']}" if self.facts.get("device") else ""
         return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.status}"
+
+    @property
+    def verdict(self) -> str:
+        """The result `beats_control` as a sentence, or "" for a run that has none."""
+        beats = self.results.get("beats_control")
+        return _VERDICTS[beats] if isinstance(beats, bool) else ""
 
     def _times_of_shots(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """When each shot began and ended. One that is still playing, or was cut short by a crash, counts too."""

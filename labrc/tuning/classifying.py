@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labrc.errors import Refused, unknown
-from labrc.learning.examples import Examples, InputScaling, as_features, is_better, linear_control
+from labrc.learning.examples import Examples, InputScaling, as_features, linear_control
 from labrc.learning.fitness_search import FitnessModel, FitnessSearch, Restarting
 from labrc.learning.genetic import GeneticAlgorithm
 from labrc.learning.input_choice import rank_inputs, screening_readings
@@ -20,6 +20,7 @@ from labrc.learning.shape_search import ShapeSearch
 from labrc.learning.threshold_trials import ThresholdTrials
 from labrc.learning.thresholds import thresholds_of
 from labrc.learning.trials import Candidate, Search, Trials
+from labrc.learning.verdicts import is_better
 from labrc.procedure.plan import Plan
 from labrc.tuning.function import DeviceFunction, in_order, pandas_names
 from labrc.tuning.scaled_device import ScaledDevice, as_a_readout_takes, shot_timing
