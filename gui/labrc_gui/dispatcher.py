@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # "own" is an ordinary PyMeasure procedure, with its own instruments.
 Kind = Literal["simulated", "emulated", "hardware", "own"]
 TICK_MS = 100
+SAMPLED_TICK_MS = 15  # so that each block of samples is drawn as it arrives
 MOST_DONE = 1000
 BY_HAND = str(Path(__file__).with_name("by_hand.py"))
 
@@ -184,7 +185,8 @@ class Dispatcher(QObject):
             self._finish("finished", "")
         self.ticked.emit()
         # However much there is to draw, most of the time stays free for the operator.
-        self._timer.setInterval(max(TICK_MS, min(2000, int(3000 * (time.monotonic() - began)))))
+        least = SAMPLED_TICK_MS if self.run and "blocks" in self.run.tables else TICK_MS
+        self._timer.setInterval(max(least, min(2000, int(2000 * (time.monotonic() - began)))))
 
     def close(self) -> None:
         self._timer.stop()

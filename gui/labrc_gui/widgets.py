@@ -33,7 +33,7 @@ MUTED = f"color: {t.MUTED}"
 STATUS_COLOURS = {
     "finished": t.GOOD,
     "running": t.ACCENT,
-    "aborted": t.CAUTION,
+    **dict.fromkeys(("aborted", "stopped", "paused"), t.CAUTION),
     **dict.fromkeys(("failed", "refused", "interrupted", "problem", "HARDWARE"), t.DANGER),
     "ok": t.GOOD,
     "note": t.CAUTION,

@@ -97,6 +97,11 @@ class Run:
         return str(self.facts["status"])
 
     @property
+    def state(self) -> str:
+        """Its status as the operator is told it: a run that is going and has been paused is "paused"."""
+        return "paused" if self.status == "running" and self.facts.get("paused") else self.status
+
+    @property
     def cause(self) -> str:
         """Why it did not finish."""
         return str(self.facts.get("cause", ""))
@@ -261,7 +266,7 @@ class Run:
         """What ran where, whether it was simulated, and how it ended."""
         where = f" on {self.facts['bench']}" if self.facts.get("bench") else ""
         where += f", device {self.facts['device']}" if self.facts.get("device") else ""
-        return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.status}"
+        return f"{self.procedure}{where}{' (simulated)' if self.simulated else ''}: {self.state}"
 
     @property
     def verdict(self) -> str:
