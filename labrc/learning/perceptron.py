@@ -22,9 +22,13 @@ class LabelledExamples:
     inputs: Array  # (examples, inputs)
     classes: Array  # 0 or 1
 
+    def are_right(self, outputs: Array, margin: float = 0.0) -> NDArray[np.bool_]:
+        """Whether each example's output is on the right side of 0.5, by more than `margin`."""
+        return (outputs - 0.5) * (2 * self.classes - 1) > margin
+
     def right(self, outputs: Array, margin: float = 0.0) -> Array:
-        """The share of the examples whose output is on the right side of 0.5, by more than `margin`."""
-        return ((outputs - 0.5) * (2 * self.classes - 1) > margin).mean(axis=-1)
+        """The share of the examples that are right."""
+        return self.are_right(outputs, margin).mean(axis=-1)
 
 
 @dataclass(frozen=True)

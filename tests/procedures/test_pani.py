@@ -6,9 +6,11 @@ import pytest
 
 import labrc
 from labrc import Refused
+from labrc.learning import LabelledExamples
 from labrc.procedure.job import Job
 from labrc.procedure.runner import Runner
 from labrc_procedures.pani.board import Board
+from labrc_procedures.pani.lines import right_by_best_line
 from support.cdaq import assert_safe
 from support.pani import NOMINAL, stop_at, template
 
@@ -25,6 +27,9 @@ def writes(shot):
 def test_write_verify_solves_the_task_in_minutes(task, minutes):
     runs = [train(seed, task=task) for seed in range(5)]
     assert all(run.results["solved"] and run.results.get("square", 1) >= 0.9 for run in runs)
+    for results in (run.results for run in runs):
+        assert results["beats_control"] is True and results["right"] > results["control_right"] + 0.1
+        assert results.get("square", 1) > results.get("control_square", 0) + 0.1
     assert np.median([run.bench_seconds for run in runs]) < 60 * minutes
     assert all(run.results["pulses"] == run.table("pulses").rows for run in runs)
 
@@ -33,7 +38,60 @@ def test_solved_is_what_the_last_shot_measured():
     run = train()
     last = run.shot(run.shots - 1)
     inputs = last.stimulus["x1"] > 0.2, last.stimulus["x2"] > 0.2
-    assert list(last.response["y"] > 0.2) == list(np.logical_xor(*inputs)) == [False, True, True, False]
+    assert list(last.response["y"] > 0.2) == list(np.logical_xor(*inputs)) == [False, True, True, False] * 10
+    assert run.results["control_right"] == 0.75
+
+
+def test_a_failed_check_is_reported_and_not_taken_again(monkeypatch):
+    apply, maps = Board.apply, []
+
+    def fading(board, inputs):
+        """The map of the square, which comes after training, leaves the board with nothing."""
+        maps.append(len(inputs) == 21 * 21)
+        return apply(board, inputs) * (not any(maps))
+
+    monkeypatch.setattr(Board, "apply", fading)
+    run = train()
+    assert maps[-2:] == [True, False] and sum(maps) == 1
+    assert not any(map(writes, run.iter_shots(run.shots - 2)))
+    assert (run.results["solved"], run.results["beats_control"]) == (False, False)
+    assert "failed the check" in run.results["verdict"]
+
+
+@pytest.mark.parametrize("fault", ["none", "ohmic"])
+def test_a_board_that_is_right_from_the_start_is_credited_only_if_it_responds(fault):
+    starts = {"x1h1p": 0.5, "x2h1p": 0.5, "x1h2p": 0.15, "x2h2p": 0.15, "h1yp": 0.5, "h2yn": 0.5}
+    own = {name: {"start": start} for name, start in starts.items()}
+    run = train(sim=NOMINAL | {"start": 0.0, "own": own, "fault": fault})
+    assert (run.table("history")["wrong"][0], run.results["right"]) == (0, 1)
+    assert run.results["solved"] == run.results["beats_control"] == (fault == "none")
+
+
+def test_a_resistor_that_is_at_its_target_is_not_called_programmed():
+    sim = NOMINAL | {"start": 0.5}
+    alive, dead = (
+        labrc.run("pani-program", sim=sim | {"fault": fault}, weights="x1h1=0").results for fault in ("none", "ohmic")
+    )
+    assert (alive["programmed"], dead["programmed"]) == (True, False)
+    assert "do not respond" in dead["verdict"]
+
+
+def test_the_drawn_lines_are_where_the_hidden_neurons_are_half_on():
+    run = train(sim=NOMINAL)
+    plane, weights = run.table("plane"), run.results["weights"]
+    for neuron in ("h1", "h2"):
+        ends = plane["what"] == f"{neuron} half on"
+        sums = weights["x1" + neuron] * plane["x1"][ends] + weights["x2" + neuron] * plane["x2"][ends]
+        assert sums == pytest.approx([4.5, 4.5], abs=0.25)
+    assert list(run.table("before_and_after")["after"].round()) == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "classes", "right"),
+    [([[0, 0], [0, 1], [1, 0], [1, 1]], [1, 1, 1, 0], 4), ([[0, 1], [0, 1], [1, 1]], [0, 1, 1], 2)],
+)
+def test_the_control_is_the_best_straight_line(inputs, classes, right):
+    assert right_by_best_line(LabelledExamples(np.array(inputs), np.array(classes))).sum() == right
 
 
 def test_the_measured_outputs_correct_a_wrong_feedback_resistance():
@@ -45,7 +103,7 @@ def test_the_measured_outputs_correct_a_wrong_feedback_resistance():
 )
 def test_dead_devices_are_reported_within_fifteen_minutes(fault, rule):
     run = train(sim={"fault": fault}, rule=rule)
-    assert not run.results["solved"]
+    assert not run.results["solved"] and run.results["beats_control"] is False
     assert "devices do not respond" in run.results["verdict"]
     assert len(run.results["unresponsive"]) == 12
     assert run.bench_seconds < 15 * 60
@@ -117,7 +175,8 @@ def test_the_users_own_table_is_learned(text):
     run = train(task="gate.csv")
     last = run.shot(run.shots - 1)
     on = last.response["y"] > 0.2
-    assert (list(last.stimulus["x1"][on]), list(last.stimulus["x2"][on])) == ([0.4], [0.0])
+    assert (set(last.stimulus["x1"][on]), set(last.stimulus["x2"][on])) == ({0.4}, {0.0})
+    assert (run.results["solved"], run.results["beats_control"]) == (True, False), "one neuron can do this gate"
 
 
 def test_a_table_that_no_weights_fit_is_said_so_before_any_pulse():

@@ -11,7 +11,7 @@ from labrc.analysis import analyse_transfer, fit_decay
 from labrc.learning.mnist import FILES
 from labrc.procedure.job import Job
 from labrc_procedures.sefet.schemes import Scheme
-from labrc_procedures.sefet.separation import depends_on_word, separation
+from labrc_procedures.sefet.separation import beats_guessing, depends_on_word, separation
 from support.sefet import assert_safe, bench_file
 
 SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
@@ -20,6 +20,7 @@ SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
 def test_reading_after_every_pulse_separates_more_words_than_reading_last():
     every, last = (labrc.run("pulse-stream", seed=1, reads=reads) for reads in ("all", "last"))
     assert (every.results["separable_states"], every.results["word_accuracy"]) == (16, 1)
+    assert (every.results["control_accuracy"], every.results["beats_control"]) == (1 / 16, True)
     assert 8 <= last.results["separable_states"] < 16
     assert set(last.table("currents")["pulse"]) == {4}
     orders = np.reshape(every.table("resets")["word"], (5, 16))
@@ -30,7 +31,7 @@ def test_a_resistor_has_one_state_no_decay_and_no_threshold():
     results = {}
     for procedure in ("pulse-stream", "retention", "transfer"):
         results |= labrc.run(procedure, seed=2, sim={"fault": "ohmic"}).results
-    assert results["separable_states"] == 1
+    assert (results["separable_states"], results["beats_control"]) == (1, False)
     assert not any(np.isfinite(results[name] or np.nan) for name in ("reset_residue", "decay_seconds", "threshold"))
 
 
@@ -141,6 +142,7 @@ def test_patches_beat_the_control_and_a_resistor_scores_by_chance(dataset, caplo
     dataset("mnist")
     run, dead = (labrc.run("sefet-mnist", sim={"fault": fault}, **SMALL) for fault in ("none", "ohmic"))
     assert run.results["accuracy"] > run.results["control_accuracy"] + 0.03
+    assert (run.results["beats_control"], dead.results["beats_control"]) == (True, False)
     assert run.results["stream_deviation"] < 0.06
     assert run.table("answers")["count"].sum() == 200
     answers = dead.table("answers")
@@ -163,6 +165,13 @@ def test_noise_does_not_pass_for_a_dependence_on_the_word():
     noise = np.random.default_rng(0).normal(1, 0.02, (200, 16, 18, 4))
     assert not any(map(depends_on_word, noise)) and not depends_on_word(np.full((16, 2, 4), 0.1))
     assert all(map(depends_on_word, noise + 0.02 * (np.arange(16) % 2)[:, None, None]))
+
+
+def test_lucky_guesses_do_not_beat_a_resistor():
+    noise = np.random.default_rng(0).normal(1, 0.02, (300, 4, 2, 2))
+    accuracies = [separation(readings)[1] for readings in noise]
+    assert max(accuracies) > 0.7
+    assert not any(map(beats_guessing, noise, accuracies))
 
 
 def test_patches_take_under_an_hour_of_bench_time():

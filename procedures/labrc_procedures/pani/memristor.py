@@ -24,7 +24,7 @@ class Memristor:
 
     def __init__(self, name: str, conductance: float, noise: float) -> None:
         self.name, self.noise = name, noise
-        self.conductance = conductance
+        self.conductance = self._found = conductance
         self.variance = self._scatter(conductance) ** 2
         self.responds: bool | None = None
         self.speed = {POTENTIATE: 1.0, DEPRESS: 1.0}  # beside the first guess
@@ -32,6 +32,13 @@ class Memristor:
         self._ceiling = _CEILING
         self._oxidised = np.zeros(2)
         self._match()
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether pulses have moved it beyond the noise: one by itself, or several small ones together."""
+        if self.responds is not None or not self.tried:
+            return bool(self.responds)
+        return abs(self.conductance - self._found) > 4 * math.hypot(self._scatter(self._found), self.variance**0.5)
 
     def forecast(self, level: float, seconds: Array) -> Array:
         """The change of conductance after each of these pulse lengths."""

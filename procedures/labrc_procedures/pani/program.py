@@ -1,4 +1,4 @@
-"""pani-program"""
+"""pani-program: write conductances or weights into polyaniline memristors, and verify them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Program(BoardProcedure):
         ),
     )
     results = (
-        Result("programmed", about="Whether a fresh reading finds all within the tolerance, allowing for its noise"),
+        Result("programmed", about="The devices respond, and a fresh reading finds all within the tolerance and noise"),
         Result("verdict"),
         Result("pulses"),
         Result("conductances", "S", "In that reading"),
@@ -106,6 +106,7 @@ class Program(BoardProcedure):
             for _ in range(_ROUNDS):
                 for name, target in self.targets.items():
                     programmer.write(terms[name], target, self.tolerance / 2)
+                programmer.find_live_device()  # a resistor may be at its target by chance
                 programmer.read_all()
                 if all(abs(value(terms[name]) - target) <= self.tolerance for name, target in self.targets.items()):
                     break
@@ -126,7 +127,9 @@ class Program(BoardProcedure):
         for name, target in self.targets.items():
             parts = [sign * fresh[device.name] for device, sign in terms[name]]
             measured[name] = sum(parts)
-            if not abs(measured[name] - target) <= self.tolerance + 2 * programmer.noise * math.hypot(*parts):
+            is_near = abs(measured[name] - target) <= self.tolerance + 2 * programmer.noise * math.hypot(*parts)
+            is_dead = not programmer.has_live_device or all(device.responds is False for device, _ in terms[name])
+            if is_dead or not is_near:
                 missed.append(name)
             self.record(self.verified, name=name, wanted=target, measured=measured[name])
         self.report(

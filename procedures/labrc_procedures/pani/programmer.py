@@ -51,6 +51,17 @@ class Programmer:
     def unresponsive(self) -> list[str]:
         return [name for name, device in self.devices.items() if device.responds is False]
 
+    @property
+    def has_live_device(self) -> bool:
+        """Whether pulses have been seen to move any device."""
+        return any(device.has_moved for device in self.devices.values())
+
+    def find_live_device(self) -> None:
+        """Give the devices a test pulse in turn, until one is known to respond."""
+        for device in self.devices.values():
+            if not self.has_live_device:
+                self._test(device)
+
     def require_a_device(self) -> None:
         if len(self.unresponsive) == len(self.devices):
             raise Stuck("Training has stopped.")

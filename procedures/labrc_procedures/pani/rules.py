@@ -25,7 +25,6 @@ _MISWIRED = 0.2  # a neuron's shares of contradicted outputs, added over the ste
 
 
 class Rule(Protocol):
-    margin: float  # how far beyond 0.5 it wants the outputs before it stops
     probes: int  # how many random inputs it wants applied after the examples
 
     def correct(self, inputs: Array, neurons: Array) -> None:
@@ -33,9 +32,9 @@ class Rule(Protocol):
 
 
 class WriteVerify:
-    """Learn weights from the examples, write them, and correct both against what the board then gives."""
+    """Learn weights in a model on the PC, write them, and correct both against what the board then gives."""
 
-    margin, probes = 0.2, _PROBES
+    probes = _PROBES
 
     def __init__(
         self,
@@ -101,7 +100,7 @@ class WriteVerify:
 class Sign:
     """The paper's rule on its board: a pulse of fixed length to both devices of a pair, by the sign of the gradient."""
 
-    margin, probes = 0.0, 0
+    probes = 0
 
     def __init__(
         self, programmer: Programmer, network: PerceptronNetwork, examples: LabelledExamples, up: float, down: float
@@ -132,7 +131,7 @@ class Sign:
 class Gradient:
     """The paper's simulated rule: back-propagation with 0.5 for every derivative. Each new weight is written."""
 
-    margin, probes = 0.0, 0
+    probes = 0
 
     def __init__(
         self, programmer: Programmer, network: PerceptronNetwork, examples: LabelledExamples, rate: float

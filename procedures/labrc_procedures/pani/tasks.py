@@ -34,6 +34,11 @@ def grid(axis: Array) -> Array:
     return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
 
 
+def example_names(examples: LabelledExamples) -> list[str]:
+    """The inputs of each example, as in "(0, 1)"."""
+    return ["(" + ", ".join(f"{value:.3g}" for value in row) + ")" for row in examples.inputs]
+
+
 def require_learnable(examples: LabelledExamples, accuracy: float, name: str) -> None:
     """Refuse examples that no board of this kind gets right, whatever its size and its weights."""
     points, which = np.unique(examples.inputs, axis=0, return_inverse=True)

@@ -1,4 +1,4 @@
-"""sefet-mnist"""
+"""sefet-mnist: handwritten digits from a transistor's recorded answers to pulse patterns."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from labrc import (
     Result,
     Table,
 )
-from labrc.learning import MNIST_SIDE, confusion_columns, confusion_counts, read_mnist
+from labrc.learning import MNIST_SIDE, confusion_columns, confusion_counts, is_better, read_mnist
 from labrc.shot import Stimulus
 from labrc_procedures.sefet.schemes import RAW_PENALTY, SCHEMES, fit_readout
 from labrc_procedures.sefet.separation import depends_on_word
@@ -105,6 +105,7 @@ class Mnist(WordProcedure):
     results = (
         Result("accuracy", about=CAVEAT),
         Result("control_accuracy", about="The same readout on the raw bits, with no device"),
+        Result("beats_control", about="The device beats the raw bits by more than the sampling error"),
         Result("fold_accuracies", about="Of each fold, from recorded patterns too"),
         Result("stream_deviation", about="RMS of a streamed row less its looked-up values, as a share of their RMS"),
         Result("recording_scatter", about="The same for the test recordings of those words: what noise alone gives"),
@@ -260,17 +261,18 @@ class Mnist(WordProcedure):
         tests = np.array_split(numbers, self.folds) if self.folds > 1 else [numbers[self.first_test :]]
         penalty = self.chosen.penalty if self.penalty is None else self.penalty
         bits = self.images.reshape(len(numbers), -1)
-        counts, controls, accuracies = np.zeros((10, 10), int), 0, []
+        counts, right, control_right = np.zeros((10, 10), int), [], []
         for test in tests:
             train = np.delete(numbers, test)
             labels, truth = self.labels[train], self.labels[test]
             readout = fit_readout(self.chosen.features(self.images[train], seen, seen, self.rng), labels, penalty)
             answers = readout.classify(self.chosen.features(self.images[test], unseen, seen, self.rng))
             counts += confusion_counts(truth, answers, 10)
-            accuracies.append(np.mean(answers == truth))
+            right.append(answers == truth)
             control = fit_readout(bits[train].astype(np.float32), labels, RAW_PENALTY)
-            controls += int(np.sum(control.classify(bits[test]) == truth))
+            control_right.append(control.classify(bits[test]) == truth)
         self.record(self.answers, **confusion_columns(counts))
-        self.report(accuracy=counts.trace() / counts.sum(), control_accuracy=controls / counts.sum())
+        ours, controls = np.concatenate(right), np.concatenate(control_right)
+        self.report(accuracy=ours.mean(), control_accuracy=controls.mean(), beats_control=is_better(ours, controls))
         if self.folds > 1:
-            self.report(fold_accuracies=accuracies)
+            self.report(fold_accuracies=[fold.mean() for fold in right])

@@ -1,4 +1,4 @@
-"""pulse-stream"""
+"""pulse-stream: how many binary words a device tells apart."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
 
 from labrc import Level, Line, NamesParameter, Plan, Refused, Result, Table
-from labrc_procedures.sefet.separation import APART, Floats, separation
+from labrc_procedures.sefet.separation import APART, Floats, beats_guessing, separation
 from labrc_procedures.sefet.transistor import CONDUCTANCE, HEALTH
 from labrc_procedures.sefet.words import Coding, WordProcedure, all_words, check_pulses
 
@@ -60,6 +60,8 @@ class PulseStream(WordProcedure):
         Result("separable_states", about=f"Words whose readings lie {APART:g} noise s.d. apart. It needs two repeats"),
         Result("distinct_words", about="The most that separable_states could be"),
         Result("word_accuracy", about="Share of the words nearest to their own other repeats. Flagged words miss"),
+        Result("control_accuracy", about="The same for a resistor, which can only guess: it keeps nothing of a pulse"),
+        Result("beats_control", about="The device beats a resistor by more than the sampling error"),
         Result("reset_residue", about="Share of a word's last reading that is still there after the reset"),
         *HEALTH,
     )
@@ -112,12 +114,15 @@ class PulseStream(WordProcedure):
             spread = repeats.std(axis=0, ddof=1) if self.repeats > 1 else np.nan
             pulse = np.flatnonzero(self.read_mask(word)) + 1
             self.record(self.states, word=word, pulse=pulse, conductance=repeats.mean(axis=0), spread=spread)
-        states: float = np.nan
-        accuracy = np.nan
-        if self.repeats > 1:
-            shared = min(repeats.shape[1] for repeats in taken.values())  # words of unequal length: their last reads
-            states, accuracy = separation(np.array([repeats[:, -shared:] for repeats in taken.values()]))
-        self.report(separable_states=states, distinct_words=len(taken), word_accuracy=accuracy)
+        self.report(separable_states=np.nan, distinct_words=len(taken), word_accuracy=np.nan)
+        if self.repeats == 1:
+            return
+        shared = min(repeats.shape[1] for repeats in taken.values())  # words of unequal length: their last reads
+        readings = np.array([repeats[:, -shared:] for repeats in taken.values()])
+        states, accuracy = separation(readings)
+        self.report(separable_states=states, word_accuracy=accuracy)
+        if len(taken) > 1:
+            self.report(control_accuracy=1 / len(taken), beats_control=beats_guessing(readings, accuracy))
 
 
 def residue(pairs: Floats) -> float:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.learning import CHANCE_OF_FALSE_CREDIT
+
 Floats = NDArray[np.float64]
 APART = 4.0  # noise s.d. between two states, at which one reading in 44 falls nearer to the wrong one
 _POOLED = 30  # degrees of freedom behind each estimate of the noise
@@ -46,6 +48,19 @@ def depends_on_word(readings: Floats) -> bool:
     between, within = repeats * readings.mean(axis=1).var(axis=0, ddof=1), readings.var(axis=1, ddof=1).mean(axis=0)
     within = np.maximum(within, (1e-9 * np.abs(readings).max()) ** 2)
     return bool((between > fdtri(words - 1, words * (repeats - 1), 1 - _CHANCE) * within).any())
+
+
+def beats_guessing(readings: Floats, accuracy: float) -> bool:
+    """Whether so many of (words, repeats, reads) name their word that guessing cannot explain it, by a binomial test.
+
+    Each repeat is named by the others, so lucky guesses come in groups. The F test must therefore agree.
+    """
+    from scipy.special import bdtrc
+
+    words, repeats, _ = readings.shape
+    whole = readings[np.isfinite(readings).all(axis=(1, 2))]
+    by_chance = bdtrc(round(accuracy * words * repeats) - 1, words * repeats, 1 / words)
+    return bool(len(whole) > 1 and by_chance < CHANCE_OF_FALSE_CREDIT and depends_on_word(whole))
 
 
 def in_noise_units(readings: Floats) -> Floats:
