@@ -49,6 +49,14 @@ def test_temporal_noise_is_on_so_many_weights_and_does_not_add_up(count):
     assert np.median((np.abs(extra) > 1e-9).sum(axis=1)) == (np.abs(extra) > 1e-9).sum(axis=1).max() == count
 
 
+@pytest.mark.parametrize(("choice", "fewest", "most"), [("once", 1, 1), ("each_update", 20, 59)])
+def test_the_noisy_weight_is_chosen_once_or_at_each_update(choice, fewest, most):
+    network = specimen(sigma=0.1, noisy_choice=choice, input_scale=0.1)
+    noisy, inputs = states(network), network.device.network.input_weights[:3]
+    extra = np.arctanh(noisy[1:]) - noisy[:-1] @ matrix(network).T - VOLTS[1:] @ inputs
+    assert fewest <= (np.abs(extra) > 1e-9).any(axis=0).sum() <= most
+
+
 def test_a_long_step_is_many_updates():
     assert (states(specimen(), seconds=3e-3) == states(specimen(), np.repeat(VOLTS, 3, axis=0))[2::3]).all()
 

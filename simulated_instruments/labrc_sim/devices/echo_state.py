@@ -35,6 +35,7 @@ def advance(
     gains: Array,
     saturating: bool,
     noisy_links: int,
+    choose_anew: bool,
     sigma: float,
     rng: Any,
     order: NDArray[np.int64],
@@ -61,8 +62,9 @@ def advance(
                     for i in range(size):
                         total[i] += level * input_weights[j, i]
             for drawn in range(min(noisy_links, count)):
-                pick = drawn + int(rng.random() * (count - drawn))
-                order[drawn], order[pick] = order[pick], order[drawn]
+                if choose_anew:
+                    pick = drawn + int(rng.random() * (count - drawn))
+                    order[drawn], order[pick] = order[pick], order[drawn]
                 total[target[order[drawn]]] += sigma * rng.standard_normal() * x[source[order[drawn]]]
             if saturating:
                 for i in range(size):

@@ -6,8 +6,9 @@ The equations are reconstructed from their prose. The network is updated once a 
     W_in = v (+-1) + N(0, 1)                             g = 1, or U[0, 2] for each node
 
 W has a share of non-zero entries and is scaled to its spectral radius. E(t) is N(0, sigma^2) on n of those entries,
-drawn anew at each update. A dead node has lost all its connections. u is the voltages of `in0` to `in12`, and `nodes`
-reads x. Each pulse above 0.5 V on the terminal `kill` kills one more node, so that a fault can be tried on demand.
+drawn anew at each update. The paper leaves open whether the entries are also chosen anew, so `noisy_choice` offers
+both. A dead node has lost all its connections. u is the voltages of `in0` to `in12`, and `nodes` reads x. Each pulse
+above 0.5 V on the terminal `kill` kills one more node, so that a fault can be tried on demand.
 
 The inputs draw no current in this model: no compliance is ever reached, and a current source is refused.
 """
@@ -41,7 +42,9 @@ class Network(NamedTuple):
 class NanowireNetwork(Device):
     class Settings(DeviceSettings):
         nodes: int = Field(100, ge=2, le=2000, description="N.")
-        weights: Literal["normal", "uniform", "identical"] = Field("normal", description="Pattern of the weights W.")
+        weights: Literal["normal", "uniform", "identical"] = Field(
+            "identical", description="Pattern of the weights W; the paper's base model has identical ones."
+        )
         transfer: Literal["tanh", "linear"] = Field("tanh", description="Transfer function; linear saturates at 1.")
         variable_gain: bool = Field(False, description="Whether each node has its own gain, from 0 to 2.")
         radius: float = Field(0.1, ge=0, le=10, description="Spectral radius of W.")
@@ -52,6 +55,9 @@ class NanowireNetwork(Device):
         output_density: float = Field(1.0, gt=0, le=1, description="Share of nodes that are read; the rest read 0.")
         sigma: float = Field(0.1, ge=0, le=1e6, description="Standard deviation of the temporal noise on a weight.")
         noisy_weights: NonNegativeInt = Field(1, description="How many weights n get that noise at each update.")
+        noisy_choice: Literal["each_update", "once"] = Field(
+            "each_update", description="When those weights are chosen. The paper can be read either way."
+        )
         dead: NonNegativeInt = Field(0, description="How many nodes die at dead_at.")
         dead_at: NonNegativeFloat = Field(0.0, description="Bench second.")
 
@@ -91,7 +97,7 @@ class NanowireNetwork(Device):
             alive = net.frailty >= dead[rows.start]
             self._x *= alive
             wiring = net.input_weights, net.links, net.weights, net.gains * alive, s.transfer == "linear"
-            noise = s.noisy_weights if s.sigma else 0, s.sigma, self.rng, self._order
+            noise = s.noisy_weights if s.sigma else 0, s.noisy_choice == "each_update", s.sigma, self.rng, self._order
             parts.append(advance(volts[rows], updates[rows], *wiring, *noise, self._x))
         states = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if not net.wired.all():
@@ -126,4 +132,6 @@ class NanowireNetwork(Device):
 
     @cached_property
     def _order(self) -> NDArray[np.int64]:
-        return np.arange(len(self.network.weights), dtype=np.int64)
+        """The weights, with the noisy ones first. Chosen once, they belong to the sample and not to the run."""
+        order = np.arange(len(self.network.weights), dtype=np.int64)
+        return self._make_up.permutation(order) if self.settings.noisy_choice == "once" else order
