@@ -21,6 +21,9 @@ from .genetic import indices_best_first as indices_best_first
 from .input_layer import INPUT_LIMIT as INPUT_LIMIT
 from .input_layer import InputLayer as InputLayer
 from .input_layer import fit_discriminants as fit_discriminants
+from .linear_logic import best_linear_table as best_linear_table
+from .linear_logic import bits_of as bits_of
+from .linear_logic import numbers_of as numbers_of
 from .margins import best_threshold as best_threshold
 from .margins import search_score as search_score
 from .mnist import MNIST_SIDE as MNIST_SIDE

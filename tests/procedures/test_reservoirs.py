@@ -27,7 +27,9 @@ def test_the_joint_readout_beats_the_papers_and_both_beat_the_control():
     assert 0.85 < paper["accuracy"]["4"] < joint["accuracy"]["5"]
     assert joint["accuracy"]["5"] >= 0.95
     assert joint["memory_bits"] >= 3.7
-    assert max(joint["control_accuracy"].values()) < 0.6
+    assert list(joint["control_accuracy"].values()) == pytest.approx([0.75, 0.75, 0.69, 0.69, 0.66, 0.66], abs=0.08)
+    assert paper["beats_control"] is joint["beats_control"] is True
+    assert 4 <= paper["highest_order"] < joint["highest_order"]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +38,7 @@ def test_the_joint_readout_beats_the_papers_and_both_beat_the_control():
 def test_parity_needs_the_nonlinearity_and_the_chain_that_it_was_trained_on(change, works):
     found = results("parity", test_bits=200, sim={"oscillators": 100, **change})
     assert found["accuracy"]["3"] > 0.95 if works else found["accuracy"]["3"] < 0.7
+    assert found["beats_control"] is works
     assert found["trained_at"] == pytest.approx(
         registry.load("devices", "duffing").Settings(model="").drift_at, abs=0.01
     )
@@ -52,7 +55,10 @@ def test_parity_needs_the_nonlinearity_and_the_chain_that_it_was_trained_on(chan
 def test_the_network_computes_logic(gate, inputs):
     run = labrc.run("logic-gates", seed=1, gate=gate, inputs=inputs)
     truth = run.table("truth")
-    assert run.results["solved"] is run.results["trained"] is True
+    assert run.results["error_free"] is True
+    limit = {"XNOR": 11 / 16, "XOR": 42 / 64, "adder": 9 / 16, "multiplier": 14 / 16}.get(gate, 1)
+    assert run.results["control_accuracy"] == pytest.approx(limit)
+    assert run.results["solved"] is run.results["beats_control"] is (limit < 1)
     assert ((truth["lowest"] > 0.5) == truth["target"]).all()
     assert ("fed back" in run.results["errors"]) == (gate == "composed")
     if gate in ("adder", "multiplier"):
@@ -67,10 +73,24 @@ def test_a_gate_and_its_complement_have_mirrored_readouts():
 
 def test_a_gate_that_fails_is_reported_unsolved():
     assert results("logic-gates", gate="XOR", inputs=3, method="paper")["solved"]
-    assert not results("logic-gates", gate="NAND", inputs=10, method="paper")["solved"]
+    assert not results("logic-gates", gate="NAND", inputs=10, method="paper")["error_free"]
     broken = results("logic-gates", gate="XOR", sim={"fault": "open@2"})
-    assert (broken["trained"], broken["solved"]) == (True, False)
-    assert broken["control_accuracy"] <= 0.75
+    assert (broken["errors"]["training"], broken["solved"], broken["beats_control"]) == (0, False, False)
+
+
+@pytest.mark.parametrize("gate", ["NAND", "XOR", "multiplier"])
+def test_resistors_solve_no_gate(gate):
+    found = results("logic-gates", gate=gate, steps=100, sim={"fault": "ohmic"})
+    assert found["accuracy"] <= found["control_accuracy"]
+    assert found["solved"] is found["beats_control"] is False
+
+
+def test_one_noisy_weight_can_be_ignored_if_it_is_always_the_same():
+    once, anew = (
+        results("logic-gates", method="paper", sim={"sigma": 1e4, "noisy_choice": choice})
+        for choice in ("once", "each_update")
+    )
+    assert (once["solved"], anew["solved"]) == (True, False)
 
 
 def test_logic_runs_on_a_dopant_network():
@@ -80,11 +100,14 @@ def test_logic_runs_on_a_dopant_network():
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, {"detected": True, "recovered": True, "false_alarms": 0}),
+        ({}, {"detected": True, "recovered": True, "false_alarms": 0, "beats_control": True}),
         ({"dead_nodes": 0}, {"detected": False, "broken": False, "working": True}),
         ({"dead_nodes": 0, "sim": {"dead": 60, "dead_at": 2}}, {"broken": True, "detected": True, "recovered": True}),
         ({"dead_nodes": 5, "method": "paper"}, {"detected": True, "recovered": True}),
-        ({"sim": {"fault": "ohmic"}}, {"trained": False, "broken": False, "missed": False, "detected_by_bits": False}),
+        ({"sim": {"fault": "ohmic"}}, {"trained": False, "broken": False, "missed": False, "detected": False}),
+        ({"sim": {"fault": "open", "nodes": 400}, "steps": 20}, {"trained": False, "beats_control": False}),
+        ({"dead_nodes": 50, "detector": "paper"}, {"detected": True, "recovered": True, "false_alarms": 0}),
+        ({"dead_nodes": 0, "detector": "paper", "sim": {"dead": 3, "dead_at": 2}}, {"detected": False}),
         ({"dead_nodes": 0, "sim": {"dead": 3, "dead_at": 2}}, {"broken": False, "detected": True, "false_alarms": 1}),
         ({"dead_nodes": 99}, {"detected": True, "recovered": False}),
     ],
@@ -96,15 +119,29 @@ def test_faults_are_detected_and_retrained(settings, expected):
 
 def test_the_benchmark_tells_a_device_with_memory_from_one_without():
     settings = {"steps": 1500, "delays": 10, "streams": 30}
-    network = results("reservoir-benchmark", sim={"radius": 0.9, "input_scale": 0.1}, **settings)
+    network = results("reservoir-benchmark", sim={"weights": "normal", "radius": 0.9, "input_scale": 0.1}, **settings)
     assert 8 < network["memory_capacity"] <= network["control_memory_capacity"] == pytest.approx(10)
     sefet = results("reservoir-benchmark", bench="sim-sefet", **settings)
     assert 0.3 < sefet["memory_capacity"] < 1 <= sefet["control_memory_capacity"]
     assert sefet["control_narma_nrmse"] == pytest.approx(network["control_narma_nrmse"])
     assert sefet["control_narma_nrmse"] < sefet["narma_nrmse"]
+    assert sefet["beats_control"] is False
     dopants = results("reservoir-benchmark", bench="sim-dnpu", wiring="fixed", **settings)
     assert dopants["memory_capacity"] < 0.15
     assert dopants["kernel_rank"] > dopants["generalisation_rank"] == 0
+
+
+def test_a_network_with_memory_beats_the_delay_line_on_second_order_narma():
+    found = results(
+        "reservoir-benchmark",
+        order=2,
+        steps=400,
+        streams=3,
+        hold="in1=1",
+        sim={"weights": "normal", "radius": 0.5, "input_scale": 0.3},
+    )
+    assert found["narma_nrmse"] < found["control_narma_nrmse"]
+    assert found["beats_control"] is True
 
 
 def test_a_resistor_scores_the_memory_of_chance():
@@ -130,6 +167,7 @@ def test_the_graded_chain_hears_digits(dataset):
     dataset("fsdd")
     run = labrc.run("spoken-digits", seed=1, takes=5)
     assert run.results["accuracy"] > 0.8 > 0.4 > run.results["control_accuracy"]
+    assert run.results["beats_control"] is True
     assert run.results["log_mel_accuracy"] > 0.8
     assert run.table("counts")["count"].sum() == run.results["utterances"] == 300
     assert np.bincount(run.table("predictions")["fold"]).tolist() == [60] * 5
@@ -155,9 +193,11 @@ def test_a_slow_device_hears_the_digits_slowly():
 
 
 @pytest.mark.parametrize("method", ["uniform", "paper"])
-def test_the_uniform_chain_hears_digits_above_chance(method, dataset):
+def test_the_uniform_chain_hears_digits_better_than_its_control(method, dataset):
     dataset("fsdd")
-    assert results("spoken-digits", method=method, takes=2, folds=2, sim={"oscillators": 24})["accuracy"] > 0.15
+    found = results("spoken-digits", method=method, takes=4, folds=4, sim={"oscillators": 40})
+    assert found["accuracy"] > found["control_accuracy"]
+    assert found["beats_control"] is True
 
 
 @pytest.mark.parametrize("method", ["graded", "uniform", "paper"])

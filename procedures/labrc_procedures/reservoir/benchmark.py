@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from pymeasure.experiment import IntegerParameter
@@ -18,6 +20,7 @@ from labrc.learning import (
     nrmse,
     predict_held_out,
     rank_above_noise,
+    scores_higher,
 )
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical
 
@@ -25,6 +28,12 @@ Array = NDArray[np.float64]
 STREAM_STEPS, COMMON_STEPS = 10, 3  # a stream of the rank tests, and the end that those for generalisation share
 SHOWN_STEPS = 100
 _LABELS = {"control": "delay line (control)"}
+
+
+def stretch_errors(target: Array, predicted: Array, order: int) -> Array:
+    """The mean squared error of stretches that outlast the series' memory, and so are independent trials."""
+    stretches = max(len(target) // (3 * order), 1)
+    return np.array([part.mean() for part in np.array_split((predicted - target) ** 2, stretches)])
 
 
 class ReservoirBenchmark(StreamProcedure):
@@ -35,6 +44,7 @@ class ReservoirBenchmark(StreamProcedure):
     which a second measurement shows. The streams are unrelated for the kernel rank (high is good), and share their
     last 3 of 10 steps for the generalisation rank (low is good). The control is a noiseless delay line. For memory
     and the ranks it has a tap for each feature, up to the longest delay; for NARMA it is three orders long.
+    The verdict is on NARMA, since no device can remember more than a delay line.
     """
 
     # The default fits in the 2,500 points of a B2902A's list.
@@ -47,6 +57,7 @@ class ReservoirBenchmark(StreamProcedure):
 
     default_bench = "sim-nanowire"
     optional = (*StreamProcedure.optional, "streams")
+    rarely_set = ("streams",)
     quick = {"steps": 400, "delays": 10, "streams": 20}
     memory = Table(delay="", device="", control="")
     series = Table(step="", target="", device="", control="")
@@ -78,6 +89,7 @@ class ReservoirBenchmark(StreamProcedure):
         Result("chance_memory_capacity", about="What a device with no memory would score, on average"),
         Result("narma_nrmse", about="RMS error over the target's standard deviation; 1 is no better than the mean"),
         Result("control_narma_nrmse", about="Of the delay line: the best that a linear filter can do"),
+        Result("beats_control", about="The device beats a linear delay line on NARMA by more than the sampling error"),
         Result("kernel_rank", about="Above the noise; at most the features, and one less than the streams"),
         Result("control_kernel_rank", about="Of the delay line"),
         Result("generalisation_rank", about="Above the noise, for streams that end alike; low is good"),
@@ -95,6 +107,9 @@ class ReservoirBenchmark(StreamProcedure):
         check_size(self.steps * self.frames, parameter="steps")
         ranks = self.rank_shot(typical(self.rank_streams + 1, STREAM_STEPS))
         return Plan(self.stream(typical(self.steps))) + Plan(ranks, 4)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"streams": self.rank_streams}
 
     def rank_shot(self, streams: Array) -> Stimulus:
         """Only the end of each stream is read, and not the first, which follows rest and not a stream."""
@@ -126,6 +141,7 @@ class ReservoirBenchmark(StreamProcedure):
         shown = np.arange(min(len(target), SHOWN_STEPS))
         self.record(self.series, step=shown, target=target[shown], device=device[shown], control=control[shown])
         self.report(narma_nrmse=nrmse(target, device), control_narma_nrmse=nrmse(target, control))
+        self.report(beats_control=scores_higher(*(-stretch_errors(target, y, self.order) for y in (device, control))))
 
         taps = range(min(features, self.delays + 1))
         for name, common in (("kernel_rank", 0), ("generalisation_rank", COMMON_STEPS)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 import labrc
-from labrc import Level, NamesParameter, Refused, Stimulus, WrongWiring
-from labrc.learning import Readout, fit_logistic, fit_ridge
+from labrc import Level, NamesParameter, Refused, Result, Stimulus, WrongWiring
+from labrc.learning import Readout, best_linear_table, bits_of, fit_logistic, fit_ridge, is_better, numbers_of
 from labrc_procedures.reservoir.stream import unclipped
 from labrc_procedures.terminals import require_voltage_sources, to_read
 
@@ -29,14 +30,17 @@ GATES: dict[str, Callable[[Bits], Any]] = {
     "XOR": lambda bits: bits.sum(axis=1) % 2 == 1,
     "XNOR": lambda bits: bits.sum(axis=1) % 2 == 0,
 }
+JUDGED = (
+    Result("accuracy", about="Share of steps with every output right, on fresh, whole truth tables"),
+    Result("control_accuracy", about="The most that any linear readout of the input bits, or resistors, can get right"),
+    Result(
+        "beats_control",
+        about="The device beats the best linear readout of the input bits by more than the sampling error",
+    ),
+)
 
 
-def binary(numbers: NDArray[Any], width: int) -> Bits:
-    """A row of bits for each number, the highest first."""
-    return (numbers[:, None] >> np.arange(width)[::-1]) & 1 == 1
-
-
-def decide(readout: Readout, states: Array | Bits) -> Bits:
+def decide(readout: Readout, states: Array) -> Bits:
     return readout.scores(states) > 0.5
 
 
@@ -74,6 +78,34 @@ class LogicProcedure(labrc.Procedure):
         spare = sources[inputs : inputs + 1] if self.method == "balanced" else []
         self.bias = {name: self.levels_of(name)[1] for name in spare}
 
+    def targets(self, bits: Bits) -> Bits:
+        """The wanted outputs, with a column for each."""
+        raise NotImplementedError
+
+    @cached_property
+    def linear_table(self) -> Bits:
+        width = len(self.sources)
+        return best_linear_table(self.targets(bits_of(np.arange(2**width), width)))
+
+    def control_outputs(self, bits: Bits) -> Bits:
+        return self.linear_table[numbers_of(bits)]
+
+    def right(self, bits: Bits, outputs: Bits) -> Bits:
+        """For each step, whether every output is right."""
+        return (outputs == self.targets(bits)).all(axis=1)
+
+    def judge(self, bits: Bits, outputs: Bits) -> bool:
+        """Report both accuracies on fresh, whole truth tables, and say whether the device beats the control.
+
+        Every pattern is tested, so only the device's noise and history are sampled, and each step samples those anew.
+        """
+        right, control = self.right(bits, outputs), self.right(bits, self.control_outputs(bits))
+        self.report(accuracy=right.mean(), control_accuracy=control.mean())
+        return is_better(right, control)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"terminals": [*self.sources, *self.bias]}
+
     def applied_levels(self) -> Iterator[Level]:
         for name, (low, high) in self.levels.items():
             yield Level(name, "low", low)
@@ -106,7 +138,7 @@ class LogicProcedure(labrc.Procedure):
         """Whole truth tables, each in its own random order."""
         rows = 2 ** len(self.sources)
         order = np.concatenate([self.rng.permutation(rows) for _ in range(self.table_steps(least) // rows)])
-        return binary(order, len(self.sources))
+        return bits_of(order, len(self.sources))
 
     @property
     def teacher_steps(self) -> int:
@@ -118,7 +150,7 @@ class LogicProcedure(labrc.Procedure):
             return self.rng.random((self.steps, len(self.sources))) < 0.5
         return self.shuffled_tables(5)
 
-    def train(self, states: Array | Bits, targets: Bits) -> Readout:
+    def train(self, states: Array, targets: Bits) -> Readout:
         """A readout with a score for each column of targets, which `decide` cuts at 0.5."""
         if self.method == "paper":
             return fit_ridge(states, targets, penalty=PAPER_GAMMA**2 / len(states), standardise=False)

@@ -6,13 +6,14 @@ import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Result, Table
-from labrc.learning import Readout
-from labrc_procedures.reservoir.logic import GATES, Bits, LogicProcedure, binary, decide
+from labrc.learning import Readout, bits_of, is_better, numbers_of
+from labrc_procedures.reservoir.logic import GATES, JUDGED, Bits, LogicProcedure, decide
 from labrc_procedures.reservoir.stream import typical
 
 # XOR of wires 0 and 1 from four NANDs. The first three outputs are fed back as wires 2, 3 and 4.
 NANDS, DEPTH = ((0, 1), (0, 2), (1, 2), (3, 4)), 3
 CIRCUIT_INPUTS = {"adder": 4, "multiplier": 4, "composed": 5}
+LINEAR = ("AND", "NAND", "OR", "NOR", "composed")
 SWITCHING = 0.1  # the chance that a bit of the slow stream changes in a step
 
 
@@ -21,10 +22,11 @@ class LogicGates(LogicProcedure):
 
     After Goudarzi et al. (2014). It is tested on fresh shots: the whole truth table, then streams of mostly 0, of
     mostly 1, and of bits that seldom change. `composed` trains four NANDs on one device, and makes XOR of them by
-    feeding their outputs back as inputs, a shot for each layer.
+    feeding their outputs back as inputs, a shot for each layer. AND, NAND, OR, NOR and `composed` need no
+    device: resistors compute them, so they never count as `solved`.
     """
 
-    gate = ListParameter("Function", choices=[*GATES, *CIRCUIT_INPUTS], default="NAND")
+    gate = ListParameter("Function", choices=[*GATES, *CIRCUIT_INPUTS], default="XOR")
     inputs = IntegerParameter("Inputs", minimum=2, maximum=10, default=2, description="For the six gates")
 
     quick = {"gate": "XOR", "inputs": 3, "steps": 200}
@@ -53,17 +55,17 @@ class LogicGates(LogicProcedure):
             title="Accuracy of each test",
             style="points",
             y_name="Share of steps that are right",
-            labels={"accuracy": "device", "control": "no device (control)"},
+            labels={"accuracy": "device", "control": "best linear readout (control)"},
         ),
     )
     results = (
+        Result("solved", about="No error in training or in any test, and the device beats the control"),
+        *JUDGED,
         Result(
-            "solved", about="No error in training or in any test; its mean over networks is the learning probability"
+            "error_free",
+            about="No error, even if resistors would make none; its mean over networks is the learning probability",
         ),
-        Result("trained", about="No error in training"),
-        Result("accuracy", about="Share of steps with every output right, on the whole truth table"),
-        Result("control_accuracy", about="The same readout on the input bits, with no device"),
-        Result("errors", about="Wrong steps in each test"),
+        Result("errors", about="Wrong steps in training and in each test"),
     )
 
     def plan(self) -> Plan:
@@ -80,15 +82,16 @@ class LogicGates(LogicProcedure):
             return GATES[self.gate](bits)[:, None]
         if self.gate == "composed":
             return np.column_stack([GATES["NAND"](bits[:, wires]) for wires in NANDS])
-        first, second = bits[:, :2] @ [2, 1], bits[:, 2:] @ [2, 1]
-        return binary(first + second, 3) if self.gate == "adder" else binary(first * second, 4)
+        first, second = numbers_of(bits[:, :2]), numbers_of(bits[:, 2:])
+        return bits_of(first + second, 3) if self.gate == "adder" else bits_of(first * second, 4)
 
     def execute(self) -> None:
         bits = self.teacher()
         states = self.measure(bits)
-        readout, control = self.train(states, self.targets(bits)), self.train(bits, self.targets(bits))
-        trained = (decide(readout, states) == self.targets(bits)).all()
-        self.report(trained=trained)
+        readout = self.train(states, self.targets(bits))
+        errors = {"training": int(np.count_nonzero(~self.right(bits, decide(readout, states))))}
+        if self.gate in LINEAR:
+            self.log(f"Resistors compute {self.gate} too, so it says nothing about the device. XOR does.")
         shape = self.steps, len(self.sources)
         streams = {
             "truth table": self.shuffled_tables(1),
@@ -96,23 +99,29 @@ class LogicGates(LogicProcedure):
             "mostly 1": self.rng.random(shape) < 0.8,
             "slow": np.cumsum(self.rng.random(shape) < SWITCHING, axis=0) % 2 == 1,
         }
-        errors = {}
+        beats_control = False
         for name, bits in streams.items():
-            states, wanted = self.measure(bits), self.targets(bits)
-            right, plain = ((got == wanted).all(axis=1) for got in (decide(readout, states), decide(control, bits)))
+            states = self.measure(bits)
+            outputs = decide(readout, states)
+            right, plain = self.right(bits, outputs), self.right(bits, self.control_outputs(bits))
             errors[name] = self.record_test(name, right, plain)
             if name == "truth table":
                 self.record_truth(bits, readout.scores(states))
-                self.report(accuracy=right.mean(), control_accuracy=plain.mean())
+                beats_control = self.judge(bits, outputs)
+            elif is_better(plain, right):  # the device has failed since, or fails on such a stream
+                beats_control = False
         if self.gate == "composed":
-            errors["fed back"] = self.test_circuit(readout, control)
-        self.report(errors=errors, solved=trained and not any(errors.values()))
+            errors["fed back"] = self.test_circuit(readout)
+        error_free = not any(errors.values())
+        self.report(
+            beats_control=beats_control, errors=errors, error_free=error_free, solved=error_free and beats_control
+        )
 
-    def test_circuit(self, readout: Readout, control: Readout) -> int:
+    def test_circuit(self, readout: Readout) -> int:
         wires = self.rng.random((self.steps, len(self.sources))) < 0.5
         plain = wires.copy()
         for _ in range(DEPTH):
-            outputs, plain_outputs = decide(readout, self.measure(wires)), decide(control, plain)
+            outputs, plain_outputs = decide(readout, self.measure(wires)), self.control_outputs(plain)
             wires[:, 2:], plain[:, 2:] = outputs[:, :-1], plain_outputs[:, :-1]
         wanted = GATES["XOR"](wires[:, :2])
         return self.record_test("fed back", outputs[:, -1] == wanted, plain_outputs[:, -1] == wanted)
@@ -126,9 +135,9 @@ class LogicGates(LogicProcedure):
         """Every pattern occurs equally often, so sorting them gives a block for each."""
         width = len(self.sources)
         patterns = np.arange(2**width)
-        blocks = scores[np.argsort(bits @ 2 ** np.arange(width)[::-1])].reshape(len(patterns), -1, scores.shape[1])
+        blocks = scores[np.argsort(numbers_of(bits))].reshape(len(patterns), -1, scores.shape[1])
         for number, (wanted, block) in enumerate(
-            zip(self.targets(binary(patterns, width)).T, blocks.transpose(2, 0, 1), strict=True)
+            zip(self.targets(bits_of(patterns, width)).T, blocks.transpose(2, 0, 1), strict=True)
         ):
             spread = {"mean": block.mean(axis=1), "lowest": block.min(axis=1), "highest": block.max(axis=1)}
             spread |= {"deviation": block.std(axis=1), "misread": ((block > 0.5) != wanted[:, None]).any(axis=1)}

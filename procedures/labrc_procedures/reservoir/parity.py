@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
 from labrc import Line, Plan, Refused, Result, Stimulus, Table
-from labrc.learning import RIDGE_PENALTIES, channel_sections, delayed_inputs, fit_ridge, information_bits
+from labrc.learning import (
+    RIDGE_PENALTIES,
+    best_linear_table,
+    bits_of,
+    channel_sections,
+    delayed_inputs,
+    fit_ridge,
+    information_bits,
+    is_better,
+    numbers_of,
+)
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical, unclipped
 from labrc_procedures.terminals import require_voltage_sources
 
@@ -28,13 +41,22 @@ def parities(bits: Array) -> Array:
     )
 
 
+def best_linear_parities(history: Array) -> Array:
+    """The control: the best linear readout's answer for each order. `history` starts with the present bit."""
+    columns = []
+    for n in ORDERS:
+        table = best_linear_table(bits_of(np.arange(2**n), n).sum(axis=1, keepdims=True) % 2 == 1)
+        columns.append(np.where(table[numbers_of(history[:, 1 : n + 1] < 0)], -1.0, 1.0))
+    return np.hstack(columns)
+
+
 class Parity(StreamProcedure):
     """The parity of the last 2 to 7 bits of a random stream, from a linear readout of the device's state.
 
     The readout is trained on one shot and tested on fresh ones. `paper` is the readout of Coulombe et al. (2017):
     sections of 40 channels are each fitted on every frame, and their outputs summed over the bit. `joint` is one fit
     of all channels. On the Duffing chain it also reads the quadrature envelopes, drives more gently, and locks the
-    carrier to the bits.
+    carrier to the bits. The control is the best linear readout of the bits, which no linear device can pass.
     """
 
     readout = ListParameter("Readout", choices=["joint", "paper"], default="joint")
@@ -49,6 +71,7 @@ class Parity(StreamProcedure):
 
     default_bench = "sim-duffing"
     optional = (*StreamProcedure.optional, "amplitude", "penalty")
+    rarely_set = ("washout", "frames", "penalty")
     quick = {"train_bits": 100, "test_bits": 60, "frames": 2, "read": "envelope", "washout": 20}
     traces = Table(time="s", level="", curve="")
     orders = Table(order="", accuracy="", control="")
@@ -74,7 +97,7 @@ class Parity(StreamProcedure):
             main=True,
             x_name="Order of the parity",
             y_name="Accuracy",
-            labels={"accuracy": "device", "control": "no device (control)"},
+            labels={"accuracy": "device", "control": "best linear readout (control)"},
             thresholds={"chance": 0.5},
         ),
         Line(
@@ -91,7 +114,12 @@ class Parity(StreamProcedure):
     results = (
         Result("accuracy", about="By order, on fresh bits"),
         Result("memory_bits", "bit", "Information on the third-order parity, summed over delays 0 to 4; at most 5"),
-        Result("control_accuracy", about="A linear readout of the last bits themselves, with no device"),
+        Result("control_accuracy", about="The best linear readout of the last bits themselves, with no device"),
+        Result(
+            "beats_control",
+            about="The device beats the best linear readout of the bits on order 2 by more than the sampling error",
+        ),
+        Result("highest_order", about="Up to which the device beats the control at every order; 0 if at none"),
         Result("trained_at", "s", "Bench time at the end of training"),
     )
 
@@ -114,6 +142,9 @@ class Parity(StreamProcedure):
         train, test = (np.sign(typical(self.washout + n) - 0.5) for n in (self.train_bits, self.test_shots.max()))
         return Plan(self.shot(train)) + Plan(self.shot(test), shots)
 
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"amplitude": self.held.get("pump", "none"), "penalty": "by validation"}
+
     def shot(self, bits: Array) -> Stimulus:
         return self.stream((bits + 1) / 2, np.arange(len(bits)) >= self.washout)
 
@@ -127,13 +158,12 @@ class Parity(StreamProcedure):
         history, targets, states = self.measure(self.train_bits)
         self.report(trained_at=self.bench.seconds)
         penalty = RIDGE_PENALTIES if self.penalty is None else self.penalty
-        control = fit_ridge(history, targets)
         if self.readout == "paper":
             parts, every = channel_sections(states.shape[2], 40, 40), np.repeat(targets, self.frames, axis=0)
             fits = [fit_ridge(np.concatenate(states[:, :, part]), every, penalty=penalty) for part in parts]
         else:
             joint = fit_ridge(self.features(states), targets, penalty=penalty)
-        right, control_right = np.zeros((2, targets.shape[1]))
+        right, control_right = [], []
         for number, count in enumerate(self.test_shots):
             start = self.bench.seconds
             history, targets, states = self.measure(count)
@@ -142,13 +172,13 @@ class Parity(StreamProcedure):
                 outputs = np.mean(each, axis=0).reshape(count, self.frames, -1)
             else:
                 outputs = np.repeat(joint.scores(self.features(states))[:, None], self.frames, axis=1)
-            right += (outputs.sum(axis=1) * targets > 0).sum(axis=0)
-            control_right += (control.scores(history) * targets > 0).sum(axis=0)
+            right.append(outputs.sum(axis=1) * targets > 0)
+            control_right.append(best_linear_parities(history) == targets[:, : len(ORDERS)])
             if number == 0:
                 self.record_traces(
                     history[:, 0], targets, outputs, (self.bench.seconds - start) / (self.washout + count)
                 )
-        self.conclude(right / self.test_bits, control_right[: len(ORDERS)] / self.test_bits)
+        self.conclude(np.concatenate(right), np.concatenate(control_right))
 
     def features(self, states: Array) -> Array:
         """Many channels are averaged over the bit. With few, each frame is a feature of its own."""
@@ -163,12 +193,17 @@ class Parity(StreamProcedure):
         for name, levels in curves.items():
             self.record(self.traces, time=time, level=levels[: len(time)], curve=name)
 
-    def conclude(self, accuracy: Array, control: Array) -> None:
-        by_order, by_delay = np.split(accuracy, [len(ORDERS)])
+    def conclude(self, right: NDArray[np.bool_], control_right: NDArray[np.bool_]) -> None:
+        by_order, by_delay = np.split(right.mean(axis=0), [len(ORDERS)])
+        control = control_right.mean(axis=0)
+        # The orders are tested in turn until one fails, so that six tests credit luck no more often than one.
+        beaten = list(takewhile(lambda k: is_better(right[:, k], control_right[:, k]), range(len(ORDERS))))
         self.record(self.orders, order=np.array(ORDERS), accuracy=by_order, control=control)
         self.record(self.information, delay=np.array(DELAYS), accuracy=by_delay, bits=information_bits(by_delay))
         self.report(
             accuracy=dict(zip(map(str, ORDERS), by_order, strict=True)),
             memory_bits=information_bits(by_delay).sum(),
             control_accuracy=dict(zip(map(str, ORDERS), control, strict=True)),
+            beats_control=bool(beaten),
+            highest_order=ORDERS[beaten[-1]] if beaten else 0,
         )

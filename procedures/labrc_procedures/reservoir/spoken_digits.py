@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ from labrc.learning import (
     confusion_columns,
     confusion_counts,
     fit_logistic,
+    is_better,
     log_power_features,
     mel_power,
     pack_utterances,
@@ -114,6 +116,7 @@ class SpokenDigits(labrc.Procedure):
 
     default_bench = "sim-duffing"
     optional = ("gain",)
+    rarely_set = ("folds", "segments", "frame", "period")
     quick = {"takes": 2, "folds": 2, "segments": 2}
     counts = Table(true="", predicted="", count="")
     predictions = Table(speaker="", take="", fold="", true="", predicted="")
@@ -129,6 +132,10 @@ class SpokenDigits(labrc.Procedure):
     results = (
         Result("accuracy", about="Cross-validated, with every speaker on both sides"),
         Result("control_accuracy", about="No reservoir: the same readout on the input's own level"),
+        Result(
+            "beats_control",
+            about="The device beats the same readout on the sound's own level by more than the sampling error",
+        ),
         Result("log_mel_accuracy", about="No reservoir: the power readout on 24 digital log-mel bands"),
         Result("new_speaker_accuracy", about="With each speaker held out in turn"),
         Result("utterances"),
@@ -160,6 +167,9 @@ class SpokenDigits(labrc.Procedure):
         sample = np.sin(np.arange(MEAN_SAMPLES) / 3)
         sample[:2] = -PEAK, PEAK
         return Plan(self.shot([sample] * SHOT_UTTERANCES), -(-PER_TAKE * self.takes // SHOT_UTTERANCES))
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"terminal": self.input, "gain": self.volts}
 
     def check_file_size(self, samples: int) -> None:
         if samples / self.frame_samples * channels(self.bench, self.outputs) > MOST_VALUES:
@@ -213,7 +223,8 @@ class SpokenDigits(labrc.Procedure):
         self.record(self.counts, **confusion_columns(confusion_counts(digits, predicted, DIGITS)))
         self.report(accuracy=np.mean(predicted == digits))
         self.progress(0.85)
-        self.report(control_accuracy=np.mean(self.cross_validate(plain, digits, folds, paper) == digits))
+        control_right = self.cross_validate(plain, digits, folds, paper) == digits
+        self.report(control_accuracy=control_right.mean(), beats_control=is_better(predicted == digits, control_right))
         mel = [mel_power(each.sound) for each in played]
         self.report(log_mel_accuracy=np.mean(self.cross_validate(mel, digits, folds, paper=False) == digits))
         if len(set(speakers)) > 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,6 +78,9 @@ class StreamProcedure(labrc.Procedure):
             # A carrier whose phase differs from step to step acts as noise, so a step gets whole half cycles of it.
             half_cycle = np.pi / (RADIANS_PER_VOLT_SECOND * self.seconds)
             self.held.setdefault("tuning", max(round(bench.terminals["tuning"].rest / half_cycle), 1) * half_cycle)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"terminal": self.input, "period": self.seconds}
 
     def applied_levels(self) -> Iterator[Level]:
         yield Level(self.input, "low", self.span[0])
