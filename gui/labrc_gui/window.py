@@ -1,4 +1,4 @@
-"""The operator's window: the header, five pages, and what passes between them."""
+"""The operator's window: the header, the pages, and what passes between them."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
 from labrc_gui.header import PAUSE_KEY, STOP_KEY, Banner, Controls, Notice, Request
 from labrc_gui.pages.bench import BenchPage
+from labrc_gui.pages.by_hand import ByHandPage
 from labrc_gui.pages.past import PastPage
 from labrc_gui.pages.queue import QueuePage
 from labrc_gui.pages.setup import SetupPage
@@ -30,7 +31,7 @@ from labrc_gui.runview import RunView
 from labrc_gui.widgets import row, scrolling, stack
 from labrc_gui.worker import Worker
 
-_TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs")
+_TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs", "B&y hand")
 _MESSAGE_MS = 10_000
 
 
@@ -46,6 +47,7 @@ class Window(QMainWindow):
         self.notice, self.request = Notice(), Request(dispatcher)
         self.setup = SetupPage(dispatcher, self.checker, self.choice)
         self.bench = BenchPage(dispatcher, self.checker, self.choice, self.setup.settings)
+        self.by_hand = ByHandPage(dispatcher, self.choice, self.setup.settings)
         self.queue, self.past = QueuePage(dispatcher, self.checker), PastPage(dispatcher, self.reader)
         self.live = RunView("live", "Nothing has run yet. Set a run up, and it will show here.")
         self.cursor_text = plain_label()
@@ -87,6 +89,12 @@ class Window(QMainWindow):
         self.notice.say(explain(error))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if self.by_hand.steering.is_going and not self._leaving:  # levels set by hand never outlast the window
+            event.ignore()
+            self._leave_once_stopped = True
+            self.stop()
+            self.by_hand.steering.let_go()
+            return
         if self.dispatcher.current and not self._leaving:
             event.ignore()
             self._ask_before_closing()
@@ -104,7 +112,8 @@ class Window(QMainWindow):
         self.tabs.setObjectName("pages")
         self.tabs.setDrawBase(False)
         self.tabs.setUsesScrollButtons(False)
-        for title, page in zip(_TITLES, (self.bench, self.setup, self.queue, self.live, self.past), strict=True):
+        in_order = (self.bench, self.setup, self.queue, self.live, self.past, self.by_hand)
+        for title, page in zip(_TITLES, in_order, strict=True):
             self.tabs.addTab(title)
             self.pages.addWidget(page)
         pages = scrolling((self.pages, 1))  # or on a small screen they would push Stop off its edge

@@ -152,6 +152,12 @@ class Bench(Checks):
         with self._turn():
             self._reach(goal)
 
+    def start_ramp(self, set_points: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Send the environment on its way to these set points, like `set`, but do not wait for it to get there."""
+        goal = checked_set_points(self.environment, {**(set_points or {}), **more})
+        with self._turn():
+            self._reach(Goal(goal.set_points, timeout=0.0))
+
     def wait_until(self, condition: str, timeout: float | None = None) -> bool:
         """Wait at the baseline for a condition on the environment, such as "T<78".
 

@@ -62,6 +62,7 @@ class Control:
     """Lets the operator stop or pause one run, and answer its requests.
 
     `ask` is the function that puts a request to them. With None, a request waits until `answer` is called.
+    `instructions` has what they have told a procedure that is steered by hand, for it to take in its own time.
     """
 
     def __init__(self, ask: Callable[[str], str] | None = ask_at_terminal) -> None:
@@ -70,6 +71,7 @@ class Control:
         self.paused = False
         self.patience = NEVER
         self.asker = ask
+        self.instructions: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._since = math.inf
         self._failure: LabrcError | None = None

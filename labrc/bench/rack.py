@@ -129,6 +129,14 @@ class Rack:
             memory = CrashSafeRecord(self.state_path / "surroundings")
             self.surroundings.begin(self.environment_at, memory, self.emulation.trace)
 
+    def lift_probes(self, lifted: bool) -> None:
+        """Take a simulated or emulated device off all its terminals, or put it back, to rehearse landing a probe."""
+        owners = [self.emulation] if self.emulation else self.instruments.values() if self.file.simulated else []
+        if not (specimens := [specimen for owner in owners if (specimen := getattr(owner, "specimen", None))]):
+            raise Refused(f"No simulated device is behind {self.file.name}, so its probes can only be moved by hand.")
+        for specimen in specimens:
+            specimen.lift_probes(lifted)
+
     def ownership(self) -> Ownership:
         """The locks and notes of its instruments."""
         from labrc.hardware.ownership import Ownership

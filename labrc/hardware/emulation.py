@@ -69,11 +69,13 @@ class Emulation:
     stack:     is closed when the emulation ends.
     assumptions: what the emulators take to be true of their instruments without confirmation, by name.
     surroundings: the model of the environment, if the bench has one.
+    specimen:  the simulated device, once an emulator has asked for it.
     levels_left: after a crash, the last level in the trace of each channel.
     """
 
     trace: TraceWriter
     surroundings: Any = None
+    specimen: Any = None
 
     def __init__(self, file: BenchFile, seed: int = 0) -> None:
         own = {key: value for key, value in file.device.items() if key in EmulationSettings.model_fields}

@@ -17,7 +17,7 @@ from labrc.common.background import repeating_every
 from labrc.runfile.lock import moved_to
 from labrc.runfile.paths import is_same_file, sidecar_path
 
-RemoteCommand = Literal["stop", "pause", "continue", "answer"]
+RemoteCommand = Literal["stop", "pause", "continue", "answer", "instruct"]
 POLL_SECONDS = 0.05
 
 
@@ -85,5 +85,7 @@ def _obey(control: Control, command: str, text: str) -> None:
         control.stop()
     elif command == "answer":
         control.answer(text)
+    elif command == "instruct":
+        control.instructions.put(text)
     elif command in ("pause", "continue"):
         control.paused = command == "pause"

@@ -62,7 +62,7 @@ class Specimen:
         self._contacts = table.get("contacts")
         self._mounted: dict[int, Device] = {}
         self._signs: dict[tuple[str, bool], float] = {}  # of each terminal's current, before and after the fault
-        self._warned_of_clipping = False
+        self._warned_of_clipping = self._lifted = False
         self.seconds = 0.0
         self.mount(0)
         check_electrodes(self.device, self._broken_electrodes)
@@ -82,6 +82,10 @@ class Specimen:
 
             self._mounted[number] = SeveralDevices(self._contacts, build) if self._contacts else build("")
         self.device = self._mounted[number]
+
+    def lift_probes(self, lifted: bool) -> None:
+        """While the probes are lifted every terminal is open, and the device feels none of the sources."""
+        self._lifted = lifted
 
     @property
     def models(self) -> list[Device]:
@@ -187,6 +191,17 @@ class Specimen:
 
     def _solve(self, device: Device, sources: Sources, seconds: Array, measured: Mask, clock: Array) -> Solution:
         """Take the device through the rows, which end at the bench seconds in `clock`."""
+        if not self._lifted:
+            return self._solve_in_contact(device, sources, seconds, measured, clock)
+        unwired = Sources(dict.fromkeys(device.inputs, np.full(len(seconds), device.unwired)), {})
+        idle = self._solve_in_contact(device, unwired, seconds, measured, clock)
+        # No current flows, so a current source rises to its compliance.
+        volts = {name: sources.as_voltage_source(name)[0][measured] for name in sources.compliance}
+        return Solution({name: np.zeros_like(values) for name, values in idle.values.items()}, volts)
+
+    def _solve_in_contact(
+        self, device: Device, sources: Sources, seconds: Array, measured: Mask, clock: Array
+    ) -> Solution:
         if device.takes_limits:
             solved = device.respond_to_sources(sources, seconds, measured)
         elif device.has_memory:

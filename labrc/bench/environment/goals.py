@@ -19,7 +19,10 @@ LONGEST_WAIT = 12 * 3600.0  # for a condition that has to be met
 
 @dataclass(frozen=True)
 class Goal:
-    """Either `set_points`, or a `condition`. With a `timeout` in seconds, it is no failure if that is not met."""
+    """Either `set_points`, or a `condition`. With a `timeout` in seconds, it is no failure if that is not met.
+
+    Set points with a `timeout` of 0 are only sent, and not waited for.
+    """
 
     set_points: Mapping[str, float] = field(default_factory=dict)
     condition: str = ""
@@ -34,7 +37,7 @@ class Goal:
     def details(self) -> dict[str, Any]:
         if self.condition:
             return {"condition": self.condition, "timeout": self.timeout}
-        return {"set_points": dict(self.set_points)}
+        return {"set_points": dict(self.set_points)} | ({} if self.timeout is None else {"timeout": self.timeout})
 
     def in_words(self, quantities: Mapping[str, Quantity]) -> str:
         levels = (f"{name} = {quantities[name].in_words(level)}" for name, level in self.set_points.items())

@@ -144,6 +144,10 @@ class EnvironmentWatch:
         try:
             if goal.condition:
                 return self._meet(goal, wait)
+            if goal.timeout == 0:
+                for name, level in goal.set_points.items():
+                    self._aim(self.gauges[name], level, wait)
+                return False
             self._settle(goal.set_points, wait)
             return True
         except BaseException:
@@ -178,12 +182,17 @@ class EnvironmentWatch:
         if failures:
             raise InstrumentError(" ".join(failures))
 
+    def _aim(self, gauge: Gauge, level: float, wait: Wait) -> float:
+        """Send a set point, and give the value from which its ramp starts."""
+        start = self.value(gauge.name, wait)
+        self._reader_of(gauge.name).set(gauge.name, level)
+        gauge.aim_at(level)
+        return start
+
     def _settle(self, set_points: Mapping[str, float], wait: Wait) -> None:
         gauges, deadlines = [self.gauges[name] for name in set_points], {}
         for gauge, level in zip(gauges, set_points.values(), strict=True):
-            quantity, start = gauge.quantity, self.value(gauge.name, wait)
-            self._reader_of(gauge.name).set(gauge.name, level)
-            gauge.aim_at(level)
+            quantity, start = gauge.quantity, self._aim(gauge, level, wait)
             self._recall_stability(gauge)
             allowed = abs(level - start) / quantity.rate + (quantity.stable or 0.0) + quantity.give_up
             deadlines[gauge.name] = self._clock.now() + allowed, allowed

@@ -17,7 +17,7 @@ def specimen_of(emulation: Emulation) -> Specimen:
 def _specimen(emulation: Emulation) -> Specimen:
     from labrc_sim.specimen import Specimen
 
-    specimen = Specimen(emulation.device, emulation.seed, emulation.surroundings)
+    specimen = emulation.specimen = Specimen(emulation.device, emulation.seed, emulation.surroundings)
     specimen.seconds = emulation.clock.now()
     emulation.on_mount(specimen.mount)
     return specimen
