@@ -1,25 +1,26 @@
-"""Runs on show, going or over: their plots, the raw shot, the log and the results."""
+"""Runs on show, going or over: their plots, their numbers, the raw shot, the log and the results."""
 
 from __future__ import annotations
 
-import html
-import re
+import time
 from collections.abc import Mapping
-from typing import Any
 
-from PyQt5.QtCore import Qt, pyqtSignal
+from PyQt5.QtCore import Qt, QTimer, pyqtSignal
 from PyQt5.QtGui import QFontDatabase, QShowEvent
 from PyQt5.QtWidgets import QPlainTextEdit, QSpinBox, QTabWidget, QTextBrowser, QWidget
 
-from labrc.common import format_count, format_duration, format_quantity
-from labrc.figures import spoken
-from labrc.runfile import Run, describe_levels, held_now
+from labrc.runfile import Run
 from labrc_gui import theme
-from labrc_gui.dispatcher import kind_of
+from labrc_gui.plots.any_columns import AnyColumns
 from labrc_gui.plots.board import Board
+from labrc_gui.plots.numbers import Numbers
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.plots.picture import PictureButtons
 from labrc_gui.plots.shots import ShotBoard, recorded_traces
-from labrc_gui.widgets import STATUS_COLOURS, card, row, split, stack
+from labrc_gui.run_summary import describe, verdict_of
+from labrc_gui.widgets import Remark, card, row, split, stack
 
+_SUMMARY_SECONDS = 0.25  # between two layouts of a running run's figures, which nobody reads faster
 MOST_LOG_LINES = 5000
 
 
@@ -27,6 +28,7 @@ class RunView(QWidget):
     """It draws only what can be seen. Of several runs the plots are overlaid, and the rest is the first one's."""
 
     pointed = pyqtSignal(str)
+    said = pyqtSignal(str)
 
     def __init__(self, name: str, empty: str) -> None:
         super().__init__()
@@ -48,24 +50,42 @@ class RunView(QWidget):
         self.summary = QTextBrowser()
         self.summary.setOpenLinks(False)
         self.summary.setHorizontalScrollBarPolicy(Qt.ScrollBarAlwaysOff)
+        self.columns, self.numbers = AnyColumns(), Numbers()
+        self.verdict, self.remark = plain_label(wrap=True), Remark()
+        self.verdict.setMinimumWidth(1)
+        self.verdict.hide()
+        self.picture = PictureButtons(self._on_show)
         self.tabs = QTabWidget()
-        for widget, title in ((self.board, "Pl&ots"), (raw, "Ra&w shot"), (self.log, "Lo&g")):
-            self.tabs.addTab(widget, title)
+        self.tabs.setCornerWidget(self.picture)
+        self.tabs.addTab(self.board, "Pl&ots")
+        self.tabs.addTab(self.columns, "Any &x, y")
+        self.tabs.addTab(self.numbers, "&Table")
+        self.tabs.addTab(raw, "Ra&w shot")
+        self.tabs.addTab(self.log, "Lo&g")
+        shown = card(self.verdict, self.remark, (self.tabs, 1))
         if name == "live":
-            self.setLayout(stack(split(name, (card(self.tabs), 1060), (card(self.summary), 280))))
+            self.setLayout(stack(split(name, (shown, 1060), (card(self.summary), 280))))
         else:  # a list stands beside it
             self.tabs.insertTab(1, self.summary, "Res&ults")
-            self.setLayout(stack(card(self.tabs)))
+            self.setLayout(stack(shown))
         self._logged, self._written, self._empty = 0, "", empty
+        self._summarised: tuple[float, object] = (0.0, None)  # when, and which runs in which states
+        self._summary_due = QTimer(self)
+        self._summary_due.setSingleShot(True)
+        self._summary_due.timeout.connect(self._summarise)
+        self.numbers.said.connect(self.said)
+        self.picture.said.connect(self.said)
+        self.picture.refused.connect(self.remark.say)
         self.tabs.currentChanged.connect(self.redraw)
         self.number.valueChanged.connect(self.redraw)
-        for board in (self.board, self.shot):
+        for board in (self.board, self.columns.board, self.shot):
             board.pointed.connect(self.pointed)
 
     def show_runs(self, runs: Mapping[str, Run], empty: str = "") -> None:
         if list(runs.values())[:1] != list(self.runs.values())[:1]:
             self._logged = 0
             self.log.clear()
+            self.remark.say("")
             self.runs = {}
             self.number.setValue(-1)
         self.runs = runs
@@ -77,16 +97,45 @@ class RunView(QWidget):
 
     def redraw(self) -> None:
         run = next(iter(self.runs.values()), None)
-        if self.board.isVisible():
-            self.board.show_runs(self.runs)
+        for part in (self.board, self.columns, self.numbers):
+            if part.isVisible():
+                part.show_runs(self.runs)
         if self.shot.isVisible():
             self._draw_shot(run)
         if self.log.isVisible() and run and "log" in run.tables:
             table = run.table("log")
             start, self._logged = max(self._logged, table.rows - MOST_LOG_LINES), table.rows
-            for time, level, text in zip(*(table.read(name, start) for name in ("time", "level", "text")), strict=True):
-                self.log.appendPlainText(f"{time:9.2f} s  {level:<7} {text}")
-        if self.summary.isVisible() and (text := "<hr>".join(map(describe, self.runs.values()))) != self._written:
+            for seconds, level, text in zip(
+                *(table.read(name, start) for name in ("time", "level", "text")), strict=True
+            ):
+                self.log.appendPlainText(f"{seconds:9.2f} s  {level:<7} {text}")
+        self.picture.setVisible(self.tabs.currentWidget() not in (self.numbers, self.log, self.summary))
+        self.picture.setEnabled(bool(self.runs and self._on_show()[0].panels))
+        self._show_verdict()
+        if self.summary.isVisible():
+            self._summarise()
+
+    def _on_show(self) -> tuple[Board, Mapping[str, Run]]:
+        if self.shot.isVisible():
+            return self.shot, dict(list(self.runs.items())[:1])
+        return self.columns.board if self.columns.isVisible() else self.board, self.runs
+
+    def _show_verdict(self) -> None:
+        text, is_warning = verdict_of(self.runs)
+        if text != self.verdict.text():
+            ink, ground = (theme.CAUTION, theme.CAUTION_TINT) if is_warning else (theme.GOOD, theme.GROUND)
+            edge = f"border-left: 4px solid {ink}; padding: 6px 8px"
+            self.verdict.setStyleSheet(f"color: {ink}; background: {ground}; font-weight: 600; {edge}")
+            self.verdict.setText(text)
+            self.verdict.setVisible(bool(text))
+
+    def _summarise(self) -> None:
+        (then, known), states = self._summarised, [(run, run.state) for run in self.runs.values()]
+        if states == known and (wait := then + _SUMMARY_SECONDS - time.monotonic()) > 0:
+            self._summary_due.start(int(1000 * wait) + 1)
+            return
+        self._summarised = time.monotonic(), states
+        if (text := "<hr>".join(map(describe, self.runs.values()))) != self._written:
             bar = self.summary.verticalScrollBar()
             self._written, scrolled = text, bar.value()
             self.summary.setHtml(text)
@@ -96,45 +145,3 @@ class RunView(QWidget):
         self.number.setMaximum(run.table("shots").rows - 1 if run and "shots" in run.tables else -1)
         shot = next(run.iter_shots(self.number.value()), None) if run else None
         self.shot.show_traces(recorded_traces(run, shot) if run and shot else None)
-
-
-def describe(run: Run) -> str:
-    """The run's state, results and settings, as rich text."""
-
-    def block(text: Any, style: str = "", top: int = 0) -> str:
-        return f"<div style='margin-top:{top}px; {style}'>{html.escape(str(text))}</div>" if text != "" else ""
-
-    small, facts = f"color:{theme.MUTED}; font-size:11px", run.facts
-    where = f"on {facts['bench']}" if facts.get("bench") else ""
-    parts = [
-        block(run.procedure, "font-size:15px; font-weight:600"),
-        block(f"{where} {f'({kind_of(run)})' * run.simulated}".strip(), f"color:{theme.MUTED}"),
-        block(run.status, f"font-weight:600; color:{STATUS_COLOURS.get(run.status, theme.INK)}", 4),
-        block(run.cause),
-        block(f"Holding {describe_levels(run, held)}" if (held := held_now(run)) else "", f"color:{theme.ACCENT}"),
-    ]
-    if run.readings:
-        totals = [
-            format_count(run.shots, "shot"),
-            format_count(run.readings, "reading"),
-            f"{format_duration(run.bench_seconds)} of bench time",
-        ]
-        parts.append(block(", ".join(totals), small, 2))
-    parts += [block(f"{name}: {log.in_words()}", small, 2) for name, log in run.environment.items()]
-    declared, results = {result.name: result for result in run.declared_results}, run.results
-    for name in [name for name in {**declared, **results} if name in results]:
-        unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
-        value = format_quantity(None if results[name] == [] else results[name], unit)
-        if isinstance(results[name], dict | list):  # a line breaks between items, never inside one
-            value = re.sub(r"(?<=[\d:]) ", "\N{NO-BREAK SPACE}", value)
-        parts += [block(spoken(name), "", 9), block(value[:400], "font-size:16px; font-weight:600" * (len(value) < 22))]
-        parts.append(block(about, small))
-    settings = ", ".join(f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", []))
-    labels = {key: facts.get(key) for key in ("sample", "note", "seed")} | {
-        "parameters": settings,
-        "held for the run": describe_levels(run, facts.get("hold") or {}),
-        "file": run.path.name,
-    }
-    for number, (key, label) in enumerate((key, label) for key, label in labels.items() if label not in (None, "")):
-        parts.append(block(f"{key}: {str(label)[:1500]}", small, 4 if number else 14))
-    return "".join(parts)

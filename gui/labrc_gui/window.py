@@ -104,7 +104,8 @@ class Window(QMainWindow):
             page=self.tabs.currentIndex(),
             layout={each.objectName(): each.saveState().data().hex() for each in self.findChildren(QSplitter)},
         )
-        for part in (self.dispatcher, self.checker, self.reader, self.preferences):
+        painters = (self.live.picture.worker, self.past.view.picture.worker)
+        for part in (self.dispatcher, self.checker, self.reader, *painters, self.preferences):
             part.close()
 
     def _lay_out(self) -> None:
@@ -135,7 +136,7 @@ class Window(QMainWindow):
         self.past.settings_wanted.connect(self._load_settings)
         self.past.resume_wanted.connect(self._resume)
         self.past.follow_wanted.connect(self.open)
-        for said in (self.setup.said, self.queue.said, self.past.said):
+        for said in (self.setup.said, self.queue.said, self.past.said, self.past.view.said, self.live.said):
             said.connect(self.say)
         for pointed in (
             self.live.pointed,

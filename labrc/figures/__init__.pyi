@@ -1,4 +1,7 @@
 from .api import plot as plot
+from .api import png_of as png_of
+from .api import save_drawing as save_drawing
+from .choosing import line_of as line_of
 from .choosing import lines_by_unit as lines_by_unit
 from .choosing import plots_of as plots_of
 from .choosing import reading_lines as reading_lines
@@ -9,6 +12,11 @@ from .choosing import sources_for as sources_for
 from .colours import CURVES as CURVES
 from .colours import GUIDE as GUIDE
 from .colours import Palette as Palette
+from .drawing import Drawing as Drawing
+from .drawing import Panel as Panel
+from .drawing import Screen as Screen
+from .drawing import heading_of as heading_of
+from .drawing import warning_of as warning_of
 from .grids import Grid as Grid
 from .naming import Scale as Scale
 from .naming import prefixed as prefixed
@@ -16,11 +24,15 @@ from .naming import short as short
 from .naming import spoken as spoken
 from .naming import title_of as title_of
 from .naming import title_of_plot as title_of_plot
+from .overlays import Key as Key
+from .run_names import named_runs as named_runs
+from .samples import SampleOverview as SampleOverview
 from .series import Guide as Guide
 from .series import LineSeries as LineSeries
 from .series import Piece as Piece
 from .series import Series as Series
 from .series import arrow_rows as arrow_rows
 from .sources import Arrays as Arrays
+from .sources import Rows as Rows
 from .sources import Source as Source
 from .sources import spread as spread

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc.errors import Refused
-from labrc.figures.drawing import compose
+from labrc.figures.drawing import Drawing, compose
 from labrc.runfile.index import list_runs
 from labrc.runfile.paths import check_figure_path, draft_of
 from labrc.runfile.run import Run
@@ -67,12 +67,11 @@ def plot(
     drawing = compose(
         opened, by=by, labels=labels, panel=panel, x=x, y=y, table=table, log_x=log_x, log_y=log_y, title=title
     )
-    from labrc.figures.paper import paint_figure, paint_onto
+    from labrc.figures.paper import paint_onto
 
     figure: Any
     if ax is None:
-        usual = _COLUMNS["double" if len(drawing.panels) > 1 else "single"] / 25.4
-        figure = paint_figure(drawing, inches[0] or usual, inches[1])
+        figure = _painted(drawing, *inches)
     elif not hasattr(ax, "plot"):
         raise Refused(f"ax must be one matplotlib Axes, not {type(ax).__name__}. Call it once for each, with `panel`.")
     elif not drawing.panels:
@@ -85,6 +84,23 @@ def plot(
     if path:
         _save(figure, path, dpi)
     return figure
+
+
+def save_drawing(drawing: Drawing, out: str | Path) -> None:
+    """As a PDF, SVG or PNG file, as its name says."""
+    path = check_figure_path(out)
+    _save(_painted(drawing), path, dpi=300)
+
+
+def png_of(drawing: Drawing) -> bytes:
+    _painted(drawing).savefig(content := io.BytesIO(), format="png")
+    return content.getvalue()
+
+
+def _painted(drawing: Drawing, width: float | None = None, height: float | None = None) -> Figure:
+    from labrc.figures.paper import paint_figure
+
+    return paint_figure(drawing, width or _COLUMNS["double" if len(drawing.panels) > 1 else "single"] / 25.4, height)
 
 
 def _save(figure: Figure, path: Path, dpi: int) -> None:

@@ -16,15 +16,18 @@ from labrc.runfile.run import Run
 _MOST_GUESSED = 6
 
 
-def plots_of(run: Run) -> list[Plot]:
-    """The plots of what a run measured, the main one first, and then one for each quantity of its environment."""
+def plots_of(run: Run, *, overlaid: bool = False) -> list[Plot]:
+    """The plots of what a run measured, the main one first, and then one for each quantity of its environment.
+
+    Runs that are `overlaid` are named for their environment, so they get its plots only if they measured nothing else.
+    """
     measured = [_with_results(plot, run) for plot in _measured_plots(run)]
     # A main result that comes only at the end leaves its place to the first plot until then.
     measured.sort(
         key=lambda plot: not (plot.main and plot.table_name in run.tables and run.table(plot.table_name).rows)
     )
     # A few readings of the environment make no picture.
-    logs = {name: log for name, log in run.environment.items() if log.rows >= 3 or not measured}
+    logs = {name: log for name, log in run.environment.items() if (log.rows >= 3 and not overlaid) or not measured}
     names = {name: f"Temperature {name}" if log.unit == "K" else name for name, log in logs.items()}
     return [*measured, *(Line(log.name, "time", "value", y_name=names[name]) for name, log in logs.items())]
 
@@ -79,9 +82,11 @@ def shared_by(plot: Plot, runs: Sequence[Run]) -> Plot:
     def agreed(name: str) -> str:
         return str(getattr(plot, name)) if all(getattr(o, name) in (getattr(plot, name), "") for o in alike) else ""
 
+    grouped = next((each for each in (plot, *alike) if each.by), plot)
     return replace(
         plot,
-        by=next((each.by for each in (plot, *alike) if each.by), None),
+        by=grouped.by,
+        by_name=grouped.by_name,
         title=agreed("title"),
         x_name=agreed("x_name"),
         y_name=agreed("y_name"),
@@ -178,9 +183,10 @@ def sources_for(plot: Plot | None, runs: Mapping[str, Run], most_samples: int = 
         if plot is None or plot.table_name not in run.tables:
             continue
         table: Source = run.table(plot.table_name)
-        if plot.table_name == "samples" and _has_samples(run) and table.rows >= most_samples:
+        is_trace = plot.table_name == "samples" and isinstance(plot, Line) and plot.x == "time"
+        if is_trace and _has_samples(run) and table.rows >= most_samples:
             overview = SampleOverview(run)
-            table = overview if not most_samples or all(map(overview.has, plot.needed_columns)) else table
+            table = overview if all(map(overview.has, plot.columns)) else table
         if all(column in table.units for column in plot.needed_columns):
             found[label] = table
     return in_common_units(found, plot.columns) if plot else found

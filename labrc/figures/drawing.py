@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from labrc.common.text import format_count
 from labrc.errors import Refused, unknown
 from labrc.figures.choosing import line_of, pick_panel, plots_of, shared_by, sources_for
-from labrc.figures.naming import capitalised, spoken, title_of, title_of_plot
-from labrc.figures.series import told_apart
+from labrc.figures.colours import Palette
+from labrc.figures.naming import Scale, capitalised, label_order, spoken, title_of, title_of_plot, told_apart
+from labrc.figures.run_names import marked_if_simulated, names_of
+from labrc.figures.sources import Source
 from labrc.runfile.declarations import Line, Plot
 from labrc.runfile.index import entry_of
 from labrc.runfile.run import Run
@@ -22,11 +22,35 @@ _MOST_PANELS = 24
 _EVERY_SAMPLE = 1 << 62  # so that no overview is made just to learn what a table has
 
 
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A panel as the window shows it.
+
+    sources, over: the tables that it draws, and those on top, under the labels of their runs.
+    x, y:          the range of an axis that has been zoomed.
+    hidden:        the names of the curves that have been hidden.
+    y_scale:       what the y axis shows, where the window says otherwise than the plot.
+    by_unit:       as for `LineSeries`.
+    """
+
+    sources: Mapping[str, Source]
+    over: Mapping[str, Source]
+    x: Span | None = None
+    y: Span | None = None
+    hidden: frozenset[str] = frozenset()
+    y_scale: Scale | None = None
+    by_unit: bool = False
+
+
 @dataclass(frozen=True)
 class Panel:
     plot: Plot
     runs: Mapping[str, Run]
     title: str
+    screen: Screen | None = None
 
 
 @dataclass
@@ -35,6 +59,8 @@ class Drawing:
     in_order:  whether the runs are sorted by a number.
     name_runs: whether the legend names even a single run.
     equal:     whether the panels are one map of several runs, so that none is the main one.
+    stacked:   whether the panels are of one size, and above each other.
+    warning:   a sentence under the heading that keeps the picture from being taken for a result.
     """
 
     panels: list[Panel] = field(default_factory=list)
@@ -44,6 +70,9 @@ class Drawing:
     in_order: bool = False
     name_runs: bool = False
     equal: bool = False
+    stacked: bool = False
+    warning: str = ""
+    palette: Palette = field(default_factory=Palette)
 
 
 def compose(
@@ -72,11 +101,11 @@ def compose(
         )
     mixed = len({run.simulated for run in runs}) > 1
     keyed = {str(number): run for number, run in enumerate(runs)}
-    for (key, run), label in zip(keyed.items(), labels or _default_labels(runs), strict=True):
-        drawing.labels[key] = str(label) + " (simulated)" * (mixed and run.simulated)
-    drawing.heading = _heading(runs) if title is None else title.splitlines()
+    drawing.labels = dict(zip(keyed, marked_if_simulated(labels, runs) if labels else names_of(runs), strict=True))
+    drawing.heading = heading_of(runs) if title is None else title.splitlines()
     if title and any(run.simulated for run in runs):
         drawing.heading[-1] += " (partly simulated)" if mixed else " (simulated)"
+    drawing.warning = warning_of(runs)
 
     ys = [y] if isinstance(y, str) else list(y)
     plots = [line_of(runs[0], x, ys, table)] if x or ys or table else _chosen(runs, panel)
@@ -150,12 +179,6 @@ def _refuse_other_units(plot: Plot, first: Run, other: Run) -> None:
         )
 
 
-def _label_order(label: str) -> list[Any]:
-    """A key that sorts 5nm before 10nm, 1.25um before 1.5um, and W2 before W10."""
-    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", label)
-    return [float(part) if place % 2 else part.casefold() for place, part in enumerate(parts)]
-
-
 def _sorted_by(runs: Sequence[Run], name: str) -> tuple[list[Run], list[str], bool]:
     """The runs in the order of what this name stands for, their labels, and whether those are numbers."""
     entries = [{"path": str(run.path), **entry_of(run)} for run in runs]
@@ -167,32 +190,24 @@ def _sorted_by(runs: Sequence[Run], name: str) -> tuple[list[Run], list[str], bo
         known = {column: None for entry in entries for column, value, _ in columns_of(entry) if value not in (None, "")}
         raise unknown("parameter, result or fact in these runs called", name, known)
 
-    def place(value: Any) -> tuple[int, list[Any], str]:
-        if isinstance(value, int | float):
-            return 0, [value], ""
-        return 1 + (value in (None, "")), _label_order(str(value)), str(value)
-
-    order = sorted(range(len(runs)), key=lambda number: place(found[number][0]))
+    order = sorted(range(len(runs)), key=lambda number: label_order(found[number][0]))
     values = [value for value, _ in found]
     if any(spelling in entry["environment"] for entry in entries):  # runs at one set point differ in the last digits
         values = [value if value is None else float(f"{value:.4g}") for value in values]
     texts = {unit: told_apart(values, unit) for unit in {unit for _, unit in found}}
     labels = ["not given" if values[n] in (None, "") else texts[found[n][1]][n] for n in order]
-    return [runs[number] for number in order], labels, place(values[order[0]])[0] == 0
+    return [runs[number] for number in order], labels, label_order(values[order[0]])[0] == 0
 
 
-def _default_labels(runs: Sequence[Run]) -> list[str]:
-    """Their samples if those all differ, and else the names of their files."""
-    samples, stems = [str(run.facts.get("sample") or "") for run in runs], [run.path.stem for run in runs]
-    for labels in (samples, stems) if len(runs) > 1 else (stems,):
-        if all(labels) and len(set(labels)) == len(runs):
-            return labels
-    paths = [run.path.absolute().with_suffix("").parts for run in runs]
-    shared = next((n for n, parts in enumerate(zip(*paths, strict=False)) if len(set(parts)) > 1), -1)
-    return ["/".join(parts[shared:]) for parts in paths]
+def warning_of(runs: Sequence[Run]) -> str:
+    """The verdict of a task that did not beat its control, or of several runs how many did not."""
+    beaten = [run for run in runs if run.results.get("beats_control") is False]
+    if len(runs) > 1 and beaten:
+        return f"{len(beaten)} of these {len(runs)} runs did not beat the control."
+    return beaten[0].verdict if beaten else ""
 
 
-def _heading(runs: Sequence[Run]) -> list[str]:
+def heading_of(runs: Sequence[Run]) -> list[str]:
     if len(titles := list(dict.fromkeys(map(title_of, runs)))) == 1:
         return titles
     simulated, unfinished = sum(run.simulated for run in runs), sum(run.status != "finished" for run in runs)

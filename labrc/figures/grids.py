@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labrc.figures.colours import AROUND_A_CENTRE, COUNTS, VALUES, Palette, blend
-from labrc.figures.naming import Scale, capitalised, natural_order, spoken
-from labrc.figures.series import told_apart
+from labrc.figures.naming import Scale, capitalised, natural_order, spoken, told_apart
 from labrc.figures.sources import BLOCK_ROWS, Categories, Floats, Source, as_numbers, is_text
 from labrc.runfile.declarations import Confusion, HeatMap
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from labrc.common.text import format_quantity
 from labrc.runfile.declarations import Confusion, HeatMap, Line, Plot
@@ -63,6 +65,24 @@ def natural_order(name: str) -> tuple[str, int]:
     """A key that sorts e2 before e10."""
     stem = name.rstrip("0123456789")
     return stem, int(name[len(stem) :][:18] or -1)
+
+
+def label_order(value: Any) -> tuple[int, list[Any], str]:
+    """A key that sorts numbers before text, 5nm before 10nm, W2 before W10, and what is not given last."""
+    if isinstance(value, int | float):
+        return 0, [value], ""
+    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", str(value))
+    words = [float(part) if place % 2 else part.casefold() for place, part in enumerate(parts)]
+    return 1 + (value in (None, "")), words, str(value)
+
+
+def told_apart(values: list[Any], unit: str, fewest_digits: int = 4) -> list[str]:
+    """The values as text, with as many digits as it takes for different ones to read differently."""
+    for digits in (fewest_digits, 6, 9, 15):
+        texts = [format_quantity(value, unit, digits) for value in values]
+        if len(set(texts)) >= len(set(map(repr, values))):
+            break
+    return texts
 
 
 def shared_title(columns: Sequence[str], units: Sequence[str]) -> str:

@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
 from labrc.figures.choosing import sources_for
-from labrc.figures.colours import GUIDE, Palette
-from labrc.figures.drawing import Drawing, Panel
+from labrc.figures.colours import FLAGGED, GUIDE, Palette
+from labrc.figures.drawing import Drawing, Panel, Screen
 from labrc.figures.grids import Grid
 from labrc.figures.paper_axes import add_legend, label_axis, size_of, wrapped
 from labrc.figures.paper_panels import paint_grid, paint_lines
@@ -85,25 +85,25 @@ def paint_figure(drawing: Drawing, width: float, height: float | None = None) ->
         figure = RunFigure(layout="constrained", dpi=100)
         FigureCanvasAgg(figure)
         axes, natural_height = _lay_out(figure, drawing, width)
-        heading = "\n".join(wrapped(line, 72 * width, _FONT) for line in drawing.heading)
+        lines = [*drawing.heading, *filter(None, [drawing.warning])]
+        heading = "\n".join(wrapped(line, 72 * width, _FONT) for line in lines)
         figure.set_size_inches(width, height or natural_height + 0.14 * len(heading.splitlines()))
         if heading:
-            figure.suptitle(heading, x=0.04 / width, ha="left", color=GUIDE, size=_FONT)
+            figure.suptitle(heading, x=0.04 / width, ha="left", color=FLAGGED if drawing.warning else GUIDE, size=_FONT)
         if not axes:
             figure.text(0.5, 0.5, "This run holds nothing to plot", ha="center", color=GUIDE)
             figure.set_layout_engine(None)
             return figure
-        palette = Palette()
-        painted = [_paint(ax, panel, drawing, palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
+        painted = [_paint(ax, panel, drawing, drawing.palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
         for ax, panel in zip(axes, drawing.panels, strict=True):
             ax.set_title(wrapped(panel.title, size_of(ax)[0], _FONT), loc="left")
-            if not heading and any(run.simulated for run in panel.runs.values()):
+            if not drawing.heading and any(run.simulated for run in panel.runs.values()):
                 _say_simulated(ax)
         figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
         for ax, panel, (signs, legend_heading) in zip(axes, drawing.panels, painted, strict=True):
             ax.apply_aspect()
             ax.set_title(wrapped(panel.title, size_of(ax)[0] + 10, _FONT), loc="left")
-            _finish(ax, signs, legend_heading)
+            _finish(ax, signs, legend_heading, keep_limits=bool(panel.screen and panel.screen.y))
     return figure
 
 
@@ -123,6 +123,8 @@ def paint_onto(ax: Axes, drawing: Drawing) -> None:
 def _lay_out(figure: Figure, drawing: Drawing, width: float) -> tuple[Sequence[Axes], float]:
     """The axes of each panel, the first of them largest, and the height in inches that suits them."""
     count = len(drawing.panels)
+    if drawing.stacked and count > 1:
+        return [figure.add_subplot(count, 1, n + 1) for n in range(count)], 0.25 * width * count
     if count < 2 or width < 4.5:
         heights = [(0.95 if count and _is_square(drawing.panels[0]) else 0.72) * width, *[0.52 * width] * (count - 1)]
         grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
@@ -154,36 +156,50 @@ def _is_square(panel: Panel) -> bool:
 def _paint(ax: Axes, panel: Panel, drawing: Drawing, palette: Palette, again: bool = False) -> tuple[list[Any], str]:
     """Gives the signs for the legend, and its heading."""
     plot, most_samples = panel.plot, max(_MOST_SAMPLES // len(panel.runs), 1)
-    sources, over = (sources_for(each, panel.runs, most_samples) for each in (plot, plot.over))
+    screen = panel.screen or Screen(
+        sources_for(plot, panel.runs, most_samples), sources_for(plot.over, panel.runs, most_samples)
+    )
     if _is_square(panel):
         ax.set_box_aspect(1)
     if isinstance(plot, HeatMap | Confusion):
         grid = Grid(plot, palette)
-        for source in sources.values():
+        for source in screen.sources.values():
             grid.take(source)
-        paint_grid(ax, grid)
+        paint_grid(ax, grid, screen)
         if not plot.over or grid.notice:
             return [], ""
-        signs = paint_lines(ax, lines := LineSeries(plot.over, palette), over, {})
+        signs = paint_lines(ax, lines := LineSeries(plot.over, palette), Screen(screen.over, {}))
         return signs, lines.heading
     assert isinstance(plot, Line)
     lines = LineSeries(
-        plot, palette, run_labels=drawing.labels, in_order=drawing.in_order, name_runs=drawing.name_runs or again
+        plot,
+        palette,
+        run_labels=drawing.labels,
+        in_order=drawing.in_order,
+        name_runs=drawing.name_runs or again,
+        by_unit=screen.by_unit,
     )
-    signs = paint_lines(ax, lines, sources, over)
+    signs = paint_lines(ax, lines, screen)
     ax.autoscale_view()
-    for axis, points in zip((ax.xaxis, ax.yaxis), size_of(ax), strict=True):
-        scale = lines.scale(axis.axis_name)  # type: ignore[attr-defined]
-        if scale.names:
-            ax.set(**{f"{axis.axis_name}lim": (-0.5, len(scale.names) - 0.5)})  # type: ignore[attr-defined]
+    for name, axis, points in zip("xy", (ax.xaxis, ax.yaxis), size_of(ax), strict=True):
+        scale = (name == "y" and screen.y_scale) or lines.scale(name)
+        if limits := getattr(screen, name) or (scale.names and (-0.5, len(scale.names) - 0.5)):
+            ax.set(**{f"{name}lim": limits})
         label_axis(axis, scale, points)
     return signs, drawing.legend_heading or lines.heading
 
 
-def _finish(ax: Axes, signs: list[Any], heading: str) -> None:
+def _finish(ax: Axes, signs: list[Any], heading: str, keep_limits: bool = False) -> None:
     labelled = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}.values()
     guides = [each for each in labelled if getattr(each, "get_color", str)() is GUIDE]
-    add_legend(ax, [each for each in labelled if each not in guides], guides + signs, heading, beneath=bool(ax.images))
+    add_legend(
+        ax,
+        [each for each in labelled if each not in guides],
+        guides + signs,
+        heading,
+        beneath=bool(ax.images),
+        keep_limits=keep_limits,
+    )
 
 
 def _say_simulated(ax: Axes) -> None:

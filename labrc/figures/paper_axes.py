@@ -87,7 +87,8 @@ def label_axis(axis: Any, scale: Scale, points: float) -> None:
         slanted = level and (max(map(len, names)) + 1) * _LETTER * font * len(names) > points
         step = math.ceil(len(names) / max(points / font / 1.25, 2))
         turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-        axis.set_ticks(range(0, len(names), step), list(map(literal, names[::step])), **turned)
+        places = [place for place in range(0, len(names), step) if low <= place <= high]
+        axis.set_ticks(places, [literal(names[place]) for place in places], **turned)
     elif axis.get_scale() == "log" and high > 200 * low:
         axis.set_major_locator(ticker.LogLocator(numticks=ticks + 2))
         axis.set_major_formatter(_power_of_ten)
@@ -114,7 +115,15 @@ def label_axis(axis: Any, scale: Scale, points: float) -> None:
     axis.set_label_text(wrapped(text, points + 3 * font, font))
 
 
-def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: str, *, beneath: bool = False) -> None:
+def add_legend(
+    ax: Axes,
+    named: Sequence[Any],
+    signs: Sequence[Any],
+    heading: str,
+    *,
+    beneath: bool = False,
+    keep_limits: bool = False,
+) -> None:
     """In a corner that is free. If none is, the y axis is extended to make room, or it goes beneath the panel.
 
     Of many `named` curves, a few are listed. `signs` are always listed.
@@ -147,7 +156,7 @@ def add_legend(ax: Axes, named: Sequence[Any], signs: Sequence[Any], heading: st
             if not ((points >= corner) & (points <= corner + size)).all(axis=1).any():
                 legend.set_loc(place)
                 return
-    if not beneath and size[0] < 1.05 and size[1] < 0.55:
+    if not (beneath or keep_limits) and size[0] < 1.05 and size[1] < 0.55:
         scale = ax.yaxis.get_transform()
         low, high = scale.transform(np.array(ax.get_ylim()))
         low, high = scale.inverted().transform(np.array([low, low + (high - low) * 0.97 / (1 - size[1])]))

@@ -13,11 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from labrc.figures.colours import FLAGGED, GAP, GUIDE, blend
+from labrc.figures.drawing import Screen
 from labrc.figures.grids import Grid
 from labrc.figures.naming import short
 from labrc.figures.paper_axes import label_axis, literal, size_of
-from labrc.figures.series import LineSeries, Series, arrow_rows
-from labrc.figures.sources import Floats, Source
+from labrc.figures.series import LineSeries, Piece, Series, arrow_rows
+from labrc.figures.sources import Floats
 from labrc.figures.thinning import Thinned, cells_of, without_hidden
 
 _DASHES = ("-", "--", ":", "-.")
@@ -39,14 +40,14 @@ class _Curve:
         self.errors: list[Floats] = []  # x, y and the error, as rows
 
 
-def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over: Mapping[str, Source]) -> list[Any]:
+def paint_lines(ax: Axes, lines: LineSeries, screen: Screen) -> list[Any]:
     """Paint the series, and give what the legend needs for the signs among them. The curves carry their own labels."""
     curves: dict[Series, _Curve] = {}
     gaps: list[tuple[float, float]] = []
-    for pieces in lines.take(sources, over):
+    for pieces in lines.take(screen.sources, screen.over):
         log = lines.is_log("x"), lines.is_log("y")
-        share = len(sources) * max(len(lines.plot.ys), sum(len(piece.ys) for piece in pieces))
-        for piece in pieces:
+        share = len(screen.sources) * max(len(lines.plot.ys), sum(len(piece.ys) for piece in pieces))
+        for piece in (_within(piece, *screen.x) for piece in pieces) if screen.x else pieces:
             gaps += piece.gaps[: 500 - len(gaps)]
             for series, y in piece.ys.items():
                 curve = curves.get(series) or curves.setdefault(series, _Curve(series, max(share, 1), log))
@@ -59,6 +60,10 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
                 if series in piece.errors:
                     curve.errors.append(np.array([piece.x, y, piece.errors[series]])[:, :: 1 + len(y) // 2000])
     lines.dress()
+    curves = {series: curve for series, curve in curves.items() if series.name not in screen.hidden}
+    keys = [key for key in lines.keys if any(series in curves for series in key.series)]
+    for series in (series for key in keys for series in key.series):
+        series.label = ""
     for axis in "xy":
         if lines.is_log(axis) and any(np.isfinite(getattr(c.points, axis)).any() for c in curves.values()):
             ax.set(**{f"{axis}scale": "log"})
@@ -90,11 +95,25 @@ def paint_lines(ax: Axes, lines: LineSeries, sources: Mapping[str, Source], over
         "fit": {"linestyle": _DASHES[fit_dashes], "linewidth": 0.7},
     }
     return [
+        Line2D([], [], label=literal(key.label), color=key.colour, lw=1, ls=_DASHES[key.dashes]) for key in keys
+    ] + [
         Line2D([], [], label=literal(text), **{"color": "black", "linestyle": "", **looks[sign]})
         if sign in looks
         else Patch(color=GAP, label=text)
         for sign, text in lines.signs.items()
     ]
+
+
+def _within(piece: Piece, low: float, high: float) -> Piece:
+    """Without the rows that a zoom leaves out, so that thinning spends all its points on what is seen."""
+    sides = np.pad((piece.x > high).view(np.int8) - (piece.x < low), 1, "edge")
+    # A row is needed if it is inside, or if a line from it reaches in. So are the ends, which join the next piece.
+    needed = (sides[1:-1] == 0) | (sides[1:-1] != sides[:-2]) | (sides[1:-1] != sides[2:])
+    needed[[0, -1]] = True
+    ys, ringed, errors = (
+        {key: y[needed] for key, y in each.items()} for each in (piece.ys, piece.ringed, piece.errors)
+    )
+    return Piece(piece.track, piece.x[needed], ys, ringed, errors, piece.gaps)
 
 
 class _Look(NamedTuple):
@@ -203,7 +222,7 @@ def _standing_alone(x: Floats, y: Floats) -> Any:
     return whole[1:-1] & ~whole[:-2] & ~whole[2:]
 
 
-def paint_grid(ax: Axes, grid: Grid) -> None:
+def paint_grid(ax: Axes, grid: Grid, screen: Screen) -> None:
     if grid.notice:
         say(ax, grid.notice)
         return
@@ -219,7 +238,9 @@ def paint_grid(ax: Axes, grid: Grid) -> None:
         aspect="auto",
         interpolation="none" if cells.values.size < 250_000 else "antialiased",
     )
-    ax.set(xlim=(left, left + across), ylim=(bottom + up, bottom) if grid.y_down else (bottom, bottom + up))
+    ax.set(
+        xlim=screen.x or (left, left + across), ylim=(screen.y or (bottom, bottom + up))[:: -1 if grid.y_down else 1]
+    )
     if grid.counts or grid.plot.square:
         width = height = min(width, height)
     label_axis(ax.xaxis, cells.x, 0.85 * width)
@@ -230,7 +251,17 @@ def paint_grid(ax: Axes, grid: Grid) -> None:
         for (column, row), value in np.ndenumerate(cells.values):
             if value:
                 ink = "white" if value > 0.55 * cells.levels[1] else "black"
-                ax.text(column, row, f"{value:.6g}", color=ink, size=font, ha="center", va="center", in_layout=False)
+                ax.text(
+                    column,
+                    row,
+                    f"{value:.6g}",
+                    color=ink,
+                    size=font,
+                    ha="center",
+                    va="center",
+                    in_layout=False,
+                    clip_on=True,
+                )
     elif not (cells.z.names and grid.plot.over):  # there the legend of the examples names the classes
         bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.045, 1)))
         label_axis(bar.ax.yaxis, cells.z, height)

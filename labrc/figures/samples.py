@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labrc.figures.sources import Rows
 from labrc.runfile.run import Run
 
 MOST_VALUES = 1_000_000  # that are drawn one by one
+# For each run, a row of each column of its samples. To learn its shape and type from the file takes a block's reading.
+_first_rows: WeakKeyDictionary[Run, dict[str, NDArray[Any]]] = WeakKeyDictionary()
 
 
 class SampleOverview:
     """The first samples one by one, and from then on the lowest and the highest reading of each block.
 
-    Like a table, it only grows.
+    Like a table, it only grows. `detailed` is the number of its rows that are single samples.
     """
 
     def __init__(self, run: Run) -> None:
         self._samples, self._blocks = run.table("samples"), run.table("blocks")
-        self.units = self._samples.units
-        counts = self._blocks["count"].astype(np.int64)
-        read = [name for name in self.units if f"{name}_flag" in self.units]
-        width = sum(self._samples.read(name, 0, 1).size for name in read)
-        self._detailed_blocks = int(np.searchsorted(np.cumsum(counts), MOST_VALUES // max(width, 1), "right"))
-        self._detailed = int(counts[: self._detailed_blocks].sum())
-        self.rows = self._detailed + 2 * (len(counts) - self._detailed_blocks)
+        self.units, self._first_rows = self._samples.units, _first_rows.setdefault(run, {})
+        width = sum(self._first_row(name).size for name in self.units if f"{name}_flag" in self.units)
+        most, looked = MOST_VALUES // max(width, 1), 1024
+        while (ends := np.cumsum(self._blocks.read("count", 0, looked), dtype=np.int64)).max(initial=0) <= most:
+            if looked >= self._blocks.rows:
+                break
+            looked *= 8
+        self._detailed_blocks = int(np.searchsorted(ends, most, "right"))
+        self.detailed = int(ends[: self._detailed_blocks].max(initial=0))
+        self.rows = self.detailed + 2 * (self._blocks.rows - self._detailed_blocks)
 
     def has(self, name: str) -> bool:
         """Whether the blocks know the extremes of this column."""
@@ -34,14 +41,26 @@ class SampleOverview:
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
         first, last, _ = slice(start, stop).indices(self.rows)
-        single = self._samples.read(name, min(first, self._detailed), min(last, self._detailed))
-        if last <= self._detailed:
-            return single
-        first, last = max(first - self._detailed, 0), last - self._detailed
+        if last <= self.detailed:
+            return self._samples.read(name, min(first, last), last)
+        single = self._samples.read(name, first, self.detailed) if first < self.detailed else self._first_row(name)[:0]
+        first, last = max(first - self.detailed, 0), last - self.detailed
         rows = self._detailed_blocks + first // 2, self._detailed_blocks + (last + 1) // 2
         pairs = np.column_stack([self._blocks.read(column, *rows) for column in _extremes_of(name)]).ravel()
         pairs = pairs[first % 2 :][: last - first].reshape(-1, *[1] * (single.ndim - 1))
         return np.concatenate([single, np.broadcast_to(pairs, (len(pairs), *single.shape[1:]))])
+
+    def between(self, start: float, end: float) -> Rows:
+        """Every sample of the blocks that reach into this stretch of time."""
+        first = max(int(np.searchsorted(self._blocks["start"], start, "right")) - 1, 0)
+        stop = int(np.searchsorted(self._blocks["end"], end)) + 1
+        counts = self._blocks.read("count", 0, stop)
+        return Rows(self._samples, int(counts[:first].sum()), int(counts.sum()))
+
+    def _first_row(self, name: str) -> NDArray[Any]:
+        if not len(self._first_rows.get(name, ())):
+            self._first_rows[name] = self._samples.read(name, 0, 1)
+        return self._first_rows[name]
 
 
 def _extremes_of(name: str) -> tuple[str, str]:

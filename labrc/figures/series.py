@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.common.text import format_quantity
+from labrc.figures import overlays
 from labrc.figures.colours import GUIDE, Palette, in_order
-from labrc.figures.naming import MEASURES, Scale, capitalised, shared_title, short, spoken
+from labrc.figures.naming import MEASURES, Scale, capitalised, shared_title, short, spoken, told_apart
 from labrc.figures.sources import BLOCK_ROWS, Categories, Floats, Source, as_numbers, is_text, is_true, spread
 from labrc.runfile.declarations import Line, Style
 from labrc.shot.response import IN_COMPLIANCE
@@ -29,7 +29,10 @@ _GREY = ("threshold", "goal")
 
 @dataclass(eq=False)
 class Series:
-    """One curve. `dashes` is 0 for a solid line, and then dashed, dotted, and dashed with dots."""
+    """One curve. `dashes` is 0 for a solid line, and then dashed, dotted, and dashed with dots.
+
+    `label` is what a legend calls it, which many curves may share. `name` says all that sets it apart.
+    """
 
     source: str
     layer: int  # 1 for the plot's `over`
@@ -37,6 +40,7 @@ class Series:
     column: str  # a fit has the column of its data, and a threshold its label
     style: Style
     label: str = ""
+    name: str = ""
     colour: str = GUIDE
     dashes: int = 0
     arrows: bool = False
@@ -95,12 +99,14 @@ class LineSeries:
         self._last_x: dict[Hashable, float] = {}
         self._units: list[dict[str, str]] = [{}, {}]
         self._groups = [Categories(), Categories()]
+        self._grouped: set[tuple[int, str]] = set()  # the layers and sources that have the column `by`
         self._names = {"x": Categories(), "y": Categories()}
         self._whole, self._negative = {"x": True, "y": True}, {"x": False, "y": False}
         self._events: dict[str, list[float]] = {}
         self.signs: dict[str, str] = {}  # what the legend says of a ring, a gap, a cross, a bar and a fit
         self.named_points: list[tuple[float, float, str]] = []
         self.heading = ""  # of the legend
+        self.keys: list[overlays.Key] = []  # a shorter legend in place of the labels, if those are too many
 
     def take(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> Iterator[list[Piece]]:
         """The rows that are new, a block at a time. The caller may stop after any block, and carry on later."""
@@ -151,6 +157,8 @@ class LineSeries:
         if (names := read(plot.point_names)) is not None and source.rows <= _MOST_NAMED:
             self.named_points += zip(x.tolist(), next(iter(ys.values())).tolist(), map(str, names), strict=True)
         gaps = read(plot.gaps)
+        if plot.by in source.units:
+            self._grouped.add((layer, label))
         for group, rows in self._split(layer, read(plot.by)):
             track, own_x = (label, layer, group), x[rows]
             breaks = np.flatnonzero(is_true(gaps[rows])) if gaps is not None else np.empty(0, int)
@@ -229,7 +237,8 @@ class LineSeries:
     def dress(self) -> None:
         """Give each series its label, colour and dashes.
 
-        Colours tell runs apart, or in one run its groups, and dashes then tell the columns apart.
+        Colours tell runs apart, or in one run its groups, and dashes then tell the columns apart. Overlaid runs keep
+        the labels of their groups, unless those are very many, as cycles are.
         """
         drawn = [each for each in self._series.values() if each.style not in _GREY]
         runs = list(dict.fromkeys(self._run_labels.get(each.source, each.source) for each in drawn))
@@ -240,13 +249,22 @@ class LineSeries:
         headings = [spoken(plot.by or "") if plot.by_name is None else plot.by_name for plot in grouped]
         self.heading = capitalised(headings[0]) if headings else ""
         things: dict[Series, Hashable] = {}
+        pairs: dict[Series, tuple[str, str]] = {}
+        named_groups = [self._with_name(layer, labels) for layer, labels in enumerate(groups)]
+        keeps_groups = by_runs and 1 < len(groups[0]) <= overlays.MOST_GROUPS and len(runs) <= overlays.MOST_RUNS
         for each in drawn:
             plot, several = self._layers[each.layer], len(columns[each.layer]) > 1
             run = self._run_labels.get(each.source, each.source) if by_runs else ""
             group = "" if by_runs else groups[each.layer][each.group]
             column = plot.labels.get(each.column, spoken(each.column))
             named = several or self._by_unit or (each.column in plot.labels and not run and not group)
-            each.label = ", ".join(short(part, 40) for part in (run, group, column * named) if part)
+            own = named_groups[each.layer][each.group]
+            own = "" if own in run.split(", ") or (each.layer, each.source) not in self._grouped else own
+            kept = own if keeps_groups and not each.layer else ""
+            each.label = ", ".join(short(part, 40) for part in (run, group or kept, column * named) if part)
+            each.name = ", ".join(filter(None, (run, own, column * named, "fit" * (each.style == "fit"))))
+            if not each.layer:
+                pairs[each] = run, kept
             # In the window, points have only two shapes, so with more columns each label needs a colour.
             by_dashes = several and bool(run or group) and (plot.style != "points" or len(columns[each.layer]) == 2)
             each.dashes = columns[each.layer].index(each.column) % 4 if by_dashes else 0
@@ -254,6 +272,10 @@ class LineSeries:
             things[each] = (run or group) if by_dashes else each.label or self.scale("y").title
         self._pair_fits(things)
         self._palette.fix(self.plot.colours)
+        dashed = len(columns[0]) == 1 and all(each.style in ("line", "both") for each in pairs)
+        pairs = overlays.two_ways_of(pairs, dashed=dashed) if by_runs else {}
+        self.keys = overlays.dress_in_two_ways(pairs, self._palette, dashed=dashed)
+        things = {each: thing for each, thing in things.items() if each not in pairs}
         colours = self._colours(list(dict.fromkeys(things.values())), runs if by_runs else groups[0], by_runs)
         for each, thing in things.items():
             each.colour = colours[thing]
@@ -262,6 +284,7 @@ class LineSeries:
             plot = self._layers[each.layer]
             by_group = each.group >= 0 and plot.by and each.column not in plot.styles
             each.label = groups[each.layer][each.group] if by_group else plot.labels.get(each.column, each.column)
+            each.name = each.label
         kinds = list(dict.fromkeys([*self.plot.thresholds, *(each.label for each in grey)]))
         for each in grey:
             each.dashes = 1 + kinds.index(each.label) % 3
@@ -269,6 +292,16 @@ class LineSeries:
             alike = [each for each in drawn if (each.layer, each.column) == (0, column) and each.style != "fit"]
             for each in alike:
                 each.arrows = len(alike) <= _MOST_WITH_ARROWS or each in (alike[0], alike[-1])
+
+    def _with_name(self, layer: int, labels: list[str]) -> list[str]:
+        """The labels of the groups, each number with the name of what it is, as in "gate 1 V"."""
+        plot, values = self._layers[layer], list(self._groups[layer].codes) or [""]
+        name = plot.by_name or spoken(plot.by or "")
+        name = name[0].lower() + name[1:] if name[1:2].islower() else name
+        return [
+            label if isinstance(value, str) or str(value) in plot.labels else f"{name} {label}" * (value == value)
+            for value, label in zip(values, labels, strict=True)
+        ]
 
     def _pair_fits(self, things: Mapping[Series, Hashable]) -> None:
         """A fit that shares its colour with its data needs no label, and is dashed if those are a line too."""
@@ -303,15 +336,6 @@ class LineSeries:
             for value, distinct in zip(values, told_apart(values, unit), strict=True)
         ]
         return [*labels[:-1], "the rest"] if len(labels) == MOST_GROUPS else labels
-
-
-def told_apart(values: list[Any], unit: str, fewest_digits: int = 4) -> list[str]:
-    """The values as text, with as many digits as it takes for different ones to read differently."""
-    for digits in (fewest_digits, 6, 9, 15):
-        texts = [format_quantity(value, unit, digits) for value in values]
-        if len(set(texts)) >= len(set(map(repr, values))):
-            break
-    return texts
 
 
 def arrow_rows(count: int) -> list[list[int]]:

@@ -37,6 +37,18 @@ class Arrays:
         return self._columns[name][start:stop]
 
 
+class Rows:
+    """The rows of a table from `first` up to `stop`."""
+
+    def __init__(self, table: Source, first: int, stop: int) -> None:
+        self._table, self.first, self.units = table, first, table.units
+        self.rows = max(min(stop, table.rows) - first, 0)
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        start, stop, _ = slice(start, stop).indices(self.rows)
+        return self._table.read(name, self.first + start, self.first + stop)
+
+
 class _Converted:
     """A table with some columns in SI units. `scales` has the unit, the multiplier and the divisor of each."""
 

@@ -1,3 +1,4 @@
+from .columns import Columns as Columns
 from .declarations import Confusion as Confusion
 from .declarations import HeatMap as HeatMap
 from .declarations import Line as Line

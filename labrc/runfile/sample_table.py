@@ -25,9 +25,13 @@ class SampleTable:
 
     def __init__(self, stored: StoredSamples, blocks: Any, steps: Any, settings: Sequence[Mapping[str, Any]]) -> None:
         self._stored, self._steps, self._settings = stored, steps, settings
-        shots = blocks["shot"].astype(np.int64) if blocks.rows else np.empty(0, np.int64)
-        self._shots, firsts = np.unique(shots, return_index=True)
-        counts = np.add.reduceat(blocks["count"], firsts) if blocks.rows else shots
+        # Only the first and the last block of each shot are looked at, since a live plot makes this table very often.
+        shots = blocks["shot"] if blocks.rows else np.empty(0, np.int64)
+        numbers = np.arange(shots[-1] + 2 if blocks.rows else 0, dtype=shots.dtype)
+        edges = np.unique(np.searchsorted(shots, numbers))
+        firsts, lasts = edges[:-1], edges[1:] - 1
+        self._shots = shots[firsts].astype(np.int64)
+        counts = blocks["first"][lasts] + blocks["count"][lasts] if blocks.rows else shots
         self._bounds = np.append(0, np.cumsum(counts))  # the first row of each shot, and the end
         self._starts, self._lead_ins, self._rates = (
             blocks[name][firsts] if blocks.rows else shots for name in ("start", "shot_time", "rate")

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import labrc
 from labrc import Confusion, HeatMap, Line
-from labrc.figures import GUIDE, Arrays, LineSeries, Palette, prefixed
+from labrc.figures import GUIDE, Arrays, LineSeries, Palette, Screen, prefixed
 from labrc.figures.paper_panels import paint_lines
 from labrc.figures.thinning import Thinned, without_hidden
 from labrc.runfile.declarations import plot_from_json
@@ -124,7 +124,8 @@ def test_a_run_that_does_not_fit_is_never_left_out_in_silence(folder):
 def test_a_plain_sweep_and_a_stepped_one_are_overlaid_in_either_order(folder):
     runs = [folder / "0.h5", labrc.run("iv-sweep", points=7, step_terminal="e1", steps="0, 0.5")]
     for each in (runs, runs[::-1]):
-        assert sorted(np.isnan(line.get_xdata()).sum() for line in labrc.plot(each).axes[0].lines) == [0, 1]
+        groups = sorted(label.partition(", e1 voltage ")[2] for label in legend_of(labrc.plot(each).axes[0]))
+        assert groups == ["", "0 V", "500 mV"]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -199,7 +200,7 @@ def test_a_long_curve_keeps_its_spike_and_its_flag_in_memory_that_does_not_grow(
     y[654_321], y[123_457] = 1e-9, np.nan
     ax = Figure().add_subplot()
     tracemalloc.start()
-    paint_lines(ax, LineSeries(Line("t", "x", "y")), {"": Arrays({"x": x, "y": y}, {})}, {})
+    paint_lines(ax, LineSeries(Line("t", "x", "y")), Screen({"": Arrays({"x": x, "y": y}, {})}, {}))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     curve, crosses = ax.lines

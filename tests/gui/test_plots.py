@@ -91,8 +91,8 @@ def test_axes_have_prefixes_a_log_scale_a_read_out_and_keys(show, qtbot):
     assert (panel.x_axis.labelText, panel.y_axis.labelText) == ("Gate (mV)", "i (nA)")
     assert panel.y_axis.tickStrings([1e-8, 2e-8], 1, 1e-8) == ["10", "20"]
     with qtbot.waitSignal(panel.pointed) as pointed:
-        panel.canvas.scene().sigMouseMoved.emit(panel.box.mapViewToScene(QPointF(0.02, 1e-8)))
-    assert pointed.args == ["Gate = 20 mV,  i = 10 nA"]
+        panel.canvas.scene().sigMouseMoved.emit(panel.box.mapViewToScene(QPointF(0.021, 4e-9)))
+    assert pointed.args == ["Gate = 20 mV,  i = 1 nA"]
     qtbot.mouseClick(panel.log_y_tool, Qt.LeftButton)
     np.testing.assert_allclose(panel.item.curves[0].y.values, np.log10([1e-12, 1e-9, 3e-8]))
     assert panel.y_axis.labelText == "|i|" and panel.y_axis.tickStrings([-12, -8], 1, 1) == ["1 pA", "10 nA"]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 CHUNK_SECONDS = 0.05  # between two fetches
 CONDITION_SECONDS = 0.01  # or in a shot that may end on a condition
-RECORDING_SECONDS = 0.1  # or in a sampled one that moves and watches nothing, where larger blocks cost less
+SAMPLED_SECONDS = 0.04  # or in a sampled one, so that a live plot has news over 20 times a second
 POLL_SECONDS = 0.0005  # and between those that wait for the last samples
 DRAIN_SECONDS = 0.02  # that moving outputs may play on after a halt, while a backlog of samples is saved
 STALLED_SECONDS = 2.0  # with no new sample
@@ -39,7 +39,7 @@ Floats = NDArray[np.float64]
 def fetch_interval(track: Schedule) -> float:
     if track.until:
         return CONDITION_SECONDS
-    return RECORDING_SECONDS if track.samples and not (track.moving or track.watched) else CHUNK_SECONDS
+    return SAMPLED_SECONDS if track.samples else CHUNK_SECONDS
 
 
 class Playback:

@@ -13,7 +13,7 @@ from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
 
 from labrc.common import format_count
 from labrc.errors import Refused
-from labrc.figures import plot, plots_of, sources_for, title_of
+from labrc.figures import named_runs, plots_of, sources_for, title_of
 from labrc.runfile import Run, RunListing, Search, list_runs, open_run, unused_path
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.plots.panel import plain_label
@@ -36,7 +36,7 @@ from labrc_gui.worker import Worker
 
 MOST_OVERLAID = 20
 _READING_SECONDS = 0.5  # for which new files are read between two updates of the list
-_PNG, _CSV = ("Pictures (*.png *.pdf *.svg)", "png"), ("Tables (*.csv)", "csv")
+_CSV = ("Tables (*.csv)", "csv")
 _ANY_SAMPLE = "All samples"
 _COLUMNS = {"Started": 130, "Procedure": 110, "Sample": 70, "State": 82, "Bench": 160, "Note": 150, "File": 300}
 
@@ -55,21 +55,6 @@ def _search_for(typed: str) -> Search:
     words = re.sub(r"\s*([<>=!]+)\s*", r"\1", typed).split()
     where = [word for word in words if re.search("[<>=]", word)]
     return Search(where=where, text=" ".join(word for word in words if word not in where))
-
-
-def labelled(runs: list[Run]) -> dict[str, Run]:
-    """Runs under what tells them apart: their samples and parameters if those do, else their files' names."""
-    settings = [{"": run.facts.get("sample", "")} | run.parameters for run in runs]
-    differing = [key for key in settings[0] if any(each.get(key) != settings[0][key] for each in settings)][:2]
-    labels = [", ".join(f"{key} {each.get(key)}".strip() for key in differing) for each in settings]
-    mixed = len({run.simulated for run in runs}) > 1
-    marks = [f"{kind_of(run)} " * (mixed and run.simulated) for run in runs]
-    labels = [(mark + label).strip() or "measured" * mixed for mark, label in zip(marks, labels, strict=True)]
-    times = [str(run.facts.get("started", ""))[11:19] for run in runs]
-    for names in (labels, [f"{label} {time}".strip() for label, time in zip(labels, times, strict=True)]):
-        if len(set(names)) == len(runs) and all(names):
-            return dict(zip(names, runs, strict=True))
-    return {mark + run.path.stem: run for mark, run in zip(marks, runs, strict=True)}
 
 
 def left_out(runs: list[Run]) -> list[Run]:
@@ -103,12 +88,11 @@ class PastPage(QWidget):
         self.resume = button("&Resume", self._resume)
         self.insist = QCheckBox("I&nsist")
         self.insist.setToolTip("Resume even if the device has changed since the break")
-        self.picture = button("P&icture…", lambda: choose_file(self, "Save", self._name(), self.save_picture, *_PNG))
         self.csv, self._tables = QPushButton("&CSV"), QMenu(self)
         self.csv.setMenu(self._tables)
         runs = card(row((self.place, 1), browse), row((self.sample, 1), (self.search, 1)), (self.list, 1))
         shown = QWidget()
-        actions = row(self.settings, self.resume, self.insist, None, self.picture, self.csv)
+        actions = row(self.settings, self.resume, self.insist, None, self.csv)
         shown.setLayout(stack(self.caption, self.remark, (self.view, 1), actions))
         self.setLayout(stack(split("past", (runs, 520), (shown, 820))))
         self._following = QTimer(self)
@@ -140,11 +124,6 @@ class PastPage(QWidget):
 
     def hideEvent(self, _event: QHideEvent) -> None:
         self._following.stop()
-
-    def save_picture(self, path: Path) -> None:
-        runs = self.view.runs
-        plot(runs.values(), path, labels=list(runs) if len(runs) > 1 else None, panel="all", width="double")
-        self.said.emit(f"Picture saved as {path}")
 
     def save_table(self, table: str, path: Path) -> None:
         from labrc.files import write_csv
@@ -207,7 +186,7 @@ class PastPage(QWidget):
 
     def _selected(self) -> None:
         paths, known = self.list.chosen[:MOST_OVERLAID], {run.path: run for run in self.view.runs.values()}
-        if self._filling or paths == list(known):
+        if self._filling or set(paths) == set(known):
             return
         self._worker.submit(
             "open",
@@ -221,7 +200,7 @@ class PastPage(QWidget):
         if others := ", ".join(dict.fromkeys(run.procedure for run in left_out(runs))):
             remarks.append(f"Not drawn: {others}. An overlay has the plots of its first run, {runs[0].procedure}.")
         self.remark.say(" ".join(remarks))
-        self.view.show_runs(labelled(runs) if runs else {})
+        self.view.show_runs(named_runs(runs))
         self.insist.setChecked(False)
         self._tables.clear()
         for table in runs[0].tables if runs else ():
@@ -252,7 +231,6 @@ class PastPage(QWidget):
     def _enable(self) -> None:
         run = self._first if len(self.view.runs) == 1 else None
         self.caption.setText("  ·  ".join(dict.fromkeys(map(title_of, self.view.runs.values()))))
-        self.picture.setEnabled(bool(self.view.runs))
         self.csv.setEnabled(run is not None)
         self.settings.setEnabled(bool(run and run.facts.get("origin")))
         going, real = bool(run and run.status == "running"), bool(run and not run.simulated)

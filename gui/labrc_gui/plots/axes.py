@@ -39,16 +39,20 @@ class Axis(pg.AxisItem):
     def show_scale(self, scale: Scale) -> None:
         self.describe(scale.title, scale.unit, log=scale.log, whole=scale.whole, names=scale.names)
 
+    @property
+    def shown_scale(self) -> Scale:
+        return Scale(self.title, self.unit, self.log, self.whole, self.names)
+
     def text_at(self, position: float) -> str:
         """The value at a position, for the cursor."""
         if self.names:
             return self.names[min(max(round(position), 0), len(self.names) - 1)]
         if self.log:
-            return format_quantity(10.0 ** min(position, 300), self.unit)
+            return format_quantity(10.0 ** min(position, 300), self.unit, digits=5)
         if self.whole:
             return format_quantity(round(position), self.unit)
         zoom = abs(position) / (abs(self.range[1] - self.range[0]) or 1.0)
-        return format_quantity(float(position), self.unit, digits=4 + int(math.log10(max(zoom, 1.0))))
+        return format_quantity(float(position), self.unit, digits=5 + int(math.log10(max(zoom, 1.0))))
 
     def boundingRect(self) -> QRectF:
         """With room for the labels of the outermost ticks, which pyqtgraph would otherwise drop."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtWidgets import QGridLayout, QWidget
 
-from labrc.figures import Palette, plots_of, shared_by, sources_for
+from labrc.figures import Palette, Rows, plots_of, shared_by, sources_for
 from labrc.runfile import Confusion, HeatMap, Line, Plot, Run
 from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
@@ -44,7 +44,7 @@ class Board(QWidget):
     def __init__(self, empty: str, *, interactive: bool = False) -> None:
         super().__init__()
         self.panels: list[Panel] = []
-        self._interactive, self._stacked = interactive, False
+        self._interactive, self.stacked, self.colours = interactive, False, Palette()
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
         self._grid = QGridLayout(self)
         self._grid.setContentsMargins(4, 4, 4, 4)
@@ -52,28 +52,30 @@ class Board(QWidget):
         self.empty.setAlignment(Qt.AlignCenter)
         self._grid.addWidget(self.empty, 0, 0)
 
-    def show_runs(self, runs: Mapping[str, Run], plots: Sequence[Plot] | None = None) -> None:
+    def show_runs(self, runs: Mapping[str, Run], plots: Sequence[Plot] | None = None, most_rows: int = 0) -> None:
         """Draw what is new of these runs, by label. The first one decides which plots there are."""
         if plots is None:
-            plots = plots_of(next(iter(runs.values()))) if runs else []
+            plots = plots_of(next(iter(runs.values())), overlaid=len(runs) > 1) if runs else []
         plots = [shared_by(plot, list(runs.values())) for plot in plots]
         if plots != self._shown[0]:
-            palette = Palette()
-            self.set_panels([panel_for(plot, palette) for plot in plots])
+            self.colours = Palette()
+            self.set_panels([panel_for(plot, self.colours) for plot in plots])
         elif list(runs.items()) != self._shown[1]:
             for panel in self.panels:
                 panel.clear()
                 panel.fit()
         self._shown = (plots, list(runs.items()))
         for plot, panel in zip(plots, self.panels, strict=True):
-            panel.draw(sources_for(plot, runs), sources_for(plot.over, runs))
+            sources = sources_for(plot, runs)
+            sources |= {label: Rows(each, 0, most_rows) for label, each in sources.items() if 0 < most_rows < each.rows}
+            panel.draw(sources, sources_for(plot.over, runs))
 
     def set_panels(self, panels: Sequence[Panel], *, stacked: bool = False) -> None:
         for old in self.panels:
             self._grid.removeWidget(old)
             old.hide()
             old.deleteLater()
-        self.panels, self._shown, self._stacked = list(panels), ((), ()), stacked
+        self.panels, self._shown, self.stacked = list(panels), ((), ()), stacked
         self.empty.setVisible(not panels)
         for panel in panels:
             if self._interactive:
@@ -87,7 +89,7 @@ class Board(QWidget):
         panels = enlarged or self.panels
         for panel in self.panels:
             self._grid.removeWidget(panel)
-        places = _places(len(panels), self._stacked)
+        places = _places(len(panels), self.stacked)
         for panel, place in zip(panels, places, strict=True):
             self._grid.addWidget(panel, *place)
         for panel in self.panels:

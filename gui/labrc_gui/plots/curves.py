@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,7 +29,9 @@ _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 class Curve:
     x: Column
     y: Column = field(default_factory=Column)
-    label: str = ""
+    source: str = ""  # the label of its run
+    label: str = ""  # in the legend
+    name: str = ""  # at the cursor
     colour: QColor = field(default_factory=QColor)
     dashes: Qt.PenStyle = Qt.SolidLine
     style: str = "line"
@@ -64,7 +66,7 @@ class Curves(pg.GraphicsObject):
             x.extend(_placed(piece.x, log_x))
             for series, y in piece.ys.items():
                 if series not in self._of:
-                    self.curves.append(self._of.setdefault(series, Curve(x, style=series.style)))
+                    self.curves.append(self._of.setdefault(series, Curve(x, source=series.source, style=series.style)))
                 curve = self._of[series]
                 _fill(curve.y, before).extend(_placed(y, log_y))
                 curve.gaps += [tuple(_placed(np.array(gap), log_x)) for gap in piece.gaps]
@@ -89,8 +91,11 @@ class Curves(pg.GraphicsObject):
     def dress(self) -> None:
         """Take over the labels and the looks that the series have now."""
         for series, curve in self._of.items():
-            curve.label, curve.colour = series.label, QColor(series.colour)
+            curve.label, curve.name, curve.colour = series.label, series.name, QColor(series.colour)
             curve.dashes, curve.arrows = DASHES[series.dashes], series.arrows
+
+    def curves_of(self, series: Sequence[Series]) -> list[Curve]:
+        return [self._of[each] for each in series if each in self._of]
 
     def changed(self) -> None:
         self.informViewBoundsChanged()
@@ -119,23 +124,24 @@ class Curves(pg.GraphicsObject):
         super().viewTransformChanged()
         self.prepareGeometryChange()
 
-    def visible(self) -> list[tuple[Curve, Floats, Floats]]:
-        """Each curve with the samples that stand for it in the present view."""
+    def views(self) -> Iterator[tuple[Curve, View | None]]:
+        """Each curve that is not hidden, with the blocks that stand for it in the view. A short one has none."""
         box = self.getViewBox()
         low, high = box.viewRange()[0]
         pixel = (high - low) / max(box.width(), 1.0)
         views: dict[Column, View] = {}
-        shown = []
         for curve in self.curves:
-            if curve.hidden:
-                continue
-            if len(curve.x.values) <= 500:
-                shown.append((curve, curve.x.values, curve.y.values))
-                continue
-            if curve.x not in views:
-                views[curve.x] = view_of(curve.x, low, high, pixel if curve.style == "line" else 0.0)
-            shown.append((curve, *views[curve.x].points(curve.y)))
-        return shown
+            if not curve.hidden:
+                if curve.x not in views and len(curve.x.values) > 500:
+                    views[curve.x] = view_of(curve.x, low, high, pixel if curve.style == "line" else 0.0)
+                yield curve, views.get(curve.x)
+
+    def visible(self) -> list[tuple[Curve, Floats, Floats]]:
+        """Each curve with the samples that stand for it in the present view."""
+        return [
+            (curve, *(view.points(curve.y) if view else (curve.x.values, curve.y.values)))
+            for curve, view in self.views()
+        ]
 
     def paint(self, painter: QPainter, *_: Any) -> None:
         to_pixels = painter.transform()

@@ -99,10 +99,14 @@ class View:
     frame: Rows  # the rows that give the blocks their ends and their reach in x
     breaks: Rows  # the rows at which a line leaves the range
 
+    def rows(self, y: Column) -> Rows:
+        """Those that are drawn of one curve, in order."""
+        picked = [y.extremes(level, blocks).ravel() for level, blocks in self.blocks if level]
+        return _distinct(np.concatenate([self.frame, *picked])) if picked else self.frame
+
     def points(self, y: Column) -> tuple[Floats, Floats]:
         """What to draw of one curve, in the order of its rows."""
-        picked = [y.extremes(level, blocks).ravel() for level, blocks in self.blocks if level]
-        rows = _distinct(np.concatenate([self.frame, *picked])) if picked else self.frame
+        rows = self.rows(y)
         after = np.searchsorted(rows, self.breaks) + 1
         return np.insert(self.x.values[rows], after, np.nan), np.insert(y.values[rows], after, np.nan)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from PyQt5.QtCore import QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter
 
 from labrc.common import format_quantity
-from labrc.figures import Grid, LineSeries, Palette, Source, title_of_plot
-from labrc.runfile import Confusion, HeatMap
+from labrc.figures import Grid, LineSeries, Palette, Screen, Source, title_of_plot
+from labrc.runfile import Confusion, HeatMap, Plot
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
 from labrc_gui.plots.curves import Curves
@@ -66,6 +67,7 @@ class GridPanel(Panel):
             self.keep_square()
 
     def clear(self) -> None:
+        self._drawn = Screen({}, {})
         self._grid = Grid(self.plot, self._palette)
         self._over = self.plot.over and LineSeries(self.plot.over, self._palette)
         for axis, scale in zip((self.x_axis, self.y_axis, self.z_axis), self._grid.scales, strict=True):
@@ -73,6 +75,9 @@ class GridPanel(Panel):
         self.cells.clear()
         self.examples.clear()
         self.say(self._grid.notice)
+
+    def on_screen(self) -> tuple[Plot, Screen]:
+        return self.plot, replace(self._drawn, x=self.zoom(0), y=self.zoom(1))
 
     def text_at(self, x: float, y: float) -> str:
         cell = self.cells.mapFromView(pg.Point(x, y))
@@ -84,6 +89,11 @@ class GridPanel(Panel):
         return f"{super().text_at(centre.x(), centre.y())},  {self.z_axis.title} = {value}"
 
     def draw(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> None:
+        first = dict(list(sources.items())[:1])
+        self._drawn = Screen(first, {label: source for label, source in (over or {}).items() if label in first})
+        self.title.setText(
+            title_of_plot(self.plot) + "".join(f", of {label} only" for label in first if len(sources) > 1)
+        )
         if sources and self._grid.take(next(iter(sources.values()))):
             self.say(self._grid.notice)
             if self._grid.notice:
@@ -98,7 +108,7 @@ class GridPanel(Panel):
             self.cells.setRect(QRectF(*cells.rectangle))
             self.z_axis.setRange(*cells.levels)
         if self._over and over:
-            for pieces in self._over.take(dict(list(over.items())[:1])):
+            for pieces in self._over.take(self._drawn.over):
                 self.examples.add(pieces, False, False)
             self._over.dress()
             self.examples.dress()

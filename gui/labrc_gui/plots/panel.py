@@ -10,7 +10,8 @@ from PyQt5.QtCore import QEvent, QPointF, Qt, pyqtSignal
 from PyQt5.QtGui import QKeyEvent
 from PyQt5.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
-from labrc.figures import Source
+from labrc.figures import Screen, Source
+from labrc.runfile import Plot
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
 
@@ -75,6 +76,18 @@ class Panel(QWidget):
     def clear(self) -> None:
         """Forget the rows, so that other tables can be drawn."""
         raise NotImplementedError
+
+    def on_screen(self) -> tuple[Plot, Screen]:
+        """What it shows now, for a picture."""
+        raise NotImplementedError
+
+    def zoom(self, axis: int) -> tuple[float, float] | None:
+        """The values at the ends of the x axis (0) or the y axis (1), unless it shows everything by itself."""
+        if (self.box.linkedView(axis) or self.box).autoRangeEnabled()[axis]:
+            return None
+        low, high = self.box.viewRange()[axis]
+        is_log = (self.x_axis, self.y_axis)[axis].log
+        return (10.0 ** min(low, 300), 10.0 ** min(high, 300)) if is_log else (low, high)
 
     def add_tools(self) -> None:
         """Buttons and keys, for a plot in the window."""
@@ -145,9 +158,12 @@ class Panel(QWidget):
                 axis.setStyle(showValues=not notice)
 
     def leaveEvent(self, _event: QEvent) -> None:
-        self.pointed.emit("")
+        self.point_at(None)
+
+    def point_at(self, point: QPointF | None) -> None:
+        """The mouse is at these values, or has left."""
+        self.pointed.emit("" if point is None else self.text_at(point.x(), point.y()))
 
     def _point(self, position: QPointF) -> None:
         inside = self.box.sceneBoundingRect().contains(position) and not self.notice
-        point = self.box.mapSceneToView(position)
-        self.pointed.emit(self.text_at(point.x(), point.y()) if inside else "")
+        self.point_at(self.box.mapSceneToView(position) if inside else None)

@@ -1,0 +1,97 @@
+"""What is on screen as a figure for a paper. `labrc.figures` paints it, away from the thread that answers Stop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+from PyQt5.QtCore import pyqtSignal
+from PyQt5.QtGui import QImage
+from PyQt5.QtWidgets import QApplication, QWidget
+
+from labrc import figures
+from labrc.runfile import Line, Plot, Run, unused_path
+from labrc_gui.plots.board import Board
+from labrc_gui.widgets import button, choose_file, row
+from labrc_gui.worker import Worker
+
+_KINDS = "PDF, SVG or PNG (*.pdf *.svg *.png)"
+
+
+def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
+    """The panels on show, as they are now. It holds its own rows, so the runs may grow while it is painted."""
+    shown, panels = [panel for panel in board.panels if not panel.isHidden()], []
+    for panel in shown:
+        plot, screen = panel.on_screen()
+        screen = replace(screen, sources=_read(screen.sources, plot), over=_read(screen.over, plot.over))
+        is_implied = len(shown) == 1 and isinstance(plot, Line) and not plot.title  # by its axes
+        panels.append(figures.Panel(plot, runs, "" if is_implied else panel.title.text(), screen))
+    return figures.Drawing(
+        panels,
+        figures.heading_of(list(runs.values())),
+        stacked=board.stacked,
+        warning=figures.warning_of(list(runs.values())),
+        palette=deepcopy(board.colours),
+    )
+
+
+def _read(sources: Mapping[str, figures.Source], plot: Plot | None) -> dict[str, figures.Source]:
+    """The columns that a plot may draw, with the flags of its readings."""
+    wanted: set[object] = {name + end for name in (plot.columns if plot else ()) for end in ("", "_flag", ".status")}
+    if isinstance(plot, Line):
+        wanted |= {*plot.thresholds.values(), *plot.events.values()}
+    return {
+        label: figures.Arrays(
+            {name: each.read(name, 0, each.rows) for name in each.units if name in wanted}, each.units
+        )
+        for label, each in sources.items()
+    }
+
+
+class PictureButtons(QWidget):
+    """`on_show` gives the board on screen and the runs that it draws."""
+
+    said = pyqtSignal(str)
+    refused = pyqtSignal(str)
+
+    def __init__(self, on_show: Callable[[], tuple[Board, Mapping[str, Run]]]) -> None:
+        super().__init__()
+        self._on_show, self.worker = on_show, Worker(self)
+        self._last: Path | None = None
+        self.save = button("P&icture…", self._ask, about="Save the plots as you see them, as PDF, SVG or PNG")
+        self.copy = button("Cop&y", self.copy_picture, about="Put the plots on the clipboard as you see them")
+        self.setLayout(row(self.save, self.copy))
+
+    def save_picture(self, path: Path, drawing: figures.Drawing) -> None:
+        def saved(_: None) -> None:
+            self._last = path
+            self.said.emit(f"Picture saved as {path}")
+
+        self.refused.emit("")
+        self.said.emit(f"Painting {path.name}…")
+        self.worker.submit(f"save {path}", lambda: figures.save_drawing(drawing, path), saved, self._failed)
+
+    def copy_picture(self) -> None:
+        def painted(png: bytes) -> None:
+            QApplication.clipboard().setImage(QImage.fromData(png))
+            self.said.emit("Picture copied")
+
+        drawing = drawing_of(*self._on_show())
+        self.refused.emit("")
+        self.said.emit("Painting the picture…")
+        self.worker.submit("copy", lambda: figures.png_of(drawing), painted, self._failed)
+
+    def _ask(self) -> None:
+        """The picture is of this moment: by the time that it has a name, the queue may have gone on to another run."""
+        board, runs = self._on_show()
+        drawing, first = drawing_of(board, runs), next(iter(runs.values())).path.absolute()
+        name = first.stem if len(runs) == 1 else f"{first.stem}_overlay"
+        like = self._last or first.with_suffix(".pdf")
+        start = unused_path(like.with_name(name + like.suffix))
+        choose_file(self, "Save picture", start, lambda path: self.save_picture(path, drawing), _KINDS, like.suffix[1:])
+
+    def _failed(self, reason: str) -> None:
+        self.said.emit("")
+        self.refused.emit(f"No picture was made. {reason}")
