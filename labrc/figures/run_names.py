@@ -44,7 +44,10 @@ def named_runs(runs: Sequence[Run]) -> dict[str, Run]:
 
 def marked_if_simulated(labels: Sequence[str], runs: Sequence[Run]) -> list[str]:
     mixed = len({run.simulated for run in runs}) > 1
-    return [f"{label}{' (simulated)' * (mixed and run.simulated)}" for label, run in zip(labels, runs, strict=True)]
+    marks = [" (simulated)" * (mixed and run.simulated) for run in runs]
+    return [
+        f"{label}{mark * (not str(label).endswith('simulated'))}" for label, mark in zip(labels, marks, strict=True)
+    ]
 
 
 def _names_and_order(runs: Sequence[Run]) -> list[tuple[str, list[Any]]]:
@@ -102,6 +105,8 @@ def _settings(runs: Sequence[Run]) -> Iterator[_Trait]:
 
 def _origins(runs: Sequence[Run]) -> Iterator[_Trait]:
     """For runs that differ in nothing else: their files, or their times if the files are only named for those."""
+    if len({run.simulated for run in runs}) > 1:
+        yield _Trait("", ["simulated" if run.simulated else "measured" for run in runs])
     if all(re.match(r"\d{4}-?\d\d-?\d\d", run.path.stem) for run in runs):
         yield _Trait("", [str(run.facts.get("started", ""))[11:19] for run in runs])
     yield _Trait("", [run.path.stem for run in runs])

@@ -41,7 +41,7 @@ def test_past_runs_are_filtered_overlaid_exported_and_set_up_again(desk):
     desk.pick(page.sample, "A")
     desk.select(page.list, 0, 1)
     desk.settle()
-    assert {curve.label.split(",")[0] for curve in page.view.board.panels[0].item.curves} == {"stop 1", "stop 0.5"}
+    assert {curve.label.split(",")[0] for curve in page.view.board.panels[0].item.curves} == {"stop 1 V", "stop 500 mV"}
     desk.click(page.view.picture.save)
     desk.answer_dialog(Path("both.png"))
     desk.until(lambda: page.view.picture.worker.idle)
