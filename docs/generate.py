@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import click
 from pydantic import BaseModel
 
-from labrc import Table, Terminal, registry
+from labrc import Terminal, registry
 from labrc.cli import cli
-from labrc.commands import options
+from labrc.commands.reference import markdown_table, procedure_page
 from labrc.hardware.emulation import EmulationSettings
 from labrc.instrument.environment import Quantity, SimulatedQuantity
 from labrc_sim.device import DeviceSettings
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run that. -->"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if len(lines) > 1 else ""
 
 
 def own(group: str) -> list[str]:
@@ -51,24 +46,14 @@ def usage(words: str, command: click.Command) -> Iterator[str]:
     yield f"`{' '.join([words, *arguments])}`"
     yield inspect.cleandoc(command.help or "").replace("\b\n", "")
     records = filter(None, (each.get_help_record(context) for each in command.params if isinstance(each, click.Option)))
-    yield table(("Flag", "Meaning"), ((f"`{flag}`", about) for flag, about in records))
+    yield markdown_table(("Flag", "Meaning"), ((f"`{flag}`", about) for flag, about in records))
 
 
 def procedures() -> Iterator[str]:
     yield "# Procedures"
     yield "Each runs with no flags on its simulated bench. In Python a flag `--a-b` is the keyword `a_b`."
     for name in own("procedures"):
-        kind = registry.load("procedures", name)
-        yield f"## {name}"
-        yield inspect.cleandoc(kind.__doc__)
-        yield f"Simulated bench: `{kind.default_bench}`." if kind.default_bench else ""
-        yield table(("Flag", "Meaning"), ((f"`{flag}`", about) for flag, about in options.parameter_help(kind)))
-        yield table(("Result", "Unit", "Meaning"), ((f"`{r.name}`", r.unit, r.about) for r in kind.results))
-        tables = inspect.getmembers(kind, lambda member: isinstance(member, Table))
-        columns = [[f"{key} ({unit})" if unit else key for key, unit in each.units.items()] for _, each in tables]
-        yield table(
-            ("Table", "Columns"), ((f"`{t.name}`", ", ".join(c)) for (_, t), c in zip(tables, columns, strict=True))
-        )
+        yield procedure_page(name, registry.load("procedures", name))
 
 
 def keys(model: type[BaseModel], inherited: Collection[str] = ()) -> str:
@@ -77,7 +62,7 @@ def keys(model: type[BaseModel], inherited: Collection[str] = ()) -> str:
         return "" if value is None else f"`{json.dumps(value, default=str)}`"
 
     fields = {name: field for name, field in model.model_fields.items() if name not in inherited}
-    return table(
+    return markdown_table(
         ("Key", "Default", "Meaning"), ((f"`{n}`", default(f), f.description or "") for n, f in fields.items())
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 FAILED, REFUSED, ABORTED = 1, 2, 130  # the exit statuses of a command
 
@@ -22,6 +22,21 @@ class Refused(LabrcError, ValueError):
     def __init__(self, message: str, *, parameter: str | None = None) -> None:
         super().__init__(message)
         self.parameter = parameter
+
+
+class NotGiven(Refused):
+    """Inputs that have no default, or none that is safe here, and that the user has to give.
+
+    `examples` has each of them, with a value for a simulated device or None. They are never to be applied.
+    """
+
+    def __init__(self, message: str, examples: Mapping[str, object] | None = None) -> None:
+        self.examples = examples or {}
+        super().__init__(message, parameter=next(iter(self.examples), None))
+
+
+class LargerDefaults(NotGiven):
+    """Defaults that are larger than the levels that the user typed."""
 
 
 class WrongWiring(Refused):

@@ -1,11 +1,16 @@
 from .catalogue import find_procedure as find_procedure
 from .catalogue import procedure_summary as procedure_summary
+from .choices import names_on_bench as names_on_bench
+from .defaults import true_defaults as true_defaults
 from .device_choice import device_flag as device_flag
 from .job import Job as Job
+from .outline import Band as Band
+from .outline import outline_of_run as outline_of_run
 from .parameters import PathParameter as PathParameter
 from .parameters import convert_parameter as convert_parameter
 from .parameters import describe_allowed as describe_allowed
 from .parameters import parameters_of as parameters_of
+from .parameters import rare_parameters as rare_parameters
 from .parameters import sets_a_level as sets_a_level
 from .parameters import value_as_text as value_as_text
 from .plan import Estimate as Estimate

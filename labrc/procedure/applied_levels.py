@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pymeasure.experiment import Parameter
 
-from labrc.errors import Refused, unknown
+from labrc.errors import LargerDefaults, unknown
 
 _ROUNDING = 1e-6  # float32's 0.7 is as large as 0.7
 
@@ -59,4 +59,4 @@ def refuse_larger_defaults(
             f"default it would also get {', '.join(defaults)}."
         )
     remedy = f"Give {'these' if len(excesses) > 1 else 'that'} too, at a level that the sample can take."
-    raise Refused(" ".join([*sentences, remedy]), parameter=next(iter(excesses)))
+    raise LargerDefaults(" ".join([*sentences, remedy]), dict.fromkeys(excesses))

@@ -107,7 +107,7 @@ class Job:
                 )
             self.procedure = HostedProcedure(self.procedure_class, self.parameters)
             self.procedure.bench = Bench(Live(Rack(BenchFile.without_instruments())))
-            self.estimate = Estimate(0.0, 0, 0, 0, {}, (), search=False, first=None)
+            self.estimate = Estimate(0.0, 0, 0, 0, {}, (), search=False, parts=())
         else:
             self._check_parameter_names()
             self.procedure = self.procedure_class(**self.parameters)

@@ -14,7 +14,7 @@ from typing import Any
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter, VectorParameter
 
 from labrc.common.quantities import VOLTS_OR_AMPERES, UnitError, is_pint_quantity, to_number
-from labrc.errors import Refused, unknown
+from labrc.errors import NotGiven, Refused, unknown
 from labrc.procedure.typed_lists import (
     AmbiguousList,
     is_level,
@@ -90,6 +90,11 @@ def parameters_of(procedure: type) -> dict[str, Parameter]:
     names = {name: None for base in reversed(procedure.__mro__) for name in vars(base)}
     members = {name: inspect.getattr_static(procedure, name) for name in names}
     return {name: member for name, member in members.items() if isinstance(member, Parameter)}
+
+
+def rare_parameters(procedure: type) -> set[str]:
+    """Those that the class or any of its bases lists in `rarely_set`."""
+    return {name for base in procedure.__mro__ for name in vars(base).get("rarely_set", ())}
 
 
 def unit_of(parameter: Parameter | None) -> str | None:
@@ -215,8 +220,10 @@ def resolve_parameters(procedure: type, given: Mapping[str, Any], optional: Coll
         if value is None:
             value = parameter.default
         if value is None and name not in optional:
-            raise Refused(
-                f"{name} ({parameter.name}) has no default. Give {describe_allowed(parameter)}.", parameter=name
+            missing = [key for key, each in declared.items() if each.default is None and given.get(key) is None]
+            raise NotGiven(
+                f"{name} ({parameter.name}) has no default. Give {describe_allowed(parameter)}.",
+                dict.fromkeys(key for key in missing if key not in optional),
             )
         values[name] = None if value is None else convert_parameter(name, parameter, value)
     return values

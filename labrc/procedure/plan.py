@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from labrc.bench.environment.goals import expected_wait
@@ -21,12 +21,16 @@ Spans = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
+    """Shots that are alike. In an `Estimate` the times are filled in, and the stimulus is as it will be played."""
+
     stimulus: Stimulus
     shots: int
     spans: Spans
     wiring: str | None
     seconds: float | None
+    stepped: Mapping[str, Sequence[float]]
+    shot_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,14 @@ class Estimate:
     spans: Spans  # of the driven terminals
     read: tuple[str, ...]
     search: bool
-    first: Stimulus | None  # None for an ordinary PyMeasure procedure, which has no plan
+    parts: tuple[Part, ...]  # none for an ordinary PyMeasure procedure, which has no plan
     units: Mapping[str, str] = field(default_factory=dict)  # of the spans
     remarks: Mapping[str, str] = field(default_factory=dict)  # on trips, conditions and several instruments
+
+    @property
+    def first(self) -> Stimulus | None:
+        """The first stimulus of the plan."""
+        return self.parts[0].stimulus if self.parts else None
 
 
 class Plan:
@@ -51,6 +60,7 @@ class Plan:
     Plans add up: `Plan(search, 25) + Plan(check)`.
 
     spans:   the lowest and highest level of terminals that other shots take further than the sample does.
+    stepped: in place of a span, the level that a terminal has in each of the shots.
     wiring:  the wiring that this part switches to, if not the one that the run starts in.
     seconds: the bench time of all these shots, if they differ in length.
     search:  it may stop early.
@@ -62,11 +72,13 @@ class Plan:
         shots: int = 1,
         *,
         spans: Spans | None = None,
+        stepped: Mapping[str, Sequence[float]] | None = None,
         wiring: str | None = None,
         seconds: float | None = None,
         search: bool = False,
     ) -> None:
-        self.parts: tuple[_Part, ...] = (_Part(stimulus, shots, spans or {}, wiring, seconds),)
+        spans = {**(spans or {}), **{name: (min(each), max(each)) for name, each in (stepped or {}).items()}}
+        self.parts: tuple[Part, ...] = (Part(stimulus, shots, spans, wiring, seconds, stepped or {}),)
         self.search = search
 
     def __add__(self, other: Plan) -> Plan:
@@ -80,12 +92,15 @@ class Plan:
         spans = {name: (level, level) for name, level in bench.held_for_the_run.items()}
         terminals = bench.limits().terminals  # with those of other devices, which may be held
         units, remarks = {name: terminals[name].level_unit for name in spans}, dict[str, str]()
+        parts = []
         for part in self.parts:
             stimulus, limits = bench.as_played(part.stimulus, part.wiring), bench.limits(part.wiring)
             shot = bench.compile(stimulus, part.wiring)
             bench.refuse_held_for_the_run(part.spans)
             remarks |= shot.remarks(on_hardware=bench.rack.has_hardware)
-            seconds += shot.seconds * part.shots if part.seconds is None else part.seconds
+            lasts = shot.seconds * part.shots if part.seconds is None else part.seconds
+            parts.append(replace(part, stimulus=stimulus, seconds=lasts, shot_seconds=shot.seconds))
+            seconds += lasts
             sampled = {name: (float(levels.min()), float(levels.max())) for name, levels in stimulus.levels.items()}
             for name, (low, high) in [*sampled.items(), *part.spans.items()]:
                 low, high = limits.check_level(name, low), limits.check_level(name, high)
@@ -112,9 +127,7 @@ class Plan:
         size += int(sum(16 * seconds / quantity.interval for quantity in bench.environment.values()))
         read = tuple({name: None for part in self.parts for name in part.stimulus.read})
         shots = sum(part.shots for part in self.parts)
-        return Estimate(
-            seconds, shots, readings, size, spans, read, self.search, self.parts[0].stimulus, units, remarks
-        )
+        return Estimate(seconds, shots, readings, size, spans, read, self.search, tuple(parts), units, remarks)
 
 
 def _stored_bytes(stimulus: Stimulus, widths: list[int]) -> int:

@@ -42,6 +42,8 @@ class Procedure(experiment.Procedure):
     simulated_sample: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     several_devices: ClassVar[bool] = False  # with no --device it gets all the devices of a bench, and is not refused
     optional: ClassVar[tuple[str, ...]] = ()  # parameters with no default that may stay None
+    # Parameters that the window's form folds away. Those of the base classes are added to them.
+    rarely_set: ClassVar[tuple[str, ...]] = ("integration", "current_range")
     results: tuple[Result, ...] = ()
     plots: tuple[Plot, ...] = ()
 
@@ -105,6 +107,13 @@ class Procedure(experiment.Procedure):
         On hardware, a default among them is refused if it is larger than every level typed for the same terminal.
         """
         return ()
+
+    def defaults_taken(self) -> dict[str, Any]:
+        """What `plan` has chosen in place of empty parameters, for the window to show. It is called after `plan`.
+
+        A short text may stand for a value. There is no need to give what `plan` assigns to the parameter itself.
+        """
+        return {}
 
     def prepare(self) -> None:
         """Load and check data sets. It runs once, after `plan` and before the bench is opened."""

@@ -107,6 +107,13 @@ class Schedule:
             moving = np.where(sharp, level_nearer_baseline(self.baseline, origin, target), moving)
         return np.where(part >= 1.0, target, moving)
 
+    def path(self) -> tuple[Floats, Floats]:
+        """Every edge and plateau as a line to draw: its times, and its levels as (times, driven)."""
+        rows, starts = np.arange(len(self)), self.ends - self.hold - self.edge
+        time = np.column_stack([starts, starts, starts + self.edge, starts + self.edge, self.ends]).ravel()
+        edges = [self.along_edges(rows, np.full(len(rows), share)) for share in (0.0, 1 - 1e-9)]
+        return time, np.stack([self.origins, *edges, self.levels, self.levels], axis=1).reshape(len(time), -1)
+
     def track(self, terminals: Mapping[str, Terminal], instruments: Collection[str]) -> Schedule:
         """The part of it for the player of these `instruments`, whose `terminals` they drive or read."""
         columns = [i for i, name in enumerate(self.driven) if self.terminals[name].instrument in instruments]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import labrc
-from labrc import Level, Refused
+from labrc import Level
+from labrc.errors import NotGiven
 from labrc.procedure import parameters_of, sets_a_level
 
 ByModel = Mapping[str, Mapping[str, Any]]
@@ -33,18 +34,18 @@ def fill_in_defaults(procedure: labrc.Procedure, by_model: ByModel, not_needed: 
             if is_level and is_mirrored and "compliance" not in name:
                 value = np.negative(value).tolist()
             setattr(procedure, name, value)
-    refuse_missing(procedure, [name for name in values if name not in not_needed])
+    refuse_missing(procedure, [name for name in values if name not in not_needed], values)
 
 
-def refuse_missing(procedure: labrc.Procedure, names: Collection[str]) -> None:
-    """Refuse at once all of these parameters that have no value."""
+def refuse_missing(procedure: labrc.Procedure, names: Collection[str], examples: Mapping[str, Any] = {}) -> None:
+    """Refuse at once all of these parameters that have no value. `examples` are those of a simulated device."""
     if missing := [name for name in names if getattr(procedure, name) is None]:
         declared = parameters_of(type(procedure))
         flags = ", ".join(f"--{name.replace('_', '-')} ({declared[name].name})" for name in missing)
-        raise Refused(
+        raise NotGiven(
             "A wrong guess could destroy the device, so on hardware and on its emulators the voltages and the "
             f"compliances have no defaults. Give {flags}.",
-            parameter=missing[0],
+            {name: examples.get(name) for name in missing},
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, Parameter
@@ -72,6 +73,7 @@ class IVSweep(labrc.Procedure):
     )
 
     default_bench = "sim-dnpu"
+    rarely_set = ("loops", "high", "low", "low_first", "positive_compliance", "negative_compliance")
     optional = ("start", "stop", "high", "low", "integration", "current_range", *_COMPLIANCES)
     quick = {"points": 11, "step_terminal": "e1", "steps": "-0.6,-0.2,0.2,0.6"}
     curve = Table(step="V", voltage="V", current="A")
@@ -84,10 +86,12 @@ class IVSweep(labrc.Procedure):
     def plan(self) -> Plan:
         self.swept = to_drive(self.bench, self.terminal)
         if bool(self.step_terminal) != bool(self.steps):
-            raise Refused("Give step_terminal and steps together, as in e1 and -0.5,0,0.5.", parameter="steps")
+            missing = "step_terminal" if self.steps else "steps"
+            raise Refused("Give step_terminal and steps together, as in e1 and -0.5,0,0.5.", parameter=missing)
         roles = [self.swept, self.step_terminal, *self.hold]
         if len(set(roles)) < len(roles):
-            raise Refused("A terminal is swept, stepped or held, not two of these.", parameter="terminal")
+            twice = "step_terminal" if self.step_terminal == self.swept else "hold"
+            raise Refused("A terminal is swept, stepped or held, not two of these.", parameter=twice)
         self.check_units()
         self.check_shape()
         source = self.bench.terminals[self.swept]
@@ -104,8 +108,7 @@ class IVSweep(labrc.Procedure):
         self.results = (self.peak, flagged)
         if not self.steps:
             return Plan(self.sweep(None))
-        spans = {self.step_terminal: (min(self.steps), max(self.steps))}
-        return Plan(self.sweep(self.steps[0]), len(self.steps), spans=spans)
+        return Plan(self.sweep(self.steps[0]), len(self.steps), stepped={self.step_terminal: self.steps})
 
     def curves(self) -> tuple[Line, ...]:
         """A loop's currents are shown on a logarithmic axis too, since a memristor's two states lie decades apart."""
@@ -153,6 +156,12 @@ class IVSweep(labrc.Procedure):
     def applied_levels(self) -> Iterator[Level]:
         for name, level in zip(("low", "high") if self.loops else ("start", "stop"), self.ends(), strict=True):
             yield Level(self.swept, name, level)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        limit = self.bench.terminals[self.swept].compliance
+        sides = dict.fromkeys(("positive_compliance", "negative_compliance"), self.compliance or limit)
+        unused = dict.fromkeys(("start", "stop"), "not in loops") if self.loops else {}
+        return {"terminal": self.swept, "compliance": limit, **sides, **unused}
 
     def ends(self) -> tuple[float, float]:
         """Start and stop, or a loop's low and high."""

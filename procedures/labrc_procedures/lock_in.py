@@ -44,6 +44,7 @@ class LockIn(ToneProcedure):
         "Most shots to average for that", minimum=1, maximum=10_000, description="If not given 20, or 1 in a sweep"
     )
 
+    rarely_set = ("precision", "repeats")
     optional = (*ToneProcedure.optional, "repeats")
     quick = {"frequencies": "100,200,400", "duration": 0.05}
 
@@ -53,12 +54,17 @@ class LockIn(ToneProcedure):
         self.declare()
         ends = [self.biases[int(place(self.stepped))] for place in (np.argmin, np.argmax)][: len(self.biases)]
         shares = zip(ends, (len(self.biases) - len(ends) + 1, 1), strict=False)
+        between = {self.biased: (min(self.stepped), max(self.stepped))} if len(self.biases) > 2 else {}
+        search = self.most_shots > 1
         plans = [
-            self.plan_shots(self.stimulus(tones, biases), biases, shots * self.most_shots, search=self.most_shots > 1)
+            self.plan_shots(self.stimulus(tones, biases), biases, shots * self.most_shots, between, search=search)
             for biases, shots in shares
             for tones in self.sweep
         ]
         return sum(plans[1:], plans[0])
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"repeats": self.most_shots}
 
     def declare(self) -> None:
         unit, gain = self.unit, "" if self.unit == self.tone_unit else f"{self.unit}/{self.tone_unit}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pymeasure.experiment import FloatParameter, Parameter
 
 from labrc import Plan, Procedure, Refused, Result, Stimulus
@@ -34,6 +36,9 @@ class LogEnvironment(Procedure):
         self.seconds = (12 * 3600.0 if self.until else 600.0) if self.duration is None else self.duration
         self.results = tuple(Result(name, quantity.unit, "At the end") for name, quantity in environment.items())
         return Plan(Stimulus({}, 0.0), 0, seconds=self.seconds, search=bool(self.until))
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"duration": self.seconds}
 
     def execute(self) -> None:
         if self.until:

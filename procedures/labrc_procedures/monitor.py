@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from pymeasure.experiment import FloatParameter
 
@@ -68,6 +70,9 @@ class Monitor(labrc.Procedure):
         unit = " or ".join(dict.fromkeys(terminal.unit for terminal in self.columns.terminals.values()))
         self.results = tuple(Result(r.name, r.unit.replace("A", unit), r.about) for r in Monitor.results)
         return Plan(self.stimulus())
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"hold": self.levels}
 
     def gentle_bias(self) -> dict[str, float]:
         terminal = self.bench.terminals[name := to_drive(self.bench, "")]

@@ -59,6 +59,7 @@ class NoiseSpectrum(SampledAtBias):
     )
     mains = FloatParameter("Mains frequency", units="Hz", minimum=1, description="If not given, 50 or 60 as found")
 
+    rarely_set = ("settle", "resolution", "fit_up_to", "mains")
     optional = (*SampledAtBias.optional, "resolution", "fit_up_to", "mains")
     quick = {"bias": "0.1,0.5,0.9", "duration": 0.15, "settle": 0.02}
 
@@ -78,6 +79,17 @@ class NoiseSpectrum(SampledAtBias):
         self.declare()
         plans = [self.plan_shots(self.stimulus(biases), biases, 1) for biases in self.biases]
         return sum(plans[1:], plans[0])
+
+    def defaults_taken(self) -> dict[str, Any]:
+        biased = [name for name in self.biases[0] if name not in self.hold]
+        return {
+            "terminal": biased or "none",
+            "bias": self.stepped if biased else "none",
+            "rate": self.sample_rate,
+            "resolution": self.sample_rate / self.segment,
+            "fit_up_to": f"{format_quantity(self.highest, 'Hz')} at most",
+            "mains": "50 or 60 Hz, as found",
+        }
 
     def choose_biases(self) -> None:
         """Set `biases`, with all the levels of each shot, and `stepped`, the level that tells them apart."""

@@ -81,8 +81,18 @@ class SampledAtBias(labrc.Procedure):
         """Those of the biases that the instrument which samples gives."""
         return {name: level for name, level in biases.items() if self.bench.terminals[name].instrument == self._sampler}
 
-    def plan_shots(self, stimulus: Stimulus, biases: Mapping[str, float], shots: int, *, search: bool = False) -> Plan:
-        return Plan(stimulus, shots, spans={name: (level, level) for name, level in biases.items()}, search=search)
+    def plan_shots(
+        self,
+        stimulus: Stimulus,
+        biases: Mapping[str, float],
+        shots: int,
+        spans: Mapping[str, tuple[float, float]] = {},
+        *,
+        search: bool = False,
+    ) -> Plan:
+        """`spans` are those of the biases that differ among these shots."""
+        held = {name: (level, level) for name, level in biases.items()}
+        return Plan(stimulus, shots, spans={**held, **spans}, search=search)
 
     def play_at(self, stimulus: Stimulus, biases: Mapping[str, float]) -> Response:
         """Play a shot, with those of the biases that are not in it held."""

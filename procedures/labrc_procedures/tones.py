@@ -84,6 +84,7 @@ class ToneProcedure(SampledAtBias):
     )
     settle = FloatParameter("Wait before that", units="s", minimum=0, description="If not given a cycle, or 50 ms")
 
+    rarely_set = ("rate", "tones", "bias_terminal", "duration", "settle")
     optional = (*SampledAtBias.optional, "points", "settle")
 
     def choose_shots(self) -> None:
@@ -94,6 +95,17 @@ class ToneProcedure(SampledAtBias):
         self.check_ranges()
         self.sweep = [self.own_tones()] if self.tones else [self.tones_from(f) for f in self.lowest_frequencies()]
         refuse_too_many(len(self.sweep) * len(self.biases), "bias")
+
+    def defaults_taken(self) -> dict[str, Any]:
+        first = self.sweep[0]
+        return {
+            "terminals": self.toned,
+            "frequencies": [min(tones.hertz) for tones in self.sweep],
+            "points": len(self.sweep),
+            "bias_terminal": self.biased,
+            "rate": list(dict.fromkeys(tones.rate for tones in self.sweep)),
+            "settle": first.skipped / first.rate if len(self.sweep) == 1 else "a cycle, or 50 ms",
+        }
 
     def choose_terminals(self) -> None:
         bench = self.bench

@@ -95,6 +95,7 @@ class Waveform(labrc.Procedure):
     rate = FloatParameter("Rate to resample to", units="Hz", minimum=1e-6, maximum=1e12, description="Its own if empty")
     current_range = FloatParameter("Current range", units="A", minimum=0, description="The bench's if not given")
 
+    rarely_set = ("play_as", "offset", "channel", "resample", "rate")
     optional = ("amplitude", "offset", "channel", "rate", "current_range")
     default_bench = "sim-dnpu"
     quick = {"repeats": 3}
@@ -140,6 +141,15 @@ class Waveform(labrc.Procedure):
             self.remarks.append(f"It is played sample for sample, at {self.stimulus.rate:.10g} samples a second.")
         self.declare(outputs)
         return Plan(self.stimulus, self.repeats)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        from labrc.files import is_wav
+
+        terminal = self.bench.terminals[next(iter(self.levels))]
+        sound = {"amplitude": _small_level(terminal), "offset": terminal.rest} if is_wav(self.table) else {}
+        rate = self.stimulus.rate if isinstance(self.stimulus, Sampled) else "its own"
+        usual = {"table": "a few small pulses", "amplitude": "for WAV files", "offset": "for WAV files", "rate": rate}
+        return usual | sound | {"terminal": list(self.levels)}
 
     def sound(self) -> Signal:
         """The WAV file as levels."""

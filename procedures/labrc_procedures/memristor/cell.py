@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -85,6 +85,9 @@ class CellProcedure(labrc.Procedure):
 
     def applied_levels(self) -> Iterator[Level]:
         return levels_in_volts(self, lambda _: self.top)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"terminal": self.top}
 
     def check_compliance(self, parameter: str) -> None:
         limit, most, unit = getattr(self, parameter), self.source.compliance or 0.0, self.source.compliance_unit

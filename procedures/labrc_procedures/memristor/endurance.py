@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         "Voltages of a verified write", minimum=1, maximum=1000, default=11, description="From half the full one up"
     )
 
+    rarely_set = ("reset_width", "patience", "target_low", "target_high", "attempts")
     optional = (
         *CyclingProcedure.optional,
         *("read_voltage", "width", "reset_width", "patience", "target_low", "target_high"),
@@ -106,6 +108,11 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.states = Table(**Endurance.states.units, set_pulses="", reset_pulses="", set_at="V", reset_at="V")
         most, plan = self.cycles * self.attempts, Plan(self.block(1), _FIRST_BLOCK, search=True) + probes
         return plan + Plan(self.write(self.set_voltage, False), most) + Plan(self.write(self.reset_voltage, True), most)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        targets = dict.fromkeys(("target_low", "target_high"), "from the first cycles") if self.verifies else {}
+        patience = f"{_LEAST_PATIENCE} or more"
+        return super().defaults_taken() | {"reset_width": self.width, "patience": patience, **targets}
 
     def check_widths(self) -> None:
         """The bench refuses a step that is too short, and cannot know which parameter gave it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +60,7 @@ class Forming(CellProcedure):
         "Read voltage", units="V", description="If not given, 0.2 V along the ramp, or a tenth of it if that is less"
     )
 
+    rarely_set = ("step", "dwell", "threshold")
     optional = (*CellProcedure.optional, "stop", "compliance", "step", "dwell", "threshold", "read_voltage")
     ramp = Table(voltage="V", current="A", in_compliance="")
     plots = (
@@ -110,6 +112,10 @@ class Forming(CellProcedure):
         self.half_way = (self.source.rest + self.stop) / 2  # where a cell that has not formed is told from an open
         reads = Plan(self.reads(self.read_voltage), 2) + Plan(self.reads(self.half_way, 2 * _READS))
         return Plan(self.timed_ramp(self.is_formed), search=True) + reads
+
+    def defaults_taken(self) -> dict[str, Any]:
+        step = "growing" if self.forces_current else abs(self.levels[-1] - self.levels[-2])
+        return super().defaults_taken() | {"step": step}
 
     def staircase(self) -> NDArray[np.float64]:
         rest, unit = self.source.rest, self.source.level_unit

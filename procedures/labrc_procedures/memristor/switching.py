@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
@@ -40,6 +41,7 @@ class Switching(SwitchingReport, CyclingProcedure):
     set_method = ListParameter("How the SET voltage is found", analysis.SET_METHODS, default="auto")
     reset_method = ListParameter("How the RESET voltage is found", analysis.RESET_METHODS, default="auto")
 
+    rarely_set = ("dwell", "read_voltage", "set_method", "reset_method")
     optional = (*CyclingProcedure.optional, "read_voltage")
     quick = {"cycles": 8, "step": 0.05}
     results = (*SwitchingReport.results, Result("advice"))
@@ -65,6 +67,9 @@ class Switching(SwitchingReport, CyclingProcedure):
         self.cycle: Stimulus = self.steps(np.r_[setting, resetting], self.dwell, sides, sense)
         self.first_reset: Stimulus = self.steps(resetting, self.dwell, True, sense)
         return Plan(self.cycle, self.cycles, search=True) + Plan(self.first_reset)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"read_voltage": "200 mV or less"}
 
     def excursion(self, parameter: str) -> np.ndarray:
         """From rest to this parameter's level, and back to the last step before rest."""

@@ -37,6 +37,7 @@ class SynapseProcedure(TransistorProcedure):
         "Compliance of the pulses that erase", units="A", minimum=0, description="For a two-terminal device"
     )
 
+    rarely_set = ("reset_width", "reset_compliance")
     optional = (*TransistorProcedure.optional, "reset_voltage", "reset_width", "reset_compliance")
     simulated_sample = FORMED_CELL
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
@@ -40,6 +41,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
     depression_width = FloatParameter("Width of a pulse down", units="s", minimum=1e-6, description="If it differs")
     gap = FloatParameter("Time from a pulse to its reading", units="s", minimum=1e-6, description="If not given, 60 ms")
 
+    rarely_set = ("depression_width",)
     optional = (
         *SynapseProcedure.optional,
         *("potentiation", "depression", "read_voltage", "width", "depression_width", "gap"),
@@ -72,6 +74,9 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         most = self.bench.terminals[self.gate].compliance or np.nan
         is_down = np.arange(len(train)) >= reads + 2 * self.steps_each_way
         return self.limited(train, np.where(is_down, self.reset_compliance or most, self.compliance or most))
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"depression_width": self.width}
 
     def execute(self) -> None:
         conductances, directions = [], []

@@ -35,6 +35,7 @@ class PairedPulseFacilitation(PairedPulseReport, SynapseProcedure):
     gap = FloatParameter("Time from a pulse to its reading", units="s", minimum=1e-6, default=0.05)
     repeats = IntegerParameter("Pairs at each interval", minimum=1, maximum=100_000, default=3)
 
+    rarely_set = ("gap",)
     optional = (*SynapseProcedure.optional, "amplitude", "read_voltage", "width", "intervals")
     quick = {"intervals": "0.1,1,3,6,12,30", "repeats": 2}
     results = (*PairedPulseReport.results, *HEALTH)

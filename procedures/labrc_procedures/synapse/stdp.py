@@ -52,6 +52,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
     gap = FloatParameter("Time of a reading", units="s", minimum=1e-6, default=0.05)
     repeats = IntegerParameter("Pairs at each delay", minimum=1, maximum=100_000, default=3)
 
+    rarely_set = ("tail", "prime_width", "prime_compliance", "gap")
     optional = (
         *SynapseProcedure.optional,
         *("potentiation", "depression", "read_voltage", "width", "tail", "delays"),
