@@ -39,6 +39,12 @@ class LargerDefaults(NotGiven):
     """Defaults that are larger than the levels that the user typed."""
 
 
+class OutOfRange(Refused):
+    """A `level` outside its terminal's range. `nearest` is the end of the range that it has passed."""
+
+    level = nearest = 0.0
+
+
 class WrongWiring(Refused):
     """The terminals are not wired as the request needs. Another wiring of the same bench may be."""
 

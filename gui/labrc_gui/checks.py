@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from labrc import registry
 from labrc.batch import QueueStep, RunStep, Wait, read_queue
 from labrc.errors import Refused, explain, is_misfit
 from labrc_gui.dispatcher import Entry, Kind
-from labrc_gui.plots.shots import Traces, planned_traces
+from labrc_gui.plots.shots import Traces, planned_traces, whole_run_traces
 
 if TYPE_CHECKING:
     from labrc.bench import BenchFile
@@ -35,13 +36,20 @@ class Accepted:
     entry: Entry
     estimate: Estimate
     wiring: str  # "" where the bench has only one
-    traces: Traces | None
+    traces: Traces | None  # of the whole run
+    first_shot: Traces | None  # None where that is the whole run
+    defaults: Mapping[str, Any] | None  # what the run takes for the parameters that are empty
+    units: Mapping[str, str]  # of the parameters, on this bench
 
 
 @dataclass(frozen=True)
 class Rejected:
+    """`reason` is the first refusal, and `faults` has one for each input that is to blame, as `Blame` names them."""
+
     reason: str
-    parameter: str | None
+    faults: Mapping[str, str] = field(default_factory=dict)
+    defaults: Mapping[str, Any] | None = None  # None if they could not be worked out
+    units: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,13 +105,36 @@ def offer(step: RunStep, model: str) -> Offer:
 
 
 def check(step: RunStep) -> Accepted | Rejected:
+    from labrc.procedure import true_defaults
+
     try:
         job = _job(step)
     except Refused as refusal:
-        return Rejected(str(refusal), refusal.parameter or _culprit(step, str(refusal)))
-    first = job.estimate.first
-    traces = None if first is None else planned_traces(first, job.bench)
-    return Accepted(_entry(step, job), job.estimate, job.bench.wiring if len(job.bench.wirings) > 1 else "", traces)
+        return _rejected(step, refusal)
+    estimate, bench = job.estimate, job.bench
+    whole_run = None if estimate.first is None else whole_run_traces(estimate, bench)
+    first = planned_traces(estimate.first, bench) if estimate.first is not None and estimate.shots else None
+    if estimate.shots == 1 and whole_run and not whole_run.caption:
+        first = None
+    wiring, units = bench.wiring if len(bench.wirings) > 1 else "", job.facts()["parameter_units"]
+    return Accepted(_entry(step, job), estimate, wiring, whole_run, first, true_defaults(job), units)
+
+
+def _rejected(step: RunStep, refusal: Refused) -> Rejected:
+    from labrc.procedure import true_defaults
+    from labrc_gui.blame import Blame
+
+    blame = Blame(step, procedure_named(step.run), refusal)
+    if blame.job is None:
+        return Rejected(str(refusal), blame.faults)
+    defaults = true_defaults(blame.job)
+    if blame.stand_ins:  # a number may follow from these, while the choice of a terminal does not
+        defaults = {name: value for name, value in defaults.items() if _is_text(value)}
+    return Rejected(str(refusal), blame.faults, defaults, blame.job.facts()["parameter_units"])
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value[0] if isinstance(value, list) else value, str)
 
 
 def entry_for(step: QueueStep) -> Entry:
@@ -152,7 +183,8 @@ def _entry(step: RunStep, job: Job) -> Entry:
     # As values, not as typed, so that a saved queue reads well.
     known = job.bench.facts() | job.parameters
     values: dict[str, Any] = {name: known.get(name, typed) for name, typed in step.parameters.items()}
-    checked = step.model_copy(update={"parameters": values, "pace": step.pace if kind == "simulated" else None})
+    update = {"parameters": values, "pace": step.pace if kind == "simulated" else None}
+    checked = step.model_copy(update=update | {"set": job.bench.facts().get("set", step.set)})
     return Entry(checked.anchored(Path.cwd(), job.procedure_class), kind, job.bench.name, job.estimate.seconds)
 
 
@@ -161,18 +193,6 @@ def _refusal(step: RunStep) -> Refused | None:
         _job(step)
     except Refused as refusal:
         return refusal
-    except Exception as error:  # these are not the inputs that the operator gave, so this must not hide their refusal
+    except Exception as error:  # a mistake in one procedure must not empty the list
         return Refused(explain(error))
     return None
-
-
-def _culprit(step: RunStep, reason: str) -> str | None:
-    """The changed input whose default cures the refusal, else one whose default turns it into another."""
-    outcomes = {
-        name: _refusal(step.model_copy(update={"parameters": {k: v for k, v in step.parameters.items() if k != name}}))
-        for name in step.parameters
-    }
-    cures = [name for name, refusal in outcomes.items() if refusal is None]
-    changes = [name for name, refusal in outcomes.items() if refusal and str(refusal) != reason]
-    unnamed = [name for name in changes if not getattr(outcomes[name], "parameter", None)]
-    return next(iter(cures[::-1] + unnamed + changes), None)

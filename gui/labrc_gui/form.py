@@ -2,66 +2,66 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from PyQt5.QtCore import QEvent, QObject, pyqtSignal
-from PyQt5.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLineEdit, QWidget
+from PyQt5.QtWidgets import QCheckBox, QComboBox, QLabel, QLineEdit
 
+from labrc.common import format_quantity
 from labrc.errors import Refused
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, Remark, button, choose_file, combo, restyle, tip
+from labrc_gui.checks import Accepted, Rejected
+from labrc_gui.inputs import Picker, Row, Rows
+from labrc_gui.widgets import button, choose_file, combo, tip
 
 if TYPE_CHECKING:
     from pymeasure.experiment import Parameter
 
-_NO_BOUND = 1e9  # PyMeasure's stand-in for none
+    from labrc.bench import BenchFile
+
+_MOST_LISTED = 3  # of the numbers of a default
+_SAYS_WHAT_IS_CHOSEN = re.compile(r"if (not given|empty)|has a default", re.I)
 
 
-class Field:
-    """One parameter: its label, input, unit and range, and the place for its refusal."""
+class Field(Row):
+    """One parameter. While it is empty, it shows in grey what the run takes in its place."""
 
-    def __init__(self, name: str, parameter: Parameter) -> None:
+    def __init__(self, name: str, parameter: Parameter, *, required: bool = False) -> None:
         from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
 
+        from labrc import LevelsParameter, NamesParameter
         from labrc.procedure import PathParameter, describe_allowed, sets_a_level, value_as_text
 
-        self.name, self.parameter, self.default = name, parameter, value_as_text(parameter.default)
+        self.name, self.parameter, self.default = name, parameter, _tidy(value_as_text(parameter.default))
         self.is_number = isinstance(parameter, IntegerParameter | FloatParameter)
         self.is_whole = isinstance(parameter, IntegerParameter)
         self.is_level = sets_a_level(parameter)
         self.typed = False  # whether the operator has typed in it, rather than left it alone
         self.unit = getattr(parameter, "units", None) or ""
         description = (parameter.description or "").replace("`", "")
-        about = f" {description.rstrip('.')}." if description else ""
-        self.help = f"{parameter.name}: {describe_allowed(parameter)}.{about}" + (
-            self.default and f" Default: {self.default}."
-        )
-        self.input: QCheckBox | QComboBox | QLineEdit
+        chosen = "automatic" if _SAYS_WHAT_IS_CHOSEN.search(description) else "none"
+        self._if_empty = "needed" if required else (self.is_number and self.default) or chosen
+        widget: QCheckBox | QComboBox | QLineEdit
         if isinstance(parameter, BooleanParameter):
-            self.input, self.default = QCheckBox(), value_as_text(bool(parameter.default))
-            self.edited = self.input.toggled
+            widget, self.default = QCheckBox(), value_as_text(bool(parameter.default))
         elif isinstance(parameter, ListParameter):
-            self.input = combo(
-                [""] * (not self.default) + [value_as_text(choice) for choice in parameter.choices or ()]
-            )
-            self.input.wheelEvent = QEvent.ignore
-            self.edited = self.input.currentTextChanged
+            self.default = value_as_text(parameter.default)
+            widget = combo([""] * (not self.default) + [value_as_text(choice) for choice in parameter.choices or ()])
         else:
-            self.input = QLineEdit()
-            self.input.setMinimumWidth(56)
-            self.input.setPlaceholderText((self.is_number and self.default) or description)
-            self.input.textEdited.connect(lambda text: setattr(self, "typed", bool(text.strip())))
-            self.edited = self.input.textChanged
-        self.label, self.remark = plain_label(parameter.name, wrap=True), Remark()
-        self.suffix: QWidget = plain_label(f"{self.unit}  {self._range()}".strip(), f"{MUTED}; font-size: 12px")
+            widget = QLineEdit()
+            if isinstance(parameter, LevelsParameter | NamesParameter):
+                widget = Picker("levels" if isinstance(parameter, LevelsParameter) else "several")
+            elif not (self.is_number or self.unit):
+                widget, self.default = Picker(), value_as_text(parameter.default)
+            widget.textEdited.connect(lambda text: setattr(self, "typed", bool(text.strip())))
+        about = f" {description.rstrip('.')}." if description else ""
+        usual = self.default and f" Default: {self.default}."
+        super().__init__(parameter.name, widget, f"{parameter.name}: {describe_allowed(parameter)}.{about}{usual}")
         if isinstance(parameter, PathParameter):
             self.suffix = button("…", self._browse, about="Choose a file")
-            self.suffix.setMaximumWidth(40)
-        for widget in (self.label, self.input):
-            widget.setToolTip(tip(self.help))
-        self.input.setAccessibleName(parameter.name)
+            self.suffix.setStyleSheet("padding: 3px 0")
         self.text = self.default
+        self.show_default(None, self.unit)
 
     @property
     def text(self) -> str:
@@ -89,47 +89,50 @@ class Field:
         how the operator accepts a large default on hardware."""
         return self.text != self.default or (self.is_level and self.typed)
 
-    def _range(self) -> str:
-        if not self.is_number:
-            return ""
-        low, high = (
-            "" if abs(bound) == _NO_BOUND else f"{bound:g}".replace("e+0", "e").replace("e-0", "e-")
-            for bound in (self.parameter.minimum, self.parameter.maximum)
-        )
-        return f"{low} to {high}" if low and high else f"≥ {low}" if low else high and f"≤ {high}"
+    def show_default(self, value: Any, unit: str) -> None:
+        """What the run takes while this is empty, None if that is not known, and its unit on this bench."""
+        if isinstance(self.suffix, QLabel):
+            self.suffix.setText(unit)
+        if isinstance(self.input, QLineEdit):
+            is_taken = value is not None and not self.text
+            words = _in_words(value, "" if " or " in unit else unit) if is_taken else self._if_empty
+            self.input.setPlaceholderText(words)
+            self.input.setToolTip(tip(self.help + f" Here: {words}." * is_taken))
 
     def _browse(self) -> None:
         choose_file(self.input, self.parameter.name, self.text, lambda path: setattr(self, "text", str(path)), "* (*)")
 
 
-class Form(QWidget):
-    """`helped` gives the help of the input that has the keyboard."""
+def _tidy(numbers: str) -> str:
+    """`-3.0` as `-3`, and `1e-07` as `1e-7`."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", re.sub(r"^(-?[\d.]+e-)0", r"\1", numbers))
 
-    edited = pyqtSignal()
-    helped = pyqtSignal(str)
 
+def _in_words(value: Any, unit: str) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}={_in_words(each, unit)}" for name, each in value.items())
+    if not isinstance(value, list | tuple):
+        return format_quantity(value, unit)
+    if len(value) > _MOST_LISTED and not isinstance(value[0], str):
+        return f"{len(value)} from {_in_words(min(value), unit)} to {_in_words(max(value), unit)}"
+    return ", ".join(_in_words(each, unit) for each in value)
+
+
+class Form(Rows):
     def __init__(self, procedure: type | None = None) -> None:
-        super().__init__()
         self.fields: dict[str, Field] = {}
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 4, 0)
-        grid.setVerticalSpacing(5)
-        grid.setColumnStretch(0, 5)
-        grid.setColumnStretch(1, 4)
+        rare = set[str]()
         if procedure:
-            from labrc.procedure import parameters_of
+            from labrc.procedure import parameters_of, rare_parameters
 
             # Its own inputs come before those that it inherits.
-            declared = parameters_of(procedure)
-            names = {name: None for owner in procedure.__mro__ for name in vars(owner) if name in declared}
-            self.fields = {name: Field(name, declared[name]) for name in names}
-        for number, field in enumerate(self.fields.values()):
-            for column, widget in enumerate((field.label, field.input, field.suffix)):
-                grid.addWidget(widget, 2 * number, column)
-            grid.addWidget(field.remark, 2 * number + 1, 0, 1, 3)
-            field.edited.connect(self._edited)
-            field.input.installEventFilter(self)
-        self._dress()
+            declared, optional = parameters_of(procedure), getattr(procedure, "optional", ())
+            for name in {name: None for owner in procedure.__mro__ for name in vars(owner) if name in declared}:
+                required = declared[name].default is None and name not in optional
+                self.fields[name] = Field(name, declared[name], required=required)
+            rare = rare_parameters(procedure)
+        usual = [field for name, field in self.fields.items() if name not in rare]
+        super().__init__(usual, [field for name, field in self.fields.items() if name in rare], "More settings")
 
     @property
     def changes(self) -> dict[str, str]:
@@ -149,27 +152,36 @@ class Form(QWidget):
             field.text = field.default if usual else value_as_text(value)
         self._edited()
 
-    def refuse(self, name: str | None, reason: str) -> Field | None:
-        """Show a refusal beside its input, and take any other away."""
+    def offer(self, file: BenchFile | None, device: str | None = None) -> None:
+        """List this bench's terminals under the inputs that take them."""
+        for name, field in self.fields.items():
+            if isinstance(field.input, Picker):
+                from labrc.procedure import names_on_bench
+
+                field.input.offer(names_on_bench(name, field.parameter, file, device) if file else {})
+
+    def show_verdict(self, verdict: Accepted | Rejected) -> list[Row]:
+        """Show the true defaults and units, and mark the inputs that are at fault. It returns those."""
+        faults = verdict.faults if isinstance(verdict, Rejected) else {}
+        for name, field in self.fields.items():
+            if verdict.defaults is not None or name in faults:
+                default = "needed" if name in faults else (verdict.defaults or {}).get(name)
+                field.show_default(default, verdict.units.get(name, field.unit))
+        return self.mark({self.fields[name]: self.worded(why) for name, why in faults.items() if name in self.fields})
+
+    def worded(self, reason: str) -> str:
+        """The core knows an input by its flag or its name in the code, and the operator by its label."""
+        for name, field in self.fields.items():
+            label = field.parameter.name
+            flag = rf"--{name.replace('_', '-')}(?![\w-])( \({re.escape(label)}\))?"
+            in_code = rf"|(?<![\w'/\\]){name}(?![\w'])" if "_" in name else ""
+            reason = re.sub(rf"^{name} (\({re.escape(label)}\) )?(?=cannot|is|has|must)", lambda _: f"{label} ", reason)  # noqa: B023
+            reason = re.sub(flag + in_code, f"“{label}”".replace("\\", r"\\"), reason)
+        return reason
+
+    def dress(self) -> None:
+        super().dress()
         for field in self.fields.values():
-            # The core knows an input by its name in the code, and the operator by its label.
-            worded = reason.replace(f"{name} cannot be", f"{field.parameter.name} cannot be", 1)
-            field.remark.say(worded if field.name == name else "")
-            restyle(field.input, refused=field.name == name)
-        return self.fields.get(name or "")
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.FocusIn:
-            self.helped.emit(next((field.help for field in self.fields.values() if field.input is watched), ""))
-        return False
-
-    def _edited(self) -> None:
-        self._dress()
-        self.edited.emit()
-
-    def _dress(self) -> None:
-        for field in self.fields.values():
-            field.label.setStyleSheet("font-weight: 600" if field.is_chosen else "")
             applies = all(self._holds(*condition) for condition in field.parameter.group_by.items())
             for widget in (field.label, field.input, field.suffix):
                 widget.setEnabled(applies)

@@ -67,6 +67,7 @@ class ProcedureList(QListWidget):
         self.name = ""
         self._offers: dict[str, tuple[str, int]] = {}  # each one's line, and how it fits
         self._everything = False
+        self._words: list[str] = []
         self.setAccessibleName("Procedures")
         self.setItemDelegate(_TwoLines(self))
         self.setResizeMode(QListWidget.Adjust)
@@ -106,6 +107,11 @@ class ProcedureList(QListWidget):
         self._everything = everything
         self._fill()
 
+    def look_for(self, text: str) -> None:
+        """List only those that have all these words in their name or their line."""
+        self._words = text.casefold().split()
+        self._fill()
+
     def describe(self, name: str, summary: str) -> None:
         self._offers[name] = (summary, self._offer(name)[1])
         self._fill()
@@ -138,6 +144,7 @@ class ProcedureList(QListWidget):
     def _fill(self) -> None:
         offers = sorted(((name, *self._offer(name)) for name in self.names), key=lambda offer: -offer[2])
         shown = [(name, line) for name, line, fit in offers if fit or self._everything or name == self.name]
+        shown = [pair for pair in shown if all(word in " ".join(pair).casefold() for word in self._words)]
         self.blockSignals(True)
         items = [self.item(row) for row in range(self.count())]
         if shown != [(item.data(_NAME), item.data(_SUMMARY)) for item in items]:

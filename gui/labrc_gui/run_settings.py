@@ -1,20 +1,25 @@
-"""What a run is given beside its parameters: its labels and folder, the levels to hold, and how a simulation goes."""
+"""What a run is given beside its parameters: its labels, its device and environment, and how it is simulated."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PyQt5.QtCore import pyqtSignal
-from PyQt5.QtWidgets import QGridLayout, QLabel, QLineEdit, QWidget
+from PyQt5.QtWidgets import QLabel, QLineEdit, QWidget
 
-from labrc.common import parse_sim_value
+from labrc.common import checked_meta, parse_sim_value
 from labrc.errors import Refused
 from labrc_gui.bench_choice import BenchChoice
+from labrc_gui.inputs import Picker, Row, Rows
 from labrc_gui.preferences import Preferences
-from labrc_gui.widgets import button, choose_file, combo, tip
+from labrc_gui.widgets import button, choose_file, combo, row, stack, tip
+
+if TYPE_CHECKING:
+    from labrc.instrument import Quantity
 
 PACES = {
     "Full speed": None,
@@ -24,10 +29,11 @@ PACES = {
     "Real time": 1.0,
     "10 × slower": 0.1,
 }
-_ANY_WIRING = "First that suits"
+_ANY_WIRING, _ALL_DEVICES = "First that suits", "All devices"
+_BEFORE_A_FACT = r'(?:,\s*|\s+)(?=[^\s,="]+=)(?=(?:[^"]*"[^"]*")*[^"]*$)'  # but not inside quotes
 
 
-def _line(hint: str, about: str) -> QLineEdit:
+def _line(hint: str, about: str = "") -> QLineEdit:
     line = QLineEdit()
     line.setPlaceholderText(hint)
     line.setToolTip(tip(about))
@@ -35,102 +41,206 @@ def _line(hint: str, about: str) -> QLineEdit:
 
 
 class RunSettings(QWidget):
+    """The widget itself has the sample, the note and the folder. The page places the other two parts.
+
+    surroundings: the device and the environment, where the bench has them.
+    rare:         the levels to hold, the operator's own facts, the wiring, and how a simulation goes.
+    """
+
     edited = pyqtSignal()
+    helped = pyqtSignal(str)
 
     def __init__(self, preferences: Preferences, bench: BenchChoice) -> None:
         super().__init__()
         self._preferences, self._bench = preferences, bench
+        self._procedure: type | None = None
+        self._own: set[str] = set()  # the procedure's parameters, which take the place of inputs of the same name
         self.sample = _line("", "The sample's name. It goes into the file's name too.")
         self.note = _line("", "A note to store with the run.")
         self.folder = _line(str(Path.cwd()), "Where run files go.")
-        self.seed = _line("A new one", "Seeds the procedure and the simulated noise.")
-        self.sim = _line(
-            "noise=0.03 fault=open", "Settings of the simulated device, as NAME=VALUE with spaces between."
-        )
-        self.hold = _line(
-            "gate=0.3, e5=-200 mV", "Levels to hold for the whole run, on terminals that it does not use."
-        )
-        self.set_points = _line("T=80", "Set points of the environment. The run begins once they are stable.")
-        self.wiring, self.pace = combo([_ANY_WIRING]), combo(list(PACES))
-        self.device = combo([])
-        self.device.setToolTip("The device to work on. The others stay at rest.")
-        self.pace.setToolTip("Slows a simulation down so that you can watch it. The readings are the same.")
+        self.seed, self.sim, self.meta = _line("a new one"), _line("as in the bench file"), _line("none")
+        self.hold, self.wiring, self.pace = Picker("levels"), combo([_ANY_WIRING]), combo(list(PACES))
+        self.hold.setPlaceholderText("none")
         self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
         for key, line in self._kept.items():
             line.setText(preferences.get(key, ""))
-        self.pace.setCurrentText(preferences.get("pace", ""))
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 4, 0, 4)
-        grid.setVerticalSpacing(4)
-        grid.setColumnStretch(1, 3)
-        grid.setColumnStretch(4, 2)
-        places: list[tuple[str, QWidget, int, int, int]] = [
-            ("Sa&mple", self.sample, 0, 0, 2),
-            ("Seed", self.seed, 0, 3, 1),
-            ("&Note", self.note, 1, 0, 4),
-            ("&Folder", self.folder, 2, 0, 1),
-            ("&Wiring", self.wiring, 2, 3, 1),
-            ("S&imulation", self.sim, 3, 0, 2),
-            ("Pac&e", self.pace, 3, 3, 1),
-            ("&Hold", self.hold, 4, 0, 2),
-            ("Set", self.set_points, 4, 3, 1),
-            ("Device", self.device, 5, 0, 2),
-        ]
-        for text, widget, top, left, width in places:
-            grid.addWidget(label := QLabel(text), top, left)
-            grid.addWidget(widget, top, left + 1, 1, width)
-            label.setBuddy(widget)
-            if widget is self.device:
-                self._device_label = label
-            if widget is self.folder:
-                grid.addWidget(button("…", self._browse, about="Choose a folder"), top, 2)
-        for line in (*self._kept.values(), self.seed, self.sim, self.hold, self.set_points):
             line.textChanged.connect(self._edited)
-        for box in (self.wiring, self.pace, self.device):
-            box.currentTextChanged.connect(self._edited)
+        self.pace.setCurrentText(preferences.get("pace", ""))
+        self._rows = self._rare_rows()
+        self.rare = self._connected(Rows([], list(self._rows.values()), "Hold, facts, wiring and simulation"))
+        self.surroundings = QWidget()
+        self.surroundings.setLayout(stack())
+        self._built: tuple[list[str], Mapping[str, Quantity]] = ([], {})
+        self._name = ""  # of the bench that they were built for
+        self._build_surroundings()
+        self._lay_out()
         bench.changed.connect(self._bench_changed)
-        self._offer_devices([])
+
+    def suit(self, procedure: type | None) -> None:
+        """Offer what this procedure can use. An ordinary PyMeasure procedure uses no bench."""
+        from labrc.procedure import parameters_of
+
+        self._procedure, self._own = procedure, set(parameters_of(procedure)) if procedure else set()
+        self._offer()
 
     def keys(self, *, pymeasure_hosted: bool = False) -> dict[str, Any]:
-        """Those of a `RunStep`, or `Refused`. An ordinary PyMeasure procedure takes no bench."""
-        labels = {"sample": self.sample.text().strip(), "note": self.note.text(), "out": str(self._preferences.folder)}
-        if pymeasure_hosted:
-            return labels
-        seed = self.seed.text().strip()
-        if seed and not seed.isdecimal():
-            raise Refused(f"The seed cannot be {seed!r}. Give a whole number, or nothing for a new one.")
-        pairs = [pair.partition("=") for pair in self.sim.text().split()] if self.sim.isEnabled() else []
-        if not all(name and value for name, _, value in pairs):
-            raise Refused("Give settings of the simulated device as NAME=VALUE with spaces between, as in noise=0.03.")
-        return {
-            **labels,
-            **self._bench.settings,
-            "seed": int(seed) if seed else None,
-            "wiring": self.wiring.currentText() if self.wiring.currentIndex() > 0 else None,
-            "sim": {name.replace("-", "_"): parse_sim_value(value) for name, _, value in pairs},
-            "pace": PACES[self.pace.currentText()],
-        }
+        """Those of a `RunStep` that any run on this bench takes, or `Refused`."""
+        keys, faults = self.readable_keys(pymeasure_hosted=pymeasure_hosted)
+        for reason in faults.values():
+            raise Refused(reason)
+        return keys
+
+    def readable_keys(self, *, pymeasure_hosted: bool = False) -> tuple[dict[str, Any], dict[str, str]]:
+        """The same without what cannot be read, and why it cannot."""
+        keys: dict[str, Any] = {"sample": self.sample.text().strip(), "note": self.note.text()}
+        keys["out"], faults = str(self._preferences.folder), {}
+        readers: dict[str, Callable[[str], Any]] = {"meta": _facts}
+        if not pymeasure_hosted:
+            readers |= {"seed": _seed, "sim": _sim_settings}
+            keys |= self._bench.settings | {"pace": PACES[self.pace.currentText()]}
+            keys["wiring"] = self.wiring.currentText() if self.wiring.currentIndex() > 0 else None
+        for key, read in readers.items():
+            try:
+                keys[key] = read(self._text(f"step.{key}"))
+            except Refused as refusal:
+                faults[f"step.{key}"] = str(refusal)
+        return keys, faults
 
     @property
     def held(self) -> dict[str, str]:
-        """The fields Hold, Set and Device as parameters of a run, where they are filled in and can be used."""
-        lines = {"hold": self.hold, "set": self.set_points}
-        texts = {name: line.text().strip() for name, line in lines.items() if line.isEnabled()}
-        return {name: text for name, text in (texts | {"bench_device": self.device.currentText()}).items() if text}
+        """The levels to hold and the device, as parameters of a run."""
+        return {name: text for name, text in (("hold", self._text("hold")), ("bench_device", self.device_name)) if text}
+
+    @property
+    def device_name(self) -> str:
+        return str(self.device.currentData() or "") if self._rows["bench_device"].offered else ""
+
+    @property
+    def waits(self) -> dict[str, Any]:
+        """The keys `set` and `when` of a `RunStep`."""
+        levels = {name: text for name in self.set_points if (text := self._text(f"set.{name}"))}
+        return {"set": levels, "when": self._text("step.when")}
+
+    @property
+    def reusable(self) -> dict[str, Any]:
+        """What is saved under a name beside the parameters, as `fill` takes it. It says nothing about the sample."""
+        return {"hold": self._text("hold"), "wiring": self.wiring.currentText(), **self.waits}
 
     def fill(self, facts: Mapping[str, Any]) -> None:
-        """From a run, apart from its seed and its sample, which may no longer be the one that is mounted."""
+        """The levels to hold, the environment and the wiring, from a run or from `reusable`."""
         from labrc.procedure import value_as_text
 
-        self.hold.setText(value_as_text(facts.get("hold") or {}))
-        self.set_points.setText(value_as_text(facts.get("set") or {}))
+        self.hold.setText("" if "hold" in self._own else value_as_text(facts.get("hold") or {}))
+        for name, line in self.set_points.items():
+            line.setText(value_as_text((facts.get("set") or {}).get(name)))
+        self.when.setText(facts.get("when") or "")
+        self.wiring.setCurrentIndex(max(self.wiring.findText(facts.get("wiring", "")), 0))
+
+    def fill_from_run(self, facts: Mapping[str, Any]) -> None:
+        """Also its device and simulation. Its seed, its sample and the facts about that are left alone."""
+        self.fill(facts)
         self.device.setCurrentText(facts.get("device") or "")
         values = facts.get("sim") or {}
         texts = [
             value if isinstance(value, str) else json.dumps(value, separators=(",", ":")) for value in values.values()
         ]
         self.sim.setText(" ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True)))
-        self.wiring.setCurrentIndex(max(self.wiring.findText(facts.get("wiring", "")), 0))
+
+    def mark(self, faults: Mapping[str, str]) -> list[Row]:
+        """Mark the inputs among these that are its own, and return them."""
+        reasons = {each: faults[key] for key, each in self._rows.items() if key in faults and each.offered}
+        return self._surroundings.mark(reasons) + self.rare.mark(reasons)
+
+    @property
+    def tab_order(self) -> list[QWidget]:
+        """Of the surroundings."""
+        return self._surroundings.tab_order
+
+    def _text(self, key: str) -> str:
+        return self._rows[key].input.text().strip() if self._rows[key].offered else ""
+
+    def _rare_rows(self) -> dict[str, Row]:
+        about = {
+            "hold": "Levels to hold for the whole run on terminals that it does not use, as in gate=0.3, e5=-200 mV.",
+            "meta": "Facts of your own to store with the run and to search by, as in wafer=W12, length=2e-6.",
+            "wiring": "Which of the bench file's wirings to measure in.",
+            "seed": "Seeds the procedure and the simulated noise, so that a run can be repeated.",
+            "sim": "Settings of the simulated device, as in noise=0.03 fault=open.",
+            "pace": "Slows a simulation down so that you can watch it. The readings are the same.",
+        }
+        labels = {"meta": "Your own facts", "sim": "Simulation"}
+        return {
+            key if key == "hold" else f"step.{key}": Row(labels.get(key, key.title()), getattr(self, key), text)
+            for key, text in about.items()
+        }
+
+    def _build_surroundings(self) -> None:
+        """Anew for each bench, so that no set point is carried over to another cryostat."""
+        devices, quantities = self._built
+        self.device, self.when = combo(), _line("at once")
+        for name in devices:
+            self.device.addItem(name, name)
+        rows = {"bench_device": Row("Device", self.device, "The device to work on. The others stay at rest.")}
+        self.set_points: dict[str, QLineEdit] = {}
+        for name, quantity in quantities.items():
+            if quantity.has_set_point and quantity.range:
+                self.set_points[name] = line = _line("as it is")
+                span = f"{quantity.range[0]:g} to {quantity.in_words(quantity.range[1])}"
+                about = f"The set point of {name}, from {span}. The run begins once it is stable."
+                rows[f"set.{name}"] = Row(f"Set {name} to", line, about, quantity.unit)
+        about = f"A condition that the run waits for at rest, as in {next(iter(quantities), 'T')}<78."
+        rows["step.when"] = Row("Begin when", self.when, about)
+        self._rows = {key: each for key, each in self._rows.items() if each in self.rare.rows} | rows
+        layout = self.surroundings.layout()
+        while old := layout.takeAt(0):
+            old.widget().hide()
+            old.widget().deleteLater()
+        self._surroundings = self._connected(Rows(list(rows.values())))
+        layout.addWidget(self._surroundings)
+        self._offer()
+
+    def _connected(self, rows: Rows) -> Rows:
+        rows.edited.connect(self._edited)
+        rows.helped.connect(self.helped)
+        return rows
+
+    def _offer(self) -> None:
+        devices, quantities = self._built
+        file, has_bench = self._bench.file, self._procedure is None or hasattr(self._procedure, "plan")
+        offered = {
+            "hold": "hold" not in self._own,
+            "bench_device": len(devices) > 1,
+            "step.when": bool(quantities) and "when" not in self._own,
+            "step.wiring": self.wiring.count() > 2,
+            "step.sim": self._bench.kind in ("simulated", "emulated"),
+            "step.pace": self._bench.kind == "simulated",
+            **{f"set.{name}": "set" not in self._own for name in self.set_points},
+        }
+        for key, each in self._rows.items():
+            each.offered = key == "step.meta" or (has_bench and offered.get(key, True))
+            each.input.setEnabled(each.offered)
+        if getattr(self._procedure, "several_devices", False) != (self.device.count() > len(devices)):
+            if self.device.count() > len(devices):
+                self.device.removeItem(0)
+            else:
+                self.device.insertItem(0, _ALL_DEVICES, "")
+                self.device.setCurrentIndex(0)
+        if file and self._procedure:
+            from labrc import LevelsParameter
+            from labrc.procedure import names_on_bench
+
+            self.hold.offer(names_on_bench("hold", LevelsParameter(""), file))
+        self._surroundings.setVisible(any(each.offered for each in self._surroundings.rows))
+        self._surroundings.dress()
+        self.rare.dress()
+
+    def _lay_out(self) -> None:
+        sample, note, folder = map(QLabel, ("Sa&mple", "&Note", "&Folder"))
+        for label, line in zip((sample, note, folder), self._kept.values(), strict=True):
+            label.setBuddy(line)
+        folder.setMinimumWidth(sample.sizeHint().width())
+        self.last_row = row(folder, (self.folder, 1), button("…", self._browse, about="Choose a folder"))
+        self.setLayout(stack(row(sample, (self.sample, 2), note, (self.note, 3)), self.last_row))
 
     def _edited(self) -> None:
         texts = {key: line.text().strip() for key, line in self._kept.items()}
@@ -139,21 +249,37 @@ class RunSettings(QWidget):
         self.edited.emit()
 
     def _bench_changed(self) -> None:
-        wirings = list(self._bench.file.wirings) if self._bench.file else []
+        if (file := self._bench.file) is None:
+            return
+        wiring = self.wiring.currentText()
         self.wiring.clear()
-        self.wiring.addItems([_ANY_WIRING, *wirings])
-        self.wiring.setEnabled(len(wirings) > 1)
-        quantities = self._bench.file.environment.quantities.values() if self._bench.file else ()
-        self.set_points.setEnabled(any(quantity.has_set_point for quantity in quantities))
-        self._offer_devices(self._bench.file.devices if self._bench.file else [])
-        self.pace.setEnabled(self._bench.kind == "simulated")
-        self.sim.setEnabled(self._bench.kind in ("simulated", "emulated"))
-
-    def _offer_devices(self, names: list[str]) -> None:
-        self.device.clear()
-        self.device.addItems(names if len(names) > 1 else [])
-        for widget in (self.device, self._device_label):
-            widget.setVisible(len(names) > 1)
+        self.wiring.addItems([_ANY_WIRING, *file.wirings])
+        if (wanted := (file.devices, file.environment.quantities)) == self._built and file.name == self._name:
+            self.wiring.setCurrentText(wiring)
+            self._offer()
+        else:
+            self._built, self._name = wanted, file.name
+            self._build_surroundings()
 
     def _browse(self) -> None:
         choose_file(self, "Folder for runs", self._preferences.folder, lambda path: self.folder.setText(str(path)))
+
+
+def _seed(text: str) -> int | None:
+    if text and not text.isdecimal():
+        raise Refused(f"The seed cannot be {text!r}. Give a whole number, or nothing for a new one.")
+    return int(text) if text else None
+
+
+def _sim_settings(text: str) -> dict[str, Any]:
+    pairs = [pair.partition("=") for pair in text.split()]
+    if not all(name and value for name, _, value in pairs):
+        raise Refused("Give settings of the simulated device as NAME=VALUE with spaces between, as in noise=0.03.")
+    return {name.replace("-", "_"): parse_sim_value(value) for name, _, value in pairs}
+
+
+def _facts(text: str) -> dict[str, Any]:
+    pairs = re.split(_BEFORE_A_FACT, re.sub(r"^([^=]*?)\s*=", r"\1=", text).rstrip(", ")) if text else []
+    if not all("=" in pair for pair in pairs):
+        raise Refused("Give facts as NAME=VALUE with commas between them, as in wafer=W12, length=2e-6.")
+    return checked_meta(pairs)

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from labrc.errors import Refused, WrongWiring, unknown
+from labrc.errors import OutOfRange, Refused, WrongWiring, unknown
 from labrc.shot.conditions import Condition, InCompliance
 from labrc.shot.routes import connected_routes, held_route, refuse_other_routes
 from labrc.shot.sampled import Sampled
@@ -122,10 +122,12 @@ class Limits:
             )
         played, unit = min(max(level, low), high), terminal.level_unit
         if abs(level - played) > _LEVEL_ROUNDING * max(abs(low), abs(high)):
-            raise Refused(
+            refusal = OutOfRange(
                 f"{level!r} {unit} is outside the range of terminal {name!r}, {low:.15g} to {high:.15g} {unit}. "
                 f"Choose a level inside it, in {'volts' if unit == 'V' else 'amperes'}."
             )
+            refusal.level, refusal.nearest = level, played
+            raise refusal
         return played
 
     def _path(self, stimulus: Stimulus, baseline: Levels, start: Levels | None) -> Floats:

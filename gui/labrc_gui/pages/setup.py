@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from PyQt5.QtCore import QTimer, pyqtSignal
-from PyQt5.QtWidgets import QApplication, QCheckBox, QWidget
+from PyQt5.QtCore import Qt, QTimer, pyqtSignal
+from PyQt5.QtWidgets import QApplication, QCheckBox, QLineEdit, QShortcut, QWidget
 
 from labrc.batch import RunStep
 from labrc.commands import command_line, run_arguments
 from labrc.common import format_count, format_duration, format_quantity
-from labrc.errors import Refused
 from labrc.runfile import Run
 from labrc_gui import checks
 from labrc_gui.bench_choice import BenchBox, BenchChoice
@@ -20,10 +20,12 @@ from labrc_gui.checks import Accepted, Rejected
 from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.form import Form
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.plots.shots import ShotBoard
+from labrc_gui.plots.preview import Preview
+from labrc_gui.procedure_help import ProcedureHelp
 from labrc_gui.procedure_list import ProcedureList
 from labrc_gui.ranges import RangeDialog
 from labrc_gui.run_settings import RunSettings
+from labrc_gui.saved_settings import SavedSettings
 from labrc_gui.widgets import (
     MUTED,
     Remark,
@@ -62,6 +64,7 @@ class SetupPage(QWidget):
         self._then: Callable[[Entry], Any] | None = None
         self._wanted: tuple[str, Mapping[str, Any]] | None = None  # a past run's settings, waiting for their form
         self._surveyed: object = None
+        self.page_of_help: ProcedureHelp | None = None
         self._typing = QTimer(self)
         self._typing.setSingleShot(True)
         self._typing.timeout.connect(self._check)
@@ -72,27 +75,42 @@ class SetupPage(QWidget):
         everything.toggled.connect(self.procedures.show_everything)
         self.bench_box = BenchBox(bench)
         self.browse = button("&Open file…", self._browse, about="A labrc or PyMeasure procedure in a Python file")
-        choice = card(self.bench_box, (self.procedures, 1), row(everything, None, self.browse))
+        self.find = QLineEdit()
+        self.find.setPlaceholderText("Find a procedure")
+        self.find.setAccessibleName("Find a procedure")
+        self.find.setClearButtonEnabled(True)
+        self.find.textChanged.connect(self.procedures.look_for)
+        choice = card(self.bench_box, self.find, (self.procedures, 1), row(everything, None, self.browse))
 
         self.title, self.help, self.form = squeezable(heading()), plain_label("", MUTED, wrap=True), Form()
         self.help.setMinimumHeight(3 * self.help.fontMetrics().lineSpacing())
-        self._inputs = scrolling(self.form, None)
-        self._inputs.setMinimumWidth(240)
-        self.reset = button("&Defaults", lambda: self.form.fill({}), about="Set every input back to its default")
-        inputs = card(row((self.title, 1), self.reset), (self._inputs, 1), squeezable(self.help))
-
-        self.preview, self.refusal, self.estimate = ShotBoard(""), Remark(), plain_label(wrap=True)
         self.settings = RunSettings(self._preferences, bench)
+        self._inputs = scrolling(self.settings.surroundings, self.form, self.settings.rare, None)
+        self._inputs.setMinimumWidth(210)
+        self.reset = button("&Defaults", lambda: self._fill({}), about="Set the inputs back to their defaults")
+        self.saved = SavedSettings(lambda: {"parameters": self.form.changes, **self.settings.reusable})
+        self.about = button("?", self.show_help, about="What this procedure does, takes and reports (F1)")
+        self.about.setAccessibleName("Help")
+        inputs = card(
+            row((self.title, 1), self.saved, self.reset, self.about), (self._inputs, 1), squeezable(self.help)
+        )
+
+        self.preview, self.refusal, self.estimate = Preview(), Remark(), plain_label(wrap=True)
         self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
         self.add = button("&Add to queue", lambda: self.once_checked(lambda entry: self._enqueue([entry])))
         self.add_range = button("Ran&ge…", self._ask_for_range, about="Queue a run for each of a range of values")
         self.copy = button("&Copy as command", lambda: self.once_checked(self._copy))
-        actions = row(self.copy, None, self.add_range, self.add, self.run)
+        self.settings.last_row.addWidget(self.copy)
+        actions = row(None, self.add_range, self.add, self.run)
         outlook = card((self.preview, 1), self.refusal, squeezable(self.estimate), self.settings, actions)
-        self.setLayout(stack(split("setup", (choice, 270), (inputs, 430), (outlook, 640))))
+        self.setLayout(stack(split("setup", (choice, 260), (inputs, 470), (outlook, 610))))
 
         self.procedures.chosen.connect(self._load)
         self.settings.edited.connect(self._edited)
+        self.settings.helped.connect(self.help.setText)
+        self.saved.chosen.connect(self._fill)
+        self.saved.said.connect(self.said)
+        QShortcut(Qt.Key_F1, self, self.show_help)
         bench.changed.connect(self._bench_changed)
         dispatcher.changed.connect(self._enable)
         self._enable()
@@ -110,6 +128,13 @@ class SetupPage(QWidget):
     def cancel(self) -> None:
         self._then = None
 
+    def show_help(self) -> None:
+        if self.procedure:
+            self.page_of_help = self.page_of_help or ProcedureHelp(self)
+            self.page_of_help.show_page(self._name, self.procedure)
+            self.page_of_help.show()
+            self.page_of_help.raise_()
+
     def load_settings(self, run: Run, name: str) -> None:
         """Of a past run of the procedure `name`. It never changes to a hardware bench, nor away from one."""
         self._wanted = (name, run.facts)
@@ -119,8 +144,18 @@ class SetupPage(QWidget):
         else:
             self.procedures.choose(name)
 
+    def _fill(self, settings: Mapping[str, Any]) -> None:
+        self.settings.fill(settings)
+        self.form.fill(settings.get("parameters", {}))
+
+    def _order_tab_key(self) -> None:
+        order = [self.about, *self.settings.tab_order, *self.form.tab_order, *self.settings.rare.tab_order]
+        for one, other in pairwise(order):
+            QWidget.setTabOrder(one, other)
+
     def _bench_changed(self) -> None:
         self._edited()
+        self._order_tab_key()
         if self._bench.file and self._bench.file is not self._surveyed:
             self._surveyed = self._bench.file
             self.procedures.survey()
@@ -134,16 +169,19 @@ class SetupPage(QWidget):
 
         def failed(reason: str) -> None:
             self._build("", None)
-            self._show(Rejected(reason, None))
+            self._show(Rejected(reason))
 
         self._worker.submit("form", lambda: checks.procedure_named(name), lambda kind: self._build(name, kind), failed)
 
     def _build(self, name: str, procedure: type | None) -> None:
         old, self.form = self.form, Form(procedure)
-        swap(old, self.form, self.reset)
+        swap(old, self.form, self.about)
+        self._order_tab_key()
+        self._inputs.verticalScrollBar().setValue(0)
         self._name, self.procedure = name, procedure
         self.pymeasure_hosted = procedure is not None and checks.is_pymeasure_hosted(procedure)
-        self.settings.hold.setEnabled(not self.pymeasure_hosted and "hold" not in self.form.fields)
+        self.settings.suit(procedure)
+        self.saved.procedure = name
         self.help.clear()
         if procedure is None:
             return
@@ -152,11 +190,13 @@ class SetupPage(QWidget):
         values = self._preferences.get("inputs", {}).get(name, {})
         if self._wanted and self._wanted[0] == name:
             values = self._wanted[1].get("parameters", {})
-            self.settings.fill(self._wanted[1])
+            self.settings.fill_from_run(self._wanted[1])
         self._wanted = None
         self.form.fill(values)
         self.form.edited.connect(self._edited)
         self.form.helped.connect(self.help.setText)
+        if self.page_of_help and self.page_of_help.isVisible():
+            self.page_of_help.show_page(name, procedure)
         self._check()
 
     def _edited(self) -> None:
@@ -167,46 +207,47 @@ class SetupPage(QWidget):
         self._enable()
 
     def _step(self) -> RunStep:
-        return RunStep(
-            run=self._name,
-            parameters=self.form.changes | self.settings.held,
-            **self.settings.keys(pymeasure_hosted=self.pymeasure_hosted),
-        )
+        """The run as it is typed, or `Refused`."""
+        return self._step_with(self.settings.keys(pymeasure_hosted=self.pymeasure_hosted))
+
+    def _step_with(self, keys: Mapping[str, Any]) -> RunStep:
+        return RunStep(run=self._name, parameters=self.form.changes | self.settings.held, **self.settings.waits, **keys)
 
     def _check(self) -> None:
         self._typing.stop()
         if self._bench.problem and not self.pymeasure_hosted:
-            return self._show(Rejected(self._bench.problem, None))
+            return self._show(Rejected(self._bench.problem))
         if not self._name or not (self._bench.file or self.pymeasure_hosted):
             return None
         self._preferences.set(inputs=self._preferences.get("inputs", {}) | {self._name: self.form.changes})
-        try:
-            step = self._step()
-        except Refused as refusal:
-            return self._show(Rejected(str(refusal), None))
+        self.form.offer(None if self.pymeasure_hosted else self._bench.file, self.settings.device_name)
+        keys, unreadable = self.settings.readable_keys(pymeasure_hosted=self.pymeasure_hosted)
+        step = self._step_with(keys)
         return self._worker.submit(
-            "check", lambda: checks.check(step), self._show, lambda reason: self._show(Rejected(reason, None))
+            "check",
+            lambda: _with_faults(checks.check(step), unreadable),
+            self._show,
+            lambda why: self._show(Rejected(why)),
         )
 
     def _show(self, verdict: Accepted | Rejected) -> None:
         action, self._then = self._then, None
+        faults = verdict.faults if isinstance(verdict, Rejected) else {}
+        marked = self.form.show_verdict(verdict)
+        marked += self.settings.mark({name: self.form.worded(reason) for name, reason in faults.items()})
         if isinstance(verdict, Rejected):
             self.accepted = None
-            field = self.form.refuse(verdict.parameter, verdict.reason)
-            self.refusal.say(f"Refused because of “{field.parameter.name}”." if field else verdict.reason)
-            self.preview.empty.setText("Nothing will be applied until this is put right.")
-            self.preview.show_traces(None)
+            labels = ", ".join(f"“{each.label.text()}”" for each in marked)
+            self.refusal.say(f"Refused because of {labels}." if marked else self.form.worded(verdict.reason))
+            self.preview.show_plan(None, None, "Nothing will be applied until this is put right.")
             self.estimate.clear()
-            if field:
-                self._inputs.ensureWidgetVisible(field.input, 0, 90)
+            if marked and not (self.focusWidget() and self._inputs.isAncestorOf(self.focusWidget())):
+                self._inputs.ensureWidgetVisible(marked[0].input, 0, 90)  # but never away from where the operator types
         else:
             self.accepted = verdict
-            self.form.refuse(None, "")
             self.refusal.say("")
-            self.preview.empty.setText(
-                "It has its own instruments, so there is no preview." if self.pymeasure_hosted else ""
-            )
-            self.preview.show_traces(verdict.traces)
+            why_not = "It has its own instruments, so there is no preview." if self.pymeasure_hosted else ""
+            self.preview.show_plan(verdict.traces, verdict.first_shot, why_not or "It drives no terminal.")
             self.estimate.setText("" if self.pymeasure_hosted else _outlook(verdict))
         self._enable()
         self.checked.emit()
@@ -224,6 +265,8 @@ class SetupPage(QWidget):
         for each in (self.add, self.copy):
             each.setEnabled(ready)
         self.add_range.setEnabled(any(field.is_number for field in self.form.fields.values()))
+        for each in (self.saved, self.reset, self.about):
+            each.setEnabled(bool(self._name))
         self.run.setEnabled(ready and not self._dispatcher.current)
         self.run.setText("&Run on hardware" if live else "&Run")
         restyle(self.run, look="danger" if live else "main")
@@ -263,6 +306,14 @@ class SetupPage(QWidget):
         choose_file(self, "Open a procedure", "", self.procedures.add_file, "Python files (*.py)")
 
 
+def _with_faults(verdict: Accepted | Rejected, more: Mapping[str, str]) -> Accepted | Rejected:
+    """`more` are the faults of inputs that could not even be read, and were left out of the check."""
+    if not more:
+        return verdict
+    faults = verdict.faults if isinstance(verdict, Rejected) else {}
+    return Rejected(next(iter(more.values())), {**faults, **more}, verdict.defaults, verdict.units)
+
+
 def _outlook(verdict: Accepted) -> str:
     estimate, step = verdict.estimate, verdict.entry.step
     assert isinstance(step, RunStep)
@@ -287,5 +338,6 @@ def _outlook(verdict: Accepted) -> str:
     remarks = [[f"{subject}: {remark}"] for subject, remark in estimate.remarks.items()]
     where = [f"wiring {verdict.wiring}"] if verdict.wiring else []
     return "\n".join(
-        "  ·  ".join(parts) for parts in (cost, [*levels, f"reads {', '.join(estimate.read)}", *where], *remarks)
+        "  ·  ".join(parts)
+        for parts in (cost, [*levels, f"reads {', '.join(estimate.read) or 'no terminal'}", *where], *remarks)
     )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PyQt5.QtGui import QColor
+from PyQt5.QtCore import Qt
+from PyQt5.QtGui import QColor, QPen
+from PyQt5.QtWidgets import QGraphicsRectItem
 
-from labrc.common import format_quantity
+from labrc.common import format_count, format_quantity
 from labrc.errors import Refused
 from labrc.figures import CURVES, Arrays, lines_by_unit, reading_lines
 from labrc.runfile import Line, Run, Shot
@@ -19,6 +21,7 @@ from labrc_gui.plots.lines import LinePanel
 
 if TYPE_CHECKING:
     from labrc.bench import Bench
+    from labrc.procedure import Band, Estimate
 
 MOST_STEPS = 50_000  # of the levels that are drawn
 MOST_OVERLAID = 3
@@ -32,6 +35,31 @@ class Traces:
     title: str
     levels: Arrays
     readings: Arrays | None = None
+    bands: Sequence[Band] = ()
+    caption: str = ""
+
+
+def whole_run_traces(estimate: Estimate, bench: Bench) -> Traces | None:
+    """None if nothing is driven. The caption says where the picture is less than the run itself."""
+    from labrc.procedure import outline_of_run
+
+    outline = outline_of_run(estimate, bench)
+    if not (outline.levels and len(outline.time)):
+        return None
+    kinds = {band.is_open for band in outline.bands}
+    remarks = {
+        "It may end sooner.": estimate.search,
+        "Shots are grouped by kind, which need not be their order.": len([p for p in estimate.parts if p.shots]) > 1,
+        "Light shading: any level within it may be applied, and a line in it is only an example.": True in kinds,
+        "Dark shading: more shots like the one before it.": False in kinds,
+        "Only the lowest and highest of neighbouring levels are drawn.": outline.is_thinned,
+    }
+    # With flags beside it, a column's NaN is a gap, and not a reading that was lost.
+    flags = {f"{name}_flag": np.zeros(len(outline.time), np.int8) for name in outline.levels}
+    levels = _table(outline.time, outline.levels | flags, {**outline.units, **dict.fromkeys(flags, "")})
+    title = f"Levels of {'at most ' * estimate.search}{format_count(estimate.shots, 'shot')}"
+    caption = " ".join(remark for remark, holds in remarks.items() if holds)
+    return Traces(object(), title if estimate.shots else "Held levels", levels, None, outline.bands, caption)
 
 
 def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
@@ -116,12 +144,9 @@ def _cut(stimulus: Stimulus) -> str:
 
 def _levels(stimulus: Stimulus, schedule: Schedule, read_at: np.ndarray | None = None) -> Arrays:
     """Every edge and plateau, of held terminals too. `read_at` tells where an instrument took longer than planned."""
-    rows, starts = np.arange(len(schedule)), schedule.ends - schedule.hold - schedule.edge
-    time = np.column_stack([starts, starts, starts + schedule.edge, starts + schedule.edge, schedule.ends]).ravel()
+    time, path = schedule.path()
     if read_at is not None and len(planned := schedule.ends[schedule.measured]):
         time += np.interp(time, [0.0, *planned], [0.0, *(read_at[: len(planned)] - planned)])
-    edges = [schedule.along_edges(rows, np.full(len(rows), share)) for share in (0.0, 1 - 1e-9)]
-    path = np.stack([schedule.origins, *edges, schedule.levels, schedule.levels], axis=1).reshape(len(time), -1)
     columns = {name: path[:, schedule.driven.index(name)] for name in {**stimulus.levels, **schedule.held}}
     return _table(time, columns, {name: schedule.terminals[name].level_unit for name in columns})
 
@@ -142,12 +167,18 @@ class LanePanel(LinePanel):
         super().add_tools()
         self.log_y_tool.hide()
 
-    def draw_levels(self, levels: Arrays) -> None:
-        volts = np.array([levels.read(name) for name in self._names_up])
-        self._levels, self._span = levels, (float(volts.min()), float(volts.max()))
+    def draw_levels(self, levels: Arrays, bands: Sequence[Band] = ()) -> None:
+        known = np.concatenate([*map(levels.read, self._names_up), *([band.low, band.high] for band in bands)])
+        self._levels, self._span = levels, (float(np.nanmin(known)), float(np.nanmax(known)))
         self._unit = levels.units[self._names_up[0]]
-        lanes = np.arange(len(volts))[:, None] + 0.8 * (volts - np.mean(self._span)) / (np.ptp(self._span) or 1.0)
-        self.draw({"": _table(levels.read("time"), dict(zip(self._names_up, lanes, strict=True)), {})})
+        lanes = {name: self.in_lane(name, levels.read(name)) for name in self._names_up}
+        flags = {name: levels.read(name) for name, unit in levels.units.items() if not unit}
+        self.draw({"": _table(levels.read("time"), lanes | flags, {})})
+
+    def in_lane(self, name: str, levels: np.ndarray) -> np.ndarray:
+        """Where these levels of a terminal are drawn."""
+        scaled: np.ndarray = 0.8 * (levels - np.mean(self._span)) / (np.ptp(self._span) or 1.0)
+        return scaled + self._names_up.index(name)
 
     def dress(self) -> None:
         for curve in self.item.curves:
@@ -156,7 +187,8 @@ class LanePanel(LinePanel):
     def text_at(self, x: float, y: float) -> str:
         name = self.y_axis.text_at(y)
         volts = np.interp(x, self._levels.read("time"), self._levels.read(name))
-        return f"time = {self.x_axis.text_at(x)},  {name} = {format_quantity(float(volts), self._unit)}"
+        level = "within the shading" if np.isnan(volts) else f"= {format_quantity(float(volts), self._unit)}"
+        return f"time = {self.x_axis.text_at(x)},  {name} {level}"
 
     def describe_axes(self) -> None:
         super().describe_axes()
@@ -168,15 +200,21 @@ class ShotBoard(Board):
         super().__init__(empty, interactive=True)
         self._lines: list[Line] = []
         self._subject: object = None
+        self._shading: list[tuple[LinePanel, QGraphicsRectItem]] = []
 
     def show_traces(self, traces: Traces | None) -> None:
         lines, sources = list[Line](), list[Arrays]()
         if traces:
-            lines = lines_by_unit("levels", "time", dict(list(traces.levels.units.items())[1:]))
+            units = {name: unit for name, unit in list(traces.levels.units.items())[1:] if unit}
+            lines = lines_by_unit("levels", "time", units)
             sources = [traces.levels] * len(lines)
         if traces and traces.readings:
             read = reading_lines(traces.readings.units)
             lines, sources = lines + read, sources + [traces.readings] * len(read)
+        if not traces or traces.subject != self._subject:
+            while self._shading:
+                shaded, shading = self._shading.pop()
+                shaded.box.removeItem(shading)
         if lines != self._lines or not lines:
             self._lines = lines
             self.set_panels([_panel(line) for line in lines], stacked=True)
@@ -190,10 +228,13 @@ class ShotBoard(Board):
                     panel.fit()
             elif line.table == "levels":
                 continue
+            bands = [band for band in traces.bands if band.terminal in line.ys]
             if isinstance(panel, LanePanel):
-                panel.draw_levels(source)
+                panel.draw_levels(source, bands)
             else:
                 panel.draw({"": source})
+            assert isinstance(panel, LinePanel)
+            self._shading += [(panel, _shade(panel, band)) for band in bands]
         self._subject = traces.subject if traces else None
         panels = [panel for panel in self.panels if isinstance(panel, LinePanel)]
         for panel in panels:  # one time axis for all
@@ -203,6 +244,20 @@ class ShotBoard(Board):
             panel.legend.setMinimumWidth(width)
         for panel in panels[1:]:
             panel.share_x(panels[0])
+
+
+def _shade(panel: LinePanel, band: Band) -> QGraphicsRectItem:
+    low, high = ends = np.array([band.low, band.high])
+    if isinstance(panel, LanePanel):
+        low, high = panel.in_lane(band.terminal, ends)
+    colour = QColor(panel.item.curves[panel.plot.ys.index(band.terminal)].colour)
+    colour.setAlpha(40 if band.is_open else 130)
+    shading = QGraphicsRectItem(band.start, low, band.stop - band.start, high - low)
+    shading.setPen(QPen(Qt.NoPen))
+    shading.setBrush(colour)
+    shading.setZValue(-10)
+    panel.box.addItem(shading)
+    return shading
 
 
 def _panel(line: Line) -> LinePanel:
