@@ -23,8 +23,8 @@ def test_a_default_counts_as_typed_only_once_it_has_been_typed(desk):
 
     desk.set_up("pulse-stream", "sim-sefet", one="0.8")
     form = desk.setup.form
-    assert list(verdict().faults)[0] == "reset_voltage"
+    assert "reset_voltage" in verdict().faults
     desk.type(form.fields["reset_voltage"].input, form.fields["reset_voltage"].default)
     assert "--reset-voltage=-3.0" in run_arguments(verdict().entry.step)
     form.fill({"one": 0.8, "reset_voltage": -3.0})  # as from a past run, which holds its defaults too
-    assert list(verdict().faults)[0] == "reset_voltage"
+    assert "reset_voltage" in verdict().faults

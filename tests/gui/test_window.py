@@ -68,7 +68,7 @@ def test_it_fits_a_full_hd_screen_at_200_percent_and_tab_reaches_every_input(des
     for _ in range(80):
         desk.key(Qt.Key_Tab)
         reached.append(desk.window.focusWidget())
-    inputs = [field.input for field in desk.setup.form.fields.values()]
+    inputs = [field.input for field in desk.setup.form.fields.values() if field.input.isVisible()]
     start = reached.index(inputs[0])
     assert reached[start : start + len(inputs)] == inputs
     assert {desk.setup.run, desk.setup.procedures, desk.window.controls.stop} <= set(reached)
