@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from labrc import InstrumentError, LabrcError, Setup
 from labrc.errors import explain
+from labrc.instrument import is_overheard, tell
 
 T = TypeVar("T")
 _OPENING_SECONDS = 2.0  # for opening a connection, on top of two time-outs
@@ -45,7 +46,7 @@ class Link(Generic[T]):
         identify: Callable[[T], Mapping[str, str]],
     ) -> None:
         settings, self._confirm_identity = setup.settings, setup.confirm_identity
-        self.label, self.address = label, settings.address
+        self.name, self.label, self.address = setup.name, label, settings.address
         self.backend, self.timeout = settings.backend, settings.timeout
         self.resource = resource_of(self.address)
         self.identity: dict[str, str] = {}
@@ -97,6 +98,8 @@ class Link(Generic[T]):
             instrument = connect(library)
             try:
                 _prepare_lan(instrument)
+                if is_overheard():
+                    _tell_of_messages(self.name, getattr(instrument.adapter, "connection", None))  # type: ignore[attr-defined]
                 found = dict(self._identify(instrument))
                 self._confirm_identity(found)
                 if self.identity not in ({}, found):
@@ -227,6 +230,34 @@ def _prepare_lan(instrument: Any) -> None:
             if type(plain := getattr(holder, attribute, None)) is socket.socket:
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 setattr(holder, attribute, _Socket(plain.family, plain.type, plain.proto, plain.detach()))
+
+
+def _tell_of_messages(name: str, connection: Any) -> None:
+    """Wrap the few methods of a PyVISA resource through which all its traffic goes."""
+
+    def telling(method: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        def told(*arguments: Any, **keywords: Any) -> Any:
+            if "read" not in method:
+                tell(name, "sent", _as_text(arguments[0]) if arguments else f"({method})")
+            try:
+                answer = call(*arguments, **keywords)
+            except Exception as error:
+                tell(name, "error", explain(error))
+                raise
+            if "read" in method:
+                tell(name, "received", _as_text(answer))
+            return answer
+
+        return told
+
+    for method in ("write_raw", "clear", "_read_raw", "read_bytes", "read_stb"):
+        if call := getattr(connection, method, None):
+            setattr(connection, method, telling(method, call))
+
+
+def _as_text(message: Any) -> str:
+    """Latin-1 gives each byte a character of its own, so binary blocks are kept whole."""
+    return message.decode("latin-1") if isinstance(message, bytes | bytearray) else str(message)
 
 
 def _usable_library(backend: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from labrc import registry
 from labrc.commands import options
 from labrc.commands.cables import cabled_option, take_cabled
 from labrc.errors import FAILED, Refused
+
+if TYPE_CHECKING:
+    from labrc.bench.checkup import Report
 
 
 @click.group()
@@ -45,10 +48,18 @@ def new(template: str | None, out: str | None) -> None:
 @options.sim_option
 @click.option("--wiring", metavar="NAME", help="The wiring to check.  [default: the one that is cabled]")
 @cabled_option
+@click.option("--resistor", metavar="OHMS", help="Run the acceptance test, with this resistor in place of the sample.")
+@click.option(
+    "--between",
+    metavar="SOURCE[,METER]",
+    help="State which terminals the resistor is on, so that nobody is asked.  [default: the first that suit]",
+)
+@click.option("--only", multiple=True, metavar="PART", help="One part of the acceptance test, such as lag. Repeat it.")
 @click.option("--out", metavar="FILE.json", help="The report.  [default: named by the bench and the time]")
-def check(bench: str, out: str | None, cabled: str | None, **settings: Any) -> None:
+def check(bench: str, out: str | None, cabled: str | None, between: str | None, **settings: Any) -> None:
     """Identify the instruments, measure noise and offset, and probe each terminal briefly around its rest level.
 
+    With --resistor it is the acceptance test, which tries in a few minutes all that labrc assumes of the instruments.
     The exit status is 1 if there is a problem.
     """
     from labrc.bench.checkup import check_bench
@@ -64,11 +75,26 @@ def check(bench: str, out: str | None, cabled: str | None, **settings: Any) -> N
     take_cabled(cabled, bench, settings["emulate"])
     control = Control()
     with control.on_signals():
-        report = check_bench(bench, control=control, **settings)
+        report = check_bench(bench, control=control, between=(between or "").replace(",", " ").split(), **settings)
     facts = report.facts
     rows = [(f.subject, f.verdict.upper() if f.verdict == "problem" else f.verdict, f.text) for f in report.findings]
     print_table(rows, f"{facts['bench']}, wiring {facts['wiring']}{' (simulated)' if facts['simulated'] else ''}")
+    _print_acceptance(report)
     names = ", ".join(dict.fromkeys(finding.subject for finding in report.problems))
     click.echo(f"{f'Problems with: {names}' if names else 'No problem found'}. Report saved as {report.save(path)}")
     if not report.passed:
         raise click.exceptions.Exit(FAILED)
+
+
+def _print_acceptance(report: Report) -> None:
+    from labrc.common.text import print_table
+
+    outcomes = {True: "holds", False: "ruled out", None: "unknown"}
+    for instrument, seen in report.assumptions.items():
+        rows = [(name, outcomes[each.holds], each.evidence) for name, each in seen.items()]
+        print_table(rows, f"What the emulator assumes of {instrument}")
+    if report.ruled_out:
+        click.echo(f'To rehearse as this bench behaves, set under [device]: rule_out = "{",".join(report.ruled_out)}"')
+    for place, value in report.keys_to_set.items():
+        table, _, key = place.rpartition(".")
+        click.echo(f"Set under [{table}]: {key} = {value!r}")

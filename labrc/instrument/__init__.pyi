@@ -1,6 +1,12 @@
+from .conversation import is_overheard as is_overheard
+from .conversation import tell as tell
 from .environment import EnvironmentInstrument as EnvironmentInstrument
 from .environment import Measured as Measured
 from .environment import Quantity as Quantity
+from .experiments import Experimenting as Experimenting
+from .experiments import Experiments as Experiments
+from .experiments import Observation as Observation
+from .experiments import Resistor as Resistor
 from .findings import Finding as Finding
 from .protocol import WATCH_SECONDS as WATCH_SECONDS
 from .protocol import Abilities as Abilities

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Verdict = Literal["ok", "note", "problem"]
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -14,9 +16,11 @@ class Finding:
     subject: an instrument or a terminal.
     text:    one sentence, with the remedy if it is a problem.
     values:  the numbers behind it, as JSON values in SI units.
+    keys:    what to set in the bench file because of it, as in {"terminals.e3.settle": 0.01}.
     """
 
     subject: str
-    verdict: Literal["ok", "note", "problem"]
+    verdict: Verdict
     text: str
     values: Mapping[str, Any] = field(default_factory=dict)
+    keys: Mapping[str, Any] = field(default_factory=dict)

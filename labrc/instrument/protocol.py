@@ -54,6 +54,7 @@ class Abilities:
     start_seconds: float = 0.02  # by how much its start may differ from that of the others in a shot
     keeps_readings: bool = False  # after a crash it can hand over readings that nobody fetched: a `KeepsReadings`
     diagnoses: bool = False  # it has checks of its own for `labrc bench check`: a `SelfChecking`
+    experiments: bool = False  # it tries its emulator's assumptions in an acceptance test: an `Experimenting`
     longest_sequence: int = 0  # steps that a member can play on its own timer, as a `Sequencer`
     least_compliance: Mapping[str, float] = field(default_factory=dict)  # that a member takes, by unit: "A" or "V"
     switches_routes: bool = False  # this member is the bench's `Commutator`

@@ -41,7 +41,7 @@ class ResistorAndCapacitor(Device):
     def respond(self, levels: Columns, seconds: Array, measured: NDArray[np.bool_]) -> Columns:
         source, resistance, values = levels["source"], self.settings.resistance, {}
         for number, (name, volts) in enumerate(self._volts.items(), 1):
-            path = _charge(volts, source, seconds / (resistance * self.settings.capacitance * number))
+            path = charge_through_resistor(volts, source, seconds / (resistance * self.settings.capacitance * number))
             self._volts[name], values[name] = float(path[-1]), path[measured]
         return values | {"source": sum(source[measured] - volts for volts in values.values()) / resistance}
 
@@ -52,7 +52,7 @@ class ResistorAndCapacitor(Device):
         return dict.fromkeys(self._volts, source * share) | {"source": amperes}
 
 
-def _charge(volts: float, source: Array, time_constants: Array) -> Array:
+def charge_through_resistor(volts: float, source: Array, time_constants: Array) -> Array:
     """The capacitor's voltage at the end of each row, in which the source is constant for so many time constants."""
     if (source == volts).all():
         return source.astype(float)

@@ -1,0 +1,1 @@
+"""The acceptance test: `labrc bench check --resistor`, with a resistor in place of the sample."""

@@ -1,0 +1,119 @@
+"""The parts of an acceptance test in their order: the trials, the drivers' own experiments, and a killed program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from labrc.bench.acceptance.killing import kill_an_owner
+from labrc.bench.acceptance.trials import NotTheResistor, Trials
+from labrc.bench.bench import Bench
+from labrc.bench.control import Control
+from labrc.common.text import format_quantity
+from labrc.errors import InstrumentError, Refused, Tripped, unknown
+from labrc.instrument.conversation import tell
+from labrc.instrument.experiments import Experiments, Observation, Resistor
+from labrc.instrument.findings import Finding
+from labrc.instrument.protocol import abilities_of
+from labrc.shot.stimulus import Stimulus
+
+KILLED_OWNER, ASSUMPTIONS = "killed owner", "assumptions"
+KILL_AFTER_SECONDS = 1.0
+
+
+class AcceptanceTest:
+    """`opened()` opens the bench for a `with` block. `only` names the parts to run, by default all.
+
+    assumptions: for each instrument, how each assumption of its emulator has turned out so far.
+    """
+
+    def __init__(
+        self,
+        bench: Bench,
+        resistor: Resistor,
+        control: Control,
+        opened: Callable[[], AbstractContextManager[Any]],
+        only: Sequence[str] = (),
+    ) -> None:
+        self._bench, self._resistor, self._opened = bench, resistor, opened
+        self._trials = Trials(bench, resistor, control)
+        always, *others = *self._trials.all(), ASSUMPTIONS, KILLED_OWNER
+        known = {name.replace(" ", "-"): name for name in (always, *others)}
+        for name in only:
+            if name not in known:
+                raise unknown("part of the acceptance test called", name, known)
+        self._chosen = {always, *([known[name] for name in only] or others)}
+        self.assumptions: dict[str, dict[str, Observation]] = {}
+
+    def on_the_open_bench(self) -> Iterator[Finding]:
+        """The trials that are ordinary shots."""
+        for name, trial in self._trials.all().items():
+            yield from self._tried(name, trial)
+
+    def on_the_closed_bench(self) -> Iterator[Finding]:
+        """Each of these parts opens the bench anew, since it leaves the instruments in a state of its own."""
+        if not self._bench.rack.has_hardware:
+            return
+        for instrument in self._drivers() if ASSUMPTIONS in self._chosen else ():
+            for name, experiment in self._experiments(instrument).items():
+                seen = experiment if isinstance(experiment, Observation) else self._observe(instrument, name)
+                self.assumptions.setdefault(instrument, {})[name] = seen
+        yield from self._tried(KILLED_OWNER, self._killed_owner)
+
+    def _tried(self, name: str, trial: Callable[[], Finding]) -> Iterator[Finding]:
+        if name not in self._chosen:
+            return
+        tell("", "trial", name)
+        try:
+            yield replace(trial(), subject=name)
+        except Refused as refusal:
+            if trial == self._trials.gain:
+                raise
+            yield Finding(name, "note", f"Not tried. {refusal}")
+        except (InstrumentError, NotTheResistor, Tripped) as error:
+            raise CannotGoOn(name, str(error)) from error
+
+    def _drivers(self) -> dict[str, Any]:
+        return self._bench.rack.drivers | self._bench.rack.environment_drivers
+
+    def _experiments(self, instrument: str) -> Experiments:
+        driver = self._drivers()[instrument]
+        return driver.experiments(self._resistor) if abilities_of(driver).experiments else {}
+
+    def _observe(self, instrument: str, name: str) -> Observation:
+        tell("", "trial", name)
+        try:
+            with self._opened():
+                experiment = self._experiments(instrument)[name]  # an emulated bench builds its drivers as it opens
+                try:
+                    with self._bench.session.shielded() as control:
+                        control.checkpoint()
+                        return experiment if isinstance(experiment, Observation) else experiment()
+                except (InstrumentError, Refused) as error:
+                    return Observation(None, f"The experiment failed. {error}")
+        except InstrumentError as error:  # of opening or parking
+            raise CannotGoOn(name, str(error)) from error
+
+    def _killed_owner(self) -> Finding:
+        bench, resistor = self._bench, self._resistor
+        shot = Stimulus({resistor.source: resistor.part_way(np.resize([1.0, 0.9], 20))}, 0.5, resistor.meter)
+        bench.check(shot)
+        seconds = kill_an_owner(bench.rack.file, bench.wiring, shot, KILL_AFTER_SECONDS, emulate=bench.rack.emulate)
+        with self._opened():
+            is_at_rest = self._trials.is_at_rest()
+        text = f"A program was killed in mid-shot, and its guardian saw rest {format_quantity(seconds, 's', 2)} later"
+        if not is_at_rest:
+            return Finding("", "problem", f"{text}, but the next reading does not show rest. Do not mount a sample.")
+        return Finding("", "ok", f"{text}.", {"seconds": seconds})
+
+
+class CannotGoOn(InstrumentError):
+    """The acceptance test cannot go on safely after this part."""
+
+    def __init__(self, part: str, cause: str) -> None:
+        super().__init__(f"{cause} The test ended here.")
+        self.part = part
