@@ -1,9 +1,10 @@
-"""The readings and the bench time that dnpu-classify needs for the ring, beside the genetic algorithm and pycma.
+"""The readings and the bench time that labrc needs for the ring, beside a tuned genetic algorithm and tuned CMA-ES.
 
 python benchmarks/tuning.py [--surrogate BENCH.toml] [--seeds FIRST COUNT] [--parts ...] [--methods ...]
+python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma
 
-The surrogate is a bench that `labrc fit` made from the 2020 model of brains-py. All the methods score the same probes,
-and stop by the same rule. Their settings were chosen on the seeds 0 to 99.
+The device is sim-dnpu, or else a bench that `labrc fit` made from the 2020 model of brains-py. `--tune` prints the
+settings of `ring_baselines.TUNED`. It uses the seeds 0 to 99, as did the development of labrc's own search.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ import argparse
 import tempfile
 import time
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -19,11 +22,11 @@ from unittest.mock import patch
 
 import numpy as np
 import tomli_w
+from ring_baselines import CHOICES, TUNED, Baseline, Settings
 
 import labrc
-from labrc.learning import FitnessSearch, Restarting
-from labrc.tuning import METHODS
-from labrc_procedures.dnpu.classify import Classify
+from labrc.learning import ring_examples
+from labrc.tuning import Method, Tuned
 from labrc_sim.devices.surrogate import Surrogate
 
 CDAQ_SHOT = 0.032  # s: what the cDAQ driver and its emulator take to start and stop a shot
@@ -35,38 +38,10 @@ PARTS: dict[str, tuple[float, dict[str, Any]]] = {
     "resistors": (CDAQ_SHOT, {"fault": "ohmic"}),
 }
 SURROGATE_NOISE = {"noise": 0, "added_noise": 1.4e-9}
-CMA_STEP, CMA_PATIENCE = 0.5, 200  # it begins again after so many settings without progress
-
-
-class Cma:
-    """pycma as an optimiser of labrc's. Settings beyond the range are clipped and penalised."""
-
-    def __init__(self, controls: int, population: int, rng: np.random.Generator) -> None:
-        import cma
-
-        options = {"popsize": population, "verbose": -9, "seed": np.nan, "randn": lambda *n: rng.standard_normal(n)}
-        self.strategy = cma.CMAEvolutionStrategy(rng.uniform(-0.6, 0.6, controls), CMA_STEP, options)
-        self.ask()
-
-    def ask(self) -> None:
-        self.asked = self.strategy.ask()
-        self.genomes = np.clip(self.asked, -1, 1)
-
-    def tell(self, fitness: Any) -> None:
-        self.strategy.tell(self.asked, list(0.1 * ((self.asked - self.genomes) ** 2).sum(axis=1) - fitness))
-        self.ask()
-
-
-def cma_search(trials: Any) -> FitnessSearch:
-    population = 10 if trials.device.shot_cost < 20 else 18
-    return FitnessSearch(trials, Restarting(lambda: Cma(trials.device.controls, population, trials.rng), CMA_PATIENCE))
-
-
-class ClassifyByCma(Classify):
-    """dnpu-classify with pycma for its search."""
-
-    def search_method(self) -> Any:
-        return cma_search
+METHODS = ("shape", "ga", "cma", "published-ga")
+DEVELOPMENT_SEEDS, RUNS_IN_A_ROUND = 100, 160
+UNSOLVED_SECONDS = 160.0  # what a run that fails costs in tuning: about twice the time of all its readings
+Search = Callable[..., Tuned]
 
 
 def observe_with_drift(per_hour: float) -> Any:
@@ -89,46 +64,100 @@ def bench_with_shot_cost(source: Any, seconds: float, folder: str) -> Path:
     return path
 
 
-def measure(label: str, source: Any, part: str, method: str, seeds: range, sim: dict[str, Any], inputs: str) -> None:
-    """A run that fails its one check counts as never solving the task."""
-    rows, start = [], time.process_time()
-    procedure, more = (ClassifyByCma, {}) if method == "cma" else (Classify, {"method": method})
-    with tempfile.TemporaryDirectory() as folder:
-        bench = bench_with_shot_cost(source, PARTS[part][0], folder)
-        for seed in seeds:
-            device = sim | {"seed": seed}
-            out = Path(folder, f"{seed}.h5")
-            results = labrc.run(procedure, bench=bench, inputs=inputs, seed=seed, sim=device, out=out, **more).results
-            rows.append([results[name] for name in ("solved", "beats_control", "search_readings", "search_seconds")])
+def search_ring(
+    bench_file: Path, sim: dict[str, Any], electrodes: dict[str, str], method: Method, seed: int, examples: int = 5000
+) -> Tuned:
+    with labrc.open_bench(bench_file, seed=seed, sim=sim | {"seed": seed}) as bench:
+        return labrc.tune(bench, *ring_examples(examples), method=method, seed=seed, **electrodes)
+
+
+def tune_baseline(name: str, search: Search) -> Settings:
+    """Each round runs random mixes of the choices that are left, and then drops the worst choice of each setting.
+
+    A choice is judged by a least-squares fit of the logarithm of the bench time, with a term for each choice and for
+    each seed. So every run counts for every setting, and a hard device counts against none.
+    """
+    rng, left, runs, costs = np.random.default_rng(0), dict(CHOICES[name]), [], []
+    while any(len(values) > 1 for values in left.values()):
+        mixes = {key: rng.permutation(np.resize(values, RUNS_IN_A_ROUND)).tolist() for key, values in left.items()}
+        for number in range(RUNS_IN_A_ROUND):
+            settings = {key: values[number] for key, values in mixes.items()}
+            seed = len(runs) // 4 % DEVELOPMENT_SEEDS
+            tuned = search(partial(Baseline, name, settings), seed, examples=1000)
+            runs.append({*settings.items(), ("seed", seed)})
+            costs.append(np.log(tuned.search_seconds if tuned.solved else UNSOLVED_SECONDS))
+        terms = sorted(set().union(*runs))
+        design = np.array([[term in run for term in terms] for run in runs], float)
+        effect = dict(zip(terms, np.linalg.lstsq(design, costs - np.mean(costs))[0], strict=True))
+        print(f"{name}: {np.exp(np.mean(costs[-RUNS_IN_A_ROUND:])):.1f} s in this round, as a geometric mean")
+        for key, values in left.items():
+            ranked = sorted((effect[key, value], value) for value in values)
+            print(f"  {key:16}", *(f"{value}: x{np.exp(cost - ranked[0][0]):.2f} " for cost, value in ranked), flush=True)
+            left[key] = tuple(value for _, value in ranked[:-1])
+    return {key: values[0] for key, values in left.items()}
+
+
+def measure(label: str, search: Search, method: Method, seeds: range) -> np.ndarray:
+    """The bench seconds of each seed. A run that fails its one check counts as never solving the task."""
+    start, runs = time.process_time(), (search(method, seed) for seed in seeds)
+    rows = [(run.solved, run.beats_control, run.search_readings, run.search_seconds) for run in runs]
     solved, beats, readings, seconds = np.array(rows, float).T
     costs = [np.where(solved, each, np.inf) for each in (readings, seconds)]
     figures = [np.percentile(each, share, method="higher") for each in costs for share in (50, 90)]
     print(
-        "{:9} {:9} {:5} solved {:.0f} of {}, beat the control {:.0f}; readings {:.0f} / {:.0f}, ".format(
-            label, part, method, solved.sum(), len(seeds), beats.sum(), *figures[:2]
-        )
-        + "bench {:.1f} / {:.1f} s (median / 90th percentile); ".format(*figures[2:])
+        f"{label:24} solved {solved.sum():.0f} of {len(seeds)}, beat the control {beats.sum():.0f}; "
+        + "readings {:.0f} / {:.0f}, bench {:.1f} / {:.1f} s (median / 90th percentile); ".format(*figures)
         + f"CPU {(time.process_time() - start) / len(seeds):.2f} s a run",
         flush=True,
     )
+    return costs[1]
+
+
+def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
+    """The ratio of the median bench times, with a 95 % interval from drawing the seeds again."""
+    draws = np.random.default_rng(0).integers(len(ours), size=(2000, len(ours)))
+    middle = partial(np.percentile, q=50, axis=-1, method="higher")
+    low, high = np.percentile(middle(theirs[draws]) / middle(ours[draws]), [2.5, 97.5], method="nearest")
+    print(
+        f"{'':24} {middle(theirs) / middle(ours):.2f} times the bench time of shape ({low:.2f} to {high:.2f}); "
+        f"slower on {np.count_nonzero(theirs > ours)} seeds, quicker on {np.count_nonzero(theirs < ours)}"
+    )
+
+
+def compare_methods(part: str, device: str, search: Search, names: list[str], seeds: range) -> None:
+    methods: dict[str, Method] = {"shape": "shape", "published-ga": "ga"}
+    methods |= {name: partial(Baseline, name, settings) for name, settings in TUNED[device].items()}
+    seconds = {}
+    for name in names:
+        seconds[name] = measure(f"{part}, {name}", search, methods[name], seeds)
+        if name != "shape" and "shape" in seconds:
+            compare(seconds["shape"], seconds[name])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--surrogate", type=Path)
-    parser.add_argument("--seeds", nargs=2, type=int, default=(1000, 40), metavar=("FIRST", "COUNT"))
-    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
-    parser.add_argument("--methods", nargs="+", choices=[*METHODS, "cma"], default=[*METHODS, "cma"])
+    parser.add_argument("--seeds", nargs=2, type=int, default=(2000, 100), metavar=("FIRST", "COUNT"))
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=["cdaq"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--tune", nargs="+", choices=list(CHOICES), default=[])
     asked = parser.parse_args()
-    seeds = range(asked.seeds[0], sum(asked.seeds))
+    device, source = "sim-dnpu", files("labrc_sim.benches") / "sim-dnpu.toml"
+    electrodes = {"inputs": "e0,e6", "output": "e3"}
+    if asked.surrogate:
+        device, source, electrodes = "surrogate", asked.surrogate, {"inputs": "in3,in4", "output": "out0"}
+        if "resistors" in asked.parts:
+            parser.error("Only sim-dnpu can be turned into resistors. Leave --surrogate out.")
     for part in asked.parts:
-        for method in asked.methods if part != "resistors" else asked.methods[:1]:
-            if asked.surrogate and part != "resistors":
-                with patch.object(Surrogate, "observe", observe_with_drift(PARTS[part][1].get("drift", 0.0))):
-                    measure("surrogate", asked.surrogate, part, method, seeds, SURROGATE_NOISE, "in3,in4")
-            measure(
-                "sim-dnpu", files("labrc_sim.benches") / "sim-dnpu.toml", part, method, seeds, PARTS[part][1], "e0,e6"
-            )
+        shot_seconds, faults = PARTS[part]
+        drifting = observe_with_drift(faults.get("drift", 0.0))
+        with tempfile.TemporaryDirectory() as folder, patch.object(Surrogate, "observe", drifting):
+            bench_file = bench_with_shot_cost(source, shot_seconds, folder)
+            search = partial(search_ring, bench_file, SURROGATE_NOISE if asked.surrogate else faults, electrodes)
+            for name in asked.tune:
+                print(name, tune_baseline(name, search), flush=True)
+            if not asked.tune:
+                compare_methods(part, device, search, asked.methods, range(asked.seeds[0], sum(asked.seeds)))
 
 
 if __name__ == "__main__":

@@ -20,20 +20,24 @@ class GeneticAlgorithm:
 
     A generation has five groups of five: the best of the last one, those with small changes, their children among
     themselves, their children with random genomes, and random genomes. The best are measured again each time, so a
-    lucky reading does not rule for long.
+    lucky reading does not rule for long. `group` is the size of each group, and `mutation` that of the small changes.
     """
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, rng: np.random.Generator) -> None:
+    def __init__(
+        self, low: ArrayLike, high: ArrayLike, rng: np.random.Generator, group: int = GROUP, mutation: float = MUTATION
+    ) -> None:
         self.low, self.high, self.rng = np.asarray(low, float), np.asarray(high, float), rng
-        self.genomes = self._random(POPULATION_SIZE)
+        self.group, self.mutation = group, mutation
+        self.genomes = self._random(5 * group)
 
     def tell(self, fitness: ArrayLike) -> None:
-        best = self.genomes[indices_best_first(fitness)[:GROUP]]
-        mutants = best + MUTATION * (self.high - self.low) * self.rng.standard_normal(best.shape)
-        own = np.arange(GROUP)
-        mate = (own + self.rng.integers(1, GROUP, GROUP)) % GROUP
+        group = self.group
+        best = self.genomes[indices_best_first(fitness)[:group]]
+        mutants = best + self.mutation * (self.high - self.low) * self.rng.standard_normal(best.shape)
+        own = np.arange(group)
+        mate = (own + self.rng.integers(1, group, group)) % group
         children = self._blend(best[np.minimum(own, mate)], best[np.maximum(own, mate)])
-        groups = [best, mutants, children, self._blend(best, self._random(GROUP)), self._random(GROUP)]
+        groups = [best, mutants, children, self._blend(best, self._random(group)), self._random(group)]
         self.genomes = np.clip(np.vstack(groups), self.low, self.high)
 
     def _random(self, count: int) -> Array:

@@ -1,0 +1,98 @@
+"""The searches that dnpu-classify is compared with, and the choices that each was tuned over.
+
+They get everything of labrc's own search but its model: the probes, the score, the confirmation and the rule for
+stopping, and the lessons of a confirmation that has failed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from labrc.learning import GeneticAlgorithm, indices_best_first
+
+Settings = dict[str, float]
+PROGRESS = 0.03  # in the fitness, as for labrc's own searches
+SHARED_CHOICES = {
+    "patience": (50, 100, 200, 500),  # settings without progress, after which it begins again
+    "pull": (0.25, 0.5, 1.1, 2.0),  # the fitness's weight for the distance between the classes' means
+    "pull_when_close": (0.0, 0.15, 0.5, 1.1),  # the same, once a confirmation has failed
+    "promising": (-0.15, 0.0, 0.2, 0.4),  # the score that earns a confirmation
+    "watched": (0, 1, 2, 4),  # examples that did worst in a confirmation, and join the probes
+}
+CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
+    "ga": {"population": (10, 15, 25, 40), "step": (0.05, 0.1, 0.2, 0.3), **SHARED_CHOICES},
+    "cma": {
+        "population": (5, 8, 12, 18),
+        "step": (0.2, 0.35, 0.5, 0.8),
+        "scouts": (1, 10, 22, 50),  # random settings, at the best of which it starts
+        **SHARED_CHOICES,
+    },
+}
+TUNED: dict[str, dict[str, Settings]] = {"sim-dnpu": {}, "surrogate": {}}
+
+
+class Cma:
+    """pycma as an optimiser of labrc's. Settings beyond the range are clipped and penalised."""
+
+    def __init__(self, controls: int, settings: Settings, rng: np.random.Generator) -> None:
+        self.step, self.strategy = settings["step"], None
+        self.options = {"popsize": settings["population"], "verbose": -9, "seed": np.nan}
+        self.options["randn"] = lambda *shape: rng.standard_normal(shape)
+        self.genomes = rng.uniform(-1, 1, (int(settings["scouts"]), controls))
+
+    def tell(self, fitness: Any) -> None:
+        import cma
+
+        if self.strategy is None:
+            self.strategy = cma.CMAEvolutionStrategy(self.genomes[np.argmax(fitness)], self.step, self.options)
+        else:
+            self.strategy.tell(self.asked, list(0.1 * ((self.asked - self.genomes) ** 2).sum(axis=1) - fitness))
+        self.asked = self.strategy.ask()
+        self.genomes = np.clip(self.asked, -1, 1)
+
+
+class Baseline:
+    """A `method` for `labrc.tune`, once the name and the settings are given."""
+
+    def __init__(self, name: str, settings: Settings, trials: Any) -> None:
+        self.name, self.settings, self.trials = name, settings, trials
+        self.optimiser = self.begin()
+        self.favourite, self.record = self.optimiser.genomes[0], -np.inf
+        self.confirmed: set[bytes] = set()
+
+    def begin(self) -> Any:
+        settings, controls, rng = self.settings, self.trials.device.controls, self.trials.rng
+        self.pull, self.watched = settings["pull"], np.empty(0, np.intp)
+        self.mark, self.stalled = -np.inf, 0  # the best fitness since it began, and the settings since that
+        if self.name == "cma":
+            return Cma(controls, settings, rng)
+        ends = np.ones(controls)
+        return GeneticAlgorithm(-ends, ends, rng, int(settings["population"]) // 5, settings["step"])
+
+    def step(self) -> None:
+        trials, genomes, probes = self.trials, self.optimiser.genomes, len(self.trials.probes)
+        sweeps = trials.sweep(genomes, np.append(trials.probes, trials.landmarks[self.watched]))
+        sweeps = sweeps - sweeps[:, :probes].mean(axis=1, keepdims=True)
+        at_landmarks = sweeps[:, :probes] @ trials.to_landmarks
+        at_landmarks[:, self.watched] = sweeps[:, probes:]
+        pull = self.pull
+        fitness, plain = trials.score(at_landmarks, pull), trials.score(at_landmarks, 0.0)
+        top = indices_best_first(plain)[0]
+        if plain[top] > self.record:
+            self.favourite, self.record = genomes[top], plain[top]
+        if plain[top] > self.settings["promising"] and genomes[top].tobytes() not in self.confirmed:
+            self.confirmed.add(genomes[top].tobytes())
+            trials.confirm(genomes[top])
+            worst = indices_best_first(-trials.room_at_landmarks[probes:])
+            self.watched = probes + worst[: int(self.settings["watched"])]
+            self.pull = self.settings["pull_when_close"]
+        self.optimiser.tell(fitness)
+        self.stalled += len(genomes)
+        if self.pull == pull and fitness.max() > self.mark + PROGRESS:
+            self.mark, self.stalled = fitness.max(), 0
+        elif self.pull != pull:  # the fitness has another scale from now on
+            self.mark = -np.inf
+        if self.stalled >= self.settings["patience"]:
+            self.optimiser = self.begin()
