@@ -92,7 +92,9 @@ def tune_baseline(name: str, search: Search) -> Settings:
         print(f"{name}: {np.exp(np.mean(costs[-RUNS_IN_A_ROUND:])):.1f} s in this round, as a geometric mean")
         for key, values in left.items():
             ranked = sorted((effect[key, value], value) for value in values)
-            print(f"  {key:16}", *(f"{value}: x{np.exp(cost - ranked[0][0]):.2f} " for cost, value in ranked), flush=True)
+            print(
+                f"  {key:16}", *(f"{value}: x{np.exp(cost - ranked[0][0]):.2f} " for cost, value in ranked), flush=True
+            )
             left[key] = tuple(value for _, value in ranked[:-1])
     return {key: values[0] for key, values in left.items()}
 

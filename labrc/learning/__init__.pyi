@@ -21,6 +21,8 @@ from .genetic import indices_best_first as indices_best_first
 from .input_layer import INPUT_LIMIT as INPUT_LIMIT
 from .input_layer import InputLayer as InputLayer
 from .input_layer import fit_discriminants as fit_discriminants
+from .linear_devices import is_nonlinear as is_nonlinear
+from .linear_devices import parted_by_a_line as parted_by_a_line
 from .linear_logic import best_linear_table as best_linear_table
 from .linear_logic import bits_of as bits_of
 from .linear_logic import numbers_of as numbers_of

@@ -14,6 +14,7 @@ from labrc.learning.examples import Examples, InputScaling, as_features, linear_
 from labrc.learning.fitness_search import FitnessModel, FitnessSearch, Restarting
 from labrc.learning.genetic import GeneticAlgorithm
 from labrc.learning.input_choice import rank_inputs, screening_readings
+from labrc.learning.linear_devices import is_nonlinear
 from labrc.learning.readout import Readout
 from labrc.learning.readout_trials import ReadoutTrials
 from labrc.learning.shape_search import ShapeSearch
@@ -29,6 +30,7 @@ from labrc.tuning.shuffling import Array
 NOISE_REPEATS = 6  # of the first reference shot. A confirmation corrects the noise where it matters
 UNTUNED_READINGS = 400  # on which the readout of the untuned device is trained
 GENETIC_PATIENCE = 500  # settings without progress, after which it begins again
+NEAR_THE_RAIL = 0.95  # of a meter's full scale
 CHOICES_TRIED = 3  # of input electrodes
 Method = str | Callable[[Trials], Search]
 
@@ -60,12 +62,14 @@ class Tuned:
     control_accuracy: float  # of the best linear classifier on the examples' own features
     untuned_accuracy: float  # with the controls at rest, and a readout trained for that
     beats_control: bool  # by more than the sampling error
+    nonlinear: bool  # the readings are not those of resistors. Without it, `beats_control` and `solved` are false
     solved: bool  # the accuracy is at least the goal
     held_out: bool  # whether the check's examples played no part in the search
     search_readings: int  # all that came before the check
     search_seconds: float  # of bench time
     check_rows: NDArray[np.intp]  # the examples of the check
     check_readings: Array  # (examples, outputs)
+    control_right: NDArray[np.bool_]  # for each example of the check
     scaling: InputScaling
     device: DeviceFunction
     features: tuple[str, ...] = ()  # the columns' names, if the examples were a DataFrame
@@ -104,9 +108,8 @@ class Tuned:
 
     def results(self) -> dict[str, Any]:
         """Its figures as a run file stores them."""
-        names = (
-            "solved accuracy control_accuracy untuned_accuracy beats_control held_out search_readings search_seconds"
-        )
+        names = "solved accuracy control_accuracy untuned_accuracy beats_control nonlinear held_out"
+        names += " search_readings search_seconds"
         results = {name: getattr(self, name) for name in names.split()} | {"control_voltages": self.controls}
         if self.thresholds:
             rule = {"threshold": self.threshold} if len(self.thresholds) == 1 else {"thresholds": self.thresholds}
@@ -118,7 +121,7 @@ class Tuned:
         return (
             f"<Tuned: {self.accuracy:.1%} of {len(self.check_rows)} {'held-out' if self.held_out else 'training'} "
             f"examples; linear control {self.control_accuracy:.1%}, untuned {self.untuned_accuracy:.1%}; "
-            f"{self.search_readings} readings>"
+            f"{'beats' if self.beats_control else 'does NOT beat'} the control; {self.search_readings} readings>"
         )
 
 
@@ -182,7 +185,10 @@ class Tuning:
         levels, labels = self._scaled.control_levels(found.setting), examples.labels[self.tested]
         checked = self._measure(self.tested, levels)
         right = found.readout.classify(checked) == labels
-        untuned = self._untuned_accuracy() if device.controls else right.mean()
+        rows = self._rows_for_untuned()
+        at_rest = self._measure(rows, device.rest)
+        untuned = self._untuned_accuracy(rows, at_rest) if device.controls else right.mean()
+        nonlinear = self._is_nonlinear(self.tested, checked) or self._is_nonlinear(rows, at_rest)
         device.check_reference()
         control = linear_control(examples.x[self.training], self._labels).classify(examples.x[self.tested]) == labels
         return Tuned(
@@ -194,13 +200,15 @@ class Tuning:
             accuracy=float(right.mean()),
             control_accuracy=float(control.mean()),
             untuned_accuracy=float(untuned),
-            beats_control=is_better(right, control),
-            solved=bool(right.mean() >= self.goal),
+            beats_control=nonlinear and is_better(right, control),
+            nonlinear=nonlinear,
+            solved=nonlinear and bool(right.mean() >= self.goal),
             held_out=self.held_out,
             search_readings=readings,
             search_seconds=seconds,
             check_rows=self.tested,
             check_readings=checked,
+            control_right=control,
             scaling=self.scaling,
             device=device,
         )
@@ -236,14 +244,23 @@ class Tuning:
             self._x, self._labels, self._scaled, self.device.rng, goal=self.goal, budget=budget, on_confirm=on_confirm
         )
 
-    def _untuned_accuracy(self) -> float:
-        """The same electrodes with the controls at rest, and the best readout of that."""
+    def _rows_for_untuned(self) -> NDArray[np.intp]:
+        """Training examples of every class."""
         firsts = np.unique(self._labels, return_index=True)[1]
         others = np.setdiff1d(np.arange(len(self.training)), firsts)
-        rows = self.training[np.resize(np.append(firsts, others), UNTUNED_READINGS)]
-        readout = linear_control(self._measure(rows, self.device.rest), self.examples.labels[rows])
+        return self.training[np.resize(np.append(firsts, others), UNTUNED_READINGS)]
+
+    def _untuned_accuracy(self, rows: NDArray[np.intp], readings: Array) -> float:
+        """The same electrodes with the controls at rest, and the best readout of these readings of that."""
+        readout = linear_control(readings, self.examples.labels[rows])
         predicted = readout.classify(self._measure(self.tested, self.device.rest))
         return float(np.mean(predicted == self.examples.labels[self.tested]))
+
+    def _is_nonlinear(self, rows: NDArray[np.intp], readings: Array) -> bool:
+        """A reading that has clipped shows the amplifier, and not the device."""
+        rails = [self.device.bench.terminals[name].full_scale or np.inf for name in self.device.outputs]
+        unclipped = np.where(np.abs(readings) < NEAR_THE_RAIL * np.array(rails), readings, np.nan)
+        return is_nonlinear(self.scaling(self.examples.x[rows]), unclipped)
 
     def _measure(self, rows: NDArray[np.intp], controls: Array) -> Array:
         levels = self.device.input_levels(self.scaling(self.examples.x[rows]))

@@ -8,6 +8,7 @@ import pytest
 
 import labrc
 from labrc import registry
+from labrc.learning import binary_labellings, parted_by_a_line
 from labrc.procedure.job import Job
 from labrc_procedures.dnpu.capacity import POINTS
 from labrc_procedures.dnpu.gate import GATES
@@ -48,6 +49,7 @@ def bench_file(text):
 def test_a_gate_has_its_truth_table_when_applied_by_hand(gate):
     results = run("gate", gate=gate, fresh_sweeps=20).results
     assert results["solved"]
+    assert results["beats_control"] == (gate in ("xor", "xnor")) == (results["control_accuracy"] == 0)
     with labrc.open_bench("sim-dnpu", sim={"noise": 0}) as bench:
         levels = results["control_voltages"] | {"e0": [-1, -1, 1, 1], "e6": [-1, 1, -1, 1]}
         current = bench.play(labrc.plateaus(levels, read="e3"))["e3"]
@@ -65,8 +67,24 @@ def test_a_generation_is_one_shot_and_the_search_stops_early():
 @pytest.mark.parametrize("fault", ["ohmic", "open", "short"])
 def test_a_broken_device_is_no_xor(fault):
     results = run("gate", sim={"fault": fault}, attempts=1, generations=10).results
-    assert not results["solved"]
+    assert not results["solved"] and not results["beats_control"]
     assert results["fresh_accuracy"] < 0.5
+
+
+@pytest.mark.parametrize("method", ["ga", "shape"])
+def test_resistors_that_make_a_gate_get_no_credit_for_it(method):
+    done = run("gate", gate="or", method=method, sim={"fault": "ohmic"} | ROUGH, fresh_sweeps=20, attempts=1)
+    assert done.results["fresh_accuracy"] == done.results["control_accuracy"] == 1
+    assert not any(done.results[name] for name in ("solved", "beats_control", "nonlinear"))
+    again = run("validate", source=done.path, sim={"fault": "ohmic"}, grid=3, fresh_sweeps=20).results
+    assert not again["still_works"] and not again["beats_control"]
+
+
+def test_a_straight_line_parts_as_many_labellings_as_covers_theorem_says():
+    for count in range(3, 11):
+        assert parted_by_a_line(POINTS[:count], binary_labellings(count)).sum() == count * (count - 1) // 2
+    in_line = np.array([[0.0, 0.0], [0.1, 0.3], [0.2, 0.6]])
+    assert parted_by_a_line(in_line, binary_labellings(3)).tolist() == [True, False, True]
 
 
 def test_a_genome_that_clips_does_not_win():
@@ -80,6 +98,7 @@ def test_the_shared_search_labels_seven_points_in_few_sweeps_on_a_rough_bench():
     done = run("vc", sim={"noise": 0.03} | ROUGH)
     results, table = done.results, done.table("labellings")
     assert results["capacity"] == 1
+    assert results["beats_control"] and results["control_capacity"] == 1 / 3
     assert results["sweeps"] <= 60
     assert list(table["labelling"]) == [f"{number:07b}" for number in range(1, 127)]
     assert (table["confidence_bound"] > 0.78).all()
@@ -109,7 +128,7 @@ def test_the_direct_mode_labels_five_points():
 def test_resistors_get_no_credit_for_their_noise(options):
     results = run("vc", sim={"fault": "ohmic"}, max_sweeps=30, **options).results
     assert results["training_capacity"] > results["capacity"]
-    assert results["capacity"] < 0.4
+    assert results["capacity"] <= results["control_capacity"] and not results["beats_control"]
 
 
 def test_resistors_get_no_credit_for_a_slow_amplifier():
@@ -245,7 +264,8 @@ def test_validation_tells_the_same_device_from_another(source):
     path = run(**source).path
     same, other = (run("validate", seed=2, source=path, sim={"seed": seed}, grid=5, fresh_sweeps=20) for seed in (0, 1))
     assert (same.results["still_works"], same.results["lost"]) == (True, 0)
-    assert not other.results["still_works"]
+    assert same.results["beats_control"]
+    assert not other.results["still_works"] and not other.results["beats_control"]
     assert other.results["capacity"] < other.results["source_capacity"] == 1
     assert same.table("plane").rows == 25
 
@@ -274,6 +294,7 @@ def test_modes_goes_through_the_wirings_and_sizes_the_converters():
     assert modes["controls"].tolist() == [0, 1, 2, 4, 6, 9]
     assert "free" not in modes["wiring"]
     assert modes["capacity"][2] == 1 > modes["capacity"][-1]
+    assert done.results["beats_control"]
     assert 5 < done.results["rank"] <= 10
     assert done.table("correlation").rows == 100
     sized = np.isfinite(ranges["needed"])
@@ -284,7 +305,8 @@ def test_modes_goes_through_the_wirings_and_sizes_the_converters():
 
 @pytest.mark.parametrize(("fault", "rank"), [("ohmic", 2), ("open", 0), ("short", 0)])
 def test_the_rank_of_a_broken_device(fault, rank):
-    assert run("modes", sim={"fault": fault}, controls="0", points=3).results["rank"] == rank
+    results = run("modes", sim={"fault": fault}, controls="0", points=4).results
+    assert results["rank"] == rank and not results["beats_control"]
 
 
 def test_validation_of_vowels(dataset):
@@ -292,6 +314,7 @@ def test_validation_of_vowels(dataset):
     source = run("vowels", clones=2, generations=1, copies=1)
     same, other = (run("validate", seed=2, source=source.path, sim={"seed": seed}, grid=5).results for seed in (0, 1))
     assert same["still_works"]
+    assert same["control_accuracy"] == source.results["control_accuracy"] and not same["beats_control"]
     assert same["fresh_accuracy"] == pytest.approx(source.results["accuracy"], abs=0.03)
     assert not other["still_works"]
 

@@ -49,7 +49,8 @@ def test_real_vowels_are_classified_about_as_well_as_with_no_device(dataset):
     run = labrc.run("dnpu-vowels", seed=0, data=dataset("hillenbrand/vowdata.dat"))
     results, confusion = run.results, run.table("confusion")
     assert results["split"] == {"training": 861, "validation": 256, "test": 256}
-    assert results["accuracy"] > 0.88 and results["control_accuracy"] > 0.89
+    assert results["accuracy"] > results["control_accuracy"] - 0.03 > 0.86
+    assert results["nonlinear"] and not results["beats_control"]
     assert confusion["count"][confusion["true"] == confusion["predicted"]].sum() == round(256 * results["accuracy"])
     assert [len(results["electrodes"][role]) for role in ("inputs", "controls", "outputs")] == [2, 2, 8]
 
@@ -74,6 +75,13 @@ def test_the_test_part_shapes_nothing(table, request, off_chip):
 def test_the_score_comes_from_the_device(table):
     results = labrc.run("dnpu-vowels", data=table, sim={"fault": "open"}, **SMALL).results
     assert results["accuracy"] < 0.35 and results["control_accuracy"] > 0.95
+
+
+def test_resistors_score_well_and_are_not_credited(table):
+    run = labrc.run("dnpu-vowels", data=table, sim={"fault": "ohmic"}, **SMALL)
+    assert run.results["accuracy"] > 0.95 and not run.results["nonlinear"] and "does NOT beat" in run.verdict
+    again = labrc.run("dnpu-validate", source=run.path, sim={"fault": "ohmic"}, grid=3).results
+    assert not again["still_works"] and not again["beats_control"]
 
 
 def test_an_output_that_clips_is_left_out(table):

@@ -38,7 +38,8 @@ def test_the_ring_is_solved_counted_honestly_and_validated():
     assert (
         ((examples["output"] > results["threshold"]) == first_class_is_high) == (examples["predicted"] == "0")
     ).all()
-    assert labrc.run("dnpu-validate", source="ring.h5", grid=3).results["still_works"]
+    again = labrc.run("dnpu-validate", source="ring.h5", grid=3).results
+    assert again["still_works"] and again["beats_control"] and again["control_accuracy"] == results["control_accuracy"]
     assert not labrc.run("dnpu-validate", source="ring.h5", grid=3, sim={"seed": 7}).results["still_works"]
 
 
@@ -50,6 +51,14 @@ def test_resistors_do_not_beat_the_control_and_the_budget_holds(more):
     assert run.results["search_readings"] <= 900
     estimate = Job("dnpu-classify", parameters).estimate
     assert run.shots <= estimate.shots and run.bench_seconds <= estimate.seconds
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_resistors_do_not_solve_a_task_that_a_line_solves(noise):
+    with labrc.open_bench("sim-dnpu", seed=1, sim={"fault": "ohmic", "noise": noise}) as bench:
+        tuned = labrc.tune(bench, *blobs(60, 2, 2), inputs="e0,e6", output="e3", max_readings=700)
+    assert tuned.accuracy == tuned.control_accuracy == 1
+    assert not (tuned.solved or tuned.beats_control or tuned.nonlinear) and "does NOT beat" in repr(tuned)
 
 
 def test_held_out_labels_play_no_part_in_the_search():
@@ -89,7 +98,7 @@ def test_any_number_of_features_and_classes(features, classes, parameters, input
     run = labrc.run("dnpu-classify", data=data, label="kind", seed=1, out="run.h5", **parameters)
     roles = run.results["electrodes"]
     assert (len(roles["inputs"]), len(roles["outputs"])) == (inputs, outputs)
-    assert run.results["accuracy"] >= 0.9
+    assert run.results["accuracy"] >= 0.9 and run.results["nonlinear"]
     assert not run.results["beats_control"]  # a line parts these too
     assert labrc.run("dnpu-validate", source="run.h5", grid=3).results["still_works"]
 

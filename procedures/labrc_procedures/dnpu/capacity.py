@@ -19,6 +19,7 @@ from labrc.learning import (
     SharedSearch,
     binary_labellings,
     output_correlations,
+    parted_by_a_line,
 )
 from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.sweeps import SweepProcedure
@@ -71,11 +72,14 @@ class CapacityProcedure(SweepProcedure):
         description="At each setting",
     )
 
+    rarely_set = ("points_file", "margin", "fresh_sweeps")
+
     def choose_points(self) -> None:
-        """Set `volts` and `labels`."""
+        """Set `volts`, `labels` and `control_capacity`."""
         self.remarks: list[str] = []
         self.volts = self._own_points() if self.points_file else self.electrodes.input_volts(POINTS[: self.points or 7])
         self.labels = binary_labellings(len(self.volts))
+        self.control_capacity = float(parted_by_a_line(self.volts, self.labels).mean())
         if self.points_file:
             self.electrodes = self.electrodes.within(self.volts)
 
@@ -92,7 +96,7 @@ class CapacityProcedure(SweepProcedure):
         return self.plan_sweeps(early, SMALLEST_SEARCH_BATCH) + late + self.plan_check(budget)
 
     def begin_search(self) -> tuple[SharedSearch, Classifiers]:
-        """Measure the noise and the device with its controls at rest: the control, and where the search starts."""
+        """Measure the noise and the device with its controls at rest, which is where the search starts."""
         self.start()
         rest, outputs = self.electrodes.rest[None], len(self.electrodes.outputs)
         search = SharedSearch(self.labels, self.electrodes.bounds, outputs, self.noise, self.margin, self.rng)

@@ -16,7 +16,6 @@ from labrc.tuning import (
     METHODS,
     NOISE_REPEATS,
     DeviceFunction,
-    Method,
     Tuned,
     Tuning,
     spans_of_volts,
@@ -24,7 +23,7 @@ from labrc.tuning import (
 )
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
 from labrc_procedures.dnpu.examples_file import read_examples
-from labrc_procedures.dnpu.reference import ReferencedProcedure
+from labrc_procedures.dnpu.reference import NONLINEAR, ReferencedProcedure
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 
 
@@ -37,7 +36,16 @@ class ExamplesProcedure(ReferencedProcedure):
         """The table `examples`, and its plots."""
         unit, several = self.electrodes.unit, len(self.electrodes.outputs) > 1
         self.examples = Table(
-            row="", true="", predicted="", wrong="", inputs="V", outputs=unit, input_1="V", input_2="V", output=unit
+            row="",
+            true="",
+            predicted="",
+            wrong="",
+            control_right="",
+            inputs="V",
+            outputs=unit,
+            input_1="V",
+            input_2="V",
+            output=unit,
         )
         inputs, output = self.electrodes.inputs, reading_name(self.electrodes.outputs[:1], unit)
         is_plane = len(inputs) > 1
@@ -62,13 +70,16 @@ class ExamplesProcedure(ReferencedProcedure):
             Confusion(self.examples, title="Classes in the check"),
         )
 
-    def record_examples(self, rows: NDArray, true: NDArray, predicted: NDArray, volts: Array, readings: Array) -> None:
+    def record_examples(
+        self, rows: NDArray, true: NDArray, predicted: NDArray, control_right: NDArray, volts: Array, readings: Array
+    ) -> None:
         self.record(
             self.examples,
             row=rows,
             true=true.astype(str),
             predicted=predicted.astype(str),
             wrong=true != predicted,
+            control_right=control_right,
             inputs=volts,
             outputs=readings,
             input_1=volts[:, 0],
@@ -111,16 +122,18 @@ class Classify(ExamplesProcedure):
     max_readings = IntegerParameter("Most readings of the search", minimum=1, maximum=1_000_000, default=12_000)
     test_share = FloatParameter("Share of the examples that is held out", minimum=0, maximum=0.9, default=0.2)
 
+    rarely_set = ("features", "volts", "gap", "max_readings", "test_share")
     optional = ("controls",)
     first_repeats = NOISE_REPEATS
     quick = {"max_readings": 600, "test_share": 0.02}
     search = Table(readings="", expected_accuracy="", goal="")
     results = (
-        Result("solved", about="The accuracy is at least the goal"),
+        Result("solved", about="The accuracy is at least the goal, and the device is nonlinear"),
         Result("accuracy", about="Of one fresh check, with controls and readout frozen"),
         Result("control_accuracy", about="Of the best linear classifier on the features, with no device"),
         Result("untuned_accuracy", about="Of the device with its controls at rest"),
         Result("beats_control", about="The device beats the linear control by more than the sampling error"),
+        NONLINEAR,
         Result("held_out", about="The examples of the check played no part in the search"),
         Result("search_readings", about="All that came before the check"),
         Result("search_seconds", "s", "Their bench time"),
@@ -158,7 +171,7 @@ class Classify(ExamplesProcedure):
         self.tuning = Tuning(
             device,
             examples,
-            method=self.search_method(),
+            method=self.method,
             goal=self.goal,
             max_readings=self.max_readings,
             test_share=self.test_share,
@@ -181,10 +194,6 @@ class Classify(ExamplesProcedure):
         )
         plan = self.tuning.plan()
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
-
-    def search_method(self) -> Method:
-        """A subclass may give a search of its own."""
-        return self.method
 
     def usual_sources(self) -> list[str]:
         """The inputs and controls of the wiring that suits these outputs or this number of controls."""
@@ -216,7 +225,9 @@ class Classify(ExamplesProcedure):
     def record_tuned(self, tuned: Tuned) -> None:
         examples, rows = self.tuning.examples, tuned.check_rows
         true, predicted = examples.classes[examples.labels[rows]], tuned.classify(tuned.check_readings)
-        self.record_examples(rows + 1, true, predicted, tuned.input_levels(examples.x[rows]), tuned.check_readings)
+        self.record_examples(
+            rows + 1, true, predicted, tuned.control_right, tuned.input_levels(examples.x[rows]), tuned.check_readings
+        )
         readout = tuned.readout
         self.record(self.classes, label=tuned.classes.astype(str), weights=readout.weights.T, bias=readout.bias)
         self.report(**tuned.results())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ class Frozen:
     controls: tuple[str, ...]
     outputs: tuple[str, ...]
     settings: Array  # rows of control voltages
+    nonlinear: bool = field(default=True, kw_only=True)  # False if the run found resistors or an open circuit
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class FrozenVowels(Frozen):
     vowels: NDArray[np.str_]  # the readout's classes
     readout: Readout
     accuracy: float
+    control_right: NDArray[np.bool_] | None  # for each recording, if the run stored it
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,14 @@ class FrozenExamples(Frozen):
     were_right: NDArray[np.bool_]
     classes: NDArray[np.str_]  # the readout's
     readout: Readout
+    control_right: NDArray[np.bool_] | None  # for each example, if the run stored it
 
 
 def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels | FrozenExamples:
+    return replace(_read(run, name), nonlinear=run.results.get("nonlinear", True))
+
+
+def _read(run: Run, name: str) -> FrozenLabellings | FrozenVowels | FrozenExamples:
     filled = {table for table in run.tables if run.table(table).rows}
     kinds = ({"labellings"}, {"readout", "recordings"}, {"classes", "examples"})
     if not any(tables <= filled for tables in kinds) or "electrodes" not in run.results:
@@ -75,6 +82,7 @@ def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels | Frozen
             examples["true"] == examples["predicted"],
             classes["label"],
             Readout(classes["weights"].reshape(classes.rows, -1).T, classes["bias"], 0.0),
+            examples.get("control_right"),
         )
     if "labellings" not in filled:
         recordings, readout = run.table("recordings"), run.table("readout")
@@ -82,7 +90,14 @@ def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels | Frozen
         settings = np.reshape([run.results["control_voltages"][name] for name in controls], (len(controls), len(volts)))
         frozen = Readout(readout["weights"].reshape(readout.rows, -1).T, readout["bias"], 0.0)
         return FrozenVowels(
-            *where, settings.T, volts, recordings["vowel"], readout["vowel"], frozen, run.results["accuracy"]
+            *where,
+            settings.T,
+            volts,
+            recordings["vowel"],
+            readout["vowel"],
+            frozen,
+            run.results["accuracy"],
+            recordings.get("control_right"),
         )
     table, points = run.table("labellings"), run.table("input_points")
     if not (found := np.isfinite(table["threshold"])).any():

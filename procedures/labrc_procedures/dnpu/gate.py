@@ -18,11 +18,13 @@ from labrc.learning import (
     ShapeSearch,
     best_threshold,
     indices_best_first,
+    parted_by_a_line,
     search_score,
 )
 from labrc.tuning import DeviceFunction, shot_timing
 from labrc_procedures.dnpu.electrodes import Array
-from labrc_procedures.dnpu.sweeps import ELECTRODES, SweepProcedure
+from labrc_procedures.dnpu.reference import NONLINEAR
+from labrc_procedures.dnpu.sweeps import BEATS_RESISTORS, ELECTRODES, SweepProcedure
 
 # The output for A, B = 00, 01, 10, 11.
 GATES = {
@@ -44,6 +46,7 @@ GATES = {
 BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 CORNERS = 2.0 * BITS - 1
 CONFIRM = 10  # sweeps that are averaged to set the threshold
+BENT = 3.0  # deviations, by which a quarter of the first sweeps miss a plane. With resistors it is 1.2
 
 
 class Gate(SweepProcedure):
@@ -51,7 +54,8 @@ class Gate(SweepProcedure):
 
     One output current is the gate's output, and a current above the threshold is a 1. Every other electrode is a
     control. A generation is one shot, and the method `shape` gets as many sweeps as all of them. The search stops as
-    soon as the gate is clear of the noise.
+    soon as the gate is clear of the noise. Resistors can make every gate but XOR and XNOR, so only those two can beat
+    the control.
     """
 
     gate = ListParameter("Gate", choices=list(GATES), default="xor")
@@ -70,11 +74,15 @@ class Gate(SweepProcedure):
     )
     fresh_sweeps = IntegerParameter("Sweeps of the check", minimum=FEWEST_CHECK_SWEEPS, maximum=100_000, default=100)
 
+    rarely_set = ("outputs", "generations", "attempts", "fresh_sweeps")
     quick = {"generations": 4, "attempts": 1, "fresh_sweeps": 20}
     evolution = Table(generation="", margin="", goal="")
     results = (
-        Result("solved", about="At least 95 % of the fresh sweeps were right"),
+        Result("solved", about="At least 95 % of the fresh sweeps were right, and the device is nonlinear"),
         Result("fresh_accuracy", about="Share of fresh sweeps with all four outputs right, threshold frozen"),
+        Result("control_accuracy", about="The same for the best resistors with no noise: 1 if a line parts the gate"),
+        BEATS_RESISTORS,
+        NONLINEAR,
         Result("control_voltages", "V"),
         Result("threshold", "A", "A larger current is a 1"),
         Result("margin", about="From the threshold to the nearest output, in standard deviations of the noise"),
@@ -131,6 +139,7 @@ class Gate(SweepProcedure):
     def execute(self) -> None:
         self.record_points()
         self.start()
+        self.first_sweeps: Array | None = None
         found = self.search() if self.method == "ga" else self.search_by_shape()
         self.report(sweeps=self.swept)
         right = 0
@@ -145,13 +154,35 @@ class Gate(SweepProcedure):
             self.record(self.check, sweep=sweeps, inputs="threshold", current=found.threshold[0])
         self.check_reference()
         self.record_classifiers(found, np.array([right], float), self.fresh_sweeps)
+        passes = right / self.fresh_sweeps >= SHARE_TO_PASS
+        resistors_can = bool(parted_by_a_line(self.volts, self.labels[None])[0])
+        beats_control = passes and not resistors_can
+        nonlinear = beats_control or self.first_sweeps_are_bent()
+        if passes and resistors_can:
+            self.log(f"Plain resistors can make {self.gate.upper()} too. Only XOR and XNOR need the device.")
         self.report(
-            solved=right / self.fresh_sweeps >= SHARE_TO_PASS,
+            solved=passes and nonlinear,
             fresh_accuracy=right / self.fresh_sweeps,
+            control_accuracy=float(resistors_can),
+            beats_control=beats_control,
+            nonlinear=nonlinear,
             control_voltages=dict(zip(self.electrodes.controls, found.controls[0].tolist(), strict=True)),
             threshold=found.threshold[0],
             margin=found.margin[0],
         )
+
+    def trial(self, controls: Array, repeats: int = 1) -> Array:
+        readings = super().trial(controls, repeats)
+        if self.first_sweeps is None:
+            self.first_sweeps = readings
+        return readings
+
+    def first_sweeps_are_bent(self) -> bool:
+        """They are at random settings. At any setting, resistors give as much for 00 and 11 as for 01 and 10."""
+        assert self.first_sweeps is not None
+        bends = np.abs(self.first_sweeps[:, :, 0] @ CORNERS.prod(axis=1))
+        deviations = bends / np.linalg.norm(self.noise(self.first_sweeps)[:, :, 0], axis=1)
+        return bool(4 * np.count_nonzero(deviations > BENT) > np.count_nonzero(np.isfinite(deviations)))
 
     def search(self) -> Classifiers:
         """The first genome that is clear of the noise, or else the best."""

@@ -13,6 +13,7 @@ from labrc import Line, NumbersParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.learning import most_redundant_outputs, rank_above_noise
 from labrc_procedures.dnpu.capacity import CapacityProcedure, correlation_plot
 from labrc_procedures.dnpu.electrodes import Array, Electrodes
+from labrc_procedures.dnpu.sweeps import BEATS_RESISTORS, CONTROL_CAPACITY
 
 PAPER_MODES = (0, 1, 2, 4, 6)  # and the direct-output mode
 HEADROOM = 1.25  # random points do not find the very highest current
@@ -34,6 +35,7 @@ class Modes(CapacityProcedure):
     max_sweeps = IntegerParameter("Most sweeps in each mode", minimum=1, maximum=10_000_000, default=200)
     converters = NumbersParameter("Full scales of the IV converters at hand", units="A", default="40e-9,400e-9")
 
+    rarely_set = ("samples", "converters")
     optional = ("points",)
     quick = {"controls": "0,2,9", "points": 5, "samples": 30, "max_sweeps": 30}
     correlation = Table(output="", other_output="", correlation="")
@@ -49,6 +51,7 @@ class Modes(CapacityProcedure):
             x_name="Control electrodes",
             y_name="Share of the labellings that are solved",
             labels={"capacity": "tuned", "untuned_capacity": "untuned"},
+            thresholds={"resistors": "control_capacity"},
         ),
         correlation_plot(correlation, "Outputs with fewest controls"),
         Line(
@@ -66,6 +69,8 @@ class Modes(CapacityProcedure):
         Result("rank", about="Of the outputs above the noise, in the mode with fewest controls"),
         Result("suggested_controls", about="The outputs of that mode that most repeat another, best first"),
         Result("capacity", about="On fresh sweeps, for each number of controls"),
+        CONTROL_CAPACITY,
+        BEATS_RESISTORS,
         Result("best_controls", about="The number of controls with most capacity; of equals, with fewest sweeps"),
         Result(
             "converters",
@@ -147,6 +152,8 @@ class Modes(CapacityProcedure):
             best = max(scores, key=scores.__getitem__)
             self.report(capacity=capacities, best_controls=best, converters=needs[best])
             self.progress((number + 1) / len(self.modes))
+        beats_control = max(capacities.values()) > self.control_capacity
+        self.report(control_capacity=self.control_capacity, beats_control=beats_control)
 
     def choose_converters(self, readings: Array) -> dict[str, float | None]:
         """The most sensitive converter that leaves each output room. One that clipped needs a larger than it has."""

@@ -7,10 +7,12 @@ from functools import partial
 from pymeasure.experiment import FloatParameter
 
 import labrc
-from labrc import Line, NamesParameter, Plan, Response, Stimulus, Table
+from labrc import Line, NamesParameter, Plan, Response, Result, Stimulus, Table
 from labrc.learning import NoiseModel
 from labrc.tuning import DriftReference
 from labrc_procedures.dnpu.electrodes import Electrodes, Names, best_electrodes, choose_electrodes
+
+NONLINEAR = Result("nonlinear", about="The currents are not those of plain resistors, or of an open circuit")
 
 
 class ReferencedProcedure(labrc.Procedure):
@@ -35,6 +37,7 @@ class ReferencedProcedure(labrc.Procedure):
 
     default_bench = "sim-dnpu"
     made_for = "dnpu"
+    rarely_set: tuple[str, ...] = ("exclude", "reference_interval", "tolerance")
     drift = Table(time="s", output="", change="", noise="", tolerance="")  # of the output that has changed most
     drift_plot = Line(
         drift,

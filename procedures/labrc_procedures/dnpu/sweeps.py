@@ -16,6 +16,8 @@ from labrc_procedures.dnpu.reference import ReferencedProcedure
 
 RAIL_ROOM = 3.0  # standard deviations
 ELECTRODES = Result("electrodes", about="The inputs, controls and outputs")
+CONTROL_CAPACITY = Result("control_capacity", about="Share that a straight line parts: the most that resistors can do")
+BEATS_RESISTORS = Result("beats_control", about="The device beats the best resistors by more than the sampling error")
 
 
 def points_plot(table: Table, inputs: tuple[str, ...], labelling: str) -> Line:

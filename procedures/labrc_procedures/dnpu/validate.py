@@ -6,16 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pymeasure.experiment import IntegerParameter, Parameter
 
 from labrc import Confusion, HeatMap, Line, PathParameter, Plan, Refused, Result, Stimulus, Table
 from labrc.bench import BenchFile
 from labrc.errors import unknown
-from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS, is_better
+from labrc.learning import FEWEST_CHECK_SWEEPS, SHARE_TO_PASS, is_better, parted_by_a_line
 from labrc_procedures.dnpu.classify import ExamplesProcedure
 from labrc_procedures.dnpu.electrodes import Array, levels_to_restore, refuse_excluded
 from labrc_procedures.dnpu.frozen import FrozenExamples, FrozenLabellings, FrozenVowels, example, read_frozen
 from labrc_procedures.dnpu.sweeps import (
+    CONTROL_CAPACITY,
     ELECTRODES,
     SweepProcedure,
     as_digits,
@@ -46,6 +48,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
     show = Parameter("Labelling to map", default="", description="A digit for each point. If empty, the source's own")
     grid = IntegerParameter("Points along each side of the map", minimum=2, maximum=500, default=31)
 
+    rarely_set = ("fresh_sweeps", "grid")
     quick = {"fresh_sweeps": 20, "grid": 7}
     results = (
         Result("validated"),
@@ -55,6 +58,9 @@ class Validate(SweepProcedure, ExamplesProcedure):
         Result("lost", about="How many labellings the source solved that fail now"),
         Result("fresh_accuracy", about="Share of the fresh sweeps with every point right, or of the examples"),
         Result("source_accuracy", about="The same share in the source"),
+        CONTROL_CAPACITY,
+        Result("control_accuracy", about="Of the source's control, on the same examples"),
+        Result("beats_control", about="The device beats the source's control by more than the sampling error"),
         ELECTRODES,
     )
 
@@ -213,6 +219,8 @@ class Validate(SweepProcedure, ExamplesProcedure):
     def execute(self) -> None:
         self.report(validated=self.source or "the example XOR", electrodes=self.electrodes.roles)
         self.start_reference(self.electrodes)
+        if not self.frozen.nonlinear:
+            self.log("The source found resistors or an open circuit, so nothing worked that could still work.")
         if isinstance(self.frozen, FrozenVowels):
             self.validate_vowels(self.frozen)
         elif isinstance(self.frozen, FrozenExamples):
@@ -237,8 +245,13 @@ class Validate(SweepProcedure, ExamplesProcedure):
         )
         solved, was_solved = now >= SHARE_TO_PASS, before >= SHARE_TO_PASS
         lost = np.count_nonzero(was_solved & ~solved)
+        control_capacity = parted_by_a_line(self.volts, found.labels).mean()
+        beats_control = bool(solved.mean() > control_capacity)
+        does_its_task = frozen.nonlinear and (beats_control or control_capacity == 1)  # 1 cannot be beaten
         self.report(
-            still_works=bool(was_solved.any() and not lost),
+            still_works=bool(does_its_task and was_solved.any() and not lost),
+            control_capacity=control_capacity,
+            beats_control=beats_control,
             capacity=solved.mean(),
             source_capacity=was_solved.mean(),
             lost=lost,
@@ -267,10 +280,11 @@ class Validate(SweepProcedure, ExamplesProcedure):
         )
         accuracy = np.mean(predicted == frozen.labels)
         self.report(
-            still_works=bool(accuracy >= frozen.accuracy - ACCURACY_SLACK),
+            still_works=frozen.nonlinear and bool(accuracy >= frozen.accuracy - ACCURACY_SLACK),
             fresh_accuracy=accuracy,
             source_accuracy=frozen.accuracy,
         )
+        self.judge(predicted == frozen.labels, frozen.control_right)
 
     def validate_examples(self, frozen: FrozenExamples) -> None:
         readings = self.electrodes.at_the_rail(self.play(self.electrodes.stimulus(frozen.volts, frozen.settings[0])))
@@ -279,14 +293,24 @@ class Validate(SweepProcedure, ExamplesProcedure):
         self.record_plane(plane, label=frozen.classes[numbers], class_number=numbers)
         self.check_reference()
         predicted = frozen.classes[frozen.readout.classify(readings)]
-        self.record_examples(frozen.rows, frozen.labels, predicted, frozen.volts, readings)
+        control_right = np.full(len(predicted), np.nan) if frozen.control_right is None else frozen.control_right
+        self.record_examples(frozen.rows, frozen.labels, predicted, control_right, frozen.volts, readings)
         right, before = predicted == frozen.labels, frozen.were_right
         lost = before.mean() - right.mean()  # among few examples, one or two that noise turns are no loss
         self.report(
-            still_works=bool(lost <= ACCURACY_SLACK or (lost <= 0.1 and not is_better(before, right))),
+            still_works=frozen.nonlinear
+            and bool(lost <= ACCURACY_SLACK or (lost <= 0.1 and not is_better(before, right))),
             fresh_accuracy=right.mean(),
             source_accuracy=before.mean(),
         )
+        self.judge(right, frozen.control_right)
+
+    def judge(self, right: NDArray[np.bool_], control_right: NDArray[np.bool_] | None) -> None:
+        if control_right is None:
+            self.log("The source does not say which examples its control got right, so there is no verdict.")
+        else:
+            beats_control = self.frozen.nonlinear and is_better(right, control_right)
+            self.report(control_accuracy=control_right.mean(), beats_control=beats_control)
 
     def record_plane(self, plane: Stimulus, **columns: Any) -> None:
         self.record(

@@ -11,7 +11,14 @@ from labrc import Line, NamesParameter, Plan, Refused, Result, Table, WrongWirin
 from labrc.learning import PAPER_SEARCH_ATTEMPTS, POPULATION_SIZE, Classifiers, SharedSearch, search_as_in_the_paper
 from labrc_procedures.dnpu.capacity import CapacityProcedure, correlation_plot
 from labrc_procedures.dnpu.electrodes import Array
-from labrc_procedures.dnpu.sweeps import ELECTRODES, as_digits, points_plot, usual_labelling
+from labrc_procedures.dnpu.sweeps import (
+    BEATS_RESISTORS,
+    CONTROL_CAPACITY,
+    ELECTRODES,
+    as_digits,
+    points_plot,
+    usual_labelling,
+)
 
 PAPER_CONTROLS = 2
 
@@ -29,7 +36,7 @@ class VCDimension(CapacityProcedure):
     )
     outputs = NamesParameter("Output electrodes", default="", description="All that are left if empty")
     method = ListParameter(
-        "Method", choices=["shared", "paper"], default="shared", description="paper is the slow, published baseline"
+        "Method", choices=["shared", "paper"], default="shared", description="paper is the published training"
     )
     max_sweeps = IntegerParameter(
         "Most sweeps of the shared search",
@@ -40,16 +47,19 @@ class VCDimension(CapacityProcedure):
     generations = IntegerParameter("Generations of the paper's method", minimum=1, maximum=1000, default=25)
     show = Parameter("Labelling to plot", default="", description="A digit for each point, as in 0000110")
 
+    rarely_set = ("outputs", "max_sweeps", "generations")
     optional = ("points", "controls", "max_sweeps")
     quick = {"points": 7, "margin": 25.0, "max_sweeps": 40}
     search = Table(sweeps="", found="")
     correlation = Table(output="", other_output="", correlation="")
     results = (
         Result("capacity", about="Share of the labellings that are right in 95 % of fresh sweeps"),
+        CONTROL_CAPACITY,
+        BEATS_RESISTORS,
         Result("training_capacity", about="On the training sweep, where noise alone can make it 1"),
-        Result("untuned_capacity", about="The control: as capacity, with the controls at rest and no search"),
+        Result("untuned_capacity", about="As capacity, with the controls at rest and no search"),
         Result("sweeps", about="Of the search, with those for the noise"),
-        Result("check_sweeps", about="Of the fresh checks, with the control's"),
+        Result("check_sweeps", about="Of the fresh checks, with the untuned device's"),
         ELECTRODES,
     )
 
@@ -71,7 +81,7 @@ class VCDimension(CapacityProcedure):
                 style="both",
                 x_name="Sweeps of the search",
                 y_name="Share of the labellings",
-                thresholds={"solved on fresh sweeps": "capacity"},
+                thresholds={"solved on fresh sweeps": "capacity", "resistors": "control_capacity"},
             ),
             Line(
                 self.waveform,
@@ -116,7 +126,11 @@ class VCDimension(CapacityProcedure):
         checked = self.check(found, untuned, min(shown, len(every.labels) - 1 - shown))
         self.record_classifiers(every, np.append(checked.right, checked.right[::-1]), self.fresh_sweeps)
         self.report(
-            capacity=checked.capacity, untuned_capacity=checked.untuned_capacity, check_sweeps=self.swept - searched
+            capacity=checked.capacity,
+            control_capacity=self.control_capacity,
+            beats_control=checked.capacity > self.control_capacity,
+            untuned_capacity=checked.untuned_capacity,
+            check_sweeps=self.swept - searched,
         )
         if checked.example is not None:
             self.record_example(checked.example, every, shown)

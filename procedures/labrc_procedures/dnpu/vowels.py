@@ -34,6 +34,8 @@ from labrc.learning import (
     count_held_out,
     fit_discriminants,
     indices_best_first,
+    is_better,
+    is_nonlinear,
     load_surrogate,
     lost_input_share,
     read_vowels,
@@ -41,6 +43,7 @@ from labrc.learning import (
     with_standard_input_range,
 )
 from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes, levels_to_restore, refuse_excluded
+from labrc_procedures.dnpu.reference import NONLINEAR
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
@@ -81,10 +84,11 @@ class Vowels(TuneableProcedure):
         "Steps of gradient descent", minimum=1, maximum=100_000, default=300, description="Used only with a surrogate"
     )
 
+    rarely_set = ("generations", "copies", "steps")
     quick = {"clones": 2, "generations": 1, "copies": 0}
     accuracies = Table(clones="", method="", accuracy="")
     confusion = Table(true="", predicted="", count="")
-    recordings = Table(vowel="", predicted="", V1="V", V2="V", inputs="V")
+    recordings = Table(vowel="", predicted="", control_right="", V1="V", V2="V", inputs="V")
     tuning = Table(clone="", generation="", lost_share="")
     descent = Table(step="", method="", loss="")
     sizes = Table(clones="", method="", parameters="")
@@ -92,6 +96,8 @@ class Vowels(TuneableProcedure):
     results = (
         Result("accuracy", about="On the bench, for test recordings. With no device it is usually higher"),
         Result("control_accuracy", about="The same LDA components and readout with no device"),
+        Result("beats_control", about="The device beats the readout with no device by more than the sampling error"),
+        NONLINEAR,
         Result("surrogate_accuracy", about="On the surrogate, with the same controls and readout as on the bench"),
         Result("layer_accuracy", about="The trained input layer and a readout, with no device"),
         Result("network_accuracy", about="With a small ReLU network in place of each clone"),
@@ -213,7 +219,8 @@ class Vowels(TuneableProcedure):
         self.start_reference(self.electrodes)
         self.first_shot = True
         lda = fit_discriminants(self.training, self.clones)
-        self.report(control_accuracy=self.score_in_software("no device", lda))
+        self.control_right = self.score_in_software("no device", lda)
+        self.report(control_accuracy=self.control_right.mean())
         layer, controls, readouts = self.train_off_chip(lda) if self.surrogate else self.train_on_bench(lda)
         self.record_classifier(layer, controls, readouts)
 
@@ -221,9 +228,12 @@ class Vowels(TuneableProcedure):
         currents, clipped = self.measure(levels, controls)
         self.check_reference()
         predicted = readouts.classify(currents)
-        self.report(accuracy=self.score("bench", predicted), clipped=clipped.mean())
+        right, unclipped = self.score("bench", predicted), np.where(clipped, np.nan, currents)
+        nonlinear = any(map(is_nonlinear, levels, unclipped))
+        beats_control = nonlinear and is_better(right, self.control_right)
+        self.report(accuracy=right.mean(), beats_control=beats_control, nonlinear=nonlinear, clipped=clipped.mean())
         if self.surrogate:
-            self.report(surrogate_error=_worst_error(self.trained(levels), np.where(clipped, np.nan, currents)))
+            self.report(surrogate_error=_worst_error(self.trained(levels), unclipped))
         self.record_predictions(levels, predicted[-1])
 
     def play(self, stimulus: Stimulus) -> Response:
@@ -265,12 +275,16 @@ class Vowels(TuneableProcedure):
         taught = self.trained(layer(self.lessons), self.rng)
         checked, tested = (self.trained(layer(part)).clip(-rails, rails) for part in (self.validation, self.test))
         readouts = self.fit(taught.clip(-rails, rails), checked, np.abs(taught) >= rails)
-        self.report(surrogate_accuracy=self.score("surrogate", readouts.classify(tested)))
+        self.report(surrogate_accuracy=self.score("surrogate", readouts.classify(tested)).mean())
         if self.input_layer:
-            self.report(layer_accuracy=self.score_in_software("input layer, no device", layer))
+            layer_right = self.score_in_software("input layer, no device", layer)
+            self.report(layer_accuracy=layer_right.mean())
+            self.control_right = max(self.control_right, layer_right, key=np.count_nonzero)  # the one to beat
 
         small, own_layer = SmallReluNetworks.train(len(electrodes.outputs), descent)
-        self.report(network_accuracy=self.score_in_software("small networks", lambda part: small(own_layer(part))))
+        self.report(
+            network_accuracy=self.score_in_software("small networks", lambda part: small(own_layer(part))).mean()
+        )
         counts = {"device": self.trained.controls.size, "small networks": small.weights.size + small.bias.size}
         self.report(parameter_counts=counts)
         clones = np.arange(1, self.clones + 1)
@@ -302,15 +316,15 @@ class Vowels(TuneableProcedure):
         self.report(validation_accuracy=np.mean(readouts.classify(checked)[-1] == self.validation.labels))
         return readouts
 
-    def score_in_software(self, method: str, features: Callable[[VowelRecordings], Array]) -> float:
+    def score_in_software(self, method: str, features: Callable[[VowelRecordings], Array]) -> NDArray[np.bool_]:
         taught, checked = ((features(part), part.labels) for part in (self.lessons, self.validation))
         return self.score(method, CloneReadouts.fit(taught, checked).classify(features(self.test)))
 
-    def score(self, method: str, predicted: NDArray[np.intp]) -> float:
-        """Record the test accuracy with the first one, two, ... clones, and give that with all."""
+    def score(self, method: str, predicted: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Record the test accuracy with the first one, two, ... clones, and give which are right with all."""
         accuracy = np.mean(predicted == self.test.labels, axis=1)
         self.record(self.accuracies, clones=np.arange(1, self.clones + 1), method=method, accuracy=accuracy)
-        return float(accuracy[-1])
+        return predicted[-1] == self.test.labels
 
     def record_classifier(self, layer: InputLayer, controls: Array, readouts: CloneReadouts) -> None:
         """All that it takes to classify another recording."""
@@ -329,7 +343,11 @@ class Vowels(TuneableProcedure):
         self.record(self.confusion, **confusion_columns(confusion_counts(labels, predicted, len(names)), names))
         rows = np.argsort(labels, kind="stable")
         volts = np.hstack(list(self.electrodes.input_volts(levels[:, rows])))
-        told = {"vowel": names[labels[rows]], "predicted": names[predicted[rows]]}
+        told = {
+            "vowel": names[labels[rows]],
+            "predicted": names[predicted[rows]],
+            "control_right": self.control_right[rows],
+        }
         self.record(self.recordings, **told, V1=volts[:, 0], V2=volts[:, 1], inputs=volts)
 
 
