@@ -96,7 +96,7 @@ class Blame:
     def _input_named(self, parameter: str | None) -> str | None:
         if parameter in self._declared or parameter in self._inputs:
             return parameter
-        return {"device": "bench_device", "when": "step.when"}.get(parameter or "")
+        return "bench_device" if parameter == "device" else None
 
     def _is_a_side_effect(self, named: str, refusal: Refused) -> bool:
         """Whether it may be refused only because another input was set aside, as with `steps` and `step_terminal`."""
@@ -131,8 +131,9 @@ class Blame:
         quoted = [name for name in inputs if self._is_quoted(name, refusal)]
         if found := [name for name in quoted if name in cures or name in changes]:
             return found
-        if len(quoted) > 1 and str(self._try({key: inputs[key] for key in inputs if key not in quoted})) != reason:
-            return quoted  # the same mistake in several inputs
+        others = {name: value for name, value in inputs.items() if name not in quoted}
+        if len(quoted) > 1 and str(self._try(others)) != reason:  # the same mistake in several inputs
+            return [name for name in quoted if str(self._try(others | {name: inputs[name]})) == reason] or quoted
         likely = [name for name, outcome in changes.items() if not isinstance(outcome, NotGiven)]
         return cures or sorted(likely, key=lambda name: bool(changes[name].parameter))[:1]
 

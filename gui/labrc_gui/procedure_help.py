@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from PyQt5.QtCore import QSize, QUrl
-from PyQt5.QtGui import QColor, QTextDocument, QTextLength, QTextTable, QTextTableFormat
+from PyQt5.QtGui import QColor, QTextBlockFormat, QTextCursor, QTextDocument, QTextLength, QTextTable, QTextTableFormat
 from PyQt5.QtWidgets import QDialog, QTextBrowser, QWidget
 
 from labrc_gui import theme
@@ -37,6 +37,12 @@ class ProcedureHelp(QDialog):
         )
         document.setMarkdown(procedure_page(name, procedure), without_html)
         document.setDocumentMargin(14)
+        block, spaced = document.begin(), QTextBlockFormat()
+        spaced.setBottomMargin(8)
+        while block.isValid():
+            if (cursor := QTextCursor(block)).currentTable() is None:
+                cursor.mergeBlockFormat(spaced)
+            block = block.next()
         for table in document.rootFrame().childFrames():
             if isinstance(table, QTextTable):
                 table.setFormat(_ruled(table.format()))

@@ -62,6 +62,7 @@ class RunSettings(QWidget):
         self.hold, self.wiring, self.pace = Picker("levels"), combo([_ANY_WIRING]), combo(list(PACES))
         self.hold.setPlaceholderText("none")
         self._kept = {"sample": self.sample, "note": self.note, "folder": self.folder}
+        self.meta.setText(preferences.get("facts", ""))
         for key, line in self._kept.items():
             line.setText(preferences.get(key, ""))
             line.textChanged.connect(self._edited)
@@ -135,6 +136,13 @@ class RunSettings(QWidget):
             line.setText(value_as_text((facts.get("set") or {}).get(name)))
         self.when.setText(facts.get("when") or "")
         self.wiring.setCurrentIndex(max(self.wiring.findText(facts.get("wiring", "")), 0))
+
+    def lacks(self, facts: Mapping[str, Any]) -> list[str]:
+        """What `fill` has to leave out of these, since this bench has no such thing."""
+        lacking = [f"the set point of {name}" for name in facts.get("set") or {} if name not in self.set_points]
+        lacking += [f"the condition {facts['when']}"] if facts.get("when") and not self._built[1] else []
+        wiring = facts.get("wiring")
+        return lacking + ([f"the wiring {wiring}"] if wiring and self.wiring.findText(wiring) < 0 else [])
 
     def fill_from_run(self, facts: Mapping[str, Any]) -> None:
         """Also its device and simulation. Its seed, its sample and the facts about that are left alone."""
@@ -245,7 +253,7 @@ class RunSettings(QWidget):
     def _edited(self) -> None:
         texts = {key: line.text().strip() for key, line in self._kept.items()}
         texts["folder"] = texts["folder"] and str(Path(texts["folder"]).expanduser().absolute())
-        self._preferences.set(**texts, pace=self.pace.currentText())
+        self._preferences.set(**texts, facts=self.meta.text(), pace=self.pace.currentText())
         self.edited.emit()
 
     def _bench_changed(self) -> None:

@@ -51,8 +51,8 @@ class SavedSettings(QPushButton):
                 delete.addAction(text, partial(self._store, self.procedure, name, None))
 
     def _load(self, name: str, settings: dict[str, Any]) -> None:
-        self.chosen.emit(settings)
         self.said.emit(f"Loaded the settings “{name}”.")
+        self.chosen.emit(settings)
 
     def _ask_for_name(self) -> None:
         """Not modal, so that Stop stays in reach. What it saves is what stood there when it was opened."""

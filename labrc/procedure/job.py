@@ -184,6 +184,8 @@ class Job:
 
     def _goals_on(self, file: BenchFile) -> tuple[Goal, ...]:
         quantities = file.environment.quantities
+        if isinstance(self._set, Mapping):
+            return goals_of_a_run(quantities, self._set, self._when or "")
         try:
             set_points = parse_levels(self._set or {}, lambda name: quantity_named(quantities, name, "set").unit)
         except Refused:

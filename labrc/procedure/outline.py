@@ -81,7 +81,9 @@ def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str,
         low, high = part.spans.get(name, own.get(name, (idle[name],) * 2))
         low, high = min(low, own.get(name, (low,))[0]), max(high, own.get(name, (high,))[-1])
         if name in part.stepped:
-            line = np.repeat(part.stepped[name][:drawn], len(time))
+            line = np.repeat(np.asarray(part.stepped[name][:drawn], float), len(time))
+            if drawn:  # each shot begins and ends at the baseline
+                line[:: len(time)] = line[len(time) - 1 :: len(time)] = idle[name]
         elif name in shot:
             line = np.tile(shot[name], drawn)
         else:  # a span of one level is a bias that is held beside the shot

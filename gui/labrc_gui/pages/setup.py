@@ -147,6 +147,11 @@ class SetupPage(QWidget):
     def _fill(self, settings: Mapping[str, Any]) -> None:
         self.settings.fill(settings)
         self.form.fill(settings.get("parameters", {}))
+        self._say_what_is_left_out(settings)
+
+    def _say_what_is_left_out(self, settings: Mapping[str, Any]) -> None:
+        if lacking := self.settings.lacks(settings):
+            self.said.emit(f"Loaded without {' and '.join(lacking)}, which this bench has no use for.")
 
     def _order_tab_key(self) -> None:
         order = [self.about, *self.settings.tab_order, *self.form.tab_order, *self.settings.rare.tab_order]
@@ -191,6 +196,7 @@ class SetupPage(QWidget):
         if self._wanted and self._wanted[0] == name:
             values = self._wanted[1].get("parameters", {})
             self.settings.fill_from_run(self._wanted[1])
+            self._say_what_is_left_out(self._wanted[1])
         self._wanted = None
         self.form.fill(values)
         self.form.edited.connect(self._edited)
