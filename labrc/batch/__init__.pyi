@@ -1,4 +1,9 @@
 from .chips.station import ProberRequest as ProberRequest
+from .chips.station import StationRequest as StationRequest
+from .outcomes import VERDICT_COLOURS as VERDICT_COLOURS
+from .outcomes import PointOutcome as PointOutcome
+from .outcomes import SweepOutcomes as SweepOutcomes
+from .outcomes import worst_verdict as worst_verdict
 from .queue.file import read_queue as read_queue
 from .queue.file import write_queue as write_queue
 from .queue.steps import MOST_QUEUE_RUNS as MOST_QUEUE_RUNS
@@ -9,3 +14,7 @@ from .queue.steps import RunStep as RunStep
 from .queue.steps import Wait as Wait
 from .queue.steps import repeat_counts as repeat_counts
 from .queue.steps import take_next_step as take_next_step
+from .queue.sweep_step import SweepStep as SweepStep
+from .sweeping import Sweep as Sweep
+from .sweeps.device_list import device_names as device_names
+from .sweeps.grid import SweepPoint as SweepPoint

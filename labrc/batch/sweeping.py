@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from labrc.batch.chips.contact import contact_job
-from labrc.batch.chips.report import VERDICTS, add_chip_report
+from labrc.batch.chips.layout import layout_of
+from labrc.batch.chips.report import add_chip_report, chosen_results, verdict_of
 from labrc.batch.chips.station import Prober, Station, load_prober
+from labrc.batch.outcomes import VERDICTS, PointOutcome, SweepOutcomes
 from labrc.batch.sweeps import workers
 from labrc.batch.sweeps.axes import Vary, named_values
 from labrc.batch.sweeps.device_list import device_list
@@ -24,12 +26,15 @@ from labrc.batch.sweeps.set_points import LastEnvironment, bench_for_quantities,
 from labrc.bench.control import AT_ONCE, NEVER, Control, ask_at_terminal
 from labrc.bench.session import Session
 from labrc.common.criteria import Criterion
+from labrc.common.text import format_quantity
 from labrc.errors import Aborted, LabrcError, Refused, explain, unknown
 from labrc.procedure.catalogue import find_procedure
 from labrc.procedure.plan import Estimate
 from labrc.runfile.run import Run
 
 log = logging.getLogger(__name__)
+
+_MOST_ESTIMATED = 100  # points
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class SweepOptions:
     jobs: int | None = None
     scheduler: str | None = None
     out: str | Path | None = None
+    revisit: bool = False
+    slow_motion: float | None = None
 
 
 class Sweep:
@@ -63,7 +70,9 @@ class Sweep:
         procedure = find_procedure(base.procedure)
         bench = bench_for_quantities(procedure, base.settings["bench"], until.names, with_set_points=False)
         base = SweepPoint(base.procedure, base.parameters, {**base.settings, "bench": bench})
-        self.grid = grid = SweepGrid(base, options.vary, devices, devices_are_quick=bool(self._prober))
+        self.grid = grid = SweepGrid(
+            base, options.vary, devices, devices_are_quick=bool(self._prober) or options.revisit
+        )
         check_names(grid, options.shown, self.passes)
         self._first = grid.points[0]
         self.series = Series(grid, until, options.every) if until else None
@@ -103,10 +112,13 @@ class Sweep:
                 self._environment.follow(run.path)
             yield
 
-    def estimates(self) -> tuple[list[Estimate], float]:
-        """Of each missing point, with the ramp from the point before it; and the seconds of the contact checks."""
+    def estimates(self, most: int | None = None) -> tuple[list[Estimate], float]:
+        """Of each missing point, with the ramp from the point before it; and the seconds of the contact checks.
+
+        `most` limits that to the first so many.
+        """
         environment, estimates, checks = self._environment, [], 0.0
-        for before, point in zip([None, *self.missing], self.missing, strict=False):
+        for before, point in zip([None, *self.missing], self.missing[:most], strict=False):
             estimates.append((job := checked_job(point, **environment.keywords)).estimate)
             environment.values |= fixed_set_points(point.for_job, job.bench.rack.file) if self._has_log else {}
             is_new = point.device and not (before and before.device is point.device)
@@ -114,18 +126,52 @@ class Sweep:
                 checks += contact_job(job, {}).estimate.seconds
         return estimates, checks
 
+    def seconds(self) -> float:
+        """The bench time of all that is missing. For a long sweep it is scaled up from the first points."""
+        estimates, checks = self.estimates(_MOST_ESTIMATED)
+        return (sum(each.seconds for each in estimates) + checks) * len(self.missing) / (len(estimates) or 1)
+
+    def outcomes(self) -> SweepOutcomes:
+        """Every point as it stands in the folder, and the map of the chip."""
+        devices = self.grid.devices
+        return SweepOutcomes(self.outcomes_of(self.grid.points), layout_of(devices).cells() if devices else {})
+
+    def outcomes_of(self, points: Sequence[SweepPoint]) -> list[PointOutcome]:
+        """As `sweep.h5` will judge them. Only the run files of these points are read."""
+        gathered = Gathered(self.grid, self.folder, self.causes, self.options.shown, self.passes, points)
+        main, outcomes = chosen_results(gathered)[:3], []
+
+        def in_words(values: Mapping[str, Any]) -> str:
+            units = gathered.units
+            return ", ".join(f"{name} = {format_quantity(value, units[name])}" for name, value in values.items())
+
+        for point, row in zip(points, gathered.rows, strict=True):
+            setting = {name: value for name, value in point.varied.items() if not (point.device and name == "device")}
+            outcomes.append(
+                PointOutcome(
+                    point.device.name if point.device else "",
+                    in_words(setting),
+                    **verdict_of(gathered, row),
+                    file=str(self.folder.path / row["file"]) if row["status"] == "finished" else "",
+                    results=in_words({name: row[name] for name in main if name in row}),
+                )
+            )
+        return outcomes
+
     def carry_out(
         self,
         control: Control,
         on_point: Callable[[SweepPoint, str], None] = lambda point, cause: None,
         say: Callable[[str], None] = log.info,
+        on_run: workers.OnRun = lambda point, path, is_contact_check: None,
     ) -> Run:
         """Do what is missing, and write `sweep.h5` however that ends.
 
-        `on_point` hears of each point's end with its cause, and `say` of each device that is given up.
+        `on_point` hears of each point's end with its cause, and `say` of each device that is given up. `on_run`
+        hears of each run that is about to begin in this process.
         """
         stopped, failure, any_ended = "", "", False
-        runs = workers.InTurn(control, self.grid.simulated, self._environment)
+        runs = workers.InTurn(control, self.grid.simulated, self._environment, self.options.slow_motion, on_run)
         self.status = runs.status
         if self.missing:
             self.grid.job.prepare()  # so that a data set is fetched once, and not by every worker
@@ -227,9 +273,11 @@ def _check_combination(options: SweepOptions, until: Criterion) -> None:
         raise Refused("Say what to vary, as in --vary amplitude=0.4,0.8, or give --devices or --until.")
     if until and (varies or is_chip):
         raise Refused("--until repeats one measurement on one device. Drop --vary and --devices.")
-    if not is_chip and (options.prober or options.again or options.always_ask or not options.check_contact):
+    for_a_chip = (options.prober, options.again, options.always_ask, options.revisit, not options.check_contact)
+    if not is_chip and any(for_a_chip):
         raise Refused(
-            "--prober, --again, --ask and --no-contact-check are for a chip. List its devices with --devices."
+            "--prober, --again, --ask, --revisit and --no-contact-check are for a chip. "
+            "List its devices with --devices."
         )
 
 
@@ -243,6 +291,7 @@ def run_sweep(
     prober: str | Path | Prober | None = None,
     check_contact: bool = True,
     again: str | Sequence[str] = (),
+    revisit: bool = False,
     until: str | Sequence[str] = (),
     every: str | Mapping[str, Any] = "",
     results: Sequence[str] = (),
@@ -267,6 +316,7 @@ def run_sweep(
     passes:  the condition on the results that a good device meets, as in "on_off_ratio>1e3".
     prober:  a function that puts the probes on a device, in the operator's place. It is given the device's row.
     again:   names or verdicts of devices to measure anew.
+    revisit: go round all the devices at each set point, in place of through all the set points on each device.
     until:   a condition on the environment, such as "T<78", up to which the measurement is repeated,
     every:   at steps such as `{"T": 5}` or "60 s".
     results: those to plot.
@@ -283,6 +333,7 @@ def run_sweep(
         jobs=jobs or (1 if isinstance(procedure, type) else None),  # a worker could not import a notebook's class
         scheduler=scheduler,
         out=out,
+        revisit=revisit,
     )
     settings = {"bench": bench, "seed": seed, "sim": dict(sim or {}), "emulate": emulate, "wiring": wiring}
     settings |= {"sample": sample, "note": note, "meta": meta}

@@ -42,6 +42,7 @@ _OF_A_RUN = ("bench", "seed", "sim", "wiring", "sample", "note", "meta", "emulat
     "--again", multiple=True, metavar="NAMES", help="Devices to measure anew: names, or verdicts such as open."
 )
 @click.option("--ask", "always_ask", is_flag=True, help="Ask for the probes on a simulated or emulated bench too.")
+@click.option("--revisit", is_flag=True, help="Go round all the devices at each set point, to ramp less often.")
 @click.option("--until", multiple=True, metavar="CONDITION", help='Repeat the measurement until, say, "T<78".')
 @click.option(
     "--every", default="", metavar="STEP", help="With --until: at steps such as T=5 or 60s.  [default: at once]"
@@ -83,19 +84,29 @@ def command(
     settings = {key: flags.pop(key) for key in _OF_A_RUN}
     take_cabled(cabled, settings["bench"], dry_run or settings["emulate"])
     sweep = Sweep(SweepPoint(words[0], parameters, settings), SweepOptions(**flags))
-    with sweep.opened(dry_run=dry_run):
-        click.echo(sweep_reports.what_is_done(sweep), err=True)
-        if dry_run:
+    if dry_run:
+        with sweep.opened(dry_run=True):
+            click.echo(sweep_reports.what_is_done(sweep), err=True)
             return sweep_reports.print_dry_run(sweep)
-        run = _carry_out(sweep)
-    sweep_reports.print_sweep(run)
-    if run.status != "aborted":
-        _draw(run, plot or sweep.folder.path / "sweep.png")
+    run = carry_out_sweep(sweep, plot)
     if run.status != "finished":
         without = ", without --again," if flags["again"] else ""
         click.echo(f"labrc: run the same command again{without} to do what is missing.", err=True)
         context.exit(ABORTED if run.status == "aborted" else FAILED)
     return None
+
+
+def carry_out_sweep(sweep: Sweep, plot: Path | None = None) -> Run:
+    """Do what is missing at this terminal, print the report, and draw it. It returns `sweep.h5`."""
+    from labrc.commands import sweep_reports
+
+    with sweep.opened():
+        click.echo(sweep_reports.what_is_done(sweep), err=True)
+        run = _with_progress(sweep)
+    sweep_reports.print_sweep(run)
+    if run.status != "aborted":
+        _draw(run, plot or sweep.folder.path / "sweep.png")
+    return run
 
 
 def _meant_for(procedure: type, flags: dict[str, Any]) -> dict[str, str]:
@@ -111,7 +122,7 @@ def _meant_for(procedure: type, flags: dict[str, Any]) -> dict[str, str]:
     return own
 
 
-def _carry_out(sweep: Sweep) -> Run:
+def _with_progress(sweep: Sweep) -> Run:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -15,6 +15,7 @@ import click
 from labrc.batch.queue.file import read_queue
 from labrc.batch.queue.progress import QueueProgress
 from labrc.batch.queue.steps import Ask, QueueStep, Repeat, RunStep, Wait, is_hardware, take_next_step
+from labrc.batch.queue.sweep_step import SweepStep
 from labrc.batch.sweeps.set_points import LastEnvironment, fixed_set_points
 from labrc.bench.access import Access
 from labrc.bench.cabling import require_drivers
@@ -23,6 +24,7 @@ from labrc.bench.rack import Rack
 from labrc.commands.cables import take_cabled
 from labrc.commands.command_lines import command_line
 from labrc.commands.console import carry_out
+from labrc.commands.sweep import carry_out_sweep
 from labrc.common.clock import Clock
 from labrc.common.input_files import NotDownloaded
 from labrc.common.meta import checked_meta
@@ -87,6 +89,7 @@ class _Queue:
         self.numbered = list(enumerate(order, 1))[first - 1 :]
         racks = {(each.file.source, each.emulate): each for _, item in self.numbered if (each := item.rack)}
         self.racks = list(racks.values())
+        self._folder = ""  # of the present step, if it is a sweep
         self._on_hardware = any(item.hardware for item in order)
         self._environments: dict[str, LastEnvironment] = defaultdict(lambda: LastEnvironment(exists=True))
         for where, values in progress.environment.items() if first == progress.done + 1 else ():
@@ -117,14 +120,22 @@ class _Queue:
                     click.echo(f"labrc: if it is, go on with: {self._command(self._first)}", err=True)
                     return outcomes, outcome
             for number, item in self.numbered:
+                self._folder = self._folder_for(number, item, goes_on=confirm_last_request)
                 self._note(number - 1)
                 click.echo(f"\nStep {number} of {len(self._order)}: {_describe(item)}", err=True)
                 outcomes[outcome := self._do(item)] += isinstance(item.step, RunStep)
                 if outcome != "finished" and self._ends_at(number, item, outcome):
                     break
             else:
+                self._folder = ""
                 self._note(0)
         return +outcomes, outcome
+
+    def _folder_for(self, number: int, item: _Checked, *, goes_on: bool) -> str:
+        """A sweep that was stopped goes on in its folder. Any other has a new one, so that it is measured anew."""
+        if not isinstance(item.step, SweepStep):
+            return ""
+        return (self._progress.folder if goes_on and number == self._first else "") or str(item.step.new_folder())
 
     def _ends_at(self, number: int, item: _Checked, outcome: str) -> bool:
         """Whether the queue ends with this step, which has not finished. If so, it says how to go on."""
@@ -142,7 +153,8 @@ class _Queue:
         return command_line(["queue", str(self._path), "--start", str(start)])
 
     def _note(self, done: int) -> None:
-        self._progress.note(done, {where: each.values for where, each in self._environments.items() if done})
+        environment = {where: each.values for where, each in self._environments.items() if done}
+        self._progress.note(done, environment, self._folder)
 
     def _prepare_for_hands(self) -> None:
         """Before anyone is asked to touch the sample: report a missing driver, and park what a killed run has left."""
@@ -154,6 +166,9 @@ class _Queue:
         """Carry out one step, and say how it ended: finished, failed, aborted or refused."""
         step, control, clock = item.step, Control(), Clock()
         try:
+            if isinstance(step, SweepStep):
+                self._environments.pop(item.where, None)
+                return carry_out_sweep(step.sweep(Path(self._folder))).status
             if isinstance(step, RunStep):
                 environment = self._environments[item.where]
                 run = carry_out(step.job(**environment.keywords), step.out + os.sep, slow_motion=step.pace)
@@ -197,7 +212,8 @@ def _check(step: QueueStep, path: Path) -> _Checked:
         return _Checked(step, step.wait if isinstance(step, Wait) else 0.0)
     try:
         anchored = step.anchored(path.parent)
-        job = anchored.job()
+        sweep = anchored.sweep(anchored.new_folder()) if isinstance(anchored, SweepStep) else None
+        job = sweep.grid.job if sweep else anchored.job()
         with suppress(NotDownloaded):
             job.prepare(download=False)
     except Refused as refusal:
@@ -205,6 +221,9 @@ def _check(step: QueueStep, path: Path) -> _Checked:
     rack = job.bench.rack
     kind = "HARDWARE" if job.pymeasure_hosted or not rack.simulated else "emulated" if rack.emulate else "simulated"
     where, reserved = f"{job.bench.name} ({kind})".strip(), None if rack.file.simulated else rack
+    if sweep:
+        with sweep.opened(dry_run=True):
+            return _Checked(anchored, sweep.seconds(), is_hardware(job), where, reserved)
     set_points = fixed_set_points(anchored.parameters | anchored.waits, rack.file) if job.bench.environment else {}
     return _Checked(anchored, job.estimate.seconds, is_hardware(job), where, reserved, set_points)
 

@@ -22,13 +22,17 @@ class Reservation:
 
     def __init__(self, owner: str) -> None:
         self._note = signature(owner)
+        self._outer_token = os.environ.get(_TOKEN)
         self._held = ExitStack()
         self._reserved: set[str] = set()
 
     def add(self, instruments: Ownership) -> None:
-        """Reserve these too, or raise `Refused` if another series has."""
+        """Reserve these too, or raise `Refused` if another series has.
+
+        A series that is part of another, such as a sweep in a queue, shares that one's reservation.
+        """
         for resource, lock, record in _reservations_of(instruments):
-            if lock.lock_file in self._reserved:
+            if lock.lock_file in self._reserved or record.read().get("token", "") == self._outer_token:
                 continue
             try:
                 lock.acquire(timeout=GLANCE_SECONDS)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import labrc
 from labrc import registry
+from labrc.batch import SweepStep, device_names
 from labrc.batch.queue.file import read_queue, write_queue
 from labrc.batch.queue.steps import Repeat, RunStep, Wait, repeat_counts, take_next_step
 from labrc.commands import run_arguments, unattended_queue
@@ -215,3 +216,53 @@ def test_the_window_gives_a_step_its_facts_and_set_points(cli):
     step = RunStep(run="monitor", bench="sim-cryostat", set={"T": 294}, meta={"lot": "12", "area": 2.5})
     cli(*run_arguments(step))
     assert (runs_in()[0].facts["meta"], runs_in()[0].facts["set"]) == (step.meta, step.set)
+
+
+CHIP = """
+bench = "lab.toml"
+emulate = true
+
+[[step]]
+sweep = "iv-sweep"
+parameters = { points = 3, start = 0, stop = 0.1 }
+vary.stop = "0.2..0.3:2"
+devices = ["A1", "A2"]
+check_contact = false
+always_ask = true
+"""
+
+
+def test_a_sweep_in_a_queue_shares_its_reservation_and_goes_on_in_its_folder(cli, monkeypatch):
+    Path("lab.toml").write_text(registry.read_toml("templates", "memristor"), encoding="utf-8")
+    Path("chip.toml").write_text(CHIP)
+    answers = iter(["", "q", ""])
+    monkeypatch.setattr("labrc.commands.console.ask_at_terminal", lambda text: next(answers))
+    cli("queue", "chip.toml", status=130)
+    cli("queue", "chip.toml")
+    (folder,) = Path.cwd().glob("*_sweep_iv-sweep")
+    measured = [(run.meta["device"], run.parameters["stop"]) for run in runs_in(folder / "points")]
+    assert measured == [("A1", 0.2), ("A1", 0.3), ("A2", 0.2), ("A2", 0.3)]
+
+
+def test_a_sweep_takes_the_place_of_a_fixed_set_point_and_can_revisit_its_devices():
+    step = SweepStep(run="iv-sweep", bench="sim-cryostat", set={"T": 100}, vary={"T": [290, 280]}, devices=["a", "b"])
+    for revisit, order in ((False, "aabb"), (True, "abab")):
+        points = step.model_copy(update={"revisit": revisit}).sweep(Path("new")).grid.points
+        assert "".join(point.device.name for point in points) == order
+        assert [point.for_job["set"] for point in points[::3]] == [{"T": 290}, {"T": 280}]
+
+
+def test_a_range_in_equal_ratios_has_no_stray_digits():
+    def values(text):
+        return SweepStep(run="iv-sweep", bench="sim-sefet", vary={"stop": text}).sweep(Path("new")).grid.axes["stop"]
+
+    assert values("1 mV..100 mV:3:log") == [0.001, 0.01, 0.1] and values("1e-15..0.1:2:log") == [1e-15, 0.1]
+    with pytest.raises(labrc.Refused, match="neither may be 0"):
+        values("0..1:3:log")
+
+
+def test_names_of_devices_may_be_spans():
+    assert device_names("A1..B2, top left; D08..10,") == ["A1", "A2", "B1", "B2", "top left", "D08", "D09", "D10"]
+    for text in ("D5..D1", "left..right", "A1..Z99999"):
+        with pytest.raises(labrc.Refused):
+            device_names(text)

@@ -28,6 +28,18 @@ class Layout:
     rows_down: bool = True
     remark: str = ""
 
+    def cells(self) -> dict[str, tuple[int, int]]:
+        """The column and the row of each device in a grid with no empty line, counted from 0 at the top left."""
+        across, along = ({place[part] for place in self.places.values()} for part in (0, 1))
+        columns = {value: n for n, value in enumerate(sorted(across, key=place_order))}
+        rows = {value: n for n, value in enumerate(sorted(along, key=place_order, reverse=not self.rows_down))}
+        return {name: (columns[x], rows[y]) for name, (x, y) in self.places.items()}
+
+
+def place_order(value: Any) -> tuple[Any, ...]:
+    """For sorting: numbers come before letters, and Z before AA."""
+    return (1, len(value), value) if isinstance(value, str) else (0, value)
+
 
 def layout_of(devices: DeviceList) -> Layout:
     """By the columns `x` and `y` or `column` and `row`; else by places such as B3 or R2C3; else in the list's order."""

@@ -9,32 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from labrc.batch.chips.layout import layout_of
+from labrc.batch.chips.layout import layout_of, place_order
+from labrc.batch.outcomes import VERDICT_COLOURS, VERDICTS
 from labrc.batch.sweeps.device_list import DeviceList
 from labrc.batch.sweeps.gather import Gathered, as_column, setting_label
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
 
-# A device with several points has the first of these that any of them has.
-_COLOURS = {
-    "pass": "#009e73",
-    "fail": "#d55e00",
-    "open": "#0072b2",
-    "short": "#000000",
-    "tripped": "#cc79a7",
-    "error": "#e69f00",
-    "skipped": "#888888",
-    "missing": "#cccccc",
-}
-VERDICTS = {
-    "short": "Devices that are shorted",
-    "open": "Devices that are open",
-    "tripped": "Devices whose run ended on a trip",
-    "error": "Devices whose run failed for another cause",
-    "missing": "Devices that are still to be measured",
-    "skipped": "Devices that the operator skipped. They do not count in the yield",
-    "fail": "Devices that were measured, and do not meet the condition",
-    "pass": "",
-}
 _GIVEN_UP = ("short", "open", "tripped", "error", "skipped")
 MOST_MAPPED = 3  # results
 _STATISTICS = ("median", "lower_quartile", "upper_quartile", "min", "max", "mean", "std")
@@ -45,7 +25,7 @@ def add_chip_report(gathered: Gathered, devices: DeviceList) -> None:
     """Add the tables `devices`, `spread` and `map` and the distributions, with the chip's own results and plots."""
     of_device: dict[str, list[Row]] = defaultdict(list)
     for point, row in zip(gathered.grid.points, gathered.rows, strict=True):
-        of_device[row["device"]].append(row | gathered.folder.note(point) | _verdict(gathered, row))
+        of_device[row["device"]].append(row | gathered.folder.note(point) | verdict_of(gathered, row))
     rows = [_device_row(of_device[each.name], gathered.numeric) for each in devices.devices]
     own = {"contact": "", "cause": "", "file": ""}
     numeric = {name: gathered.units[name] for name in gathered.numeric if not gathered.settings}
@@ -57,7 +37,7 @@ def add_chip_report(gathered: Gathered, devices: DeviceList) -> None:
     gathered.tables = {"devices": _table(rows, units), **gathered.tables}
     gathered.results = _yield_of(rows, str(gathered.passes))
     groups = _measured_by_setting(gathered)
-    chosen = _chosen_results(gathered)
+    chosen = chosen_results(gathered)
     drawn = chosen[:MOST_MAPPED]
     _add_spread(gathered, groups, {*chosen, *(name for name in gathered.numeric if "." not in name)})
     maps = _add_maps(gathered, devices, rows, [] if gathered.settings else drawn)
@@ -67,7 +47,7 @@ def add_chip_report(gathered: Gathered, devices: DeviceList) -> None:
     gathered.unfinished = f"{len(names)} of {len(rows)} devices are still to be measured." if names else ""
 
 
-def _chosen_results(gathered: Gathered) -> list[str]:
+def chosen_results(gathered: Gathered) -> list[str]:
     """Those in --result and --pass, or else the first that differ from device to device."""
     if named := list(dict.fromkeys([*gathered.shown, *gathered.passes.names])):
         return [column for family in gathered.families(named).values() for column in family]
@@ -76,7 +56,8 @@ def _chosen_results(gathered: Gathered) -> list[str]:
     return (varying or gathered.numeric)[:2]
 
 
-def _verdict(gathered: Gathered, row: Row) -> Row:
+def verdict_of(gathered: Gathered, row: Row) -> Row:
+    """The verdict on one point, and its cause."""
     if row.get("saturated"):
         return {"verdict": "short", "cause": row["saturated"]}
     if row["status"] == "finished":
@@ -196,8 +177,8 @@ def _add_maps(gathered: Gathered, devices: DeviceList, rows: Sequence[Row], draw
         for row in rows
         if row["device"] in layout.places
     ]
-    placed.sort(key=lambda row: _order(row[across]))
-    placed.sort(key=lambda row: _order(row[along]), reverse=layout.rows_down)
+    placed.sort(key=lambda row: place_order(row[across]))
+    placed.sort(key=lambda row: place_order(row[along]), reverse=layout.rows_down)
     for row in placed if layout.rows_down else ():
         row[along] = str(row[along])
     units = {"device": "", across: devices.units.get(across, ""), along: devices.units.get(along, ""), "verdict": ""}
@@ -210,12 +191,8 @@ def _add_maps(gathered: Gathered, devices: DeviceList, rows: Sequence[Row], draw
             "verdict",
             f"Map of the chip{layout.remark}",
             style="points",
-            colours=_COLOURS,
+            colours=VERDICT_COLOURS,
             point_names="device",
         ),
         *(HeatMap("map", across, along, name, f"Map of {name}{layout.remark}") for name in drawn),
     ]
-
-
-def _order(value: Any) -> tuple[Any, ...]:
-    return (1, len(value), value) if isinstance(value, str) else (0, value)

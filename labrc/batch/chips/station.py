@@ -47,6 +47,20 @@ class ProberRequest(dict[str, Any]):
         self.name, self.attempt, self.simulated = row["device"], attempt, simulated
 
 
+class StationRequest(str):
+    """A request to the operator, worded for a terminal. A window shows its parts, with a button for each choice.
+
+    request: what it says, without the keys to press.
+    choices: the answers, the usual one first: "" (the probes are down), "retry", "skip" or "measure".
+             "quit" is always one too.
+    device:  the name of the device that it is about.
+    """
+
+    request: str
+    choices: list[str]
+    device: str
+
+
 Prober = Callable[[ProberRequest], object]
 
 
@@ -147,7 +161,8 @@ class Station:
         elif self.asks:
             rest = "The outputs are at rest. " * (point.settings["bench"] is not None)
             request = f"{self._title(point)}. {rest}Move the probes to {self.devices.describe(device)}."
-            return self._ask(request, {"": "Press Enter when they are down", "skip": "s to skip it"}) != "skip"
+            choices = {"": "Press Enter when they are down", "skip": "s to skip it"}
+            return self._ask(point, request, choices) != "skip"
         return True
 
     def _check_contact(self, points: Sequence[SweepPoint]) -> tuple[str, str]:
@@ -158,6 +173,7 @@ class Station:
         if job.pymeasure_hosted or not job.estimate.read:
             return "", ""
         path = self.folder.new_path(points[0], self.folder.contacts)
+        self.runs.on_run(points[0], path, True)
         error = self.runs.run(lambda **more: contact_job(job, points[0].for_job, **more), path)
         self._end_if_about_the_bench(points[0], error)
         if isinstance(error, Tripped):
@@ -178,15 +194,17 @@ class Station:
         found = {"open": "seems open", "short": "seems shorted"}.get(verdict, "was not measured to the end")
         choices = {"retry": "Set the probes down again and press Enter to retry", "skip": "s to skip it"}
         choices |= {"measure": "m to measure it anyway"} if about_contact else {}
-        return self._ask(f"{self._title(point)}, {found}. {cause}", choices)
+        return self._ask(point, f"{self._title(point)}, {found}. {cause}", choices)
 
-    def _ask(self, request: str, choices: Mapping[str, str]) -> str:
+    def _ask(self, point: SweepPoint, request: str, choices: Mapping[str, str]) -> str:
         """One of the `choices`, each of which may be typed by its first letter. Enter gives the first."""
         first, *others = choices.values()
         prompt = f"{first}, or type {', '.join(others)} or q to take a break:"
+        question = StationRequest(f"{request}\n{prompt}")
+        question.request, question.choices, question.device = request, list(choices), point.varied["device"]
         for _ in range(MOST_TRIES):
             try:
-                answer = str(self.runs.control.ask(f"{request}\n{prompt}") or "").strip().casefold()
+                answer = str(self.runs.control.ask(question) or "").strip().casefold()
             except NobodyThere:
                 raise NobodyThere(
                     f"Nobody is there to answer: {request} Start the sweep from a terminal, or give --prober a "

@@ -1,4 +1,4 @@
-"""A queue as a TOML file: keys at the top hold for every run, and a [[step]] is a run, wait, request or repeat."""
+"""A queue as a TOML file: keys at the top hold for every run, and a [[step]] is one thing to do."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import tomli_w
 
 from labrc.batch.queue.steps import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, Wait, repeat_counts
+from labrc.batch.queue.sweep_step import SweepStep
 from labrc.errors import Refused, unknown
 from labrc.runfile.paths import check_export_path
 
@@ -42,7 +43,10 @@ def read_queue(path: Path) -> list[QueueStep]:
     sizes: list[int] = []  # how many steps each table since the last repeat became
     for number, table in enumerate(tables, 1):
         where = f"step {number} of {path}"
-        if "run" in table:
+        if "sweep" in table:
+            steps.append(_sweep(_merged(shared, table), where))
+            sizes.append(1)
+        elif "run" in table:
             steps += (runs := _runs(_merged(shared, table), where, MOST_QUEUE_RUNS - len(steps)))
             sizes.append(len(runs))
         elif "wait" in table or "ask" in table:
@@ -55,7 +59,7 @@ def read_queue(path: Path) -> list[QueueStep]:
             steps.append(Repeat(repeat=repeat.repeat, steps=sum(sizes[-(repeat.steps or len(sizes)) :])))
             sizes = []
         else:
-            raise Refused(f"In {where}: a step needs one of the keys run, wait, ask and repeat.")
+            raise Refused(f"In {where}: a step needs one of the keys run, sweep, wait, ask and repeat.")
     if sum(repeat_counts(steps)) > MOST_QUEUE_RUNS:
         raise Refused(f"With its repeats, {path} has over {MOST_QUEUE_RUNS:,} steps. Repeat less often.")
     return steps
@@ -81,6 +85,19 @@ def _listed(name: str, values: Any, where: str) -> list[Any]:
     return values
 
 
+def _sweep(table: dict[str, Any], where: str) -> SweepStep:
+    if table.keys() & {"run", "repeat", "wait", "ask"}:
+        raise Refused(f"In {where}: a sweep is a step of its own. Put it under its own [[step]].")
+    table["run"] = table.pop("sweep")
+    if isinstance(vary := table.get("vary"), dict):  # TOML reads vary.sim.seed as a table in a table
+        nested = {f"{name}.{k}": v for name, inner in vary.items() if isinstance(inner, dict) for k, v in inner.items()}
+        table["vary"] = {name: values for name, values in vary.items() if not isinstance(values, dict)} | nested
+    step = SweepStep.parse(table, where)
+    if not (step.vary or step.devices):
+        raise Refused(f'In {where}: say what to sweep, as in vary.T = [290, 250] or devices = ["A1", "A2"].')
+    return step
+
+
 def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
     if table.keys() & {"repeat", "wait", "ask"}:
         raise Refused(f"In {where}: a wait, an ask or a repeat is a step of its own. Put it under its own [[step]].")
@@ -91,6 +108,8 @@ def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
         raise Refused(f"In {where}: a queue holds at most {MOST_QUEUE_RUNS:,} runs. Vary fewer values.")
     for key in table.keys() - RunStep.model_fields.keys():
         refusal = unknown("key", key, [*RunStep.model_fields, "vary"])
+        if key in SweepStep.model_fields:
+            raise Refused(f"In {where}: {key} is a key of a sweep. Write sweep = in place of run =.")
         raise Refused(f"In {where}: {refusal} If it is a parameter, write parameters.{key}.")
     step = RunStep.parse(table, where)
     return [
@@ -107,12 +126,14 @@ def write_queue(path: Path, steps: Sequence[QueueStep]) -> None:
     tables, above = [], 0
     for step, multiple in zip(steps, times, strict=True):
         table = step.model_dump(exclude_defaults=True)
-        if isinstance(step, Repeat):  # steps above it may have been moved away
+        if isinstance(step, SweepStep):
+            table = {"sweep": table.pop("run"), **table}
+        elif isinstance(step, Repeat):  # steps above it may have been moved away
             table["steps"], above = min(step.steps or above, above), 0
         above += bool(multiple)
         if table.get("steps") != 0:
             tables.append(table)
-    runs = [table for table in tables if "run" in table]
+    runs = [table for table in tables if "run" in table or "sweep" in table]
     shared = {
         key: runs[0][key]
         for key in _SHARED

@@ -19,6 +19,7 @@ class QueueProgress:
     done:        how many steps an earlier start has behind it. 0 if it ended, or if one of them has changed.
     is_edited:   whether one of them has.
     environment: where those steps left the environment of each bench.
+    folder:      that of the next step, if it is a sweep that has begun; or "".
     """
 
     def __init__(self, path: Path, steps: Sequence[QueueStep]) -> None:
@@ -31,10 +32,12 @@ class QueueProgress:
         if self.is_edited:
             self.done, kept = 0, {}
         self.environment: dict[str, Any] = kept.get("environment", {})
+        self.folder: str = kept.get("folder", "") if kept.get("next") == self._digests[self.done + 1] else ""
 
-    def note(self, done: int, environment: Mapping[str, Any]) -> None:
+    def note(self, done: int, environment: Mapping[str, Any], folder: str = "") -> None:
         self._folder.mkdir(exist_ok=True)
-        self._record.try_write({"done": done, "steps": self._digests[done], "environment": environment})
+        begun = {"folder": folder, "next": self._digests[done + 1]} if folder else {}
+        self._record.try_write({"done": done, "steps": self._digests[done], "environment": environment, **begun})
 
 
 def _digest(before: str, text: str) -> str:

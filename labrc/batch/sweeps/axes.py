@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from pymeasure.experiment import Parameter
+from pymeasure.experiment import IntegerParameter, Parameter
 
 from labrc.common.quantities import UNIT, UnitError, is_pint_quantity, normalised_text, to_number
 from labrc.common.typed_values import parse_sim_value
@@ -23,7 +23,7 @@ SEEDS = ("seed", "sim.seed")  # these repeat a setting; the means are taken over
 # What a job takes from among the parameters for itself, unless the procedure has a parameter of that name.
 JOB_KEYS = ("hold", "device", "bench_device", "set", "when")
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
-_RANGE = re.compile(rf"({_NUMBER}(?: ?{UNIT})?)\.\.({_NUMBER}(?: ?{UNIT})?)(?::(\d+))?")
+_RANGE = re.compile(rf"({_NUMBER}(?: ?{UNIT})?)\.\.({_NUMBER}(?: ?{UNIT})?)(?::(\d+)(:log)?)?")
 
 Vary = str | Iterable[str] | Mapping[str, Any]
 
@@ -43,7 +43,11 @@ def axis_values(name: str, given: Any, declared: Mapping[str, Parameter], set_po
         raise Refused(str(refusal) + hint * ("Did you mean" not in str(refusal)))
     unit = set_points[name] if name in set_points else unit_of(declared.get(name))
     try:
-        items = _typed(name, given, unit) if isinstance(given, str) else _listed(name, given)
+        items = (
+            _typed(name, given, unit, isinstance(declared.get(name), IntegerParameter))
+            if isinstance(given, str)
+            else _listed(name, given)
+        )
         if name in set_points:
             values = [to_number(item, unit) for item in items]
         elif name in declared:
@@ -59,7 +63,7 @@ def axis_values(name: str, given: Any, declared: Mapping[str, Parameter], set_po
     return list({json.dumps(normalised(value), default=str): value for value in values}.values())
 
 
-def _typed(name: str, listed: str, unit: str | None) -> list[Any]:
+def _typed(name: str, listed: str, unit: str | None, whole: bool) -> list[Any]:
     line = " ".join(listed.strip().splitlines())
     words = [word.strip() for word in next(csv.reader([line], skipinitialspace=True), [])]
     if not (words and all(words)):
@@ -69,7 +73,7 @@ def _typed(name: str, listed: str, unit: str | None) -> list[Any]:
         refuse_ambiguous(normalised_text(listed), unit)
     items: list[str] = []
     for word in words:
-        items += _expand(word, unit)
+        items += _expand(word, unit, whole)
         check_count(len(items))
     return items
 
@@ -81,8 +85,11 @@ def _listed(name: str, given: Any) -> list[Any]:
     return [item.tolist() if hasattr(item, "tolist") and not is_pint_quantity(item) else item for item in given]
 
 
-def _expand(word: str, unit: str | None) -> list[str]:
-    """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1."""
+def _expand(word: str, unit: str | None, whole: bool) -> list[str]:
+    """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1.
+
+    `1..100:3:log` is three numbers in equal ratios, which are rounded if they have to be `whole`.
+    """
     if not (match := _RANGE.fullmatch(word)):
         return [word]
     first, last = parse_numbers(f"{match[1]}, {match[2]}", unit)
@@ -94,8 +101,11 @@ def _expand(word: str, unit: str | None) -> list[str]:
     if count < 2 and first != last:
         raise Refused(f"{word} needs at least 2 values, as in {match[1]}..{match[2]}:5.")
     check_count(count)
-    rounding = 1e-12 * max(abs(first), abs(last))
-    values = np.linspace(first, last, max(1, int(count))).tolist()
+    if match[4] and np.sign(first) * np.sign(last) <= 0:
+        raise Refused(f"{word} is in equal ratios, so its ends need the same sign, and neither may be 0.")
+    rounding = 0.0 if match[4] else 1e-12 * max(abs(first), abs(last))
+    spaced = (np.geomspace if match[4] else np.linspace)(first, last, max(1, int(count)))
+    values = (spaced.round() if whole and match[4] else spaced).tolist()
     texts = [f"{value:.{12 if match[3] else 17}g}" if abs(value) > rounding else "0" for value in values]
     typed = {getattr(end, "unit", "") for end in (first, last)} - {""}  # for a level that may be in V or in A
     if len(typed) > 1:

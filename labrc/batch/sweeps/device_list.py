@@ -71,6 +71,27 @@ def device_list(given: Any) -> DeviceList:
     return _checked(rows, headings, [f"row {number}" for number in range(1, len(rows) + 1)], "The list of devices")
 
 
+def device_names(text: str) -> list[str]:
+    """Typed names, with commas between them. `D1..D5` stands for five, and `A1..B3` for two rows of three."""
+    names = []
+    for word in filter(None, map(str.strip, re.split(r"[,;\t\n]", text))):
+        names += _span_of_names(word) if ".." in word else [word]
+        if len(names) > MOST_DEVICES:
+            raise Refused(f"A chip has at most {MOST_DEVICES:,} devices. Name fewer.")
+    return names
+
+
+def _span_of_names(word: str) -> list[str]:
+    ends = re.fullmatch(r"(.*?)(\d{1,5}) ?\.\. ?(.*?)(\d{1,5})", word)
+    if ends and int(ends[2]) <= int(ends[4]):
+        first, last = ends[1], ends[3] or ends[1]
+        is_rows = first < last and re.fullmatch("[A-Z]{2}|[a-z]{2}", first + last) and len(first) == 1
+        if first == last or is_rows:
+            rows = map(chr, range(ord(first), ord(last) + 1)) if is_rows else [first]
+            return [f"{row}{n:0{len(ends[2])}}" for row in rows for n in range(int(ends[2]), int(ends[4]) + 1)]
+    raise Refused(f"{word!r} is no span of devices. Write one as D1..D5, or as A1..B3 for two rows of three.")
+
+
 def _read(path: Path) -> DeviceList:
     from labrc.files.tables.labelled import read_labelled_rows  # only now, since Arrow is slow to import
 

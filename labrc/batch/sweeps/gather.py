@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from labrc.batch.sweeps.axes import SEEDS
 from labrc.batch.sweeps.folder import SweepFolder
-from labrc.batch.sweeps.grid import SweepGrid
+from labrc.batch.sweeps.grid import SweepGrid, SweepPoint
 from labrc.batch.sweeps.logs import joined_logs
 from labrc.batch.sweeps.set_points import quantities_of
 from labrc.common.criteria import Criterion
@@ -43,11 +43,18 @@ class Gathered:
     """
 
     def __init__(
-        self, grid: SweepGrid, folder: SweepFolder, causes: Mapping[str, str], shown: Sequence[str], passes: Criterion
+        self,
+        grid: SweepGrid,
+        folder: SweepFolder,
+        causes: Mapping[str, str],
+        shown: Sequence[str],
+        passes: Criterion,
+        only: Sequence[SweepPoint] | None = None,
     ) -> None:
-        """`causes` says why points have just failed, and `shown` which results to plot."""
+        """`causes` says why points have just failed, and `shown` which results to plot. `only` leaves the rest out."""
+        gathered = grid.points if only is None else only
         self.grid, self.folder, self.shown, self.passes = grid, folder, shown, passes
-        self.rows, self.units, outcomes = _rows(grid, folder, causes)
+        self.rows, self.units, outcomes = _rows(grid, gathered, folder, causes)
         finished = np.array([row["status"] == "finished" for row in self.rows], bool)
         if passes:
             self.units["meets_condition"] = ""
@@ -63,7 +70,7 @@ class Gathered:
             for name, columns in (("points", points), ("means", means))
         }
         # A point that Ctrl-C or a power cut stopped has not failed.
-        just_failed = np.array([point.name in causes for point in grid.points], bool)
+        just_failed = np.array([point.name in causes for point in gathered], bool)
         failed = ~finished & (np.array([row["status"] == "failed" for row in self.rows], bool) | just_failed)
         self.results: dict[Result, Any] = {Result("points"): len(self.rows)}
         for name, which in (("finished", finished), ("missing", ~(finished | failed)), ("failed", failed)):
@@ -150,14 +157,14 @@ def _environment_units(grid: SweepGrid) -> dict[str, str]:
 
 
 def _rows(
-    grid: SweepGrid, folder: SweepFolder, causes: Mapping[str, str]
+    grid: SweepGrid, points: Sequence[SweepPoint], folder: SweepFolder, causes: Mapping[str, str]
 ) -> tuple[list[dict[str, Any]], dict[str, str], list[str]]:
     """A row for each point, the unit of each column, and which columns are results."""
     known = grid.job.procedure.parameter_units() | grid.set_points
     units = {name: known.get(name, "") for name in grid.axes} | _environment_units(grid)
     declared = {result.name: result.unit for result in grid.job.procedure.results}
     rows, outcomes = [], dict[str, str]()
-    for point in grid.points:
+    for point in points:
         run = folder.latest_run(point)
         row = {"seed": point.settings["seed"], **point.varied}
         row |= {"status": "failed" if point.name in causes else "missing", "cause": "", "file": ""}

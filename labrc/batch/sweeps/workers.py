@@ -26,6 +26,7 @@ from labrc.runfile.paths import sidecar_path
 log = logging.getLogger(__name__)
 
 Outcomes = Generator[tuple[SweepPoint, str], None, None]
+OnRun = Callable[[SweepPoint, Path, bool], None]
 CONNECT_SECONDS = 10
 
 
@@ -52,11 +53,16 @@ def _simulate(point: SweepPoint, path: Path) -> tuple[SweepPoint, str]:
 
 @dataclass
 class InTurn:
-    """Carries out runs one after another in this process. Each finds the environment where the last one left it."""
+    """Carries out runs one after another in this process. Each finds the environment where the last one left it.
+
+    on_run: hears of each run that is about to begin: its point, its path, and whether it is only a contact check.
+    """
 
     control: Control
     simulated: bool
     environment: LastEnvironment = field(default_factory=LastEnvironment)
+    slow_motion: float | None = None
+    on_run: OnRun = lambda point, path, is_contact_check: None
     _label: str = ""
     _job: Job | None = None
 
@@ -71,7 +77,8 @@ class InTurn:
 
     def measure(self, point: SweepPoint, folder: SweepFolder) -> BaseException | None:
         self._label = point.label
-        return self.run(point.job, folder.new_path(point))
+        self.on_run(point, path := folder.new_path(point), False)
+        return self.run(point.job, path)
 
     def run(self, job: Callable[..., Job], path: Path) -> BaseException | None:
         """Make a job and carry it out. It gives the error that ended it, if any, and raises only for a stop."""
@@ -79,7 +86,7 @@ class InTurn:
         try:
             with _one_thread() if self.simulated else nullcontext():
                 self._job = job(**self.environment.keywords)
-                Runner(self._job, path, control=self.control).execute()
+                Runner(self._job, path, control=self.control, slow_motion=self.slow_motion).execute()
         except (Exception, SystemExit) as error:
             self.control.forget_failure()  # whether a trip ends the whole sweep is for the caller to say
             return error
