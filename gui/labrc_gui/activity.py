@@ -36,6 +36,7 @@ class Activity:
         self.process: subprocess.Popen[bytes] | None = None
         self.status = self.cause = ""
         self.stopping = False
+        self.pause_wanted = False
         self._told = False
         self._messages = state_folder() / f"{path.name}.txt"
         self._pace = (0.0, 0.0)  # the share done, and the seconds that it took, while this window watched
@@ -57,7 +58,7 @@ class Activity:
 
     @property
     def paused(self) -> bool:
-        return bool(self.run and self.run.facts.get("paused"))
+        return bool(self.run and self.run.state == "paused")
 
     @property
     def is_connection(self) -> bool:
@@ -80,10 +81,12 @@ class Activity:
         done, seconds = self._pace
         if done >= 0.01 and seconds >= 1.0:
             return (1 - self.progress) * seconds / done
-        planned = self.run.facts.get("planned", {}).get("seconds") if self.run and not self.run.simulated else None
+        planned = self._planned_seconds()
         return (1 - self.progress) * planned if planned else None
 
     def send(self, command: RemoteCommand, text: str = "") -> bool:
+        if command in ("pause", "continue"):
+            self.pause_wanted = command == "pause"
         with suppress(OSError):
             return send_command(self.path, command, text)
         return False
@@ -107,6 +110,9 @@ class Activity:
         elif exited or (not self.process and time.time() > self.started + STARTUP_SECONDS):
             self._end_with_no_run()
         return news or bool(self.status)
+
+    def _planned_seconds(self) -> float | None:
+        return self.run.facts.get("planned", {}).get("seconds") if self.run and not self.run.simulated else None
 
     def _has_begun(self) -> bool:
         return sidecar_path(self.path, "journal").exists() or self.path.exists()

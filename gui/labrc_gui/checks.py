@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labrc import registry
-from labrc.batch import QueueStep, RunStep, Wait, read_queue
+from labrc.batch import QueueStep, RunStep, Wait
 from labrc.errors import Refused, explain, is_misfit
-from labrc_gui.dispatcher import Entry, Kind
+from labrc_gui.entry import Entry, kind_of_job
 from labrc_gui.plots.shots import Traces, planned_traces, whole_run_traces
 
 if TYPE_CHECKING:
@@ -154,10 +154,6 @@ def ownership_of(file: BenchFile, *, emulate: bool) -> Ownership:
     return Rack(file, emulate=emulate).ownership()
 
 
-def entries_in(path: Path) -> list[Entry]:
-    return [entry_for(step.anchored(path.parent) if isinstance(step, RunStep) else step) for step in read_queue(path)]
-
-
 @cache
 def _models() -> dict[str, str | None]:
     """The kind of device on each installed bench."""
@@ -176,10 +172,7 @@ def _job(step: RunStep) -> Job:
 
 
 def _entry(step: RunStep, job: Job) -> Entry:
-    rack = job.bench.rack
-    kind: Kind = (
-        "own" if job.pymeasure_hosted else "emulated" if rack.emulate else "simulated" if rack.simulated else "hardware"
-    )
+    kind = kind_of_job(job)
     # As values, not as typed, so that a saved queue reads well.
     known = job.bench.facts() | job.parameters
     values: dict[str, Any] = {name: known.get(name, typed) for name, typed in step.parameters.items()}

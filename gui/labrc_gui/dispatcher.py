@@ -9,71 +9,32 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from labrc.batch import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, Wait, repeat_counts, take_next_step
+from labrc.batch import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, SweepStep, Wait, repeat_counts, take_next_step
 from labrc.bench import BenchFile
 from labrc.commands import run_arguments
 from labrc.common import state_folder
 from labrc.errors import Refused, explain
 from labrc.runfile import Run, new_run_path
 from labrc_gui.activity import Activity, BenchCheck
+from labrc_gui.batch_activity import BatchActivity
+from labrc_gui.entry import BY_HAND, Entry, Kind, kind_of
 from labrc_gui.preferences import Preferences
 
 if TYPE_CHECKING:
     from labrc.hardware import Reservation
 
-# "own" is an ordinary PyMeasure procedure, with its own instruments.
-Kind = Literal["simulated", "emulated", "hardware", "own"]
+__all__ = ["BY_HAND", "Dispatcher", "Entry", "Kind", "kind_of"]
+
 TICK_MS = 100
 SAMPLED_TICK_MS = 15  # so that each block of samples is drawn as it arrives
 MOST_DONE = 1000
-BY_HAND = str(Path(__file__).with_name("by_hand.py"))
-
-
-def kind_of(run: Run) -> Kind:
-    if run.simulated:
-        return "emulated" if run.facts.get("emulated") else "simulated"
-    return "hardware" if run.facts.get("bench") else "own"
-
-
-@dataclass(eq=False)
-class Entry:
-    """A step with what its check found, and later with how it went."""
-
-    step: QueueStep
-    kind: Kind = "simulated"
-    bench: str = ""
-    seconds: float = 0.0
-    status: str = ""
-    cause: str = ""
-    path: Path | None = None
-
-    @property
-    def is_real(self) -> bool:
-        return self.kind in ("hardware", "own")
-
-    @property
-    def title(self) -> str:
-        return "set and read" if isinstance(self.step, RunStep) and self.step.run == BY_HAND else self.step.title
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "step": self.step.model_dump(mode="json"),
-            "kind": self.kind,
-            "bench": self.bench,
-            "seconds": self.seconds,
-        }
-
-    @staticmethod
-    def from_json(fields: dict[str, Any]) -> Entry:
-        step = fields["step"]
-        kind = RunStep if "run" in step else Wait if "wait" in step else Ask if "ask" in step else Repeat
-        return Entry(kind.parse(step, "the stored queue"), fields["kind"], fields["bench"], fields["seconds"])
+MOST_REMEMBERED = 20  # steps that are done, for the next window
 
 
 class Dispatcher(QObject):
@@ -91,10 +52,12 @@ class Dispatcher(QObject):
         self.current: Entry | None = None
         self.pending: list[Entry] = []
         self.going = False  # whether the next step starts when this one ends
+        self.editing: Entry | None = None  # a waiting step that is open in a dialog, and so does not start
         self.activity: Activity | None = None
         self.run: Run | None = None  # the present run, or else the last one
         self.wait_ends = 0.0
         self._reservation: Reservation | None = None  # of the queue's hardware, for as long as the queue is going
+        self._cutting_in: Entry | None = None  # starts once the present step has been broken off
         self._timer = QTimer(self)
         self._timer.timeout.connect(self.tick)
 
@@ -103,8 +66,11 @@ class Dispatcher(QObject):
         with suppress(Refused, KeyError, TypeError):
             if self.preferences.first:
                 self.pending = [Entry.from_json(fields) for fields in self.preferences.get("queue", [])]
+                self.done = [Entry.from_json(fields) for fields in self.preferences.get("done", [])]
             if left := self.preferences.get("current", {}):
-                self._begin(Entry.from_json(left), lambda: Activity(Path(left["path"]), started=left["started"]))
+                entry = Entry.from_json(left)
+                kind = BatchActivity if entry.is_batch else Activity
+                self._begin(entry, lambda: kind(Path(left.get("followed", left["path"])), started=left["started"]))
         self._announce()
 
     @property
@@ -134,6 +100,41 @@ class Dispatcher(QObject):
             self.going = not (self.pending or alone)
             self._run(entry, words)
 
+    @property
+    def waits_for_probes(self) -> bool:
+        """Whether the queue or a batch is at rest with a request, which can be broken off and asked again."""
+        prompt = self.prompt or {}
+        return bool(prompt.get("from_queue") or prompt.get("device"))
+
+    def cut_in(self, entry: Entry) -> None:
+        """Run this alone while the probes are being moved. The step that asked goes back to the head of the queue."""
+        if not self.current:
+            self.start(entry, alone=True)
+        elif self.waits_for_probes:
+            self.going, self._cutting_in = False, entry
+            self._break_off()
+
+    def resume(self, entry: Entry) -> None:
+        """Carry on a step that was cut short, and then the queue."""
+        if entry.can_resume and not self.current:
+            self.pending[:0] = self._continuation(entry)
+            self.set_going(True)
+
+    def measure_again(self, batch: Entry, devices: Sequence[str]) -> None:
+        """Now, and in the same folder. The batch then goes on with any devices that it has not come to."""
+        if not self.current:
+            self.start(replace(self._continuation(batch)[-1], again=tuple(devices)))
+
+    def edit(self, entry: Entry | None) -> None:
+        """Keep this waiting step from starting, until this is called with None."""
+        self.editing = entry
+        self._advance()
+
+    def swap(self, old: Entry, new: Entry) -> None:
+        """Put an edited step in the place of the one that it was. If that has gone, it comes last."""
+        entries = [new if entry is old else entry for entry in self.pending]
+        self.set_pending(entries if new in entries else [*entries, new])
+
     def follow(self, run: Run) -> None:
         """Watch and steer a run that something else started."""
         if not self.current:
@@ -148,13 +149,8 @@ class Dispatcher(QObject):
 
     def stop(self) -> None:
         """Bring the outputs to rest, and hold the queue."""
-        self.going = False
-        if self.activity:
-            self.activity.stop()
-        elif self.current:
-            self.pending[:0] = self._unanswered()
-            self._finish("aborted", "")
-        self._announce()
+        self.going, self._cutting_in = False, None
+        self._break_off()
 
     def set_going(self, going: bool) -> None:
         self.going = going
@@ -176,7 +172,10 @@ class Dispatcher(QObject):
     def tick(self) -> None:
         began = time.monotonic()
         if activity := self.activity:
-            if activity.poll():
+            has_grown = activity.poll()
+            if isinstance(activity, BatchActivity) and activity.outcomes and self.current:
+                self.current.outcomes = activity.outcomes
+            if has_grown:
                 self.run = activity.run or (self.run if isinstance(activity, BenchCheck) else None)
                 self.grown.emit()
             if activity.status:
@@ -191,6 +190,27 @@ class Dispatcher(QObject):
     def close(self) -> None:
         self._timer.stop()
         self._end_reservation()
+
+    def _break_off(self) -> None:
+        if self.activity:
+            self.activity.stop()
+        elif self.current:
+            self.pending[:0] = self._unanswered()
+            self._finish("aborted", "")
+        self._announce()
+
+    def _continuation(self, entry: Entry) -> list[Entry]:
+        """The steps that carry this one on. If the probes may have been moved since, the operator is asked first."""
+        assert isinstance(entry.step, RunStep)
+        later = self.done[self.done.index(entry) + 1 :]
+        steps = [replace(entry, status="", cause="", path=None, resumes=entry.path, again=(), can_resume=False)]
+        if entry.kind != "simulated" and not entry.moves_probes and any(each.moves_probes for each in later):
+            sample = f" on {entry.step.sample}" if entry.step.sample else ""
+            steps.insert(0, Entry(Ask(ask=f"Put the probes back where they were for {entry.title}{sample}.")))
+        entry.can_resume = False
+        if entry.is_batch:  # it is the same batch that goes on, so it has only one line
+            self.done.remove(entry)
+        return steps
 
     def _unanswered(self) -> list[Entry]:
         """A request that is broken off comes again, so that no run starts with the probes where they were."""
@@ -219,10 +239,12 @@ class Dispatcher(QObject):
             # A queue is kept for days, and its bench file is read only now.
             if entry.kind == "simulated" and step.bench and not BenchFile.load(step.bench).simulated:
                 raise Refused(f"{step.bench} was simulated when this run was queued, and is now hardware. Add it anew.")
+            if isinstance(step, SweepStep):
+                entry.path = entry.resumes or step.new_folder()
+                return BatchActivity.begin(step, entry.path, entry.again)
             path = new_run_path(step.out + os.sep, Path(step.title).stem, step.sample).absolute()
-            return Activity.launch(
-                path, ["-m", "labrc", *(words or run_arguments(step)), "--out", str(path), "--remote"]
-            )
+            arguments = words or (_resume_arguments(entry) if entry.resumes else run_arguments(step))
+            return Activity.launch(path, ["-m", "labrc", *arguments, "--out", str(path), "--remote"])
 
         self._begin(entry, launch)
 
@@ -236,7 +258,7 @@ class Dispatcher(QObject):
             self._finish("refused", explain(error))
             return
         if self.activity and not isinstance(self.activity, BenchCheck):
-            entry.path, self.run = self.activity.path, None
+            entry.path, self.run = entry.path if entry.is_batch else self.activity.path, None
             self.grown.emit()
         self._announce()
 
@@ -245,17 +267,26 @@ class Dispatcher(QObject):
         assert entry
         self._timer.stop()
         entry.status, entry.cause = status, cause
-        if activity:
+        if activity and not entry.is_batch:
             entry.path, entry.seconds = (entry.path, activity.run.bench_seconds) if activity.run else (None, 0.0)
+        entry.can_resume = status != "finished" and _can_be_carried_on(entry, activity)
+        if entry.can_resume:
+            entry.path = entry.path or entry.resumes  # a resume that was refused can be tried again
         self.done = [*self.done[1 - MOST_DONE :], entry]
-        if status == "aborted" or (status != "finished" and entry.kind != "simulated"):
+        # A pause that came too late for its run holds the next one back.
+        is_held = status == "aborted" or bool(activity and activity.pause_wanted)
+        if is_held or (status != "finished" and entry.kind != "simulated"):
             self.going = False
+        cutting_in, self._cutting_in = self._cutting_in, None
+        if cutting_in and status == "aborted":
+            self.pending[:0] = self._continuation(entry) if entry.can_resume else []
+            return self.start(cutting_in, alone=True)
         self.ended.emit(entry, activity)
-        self._advance()
+        return self._advance()
 
     def _advance(self) -> None:
-        if self.going and not self.current:
-            entry = take_next_step(self.pending, lambda each: each.step, lambda each, step: replace(each, step=step))
+        if self.going and not self.current and not self._is_edit_next():
+            entry = take_next_step(self.pending, lambda each: each.step, _repeated)
             self._reserve([entry, *self.pending] if entry and self.pending else [])
             if entry is None:
                 self.going = False
@@ -266,11 +297,43 @@ class Dispatcher(QObject):
                 return self._run(entry)
         return self._announce()
 
+    def _is_edit_next(self) -> bool:
+        """A repeat copies its steps when the first of them comes up, so it waits for an edit too."""
+        is_repeated = any(isinstance(entry.step, Repeat) for entry in self.pending)
+        return self.editing in (self.pending if is_repeated else self.pending[:1])
+
     def _announce(self) -> None:
         if not (self.going or self.current):
             self._end_reservation()
         left = {}
         if self.current and self.current.path and self.activity:
-            left = self.current.to_json() | {"path": str(self.current.path), "started": self.activity.started}
-        self.preferences.set(current=left, queue=[entry.to_json() for entry in (*self._unanswered(), *self.pending)])
+            left = self.current.to_json() | {"followed": str(self.activity.path), "started": self.activity.started}
+        kept = [entry for entry in self.done if entry.can_resume or entry.is_batch or entry.moves_probes]
+        self.preferences.set(
+            current=left,
+            queue=[entry.to_json() for entry in (*self._unanswered(), *self.pending)],
+            done=[entry.to_json() for entry in kept[-MOST_REMEMBERED:]],
+        )
         self.changed.emit()
+
+
+def _repeated(entry: Entry, step: QueueStep) -> Entry:
+    return replace(entry, step=step, resumes=None, again=())
+
+
+def _can_be_carried_on(entry: Entry, activity: Activity | None) -> bool:
+    """A batch does what it lacks. A run needs a file that says how it was made, and on hardware its bench."""
+    if entry.is_batch or entry.resumes:
+        return True
+    if not (activity and activity.run and isinstance(entry.step, RunStep)) or entry.is_by_hand or entry.kind == "own":
+        return False
+    facts = activity.run.facts
+    return bool(facts.get("bench_file") and facts.get("origin") and (entry.step.bench or entry.kind != "hardware"))
+
+
+def _resume_arguments(entry: Entry) -> list[str]:
+    """The bench and the procedure are those that the operator queued, never those that the run file names."""
+    step = entry.step
+    assert isinstance(step, RunStep)
+    bench = ["--bench", str(step.bench)] if entry.kind == "hardware" else []
+    return ["resume", str(entry.resumes), *bench, *["--procedure", step.run] * (".py" in step.run.lower())]

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtWidgets import QApplication, QFrame, QLineEdit, QProgressBar, QWidget
 
-from labrc.common import format_count, format_duration
-from labrc.runfile import describe_levels, describe_waiting, held_now
+from labrc.batch import RunStep
+from labrc.common import format_count
 from labrc_gui import theme
-from labrc_gui.activity import in_shot
 from labrc_gui.dispatcher import Dispatcher, Kind
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, button, row, squeezable, stack
+from labrc_gui.states import doing, ending_of
+from labrc_gui.widgets import MUTED, button, row, squeezable, stack, tip
 
 STOP_KEY, PAUSE_KEY = "F12", "F8"
+# What a batch may offer at a probe station. The first that it offers is the usual answer.
+_CHOICES = {
+    "": "The probes are down",
+    "retry": "Try again",
+    "measure": "Measure anyway",
+    "skip": "Skip this device",
+    "quit": "Take a break",
+}
 
 # Hardware differs in its words, its colour and its stripes, so that no one of them has to be noticed.
 _STRIPES = ", ".join(f"stop:{at} {colour}" for at, colour in ((0, "#b71c1c"), (0.5, "#b71c1c"), (0.501, "#d32f2f")))
@@ -51,7 +60,9 @@ class Banner(QFrame):
 
 
 class Controls(QWidget):
-    """Stop is never disabled."""
+    """Stop is never disabled. After a batch, it offers to overlay the runs."""
+
+    overlay_wanted = pyqtSignal(list)
 
     def __init__(self, dispatcher: Dispatcher, stop: Callable[[], None]) -> None:
         super().__init__()
@@ -63,61 +74,53 @@ class Controls(QWidget):
         self.pause = button("", self._pause, about="Hold at rest once this shot has ended")
         self.stop = button(f"Stop  {STOP_KEY}", stop, "danger", "Bring the outputs to rest, and hold the queue")
         self.stop.setStyleSheet("font-size: 15px; min-width: 90px; min-height: 20px")
-        self.pause.setMinimumWidth(106)
+        self.overlay = button("", lambda: self.overlay_wanted.emit(self._batch_files()), "main")
+        for each in (self.overlay, self.pause):  # on a small screen they give way to Stop
+            each.setMinimumWidth(1)
         progress = QWidget()
         progress.setLayout(stack(None, self.state, self.bar, None))
-        self.setLayout(layout := row((progress, 1), self.pause, self.stop))
+        self.setLayout(layout := row((progress, 1), self.overlay, self.pause, self.stop))
         layout.setSpacing(10)
         dispatcher.changed.connect(self._show)
+        dispatcher.changed.connect(self._offer_overlay)
         dispatcher.ticked.connect(self._show)
         self._show()
+        self.overlay.hide()
+
+    def _batch_files(self) -> list[Path]:
+        """Of the last thing that was measured, if that was a batch."""
+        measured = (entry for entry in reversed(self._dispatcher.done) if isinstance(entry.step, RunStep))
+        last = None if self._dispatcher.current else next(measured, None)
+        return last.run_files if last and last.is_batch else []
+
+    def _offer_overlay(self) -> None:
+        count = len(self._batch_files())
+        self.overlay.setText(f"Overlay the {format_count(count, 'run')}")
+        self.overlay.setVisible(count > 1)
 
     def _pause(self) -> None:
         if activity := self._dispatcher.activity:
             activity.send("continue" if activity.paused else "pause")
 
     def _show(self) -> None:
-        activity = self._dispatcher.activity
-        self.state.setText(self._state())
-        self.bar.setVisible(bool(activity and activity.run and activity.run.status == "running"))
+        entry, activity = self._dispatcher.current, self._dispatcher.activity
+        self.state.setText(state := self._state())
+        self.state.setToolTip(tip(state))
+        is_going = bool(activity and activity.run and activity.run.status == "running")
+        self.bar.setVisible(bool(entry and (entry.is_batch or (is_going and not entry.is_by_hand))))
         self.bar.setValue(round(1000 * activity.progress) if activity else 0)
         self.pause.setEnabled(bool(activity and activity.can_pause))
         self.pause.setText(f"{'Continue' if activity and activity.paused else 'Pause'}  {PAUSE_KEY}")
 
     def _state(self) -> str:
         dispatcher = self._dispatcher
-        entry, activity = dispatcher.current, dispatcher.activity
-        if entry is None:
-            last = [f"{entry.title}: {entry.status}" for entry in dispatcher.done[-1:]]
-            held = [f"the queue is waiting, with {format_count(len(dispatcher.pending), 'step')}"] * bool(
-                dispatcher.pending
-            )
-            return "  ·  ".join(last + held)
-        if activity is None and dispatcher.prompt:
-            return "Waiting for you, at rest"
-        if activity is None:
-            return f"Waiting at rest, {format_duration(max(1, round(dispatcher.wait_ends - time.monotonic())))} left"
-        title, run = entry.title, activity.run
-        if run and run.status != "running":  # its process is still closing the file
-            return f"{title}: {run.status}"
-        if activity.stopping or activity.prompt or not run:
-            doing = "stopping…" if activity.stopping else "waiting for you" if activity.prompt else "under way…"
-            return f"{title}: {doing}"
-        if activity.is_connection or activity.paused:
-            # A simulation, whose time stands still, goes on holding while it is paused.
-            levels = describe_levels(run, held_now(run))
-            if activity.is_connection:
-                return f"{title}: {'in a shot' if in_shot(run) else f'holding {levels}' if levels else 'between shots'}"
-            paused = f"paused, holding {levels}" if levels else "paused at rest"
-            return f"{title}: {'pausing after this shot…' if in_shot(run) else paused}"
-        if waiting := describe_waiting(run):
-            return f"{title}: {waiting}"
-        if entry.kind == "own" and not activity.progress:  # it need not report any
-            return f"{title}: under way…"
-        left, bound = activity.seconds_left, " at most" if run.facts.get("planned", {}).get("search") else ""
-        return f"{title}: {activity.progress:.0%}" + (
-            f", {format_duration(max(1, round(left)))} left{bound}" if left else ""
-        )
+        if entry := dispatcher.current:
+            return f"{entry.title}: {doing(dispatcher)}" if dispatcher.activity else f"Queue: {doing(dispatcher)}"
+        if dispatcher.going and dispatcher.editing:
+            return "The queue waits until its next step has been edited"
+        last = [f"{entry.title}: {ending_of(entry)}" for entry in dispatcher.done[-1:]]
+        held = f"the queue is waiting, with {format_count(len(dispatcher.pending), 'step')}"
+        return "  ·  ".join([*last, held] if dispatcher.pending else last)
 
 
 class _Strip(QFrame):
@@ -155,7 +158,10 @@ class Request(_Strip):
         self.answer.setFixedWidth(200)
         self.done = button("Done  F9", self._answer, "main")
         self.answer.returnPressed.connect(self.done.click)
-        self.setLayout(row((self.text, 1), self.answer, self.done))
+        self.others = {
+            name: button(_CHOICES[name], partial(self._choose, name)) for name in ("measure", "skip", "quit")
+        }
+        self.setLayout(row((self.text, 1), self.answer, *self.others.values(), self.done))
         dispatcher.changed.connect(self._show)
         dispatcher.ticked.connect(self._show)
 
@@ -164,13 +170,21 @@ class Request(_Strip):
         if prompt:
             elsewhere = bool(prompt.get("at_terminal"))
             self.text.setText(str(prompt["text"])[:2000] + "\nAnswer in the terminal that started the run." * elsewhere)
-            self.answer.setVisible(not (elsewhere or prompt.get("from_queue")))
+            choices = prompt.get("choices", [])
+            self.answer.setVisible(not (elsewhere or choices or prompt.get("from_queue")))
+            for name, choice in self.others.items():
+                choice.setVisible(name in choices)
+            self.done.setText(f"{_CHOICES[choices[0]] if choices else 'Done'}  F9")
             self.done.setVisible(not elsewhere)
             if self.isHidden():
                 QApplication.alert(self.window())
         self.setVisible(bool(prompt))
 
     def _answer(self) -> None:
+        self._choose("" if self.answer.isHidden() else self.answer.text())
+
+    def _choose(self, answer: str) -> None:
         if self._dispatcher.prompt:
-            self._dispatcher.answer(self.answer.text())
+            self._dispatcher.answer(answer)
             self.answer.clear()
+            self._show()

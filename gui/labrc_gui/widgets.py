@@ -35,7 +35,8 @@ STATUS_COLOURS = {
     "running": t.ACCENT,
     **dict.fromkeys(("aborted", "stopped", "paused"), t.CAUTION),
     **dict.fromkeys(("failed", "refused", "interrupted", "problem", "HARDWARE"), t.DANGER),
-    "ok": t.GOOD,
+    **dict.fromkeys(("ok", "pass"), t.GOOD),
+    **dict.fromkeys(("fail", "open", "short", "tripped", "error"), t.DANGER),
     "note": t.CAUTION,
 }
 

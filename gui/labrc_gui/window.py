@@ -133,6 +133,12 @@ class Window(QMainWindow):
         dispatcher.ended.connect(self._ended)
         self.setup.started.connect(self._started)
         self.queue.opened.connect(self._show_past)
+        self.setup.vary_wanted.connect(self.queue.vary)
+        self.queue.batch_wanted.connect(self.setup.add_range.click)
+        self.queue.started.connect(self._started)
+        self.queue.added.connect(lambda: self.turn_to(self.queue))
+        for overlay_wanted in (self.queue.overlay_wanted, self.controls.overlay_wanted):
+            overlay_wanted.connect(self._overlay)
         self.past.settings_wanted.connect(self._load_settings)
         self.past.resume_wanted.connect(self._resume)
         self.past.follow_wanted.connect(self.open)
@@ -197,7 +203,11 @@ class Window(QMainWindow):
     def _started(self) -> None:
         self.notice.hide()
         self.statusBar().clearMessage()
-        self.turn_to(self.live)
+        self.turn_to(self.queue if self.dispatcher.current and self.dispatcher.current.is_batch else self.live)
+
+    def _overlay(self, paths: list[Path]) -> None:
+        self.turn_to(self.past)
+        self.past.overlay(paths)
 
     def _ended(self, entry: Entry, _activity: Activity | None) -> None:
         self._show_live()

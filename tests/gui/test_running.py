@@ -101,6 +101,7 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     desk.key(Qt.Key_F8)
     desk.until(lambda: "paused at rest" in window.controls.state.text())
     shots = desk.dispatcher.run.shots
+    assert window.queue.list.rows.cells(desk.dispatcher.current)[1] == desk.dispatcher.run.state == "paused"
     desk.key(Qt.Key_W, Qt.AltModifier)
     desk.until(lambda: window.live.shot.panels)
     assert window.live.shot.panels[0].title.text() == f"Levels of shot {shots - 1}"
@@ -116,11 +117,10 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     run = desk.finish()
     assert run.status == "aborted" and len(desk.dispatcher.pending) == 1 and not desk.dispatcher.going
 
-    desk.page(5)
-    desk.settle()
-    desk.select(window.past.list, 0)
-    desk.settle()
-    desk.click(window.past.resume)
+    desk.page(3)
+    desk.select(window.queue.list, 1)
+    desk.key(Qt.Key_Delete)
+    desk.click(window.queue.resume)
     resumed = desk.finish()
     assert resumed.path != run.path
     assert_same_run(resumed, labrc.run("pulse-stream", bits=3, repeats=20, seed=3))

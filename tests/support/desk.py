@@ -81,6 +81,13 @@ class Desk:
             self.pick(self.setup.settings.pace, pace)
         self.settle()
 
+    def open_batch(self):
+        """The dialog for a batch of what is on the page Set up."""
+        self.click(self.setup.add_range)
+        dialog = self.window.queue.dialog
+        self.until(lambda: dialog.vary)
+        return dialog
+
     def run(self):
         self.key(Qt.Key_F5)
         self.until(lambda: self.dispatcher.current)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,7 +74,7 @@ class PastPage(QWidget):
         self._dispatcher, self._worker = dispatcher, worker
         self._folder: Path | None = None  # None follows the folder that runs go to
         self._lines: dict[Path, dict[str, Any]] = {}
-        self._wanted: Path | None = None
+        self._wanted: list[Path] = []
         self._filling = False
         self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
         self.caption = squeezable(plain_label("", "font-weight: 600; padding-left: 4px"))
@@ -113,10 +114,13 @@ class PastPage(QWidget):
         self._rescan()
 
     def open(self, path: Path) -> None:
-        self._wanted = path.absolute()
+        self.overlay([path])
+
+    def overlay(self, paths: Sequence[Path]) -> None:
+        self._wanted = [path.absolute() for path in paths]
         self.sample.setCurrentIndex(0)
         self.search.clear()
-        self.browse(path.parent)
+        self.browse(Path(os.path.commonpath([path.parent for path in self._wanted])))
 
     def showEvent(self, _event: QShowEvent) -> None:
         self._following.start(500)
@@ -173,9 +177,9 @@ class PastPage(QWidget):
             runs, trouble = [], str(refusal)
         self._filling = True
         self.list.fill([Path(run["path"]) for run in reversed(runs)])
-        if self._wanted in self._lines:
-            self.list.choose([self._wanted])
-            self._wanted = None
+        if self._wanted and all(path in self._lines for path in self._wanted):
+            self.list.choose(self._wanted)
+            self._wanted = []
         self._filling = False
         self.place.setText(trouble or f"{format_count(len(runs), 'run')} in {self.folder.name or self.folder}")
         self.place.setToolTip(tip(trouble or str(self.folder)))

@@ -13,6 +13,7 @@ from PyQt5.QtWidgets import QApplication, QCheckBox, QLineEdit, QShortcut, QWidg
 from labrc.batch import RunStep
 from labrc.commands import command_line, run_arguments
 from labrc.common import format_count, format_duration, format_quantity
+from labrc.errors import Refused
 from labrc.runfile import Run
 from labrc_gui import checks
 from labrc_gui.bench_choice import BenchBox, BenchChoice
@@ -23,7 +24,6 @@ from labrc_gui.plots.panel import plain_label
 from labrc_gui.plots.preview import Preview
 from labrc_gui.procedure_help import ProcedureHelp
 from labrc_gui.procedure_list import ProcedureList
-from labrc_gui.ranges import RangeDialog
 from labrc_gui.run_settings import RunSettings
 from labrc_gui.saved_settings import SavedSettings
 from labrc_gui.widgets import (
@@ -52,6 +52,7 @@ class SetupPage(QWidget):
     said = pyqtSignal(str)
     checked = pyqtSignal()
     started = pyqtSignal()
+    vary_wanted = pyqtSignal(object)
 
     def __init__(self, dispatcher: Dispatcher, worker: Worker, bench: BenchChoice) -> None:
         super().__init__()
@@ -98,7 +99,9 @@ class SetupPage(QWidget):
         self.preview, self.refusal, self.estimate = Preview(), Remark(), plain_label(wrap=True)
         self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
         self.add = button("&Add to queue", lambda: self.once_checked(lambda entry: self._enqueue([entry])))
-        self.add_range = button("Ran&ge…", self._ask_for_range, about="Queue a run for each of a range of values")
+        self.add_range = button(
+            "Var&y device, T…", self._vary, about="Measure several devices, temperatures or settings"
+        )
         self.copy = button("&Copy as command", lambda: self.once_checked(self._copy))
         self.settings.last_row.addWidget(self.copy)
         actions = row(None, self.add_range, self.add, self.run)
@@ -270,7 +273,7 @@ class SetupPage(QWidget):
         )
         for each in (self.add, self.copy):
             each.setEnabled(ready)
-        self.add_range.setEnabled(any(field.is_number for field in self.form.fields.values()))
+        self.add_range.setEnabled(bool(self._name))
         for each in (self.saved, self.reset, self.about):
             each.setEnabled(bool(self._name))
         self.run.setEnabled(ready and not self._dispatcher.current)
@@ -293,20 +296,11 @@ class SetupPage(QWidget):
         QApplication.clipboard().setText(line)
         self.said.emit(f"Copied: {line}")
 
-    def _ask_for_range(self) -> None:
-        def add(name: str, values: list[float]) -> None:
-            step = self._step()
-            steps = [step.model_copy(update={"parameters": step.parameters | {name: value}}) for value in values]
-            self._worker.submit("range", lambda: list(map(checks.entry_for, steps)), added, dialog.remark.say)
-
-        def added(entries: list[Entry]) -> None:
-            dialog.accept()
-            self._enqueue(entries)
-
-        dialog = RangeDialog(self, [field for field in self.form.fields.values() if field.is_number], add)
-        dialog.finished.connect(lambda: self._worker.cancel("range"))
-        self.procedures.chosen.connect(dialog.reject)
-        dialog.show()
+    def _vary(self) -> None:
+        try:
+            self.vary_wanted.emit(self._step())
+        except Refused as refusal:
+            self._show(Rejected(str(refusal)))
 
     def _browse(self) -> None:
         choose_file(self, "Open a procedure", "", self.procedures.add_file, "Python files (*.py)")
