@@ -1,6 +1,6 @@
 """The figures of docs/speed.md. With no screen, set QT_QPA_PLATFORM=offscreen.
 
-python benchmarks/gui.py [refresh] [curves] [memory] [start] [stop]
+python benchmarks/gui.py [refresh] [curves] [streaming] [memory] [start] [stop]
 """
 
 from __future__ import annotations
@@ -236,6 +236,73 @@ def memory() -> None:
     window.close()
 
 
+def acquire(folder: str, seconds: int) -> None:
+    """In a process of its own: 8 inputs at 1 MS/s each, as in benchmarks/streaming.py."""
+    import streaming as card
+
+    os.chdir(folder)
+    card.Meter()
+    Path("bench.toml").write_text(card.BENCH)
+    with labrc.connect("bench.toml", emulate=True, out="run.h5") as bench:
+        bench.play(labrc.sampled({}, card.RATE, card.LOADS, samples=seconds * card.RATE))
+
+
+def lost_samples(run: labrc.Run, count: int) -> int:
+    """How many of the samples that the card took are missing from the file, or are not in their places."""
+    import streaming as card
+
+    response, right = run.shot(0).response, 0
+    for first in range(0, len(response), card.RATE):
+        stored = np.array([response.raw[name][first : first + card.RATE] for name in card.LOADS])
+        # A card that does not wait for a counter gives each level's reading at the next tick.
+        right += np.count_nonzero(stored == card.repeated(first + 1, stored.shape[1]).astype(np.float32))
+    return count * len(card.LOADS) - right
+
+
+def streaming(seconds: int = 30) -> None:
+    """The window follows 8 inputs at 1 MS/s from an emulated card in real time. They carry noise of full height.
+
+    A refresh counts only if the plot is painted with samples that it did not have at the one before.
+    """
+    application(screen=True)
+    from PyQt5.QtCore import QEventLoop, QTimer
+
+    from labrc_gui.plots.curves import Curves
+
+    window, paint, refreshes = open_window(), Curves.paint, []
+
+    def counted(item: Curves, *arguments: object) -> None:
+        paint(item, *arguments)
+        if len(item.curves) == 8 and (latest := item.curves[0].x.values[-1]) > (refreshes[-1][0] if refreshes else 0):
+            refreshes.append((latest, time.perf_counter(), time.process_time()))
+
+    Curves.paint = counted
+    for tab, name in ((window.live.board, "Plots"), (window.live.shot.parent(), "Raw shot")):
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as card:
+            done, path = card.submit(acquire, folder, seconds), Path(folder, "run.h5")
+            until(lambda done=done, path=path: done.done() or path.exists())
+            refreshes.clear()
+            window.open(labrc.open_run(path))
+            window.live.tabs.setCurrentWidget(tab)
+            loop = QEventLoop()  # which sleeps between events, as the window's own does
+            while window.dispatcher.current:
+                QTimer.singleShot(500, loop.quit)
+                loop.exec()
+            if error := done.exception():
+                print(f"The acquisition failed: {error}")
+            lost = lost_samples(labrc.open_run(path), seconds * 1_000_000)
+            window.live.show_runs({})
+        _, wall, cpu = np.array(refreshes).T
+        thirds = [1e3 * np.median(each) for each in np.array_split(np.diff(cpu), 3)]
+        print(
+            f"{name}: {(len(wall) - 1) / np.ptp(wall):.1f} refreshes a second, at most {1e3 * np.diff(wall).max():.0f} "
+            f"ms apart; the window's CPU time for each is {thirds[0]:.1f} ms in the first third and {thirds[2]:.1f} ms "
+            f"in the last; {lost:,} samples lost"
+        )
+    Curves.paint = paint
+    window.close()
+
+
 def start() -> None:
     """From the command to the window on the screen, and to a checked form with its preview."""
     times = []
@@ -275,7 +342,7 @@ def stop() -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (refresh, curves, memory, start, stop)}
+    parts = {each.__name__: each for each in (refresh, curves, streaming, memory, start, stop)}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["LABRC_HOME"] = folder
         for name in sys.argv[1:] or parts:

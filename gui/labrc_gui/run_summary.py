@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from labrc.common import format_count, format_duration, format_quantity
-from labrc.figures import spoken
+from labrc.figures import spoken, with_prefix
 from labrc.runfile import Run, describe_levels, describe_waiting, held_now
 from labrc_gui import theme
 from labrc_gui.dispatcher import kind_of
@@ -58,11 +58,15 @@ def describe(run: Run) -> str:
     for name in [name for name in {**declared, **results} if name in results]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
         value = format_quantity(None if results[name] == [] else results[name], unit)
+        if isinstance(number := results[name], float):
+            value = with_prefix(number, unit) if number == number else "NaN"
         if isinstance(results[name], dict | list):  # a line breaks between items, never inside one
             value = re.sub(r"(?<=[\d:]) ", "\N{NO-BREAK SPACE}", value)
         parts += [block(spoken(name), "", 9), block(value[:400], "font-size:16px; font-weight:600" * (len(value) < 22))]
         parts.append(block(about, small))
-    settings = ", ".join(f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", []))
+    settings = ", ".join(
+        f"{name} = {value}" for name, value in run.parameters.items() if value not in (None, "", [], {})
+    )
     labels = (
         {key: facts.get(key) for key in ("sample", "device", "note", "seed")}
         | run.meta

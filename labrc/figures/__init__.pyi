@@ -24,6 +24,8 @@ from .naming import short as short
 from .naming import spoken as spoken
 from .naming import title_of as title_of
 from .naming import title_of_plot as title_of_plot
+from .naming import typeset as typeset
+from .naming import with_prefix as with_prefix
 from .overlays import Key as Key
 from .run_names import named_runs as named_runs
 from .samples import SampleOverview as SampleOverview

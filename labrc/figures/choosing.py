@@ -29,7 +29,10 @@ def plots_of(run: Run, *, overlaid: bool = False) -> list[Plot]:
     # A few readings of the environment make no picture.
     logs = {name: log for name, log in run.environment.items() if (log.rows >= 3 and not overlaid) or not measured}
     names = {name: f"Temperature {name}" if log.unit == "K" else name for name, log in logs.items()}
-    return [*measured, *(Line(log.name, "time", "value", y_name=names[name]) for name, log in logs.items())]
+    traces = [Line(log.name, "time", "value", y_name=names[name]) for name, log in logs.items()]
+    # While a run waits for its first set point, that is all there is to watch.
+    is_waiting = run.status == "running" and run.facts.get("waiting_for") and not run.readings
+    return [*traces, *measured] if is_waiting else [*measured, *traces]
 
 
 def _measured_plots(run: Run) -> list[Plot]:

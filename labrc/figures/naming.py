@@ -56,6 +56,14 @@ def prefixed(magnitude: float, unit: str) -> tuple[float, str]:
     return 10.0 ** round(math.log10(float(number) / magnitude)), shown
 
 
+def with_prefix(value: float, unit: str, digits: int = 4) -> str:
+    """A number and its unit as a paper prints them, as in "1.5 pA/√Hz" or "10 kΩ"."""
+    if "/" not in unit or not math.isfinite(value):
+        return format_quantity(value, unit, digits).replace("ohm", "Ω")
+    factor, shown = prefixed(abs(value), unit)
+    return f"{value * factor:.{digits}g} {typeset(shown)}"
+
+
 def typeset(unit: str) -> str:
     """A unit as a paper prints it, and so that it is not broken across lines."""
     return unit.replace("ohm", "Ω").replace("sqrt(Hz)", "√Hz").replace("^2", "²").replace(" ", "\u00a0")

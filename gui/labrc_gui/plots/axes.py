@@ -5,12 +5,13 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import pyqtgraph as pg
-from PyQt5.QtCore import QRectF
+from PyQt5.QtCore import QRectF, Qt
+from PyQt5.QtGui import QFontMetrics
 
-from labrc.common import format_quantity
-from labrc.figures import Scale, prefixed, short
+from labrc.figures import Scale, prefixed, short, typeset, with_prefix
 from labrc_gui import theme
 
 Ticks = list[tuple[float, list[float]]]
@@ -48,11 +49,11 @@ class Axis(pg.AxisItem):
         if self.names:
             return self.names[min(max(round(position), 0), len(self.names) - 1)]
         if self.log:
-            return format_quantity(10.0 ** min(position, 300), self.unit, digits=5)
+            return with_prefix(10.0 ** min(position, 300), self.unit, digits=5)
         if self.whole:
-            return format_quantity(round(position), self.unit)
+            return with_prefix(round(position), self.unit)
         zoom = abs(position) / (abs(self.range[1] - self.range[0]) or 1.0)
-        return format_quantity(float(position), self.unit, digits=5 + int(math.log10(max(zoom, 1.0))))
+        return with_prefix(float(position), self.unit, digits=5 + int(math.log10(max(zoom, 1.0))))
 
     def boundingRect(self) -> QRectF:
         """With room for the labels of the outermost ticks, which pyqtgraph would otherwise drop."""
@@ -92,18 +93,38 @@ class Axis(pg.AxisItem):
             return [short(self.names[round(v)]) if 0 <= v < len(self.names) else "" for v in values]
         if self.log:
             powers = [10.0 ** min(value, 300) for value in values]  # in hours or days, they would not be round
-            return [f"{p:.4g} s" if self.unit == "s" and p >= 1 else format_quantity(p, self.unit) for p in powers]
+            return [f"{p:.4g} s" if self.unit == "s" and p >= 1 else with_prefix(p, self.unit) for p in powers]
         places = max(0, -math.floor(math.log10(spacing * self._factor) + 1e-9))
         scaled = [value * self._factor + 0.0 for value in values]
         plain = places <= 9 and all(abs(value) < 1e9 for value in scaled) and max(map(abs, scaled), default=1) >= 1e-4
         return [f"{value:,.{places}f}" if plain else f"{value:.10g}" for value in scaled]
 
+    def resizeEvent(self, event: Any = None) -> None:
+        super().resizeEvent(event)
+        self._relabel()
+
     def _relabel(self) -> None:
+        """A label that is too long for an upright axis takes two lines. Beyond that it is cut, but keeps its unit."""
         self._factor, unit = prefixed(max(map(abs, self.range)), self.unit)
-        label = self.title + (f" ({unit})" if unit and not (self.log or self.names) else "")
-        if label != self._label:
+        unit = f" ({typeset(unit)})" if unit and not (self.log or self.names) else ""
+        is_level = self.orientation == "bottom"
+        room = int(self.size().width() if is_level else self.size().height()) + 10
+        lines = _fitted(self.title, unit, room if room > 30 else 10_000, QFontMetrics(self.label.font()), is_level)
+        if (label := "<br>".join(map(html.escape, lines))) != self._label:
             self._label = label
-            self.setLabel(html.escape(label), color=theme.INK)
+            self.setLabel(label, color=theme.INK)
+
+
+def _fitted(title: str, unit: str, room: int, letters: QFontMetrics, one_line: bool) -> list[str]:
+    lines, width = [title], letters.horizontalAdvance
+    if width(title + unit) > room and not one_line:
+        words = title.split(" ")
+        halves = [[" ".join(words[:n]), " ".join(words[n:])] for n in range(1, len(words) + 1)]
+        lines = min(halves, key=lambda pair: max(width(pair[0]), width(pair[1] + unit)))
+    return [
+        (letters.elidedText(line, Qt.ElideRight, room - width(end) + 1) + end).strip()
+        for line, end in zip(lines, ["", unit][-len(lines) :], strict=True)
+    ]
 
 
 def _round_step(least: float) -> float:

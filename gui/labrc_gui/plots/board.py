@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from PyQt5.QtCore import Qt, pyqtSignal
-from PyQt5.QtWidgets import QGridLayout, QWidget
+from PyQt5.QtGui import QResizeEvent
+from PyQt5.QtWidgets import QGridLayout, QTabBar, QVBoxLayout, QWidget
 
-from labrc.figures import Palette, Rows, plots_of, shared_by, sources_for
+from labrc.figures import Palette, Rows, plots_of, shared_by, short, sources_for
 from labrc.runfile import Confusion, HeatMap, Line, Plot, Run
 from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.maps import GridPanel
 from labrc_gui.plots.panel import Panel, plain_label
+from labrc_gui.widgets import tip
 
 
 def panel_for(plot: Plot, palette: Palette | None = None) -> Panel:
@@ -20,6 +24,27 @@ def panel_for(plot: Plot, palette: Palette | None = None) -> Panel:
         return GridPanel(plot, palette)
     assert isinstance(plot, Line)
     return LinePanel(plot, palette=palette)
+
+
+def _without_guides(plot: Plot) -> Plot:
+    return replace(plot, thresholds={}, events={}) if isinstance(plot, Line) else plot
+
+
+def _pages(count: int, width: int, height: int) -> list[range]:
+    """The panels in pages, so that each is large enough to be read. The first page has the main one."""
+    rows = 1 if height < 330 else 2 if height < 760 else 3
+    first, later = (rows, rows) if width < 760 else ((1, 3, 6)[rows - 1], 2 * rows)
+    rest = max(count - first, 0)
+    pages = -(-rest // later)
+    edges = [0, *(first + -(-rest * page // pages) for page in range(pages)), count]
+    return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def _equal_places(count: int) -> list[tuple[int, int, int, int]]:
+    """For a page with no main panel: two in each row, or two above each other."""
+    if count < 3:
+        return [(row, 0, 1, 6) for row in range(count)]
+    return [(n // 2, 3 * (n % 2), 1, 6 if n == count - 1 and count % 2 else 3) for n in range(count)]
 
 
 def _places(count: int, stacked: bool) -> list[tuple[int, int, int, int]]:
@@ -37,7 +62,7 @@ def _places(count: int, stacked: bool) -> list[tuple[int, int, int, int]]:
 
 
 class Board(QWidget):
-    """A grid of panels. `pointed` gives the values under the mouse as text."""
+    """A grid of panels, in pages if they are too many for its size. `pointed` gives the values at the cursor."""
 
     pointed = pyqtSignal(str)
 
@@ -46,8 +71,20 @@ class Board(QWidget):
         self.panels: list[Panel] = []
         self._interactive, self.stacked, self.colours = interactive, False, Palette()
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
-        self._grid = QGridLayout(self)
-        self._grid.setContentsMargins(4, 4, 4, 4)
+        self._grid, self.pager = QGridLayout(), QTabBar()
+        self._pages: list[range] = []
+        self.pager.setAccessibleName("Page of plots")
+        self.pager.setStyleSheet("QTabBar::tab { padding: 3px 10px; font-size: 11px }")
+        self.pager.setDrawBase(False)
+        self.pager.setExpanding(False)
+        self.pager.setElideMode(Qt.ElideRight)
+        self.pager.hide()
+        self.pager.currentChanged.connect(self._arrange)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 4, 4, 4)
+        layout.setSpacing(0)
+        layout.addLayout(self._grid, 1)
+        layout.addWidget(self.pager)
         self.empty = plain_label(empty, f"color: {theme.MUTED}", wrap=True)
         self.empty.setAlignment(Qt.AlignCenter)
         self._grid.addWidget(self.empty, 0, 0)
@@ -57,10 +94,14 @@ class Board(QWidget):
         if plots is None:
             plots = plots_of(next(iter(runs.values())), overlaid=len(runs) > 1) if runs else []
         plots = [shared_by(plot, list(runs.values())) for plot in plots]
+        same_runs = list(runs.items()) == self._shown[1]
         if plots != self._shown[0]:
-            self.colours = Palette()
-            self.set_panels([panel_for(plot, self.colours) for plot in plots])
-        elif list(runs.items()) != self._shown[1]:
+            self.colours = self.colours if same_runs else Palette()
+            kept = list(zip(self._shown[0], self.panels, strict=True)) if same_runs and runs else []
+            if not same_runs:
+                self.pager.setCurrentIndex(0)
+            self.set_panels([self._panel_among(kept, plot) for plot in plots])
+        elif not same_runs:
             for panel in self.panels:
                 panel.clear()
                 panel.fit()
@@ -70,26 +111,61 @@ class Board(QWidget):
             sources |= {label: Rows(each, 0, most_rows) for label, each in sources.items() if 0 < most_rows < each.rows}
             panel.draw(sources, sources_for(plot.over, runs))
 
+    def _panel_among(self, kept: list[tuple[Plot, Panel]], plot: Plot) -> Panel:
+        """As a run goes, its plots change places and its results move their grey lines. A zoom outlasts both."""
+        for number, (earlier, panel) in enumerate(kept):
+            if _without_guides(earlier) == _without_guides(plot):
+                del kept[number]
+                if earlier != plot and isinstance(panel, LinePanel) and isinstance(plot, Line):
+                    panel.plot = plot
+                    panel.clear()
+                return panel
+        return panel_for(plot, self.colours)
+
     def set_panels(self, panels: Sequence[Panel], *, stacked: bool = False) -> None:
-        for old in self.panels:
+        new = [panel for panel in panels if panel not in self.panels]
+        for old in (panel for panel in self.panels if panel not in panels):
             self._grid.removeWidget(old)
             old.hide()
             old.deleteLater()
         self.panels, self._shown, self.stacked = list(panels), ((), ()), stacked
         self.empty.setVisible(not panels)
-        for panel in panels:
+        for panel in new:
             if self._interactive:
                 panel.add_tools()
                 panel.pointed.connect(self.pointed)
                 panel.enlarged.connect(self._arrange)
-        self._arrange()
+        self._pages = []
+        self._paginate()
+
+    def resizeEvent(self, _event: QResizeEvent) -> None:
+        self._paginate()
+
+    def _paginate(self) -> None:
+        count, is_paged = len(self.panels), self._interactive and not self.stacked
+        pages = _pages(count, self.width(), self.height()) if is_paged else [range(count)]
+        if pages != self._pages:
+            self._pages, chosen = pages, self.pager.currentIndex()
+            self.pager.blockSignals(True)
+            while self.pager.count():
+                self.pager.removeTab(0)
+            for page in pages if len(pages) > 1 else ():
+                titles = [self.panels[number].title.text() for number in page]
+                more = f" and {len(titles) - 1} more" * (len(titles) > 1)
+                tab = self.pager.addTab(short(titles[0], 36).replace("&", "&&") + more)
+                self.pager.setTabToolTip(tab, tip("\n".join(titles)))
+            self.pager.setCurrentIndex(chosen)
+            self.pager.blockSignals(False)
+            self._arrange()
 
     def _arrange(self) -> None:
         enlarged = [panel for panel in self.panels if self._interactive and panel.enlarge.isChecked()]
-        panels = enlarged or self.panels
+        page = max(self.pager.currentIndex(), 0)
+        panels = enlarged or [self.panels[number] for number in self._pages[page]]
+        self.pager.setVisible(len(self._pages) > 1 and not enlarged)
         for panel in self.panels:
             self._grid.removeWidget(panel)
-        places = _places(len(panels), self.stacked)
+        places = _equal_places(len(panels)) if page else _places(len(panels), self.stacked)
         for panel, place in zip(panels, places, strict=True):
             self._grid.addWidget(panel, *place)
         for panel in self.panels:
@@ -98,6 +174,6 @@ class Board(QWidget):
                 panel.enlarge.setVisible(len(self.panels) > 1)
         rows = max((row + span for row, _, span, _ in places), default=0)
         for column in range(self._grid.columnCount()):
-            self._grid.setColumnStretch(column, 0 if not panels else 3 if column < 4 else 4)
+            self._grid.setColumnStretch(column, 0 if not panels else 3 if column < 4 or page else 4)
         for row in range(self._grid.rowCount()):
             self._grid.setRowStretch(row, int(row < rows))

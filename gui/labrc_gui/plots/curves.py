@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -186,6 +187,7 @@ class Curves(pg.GraphicsObject):
             and len(dots) <= 3
             and total <= 40
             and all(curve.style in ("points", "goal") for curve, _, _ in dots)
+            and _coincide(dots)
             else 0.0
         )
         painter.setRenderHint(QPainter.Antialiasing, few)
@@ -244,6 +246,12 @@ def _paint_guides_and_bars(
         painter.setPen(QPen(curve.colour, 1.0))
         for x, low, high in curve.bars.tolist():
             painter.drawLine(to_pixels.map(QLineF(x, low, x, high)))
+
+
+def _coincide(dots: Sequence[tuple[Curve, Floats, Floats]]) -> bool:
+    """Whether a dot of one curve would hide one of another."""
+    places = [x + 1j * y for _, x, y in dots]
+    return any((np.abs(first[:, None] - second) < 4).any() for first, second in combinations(places, 2))
 
 
 def _polygon(x: Floats, y: Floats) -> QPolygonF:
