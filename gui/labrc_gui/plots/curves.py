@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF, QTransform
 
 from labrc.figures import GUIDE, Guide, Piece, Series, arrow_rows
 from labrc_gui import theme
+from labrc_gui.plots.bands import MOST_BANDS, is_trace, paint_bands
 from labrc_gui.plots.decimation import Column, Floats, View, per_pixel, view_of
 
 # Qt draws wide, smooth lines a hundred times slower than thin ones, so they are for plots with few points.
 _MOST_SMOOTH_PIXELS = 40_000
+_MOST_STROKED_PIXELS = 400_000  # beyond that, an image of the dense traces is quicker
 _MOST_RINGS = 1000
 _RING_PIXELS = 3.5  # the radius
 _MOST_BARS = 2000  # of one curve
@@ -170,7 +172,15 @@ class Curves(pg.GraphicsObject):
                 lines.append((curve, *per_pixel(x, y)))
         with np.errstate(invalid="ignore"):
             steps = [np.hypot(np.diff(x), np.diff(y)) for _, x, y in lines]
-        smooth = sum(np.sum(step[np.isfinite(step)] + 4) for step in steps) < _MOST_SMOOTH_PIXELS
+        lengths = [np.sum(step[np.isfinite(step)] + 4) for step in steps]
+        smooth = sum(lengths) < _MOST_SMOOTH_PIXELS
+        if sum(lengths) > _MOST_STROKED_PIXELS and len(lines) <= MOST_BANDS:
+            dense = [
+                length > _MOST_SMOOTH_PIXELS and curve.dashes == Qt.SolidLine and is_trace(x)
+                for length, (curve, x, _) in zip(lengths, lines, strict=True)
+            ]
+            paint_bands(painter, frame, [(curve.colour, x, y) for curve, x, y in compress(lines, dense)])
+            lines = [line for line, is_dense in zip(lines, dense, strict=True) if not is_dense]
         painter.setRenderHint(QPainter.Antialiasing, bool(smooth))
         for curve, x, y in lines:
             width = 1.0 if curve.style in ("fit", "threshold") else 1.6

@@ -76,14 +76,18 @@ class Column:
             start, parents = start // FAN, -(-stop // FAN)
             children = np.minimum(np.arange(start * FAN, parents * FAN), stop - 1)
             rows = [children] * 3 if level == 0 else self.extremes(level, children).T
-            low, high, gap = (self.values[each] for each in rows)
-            ranks = (
-                np.where(np.isfinite(low), low, np.inf),
-                np.where(np.isfinite(high), -high, np.inf),
-                np.isfinite(gap).view(np.int8) - np.isinf(gap),
-            )
+            low, high, gap = [self.values[children]] * 3 if level == 0 else (self.values[each] for each in rows)
             firsts = np.arange(0, len(children), FAN)
-            best = [each[firsts + rank.reshape(-1, FAN).argmin(axis=1)] for each, rank in zip(rows, ranks, strict=True)]
+            if np.isfinite(gap).all():
+                places = [low.reshape(-1, FAN).argmin(axis=1), high.reshape(-1, FAN).argmax(axis=1), np.intp(0)]
+            else:
+                ranks = (
+                    np.where(np.isfinite(low), low, np.inf),
+                    np.where(np.isfinite(high), -high, np.inf),
+                    np.isfinite(gap).view(np.int8) - np.isinf(gap),
+                )
+                places = [rank.reshape(-1, FAN).argmin(axis=1) for rank in ranks]
+            best = [each[firsts + place] for each, place in zip(rows, places, strict=True)]
             if level == self.depth:
                 self._levels.append(_Growing(np.empty((0, 3), np.intp)))
             self._levels[level].put(start, np.column_stack(best))

@@ -186,6 +186,7 @@ class LinePanel(Panel):
         drawable = any(curve.y.bounds() for curve in self.item.curves) or "cross" in lines.signs
         self.say("" if drawable else "Nothing to draw" if self.item.curves else "No data")
         self.item.changed()
+        self.box.prepareForPaint()  # or the new range would be found while painting, and all be painted twice
 
     def resizeEvent(self, _event: Any) -> None:
         self._write_legend()
