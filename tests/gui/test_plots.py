@@ -15,7 +15,7 @@ from PyQt5.QtGui import QImage
 from labrc import Confusion, HeatMap, Line
 from labrc.figures import Arrays
 from labrc_gui.plots.board import panel_for
-from labrc_gui.plots.decimation import Column, view_of
+from labrc_gui.plots.decimation import Column, per_pixel, view_of
 
 
 def column(values, pieces=1):
@@ -64,6 +64,11 @@ def test_a_line_that_leaves_the_view_is_not_joined_across_it():
     x = np.concatenate([np.arange(1000.0), np.arange(1000.0)[::-1]])
     picked, _ = view_of(column(x), 10.2, 10.8, 0.001).points(column(x))
     np.testing.assert_array_equal(picked, [10, 11, np.nan, 11, 10])
+
+
+def test_a_pulse_within_one_pixel_leaves_the_level_after_it_flat():
+    x, y = per_pixel(np.array([0, *np.linspace(50.1, 50.9, 8), 100]), np.array([0, 0, 0, 5, 5, 5, 5, 0, 0, 0.0]))
+    assert len(x) < 10 and y.max() == 5 and not np.interp([25, 75], x, y).any()
 
 
 def test_a_spike_and_a_flag_among_a_million_are_drawn_and_zooming_reaches_samples(show, qtbot):
@@ -145,3 +150,16 @@ def test_points_that_coincide_can_both_be_seen(show):
     panel = show(Line("t", "x", ("score", "control"), style="points"), x=[0.0, 1], score=[1.0, 1], control=[1.0, 1])
     drawn = pixels(panel.item.getViewWidget().grab().toImage())
     assert min([(drawn == curve.colour.rgb()).sum() for curve in panel.item.curves]) > 20
+
+
+def test_dense_traces_are_painted_with_their_spikes_and_their_gaps(show, monkeypatch):
+    x, y = np.arange(40_000.0), np.tile([-1.0, 1.0], 20_000)
+    y[30_001], y[10_000:14_000] = 3.0, np.nan
+    panel, pictures = show(Line("t", "x", "y"), x=x, y=y), []
+    for most in (np.inf, 0):
+        monkeypatch.setattr("labrc_gui.plots.curves._MOST_STROKED_PIXELS", most)
+        panel.grab()
+        pictures.append(pixels(panel.canvas.grab().toImage()) == panel.item.curves[0].colour.rgb())
+    stroked, banded = (each.sum(axis=0) for each in pictures)
+    assert stroked.max() > 1.9 * np.median(stroked) > 200
+    assert abs(banded.max() - stroked.max()) <= 2 and np.count_nonzero(np.abs(banded - stroked) > 2) <= 6

@@ -159,5 +159,10 @@ def per_pixel(x: Floats, y: Floats) -> tuple[Floats, Floats]:
         return x, y
     ends = np.append(starts[1:], len(x)) - 1
     low, high, rising = np.minimum.reduceat(y, starts), np.maximum.reduceat(y, starts), y[ends] >= y[starts]
-    pairs = np.column_stack([np.where(rising, low, high), np.where(rising, high, low)])
-    return np.repeat(np.where(ends > starts, column[starts] + 0.5, x[starts]), 2), pairs.ravel()
+    four = np.column_stack([y[starts], np.where(rising, low, high), np.where(rising, high, low), y[ends]])
+    # A line to a column that is not the next one must leave from the last point and reach the first, or it would slope.
+    with np.errstate(invalid="ignore"):
+        leaps = np.abs(np.diff(column[starts])) > 1
+    kept = np.ones(four.shape, bool)
+    kept[:, 0], kept[:, 3] = np.append(False, leaps), np.append(leaps, False)
+    return np.repeat(np.where(ends > starts, column[starts] + 0.5, x[starts]), 4)[kept.ravel()], four[kept]
