@@ -34,6 +34,7 @@ class Screen:
     hidden:        the names of the curves that have been hidden.
     y_scale:       what the y axis shows, where the window says otherwise than the plot.
     by_unit:       as for `LineSeries`.
+    palette:       the colours that the window has given out.
     """
 
     sources: Mapping[str, Source]
@@ -43,6 +44,7 @@ class Screen:
     hidden: frozenset[str] = frozenset()
     y_scale: Scale | None = None
     by_unit: bool = False
+    palette: Palette | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,6 @@ class Drawing:
     equal: bool = False
     stacked: bool = False
     warning: str = ""
-    palette: Palette = field(default_factory=Palette)
 
 
 def compose(

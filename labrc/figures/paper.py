@@ -94,7 +94,8 @@ def paint_figure(drawing: Drawing, width: float, height: float | None = None) ->
             figure.text(0.5, 0.5, "This run holds nothing to plot", ha="center", color=GUIDE)
             figure.set_layout_engine(None)
             return figure
-        painted = [_paint(ax, panel, drawing, drawing.palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
+        palette = Palette()
+        painted = [_paint(ax, panel, drawing, palette) for ax, panel in zip(axes, drawing.panels, strict=True)]
         for ax, panel in zip(axes, drawing.panels, strict=True):
             ax.set_title(wrapped(panel.title, size_of(ax)[0], _FONT), loc="left")
             if not drawing.heading and any(run.simulated for run in panel.runs.values()):
@@ -159,6 +160,7 @@ def _paint(ax: Axes, panel: Panel, drawing: Drawing, palette: Palette, again: bo
     screen = panel.screen or Screen(
         sources_for(plot, panel.runs, most_samples), sources_for(plot.over, panel.runs, most_samples)
     )
+    palette = screen.palette or palette
     if _is_square(panel):
         ax.set_box_aspect(1)
     if isinstance(plot, HeatMap | Confusion):

@@ -145,7 +145,7 @@ def add_legend(
         [np.empty((0, 2)), *(_covered_by(line, ax) for line in ax.lines if not _is_upright(line, ax))]
     )
     points = np.argwhere(np.histogramdd(points, bins=100, range=[(0, 1.001)] * 2)[0]) / 100 + 0.005
-    for columns in () if beneath else dict.fromkeys([1, most_columns]):
+    for columns in () if beneath else dict.fromkeys([1, min(2, most_columns), most_columns]):
         legend = ax.legend(**look, ncols=columns, loc="upper center")
         legend.set_in_layout(False)
         legend.get_frame().set_linewidth(0.4)

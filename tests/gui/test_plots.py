@@ -67,7 +67,7 @@ def test_a_line_that_leaves_the_view_is_not_joined_across_it():
 
 
 def test_a_pulse_within_one_pixel_leaves_the_level_after_it_flat():
-    x, y = per_pixel(np.array([0, *np.linspace(50.1, 50.9, 8), 100]), np.array([0, 0, 0, 5, 5, 5, 5, 0, 0, 0.0]))
+    x, y = per_pixel(np.array([0, *np.linspace(50.1, 50.9, 28), 100]), np.repeat([0.0, 5, 0], 10))
     assert len(x) < 10 and y.max() == 5 and not np.interp([25, 75], x, y).any()
 
 

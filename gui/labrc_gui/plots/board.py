@@ -69,7 +69,7 @@ class Board(QWidget):
     def __init__(self, empty: str, *, interactive: bool = False) -> None:
         super().__init__()
         self.panels: list[Panel] = []
-        self._interactive, self.stacked, self.colours = interactive, False, Palette()
+        self._interactive, self.stacked, self._palette = interactive, False, Palette()
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
         self._grid, self.pager = QGridLayout(), QTabBar()
         self._pages: list[range] = []
@@ -96,7 +96,7 @@ class Board(QWidget):
         plots = [shared_by(plot, list(runs.values())) for plot in plots]
         same_runs = list(runs.items()) == self._shown[1]
         if plots != self._shown[0]:
-            self.colours = self.colours if same_runs else Palette()
+            self._palette = self._palette if same_runs else Palette()
             kept = list(zip(self._shown[0], self.panels, strict=True)) if same_runs and runs else []
             if not same_runs:
                 self.pager.setCurrentIndex(0)
@@ -120,7 +120,7 @@ class Board(QWidget):
                     panel.plot = plot
                     panel.clear()
                 return panel
-        return panel_for(plot, self.colours)
+        return panel_for(plot, self._palette)
 
     def set_panels(self, panels: Sequence[Panel], *, stacked: bool = False) -> None:
         new = [panel for panel in panels if panel not in self.panels]

@@ -90,7 +90,9 @@ class LinePanel(Panel):
     def on_screen(self) -> tuple[Plot, Screen]:
         hidden = frozenset(curve.name for curve in self.item.curves if curve.hidden)
         sources, y_scale = {**self._sources, **self._close}, self.y_axis.shown_scale
-        screen = Screen(sources, self._over or {}, self.zoom(0), self.zoom(1), hidden, y_scale, self._by_unit)
+        screen = Screen(
+            sources, self._over or {}, self.zoom(0), self.zoom(1), hidden, y_scale, self._by_unit, self._palette
+        )
         return self._lines.plot, screen
 
     def point_at(self, point: QPointF | None) -> None:

@@ -77,7 +77,7 @@ class GridPanel(Panel):
         self.say(self._grid.notice)
 
     def on_screen(self) -> tuple[Plot, Screen]:
-        return self.plot, replace(self._drawn, x=self.zoom(0), y=self.zoom(1))
+        return self.plot, replace(self._drawn, x=self.zoom(0), y=self.zoom(1), palette=self._palette)
 
     def text_at(self, x: float, y: float) -> str:
         cell = self.cells.mapFromView(pg.Point(x, y))

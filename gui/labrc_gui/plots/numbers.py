@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PyQt5.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, Qt, pyqtSignal
 from PyQt5.QtGui import QKeyEvent, QKeySequence
-from PyQt5.QtWidgets import QApplication, QHeaderView, QLineEdit, QScrollBar, QTableView, QWidget
+from PyQt5.QtWidgets import QApplication, QHeaderView, QLineEdit, QSpinBox, QTableView, QWidget
 
 from labrc.common import format_count
 from labrc.runfile import Columns, Run
@@ -121,10 +121,11 @@ class Numbers(QWidget):
         self._runs: Mapping[str, Run] = {}
         self.run, self.table, self.page = Choice("Run"), Choice("Table"), _Page()
         self.grid, self.count = _Grid(self.page), plain_label("", MUTED)
-        self.pages = QScrollBar(Qt.Horizontal)
+        self.pages = QSpinBox()
         self.pages.setAccessibleName("Page")
         self.pages.setToolTip(f"Pages of {PAGE_ROWS:,} rows")
-        self.pages.setPageStep(1)
+        self.pages.setPrefix("page ")
+        self.pages.setRange(1, 1)
         self.go_to = QLineEdit()
         self.go_to.setPlaceholderText("Go to row")
         self.go_to.setAccessibleName("Go to row")
@@ -132,10 +133,10 @@ class Numbers(QWidget):
         about = "Copy the selected cells, or else all, with their headings and every digit, for a spreadsheet (Ctrl+C)"
         self.copy = button("Cop&y", self.copy_selection, about=about)
         choices = row(self.run.caption, (self.run, 3), self.table.caption, (self.table, 3), self.count, None)
-        for widget in (self.go_to, self.copy):
+        for widget in (self.pages, self.go_to, self.copy):
             choices.addWidget(widget)
         choices.setContentsMargins(4, 6, 4, 0)
-        self.setLayout(stack(choices, (self.grid, 1), self.pages))
+        self.setLayout(stack(choices, (self.grid, 1)))
         for signal in (self.run.activated, self.table.activated, self.pages.valueChanged):
             signal.connect(lambda: self.show_runs(self._runs))
         self.go_to.returnPressed.connect(self._go)
@@ -150,11 +151,12 @@ class Numbers(QWidget):
         self.table.offer(tables_of(run))
         table = run.table(self.table.chosen) if run and self.table.chosen else None
         rows = table.rows if table is not None else 0
-        self.pages.setMaximum(max(rows - 1, 0) // PAGE_ROWS)
+        self.pages.setMaximum(max(rows - 1, 0) // PAGE_ROWS + 1)
+        self.pages.setSuffix(f" of {self.pages.maximum()}")
         self.pages.setVisible(rows > PAGE_ROWS)
         bar = self.grid.verticalScrollBar()
         following = run is not None and run.status == "running" and 0 < bar.maximum() == bar.value()
-        if self.page.show(table, (run, self.table.chosen), self.pages.value() * PAGE_ROWS):
+        if self.page.show(table, (run, self.table.chosen), (self.pages.value() - 1) * PAGE_ROWS):
             letters = self.grid.fontMetrics()
             for column, heading in enumerate(self.page.headings):
                 kind = table.read(self.page.names[column], 0, 1).dtype.kind if table is not None else "f"
@@ -204,7 +206,7 @@ class Numbers(QWidget):
         except (ValueError, OverflowError):
             self.said.emit(f"Type the number of a row, from 1 to {rows:,}.")
             return
-        self.pages.setValue(number // PAGE_ROWS)
+        self.pages.setValue(number // PAGE_ROWS + 1)
         self.grid.setCurrentIndex(index := self.page.index(number % PAGE_ROWS, 0))
         self.grid.scrollTo(index, QTableView.PositionAtCenter)
         self.grid.setFocus()

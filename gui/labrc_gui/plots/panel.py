@@ -160,6 +160,9 @@ class Panel(QWidget):
     def leaveEvent(self, _event: QEvent) -> None:
         self.point_at(None)
 
+    def hideEvent(self, _event: QEvent) -> None:
+        self.point_at(None)
+
     def point_at(self, point: QPointF | None) -> None:
         """The mouse is at these values, or has left."""
         self.pointed.emit("" if point is None else self.text_at(point.x(), point.y()))

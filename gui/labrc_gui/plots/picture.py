@@ -26,6 +26,9 @@ def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
     for panel in shown:
         plot, screen = panel.on_screen()
         screen = replace(screen, sources=_read(screen.sources, plot), over=_read(screen.over, plot.over))
+        screen = replace(screen, palette=deepcopy(screen.palette))
+        if board.stacked:  # they share their x axis
+            screen = replace(screen, x=tuple(panel.box.viewRange()[0]))
         is_implied = len(shown) == 1 and isinstance(plot, Line) and not plot.title  # by its axes
         panels.append(figures.Panel(plot, runs, "" if is_implied else panel.title.text(), screen))
     return figures.Drawing(
@@ -33,7 +36,6 @@ def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
         figures.heading_of(list(runs.values())),
         stacked=board.stacked,
         warning=figures.warning_of(list(runs.values())),
-        palette=deepcopy(board.colours),
     )
 
 
