@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import runpy
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -98,6 +99,7 @@ def bench_keys() -> Iterator[str]:
 
 def pages() -> dict[Path, str]:
     made = {"commands.md": commands(), "procedures.md": procedures(), "bench-keys.md": bench_keys()}
+    made["python.md"] = runpy.run_path(str(FOLDER.with_name("python_reference.py")))["python_names"]()
     return {FOLDER / name: "\n\n".join([NOTICE, *filter(None, parts)]) + "\n" for name, parts in made.items()}
 
 

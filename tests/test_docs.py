@@ -9,7 +9,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-RUNNABLE = [page for page in PAGES if "how-to" in page.parts or page.stem in ("tutorial", "run-file")]
+RUNNABLE = [
+    page for page in PAGES if {"how-to", "coming-from"} & set(page.parts) or page.stem in ("tutorial", "run-file")
+]
 DATA_SETS = {"dnpu-vowels": "hillenbrand", "sefet-mnist": "mnist", "spoken-digits": "fsdd"}
 
 
@@ -53,6 +55,30 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_current():
     for path, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
         assert path.read_text(encoding="utf-8") == text, "run python docs/generate.py"
+
+
+def test_the_example_notebook_runs_and_draws(monkeypatch):
+    import nbclient
+    import nbformat
+
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbclient.execute(nbformat.read(ROOT / "examples" / "first-day.ipynb", as_version=4), cwd=".")
+    shown = [kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
+    assert shown.count("image/png") == 2 and list(Path().glob("first-day-*/transfer.pdf"))
+
+
+@pytest.mark.parametrize("page", sorted((ROOT / "docs" / "gallery").glob("*.md")), ids=lambda page: page.stem)
+def test_each_picture_of_the_gallery_has_a_command_that_labrc_accepts(page, cli, dataset):
+    commands = runpy.run_path(str(page.with_name("draw.py")))["commands_of"](page)
+    assert len(commands) == page.read_text(encoding="utf-8").count("![") > 0
+    for name, words in commands.items():
+        if words[0] == "python":
+            assert (ROOT / words[1]).is_file()
+            continue
+        assert f"{name}.png" in words
+        if words[2] in DATA_SETS:
+            dataset(DATA_SETS[words[2]])
+        cli(*words[1:], "--dry-run")
 
 
 def test_the_example_bench_file_works(cli):

@@ -48,6 +48,7 @@ class Checks:
 
     @property
     def readable(self) -> list[str]:
+        """The terminals that a stimulus may read."""
         return [name for name, terminal in self.terminals.items() if terminal.is_read and self.choice.owns(terminal)]
 
     @property
@@ -67,6 +68,7 @@ class Checks:
         return [name for name in own if name not in self.held_for_the_run]
 
     def limits(self, wiring: str | None = None) -> Limits:
+        """The limits of a wiring, by default the present one."""
         return self._limits[self._known(wiring or self.wiring)]
 
     def compile(self, stimulus: Stimulus, wiring: str | None = None, baseline: Levels | None = None) -> CompiledShot:

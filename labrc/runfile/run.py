@@ -89,6 +89,7 @@ class Run:
 
     @property
     def procedure(self) -> str:
+        """The name of the procedure that made it."""
         return str(self.facts["procedure"])
 
     @property
@@ -108,10 +109,12 @@ class Run:
 
     @property
     def simulated(self) -> bool:
+        """Whether its readings come from a model, on a simulated or an emulated bench."""
         return bool(self.facts.get("simulated", False))
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """What the procedure was given, with the defaults filled in."""
         return dict(self.facts.get("parameters", {}))
 
     @property
@@ -121,14 +124,17 @@ class Run:
 
     @property
     def results(self) -> dict[str, Any]:
+        """The figures that the procedure reported, by name and in SI units."""
         return dict(self.facts.get("results", {}))
 
     @property
     def declared_results(self) -> list[Result]:
+        """The unit and the meaning of each result."""
         return [Result(**result) for result in self.facts.get("declared_results", ())]
 
     @property
     def plots(self) -> list[Plot]:
+        """The plots that the procedure declared."""
         return [plot_from_json(plot) for plot in self.facts.get("plots", ())]
 
     @property
@@ -148,6 +154,7 @@ class Run:
 
     @property
     def bench_seconds(self) -> float:
+        """How long it took at the instruments."""
         lasts = [(self._core("shots"), "end"), (self._core("readings"), "time"), (self._core("blocks"), "end")]
         times = [float(table.read(name, -1)[0]) for table, name in lasts if table.rows]
         return max([*times, float(self.facts.get("last_event_seconds", 0.0))])
@@ -194,6 +201,7 @@ class Run:
 
     @property
     def events(self) -> list[Event]:
+        """What happened beside the shots, such as holds, waits and refusals."""
         return list(self.iter_events())
 
     def iter_events(self) -> Iterator[Event]:
