@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from labrc.figures.series import Series
 
 MOST_GROUPS, MOST_RUNS = 12, 20  # beyond these, a legend names only the runs
-_MOST_LISTED = 12  # curves. Of more, a legend lists the runs and the groups apart
+MOST_LISTED = 12  # curves. Of more, a legend lists the runs and the groups apart
 _DASHES = 4
 _KEY_COLOUR = "#333333"
 
@@ -30,7 +30,7 @@ def dress_in_two_ways(pairs: Mapping[Series, tuple[str, str]], palette: Palette,
     """Give a look to curves that differ in two things, such as a run and a gate voltage.
 
     The thing with few values gets the dashes, and the other the colours. If neither has few, or unless `dashed`, the
-    second thing gets shades of the colour. Gives a short legend if there are too many curves to list.
+    second thing gets shades of the colour. Gives a legend that lists the two things apart, if their looks allow one.
     """
     firsts, seconds = (list(dict.fromkeys(pair[side] for pair in pairs.values())) for side in (0, 1))
     swapped = dashed and len(firsts) <= _DASHES and len(firsts) < len(seconds)
@@ -48,7 +48,7 @@ def dress_in_two_ways(pairs: Mapping[Series, tuple[str, str]], palette: Palette,
     for series, (main, other) in sides.items():
         series.colour, dashes = look(given[main], other)
         series.dashes = dashes if dashed else series.dashes
-    if len(set(pairs.values())) <= _MOST_LISTED or not dashed:
+    if not dashed:
         return []
     keys = [Key(short(main, 40), given[main], 0, [s for s in sides if sides[s][0] == main]) for main in coloured]
     return keys + [

@@ -61,7 +61,7 @@ def paint_lines(ax: Axes, lines: LineSeries, screen: Screen) -> list[Any]:
                     curve.errors.append(np.array([piece.x, y, piece.errors[series]])[:, :: 1 + len(y) // 2000])
     lines.dress()
     curves = {series: curve for series, curve in curves.items() if series.name not in screen.hidden}
-    keys = [key for key in lines.keys if any(series in curves for series in key.series)]
+    keys = [key for key in lines.short_legend() if any(series in curves for series in key.series)]
     for series in (series for key in keys for series in key.series):
         series.label = ""
     for axis in "xy":

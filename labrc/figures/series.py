@@ -106,7 +106,7 @@ class LineSeries:
         self.signs: dict[str, str] = {}  # what the legend says of a ring, a gap, a cross, a bar and a fit
         self.named_points: list[tuple[float, float, str]] = []
         self.heading = ""  # of the legend
-        self.keys: list[overlays.Key] = []  # a shorter legend in place of the labels, if those are too many
+        self._keys: list[overlays.Key] = []
 
     def take(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> Iterator[list[Piece]]:
         """The rows that are new, a block at a time. The caller may stop after any block, and carry on later."""
@@ -274,7 +274,7 @@ class LineSeries:
         self._palette.fix(self.plot.colours)
         dashed = len(columns[0]) == 1 and all(each.style in ("line", "both") for each in pairs)
         pairs = overlays.two_ways_of(pairs, dashed=dashed) if by_runs else {}
-        self.keys = overlays.dress_in_two_ways(pairs, self._palette, dashed=dashed)
+        self._keys = overlays.dress_in_two_ways(pairs, self._palette, dashed=dashed)
         things = {each: thing for each, thing in things.items() if each not in pairs}
         colours = self._colours(list(dict.fromkeys(things.values())), runs if by_runs else groups[0], by_runs)
         for each, thing in things.items():
@@ -292,6 +292,11 @@ class LineSeries:
             alike = [each for each in drawn if (each.layer, each.column) == (0, column) and each.style != "fit"]
             for each in alike:
                 each.arrows = len(alike) <= _MOST_WITH_ARROWS or each in (alike[0], alike[-1])
+
+    def short_legend(self, room: int = overlays.MOST_LISTED) -> list[overlays.Key]:
+        """A shorter legend in place of the labels of an overlay, if they take more lines than there is room for."""
+        labels = {each.label for key in self._keys for each in key.series}
+        return self._keys if len(labels) > min(room, overlays.MOST_LISTED) else []
 
     def _with_name(self, layer: int, labels: list[str]) -> list[str]:
         """The labels of the groups, each number with the name of what it is, as in "gate 1 V"."""

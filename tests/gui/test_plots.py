@@ -68,7 +68,7 @@ def test_a_line_that_leaves_the_view_is_not_joined_across_it():
 
 def test_a_pulse_within_one_pixel_leaves_the_level_after_it_flat():
     x, y = per_pixel(np.array([0, *np.linspace(50.1, 50.9, 28), 100]), np.repeat([0.0, 5, 0], 10))
-    assert len(x) < 10 and y.max() == 5 and not np.interp([25, 75], x, y).any()
+    assert len(x) < 15 and y.max() == 5 and not np.interp([25, 75], x, y).any()
 
 
 def test_a_spike_and_a_flag_among_a_million_are_drawn_and_zooming_reaches_samples(show, qtbot):

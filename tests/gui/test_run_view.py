@@ -172,6 +172,14 @@ def test_a_zoom_outlasts_new_results_and_many_plots_get_pages(view):
     writer.close("finished")
 
 
+def test_while_a_run_waits_for_its_temperature_that_is_the_main_plot_with_a_read_out(view):
+    writer = sweep("a", (), close=False, environment={"T": {"interval": 1.0}}, waiting_for="T = 80 K")
+    writer.table("environment.T", {"time": "s", "value": "K"}).append({"time": [0.0, 1, 2], "value": [290.0, 280, 270]})
+    assert show(view, labrc.open_run(writer.path)).y_axis.labelText == "Temperature T (K)"
+    assert "T = 270 K\nwaiting for T = 80 K" in view.summary.toPlainText()
+    writer.close("finished")
+
+
 def test_a_device_that_does_not_beat_its_control_is_flagged_on_screen_and_on_paper(view):
     good, dead = (sweep(name, sample=name, results={"beats_control": name == "good"}) for name in ("good", "dead"))
     show(view, good)

@@ -24,7 +24,8 @@ class AnyColumns(QWidget):
         super().__init__()
         self._runs: Mapping[str, Run] = {}
         self.board = Board("There is no table to draw yet.", interactive=True)
-        self.table, self.across, self.up, self.by = map(Choice, ("Table", "x", "y", "Curve for each"))
+        self.table, self.across, self.up, self.by = map(Choice, ("Table", "x", "y", "By"))
+        self.by.setToolTip("Draw a curve for each value of this column")
         self.dots = QCheckBox("Dots")
         self.dots.setToolTip("Do not join the points")
         self.remark = plain_label("", MUTED, wrap=True)
@@ -60,7 +61,7 @@ class AnyColumns(QWidget):
         table = self.table.chosen
         columns, usual = headings_of(run.table(table)), line_of(run, None, (), table)
         usuals = ((self.across, columns, usual.x), (self.up, columns, usual.ys[0]))
-        for choice, texts, name in (*usuals, (self.by, {"": "(one curve)", **columns}, usual.by or "")):
+        for choice, texts, name in (*usuals, (self.by, {"": "nothing", **columns}, usual.by or "")):
             choice.offer(texts, name)
             if table != self._of_table or not self._picked:
                 choice.choose(name)

@@ -77,7 +77,6 @@ class Board(QWidget):
         self.pager.setStyleSheet("QTabBar::tab { padding: 3px 10px; font-size: 11px }")
         self.pager.setDrawBase(False)
         self.pager.setExpanding(False)
-        self.pager.setElideMode(Qt.ElideRight)
         self.pager.hide()
         self.pager.currentChanged.connect(self._arrange)
         layout = QVBoxLayout(self)

@@ -18,7 +18,7 @@ class Choice(QComboBox):
         self._offered: list[tuple[str, str]] = []
         self.setAccessibleName(name)
         self.setSizeAdjustPolicy(QComboBox.AdjustToMinimumContentsLengthWithIcon)
-        self.setMinimumContentsLength(4)
+        self.setMinimumContentsLength(2)
         self.setMaxVisibleItems(20)
         self.caption = QLabel(name)
 

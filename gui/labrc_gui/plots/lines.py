@@ -207,7 +207,7 @@ class LinePanel(Panel):
         signs = [(_STROKES[guide.dashes], GUIDE, guide.label) for guide in self.item.guides]
         signs += [(*_SIGNS[sign], text) for sign, text in self._lines.signs.items()]
         room = max(3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - len(signs))
-        named = self._legend_entries()
+        named = self._legend_entries(room)
         self._entries = [members for _, members in named]
         for number in spread(len(named), room):
             curve, members = named[number]
@@ -227,10 +227,10 @@ class LinePanel(Panel):
         ]
         self.legend.setText("<br>".join(lines) if curves else "")
 
-    def _legend_entries(self) -> list[tuple[Curve, list[Curve]]]:
+    def _legend_entries(self, room: int) -> list[tuple[Curve, list[Curve]]]:
         """For each line of the legend, a curve that has its look and its label, and the curves that it stands for."""
         keyed = []
-        for key in self._lines.keys:
+        for key in self._lines.short_legend(room):
             if members := self.item.curves_of(key.series):
                 look = replace(members[0], label=key.label, colour=QColor(key.colour), dashes=DASHES[key.dashes])
                 keyed.append((look, members))
