@@ -25,6 +25,7 @@ from labrc_gui.pages.by_hand import ByHandPage
 from labrc_gui.pages.past import PastPage
 from labrc_gui.pages.queue import QueuePage
 from labrc_gui.pages.setup import SetupPage
+from labrc_gui.past.dropping import FileDrops
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
 from labrc_gui.runview import RunView
@@ -105,7 +106,7 @@ class Window(QMainWindow):
             layout={each.objectName(): each.saveState().data().hex() for each in self.findChildren(QSplitter)},
         )
         painters = (self.live.picture.worker, self.past.view.picture.worker)
-        for part in (self.dispatcher, self.checker, self.reader, *painters, self.preferences):
+        for part in (self.dispatcher, self.checker, self.reader, self.past.tasks, *painters, self.preferences):
             part.close()
 
     def _lay_out(self) -> None:
@@ -132,6 +133,7 @@ class Window(QMainWindow):
         dispatcher.grown.connect(self._show_live)
         dispatcher.ended.connect(self._ended)
         self.setup.started.connect(self._started)
+        FileDrops(self, self._take_files)
         self.queue.opened.connect(self._show_past)
         self.setup.vary_wanted.connect(self.queue.vary)
         self.queue.batch_wanted.connect(self.setup.add_range.click)
@@ -199,6 +201,10 @@ class Window(QMainWindow):
     def _show_past(self, path: Path) -> None:
         self.turn_to(self.past)
         self.past.open(path)
+
+    def _take_files(self, paths: list[Path]) -> None:
+        self.turn_to(self.past)
+        self.past.take_files(paths)
 
     def _started(self) -> None:
         self.notice.hide()

@@ -15,7 +15,7 @@ from labrc.errors import Refused
 if TYPE_CHECKING:
     from labrc.runfile.run import Run
 
-_SETTINGS = {
+ANALYSIS_SETTINGS = {
     "read-voltage": (
         "VOLTS",
         "Where resistances are read, or the end of a sweep's low bias.  [default: from the data]",
@@ -43,7 +43,7 @@ _SPREAD = {"median": "median", "lower_quartile": "quartile", "upper_quartile": "
 
 
 def _with_settings(function: Callable[..., None]) -> Callable[..., None]:
-    for flag, (metavar, about) in reversed(_SETTINGS.items()):
+    for flag, (metavar, about) in reversed(ANALYSIS_SETTINGS.items()):
         function = click.option(f"--{flag}", metavar=metavar, help=about)(function)
     return function
 

@@ -1,8 +1,12 @@
 from .exporting.exporter import export as export
+from .exporting.exporter import write_export as write_export
 from .importing.many import import_files as import_files
+from .importing.preview import ImportPreview as ImportPreview
+from .importing.preview import preview_import as preview_import
 from .signals import is_wav as is_wav
 from .signals import signal_channels as signal_channels
 from .tables import Sheet as Sheet
+from .tables import TableFormat as TableFormat
 from .tables import read_table as read_table
 from .tables import write_csv as write_csv
 from .tables.units import si_scale as si_scale

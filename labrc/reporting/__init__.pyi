@@ -2,6 +2,7 @@ from .analysing import analyse as analyse
 from .cell_reports import EnduranceReport as EnduranceReport
 from .cell_reports import RetentionReport as RetentionReport
 from .cell_reports import SwitchingReport as SwitchingReport
+from .kinds import KINDS as KINDS
 from .report import Report as Report
 from .synapse_reports import PairedPulseReport as PairedPulseReport
 from .synapse_reports import PlasticityReport as PlasticityReport

@@ -15,6 +15,9 @@ from .run import CORE_TABLES as CORE_TABLES
 from .run import Run as Run
 from .run import open_run as open_run
 from .search import Search as Search
+from .search import columns_of as columns_of
+from .search import value_of as value_of
+from .search import warnings_of as warnings_of
 from .stored_shots import Event as Event
 from .stored_shots import Shot as Shot
 from .timeline import Hold as Hold

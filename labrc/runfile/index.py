@@ -154,7 +154,7 @@ def entry_of(run: Any) -> Entry:
         "meta": run.meta,
         "environment": {name: log.summary() for name, log in run.environment.items()},
         "units": units,
-    }
+    } | ({"paused": True} if run.state == "paused" else {})
     plain: Entry = _plain(entry)
     return plain
 

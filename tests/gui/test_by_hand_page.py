@@ -55,6 +55,7 @@ def steered(bench, *instructions, readings=3, **settings):
 
     def on_record(_table, _row):
         nonlocal count
+        window.show_life()
         if (count := count + 1) % readings == 0:
             control.instructions.put(left.pop(0))
 

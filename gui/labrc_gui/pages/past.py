@@ -1,61 +1,37 @@
-"""Past runs: the runs under a folder, alone or overlaid, to look at, export, set up again or resume."""
+"""Past runs: the runs in a tree of folders, to search, overlay, analyse, export, set up again or resume."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
-from PyQt5.QtWidgets import QCheckBox, QLineEdit, QMenu, QPushButton, QWidget
+from PyQt5.QtWidgets import QCheckBox, QPushButton, QWidget
 
 from labrc.common import format_count
 from labrc.errors import Refused
 from labrc.figures import named_runs, plots_of, sources_for, title_of
-from labrc.runfile import Run, RunListing, Search, list_runs, open_run, unused_path
+from labrc.runfile import Run, RunListing, list_runs, open_run, warnings_of
 from labrc_gui.dispatcher import Dispatcher, kind_of
+from labrc_gui.past.filters import Filters
+from labrc_gui.past.run_list import RunList
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
-from labrc_gui.widgets import (
-    MUTED,
-    Listing,
-    Remark,
-    button,
-    card,
-    choose_file,
-    combo,
-    row,
-    split,
-    squeezable,
-    stack,
-    tip,
-)
+from labrc_gui.widgets import MUTED, Remark, button, card, choose_file, row, split, squeezable, stack, tip
 from labrc_gui.worker import Worker
+
+if TYPE_CHECKING:
+    from labrc_gui.past.task_dialog import TaskDialog
 
 MOST_OVERLAID = 20
 _READING_SECONDS = 0.5  # for which new files are read between two updates of the list
-_CSV = ("Tables (*.csv)", "csv")
-_ANY_SAMPLE = "All samples"
-_COLUMNS = {"Started": 130, "Procedure": 110, "Sample": 70, "State": 82, "Bench": 160, "Note": 150, "File": 300}
-
-
-def _cells(run: Mapping[str, Any], folder: Path) -> tuple[str, ...]:
-    """A run's line in the list, from its entry in the index."""
-    kind = "emulated" if run["emulated"] else "simulated"
-    where = f"{kind}: {run['bench']}" if run["simulated"] else run["bench"]  # the kind first, as it may be cut off
-    name = run["path"].removeprefix(str(folder)).lstrip("/\\")
-    started, note = run["started"][:16].replace("T", " "), " ".join(run["note"].split())
-    return started, run["procedure"], run["sample"], run["status"], where, note, name
-
-
-def _search_for(typed: str) -> Search:
-    """A word with <, > or = in it is a comparison, and any other has to occur in the run's labels."""
-    words = re.sub(r"\s*([<>=!]+)\s*", r"\1", typed).split()
-    where = [word for word in words if re.search("[<>=]", word)]
-    return Search(where=where, text=" ".join(word for word in words if word not in where))
+_TYPING_MS = 200  # the pause in typing after which a long list is searched
+_MANY_RUNS = 2000
+_DATA_FILES = "Data (*.csv *.tsv *.txt *.dat *.xls* *.ods *.mat *.npz *.npy *.lvm *.tdms);;All files (*)"
 
 
 def left_out(runs: list[Run]) -> list[Run]:
@@ -64,6 +40,8 @@ def left_out(runs: list[Run]) -> list[Run]:
 
 
 class PastPage(QWidget):
+    """`worker` reads runs. Analyses, exports and imports may take long, so they have their own, `tasks`."""
+
     said = pyqtSignal(str)
     settings_wanted = pyqtSignal(Run)
     resume_wanted = pyqtSignal(Run, bool)  # and whether the operator insists
@@ -71,43 +49,30 @@ class PastPage(QWidget):
 
     def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
         super().__init__()
-        self._dispatcher, self._worker = dispatcher, worker
+        self._dispatcher, self._worker, self.tasks = dispatcher, worker, Worker(self)
         self._folder: Path | None = None  # None follows the folder that runs go to
-        self._lines: dict[Path, dict[str, Any]] = {}
-        self._wanted: list[Path] = []
-        self._filling = False
+        self._listing = RunListing()
+        self._wanted: set[str] = set()  # to be selected as soon as they are listed
+        self._task_remarks: list[str] = []  # to be shown with them
+        self.dialog: TaskDialog | None = None
         self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
         self.caption = squeezable(plain_label("", "font-weight: 600; padding-left: 4px"))
-        self.sample, self.search = combo([_ANY_SAMPLE]), QLineEdit()
-        self.sample.setAccessibleName("Sample")
-        self.search.setPlaceholderText("Search: words, or T<100")
-        self.list = Listing(_COLUMNS, self._cells)
-        self.list.setAccessibleName("Runs")
-        self.view = RunView("past", "Select a run, or several to overlay them.")
-        browse = button("&Folder…", lambda: choose_file(self, "Folder of runs", self.folder, self.browse))
-        self.settings = button("Load s&ettings", lambda: self.settings_wanted.emit(self._first))
-        self.resume = button("&Resume", self._resume)
-        self.insist = QCheckBox("I&nsist")
-        self.insist.setToolTip("Resume even if the device has changed since the break")
-        self.csv, self._tables = QPushButton("&CSV"), QMenu(self)
-        self.csv.setMenu(self._tables)
-        runs = card(row((self.place, 1), browse), row((self.sample, 1), (self.search, 1)), (self.list, 1))
-        shown = QWidget()
-        actions = row(self.settings, self.resume, self.insist, None, self.csv)
-        shown.setLayout(stack(self.caption, self.remark, (self.view, 1), actions))
-        self.setLayout(stack(split("past", (runs, 520), (shown, 820))))
-        self._following = QTimer(self)
+        self.filters, self.list = Filters(), RunList(dispatcher.preferences)
+        self.view = RunView("past", "Select a run, or several to overlay them. Drop a data file here to import it.")
+        self._lay_out()
+        self._following, self._typing = QTimer(self), QTimer(self)
         self._following.timeout.connect(self._refresh)
-        self.list.selectionModel().selectionChanged.connect(self._selected)
-        self.sample.activated.connect(self._fill)
-        self.search.textChanged.connect(self._fill)
+        self._typing.setSingleShot(True)
+        self._typing.timeout.connect(self._fill)
+        self.list.picked.connect(self._picked)
+        self.filters.changed.connect(self._filtered)
         dispatcher.ended.connect(self._rescan)
         dispatcher.changed.connect(self._enable)
         self._enable()
 
     @property
     def folder(self) -> Path:
-        return self._folder or self._dispatcher.preferences.folder
+        return (self._folder or self._dispatcher.preferences.folder).absolute()
 
     def browse(self, folder: Path) -> None:
         self._folder = folder
@@ -117,10 +82,28 @@ class PastPage(QWidget):
         self.overlay([path])
 
     def overlay(self, paths: Sequence[Path]) -> None:
-        self._wanted = [path.absolute() for path in paths]
-        self.sample.setCurrentIndex(0)
-        self.search.clear()
-        self.browse(Path(os.path.commonpath([path.parent for path in self._wanted])))
+        """Select exactly these runs. The folder changes only if they lie outside it."""
+        whole = [path.absolute() for path in paths]
+        if not whole:
+            return
+        self._wanted = set(map(str, whole))
+        if not all(path.is_relative_to(self.folder) for path in whole):
+            shared = (folder for folder in whole[0].parents if all(path.is_relative_to(folder) for path in whole))
+            self._folder = next(shared, whole[0].parent)
+        self.filters.clear()
+        self._open(whole)  # at once, since a large tree may take a while to list
+        self._rescan()
+
+    def take_files(self, paths: Sequence[Path]) -> None:
+        """Of a drop: runs are shown, a folder is listed, and any other file is offered for import."""
+        runs = [path for path in paths if path.suffix.lower() in (".h5", ".hdf5")]
+        folders = [path for path in paths if path.is_dir()]
+        if folders:
+            self.browse(folders[0])
+        self.overlay(runs)
+        if files := [path for path in paths if path not in runs and path not in folders]:
+            folder = self.folder / "imported"
+            self._offer("importing", lambda module: module.ImportDialog(self, self.tasks, files, folder))
 
     def showEvent(self, _event: QShowEvent) -> None:
         self._following.start(500)
@@ -129,33 +112,70 @@ class PastPage(QWidget):
     def hideEvent(self, _event: QHideEvent) -> None:
         self._following.stop()
 
-    def save_table(self, table: str, path: Path) -> None:
-        from labrc.files import write_csv
-
-        source = self._first.path
-        self._worker.submit(
-            f"export {path}",
-            lambda: write_csv(path, Run(source, repair=False, follow=False).table(table)),
-            lambda _: self.said.emit(f"Table saved as {path}"),
-            self.remark.say,
-        )
+    def _lay_out(self) -> None:
+        browse = button("&Folder…", lambda: choose_file(self, "Folder of runs", self.folder, self.browse))
+        up = button("Up", lambda: self.browse(self.folder.parent), about="Search the folder above this one")
+        self.columns, self.wide = QPushButton("&Columns"), QCheckBox("Wide list")
+        self.columns.setMenu(self.list.menu)
+        self.import_file = button("I&mport…", self._ask_for_import, about="Make a run of another program's file")
+        self.analyse = button("&Analyse…", self._analyse, about="Figures of merit of the selected runs")
+        self.export = button("Export…", self._export, about="Write the selected runs as CSV, .xlsx or .mat")
+        self.settings = button("Load s&ettings", lambda: self.settings_wanted.emit(self._first))
+        self.resume = button("&Resume", self._resume)
+        self.insist = QCheckBox("I&nsist")
+        self.insist.setToolTip("Resume even if the device has changed since the break")
+        actions = row(self.analyse, self.export, self.import_file, None, self.wide)
+        runs = card(row((self.place, 1), up, browse, self.columns), self.filters, (self.list, 1), actions)
+        shown = QWidget()
+        shown.setLayout(stack(self.caption, (self.view, 1), row(self.settings, self.resume, self.insist, None)))
+        self.wide.toggled.connect(shown.setHidden)
+        self.setLayout(stack(self.remark, (split("past", (runs, 590), (shown, 750)), 1)))
 
     @property
     def _first(self) -> Run:
         return next(iter(self.view.runs.values()))
 
-    def _name(self, table: str = "") -> Path:
-        return self._first.path.with_name(self._first.path.stem + (table and f"_{table.replace('/', '-')}"))
+    def _offer(self, module: str, build: Callable[[ModuleType], TaskDialog]) -> None:
+        """A dialog's libraries are slow to load, so that is done only now, and away from the thread of Stop."""
+
+        def show(loaded: ModuleType) -> None:
+            self.dialog = build(loaded)
+            self.dialog.completed.connect(self._completed)
+            self.dialog.show()
+
+        self._worker.submit("dialog", lambda: import_module(f"labrc_gui.past.{module}"), show, self.remark.say)
+
+    def _ask_for_import(self) -> None:
+        choose_file(self, "Import a file", self.folder, lambda path: self.take_files([path]), _DATA_FILES)
+
+    def _analyse(self) -> None:
+        if runs := sorted(self.list.chosen, key=lambda run: run["started"]):
+            folder = self.folder / "analyses"
+            self._offer("analysing", lambda module: module.AnalyseDialog(self, self.tasks, runs, folder))
+
+    def _export(self) -> None:
+        if paths := [Path(run["path"]) for run in self.list.chosen]:
+            tables = self._first.tables
+            self._offer("exporting", lambda module: module.ExportDialog(self, self.tasks, paths, tables))
+
+    def _completed(self, sentence: str, remarks: list[str], runs: list[str]) -> None:
+        self.said.emit(sentence)
+        self.remark.say(" ".join(remarks))
+        if runs:
+            self._task_remarks = remarks
+            self.wide.setChecked(False)
+            self.overlay([Path(path) for path in runs])
 
     def _rescan(self) -> None:
         def listed(listing: RunListing) -> None:
-            self._lines = {Path(run["path"]): run for run in listing.runs}
+            self._listing = listing
+            self.filters.offer(listing.runs)
             self._fill()
             if listing.unread:
                 self._rescan()
 
         if self.isVisible():
-            folder = self.folder.absolute()
+            folder = self.folder
             self._worker.submit(
                 "scan",
                 lambda: list_runs(folder, seconds=_READING_SECONDS) if folder.is_dir() else RunListing(),
@@ -163,59 +183,64 @@ class PastPage(QWidget):
                 self.remark.say,
             )
 
+    def _filtered(self) -> None:
+        if len(self._listing.runs) > _MANY_RUNS:
+            self._typing.start(_TYPING_MS)
+        else:
+            self._fill()
+
     def _fill(self) -> None:
-        samples = [_ANY_SAMPLE, *sorted({run["sample"] for run in self._lines.values()} - {""})]
-        sample = self.sample.currentText() if self.sample.currentIndex() > 0 else None
-        if samples != [self.sample.itemText(index) for index in range(self.sample.count())]:
-            self.sample.clear()
-            self.sample.addItems(samples)
-            self.sample.setCurrentText(sample or _ANY_SAMPLE)
-        runs = [run for run in self._lines.values() if self.sample.currentIndex() < 1 or run["sample"] == sample]
+        listing, folder = self._listing, self.folder
         try:
-            runs, trouble = _search_for(self.search.text()).among(runs), ""
+            runs, asked, trouble = self.filters.among(listing.runs), list(self.filters.search.criterion.names), ""
         except Refused as refusal:  # it may be only half typed
-            runs, trouble = [], str(refusal)
-        self._filling = True
-        self.list.fill([Path(run["path"]) for run in reversed(runs)])
-        if self._wanted and all(path in self._lines for path in self._wanted):
+            runs, asked, trouble = [], [], str(refusal).replace("--where", "A condition")
+        self.list.fill(runs, str(folder), asked)
+        if self._wanted:
             self.list.choose(self._wanted)
-            self._wanted = []
-        self._filling = False
-        self.place.setText(trouble or f"{format_count(len(runs), 'run')} in {self.folder.name or self.folder}")
-        self.place.setToolTip(tip(trouble or str(self.folder)))
-        self._selected()
+            if len(self.list.chosen) == len(self._wanted):
+                self._wanted = set()
+        else:
+            self._open_chosen()
+        count = f"{len(runs):,} of " * (len(runs) < len(listing.runs)) + format_count(len(listing.runs), "run")
+        more = f", reading {listing.unread:,} more…" if listing.unread else ""
+        more += f"; {format_count(len(listing.skipped), 'file')} unreadable" if listing.skipped else ""
+        self.place.setText(f"{count} under {folder.name or folder}{more}")
+        self.place.setToolTip(tip("\n".join([str(folder), *warnings_of(listing)])))
+        self.filters.trouble.say(trouble)
+        self._enable()
 
-    def _cells(self, path: Path) -> Sequence[str]:
-        return _cells(self._lines[path], self.folder.absolute()) if path in self._lines else [""] * len(_COLUMNS)
+    def _picked(self) -> None:
+        self._wanted, self._task_remarks = set(), []
+        self._open_chosen()
 
-    def _selected(self) -> None:
-        paths, known = self.list.chosen[:MOST_OVERLAID], {run.path: run for run in self.view.runs.values()}
-        if self._filling or set(paths) == set(known):
+    def _open_chosen(self) -> None:
+        self._open([Path(run["path"]) for run in self.list.chosen[: MOST_OVERLAID + 1]])
+
+    def _open(self, paths: list[Path]) -> None:
+        is_cut, paths = len(paths) > MOST_OVERLAID, paths[:MOST_OVERLAID]
+        known = {run.path: run for run in self.view.runs.values()}
+        if set(paths) == set(known) and not is_cut:
+            self._worker.cancel("open")
             return
         self._worker.submit(
             "open",
             lambda: [known.get(path) or open_run(path, repair=False) for path in paths],
-            self._show,
+            lambda runs: self._show(runs, is_cut),
             self.remark.say,
         )
 
-    def _show(self, runs: list[Run]) -> None:
-        remarks = [f"Only the first {MOST_OVERLAID} runs are drawn."] * (len(self.list.chosen) > MOST_OVERLAID)
+    def _show(self, runs: list[Run], is_cut: bool) -> None:
+        remarks = self._task_remarks + [f"Only the first {MOST_OVERLAID} runs are drawn."] * is_cut
         if others := ", ".join(dict.fromkeys(run.procedure for run in left_out(runs))):
             remarks.append(f"Not drawn: {others}. An overlay has the plots of its first run, {runs[0].procedure}.")
         self.remark.say(" ".join(remarks))
         self.view.show_runs(named_runs(runs))
         self.insist.setChecked(False)
-        self._tables.clear()
-        for table in runs[0].tables if runs else ():
-            self._tables.addAction(table.replace("&", "&&"), lambda table=table: self._ask_for_table(table))
         self._enable()
 
-    def _ask_for_table(self, table: str) -> None:
-        start = unused_path(Path(f"{self._name(table)}.csv"))
-        choose_file(self, "Save", start, lambda path: self.save_table(table, path), *_CSV, replace=False)
-
     def _refresh(self) -> None:
+        states = [run.state for run in self.view.runs.values()]
         try:
             changed = [run for run in self.view.runs.values() if run.refresh()]
         except Refused:  # its folder has just been moved or deleted, and its writer has yet to notice
@@ -223,7 +248,7 @@ class PastPage(QWidget):
         if changed:
             self.view.redraw()
             self._enable()
-            if self._first.status != "running":
+            if states != [run.state for run in self.view.runs.values()]:
                 self._rescan()
 
     def _resume(self) -> None:
@@ -234,11 +259,14 @@ class PastPage(QWidget):
 
     def _enable(self) -> None:
         run = self._first if len(self.view.runs) == 1 else None
-        self.caption.setText("  ·  ".join(dict.fromkeys(map(title_of, self.view.runs.values()))))
-        self.csv.setEnabled(run is not None)
-        self.settings.setEnabled(bool(run and run.facts.get("origin")))
+        titles = list(dict.fromkeys(map(title_of, self.view.runs.values())))
+        self.caption.setText(f"{len(self.view.runs)} runs: " * (len(self.view.runs) > 1) + "  ·  ".join(titles))
+        for action in (self.analyse, self.export):
+            action.setEnabled(bool(self.view.runs) and self.list.selectionModel().hasSelection())
+        can_repeat = bool(run and run.facts.get("origin") and run.procedure != "ByHand")
+        self.settings.setEnabled(can_repeat)
         going, real = bool(run and run.status == "running"), bool(run and not run.simulated)
-        cut = bool(run and run.status != "finished" and run.facts.get("bench_file") and run.facts.get("origin"))
+        cut = bool(run and run.status != "finished" and run.facts.get("bench_file") and can_repeat)
         self.resume.setText("Fo&llow" if going else "&Resume" + " on hardware" * (real and cut))
         self.insist.setVisible(bool(run and cut and not going and kind_of(run) != "simulated"))
         self.resume.setEnabled((going or cut) and not self._dispatcher.current)
