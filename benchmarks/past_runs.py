@@ -22,6 +22,12 @@ def timed(what):
     print(f"{what:<34}{time.process_time() - began:6.2f} s")
 
 
+def answered():
+    while not (window.checker.idle and window.reader.idle):
+        app.processEvents()
+        time.sleep(0.02)
+
+
 def varied(entry):
     entry = copy.deepcopy(entry)
     entry["parameters"]["stop"] = random.random()
@@ -46,21 +52,17 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
     app, window = application(screen=False), Window()
     page = window.past
     window.show()
-    while not window.checker.idle:
-        app.processEvents()
-        time.sleep(0.02)
+    answered()
     page.browse(tree)
     with timed("List the tree"):
         window.turn_to(page)
-        while not window.reader.idle:
-            app.processEvents()
-            time.sleep(0.02)
+        answered()
     print(page.place.text())
     with timed("Sort by a parameter"):
         page.list.header().sectionClicked.emit(page.list.rows.names.index("stop"))
     with timed("Search for stop>500 mV"):
         page.filters.text.setText("stop>500 mV")
-        page._fill()
+        answered()
     with timed("Select all that were found"):
         page.list.selectAll()
     window.close()

@@ -32,7 +32,7 @@ from labrc_gui.runview import RunView
 from labrc_gui.widgets import row, scrolling, stack
 from labrc_gui.worker import Worker
 
-_TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs", "B&y hand")
+_TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs", "By hand")
 _MESSAGE_MS = 10_000
 
 

@@ -16,7 +16,6 @@ from labrc.bench import Control
 from labrc.hardware.emulation import read_trace
 from labrc.procedure import Job
 from labrc.procedure.runner import Runner
-from labrc.runfile import Hold, iter_timeline
 from labrc_gui.by_hand import ByHand
 from labrc_gui.dispatcher import Entry
 from labrc_gui.hand import presence, sound
@@ -94,7 +93,11 @@ def test_a_newcomer_lands_a_probe_on_an_emulated_b2902a_and_changes_the_level_in
     desk.key(Qt.Key_Escape)
     run = desk.finish()
     assert run.status == "aborted" and list(Path("by-hand").glob("*.h5")) == [run.path.relative_to(Path.cwd())]
-    assert [each.levels for each in iter_timeline(run) if isinstance(each, Hold)] == [{"top": 0.1}, {"top": 0.3}, {}]
+    assert [each.details.get("levels") for each in run.events if each.kind in ("hold", "rest")] == [
+        {"top": 0.1},
+        {"top": 0.3},
+        None,
+    ]
     levels = read_trace("bench.toml")["top"][1]
     assert levels[np.append(True, np.diff(levels) != 0)] == pytest.approx([0, 0.1, 0.3, 0, 0.3, 0])
     assert page.display.reading.value.text() == "\N{EN DASH}"

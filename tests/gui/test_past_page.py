@@ -73,6 +73,7 @@ def test_past_runs_are_filtered_overlaid_exported_and_set_up_again(desk):
     desk.settle()
     assert len(page.list.rows.runs) == 3
     desk.pick(page.filters.sample, "A")
+    desk.settle()
     desk.select(page.list, 0, 1)
     desk.settle()
     assert {curve.label.split(",")[0] for curve in page.view.board.panels[0].item.curves} == {"stop 1 V", "stop 500 mV"}
@@ -146,6 +147,7 @@ def test_a_tree_is_searched_by_conditions_and_sorted_by_any_column(desk):
         QTest.mouseClick(header.viewport(), Qt.LeftButton, pos=QPoint(header.sectionViewportPosition(place) + 20, 9))
         assert column(page, "stop") == order and [run["parameters"]["stop"] for run in page.list.chosen] == [0.2]
     desk.type(page.filters.text, "stop > 100 mV points=5")
+    desk.settle()
     assert column(page, "points") == ["5", "5"] and page.place.text().startswith("2 of 4 runs")
     page.list.setFocus()
     desk.key(Qt.Key_A, Qt.ControlModifier)
@@ -153,6 +155,7 @@ def test_a_tree_is_searched_by_conditions_and_sorted_by_any_column(desk):
     headings, first, _ = (line.split("\t") for line in QApplication.clipboard().text().splitlines())
     assert first[headings.index("stop (V)")] == "0.9" and "'=W1" in first
     desk.type(page.filters.text, "stpo>1")
+    desk.settle()
     assert "stop" in page.filters.trouble.text()
 
     page.overlay(wanted := sorted(Path("a").rglob("*.h5")))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from PyQt5.QtCore import QObject
 
-from labrc.batch import Ask, RunStep
+from labrc.batch import RunStep
 from labrc.runfile import Run
 from labrc_gui.dispatcher import BY_HAND, Dispatcher, Entry, Kind
 
@@ -37,9 +37,8 @@ class Steering(QObject):
 
     @property
     def queue_is_asking(self) -> bool:
-        """Whether the queue waits for the operator between two runs, and so has no instrument open."""
-        current = self._dispatcher.current
-        return bool(current and isinstance(current.step, Ask) and not self._dispatcher.activity)
+        """Whether the queue or a batch waits for the operator between two runs, and so has no instrument open."""
+        return self._dispatcher.waits_for_probes
 
     @property
     def can_start(self) -> bool:
@@ -54,15 +53,14 @@ class Steering(QObject):
         """Open the bench, at rest. `keys` are those of a `RunStep`. A question of the queue is put off."""
         from labrc_gui.hand.presence import Presence
 
+        self.let_go()
         self._presence, self._queue_waits = Presence(), self.queue_is_asking
-        if self._queue_waits:
-            self._dispatcher.stop()
         self.run, self._unsent, self._number = None, [], 0
         self.entry = Entry(RunStep(run=BY_HAND, parameters={"window": self._presence.token}, **keys), kind, bench_name)
-        self._dispatcher.start(self.entry, alone=True)
+        self._dispatcher.cut_in(self.entry)
 
     def instruct(self, **instruction: Any) -> None:
-        if self.is_going:
+        if self.entry and (self.is_going or not self.entry.status):  # a batch takes a moment to give way
             self._number += 1
             self._unsent.append(json.dumps({"number": self._number, **instruction}))
             self._attend()

@@ -17,7 +17,7 @@ from labrc.errors import Refused
 from labrc.figures import named_runs, plots_of, sources_for, title_of
 from labrc.runfile import Run, RunListing, list_runs, open_run, warnings_of
 from labrc_gui.dispatcher import Dispatcher, kind_of
-from labrc_gui.past.filters import Filters
+from labrc_gui.past.filters import Filters, Found
 from labrc_gui.past.run_list import RunList
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 MOST_OVERLAID = 20
 _READING_SECONDS = 0.5  # for which new files are read between two updates of the list
-_TYPING_MS = 200  # the pause in typing after which a long list is searched
-_MANY_RUNS = 2000
 _DATA_FILES = "Data (*.csv *.tsv *.txt *.dat *.xls* *.ods *.mat *.npz *.npy *.lvm *.tdms);;All files (*)"
 
 
@@ -60,12 +58,10 @@ class PastPage(QWidget):
         self.filters, self.list = Filters(), RunList(dispatcher.preferences)
         self.view = RunView("past", "Select a run, or several to overlay them. Drop a data file here to import it.")
         self._lay_out()
-        self._following, self._typing = QTimer(self), QTimer(self)
+        self._following = QTimer(self)
         self._following.timeout.connect(self._refresh)
-        self._typing.setSingleShot(True)
-        self._typing.timeout.connect(self._fill)
         self.list.picked.connect(self._picked)
-        self.filters.changed.connect(self._filtered)
+        self.filters.changed.connect(self._search)
         dispatcher.ended.connect(self._rescan)
         dispatcher.changed.connect(self._enable)
         self._enable()
@@ -170,7 +166,7 @@ class PastPage(QWidget):
         def listed(listing: RunListing) -> None:
             self._listing = listing
             self.filters.offer(listing.runs)
-            self._fill()
+            self._search()
             if listing.unread:
                 self._rescan()
 
@@ -183,18 +179,12 @@ class PastPage(QWidget):
                 self.remark.say,
             )
 
-    def _filtered(self) -> None:
-        if len(self._listing.runs) > _MANY_RUNS:
-            self._typing.start(_TYPING_MS)
-        else:
-            self._fill()
+    def _search(self) -> None:
+        query, runs = self.filters.query, self._listing.runs
+        self._worker.submit("search", lambda: query.among(runs), self._fill, self.remark.say)
 
-    def _fill(self) -> None:
-        listing, folder = self._listing, self.folder
-        try:
-            runs, asked, trouble = self.filters.among(listing.runs), list(self.filters.search.criterion.names), ""
-        except Refused as refusal:  # it may be only half typed
-            runs, asked, trouble = [], [], str(refusal).replace("--where", "A condition")
+    def _fill(self, found: Found) -> None:
+        listing, folder, (runs, asked, trouble) = self._listing, self.folder, found
         self.list.fill(runs, str(folder), asked)
         if self._wanted:
             self.list.choose(self._wanted)

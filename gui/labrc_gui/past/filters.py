@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from PyQt5.QtCore import pyqtSignal
 from PyQt5.QtWidgets import QComboBox, QLineEdit, QWidget
 
+from labrc.errors import Refused
 from labrc.runfile import Search
 from labrc_gui.widgets import Remark, combo, row, stack, tip
 
@@ -21,6 +22,27 @@ def search_for(typed: str, since: str | None = None) -> Search:
     words = _UNIT_AFTER_A_SPACE.sub(r"\1\2", re.sub(r"\s*([<>=!]+)\s*", r"\1", typed)).split()
     where = [word for word in words if re.search("[<>=]", word)]
     return Search(since=since, where=where, text=" ".join(word for word in words if word not in where))
+
+
+class Found(NamedTuple):
+    runs: list[dict[str, Any]]  # the newest first
+    names: list[str]  # that the conditions ask about
+    trouble: str = ""  # why there are none, as when a condition is only half typed
+
+
+class Query(NamedTuple):
+    """What the filters said at one moment, for any thread to answer."""
+
+    labels: Mapping[str, str]
+    search: Search
+
+    def among(self, runs: list[dict[str, Any]]) -> Found:
+        for key, wanted in self.labels.items():
+            runs = [run for run in runs if run[key] == wanted]
+        try:
+            return Found(self.search.among(runs)[::-1], list(self.search.criterion.names))
+        except Refused as refusal:
+            return Found([], [], str(refusal).replace("--where", "A condition"))
 
 
 class Filters(QWidget):
@@ -41,10 +63,6 @@ class Filters(QWidget):
             box.activated.connect(self.changed)
         self.setLayout(stack(self.text, row((self.sample, 1), (self.procedure, 1), (self.period, 1)), self.trouble))
 
-    @property
-    def search(self) -> Search:
-        return search_for(self.text.text(), _PERIODS[self.period.currentText()])
-
     def clear(self) -> None:
         for box in (self.sample, self.procedure, self.period):
             box.setCurrentIndex(0)
@@ -55,13 +73,11 @@ class Filters(QWidget):
         for box, key in ((self.sample, "sample"), (self.procedure, "procedure")):
             _refill(box, sorted({run[key] for run in runs} - {""}))
 
-    def among(self, runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Those that match, the newest first. A condition that is only half typed raises `Refused`."""
-        for box, key in ((self.sample, "sample"), (self.procedure, "procedure")):
-            if box.currentIndex() > 0:
-                wanted = box.currentText()
-                runs = [run for run in runs if run[key] == wanted]
-        return self.search.among(runs)[::-1]
+    @property
+    def query(self) -> Query:
+        boxes = {"sample": self.sample, "procedure": self.procedure}
+        labels = {key: box.currentText() for key, box in boxes.items() if box.currentIndex() > 0}
+        return Query(labels, search_for(self.text.text(), _PERIODS[self.period.currentText()]))
 
 
 def _refill(box: QComboBox, names: list[str]) -> None:
