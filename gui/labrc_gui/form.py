@@ -39,7 +39,7 @@ class Field(Row):
         self.typed = False  # whether the operator has typed in it, rather than left it alone
         self.unit = getattr(parameter, "units", None) or ""
         description = (parameter.description or "").replace("`", "")
-        chosen = "automatic" if _SAYS_WHAT_IS_CHOSEN.search(description) else "none"
+        chosen = "automatic" if _SAYS_WHAT_IS_CHOSEN.search(description) else "not set" if self.is_number else "none"
         self._if_empty = "needed" if required else (self.is_number and self.default) or chosen
         widget: QCheckBox | QComboBox | QLineEdit
         if isinstance(parameter, BooleanParameter):

@@ -8,12 +8,14 @@ import numpy as np
 
 from labrc.procedure.job import Job
 
+_RANGES = {0.0: "automatic", None: "the meter's own"}
+
 
 def true_defaults(job: Job) -> dict[str, Any]:
     """The value of each empty parameter, as far as it is known before the run. A text may stand for a value.
 
     It comes from the procedure's `defaults_taken`, else from what `plan` has filled in, else from `applied_levels`.
-    The parameters `read`, `integration` and `current_range` are looked up in the first stimulus.
+    The parameters `read`, `integration`, `current_range` and `compliance` are looked up in the first stimulus.
     """
     if job.pymeasure_hosted:
         return {}
@@ -34,9 +36,14 @@ def _of_the_first_stimulus(job: Job) -> dict[str, Any]:
     stimulus, terminals = first.stimulus, job.bench.limits(first.wiring).terminals
     senses = {name: terminals[name].sense for name in stimulus.read}
     senses |= {name: stimulus.sense[name].over(senses[name]) for name in senses if name in stimulus.sense}
-    ranges = [sense.range for name, sense in senses.items() if terminals[name].unit == "A"]
+    ranges = {name: sense.range for name, sense in senses.items() if terminals[name].unit == "A"}
     return {
         "read": list(stimulus.read),
-        "integration": list(dict.fromkeys(sense.integration or 0.0 for sense in senses.values())),
-        "current_range": list(dict.fromkeys(each or "automatic" for each in ranges)),
+        "integration": _one_or_each({name: sense.integration or 0.0 for name, sense in senses.items()}),
+        "current_range": _one_or_each({name: _RANGES.get(each, each) for name, each in ranges.items()}),
+        "compliance": next((sense.compliance for sense in senses.values()), None),
     }
+
+
+def _one_or_each(by_terminal: dict[str, Any]) -> Any:
+    return next(iter(by_terminal.values())) if len(set(by_terminal.values())) == 1 else by_terminal

@@ -10,11 +10,11 @@ import numpy as np
 from labrc.bench.bench import Bench
 from labrc.procedure.plan import Estimate, Part
 from labrc.shot.sampled import Sampled
-from labrc.shot.schedule import Floats
+from labrc.shot.schedule import Floats, Levels
 
 MOST_POINTS = 120_000  # of one terminal's line, shared among the parts of the plan
 _MOST_SHOTS = 200  # of one part that are drawn one by one
-_MOST_SAMPLES = 5_000_000  # of a shot that is looked through. A longer one is given by its extremes
+_MOST_SAMPLES = 2_000_000  # of a shot that is looked through. A longer one is given by its extremes
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str,
     idle = {name: terminals[name].rest if name in terminals else np.nan for name in units} | bench.baseline
     if not part.shots:
         return Outline(np.array([start, start + seconds]), {name: np.full(2, idle[name]) for name in units}, units)
-    time, shot, is_thinned = _one_shot(part, bench, room)
+    time, shot, is_thinned = _one_shot(part, bench, idle, room)
     own = {name: (float(levels.min()), float(levels.max())) for name, levels in part.stimulus.levels.items()}
     left_open = {name for name, (low, high) in part.spans.items() if low < high and name not in part.stepped}
     are_alike = bool(np.isclose(seconds, part.shots * part.shot_seconds)) and not left_open
     drawn = part.shots if are_alike and part.shots <= _MOST_SHOTS and part.shots * len(time) <= room else 1
     if part.stepped and are_alike and drawn < part.shots <= _MOST_SHOTS:  # each has its own level, so thin them all
-        (time, shot, is_thinned), drawn = _one_shot(part, bench, max(room // part.shots, 20)), part.shots
+        (time, shot, is_thinned), drawn = _one_shot(part, bench, idle, max(room // part.shots, 20)), part.shots
     if not len(time) or part.shot_seconds > seconds * (1 + 1e-9):
         drawn = 0
     stop, drawn_until = start + seconds, start + drawn * part.shot_seconds
@@ -95,14 +95,15 @@ def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str,
     return outline
 
 
-def _one_shot(part: Part, bench: Bench, room: int) -> tuple[Floats, dict[str, Floats], bool]:
+def _one_shot(part: Part, bench: Bench, idle: Levels, room: int) -> tuple[Floats, dict[str, Floats], bool]:
     """Its times and levels, and whether they were thinned. Empty for samples that are too many to look through."""
     stimulus = part.stimulus
     if isinstance(stimulus, Sampled):
         if len(stimulus) > _MOST_SAMPLES:
             return np.empty(0), {}, False
-        time, levels = np.arange(len(stimulus)) / stimulus.rate, {n: np.asarray(v) for n, v in stimulus.levels.items()}
-        time += (part.shot_seconds - stimulus.seconds) / 2  # the ramps at its ends
+        ramp = max(part.shot_seconds - stimulus.seconds, 0.0) / 2  # at each of its ends
+        time = np.r_[0.0, ramp + np.arange(len(stimulus)) / stimulus.rate, part.shot_seconds]
+        levels = {name: np.r_[idle[name], np.asarray(each), idle[name]] for name, each in stimulus.levels.items()}
     else:
         schedule = bench.limits(part.wiring).schedule(stimulus, bench.baseline)
         if 5 * len(schedule) <= room:
@@ -117,10 +118,11 @@ def _one_shot(part: Part, bench: Bench, room: int) -> tuple[Floats, dict[str, Fl
             time = np.linspace(0.0, part.shot_seconds, len(time))
     if len(time) <= room:
         return time, levels, False
-    starts = np.linspace(0, len(time), room // 2, endpoint=False).astype(int)
+    starts = np.linspace(0, len(time), room // 4, endpoint=False).astype(int)
     ends = np.append(starts[1:], len(time)) - 1
     thinned = {}
     for name, values in levels.items():
         low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-        thinned[name] = np.where(values[starts] <= values[ends], [low, high], [high, low]).T.ravel()
-    return np.column_stack([time[starts], time[ends]]).ravel(), thinned, True
+        extremes = np.where(values[starts] <= values[ends], [low, high], [high, low])
+        thinned[name] = np.column_stack([values[starts], *extremes, values[ends]]).ravel()
+    return np.column_stack([time[starts], time[starts], time[ends], time[ends]]).ravel(), thinned, True

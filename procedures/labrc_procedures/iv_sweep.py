@@ -158,9 +158,13 @@ class IVSweep(labrc.Procedure):
             yield Level(self.swept, name, level)
 
     def defaults_taken(self) -> dict[str, Any]:
-        limit = self.bench.terminals[self.swept].compliance
+        limit = self.bench.terminals[self.swept].compliance or "none"
         sides = dict.fromkeys(("positive_compliance", "negative_compliance"), self.compliance or limit)
-        unused = dict.fromkeys(("start", "stop"), "not in loops") if self.loops else {}
+        unused = (
+            dict.fromkeys(("start", "stop"), "not in loops")
+            if self.loops
+            else dict.fromkeys(("high", "low"), "for loops")
+        )
         return {"terminal": self.swept, "compliance": limit, **sides, **unused}
 
     def ends(self) -> tuple[float, float]:

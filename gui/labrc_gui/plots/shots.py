@@ -49,8 +49,9 @@ def whole_run_traces(estimate: Estimate, bench: Bench) -> Traces | None:
     kinds = {band.is_open for band in outline.bands}
     remarks = {
         "It may end sooner.": estimate.search,
-        "Shots are grouped by kind, which need not be their order.": len([p for p in estimate.parts if p.shots]) > 1,
-        "Light shading: any level within it may be applied, and a line in it is only an example.": True in kinds,
+        "Shots are grouped by kind, not in their order.": len([part for part in estimate.parts if part.shots]) > 1,
+        "Each kind is drawn from one example.": any(part.shots > 1 and not part.stepped for part in estimate.parts),
+        "Light shading: any level within it may be applied.": True in kinds,
         "Dark shading: more shots like the one before it.": False in kinds,
         "Only the lowest and highest of neighbouring levels are drawn.": outline.is_thinned,
     }
