@@ -26,9 +26,9 @@ _FIRST_NUMBER = re.compile(r"(?<![\w.'])-?\d+\.?\d*(?:e[-+]?\d+)?")
 class Blame:
     """An input is a parameter, `set.NAME` for a set point, or `step.KEY` for another key of the step, such as `when`.
 
-    faults:    the reason for each input that is at fault.
-    job:       the run without them, if that passes. It knows the defaults.
-    stand_ins: the values that this job has in place of the operator's own.
+    faults:       the reason for each input that is at fault.
+    job:          the run without them, if that passes. It knows the defaults.
+    has_examples: whether that job has levels of a simulated device in place of some that the operator has to give.
     """
 
     def __init__(self, step: RunStep, procedure: type, refusal: Refused) -> None:
@@ -37,7 +37,8 @@ class Blame:
         self._inputs |= {f"step.{key}": getattr(step, key) for key in _STEP_KEYS if getattr(step, key)}
         self._bare = step.model_dump(exclude={"parameters", "set", *_STEP_KEYS})
         self.faults: dict[str, str] = {}
-        self.stand_ins: dict[str, Any] = {}
+        self.has_examples = False
+        self._stand_ins: dict[str, Any] = {}
         for name in [name for name in self._inputs if name in self._declared]:
             try:
                 convert_parameter(name, self._declared[name], self._inputs[name])
@@ -55,7 +56,7 @@ class Blame:
 
     def _try(self, inputs: Mapping[str, Any]) -> Job | Refused:
         keys: dict[str, Any] = {"parameters": {}, "set": {}}
-        for name, value in {**self.stand_ins, **inputs}.items():
+        for name, value in {**self._stand_ins, **inputs}.items():
             group, _, key = name.rpartition(".")
             (keys if group == "step" else keys[group or "parameters"])[key] = value
         try:
@@ -71,11 +72,12 @@ class Blame:
         if isinstance(refusal, NotGiven):
             self._note(list(refusal.examples), refusal)
             examples = {name: value for name, value in refusal.examples.items() if value is not None}
-            self.stand_ins |= examples
+            self._stand_ins |= examples
+            self.has_examples = True
             return bool(examples) and len(examples) == len(refusal.examples)
         if isinstance(refusal, OutOfRange) and (clipped := self._clip_culprits(refusal)):
-            self._note([name for name in clipped if name not in self.stand_ins], refusal)
-            self.stand_ins |= clipped
+            self._note([name for name in clipped if name not in self._stand_ins], refusal)
+            self._stand_ins |= clipped
             self._set_aside(list(clipped))
             return True
         named = self._input_named(refusal.parameter)
@@ -101,13 +103,13 @@ class Blame:
     def _is_a_side_effect(self, named: str, refusal: Refused) -> bool:
         """Whether it may be refused only because another input was set aside, as with `steps` and `step_terminal`."""
         words = set(re.findall(r"\w+", str(refusal).replace("-", "_").replace("__", ""))) - {"terminal"}
-        return bool(words & self.faults.keys()) or (bool(self.stand_ins) and named not in self._inputs)
+        return bool(words & self.faults.keys()) or (bool(self._stand_ins) and named not in self._inputs)
 
     def _clip_culprits(self, refusal: OutOfRange) -> dict[str, Any]:
         """The inputs, defaults too, that hold the level which is out of range, with the nearest one in its place."""
         clipped = {}
         for name, parameter in {"hold": LevelsParameter("", VOLTS_OR_AMPERES), **self._declared}.items():
-            given = self._inputs.get(name, self.stand_ins.get(name, parameter.default))
+            given = self._inputs.get(name, self._stand_ins.get(name, parameter.default))
             if given is not None and sets_a_level(parameter):
                 with suppress(Refused):
                     value = convert_parameter(name, parameter, given)

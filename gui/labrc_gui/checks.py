@@ -128,7 +128,7 @@ def _rejected(step: RunStep, refusal: Refused) -> Rejected:
     if blame.job is None:
         return Rejected(str(refusal), blame.faults)
     defaults = true_defaults(blame.job)
-    if blame.stand_ins:  # a number may follow from these, while the choice of a terminal does not
+    if blame.has_examples:  # a number may follow from these, while the choice of a terminal does not
         defaults = {name: value for name, value in defaults.items() if _is_text(value)}
     return Rejected(str(refusal), blame.faults, defaults, blame.job.facts()["parameter_units"])
 
