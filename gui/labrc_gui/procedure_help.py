@@ -46,6 +46,7 @@ class ProcedureHelp(QDialog):
         for table in document.rootFrame().childFrames():
             if isinstance(table, QTextTable):
                 table.setFormat(_ruled(table.format()))
+        self.page.moveCursor(QTextCursor.Start)
 
 
 def _ruled(look: QTextTableFormat) -> QTextTableFormat:

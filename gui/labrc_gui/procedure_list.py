@@ -20,6 +20,18 @@ _NAME, _SUMMARY = Qt.UserRole, Qt.AccessibleDescriptionRole
 _WRAPPED = int(Qt.TextWordWrap)
 
 
+def _is_general(name: str) -> bool:
+    """Whether it is installed, and not among those for one kind of device, which have a package of their own."""
+    entry = registry.entries("procedures").get(name)
+    return entry is not None and entry.module.count(".") < 2
+
+
+def _rank(offer: tuple[str, str, int]) -> tuple[int, bool]:
+    """Of those that merely fit, a sweep is likelier to be wanted than another device's task."""
+    name, _, fit = offer
+    return -fit, fit == Fit.YES and not _is_general(name)
+
+
 class _TwoLines(QStyledItemDelegate):
     def __init__(self, view: QListWidget) -> None:
         super().__init__(view)
@@ -78,8 +90,7 @@ class ProcedureList(QListWidget):
     @property
     def names(self) -> list[str]:
         """Those for any bench come last, since the ones made for this bench are the likelier choice."""
-        installed = sorted(registry.entries("procedures").values(), key=lambda entry: entry.module.count(".") < 2)
-        return [*self.files, *(entry.name for entry in installed)]
+        return [*self.files, *sorted(registry.entries("procedures"), key=_is_general)]
 
     def survey(self) -> None:
         """For a new bench. The procedure last used on it comes back."""
@@ -130,7 +141,8 @@ class ProcedureList(QListWidget):
             if not self.name:
                 self.choose(max(registry.entries("procedures"), key=lambda name: self._offer(name)[1]))
             return
-        step, model = RunStep(run=names[0], **self._bench.settings), self._bench.file.device.get("model", "")
+        devices, model = self._bench.file.devices, self._bench.file.device.get("model", "")
+        step = RunStep(run=names[0], parameters={"bench_device": devices[0]} if devices else {}, **self._bench.settings)
 
         def note(offer: Offer) -> None:
             self._offers[step.run] = (offer.summary, offer.fit)
@@ -142,7 +154,7 @@ class ProcedureList(QListWidget):
         self._worker.submit("offer", lambda: checks.offer(step, model), note, lambda why: note(Offer(why, Fit.NO)))
 
     def _fill(self) -> None:
-        offers = sorted(((name, *self._offer(name)) for name in self.names), key=lambda offer: -offer[2])
+        offers = sorted(((name, *self._offer(name)) for name in self.names), key=_rank)
         shown = [(name, line) for name, line, fit in offers if fit or self._everything or name == self.name]
         shown = [pair for pair in shown if all(word in " ".join(pair).casefold() for word in self._words)]
         self.blockSignals(True)

@@ -68,7 +68,7 @@ class RunSettings(QWidget):
             line.textChanged.connect(self._edited)
         self.pace.setCurrentText(preferences.get("pace", ""))
         self._rows = self._rare_rows()
-        self.rare = self._connected(Rows([], list(self._rows.values()), "Hold, facts, wiring and simulation"))
+        self.rare = self._connected(Rows([], list(self._rows.values()), "Hold, facts and more"))
         self.surroundings = QWidget()
         self.surroundings.setLayout(stack())
         self._built: tuple[list[str], Mapping[str, Quantity]] = ([], {})

@@ -28,7 +28,9 @@ def names_on_bench(name: str, parameter: Parameter, file: BenchFile, device: str
             if _suits(name, terminal) and (name == "hold" or not device or terminal.device in (None, device)):
                 roles.setdefault(each, []).append(terminal)
     usual = next(iter(file.offered_wirings.values()), {})
-    others_last = sorted(roles, key=lambda each: not (each in usual and _suits(name, usual[each])))
+    others_last = sorted(
+        (each for each in {**usual, **roles} if each in roles), key=lambda each: roles[each][0] is not usual.get(each)
+    )
     return {
         each: _in_words(roles[each][0]) + ("" if roles[each][0] is usual.get(each) else ", in another wiring")
         for each in others_last

@@ -14,6 +14,7 @@ from labrc.shot.schedule import Floats, Levels
 
 MOST_POINTS = 120_000  # of one terminal's line, shared among the parts of the plan
 _MOST_SHOTS = 200  # of one part that are drawn one by one
+_FEW_SHOTS = 10  # are thinned so that all can be drawn. So are more, if each has its own level
 _MOST_SAMPLES = 2_000_000  # of a shot that is looked through. A longer one is given by its extremes
 
 
@@ -69,7 +70,7 @@ def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str,
     left_open = {name for name, (low, high) in part.spans.items() if low < high and name not in part.stepped}
     are_alike = bool(np.isclose(seconds, part.shots * part.shot_seconds)) and not left_open
     drawn = part.shots if are_alike and part.shots <= _MOST_SHOTS and part.shots * len(time) <= room else 1
-    if part.stepped and are_alike and drawn < part.shots <= _MOST_SHOTS:  # each has its own level, so thin them all
+    if are_alike and drawn < part.shots <= (_MOST_SHOTS if part.stepped else _FEW_SHOTS):
         (time, shot, is_thinned), drawn = _one_shot(part, bench, idle, max(room // part.shots, 20)), part.shots
     if not len(time) or part.shot_seconds > seconds * (1 + 1e-9):
         drawn = 0

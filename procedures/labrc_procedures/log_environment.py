@@ -6,7 +6,7 @@ from typing import Any
 
 from pymeasure.experiment import FloatParameter, Parameter
 
-from labrc import Plan, Procedure, Refused, Result, Stimulus
+from labrc import Plan, Procedure, Result, Stimulus, WrongWiring
 
 _LONGEST_WAIT = 60.0  # s. A resumed run repeats at most this much
 
@@ -30,7 +30,9 @@ class LogEnvironment(Procedure):
     def plan(self) -> Plan:
         environment = self.bench.environment
         if not environment:
-            raise Refused(f"The bench {self.bench.name} has nothing to log. Add an [environment.T] table to its file.")
+            raise WrongWiring(
+                f"The bench {self.bench.name} has nothing to log. Add an [environment.T] table to its file."
+            )
         if self.until:
             self.bench.check_condition(self.until)
         self.seconds = (12 * 3600.0 if self.until else 600.0) if self.duration is None else self.duration

@@ -157,8 +157,7 @@ class Waveform(labrc.Procedure):
             raise Refused("A WAV file is played as samples. Give a table for steps.", parameter="play_as")
         terminal = self.bench.terminals[name := to_drive(self.bench, self.terminal)]
         for parameter in ("amplitude", "offset"):
-            if (value := getattr(self, parameter)) is not None:
-                self.require_unit(parameter, name, value)
+            self.require_unit(parameter, name, getattr(self, parameter))
         amplitude = _small_level(terminal) if self.amplitude is None else self.amplitude
         offset = terminal.rest if self.offset is None else self.offset
         self.remarks.append(f"The file's full scale is {amplitude:g} {terminal.level_unit}.")

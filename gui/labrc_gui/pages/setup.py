@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ from labrc_gui.widgets import (
 from labrc_gui.worker import Worker
 
 TYPING_MS = 200
+_MOST_NAMED = 6  # of terminals in the estimate
 
 
 class SetupPage(QWidget):
@@ -92,9 +93,8 @@ class SetupPage(QWidget):
         self.saved = SavedSettings(lambda: {"parameters": self.form.changes, **self.settings.reusable})
         self.about = button("?", self.show_help, about="What this procedure does, takes and reports (F1)")
         self.about.setAccessibleName("Help")
-        inputs = card(
-            row((self.title, 1), self.saved, self.reset, self.about), (self._inputs, 1), squeezable(self.help)
-        )
+        keeping = row(self.saved, self.reset, None)
+        inputs = card(row((self.title, 1), self.about), (self._inputs, 1), squeezable(self.help), keeping)
 
         self.preview, self.refusal, self.estimate = Preview(), Remark(), plain_label(wrap=True)
         self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
@@ -105,7 +105,9 @@ class SetupPage(QWidget):
         self.copy = button("&Copy as command", lambda: self.once_checked(self._copy))
         self.settings.last_row.addWidget(self.copy)
         actions = row(None, self.add_range, self.add, self.run)
-        outlook = card((self.preview, 1), self.refusal, squeezable(self.estimate), self.settings, actions)
+        outlook = card(
+            (scrolling((self.preview, 1), squeezable(self.estimate)), 1), self.refusal, self.settings, actions
+        )
         self.setLayout(stack(split("setup", (choice, 260), (inputs, 470), (outlook, 610))))
 
         self.procedures.chosen.connect(self._load)
@@ -158,6 +160,7 @@ class SetupPage(QWidget):
 
     def _order_tab_key(self) -> None:
         order = [self.about, *self.settings.tab_order, *self.form.tab_order, *self.settings.rare.tab_order]
+        order += [self.saved, self.reset]
         for one, other in pairwise(order):
             QWidget.setTabOrder(one, other)
 
@@ -314,6 +317,12 @@ def _with_faults(verdict: Accepted | Rejected, more: Mapping[str, str]) -> Accep
     return Rejected(next(iter(more.values())), {**faults, **more}, verdict.defaults, verdict.units)
 
 
+def _listed(terminals: Sequence[str]) -> str:
+    if len(terminals) <= _MOST_NAMED:
+        return ", ".join(terminals)
+    return f"{', '.join(terminals[:2])} and {len(terminals) - 2} more"
+
+
 def _outlook(verdict: Accepted) -> str:
     estimate, step = verdict.estimate, verdict.entry.step
     assert isinstance(step, RunStep)
@@ -334,10 +343,10 @@ def _outlook(verdict: Accepted) -> str:
         else:
             span = " to ".join(f"{end:.4g}" for end in ends) + " V"
         spans.setdefault(span, []).append(name)
-    levels = [f"{', '.join(names)}: {span}" for span, names in spans.items()]
+    levels = [f"{_listed(names)}: {span}" for span, names in spans.items()]
     remarks = [[f"{subject}: {remark}"] for subject, remark in estimate.remarks.items()]
     where = [f"wiring {verdict.wiring}"] if verdict.wiring else []
     return "\n".join(
         "  ·  ".join(parts)
-        for parts in (cost, [*levels, f"reads {', '.join(estimate.read) or 'no terminal'}", *where], *remarks)
+        for parts in (cost, [*levels, f"reads {_listed(estimate.read) or 'no terminal'}", *where], *remarks)
     )

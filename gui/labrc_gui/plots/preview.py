@@ -8,6 +8,8 @@ from labrc_gui.plots.panel import Panel, plain_label
 from labrc_gui.plots.shots import ShotBoard, Traces
 from labrc_gui.widgets import MUTED, squeezable, stack
 
+_LEAST_HEIGHT = 170  # of a plot. On a small screen the page scrolls instead
+
 
 class Preview(QWidget):
     """`caption` says how far the picture is to be trusted."""
@@ -41,5 +43,6 @@ class Preview(QWidget):
         traces = self._traces[self.views.currentIndex()] or self._traces[0]
         self.views.setVisible(all(self._traces))
         self.board.show_traces(traces)
+        self.board.setMinimumHeight(_LEAST_HEIGHT * len(self.panels))
         self.caption.setText(traces.caption if traces else "")
         self.caption.setVisible(bool(self.caption.text()))
