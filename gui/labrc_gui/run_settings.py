@@ -14,6 +14,7 @@ from PyQt5.QtWidgets import QLabel, QLineEdit, QWidget
 from labrc.common import checked_meta, parse_sim_value
 from labrc.errors import Refused
 from labrc_gui.bench_choice import BenchChoice
+from labrc_gui.checks import is_pymeasure_hosted
 from labrc_gui.inputs import Picker, Row, Rows
 from labrc_gui.preferences import Preferences
 from labrc_gui.widgets import button, choose_file, combo, row, stack, tip
@@ -214,7 +215,7 @@ class RunSettings(QWidget):
 
     def _offer(self) -> None:
         devices, quantities = self._built
-        file, has_bench = self._bench.file, self._procedure is None or hasattr(self._procedure, "plan")
+        file, has_bench = self._bench.file, not (self._procedure and is_pymeasure_hosted(self._procedure))
         offered = {
             "hold": "hold" not in self._own,
             "bench_device": len(devices) > 1,

@@ -100,19 +100,23 @@ def _one_shot(part: Part, bench: Bench, idle: Levels, room: int) -> tuple[Floats
     """Its times and levels, and whether they were thinned. Empty for samples that are too many to look through."""
     stimulus = part.stimulus
     if isinstance(stimulus, Sampled):
-        if len(stimulus) > _MOST_SAMPLES:
+        if stimulus.varying and len(stimulus) > _MOST_SAMPLES:
             return np.empty(0), {}, False
         ramp = max(part.shot_seconds - stimulus.seconds, 0.0) / 2  # at each of its ends
-        time = np.r_[0.0, ramp + np.arange(len(stimulus)) / stimulus.rate, part.shot_seconds]
-        levels = {name: np.r_[idle[name], np.asarray(each), idle[name]] for name, each in stimulus.levels.items()}
+        rows = np.arange(len(stimulus)) if stimulus.varying else np.array([0, len(stimulus) - 1])
+        time = np.r_[0.0, ramp + rows / stimulus.rate, part.shot_seconds]
+        columns = {name: np.asarray(stimulus.constants.get(name, each)) for name, each in stimulus.levels.items()}
+        levels = {
+            name: np.r_[idle[name], np.broadcast_to(each, len(rows)), idle[name]] for name, each in columns.items()
+        }
     else:
         schedule = bench.limits(part.wiring).schedule(stimulus, bench.baseline)
         if 5 * len(schedule) <= room:
             time, path = schedule.path()
         else:
             time, path = np.column_stack([schedule.ends - schedule.hold, schedule.ends]).ravel(), None
-        columns = {name: schedule.driven.index(name) for name in stimulus.levels}
-        levels = {n: np.repeat(schedule[n], 2) if path is None else path[:, column] for n, column in columns.items()}
+        places = {name: schedule.driven.index(name) for name in stimulus.levels}
+        levels = {n: np.repeat(schedule[n], 2) if path is None else path[:, place] for n, place in places.items()}
         if schedule.seconds:  # the instruments' own time is spread over the shot
             time = time * (part.shot_seconds / schedule.seconds)
         else:

@@ -77,6 +77,11 @@ class Plan:
         seconds: float | None = None,
         search: bool = False,
     ) -> None:
+        for name, levels in (stepped or {}).items():
+            if not 0 < len(levels) == shots:
+                raise Refused(
+                    f"The plan steps {name!r} through {len(levels)} levels in {shots} shots. Give one for each."
+                )
         spans = {**(spans or {}), **{name: (min(each), max(each)) for name, each in (stepped or {}).items()}}
         self.parts: tuple[Part, ...] = (Part(stimulus, shots, spans, wiring, seconds, stepped or {}),)
         self.search = search

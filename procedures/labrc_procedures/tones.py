@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, Parameter
@@ -84,7 +84,7 @@ class ToneProcedure(SampledAtBias):
     )
     settle = FloatParameter("Wait before that", units="s", minimum=0, description="If not given a cycle, or 50 ms")
 
-    rarely_set = ("rate", "tones", "bias_terminal", "duration", "settle")
+    rarely_set: ClassVar[tuple[str, ...]] = ("rate", "tones", "bias_terminal", "duration", "settle")
     optional = (*SampledAtBias.optional, "points", "settle")
 
     def choose_shots(self) -> None:

@@ -32,6 +32,7 @@ def test_a_stepped_sweep_is_drawn_as_it_is_then_played():
         ("waveform", {"repeats": 1_000_000}),
         ("iv-sweep", {"points": 3, "cycles": 50_000}),
         ("noise-spectrum", {"duration": 1000}),
+        ("lock-in", {"duration": 300, "terminals": "e0", "frequencies": "31"}),
     ],
 )
 def test_it_lasts_as_long_and_reaches_as_far_as_the_plan_in_few_points(name, parameters):

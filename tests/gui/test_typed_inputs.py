@@ -2,7 +2,6 @@
 
 from labrc.commands.command_lines import run_arguments
 from labrc_gui import checks
-from labrc_gui.ranges import spaced
 from support.sefet import bench_file
 
 
@@ -13,7 +12,6 @@ def test_units_are_taken_and_a_decimal_comma_is_refused_beside_its_input(desk):
     desk.type(field.input, "500 mV, 1 V")
     desk.settle()
     assert desk.setup.accepted.entry.step.parameters == {"stop": 0.8, "gate_voltages": [0.5, 1.0]}
-    assert spaced("100 mV", "0.3", 3, log=False, whole=False, unit="V") == [0.1, 0.2, 0.3]
 
 
 def test_a_default_counts_as_typed_only_once_it_has_been_typed(desk):

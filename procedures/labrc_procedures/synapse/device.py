@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +38,7 @@ class SynapseProcedure(TransistorProcedure):
         "Compliance of the pulses that erase", units="A", minimum=0, description="For a two-terminal device"
     )
 
-    rarely_set = ("reset_width", "reset_compliance")
+    rarely_set: ClassVar[tuple[str, ...]] = ("reset_width", "reset_compliance")
     optional = (*TransistorProcedure.optional, "reset_voltage", "reset_width", "reset_compliance")
     simulated_sample = FORMED_CELL
 
