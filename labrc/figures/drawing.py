@@ -27,7 +27,7 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class Screen:
-    """A panel as the window shows it.
+    """The tables of a panel, and how the window shows them.
 
     sources, over: the tables that it draws, and those on top, under the labels of their runs.
     x, y:          the range of an axis that has been zoomed.
@@ -35,6 +35,7 @@ class Screen:
     y_scale:       what the y axis shows, where the window says otherwise than the plot.
     by_unit:       as for `LineSeries`.
     palette:       the colours that the window has given out.
+    most_vector:   points. With more, the data become an image in the file, and the axes and text stay as they are.
     """
 
     sources: Mapping[str, Source]
@@ -45,6 +46,7 @@ class Screen:
     y_scale: Scale | None = None
     by_unit: bool = False
     palette: Palette | None = None
+    most_vector: int = 25_000
 
 
 @dataclass(frozen=True)

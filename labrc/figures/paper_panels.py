@@ -23,7 +23,6 @@ from labrc.figures.thinning import Thinned, cells_of, without_hidden
 
 _DASHES = ("-", "--", ":", "-.")
 _MOST_POINTS = 120_000  # of all the lines in a panel, before they are thinned
-_MOST_VECTOR_POINTS = 25_000  # in a panel. With more, its data become an image, and its axes and text stay as they are
 _MARKER_COST = 6  # a marker takes the room of so many points of a line in a file
 _MOST_BARS = 60  # on one curve. More become a band
 _MOST_WRITTEN = 20  # classes of a confusion matrix whose counts are written out
@@ -67,7 +66,7 @@ def paint_lines(ax: Axes, lines: LineSeries, screen: Screen) -> list[Any]:
     for axis in "xy":
         if lines.is_log(axis) and any(np.isfinite(getattr(c.points, axis)).any() for c in curves.values()):
             ax.set(**{f"{axis}scale": "log"})
-    _paint_curves(ax, curves, large=bool(lines.named_points))
+    _paint_curves(ax, curves, bool(lines.named_points), screen.most_vector)
     if lines.is_log("y") and not lines.is_log("x") and lines.plot.arrows:
         _leave_out_zero_bias(ax, [curve.points for curve in curves.values()])
     crosses = np.concatenate([np.empty(0), *(curve.crosses.x for curve in curves.values())])
@@ -123,7 +122,7 @@ class _Look(NamedTuple):
     style: str
 
 
-def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool) -> None:
+def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool, most_vector: int) -> None:
     """Curves that look alike become one line with breaks, since thousands of separate ones are slow."""
     alike: dict[_Look, list[_Curve]] = defaultdict(list)
     for series, curve in curves.items():
@@ -133,7 +132,7 @@ def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool) -> Non
     points = {look: _joined([curve.points for curve in group]) for look, group in alike.items()}
     count = sum(len(x) for x, _ in points.values())
     dots = sum(len(x) for look, (x, _) in points.items() if look.style in ("points", "both"))
-    raster = count + _MARKER_COST * (dots + sum(len(curve.rings.x) for curve in curves.values())) > _MOST_VECTOR_POINTS
+    raster = count + _MARKER_COST * (dots + sum(len(curve.rings.x) for curve in curves.values())) > most_vector
     solid = [look for look in points if (look.style, look.dashes) == ("line", 0)]
     if count > _MOST_POINTS and solid:
         log = ax.get_xscale() == "log", ax.get_yscale() == "log"

@@ -106,6 +106,8 @@ def test_a_picture_has_the_zoom_the_log_axis_and_the_hidden_curve_of_the_screen(
     assert np.log10(ax.get_ylim()) == pytest.approx((-9.5, -8.5))
     shown = [(curve.label, curve.colour.name()) for curve in panel.item.curves if not curve.hidden]
     assert [(line.get_label(), line.get_color()) for line in ax.lines] == shown and len(shown) == 2
+    view.show_runs({})  # as between two runs of a queue
+    assert show(view, sweep("next")).log_y_tool.isChecked()
 
 
 def test_a_picture_is_saved_as_its_name_says_or_copied(view, qtbot):

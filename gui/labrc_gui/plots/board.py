@@ -30,6 +30,10 @@ def _without_guides(plot: Plot) -> Plot:
     return replace(plot, thresholds={}, events={}) if isinstance(plot, Line) else plot
 
 
+def _subject(plot: Line) -> object:
+    return plot.table_name, plot.x, plot.ys, plot.log_x, plot.log_y
+
+
 def _pages(count: int, width: int, height: int) -> list[range]:
     """The panels in pages, so that each is large enough to be read. The first page has the main one."""
     rows = 1 if height < 330 else 2 if height < 760 else 3
@@ -73,6 +77,7 @@ class Board(QWidget):
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
         self._grid, self.pager = QGridLayout(), QTabBar()
         self._pages: list[range] = []
+        self._log_axes: dict[object, tuple[bool, bool]] = {}  # as chosen for a plot, and so for the next run's too
         self.pager.setAccessibleName("Page of plots")
         self.pager.setStyleSheet("QTabBar::tab { padding: 3px 10px; font-size: 11px }")
         self.pager.setDrawBase(False)
@@ -119,12 +124,17 @@ class Board(QWidget):
                     panel.plot = plot
                     panel.clear()
                 return panel
-        return panel_for(plot, self._palette)
+        panel = panel_for(plot, self._palette)
+        if isinstance(panel, LinePanel):
+            panel.set_log(*self._log_axes.get(_subject(panel.plot), (panel.log_x, panel.log_y)))
+        return panel
 
     def set_panels(self, panels: Sequence[Panel], *, stacked: bool = False) -> None:
         new = [panel for panel in panels if panel not in self.panels]
         for old in (panel for panel in self.panels if panel not in panels):
             self._grid.removeWidget(old)
+            if isinstance(old, LinePanel):
+                self._log_axes[_subject(old.plot)] = old.log_x, old.log_y
             old.hide()
             old.deleteLater()
         self.panels, self._shown, self.stacked = list(panels), ((), ()), stacked

@@ -18,6 +18,7 @@ from labrc_gui.widgets import button, choose_file, row
 from labrc_gui.worker import Worker
 
 _KINDS = "PDF, SVG or PNG (*.pdf *.svg *.png)"
+_MOST_VECTOR_POINTS = 250_000  # in a panel, so that even a large overlay stays a vector drawing
 
 
 def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
@@ -26,7 +27,7 @@ def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
     for panel in shown:
         plot, screen = panel.on_screen()
         screen = replace(screen, sources=_read(screen.sources, plot), over=_read(screen.over, plot.over))
-        screen = replace(screen, palette=deepcopy(screen.palette))
+        screen = replace(screen, palette=deepcopy(screen.palette), most_vector=_MOST_VECTOR_POINTS)
         if board.stacked:  # they share their x axis
             screen = replace(screen, x=tuple(panel.box.viewRange()[0]))
         is_implied = len(shown) == 1 and isinstance(plot, Line) and not plot.title  # by its axes
