@@ -26,13 +26,12 @@ from .naming import title_of as title_of
 from .naming import title_of_plot as title_of_plot
 from .naming import typeset as typeset
 from .naming import with_prefix as with_prefix
-from .overlays import Key as Key
+from .pieces import Guide as Guide
+from .pieces import Piece as Piece
+from .pieces import Series as Series
 from .run_names import named_runs as named_runs
 from .samples import SampleOverview as SampleOverview
-from .series import Guide as Guide
 from .series import LineSeries as LineSeries
-from .series import Piece as Piece
-from .series import Series as Series
 from .series import arrow_rows as arrow_rows
 from .sources import Arrays as Arrays
 from .sources import Rows as Rows

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from labrc.figures.colours import Palette, blend, in_order
 from labrc.figures.naming import short
-
-if TYPE_CHECKING:
-    from labrc.figures.series import Series
+from labrc.figures.pieces import Series
 
 MOST_GROUPS, MOST_RUNS = 12, 20  # beyond these, a legend names only the runs
 MOST_LISTED = 12  # curves. Of more, a legend lists the runs and the groups apart

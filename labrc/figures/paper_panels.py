@@ -17,7 +17,8 @@ from labrc.figures.drawing import Screen
 from labrc.figures.grids import Grid
 from labrc.figures.naming import short
 from labrc.figures.paper_axes import label_axis, literal, size_of
-from labrc.figures.series import LineSeries, Piece, Series, arrow_rows
+from labrc.figures.pieces import Piece, Series
+from labrc.figures.series import LineSeries, arrow_rows
 from labrc.figures.sources import Floats
 from labrc.figures.thinning import Thinned, cells_of, without_hidden
 
