@@ -77,7 +77,10 @@ class BatchPanel(QFrame):
         self.map.setVisible(bool(entry.outcomes and entry.outcomes.cells))
         self.map.show_outcomes(entry.outcomes, batch.device if batch else "")
         self.tally.setText(_tally(entry.outcomes) if entry.outcomes else "")
-        self.runs.fill(range(len(self._points)))
+        if len(self.runs.rows.items) != len(self._points):
+            self.runs.fill(range(len(self._points)))
+            self.runs.resizeColumnToContents(0)
+            self.runs.setColumnWidth(0, min(self.runs.columnWidth(0) + 12, 260))
         self.runs.viewport().update()
         if batch and batch.point is not None and not self.runs.chosen:
             self.runs.scrollTo(self.runs.rows.index(batch.point, 0))

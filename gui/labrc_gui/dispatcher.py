@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
@@ -25,9 +25,7 @@ from labrc_gui.activity import Activity, BenchCheck
 from labrc_gui.batch_activity import BatchActivity
 from labrc_gui.entry import BY_HAND, Entry, Kind, kind_of
 from labrc_gui.preferences import Preferences
-
-if TYPE_CHECKING:
-    from labrc.hardware import Reservation
+from labrc_gui.queue_benches import QueueReservation, refuse_unless_at_rest
 
 __all__ = ["BY_HAND", "Dispatcher", "Entry", "Kind", "kind_of"]
 
@@ -43,6 +41,7 @@ class Dispatcher(QObject):
     changed = pyqtSignal()
     ticked = pyqtSignal()
     grown = pyqtSignal()
+    stopped = pyqtSignal()  # Stop was pressed
     ended = pyqtSignal(object, object)  # the entry and its activity
 
     def __init__(self, preferences: Preferences, parent: QObject | None = None) -> None:
@@ -56,7 +55,7 @@ class Dispatcher(QObject):
         self.activity: Activity | None = None
         self.run: Run | None = None  # the present run, or else the last one
         self.wait_ends = 0.0
-        self._reservation: Reservation | None = None  # of the queue's hardware, for as long as the queue is going
+        self._reservation = QueueReservation()  # of the queue's hardware, for as long as the queue is going
         self._cutting_in: Entry | None = None  # starts once the present step has been broken off
         self._timer = QTimer(self)
         self._timer.timeout.connect(self.tick)
@@ -150,6 +149,7 @@ class Dispatcher(QObject):
     def stop(self) -> None:
         """Bring the outputs to rest, and hold the queue."""
         self.going, self._cutting_in = False, None
+        self.stopped.emit()
         self._break_off()
 
     def set_going(self, going: bool) -> None:
@@ -189,7 +189,7 @@ class Dispatcher(QObject):
 
     def close(self) -> None:
         self._timer.stop()
-        self._end_reservation()
+        self._reservation.end()
 
     def _break_off(self) -> None:
         if self.activity:
@@ -216,21 +216,6 @@ class Dispatcher(QObject):
         """A request that is broken off comes again, so that no run starts with the probes where they were."""
         return [Entry(self.current.step)] if self.current and isinstance(self.current.step, Ask) else []
 
-    def _reserve(self, entries: Sequence[Entry]) -> None:
-        """So that no other program drives the sample during a wait. A run that cannot have its bench says so itself."""
-        steps = [entry.step for entry in entries if entry.kind in ("hardware", "emulated")]
-        for bench, emulate in {(step.bench, step.emulate) for step in steps if isinstance(step, RunStep)}:
-            from labrc.hardware import Reservation
-            from labrc_gui.checks import ownership_of
-
-            self._reservation = self._reservation or Reservation("the queue of a labrc window")
-            with suppress(Refused, OSError):
-                self._reservation.add(ownership_of(BenchFile.load(str(bench)), emulate=emulate))
-
-    def _end_reservation(self) -> None:
-        if self._reservation:
-            self._reservation.end()
-
     def _run(self, entry: Entry, words: Sequence[str] = ()) -> None:
         step = entry.step
         assert isinstance(step, RunStep)
@@ -248,13 +233,14 @@ class Dispatcher(QObject):
 
         self._begin(entry, launch)
 
-    def _begin(self, entry: Entry, launch: Callable[[], Activity] | None) -> None:
+    def _begin(self, entry: Entry, launch: Callable[[], Activity | None]) -> None:
         self.current, entry.status = entry, "running"
         self._timer.start(TICK_MS)
         try:
-            self.activity = launch() if launch else None
+            self.activity = launch()
         except (OSError, ValueError) as error:
             self.going = False
+            self.pending[:0] = self._unanswered()
             self._finish("refused", explain(error))
             return
         if self.activity and not isinstance(self.activity, BenchCheck):
@@ -287,15 +273,18 @@ class Dispatcher(QObject):
     def _advance(self) -> None:
         if self.going and not self.current and not self._is_edit_next():
             entry = take_next_step(self.pending, lambda each: each.step, _repeated)
-            self._reserve([entry, *self.pending] if entry and self.pending else [])
+            self._reservation.add([entry, *self.pending] if entry and self.pending else [])
             if entry is None:
                 self.going = False
             elif isinstance(entry.step, Wait | Ask):
                 self.wait_ends = time.monotonic() + entry.step.wait if isinstance(entry.step, Wait) else math.inf
-                return self._begin(entry, None)
+                return self._begin(entry, lambda: self._before_asking() if isinstance(entry.step, Ask) else None)
             else:
                 return self._run(entry)
         return self._announce()
+
+    def _before_asking(self) -> None:
+        refuse_unless_at_rest([*self.done[-1:], *self.pending])
 
     def _is_edit_next(self) -> bool:
         """A repeat copies its steps when the first of them comes up, so it waits for an edit too."""
@@ -304,7 +293,7 @@ class Dispatcher(QObject):
 
     def _announce(self) -> None:
         if not (self.going or self.current):
-            self._end_reservation()
+            self._reservation.end()
         left = {}
         if self.current and self.current.path and self.activity:
             left = self.current.to_json() | {"followed": str(self.activity.path), "started": self.activity.started}

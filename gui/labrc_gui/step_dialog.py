@@ -18,7 +18,7 @@ from labrc_gui import checks, step_checks
 from labrc_gui.checks import Accepted, Rejected
 from labrc_gui.chip_map import ChipMap
 from labrc_gui.dispatcher import Dispatcher
-from labrc_gui.entry import Entry
+from labrc_gui.entry import Entry, Kind
 from labrc_gui.form import Form
 from labrc_gui.header import Banner
 from labrc_gui.plots.panel import plain_label
@@ -75,9 +75,18 @@ class StepDialog(QDialog):
         for line in (self.sample, self.note):
             line.textChanged.connect(self._edited)
         dispatcher.changed.connect(self._enable)
-        self.finished.connect(lambda: worker.cancel(_TASK))
+        dispatcher.stopped.connect(self._forget_press)
         self._enable()
         worker.submit(_TASK, self._load, self._build, self.remark.say)
+
+    def _forget_press(self) -> None:
+        """After Stop, a button that was pressed and is still being checked starts nothing."""
+        self._pressed = None
+
+    def done(self, result: int) -> None:
+        self._typing.stop()
+        self._worker.cancel(_TASK)
+        super().done(result)
 
     def _lay_out(self) -> None:
         preview = QWidget()
@@ -112,6 +121,8 @@ class StepDialog(QDialog):
             vary.devices.setFocus()
         else:
             self.tabs.setCurrentIndex(1)
+        if file:
+            self._show_bench("simulated" if file.simulated else "emulated" if step.emulate else "hardware", file.name)
         form.edited.connect(self._edited)
         vary.edited.connect(self._edited)
         self._check()
@@ -158,21 +169,20 @@ class StepDialog(QDialog):
     def _show(self, verdict: Entry | str, of_inputs: Accepted | Rejected) -> None:
         assert self.form
         pressed, self._pressed = self._pressed, None
-        self.form.show_verdict(of_inputs)
+        marked = self.form.show_verdict(of_inputs)
         self.checked = entry = verdict if isinstance(verdict, Entry) else None
-        self.remark.say(self.form.worded(verdict) if isinstance(verdict, str) else "")
+        where = " The inputs are marked on the second tab." * bool(marked)
+        self.remark.say(self.form.worded(verdict) + where if isinstance(verdict, str) else "")
         outcomes = entry.outcomes if entry else None
         self.outlook.setText(_outlook(entry) if entry else "Nothing will be applied until this is put right.")
         self.map.setVisible(bool(outcomes and outcomes.cells))
         self.map.show_outcomes(outcomes)
         self._labels = [point.label for point in outcomes.points] if outcomes else []
         self.runs.fill(range(len(self._labels)))
+        self.runs.resizeColumnToContents(0)
         self.sample.setPlaceholderText("Each device's name" if outcomes and outcomes.cells else "")
         if entry:
-            self.banner.show_bench(entry.kind, entry.bench)
-            self.banner.show()
-            self.run.setText("&Run now" + " on hardware" * entry.is_real)
-            restyle(self.run, look="danger" if entry.is_real else "main")
+            self._show_bench(entry.kind, entry.bench)
         # Hardware starts only from a button that said so when it was pressed.
         if entry and pressed and not (pressed is self.run and entry.is_real and not self._is_shown_as_real):
             try:
@@ -181,6 +191,13 @@ class StepDialog(QDialog):
                 self.remark.say(str(refusal))
             else:
                 self.accept()
+
+    def _show_bench(self, kind: Kind, name: str) -> None:
+        is_real = kind in ("hardware", "own")
+        self.banner.show_bench(kind, name)
+        self.banner.show()
+        self.run.setText("&Run now" + " on hardware" * is_real)
+        restyle(self.run, look="danger" if is_real else "main")
 
     def _label(self, number: int) -> list[str]:
         return self._labels[number : number + 1] or [""]

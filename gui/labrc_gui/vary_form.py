@@ -166,7 +166,7 @@ class VaryForm(QWidget):
                     else f"Give the values of {axis.label}."
                 )
             vary[axis.name] = text
-        keys = step.model_dump(include=set(RunStep.model_fields)) | {"set": fixed}
+        keys: dict[str, Any] = step.model_dump(include=set(RunStep.model_fields)) | {"set": fixed}
         typed = self.devices.text().strip()
         if not (vary or typed):
             return RunStep(**keys)

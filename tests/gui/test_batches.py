@@ -8,6 +8,7 @@ from PyQt5.QtTest import QTest
 import labrc
 from labrc import registry
 from labrc.batch import RunStep, SweepStep, Wait
+from labrc_gui.checks import ownership_of
 from labrc_gui.entry import Entry
 from labrc_gui.step_checks import checked_entry
 
@@ -21,7 +22,7 @@ def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
     cryostat = registry.read_toml("templates", "cryostat")
     cryostat = cryostat[cryostat.index("[instruments.cryostat]") : cryostat.index("[defaults]")]
     Path("lab.toml").write_text(registry.read_toml("templates", "memristor") + cryostat, encoding="utf-8")
-    window, states = desk.window, set()
+    window = desk.window
     window.choice.set_emulate(True)
     window.choice.choose(Path("lab.toml"))
     desk.set_up("iv-sweep", points=5)
@@ -34,15 +35,12 @@ def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
     desk.dispatcher.set_pending(
         [*desk.dispatcher.pending, Entry(Wait(wait=0))]
     )  # so that the window reserves the bench
-    desk.dispatcher.ticked.connect(lambda: states.add(window.controls.state.text()))
     desk.click(window.queue.go)
-    chip = window.queue.batch.map
+    chip, instruments = window.queue.batch.map, ownership_of(window.choice.file, emulate=True)
     for number in range(1, 6):
         asked(desk, f"The outputs are at rest. Move the probes to D{number}.")
         assert [chip.verdict(f"D{n}") for n in range(1, 6)] == ["pass"] * (number - 1) + ["missing"] * (6 - number)
-        assert chip.present == f"D{number}" and (
-            number == 1 or desk.dispatcher.run.refresh() or desk.dispatcher.run.status == "finished"
-        )
+        assert chip.present == f"D{number}" and not any(note.get("wiring") for note in instruments.notes())
         desk.key(Qt.Key_F9)
     desk.until(lambda: not desk.dispatcher.going)
     assert [entry.status for entry in desk.dispatcher.done] == ["finished", "finished"]

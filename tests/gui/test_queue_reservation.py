@@ -2,8 +2,10 @@ import os
 import subprocess
 import sys
 
-from labrc.batch.queue.steps import RunStep, Wait
+from labrc.batch.queue.steps import Ask, RunStep, Wait
+from labrc.bench import BenchFile
 from labrc.commands.command_lines import run_arguments
+from labrc_gui.checks import ownership_of
 from labrc_gui.dispatcher import Entry
 from support.pani import template
 
@@ -40,3 +42,12 @@ def test_a_request_holds_the_queue_until_it_is_answered_and_comes_again_after_a_
     strip.done.click()
     desk.until(lambda: len(dispatcher.done) == 3)
     assert [entry.status for entry in dispatcher.done] == ["aborted", "finished", "finished"]
+
+
+def test_nobody_is_asked_to_touch_a_sample_whose_outputs_may_be_away_from_rest(desk, hardware):
+    run = RunStep(run="monitor", bench=str(hardware), emulate=True)
+    ownership_of(BenchFile.load(hardware), emulate=True).sign("a killed script", wiring="default")
+    desk.dispatcher.set_pending([Entry(Ask(ask="Move the probes.")), Entry(run, "emulated")])
+    desk.dispatcher.set_going(True)
+    assert desk.window.request.isHidden() and "a killed script took" in desk.window.notice.text.text()
+    assert len(desk.dispatcher.pending) == 2 and not desk.dispatcher.going

@@ -55,7 +55,7 @@ class QueuePage(QWidget):
         )
         self.add_batch = button("Add batc&h…", self.batch_wanted.emit, about=about)
         self.edit = button("Ed&it…", self._edit, about="Change the selected step (double click, or Enter)")
-        self.overlay = button("Overla&y", self._overlay, about="Draw the runs of the selected steps in one plot")
+        self.overlay = button("Overlay", self._overlay, about="Draw the runs of the selected steps in one plot")
         self.up = button("&Up", lambda: self._move(-1), about="Move the selected steps up (Ctrl+Up), or drag them")
         self.down = button(
             "&Down", lambda: self._move(1), about="Move the selected steps down (Ctrl+Down), or drag them"
@@ -140,9 +140,12 @@ class QueuePage(QWidget):
         self.list.fill([*dispatcher.done, *filter(None, [dispatcher.current]), *dispatcher.pending])
         steps = format_count(len(dispatcher.pending), "step")
         coming = f"{steps} to come, up to {format_duration(dispatcher.seconds_queued)} of bench time"
-        self.total.setText(
-            coming if dispatcher.pending else "Nothing is queued. Add runs on the page Set up, or add a batch."
+        nothing = (
+            "Nothing else is queued."
+            if dispatcher.current
+            else "Nothing is queued. Add runs on the page Set up, or add a batch."
         )
+        self.total.setText(coming if dispatcher.pending else nothing)
         self._enable()
 
     def _enable(self) -> None:

@@ -100,7 +100,7 @@ class SetupPage(QWidget):
         self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
         self.add = button("&Add to queue", lambda: self.once_checked(lambda entry: self._enqueue([entry])))
         self.add_range = button(
-            "Var&y device, T…", self._vary, about="Measure several devices, temperatures or settings"
+            "Vary device, &T…", self._vary, about="Measure several devices, temperatures or settings"
         )
         self.copy = button("&Copy as command", lambda: self.once_checked(self._copy))
         self.settings.last_row.addWidget(self.copy)
