@@ -21,14 +21,17 @@ def asked(desk, words):
 def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
     cryostat = registry.read_toml("templates", "cryostat")
     cryostat = cryostat[cryostat.index("[instruments.cryostat]") : cryostat.index("[defaults]")]
-    Path("lab.toml").write_text(registry.read_toml("templates", "memristor") + cryostat, encoding="utf-8")
+    Path("lab.toml").write_text(
+        registry.read_toml("templates", "memristor") + cryostat.replace("stable = 60.0", "stable = 5.0"),
+        encoding="utf-8",
+    )
     window = desk.window
     window.choice.set_emulate(True)
     window.choice.choose(Path("lab.toml"))
     desk.set_up("iv-sweep", points=5)
     dialog = desk.open_batch()
     desk.type(dialog.vary.devices, "D1..D5")
-    desk.type(dialog.vary.set_points["T"].listed, "294, 290")
+    desk.type(dialog.vary.set_points["T"].listed, "295, 294")
     desk.click(dialog.add)
     desk.settle()
     desk.focus()
@@ -48,7 +51,7 @@ def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
     desk.click(window.controls.overlay)
     desk.until(lambda: len(window.past.view.runs) == 10)
     runs = {(run.meta["device"], round(run.environment["T"].mean)) for run in window.past.view.runs.values()}
-    assert window.past.isVisible() and runs == {(f"D{n}", kelvin) for n in range(1, 6) for kelvin in (294, 290)}
+    assert window.past.isVisible() and runs == {(f"D{n}", kelvin) for n in range(1, 6) for kelvin in (295, 294)}
 
 
 def test_a_chip_goes_on_after_a_bad_contact_a_break_and_a_closed_window(open_desk):
