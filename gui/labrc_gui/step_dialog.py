@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from PyQt5.QtCore import QSize, Qt, QTimer
-from PyQt5.QtWidgets import QDialog, QInputDialog, QLineEdit, QPushButton, QTabWidget, QWidget
+from PyQt5.QtWidgets import QDialog, QFormLayout, QInputDialog, QLineEdit, QPushButton, QTabWidget, QWidget
 
 from labrc.batch import Ask, Repeat, RunStep, SweepStep, Wait
 from labrc.bench import BenchFile
 from labrc.common import format_count, format_duration
 from labrc.errors import Refused
+from labrc.procedure import value_as_text
 from labrc_gui import checks, step_checks
 from labrc_gui.checks import Accepted, Rejected
 from labrc_gui.chip_map import ChipMap
@@ -59,6 +60,7 @@ class StepDialog(QDialog):
         self._pressed: QPushButton | None = None  # and waiting for the check
         self._is_shown_as_real = False
         self._labels: list[str] = []
+        self.conditions: dict[str, QLineEdit] = {}
         self._typing = QTimer(self)
         self._typing.setSingleShot(True)
         self._typing.timeout.connect(self._check)
@@ -116,7 +118,9 @@ class StepDialog(QDialog):
         form.fill(step.parameters)
         self.vary = vary = VaryForm(step, procedure, form.fields, file)
         self.tabs.addTab(scrolling((vary, 1)), "What to &vary")
-        self.tabs.addTab(scrolling(form, None), f"&Inputs of {step.title.replace('&', '&&')}")
+        self.tabs.addTab(
+            scrolling(form, self._conditions_of(form, file), None), f"&Inputs of {step.title.replace('&', '&&')}"
+        )
         if self._is_new or isinstance(step, SweepStep):
             vary.devices.setFocus()
         else:
@@ -127,16 +131,35 @@ class StepDialog(QDialog):
         vary.edited.connect(self._edited)
         self._check()
 
+    def _conditions_of(self, form: Form, file: BenchFile | None) -> QFormLayout:
+        """Inputs for what every run takes from its bench, unless the procedure has its own of that name."""
+        step, layout = self._step, QFormLayout()
+        offered = {
+            "hold": ("Hold", "Such as gate=0.3", file is not None),
+            "bench_device": ("Device of the bench", "", bool(file and len(file.devices) > 1)),
+            "when": ("Begin when", "Such as T<80", bool(file and file.environment.quantities)),
+        }
+        for name, (label, hint, applies) in offered.items():
+            if applies and name not in form.fields:
+                self.conditions[name] = line = QLineEdit(value_as_text((step.parameters | step.waits).get(name, "")))
+                line.setPlaceholderText(hint)
+                line.textChanged.connect(self._edited)
+                layout.addRow(label, line)
+        return layout
+
     def _typed_step(self) -> RunStep:
         assert self.form and self.vary
-        others = {name: value for name, value in self._step.parameters.items() if name not in self.form.fields}
+        shown = {*self.form.fields, *self.conditions}
+        others = {name: value for name, value in self._step.parameters.items() if name not in shown}
+        others |= {name: line.text().strip() for name, line in self.conditions.items() if line.text().strip()}
         # A level that the step states stays stated, since that is how a large default is accepted on hardware.
         stated = {
             name: field.text
             for name, field in self.form.fields.items()
             if field.is_level and field.text and name in self._step.parameters
         }
-        labels = {"sample": self.sample.text().strip(), "note": self.note.text()}
+        when = others.pop("when", "") if "when" in self.conditions else self._step.when
+        labels = {"sample": self.sample.text().strip(), "note": self.note.text(), "when": when}
         return self.vary.applied_to(
             self._step.model_copy(update={"parameters": others | stated | self.form.changes, **labels})
         )

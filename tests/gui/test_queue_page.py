@@ -102,12 +102,15 @@ def test_a_waiting_run_is_edited_in_its_place_and_does_not_start_meanwhile(desk,
     desk.until(lambda: dialog.checked)
     dispatcher.set_going(True)
     assert not launched and page.list.rows.cells(dispatcher.pending[0])[1] == "being edited"
+    assert dialog.conditions["when"].text() == "T<300"
+    dialog.conditions["when"].setText("T<299")
     for points, is_refused in (("1", True), ("21", False)):
         desk.type(dialog.form.fields["points"].input, points)
         desk.click(dialog.add)
         desk.settle()
         assert (page.dialog is dialog) == is_refused
-    assert dispatcher.current.step.parameters == {"points": 21, "when": "T<300"}
+    assert dispatcher.current.step.parameters == {"points": 21}
+    assert dispatcher.current.step.when == "T<299"
     assert (dispatcher.current.step.seed, dispatcher.current.step.set, len(launched)) == (4, {"T": 280}, 1)
 
     desk.focus()
