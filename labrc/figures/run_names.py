@@ -76,8 +76,9 @@ def _names_and_order(runs: Sequence[Run]) -> list[tuple[str, list[Any]]]:
 
 def _circumstances(runs: Sequence[Run]) -> Iterator[_Trait]:
     """What was measured, and in which environment. A name always has those that differ."""
-    for fact in ("sample", "device"):
-        yield _Trait("", [run.facts.get(fact) or run.meta.get(fact) for run in runs])
+    samples, devices = ([run.facts.get(fact) or run.meta.get(fact) for run in runs] for fact in ("sample", "device"))
+    yield _Trait("", samples)
+    yield _Trait("", [None if device == sample else device for sample, device in zip(samples, devices, strict=True)])
     logs = [run.environment for run in runs]
     units = {name: log.unit for each in logs for name, log in each.items()}
     for name, unit in units.items():

@@ -194,7 +194,7 @@ class LineSeries:
         """Give each series its label, colour and dashes.
 
         Colours tell runs apart, or in one run its groups, and dashes then tell the columns apart. Overlaid runs keep
-        the labels of their groups, unless those are very many, as cycles are.
+        the labels of their groups, unless those are very many, or only count repeats.
         """
         drawn = [each for each in self._series.values() if each.style not in _GREY]
         runs = list(dict.fromkeys(self._run_labels.get(each.source, each.source) for each in drawn))
@@ -208,6 +208,7 @@ class LineSeries:
         pairs: dict[Series, tuple[str, str]] = {}
         named_groups = [self._with_name(layer, labels) for layer, labels in enumerate(groups)]
         keeps_groups = by_runs and 1 < len(groups[0]) <= overlays.MOST_GROUPS and len(runs) <= overlays.MOST_RUNS
+        keeps_groups = keeps_groups and not self._groups_are_repeats()
         for each in drawn:
             plot, several = self._layers[each.layer], len(columns[each.layer]) > 1
             run = self._run_labels.get(each.source, each.source) if by_runs else ""
@@ -253,6 +254,12 @@ class LineSeries:
         """A shorter legend in place of the labels of an overlay, if they take more lines than there is room for."""
         labels = {each.label for key in self._keys for each in key.series}
         return self._keys if len(labels) > min(room, overlays.MOST_LISTED) else []
+
+    def _groups_are_repeats(self) -> bool:
+        """Whether the lines are numbered 1, 2, 3 with no unit, as cycles are."""
+        values = list(self._groups[0].codes)
+        is_count = values == list(range(1, len(values) + 1)) and not self._units[0].get(self.plot.by or "")
+        return is_count and self.plot.style != "points"
 
     def _with_name(self, layer: int, labels: list[str]) -> list[str]:
         """The labels of the groups, each number with the name of what it is, as in "gate 1 V"."""

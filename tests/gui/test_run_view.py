@@ -87,7 +87,7 @@ def test_many_overlaid_curves_get_a_legend_of_runs_and_gates_and_keep_their_name
 
 def test_runs_are_named_by_device_and_temperature_and_only_then_by_their_settings():
     cold, warm = (
-        labrc.run("iv-sweep", bench="sim-cryostat", set={"T": t}, meta={"device": d}, points=n)
+        labrc.run("iv-sweep", bench="sim-cryostat", set={"T": t}, sample=d, meta={"device": d}, points=n)
         for t, d, n in ((290, "A", 3), (295, "B", 4))
     )
     assert list(named_runs([warm, cold])) == ["A, 290 K", "B, 295 K"]

@@ -77,6 +77,7 @@ class Board(QWidget):
         self._shown: tuple[Sequence[Plot], Sequence[object]] = ((), ())
         self._grid, self.pager = QGridLayout(), QTabBar()
         self._pages: list[range] = []
+        self._legend_room = 0  # pixels that the longer legends of an overlay take
         self._log_axes: dict[object, tuple[bool, bool]] = {}  # as chosen for a plot, and so for the next run's too
         self.pager.setAccessibleName("Page of plots")
         self.pager.setStyleSheet("QTabBar::tab { padding: 3px 10px; font-size: 11px }")
@@ -99,6 +100,7 @@ class Board(QWidget):
             plots = plots_of(next(iter(runs.values())), overlaid=len(runs) > 1) if runs else []
         plots = [shared_by(plot, list(runs.values())) for plot in plots]
         same_runs = list(runs.items()) == self._shown[1]
+        self._legend_room = 400 * (len(runs) > 1)
         if plots != self._shown[0]:
             self._palette = self._palette if same_runs else Palette()
             kept = list(zip(self._shown[0], self.panels, strict=True)) if same_runs and runs else []
@@ -109,6 +111,7 @@ class Board(QWidget):
             for panel in self.panels:
                 panel.clear()
                 panel.fit()
+            self._paginate()
         self._shown = (plots, list(runs.items()))
         for plot, panel in zip(plots, self.panels, strict=True):
             sources = sources_for(plot, runs)
@@ -152,7 +155,7 @@ class Board(QWidget):
 
     def _paginate(self) -> None:
         count, is_paged = len(self.panels), self._interactive and not self.stacked
-        pages = _pages(count, self.width(), self.height()) if is_paged else [range(count)]
+        pages = _pages(count, self.width() - self._legend_room, self.height()) if is_paged else [range(count)]
         if pages != self._pages:
             self._pages, chosen = pages, self.pager.currentIndex()
             self.pager.blockSignals(True)

@@ -208,6 +208,7 @@ class LinePanel(Panel):
         signs += [(*_SIGNS[sign], text) for sign, text in self._lines.signs.items()]
         room = max(3, (self.height() - 50) // (self.legend.fontMetrics().height() + 1) - 2 - len(signs))
         named = self._legend_entries(room)
+        letters, widest = self.legend.fontMetrics(), max(self.width() // 3, 110)
         self._entries = [members for _, members in named]
         for number in spread(len(named), room):
             curve, members = named[number]
@@ -216,9 +217,10 @@ class LinePanel(Panel):
             colour, ink = (
                 (theme.RULE, "#9aa7b4") if all(each.hidden for each in members) else (curve.colour.name(), theme.INK)
             )
+            label = letters.elidedText(curve.label, Qt.ElideMiddle, widest)
             lines.append(
                 f"<a href='{number}' style='text-decoration:none; color:{ink}'>"
-                f"<span style='color:{colour}'>{sign}</span>&nbsp;{html.escape(curve.label)}</a>"
+                f"<span style='color:{colour}'>{sign}</span>&nbsp;{html.escape(label)}</a>"
             )
         if len(named) > room:
             lines.append(f"<span style='color:{theme.MUTED}'>{room} of {len(named)} named</span>")
