@@ -18,6 +18,8 @@ from labrc.common import repeating_every
 from labrc_gui.hand.contact import ContactJudge, point_of
 from labrc_gui.hand.presence import Lookout
 
+QUIET_SECONDS, QUIET_INTERVAL = 600.0, 1.0  # after so long with nothing happening, it reads only so often
+
 
 class ByHand(labrc.Procedure):
     """Hold levels and keep reading, as the page By hand instructs.
@@ -66,14 +68,22 @@ class ByHand(labrc.Procedure):
         self._state: dict[str, Any] = {"number": 0, "refusal": "", "source": "", "meter": "", "interval": 0.1}
         self._state |= {"lifted": False, "set": {}, "finish": False}
         self._reading: labrc.Stimulus | None = None
+        self._interval, self._last_change = 0.1, 0.0
         self.progress(0.0)
         stop_if_unseen()
         with repeating_every(0.25, stop_if_unseen, "labrc-lookout"):
             while not self._state["finish"]:
                 began = time.monotonic()
+                self._choose_interval()
                 self._read()
-                self._obey_until(began + self._state["interval"], control)
+                self._obey_until(began + self._interval, control)
         self.bench.rest()
+
+    def _choose_interval(self) -> None:
+        """Hours of holding must not fill the disk. An open contact is never quiet, since a probe may be landing."""
+        is_quiet = self.bench.seconds - self._last_change > QUIET_SECONDS
+        if (interval := max(self._state["interval"], QUIET_INTERVAL * is_quiet)) != self._interval:
+            self._interval, self._reading = interval, None
 
     def _obey_until(self, due: float, control: Control) -> None:
         """Wait for the next reading. An instruction or a pause ends the wait."""
@@ -92,7 +102,7 @@ class ByHand(labrc.Procedure):
             self._judge.forget_noise()
         state |= {key: instruction[key] for key in state.keys() & instruction.keys() - {"set", "lifted"}}
         self._judge.threshold = instruction.get("threshold", self._judge.threshold)
-        self._reading = None
+        self._reading, self._last_change = None, bench.seconds
         try:
             if "lifted" in instruction:
                 bench.rack.lift_probes(instruction["lifted"])
@@ -122,7 +132,7 @@ class ByHand(labrc.Procedure):
             self._judge.take(math.nan)
             if why != self._state["refusal"]:
                 self._publish(why)
-            bench.wait(self._state["interval"] * (not bench.rack.clock.realtime))
+            bench.wait(self._interval * (not bench.rack.clock.realtime))
             return
         if meter:
             self._record_reading(response, meter)
@@ -131,7 +141,7 @@ class ByHand(labrc.Procedure):
         """Of every meter that can be read with this one, each in the range that suits it if its instrument allows."""
         bench, terminals = self.bench, self.bench.terminals
         # A simulation's time only passes in a shot, so there the step lasts until the next reading.
-        lengths = [0.0] if bench.rack.clock.realtime else [self._state["interval"], 0.0]
+        lengths = [0.0] if bench.rack.clock.realtime else [self._interval, 0.0]
         if not meter:
             return labrc.Stimulus({}, lengths[0])
         choices = []
@@ -155,6 +165,8 @@ class ByHand(labrc.Procedure):
             ohms = 0.0 if bench.terminals[meter].quantity == "current" else math.inf
         is_measured = bench.terminals[meter].quantity == "current" and not (limited or clipped)
         self._judge.take(ohms, point.current if is_measured else None)
+        if self._judge.closed is False:
+            self._last_change = bench.seconds
         self.record(
             self.trace,
             time=response.start + float(response.time[0]),

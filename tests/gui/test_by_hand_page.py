@@ -145,6 +145,13 @@ def test_the_run_itself_refuses_a_level_and_keeps_the_held_one():
     assert set(run.table("trace")["voltage"]) == {0.2} and "refused" in [event.kind for event in run.events]
 
 
+def test_it_reads_less_often_once_nothing_has_happened_for_long(monkeypatch):
+    monkeypatch.setattr("labrc_gui.by_hand.QUIET_SECONDS", 0.15)
+    monkeypatch.setattr("labrc_gui.by_hand.QUIET_INTERVAL", 0.2)
+    times = steered("sim-rram", TOP, {"levels": {"top": 0.1}}).table("trace")["time"]
+    assert np.diff(times) == pytest.approx([0.1, 0.2, 0.1, 0.1, 0.2])
+
+
 def test_a_device_feels_nothing_while_the_probes_are_lifted():
     high = {"lifted": True, "levels": {"top": 5.0}}
     trace = steered("sim-rram", TOP | high, {"levels": {"top": 0.1}}, {"lifted": False}, readings=6).table("trace")

@@ -37,6 +37,7 @@ class ByHandPage(QWidget):
         self._dispatcher, self._bench, self._settings = dispatcher, bench, settings
         self.steering = Steering(dispatcher, self)
         self._built_for: object = None
+        self._could_start = True
         self._mistake = ""  # in what was last typed, so that it never reached the run
         self.lines, self.display, self.refusal = LevelLines({}, {}), Display(), Remark()
         self.advice = plain_label("", MUTED, wrap=True)
@@ -69,6 +70,7 @@ class ByHandPage(QWidget):
         for signal in (bench.changed, dispatcher.changed):
             signal.connect(self._follow_bench)
         dispatcher.grown.connect(self._show)
+        dispatcher.ticked.connect(self._notice_a_request)
 
     def showEvent(self, _event: QShowEvent) -> None:
         self._follow_bench()
@@ -193,6 +195,12 @@ class ByHandPage(QWidget):
     def _escape(self) -> None:
         if self.steering.is_going:
             self._dispatcher.stop()
+
+    def _notice_a_request(self) -> None:
+        """A batch's request to move the probes comes with no other news."""
+        if self.steering.can_start != self._could_start:
+            self._could_start = self.steering.can_start
+            self._show()
 
     def _show(self) -> None:
         """On another page it still follows the contact, so that the sound is heard there too."""
