@@ -35,6 +35,13 @@ def test_a_resistor_has_one_state_no_decay_and_no_threshold():
     assert not any(np.isfinite(results[name] or np.nan) for name in ("reset_residue", "decay_seconds", "threshold"))
 
 
+def test_read_pulses_leave_the_drain_at_rest_between_them_so_the_state_fades_sooner():
+    run = labrc.run("retention", seed=1, read_voltages="-1", read_width=1, interval=2.5)
+    decay = run.shot(1).stimulus
+    assert (list(decay["drain"][-4:]), list(decay.duration[-4:])) == ([0, -1, 0, -1], [1.5, 1, 1.5, 1])
+    assert run.results["decay_seconds"] == pytest.approx(1 / (0.4 / 11 + 0.6 / 5.4), rel=0.03)
+
+
 def test_a_weak_reset_shows_as_residue():
     assert labrc.run("pulse-stream", seed=1, repeats=2, reset_voltage=-1).results["reset_residue"] > 0.4
 
@@ -67,6 +74,7 @@ def test_one_terminal_may_be_both_pulsed_and_read():
         ("pulse-train", {"frequencies": "0"}, "in hertz"),
         ("pulse-train", {"count": 10**9}, "at most"),
         ("retention", {"duration": 1e9, "interval": 1e-3}, "at most"),
+        ("retention", {"read_width": 1}, "does not fit"),
         ("sefet-mnist", {"one": "2.0,3.0"}, "one for each"),
         ("sefet-mnist", {"reset_width": 0}, "starts from a reset"),
     ],
@@ -189,6 +197,10 @@ def test_three_devices_are_mounted_in_turn_each_with_its_own_voltage(dataset):
     assert peaks.count(0.1) == 3, "the cables are probed for each device"
     assert run.table("answers")["count"].sum() == 600
     assert run.results["accuracy"] == pytest.approx(np.mean(run.results["fold_accuracies"]))
+    means = run.table("means")
+    for device, name in enumerate(("digit", "digit_2", "digit_3"), 1):
+        largest = means["conductance"][means["device"] == device].max()
+        assert run.table(name)["conductance"].max() == pytest.approx(largest, rel=0.1), "each device draws its own"
     assert_safe()
 
 

@@ -161,6 +161,7 @@ class BoardProcedure(labrc.Procedure):
     )
     read_time = FloatParameter("Time to read a device", units="s", minimum=0.001, maximum=60, default=1.0)
 
+    rarely_set = ("read_time",)
     default_bench = "sim-pani"
     made_for = "pani"
     board: Board

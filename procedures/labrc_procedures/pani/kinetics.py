@@ -1,4 +1,4 @@
-"""pani-kinetics"""
+"""pani-kinetics: how fast a polyaniline memristor switches, and where a neuron does."""
 
 from __future__ import annotations
 

@@ -16,7 +16,6 @@ from labrc_procedures.pani.programmer import LONGEST_PULSE, Programmer, Stuck, p
 from labrc_procedures.pani.rules import Gradient, Rule, Sign, WriteVerify
 
 _SQUARE = tasks.grid((np.arange(21) + 0.5) / 21)
-_PATIENCE = 3  # steps for which a board that is right, but narrowly, is improved further
 _MOST_NAMED = 16  # examples that fit on the axis of a plot
 _CHECK_READINGS = 40  # at least so many: a small table is measured several times, so that noise cannot pass the check
 
@@ -40,7 +39,10 @@ class Train(BoardProcedure):
         minimum=0,
         maximum=0.5,
         default=0.2,
-        description="How far beyond 0.5 the outputs should be. A board that is right by less gets three more steps",
+        description="How far beyond 0.5 the outputs should be",
+    )
+    patience = IntegerParameter(
+        "Further steps towards that margin", minimum=0, default=3, description="For a board that is right, but by less"
     )
     max_steps = IntegerParameter(
         "Most steps", minimum=0, maximum=10_000, description="If not given, 25 for write-verify and otherwise 200"
@@ -56,6 +58,7 @@ class Train(BoardProcedure):
     )
     width = FloatParameter("Width of the neuron's sigmoid", minimum=0.05, default=0.5, description="From pani-kinetics")
 
+    rarely_set = ("margin", "patience", "potentiation", "depression", "rate", "threshold", "width")
     optional = ("max_steps", "max_time")
     quick = {"max_steps": 3}
     history = Table(step="", time="s", error="", wrong="")
@@ -161,7 +164,7 @@ class Train(BoardProcedure):
         try:
             self.programmer = Programmer(self, self.board.devices, self.pulses, self.budget)
             self.train(self.programmer)
-            reason = "Training ended with the board right, but it failed the check. Try a larger margin."
+            reason = "Training ended with the board right, but it failed the check. Try more margin or patience."
         except Stuck as stuck:
             reason = str(stuck)
         self.check(reason)
@@ -175,7 +178,7 @@ class Train(BoardProcedure):
             outputs = neurons[: len(examples.classes), -1]
             self.note(programmer, outputs)
             narrow += examples.right(outputs) >= self.accuracy
-            is_right = examples.right(outputs, self.margin if narrow <= _PATIENCE else 0.0) >= self.accuracy
+            is_right = examples.right(outputs, self.margin if narrow <= self.patience else 0.0) >= self.accuracy
             if is_right and programmer.has_live_device:
                 return
             if self.step == self.steps:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,7 @@ from labrc import (
     NumbersParameter,
     PathParameter,
     Plan,
+    Plot,
     Refused,
     Result,
     Table,
@@ -58,15 +61,25 @@ class Mnist(WordProcedure):
     test_images = IntegerParameter("Test images", minimum=10, maximum=10_000, default=10_000)
     penalty = FloatParameter("Weight decay at 60,000 images", minimum=0, description="The scheme's if not given")
     data = PathParameter("Folder of the four MNIST files", default="", description="LABRC_DATA or a download if empty")
+    shown_digit = IntegerParameter(
+        "Digit to draw",
+        minimum=0,
+        maximum=9,
+        default=5,
+        description="Its first image is drawn as each device reads it, and one row of that image is streamed",
+    )
 
+    rarely_set = ("folds", "train_images", "test_images", "penalty", "shown_digit")
     optional = (*WordProcedure.optional, "recordings", "zero", "penalty")
     made_for = "sefet"
     quick = {"scheme": "rows4", "recordings": 2, "train_images": 300, "test_images": 100}
     patterns = Table(device="", word="", repeat="", use="", pulse="", conductance="S", leakage="A")
+    means = Table(device="", word="", pulse="", reading="", conductance="S", spread="S")
+    image = Table(row="", column="", bit="")
     digit = Table(row="", column="", conductance="S")
     row = Table(reading="", streamed="S", looked_up="S")
     answers = Table(true="", predicted="", count="")
-    plots = (
+    plots: tuple[Plot, ...] = (
         Confusion(
             answers,
             count="count",
@@ -74,15 +87,8 @@ class Mnist(WordProcedure):
             x_name="Predicted digit",
             y_name="True digit",
         ),
-        HeatMap(
-            digit,
-            "column",
-            "row",
-            "conductance",
-            "The first image, looked up",
-            y_down=True,
-            square=True,
-        ),
+        HeatMap(image, "column", "row", "bit", "One image, as bits", y_down=True, square=True),
+        HeatMap(digit, "column", "row", "conductance", "That image, looked up", y_down=True, square=True),
         Line(
             patterns,
             "pulse",
@@ -128,10 +134,34 @@ class Mnist(WordProcedure):
         zero = self.zero if self.zero is not None else self.reset_voltage if scheme.erase else 0.0
         self.codings = [Coding(one, zero) for one in list(self.one) * (scheme.devices // len(self.one))]
         self.words, self.device = all_words(scheme.bits), 0
+        self.digits = [self.digit]
+        if scheme.devices > 1:
+            self.compare_devices_in_plots()
         plan = self.words_plan(self.words[-1:] * (MNIST_SIDE // scheme.scans[0].stride[1]), self.codings[-1])
         for coding in self.codings:
             plan = self.words_plan(self.words * self.repeats, coding) + plan + Plan(self.contact_probe(coding))
         return self.with_cable_check(plan + self.reset_plan(2 * scheme.devices), scheme.devices)
+
+    def compare_devices_in_plots(self) -> None:
+        """As in the paper's Fig. 4: all the devices' answers to each word, and the image as each of them reads it."""
+        confusion, _, looked_up, _, row = Mnist.plots
+        maps = [replace(looked_up, title="One image, on device 1")]
+        for number in range(2, self.chosen.devices + 1):
+            setattr(self, name := f"digit_{number}", table := Table(**self.digit.units))
+            self.digits.append(table)
+            maps.append(replace(looked_up, table=name, title=f"On device {number}"))
+        words = Line(
+            self.means,
+            "reading",
+            "conductance",
+            "device",
+            "Each device's answer to the words",
+            style="points",
+            errors="spread",
+            x_name="Word, and its pulse",
+            y_name=CONDUCTANCE,
+        )
+        self.plots = (replace(words, main=True), confusion, row, *maps)
 
     def applied_levels(self) -> Iterator[Level]:
         yield from super().applied_levels()
@@ -146,6 +176,7 @@ class Mnist(WordProcedure):
         ]
         self.images, self.labels = (np.concatenate(both) for both in zip(*parts, strict=True))
         self.first_test = len(parts[0][0])
+        self.shown = self.images[[np.argmax(self.labels == self.shown_digit)]]
         if len(self.images) < 2 * self.folds:
             raise Refused(f"{len(self.images)} images are too few for {self.folds} folds.", parameter="folds")
 
@@ -158,9 +189,10 @@ class Mnist(WordProcedure):
             self.device = device
             self.make_contact(coding)
             tables.append(self.record_patterns(coding))
+            self.record_means(tables[-1])
         half = self.repeats // 2
         self.stream_a_row(tables[-1][:, half:])
-        self.draw_digit(tables[0][:, half:].mean(axis=1))
+        self.draw_digit([table[:, half:].mean(axis=1) for table in tables])
         # A few recordings of pure noise differ from word to word by chance, and can score far from one in ten.
         recordings = np.concatenate([table * depends_on_word(table) for table in tables], axis=2)
         self.score(recordings[:, :half], recordings[:, half:])
@@ -223,6 +255,19 @@ class Mnist(WordProcedure):
                 )
         return np.array(list(taken.values()))
 
+    def record_means(self, recordings: Floats) -> None:
+        for word, repeats in zip(self.words, recordings, strict=True):
+            pulses = np.flatnonzero(self.read_mask(word)) + 1
+            self.record(
+                self.means,
+                device=self.device + 1,
+                word=word,
+                pulse=pulses,
+                reading=[f"{word}: {pulse}" for pulse in pulses],
+                conductance=repeats.mean(axis=0),
+                spread=repeats.std(axis=0, ddof=1),
+            )
+
     def conductances(self, words: list[str], coding: Coding) -> Iterator[tuple[str, Floats, Floats]]:
         for word, response in self.play_words(words, coding):
             if not np.isfinite(current := response[self.drain]).all():
@@ -233,8 +278,8 @@ class Mnist(WordProcedure):
             yield word, current / self.read_voltage, self.leakage(response)
 
     def stream_a_row(self, recordings: Floats) -> None:
-        """The row of the first image that has the most kinds of word, on the device that is mounted."""
-        numbers = max(self.chosen.scans[0].words(self.images[:1])[..., 0], key=lambda row: len(set(row)))
+        """The row of the shown image that has the most kinds of word, on the device that is mounted."""
+        numbers = max(self.chosen.scans[0].words(self.shown)[..., 0], key=lambda row: len(set(row)))
         played = self.conductances([self.words[number] for number in numbers], self.codings[-1])
         streamed, looked_up = np.array([readings for _, readings, _ in played]), recordings[numbers].mean(axis=1)
         self.record(
@@ -249,12 +294,17 @@ class Mnist(WordProcedure):
             seconds_per_image=words * self.word_seconds(self.chosen.bits, self.codings[-1]),
         )
 
-    def draw_digit(self, means: Floats) -> None:
-        """Each pixel's reading, as in the paper's Fig. 3C. Where words overlap, the last reading of each."""
+    def draw_digit(self, means_by_device: list[Floats]) -> None:
+        """Each pixel's reading, as in the paper's Figs. 3C and 4B. Where words overlap, the last reading of each."""
         scan = self.chosen.scans[0]
-        picture = means[scan.words(self.images[:1])[..., 0]][..., -scan.stride[1] :].reshape(MNIST_SIDE, -1)
-        row, column = np.indices(picture.shape).reshape(2, -1) + 1
-        self.record(self.digit, row=row, column=column, conductance=picture.ravel())
+        self.record_picture(self.image, "bit", self.shown[0])
+        for table, means in zip(self.digits, means_by_device, strict=True):
+            readings = means[scan.words(self.shown)[..., 0]][..., -scan.stride[1] :]
+            self.record_picture(table, "conductance", readings.reshape(MNIST_SIDE, -1))
+
+    def record_picture(self, table: Table, name: str, pixels: NDArray[Any]) -> None:
+        row, column = np.indices(pixels.shape).reshape(2, -1) + 1
+        self.record(table, row=row, column=column, **{name: pixels.ravel()})
 
     def score(self, seen: Floats, unseen: Floats) -> None:
         numbers = np.arange(len(self.images))

@@ -1,4 +1,4 @@
-"""pulse-train"""
+"""pulse-train: how trains of pulses raise and lower a conductance."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""retention"""
+"""retention: how long written states last."""
 
 from __future__ import annotations
 
@@ -48,9 +48,9 @@ class Retention(RetentionReport, SynapseProcedure):
     once its conductance has changed by the factor `tolerance`. With no failure the result is a lower bound. Failures
     at several temperatures are extrapolated to `use_temperature`, by Arrhenius's law.
 
-    On a transistor the defaults are those of Fig. 2D of Gaurav et al. (2022). The read voltage then stays on during
-    the decay, and changes its pace; `rest` turns it off between the reads. A resumed run goes on with the decay that
-    was cut, without a reset, and its times include the break.
+    On a transistor the write pulses are those of Fig. 2D of Gaurav et al. (2022). The read voltage stays on during
+    the decay, and changes its pace. With `rest` or a `read_width` it comes in pulses instead, as in that figure. A
+    resumed run goes on with the decay that was cut, without a reset, and its times include the break.
     """
 
     reset_voltage = FloatParameter("Reset pulse", units="V", description="On a transistor, -3 V if not given")
@@ -80,11 +80,15 @@ class Retention(RetentionReport, SynapseProcedure):
         description="The first is after one interval. 0 spaces them evenly",
     )
     rest = BooleanParameter("Rest between the readings", default=False)
+    read_width = FloatParameter(
+        "Length of a read pulse", units="s", minimum=1e-6, description="It implies rest. If not given, 50 ms or more"
+    )
     temperatures = NumbersParameter("Temperatures", units="K", default="", description="Set points of T, in turn")
     tolerance = FloatParameter("Change of conductance that is a failure, as a factor", minimum=1.001, default=2.0)
     use_temperature = FloatParameter("Temperature to extrapolate to", units="K", minimum=1, default=358.15)
 
-    optional = (*SynapseProcedure.optional, "read_voltages", "amplitude")
+    rarely_set = ("frequency", "duty", "states", "state_compliances", "read_width", "tolerance", "use_temperature")
+    optional = (*SynapseProcedure.optional, "read_voltages", "amplitude", "read_width")
     quick = {"read_voltages": "-1,1", "duration": 30.0, "interval": 0.5}
     decays = Table(
         **{"read_voltage": "V", "time": "s", "current": "A", "conductance": "S", "leakage": "A"},
@@ -173,9 +177,16 @@ class Retention(RetentionReport, SynapseProcedure):
         """Of the readings, from the end of the last pulse."""
         meter = self.bench.terminals[self.drain]
         least = 1.5 * (meter.settle + (meter.integration if self.integration is None else self.integration))
-        self.read_seconds = min(max(round(least, 3), _READ_SECONDS), self.interval)
+        self.read_seconds = self.read_width or min(max(round(least, 3), _READ_SECONDS), self.interval)
+        self.is_pulsed = self.rest or self.read_width is not None
+        if self.read_seconds > self.interval:
+            raise Refused(
+                f"A read pulse of {self.read_width:g} s does not fit into an interval of {self.interval:g} s. Shorten "
+                "it, or give a longer interval.",
+                parameter="read_width",
+            )
         if not self.per_decade:
-            rows = 2 if self.rest else 1
+            rows = 2 if self.is_pulsed else 1
             points = count_readings(self.duration, self.interval, 2 * self.count - 1, steps_each=rows)
             return self.interval * np.arange(1, points + 1)
         decades = math.log10(max(self.duration / self.interval, 1))
@@ -206,14 +217,14 @@ class Retention(RetentionReport, SynapseProcedure):
         width, gap = width_and_gap(self.frequency, self.duty, "frequency")
         gaps = np.diff(self.read_times, prepend=0.0).round(9) if self.per_decade else self.interval
         gaps, is_read = np.broadcast_arrays(gaps, np.ones(len(self.read_times), bool))
-        if self.rest:
+        if self.is_pulsed:
             gaps = np.column_stack(np.broadcast_arrays((gaps - self.read_seconds).round(9), self.read_seconds)).ravel()
             is_read = np.tile([False, True], len(self.read_times))
         pulses = self.count if state.amplitude else 0
         between = max(pulses - 1, 0)  # the gap after the last pulse is the first of the decay
         gaps, is_read = np.r_[np.full(between, gap), gaps], np.r_[np.zeros(between, bool), is_read]
         widths = np.where(np.arange(len(gaps)) < pulses, width, 0.0)
-        stimulus = self.pulses(state.amplitude, widths, gaps, read_voltage, is_read, resting=self.rest & ~is_read)
+        stimulus = self.pulses(state.amplitude, widths, gaps, read_voltage, is_read, resting=self.is_pulsed & ~is_read)
         return self.limited(stimulus, state.compliance) if state.compliance else stimulus
 
     def execute(self) -> None:

@@ -1,4 +1,4 @@
-"""transfer"""
+"""transfer: the transfer and output curves of a transistor."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class Transfer(TransferReport, TransistorProcedure):
         "Thickness of the channel", units="m", minimum=0, description="For µC* of an electrochemical transistor"
     )
 
+    rarely_set = _GEOMETRY
     optional = (*TransistorProcedure.optional, *_GEOMETRY)
     auto_range = True
     quick = {"points": 13, "gate_voltages": "4"}

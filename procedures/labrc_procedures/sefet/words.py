@@ -54,6 +54,8 @@ class WordProcedure(TransistorProcedure):
         description="Shorter words share a shot. Readings are stored, and a run is resumed, shot by shot",
     )
 
+    rarely_set = ("shot_seconds",)
+
     def applied_levels(self) -> Iterator[Level]:
         yield from super().applied_levels()
         yield Level(self.biased, "read_voltage", self.read_voltage)
