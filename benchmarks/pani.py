@@ -1,4 +1,7 @@
-"""The figures of docs/results.md, all simulated: python benchmarks/pani.py [--seeds N] [PART ...]"""
+"""The figures of docs/results.md, all simulated: python benchmarks/pani.py [--seeds N] [PART ...]
+
+Each seed is another board, with other starting conductances and other noise. All parts take about 15 CPU minutes.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +26,13 @@ from labrc.testing.crash import kill_mid_shot
 from labrc_procedures.pani.train import Train
 
 CHECK_EVERY, LONGEST = 600.0, 48 * 3600.0  # s, in following a solution as it fades
+FIRST_TUNING_SEED, FIRST_REPORTED_SEED = 1000, 2000
+SIGN = {"rule": "sign", "max_steps": 300, "patience": 300}
+# What `tune_sign` chose, on the usual board and on any.
+BEST_SIGN = [
+    {"feedback": 2e6, "potentiation": 30, "depression": 3, "margin": 0.2},
+    {"feedback": 1e6, "potentiation": 30, "depression": 3, "margin": 0.2},
+]
 
 
 class TrainAndWait(Train):
@@ -43,11 +54,13 @@ class TrainAndWait(Train):
                 break
 
 
-def runs(seeds: int, procedure: Any = "pani-train", sim: Any = None, **parameters: Any) -> list[dict[str, Any]]:
+def runs(
+    seeds: int, procedure: Any = "pani-train", sim: Any = None, first: int = FIRST_REPORTED_SEED, **parameters: Any
+) -> list[dict[str, Any]]:
     results = []
-    for seed in range(seeds):
+    for seed in range(first, first + seeds):
         with tempfile.TemporaryDirectory() as folder:
-            device = {"seed": seed, **(sim or {})}
+            device = {"seed": seed, "feedback": parameters.get("feedback", 2e6), **(sim or {})}
             run = labrc.run(procedure, out=Path(folder) / "run.h5", seed=seed, sim=device, **parameters)
             results.append(run.results | {"minutes": run.results.get("trained", run.bench_seconds) / 60})
     return results
@@ -65,8 +78,11 @@ def summary(title: str, results: list[dict[str, Any]]) -> str:
     for key, digits in (("minutes", 1), ("steps", 0), ("pulses", 0), ("square", 3)):
         if solved and key in solved[0]:
             line += f", {key} {spread([result[key] for result in solved], digits)}"
+    line += f"; beats its control in {sum(result['beats_control'] for result in results)}"
+    line += f"; failed the check in {sum('failed the check' in result['verdict'] for result in results)}"
     if "square" in results[0]:
-        line += f"; square at least 0.9 in {sum(result['square'] >= 0.9 for result in results)}"
+        line += f"; square in all {spread([result['square'] for result in results], 3)}"
+        line += f", at least 0.9 in {sum(result['square'] >= 0.9 for result in results)}"
         line += f", control {results[0]['control_square']:.3f}"
     if "lasts" in results[0]:
         line += f"; lasts {spread([result['lasts'] / 3600 for result in solved])} h"
@@ -76,26 +92,35 @@ def summary(title: str, results: list[dict[str, Any]]) -> str:
 def write_verify(seeds: int) -> Iterator[str]:
     for task in ("xor", "triangle"):
         yield summary(f"write-verify, {task}", runs(seeds, TrainAndWait, task=task))
+    yield summary("write-verify, xor, 1 Mohm", runs(seeds, feedback=1e6))
+
+
+def tune_sign(_seeds: int) -> Iterator[str]:
+    """The settings that a wider, rough search had left, each on 16 boards that no reported figure uses."""
+    for ohms, (up, down), margin in product((1e6, 2e6), ((10, 3), (30, 2), (60, 4)), (0.2, 0.4)):
+        setting = {"feedback": ohms, "potentiation": up, "depression": down, "margin": margin}
+        yield summary(str(setting), runs(16, first=FIRST_TUNING_SEED, **SIGN, **setting))
 
 
 def sign(seeds: int) -> Iterator[str]:
-    cases = [("xor", 100, 2e6), ("xor", 30, 2e6), ("xor", 30, 1e6), ("triangle", 100, 2e6), ("triangle", 30, 2e6)]
-    for task, up, ohms in cases:
-        pulses = {"potentiation": up, "depression": up / 10}
-        results = runs(seeds, sim={"feedback": ohms}, task=task, rule="sign", feedback=ohms, **pulses)
-        yield summary(f"sign, {task}, {up} / {up / 10:g} s, {ohms / 1e6:g} Mohm", results)
+    for setting in BEST_SIGN:
+        yield summary(f"sign, xor, {setting}", runs(seeds, **SIGN, **setting))
+    yield summary("sign, xor, the paper's shortest pulses", runs(seeds, **SIGN))
 
 
-def gradient(seeds: int) -> Iterator[str]:
-    yield summary("gradient, triangle", runs(max(seeds // 5, 1), task="triangle", rule="gradient"))
+def triangle_by_the_paper(seeds: int) -> Iterator[str]:
+    for setting in BEST_SIGN:
+        yield summary(f"sign, {setting}", runs(max(seeds // 10, 1), task="triangle", **SIGN, **setting))
+    for rate in (0.5, 2, 8, 32):
+        yield summary(f"gradient, rate {rate}", runs(max(seeds // 20, 1), task="triangle", rule="gradient", rate=rate))
 
 
 def faults(seeds: int) -> Iterator[str]:
     for task in ("xor", "triangle"):
         results = runs(seeds, sim={"fault": "ohmic"}, task=task)
         said = [result["minutes"] for result in results if "do not respond" in result["verdict"]]
-        claimed = sum(result["solved"] for result in results)
-        yield f"ohmic, {task}: said so in {len(said)} of {seeds}, after {spread(said)} min; solved {claimed}"
+        claimed = sum(result["solved"] or result["beats_control"] for result in results)
+        yield f"ohmic, {task}: said so in {len(said)} of {seeds}, after {spread(said)} min; credited {claimed}"
     yield summary("x1h1p and h2yn dry, xor", runs(seeds, sim={"dried": "x1h1p,h2yn"}))
     yield summary("1 Mohm taken for 2, xor", runs(max(seeds // 5, 1), sim={"feedback": 1e6}))
 
@@ -131,7 +156,8 @@ def timing(_seeds: int) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (write_verify, sign, gradient, faults, kinetics, timing)}
+    every = write_verify, tune_sign, sign, triangle_by_the_paper, faults, kinetics, timing
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

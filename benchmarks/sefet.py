@@ -25,12 +25,12 @@ def run(procedure: str, **options: object) -> labrc.Run:
 
 
 def device() -> None:
-    decay = run("retention")
-    times = decay.table("times")
-    print(
-        "decay:",
-        *(f"{tau:.2f} +- {error:.2f} s at {volts:g} V;" for volts, tau, error in zip(*times.values(), strict=True)),
-    )
+    times = run("retention").table("times")
+    for volts, tau, error in zip(times["read_voltage"], times["decay_seconds"], times["uncertainty"], strict=True):
+        print(f"decay with {volts:g} V held: {tau:.2f} +- {error:.2f} s")
+    for width in (1.0, 0.05):
+        tau = run("retention", read_voltages=[-1], read_width=width, interval=2.5).results["decay_seconds"]
+        print(f"decay with a {width:g} s read pulse of -1 V every 2.5 s: {tau:.2f} s")
     print("pulse-train:", run("pulse-train").results)
     print("transfer:", run("transfer").results)
     for reads in ("all", "last"):

@@ -1,6 +1,6 @@
-"""Full MNIST on the simulated SE-FET. About eight minutes and 3 GB in all.
+"""Full MNIST on the simulated SE-FET. About six minutes and 3 GB in all.
 
-python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital] [linear] [fresh]
+python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital] [linear]
 """
 
 import sys
@@ -14,16 +14,18 @@ from labrc.learning.mnist import read_mnist
 from labrc.learning.patches import image_features, informative_components
 from labrc_procedures.sefet.schemes import SCHEMES, fit_readout
 
+# Each is another device with other noise. The encodings, penalties and numbers of recordings were chosen on others.
+SEEDS = range(2000, 2003)
+
 
 def score(seed: int, **parameters: object) -> None:
-    """`seed` picks the device and the noise. The encoding and the penalties were chosen with seeds 100 to 102."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
         run = labrc.run("sefet-mnist", out=folder, seed=seed, sim={"seed": seed}, **parameters)
         results = run.results
         print(
             f"{parameters} device {seed}: accuracy {results['accuracy']:.4f}, "
-            f"control {results['control_accuracy']:.4f}, "
+            f"control {results['control_accuracy']:.4f}, beaten: {results['beats_control']}, "
             f"streamed row off by {results['stream_deviation']:.3f} (noise {results['recording_scatter']:.3f}), "
             f"{run.bench_seconds / 60:.1f} bench min, {time.process_time() - start:.0f} CPU s",
             flush=True,
@@ -31,31 +33,20 @@ def score(seed: int, **parameters: object) -> None:
 
 
 def patches() -> None:
-    for seed in range(1, 6):
+    for seed in SEEDS:
         score(seed, scheme="patches")
 
 
 def paper() -> None:
-    for scheme in ("rows4", "rows3", "rows-columns"):
-        for seed in range(3):
-            score(seed, scheme=scheme)
-
-
-def fresh() -> None:
-    """Devices that had no part in any choice, not even that of the number of recordings."""
-    for scheme in ("rows3", "rows-columns"):
-        for seed in range(11, 14):
+    for scheme in ("rows-columns", "rows3", "rows4"):
+        for seed in SEEDS:
             score(seed, scheme=scheme)
 
 
 def variants() -> None:
-    for scheme in ("rows3", "rows-columns"):
-        for seed in range(3):
-            score(seed, scheme=scheme, recordings=18)
-    score(0, scheme="rows3", one="2.5,3,3.5")
-    score(0, scheme="rows4", reads="last")
-    score(0, scheme="rows4", folds=7)
-    score(1, scheme="patches", reads="last")
+    score(SEEDS[0], scheme="rows3", one="2.5,3,3.5")
+    score(SEEDS[0], scheme="rows4", reads="last")
+    score(SEEDS[0], scheme="rows4", folds=7)
 
 
 def recorded(name: str, seed: int) -> np.ndarray:
@@ -85,10 +76,9 @@ def score_tables(name: str, seen: np.ndarray, unseen: np.ndarray) -> float:
 
 def replayed() -> None:
     """What sefet-mnist avoids: one noisy trace of each pattern, for training and test alike."""
-    trace = recorded("rows3", 0)[:, :1]
+    trace = recorded("rows3", SEEDS[0])[:, :1]
     table = informative_components(trace, trace)
-    for name in ("rows3", "rows-columns"):
-        print(f"{name}, one trace replayed: accuracy {score_tables(name, table, table):.4f}", flush=True)
+    print(f"rows-columns, one trace replayed: accuracy {score_tables('rows-columns', table, table):.4f}", flush=True)
 
 
 def digital() -> None:
@@ -99,7 +89,7 @@ def digital() -> None:
 
 def linear() -> None:
     """The device less its nonlinearity: the best linear fit of its reads to the bits, with the recorded noise."""
-    table = recorded("patches", 1)
+    table = recorded("patches", SEEDS[0])
     means = table.mean(axis=1)
     bits = np.column_stack([np.arange(16)[:, None] >> np.arange(4) & 1, np.ones(16)])
     table += (bits @ np.linalg.lstsq(bits, means, rcond=None)[0] - means)[:, None]
@@ -108,7 +98,7 @@ def linear() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital, linear, fresh)}
+    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital, linear)}
     print("Simulated, from recorded pulse patterns.")
     for name in sys.argv[1:] or parts:
         parts[name]()
