@@ -1,6 +1,6 @@
 """The figures of docs/results.md, all simulated: python benchmarks/pani.py [--seeds N] [PART ...]
 
-Each seed is another board, with other starting conductances and other noise. All parts take about 15 CPU minutes.
+Each seed is another board, with other starting conductances and other noise. All parts take about six CPU minutes.
 """
 
 from __future__ import annotations
@@ -159,7 +159,7 @@ if __name__ == "__main__":
     every = write_verify, tune_sign, sign, triangle_by_the_paper, faults, kinetics, timing
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     arguments = parser.parse_args()
     for name in arguments.parts or parts:

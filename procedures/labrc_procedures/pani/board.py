@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from pymeasure.experiment import FloatParameter
@@ -161,7 +162,7 @@ class BoardProcedure(labrc.Procedure):
     )
     read_time = FloatParameter("Time to read a device", units="s", minimum=0.001, maximum=60, default=1.0)
 
-    rarely_set = ("read_time",)
+    rarely_set: ClassVar[tuple[str, ...]] = ("read_time",)
     default_bench = "sim-pani"
     made_for = "pani"
     board: Board

@@ -110,6 +110,9 @@ class Kinetics(BoardProcedure):
             plan += Plan(write, 16 * len(self.fed), spans=board.spans(self.fed), seconds=60.0 * len(board.inputs))
         return plan
 
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"device": self.name}
+
     def pulse_series(self, up: Sequence[float] | Array, down: Sequence[float] | Array) -> list[Pulse]:
         """It starts by erasing the device, so it does not depend on what went before."""
         steps = [(DEPRESS, _ERASE), *((POTENTIATE, s) for s in up), *((DEPRESS, s) for s in down)]

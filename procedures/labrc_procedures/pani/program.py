@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from pymeasure.experiment import FloatParameter
 
@@ -88,6 +89,12 @@ class Program(BoardProcedure):
         return Plan(board.stimulus(read=self.names), _ROUNDS + 3) + Plan(
             write, 16 * _ROUNDS * len(self.targets), spans=board.spans(self.names), seconds=self.max_time, search=True
         )
+
+    def defaults_taken(self) -> dict[str, Any]:
+        if self.conductances or self.weights:
+            return {}
+        (name,) = self.targets
+        return {"conductances": f"{name}=5uS"} if self.board.is_single else {"weights": f"{name}=5"}
 
     def execute(self) -> None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter, Parameter
@@ -139,6 +140,9 @@ class Train(BoardProcedure):
             + Plan(board.examples(self.examples.inputs), self.steps + 2 + self.sweeps)
             + Plan(write, writes, spans=board.spans(board.devices), seconds=seconds, search=True)
         )
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return {"max_steps": self.steps, "max_time": self.budget if np.isfinite(self.budget) else "no limit"}
 
     def choose_examples(self) -> tuple[LabelledExamples, list[str]]:
         name, board = self.task.casefold(), self.board

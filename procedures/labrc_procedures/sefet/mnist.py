@@ -145,6 +145,7 @@ class Mnist(WordProcedure):
     def compare_devices_in_plots(self) -> None:
         """As in the paper's Fig. 4: all the devices' answers to each word, and the image as each of them reads it."""
         confusion, _, looked_up, _, row = Mnist.plots
+        assert isinstance(looked_up, HeatMap)
         maps = [replace(looked_up, title="One image, on device 1")]
         for number in range(2, self.chosen.devices + 1):
             setattr(self, name := f"digit_{number}", table := Table(**self.digit.units))
@@ -162,6 +163,10 @@ class Mnist(WordProcedure):
             y_name=CONDUCTANCE,
         )
         self.plots = (replace(words, main=True), confusion, row, *maps)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        taken = {"recordings": self.repeats, "zero": self.codings[0].zero, "penalty": self.chosen.penalty}
+        return super().defaults_taken() | taken
 
     def applied_levels(self) -> Iterator[Level]:
         yield from super().applied_levels()

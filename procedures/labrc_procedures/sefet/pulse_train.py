@@ -37,6 +37,7 @@ class PulseTrain(TransistorProcedure):
     duty = FloatParameter("Share of a period that a pulse takes", minimum=0.01, maximum=0.99, default=0.6)
     read_voltage = FloatParameter("Read voltage", units="V", default=-1.0)
 
+    rarely_set = ("gap", "mixed_frequency", "duty")
     quick = {"steps_each_way": 10, "frequencies": "0.5,1", "count": 5}
     plasticity = Table(pulse="", voltage="V", conductance="S", leakage="A", in_compliance="")
     stream = Table(time="s", voltage="V", conductance="S", leakage="A", in_compliance="")

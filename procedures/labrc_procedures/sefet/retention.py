@@ -127,6 +127,9 @@ class Retention(RetentionReport, SynapseProcedure):
             plan += Plan(self.reset_pulse(), 0, seconds=self.seconds_of_heating())
         return self.finished_plan(plan, self.read_voltages[0]) if self.is_two_terminal else self.with_cable_check(plan)
 
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"read_width": self.read_seconds if self.is_pulsed else "held throughout"}
+
     def check_reads(self) -> None:
         """On two terminals, a read must neither write the cell nor be clipped by the meter."""
         source = self.bench.terminals[self.gate]

@@ -80,11 +80,11 @@ class Transfer(TransferReport, TransistorProcedure):
             raise Refused("The gate's sweep starts where it turns. Give another stop.", parameter="stop")
         if not self.drain_voltages or 0 in self.drain_voltages:
             raise Refused("Give at least one drain voltage, and none of 0 V.", parameter="drain_voltages")
-        spans = {self.drain: (min(self.drain_voltages), max(self.drain_voltages))}
-        plan = Plan(self.transfer_sweep(self.drain_voltages[0]), len(self.drain_voltages), spans=spans)
+        stepped = {self.drain: self.drain_voltages}
+        plan = Plan(self.transfer_sweep(self.drain_voltages[0]), len(self.drain_voltages), stepped=stepped)
         if self.gate_voltages:
-            spans = {self.gate: (min(self.gate_voltages), max(self.gate_voltages))}
-            plan += Plan(self.output_sweep(self.gate_voltages[0]), len(self.gate_voltages), spans=spans)
+            stepped = {self.gate: self.gate_voltages}
+            plan += Plan(self.output_sweep(self.gate_voltages[0]), len(self.gate_voltages), stepped=stepped)
         return self.with_cable_check(plan + self.reset_plan(len(self.drain_voltages) + len(self.gate_voltages) + 1))
 
     def applied_levels(self) -> Iterator[Level]:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,7 @@ class TransistorProcedure(labrc.Procedure):
 
     default_bench = "sim-sefet"
     optional: ClassVar[tuple[str, ...]] = ("current_range", "integration", "compliance")
+    rarely_set: ClassVar[tuple[str, ...]] = ("gate_terminal", "drain_terminal", "compliance")
     auto_range = False  # a change of range takes an unknown time, which only a slow sweep can spare
     _probe: Stimulus | None = None
     _quick_probe: Stimulus | None = None
@@ -74,6 +75,9 @@ class TransistorProcedure(labrc.Procedure):
         self.has_leakage = self.gate != self.drain and self.gate in bench.readable
         self.health: dict[str, float] = {"flagged": 0}
         self._warned = False
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"gate_terminal": self.gate, "drain_terminal": self.drain}
 
     def applied_levels(self) -> Iterator[Level]:
         yield Level(self.gate, "reset_voltage", self.reset_voltage, played=bool(self.reset_width))

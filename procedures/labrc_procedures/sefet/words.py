@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +55,7 @@ class WordProcedure(TransistorProcedure):
         description="Shorter words share a shot. Readings are stored, and a run is resumed, shot by shot",
     )
 
-    rarely_set = ("shot_seconds",)
+    rarely_set: ClassVar[tuple[str, ...]] = ("shot_seconds",)
 
     def applied_levels(self) -> Iterator[Level]:
         yield from super().applied_levels()
