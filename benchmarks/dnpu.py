@@ -17,6 +17,7 @@ import numpy as np
 import labrc
 
 ROUGH = {"drift": 0.05, "flicker": 0.01, "mains": 0.3e-9, "settling": 1e-3}
+FIRST_SEED = 2000  # no method was developed on these
 OHMIC = {"fault": "ohmic"}
 SEVEN = {"points": 7}
 # For each part: label, procedure, seeds, device settings, parameters.
@@ -42,6 +43,13 @@ PARTS: dict[str, list[tuple[str, str, int, dict[str, Any], dict[str, Any]]]] = {
     "paper": [
         ("7 points, 3 %, paper", "dnpu-vc", 2, {"noise": 0.03}, SEVEN | {"method": "paper"}),
         ("6 points, direct, paper", "dnpu-vc", 2, {}, {"points": 6, "controls": 9, "method": "paper"}),
+        (
+            "7 points, 3 %, paper, 1 generation",
+            "dnpu-vc",
+            2,
+            {"noise": 0.03},
+            SEVEN | {"method": "paper", "generations": 1},
+        ),
         ("7 points, fixed, ohmic, paper", "dnpu-vc", 2, OHMIC, SEVEN | {"controls": 0, "method": "paper"}),
     ],
 }
@@ -58,7 +66,8 @@ def runs(procedure: str, seeds: range, sim: dict[str, Any], **parameters: Any) -
 
 def summarise(label: str, results: list[dict[str, Any]]) -> None:
     whole = sum(result.get("capacity", result.get("solved")) == 1 for result in results)
-    print(f"{label}: {whole} of {len(results)} seeds fully solved")
+    beats = sum(result["beats_control"] for result in results)
+    print(f"{label}: {whole} of {len(results)} seeds fully solved, {beats} beat the control")
     for name in results[0]:
         if name.endswith(("capacity", "accuracy", "sweeps", "shots", "_s")):
             values = [result[name] for result in results]
@@ -76,12 +85,17 @@ def kernel() -> None:
 
 
 def modes(seeds: range) -> None:
-    results = list(runs("dnpu-modes", seeds, {"noise": 0.03}))
-    print("modes, 7 points, 3 %: rank", [result["rank"] for result in results])
+    """Ten points, because six and seven leave several modes at a capacity of 1. The direct mode has a part of its own."""
+    results = list(runs("dnpu-modes", seeds, {"noise": 0.03}, points=10, controls="0,1,2,4,6"))
+    print("modes, 10 points, 3 %: rank", [result["rank"] for result in results])
     print("  suggested controls", [result["suggested_controls"] for result in results])
+    print(f"  resistors: {results[0]['control_capacity']:.3f}")
+    two = np.array([result["capacity"]["2"] for result in results])
     for controls in results[0]["capacity"]:
+        each = np.array([result["capacity"][controls] for result in results])
         print(
-            f"  {controls} controls: mean capacity {np.mean([result['capacity'][controls] for result in results]):.3f}"
+            f"  {controls} controls: mean capacity {each.mean():.3f} ± {each.std(ddof=1) / np.sqrt(len(each)):.3f}; "
+            f"two controls do better on {np.sum(two > each)} devices and worse on {np.sum(two < each)}"
         )
 
 
@@ -93,7 +107,7 @@ def main() -> None:
     asked = parser.parse_args()
 
     def seeds(count: int) -> range:
-        return range(asked.seeds[0], sum(asked.seeds)) if asked.seeds else range(1, count + 1)
+        return range(asked.seeds[0], sum(asked.seeds)) if asked.seeds else range(FIRST_SEED, FIRST_SEED + count)
 
     if asked.surrogate:
         noise = {"noise": 0, "added_noise": 1.4e-9}

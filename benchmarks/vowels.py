@@ -1,6 +1,6 @@
 """The figures of docs/results.md.
 
-python benchmarks/vowels.py [memory] [bench] [parts] [fresh] [surrogate] [sampling] [--first SEED]
+python benchmarks/vowels.py [memory] [bench] [parts] [surrogate] [sampling] [--first SEED]
 """
 
 from __future__ import annotations
@@ -13,30 +13,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dnpu import ROUGH
+from dnpu import FIRST_SEED, ROUGH
 from measure import measure
 
 import labrc
 from labrc.learning.surrogate import load_surrogate
 from labrc_sim.surrogates import bench_from_run
 
-SPLITS, DEVICES = 20, 4  # the surrogate's splits are shared out over so many devices
-FRESH = 500
+SPLITS = 20
+OFF_CHIP_SPLITS, DEVICES = 10, 2  # these splits are shared out over so many devices
 
 
 def vowels(label: str, cases: Iterable[tuple[int, dict[str, Any], dict[str, Any]]]) -> None:
     """Mean and standard deviation over cases of a seed, device settings and parameters."""
-    rows, curves = [], {}
+    rows, curves, credited = [], {}, 0
     for seed, sim, parameters in cases:
         with tempfile.TemporaryDirectory() as folder:
             start = time.process_time()
             run = labrc.run("dnpu-vowels", out=folder, seed=seed, sim=sim, **parameters)
             shares = {name: 100 * v for name, v in run.results.items() if name.endswith(("accuracy", "error"))}
             rows.append(shares | {"bench_s": run.bench_seconds, "cpu_s": time.process_time() - start})
+            credited += run.results["beats_control"]
             table = run.table("accuracies")
             for method, clones, accuracy in zip(table["method"], table["clones"], table["accuracy"], strict=True):
                 curves.setdefault(method, {}).setdefault(clones, []).append(100 * accuracy)
-    print(label)
+    print(f"{label}: {credited} of {len(rows)} runs beat the control")
     for name in rows[0]:
         values = [row[name] for row in rows]
         print(f"  {name:<22}{np.mean(values):7.2f} ± {np.std(values, ddof=1):.2f}")
@@ -69,8 +70,8 @@ def surrogate_of(device: int, folder: Path, **parameters: Any) -> Path:
 
 
 def bench(first: int, _folder: Path) -> None:
-    for clones in (1, 3):
-        on_bench(f"{clones} clones", first, clones=clones)
+    on_bench("3 clones", first)
+    on_bench("resistor network", first, {"fault": "ohmic"})
 
 
 def parts(first: int, _folder: Path) -> None:
@@ -78,22 +79,17 @@ def parts(first: int, _folder: Path) -> None:
     on_bench("no tuning", first, generations=0)
     on_bench("no scattered copies", first, copies=0)
     on_bench("rough device", first, ROUGH)
-    on_bench("resistor network", first, {"fault": "ohmic"})
-
-
-def fresh(first: int, _folder: Path) -> None:
-    """Splits that had no part in the choice of the method, all on the default device."""
-    vowels("1 clone, fresh splits", ((first + FRESH + n, {}, {"clones": 1}) for n in range(SPLITS)))
 
 
 def surrogate(first: int, folder: Path) -> None:
     files = [surrogate_of(first + number, folder) for number in range(DEVICES)]
-    for label, input_layer in (("surrogate, LDA", False), ("surrogate, trained input layer", True)):
+    ways = {"the paper's method": {"method": "paper"}, "LDA": {}, "trained input layer": {"input_layer": True}}
+    for label, way in ways.items():
         cases = (
-            (first + n, {"seed": first + n % DEVICES}, {"surrogate": files[n % DEVICES], "input_layer": input_layer})
-            for n in range(SPLITS)
+            (first + n, {"seed": first + n % DEVICES}, {"surrogate": files[n % DEVICES], **way})
+            for n in range(OFF_CHIP_SPLITS)
         )
-        vowels(label, cases)
+        vowels(f"surrogate, {label}", cases)
 
 
 def sampling(first: int, folder: Path) -> None:
@@ -112,10 +108,10 @@ def memory(first: int, folder: Path) -> None:
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (memory, bench, parts, fresh, surrogate, sampling)}
+    known = {part.__name__: part for part in (memory, bench, parts, surrogate, sampling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; all if none")
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
     arguments = parser.parse_args()
     for name in arguments.parts or known:
         with tempfile.TemporaryDirectory() as folder:

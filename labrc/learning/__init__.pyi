@@ -37,6 +37,8 @@ from .off_chip import SurrogateClones as SurrogateClones
 from .off_chip import with_standard_input_range as with_standard_input_range
 from .paper_search import PAPER_SEARCH_ATTEMPTS as PAPER_SEARCH_ATTEMPTS
 from .paper_search import search_as_in_the_paper as search_as_in_the_paper
+from .paper_training import PAPER_EPOCHS as PAPER_EPOCHS
+from .paper_training import PaperTraining as PaperTraining
 from .patches import ByteArray as ByteArray
 from .patches import FeatureArray as FeatureArray
 from .patches import PixelScan as PixelScan

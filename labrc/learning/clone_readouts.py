@@ -48,9 +48,14 @@ class CloneReadouts:
         )
         return cls(tuple(readouts), used)
 
+    @classmethod
+    def only(cls, readout: Readout, clones: int) -> CloneReadouts:
+        """A readout that was trained together with all the clones, so that there is none for fewer."""
+        return cls((readout,), np.ones((clones, len(readout.weights) // clones), bool))
+
     def classify(self, features: Array) -> NDArray[np.intp]:
-        """The labels that each readout gives, as (clones, recordings)."""
-        pairs = enumerate(self.readouts, 1)
+        """The labels that each readout gives, as (readouts, recordings). The last is of all the clones."""
+        pairs = enumerate(self.readouts, len(self.used) - len(self.readouts) + 1)
         return np.array([readout.classify(_side_by_side(features, self.used[:count])) for count, readout in pairs])
 
 

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from labrc.learning.input_layer import INPUT_LIMIT, Array, InputLayer
+from labrc.learning.paper_training import PaperTraining
 from labrc.learning.surrogate import SurrogateNetwork
 from labrc.learning.vowel_data import FEATURES, VowelRecordings
 
@@ -36,6 +37,7 @@ class OffChipTraining:
     steps: int
     rng: np.random.Generator
     on_step: Callable[[float], None] = lambda _: None
+    adds_noise: ClassVar[bool] = True  # to a surrogate's currents
 
     @property
     def clones(self) -> int:
@@ -103,8 +105,10 @@ class SurrogateClones:
     controls: Array  # clones x controls
 
     @classmethod
-    def train(cls, network: SurrogateNetwork, descent: OffChipTraining) -> tuple[SurrogateClones, InputLayer]:
-        """Noise as large as the surrogate's error is added throughout, so that nothing leans on finer detail."""
+    def train(
+        cls, network: SurrogateNetwork, descent: OffChipTraining | PaperTraining
+    ) -> tuple[SurrogateClones, InputLayer]:
+        """A descent that adds noise gets as much as the surrogate's error, so that nothing leans on finer detail."""
         import torch
 
         rng, errors = descent.rng, network.errors
@@ -118,6 +122,8 @@ class SurrogateClones:
         def respond(levels: Any) -> Any:
             controls.data.clamp_(-INPUT_LIMIT, INPUT_LIMIT)
             currents = module(torch.cat([levels, controls[:, None].expand(-1, levels.shape[1], -1)], dim=2))
+            if not descent.adds_noise:
+                return currents
             return currents + torch.tensor(errors * rng.standard_normal(currents.shape))
 
         layer = descent.run(respond, [controls])
@@ -148,7 +154,7 @@ class SmallReluNetworks:
     bias: Array  # clones x 1 x outputs
 
     @classmethod
-    def train(cls, outputs: int, descent: OffChipTraining) -> tuple[SmallReluNetworks, InputLayer]:
+    def train(cls, outputs: int, descent: OffChipTraining | PaperTraining) -> tuple[SmallReluNetworks, InputLayer]:
         import torch
 
         start = descent.rng.uniform(-1, 1, (descent.clones, 3, outputs))

@@ -117,6 +117,7 @@ def test_the_dry_run_counts_the_recordings_of_a_long_table(cli):
         (["--clones", "4"], "7 vowels give 6"),
         (["--clones", "6"], "up to 5"),
         (["--input-layer"], "through a surrogate"),
+        (["--method", "paper"], "needs --surrogate"),
         (["--data", "none.dat"], "no file"),
     ],
 )
@@ -206,6 +207,15 @@ def test_off_chip_training_plays_only_the_test_part(fitted, table, input_layer):
     plain = labrc.run("dnpu-vowels", data=table, **SMALL | {"generations": 0})
     assert np.array_equal(run.table("layer")["weights"], plain.table("layer")["weights"]) != input_layer
     assert labrc.replay(run.path).results == results
+
+
+def test_the_papers_training_freezes_its_own_readout(fitted, table):
+    run = labrc.run("dnpu-vowels", data=table, surrogate=fitted[0], method="paper", steps=15, **SMALL)
+    results, accuracies = run.results, run.table("accuracies")
+    scores = [results[name] for name in ("accuracy", "surrogate_accuracy", "network_accuracy")]
+    assert min(scores) > results["control_accuracy"] - 0.1
+    assert accuracies["clones"][accuracies["method"] == "bench"].tolist() == [2]
+    assert labrc.run("dnpu-validate", source=run.path, grid=3).results["still_works"]
 
 
 def test_the_surrogate_of_another_device_shows_on_the_bench(fitted, table):

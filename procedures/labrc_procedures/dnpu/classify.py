@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ from labrc.tuning import (
     spans_of_volts,
     usual_input_count,
 )
-from labrc_procedures.dnpu.electrodes import Array, Electrodes
+from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.examples_file import read_examples
 from labrc_procedures.dnpu.reference import NONLINEAR, ReferencedProcedure
 from labrc_procedures.dnpu.sweeps import ELECTRODES
@@ -29,8 +30,6 @@ from labrc_procedures.dnpu.sweeps import ELECTRODES
 
 class ExamplesProcedure(ReferencedProcedure):
     """How a check on examples is stored and plotted, for dnpu-classify and dnpu-validate."""
-
-    electrodes: Electrodes
 
     def declare_examples(self, inputs_are_known: bool = True) -> tuple[Line | Confusion, ...]:
         """The table `examples`, and its plots."""
@@ -194,6 +193,10 @@ class Classify(ExamplesProcedure):
         )
         plan = self.tuning.plan()
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        chosen = {"inputs": "auto"} if self.tuning.choose_inputs else {}
+        return super().defaults_taken() | {"data": "a ring"} | chosen
 
     def usual_sources(self) -> list[str]:
         """The inputs and controls of the wiring that suits these outputs or this number of controls."""

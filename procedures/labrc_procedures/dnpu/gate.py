@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter, ListParameter
 
@@ -135,6 +137,9 @@ class Gate(SweepProcedure):
             + self.plan_sweeps((generations + 1) * CONFIRM, CONFIRM)
             + self.plan_sweeps(self.fresh_sweeps, self.fresh_sweeps)
         )
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"levels": self.volts[[0, -1], 0].tolist()}
 
     def execute(self) -> None:
         self.record_points()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter
@@ -93,6 +94,10 @@ class Modes(CapacityProcedure):
             survey = Plan(self.survey(np.random.default_rng(0)), 2, wiring=self.electrodes.wiring)
             plans.append(survey + self.plan_shared(self.max_sweeps))
         return reduce(add, plans)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        counts = [len(mode.controls) for mode in self.modes]
+        return super().defaults_taken() | {"points": len(self.volts), "controls": counts}
 
     def choose_modes(self) -> list[Electrodes]:
         if any(count < 0 or count != int(count) for count in self.controls):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from pymeasure.experiment import FloatParameter
 
@@ -50,10 +51,15 @@ class ReferencedProcedure(labrc.Procedure):
         thresholds={"tolerance": "tolerance"},
     )
 
+    electrodes: Electrodes
     reference: DriftReference
     noise: NoiseModel  # of the outputs, from the first reference shot
     first_repeats: int | None = None  # of the first reference shot's points, if not the usual number
     _is_watching = False
+
+    def defaults_taken(self) -> dict[str, Any]:
+        roles = self.electrodes.roles
+        return super().defaults_taken() | roles | {"controls": len(roles["controls"])}
 
     def choose_electrodes(
         self, inputs: Names, controls: int | None, outputs: Names = (), input_count: int = 2

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labrc import Line, Plan, Result, Stimulus, Table
 from labrc.learning import SHARE_TO_PASS, Classifiers, lower_confidence_bound
 from labrc.tuning import SHOT_READINGS, in_order, shuffled
-from labrc_procedures.dnpu.electrodes import Array, Electrodes
+from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.reference import ReferencedProcedure
 
 RAIL_ROOM = 3.0  # standard deviations
@@ -40,7 +40,6 @@ def points_plot(table: Table, inputs: tuple[str, ...], labelling: str) -> Line:
 class SweepProcedure(ReferencedProcedure):
     """A sweep measures every one of `volts`, the input points, at one setting of the controls."""
 
-    electrodes: Electrodes
     volts: Array
     swept = 0  # sweeps so far
 

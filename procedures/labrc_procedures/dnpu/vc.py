@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from pymeasure.experiment import IntegerParameter, ListParameter, Parameter
@@ -104,6 +105,9 @@ class VCDimension(CapacityProcedure):
         if not self.electrodes.controls:
             return self.plan_sweeps(attempts, 1) + plan
         return self.plan_sweeps(attempts * self.generations * POPULATION_SIZE, POPULATION_SIZE) + plan
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"points": len(self.volts), "max_sweeps": self.budget, "show": self.shown}
 
     def count_controls(self) -> int:
         if self.controls is not None:

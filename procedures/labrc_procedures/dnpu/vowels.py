@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pymeasure.experiment import BooleanParameter, IntegerParameter
+from pymeasure.experiment import BooleanParameter, IntegerParameter, ListParameter
 
-from labrc import Bench, Confusion, Line, PathParameter, Plan, Refused, Response, Result, Stimulus, Table, WrongWiring
+from labrc import Confusion, Line, PathParameter, Plan, Refused, Response, Result, Stimulus, Table
 from labrc.bench import BenchFile
 from labrc.common import NotDownloaded
 from labrc.errors import LabrcError
 from labrc.learning import (
     ALL_OUTPUTS_CLIP,
     INPUT_LIMIT,
+    PAPER_EPOCHS,
     POPULATION_SIZE,
     VOWDATA,
     VOWDATA_RECORDINGS,
@@ -25,6 +26,7 @@ from labrc.learning import (
     GeneticAlgorithm,
     InputLayer,
     OffChipTraining,
+    PaperTraining,
     SmallReluNetworks,
     SurrogateClones,
     SurrogateNetwork,
@@ -42,13 +44,14 @@ from labrc.learning import (
     require_torch,
     with_standard_input_range,
 )
-from labrc_procedures.dnpu.electrodes import Array, Electrodes, choose_electrodes, levels_to_restore, refuse_excluded
+from labrc_procedures.dnpu.electrodes import Array, levels_to_restore, refuse_excluded
 from labrc_procedures.dnpu.reference import NONLINEAR
+from labrc_procedures.dnpu.surrogates import electrodes_of, worst_error
 from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
 PROBES = 40  # training recordings that judge a control setting
-OFF_CHIP_COPIES = 8
+OFF_CHIP_COPIES, OFF_CHIP_STEPS = 8, 300
 SHOT = 1000  # points at most, so that reference shots get their turn
 
 
@@ -80,10 +83,17 @@ class Vowels(TuneableProcedure):
         "Surrogate bench file", default="", description="Train through it, and play only the test part on the bench"
     )
     input_layer = BooleanParameter("Train the input layer", default=False, description="It needs a surrogate")
+    method = ListParameter(
+        "Method", choices=["labrc", "paper"], default="labrc", description="paper, as published, needs a surrogate"
+    )
     steps = IntegerParameter(
-        "Steps of gradient descent", minimum=1, maximum=100_000, default=300, description="Used only with a surrogate"
+        "Steps of gradient descent",
+        minimum=1,
+        maximum=100_000,
+        description="Only with a surrogate. If not given 300, or 500 epochs of the paper's method",
     )
 
+    optional = ("controls", "steps")
     rarely_set = ("generations", "copies", "steps")
     quick = {"clones": 2, "generations": 1, "copies": 0}
     accuracies = Table(clones="", method="", accuracy="")
@@ -123,10 +133,13 @@ class Vowels(TuneableProcedure):
             raise Refused(str(refusal), parameter="surrogate") from refusal
 
     def plan(self) -> Plan:
+        if self.method == "paper" and (self.input_layer or not self.surrogate):
+            raise Refused("The paper's method needs --surrogate, and takes no --input-layer.", parameter="method")
+        self.rounds = self.steps or (PAPER_EPOCHS if self.method == "paper" else OFF_CHIP_STEPS)
         if self.surrogate:
             self.network = self.read_surrogate()
             refuse_excluded([*self.network.inputs, *self.network.outputs], self.exclude, "needed by the surrogate")
-            self.electrodes = _electrodes_of(self.network, self.bench, self.inputs, self.controls)
+            self.electrodes = electrodes_of(self.network, self.bench, self.inputs, self.controls)
         elif self.input_layer:
             raise Refused("An input layer is trained through a surrogate. Give one.", parameter="input_layer")
         else:
@@ -141,6 +154,9 @@ class Vowels(TuneableProcedure):
             plan += self.plan_points(held) + self.plan_points((recordings - 2 * held) * (1 + self.copies))
             plan += self.plan_points(POPULATION_SIZE * PROBES, self.generations)
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
+
+    def defaults_taken(self) -> dict[str, Any]:
+        return super().defaults_taken() | {"steps": self.rounds}
 
     def plan_points(self, points: int, times: int = 1) -> Plan:
         """For each clone, points all over the inputs' ranges. Vowels lie closer, so their edges take less time."""
@@ -233,7 +249,7 @@ class Vowels(TuneableProcedure):
         beats_control = nonlinear and is_better(right, self.control_right)
         self.report(accuracy=right.mean(), beats_control=beats_control, nonlinear=nonlinear, clipped=clipped.mean())
         if self.surrogate:
-            self.report(surrogate_error=_worst_error(self.trained(levels), unclipped))
+            self.report(surrogate_error=worst_error(self.trained(levels), unclipped))
         self.record_predictions(levels, predicted[-1])
 
     def play(self, stimulus: Stimulus) -> Response:
@@ -267,14 +283,21 @@ class Vowels(TuneableProcedure):
         return best
 
     def train_off_chip(self, lda: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
-        """Descent finds the controls and the input layer. The readout is then fitted to the end, also off-chip."""
+        """Descent finds the controls and the input layer, and then the same for small networks in the clones' place."""
         electrodes, losses = self.electrodes, list[float]()
-        descent = OffChipTraining(self.training, lda, self.input_layer, self.steps, self.rng, losses.append)
+        descent = (
+            PaperTraining(self.training, self.validation, lda, self.rounds, self.rng, losses.append)
+            if self.method == "paper"
+            else OffChipTraining(self.training, lda, self.input_layer, self.rounds, self.rng, losses.append)
+        )
         self.trained, layer = SurrogateClones.train(with_standard_input_range(self.network, electrodes.spans), descent)
         rails = electrodes.rails
-        taught = self.trained(layer(self.lessons), self.rng)
         checked, tested = (self.trained(layer(part)).clip(-rails, rails) for part in (self.validation, self.test))
-        readouts = self.fit(taught.clip(-rails, rails), checked, np.abs(taught) >= rails)
+        if isinstance(descent, PaperTraining):
+            readouts = self.validated(CloneReadouts.only(descent.readout, self.clones), checked)
+        else:  # the readout is fitted anew and to the end, also off-chip
+            taught = self.trained(layer(self.lessons), self.rng)
+            readouts = self.fit(taught.clip(-rails, rails), checked, np.abs(taught) >= rails)
         self.report(surrogate_accuracy=self.score("surrogate", readouts.classify(tested)).mean())
         if self.input_layer:
             layer_right = self.score_in_software("input layer, no device", layer)
@@ -282,15 +305,18 @@ class Vowels(TuneableProcedure):
             self.control_right = max(self.control_right, layer_right, key=np.count_nonzero)  # the one to beat
 
         small, own_layer = SmallReluNetworks.train(len(electrodes.outputs), descent)
-        self.report(
-            network_accuracy=self.score_in_software("small networks", lambda part: small(own_layer(part))).mean()
-        )
+        if isinstance(descent, PaperTraining):
+            predicted = CloneReadouts.only(descent.readout, self.clones).classify(small(lda(self.test)))
+            small_right = self.score("small networks", predicted)
+        else:
+            small_right = self.score_in_software("small networks", lambda part: small(own_layer(part)))
+        self.report(network_accuracy=small_right.mean())
         counts = {"device": self.trained.controls.size, "small networks": small.weights.size + small.bias.size}
         self.report(parameter_counts=counts)
         clones = np.arange(1, self.clones + 1)
         for (method, count), loss in zip(counts.items(), np.reshape(losses, (2, -1)), strict=True):
             self.record(self.sizes, clones=clones, method=method, parameters=clones * count // self.clones)
-            self.record(self.descent, step=np.arange(1, self.steps + 1), method=method, loss=loss)
+            self.record(self.descent, step=np.arange(1, self.rounds + 1), method=method, loss=loss)
         low, high = electrodes.bounds
         controls = np.round((high + low) / 2 + (high - low) / (2 * INPUT_LIMIT) * self.trained.controls, 9)
         return layer, controls.clip(low, high), readouts
@@ -313,6 +339,9 @@ class Vowels(TuneableProcedure):
 
     def fit(self, taught: Array, checked: Array, clipped: NDArray[np.bool_]) -> CloneReadouts:
         readouts = CloneReadouts.fit((taught, self.lessons.labels), (checked, self.validation.labels), clipped)
+        return self.validated(readouts, checked)
+
+    def validated(self, readouts: CloneReadouts, checked: Array) -> CloneReadouts:
         self.report(validation_accuracy=np.mean(readouts.classify(checked)[-1] == self.validation.labels))
         return readouts
 
@@ -323,7 +352,8 @@ class Vowels(TuneableProcedure):
     def score(self, method: str, predicted: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Record the test accuracy with the first one, two, ... clones, and give which are right with all."""
         accuracy = np.mean(predicted == self.test.labels, axis=1)
-        self.record(self.accuracies, clones=np.arange(1, self.clones + 1), method=method, accuracy=accuracy)
+        clones = np.arange(1, self.clones + 1)[-len(accuracy) :]
+        self.record(self.accuracies, clones=clones, method=method, accuracy=accuracy)
         return predicted[-1] == self.test.labels
 
     def record_classifier(self, layer: InputLayer, controls: Array, readouts: CloneReadouts) -> None:
@@ -349,34 +379,3 @@ class Vowels(TuneableProcedure):
             "control_right": self.control_right[rows],
         }
         self.record(self.recordings, **told, V1=volts[:, 0], V2=volts[:, 1], inputs=volts)
-
-
-def _electrodes_of(network: SurrogateNetwork, bench: Bench, inputs: list[str], controls: int | None) -> Electrodes:
-    """The electrodes that a surrogate was sampled on, with the ranges that both it and the bench allow."""
-    count, sampled = len(network.inputs) - 2, f"{', '.join(network.inputs)} to {', '.join(network.outputs)}"
-    if controls not in (None, count):
-        raise Refused(f"The surrogate has {count} controls. Leave controls out.", parameter="controls")
-    if not set(inputs) <= set(network.inputs):
-        raise Refused(f"The surrogate goes from {sampled}. Choose the inputs among the first.", parameter="inputs")
-    suits = (
-        f"The surrogate goes from {sampled}, and {bench.name} is not wired so. Name its device's bench with --bench."
-    )
-    bench.refuse_held_for_the_run(dict.fromkeys(network.inputs))
-    if count < 0 or not {*network.inputs} <= {*bench.driven} or not {*network.outputs} <= {*bench.readable}:
-        raise WrongWiring(suits, parameter="surrogate")
-    electrodes = choose_electrodes(bench, inputs, count, network.outputs)
-    if not set(electrodes.inputs) <= set(network.inputs):
-        raise Refused(f"The surrogate goes from {sampled}. Name two of the first as inputs.", parameter="inputs")
-    terminals = dict(electrodes.terminals)
-    for name, (low, high) in zip(network.inputs, network.ranges.tolist(), strict=True):
-        low, high = max(low, terminals[name].span[0]), min(high, terminals[name].span[1])
-        if low >= high:
-            raise Refused(f"The surrogate was sampled outside the bench's range of {name}.", parameter="surrogate")
-        terminals[name] = terminals[name].model_copy(update={"range": (low, high)})
-    others = tuple(name for name in network.inputs if name not in electrodes.inputs)
-    return replace(electrodes, controls=others, terminals=terminals)
-
-
-def _worst_error(predicted: Array, measured: Array) -> float:
-    errors = np.sqrt(np.ma.masked_invalid((predicted - measured) ** 2).mean(axis=(0, 1)))
-    return float(np.ma.filled((errors / np.ptp(predicted, axis=(0, 1))).max(), np.nan))
