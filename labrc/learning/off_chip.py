@@ -97,7 +97,7 @@ def _whitened(features: Any) -> Any:
 class SurrogateClones:
     """Copies of a surrogate network, each with its own trained control voltages.
 
-    Clones of a surrogate. Its inputs are the two data inputs and then the controls, within +-INPUT_LIMIT.
+    The network's inputs are the two data inputs and then the controls, within +-INPUT_LIMIT.
     """
 
     network: SurrogateNetwork

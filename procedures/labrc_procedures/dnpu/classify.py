@@ -1,4 +1,4 @@
-"""dnpu-classify"""
+"""The procedure `dnpu-classify`, which tunes a device until it classifies a table of examples."""
 
 from __future__ import annotations
 

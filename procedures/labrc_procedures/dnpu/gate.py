@@ -1,4 +1,4 @@
-"""dnpu-gate"""
+"""The procedure `dnpu-gate`, which finds the control voltages at which a DNPU is a logic gate."""
 
 from __future__ import annotations
 

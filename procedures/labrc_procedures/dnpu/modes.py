@@ -1,4 +1,4 @@
-"""dnpu-modes"""
+"""The procedure `dnpu-modes`, which compares the ways of dividing the electrodes into controls and outputs."""
 
 from __future__ import annotations
 

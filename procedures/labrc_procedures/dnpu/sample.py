@@ -1,4 +1,4 @@
-"""dnpu-sample"""
+"""The procedure `dnpu-sample`, which measures a device all over its ranges, as training data for a surrogate."""
 
 from __future__ import annotations
 

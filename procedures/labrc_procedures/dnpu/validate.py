@@ -1,4 +1,4 @@
-"""dnpu-validate"""
+"""The procedure `dnpu-validate`, which checks whether an earlier run's controls and readout still work."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""dnpu-vc"""
+"""The procedure `dnpu-vc`, which measures the capacity, which is how many labellings of a few points a DNPU can classify."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""dnpu-vowels"""
+"""The procedure `dnpu-vowels`, which classifies spoken vowels, tuned on the bench or trained through a surrogate."""
 
 from __future__ import annotations
 
