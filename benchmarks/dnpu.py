@@ -85,7 +85,7 @@ def kernel() -> None:
 
 
 def modes(seeds: range) -> None:
-    """Ten points, because six and seven leave several modes at a capacity of 1. The direct mode has a part of its own."""
+    """Ten points, because six and seven leave several modes at a capacity of 1."""
     results = list(runs("dnpu-modes", seeds, {"noise": 0.03}, points=10, controls="0,1,2,4,6"))
     print("modes, 10 points, 3 %: rank", [result["rank"] for result in results])
     print("  suggested controls", [result["suggested_controls"] for result in results])

@@ -21,7 +21,7 @@ from labrc.learning.surrogate import load_surrogate
 from labrc_sim.surrogates import bench_from_run
 
 SPLITS = 20
-OFF_CHIP_SPLITS, DEVICES = 10, 2  # these splits are shared out over so many devices
+OFF_CHIP_SPLITS = 6  # on one device, as the paper has six trainings
 
 
 def vowels(label: str, cases: Iterable[tuple[int, dict[str, Any], dict[str, Any]]]) -> None:
@@ -82,13 +82,10 @@ def parts(first: int, _folder: Path) -> None:
 
 
 def surrogate(first: int, folder: Path) -> None:
-    files = [surrogate_of(first + number, folder) for number in range(DEVICES)]
+    twin = surrogate_of(first, folder)
     ways = {"the paper's method": {"method": "paper"}, "LDA": {}, "trained input layer": {"input_layer": True}}
     for label, way in ways.items():
-        cases = (
-            (first + n, {"seed": first + n % DEVICES}, {"surrogate": files[n % DEVICES], **way})
-            for n in range(OFF_CHIP_SPLITS)
-        )
+        cases = ((first + n, {"seed": first}, {"surrogate": twin, **way}) for n in range(OFF_CHIP_SPLITS))
         vowels(f"surrogate, {label}", cases)
 
 
