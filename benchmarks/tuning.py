@@ -39,7 +39,7 @@ PARTS: dict[str, tuple[float, dict[str, Any]]] = {
 }
 SURROGATE_NOISE = {"noise": 0, "added_noise": 1.4e-9}
 METHODS = ("shape", "ga", "cma", "published-ga")
-DEVELOPMENT_SEEDS, RUNS_IN_A_ROUND = 100, 160
+DEVELOPMENT_SEEDS, RUNS_IN_A_ROUND = 100, 100
 UNSOLVED_SECONDS = 160.0  # what a run that fails costs in tuning: about twice the time of all its readings
 Search = Callable[..., Tuned]
 
