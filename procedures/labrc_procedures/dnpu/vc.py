@@ -1,4 +1,4 @@
-"""The procedure `dnpu-vc`, which measures the capacity, which is how many labellings of a few points a DNPU can classify."""
+"""The procedure `dnpu-vc`, which measures how many labellings of a few points a DNPU can classify."""
 
 from __future__ import annotations
 
