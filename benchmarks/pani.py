@@ -97,7 +97,7 @@ def write_verify(seeds: int) -> Iterator[str]:
 
 def tune_sign(_seeds: int) -> Iterator[str]:
     """The settings that a wider, rough search had left, each on 16 boards that no reported figure uses."""
-    for ohms, (up, down), margin in product((1e6, 2e6), ((10, 3), (30, 2), (60, 4)), (0.2, 0.4)):
+    for ohms, (up, down), margin in product((1e6, 2e6), ((10, 3), (30, 2), (30, 3), (60, 4)), (0.2, 0.4)):
         setting = {"feedback": ohms, "potentiation": up, "depression": down, "margin": margin}
         yield summary(str(setting), runs(16, first=FIRST_TUNING_SEED, **SIGN, **setting))
 

@@ -42,6 +42,12 @@ def test_solved_is_what_the_last_shot_measured():
     assert run.results["control_right"] == 0.75
 
 
+def test_one_reading_of_each_example_can_pass_the_check_but_cannot_beat_the_control():
+    run = train(check_readings=1)
+    assert len(run.shot(run.shots - 1).response["y"]) == 4
+    assert (run.results["solved"], run.results["beats_control"]) == (True, False)
+
+
 def test_a_failed_check_is_reported_and_not_taken_again(monkeypatch):
     apply, maps = Board.apply, []
 

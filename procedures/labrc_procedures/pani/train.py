@@ -18,7 +18,6 @@ from labrc_procedures.pani.rules import Gradient, Rule, Sign, WriteVerify
 
 _SQUARE = tasks.grid((np.arange(21) + 0.5) / 21)
 _MOST_NAMED = 16  # examples that fit on the axis of a plot
-_CHECK_READINGS = 40  # at least so many: a small table is measured several times, so that noise cannot pass the check
 
 
 class Train(BoardProcedure):
@@ -45,6 +44,13 @@ class Train(BoardProcedure):
     patience = IntegerParameter(
         "Further steps towards that margin", minimum=0, default=3, description="For a board that is right, but by less"
     )
+    check_readings = IntegerParameter(
+        "Fewest readings in the final check",
+        minimum=1,
+        maximum=1000,
+        default=40,
+        description="A small table of examples is measured several times over, so that noise cannot pass the check",
+    )
     max_steps = IntegerParameter(
         "Most steps", minimum=0, maximum=10_000, description="If not given, 25 for write-verify and otherwise 200"
     )
@@ -59,7 +65,7 @@ class Train(BoardProcedure):
     )
     width = FloatParameter("Width of the neuron's sigmoid", minimum=0.05, default=0.5, description="From pani-kinetics")
 
-    rarely_set = ("margin", "patience", "potentiation", "depression", "rate", "threshold", "width")
+    rarely_set = ("margin", "patience", "check_readings", "potentiation", "depression", "rate", "threshold", "width")
     optional = ("max_steps", "max_time")
     quick = {"max_steps": 3}
     history = Table(step="", time="s", error="", wrong="")
@@ -126,7 +132,7 @@ class Train(BoardProcedure):
         self.mapped = len(board.inputs) == 2
         is_shown = True, True, len(self.examples.classes) <= _MOST_NAMED, self.mapped
         self.plots = tuple(compress(Train.plots, is_shown))
-        self.sweeps = -(-_CHECK_READINGS // len(self.examples.classes))
+        self.sweeps = -(-self.check_readings // len(self.examples.classes))
         self.steps = (25 if self.rule == "write-verify" else 200) if self.max_steps is None else self.max_steps
         read, first = board.stimulus(read=board.devices), board.devices[0]
         up, down = (self.potentiation, self.depression) if self.rule == "sign" else (LONGEST_PULSE, LONGEST_PULSE)
