@@ -7,7 +7,7 @@ from typing import Any
 
 from PyQt5.QtCore import QObject, Qt, pyqtSignal
 from PyQt5.QtGui import QWheelEvent
-from PyQt5.QtWidgets import QComboBox
+from PyQt5.QtWidgets import QCheckBox, QComboBox, QWidget
 
 from labrc import registry
 from labrc.bench import BenchFile
@@ -17,12 +17,15 @@ from labrc_gui.widgets import choose_file, tip
 from labrc_gui.worker import Worker
 
 MOST_RECENT = 8
+_NEW = "Set up a new bench…"
 
 
 class BenchChoice(QObject):
     """`file` is None while the bench loads, and if it cannot, which `problem` then explains."""
 
     changed = pyqtSignal()
+    chosen = pyqtSignal()
+    new_wanted = pyqtSignal()
 
     def __init__(self, preferences: Preferences, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)
@@ -31,6 +34,7 @@ class BenchChoice(QObject):
         self.recent: list[str] = preferences.get("bench_files", [])
         self.name: str = preferences.get("bench", self.installed[0])
         self.emulate: bool = preferences.get("emulate", False)
+        self.is_first_start = not preferences.get("bench", "")
         self.file: BenchFile | None = None
         self.problem = ""
 
@@ -51,6 +55,11 @@ class BenchChoice(QObject):
         if name not in self.installed:
             self.recent = [name, *(other for other in self.recent if other != name)][:MOST_RECENT]
         self._preferences.set(bench=name, bench_files=self.recent)
+        self.chosen.emit()
+        self.load()
+
+    def load(self) -> None:
+        name = self.name
         self._loaded(None)
         self._worker.submit("bench", lambda: BenchFile.load(name), self._loaded, lambda why: self._loaded(None, why))
 
@@ -62,9 +71,10 @@ class BenchChoice(QObject):
         return True
 
     def set_emulate(self, emulate: bool) -> None:
-        self.emulate = emulate
-        self._preferences.set(emulate=emulate)
-        self.changed.emit()
+        if emulate != self.emulate:
+            self.emulate = emulate
+            self._preferences.set(emulate=emulate)
+            self.changed.emit()
 
     def _loaded(self, file: BenchFile | None, problem: str = "") -> None:
         self.file, self.problem = file, problem
@@ -90,12 +100,35 @@ class BenchBox(QComboBox):
         for name in (*self._choice.installed, *self._choice.recent):
             self.addItem(Path(name).name, name)
             self.setItemData(self.count() - 1, tip(name), Qt.ToolTipRole)
-        self.addItem("Open a bench file…")
+        self.addItems([_NEW, "Open a bench file…"])
         self.setCurrentIndex(self.findData(self._choice.name))
 
     def _picked(self, index: int) -> None:
         if name := self.itemData(index):
             self._choice.choose(name)
+            return
+        wants_new = self.itemText(index) == _NEW
+        self._fill()
+        if wants_new:
+            self._choice.new_wanted.emit()
         else:
-            self._fill()
-            choose_file(self, "Open a bench file", "", self._choice.choose, "Bench files (*.toml)")
+            open_bench_file(self, self._choice)
+
+
+class EmulateBox(QCheckBox):
+    """It can be ticked at any time, so that a hardware bench file is emulated from the moment it is opened."""
+
+    def __init__(self, choice: BenchChoice) -> None:
+        super().__init__("&Emulate")
+        self._choice = choice
+        self.setToolTip("Put emulators in place of the instruments of a bench file. No instrument is touched.")
+        self.setChecked(choice.emulate)
+        self.toggled.connect(choice.set_emulate)
+        choice.changed.connect(self._follow)
+
+    def _follow(self) -> None:
+        self.setChecked(self._choice.emulate)
+
+
+def open_bench_file(parent: QWidget, choice: BenchChoice) -> None:
+    choose_file(parent, "Open a bench file", "", choice.choose, "Bench files (*.toml)")

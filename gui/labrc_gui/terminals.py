@@ -1,12 +1,11 @@
-"""The terminals of a wiring as a table: roles, limits, present levels, and inputs to set them by hand."""
+"""The terminals of a wiring as a table: roles, limits, present levels and last readings."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
 import numpy as np
-from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QCheckBox, QGridLayout, QLabel, QLineEdit, QWidget
+from PyQt5.QtWidgets import QGridLayout, QLabel, QWidget
 
 from labrc.common import format_duration, format_quantity
 from labrc.runfile import Run, held_now
@@ -16,7 +15,7 @@ from labrc_gui.activity import in_shot
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.widgets import MUTED
 
-_HEADERS = ("Terminal", "Role and limits", "Level", "Last reading", "Set ({})", "Read")
+_HEADERS = ("Terminal", "Role and limits", "Level", "Last reading")
 
 
 def role_of(terminal: Terminal) -> str:
@@ -82,16 +81,12 @@ class Terminals(QWidget):
         self.terminals = terminals
         self.levels: dict[str, QLabel] = {}
         self.readings: dict[str, QLabel] = {}
-        self.inputs: dict[str, QLineEdit] = {}
-        self.reads: dict[str, QCheckBox] = {}
-        outputs = any(not terminal.is_driven for terminal in terminals.values())
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 4, 0)
         grid.setHorizontalSpacing(10)
         grid.setColumnStretch(1, 1)
-        units = " or ".join(sorted({each.level_unit for each in terminals.values() if each.is_driven}, reverse=True))
         for column, title in enumerate(_HEADERS):
-            grid.addWidget(plain_label(title.format(units or "V"), MUTED), 0, column)
+            grid.addWidget(plain_label(title, MUTED), 0, column)
         for column in (2, 3):
             grid.setColumnMinimumWidth(column, 78)
         for number, (name, terminal) in enumerate(terminals.items(), 1):
@@ -101,15 +96,6 @@ class Terminals(QWidget):
             for column, cell in enumerate(cells):
                 grid.addWidget(cell, number, column)
             grid.setRowMinimumHeight(number, 24)
-            if terminal.is_driven:
-                grid.addWidget(line := self.inputs.setdefault(name, QLineEdit()), number, 4)
-                line.setPlaceholderText("rest")
-                line.setAccessibleName(f"Level of {name}")
-                line.setFixedWidth(66)
-            if terminal.is_read and terminal.width == 1:
-                grid.addWidget(box := self.reads.setdefault(name, QCheckBox()), number, 5, Qt.AlignCenter)
-                box.setAccessibleName(f"Read {name}")
-                box.setChecked(not terminal.is_driven or not outputs)
 
     def show_run(self, run: Run | None, *, known: bool = True) -> None:
         """Unless `known`, something else than this run may be driving the terminals."""

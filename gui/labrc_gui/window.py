@@ -33,6 +33,8 @@ from labrc_gui.widgets import row, scrolling, stack
 from labrc_gui.worker import Worker
 
 _TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs", "By hand")
+_FIRST_SIZE = QSize(1366, 768)
+_FRAME = QSize(20, 50)  # room for the title bar and the borders, whose size is not known until the window is shown
 _MESSAGE_MS = 10_000
 
 
@@ -47,7 +49,7 @@ class Window(QMainWindow):
         self.second_banner = Banner()  # for when a run is going on another bench than the chosen one
         self.notice, self.request = Notice(), Request(dispatcher)
         self.setup = SetupPage(dispatcher, self.checker, self.choice)
-        self.bench = BenchPage(dispatcher, self.checker, self.choice, self.setup.settings)
+        self.bench = BenchPage(dispatcher, self.checker, self.choice, self.setup.settings, self.preferences)
         self.by_hand = ByHandPage(dispatcher, self.choice, self.setup.settings)
         self.queue, self.past = QueuePage(dispatcher, self.checker), PastPage(dispatcher, self.reader)
         self.live = RunView("live", "Nothing has run yet. Set a run up, and it will show here.")
@@ -134,6 +136,9 @@ class Window(QMainWindow):
         dispatcher.ended.connect(self._ended)
         self.setup.started.connect(self._started)
         FileDrops(self, self._take_files)
+        self.choice.new_wanted.connect(lambda: self.turn_to(self.bench))
+        self.bench.overview.land.clicked.connect(lambda: self.turn_to(self.by_hand))
+        self.bench.overview.measure.clicked.connect(lambda: self.turn_to(self.setup))
         self.queue.opened.connect(self._show_past)
         self.setup.vary_wanted.connect(self.queue.vary)
         self.queue.batch_wanted.connect(self.setup.add_range.click)
@@ -150,7 +155,6 @@ class Window(QMainWindow):
             self.live.pointed,
             self.past.view.pointed,
             self.setup.preview.pointed,
-            self.bench.board.pointed,
         ):
             pointed.connect(self.cursor_text.setText)
         keys: dict[str, Callable[[], object]] = {
@@ -167,16 +171,16 @@ class Window(QMainWindow):
             shortcut.setContext(Qt.ApplicationShortcut)
 
     def _restore(self) -> None:
-        self.resize(self.screen().availableSize().boundedTo(QSize(1366, 768)))
+        self.resize((self.screen().availableSize() - _FRAME).boundedTo(_FIRST_SIZE))
         self.restoreGeometry(QByteArray.fromHex(self.preferences.get("geometry", "").encode()))
         for splitter in self.findChildren(QSplitter):
             state = self.preferences.get("layout", {}).get(splitter.objectName(), "")
             splitter.restoreState(QByteArray.fromHex(state.encode()))
-        self.choice.choose(self.choice.name)
+        self.choice.load()
         self.dispatcher.restore()
-        self.tabs.setCurrentIndex(
-            self.pages.indexOf(self.live) if self.dispatcher.current else self.preferences.get("page", 1)
-        )
+        self.tabs.setCurrentIndex(self.preferences.get("page", 0))
+        if self.dispatcher.current:
+            self.turn_to(self.live)
 
     def _show_state(self) -> None:
         """The banner is about what is going or about to, and only otherwise about the bench that is chosen."""

@@ -101,12 +101,19 @@ class BenchFile:
                 raise Refused(f"There is no bench or bench file {str(bench)!r}. Did you mean '{bench}.toml'?")
             nearby = map(str, path.parent.glob("*.toml*"))
             raise unknown("bench or bench file", str(bench), [*registry.entries("benches"), *nearby])
+        return cls(cls.read_text(path), str(path), path=path.resolve(), sim=sim)
+
+    @staticmethod
+    def read_text(path: Path) -> str:
+        """The text of a bench file, unchecked, in whichever encoding Notepad has saved it: UTF-8, UTF-16 or ANSI."""
         if path.stat().st_size > MAX_BYTES:
             raise Refused(f"{path} is over {MAX_BYTES:,} bytes, too large for a bench file. Is it the right file?")
         data = path.read_bytes()
-        # Notepad saves UTF-8, UTF-16 or ANSI, whose few other bytes can only be in a comment or a label.
-        text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
-        return cls(text, str(path), path=path.resolve(), sim=sim)
+        try:
+            text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+        return text.replace("\r\n", "\n")
 
     @classmethod
     def without_instruments(cls, name: str = "", wirings: dict[str, dict[str, Terminal]] | None = None) -> BenchFile:

@@ -4,11 +4,11 @@ from labrc_gui import checks
 
 
 def test_outputs_that_another_program_holds_are_not_said_to_be_at_rest(desk, hardware):
-    page = desk.window.bench
+    page = desk.window.bench.overview
     desk.window.choice.choose(hardware)
     desk.page(1)
     desk.settle()
-    assert page.hold.text().endswith("on hardware") and page.table.levels["gate"].text().startswith("rest")
+    assert page.table.levels["gate"].text().startswith("rest")
     ownership = checks.ownership_of(desk.window.choice.file, emulate=False)
     ownership.sign("night.py", wiring="default")
     desk.until(page.elsewhere.isVisible)

@@ -109,9 +109,9 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     window.grab()
     assert levels.box.viewRange()[0][0] <= 0 < readings.item.curves[0].x.values[0]
     desk.page(1)
-    assert window.bench.table.levels["gate"].text() == "rest, 0 V"
+    assert window.bench.overview.table.levels["gate"].text() == "rest, 0 V"
     desk.click(window.controls.pause)
-    desk.until(lambda: desk.dispatcher.run.shots > shots and "rest" not in window.bench.table.levels["gate"].text())
+    desk.until(lambda: desk.dispatcher.run.shots > shots and "rest" not in window.bench.overview.table.levels["gate"].text())
 
     desk.click(window.controls.stop)
     run = desk.finish()
@@ -217,7 +217,7 @@ def test_a_refusal_that_only_the_run_meets_is_shown(desk):
 
 
 def test_the_bench_is_checked(desk):
-    page = desk.window.bench
+    page = desk.window.bench.overview
     desk.set_up("monitor", "sim-sefet")
     desk.page(1)
     desk.click(page.check)

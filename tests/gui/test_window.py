@@ -26,7 +26,7 @@ def test_hardware_cannot_be_taken_for_a_simulation(desk, launched, hardware):
     desk.key(Qt.Key_F12)
     desk.finish()
     assert window.banner.word.text() == "HARDWARE" and desk.setup.run.text() == "&Run on hardware"
-    window.bench.emulate.setChecked(True)
+    window.bench.overview.emulate.setChecked(True)
     desk.settle()
     assert window.banner.word.text() == "EMULATED" and desk.setup.accepted.entry.step.emulate
     assert len(launched) == 1
