@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from labrc.bench import BenchFile, Control, check_bench
+from labrc.bench import BenchFile, Control, Report, check_bench
 from labrc.common import strict_json
 from labrc.errors import LabrcError, Refused, explain
+from labrc.instrument import Finding
 from labrc.procedure import listen_for_commands
 
 
@@ -31,6 +32,17 @@ class _FromWindow(Control):
             self._path.write_text("{}")
 
 
+def _lines(report: Report) -> Iterator[Finding]:
+    """The findings, and then what only an acceptance test gives: keys to set, and the emulators' assumptions."""
+    yield from report.findings
+    for key, value in report.keys_to_set.items():
+        yield Finding(key, "note", f"Set this key to {json.dumps(value)}.")
+    for instrument, assumptions in report.assumptions.items():
+        for name, (holds, evidence) in assumptions.items():
+            outcome = "could not be tested" if holds is None else "holds" if holds else "does not hold"
+            yield Finding(instrument, "ok" if holds else "note", f"The assumption {name} {outcome}. {evidence}")
+
+
 def main(path: Path, settings: str) -> None:
     control = _FromWindow(path)
     try:
@@ -43,7 +55,7 @@ def main(path: Path, settings: str) -> None:
             report = check_bench(bench, **given, control=control)
     except (LabrcError, KeyboardInterrupt) as error:
         sys.exit(f"labrc: {explain(error)}")
-    path.write_text(strict_json({"findings": [asdict(finding) for finding in report.findings]}))
+    path.write_text(strict_json({"findings": [asdict(finding) for finding in _lines(report)]}))
 
 
 if __name__ == "__main__":

@@ -27,5 +27,5 @@ def command(path: Path | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends the window alone
     if run:
         window.open(run)
-    window.show()
+    window.present()
     app.exec()

@@ -13,7 +13,11 @@ from labrc.errors import Refused
 if TYPE_CHECKING:
     from PyQt5.QtWidgets import QApplication
 
-_PROBE = "import sys; from PyQt5.QtWidgets import QApplication; QApplication(sys.argv)"
+_PROBE = (
+    "import sys; from PyQt5.QtWidgets import QApplication; app = QApplication(sys.argv); "
+    "print(app.primaryScreen().logicalDotsPerInch() if app.primaryScreen() else 96)"
+)
+_DPI_OF_25_PERCENT = 24
 _FOR_PICTURES = "libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon0 fonts-dejavu-core"
 _FOR_WINDOWS = (
     "libxkbcommon-x11-0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-render-util0 libxcb-shape0 libxcb-xinerama0"
@@ -48,11 +52,11 @@ def _start(screen: bool) -> QApplication:
     locate_fonts()
     # Elsewhere the usual platform needs no screen.
     arguments = ["-platform", "offscreen"] if sys.platform == "linux" and not screen else []
-    if sys.platform == "linux":
-        _probe(arguments, screen)
+    # X11 reports any odd density, whereas 125 % or 150 % is the user's choice, as any scale on Windows is.
+    chosen_scale = sys.platform != "linux" or _probe(arguments, screen) % _DPI_OF_25_PERCENT == 0
     QApplication.setAttribute(Qt.AA_EnableHighDpiScaling, screen)
     QApplication.setAttribute(Qt.AA_UseHighDpiPixmaps)
-    if sys.platform != "linux":  # X11 reports any odd density, whereas 125 % on Windows is the user's choice
+    if chosen_scale:
         QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
     qInstallMessageHandler(_report)
     # PyQt5 5.15.12 and 5.15.13 crash when Qt looks at its arguments later on, which X11 does for these two names and
@@ -74,14 +78,15 @@ def _report(_kind: object, _context: object, message: str | None) -> None:
         print(message, file=sys.stderr)
 
 
-def _probe(arguments: list[str], screen: bool) -> None:
-    """Try it in another process first, since Qt aborts the one in which its platform plugin fails."""
+def _probe(arguments: list[str], screen: bool) -> int:
+    """The screen's dots per inch, asked in another process, since Qt aborts the one whose platform plugin fails."""
     tried = subprocess.run(
         [sys.executable, "-P", "-c", _PROBE, *arguments], capture_output=True, text=True, errors="replace"
     )
     if tried.returncode:
         said = [line for line in tried.stderr.splitlines() if line.startswith(("qt.", "ImportError"))]
         raise _refusal(said[0].strip() if said else f"exit status {tried.returncode}", screen)
+    return round(float(tried.stdout.split()[-1]))
 
 
 def _refusal(cause: str, screen: bool) -> Refused:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import html
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt
-from PyQt5.QtGui import QColor
+from PyQt5.QtGui import QColor, QFont
 from PyQt5.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -50,6 +51,13 @@ def heading(text: str = "") -> QLabel:
     label = plain_label(text)
     label.setObjectName("heading")
     return label
+
+
+def fixed_font() -> QFont:
+    font = QFont("Consolas" if sys.platform == "win32" else "DejaVu Sans Mono")
+    font.setStyleHint(QFont.Monospace)
+    font.setPixelSize(12)
+    return font
 
 
 def squeezable(label: QLabel) -> QLabel:

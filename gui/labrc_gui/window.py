@@ -60,6 +60,13 @@ class Window(QMainWindow):
         self._connect()
         self._restore()
 
+    def present(self) -> None:
+        """Show it. Until the operator has given it a size, it takes the whole of a small screen."""
+        if self.size() != _FIRST_SIZE and not self.preferences.get("geometry", ""):
+            self.showMaximized()
+        else:
+            self.show()
+
     def turn_to(self, page: QWidget) -> None:
         self.tabs.setCurrentIndex(self.pages.indexOf(page))
 

@@ -1,5 +1,6 @@
 from .bench import Bench as Bench
 from .bench_file import BenchFile as BenchFile
+from .checkup import Report as Report
 from .checkup import check_bench as check_bench
 from .control import Control as Control
 from .probing import meters_for as meters_for

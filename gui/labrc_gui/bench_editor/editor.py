@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from PyQt5.QtCore import Qt, pyqtSignal
-from PyQt5.QtGui import QFontDatabase
 from PyQt5.QtWidgets import QLineEdit, QMenu, QMessageBox, QPlainTextEdit, QPushButton, QWidget
 
 from labrc.errors import Refused, explain
@@ -26,7 +25,20 @@ from labrc_gui.bench_editor.review import Review, review
 from labrc_gui.bench_editor.schema import driver_names, sections_of
 from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
-from labrc_gui.widgets import Remark, button, card, choose_file, heading, row, scrolling, split, stack, swap
+from labrc_gui.widgets import (
+    Remark,
+    button,
+    card,
+    choose_file,
+    fixed_font,
+    heading,
+    restyle,
+    row,
+    scrolling,
+    split,
+    stack,
+    swap,
+)
 from labrc_gui.worker import Worker
 
 _MOST_LINES = 12  # of a question
@@ -52,7 +64,7 @@ class BenchEditor(QWidget):
         self.remove = button("&Remove", lambda: self._apply(additions.remove, self.place))
         self.undo = button("&Undo", self._undo)
         self.source = QPlainTextEdit()
-        self.source.setFont(QFontDatabase.systemFont(QFontDatabase.FixedFont))
+        self.source.setFont(fixed_font())
         self.source.setLineWrapMode(QPlainTextEdit.NoWrap)
         self.source.setTabChangesFocus(True)
         self._shown: QWidget = plain_label("Reading the drivers…")
@@ -74,12 +86,20 @@ class BenchEditor(QWidget):
         self.name.editingFinished.connect(self._rename)
         self.source.textChanged.connect(self._source_edited)
         self.file.textChanged.connect(self._file_edited)
+        self.emulate.toggled.connect(self._warn_of_hardware)
+        self._warn_of_hardware()
         self._changed()
 
     def go_to(self, place: Place) -> None:
         self.place, self._stale = place, True
         if self.review.text == self.draft.text:  # or else the review that is on its way will show it
             self._show(self.review)
+
+    def _warn_of_hardware(self) -> None:
+        """The banner is still about the bench that is chosen, so the button has to say where the check will go."""
+        real = not (self.emulate.isChecked() or (self.review.file and self.review.file.simulated))
+        self.check.setText("Save and &check" + " on hardware" * real)
+        restyle(self.check, look="danger" if real else "main")
 
     def _menu_of_additions(self) -> QMenu:
         menu = QMenu(self)
@@ -101,9 +121,12 @@ class BenchEditor(QWidget):
         self.draft.change(text)
         self._changed(stale=True)
 
+    @property
+    def _is_renamed(self) -> bool:
+        return bool(self.place and not self._stale and self.name.text().strip() != self.place[-1])
+
     def _rename(self) -> None:
-        if self.name.isModified() and self.place and self.name.text().strip() != self.place[-1]:
-            self.name.setModified(False)
+        if self._is_renamed:
             self._apply(additions.rename, self.place, self.name.text().strip())
 
     def _undo(self) -> None:
@@ -141,7 +164,8 @@ class BenchEditor(QWidget):
 
     def _changed(self, *, stale: bool = False) -> None:
         self._stale |= stale
-        self._shown.setEnabled(not self._stale)  # its table may be gone, or have another name
+        for widget in (self._shown, self.source, self.remove) if self._stale else ():
+            widget.setEnabled(False)  # its table may be gone, or have another name
         self._preferences.set(bench_draft=self.draft.kept if self.draft.is_changed else {})
         self.remark.say("")
         self.undo.setEnabled(bool(self.draft.history))
@@ -156,6 +180,7 @@ class BenchEditor(QWidget):
             place = next((at for at, _ in found.problems if at), first) if found.sections else TEXT
         self.place = place
         self.outline.show_review(found, place)
+        self._warn_of_hardware()
         self.add.setEnabled(bool(found.sections))
         self.remove.setEnabled(len(place) == 2)
         self.title.setText(title_of(place))
@@ -176,6 +201,7 @@ class BenchEditor(QWidget):
         self._stale, old = False, self.form if self.form and self.form.place == place else None
         focused = [name for name, each in old.entries.items() if each.inputs[0].hasFocus()] if old else []
         self.name.setText(place[-1] if place else "")
+        self.source.setEnabled(True)
         if place == TEXT:
             self.source.blockSignals(True)
             self.source.setPlainText(self.draft.text)
@@ -208,6 +234,8 @@ class BenchEditor(QWidget):
 
     def _save(self, check: bool) -> None:
         self._rename()
+        if self._is_renamed:  # the name was refused
+            return
         if not self.draft.name.strip():
             self.remark.say("Give the file a name.")
             return

@@ -37,6 +37,7 @@ class Outline(QTreeWidget):
         self.setHeaderHidden(True)
         self.setAccessibleName("Parts of the bench")
         self.setIndentation(14)
+        self.setStyleSheet(f"QTreeView {{ selection-background-color: {theme.ACCENT_TINT} }}")
         self.currentItemChanged.connect(self._picked)
 
     def show_review(self, review: Review, current: Place) -> None:

@@ -23,7 +23,7 @@ WHOLE = ""  # in place of a key, for a problem that belongs to none
 
 @dataclass
 class Review:
-    """`sections` is empty if the text is not TOML, and `file` is None if there is any problem."""
+    """`sections` is empty if the text is not TOML, and `file` is None if it is refused."""
 
     text: str
     sections: dict[Place, Section] = field(default_factory=dict)
@@ -46,13 +46,15 @@ def review(text: str, path: Path) -> Review:
             complete = len(section.layers) == 1 or section.place[0] == wired
             for key, problem in _problems(section, complete=complete and section.place != ("defaults",)):
                 found.problems.setdefault((section.source_of(key), key), problem)
-    if not found.problems:
-        try:
-            file = BenchFile(text, path.name, path=path)
-            Rack(file)
-            found.file = file
-        except Refused as refusal:
-            found.problems[_blamed_place(str(refusal), found.sections)] = str(refusal)
+    try:
+        Rack(file := BenchFile(text, path.name, path=path))
+    except Refused as refusal:
+        found.problems = found.problems or {_blamed_place(str(refusal), found.sections): str(refusal)}
+    else:
+        # Only emulation would refuse a bad [device]. Its keys for the environment have been taken out of `file.device`.
+        of_device = [(("device",), key) for key in file.device]
+        found.problems = {where: problem for where, problem in found.problems.items() if where in of_device}
+        found.file = file
     return found
 
 

@@ -7,13 +7,12 @@ import tomllib
 from functools import cache
 
 from PyQt5.QtCore import Qt, pyqtSignal
-from PyQt5.QtGui import QFontDatabase
 from PyQt5.QtWidgets import QCheckBox, QListWidget, QPlainTextEdit, QWidget
 
 from labrc import registry
 from labrc_gui.bench_choice import BenchChoice, open_bench_file
 from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, button, card, heading, row, stack
+from labrc_gui.widgets import MUTED, button, card, fixed_font, heading, row, stack
 
 _FIRST = "b2902a"
 _BLANK = "# Add an instrument, then a terminal for each contact of the sample.\n"
@@ -35,11 +34,13 @@ class TemplateChooser(QWidget):
         self.list, self.about = QListWidget(), QPlainTextEdit()
         self.list.setAccessibleName("Templates")
         self.list.setSpacing(2)
+        self.list.setWordWrap(True)
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarAlwaysOff)
         self.list.addItems([tomllib.loads(text).get("about", name) for name, text in templates().items()])
         self.list.addItem("Other instruments: start from nothing")
         self.about.setReadOnly(True)
         self.about.setFocusPolicy(Qt.ClickFocus)
-        self.about.setFont(QFontDatabase.systemFont(QFontDatabase.FixedFont))
+        self.about.setFont(fixed_font())  # some templates draw their circuit
         self.thermostat = QCheckBox("Add a &temperature controller (Lake Shore 335 or 336)")
         self.emulate = QCheckBox("&Emulate the instruments, so that nothing has to be connected")
         self.emulate.setChecked(bench.emulate or bench.is_first_start)
@@ -52,7 +53,7 @@ class TemplateChooser(QWidget):
                 card(
                     heading("Set up your bench"),
                     plain_label(lead, MUTED, wrap=True),
-                    row((self.list, 2), (self.about, 3)),
+                    row((self.list, 1), (self.about, 1)),
                     self.thermostat,
                     self.emulate,
                     row(self.next, None, self.open, self.leave),
