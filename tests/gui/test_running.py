@@ -180,6 +180,7 @@ def test_it_follows_a_script_and_asks_before_closing(desk):
 
 def test_an_ordinary_pymeasure_procedure_is_plotted_live_and_counts_as_hardware(desk):
     Path("ohm.py").write_text(PLAIN)
+    desk.page(2)
     desk.settle()
     desk.click(desk.setup.browse)
     desk.answer_dialog(Path("ohm.py"))
