@@ -1,6 +1,6 @@
 """Recording and loading beside PyMeasure and QCoDeS, and the cost of a shot beside Bluesky's of a point.
 
-    python benchmarks/recording.py [rows] [shots] [memory]
+    python benchmarks/recording.py [rows] [commands] [shots] [memory]
 
 It needs the `peers` extra. A row is a time and eight floats. Times are CPU seconds of the whole process, from the start
 of a run to its closed file, so labrc's include the thread that writes HDF5. Each is the median of three.
@@ -9,6 +9,7 @@ of a run to its closed file, so labrc's include the thread that writes HDF5. Eac
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import statistics
 import sys
@@ -101,6 +102,25 @@ def rows() -> None:
         compare("load a million rows", ours, theirs, peer, 1_000_000, "rows")
 
 
+def commands() -> None:
+    """Row by row again, as whole programs on the clock, with starting and ending Python on both sides."""
+    from measure import measure
+
+    imports = "import time\nfrom pathlib import Path\nimport numpy as np\nfrom pymeasure.experiment import *\n"
+    data = f"COLUMNS = {COLUMNS}\nROWS = [dict(zip(COLUMNS, row)) for row in np.random.rand(1000, 9).tolist()]\n"
+    for thousands in (100, 1000):
+        seconds = []
+        for _ in range(3):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "rows.py").write_text(imports + data + inspect.getsource(Rows))
+                script = f"from rows import *\n{inspect.getsource(with_pymeasure)}"
+                ours = measure(["-m", "labrc", "run", "rows.py", f"--thousands={thousands}"], folder)
+                theirs = measure(["-c", f"{script}\nwith_pymeasure(Path(), thousands={thousands})"], folder)
+                assert ours.status == theirs.status == 0
+                seconds.append((ours.seconds, theirs.seconds))
+        compare(f"{thousands * 1000:,} as a command", *np.median(seconds, 0), "PyMeasure", thousands * 1000, "rows")
+
+
 class Shots(labrc.Procedure):
     """One point a shot, through the limits and the journal."""
 
@@ -156,5 +176,5 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("rows", "shots", "memory"):
-        {"rows": rows, "shots": shots, "memory": memory}[part]()
+    for part in sys.argv[1:] or ("rows", "commands", "shots", "memory"):
+        {"rows": rows, "commands": commands, "shots": shots, "memory": memory}[part]()

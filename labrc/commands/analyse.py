@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labrc.commands import options
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import Refused
 
 if TYPE_CHECKING:
@@ -65,8 +66,9 @@ def command(
     ANALYSIS is switching, endurance, retention, plasticity, ppf, stdp, transfer or conduction. A run of the
     procedure with that name is analysed with its own parameters, unless a flag gives another.
     """
-    from labrc.common.text import strict_json
-    from labrc.reporting.analysing import analyse
+    with loading_libraries():
+        from labrc.common.text import strict_json
+        from labrc.reporting.analysing import analyse
 
     for pair in column:
         if "=" not in pair:

@@ -12,6 +12,7 @@ import click
 from labrc import registry
 from labrc.commands import options
 from labrc.commands.cables import cabled_option, take_cabled
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import FAILED, Refused
 
 if TYPE_CHECKING:
@@ -62,10 +63,11 @@ def check(bench: str, out: str | None, cabled: str | None, between: str | None, 
     With --resistor it is the acceptance test, which tries in a few minutes all that labrc assumes of the instruments.
     The exit status is 1 if there is a problem.
     """
-    from labrc.bench.checkup import check_bench
-    from labrc.bench.control import Control
-    from labrc.common.text import print_table
-    from labrc.runfile.paths import check_data_path
+    with loading_libraries():
+        from labrc.bench.checkup import check_bench
+        from labrc.bench.control import Control
+        from labrc.common.text import print_table
+        from labrc.runfile.paths import check_data_path
 
     path = check_data_path(out or f"{Path(bench).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json")
     if path.suffix.lower() != ".json":

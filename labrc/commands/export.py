@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import Refused
 
 
@@ -31,11 +32,12 @@ from labrc.errors import Refused
 @click.option("--decimal-comma", is_flag=True, help="Write 0,5;1,5 for a spreadsheet that is set to decimal commas.")
 def command(path: str, name: str | None, everything: bool, out: str | None, decimal_comma: bool) -> None:
     """Write a table of a run, or all of it, as CSV, .xlsx or .mat, with units and every digit."""
-    from labrc.common.text import format_count
-    from labrc.files.exporting.contents import SHEET_ROWS
-    from labrc.files.exporting.exporter import main_table, write_export
-    from labrc.files.tables.csv_writer import csv_blocks
-    from labrc.runfile.run import Run
+    with loading_libraries():
+        from labrc.common.text import format_count
+        from labrc.files.exporting.contents import SHEET_ROWS
+        from labrc.files.exporting.exporter import main_table, write_export
+        from labrc.files.tables.csv_writer import csv_blocks
+        from labrc.runfile.run import Run
 
     run = Run(path, follow=False)
     if out is None:

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from labrc.commands import options
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import REFUSED, Refused
 
 if TYPE_CHECKING:
@@ -46,17 +43,6 @@ def _sign(signs: dict[str, str]) -> dict[str, Any]:
         "metavar": "|".join(signs),
         "callback": lambda _context, _option, word: signs.get(word, word),
     }
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Turn off Python's garbage collector, which would take a fifth of the time of importing a small file."""
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 @click.command(cls=_Command)
@@ -102,31 +88,29 @@ def command(
 
     from labrc.common.input_files import InputFiles
 
-    with _no_garbage_collection():
-        with ThreadPoolExecutor(1) as pool:
-            # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
-            pool.submit((input_files := InputFiles()).load, paths[0])
-            from labrc.common.meta import checked_meta
-            from labrc.common.text import format_count
-            from labrc.files.importing.many import import_each
-            from labrc.files.importing.roles import ColumnFlags
-            from labrc.files.tables.form import TableFormat
+    with loading_libraries(), ThreadPoolExecutor(1) as pool:
+        # Read and checksum the file while the libraries load. If that fails, it fails again below, in its turn.
+        pool.submit((input_files := InputFiles()).load, paths[0])
+        from labrc.common.meta import checked_meta
+        from labrc.common.text import format_count
+        from labrc.files.importing.many import import_each
+        from labrc.files.importing.roles import ColumnFlags
+        from labrc.files.tables.form import TableFormat
 
-        form = TableFormat(**{field.name: flags.pop(field.name) for field in fields(TableFormat)})
-        labels = {"sample": sample, "note": note, "meta": checked_meta(meta)}
-        done = refused = 0
-        for outcome in import_each(paths, out, ColumnFlags(**flags), form, labels, input_files):
-            if isinstance(outcome.run, Refused):
-                if outcome.is_alone:
-                    raise outcome.run
-                refused += 1
-                click.echo(f"labrc: {outcome.run}", err=True)
-                continue
-            done += 1
-            _report(outcome, outcome.run, plot)
+    form = TableFormat(**{field.name: flags.pop(field.name) for field in fields(TableFormat)})
+    labels = {"sample": sample, "note": note, "meta": checked_meta(meta)}
+    done = refused = 0
+    for outcome in import_each(paths, out, ColumnFlags(**flags), form, labels, input_files):
+        if isinstance(outcome.run, Refused):
             if outcome.is_alone:
-                return
-            gc.enable()
+                raise outcome.run
+            refused += 1
+            click.echo(f"labrc: {outcome.run}", err=True)
+            continue
+        done += 1
+        _report(outcome, outcome.run, plot)
+        if outcome.is_alone:
+            return
     click.echo(f"Imported {format_count(done, 'run')}" + (f", and refused {refused:,}." if refused else "."))
     if refused:
         raise click.exceptions.Exit(REFUSED)

@@ -8,14 +8,16 @@ from collections.abc import Callable
 import click
 
 from labrc import registry
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import explain
 
 
 @click.command()
 def command() -> None:
     """List the procedures and the benches."""
-    from labrc.common.text import print_table
-    from labrc.procedure.catalogue import procedure_summary
+    with loading_libraries():
+        from labrc.common.text import print_table
+        from labrc.procedure.catalogue import procedure_summary
 
     def lines(group: str, describe: Callable[[str], str]) -> list[tuple[str, str]]:
         rows = []

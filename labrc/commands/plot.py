@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from labrc.commands.start_up import loading_libraries
+
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, metavar="RUN.h5|FOLDER...")
@@ -36,7 +38,8 @@ import click
 @click.option("--dpi", default=300, show_default=True, help="Of a PNG file, and of dense data in the others.")
 def command(runs: Sequence[str], out: str, labels: Sequence[str], panel: Sequence[str], **options: Any) -> None:
     """Draw a run, or overlay several, as PDF, SVG or PNG. A folder stands for all the runs under it."""
-    from labrc.figures.api import plot
+    with loading_libraries():
+        from labrc.figures.api import plot
 
     # On Windows, the shell leaves wildcards to the program.
     paths = [path for name in runs for path in (not Path(name).exists() and sorted(glob.glob(name))) or [name]]  # noqa: PTH207

@@ -9,6 +9,7 @@ import click
 
 from labrc.commands.cables import cabled_option
 from labrc.commands.options import meta_option
+from labrc.commands.start_up import loading_libraries
 
 
 @click.command()
@@ -25,6 +26,7 @@ def command(path: Path, **flags: Any) -> None:
     Every run is checked before the first one starts. After a failure on hardware, nothing more is applied until the
     operator says so. A queue that was stopped or killed goes on with the step that it had not finished.
     """
-    from labrc.commands.unattended_queue import run_queue
+    with loading_libraries():
+        from labrc.commands.unattended_queue import run_queue
 
     run_queue(path, **flags)

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from labrc.commands import options
+from labrc.commands.start_up import loading_libraries
 
 
 @click.command(context_settings=options.WITH_PARAMETERS)
@@ -33,11 +34,12 @@ def command(
     **settings: Any,
 ) -> None:
     """Run a procedure again with its recording as the instrument, or play its stimuli on another bench."""
-    from labrc.commands.console import carry_out
-    from labrc.replaying.api import replay_job
-    from labrc.replaying.changes import changes
-    from labrc.replaying.jobs import procedure_of
-    from labrc.replaying.tape import open_recording
+    with loading_libraries():
+        from labrc.commands.console import carry_out
+        from labrc.replaying.api import replay_job
+        from labrc.replaying.changes import changes
+        from labrc.replaying.jobs import procedure_of
+        from labrc.replaying.tape import open_recording
 
     source = open_recording(path)
     kind = procedure_of(source, procedure) if words or procedure else None

@@ -9,6 +9,7 @@ import click
 
 from labrc.commands import options
 from labrc.commands.cables import cabled_option, take_cabled
+from labrc.commands.start_up import loading_libraries
 
 
 @click.command()
@@ -24,8 +25,9 @@ from labrc.commands.cables import cabled_option, take_cabled
 @options.remote_option
 def command(path: str, out: str | None, plot: Path | None, remote: bool, cabled: str | None, **settings: Any) -> None:
     """Carry on a run that was cut short, in a new file, without measuring again what it has."""
-    from labrc.commands.console import carry_out
-    from labrc.replaying.jobs import ResumeJob
+    with loading_libraries():
+        from labrc.commands.console import carry_out
+        from labrc.replaying.jobs import ResumeJob
 
     job = ResumeJob(path, **settings)
     take_cabled(cabled, job.bench.rack.file, job.bench.rack.emulate)

@@ -10,6 +10,7 @@ import click
 
 from labrc.commands import options
 from labrc.commands.cables import cabled_option, take_cabled
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import Refused
 
 
@@ -53,8 +54,9 @@ def command(
         if not wants_help:
             raise Refused("Name a procedure first, as in `labrc run iv-sweep`. `labrc list` shows them.")
         return click.echo(context.get_help())
-    from labrc.procedure.catalogue import find_procedure
-    from labrc.procedure.job import Job
+    with loading_libraries():
+        from labrc.procedure.catalogue import find_procedure
+        from labrc.procedure.job import Job
 
     procedure = find_procedure(words[0])
     if wants_help:

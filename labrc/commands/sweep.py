@@ -10,6 +10,7 @@ import click
 
 from labrc.commands import options
 from labrc.commands.cables import cabled_option, take_cabled
+from labrc.commands.start_up import loading_libraries
 from labrc.errors import ABORTED, FAILED, Refused
 
 if TYPE_CHECKING:
@@ -74,10 +75,11 @@ def command(
     """
     if not words or words[0].startswith("-"):
         raise Refused("Name a procedure and what to vary, as in `labrc sweep parity --vary amplitude=0.4,0.8`.")
-    from labrc.batch.sweeping import Sweep, SweepOptions
-    from labrc.batch.sweeps.grid import SweepPoint
-    from labrc.commands import sweep_reports
-    from labrc.procedure.catalogue import find_procedure
+    with loading_libraries():
+        from labrc.batch.sweeping import Sweep, SweepOptions
+        from labrc.batch.sweeps.grid import SweepPoint
+        from labrc.commands import sweep_reports
+        from labrc.procedure.catalogue import find_procedure
 
     procedure = find_procedure(words[0])
     parameters = options.parse_parameters(context, procedure, words[1:]) | _meant_for(procedure, flags)

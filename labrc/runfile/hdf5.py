@@ -65,13 +65,19 @@ class Hdf5Writer:
         self._raw.seek(0)
         self._raw.write(EARLY_HEADER)
         self._all = RunContents()  # the facts and the units, with no rows
+        self._written_texts: dict[str, Any] = {}
         self._rows: dict[str, int] = {}
         self._columns: dict[str, dict[str, h5py.Dataset]] = {}
         self._samples = SampleDatasets(self._file, self._raw)
         self._lock = threading.RLock()  # long shots are written by one thread, and all else by another
 
-    def absorb(self, stretch: RunContents, values_of: Callable[[Block], NDArray[Any]] | None = None) -> None:
-        """Append the rows, samples and facts of the next stretch of the run. `values_of` reads its blocks."""
+    def absorb(
+        self, stretch: RunContents, values_of: Callable[[Block], NDArray[Any]] | None = None, *, last: bool = False
+    ) -> None:
+        """Append the rows, samples and facts of the next stretch of the run. `values_of` reads its blocks.
+
+        A column that begins in the `last` stretch is stored with no room to grow, which saves 3 kB.
+        """
         for blocks in stretch.samples.values():
             for block in blocks:
                 assert values_of
@@ -81,7 +87,7 @@ class Hdf5Writer:
         with self._checked():
             for name, table in stretch.tables.items():
                 self._all.table(name).units.update(table.units)
-                self._append(name, table)
+                self._append(name, table, last)
                 if table.units:  # so that a file that is cut short has the columns that have no value yet
                     self._file[_group_path(name)].attrs["columns"] = to_json(list(self._all.table(name).units))
             self._all.update(stretch.facts)
@@ -160,7 +166,10 @@ class Hdf5Writer:
 
         for key, value in facts.items():
             text = value if is_text_or_number(value) else to_json(value)
+            if isinstance(text, str) and self._written_texts.get(key) == text:
+                continue  # HDF5 would keep the room of the old text
             self._file.attrs[key] = printable_text(text) if isinstance(text, str) else text
+            self._written_texts[key] = text
         if facts:
             self._file.attrs[_JSON_FACTS] = " ".join(
                 key for key, value in self._all.facts.items() if not is_text_or_number(value)
@@ -175,7 +184,7 @@ class Hdf5Writer:
                 group[_escape(name)] = int(value) if isinstance(value, bool) else value
                 group[_escape(name)].attrs["units"] = units.get(name, "")
 
-    def _append(self, name: str, table: MemoryTable) -> None:
+    def _append(self, name: str, table: MemoryTable, last: bool) -> None:
         if name not in self._rows:
             self._file.create_group(_group_path(name))
             self._rows[name], self._columns[name] = 0, {}
@@ -187,22 +196,23 @@ class Hdf5Writer:
                 continue
             values = table.read(column)
             if column not in columns:
-                columns[column] = self._create(name, column, values)
+                columns[column] = self._create(name, column, values, stop if last else None)
             elif (stored := columns[column].dtype) != values.dtype:
                 columns[column] = self._widen(name, column, np.promote_types(stored, values.dtype))
                 values = values.astype(columns[column].dtype)
-            columns[column].resize(stop, axis=0)
+            if columns[column].chunks:
+                columns[column].resize(stop, axis=0)
             columns[column][start:stop] = values
 
-    def _create(self, table: str, column: str, like: NDArray[Any]) -> h5py.Dataset:
-        """An empty column. Its chunks are as large as its first stretch, so that a short run makes a small file."""
+    def _create(self, table: str, column: str, like: NDArray[Any], final_rows: int | None = None) -> h5py.Dataset:
+        """A blank column of `final_rows`, or else an empty one that grows in chunks as large as its first stretch."""
         shape, text = like.shape[1:], like.dtype.kind == "O"
-        chunk_bytes = np.clip(like.nbytes, *_CHUNK_BYTES)
+        chunk_rows = max(1, int(np.clip(like.nbytes, *_CHUNK_BYTES)) // (like.itemsize * int(np.prod(shape))))
         dataset = self._file[_group_path(table)].create_dataset(
             _escape(column),
-            shape=(0, *shape),
-            maxshape=(None, *shape),
-            chunks=(max(1, int(chunk_bytes) // (like.itemsize * int(np.prod(shape)))), *shape),
+            shape=(final_rows or 0, *shape),
+            maxshape=None if final_rows else (None, *shape),
+            chunks=None if final_rows else (chunk_rows, *shape),
             dtype=h5py.string_dtype() if text else like.dtype,
             fillvalue=None if text else np.array(blank_value(like.dtype), like.dtype),
         )

@@ -216,7 +216,7 @@ class RunWriter:
         lost = self._journal.failure
         try:
             ending = self._end_journal(status, cause, lost)
-            self._mirror_up_to(self._journal.size)
+            self._mirror_up_to(self._journal.size, ended=True)
             if self._overwritten:
                 ending = self._end_journal(status, cause, lost := self._overwritten)
             self._finish_file(ending)
@@ -300,12 +300,12 @@ class RunWriter:
             with suppress(OSError):
                 self._mirror_up_to(size)
 
-    def _mirror_up_to(self, size: int) -> None:
+    def _mirror_up_to(self, size: int, *, ended: bool = False) -> None:
         """Copy the journal's new records into the file, and end the run if one of them has gone."""
         if not self._mirror_failed:
             try:
                 while self._reader.read_into(stretch := RunContents(), size):
-                    self._file.absorb(stretch, self._reader.values_of)
+                    self._file.absorb(stretch, self._reader.values_of, last=ended and self._reader.offset >= size)
                 self._file.check()
             except Exception:  # the file will be rebuilt at the end, so from now on the whole journal must be sound
                 self._mirror_failed = True

@@ -188,3 +188,15 @@ def test_other_files_get_a_clear_message(cli):
     }
     for name, words in expected.items():
         assert words in cli("show", f"{name}.h5", status=2).stderr
+
+
+def test_a_table_that_begins_as_the_run_ends_takes_no_room_to_grow(writer):
+    early = writer.table("tables/early", {"x": "", "late": ""})
+    early.append({"x": 1.0})
+    grow(writer)
+    early.append({"x": 2.0, "late": 5.0})
+    writer.table("tables/t", {"x": "", "name": ""}).append({"x": np.arange(3.0), "name": "µ"})
+    assert list(finished(writer)["name"]) == ["µ"] * 3
+    np.testing.assert_equal(dict(labrc.open_run("run.h5").table("early")), {"x": [1, 2], "late": [np.nan, 5]})
+    with h5py.File("run.h5") as file:
+        assert file["tables/early/x"].chunks and not file["tables/t/x"].chunks
