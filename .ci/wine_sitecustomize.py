@@ -1,6 +1,7 @@
-"""Run at the start of every Python under Wine, to make up for two ways in which Wine 8 differs from Windows."""
+"""Run at the start of every Python under Wine, to make up for the ways in which Wine 8 differs from Windows."""
 
 import ctypes
+import ntpath
 import sys
 import types
 
@@ -12,3 +13,18 @@ sys.modules[no_ports.__name__] = no_ports
 # It starts each program as if that had already asked to keep the PC awake.
 NO_REQUEST = ctypes.c_uint32(0x80000000)
 ctypes.windll.kernel32.SetThreadExecutionState(NO_REQUEST)
+
+# It cannot give the true name of a file whose path is very long. No test puts a link in such a path.
+ERROR_MORE_DATA, true_name = 234, ntpath._getfinalpathname
+
+
+def true_name_of_any_length(path):
+    try:
+        return true_name(path)
+    except OSError as error:
+        if error.winerror != ERROR_MORE_DATA:
+            raise
+        return ntpath.abspath(path)
+
+
+ntpath._getfinalpathname = true_name_of_any_length

@@ -30,7 +30,7 @@ collect_ignore = [] if HAS_QT else ["gui"]
 
 def pytest_collection_modifyitems(config, items):
     """A test that has no meaning on this system is deselected, so that a skip always means something untested."""
-    foreign = {"posix": os.name != "posix", "linux": sys.platform != "linux"}
+    foreign = {"posix": os.name != "posix", "linux": sys.platform != "linux", "windows": os.name != "nt"}
     left_out = [item for item in items if any(foreign.get(mark.name) for mark in item.iter_markers())]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]

@@ -11,8 +11,18 @@ import click
 
 @click.command()
 @click.argument("path", metavar="[RUN.h5]", required=False, type=click.Path(path_type=Path))
-def command(path: Path | None) -> None:
+@click.option("--shortcut", is_flag=True, help="Only put a shortcut to the window on the desktop.")
+def command(path: Path | None, shortcut: bool) -> None:
     """Open the window: set up, queue, watch and stop runs. With RUN.h5, show that run, or follow it as it goes."""
+    if shortcut:
+        from labrc_gui.shortcut import make_shortcut
+
+        return click.echo(f"Made {make_shortcut()}")
+    return open_window(path)
+
+
+def open_window(path: Path | None = None) -> None:
+    """Show the window, with this run in it, and return when it is closed."""
     from labrc.runfile import open_run
     from labrc_gui.start import application
 

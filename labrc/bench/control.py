@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
+from labrc.bench.console_window import stopped_by_closing
 from labrc.errors import Aborted, LabrcError, Refused
 
 # How patient a stretch of code is with signals: the seconds for which a stop must have been ignored before one more
@@ -155,7 +156,8 @@ class Control:
         previous = {number: signal.signal(number, self._on_signal) for number in numbers if number not in under_nohup}
         self._handles_signals = True
         try:
-            yield
+            with stopped_by_closing(lambda: self.stop(f"Stopped by {_CAUSES['SIGHUP']}.")):
+                yield
         finally:
             self._handles_signals = False
             for number, handler in previous.items():

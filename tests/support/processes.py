@@ -20,8 +20,8 @@ def _roomy_pipe():
 
 
 @contextmanager
-def started(*words, **options):
-    command = [sys.executable, "-m", "labrc", *map(str, words)]
+def started(*words, program=("-m", "labrc"), **options):
+    command = [sys.executable, *program, *map(str, words)]
     reading, writing = _roomy_pipe()
     pipes = {"stdin": subprocess.DEVNULL, "stdout": writing, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, **pipes | options) as process:
