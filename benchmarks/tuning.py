@@ -4,7 +4,8 @@ python benchmarks/tuning.py [--surrogate BENCH.toml] [--seeds FIRST COUNT] [--pa
 python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma
 
 The device is sim-dnpu, or else a bench that `labrc fit` made from the 2020 model of brains-py. `--tune` prints the
-settings of `ring_baselines.TUNED`. It uses the seeds 0 to 99, as did the development of labrc's own search.
+settings of `ring_baselines.TUNED`. It uses seeds below 100, as did the development of labrc's own search. The stored
+settings are for sim-dnpu and the part `cdaq`, so tune again before you compare the methods on anything else.
 """
 
 from __future__ import annotations
@@ -126,9 +127,9 @@ def compare(ours: np.ndarray, theirs: np.ndarray) -> None:
     )
 
 
-def compare_methods(part: str, device: str, search: Search, names: list[str], seeds: range) -> None:
+def compare_methods(part: str, search: Search, names: list[str], seeds: range) -> None:
     methods: dict[str, Method] = {"shape": "shape", "published-ga": "ga"}
-    methods |= {name: partial(Baseline, name, settings) for name, settings in TUNED[device].items()}
+    methods |= {name: partial(Baseline, name, settings) for name, settings in TUNED.items()}
     seconds = {}
     for name in names:
         seconds[name] = measure(f"{part}, {name}", search, methods[name], seeds)
@@ -144,10 +145,10 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--tune", nargs="+", choices=list(CHOICES), default=[])
     asked = parser.parse_args()
-    device, source = "sim-dnpu", files("labrc_sim.benches") / "sim-dnpu.toml"
+    source = files("labrc_sim.benches") / "sim-dnpu.toml"
     electrodes = {"inputs": "e0,e6", "output": "e3"}
     if asked.surrogate:
-        device, source, electrodes = "surrogate", asked.surrogate, {"inputs": "in3,in4", "output": "out0"}
+        source, electrodes = asked.surrogate, {"inputs": "in3,in4", "output": "out0"}
         if "resistors" in asked.parts:
             parser.error("Only sim-dnpu can be turned into resistors. Leave --surrogate out.")
     for part in asked.parts:
@@ -159,7 +160,7 @@ def main() -> None:
             for name in asked.tune:
                 print(name, tune_baseline(name, search), flush=True)
             if not asked.tune:
-                compare_methods(part, device, search, asked.methods, range(asked.seeds[0], sum(asked.seeds)))
+                compare_methods(part, search, asked.methods, range(asked.seeds[0], sum(asked.seeds)))
 
 
 if __name__ == "__main__":
