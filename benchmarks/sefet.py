@@ -28,9 +28,9 @@ def device() -> None:
     times = run("retention").table("times")
     for volts, tau, error in zip(times["read_voltage"], times["decay_seconds"], times["uncertainty"], strict=True):
         print(f"decay with {volts:g} V held: {tau:.2f} +- {error:.2f} s")
-    for width in (1.0, 0.05):
-        tau = run("retention", read_voltages=[-1], read_width=width, interval=2.5).results["decay_seconds"]
-        print(f"decay with a {width:g} s read pulse of -1 V every 2.5 s: {tau:.2f} s")
+    for width, sim in ((1.0, {}), (0.05, {}), (1.0, {"lifetime": 11.0})):
+        tau = run("retention", read_voltages=[-1], read_width=width, interval=2.5, sim=sim).results["decay_seconds"]
+        print(f"decay with a {width:g} s read pulse of -1 V every 2.5 s, {sim or 'as fitted'}: {tau:.2f} s")
     print("pulse-train:", run("pulse-train").results)
     print("transfer:", run("transfer").results)
     for reads in ("all", "last"):

@@ -1,6 +1,6 @@
 """Full MNIST on the simulated SE-FET. About six minutes and 3 GB in all.
 
-python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [digital] [linear]
+python benchmarks/sefet_mnist.py [patches] [paper] [replayed] [variants] [slower] [digital] [linear]
 """
 
 import sys
@@ -18,13 +18,13 @@ from labrc_procedures.sefet.schemes import SCHEMES, fit_readout
 SEEDS = range(2000, 2003)
 
 
-def score(seed: int, **parameters: object) -> None:
+def score(seed: int, sim: dict[str, float] | None = None, **parameters: object) -> None:
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
-        run = labrc.run("sefet-mnist", out=folder, seed=seed, sim={"seed": seed}, **parameters)
+        run = labrc.run("sefet-mnist", out=folder, seed=seed, sim={"seed": seed, **(sim or {})}, **parameters)
         results = run.results
         print(
-            f"{parameters} device {seed}: accuracy {results['accuracy']:.4f}, "
+            f"{parameters | (sim or {})} device {seed}: accuracy {results['accuracy']:.4f}, "
             f"control {results['control_accuracy']:.4f}, beaten: {results['beats_control']}, "
             f"streamed row off by {results['stream_deviation']:.3f} (noise {results['recording_scatter']:.3f}), "
             f"{run.bench_seconds / 60:.1f} bench min, {time.process_time() - start:.0f} CPU s",
@@ -47,6 +47,12 @@ def variants() -> None:
     score(SEEDS[0], scheme="rows3", one="2.5,3,3.5")
     score(SEEDS[0], scheme="rows4", reads="last")
     score(SEEDS[0], scheme="rows4", folds=7)
+
+
+def slower() -> None:
+    """A device that takes the paper's 11 s to decay under read pulses, where the usual one takes 6.8 s."""
+    for scheme in ("patches", "rows4"):
+        score(SEEDS[0], {"lifetime": 11.0}, scheme=scheme)
 
 
 def recorded(name: str, seed: int) -> np.ndarray:
@@ -98,7 +104,7 @@ def linear() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (patches, paper, replayed, variants, digital, linear)}
+    parts = {part.__name__: part for part in (patches, paper, replayed, variants, slower, digital, linear)}
     print("Simulated, from recorded pulse patterns.")
     for name in sys.argv[1:] or parts:
         parts[name]()
