@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from PyQt5.QtCore import QTimer
 from PyQt5.QtGui import QHideEvent, QShowEvent
 from PyQt5.QtWidgets import QLineEdit, QPushButton, QTextBrowser, QWidget
 
 from labrc.batch import RunStep
+from labrc.common import format_count
 from labrc.errors import Refused
 from labrc.runfile import held_now
 from labrc_gui import checks
@@ -27,6 +30,7 @@ from labrc_gui.widgets import (
     card,
     combo,
     heading,
+    restyle,
     row,
     scrolling,
     split,
@@ -39,6 +43,8 @@ from labrc_gui.worker import Worker
 if TYPE_CHECKING:
     from labrc.bench import BenchFile
     from labrc.hardware import Ownership
+
+_ABOUT_ACCEPTANCE = "Before new instruments meet a sample, test them with a resistor in its place. It says where."
 
 
 class BenchOverview(QWidget):
@@ -57,10 +63,9 @@ class BenchOverview(QWidget):
         about = "Identify the instruments, and probe the contacts gently"
         self.check = button("&Check bench", self._check, about=about)
         self.resistor = QLineEdit()
-        self.resistor.setPlaceholderText("Its resistance, such as 1k")
+        self.resistor.setPlaceholderText("Resistance, such as 1k")
         self.resistor.setAccessibleName("Resistance")
-        about = "The acceptance test of new instruments. It asks you to put a resistor in place of the sample."
-        self.accept = button("&Test with a resistor", self._accept, about=about)
+        self.accept = button("&Test with a resistor", self._accept)
         self.findings, self.refusal = QTextBrowser(), Remark()
         self.findings.setPlaceholderText("Not checked yet.")
         self.land, self.measure = QPushButton("Land the probes"), QPushButton("Set up a measurement")
@@ -77,6 +82,7 @@ class BenchOverview(QWidget):
             row(heading("Bench check"), None, self.check),
             (self.findings, 1),
             self.refusal,
+            squeezable(plain_label(_ABOUT_ACCEPTANCE, MUTED, wrap=True)),
             row((self.resistor, 1), self.accept),
         )
         self.setLayout(stack(split("bench", (left, 780), (right, 560))))
@@ -153,16 +159,21 @@ class BenchOverview(QWidget):
         self.table.show_run(run, known=not other)
 
     def _enable(self) -> None:
+        is_real = self._bench.kind == "hardware"
+        self.check.setText("&Check bench" + " on hardware" * is_real)
         for each in (self.check, self.accept):
+            restyle(each, look="danger" if is_real else "")
             each.setEnabled(self._bench.file is not None and self._dispatcher.current is None)
 
     def _accept(self) -> None:
         if resistor := self.resistor.text().strip():
-            self._check(resistor=resistor)
+            name = f"{Path(self._bench.name).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json"
+            report = self._dispatcher.preferences.folder / name
+            self._check("acceptance test", resistor=resistor, report_file=str(report))
         else:
             self.refusal.say("Give the resistance of the resistor first, such as 1k.")
 
-    def _check(self, **more: str) -> None:
+    def _check(self, title: str = "bench check", **more: str) -> None:
         try:
             keys = {key: value for key, value in self._settings.keys().items() if key in ("bench", "emulate", "sim")}
         except Refused as refusal:
@@ -171,13 +182,13 @@ class BenchOverview(QWidget):
         if (kind := self._bench.kind) and (file := self._bench.file):
             self.refusal.say("")
             self.findings.setPlainText("Checking…")
-            entry = Entry(RunStep(run="bench check"), kind, file.name)
+            entry = Entry(RunStep(run=title), kind, file.name)
             # With the text, so that it checks the bench that is on show, or none.
             self._dispatcher.check_bench(entry, text=file.text, wiring=self.wiring.currentText(), **keys, **more)
 
     def _ended(self, _entry: Entry, activity: Activity | None) -> None:
         if isinstance(activity, BenchCheck):
-            self.findings.setHtml(_findings(activity.report.get("findings", [])))
+            self.findings.setHtml(_as_html(activity.report) if "findings" in activity.report else "")
         self._show_run()
 
 
@@ -190,10 +201,14 @@ def _environment_of(file: BenchFile) -> str:
     return "\n".join(lines)
 
 
-def _findings(findings: list[dict[str, str]]) -> str:
+def _as_html(report: dict[str, Any]) -> str:
+    """The verdict, and then the findings with the problems first."""
+    findings = report["findings"]
+    problems = sum(each["verdict"] == "problem" for each in findings)
+    verdict = f"{format_count(problems, 'problem') if problems else 'No problem'} found."
     rows = [
         f"<tr><td style='color:{STATUS_COLOURS[each['verdict']]}'>{each['verdict']}</td>"
         f"<td><b>{html.escape(each['subject'])}</b></td><td>{html.escape(each['text'])}</td></tr>"
         for each in sorted(findings, key=lambda each: each["verdict"] != "problem")
     ]
-    return f"<table cellpadding=3>{''.join(rows)}</table>"
+    return f"<p><b>{verdict}</b> {html.escape(report['kept'])}</p><table cellpadding=3>{''.join(rows)}</table>"

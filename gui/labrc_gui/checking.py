@@ -41,6 +41,17 @@ def _lines(report: Report) -> Iterator[Finding]:
         for name, (holds, evidence) in assumptions.items():
             outcome = "could not be tested" if holds is None else "holds" if holds else "does not hold"
             yield Finding(instrument, "ok" if holds else "note", f"The assumption {name} {outcome}. {evidence}")
+    if report.ruled_out:
+        advice = f"To rehearse as this bench behaves, set this key to {json.dumps(','.join(report.ruled_out))}."
+        yield Finding("device.rule_out", "note", advice)
+
+
+def _kept(report: Report, path: str) -> str:
+    """Where the report is, in a sentence. A report that cannot be saved still shows its findings."""
+    try:
+        return f"The report is saved as {report.save(path)}."
+    except (Refused, OSError) as error:
+        return f"The report could not be saved. {explain(error)}"
 
 
 def main(path: Path, settings: str) -> None:
@@ -52,10 +63,12 @@ def main(path: Path, settings: str) -> None:
             bench = BenchFile.load(given.pop("bench"))
             if bench.text != given.pop("text"):
                 raise Refused(f"{bench.source} has been edited. Reload it, and check again.")
+            report_file = given.pop("report_file", "")
             report = check_bench(bench, **given, control=control)
     except (LabrcError, KeyboardInterrupt) as error:
         sys.exit(f"labrc: {explain(error)}")
-    path.write_text(strict_json({"findings": [asdict(finding) for finding in _lines(report)]}))
+    findings = [asdict(finding) for finding in _lines(report)]
+    path.write_text(strict_json({"findings": findings, "kept": _kept(report, report_file) if report_file else ""}))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from labrc_gui.worker import Worker
 
 _NAME, _SUMMARY = Qt.UserRole, Qt.AccessibleDescriptionRole
 _WRAPPED = int(Qt.TextWordWrap)
+# What a new bench file opens with. Its device model only serves emulation, so the sample may be anything.
+_FIRST_ON_A_BENCH_FILE = "iv-sweep"
 
 
 def _is_general(name: str) -> bool:
@@ -100,6 +102,8 @@ class ProcedureList(QListWidget):
         self._fill()
         if last in self.names:
             self.choose(last)
+        elif self._bench.name not in self._bench.installed:
+            self.choose(_FIRST_ON_A_BENCH_FILE)
         self._try(self.names)
 
     def choose(self, name: str) -> None:

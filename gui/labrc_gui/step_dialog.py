@@ -29,6 +29,7 @@ from labrc_gui.worker import Worker
 
 TYPING_MS = 250
 _TASK = "step"
+_LONG_SECONDS = 300  # of bench time, which would put somebody off a rehearsal
 
 
 class StepDialog(QDialog):
@@ -251,6 +252,8 @@ def _verdicts(step: RunStep, resumes: Path | None) -> tuple[Entry | str, Accepte
 
 def _outlook(entry: Entry) -> str:
     time = f"About {format_duration(entry.seconds)} of bench time." * bool(entry.seconds)
+    if entry.seconds > _LONG_SECONDS and isinstance(entry.step, RunStep) and not (entry.is_real or entry.step.pace):
+        time += " With no hardware, the waits are skipped."
     if not entry.outcomes:
         return f"One run, since nothing is varied. {time}"
     runs, devices = len(entry.outcomes.points), len(entry.outcomes.verdicts())

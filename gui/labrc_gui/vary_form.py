@@ -134,7 +134,7 @@ class VaryForm(QWidget):
         self._axes = _axes(fields, file, is_rehearsal=self._is_rehearsal)
         self._grid = QGridLayout()
         self._grid.setColumnStretch(1, 1)
-        self.devices = _line("Devices", "Names, such as A1, A2, B1 or D1..D5. Empty for just one")
+        self.devices = _line("Devices", "Such as D1..D5, or A1, B2. Empty for just one")
         self.devices.setMaxLength(1_000_000)
         self.devices.setText(batch.devices if isinstance(batch.devices, str) else ", ".join(batch.devices))
         self.load = button("Chip list…", self._browse_devices, about="A CSV file with a row for each device")
@@ -197,7 +197,7 @@ class VaryForm(QWidget):
             if quantity.has_set_point:
                 key, values = f"set.{name}" if name in fields or f"set.{name}" in batch.vary else name, ValuesInput()
                 is_temperature = quantity.unit in ("K", "°C")
-                hint = "One value, or several such as 290, 250" if quantity.unit == "K" else "One value, or several"
+                hint = "Such as 290, 250" if quantity.unit == "K" else "One value, or several"
                 given = batch.vary.get(key, step.set.get(name))
                 values.offer(
                     Axis(key, name, True, f"{hint}. Empty leaves it alone", "" if given is None else _as_typed(given))

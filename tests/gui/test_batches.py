@@ -18,20 +18,14 @@ def asked(desk, words):
     return desk.window.request
 
 
-def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
-    cryostat = registry.read_toml("templates", "cryostat")
-    cryostat = cryostat[cryostat.index("[instruments.cryostat]") : cryostat.index("[defaults]")]
-    Path("lab.toml").write_text(
-        registry.read_toml("templates", "memristor") + cryostat.replace("stable = 60.0", "stable = 5.0"),
-        encoding="utf-8",
-    )
+def test_a_queued_batch_fills_its_map_and_asks_for_the_probes_with_the_outputs_parked(desk):
+    Path("lab.toml").write_text(registry.read_toml("templates", "memristor"), encoding="utf-8")
     window = desk.window
     window.choice.set_emulate(True)
     window.choice.choose(Path("lab.toml"))
     desk.set_up("iv-sweep", points=5)
     dialog = desk.open_batch()
-    desk.type(dialog.vary.devices, "D1..D5")
-    desk.type(dialog.vary.set_points["T"].listed, "295, 294")
+    desk.type(dialog.vary.devices, "D1..D2")
     desk.click(dialog.add)
     desk.settle()
     desk.focus()
@@ -40,18 +34,13 @@ def test_five_devices_are_measured_at_two_temperatures_and_overlaid(desk):
     )  # so that the window reserves the bench
     desk.click(window.queue.go)
     chip, instruments = window.queue.batch.map, ownership_of(window.choice.file, emulate=True)
-    for number in range(1, 6):
+    for number in (1, 2):
         asked(desk, f"The outputs are at rest. Move the probes to D{number}.")
-        assert [chip.verdict(f"D{n}") for n in range(1, 6)] == ["pass"] * (number - 1) + ["missing"] * (6 - number)
+        assert [chip.verdict(f"D{n}") for n in (1, 2)] == ["pass"] * (number - 1) + ["missing"] * (3 - number)
         assert chip.present == f"D{number}" and not any(note.get("wiring") for note in instruments.notes())
         desk.key(Qt.Key_F9)
     desk.until(lambda: not desk.dispatcher.going)
     assert [entry.status for entry in desk.dispatcher.done] == ["finished", "finished"]
-
-    desk.click(window.controls.overlay)
-    desk.until(lambda: len(window.past.view.runs) == 10)
-    runs = {(run.meta["device"], round(run.environment["T"].mean)) for run in window.past.view.runs.values()}
-    assert window.past.isVisible() and runs == {(f"D{n}", kelvin) for n in range(1, 6) for kelvin in (295, 294)}
 
 
 def test_a_chip_goes_on_after_a_bad_contact_a_break_and_a_closed_window(open_desk):

@@ -23,16 +23,8 @@ def edit(desk, path):
     return desk.window.bench.editor
 
 
-def go_to(desk, *place):
-    editor = desk.window.bench.editor
-    editor.outline.scrollToItem(item := editor.outline.items[place])
-    QTest.mouseClick(editor.outline.viewport(), Qt.LeftButton, pos=editor.outline.visualItemRect(item).center())
-    desk.settle()
-    return editor.form
-
-
 def fill(desk, *place, **texts):
-    form = go_to(desk, *place) if place else desk.window.bench.editor.form
+    form = desk.bench_form(*place) if place else desk.window.bench.editor.form
     for key, text in texts.items():
         for line, part in zip(form.entries[key].lines, text if isinstance(text, tuple) else [text], strict=True):
             desk.type(line, part)
@@ -84,7 +76,7 @@ def test_each_bad_field_is_marked_and_what_was_typed_outlasts_the_window(open_de
     editor = edit(desk, hardware)
     form = fill(desk, "terminals", "drain", range=("1", "2"), compliance="1,5", settle="-1")
     assert set(marks(form)) == {"range", "compliance", "settle"} and "decimal point" in marks(form)["compliance"]
-    go_to(desk, "instruments", "smu")
+    assert desk.bench_form("instruments").place == ("instruments", "smu")
     press(desk, editor.save)
     assert editor.place == ("terminals", "drain") and hardware.read_text() == before
     desk.close()

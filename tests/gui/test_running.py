@@ -111,7 +111,9 @@ def test_a_pulse_stream_is_watched_paused_aborted_and_resumed(desk):
     desk.page(1)
     assert window.bench.overview.table.levels["gate"].text() == "rest, 0 V"
     desk.click(window.controls.pause)
-    desk.until(lambda: desk.dispatcher.run.shots > shots and "rest" not in window.bench.overview.table.levels["gate"].text())
+    desk.until(
+        lambda: desk.dispatcher.run.shots > shots and "rest" not in window.bench.overview.table.levels["gate"].text()
+    )
 
     desk.click(window.controls.stop)
     run = desk.finish()

@@ -1,7 +1,7 @@
 """The window, driven as an operator drives it: with clicks and keys."""
 
 from PyQt5 import sip
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QFileDialog
 
@@ -34,6 +34,10 @@ class Desk:
         assert widget.isVisible() and widget.isEnabled()
         QTest.mouseClick(widget, Qt.LeftButton)
 
+    def tick(self, box):
+        """A check box takes clicks only on its square and its text."""
+        QTest.mouseClick(box, Qt.LeftButton, pos=QPoint(8, box.height() // 2))
+
     def key(self, key, modifier=Qt.NoModifier):
         QTest.keyClick(self.window.focusWidget() or self.window, key, modifier)
 
@@ -65,6 +69,14 @@ class Desk:
 
     def page(self, number):
         self.key(getattr(Qt, f"Key_{number}"), Qt.ControlModifier)
+
+    def bench_form(self, *place):
+        """The bench editor's form for one table of the file."""
+        editor = self.window.bench.editor
+        editor.outline.scrollToItem(item := editor.outline.items[place])
+        QTest.mouseClick(editor.outline.viewport(), Qt.LeftButton, pos=editor.outline.visualItemRect(item).center())
+        self.settle()
+        return editor.form
 
     def set_up(self, procedure, bench=None, pace=None, **inputs):
         self.page(2)

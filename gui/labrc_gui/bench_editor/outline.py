@@ -39,6 +39,7 @@ class Outline(QTreeWidget):
         self.setIndentation(14)
         self.setStyleSheet(f"QTreeView {{ selection-background-color: {theme.ACCENT_TINT} }}")
         self.currentItemChanged.connect(self._picked)
+        self.itemClicked.connect(self._open_group)
 
     def show_review(self, review: Review, current: Place) -> None:
         order = ["instruments", "terminals", "defaults", "wirings", "environment", "device"]
@@ -73,6 +74,11 @@ class Outline(QTreeWidget):
             if each is item and item.flags() & Qt.ItemIsSelectable:
                 self.picked.emit(place)
                 return
+
+    def _open_group(self, item: QTreeWidgetItem) -> None:
+        """A heading has no form, so a click on it shows the first part under it."""
+        if not item.flags() & Qt.ItemIsSelectable:
+            self.setCurrentItem(item.child(0))
 
 
 def _detail(section: Section) -> str:

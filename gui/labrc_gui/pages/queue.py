@@ -23,7 +23,7 @@ from labrc_gui.widgets import MUTED, Remark, button, card, choose_file, restyle,
 from labrc_gui.worker import Worker
 
 _KINDS = "Queues (*.toml)"
-_COLUMNS = {"Step": 140, "State": 165, "Settings": 215, "Bench": 135, "Sample": 66, "Bench time": 84}
+_COLUMNS = {"Step": 135, "State": 165, "Settings": 215, "Bench": 165, "Sample": 62, "Bench time": 84}
 
 
 class QueuePage(QWidget):
@@ -123,7 +123,7 @@ class QueuePage(QWidget):
         if not isinstance(step, RunStep):
             return [step.title, state, "", "", "", seconds]
         bench = f"HARDWARE: {entry.bench or 'its own'}" if entry.is_real else f"{entry.bench} ({entry.kind})"
-        return [entry.title, state, step.details, bench, step.sample, seconds]
+        return [entry.title, state, "" if entry.is_by_hand else step.details, bench, step.sample, seconds]
 
     def _tick(self) -> None:
         if self.isVisible():

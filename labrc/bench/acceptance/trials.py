@@ -143,8 +143,8 @@ class Trials:
             misses[seconds] = round(float(np.abs(np.diff(response.time) - edge - seconds).max()), 7)
         if not misses:
             raise Refused("The bench cannot read a pulse of 1 s or less.")
-        listed = ", ".join(f"{format_quantity(w, 's')} to {format_quantity(m, 's', 2)}" for w, m in misses.items())
-        text = f"By the times of the readings, it keeps {listed}. Only an oscilloscope can show the edges."
+        listed = ", ".join(f"{format_quantity(w, 's')} ± {format_quantity(m, 's', 2)}" for w, m in misses.items())
+        text = f"By the times of the readings, its steps last {listed}. Only an oscilloscope can show the edges."
         is_right = all(miss <= WIDTH_TOLERANCE * width for width, miss in misses.items())
         advice = "" if is_right else " Use the longer widths, or close other programs if the PC keeps the time."
         return self._finding("ok" if is_right else "note", text + advice, {"misses_by_width": misses})
