@@ -28,11 +28,12 @@ def open_window(path: Path | None = None) -> None:
 
     run = open_run(path.absolute(), repair=False) if path else None
     app = application(screen=True)
-    from labrc_gui.look import dress
+    from labrc_gui.look import set_colours_and_font, set_style_sheet
     from labrc_gui.window import Window
 
-    dress(app)
+    set_colours_and_font(app)
     window = Window()
+    set_style_sheet(app)
     sys.excepthook = window.report_error  # or PyQt would abort, and take the Stop button with it
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends the window alone
     if run:

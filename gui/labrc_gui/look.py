@@ -52,6 +52,11 @@ QStatusBar::item {{ border: none }}
 
 
 def dress(app: QApplication) -> None:
+    set_colours_and_font(app)
+    set_style_sheet(app)
+
+
+def set_colours_and_font(app: QApplication) -> None:
     app.setStyle("Fusion")
     palette = QPalette(QColor("#fafbfc"), QColor(t.GROUND))
     for role in (QPalette.WindowText, QPalette.Text, QPalette.ButtonText):
@@ -65,4 +70,8 @@ def dress(app: QApplication) -> None:
     font = app.font()
     font.setPixelSize(13)
     app.setFont(font)
+
+
+def set_style_sheet(app: QApplication) -> None:
+    """Once it is set, Qt styles a widget anew for each layout that it is put into, so a large window is built first."""
     app.setStyleSheet(_SHEET)

@@ -33,5 +33,7 @@ from .switching import RESET_METHODS as RESET_METHODS
 from .switching import RESISTANCE_METHODS as RESISTANCE_METHODS
 from .switching import SET_METHODS as SET_METHODS
 from .switching import analyse_switching as analyse_switching
+from .switching_voltages import RESET_RULES as RESET_RULES
+from .switching_voltages import SET_RULES as SET_RULES
 from .transfer import analyse_transfer as analyse_transfer
 from .transfer import check_geometry as check_geometry

@@ -19,10 +19,10 @@ from .drawing import heading_of as heading_of
 from .drawing import warning_of as warning_of
 from .grids import Grid as Grid
 from .naming import Scale as Scale
+from .naming import capitalised as capitalised
 from .naming import prefixed as prefixed
 from .naming import short as short
 from .naming import spoken as spoken
-from .naming import title_of as title_of
 from .naming import title_of_plot as title_of_plot
 from .naming import typeset as typeset
 from .naming import with_prefix as with_prefix

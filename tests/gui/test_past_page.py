@@ -59,9 +59,24 @@ def test_an_overlay_tells_simulation_from_measurement_and_names_what_it_leaves_o
     desk.select(page.list, 0, 1)
     desk.settle()
     assert list(page.view.runs) == ["measured", "simulated"] and page.remark.isHidden()
+    assert page.caption.text() == "iv-sweep, 2 runs (1 simulated)"
     desk.select(page.list, 0, 2)
     desk.settle()
     assert "Not drawn: monitor" in page.remark.text()
+
+
+def test_the_list_says_whether_each_task_beat_its_control(desk):
+    page = desk.window.past
+    labrc.run("iv-sweep", bench="sim-sefet", points=5)
+    desk.page(5)
+    desk.settle()
+    assert "beats_control" not in page.list.rows.names
+    for sim in ({}, {"fault": "ohmic"}):
+        labrc.run("pulse-stream", sim=sim, seed=1)
+    page.browse(page.folder)
+    desk.settle()
+    assert column(page, "beats_control") == ["NOT beaten", "beaten", ""]
+    assert page.list.rows.names[3:5] == ["status", "beats_control"]
 
 
 def test_past_runs_are_filtered_overlaid_exported_and_set_up_again(desk):
@@ -186,11 +201,13 @@ def test_a_selection_is_analysed_and_exported_in_every_format(desk):
     finished(desk)
     assert "read_voltage cannot be 'much'" in dialog.remark.text()
     dialog.settings["read_voltage"].setText("150 mV")
+    dialog.settings["resistance_method"].setCurrentIndex(1)
     desk.click(dialog.go)
     finished(desk)
     (shown,) = page.view.runs.values()
     assert shown.path.parent.name == "analyses" and [run["path"] for run in page.list.chosen] == [str(shown.path)]
-    assert shown.results["r_low"] == labrc.analyse("switching", runs, read_voltage=0.15).results["r_low"]
+    expected = labrc.analyse("switching", runs, read_voltage=0.15, resistance_method="slope")
+    assert shown.results["r_low"] == expected.results["r_low"]
 
     (dialog := offered(desk, page.export)).what.setCurrentIndex(1)
     save(desk, dialog, "out")
@@ -219,3 +236,17 @@ def test_dropped_files_are_imported_by_pointing_at_their_columns(desk):
         assert run.table("readings")["top"] == pytest.approx([2e-6, 4e-6, 6e-6])
     drop(desk, run.path)
     assert [each.path for each in page.view.runs.values()] == [run.path]
+
+
+def test_a_refusal_names_the_inputs_of_the_dialog_that_mend_it(desk):
+    Path("iv.csv").write_text("V (V),I (A)\n0.1,1\n0.2,broken\n0.3,3\n0.4,4\n0.5,5\n")
+    drop(desk, "iv.csv")
+    dialog = desk.window.past.dialog
+    assert "“Stands for no value” 'broken'" in dialog.remark.text() and "--" not in dialog.remark.text()
+    dialog.missing.setText("broken")
+    dialog.last_line.setValue(4)
+    finished(desk)
+    desk.click(dialog.go)
+    finished(desk)
+    (run,) = desk.window.past.view.runs.values()
+    np.testing.assert_array_equal(run.table("imported")["I"], [1, np.nan, 3])

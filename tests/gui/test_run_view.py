@@ -12,7 +12,7 @@ from labrc import Line
 from labrc.figures import api, named_runs, samples
 from labrc.runfile import RunWriter
 from labrc_gui.plots import numbers
-from labrc_gui.plots.picture import drawing_of
+from labrc_gui.plots.picture import drawing_of, suggested_path
 from labrc_gui.runview import RunView
 
 DRAIN = np.linspace(0.1, 1.0, 10)
@@ -130,6 +130,13 @@ def test_a_picture_is_saved_as_its_name_says_or_copied(view, qtbot):
     qtbot.waitUntil(lambda: view.picture.worker.idle, timeout=120_000)
     assert QApplication.clipboard().image().width() > 1000 and view.remark.isHidden()
     QApplication.clipboard().clear()
+
+
+def test_the_overlay_of_a_batch_is_offered_beside_its_summary():
+    runs = [labrc.run("iv-sweep", points=3, out=f"batch/points/{name}.h5") for name in "ab"]
+    assert suggested_path(runs) == Path("batch/points/iv-sweep_overlay.pdf").absolute()
+    Path("batch/sweep.h5").touch()
+    assert suggested_path(runs) == Path("batch/iv-sweep_overlay.pdf").absolute()
 
 
 def test_any_column_is_drawn_against_any_other_and_the_choice_is_kept(view):

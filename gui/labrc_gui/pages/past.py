@@ -14,7 +14,7 @@ from PyQt5.QtWidgets import QCheckBox, QPushButton, QWidget
 
 from labrc.common import format_count
 from labrc.errors import Refused
-from labrc.figures import named_runs, plots_of, sources_for, title_of
+from labrc.figures import heading_of, named_runs, plots_of, sources_for
 from labrc.runfile import Run, RunListing, list_runs, open_run, warnings_of
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.past.filters import Filters, Found
@@ -125,7 +125,7 @@ class PastPage(QWidget):
         shown = QWidget()
         shown.setLayout(stack(self.caption, (self.view, 1), row(self.settings, self.resume, self.insist, None)))
         self.wide.toggled.connect(shown.setHidden)
-        self.setLayout(stack(self.remark, (split("past", (runs, 590), (shown, 750)), 1)))
+        self.setLayout(stack(self.remark, (split("past", (runs, 620), (shown, 720)), 1)))
 
     @property
     def _first(self) -> Run:
@@ -249,8 +249,9 @@ class PastPage(QWidget):
 
     def _enable(self) -> None:
         run = self._first if len(self.view.runs) == 1 else None
-        titles = list(dict.fromkeys(map(title_of, self.view.runs.values())))
-        self.caption.setText(f"{len(self.view.runs)} runs: " * (len(self.view.runs) > 1) + "  ·  ".join(titles))
+        runs = list(self.view.runs.values())
+        heading, count = heading_of(runs)[0] if runs else "", f"{len(runs)} runs"
+        self.caption.setText(f"{count}: {heading}" if len(runs) > 1 and count not in heading else heading)
         for action in (self.analyse, self.export):
             action.setEnabled(bool(self.view.runs) and self.list.selectionModel().hasSelection())
         can_repeat = bool(run and run.facts.get("origin") and run.procedure != "ByHand")

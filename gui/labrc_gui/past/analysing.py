@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from PyQt5.QtWidgets import QLineEdit, QWidget
+from PyQt5.QtWidgets import QComboBox, QLineEdit, QWidget
 
+from labrc.analysis import NORMALISATIONS, RESET_RULES, SET_RULES
 from labrc.commands import ANALYSIS_SETTINGS
 from labrc.common import format_count
 from labrc.errors import Refused
-from labrc.figures import spoken
+from labrc.figures import capitalised, spoken
 from labrc.reporting import KINDS, analyse
 from labrc_gui.past.task_dialog import TaskDialog
-from labrc_gui.widgets import combo, tip
+from labrc_gui.plots.panel import plain_label
+from labrc_gui.widgets import MUTED, combo, stack
 from labrc_gui.worker import Worker
 
 _MEANINGS = {
@@ -28,6 +31,13 @@ _MEANINGS = {
     "transfer": "Transfer curve: threshold, swing and mobility",
     "conduction": "Conduction: which law fits the dependence on temperature",
 }
+# The settings that are chosen from a list, each value with its words. The first is the default.
+_CHOICES: dict[str, Mapping[str, str]] = {
+    "set_method": {"": "the one that suits the cell", **SET_RULES},
+    "reset_method": {"": "the one that suits the cell", **RESET_RULES},
+    "resistance_method": {"": "chord: V / I at the read voltage", "slope": "slope: dV / dI within ± the read voltage"},
+    "normalisation": {"": NORMALISATIONS["range"], "fitted": NORMALISATIONS["fitted"]},
+}
 
 
 class AnalyseDialog(TaskDialog):
@@ -37,7 +47,7 @@ class AnalyseDialog(TaskDialog):
         super().__init__(parent, worker, f"Analyse {format_count(len(runs), 'run')}", "&Analyse")
         self._paths, self._folder = [run["path"] for run in runs], folder
         self.kind, self.by, self.columns = combo(), QLineEdit(), QLineEdit()
-        self.settings: dict[str, QLineEdit] = {}
+        self.settings: dict[str, QLineEdit | QComboBox] = {}
         for name in KINDS:
             self.kind.addItem(_MEANINGS.get(name, name), name)
         self.kind.setCurrentIndex(max(self.kind.findData(_likeliest(runs)), 0))
@@ -53,7 +63,10 @@ class AnalyseDialog(TaskDialog):
 
     def begin(self) -> None:
         kind, by, pairs = self.kind.currentData(), self.by.text().strip() or None, self.columns.text().split(",")
-        settings: dict[str, Any] = {name: line.text().strip() or None for name, line in self.settings.items()}
+        settings: dict[str, Any] = {
+            name: (each.currentData() if isinstance(each, QComboBox) else each.text().strip()) or None
+            for name, each in self.settings.items()
+        }
 
         def task() -> str:
             parts = [pair.partition("=") for pair in pairs if pair.strip()]
@@ -68,15 +81,31 @@ class AnalyseDialog(TaskDialog):
     def _offer_settings(self) -> None:
         while self.form.rowCount() > self._fixed_rows:
             self.form.removeRow(self._fixed_rows)
-        self.settings, before = {}, self.columns
+        self.settings = {}
         for name in KINDS[self.kind.currentData()].settings:
-            about = ANALYSIS_SETTINGS[name.replace("_", "-")][1]
-            line = self.settings[name] = QLineEdit()
-            line.setPlaceholderText(about.split(": ", 1)[1] if about[0].islower() else about)
-            line.setToolTip(tip(line.placeholderText()))
-            self.form.addRow(spoken(name).capitalize(), line)
-            QWidget.setTabOrder(before, before := line)
+            self.settings[name] = self._add_choice(name) if name in _CHOICES else self._add_line(name)
+            self.settings[name].setAccessibleName(spoken(name))
+        for before, after in pairwise([self.columns, *self.settings.values()]):
+            QWidget.setTabOrder(before, after)
         self.remark.say("")
+
+    def _add_choice(self, name: str) -> QComboBox:
+        box = combo()
+        for value, words in _CHOICES[name].items():
+            box.addItem(words, value)
+        self.form.addRow(capitalised(spoken(name)), box)
+        return box
+
+    def _add_line(self, name: str) -> QLineEdit:
+        """An empty line shows its default, and under it stands what `labrc analyse --help` says of it."""
+        about, _, default = ANALYSIS_SETTINGS[name.replace("_", "-")][1].partition("  [default: ")
+        about = capitalised(about.split(": ", 1)[1] if about[0].islower() else about)
+        line = QLineEdit()
+        line.setPlaceholderText(default.removesuffix("]"))
+        explained = stack(line, plain_label(about, f"{MUTED}; font-size: 11px"))
+        explained.setSpacing(1)
+        self.form.addRow(capitalised(spoken(name)), explained)
+        return line
 
 
 def _likeliest(runs: Sequence[Mapping[str, Any]]) -> str:

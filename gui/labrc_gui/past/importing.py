@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,23 @@ _DECIMALS = {"any": None, "point": ".", "comma": ","}
 _SETTING_ROWS = ("It is", "Unit", "Terminal")
 _SHOWN_ROWS, _SHOWN_COLUMNS = 50, 100
 _ALL_SHEETS = "All sheets"
+# What each flag of `labrc import` is called here.
+_LABELS = {
+    "separator": "Separator",
+    "decimal": "Decimal mark",
+    "header-line": "Names on line",
+    "last-line": "Last line",
+    "encoding": "Encoding",
+    "missing": "Stands for no value",
+    "text": "Columns of text",
+    "period": "Time between rows",
+    "hold": "Fixed bias",
+    "sample": "Sample",
+    "note": "Note",
+    "unit": "Unit",
+    "sheet": "Sheet",
+    **{role: words for role, words in _ROLES.items() if role},
+}
 
 
 class ImportDialog(TaskDialog):
@@ -47,28 +65,31 @@ class ImportDialog(TaskDialog):
         self.table.verticalHeader().setDefaultSectionSize(28)
         self.sheet, self.separator, self.decimal = combo([_ALL_SHEETS]), combo([*_SEPARATORS]), combo([*_DECIMALS])
         self.sheet.hide()
-        self.header_line = QSpinBox()
-        self.header_line.setRange(-1, 100_000)
-        self.header_line.setValue(-1)
-        self.header_line.setSpecialValueText("any")
-        self.header_line.setToolTip("The line that has the names of the columns; 0 if there is none")
-        self.header_line.setKeyboardTracking(False)
+        self.header_line = _line_number(-1, "The line that has the names of the columns; 0 if there is none")
+        self.last_line = _line_number(0, "The last line of the table, if something else follows it")
         self.encoding, self.sample, self.note, self.period, self.hold = (QLineEdit() for _ in range(5))
+        self.missing, self.text = QLineEdit(), QLineEdit()
+        self.missing.setPlaceholderText("as in overflow; error")
+        self.text.setPlaceholderText("as in Remark; Operator")
         self.encoding.setPlaceholderText("UTF-8")
         self.period.setPlaceholderText("if no column has the time")
         self.hold.setPlaceholderText("as in drain=-0.6")
-        reading = _labelled(
-            {"Separator": self.separator, "Decimal mark": self.decimal, "Names on line": self.header_line}
-            | {"Encoding": self.encoding}
+        rows = (
+            {"separator": self.separator, "decimal": self.decimal, "header-line": self.header_line}
+            | {"last-line": self.last_line},
+            {"encoding": self.encoding, "missing": self.missing, "text": self.text},
+            {"period": self.period, "hold": self.hold},
+            {"sample": self.sample, "note": self.note},
         )
-        missing = _labelled({"Time between rows": self.period, "Fixed bias": self.hold})
-        labels = _labelled({"Sample": self.sample, "Note": self.note})
-        self.lay_out(self.about, (self.table, 1), row((self.sheet, 2), *reading), row(*missing), row(*labels))
-        self.resize(min(860, parent.window().width()), min(540, parent.window().height() - 40))
+        first, *others = map(_labelled, rows)
+        self.lay_out(self.about, (self.table, 1), row((self.sheet, 2), *first), *(row(*each) for each in others))
+        self.resize(min(860, parent.window().width()), min(580, parent.window().height() - 40))
         for box in (self.sheet, self.separator, self.decimal):
             box.activated.connect(self._read)
-        self.header_line.valueChanged.connect(self._read)
-        self.encoding.editingFinished.connect(lambda: self._format() != self._shown_format and self._read())
+        for number in (self.header_line, self.last_line):
+            number.valueChanged.connect(self._read)
+        for line in (self.encoding, self.missing, self.text):
+            line.editingFinished.connect(lambda: self._format() != self._shown_format and self._read())
         self._read()
 
     def begin(self) -> None:
@@ -93,13 +114,16 @@ class ImportDialog(TaskDialog):
             self._paths = list(refused)
             self.setWindowTitle(f"Import {format_count(len(refused), 'file')} again")
             self._read()
-        self.refuse("\n".join(refused.values()))
+        self.refuse(_without_flags("\n".join(refused.values())))
 
     def _format(self) -> dict[str, Any]:
         return {
             "separator": _SEPARATORS[self.separator.currentText()],
             "decimal": _DECIMALS[self.decimal.currentText()],
             "header_line": None if self.header_line.value() < 0 else self.header_line.value(),
+            "last_line": self.last_line.value() or None,
+            "missing": _listed(self.missing),
+            "text": _listed(self.text),
             "encoding": self.encoding.text().strip() or TableFormat.encoding,
             "sheet": (self.sheet.currentText(),) if self.sheet.currentIndex() > 0 else (),
         }
@@ -137,7 +161,7 @@ class ImportDialog(TaskDialog):
         self.table.setColumnCount(0)
         self.table.setRowCount(0)
         self.about.setText(f"{self._paths[0].name} could not be read. You can say below how it is written.")
-        self.remark.say(why)
+        self.remark.say(_without_flags(why))
 
     def _show(self, preview: ImportPreview) -> None:
         sheet, table = preview.sheet, self.table
@@ -147,7 +171,8 @@ class ImportDialog(TaskDialog):
         names, rows = sheet.names[:_SHOWN_COLUMNS], min(sheet.rows, _SHOWN_ROWS)
         size = f"{format_count(sheet.rows, 'row')} and {format_count(len(sheet.names), 'column')}"
         advice = "Say at the top of each column what it is. Every column is kept, whatever you choose."
-        self.about.setText(" ".join([f"{self._paths[0].name}: {size}.", advice, *sheet.remarks])[:700])
+        remarks = map(_without_flags, sheet.remarks)
+        self.about.setText(" ".join([f"{self._paths[0].name}: {size}.", advice, *remarks])[:700])
         table.setColumnCount(0)
         table.setColumnCount(len(names))
         table.setRowCount(len(_SETTING_ROWS) + rows)
@@ -183,9 +208,28 @@ class ImportDialog(TaskDialog):
 
 
 def _labelled(widgets: dict[str, QWidget]) -> list[Any]:
-    for name, widget in widgets.items():
-        widget.setAccessibleName(name)
-    return [part for name, widget in widgets.items() for part in (plain_label(name), (widget, 1))]
+    for flag, widget in widgets.items():
+        widget.setAccessibleName(_LABELS[flag])
+    return [part for flag, widget in widgets.items() for part in (plain_label(_LABELS[flag]), (widget, 1))]
+
+
+def _line_number(unset: int, about: str) -> QSpinBox:
+    box = QSpinBox()
+    box.setRange(unset, 99_999_999)
+    box.setValue(unset)
+    box.setSpecialValueText("any")
+    box.setToolTip(about)
+    box.setKeyboardTracking(False)
+    return box
+
+
+def _listed(line: QLineEdit) -> tuple[str, ...]:
+    return tuple(filter(None, (part.strip() for part in line.text().split(";"))))
+
+
+def _without_flags(message: str) -> str:
+    """The reader's remedies name flags of `labrc import`. Here they name the inputs that stand for those."""
+    return re.sub(rf"(?<!\S)--({'|'.join(_LABELS)})\b", lambda flag: f"“{_LABELS[flag[1]]}”", message)
 
 
 def _import_each(
@@ -200,4 +244,4 @@ def _import_each(
                 remarks |= dict.fromkeys(log["text"] if (log := run.table("log")).rows else ())
         except (LabrcError, OSError) as error:
             refused[path] = explain(error)
-    return runs, list(remarks), refused
+    return runs, list(map(_without_flags, remarks)), refused

@@ -17,16 +17,14 @@ from labrc_gui.preferences import Preferences
 from labrc_gui.widgets import STATUS_COLOURS, tip
 
 Entry = dict[str, Any]  # what the index keeps of a run
-# The labels that stand before the values and after them, with their headings and widths.
-_FIRST = {
-    "started": ("Started", 134),
-    "procedure": ("Procedure", 92),
-    "sample": ("Sample", 64),
-    "status": ("State", 72),
-    "bench": ("Bench", 92),
-}
+_VERDICT = "beats_control"
+_VERDICT_WORDS = {True: "beaten", False: "NOT beaten"}
+_VERDICT_COLOURS = {True: theme.GOOD, False: theme.DANGER}
+# The labels with their headings and widths. What was measured comes first, so that a narrow list still shows it.
+_FIRST = {"started": ("Started", 134), "procedure": ("Procedure", 104), "sample": ("Sample", 64)}
+_OUTCOME = {"status": ("State", 72), _VERDICT: ("Control", 94), "bench": ("Bench", 92)}
 _LAST = {"note": ("Note", 150), "path": ("File", 300)}
-_LABELS = _FIRST | _LAST
+_LABELS = _FIRST | _OUTCOME | _LAST
 _LOOKED_AT, _MOST_SUGGESTED, _MOST_OFFERED = 300, 14, 150
 _LONGEST_TEXT = 24  # that is worth a column unasked
 
@@ -61,6 +59,8 @@ def _survey(runs: Sequence[Entry]) -> tuple[list[str], list[str]]:
 def _value(run: Entry, name: str) -> tuple[Any, str]:
     if name == "device":  # on a chip it is one of the user's facts
         return run["device"] or run["meta"].get("device"), ""
+    if name == _VERDICT:
+        return beats if isinstance(beats := run["results"].get(name), bool) else None, ""
     return value_of(run, name)
 
 
@@ -79,6 +79,8 @@ class _Runs(QAbstractTableModel):
             return "paused"
         if name == "bench" and run["simulated"]:  # the kind first, as it may be cut off
             return f"{'emulated' if run['emulated'] else 'simulated'}: {value}"
+        if name == _VERDICT:
+            return _VERDICT_WORDS.get(value, "")
         if name == "path":
             return str(value.removeprefix(self.folder).lstrip("/\\"))
         return "" if value is None else " ".join(format_quantity(value, unit)[:400].split())
@@ -96,7 +98,9 @@ class _Runs(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = 0) -> Any:
         if role not in (Qt.DisplayRole, Qt.ToolTipRole, Qt.ForegroundRole):
             return None
-        text = self.text(self.runs[index.row()], name := self.names[index.column()])
+        text = self.text(run := self.runs[index.row()], name := self.names[index.column()])
+        if role == Qt.ForegroundRole and name == _VERDICT:
+            return QColor(_VERDICT_COLOURS.get(_value(run, name)[0], theme.INK))
         if role == Qt.ForegroundRole:
             return QColor(STATUS_COLOURS.get(text, theme.INK) if name == "status" else theme.INK)
         return tip(text) if role == Qt.ToolTipRole else text
@@ -185,8 +189,13 @@ class RunList(QTreeView):
         values = [*self._asked, *added, *(name for name in suggested if wishes.get(name, True))]
         self._widths |= {name: self.columnWidth(number) for number, name in enumerate(rows.names[:-1])}
         scrolled = [(bar, bar.value()) for bar in (self.horizontalScrollBar(), self.verticalScrollBar())]
+        logged = {"device", *(name for run in self._found for name in run["environment"])}
+        circumstances = [name for name in values if name in logged]
+        has_verdicts = any(_VERDICT in run["results"] for run in self._found)
+        outcome = [name for name in _OUTCOME if name != _VERDICT or has_verdicts]
+        values = [name for name in values if name not in _LABELS]
         rows.beginResetModel()
-        rows.names = [*_FIRST, *(name for name in dict.fromkeys(values) if name not in _LABELS), *_LAST]
+        rows.names = list(dict.fromkeys([*_FIRST, *circumstances, *outcome, *values, *_LAST]))
         rows.runs = self._sorted(*self._order_in_use)
         rows.endResetModel()
         self._size_columns()
@@ -215,7 +224,8 @@ class RunList(QTreeView):
 
     def _size_columns(self) -> None:
         for number, name in enumerate(self.rows.names):
-            usual = _LABELS[name][1] if name in _LABELS else max(self.fontMetrics().width(name) + 30, 76)
+            least = 76 if number > self.rows.names.index("status") else 56  # a result has more digits than a device
+            usual = _LABELS[name][1] if name in _LABELS else max(self.fontMetrics().width(name) + 20, least)
             self.setColumnWidth(number, self._widths.get(name, usual))
         name, descending = self._order_in_use
         self.header().setSortIndicator(self.rows.names.index(name), Qt.SortOrder(descending))

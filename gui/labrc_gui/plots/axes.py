@@ -114,6 +114,13 @@ class Axis(pg.AxisItem):
             self._label = label
             self.setLabel(label, color=theme.INK)
 
+    def _updateWidth(self) -> None:
+        """pyqtgraph allows for four fifths of the label's height, so a second line would touch the numbers."""
+        super()._updateWidth()
+        if "<br>" in self._label and self.fixedWidth is None:
+            self.setMaximumWidth(width := self.maximumWidth() + 8)
+            self.setMinimumWidth(width)
+
 
 def _fitted(title: str, unit: str, room: int, letters: QFontMetrics, one_line: bool) -> list[str]:
     lines, width = [title], letters.horizontalAdvance

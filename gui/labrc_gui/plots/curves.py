@@ -157,7 +157,8 @@ class Curves(pg.GraphicsObject):
                 painter.fillRect(QRectF(left, frame.top(), max(right - left, 2.0), frame.height()), _shade())
         lines, dots, marks = [], [], [np.empty(0)]
         for curve, x, y in self.visible():
-            x, y = x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()
+            with np.errstate(invalid="ignore"):  # of values that are infinite
+                x, y = x * to_pixels.m11() + to_pixels.dx(), y * to_pixels.m22() + to_pixels.dy()
             marks.append(x[np.isinf(y)])
             whole = np.isfinite(x) & np.isfinite(y)
             inside = whole & (x >= frame.left() - 4) & (x <= frame.right() + 4)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,16 @@ def _read(sources: Mapping[str, figures.Source], plot: Plot | None) -> dict[str,
     }
 
 
+def suggested_path(runs: Sequence[Run]) -> Path:
+    """Beside the run. An overlay is named for the procedure, and that of a batch's runs lies beside its summary."""
+    first = runs[0].path.absolute()
+    if len(runs) == 1:
+        return first.with_suffix(".pdf")
+    is_of_batch = first.parent.name == "points" and (first.parents[1] / "sweep.h5").is_file()
+    name = re.sub(r"[^\w-]+", "_", runs[0].procedure)
+    return first.parents[is_of_batch] / f"{name}_overlay.pdf"
+
+
 class PictureButtons(QWidget):
     """`on_show` gives the board on screen and the runs that it draws."""
 
@@ -89,10 +100,9 @@ class PictureButtons(QWidget):
     def _ask(self) -> None:
         """The picture is of this moment: by the time that it has a name, the queue may have gone on to another run."""
         board, runs = self._on_show()
-        drawing, first = drawing_of(board, runs), next(iter(runs.values())).path.absolute()
-        name = first.stem if len(runs) == 1 else f"{first.stem}_overlay"
-        like = self._last or first.with_suffix(".pdf")
-        start = unused_path(like.with_name(name + like.suffix))
+        drawing, own = drawing_of(board, runs), suggested_path(list(runs.values()))
+        like = self._last or own
+        start = unused_path(like.with_name(own.stem + like.suffix))
         choose_file(self, "Save picture", start, lambda path: self.save_picture(path, drawing), _KINDS, like.suffix[1:])
 
     def _failed(self, reason: str) -> None:

@@ -107,6 +107,7 @@ class Gathered:
             "parameters": {"procedure": grid.job.name, **base.parameters, **base.for_job, "vary": grid.axes, **asked},
             "bench": grid.job.bench.name,
             "simulated": grid.job.bench.rack.simulated,
+            "emulated": grid.job.bench.rack.emulate,
             **{key: base.settings[key] for key in ("seed", "sim", "sample", "note", "meta")},
             **({"environment": quantities} if quantities else {}),
             "declared_results": list(map(asdict, self.results)),
