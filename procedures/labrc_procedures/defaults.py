@@ -1,4 +1,4 @@
-"""Defaults that depend on the device. A simulated one has known levels, and a real one is never given a guess."""
+"""Default voltages and compliances for each simulated device. A real device gets none: a guess could destroy it."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ def fill_in_defaults(procedure: labrc.Procedure, by_model: ByModel, not_needed: 
             if is_level and is_mirrored and "compliance" not in name:
                 value = np.negative(value).tolist()
             setattr(procedure, name, value)
-    refuse_missing(procedure, [name for name in values if name not in not_needed], values)
+    _refuse_missing(procedure, [name for name in values if name not in not_needed], values)
 
 
-def refuse_missing(procedure: labrc.Procedure, names: Collection[str], examples: Mapping[str, Any] = {}) -> None:
-    """Refuse at once all of these parameters that have no value. `examples` are those of a simulated device."""
+def _refuse_missing(procedure: labrc.Procedure, names: Collection[str], examples: Mapping[str, Any]) -> None:
+    """Refuse the run if any of these parameters has no value. `examples` are a simulated device's values."""
     if missing := [name for name in names if getattr(procedure, name) is None]:
         declared = parameters_of(type(procedure))
         flags = ", ".join(f"--{name.replace('_', '-')} ({declared[name].name})" for name in missing)
@@ -50,7 +50,7 @@ def refuse_missing(procedure: labrc.Procedure, names: Collection[str], examples:
 
 
 def levels_in_volts(procedure: labrc.Procedure, terminal_of: Callable[[str], str]) -> Iterator[Level]:
-    """For `applied_levels`: every parameter in volts, on the terminal that `terminal_of` gives for its name."""
+    """For `applied_levels`: every parameter in volts. `terminal_of` gives the terminal for a parameter's name."""
     for name, parameter in parameters_of(type(procedure)).items():
         if getattr(parameter, "units", None) == "V":
             value = getattr(procedure, name)

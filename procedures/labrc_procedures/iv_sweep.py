@@ -1,4 +1,4 @@
-"""iv-sweep"""
+"""The procedure `iv-sweep`: current against voltage, on any bench."""
 
 from __future__ import annotations
 
@@ -35,20 +35,20 @@ _COMPLIANCES = ("compliance", "positive_compliance", "negative_compliance")
 
 
 class IVSweep(labrc.Procedure):
-    """Current against one terminal's voltage, one way, in cycles or in loops, while a second terminal is stepped.
+    """Current against one terminal's voltage: one way, in cycles or in loops. A second terminal may be stepped.
 
-    A sweep goes from `start` to `stop`, and with `cycles` back again. With `loops` it goes from rest to `high`, through
-    rest to `low` and back to rest, as a memristor needs. The table has each reading's `cycle`, counted from 1, its
-    `direction`, 1 after a rising step and -1 after a falling one, and its `time` since that sweep began.
+    A sweep goes from `start` to `stop`, and with `cycles` also back. With `loops` it goes from rest to `high`, to `low`
+    and back to rest, as a memristor needs. It is repeated at each of the `steps` of `step_terminal`. Terminals that are
+    not named stay at rest.
 
-    Each step is one shot. Terminals that are not named stay at rest. On a terminal that forces a current, the levels
-    are in amperes, as in `10 uA`, and the curve is the voltage against that current. A reading in compliance stays in
-    the curve, and is marked in a column `in_compliance`.
+    The table has each reading's `cycle`, counted from 1, its `direction`, 1 for rising and -1 for falling, and its
+    `time` since that sweep began. A reading in compliance is kept, and marked in the column `in_compliance`. On a
+    terminal that forces a current, give the levels in amperes, as in `10 uA`; the voltage is then measured.
     """
 
     terminal = Parameter("Swept terminal", default="", description="The bench's first source if empty")
-    start = SourceParameter("First level", description="If not given, -1 V or the limit if nearer; -1 µA at most")
-    stop = SourceParameter("Last level", description="If not given, +1 V or the limit if nearer; +1 µA at most")
+    start = SourceParameter("First level", description="If not given, -1 V or up to -1 µA, within the range")
+    stop = SourceParameter("Last level", description="If not given, +1 V or up to +1 µA, within the range")
     points = IntegerParameter(
         "Points one way", minimum=2, maximum=1_000_000, default=101, description="In a loop, from low to high"
     )
@@ -56,10 +56,12 @@ class IVSweep(labrc.Procedure):
     loops = IntegerParameter(
         "Loops around rest", minimum=0, default=0, description="Rest, high, rest, low, rest. In place of cycles"
     )
-    high = SourceParameter("Highest level of a loop", description="If not given, +1 V or the limit; +1 µA at most")
-    low = SourceParameter("Lowest level of a loop", description="If not given, -1 V or the limit; -1 µA at most")
+    high = SourceParameter("Highest level of a loop", description="If not given, +1 V or up to +1 µA, within the range")
+    low = SourceParameter("Lowest level of a loop", description="If not given, -1 V or up to -1 µA, within the range")
     low_first = BooleanParameter("A loop goes to its lowest level first", default=False)
-    dwell = FloatParameter("Time at each point", units="s", minimum=0, default=0.0, description="0 is the least")
+    dwell = FloatParameter(
+        "Time at each point", units="s", minimum=0, default=0.0, description="0 is as fast as possible"
+    )
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     step_terminal = Parameter("Stepped terminal", default="", description="Held at each of the steps in turn")
     steps = NumbersParameter("Levels of the stepped terminal", units=VOLTS_OR_AMPERES, default="")
@@ -67,7 +69,9 @@ class IVSweep(labrc.Procedure):
     integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
     compliance = SourceParameter("Lower compliance", minimum=0, description="For the swept terminal")
     positive_compliance = SourceParameter("Compliance above rest", minimum=0, description="In place of compliance")
-    negative_compliance = SourceParameter("Compliance below rest", minimum=0, description="Likewise, with no sign")
+    negative_compliance = SourceParameter(
+        "Compliance below rest", minimum=0, description="In place of compliance, with no sign"
+    )
     current_range = FloatParameter(
         "Current range", units="A", minimum=0, description="0 is automatic. The bench's if not given"
     )
@@ -124,7 +128,7 @@ class IVSweep(labrc.Procedure):
         return tuple(lines)
 
     def check_shape(self) -> None:
-        """A level that would be ignored is refused, since a default would be applied in its place."""
+        """Refuse the levels of a loop in a plain sweep, and the reverse: a default would be applied in their place."""
         if not self.loops:
             for name in ("high", "low", "low_first"):
                 if getattr(self, name) is not None and getattr(self, name) is not False:
@@ -219,7 +223,10 @@ class IVSweep(labrc.Procedure):
             self.report(**{self.peak.name: peak}, flagged=flagged)
 
     def known_columns(self, sweep: Stimulus, step: float | None) -> dict[str, np.ndarray]:
-        """A reading belongs to the cycle and the direction of the step that led to it, and the first to the next's."""
+        """The columns that are known before the sweep is played.
+
+        A reading gets the cycle and the direction of the step that led to it. The first gets those of the second.
+        """
         levels = sweep[self.swept]
         arrival = np.maximum(np.arange(len(levels)) - 1, 0)
         return ({} if step is None else {"step": np.full(len(levels), step)}) | {

@@ -1,4 +1,4 @@
-"""lock-in"""
+"""The procedure `lock-in`: the amplitude and phase of the response to small sines. `tones` chooses the sines."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from labrc import (
 from labrc.analysis import Demodulated, Demodulator, is_near_mains, tone_collisions
 from labrc.figures import reading_name
 from labrc_procedures.sampled_at_bias import bias_labels, label
-from labrc_procedures.tones import SMOOTH, ToneProcedure, Tones
+from labrc_procedures.tones import ENOUGH_SAMPLES_A_CYCLE, ToneProcedure, Tones
 
 USUAL_REPEATS = 20
-CLEAR = 5.0  # standard errors, above which a response is surely there
+SIGNIFICANT = 5.0  # standard errors, above which a response is surely there
 LAGGING_DEGREES = 15.0
 MOST_SECOND, MOST_THIRD = 0.1, 0.01  # harmonics, as shares of the response. A third one of 1 % changes the gain by 3 %
 
@@ -31,17 +31,17 @@ MOST_SECOND, MOST_THIRD = 0.1, 0.01  # harmonics, as shares of the response. A t
 class LockIn(ToneProcedure):
     """Measure amplitude and phase against frequency or bias, or the output's derivative to many terminals at once.
 
-    Each terminal of `terminals` gets a small sine on top of its level in `hold`. Several get different frequencies in
-    the same shot, chosen so that no harmonic or mixing product of one falls on another. `gradient` is the part of the
-    response that is in phase, for each volt of the tone (homodyne gradient extraction). A negative phase is a lag, and
-    errors are one standard deviation. The results are those of the first shot, and the table `response` has all.
+    Each of the `terminals` gets a small sine, its tone, on top of its level in `hold`. Several terminals get different
+    frequencies at once, chosen so that no harmonic or mixing product falls on another tone. `gradient` is the in-phase
+    response divided by the tone's amplitude (homodyne gradient extraction). A negative phase is a lag, and errors are
+    one standard deviation. The results are those of the first shot, and the table `response` has every shot.
     """
 
     precision = FloatParameter(
         "Error at which averaging ends", minimum=0, default=0.015, description="As a share of the largest gain"
     )
     repeats = IntegerParameter(
-        "Most shots to average for that", minimum=1, maximum=10_000, description="If not given 20, or 1 in a sweep"
+        "Most shots to average", minimum=1, maximum=10_000, description="If not given 20, or 1 in a sweep"
     )
 
     rarely_set = ("precision", "repeats")
@@ -67,6 +67,7 @@ class LockIn(ToneProcedure):
         return super().defaults_taken() | {"repeats": self.most_shots}
 
     def declare(self) -> None:
+        """Set the table, results and plots, which depend on what is swept."""
         unit, gain = self.unit, "" if self.unit == self.tone_unit else f"{self.unit}/{self.tone_unit}"
         self.columns = {
             **{"frequency": "Hz", "amplitude": unit, "amplitude_error": unit, "phase": "deg", "phase_error": "deg"},
@@ -81,12 +82,12 @@ class LockIn(ToneProcedure):
         about = {
             "amplitude": "Peak, at the tone's frequency",
             "phase": "Against the tone; negative is a lag",
-            "gain": "The amplitude over the tone's",
-            "gradient": "The part of that in phase: the output's derivative, if the phase is near 0 or 180",
-            "gradient_error": "From noise. It holds for gain too",
+            "gain": "The amplitude divided by the tone's",
+            "gradient": "The in-phase part of the gain: the output's derivative, if the phase is near 0 or 180",
+            "gradient_error": "From the noise. It is also the error of the gain",
         }
         self.shown = ["frequency", "amplitude", "phase", "gradient", "gradient_error"]
-        if len(self.toned) * len(self.outputs) == 1:
+        if len(self.tone_terminals) * len(self.outputs) == 1:
             self.shown = [name for name in self.columns if name != "quadrature" and "harmonic" not in name]
         self.results = (
             Result("finding"),
@@ -94,12 +95,12 @@ class LockIn(ToneProcedure):
             Result("flagged", about="Readings that were clipped or in compliance. Their shot gives no figures"),
         )
         sweeps = len(self.sweep) > 1
-        curves = len(self.toned) * len(self.outputs) * (len(self.biases) if sweeps else 1)
+        curves = len(self.tone_terminals) * len(self.outputs) * (len(self.biases) if sweeps else 1)
         line = partial(
             Line, table, by="curve" if curves > 1 else None, style="both", by_name="", errors_mean="standard error"
         )
         output = reading_name(self.outputs, unit)
-        tone = reading_name(self.toned, self.tone_unit)
+        tone = reading_name(self.tone_terminals, self.tone_unit)
         derivative, bias = f"d({output}) / d({tone})", reading_name([self.biased], table.units["bias"])
         phase = partial(line, y="phase", title="Phase", errors="phase_error", y_name=f"Phase of the {output}")
         if sweeps:
@@ -150,7 +151,10 @@ class LockIn(ToneProcedure):
                 )
 
     def measure(self, tones: Tones, biases: dict[str, float]) -> tuple[Demodulated, Any, Any]:
-        """For each output: its tones, phased against the levels; its flagged readings; and whether it never varied."""
+        """Repeat one shot until it is precise enough.
+
+        Gives the response at each tone, and for each output the count of flagged readings and whether it never varied.
+        """
         demodulator, flagged = Demodulator(tones.hertz, tones.rate, tones.count), np.zeros(len(self.outputs), int)
         stimulus = self.stimulus(tones, biases)
         lowest, highest = np.full(len(self.outputs), np.inf), np.full(len(self.outputs), -np.inf)
@@ -162,7 +166,7 @@ class LockIn(ToneProcedure):
                 lowest, highest = np.minimum(lowest, block.min(axis=0)), np.maximum(highest, block.max(axis=0))
             found, flat = demodulator.result(), lowest == highest
             found.phasor[:, flat], found.error[:, flat] = 0.0, np.nan  # such readings say nothing of their error
-            if not self.is_rough(found):
+            if not self.is_too_noisy(found):
                 break
         # A card that takes its inputs in turn reads each a little before or after the middle of its sample.
         read_at = np.array([response.notes.get("read_at", {}).get(name, 0.5) for name in self.outputs])
@@ -170,8 +174,8 @@ class LockIn(ToneProcedure):
         found.phasor[:] *= np.exp(-2j * np.pi * np.outer(tones.hertz, late) / tones.rate)
         return found, flagged, flat
 
-    def is_rough(self, found: Demodulated) -> bool:
-        """Whether an error is above `precision`, as a share of its output's largest gain."""
+    def is_too_noisy(self, found: Demodulated) -> bool:
+        """Whether any error exceeds `precision` times its output's largest gain."""
         gains, errors = (each / self.amplitudes[:, None] for each in (np.abs(found.phasor), found.error))
         return bool((errors > self.precision * gains.max(axis=0)).any())
 
@@ -180,8 +184,8 @@ class LockIn(ToneProcedure):
         rows = {}
         for tone, place in np.ndindex(found.phasor.shape):
             phasor, error = complex(found.phasor[tone, place]), float(found.error[tone, place])
-            terminal, output, drive = self.toned[tone], self.outputs[place], float(self.amplitudes[tone])
-            pair = [name for name, among in ((terminal, self.toned), (output, self.outputs)) if len(among) > 1]
+            terminal, output, drive = self.tone_terminals[tone], self.outputs[place], float(self.amplitudes[tone])
+            pair = [name for name, among in ((terminal, self.tone_terminals), (output, self.outputs)) if len(among) > 1]
             curve = label(" to ".join(pair), at)
             rows[curve] = {
                 "frequency": tones.hertz[tone],
@@ -203,7 +207,7 @@ class LockIn(ToneProcedure):
     def doubts(self, tones: Tones, found: Demodulated, flagged: Any, flat: Any) -> Iterable[str]:
         """What the user should know before trusting this shot."""
         size, seconds = np.nan_to_num(np.abs(found.phasor)), tones.count / tones.rate
-        clear, largest = size > CLEAR * found.error, size.max(axis=0)
+        clear, largest = size > SIGNIFICANT * found.error, size.max(axis=0)
         if flagged.any():
             yield "Some shots clipped, and give no figures. Lower the bias, or the amplifier's gain."
         elif flat.any():
@@ -211,21 +215,22 @@ class LockIn(ToneProcedure):
             yield (f"[{names}] " if len(self.outputs) > 1 else "") + self.below_one_step()
         elif not clear.any():
             yield "In some shots nothing stands clear of the noise. Raise the amplitude or the duration."
-        elif self.precision and self.is_rough(found):
+        elif self.precision and self.is_too_noisy(found):
             yield f"Some errors are over {100 * self.precision:g} % of the largest gain. Average for longer."
         for harmonic, most in ((found.second_harmonic, MOST_SECOND), (found.third_harmonic, MOST_THIRD)):
-            if (harmonic > np.maximum(most * largest, CLEAR * found.error)).any():
+            if (harmonic > np.maximum(most * largest, SIGNIFICANT * found.error)).any():
                 yield "Some shots have strong harmonics. For a true derivative, lower the amplitude."
         lag = np.abs(found.phasor.imag) - 3 * found.error > math.sin(math.radians(LAGGING_DEGREES)) * largest
         if len(self.sweep) == 1 and (lag & clear).any():
             yield "The response is over 15 degrees out of phase, so this gradient is not the steady one."
-        if tones.rate < SMOOTH * max(tones.hertz) * (1 - 1e-9):
+        if tones.rate < ENOUGH_SAMPLES_A_CYCLE * max(tones.hertz) * (1 - 1e-9):
             yield (
-                f"Some tones have under {SMOOTH} samples a cycle. Their steps, and any filter in the card, then lower "
-                "the amplitude and shift the phase by up to some degrees. Neither is corrected; a higher rate helps."
+                f"Some tones have under {ENOUGH_SAMPLES_A_CYCLE} samples a cycle. Their steps, and any filter in the "
+                "card, then lower the amplitude and shift the phase by up to some degrees. Neither is corrected; a "
+                "higher rate helps."
             )
         if any(is_near_mains(each, seconds) for each in tones.hertz):
             yield "A tone lies on a multiple of 50 or 60 Hz, where mains pickup would add to it."
         for tone, product in tone_collisions(tones.hertz, seconds, 3) if self.tones else ():
-            yield f"The third-order product {product} falls on the tone of {self.toned[tone]}."
+            yield f"The third-order product {product} falls on the tone of {self.tone_terminals[tone]}."
             break

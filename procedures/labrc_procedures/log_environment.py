@@ -12,13 +12,13 @@ _LONGEST_WAIT = 60.0  # s. A resumed run repeats at most this much
 
 
 class LogEnvironment(Procedure):
-    """Log the temperature, and whatever else the bench file declares, with nothing driven.
+    """Log the temperature, and the bench file's other quantities of the environment, with nothing applied.
 
     It ends after `duration`, or as soon as the condition `until` holds.
     """
 
     duration = FloatParameter(
-        "Duration", units="s", minimum=0, maximum=1e7, description="10 min if not given, or 12 h at most with until"
+        "Duration", units="s", minimum=0, maximum=1e7, description="If not given, 10 min; with until, 12 h"
     )
     until = Parameter("End when", default="", description='A condition such as "T<78"')
 
@@ -46,7 +46,7 @@ class LogEnvironment(Procedure):
         if self.until:
             self.bench.wait_until(self.until, self.seconds)
         else:
-            whole, rest = divmod(self.seconds, _LONGEST_WAIT)
-            for seconds in [_LONGEST_WAIT] * int(whole) + [rest]:
+            whole, remainder = divmod(self.seconds, _LONGEST_WAIT)
+            for seconds in [_LONGEST_WAIT] * int(whole) + [remainder]:
                 self.bench.wait(seconds)
         self.report(**{name: self.bench.read(name) for name in self.bench.environment})

@@ -1,4 +1,4 @@
-"""monitor"""
+"""The procedure `monitor`: the current against time at a constant bias."""
 
 from __future__ import annotations
 
@@ -24,15 +24,15 @@ from labrc import (
 from labrc.common import VOLTS_OR_AMPERES, format_quantity
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.series import GAP_RESULTS, Series, count_readings, gap_results
-from labrc_procedures.terminals import gentle_current, to_drive, to_read
+from labrc_procedures.terminals import gentle_bias, to_drive, to_read
 
 
 class Monitor(labrc.Procedure):
     """Hold a bias and follow the current against time, with its noise and drift.
 
-    It is one shot of up to a million readings, so the bias is never interrupted. A terminal that forces a current is
-    held at one, as in `top=10uA`, and its voltage is followed. A reading in compliance stays in the trace, marked.
-    A resumed run takes the readings that are missing, and its times include the break.
+    The bias stays on throughout, for up to a million readings. A terminal that forces a current is held at a current,
+    as in `top=10uA`, and its voltage is followed. A reading in compliance is kept and marked. A resumed run takes only
+    the missing readings, and its times include the break.
     """
 
     hold = LevelsParameter(
@@ -52,14 +52,14 @@ class Monitor(labrc.Procedure):
     plots: tuple[Line, ...] = (Line(trace, x="time", y="current"),)
     results: tuple[Result, ...] = (
         Result("mean", "A"),
-        Result("noise", "A", "Standard deviation of one reading about the straight line"),
+        Result("noise", "A", "Standard deviation of the readings about a fitted straight line"),
         Result("drift", "A/s", "Slope of that line"),
-        Result("flagged", about="Readings that were clipped or in compliance, and are left out of these"),
+        Result("flagged", about="Readings that were clipped or in compliance, and are left out of the other results"),
         *GAP_RESULTS,
     )
 
     def plan(self) -> Plan:
-        self.levels = self.hold or self.gentle_bias()
+        self.levels = self.hold or self.default_hold()
         for name, level in self.levels.items():
             self.require_unit("hold", name, level)
         terminals = self.bench.terminals
@@ -74,10 +74,9 @@ class Monitor(labrc.Procedure):
     def defaults_taken(self) -> dict[str, Any]:
         return {"hold": self.levels}
 
-    def gentle_bias(self) -> dict[str, float]:
-        terminal = self.bench.terminals[name := to_drive(self.bench, "")]
-        bias = gentle_current(terminal) if terminal.force == "current" else 0.1
-        return {name: min(terminal.rest + bias, terminal.span[1])}
+    def default_hold(self) -> dict[str, float]:
+        name = to_drive(self.bench, "")
+        return {name: gentle_bias(self.bench.terminals[name])}
 
     def stimulus(self) -> Stimulus:
         count = count_readings(self.duration, self.interval)
@@ -104,6 +103,7 @@ class Monitor(labrc.Procedure):
 
 
 def _statistics(time: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
+    """The mean, the standard deviation about a straight line, and that line's slope."""
     good = np.isfinite(values)
     if np.count_nonzero(good) < 3:
         return np.nan, np.nan, np.nan

@@ -1,4 +1,4 @@
-"""noise-spectrum"""
+"""The procedure `noise-spectrum`: the spectral density of a device's noise, and its fit."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from labrc.analysis import MAINS_HERTZ, NoiseFit, SpectralLine, Spectrum, Spectr
 from labrc.common import VOLTS_OR_AMPERES, format_quantity
 from labrc.figures import reading_name
 from labrc_procedures.sampled_at_bias import SampledAtBias, bias_labels, label, refuse_too_many
-from labrc_procedures.terminals import gentle_current, to_drive
+from labrc_procedures.terminals import gentle_bias, to_drive
 
 USUAL_RATE = 10e3
-SEGMENTS = 8  # end to end in a recording, unless the resolution is given
-SHORTEST, LONGEST = 128, 1 << 22  # samples in a segment
-USUAL_LONGEST = 1 << 18
+SEGMENTS = 8  # that a recording is cut into, without their overlap, unless the resolution is given
+SHORTEST_SEGMENT, LONGEST_SEGMENT = 128, 1 << 22  # samples
+LONGEST_DEFAULT_SEGMENT = 1 << 18
 FITTED_SHARE = 0.4  # of the rate. Above it an input's own filter sets in
 BAND = 0.01  # the stored spectrum is averaged over bands of this share of their frequency
 POOR_FIT = 2.0
@@ -103,47 +103,51 @@ class NoiseSpectrum(SampledAtBias):
         if name in self.hold:
             raise Refused(f"{name!r} is the biased terminal, so it cannot be held too.", parameter="hold")
         source = bench.terminals[name]
-        gentle = source.rest + (gentle_current(source) if source.force == "current" else 0.1)
-        self.stepped, self.bias_unit = self.stepped or [min(gentle, source.span[1])], source.level_unit
+        self.stepped, self.bias_unit = self.stepped or [gentle_bias(source)], source.level_unit
         self.biases = [{name: float(level), **self.hold} for level in self.stepped]
         self.choose_outputs(name)
 
     def segment_length(self) -> int:
+        """The samples in each of the segments whose spectra are averaged."""
         from scipy.fft import prev_fast_len
 
         rate, count = self.sample_rate, self.count
-        if count < 2 * SHORTEST:
+        if count < 2 * SHORTEST_SEGMENT:
             raise Refused(
-                f"A spectrum needs {2 * SHORTEST} samples, which take {2 * SHORTEST / rate:.3g} s at {rate:g} a "
-                "second. Give a longer duration.",
+                f"A spectrum needs {2 * SHORTEST_SEGMENT} samples, which take {2 * SHORTEST_SEGMENT / rate:.3g} s at "
+                f"{rate:g} a second. Give a longer duration.",
                 parameter="duration",
             )
         if self.resolution is None:
-            return 2 * int(prev_fast_len(min(max(count // SEGMENTS, SHORTEST), USUAL_LONGEST) // 2, real=True))
-        longest = min(count // 2, LONGEST)
-        if not rate / (longest + 0.5) <= self.resolution <= rate / SHORTEST:
+            return 2 * int(
+                prev_fast_len(min(max(count // SEGMENTS, SHORTEST_SEGMENT), LONGEST_DEFAULT_SEGMENT) // 2, real=True)
+            )
+        longest = min(count // 2, LONGEST_SEGMENT)
+        if not rate / (longest + 0.5) <= self.resolution <= rate / SHORTEST_SEGMENT:
             raise Refused(
                 f"At {rate:g} samples a second for {self.duration:g} s, the resolution can be from "
-                f"{rate / longest:.4g} to {rate / SHORTEST:.4g} Hz. For a finer one, record for longer or more slowly.",
+                f"{rate / longest:.4g} to {rate / SHORTEST_SEGMENT:.4g} Hz. For a finer one, record for longer or "
+                "more slowly.",
                 parameter="resolution",
             )
         return round(rate / self.resolution)
 
     def declare(self) -> None:
+        """Set the results, tables and plots, whose units depend on what is read."""
         unit, density = self.unit, f"{self.unit}/sqrt(Hz)"
         which = {"curve": "", "output": "", "bias": self.bias_unit}
         self.results = (
             Result("finding"),
             Result("white_floor", density, "Amplitude density of the part that is the same at all frequencies"),
             Result("white_floor_error", density),
-            Result("exponent", about="Of the part whose power density falls as 1/f to this power"),
+            Result("exponent", about="The n of the part whose power density falls as 1/f^n"),
             Result("exponent_error"),
-            Result("density_at_1_hz", density, "Of that part alone"),
+            Result("density_at_1_hz", density, "Amplitude density of the 1/f part at 1 Hz"),
             Result("density_at_1_hz_error", density),
-            Result("corner_frequency", "Hz", "Where the two parts are equal"),
+            Result("corner_frequency", "Hz", "Where the 1/f part equals the white floor"),
             Result("roll_off", "Hz", "Where the amplifier, the card's filter or the device itself halves the power"),
             Result("mains_frequency", "Hz"),
-            Result("mains_rms", unit, "Of all its lines together. The table `lines` has each"),
+            Result("mains_rms", unit, "All the mains lines together. The table `lines` has each"),
             Result("rms", unit, "Of the whole spectrum, with its lines"),
             Result("mean", unit),
             Result("flagged", about="Readings that were clipped or in compliance. Their segments are left out"),
@@ -172,8 +176,8 @@ class NoiseSpectrum(SampledAtBias):
                 "density",
                 by,
                 title,
-                True,
-                True,
+                log_x=True,
+                log_y=True,
                 fits="fit",
                 errors="density_error",
                 errors_mean="standard error",
@@ -212,10 +216,10 @@ class NoiseSpectrum(SampledAtBias):
                 rows[curve] = self.analyse(averager.spectrum(), flagged, which) | {"mean": mean, "flagged": flagged}
                 self.record(self.fits, **which, **rows[curve])
             self.report_rows(rows, [result.name for result in self.results if result.name != "finding"])
-            self.report(finding=_together({curve: row["finding"] for curve, row in rows.items()}))
+            self.report(finding=_joined_findings({curve: row["finding"] for curve, row in rows.items()}))
 
     def average(self, response: Response) -> list[tuple[SpectrumAverager, float, int]]:
-        """For each output: its segments, the mean of its sound readings, and how many were flagged."""
+        """For each output: the average of its segments' spectra, its mean, and how many readings were flagged."""
         averagers = [SpectrumAverager(self.sample_rate, self.segment) for _ in self.outputs]
         sums, flagged = np.zeros(len(averagers)), np.zeros(len(averagers), int)
         for block in self.settled(response, self.skipped):
@@ -270,6 +274,7 @@ class NoiseSpectrum(SampledAtBias):
             self.record(self.lines, **which, **sizes, mains_harmonic=line.harmonic)
 
     def in_words(self, spectrum: Spectrum, fit: NoiseFit, lines: list[SpectralLine]) -> str:
+        """The result `finding` for one spectrum."""
         lowest, highest = (format_quantity(float(f), "Hz", digits=3) for f in (spectrum.frequency[0], fit.highest))
         if not spectrum.density.any():
             return self.below_one_step()
@@ -307,8 +312,8 @@ class NoiseSpectrum(SampledAtBias):
         return f"{shape} {hum}" + (f" {others} other line{'s' * (others > 1)}." if others else "")
 
 
-def _together(findings: dict[str, str]) -> str:
-    """Each finding once, after the curves that it holds for unless that is all of them."""
+def _joined_findings(findings: dict[str, str]) -> str:
+    """Join the curves' findings. Each is given once, after the names of its curves unless they all share it."""
     curves: dict[str, list[str]] = {}
     for curve, finding in findings.items():
         curves.setdefault(finding, []).append(curve)

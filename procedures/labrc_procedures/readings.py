@@ -1,4 +1,4 @@
-"""Readings as the columns of a table and as curves, for the procedures that run on any bench."""
+"""Table columns and plots for whichever terminals are read, for the procedures that run on any bench."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from labrc.figures import reading_name
 
 
 class ReadingColumns:
-    """A column for each terminal that is read, and for each that has a compliance, one that says when it was in it.
+    """A column of readings for each terminal, and a column `in_compliance` for each that has a compliance.
 
     A single terminal gets plain names, such as `current` and `in_compliance`. Several get `e2_current` and so on.
 
@@ -49,7 +49,7 @@ class ReadingColumns:
 
     @property
     def units(self) -> dict[str, str]:
-        """Of each column, for a `Table`."""
+        """The unit of each column, for a `Table`."""
         readings = {column: self.terminals[name].unit for name, column in self.values.items()}
         return readings | dict.fromkeys(self.marks.values(), "")
 
@@ -73,7 +73,7 @@ class ReadingColumns:
         ]
 
     def of(self, response: Response) -> dict[str, NDArray[Any]]:
-        """What to record. A reading in compliance is kept and marked, and one that was clipped is NaN."""
+        """The columns of this response. A reading in compliance is kept and marked, and a clipped one is NaN."""
         marks = {column: response.in_compliance[name] for name, column in self.marks.items()}
         return {column: response.unclipped(name) for name, column in self.values.items()} | marks
 

@@ -21,7 +21,10 @@ MOST_SHOTS = 10_000
 
 
 class SampledAtBias(labrc.Procedure):
-    """A bias is part of each shot, unless another instrument gives it than the one that samples. Then it is held."""
+    """A procedure that plays sampled shots at constant biases.
+
+    A bias on the instrument that samples is part of each shot. A bias on any other instrument is held.
+    """
 
     hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in e1=0.3,e5=-200mV")
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
@@ -32,7 +35,7 @@ class SampledAtBias(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("rate", "current_range")
 
     def plan(self) -> Plan:
-        """With no rate given, an instrument that holds only so many samples, as an SMU does, gets a lower one."""
+        """Unless the user gave a rate, try lower and lower ones until the shots fit, as an SMU's small memory needs."""
         refusals = []
         for slower in (1, 2, 5, 10, 20, 50) if self.rate is None else (1,):
             self._slower = slower
@@ -48,7 +51,7 @@ class SampledAtBias(labrc.Procedure):
         raise NotImplementedError
 
     def choose_outputs(self, driven: str) -> None:
-        """Set `outputs` and their `unit`. Unless they are named, they are those that are read as the first one is."""
+        """Set `outputs` and their `unit`. By default, all outputs have the unit and the meter of the first."""
         bench = self.bench
         for name, level in self.hold.items():
             self.require_unit("hold", name, level)
@@ -78,7 +81,7 @@ class SampledAtBias(labrc.Procedure):
         return rate
 
     def in_the_shot(self, biases: Mapping[str, float]) -> dict[str, float]:
-        """Those of the biases that the instrument which samples gives."""
+        """The biases that are on the instrument that samples."""
         return {name: level for name, level in biases.items() if self.bench.terminals[name].instrument == self._sampler}
 
     def plan_shots(
@@ -90,12 +93,12 @@ class SampledAtBias(labrc.Procedure):
         *,
         search: bool = False,
     ) -> Plan:
-        """`spans` are those of the biases that differ among these shots."""
+        """The plan of so many shots at these biases. `spans` gives the range of any bias that varies among them."""
         held = {name: (level, level) for name, level in biases.items()}
         return Plan(stimulus, shots, spans={**held, **spans}, search=search)
 
     def play_at(self, stimulus: Stimulus, biases: Mapping[str, float]) -> Response:
-        """Play a shot, with those of the biases that are not in it held."""
+        """Hold the biases that are not in the stimulus, and play it."""
         if held := {name: level for name, level in biases.items() if name not in stimulus.levels}:
             self.bench.hold(held)
         return self.bench.play(stimulus)
@@ -116,7 +119,7 @@ class SampledAtBias(labrc.Procedure):
         )
 
     def report_rows(self, rows: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> None:
-        """Report these columns of some labelled rows: each as a plain value if there is one row, else by label."""
+        """Report these columns as results: plain values if there is one row, and else a dict by the rows' labels."""
         columns = {name: {label: row[name] for label, row in rows.items()} for name in names}
         self.report(
             **{name: values if len(rows) > 1 else next(iter(values.values())) for name, values in columns.items()}
@@ -131,12 +134,12 @@ def refuse_too_many(shots: int, parameter: str) -> None:
 
 
 def label(*parts: str) -> str:
-    """The name of a curve, from those of its parts that are not empty."""
+    """The name of a curve: the parts that are not empty, joined by commas."""
     return ", ".join(filter(None, parts))
 
 
 def bias_labels(biases: Sequence[float], unit: str) -> list[str]:
-    """A name for each of several biases. One that comes again is numbered."""
+    """A name for each bias, numbered if the bias repeats. A single bias gets an empty name."""
     labels, seen = [], dict[str, int]()
     for text in (format_quantity(float(bias), unit, digits=6) for bias in biases):
         seen[text] = seen.get(text, 0) + 1

@@ -1,4 +1,4 @@
-"""The user's own samples: a channel of a WAV file, the rate of an evenly spaced table, and what resampling costs."""
+"""Preparing samples for `waveform`: reading a WAV file, finding a table's rate, and resampling."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_POWER_REMOVED = 0.5
 
 
 def sound_channel(path: str, channel: int | None, load: Callable[[str], bytes]) -> Signal:
-    """With a full scale of 1. `channel` counts from 1, and `load` is the procedure's."""
+    """One channel of a WAV file, with a full scale of 1. `channel` counts from 1; `load` is `Procedure.load`."""
     from labrc.files import signal_channels
 
     try:
@@ -41,7 +41,7 @@ def sound_channel(path: str, channel: int | None, load: Callable[[str], bytes]) 
 
 
 def at_rate(bench: Bench, own: Sampled, rate: float | None) -> Sampled:
-    """As the bench will play it. A rate that the user gave is never replaced by another."""
+    """The stimulus at the rate at which the bench will play it. A `rate` that the bench lacks is refused."""
     played = bench.as_played(own.resampled(rate) if rate else own)
     assert isinstance(played, Sampled)
     if rate and not math.isclose(played.rate, rate, rel_tol=1e-9):
@@ -74,14 +74,14 @@ def resampling_remarks(own: Sampled, played: Sampled) -> list[str]:
 
 
 def _variance(levels: Any) -> float:
-    """Of an array, or block by block of a `Signal`."""
+    """The variance of an array, or of a `Signal` without loading all of it."""
     return float(((levels - levels.mean()) ** 2).mean())
 
 
 def even_rate(seconds: NDArray[np.float64], nearest_rate: Callable[[float], float]) -> float | None:
-    """The rate of rows that last so long; None if they are not evenly spaced.
+    """The sample rate of rows with these durations, or None if they are not evenly spaced.
 
-    Rounded times leave it a little open. It is then the roundest that fits them, or the instrument's if that fits too.
+    If the times were rounded, several rates fit. It takes the instrument's if that fits, and else the roundest.
     """
     times = np.append(0.0, np.cumsum(seconds[:-1] if len(seconds) > 1 else seconds))
     rate = float((len(times) - 1) / times[-1])

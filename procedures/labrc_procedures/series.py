@@ -1,4 +1,4 @@
-"""A long series of readings against time, which a resumed run carries on from where it was cut."""
+"""A long series of readings against time. A resumed run continues it, and does not start it again."""
 
 from __future__ import annotations
 
@@ -14,17 +14,15 @@ from labrc.shot import MAX_STEPS
 
 GAP_RESULTS = (
     Result("gaps", about="Breaks between readings, after each of which the run was resumed"),
-    Result(
-        "gap_seconds", "s", "Their length in all. Fits include it, but the device had no bias then, which may skew them"
-    ),
+    Result("gap_seconds", "s", "Their total length. Fits include this time, though the device had no bias in it"),
 )
 
-# It is given some readings, their rows in the whole series, and the seconds of the gap before each: 0 for none.
+# Takes some readings, their rows in the whole series, and the seconds of the gap before each reading (0 for none).
 Recorder = Callable[[Response, slice, NDArray[np.float64]], None]
 
 
-class _Broken(Exception):
-    """The shot that was asked for is not played, because a part of it has been measured already."""
+class _SkipCutShot(Exception):
+    """Raised by `recover` to skip the shot that was cut, so that only its missing steps are played."""
 
 
 def count_readings(duration: float, interval: float, other_steps: int = 0, steps_each: int = 1) -> int:
@@ -61,10 +59,10 @@ class Series:
         """All the readings, with their true times."""
         steps, self._playing = np.flatnonzero(self._stimulus.measured), True
         while self._rows < len(steps):
-            rest = _from_step(self._stimulus, steps[self._rows - 1] + 1) if self._rows else self._stimulus
+            remaining = _from_step(self._stimulus, steps[self._rows - 1] + 1) if self._rows else self._stimulus
             try:
-                self.parts.append(self._timed(self._bench.play(rest, lambda piece, _: self._take(piece))))
-            except _Broken:
+                self.parts.append(self._on_series_time(self._bench.play(remaining, lambda piece, _: self._take(piece))))
+            except _SkipCutShot:
                 continue
         self._playing = False
         return Response.join(self.parts, list(self.parts[0].raw), self._origin)
@@ -75,18 +73,19 @@ class Series:
         return bool(self._playing and has_readings) and seam.gap is not None
 
     def carry_on_after(self, seam: Seam) -> None:
-        """Take in the readings of the cut shot, and leave `recover` without playing that shot again."""
+        """Keep the readings of the cut shot, and raise, so that `recover` ends and that shot is not played again."""
         if seam.cut and len(seam.cut.response):
             self._take(seam.cut.response)
-            self.parts.append(self._timed(seam.cut.response))
+            self.parts.append(self._on_series_time(seam.cut.response))
         self._breaks += seam.gap or 0.0
         self._after_break = True
-        raise _Broken
+        raise _SkipCutShot
 
     def _take(self, piece: Response) -> None:
+        """Record new readings, with the gap before the first of them if there was a break."""
         if not self._rows:
             self._origin = piece.start
-        piece, gap = self._timed(piece), np.zeros(len(piece))
+        piece, gap = self._on_series_time(piece), np.zeros(len(piece))
         if self._after_break:
             gap[0], self._after_break = piece.time[0] - self._latest, False
             self.gaps.append(float(gap[0]))
@@ -94,13 +93,14 @@ class Series:
         self._rows, self._latest = rows.stop, float(piece.time[-1])
         self._record(piece, rows, gap)
 
-    def _timed(self, response: Response) -> Response:
+    def _on_series_time(self, response: Response) -> Response:
+        """The same readings, with times that count from the start of the series."""
         later = response.start - self._origin + self._breaks
         return replace(response, time=response.time + later, start=self._origin, times={})
 
 
 def gap_results(gaps: list[float]) -> dict[str, float]:
-    """For `report`. A run with no gap has no such results."""
+    """The results that describe the gaps, for `report`. A run with no gap has none."""
     return {"gaps": len(gaps), "gap_seconds": sum(gaps)} if gaps else {}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from labrc import Bench, Refused, Sense, Terminal, WrongWiring
 
-GENTLE_AMPERES = 1e-6
+_GENTLE_VOLTS, _GENTLE_AMPERES = 0.1, 1e-6
 
 
 def in_any_wiring(bench: Bench) -> list[str]:
@@ -15,7 +15,7 @@ def in_any_wiring(bench: Bench) -> list[str]:
 
 
 def prefer(bench: Bench, name: str) -> bool:
-    """Whether the bench has this terminal. If only another wiring has it, that wiring is asked for."""
+    """Whether the present wiring has this terminal. Raises `WrongWiring` if only another wiring has it."""
     if name not in bench.terminals and name in in_any_wiring(bench):
         raise WrongWiring(f"The terminal {name!r} is not in the wiring {bench.wiring!r}. Choose one that has it.")
     return name in bench.terminals
@@ -34,7 +34,7 @@ def has_source(bench: Bench, name: str) -> bool:
 
 
 def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
-    """The terminals that the user named, else every pure output, else the driven terminal and any other meter."""
+    """The terminals that the user named, or else those that are only read, or else the driven one and one more."""
     route = bench.terminals[driven].route if driven in bench.terminals else None
     meters = [name for name in bench.readable if name not in bench.held_for_the_run]
     own_first = sorted(meters, key=lambda name: name != driven)
@@ -72,6 +72,16 @@ def require_voltage_sources(bench: Bench, names: Iterable[str]) -> None:
 
 
 def gentle_current(terminal: Terminal) -> float:
-    """How far from rest a current source goes by default: 1 µA, or as far as `labrc bench check` if that is less."""
+    """A safe default distance from rest for a current source: 1 µA, or the terminal's `probe` if that is less."""
     low, high = terminal.span
-    return min(GENTLE_AMPERES, terminal.probe or max(high - terminal.rest, terminal.rest - low) / 10)
+    return min(_GENTLE_AMPERES, terminal.probe or max(high - terminal.rest, terminal.rest - low) / 10)
+
+
+def gentle_offset(terminal: Terminal) -> float:
+    """A safe default distance from rest for any source: 0.1 V, or its `gentle_current`."""
+    return gentle_current(terminal) if terminal.force == "current" else _GENTLE_VOLTS
+
+
+def gentle_bias(terminal: Terminal) -> float:
+    """The level of a source whose bias the user did not give."""
+    return min(terminal.rest + gentle_offset(terminal), terminal.span[1])

@@ -31,13 +31,14 @@ MOST_USUAL_VOLTS = 0.1
 USUAL_TONE = 31.0  # Hz. Its octave is slow enough for an IV converter that settles in 2 ms
 USUAL_SWEEP, USUAL_POINTS = (10.0, 1000.0), 13
 FEWEST_CYCLES = 8
-SAMPLES_A_CYCLE, SMOOTH, FEWEST_SAMPLES_A_CYCLE = 50, 40, 5  # wished for, enough, and the least
-SLOWEST_RATE = 10e3  # that is wished for. More samples average more noise away
+SAMPLES_A_CYCLE = 50  # asked of the bench
+ENOUGH_SAMPLES_A_CYCLE, FEWEST_SAMPLES_A_CYCLE = 40, 5  # fewer get a warning, and a refusal
+SLOWEST_RATE = 10e3  # that is asked of the bench. More samples average more noise away
 
 
 @dataclass(frozen=True)
 class Tones:
-    """The frequency on each terminal in one shot, and that shot's samples: `skipped` to settle, and `count` more."""
+    """One shot: each terminal's frequency, and at `rate`, `skipped` samples to settle and `count` to analyse."""
 
     hertz: list[float]
     rate: float
@@ -46,7 +47,7 @@ class Tones:
 
 
 class ToneProcedure(SampledAtBias):
-    """The parameters and the shots of lock-in."""
+    """The parameters of `lock-in`, and the shots that follow from them."""
 
     terminals = NamesParameter(
         "Terminals that get a tone",
@@ -80,15 +81,15 @@ class ToneProcedure(SampledAtBias):
         units="s",
         minimum=0,
         default=0.2,
-        description="It is lengthened to 8 cycles, and to what tells the tones apart",
+        description="At least 8 cycles are used, and enough to tell the tones apart",
     )
-    settle = FloatParameter("Wait before that", units="s", minimum=0, description="If not given a cycle, or 50 ms")
+    settle = FloatParameter("Wait before averaging", units="s", minimum=0, description="If not given a cycle, or 50 ms")
 
     rarely_set: ClassVar[tuple[str, ...]] = ("rate", "tones", "bias_terminal", "duration", "settle")
     optional = (*SampledAtBias.optional, "points", "settle")
 
     def choose_shots(self) -> None:
-        """Set `sweep`, the tones of each shot at one bias, with `toned`, `amplitudes` and `biases`."""
+        """Set `tone_terminals`, their `amplitudes`, the `biases`, and `sweep`: the shots to play at each bias."""
         self.choose_terminals()
         self.choose_amplitudes()
         self.choose_biases()
@@ -99,7 +100,7 @@ class ToneProcedure(SampledAtBias):
     def defaults_taken(self) -> dict[str, Any]:
         first = self.sweep[0]
         return {
-            "terminals": self.toned,
+            "terminals": self.tone_terminals,
             "frequencies": [min(tones.hertz) for tones in self.sweep],
             "points": len(self.sweep),
             "bias_terminal": self.biased,
@@ -122,18 +123,18 @@ class ToneProcedure(SampledAtBias):
             self.require_unit("amplitude", name, self.amplitude)
         if len(units := {bench.terminals[name].level_unit for name in names}) > 1:
             raise Refused("Some terminals force a current and some a voltage. Give one kind.", parameter="terminals")
-        self.toned, self.tone_unit = names, units.pop()
+        self.tone_terminals, self.tone_unit = names, units.pop()
         self.choose_outputs(names[0])
 
     def all_sources(self) -> list[str]:
-        """Those that are not named as outputs, and can be played together with the first of them."""
+        """The sources that are not named as outputs, and can be in one shot with the first of them."""
         names = [name for name in self.bench.driven if name not in self.read] or [to_drive(self.bench, "")]
         kinds = [(each.instrument, each.force, each.route) for each in map(self.bench.terminals.__getitem__, names)]
         return [name for name, kind in zip(names, kinds, strict=True) if kind == kinds[0]]
 
     def choose_biases(self) -> None:
         """Set `biases`, with all the steady levels of each shot, and `stepped`, the level that tells them apart."""
-        self.biased = name = self.bias_terminal or self.toned[0]
+        self.biased = name = self.bias_terminal or self.tone_terminals[0]
         self.require_unit("bias", name, self.bias)
         if self.bias_terminal and not self.bias:
             raise Refused(f"Give the biases for {name!r}, as in --bias -0.5,0,0.5.", parameter="bias")
@@ -141,7 +142,7 @@ class ToneProcedure(SampledAtBias):
             raise Refused(f"{name!r} is the biased terminal, so it cannot be held too.", parameter="hold")
         refuse_too_many(len(self.bias), "bias")
         steady = {}
-        for each, amplitude in zip(self.toned, self.amplitudes.tolist(), strict=True):
+        for each, amplitude in zip(self.tone_terminals, self.amplitudes.tolist(), strict=True):
             source = self.bench.terminals[each]  # if it rests at an end of its range, the tone lies just inside
             steady[each] = min(max(source.rest, source.span[0] + amplitude), source.span[1] - amplitude)
         steady |= self.hold
@@ -149,7 +150,7 @@ class ToneProcedure(SampledAtBias):
         self.biases = [steady | {name: level} for level in self.stepped]
 
     def choose_amplitudes(self) -> None:
-        sources = [self.bench.terminals[name] for name in self.toned]
+        sources = [self.bench.terminals[name] for name in self.tone_terminals]
         if len(self.amplitude) not in (0, 1, len(sources)) or any(each <= 0 for each in self.amplitude):
             raise Refused("Give one amplitude above 0, or one for each terminal.", parameter="amplitude")
         share = SHARE_FOR_DERIVATIVE if len(sources) > 1 or self.bias else SHARE_FOR_RESPONSE
@@ -158,7 +159,7 @@ class ToneProcedure(SampledAtBias):
         self.amplitudes = np.resize(self.amplitude or usual, len(sources))
 
     def check_ranges(self) -> None:
-        for name, amplitude in zip(self.toned, self.amplitudes.tolist(), strict=True):
+        for name, amplitude in zip(self.tone_terminals, self.amplitudes.tolist(), strict=True):
             (low, high), unit = self.bench.terminals[name].span, self.tone_unit
             if not 0 < 2 * amplitude <= high - low:
                 raise Refused(
@@ -175,13 +176,14 @@ class ToneProcedure(SampledAtBias):
                     )
 
     def applied_levels(self) -> Iterable[Level]:
-        for name, amplitude in zip(self.toned, self.amplitudes, strict=True):
+        for name, amplitude in zip(self.tone_terminals, self.amplitudes, strict=True):
             yield Level(name, "amplitude", amplitude)
             steady = [biases[name] for biases in self.biases if biases[name]]
             if name in self.hold or (self.bias and name == self.biased):
                 yield Level(name, "hold" if name in self.hold else "bias", steady)
 
     def lowest_frequencies(self) -> list[float]:
+        """The lowest tone of each shot at one bias."""
         given = self.frequencies
         if any(each <= 0 for each in given):
             raise Refused("Give frequencies above 0 Hz.", parameter="frequencies")
@@ -189,10 +191,10 @@ class ToneProcedure(SampledAtBias):
             raise Refused("points needs the two ends of the sweep, as in --frequencies 10,1000.", parameter="points")
         if given:
             return list(np.geomspace(given[0], given[1], self.points).tolist() if self.points else given)
-        slews = [self.bench.terminals[name].rate for name in self.toned] / (2 * np.pi * self.amplitudes)
+        slews = [self.bench.terminals[name].rate for name in self.tone_terminals] / (2 * np.pi * self.amplitudes)
         fastest = self.rate_for(SAMPLES_A_CYCLE * USUAL_SWEEP[1]) / SAMPLES_A_CYCLE
-        most = min(USUAL_SWEEP[1], fastest, float(slews.min())) / min(len(self.toned), 2)
-        if not self.points and len(self.toned) * len(self.biases) > 1:
+        most = min(USUAL_SWEEP[1], fastest, float(slews.min())) / min(len(self.tone_terminals), 2)
+        if not self.points and len(self.tone_terminals) * len(self.biases) > 1:
             return [min(USUAL_TONE, most)]
         sweep = np.geomspace(min(USUAL_SWEEP[0], most / 10), most, self.points or USUAL_POINTS).tolist()
         return sorted(map(self.clear_of_mains, sweep))
@@ -206,30 +208,30 @@ class ToneProcedure(SampledAtBias):
         return float(max(self.duration, FEWEST_CYCLES / frequency))
 
     def rate_for(self, wish: float) -> float:
-        return self.choose_rate(max(wish, SLOWEST_RATE), [*self.toned, *self.in_the_shot(self.biases[0])])
+        return self.choose_rate(max(wish, SLOWEST_RATE), [*self.tone_terminals, *self.in_the_shot(self.biases[0])])
 
     def tones_from(self, lowest: float) -> Tones:
-        return self.timed(*choose_tones(len(self.toned), lowest, self.least_seconds(lowest)))
+        return self.timed(*choose_tones(len(self.tone_terminals), lowest, self.least_seconds(lowest)))
 
     def own_tones(self) -> Tones:
+        """The shot for the tones that the user gave."""
         hertz = list(self.tones.values())
         if min(hertz) <= 0 or len(set(hertz)) < len(hertz):
             raise Refused("Give each terminal a frequency of its own, above 0 Hz.", parameter="tones")
         seconds = max(self.least_seconds(min(hertz)), *(2 / np.diff(sorted(hertz))))
-        whole = (
-            1 / math.gcd(*(round(each * 1000) for each in hertz), 1_000_000) * 1000
-        )  # in which all make whole cycles
-        if whole <= 10 * seconds:
-            seconds = whole * math.ceil(seconds / whole - 1e-9)
+        common_period = 1 / math.gcd(*(round(each * 1000) for each in hertz), 1_000_000) * 1000
+        if common_period <= 10 * seconds:
+            seconds = common_period * math.ceil(seconds / common_period - 1e-9)
         for tone, product in tone_collisions(hertz, seconds, 2):
             raise Refused(
-                f"A nonlinear device mixes {product} onto the tone of {self.toned[tone]!r}, {hertz[tone]:g} Hz. Change "
-                "one of them, or give --terminals and let labrc choose.",
+                f"A nonlinear device mixes {product} onto the tone of {self.tone_terminals[tone]!r}, "
+                f"{hertz[tone]:g} Hz. Change one of them, or give --terminals and let labrc choose.",
                 parameter="tones",
             )
         return self.timed(hertz, seconds)
 
     def timed(self, hertz: list[float], seconds: float) -> Tones:
+        """A shot of these tones that lasts so long, or a refusal if the bench's rate or slew is too low."""
         rate, parameter = self.rate_for(SAMPLES_A_CYCLE * max(hertz)), "tones" if self.tones else "frequencies"
         if rate < FEWEST_SAMPLES_A_CYCLE * max(hertz):
             raise Refused(
@@ -237,7 +239,7 @@ class ToneProcedure(SampledAtBias):
                 f"needs {max(hertz):.4g} Hz. Give lower {parameter}.",
                 parameter=parameter,
             )
-        for name, frequency, amplitude in zip(self.toned, hertz, self.amplitudes, strict=True):
+        for name, frequency, amplitude in zip(self.tone_terminals, hertz, self.amplitudes, strict=True):
             if amplitude > (most := self.bench.terminals[name].rate / (2 * math.pi * frequency)) * (1 + 1e-9):
                 raise Refused(
                     f"At {frequency:.4g} Hz the slew of terminal {name!r} allows an amplitude of {most:.3g} "
@@ -253,7 +255,7 @@ class ToneProcedure(SampledAtBias):
             return level + amplitude * np.sin(2 * np.pi * turns * np.arange(first, stop))
 
         levels: dict[str, Any] = self.in_the_shot(biases)
-        for name, frequency, amplitude in zip(self.toned, tones.hertz, self.amplitudes, strict=True):
+        for name, frequency, amplitude in zip(self.tone_terminals, tones.hertz, self.amplitudes, strict=True):
             wave = partial(sine, biases[name], amplitude, frequency / tones.rate)
             levels[name] = labrc.Signal(wave, tones.skipped + tones.count)
         return labrc.sampled(levels, tones.rate, self.outputs, sense=self.sense)

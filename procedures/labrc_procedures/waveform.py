@@ -1,4 +1,4 @@
-"""waveform"""
+"""The procedure `waveform`: playing the user's own table of levels, or a WAV file."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from labrc.figures import reading_name
 from labrc.shot import TooSteep
 from labrc_procedures.readings import ReadingColumns
 from labrc_procedures.sampled_input import at_rate, even_rate, resampling_remarks, sound_channel
-from labrc_procedures.terminals import gentle_current, in_any_wiring, on_current_range, to_drive, to_read
+from labrc_procedures.terminals import gentle_offset, in_any_wiring, on_current_range, to_drive, to_read
 
 if TYPE_CHECKING:
     from labrc.files import Sheet
@@ -45,25 +45,22 @@ _ANY_TERMINAL = {
 _ENDINGS = ("", "_V", "_mV", "_A", "_mA", "_uA", "_nA")  # of a column that is named for a terminal
 _EXAMPLE = (0.0, 1.0, 0.0, 0.5, 0.0, -0.5, 0.0, -1.0, 0.0)  # from rest, in tenths of a volt or gentle currents
 _ROUNDING = 1e-9
-_SAMPLED_RATE, _SAMPLED_ROWS = 500.0, 8  # from which on an evenly spaced table is taken for samples
+_SAMPLED_RATE, _SAMPLED_ROWS = 500.0, 8  # the least at which an evenly spaced table is played as samples
 _MOST_TRACE_ROWS = 1_000_000  # a longer recording is only in the run's table `samples`
-
-
-def _small_level(terminal: labrc.Terminal) -> float:
-    return gentle_current(terminal) if terminal.force == "current" else 0.1
 
 
 class Waveform(labrc.Procedure):
     """Play your own table of times and levels, or a WAV file, and read the device once for each row or sample.
 
-    A column `time` says when each level begins, and the last lasts as long as the one before it; or a column `duration`
-    says how long each lasts. Columns of levels are named for their terminals. A column `read` of 0 and 1 chooses the
-    rows to read; without it, every row that is long enough is read. An edge that the slew limit stretches is part of
-    its row, so the times are kept. The column of a terminal that forces a current is in amperes. A reading in
-    compliance stays in the trace, marked.
+    A column `time` says when each level begins, and the last lasts as long as the one before it. Or give a column
+    `duration`. Name each column of levels after its terminal, and give amperes if that forces a current. The ramp to a
+    level counts as part of its row, so your times are kept.
 
-    A row is read at its end. But a WAV file is played sample for sample, with no edges and no settling, and so is a
-    table of evenly spaced rows that has 500 or more a second, or is too fast to be read as steps.
+    Every row that is long enough is read at its end, unless a column `read` of 0 and 1 chooses the rows. A reading in
+    compliance is kept and marked.
+
+    A WAV file is played sample for sample, with no ramps and no settling. So is a table of evenly spaced rows that has
+    500 or more a second, or is too fast to be read as steps.
     """
 
     table = PathParameter(
@@ -75,10 +72,13 @@ class Waveform(labrc.Procedure):
     read = NamesParameter("Terminals to read", default="", description="The bench's outputs if empty")
     hold = LevelsParameter("Other biases", units=VOLTS_OR_AMPERES, description="As in drain=-1,e5=0.2")
     repeats = IntegerParameter(
-        "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each is a shot"
+        "Times to play it", minimum=1, maximum=1_000_000, default=1, description="Each time is one shot"
     )
     play_as = ListParameter(
-        "Play a table as", choices=["auto", "steps", "samples"], default="auto", description="Samples are evenly spaced"
+        "Play a table as",
+        choices=["auto", "steps", "samples"],
+        default="auto",
+        description="Samples need evenly spaced rows",
     )
     amplitude = FloatParameter(
         "Full scale of a WAV file",
@@ -124,7 +124,7 @@ class Waveform(labrc.Procedure):
         else:
             span = self.bench.limits().span(name := to_drive(self.bench, self.terminal))
             terminal = self.bench.terminals[name]
-            around = terminal.rest + np.array(_EXAMPLE) * _small_level(terminal)
+            around = terminal.rest + np.array(_EXAMPLE) * gentle_offset(terminal)
             self.levels, seconds = {name: np.clip(around, *span)}, np.full(len(around), 0.1)
         held = self.hold
         for name, level in held.items():
@@ -146,7 +146,7 @@ class Waveform(labrc.Procedure):
         from labrc.files import is_wav
 
         terminal = self.bench.terminals[next(iter(self.levels))]
-        sound = {"amplitude": _small_level(terminal), "offset": terminal.rest} if is_wav(self.table) else {}
+        sound = {"amplitude": gentle_offset(terminal), "offset": terminal.rest} if is_wav(self.table) else {}
         rate = self.stimulus.rate if isinstance(self.stimulus, Sampled) else "its own"
         usual = {"table": "a few small pulses", "amplitude": "for WAV files", "offset": "for WAV files", "rate": rate}
         return usual | sound | {"terminal": list(self.levels)}
@@ -158,7 +158,7 @@ class Waveform(labrc.Procedure):
         terminal = self.bench.terminals[name := to_drive(self.bench, self.terminal)]
         for parameter in ("amplitude", "offset"):
             self.require_unit(parameter, name, getattr(self, parameter))
-        amplitude = _small_level(terminal) if self.amplitude is None else self.amplitude
+        amplitude = gentle_offset(terminal) if self.amplitude is None else self.amplitude
         offset = terminal.rest if self.offset is None else self.offset
         self.remarks.append(f"The file's full scale is {amplitude:g} {terminal.level_unit}.")
         levels: Signal = float(offset) + float(amplitude) * sound_channel(self.table, self.channel, self.load)
@@ -167,7 +167,7 @@ class Waveform(labrc.Procedure):
     def steps_or_samples(
         self, levels: dict[str, Any], seconds: Floats, outputs: list[str], sheet: Sheet | None
     ) -> Stimulus:
-        """As the user says, or else in the way that suits the table. Whatever can be played as steps is not refused."""
+        """The table as steps or as samples. Unless the user chose, it falls back on steps if samples are refused."""
         as_steps = partial(self.timed, Stimulus(levels, read=outputs, sense=self.sense), seconds, sheet)
         if self.play_as == "steps":
             if self.rate or self.resample:
@@ -211,6 +211,7 @@ class Waveform(labrc.Procedure):
         return stimulus
 
     def sheet(self) -> Sheet:
+        """Read the table, and find its column of times or durations."""
         from labrc.files import read_table
 
         sheet = read_table(self.load(self.table), self.table, parameter="table")
@@ -222,7 +223,7 @@ class Waveform(labrc.Procedure):
         return sheet
 
     def levels_in(self, sheet: Sheet) -> dict[str, Floats]:
-        """A column of levels that names no terminal is refused: neither played on another, nor left out."""
+        """Each terminal's levels. A column of levels that names no terminal is refused, and never guessed at."""
         from labrc.files import si_scale, split_heading
 
         terminals = self.bench.terminals
@@ -281,7 +282,7 @@ class Waveform(labrc.Procedure):
         return seconds
 
     def timed(self, untimed: Stimulus, seconds: Floats, sheet: Sheet | None) -> Stimulus:
-        """Each row as its edge and a hold for the rest of its time."""
+        """Give the steps their durations: each row's time, less the ramp to its level."""
         limits = self.bench.limits()
         edges = limits.schedule(Stimulus(untimed.levels)).edge[:-1]
         least = limits.schedule(Stimulus({}, read=untimed.read, sense=self.sense)).hold[0]

@@ -16,7 +16,7 @@ from labrc_procedures.defaults import FORMED_CELL, IN_SIMULATION, ByModel, fill_
 from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive
 
 _PRISTINE_OHMS = 1e8
-_READ_SHARE = 0.5  # of the way from rest to a voltage that writes: the most at which a cell is read
+_READ_SHARE = 0.5  # a read may go at most this share of the way from rest to a write voltage
 _ADVICE = {
     "open": "No current flows. A probe has lifted, or the cell is not formed yet: run `forming` first.",
     "short": "The cell is shorted, or the probes touch each other.",
@@ -47,7 +47,7 @@ def check_current_range(current_range: float | None, compliance: float) -> None:
 
 
 def check_read_voltage(volts: float, rest: float, writes: Iterable[float], parameter: str = "read_voltage") -> None:
-    """Refuse a read that is not clearly below every voltage that writes on the same side of rest."""
+    """Refuse a read voltage that is more than half way from rest to a write voltage, since it might write."""
     for write in writes:
         if write != rest and (volts - rest) / (write - rest) > _READ_SHARE + 1e-9:
             raise Refused(
@@ -62,7 +62,9 @@ class CellProcedure(labrc.Procedure):
     """A procedure on one channel of a source-measure unit, which drives the cell and reads it."""
 
     terminal = Parameter("Terminal of the cell", default="", description="If empty, top or the first source")
-    integration = FloatParameter("Integration time", units="s", minimum=0, description="If not given, it is chosen")
+    integration = FloatParameter(
+        "Integration time", units="s", minimum=0, description="If not given, the procedure chooses"
+    )
     current_range = FloatParameter(
         "Current range", units="A", minimum=0, description="0 is automatic. If not given, it follows the compliance"
     )
@@ -71,7 +73,7 @@ class CellProcedure(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("integration", "current_range")
 
     def choose_terminal(self) -> None:
-        """Call it first in `plan`."""
+        """Set `top`, the cell's terminal, and `source`, its keys in the bench file. Call it first in `plan`."""
         bench = self.bench
         self.top = to_drive(bench, self.terminal or ("top" if has_source(bench, "top") else ""))
         if self.top not in bench.terminals:
@@ -107,7 +109,7 @@ class CellProcedure(labrc.Procedure):
 
 
 class CyclingProcedure(CellProcedure):
-    """A procedure that sets and resets a formed cell. `limits_at` gives each step the compliance of its side."""
+    """A procedure that sets and resets a formed cell, with one compliance for SET and another for RESET."""
 
     set_voltage = FloatParameter("SET voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
     reset_voltage = FloatParameter("RESET voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
@@ -118,7 +120,7 @@ class CyclingProcedure(CellProcedure):
     simulated_sample = FORMED_CELL
 
     def choose_levels(self, by_model: ByModel) -> None:
-        """Call it first in `plan`."""
+        """Choose the terminal, and fill in and check the voltages and compliances. Call it first in `plan`."""
         self.choose_terminal()
         require_voltage_sources(self.bench, [self.top])
         fill_in_defaults(self, by_model)
@@ -135,12 +137,13 @@ class CyclingProcedure(CellProcedure):
         return bool((self.set_voltage - self.source.rest) * (self.reset_voltage - self.source.rest) < 0)
 
     def limits_at(self, resetting: ArrayLike) -> NDArray[np.float64]:
+        """The compliance of each step, given which steps belong to RESET."""
         return np.where(resetting, self.reset_compliance, self.set_compliance)
 
     def steps(
         self, levels: ArrayLike, seconds: ArrayLike, resetting: ArrayLike, sense: Sense, measured: ArrayLike = True
     ) -> Stimulus:
-        """The instrument may pause after any step, since a cell keeps its state at rest."""
+        """A stimulus on the cell. The instrument may pause after any step, since a cell keeps its state at rest."""
         top = self.top
         limits = {top: self.limits_at(resetting)}
         return Stimulus({top: levels}, seconds, top, measured, True, {top: sense}, compliance=limits)

@@ -1,4 +1,4 @@
-"""endurance"""
+"""The procedure `endurance`: cycling a memristor with pulses until it wears out."""
 
 from __future__ import annotations
 
@@ -30,25 +30,27 @@ _IN_SIMULATION = {
 }
 _FIRST_BLOCK, _LARGEST_BLOCK = 10, 1000  # cycles in one shot
 _LEAST_PATIENCE = 100
-_RARER = 1.5  # how many times more cycles have passed at each look for an open or a short
+_PROBE_SPACING = 1.5  # the factor by which the count of cycles grows between checks for an open or a short
 _INTEGRATION = 1e-3  # s
 
 
 class Endurance(EnduranceReport, CyclingProcedure):
-    """Pulsed cycles of a memristor, with both states read in every one, until its window has closed for good.
+    """Cycle a memristor with pulses until it wears out, and read both resistances in every cycle.
 
-    A cycle is a SET pulse, a read, a RESET pulse and a read. It has failed if its high resistance is under
-    `min_window` times its low one. Cells recover from failures, so the run ends only after `patience` of them in a row,
-    or when the failures turn out to be an open or a short. A resumed run goes on from its last reading.
+    A cycle is a SET pulse, a read, a RESET pulse and a read. It fails if its high resistance is under `min_window`
+    times its low one. Cells recover from failures, so the run ends early only after `patience` of them in a row, or if
+    it finds an open or a short. A resumed run goes on from its last reading.
 
-    With `verify`, each write is repeated at a rising voltage until a read meets its target. The SET and RESET voltages
-    are then the largest that are used. The first ten cycles are plain ones, and fix the targets that are not given.
+    With `verify`, each write is repeated at a rising voltage, up to the SET or RESET voltage, until the resistance
+    meets its target. Unless both targets are given, ten plain cycles come first to choose them.
     """
 
     read_voltage = FloatParameter("Read voltage", units="V", description=f"With its sign. {IN_SIMULATION}")
     cycles = IntegerParameter("Most cycles", minimum=1, maximum=1_000_000, default=10_000)
     width = FloatParameter("Width of a pulse", units="s", minimum=1e-6, description="If not given, 1 ms")
-    reset_width = FloatParameter("Width of a RESET pulse", units="s", minimum=1e-6, description="If it differs")
+    reset_width = FloatParameter(
+        "Width of a RESET pulse", units="s", minimum=1e-6, description="If not given, the same as width"
+    )
     min_window = FloatParameter("Least ratio of the two resistances", minimum=1.001, default=3.0)
     patience = IntegerParameter(
         "Failed cycles in a row that end the run",
@@ -59,7 +61,11 @@ class Endurance(EnduranceReport, CyclingProcedure):
     target_low = FloatParameter("Resistance under which a SET is verified", units="ohm", minimum=1e-3, maximum=1e15)
     target_high = FloatParameter("Resistance over which a RESET is verified", units="ohm", minimum=1e-3, maximum=1e15)
     attempts = IntegerParameter(
-        "Voltages of a verified write", minimum=1, maximum=1000, default=11, description="From half the full one up"
+        "Voltages of a verified write",
+        minimum=1,
+        maximum=1000,
+        default=11,
+        description="From half the SET or RESET voltage to all of it",
     )
 
     rarely_set = ("reset_width", "patience", "target_low", "target_high", "attempts")
@@ -74,7 +80,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         Result("stopped", about="Why the run ended"),
         Result("flagged", about="Cycles with a read in compliance, whose resistance is then an upper bound"),
         Result("pulses_per_cycle", about="The mean, with write and verify"),
-        Result("targets", "ohm", "That each SET and each RESET was verified against"),
+        Result("targets", "ohm", "The resistances that a SET and a RESET had to reach"),
         Result("missed_sets", about="Verified SETs that had not met their target at the full voltage"),
         Result("missed_resets", about="The same for the RESETs"),
         Result("advice"),
@@ -95,7 +101,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.plain_cycles = 0 if self.target_low and self.target_high else _FIRST_BLOCK
         limit = float(self.limits_at(self.reads_on_reset_side))
         self.probe = ContactProbe(self.bench, self.top, self.top, self.read_voltage, limit)
-        probes = Plan(self.probe.stimulus, 1 + math.ceil(math.log(self.cycles, _RARER)))
+        probes = Plan(self.probe.stimulus, 1 + math.ceil(math.log(self.cycles, _PROBE_SPACING)))
         self.check_widths()
         one = self.bench.check(self.block(1))
         self.largest_block = int(np.clip((self.source.max_away or math.inf) / one, 1, _LARGEST_BLOCK))
@@ -115,7 +121,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         return super().defaults_taken() | {"reset_width": self.width, "patience": patience, **targets}
 
     def check_widths(self) -> None:
-        """The bench refuses a step that is too short, and cannot know which parameter gave it."""
+        """If the bench refuses a pulse as too short, add the flag that lengthens it to the message."""
         for volts, resetting in ((self.set_voltage, False), (self.reset_voltage, True)):
             try:
                 self.bench.check(self.write(volts, resetting))
@@ -127,7 +133,10 @@ class Endurance(EnduranceReport, CyclingProcedure):
                 raise Refused(message, parameter=name) from None
 
     def pulses(self, volts: NDArray[np.float64], resetting: NDArray[np.bool_]) -> Stimulus:
-        """Each pulse and a read. A read keeps the compliance of its own side, so that both are on one range."""
+        """These pulses, each followed by a read.
+
+        Every read has the compliance of the read voltage's polarity, so that both states are read on one range.
+        """
         integration = min(self.source.integration, _INTEGRATION) if self.integration is None else self.integration
         sense = Sense(self.current_range, integration)
         if self.current_range is None:  # an automatic range would cost more time than all the rest
@@ -161,7 +170,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
                     self.play_verified_cycle()
                 else:
                     self.play_block()
-                self.judge_contact()
+                self.check_contact()
         except LabrcError:
             if self.done:  # a run that is cut short has the results of its whole cycles
                 self.report(**self.analyse().results)
@@ -190,19 +199,19 @@ class Endurance(EnduranceReport, CyclingProcedure):
         return replace(found, results=results)
 
     @property
-    def closed_at(self) -> int:
-        """The cycle at which the run ends, if none before it has a window."""
+    def give_up_at(self) -> int:
+        """The cycle at which the run gives up, unless a cycle passes before then."""
         return self.last_good + (self.patience or max(_LEAST_PATIENCE, self.last_good // 10))
 
     def why_to_stop(self) -> str:
         if self.fault:
             return f"at cycle {self.done:,}: {self.fault}"
-        if self.done >= self.closed_at:
+        if self.done >= self.give_up_at:
             return f"no window in the last {self.done - self.last_good:,} cycles"
         return "all cycles done" if self.done >= self.cycles else ""
 
     def play_block(self) -> None:
-        size = min(max(self.done, _FIRST_BLOCK), self.largest_block, min(self.cycles, self.closed_at) - self.done)
+        size = min(max(self.done, _FIRST_BLOCK), self.largest_block, min(self.cycles, self.give_up_at) - self.done)
         if self.verifies:
             size = min(size, self.plain_cycles - self.done)
         self._waiting: list[Response] = []
@@ -243,12 +252,12 @@ class Endurance(EnduranceReport, CyclingProcedure):
         with np.errstate(divide="ignore"):
             return np.asarray(1 / np.abs(np.maximum(conductance, 0.0)))
 
-    def judge_contact(self) -> None:
-        """Look for an open or a short when half of the last ten cycles have failed. Each look makes the next rarer."""
+    def check_contact(self) -> None:
+        """Check for an open or a short if half of the last ten cycles failed, less often as the run goes on."""
         low, high = self.ohms[max(self.done - _FIRST_BLOCK, 0) : self.done].T
-        is_due = self.done >= min(self.next_probe, self.closed_at, self.cycles)
+        is_due = self.done >= min(self.next_probe, self.give_up_at, self.cycles)
         if is_due and np.mean(analysis.failed_cycles(low, high, self.min_window) | np.isnan(low + high)) >= 0.5:
-            self.next_probe, self.fault = math.ceil(_RARER * self.done), self.probe.fault()
+            self.next_probe, self.fault = math.ceil(_PROBE_SPACING * self.done), self.probe.fault()
 
     def play_verified_cycle(self) -> None:
         if not self.ladders:
@@ -267,7 +276,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
             self.missed[side] += not ladder.is_met_by(ohms)
 
     def make_ladders(self) -> list[Ladder]:
-        """A target that is not given is one that the plain cycles have met, and leaves twice the least window."""
+        """The voltages and targets of SET and RESET. Targets that were not given come from the plain cycles."""
         low, high = np.median(self.ohms[: self.done], axis=0) if self.done else (math.nan, math.nan)
         low = self.target_low or 1.25 * low
         high = self.target_high or max(min(2 * self.min_window * low, high), self.min_window * low)
@@ -279,6 +288,6 @@ class Endurance(EnduranceReport, CyclingProcedure):
         ]
 
     def recover(self) -> None:
-        """A block goes on from its last reading. A verified write is simply repeated, which its read makes safe."""
+        """A block goes on from its last reading. A verified write may be repeated, since its read checks it."""
         if self.series and self.series.is_under_way(self.seam):
             self.series.carry_on_after(self.seam)

@@ -1,4 +1,4 @@
-"""forming"""
+"""The procedure `forming`: the first ramp on a new memristor, which creates its filament."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from labrc_procedures.memristor.cell import CellProcedure, check_current_range
 _IN_SIMULATION = {"voltage": {"stop": 4.0, "compliance": 100e-6}, "current": {"stop": 100e-6, "compliance": 4.0}}
 _STEPS = 200  # of a ramp whose step is not given
 _DECADES = 6  # that such a ramp of current covers
-_DWELLS = 0.02, 0.05, 0.1, 0.2, 0.5  # s. The first at which the instrument can stop within a step is taken
+_DWELLS = 0.02, 0.05, 0.1, 0.2, 0.5  # s, to try in turn
 _FORMED_SHARE = 0.5  # of the compliance: the current that ends a voltage ramp, unless another is given
-_COLLAPSE, _LEAST_PEAK, _RISE = 0.6, 0.3, 1.25  # see `ramp_the_current`
+_COLLAPSE, _LEAST_PEAK = 0.6, 0.3  # a current ramp ends under this share of a peak of at least these volts
+_RISE = 1.25  # the factor by which the voltage may rise within one shot of that ramp
 _SHORT_OHMS, _PRISTINE_OHMS, _OPEN_OHMS = 50.0, 1e7, 1e11
 _CHANGE = 3.0  # the factor by which forming lowers the resistance at least
 _READS = 4
@@ -48,16 +49,18 @@ class Forming(CellProcedure):
 
     stop = SourceParameter("End of the ramp", description=f"With its sign. {IN_SIMULATION}")
     compliance = SourceParameter("Compliance", description=IN_SIMULATION)
-    step = SourceParameter("Step", description="If not given, 200 steps; those of a current grow over six decades")
+    step = SourceParameter("Step", description="If not given, 200 steps. A current's steps then grow over six decades")
     dwell = FloatParameter(
         "Time at each step",
         units="s",
         minimum=1e-6,
-        description="If not given, the least from 20 ms up at which the instrument can stop within a step",
+        description="If not given, 20 ms, or longer if the instrument needs that to stop within a step",
     )
-    threshold = FloatParameter("Current that ends a voltage ramp", units="A", description="Half the compliance")
+    threshold = FloatParameter(
+        "Current that ends a voltage ramp", units="A", description="If not given, half the compliance"
+    )
     read_voltage = FloatParameter(
-        "Read voltage", units="V", description="If not given, 0.2 V along the ramp, or a tenth of it if that is less"
+        "Read voltage", units="V", description="If not given, a tenth of the ramp and at most 0.2 V"
     )
 
     rarely_set = ("step", "dwell", "threshold")
@@ -118,6 +121,7 @@ class Forming(CellProcedure):
         return super().defaults_taken() | {"step": step}
 
     def staircase(self) -> NDArray[np.float64]:
+        """The levels of the ramp."""
         rest, unit = self.source.rest, self.source.level_unit
         reach = self.stop - rest
         if not reach:
@@ -134,6 +138,7 @@ class Forming(CellProcedure):
         return np.linspace(rest, self.stop, math.ceil(steps - 1e-9) + 1)[1:]
 
     def choose_reading(self) -> None:
+        """Fill in and check the threshold and the read voltage of a voltage ramp."""
         rest = self.source.rest
         if self.threshold is None:
             self.threshold = _FORMED_SHARE * self.compliance
@@ -159,7 +164,10 @@ class Forming(CellProcedure):
             )
 
     def timed_ramp(self, until: Above | Below) -> Stimulus:
-        """The whole ramp. This chooses the dwell, and warns of a given one at which the ramp would run on."""
+        """The whole ramp, with the shortest dwell at which the instrument can stop within a step.
+
+        A dwell that the user gave is kept, with a warning if it is shorter than that.
+        """
         given, refusal = self.dwell, None
         for self.dwell in [given] if given else _DWELLS:
             try:
@@ -183,12 +191,12 @@ class Forming(CellProcedure):
         return Stimulus({self.top: self.levels[first:]}, self.dwell, self.top, sense={self.top: sense}, until=until)
 
     def reads(self, volts: float, count: int = _READS) -> Stimulus:
-        """At this level and at rest in turn, on an automatic range, since a pristine cell passes nanoamperes."""
+        """Readings at this level and at rest in turn. The range is automatic, since a new cell passes nanoamperes."""
         sense = {self.top: Sense(0.0, self.integration, compliance=self.compliance)}
         return Stimulus({self.top: [volts, self.source.rest] * count}, 0.0, self.top, sense=sense)
 
     def resistance(self, volts: float, count: int = _READS) -> float:
-        """Infinite if the current is lost in the noise. In compliance, it is an upper bound."""
+        """Measure the resistance: infinite if noise hides the current, and an upper bound in compliance."""
         response = self.bench.play(self.reads(volts, count))
         amperes = response.raw[self.top][::2] - response.raw[self.top][1::2]  # without the meter's offset
         conductance = amperes / (volts - self.source.rest)
@@ -202,6 +210,7 @@ class Forming(CellProcedure):
             self.report(advice=_ADVICE[verdict])
 
     def ramp_the_voltage(self) -> str:
+        """Read the cell, ramp it and read it again. Gives the verdict."""
         self.r_before = before = self.resistance(self.read_voltage)
         if before * self.threshold <= abs(self.read_voltage - self.source.rest):  # the ramp would end at once
             return "short" if self.is_shorted() else "resistor"
@@ -231,9 +240,10 @@ class Forming(CellProcedure):
         return bool(self.bench.play(self.reads(self.source.rest + volts)).in_compliance[self.top][::2].all())
 
     def ramp_the_current(self) -> str:
-        """A condition has a fixed threshold, and a collapse is a fall from the highest voltage so far.
+        """Ramp until the voltage collapses from its peak so far. Gives the verdict.
 
-        So a shot also ends where the voltage has risen by a quarter, and the next goes on with higher thresholds.
+        A shot's conditions have fixed thresholds, while the peak keeps rising. So a shot also ends once the voltage has
+        risen by a quarter, and the next one goes on with higher thresholds.
         """
         volts = np.empty(0)
         while len(volts) < len(self.levels):
@@ -274,7 +284,10 @@ class Forming(CellProcedure):
             self._ramping = False
 
     def recover(self) -> None:
-        """A ramp on a cell that has formed would stress it, and report its SET voltage as the forming voltage."""
+        """Skip the ramp if the cell formed before the break.
+
+        Another ramp would stress it, and report its SET voltage as the forming voltage.
+        """
         if not (self._ramping and (cut := self.seam.cut)):
             return
         if self.forces_current:

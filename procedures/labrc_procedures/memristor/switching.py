@@ -1,4 +1,4 @@
-"""switching"""
+"""The procedure `switching`: repeated I-V cycles of a memristor."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ _IN_SIMULATION = {
     "pani": {"set_voltage": 0.7, "reset_voltage": -0.2, "set_compliance": 50e-6, "reset_compliance": 50e-6},
 }
 _MOST_READINGS = 20_000_000  # which the analysis holds in memory
-_IDLE_CYCLES = 10  # from the start without any switching, after which the run ends
-_DEAD_CYCLES = 3  # in a row that find an open or a short, after which the run ends
+_IDLE_CYCLES = 10  # the run ends if none of so many first cycles switches
+_DEAD_CYCLES = 3  # the run ends if so many in a row find an open or a short
 
 
 class Switching(SwitchingReport, CyclingProcedure):
@@ -33,8 +33,12 @@ class Switching(SwitchingReport, CyclingProcedure):
     """
 
     cycles = IntegerParameter("Cycles", minimum=1, default=100)
-    step = FloatParameter("Voltage step", units="V", minimum=1e-6, default=0.02, description="At most")
-    dwell = FloatParameter("Time at each step", units="s", minimum=0, default=0.0, description="0 is the least")
+    step = FloatParameter(
+        "Voltage step", units="V", minimum=1e-6, default=0.02, description="It is reduced to fit the voltages"
+    )
+    dwell = FloatParameter(
+        "Time at each step", units="s", minimum=0, default=0.0, description="0 is as fast as possible"
+    )
     read_voltage = FloatParameter(
         "Voltage at which the resistances are taken", units="V", description="If not given, 0.2 V or less"
     )
@@ -98,7 +102,7 @@ class Switching(SwitchingReport, CyclingProcedure):
             self.report(advice=(f"From cycle {good + 1} on: " if dead and good else "") + remedy)
 
     def play_cycles(self) -> tuple[str, int]:
-        """Gives "open" or "short" if the last cycles found that, and how many of them did."""
+        """Play the cycles. Gives "open" or "short" if the last ones found that, and how many did."""
         fault, dead = "", 0
         self.bench.play(self.first_reset)
         for number in range(1, self.cycles + 1):
@@ -133,5 +137,5 @@ class Switching(SwitchingReport, CyclingProcedure):
         )
 
     def recover(self) -> None:
-        """The cut cycle may have set the cell."""
+        """Reset the cell, since the cycle that was cut may have set it."""
         self.bench.play(self.first_reset)

@@ -8,10 +8,10 @@ import numpy as np
 
 
 class Ladder:
-    """`rungs` voltages from half way to `full` up to it, for a write whose resistance has to end in `target`.
+    """The `rungs` voltages at which a write is tried, from half way to `full` up to `full`.
 
-    Each write starts one rung under the one at which the last ended. So it takes about two pulses, and the voltage
-    follows the cell both ways as that ages.
+    `target` is the range of resistance that the write must reach. Each write starts one rung below where the last one
+    ended. So it takes about two pulses, and the voltage can rise or fall as the cell ages.
     """
 
     def __init__(self, rest: float, full: float, rungs: int, target: tuple[float, float]) -> None:

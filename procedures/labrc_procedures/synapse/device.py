@@ -1,4 +1,4 @@
-"""What the procedures share that write a transistor or a two-terminal memristor alike."""
+"""What `plasticity`, `ppf` and `stdp` share, so that they work on a transistor and on a memristor."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _USUAL: ByModel = {
     "pani": {"reset_voltage": -0.2, "reset_width": 300.0, "read_voltage": 0.4},
     "rram": {"reset_voltage": -1.5, "reset_width": 1e-3, "read_voltage": 0.2, "compliance": 300e-6},
 }
-COMPLIANCES = ("compliance", "reset_compliance")
+_COMPLIANCES = ("compliance", "reset_compliance")
 
 
 class SynapseProcedure(TransistorProcedure):
-    """It writes on a gate and reads a drain, or does both on the one terminal of a memristor."""
+    """A procedure that writes on a gate and reads a drain, or does both on the one terminal of a memristor."""
 
     reset_voltage = FloatParameter("Reset pulse", units="V", description=IN_SIMULATION)
     reset_width = FloatParameter(
@@ -43,10 +43,10 @@ class SynapseProcedure(TransistorProcedure):
     simulated_sample = FORMED_CELL
 
     def choose_levels(self, by_model: ByModel) -> None:
-        """Call it first in `plan`, with the procedure's own defaults for each simulated device."""
+        """Choose the terminals, and fill in the defaults of the simulated device. Call it first in `plan`."""
         self.choose_terminals()
         self.is_two_terminal = self.gate == self.drain
-        limits = COMPLIANCES if self.is_two_terminal and self.bench.terminals[self.gate].compliance else ()
+        limits = _COMPLIANCES if self.is_two_terminal and self.bench.terminals[self.gate].compliance else ()
         merged = {
             model: {name: value for name, value in {**_USUAL[model], **own}.items() if hasattr(self, name)}
             for model, own in by_model.items()
@@ -69,14 +69,14 @@ class SynapseProcedure(TransistorProcedure):
             yield replace(level, played=level.parameter not in self.not_needed())
 
     def finished_plan(self, plan: Plan, read_voltage: float) -> Plan:
-        """The whole plan, with the probe of the contact and the check of the cables. Call it last in `plan`."""
+        """Add the checks of the contact and the cables to the plan. Call it last in `plan`."""
         if self.is_two_terminal:
             check_current_range(self.current_range, self.compliance or self.bench.terminals[self.gate].compliance or 0)
         self.contact = ContactProbe(self.bench, self.biased, self.drain, read_voltage, self.compliance)
         return self.with_cable_check(plan + Plan(self.contact.stimulus, seconds=0.0))  # seldom played
 
     def conclude(self, findings: Findings) -> Findings:
-        """A device that has shown nothing is probed, since an open or a short has a verdict of its own."""
+        """If the device showed no effect, probe its contact, and give the verdict "open" or "short" if that is why."""
         found_nothing = findings.results["verdict"].startswith(("no ", "not "))
         if found_nothing and (fault := self.contact.fault()):
             return Findings({"verdict": fault, "reason": REASONS[fault]})

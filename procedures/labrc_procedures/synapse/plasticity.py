@@ -1,4 +1,4 @@
-"""plasticity"""
+"""The procedure `plasticity`: how trains of equal pulses raise and lower a device's conductance."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _FIRST_READS = 8  # which give the read noise
 
 
 class Plasticity(PlasticityReport, SynapseProcedure):
-    """Repeated potentiation and depression by equal pulses: the nonlinearity, the asymmetry and the states.
+    """Raise and lower the conductance by trains of equal pulses: its nonlinearity, asymmetry and number of states.
 
-    The device is reset once, and then read after every pulse. The nonlinearity is NeuroSim's label: 0 for a straight
-    line, positive for a potentiation and negative for a depression that move fastest at first. A resumed run resets
-    the device, and begins the repeat again that was cut.
+    The device is reset once, and then read after every pulse. The nonlinearity is NeuroSim's label, which is 0 for a
+    straight line. If the first pulses do the most, it is positive going up and negative going down. A resumed run
+    resets the device, and repeats the train that was cut.
     """
 
     potentiation = FloatParameter("Pulse up", units="V", description=IN_SIMULATION)
@@ -38,7 +38,9 @@ class Plasticity(PlasticityReport, SynapseProcedure):
     steps_each_way = IntegerParameter("Pulses up, and then down", minimum=4, default=50)
     repeats = IntegerParameter("Times up and down", minimum=1, default=3)
     width = FloatParameter("Width of a pulse", units="s", minimum=1e-6, description="If not given, 60 ms")
-    depression_width = FloatParameter("Width of a pulse down", units="s", minimum=1e-6, description="If it differs")
+    depression_width = FloatParameter(
+        "Width of a pulse down", units="s", minimum=1e-6, description="If not given, the same as width"
+    )
     gap = FloatParameter("Time from a pulse to its reading", units="s", minimum=1e-6, description="If not given, 60 ms")
 
     rarely_set = ("depression_width",)
@@ -67,6 +69,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         return tuple(name for name in super().not_needed() if name != "reset_compliance")
 
     def up_and_down(self, reads: int) -> Stimulus:
+        """So many reads, and then the pulses up and the pulses down, each with its read."""
         widths = np.where(self.direction > 0, self.width, self.depression_width or self.width)
         train = self.train(self.volts, widths, self.gap, self.read_voltage, reads)
         if not self.is_two_terminal or self.compliance == self.reset_compliance:

@@ -1,4 +1,4 @@
-"""ppf"""
+"""The procedure `ppf`: how much more a second pulse does than the first, against the time between them."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _IN_SIMULATION = {
 
 
 class PairedPulseFacilitation(PairedPulseReport, SynapseProcedure):
-    """Paired-pulse facilitation: the response to a second pulse over that to the first, against their interval.
+    """Paired-pulse facilitation: the ratio of the responses to two pulses, against the interval between them.
 
-    Each pair starts from a reset. Both responses are read `gap` after their pulse, and counted from the current before
-    the first. The interval runs from the end of the first pulse to the start of the second, and the device rests for
-    all of it but the read. A resumed run resets the device, and repeats the pair that was cut.
+    Each pair starts from a reset. A response is the current `gap` after its pulse, minus the current before the first
+    pulse. The interval runs from the end of the first pulse to the start of the second, and the device is at rest in it
+    except for the read. A resumed run resets the device, and repeats the pair that was cut.
     """
 
     amplitude = FloatParameter("Pulse", units="V", description=IN_SIMULATION)

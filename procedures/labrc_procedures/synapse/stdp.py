@@ -1,4 +1,4 @@
-"""stdp"""
+"""The procedure `stdp`: the change of conductance against the delay between two spikes."""
 
 from __future__ import annotations
 
@@ -30,25 +30,31 @@ _READS = 4  # before the spikes, and again after them
 class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
     """Spike-timing-dependent plasticity: the change of conductance against the delay between two spikes.
 
-    A spike is a head of one `width`, and then a decaying tail of the other sign. The written terminal gets the
-    post-synaptic spike less the pre-synaptic one. Either alone goes half way to `potentiation` and to `depression`, so
-    only a head that meets the other's tail comes near them. The delay is the post-synaptic time less the pre-synaptic.
+    A spike is a pulse of one `width`, its head, followed by a decaying tail of the other sign. The device gets the
+    post-synaptic spike minus the pre-synaptic one, and the delay is positive if the post-synaptic one is later. One
+    spike alone goes half way to `potentiation` and to `depression`. Only where a head meets the other spike's tail does
+    their sum come near those levels.
 
-    Before each pair the device is reset and then primed by one pulse, so that it can move both ways. Every pair takes
-    the same time. Two controls have spikes that do not meet, in either order, and `change` is counted from them: it
-    leaves out what the device does by itself, or under lone spikes. `raw_change` leaves that in. A resumed run primes
-    the device again, and repeats the pair that was cut.
+    Before each pair the device is reset, and primed by one pulse so that its conductance can move both ways. Control
+    pairs, whose spikes are too far apart to meet, show what the device does anyway. `change` is corrected for that, and
+    `raw_change` is not. A resumed run primes the device again, and repeats the pair that was cut.
     """
 
     potentiation = FloatParameter("Level at the shortest positive delay", units="V", description=IN_SIMULATION)
     depression = FloatParameter("Level at the shortest negative delay", units="V", description=IN_SIMULATION)
     read_voltage = FloatParameter("Read voltage", units="V", description=IN_SIMULATION)
     width = FloatParameter("Width of a spike's head", units="s", minimum=1e-6, description="If not given, 0.1 s")
-    tail = FloatParameter("Time constant of its tail", units="s", minimum=1e-6, description="If not given, 5 widths")
+    tail = FloatParameter(
+        "Time constant of a spike's tail", units="s", minimum=1e-6, description="If not given, 5 widths"
+    )
     delays = NumbersParameter("Delays", units="s", description="If not given, 1 to 20 widths on each side")
     prime_voltage = FloatParameter("Pulse that primes the device", units="V", description=IN_SIMULATION)
-    prime_width = FloatParameter("Its width", units="s", minimum=0, description="If not given, 0.5 s; 0 for none")
-    prime_compliance = FloatParameter("Its compliance", units="A", minimum=0, description="If it differs")
+    prime_width = FloatParameter(
+        "Width of the priming pulse", units="s", minimum=0, description="If not given, 0.5 s; 0 for none"
+    )
+    prime_compliance = FloatParameter(
+        "Compliance of the priming pulse", units="A", minimum=0, description="If not given, the same as compliance"
+    )
     gap = FloatParameter("Time of a reading", units="s", minimum=1e-6, default=0.05)
     repeats = IntegerParameter("Pairs at each delay", minimum=1, maximum=100_000, default=3)
 
@@ -79,8 +85,10 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
             raise Refused("Give from 1 to 1,000 delays, as in -0.2,-0.1,0.1,0.2.", parameter="delays")
         labrc.check_size(4 * (stairs := _TAIL_LENGTH * self.tail / self.width), parameter="tail")
         self.stairs = max(round(stairs), 1)
-        self.apart = max((self.stairs + 1) * self.width, *map(abs, self.delays))  # the delay of the controls
-        plans = [Plan(self.pair(delay), self.repeats) for delay in (*self.delays, -self.apart, self.apart)]
+        self.control_delay = max((self.stairs + 1) * self.width, *map(abs, self.delays))
+        plans = [
+            Plan(self.pair(delay), self.repeats) for delay in (*self.delays, -self.control_delay, self.control_delay)
+        ]
         pairs = len(plans) * self.repeats
         plan = sum(plans[1:], plans[0]) + self.reset_plan(pairs + 1)
         return self.finished_plan(plan + Plan(self.priming(), pairs) if self.prime_width else plan, self.read_voltage)
@@ -94,10 +102,10 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
         return Stimulus({self.gate: self.prime_voltage}, self.prime_width, sense=sense)
 
     def spikes(self, delay: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The levels and the lengths of the steps. Times are whole microseconds, so that equal edges are one."""
+        """The levels and durations of the two spikes' steps. Times are whole microseconds, so that edges coincide."""
         width, late = round(self.width * 1e6), round(abs(delay) * 1e6)
         edges = width * np.arange(self.stairs + 2)
-        starts = np.unique(np.r_[edges, edges + late, edges[-1] + round(self.apart * 1e6)])
+        starts = np.unique(np.r_[edges, edges + late, edges[-1] + round(self.control_delay * 1e6)])
         decay = np.exp(-np.arange(self.stairs) * self.width / self.tail)
         up, down = (self.potentiation - self.rest) / 2, (self.depression - self.rest) / 2
         volts = np.full(len(starts) - 1, self.rest)
@@ -128,7 +136,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
 
     def execute(self) -> None:
         unpaired: dict[bool, list[float]] = {False: [], True: []}  # by whether the post-synaptic spike is the later
-        for delay in [-self.apart, self.apart] * self.repeats:
+        for delay in [-self.control_delay, self.control_delay] * self.repeats:
             self.record(self.controls, **(row := self.measure_pair(delay)))
             unpaired[delay > 0].append(row["raw_change"])
         changes = []
