@@ -1,4 +1,4 @@
-"""reservoir-benchmark"""
+"""The standard measures of a reservoir: its memory, its error on the NARMA series, and two ranks of its states."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""fault-recovery"""
+"""Logic that watches itself through an auxiliary channel, and is trained again after a fault in the device."""
 
 from __future__ import annotations
 

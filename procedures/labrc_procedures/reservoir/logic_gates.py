@@ -1,4 +1,4 @@
-"""logic-gates"""
+"""Gates and small circuits as a trained readout of a device, tested on the whole truth table."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""parity"""
+"""The parity of the last few bits of a stream, which needs both memory and nonlinearity of a device."""
 
 from __future__ import annotations
 

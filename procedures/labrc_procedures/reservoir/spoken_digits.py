@@ -1,4 +1,4 @@
-"""spoken-digits"""
+"""Recognising spoken digits from a device's response to the sound."""
 
 from __future__ import annotations
 
