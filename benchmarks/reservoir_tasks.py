@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ METHODS = ("paper", "balanced")
 
 
 def report(procedure: str, devices: int, names: str, sim: dict[str, Any] | None = None, **parameters: Any) -> None:
-    """Print the mean of each named result over so many devices."""
+    """Print the mean and the range of each named result over so many devices."""
     results, start = [], time.process_time()
     for seed in range(FIRST_SEED, FIRST_SEED + devices):
         with tempfile.TemporaryDirectory() as folder:
@@ -30,7 +29,8 @@ def report(procedure: str, devices: int, names: str, sim: dict[str, Any] | None 
     print(f"{procedure} {parameters} {sim or ''} on {devices} devices, {cost}")
     for name in [*names.split(), "beats_control"]:
         values = [list(each[name].values()) if isinstance(each[name], dict) else each[name] for each in results]
-        print(f"    {name}: {np.mean(values, axis=0).round(4).tolist()}", flush=True)
+        mean, least, most = (of(np.array(values, float), axis=0).round(4).tolist() for of in (np.mean, np.min, np.max))
+        print(f"    {name}: {mean}, from {least} to {most}", flush=True)
 
 
 def parity() -> None:
