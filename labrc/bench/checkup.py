@@ -146,6 +146,9 @@ def _ordinary_check(report: Report, bench: Bench, control: Control | None) -> It
 def _acceptance_test(report: Report, bench: Bench, session: Session, test: AcceptanceTest) -> Iterator[Finding]:
     with bench.open(session):
         if not (yield from _examine(report, bench)):
+            if _reads_a_test_pattern(bench):
+                text = "A test pattern cannot show the resistor, so nothing is accepted. Name the real instrument."
+                yield Finding(bench.name, "problem", text)
             return
         yield from test.on_the_open_bench()
     yield from test.on_the_closed_bench()

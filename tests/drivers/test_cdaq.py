@@ -170,7 +170,7 @@ def test_after_a_pulled_cable_the_next_open_says_so_and_parks_first(caplog):
 @pytest.mark.parametrize(
     ("inject", "message"),
     [
-        ("missing", r"\(terminal 'e0'\): NI-DAQmx knows no such device.*it finds cDAQ1Mod1, cDAQ1Mod2"),
+        ("missing", r"\(terminal 'e0'\): NI-DAQmx knows no such device.*it finds cDAQ1Mod1_2, cDAQ1Mod2_2"),
         ("reserved", "another program has reserved it"),
     ],
 )

@@ -48,7 +48,7 @@ def test_each_family_plays_steps(family, rule_out):
 @pytest.mark.parametrize("model", PROFILES)
 def test_a_dry_run_expects_what_the_device_then_says(model, tmp_path):
     with Emulation(BenchFile.load(bench_file(*card(model)))).running(tmp_path):
-        found = cards.from_device("Dev1")
+        found = cards.from_device("daq", "Dev1")
     sheet = cards.from_data_sheet("Dev1", found.model)
     assert replace(found, chassis=None, serial=None) == replace(sheet, chassis=None)
 

@@ -9,8 +9,8 @@ from labrc import InstrumentError, Refused, Sense, Stimulus
 from labrc.hardware.emulation import read_trace
 from labrc.testing.crash import kill_mid_shot
 from labrc_sim.emulators.circuit import circuit_of
+from labrc_sim.emulators.daqmx.hardware import CONVERT_RATE
 from labrc_sim.emulators.daqmx.library import library_of
-from labrc_sim.emulators.daqmx_board import CONVERT_RATE
 from support.cdaq import assert_safe, connect_again, disconnect
 from support.pani import NOMINAL, emulated, template
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from labrc_drivers.daqmx import ask, nidaqmx_for
+
 _ALL_MODES, _FOUR_RANGES = ("RSE", "NRSE", "DIFF"), (0.2, 1.0, 5.0, 10.0)
+_M_SERIES_TIMEBASE, _X_SERIES_TIMEBASE = 20e6, 100e6  # Hz
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Card:
     chassis: str | None = None  # devices with the same share a clock. A card is its own
     serial: int | None = None
     simulated: bool = False  # in NI MAX
+
+    @property
+    def is_m_series(self) -> bool:
+        return bool(self.internal_readback) and self.timebase == _M_SERIES_TIMEBASE
 
     def range_for(self, volts: float) -> float:
         """The narrowest input range that holds so much, or else the widest."""
@@ -82,12 +87,12 @@ def from_data_sheet(name: str, model: str) -> Card:
     return replace(card, model=model, chassis=chassis)
 
 
-def from_device(name: str) -> Card | None:
+def from_device(instrument: str, name: str) -> Card | None:
     """None if it does not answer. What it does not tell is taken from the data sheet of the model that it names."""
     from nidaqmx.constants import ProductCategory
-    from nidaqmx.system import Device, PhysicalChannel
 
-    device = Device(name)
+    system = nidaqmx_for(instrument).system
+    device = system.Device(name)
     if (model := ask(lambda: device.product_type)) is None:
         return None
     sheet, category = from_data_sheet(name, model), ask(lambda: device.product_category)
@@ -109,20 +114,12 @@ def from_device(name: str) -> Card | None:
         ends = ask(lambda: device.ai_voltage_rngs)
         told["input_ranges"] = tuple(sorted({abs(end) for end in ends} - {0.0})) if ends else None
         told["input_rate"] = ask(lambda: device.ai_max_single_chan_rate)
-        told["input_modes"] = ask(lambda: tuple(mode.name for mode in PhysicalChannel(f"{name}/ai0").ai_term_cfgs))
+        first_input = system.PhysicalChannel(f"{name}/ai0")
+        told["input_modes"] = ask(lambda: tuple(mode.name for mode in first_input.ai_term_cfgs))
         multiplexed = ask(lambda: bool(device.ai_simultaneous_sampling_supported)) is False
         if multiplexed:
             told |= {"shared_rate": ask(lambda: device.ai_max_multi_chan_rate), "filtered": False}
         if category in (ProductCategory.M_SERIES_DAQ, ProductCategory.X_SERIES_DAQ):
-            told["timebase"] = 100e6 if category == ProductCategory.X_SERIES_DAQ else 20e6
+            told["timebase"] = _X_SERIES_TIMEBASE if category == ProductCategory.X_SERIES_DAQ else _M_SERIES_TIMEBASE
             told |= {"filtered": False, "internal_readback": "channels" if multiplexed else "input source"}
     return replace(sheet, **{key: value for key, value in told.items() if value is not None})
-
-
-def ask(question: Callable[[], Any]) -> Any:
-    """The answer, or None: not every device has every property."""
-    from nidaqmx import DaqError
-
-    with suppress(DaqError):
-        return question()
-    return None

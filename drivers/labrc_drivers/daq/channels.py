@@ -11,6 +11,7 @@ from labrc import Refused, Setup
 from labrc.stepping import channels_of
 from labrc_drivers.daq.cards import Card, from_data_sheet
 from labrc_drivers.daq.settings import INTERNAL, Settings, input_of
+from labrc_drivers.daqmx import nidaqmx_for
 
 PULSE_VOLTS = 1.0  # on the loop-back wire
 SATURATED = 0.99  # of full scale, since an amplifier flattens before its rail
@@ -49,6 +50,11 @@ class Devices:
             self._spelling.setdefault(name.casefold(), name)
         self.stated_models = self._stated_models()
         self.cards = {name: from_data_sheet(name, self.stated_models.get(name, "")) for name in self._spelling.values()}
+
+    @property
+    def nidaqmx(self) -> Any:
+        """The package, from which to make whatever speaks to these devices."""
+        return nidaqmx_for(self.instrument)
 
     def default(self, kind: str) -> str | None:
         """The device of the "ao" or "ai" channels that name none."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from nidaqmx.system import System
 
+from labrc import InstrumentError
 from labrc.common import Clock
 from labrc.instrument import Finding
-from labrc_drivers.daq.cards import ask, model_number
+from labrc_drivers.daq.cards import model_number
 from labrc_drivers.daq.channels import SETTLING_SECONDS_PER_OHM, Channels, Devices, by_device
 from labrc_drivers.daq.stream import PULSE_SAMPLES, Stream
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import ask, explained
 
 
 def identify(devices: Devices) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def identify(devices: Devices) -> dict[str, Any]:
         place = identity if name in roles else identity.setdefault("devices", {})
         place[roles.get(name, name)] = found
     identity["simulated"] = any(card.simulated for card in devices.cards.values())
-    return identity | {"daqmx": ask(lambda: ".".join(map(str, System.local().driver_version)))}
+    return identity | {"daqmx": ask(lambda: ".".join(map(str, devices.nidaqmx.system.System.local().driver_version)))}
 
 
 def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
@@ -56,6 +56,22 @@ def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Ite
             yield from _loop_back(name, channels, stream, clock)
     if stream.unknown_lag:
         yield Finding(name, "problem", unknown_lag(name, stream))
+    elif stream.facts["filter_delay"] is None:
+        source = "the loop-back wire" if settings.lag is None else "`lag`"
+        yield Finding(name, "note", f"A module does not report its filter delay, so that is taken from {source}.")
+
+
+def readback_at_opening(name: str, failures: Sequence[InstrumentError]) -> Iterator[Finding]:
+    """The driver goes on without a read-back that fails, so only this check tells of it."""
+    for cause in dict.fromkeys(map(str, failures)):
+        text = f"It could not read where its outputs were, so parking after a crash may begin with a step. {cause}"
+        yield Finding(name, "problem", text)
+
+
+def counter(name: str, sampled: Stream) -> Iterator[Finding]:
+    if sampled.counter_failure:
+        text = f"Sampled shots are read at the end of each sample, not in its middle. {sampled.counter_failure}"
+        yield Finding(name, "note", text)
 
 
 def unknown_lag(name: str, stream: Stream) -> str:

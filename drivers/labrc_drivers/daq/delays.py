@@ -11,8 +11,8 @@ import nidaqmx
 from nidaqmx.constants import DigitalWidthUnits
 
 from labrc import InstrumentError
-from labrc_drivers.daq.cards import ask
 from labrc_drivers.daq.channels import Channels, by_device
+from labrc_drivers.daqmx import ask
 
 PADDING_SECONDS = 10e-6  # that DAQmx adds between two conversions where it can
 LONGEST_TURN_SECONDS = 1e-3

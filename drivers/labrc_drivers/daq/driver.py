@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labrc import Abilities, Program, Progress, Refused, Schedule, Setup
-from labrc.instrument import Finding, ramp
+from labrc import Abilities, InstrumentError, Program, Progress, Refused, Schedule, Setup
+from labrc.instrument import Experiments, Finding, Resistor, ramp
 from labrc.shot import Levels
 from labrc_drivers.daq import rates, settings
 from labrc_drivers.daq.cards import from_device
@@ -21,7 +21,7 @@ from labrc_drivers.daq.playback import Playback, fetch_interval
 from labrc_drivers.daq.sampled_playback import SampledPlayback
 from labrc_drivers.daq.step_playback import StepPlayback
 from labrc_drivers.daq.waveform import LATE_SECONDS, Timing, Waveform
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import check_installed, explained
 
 if TYPE_CHECKING:
     from labrc_drivers.daq.stream import Stream
@@ -39,7 +39,7 @@ class DAQ:
 
     Settings = settings.Settings
     Terminal = settings.Terminal
-    abilities = Abilities(own_clock=True, diagnoses=True, samples=True)
+    abilities = Abilities(own_clock=True, diagnoses=True, samples=True, experiments=True)
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -55,6 +55,7 @@ class DAQ:
         self._measured_lags: dict[float, float | None] = {}  # by rate
         self._needs_loopback = False  # whether only the loop-back wire can tell the lag at a new rate
         self._nearest_rates: dict[tuple[float, Scan], float] = {}  # that the devices have told
+        self._readback_failures: list[InstrumentError] = []  # when the outputs were last looked for
 
     def compile(self, track: Schedule) -> Program:
         channels = self._channels_of(track.terminals)
@@ -98,11 +99,8 @@ class DAQ:
         return found
 
     def check_installed(self) -> None:
-        from nidaqmx.system import Device
-
-        for name in self.resources:
-            with explained(name):
-                _ = Device(name).product_type
+        for device in self.resources:
+            check_installed(self._setup.name, device)
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
         from labrc_drivers.daq.checks import identify
@@ -110,7 +108,7 @@ class DAQ:
         devices = self._devices
         with explained(" and ".join(devices.cards)):
             # One that does not answer fails when it is used. Until then, the others can be parked.
-            devices.cards |= {name: card for name in devices.cards if (card := from_device(name))}
+            devices.cards |= {name: card for name in devices.cards if (card := from_device(devices.instrument, name))}
             identity = identify(devices)
         self._setup.confirm_identity(identity)
         if identity["simulated"]:
@@ -170,13 +168,24 @@ class DAQ:
         self._channels = self._playback = None
         self._disconnect()
 
-    def diagnose(self, terminals: Mapping[str, Any]) -> Iterable[Finding]:
-        from labrc_drivers.daq.checks import diagnose
+    def diagnose(self, terminals: Mapping[str, Any]) -> Iterator[Finding]:
+        from labrc_drivers.daq import checks
 
-        channels = self._channels
+        name, channels = self._setup.name, self._channels
         assert channels
+        yield from checks.readback_at_opening(name, self._readback_failures)
         stream = self._connected(channels, channels.scan_for_steps(), channels.rests)
-        return diagnose(self._setup.name, channels, stream, self._setup.clock)
+        yield from checks.diagnose(name, channels, stream, self._setup.clock)
+        if channels.input_of and channels.output_of:
+            read, driven = list(channels.input_of)[:1], list(channels.output_of)[:1]
+            scan = channels.scan_for_samples(stream.timing.rate, read, driven, loopback=self._needs_loopback)
+            yield from checks.counter(name, self._connected(channels, scan, channels.rests))
+
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.daq.experiments import StreamExperiments
+
+        channels = self._channels or Channels(self._devices, resistor.terminals)
+        return StreamExperiments(channels, resistor, self._setup.clock, self._disconnect).all()
 
     def _channels_of(self, terminals: Mapping[str, Any]) -> Channels:
         open_ones = self._channels
@@ -227,7 +236,7 @@ class DAQ:
 
         if not channels.outputs:
             return
-        seen = read_outputs(channels)
+        seen, self._readback_failures = read_outputs(channels)
         end = [targets[output] for output in channels.outputs]
         start, terminals, count = end.copy(), list(channels.driven.values()), len(channels.driven)
         must_park = self._last.away(channels.rests) or targets != channels.rests

@@ -17,7 +17,7 @@ from labrc_drivers.daq.channels import Channels, internal_channel
 from labrc_drivers.daq.last_levels import TOLERANCE, LastLevels
 from labrc_drivers.daq.queued import Queued
 from labrc_drivers.daq.waveform import Peaks
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import explained
 
 if TYPE_CHECKING:
     from labrc_drivers.daq.stream import Stream

@@ -11,20 +11,17 @@ from typing import Any
 import nidaqmx
 import numpy as np
 from nidaqmx.constants import AcquisitionType, RegenerationMode, TaskMode
-from nidaqmx.stream_readers import AnalogMultiChannelReader
-from nidaqmx.stream_writers import AnalogMultiChannelWriter
 from numpy.typing import NDArray
 
 from labrc import InstrumentError
 from labrc.common import Clock
-from labrc_drivers.daq.cards import ask
 from labrc_drivers.daq.channels import PULSE_VOLTS, Channels, Scan, by_device
 from labrc_drivers.daq.counter import CounterClock, wanted_phase
 from labrc_drivers.daq.delays import filter_delays, spread_conversions
 from labrc_drivers.daq.rates import ROUNDING
-from labrc_drivers.daq.tasks import PATIENCE_SECONDS, confirm_inputs, input_task, output_task
+from labrc_drivers.daq.tasks import PATIENCE_SECONDS, confirm_inputs, input_task, output_task, reader_of, writer_of
 from labrc_drivers.daq.waveform import LATE_SECONDS, Timing
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import ask, explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long
 FAST_STREAM = 1e6  # values a second, from which memory counts
@@ -42,9 +39,15 @@ class _NoCounter(Exception):
 class Stream:
     """Both tasks are continuous, so any shot fits without configuring them again.
 
-    lags:         for each input, by how many samples the moment that a sample shows lies before the sample's tick.
-    unknown_lag:  the devices for which neither they, the bench file nor the loop-back wire has told that.
-    measured_lag: in samples, if the loop-back wire had to tell. It is measured with the outputs kept at `levels`.
+    inputs, outputs: the two tasks. The second is None if the scan has no outputs.
+    shared:          whether the outputs run on the inputs' clock, and not merely start with it.
+    ahead:           how many samples are kept queued.
+    written:         how many have been queued in this shot.
+    behind:          whether the last read left samples waiting.
+    lags:            for each input, by how many samples the moment that a sample shows lies before the sample's tick.
+    unknown_lag:     the devices for which neither they, the bench file nor the loop-back wire has told that.
+    measured_lag:    in samples, if the loop-back wire had to tell. It is measured with the outputs kept at `levels`.
+    counter_failure: why no counter gives the clock, if one should.
     """
 
     def __init__(
@@ -52,10 +55,12 @@ class Stream:
     ) -> None:
         self._channels, self.scan, self._clock, self.measured_lag = channels, scan, clock, measured_lag
         self.output_devices = " and ".join(by_device(scan.outputs))
+        self.counter_failure: str | None = None
         with explained(channels.modules):
             try:
                 delays, turns = self._commit(counter_allowed=True)
-            except _NoCounter:
+            except _NoCounter as failure:
+                self.counter_failure = str(failure)
                 delays, turns = self._commit(counter_allowed=False)
         self.written, self._memory = 0, np.empty(0)
         self.behind = False
@@ -72,7 +77,7 @@ class Stream:
         channels, scan, self._counter = self._channels, self.scan, None
         with ExitStack() as stack:
             name = f"labrc_{'samples' if scan.sampled else 'steps'}_{secrets.token_hex(4)}"
-            self._ai = ai = input_task(channels, scan.inputs, stack, name)
+            self.inputs = ai = input_task(channels, scan.inputs, stack, name)
             ai.timing.cfg_samp_clk_timing(scan.rate * (1 - ROUNDING), sample_mode=AcquisitionType.CONTINUOUS)
             rate = ai.timing.samp_clk_rate
             self.timing, self.ahead = Timing(rate), max(math.ceil(AHEAD_SECONDS * rate), 4)
@@ -85,43 +90,44 @@ class Stream:
                 turns = self._commit_on_counter(phase, stack)
             else:
                 self._commit_on_inputs(stack)
-            if self._ao:
-                self._writer = AnalogMultiChannelWriter(self._ao.out_stream, auto_start=False)
-            self._reader = AnalogMultiChannelReader(ai.in_stream)
+            if self.outputs:
+                self._writer = writer_of(channels, self.outputs)
+            self._reader = reader_of(channels, ai)
             self._tasks = stack.pop_all()
         self.facts["shared_clock"] = self.shared
         return delays, turns
 
     def _commit_on_counter(self, phase: float, stack: ExitStack) -> dict[str, float]:
         try:
-            counter = CounterClock(self._channels, self.scan, self._ai, phase, stack)
-            turns = spread_conversions(self._channels, self.scan.inputs, self._ai)
-            self._ai.control(TaskMode.TASK_COMMIT)
-            self._ao, self.shared = self._commit_outputs(counter.terminal, "", stack), True
-        except (nidaqmx.DaqError, InstrumentError) as error:
-            raise _NoCounter from error
+            with explained("its first counter"):
+                counter = CounterClock(self._channels, self.scan, self.inputs, phase, stack)
+                turns = spread_conversions(self._channels, self.scan.inputs, self.inputs)
+                self.inputs.control(TaskMode.TASK_COMMIT)
+                self.outputs, self.shared = self._commit_outputs(counter.terminal, "", stack), True
+        except InstrumentError as error:
+            raise _NoCounter(error) from error
         self._counter = counter.task
         return {channel: counter.phase + turns.get(channel, 0.0) for channel in self.scan.inputs}
 
     def _commit_on_inputs(self, stack: ExitStack) -> None:
         """The outputs get the inputs' clock if it can be routed, else their own clock and the inputs' start trigger."""
-        ai, rate = self._ai, self.timing.rate
+        ai, rate = self.inputs, self.timing.rate
         ai.control(TaskMode.TASK_COMMIT)
         engine = f"/{self._channels.devices.card(self.scan.inputs[0]).chassis}/ai"  # if it does not tell its names
         sample_clock = ask(lambda: ai.timing.samp_clk_term) or f"{engine}/SampleClock"
         trigger = ask(lambda: ai.triggers.start_trigger.term) or f"{engine}/StartTrigger"
         self.facts |= {"sample_clock": sample_clock, "start_trigger": trigger}
-        self._ao, self.shared = None, True
+        self.outputs, self.shared = None, True
         if not self.scan.outputs:
             return
         try:
-            self._ao = self._commit_outputs(sample_clock, "", stack)
+            self.outputs = self._commit_outputs(sample_clock, "", stack)
             return
         except nidaqmx.DaqError as error:
             if error.error_code not in _NO_ROUTE:
                 raise
-        self._ao, self.shared = self._commit_outputs("", trigger, stack), False
-        if not math.isclose(own := self._ao.timing.samp_clk_rate, rate, rel_tol=1e-6):
+        self.outputs, self.shared = self._commit_outputs("", trigger, stack), False
+        if not math.isclose(own := self.outputs.timing.samp_clk_rate, rate, rel_tol=1e-6):
             raise InstrumentError(
                 f"The outputs would run at {own:.7g} samples a second and the inputs at {rate:.7g}, so choose a rate "
                 "that both have, such as 10000."
@@ -171,10 +177,10 @@ class Stream:
 
     def write(self, levels: NDArray[np.float64]) -> None:
         """Queue more samples, as (samples, outputs)."""
-        if self._ao:
+        if self.outputs:
             if not self.written:
                 self.clear()
-                if self._ao.out_stream.curr_write_pos:
+                if self.outputs.out_stream.curr_write_pos:
                     raise InstrumentError(
                         f"{self.output_devices} still holds samples of the last shot, which it would play "
                         "first, so run `labrc bench check` and report this with its result."
@@ -184,12 +190,12 @@ class Stream:
         self.written += len(levels)
 
     def arm(self) -> None:
-        if self._ao:
-            self._ao.start()  # it waits for the inputs
+        if self.outputs:
+            self.outputs.start()  # it waits for the inputs
         self._started = True
 
     def start(self) -> None:
-        self._ai.start()
+        self.inputs.start()
         if self._counter:
             self._counter.start()
         self._clocked = True
@@ -207,7 +213,7 @@ class Stream:
 
         If they are too many for one block it leaves some, and is then `behind`.
         """
-        waiting = self._ai.in_stream.avail_samp_per_chan if self._clocked else 0
+        waiting = self.inputs.in_stream.avail_samp_per_chan if self._clocked else 0
         count = min(waiting, self.ahead, LARGEST_BLOCK // len(self.scan.inputs))
         self.behind = count < waiting
         return self.read(count) if count else np.empty((len(self.scan.inputs), 0))
@@ -217,17 +223,17 @@ class Stream:
 
         Before the first sample, DAQmx may give 2**64 - 1.
         """
-        count = int(self._ao.out_stream.total_samp_per_chan_generated) if self._ao else self.written
+        count = int(self.outputs.out_stream.total_samp_per_chan_generated) if self.outputs else self.written
         return count if 0 <= count <= self.written else None
 
     def finish(self) -> None:
         """Stop after a whole shot. Only the baseline is left in the queue, so running out is harmless."""
         if self._counter:
             self._counter.stop()
-        self._ai.stop()
+        self.inputs.stop()
         try:
-            if self._ao:
-                self._ao.stop()
+            if self.outputs:
+                self.outputs.stop()
         except nidaqmx.DaqError as error:
             if error.error_code != _STARVED:
                 raise
@@ -235,9 +241,9 @@ class Stream:
 
     def clear(self) -> None:
         """Drop the samples that a finished shot left in the queue. Only unreserving the task is known to do that."""
-        if self._ao and self._used:
-            self._ao.control(TaskMode.TASK_UNRESERVE)
-            self._ao.control(TaskMode.TASK_COMMIT)
+        if self.outputs and self._used:
+            self.outputs.control(TaskMode.TASK_UNRESERVE)
+            self.outputs.control(TaskMode.TASK_COMMIT)
         self._used = False
 
     def measure_lag(self, outputs: Mapping[str, float]) -> float | None:
@@ -266,7 +272,7 @@ class Stream:
             self.close()
             return 0, 0
         fewest, most = played, self.written
-        for task in filter(None, (self._counter, self._ai)):
+        for task in filter(None, (self._counter, self.inputs)):
             with suppress(nidaqmx.DaqError):
                 task.stop()  # a shared clock stops with it, so the count below is exact
         start, count = self._clock.now(), None
@@ -276,8 +282,8 @@ class Stream:
             if error.error_code == _STARVED:
                 fewest = most
         with suppress(nidaqmx.DaqError):
-            if self._ao:
-                self._ao.stop()
+            if self.outputs:
+                self.outputs.stop()
         if count is not None:
             ran_on = 0.0 if self.shared or not count else self._clock.now() - start + LATE_SECONDS
             fewest, most = count, min(count + math.ceil(ran_on * self.timing.rate), most)

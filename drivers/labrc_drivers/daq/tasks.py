@@ -9,14 +9,11 @@ from typing import Any
 import nidaqmx
 import numpy as np
 from nidaqmx.constants import TerminalConfiguration
-from nidaqmx.stream_readers import AnalogMultiChannelReader
-from nidaqmx.stream_writers import AnalogMultiChannelWriter
 
 from labrc import InstrumentError
-from labrc_drivers.daq.cards import ask
 from labrc_drivers.daq.channels import Channels, Input, by_device, device_of, internal_channel
 from labrc_drivers.daq.rates import RoundUp
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import ask, explained
 
 PATIENCE_SECONDS = 2.0  # that a read or write may take beyond the length of its samples
 
@@ -78,30 +75,34 @@ def rates_of(channels: Channels, inputs: Sequence[str]) -> Iterator[RoundUp]:
         yield lambda rate: ask(lambda: round_up(rate))
 
 
-def read_outputs(channels: Channels) -> dict[str, tuple[str, float]]:
+def read_outputs(channels: Channels) -> tuple[dict[str, tuple[str, float]], list[InstrumentError]]:
     """For each driven terminal whose output can be read: the input that shows it, and the volts there now.
 
     A card that can read its own outputs does, whatever the bench file says. An input that fails is left out, since the
-    outputs may work even so.
+    outputs may work even so. Those failures are given too.
     """
-    inputs, found = {}, {}
+    inputs, found, failures = {}, {}, []
     for name, output in channels.output_of.items():
         card = channels.devices.card(output)
         if card.simulated:  # its inputs show a sine, whatever the outputs do
             continue
         if card.internal_readback == "input source":
-            with suppress(InstrumentError):
-                source = internal_channel(output)
+            source = internal_channel(output)
+            try:
                 found[name] = source, _measure(channels, [f"{device_of(output)}/ai0"], source.partition("/")[2])[0]
+            except InstrumentError as error:
+                failures.append(error)
         elif card.internal_readback:
             inputs[internal_channel(output)] = name
         elif name in channels.readback_of:
             inputs[channels.readback_of[name]] = name
     for own in by_device(inputs).values():
-        with suppress(InstrumentError):
+        try:
             for channel, volts in zip(own, _measure(channels, own), strict=True):
                 found[inputs[channel]] = channel, volts
-    return found
+        except InstrumentError as error:
+            failures.append(error)
+    return found, failures
 
 
 def _measure(channels: Channels, inputs: Sequence[str], source: str | None = None) -> list[float]:
@@ -115,7 +116,7 @@ def _measure(channels: Channels, inputs: Sequence[str], source: str | None = Non
             if not task.ai_channels.all.ai_input_src.casefold().endswith(source):
                 raise InstrumentError(f"{inputs[0]} has not been switched to {source}.")
         task.timing.cfg_samp_clk_timing(rate, samps_per_chan=volts.shape[1])
-        AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, volts.shape[1], PATIENCE_SECONDS)
+        reader_of(channels, task).read_many_sample(volts, volts.shape[1], PATIENCE_SECONDS)
     return list(map(float, volts[:, 32:].mean(axis=1)))
 
 
@@ -125,14 +126,22 @@ def on_demand(channels: Channels, starts: Iterable[float]) -> Iterator[Any]:
     with ExitStack() as stack, explained(" and ".join(by_device(channels.outputs))):
         task = output_task(channels, channels.outputs, stack, dict(zip(channels.outputs, starts, strict=True)))
         task.start()
-        yield AnalogMultiChannelWriter(task.out_stream, auto_start=False).write_one_sample
+        yield writer_of(channels, task).write_one_sample
 
 
 def new_task(channels: Channels, stack: ExitStack, name: str = "") -> Any:
     with explained(channels.modules):
-        task = nidaqmx.Task(name)
+        task = channels.devices.nidaqmx.Task(name)
     stack.callback(_close, task)
     return task
+
+
+def reader_of(channels: Channels, task: Any) -> Any:
+    return channels.devices.nidaqmx.stream_readers.AnalogMultiChannelReader(task.in_stream)
+
+
+def writer_of(channels: Channels, task: Any) -> Any:
+    return channels.devices.nidaqmx.stream_writers.AnalogMultiChannelWriter(task.out_stream, auto_start=False)
 
 
 def _close(task: Any) -> None:

@@ -94,7 +94,9 @@ class AcceptanceTest:
                         control.checkpoint()
                         return experiment if isinstance(experiment, Observation) else experiment()
                 except (InstrumentError, Refused) as error:
-                    return Observation(None, f"The experiment failed. {error}")
+                    failure = error
+            with self._opened():  # it may have left a level that parking does not know of, and opening finds that
+                return Observation(None, f"The experiment failed. {failure}")
         except InstrumentError as error:  # of opening or parking
             raise CannotGoOn(name, str(error)) from error
 

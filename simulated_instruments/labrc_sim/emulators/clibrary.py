@@ -1,10 +1,18 @@
-"""A Python function in the place of one from a vendor's C library."""
+"""Python functions in the place of those from a vendor's C library."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
 from typing import Any
+
+
+class Failure(Exception):
+    """Becomes the status that the C function returns, which the vendor's package then raises as its own error."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(text)
+        self.code = int(code)
 
 
 class CFunction:

@@ -18,17 +18,24 @@ from nidaqmx.error_codes import DAQmxErrors as Code
 from labrc.hardware import Emulation
 from labrc.stepping import channels_of
 from labrc_sim.emulators.circuit import circuit_of
+from labrc_sim.emulators.daqmx.engine import RATE, SAMPLES
+from labrc_sim.emulators.daqmx.hardware import (
+    CONVERT_RATE,
+    NO_OVERRANGE,
+    PRODUCT_TYPE,
+    SERIAL_NUMBER,
+    Failure,
+    Hardware,
+    Task,
+)
 from labrc_sim.emulators.daqmx.library import library_of
-from labrc_sim.emulators.daqmx.module import PRODUCT_TYPE, SERIAL_NUMBER, Failure, Module, Task
-from labrc_sim.emulators.daqmx.timed import RATE, SAMPLES
 
 _CALL = 2e-4  # s
 _FASTEST = 250_000.0  # samples a second, over all the inputs of a task
 _RANGES = (0.2, 1.0, 5.0, 10.0)  # V
-CONVERT_RATE = 0x1848
 
 
-class XSeries(Module):
+class XSeries(Hardware):
     lines = {
         "ai": [f"ai{number}" for number in range(32)],
         "do": [f"port{port}/line{line}" for port in range(3) for line in range(8)],
@@ -42,7 +49,7 @@ class XSeries(Module):
         self._silent = emulation.assumes(
             "silent-inputs", "An input range or a rate beyond the board's is replaced by its largest, with no error."
         )
-        self._rail = 1.0 if emulation.assumes("no-overrange", "An input clips just short of its range.") else 1.05
+        self._overrange = 1.0 if emulation.assumes("no-overrange", NO_OVERRANGE) else 1.05
         numbers = [int(number) for number in re.findall(r"\d+", settings.lines)]
         # The lines that the commutator is soldered to, least significant first.
         self._address = [f"port{numbers[0]}/line{n}" for n in range(numbers[1], numbers[2] + 1)] if numbers else []
@@ -53,8 +60,7 @@ class XSeries(Module):
     def reserve(self, task: Task) -> None:
         if self.emulation.strikes("reserved"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        if task.kind == "ai" and task.properties.get(RATE, 0) * len(task.lines) > _FASTEST * (1 + 1e-9):
-            raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The sample rate is too high.")
+        _verify_rate(task)
         for line, mode, (_, high) in zip(task.lines, task.modes, task.limits, strict=False):
             self.input_range(high)
             if mode == TerminalConfiguration.DIFF.value and int(line[2:]) & 8:
@@ -65,7 +71,12 @@ class XSeries(Module):
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The input range is at most 10 V.")
         return next((step for step in _RANGES if step >= volts), _RANGES[-1])
 
+    def largest_reading(self, volts: float) -> tuple[float, int]:
+        return self._overrange * self.input_range(volts), 16
+
     def get(self, task: Task, number: int) -> Any:
+        if number == RATE:
+            _verify_rate(task)
         if number == CONVERT_RATE:  # by default 10 us slower than it could, or spread evenly if that does not fit
             return task.properties.get(number, max(1 / (1 / _FASTEST + 1e-5), task.properties[RATE] * len(task.lines)))
         return super().get(task, number)
@@ -109,9 +120,14 @@ class XSeries(Module):
             volts = (
                 (seen.volts if terminal.quantity == "voltage" else seen.amperes) / terminal.gain if terminal else 0.0
             )
-            rail = self._rail * self.input_range(high) * (1 - 2**-15)
+            rail = self.largest_reading(high)[0] * (1 - 2**-15)
             row[:] = np.clip(volts, -rail, rail)
         out[0].value = count
+
+
+def _verify_rate(task: Task) -> None:
+    if task.properties.get(RATE, 0) * len(task.lines) > _FASTEST * (1 + 1e-9):
+        raise Failure(Code.SAMPLE_RATE_NUM_CHANS_CONVERT_PERIOD_COMBO, "The sample rate is too high.")
 
 
 @contextmanager

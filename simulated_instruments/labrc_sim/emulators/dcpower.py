@@ -20,7 +20,7 @@ from nidcpower import MeasureWhen, OutputFunction, SourceMode, _library, _librar
 
 from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import Apertures, Line, circuit_of
-from labrc_sim.emulators.clibrary import CFunction
+from labrc_sim.emulators.clibrary import CFunction, Failure
 
 # Status codes, and attribute numbers, as NI's own tests and package give them.
 NOT_FOUND, NO_CHANNEL, UNSUPPORTED, READ_ONLY = -1074097793, -1074135008, -1074118619, -1074135027
@@ -51,12 +51,6 @@ _RANGES: dict[str, dict[str, tuple[tuple[float, ...], ...]]] = {  # of voltage a
     "PXIe-4138": {"0": ((0.6, 6.0, 60.0), _DECADES)},
     "PXIe-4139": {"0": ((0.6, 6.0, 60.0), _DECADES)},
 }
-
-
-class Failure(Exception):
-    def __init__(self, code: int, text: str) -> None:
-        super().__init__(text)
-        self.code = code
 
 
 class Channel:

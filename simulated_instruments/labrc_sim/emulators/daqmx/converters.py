@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,15 +68,11 @@ def _filter_weights(delay: float, flat: bool) -> Array:
 class Digitiser:
     """Adds the noise, and rounds and clips as each input's range does."""
 
-    def __init__(self, profiles: Sequence[Profile], ranges: Array, noise: Array, overrange: bool, rng: Any) -> None:
-        """`noise` is the rms that reaches each input from outside."""
-        own: Mapping[str, Array] = {
-            key: np.array([getattr(profile, key) for profile in profiles]) for key in ("noise", "overrange", "bits")
-        }
-        self._ranges, self._rng = ranges, rng
-        self._noise = np.hypot(own["noise"] * ranges, noise)
-        self._steps = 2 * ranges * own["overrange"] / 2.0 ** own["bits"]
-        self._rails = ranges * (own["overrange"] if overrange else 1.0) - self._steps
+    def __init__(self, ranges: Array, tops: Array, bits: Array, noise: Array, rng: Any) -> None:
+        """For each input: its range, the volts at which its codes end, its bits, and its rms noise in volts."""
+        self._ranges, self._noise, self._rng = ranges, noise, rng
+        self._steps = 2 * tops / 2.0**bits
+        self._rails = tops - self._steps
 
     def digitise(self, volts: Array) -> Array:
         codes = self._rng.standard_normal(volts.shape)

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.module import DUTY_CYCLE, FREQUENCY, Failure, Module, Task
-
-if TYPE_CHECKING:
-    from labrc_sim.emulators.daqmx.chassis import Chassis
+from labrc_sim.emulators.clibrary import Failure
+from labrc_sim.emulators.daqmx import engine
+from labrc_sim.emulators.daqmx.backplane import Backplane
+from labrc_sim.emulators.daqmx.hardware import DUTY_CYCLE, FREQUENCY, Hardware, Task
+from labrc_sim.emulators.daqmx.inputs import Inputs
 
 PIN = 0x18E1
 
 
-class Counter(Module):
+class Counter(Hardware):
     """It also stands for the chassis itself, as the device whose channel `_ctr0` it is."""
 
     lines = {"co": ["_ctr0"]}
 
-    def __init__(self, chassis: Chassis, timebase: float) -> None:
-        self._chassis, self._timebase = chassis, timebase
+    def __init__(self, backplane: Backplane, inputs: Inputs, timebase: float) -> None:
+        self._backplane, self._inputs, self._timebase = backplane, inputs, timebase
 
     def attend(self) -> None:
-        self._chassis.attend()
+        self._backplane.attend()
 
     def reserve(self, task: Task) -> None:
-        if self._chassis.has("busy-counter"):
+        if self._backplane.has("busy-counter"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         ticks, duty = self._timebase / task.properties[FREQUENCY], task.properties[DUTY_CYCLE]
         high, low = (max(round(ticks * share), 2) for share in (duty, 1 - duty))
@@ -38,11 +36,10 @@ class Counter(Module):
 
     def start(self, task: Task) -> None:
         if task.properties.get(PIN) != "":
-            self._chassis.emulation.trace.violation("A counter's pulses were put on a pin.")
-        self._chassis.spend(timed.SWITCH_SECONDS)
-        self._chassis.inputs.follow_counter(1 / task.properties[FREQUENCY], task.properties[DUTY_CYCLE])
+            self._backplane.emulation.trace.violation("A counter's pulses were put on a pin.")
+        self._backplane.spend(engine.SWITCH_SECONDS)
+        self._inputs.follow_counter(1 / task.properties[FREQUENCY], task.properties[DUTY_CYCLE])
 
     def stop(self, task: Task) -> None:
-        self._chassis.spend(timed.SWITCH_SECONDS)
-        inputs = self._chassis.inputs
-        inputs.last_tick = min(inputs.last_tick, self._chassis.clock.now())
+        self._backplane.spend(engine.SWITCH_SECONDS)
+        self._backplane.last_tick = min(self._backplane.last_tick, self._backplane.clock.now())

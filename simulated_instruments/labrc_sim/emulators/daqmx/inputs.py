@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from nidaqmx.constants import AcquisitionType, DigitalWidthUnits, Edge, FillMode, ProductCategory, TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc_sim.emulators.daqmx import timed
+from labrc_sim.emulators.clibrary import Failure
+from labrc_sim.emulators.daqmx import engine
+from labrc_sim.emulators.daqmx.backplane import Backplane
 from labrc_sim.emulators.daqmx.converters import Array, Converter, Digitiser
-from labrc_sim.emulators.daqmx.module import Failure, Task
-from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, MODE, RATE, SAMPLES, TimedModule, length_of
-
-if TYPE_CHECKING:
-    from labrc_sim.emulators.daqmx.chassis import Chassis
-    from labrc_sim.emulators.daqmx.devices import Device
+from labrc_sim.emulators.daqmx.devices import Device
+from labrc_sim.emulators.daqmx.engine import CLOCK_SOURCE, MODE, RATE, SAMPLES, TimingEngine, length_of
+from labrc_sim.emulators.daqmx.hardware import CONVERT_RATE, Task
+from labrc_sim.emulators.daqmx.outputs import Outputs
 
 BUFFER, AVAILABLE, INPUT_SOURCE = 0x186C, 0x1223, 0x2198
 FILTER_DELAY, FILTER_DELAY_UNITS = 0x2FED, 0x3071
-CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS = 0x1848, 0x1317, 0x1304
+SCAN_DELAY, SCAN_DELAY_UNITS = 0x1317, 0x1304
 TERMINALS = {0x2F1B: "SampleClock", 0x2F1E: "StartTrigger"}
 TRANSFER_SECONDS = 0.01
 PADDING_SECONDS = 10e-6  # between two conversions, by default
 _UNSUPPORTED = Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT
 
 
-class Inputs(TimedModule):
-    def __init__(self, chassis: Chassis) -> None:
-        super().__init__(chassis)
-        self.last_tick = -math.inf  # when its sample clock stopped, or will
+class Inputs(TimingEngine):
+    def __init__(self, backplane: Backplane, outputs: Outputs) -> None:
+        super().__init__(backplane)
+        self._outputs = outputs
         self._armed: Task | None = None  # it waits for the counter
-        self._rng = np.random.default_rng([chassis.emulation.seed, 2])
+        self._rng = np.random.default_rng([backplane.emulation.seed, 2])
 
     def top_rate(self, task: Task) -> float:
         return float(min(device.profile.top_rate(len(rows)) for device, rows in _rows_by_device(task).items()))
@@ -53,7 +53,7 @@ class Inputs(TimedModule):
                 raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "This module cannot use an external sample clock.")
         if task.properties.get(CLOCK_SOURCE, "").casefold() not in (
             "",
-            timed.counter_terminal(task.devices[0]).casefold(),
+            engine.counter_terminal(task.devices[0]).casefold(),
         ):
             raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
         for device, line, mode, limits in zip(task.devices, task.lines, task.modes, task.limits, strict=True):
@@ -64,14 +64,14 @@ class Inputs(TimedModule):
             for device in _rows_by_device(task):
                 self._turns(task, device)
         super().reserve(task)
-        self.chassis.wires.prepare(self._signals(task))
+        self.backplane.wires.prepare(self._signals(task))
 
     def start(self, task: Task) -> None:
-        chassis = self.chassis
-        chassis.attend(task)
-        if chassis.emulation.strikes("no-input-start"):
+        backplane = self.backplane
+        backplane.attend(task)
+        if backplane.emulation.strikes("no-input-start"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        chassis.spend(timed.SWITCH_SECONDS)
+        backplane.spend(engine.SWITCH_SECONDS)
         if task.properties.get(CLOCK_SOURCE):
             self._armed = task
         elif RATE in task.properties:
@@ -80,11 +80,11 @@ class Inputs(TimedModule):
     def follow_counter(self, period: float, duty_cycle: float) -> None:
         """The counter has started. Its rising edges are the ticks."""
         if task := self._armed:
-            self._begin(task, period, period * duty_cycle * (task.properties[timed.EDGE] == Edge.FALLING.value))
+            self._begin(task, period, period * duty_cycle * (task.properties[engine.EDGE] == Edge.FALLING.value))
 
     def _begin(self, task: Task, period: float, waits: float) -> None:
         """The inputs get their clock so many seconds after the outputs do."""
-        chassis, self._period, self._armed = self.chassis, period, None
+        backplane, self._period, self._armed = self.backplane, period, None
         self._converters, offsets = [], np.zeros(len(task.lines))
         for device, rows in _rows_by_device(task).items():
             turns = [waits + turn for turn in self._turns(task, device)]
@@ -92,36 +92,35 @@ class Inputs(TimedModule):
             self._converters.append((rows, converter))
             offsets[rows] = converter.offsets
         self._scan_seconds, signals = max(offsets.max(), 0.0), self._signals(task)
-        self._ohms, density = chassis.wires.sources(signals)
-        ranges = [
-            device.input_range(max(map(abs, ends))) for device, ends in zip(task.devices, task.limits, strict=True)
-        ]
-        profiles, overrange = [device.profile for device in task.devices], "no-overrange" not in chassis.assumed
-        noise = density * math.sqrt(0.5 / period)
-        self._digitiser = Digitiser(profiles, np.array(ranges), noise, overrange, self._rng)
+        self._ohms, density = backplane.wires.sources(signals)
+        asked = list(zip(task.devices, np.abs(task.limits).max(axis=1), strict=True))
+        ranges = np.array([device.input_range(volts) for device, volts in asked])
+        tops, bits = np.array([device.largest_reading(volts) for device, volts in asked]).T
+        noise = np.hypot(ranges * [device.profile.noise for device in task.devices], density * math.sqrt(0.5 / period))
+        self._digitiser = Digitiser(ranges, tops, bits, noise, self._rng)
         # The driver names its tasks for steps, whose plateaus need not be solved sample by sample.
-        self._origin = chassis.wires.listen(signals, offsets, period, plateaus=task.name.startswith("labrc_steps"))
+        self._origin = backplane.wires.listen(signals, offsets, period, plateaus=task.name.startswith("labrc_steps"))
         self.task, self._fetched = task, 0
-        self.last_tick = self._origin + (length_of(task) - 1) * period
-        chassis.outputs.trigger(self._origin, period)
+        self.backplane.last_tick = self._origin + (length_of(task) - 1) * period
+        self._outputs.trigger(self._origin, period)
 
     def stop(self, task: Task) -> None:
-        self.chassis.spend(timed.SWITCH_SECONDS)
+        self.backplane.spend(engine.SWITCH_SECONDS)
         self.task = self._armed = None
-        self.last_tick = min(self.last_tick, self.chassis.clock.now())
-        self.chassis.wires.stop_listening()
+        self.backplane.last_tick = min(self.backplane.last_tick, self.backplane.clock.now())
+        self.backplane.wires.stop_listening()
 
     def get(self, task: Task, number: int) -> Any:
         if number == AVAILABLE:
-            self.chassis.attend(task)
+            self.backplane.attend(task)
             return self._available() if task is self.task else 0
         if number in TERMINALS:
             m_series = task.devices[0].profile.category == ProductCategory.M_SERIES_DAQ
-            if m_series and "no-terminal-names" in self.chassis.assumed:
+            if m_series and "no-terminal-names" in self.backplane.assumed:
                 raise Failure(_UNSUPPORTED, "The property is not supported.")
             if not (task.committed or task.running):
                 raise Failure(_UNSUPPORTED, "Reserve the task to get its terminals.")
-            return timed.input_terminal(task.devices[0], TERMINALS[number])
+            return engine.input_terminal(task.devices[0], TERMINALS[number])
         if number in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS, FILTER_DELAY, FILTER_DELAY_UNITS):
             return self.get_of(task, _only_device(task), number)
         return super().get(task, number)
@@ -134,7 +133,7 @@ class Inputs(TimedModule):
 
     def get_of(self, task: Task, device: Device, number: int) -> Any:
         if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
-            default = None if "delay-needs-units" in self.chassis.assumed else DigitalWidthUnits.SECONDS.value
+            default = None if "delay-needs-units" in self.backplane.assumed else DigitalWidthUnits.SECONDS.value
             units = task.properties.get((device, FILTER_DELAY_UNITS), default)
             if not (units and self._has(device, number)):
                 raise Failure(_UNSUPPORTED, "The property is not supported.")
@@ -162,14 +161,14 @@ class Inputs(TimedModule):
     def ReadAnalogF64(
         self, task: Task, count: int, timeout: float, fill: int, array: Any, _size: int, read: Any, _: None
     ) -> None:
-        self.chassis.attend(task)
+        self.backplane.attend(task)
         if RATE not in task.properties:
             self._read_on_demand(task, count, timeout, fill, array, _size, read, _)
             return
         if started_here := not task.running:
-            self.chassis.library.StartTask(task)
+            self.backplane.library.StartTask(task)
         if task is self._armed:
-            self.chassis.spend(timeout)
+            self.backplane.spend(timeout)
             raise Failure(Code.SAMPLES_NOT_YET_AVAILABLE, "The sample clock has not started.")
         if self._fetched + count > length_of(task):
             raise Failure(Code.SAMPLES_WILL_NEVER_BE_AVAILABLE, "Attempted to read beyond the final sample.")
@@ -182,7 +181,7 @@ class Inputs(TimedModule):
         self._fetched += count
         read.value = count
         if started_here and length_of(task) < math.inf:
-            self.chassis.library.StopTask(task)
+            self.backplane.library.StopTask(task)
 
     def _read_on_demand(self, task: Task, count: int, *arguments: Any) -> None:
         """As a short timed read."""
@@ -199,8 +198,8 @@ class Inputs(TimedModule):
     def _samples(self, first: int, count: int) -> Array:
         """As (samples, inputs)."""
         numbers = np.arange(first, first + count)
-        volts = self.chassis.wires.sense(self._origin + numbers * self._period)
-        if self.chassis.has("max-simulated"):
+        volts = self.backplane.wires.sense(self._origin + numbers * self._period)
+        if self.backplane.has("max-simulated"):
             return self._digitiser.test_pattern(numbers)
         if len(self._converters) == 1:
             return self._digitiser.digitise(self._converters[0][1].convert(volts, self._ohms))
@@ -209,32 +208,32 @@ class Inputs(TimedModule):
         return self._digitiser.digitise(volts)
 
     def _available(self) -> int:
-        until = min(self.chassis.clock.now() - self._scan_seconds, self.last_tick)
+        until = min(self.backplane.clock.now() - self._scan_seconds, self.backplane.last_tick)
         taken = math.floor((until - self._origin) / self._period + 1 + 1e-6)
-        late = self.last_tick == math.inf and "late-samples" in self.chassis.assumed
+        late = self.backplane.last_tick == math.inf and "late-samples" in self.backplane.assumed
         block = math.ceil(TRANSFER_SECONDS / self._period) if late else 1
         return max(taken // block * block - self._fetched, 0)
 
     def _wait_for(self, task: Task, tick: float, timeout: float) -> None:
-        chassis, rate = self.chassis, task.properties[RATE]
-        deadline = chassis.clock.now() + (timeout if timeout >= 0 else 3600.0)
+        backplane, rate = self.backplane, task.properties[RATE]
+        deadline = backplane.clock.now() + (timeout if timeout >= 0 else 3600.0)
         usual = 1000 if rate <= 100 else 10_000 if rate <= 10_000 else 100_000
         size = task.properties.get(BUFFER, max(task.properties[SAMPLES], usual))
-        waiting = (min(chassis.clock.now(), self.last_tick) - self._origin) * rate - self._fetched
-        if waiting > size or chassis.emulation.strikes("overflow"):
+        waiting = (min(backplane.clock.now(), self.backplane.last_tick) - self._origin) * rate - self._fetched
+        if waiting > size or backplane.emulation.strikes("overflow"):
             raise Failure(Code.SAMPLES_NO_LONGER_AVAILABLE, "The application cannot keep up with the acquisition.")
-        chassis.wait_until(min(tick + self._scan_seconds, deadline))
-        chassis.attend(task)
-        if tick > min(deadline - self._scan_seconds, self.last_tick + self._period / 2):
-            chassis.wait_until(deadline)
+        backplane.wait_until(min(tick + self._scan_seconds, deadline))
+        backplane.attend(task)
+        if tick > min(deadline - self._scan_seconds, self.backplane.last_tick + self._period / 2):
+            backplane.wait_until(deadline)
             raise Failure(Code.SAMPLES_NOT_YET_AVAILABLE, "The samples requested have not yet been acquired.")
 
     def _has(self, device: Device, number: int) -> bool:
         profile = device.profile
         if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
-            return bool(profile.delay) and not self.chassis.has("no-delay")
+            return bool(profile.delay) and not self.backplane.has("no-delay")
         if number in (SCAN_DELAY, SCAN_DELAY_UNITS) and profile.is_module:
-            return bool(profile.shared_rate) and "fixed-scan-delay" not in self.chassis.assumed
+            return bool(profile.shared_rate) and "fixed-scan-delay" not in self.backplane.assumed
         return bool(profile.shared_rate) or number not in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS)
 
     def _signals(self, task: Task) -> list[str]:
@@ -246,7 +245,7 @@ class Inputs(TimedModule):
         """Of its filter, in samples."""
         if not device.profile.delay:
             return 0.0
-        if self.chassis.has("no-delay") and "long-filter" in self.chassis.assumed:
+        if self.backplane.has("no-delay") and "long-filter" in self.backplane.assumed:
             return 40.0
         return device.profile.delay(task.properties[RATE])
 

@@ -1,7 +1,7 @@
 """A stand-in for the NI-DAQmx C library, under the real `nidaqmx` package.
 
-It keeps what all devices share: tasks, channel names, reservations, properties and errors. A `Module` adds the
-hardware. Methods in CamelCase are the C functions, less their prefix.
+It keeps what all devices share: tasks, channel names, reservations, properties and errors. A `Hardware` adds
+the rest. Methods in CamelCase are the C functions, less their prefix.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from nidaqmx.utils import unflatten_channel_string
 
 from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import circuit_of
-from labrc_sim.emulators.clibrary import CFunction
-from labrc_sim.emulators.daqmx.module import DUTY_CYCLE, FREQUENCY, Failure, Module, Task
+from labrc_sim.emulators.clibrary import CFunction, Failure
+from labrc_sim.emulators.daqmx.hardware import DUTY_CYCLE, FREQUENCY, RESOLUTION, SCALING, Hardware, Task
 
 # Property numbers, from NIDAQmx.h as the package spells them.
 _SYSTEM = {0x1272: 24, 0x1923: 5, 0x2F22: 0}  # the driver's version
@@ -44,7 +44,7 @@ _ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older
 
 class Library:
     def __init__(self) -> None:
-        self.devices: dict[str, Module] = {}
+        self.devices: dict[str, Hardware] = {}
         self.tasks: dict[int, Task] = {}
         self.lock = threading.RLock()
         self._handles = itertools.count(1)
@@ -65,8 +65,8 @@ class Library:
                     return int(getattr(self, name)(*arguments) or 0)
                 if (task := self.tasks.get(arguments[0].value or 0)) is None:
                     raise Failure(Code.INVALID_TASK, "Task specified is invalid or does not exist.")
-                if task.module and name != "ClearTask":
-                    task.module.attend()
+                if task.hardware and name != "ClearTask":
+                    task.hardware.attend()
                 return int(self._function(name, task)(task, *arguments[1:]) or 0)
         except Failure as failure:
             self._error = f"{failure}\n\nStatus Code: {failure.code}"
@@ -75,7 +75,7 @@ class Library:
     def _function(self, name: str, task: Task) -> Callable[..., int | None]:
         if match := re.fullmatch(r"(Get|Set)(Task|Timing|Trig|Read|Write|Buffer)Attribute", name):
             return self._get if match[1] == "Get" else self._set
-        if function := getattr(self, name, None) or getattr(task.module, name, None):
+        if function := getattr(self, name, None) or getattr(task.hardware, name, None):
             return function
         raise Failure(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT, f"DAQmx{name} is not supported by this task.")
 
@@ -86,27 +86,29 @@ class Library:
         buffer.value = f"Warning {code}.".encode()
 
     def GetSystemInfoAttribute(self, number: int, *out: Any) -> int:
-        return _answer(", ".join(self.devices) if number == _DEVICE_NAMES else _SYSTEM[number], *out)
+        if number != _DEVICE_NAMES:
+            return _answer(_SYSTEM[number], *out)
+        return _answer(", ".join(name if own.is_listed() else f"{name}_2" for name, own in self.devices.items()), *out)
 
     def GetDeviceAttribute(self, name: str, number: int, *out: Any) -> int:
-        module = self._device(name)
+        hardware = self._device(name)
         if kind := _PHYSICAL_CHANNELS.get(number):
-            return _answer(", ".join(f"{name}/{line}" for line in module.lines.get(kind, ())), *out)
-        if number not in module.properties:
+            return _answer(", ".join(f"{name}/{line}" for line in hardware.lines.get(kind, ())), *out)
+        if number not in hardware.properties:
             raise Failure(Code.ATTR_NOT_SUPPORTED, f"Device does not support property {number:#x}.")
-        return _answer(module.properties[number], *out)
+        return _answer(hardware.properties[number], *out)
 
     def GetPhysicalChanAttribute(self, channel: str, number: int, *out: Any) -> int:
         name, _, line = channel.partition("/")
-        if number != _INPUT_MODES or line not in (module := self._device(name)).lines.get("ai", ()):
+        if number != _INPUT_MODES or line not in (hardware := self._device(name)).lines.get("ai", ()):
             raise Failure(Code.ATTR_NOT_SUPPORTED, f"{channel} does not support property {number:#x}.")
-        return _answer(module.input_modes(line), *out)
+        return _answer(hardware.input_modes(line), *out)
 
     def ResetDevice(self, name: str) -> None:
-        module = self._device(name)
-        for task in [task for task in self.tasks.values() if module in task.devices]:
+        hardware = self._device(name)
+        for task in [task for task in self.tasks.values() if hardware in task.devices]:
             self.TaskControl(task, TaskMode.TASK_ABORT.value)
-        module.reset()
+        hardware.reset()
 
     def CreateTask(self, name: str, handle: Any) -> None:
         if any(task.name == name for task in self.tasks.values()):
@@ -149,37 +151,39 @@ class Library:
                 self.StopTask(task)
             finally:
                 task.committed = False
-                if task.module:
-                    task.module.release(task)
+                if task.hardware:
+                    task.hardware.release(task)
         return None
 
     def StartTask(self, task: Task) -> None:
         if task.running:
             raise Failure(Code.CAN_NOT_PERFORM_OP_WHILE_TASK_RUNNING, "The task is running.")
         self._reserve(task)
-        task.module.start(task)
+        task.hardware.start(task)
         task.running = True
 
     def StopTask(self, task: Task) -> int | None:
         was_running, task.running = task.running, False
-        return task.module.stop(task) if was_running else None
+        return task.hardware.stop(task) if was_running else None
 
     def GetChanAttribute(self, task: Task, channel: str, number: int, *out: Any) -> int:
-        if task.kind == "ai" and number in (_AI_MAX, _AI_MIN, _AI_MODE):
+        if task.kind == "ai" and number in (_AI_MAX, _AI_MIN, _AI_MODE, RESOLUTION, SCALING):
             row = task.channels.index(channel)
-            volts = task.devices[row].input_range(max(map(abs, task.limits[row])))
-            return _answer({_AI_MAX: volts, _AI_MIN: -volts, _AI_MODE: task.modes[row]}[number], *out)
+            device, asked = task.devices[row], max(map(abs, task.limits[row]))
+            volts, (top, bits) = device.input_range(asked), device.largest_reading(asked)
+            of_input = {_AI_MAX: volts, _AI_MIN: -volts, _AI_MODE: task.modes[row]}
+            return _answer((of_input | {RESOLUTION: bits, SCALING: (0.0, top / 2 ** (bits - 1))})[number], *out)
         known = {_CHANNEL_TYPE: _TYPES[task.kind], _AI_TYPE: UsageTypeAI.VOLTAGE, _AO_TYPE: UsageTypeAO.VOLTAGE}
         if number in known:
             return _answer(known[number].value, *out)
-        return _answer(task.module.get_of(task, _devices_of(task, channel)[0], number), *out)
+        return _answer(task.hardware.get_of(task, _devices_of(task, channel)[0], number), *out)
 
     def SetChanAttribute(self, task: Task, channels: str, number: int, value: Any) -> None:
         for device in _devices_of(task, channels):
             self._set(task, number, value, device)
 
     def GetTimingAttributeEx(self, task: Task, device: str, number: int, *out: Any) -> int:
-        return _answer(task.module.get_of(task, self._device(device), number), *out)
+        return _answer(task.hardware.get_of(task, self._device(device), number), *out)
 
     def SetTimingAttributeEx(self, task: Task, device: str, number: int, value: Any) -> None:
         self._set(task, number, value, self._device(device))
@@ -195,22 +199,22 @@ class Library:
             return _answer(task.name, *out)
         if number in _CHANNEL_NAMES + _CHANNEL_COUNTS:
             return _answer(len(task.channels) if number in _CHANNEL_COUNTS else ", ".join(task.channels), *out)
-        return _answer((task.module or Module()).get(task, number), *out)
+        return _answer((task.hardware or Hardware()).get(task, number), *out)
 
-    def _set(self, task: Task, number: int, value: Any, device: Module | None = None) -> None:
+    def _set(self, task: Task, number: int, value: Any, device: Hardware | None = None) -> None:
         if task.running:
             raise Failure(Code.CANNOT_SET_PROPERTY_WHEN_TASK_RUNNING, "The property cannot be set while the task runs.")
         if device:
-            task.module.set_of(task, device, number, getattr(value, "value", value))
+            task.hardware.set_of(task, device, number, getattr(value, "value", value))
         else:
-            (task.module or Module()).set(task, number, getattr(value, "value", value))
+            (task.hardware or Hardware()).set(task, number, getattr(value, "value", value))
 
-    def _device(self, name: str) -> Module:
-        module = next((module for key, module in self.devices.items() if key.casefold() == name.casefold()), None)
-        if module is None:
+    def _device(self, name: str) -> Hardware:
+        hardware = next((hardware for key, hardware in self.devices.items() if key.casefold() == name.casefold()), None)
+        if hardware is None:
             raise Failure(Code.INVALID_DEVICE_ID, f"Device identifier is invalid.\nDevice Specified: {name}")
-        module.attend()
-        return module
+        hardware.attend()
+        return hardware
 
     def _add(self, task: Task, kind: str, names: str, limits: tuple[float, float]) -> None:
         if task.kind not in ("", kind):
@@ -219,26 +223,26 @@ class Library:
             device, _, line = name.partition("/")
             if not (found := self._device(device).engine(kind, line.casefold())):
                 raise Failure(Code.PHYSICAL_CHAN_DOES_NOT_EXIST, f"Physical channel {name} does not exist.")
-            module, line = found
-            if task.module not in (None, module):
+            hardware, line = found
+            if task.hardware not in (None, hardware):
                 raise Failure(Code.MULTI_DEVS_IN_TASK, "A task cannot have channels of these devices together.")
             if line in task.lines:
                 raise Failure(Code.CHAN_ALREADY_IN_TASK, f"Channel {name} is already in the task.")
-            task.kind, task.module = kind, module
+            task.kind, task.hardware = kind, hardware
             task.channels.append(name)
             task.devices.append(self._device(device))
             task.lines.append(line)
             task.limits.append(limits)
 
     def _reserve(self, task: Task) -> None:
-        if task.module is None:
+        if task.hardware is None:
             raise Failure(Code.CAN_NOT_PERFORM_OP_WHEN_NO_CHANS_IN_TASK, "There are no channels in the task.")
         if task.committed:
             return
         holders = [t for t in self.tasks.values() if t is not task and (t.committed or t.running)]
-        if any(other.module is task.module and task.module.clashes(task, other) for other in holders):
+        if any(other.hardware is task.hardware and task.hardware.clashes(task, other) for other in holders):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
-        task.module.reserve(task)
+        task.hardware.reserve(task)
 
 
 def _devices_of(task: Task, channels: str) -> list[Any]:

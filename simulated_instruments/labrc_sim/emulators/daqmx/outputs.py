@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from nidaqmx.constants import FillMode, RegenerationMode
 from nidaqmx.error_codes import DAQmxErrors as Code
 from numpy.typing import NDArray
 
-from labrc_sim.emulators.daqmx import timed
-from labrc_sim.emulators.daqmx.module import Failure, Task
-from labrc_sim.emulators.daqmx.timed import CLOCK_SOURCE, RATE, TRIGGER_SOURCE, TimedModule, length_of
-
-if TYPE_CHECKING:
-    from labrc_sim.emulators.daqmx.chassis import Chassis
+from labrc_sim.emulators.clibrary import Failure
+from labrc_sim.emulators.daqmx import engine
+from labrc_sim.emulators.daqmx.backplane import Backplane
+from labrc_sim.emulators.daqmx.engine import CLOCK_SOURCE, RATE, TRIGGER_SOURCE, TimingEngine, length_of
+from labrc_sim.emulators.daqmx.hardware import Task
 
 REGENERATION, BUFFER, GENERATED = 0x1453, 0x186D, 0x192B
 WRITE_POSITION = 0x1458
@@ -24,9 +23,9 @@ COUNT_SECONDS = 0.01
 DRIFT = 50e-6  # of its own clock against the input module's
 
 
-class Outputs(TimedModule):
-    def __init__(self, chassis: Chassis) -> None:
-        super().__init__(chassis)
+class Outputs(TimingEngine):
+    def __init__(self, backplane: Backplane) -> None:
+        super().__init__(backplane)
         self.failure: Failure | None = None
         self._queues: dict[Task, NDArray[np.float64]] = {}
         self._written: dict[Task, int] = {}
@@ -46,35 +45,35 @@ class Outputs(TimedModule):
 
     def reserve(self, task: Task) -> None:
         for key, signal in ((CLOCK_SOURCE, "SampleClock"), (TRIGGER_SOURCE, "StartTrigger")):
-            known = "", timed.input_terminal(task.devices[0], signal), timed.counter_terminal(task.devices[0])
+            known = "", engine.input_terminal(task.devices[0], signal), engine.counter_terminal(task.devices[0])
             if task.properties.get(key, "").casefold() not in map(str.casefold, known):
                 raise Failure(Code.INVALID_ROUTING_SOURCE_TERMINAL_NAME_ROUTING, "Source terminal not found.")
         for device, (low, high) in zip(task.devices, task.limits, strict=True):
             if not (span := device.profile.output_span)[0] <= low < high <= span[1]:
                 raise Failure(Code.INVALID_ATTRIBUTE_VALUE, f"Possible values: {span[0]:g} to {span[1]:g}.")
-        if task.properties.get(CLOCK_SOURCE) and self.chassis.has("no-route"):
+        if task.properties.get(CLOCK_SOURCE) and self.backplane.has("no-route"):
             raise Failure(Code.ROUTE_NOT_SUPPORTED_BY_HW_ROUTING, "The hardware does not support the route.")
         super().reserve(task)
 
     def release(self, task: Task) -> None:
         self._empty(task)
-        if not self.task and "stale-count" not in self.chassis.assumed:
+        if not self.task and "stale-count" not in self.backplane.assumed:
             self._generated = 0
 
     def start(self, task: Task) -> None:
-        self.chassis.attend(task)
+        self.backplane.attend(task)
         if RATE not in task.properties:
             return
-        if self.chassis.emulation.strikes("no-start"):
+        if self.backplane.emulation.strikes("no-start"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         if (queued := len(self._queues.get(task, ()))) < 2:
             code = Code.OUTPUT_BUF_SIZE_TOO_SMALL_TO_START_GEN if queued else Code.OUTPUT_BUFFER_EMPTY
             raise Failure(code, "Generation cannot be started before two samples are written.")
-        self.chassis.spend(timed.SWITCH_SECONDS)
+        self.backplane.spend(engine.SWITCH_SECONDS)
         self.task, self.failure, self._dropped, self._generated, self._origin = task, None, 0, 0, math.inf
         self._period = 1 / task.properties[RATE] / (1 + DRIFT)
         if not task.properties[CLOCK_SOURCE] and TRIGGER_SOURCE not in task.properties:
-            self._origin = self.chassis.clock.now()
+            self._origin = self.backplane.clock.now()
 
     def trigger(self, origin: float, period: float) -> None:
         """The inputs have started. A task that is started after this waits for ever."""
@@ -86,9 +85,9 @@ class Outputs(TimedModule):
     def stop(self, task: Task) -> int | None:
         if task is not self.task:
             return None
-        self.chassis.spend(timed.SWITCH_SECONDS)
+        self.backplane.spend(engine.SWITCH_SECONDS)
         self.task = None
-        if not self._regenerates(task) and not (task.committed and "kept-queue" in self.chassis.assumed):
+        if not self._regenerates(task) and not (task.committed and "kept-queue" in self.backplane.assumed):
             self._empty(task)
         failure, self.failure = self.failure, None
         if failure:
@@ -97,13 +96,13 @@ class Outputs(TimedModule):
 
     def zero(self, lines: list[str]) -> None:
         if lines:
-            self.chassis.wires.put(lines, np.array([self.chassis.clock.now()]), np.zeros((1, len(lines))), None)
+            self.backplane.wires.put(lines, np.array([self.backplane.clock.now()]), np.zeros((1, len(lines))), None)
 
     def advance(self, until: float) -> None:
         if not (task := self.task) or self.failure or self._origin > until:
             return
         if task.properties[CLOCK_SOURCE]:
-            until = min(until, self.chassis.inputs.last_tick)
+            until = min(until, self.backplane.last_tick)
         due = int(min((until - self._origin) / self._period + 1 + 1e-6, length_of(task)))
         queue = self._queues[task]
         if not self._regenerates(task) and due > self._dropped + len(queue):
@@ -112,18 +111,19 @@ class Outputs(TimedModule):
         if due > self._generated:
             numbers = np.arange(self._generated, due)
             levels = queue[(numbers - self._dropped) % len(queue)]
-            self.chassis.wires.put(task.lines, self._origin + numbers * self._period, levels, self._period)
+            self.backplane.wires.put(task.lines, self._origin + numbers * self._period, levels, self._period)
             self._generated = due
             if not self._regenerates(task):
                 self._queues[task], self._dropped = queue[due - self._dropped :], due
 
     def get(self, task: Task, number: int) -> Any:
-        self.chassis.attend(task)
+        self.backplane.attend(task)
         if number == GENERATED:
             if self.failure:
                 raise self.failure
-            clocked = self.task and (self.chassis.inputs.last_tick == math.inf or not task.properties[CLOCK_SOURCE])
-            block = math.ceil(COUNT_SECONDS / self._period) if clocked and "coarse-count" in self.chassis.assumed else 1
+            clocked = self.task and (self.backplane.last_tick == math.inf or not task.properties[CLOCK_SOURCE])
+            is_coarse = clocked and "coarse-count" in self.backplane.assumed
+            block = math.ceil(COUNT_SECONDS / self._period) if is_coarse else 1
             return self._generated // block * block if self._generated else NEVER_STARTED
         if number == WRITE_POSITION:
             return self._written.get(task, 0)
@@ -132,7 +132,7 @@ class Outputs(TimedModule):
     def WriteAnalogF64(
         self, task: Task, count: int, auto_start: bool, timeout: float, layout: int, array: Any, written: Any, _: None
     ) -> None:
-        self.chassis.attend(task)
+        self.backplane.attend(task)
         by_channel = layout == FillMode.GROUP_BY_CHANNEL.value
         levels = array.reshape(-1, count).T if by_channel else array.reshape(count, -1)
         low, high = np.array(task.limits).T
@@ -141,7 +141,7 @@ class Outputs(TimedModule):
         if RATE in task.properties:
             self._enqueue(task, levels, timeout)
             if auto_start and not task.running:
-                self.chassis.library.StartTask(task)
+                self.backplane.library.StartTask(task)
         else:
             self._write_now(task, levels)
         written.value = count
@@ -154,18 +154,18 @@ class Outputs(TimedModule):
     def WaitUntilTaskDone(self, task: Task, timeout: float) -> None:
         if task is self.task:
             end = self._origin + (length_of(task) - 1) * self._period
-            self.chassis.wait_until(min(end, self.chassis.clock.now() + timeout))
+            self.backplane.wait_until(min(end, self.backplane.clock.now() + timeout))
             if self.failure or self._generated < length_of(task):
                 raise self.failure or Failure(Code.WAIT_UNTIL_DONE_DOES_NOT_INDICATE_DONE, "The task is not done.")
 
     def _write_now(self, task: Task, levels: NDArray[np.float64]) -> None:
         was_running = task.running
         if not was_running:
-            self.chassis.library.StartTask(task)
+            self.backplane.library.StartTask(task)
         for row in levels:
-            self.chassis.spend(timed.WRITE_SECONDS)
-            self.chassis.attend(task)
-            self.chassis.wires.put(task.lines, np.array([self.chassis.clock.now()]), row[None], None)
+            self.backplane.spend(engine.WRITE_SECONDS)
+            self.backplane.attend(task)
+            self.backplane.wires.put(task.lines, np.array([self.backplane.clock.now()]), row[None], None)
         task.running = was_running
 
     def _enqueue(self, task: Task, levels: NDArray[np.float64], timeout: float) -> None:
@@ -178,7 +178,7 @@ class Outputs(TimedModule):
             if self._generated >= length_of(task):
                 raise Failure(Code.SAMPLES_WILL_NEVER_BE_GENERATED, "Attempted to write beyond the final sample.")
             if excess > 0:
-                self.chassis.spend(min(excess * self._period, timeout))
+                self.backplane.spend(min(excess * self._period, timeout))
             if self.failure:
                 raise self.failure
             if len(self._queues[task]) + len(levels) > size:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from labrc.hardware import Emulation
 from labrc_sim.emulators.circuit import EverySample, Reading, Sampler, circuit_of
-from labrc_sim.emulators.daqmx.devices import Names
+from labrc_sim.emulators.daqmx.names import Names
 
 _MOST_WAITING = 2000  # blocks of levels that the circuit has not been handed yet
 Array = NDArray[np.float64]

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nidaqmx.constants import AcquisitionType
 from nidaqmx.error_codes import DAQmxErrors as Code
 
-from labrc_sim.emulators.daqmx.module import Failure, Module, Task
-
-if TYPE_CHECKING:
-    from labrc_sim.emulators.daqmx.chassis import Chassis
-    from labrc_sim.emulators.daqmx.devices import Device
+from labrc_sim.emulators.clibrary import Failure
+from labrc_sim.emulators.daqmx.backplane import Backplane
+from labrc_sim.emulators.daqmx.hardware import Hardware, Task
 
 # Assumed, since no source gives them: programming a task, starting or stopping it, and one on-demand write.
 RESERVE_SECONDS, SWITCH_SECONDS, WRITE_SECONDS = 0.02, 0.002, 0.001
@@ -20,15 +18,15 @@ EDGE = 0x1301
 RATE, MODE, SAMPLES, CLOCK_SOURCE, TRIGGER_SOURCE = 0x1344, 0x1300, 0x1310, 0x1852, 0x1407
 
 
-class TimedModule(Module):
-    """task: the hardware-timed task that is running."""
+class TimingEngine(Hardware):
+    """It runs one hardware-timed task at a time, which is `task`."""
 
-    def __init__(self, chassis: Chassis) -> None:
-        self.chassis = chassis
+    def __init__(self, backplane: Backplane) -> None:
+        self.backplane = backplane
         self.task: Task | None = None
 
     def attend(self) -> None:
-        self.chassis.attend()
+        self.backplane.attend()
 
     def top_rate(self, task: Task) -> float:
         raise NotImplementedError
@@ -37,13 +35,13 @@ class TimedModule(Module):
         raise NotImplementedError
 
     def reserve(self, task: Task) -> None:
-        if self.chassis.has("reserved"):
+        if self.backplane.has("reserved"):
             raise Failure(Code.PAL_RESOURCE_RESERVED, "The specified resource is reserved.")
         if len({device.clock_owner.casefold() for device in task.devices}) > 1:
             raise Failure(Code.MULTI_DEVS_IN_TASK, "A task cannot have channels of these devices together.")
         if TRIGGER_SOURCE in task.properties and RATE not in task.properties:
             raise Failure(Code.TRIG_WHEN_ON_DEMAND_SAMP_TIMING, "A trigger needs a sample clock.")
-        self.chassis.spend(RESERVE_SECONDS)
+        self.backplane.spend(RESERVE_SECONDS)
 
     def CfgSampClkTiming(self, task: Task, source: str, rate: float, edge: int, mode: int, samples: int) -> None:
         top = self.top_rate(task)
@@ -62,12 +60,12 @@ class TimedModule(Module):
         task.committed = False
 
 
-def input_terminal(device: Device, signal: str) -> str:
+def input_terminal(device: Any, signal: str) -> str:
     """A chassis picks one of three timing engines on reserving, so its names cannot be guessed."""
     return f"/{device.clock_owner}/{'te0' if device.profile.is_module else 'ai'}/{signal}"
 
 
-def counter_terminal(device: Device) -> str:
+def counter_terminal(device: Any) -> str:
     return f"/{device.clock_owner}/Ctr0InternalOutput"
 
 

@@ -1,11 +1,12 @@
-"""A multifunction DAQ board on `nidaqmx`: the commutator's address lines, and voltages read on demand."""
+"""A DAQ board as a member of the stepper, which switches the commutator and reads voltages."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +14,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 import labrc
 from labrc import Abilities, InstrumentError, Refused, Sense, Setup
+from labrc.instrument import Experiments, Finding, Observation, Resistor
 from labrc.stepping import LONGEST_READING, Reading, channels_of
-from labrc_drivers.daqmx_errors import explained
+from labrc_drivers.daqmx import ask, check_installed, explained, nidaqmx_for
 
 _LINES = r"port\d+/line(\d+):(\d+)"
 _CLIPPED = 0.999  # of the board's own range, which its largest reading may fall just short of
@@ -50,11 +52,12 @@ class Board:
         self.name, self.clock, self._confirm_identity = setup.name, setup.clock, setup.confirm_identity
         self.settings: Board.Settings = setup.settings
         self.resources, self.latency = (self.settings.device,), self.settings.latency
-        self.abilities = Abilities(switches_routes=bool(self.settings.lines))
+        self.abilities = Abilities(switches_routes=bool(self.settings.lines), diagnoses=True, experiments=True)
         self.switching_time = self.settings.switch_settle + self.latency
         match = re.fullmatch(_LINES, self.settings.lines)
         self._lowest, self._highest = (int(match[1]), int(match[2])) if match else (0, 0)
         self._terminals: Mapping[str, labrc.Terminal] = {}
+        self._routes: list[int] = []  # of all the terminals behind the commutator
         self._inputs: list[str] = []
         self._rails: dict[str, float] = {}  # for each input, the volts from which a reading is flagged
         self._digital: Any = None
@@ -86,6 +89,7 @@ class Board:
                 )
             if read and (other := readers.setdefault((read, terminal.route), name)) != name:
                 raise Refused(f"Terminals {other!r} and {name!r} both read {read} of {self.name!r}. Correct one.")
+        self._routes = sorted({t.route for t in terminals.values() if t.route is not None and settings.lines})
         inputs = {int(read[2:]): name for (read, _), name in readers.items()}
         for number, name in inputs.items():
             if settings.input_mode == "DIFF" and number & 8 and number - 8 in inputs:
@@ -100,18 +104,14 @@ class Board:
         return seconds + self.latency
 
     def check_installed(self) -> None:
-        from nidaqmx.system import Device
-
-        with self._explained():
-            _ = Device(self.settings.device).product_type
+        check_installed(self.name, self.settings.device)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
-        import nidaqmx
         from nidaqmx.constants import LineGrouping
 
         settings, self._terminals = self.settings, terminals
         self._inputs = list(dict.fromkeys(str(terminal.read) for terminal in terminals.values()))
-        self._code, self._samples = None, 0
+        self._code, self._samples, nidaqmx = None, 0, nidaqmx_for(self.name)
         with self._explained():
             device = nidaqmx.system.Device(settings.device)
             identity = {"device": settings.device, "model": device.product_type, "serial": f"{device.serial_num:X}"}
@@ -126,14 +126,13 @@ class Board:
         return identity
 
     def select(self, route: int | None) -> None:
-        from nidaqmx.stream_writers import DigitalSingleChannelWriter
-
         wanted = self.settings.idle if route is None else route
         for code in dict.fromkeys([self.settings.idle, wanted]) if wanted != self._code else ():
             if code != self._code:
                 self._code = None
                 with self._explained():
-                    writer = DigitalSingleChannelWriter(self._digital.out_stream, auto_start=True)
+                    writers = nidaqmx_for(self.name).stream_writers
+                    writer = writers.DigitalSingleChannelWriter(self._digital.out_stream, auto_start=True)
                     writer.write_one_sample_port_uint32(code << self._lowest)  # bits keep their place in the port
                 self.clock.wait_until(self.clock.now() + self.settings.switch_settle)
                 self._confirm_address(code)
@@ -143,8 +142,6 @@ class Board:
         self._wanted[name] = self._sample_count(sense)
 
     def read(self, names: Sequence[str]) -> list[Reading]:
-        from nidaqmx.stream_readers import AnalogMultiChannelReader
-
         task, samples = self._analog, max(self._wanted[name] for name in names)
         volts = np.empty((len(self._inputs), samples))
         with self._explained():
@@ -152,7 +149,8 @@ class Board:
                 self._set_timing(samples)
             task.start()
             try:
-                AnalogMultiChannelReader(task.in_stream).read_many_sample(volts, samples, timeout=2.0)
+                reader = nidaqmx_for(self.name).stream_readers.AnalogMultiChannelReader(task.in_stream)
+                reader.read_many_sample(volts, samples, timeout=2.0)
             finally:
                 task.stop()
         readings: list[Reading] = []
@@ -168,6 +166,35 @@ class Board:
         with self._explained():
             for task in filter(None, tasks):
                 task.close()
+
+    def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
+        """Every source is at rest, so each route can be selected in turn. One whose address is not right raises."""
+        if not self._routes:
+            return
+        for route in [*self._routes, None]:
+            self.select(route)
+        if self._read_address() is None:
+            yield Finding(self.name, "note", "It cannot read its address lines, so a stuck one would go unnoticed.")
+        else:
+            yield Finding(self.name, "ok", "Its address lines read back the code of every route.")
+
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.daqmx.overrange import clips_at_its_range
+        from labrc_drivers.daqmx_board.experiments import silent_inputs
+
+        reads = [read for terminal in resistor.terminals.values() if (read := channels_of(self.name, terminal)[1])]
+        if not reads:
+            return dict.fromkeys(["silent-inputs", "no-overrange"], Observation(None, "It reads no terminal."))
+        channel = f"{self.settings.device}/{reads[0]}"
+
+        def explaining(experiment: Callable[[], Observation]) -> Observation:
+            with self._explained():
+                return experiment()
+
+        return {
+            "silent-inputs": partial(explaining, lambda: silent_inputs(self.name, channel)),
+            "no-overrange": partial(explaining, lambda: clips_at_its_range(channel, self._analog.ai_channels[0])),
+        }
 
     def _open_inputs(self) -> None:
         """Give each input its mode and its own range, and read those back."""
@@ -210,16 +237,17 @@ class Board:
 
     def _confirm_address(self, code: int) -> None:
         """A line that does not follow would connect another device than the one that is about to be written."""
-        from nidaqmx import DaqError
-        from nidaqmx.stream_readers import DigitalSingleChannelReader
+        if (found := self._read_address()) not in (None, code):
+            raise InstrumentError(
+                f"The commutator was given code {code}, but {self.settings.device}/{self.settings.lines} read "
+                f"back {found}. Look for a short on those lines."
+            )
 
-        with suppress(DaqError):  # not every board can read its outputs
-            port = DigitalSingleChannelReader(self._digital.in_stream).read_one_sample_port_uint32()
-            if (found := (port % 2 ** (self._highest + 1)) >> self._lowest) != code:
-                raise InstrumentError(
-                    f"The commutator was given code {code}, but {self.settings.device}/{self.settings.lines} read "
-                    f"back {found}. Look for a short on those lines."
-                )
+    def _read_address(self) -> int | None:
+        """None on a board that cannot read its outputs."""
+        reader = nidaqmx_for(self.name).stream_readers.DigitalSingleChannelReader
+        port = ask(lambda: reader(self._digital.in_stream).read_one_sample_port_uint32())
+        return None if port is None else (port % 2 ** (self._highest + 1)) >> self._lowest
 
     def _sample_count(self, sense: Sense) -> int:
         return max(round((sense.integration or 0.0) * self.settings.rate), 2)  # a finite task takes two at least

@@ -7,24 +7,21 @@ from typing import Any
 
 from nidaqmx.error_codes import DAQmxErrors as Code
 
+from labrc_sim.emulators.clibrary import Failure
+
 # Property numbers, from NIDAQmx.h as the package spells them.
 PRODUCT_TYPE, SERIAL_NUMBER = 0x631, 0x632
 FREQUENCY, DUTY_CYCLE = 0x1178, 0x1176  # of a counter's pulses
+RESOLUTION, SCALING, CONVERT_RATE = 0x1765, 0x1930, 0x1848  # of an input: bits, volts for each code, and its turns
 
-
-class Failure(Exception):
-    """Becomes the status of the call, and so a `DaqError`."""
-
-    def __init__(self, code: int, text: str) -> None:
-        super().__init__(text)
-        self.code = int(code)
+NO_OVERRANGE = "An input clips just short of its range."  # an assumption of every emulated device
 
 
 @dataclass(eq=False)
 class Task:
     name: str
     kind: str = ""  # ai, ao, do or co
-    module: Any = None  # that runs it
+    hardware: Any = None  # that runs it
     devices: list[Any] = field(default_factory=list)  # of each line
     channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
     lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
@@ -35,10 +32,11 @@ class Task:
     running: bool = False
 
 
-class Module:
-    """A device. A C function that the library lacks, `DAQmxFoo(task, ...)`, goes to `Foo(task, ...)` here.
+class Hardware:
+    """A device, or a part of one that runs tasks, such as a timing engine or a counter.
 
-    That gets text as str, numbers and arrays as they are, and results as ctypes objects whose `value` it sets.
+    A C function that the library lacks, `DAQmxFoo(task, ...)`, goes to `Foo(task, ...)` here. That gets
+    text as str, numbers and arrays as they are, and results as ctypes objects whose `value` it sets.
     """
 
     lines: dict[str, list[str]] = {}  # for each kind of task, as in {"ai": ["ai0", "ai1"], "do": ["port0/line0"]}
@@ -47,7 +45,11 @@ class Module:
     def attend(self) -> None:
         """Comes before each call about this device: catch up with the clock, or raise `Failure`."""
 
-    def engine(self, kind: str, line: str) -> tuple[Module, str] | None:
+    def is_listed(self) -> bool:
+        """Whether NI-DAQmx finds it under the name that the bench file gives."""
+        return True
+
+    def engine(self, kind: str, line: str) -> tuple[Hardware, str] | None:
         """What runs a task with this line, and its name for the line. None if the device has no such line."""
         return (self, line) if line in self.lines.get(kind, ()) else None
 
@@ -62,6 +64,10 @@ class Module:
     def input_range(self, volts: float) -> float:
         """The range that an input gets when it asks for this much."""
         return volts
+
+    def largest_reading(self, volts: float) -> tuple[float, int]:
+        """Of an input that asks for this much: the volts at which its converter's codes end, and its bits."""
+        return self.input_range(volts), 16
 
     def reserve(self, task: Task) -> None:
         """Verify the task and program the hardware for it."""

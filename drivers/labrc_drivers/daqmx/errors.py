@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from labrc.errors import InstrumentError
+from labrc import InstrumentError
 
 _UNKNOWN_DEVICE = -200220
 _MEANINGS = {
@@ -39,6 +40,15 @@ def explained(what: str) -> Iterator[None]:
         ) from error
     except errors.DaqError as error:
         raise InstrumentError(f"Cannot use {what}: {_meaning(error)} (DAQmx error {error.error_code}).") from error
+
+
+def ask(question: Callable[[], Any]) -> Any:
+    """The answer, or None if DAQmx refuses: not every device has every property."""
+    from nidaqmx import DaqError
+
+    with suppress(DaqError):
+        return question()
+    return None
 
 
 def _meaning(error: Exception) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from labrc import Refused, Terminal
+from labrc import Refused, Sense, Terminal
 from labrc.stepping import channels_of
 
 RATINGS = {  # the most that each can source or limit
@@ -13,6 +13,9 @@ RATINGS = {  # the most that each can source or limit
     "PXIe-4139": {"V": 60.0, "A": 3.0},
 }
 SUPPLY_VOLTS, _SUPPLY_LIMITS = 6.0, (0.02, 1.0)  # V and A, of channel 0 of the 4130
+LEAST_APERTURE = 1e-4  # s
+SAMPLE_RATE_OF_4130, _MOST_SAMPLES = 3000.0, 511  # it averages samples, and has no aperture
+LEVEL_DELAY_OF_4130 = 0.001  # s from the call until the output has a new level: three of its updates
 _ADVICE = {"V": "Give volts, not millivolts", "A": "Give amperes, as in 100e-6"}
 
 
@@ -20,6 +23,17 @@ def limit_of(instrument: str, terminal: Terminal) -> float:
     """The limit of this instrument's channel, or 0 if the bench file gives none. An ammeter's may be just its range."""
     drives, _ = channels_of(instrument, terminal)
     return terminal.compliance or (0.0 if drives else terminal.sense_range or 0.0)
+
+
+def aperture_for(model: str, sense: Sense | None) -> float:
+    """The seconds for which this model really integrates, with these settings or for a step that is not read."""
+    seconds = max((sense and sense.integration) or 0.0, LEAST_APERTURE)
+    if model != "PXI-4130":
+        return seconds
+    if (samples := max(round(seconds * SAMPLE_RATE_OF_4130), 1)) > _MOST_SAMPLES:
+        longest = _MOST_SAMPLES / SAMPLE_RATE_OF_4130
+        raise Refused(f"A PXI-4130 averages for at most {longest:.2f} s. Shorten integration.")
+    return samples / SAMPLE_RATE_OF_4130
 
 
 def check_wiring(instrument: str, model: str, terminals: Mapping[str, Terminal]) -> None:
