@@ -25,6 +25,10 @@ class LinkLost(InstrumentError):
     """The instrument did not answer, or not as it should."""
 
 
+class NoReply(LinkLost):
+    """The time-out has passed."""
+
+
 class Link(Generic[T]):
     """The connection to one PyMeasure instrument.
 
@@ -70,7 +74,7 @@ class Link(Generic[T]):
             self.close(broken=True)
             if not isinstance(error, Exception):
                 raise
-            raise LinkLost(
+            raise (NoReply if _is_time_out(error) else LinkLost)(
                 f"Cannot talk to {self.label} at {self.address}: it {self._cause(error)}. Check its power, its cable "
                 "and its table in the bench file."
             ) from error
@@ -122,9 +126,7 @@ class Link(Generic[T]):
         return instrument
 
     def _cause(self, error: Exception) -> str:
-        from pyvisa.constants import StatusCode
-
-        if isinstance(error, TimeoutError) or getattr(error, "error_code", None) == StatusCode.error_timeout:
+        if _is_time_out(error):
             return f"gave no reply within {self.timeout:g} s, so the reply is late or the connection was dropped"
         return f"{'lost its connection' if self.identity else 'cannot be reached'} ({explain(error).rstrip('.')})"
 
@@ -190,6 +192,12 @@ def clear_if_possible(instrument: Any) -> None:
 def parse_identity(answer: str) -> dict[str, str]:
     """The fields of a reply to *IDN?."""
     return dict(zip(("maker", "model", "serial", "firmware"), map(str.strip, answer.split(",")), strict=False))
+
+
+def _is_time_out(error: Exception) -> bool:
+    from pyvisa.constants import StatusCode
+
+    return isinstance(error, TimeoutError) or getattr(error, "error_code", None) == StatusCode.error_timeout
 
 
 def _lan_resource(host: str, port: str, device: str) -> str:

@@ -170,6 +170,9 @@ def _examine(report: Report, bench: Bench) -> Generator[Finding, None, bool]:
         except Tripped as missing:
             yield Finding(name, "problem", str(missing))
             return False
+    for driver in bench.rack.reachable_environment_drivers.values():
+        if abilities_of(driver).diagnoses:
+            yield from driver.diagnose({})
     if _reads_a_test_pattern(bench):
         text = "Its maker's software simulates an instrument, whose readings are a test pattern. No terminal is probed."
         yield Finding(bench.name, "note", text)

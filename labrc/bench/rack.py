@@ -96,6 +96,12 @@ class Rack:
         return self.file.simulated or self.emulate
 
     @property
+    def reachable_environment_drivers(self) -> dict[str, Any]:
+        """Those of the `environment_drivers` for which no model stands in."""
+        drivers, emulated = self.environment_drivers.items(), self.file.environment.emulated
+        return {name: driver for name, driver in drivers if not self.surroundings or name in emulated}
+
+    @property
     def has_hardware(self) -> bool:
         """Whether its drivers are those of real instruments, even if emulators stand behind them."""
         return bool(self.drivers or self.environment_drivers) and not self.file.simulated

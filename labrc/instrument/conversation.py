@@ -27,7 +27,7 @@ def tell(instrument: str, kind: str, text: str) -> None:
 def overheard(listener: Callable[[str, str, str], None]) -> Iterator[None]:
     """Call `listener` with the arguments of each `tell`, for the instruments that are opened inside this block."""
     handler = logging.Handler()
-    handler.emit = lambda record: listener(*record.args)  # type: ignore[method-assign, misc, arg-type]
+    handler.emit = lambda record: listener(*record.args)  # type: ignore[method-assign, misc]
     before = _log.level, _log.propagate
     _log.addHandler(handler)
     _log.setLevel(_LEVEL)

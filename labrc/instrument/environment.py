@@ -123,6 +123,7 @@ class EnvironmentInstrument(Protocol):
     It is read from a thread of its own, and only one of its methods is called at a time. Any of them may be slow, and
     may raise `InstrumentError`. It connects when it is first used, and again after a lost link. It may have a
     method `check_rehearsal()`, to refuse mistakes that the model which stands in for it under --emulate would hide.
+    Its `abilities` may give it `diagnose` and `experiments`, which a bench check calls beside the reading thread.
     """
 
     Settings: ClassVar[type[Settings]]  # validates its table in the bench file

@@ -63,4 +63,5 @@ class Experimenting(Protocol):
         This call needs no connection. Each function is called with the instrument newly opened and at rest. It may
         change any setting, since the instrument is parked and closed afterwards. It applies nothing but levels from
         rest to `resistor.level` to the resistor's source, within its slew limit and compliance, and leaves it at rest.
+        A level of the opposite sign may be applied too, if the terminal's range holds it.
         """

@@ -5,15 +5,13 @@ import random
 import nidaqmx
 import pytest
 
-import labrc
 from labrc.bench import check_bench
-from labrc.hardware.emulation import Emulation, read_trace
 from labrc_drivers import overheard_calls
 from labrc_drivers.daqmx import nidaqmx_for
 from labrc_sim.emulators import dcpower
 from labrc_sim.emulators.daqmx import backplane, library
 from support import cdaq, daq_cards, pani
-from support.acceptance import only_problem
+from support.acceptance import assert_finds_switches, only_problem
 
 OF_ANY_DAQ = {"kept-queue", "stale-count", "coarse-count", "late-samples", "no-overrange"}
 OF_THE_PXI = {"no-idle-reading", "silent-limits", "waits-for-delay", "silent-inputs", "no-overrange"}
@@ -43,14 +41,7 @@ def accept(bench, only="assumptions", **sim):
 def assert_finds(bench, ruled_out):
     make_file, _, _, switches = BENCHES[bench]
     report = accept(bench, rule_out=",".join(ruled_out))
-    assert report.passed, report.problems
-    told = {(name, seen.holds) for own in report.assumptions.values() for name, seen in own.items()}
-    assert {each for each in told if each[1] is not None} == {(name, name not in ruled_out) for name in switches}
-    assert set(report.ruled_out) == set(ruled_out)
-    opened, trace = labrc.open_bench(make_file(), emulate=True), read_trace(make_file())
-    assert not trace.violations(opened.terminals) and not trace.away(opened.terminals)
-    with Emulation(opened.rack.file).running(opened.rack.state_path) as emulation:
-        assert {name for name, _ in told} == emulation.assumptions.keys()
+    assert_finds_switches(report, make_file(), switches, ruled_out)
 
 
 @pytest.mark.parametrize("share", [0, 1])

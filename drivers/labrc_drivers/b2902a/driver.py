@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 import labrc
 from labrc import Abilities, InstrumentError, Program, Refused, Schedule
-from labrc.instrument import Finding
+from labrc.instrument import Experiments, Finding, Resistor
 from labrc_drivers.b2902a.lists import APERTURES, B2900Timing, timing_of
 from labrc_drivers.b2902a.model import B2900Model, channels_of_model, model_with
 from labrc_drivers.b2902a.outputs import B2900Outputs
@@ -40,7 +41,13 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
     model: B2900Model = model_with()
     # In a log of a B2912A's USB traffic, a start took 5 ms as a rule and 41 ms at worst.
     abilities = Abilities(
-        own_clock=True, forces_current=True, start_seconds=0.05, keeps_readings=True, samples=True, diagnoses=True
+        own_clock=True,
+        forces_current=True,
+        start_seconds=0.05,
+        keeps_readings=True,
+        samples=True,
+        diagnoses=True,
+        experiments=True,
     )
     _found_to_stream: bool | None = None
     _limits_each_polarity = False
@@ -107,6 +114,12 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
             yield from terminal_findings(name, terminal, hertz)
             if name in locked:
                 yield Finding(name, "problem", f"The open interlock stops it at {_INTERLOCK_VOLTS:g} V. Close that.")
+
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.b2902a.experiments import EXPERIMENTS, B2900Channel
+        from labrc_drivers.smu.experiments import experiments_on_resistor
+
+        return experiments_on_resistor(EXPERIMENTS, self.name, resistor, partial(self._lent_as, B2900Channel, resistor))
 
     @property
     def _streams(self) -> bool | None:

@@ -28,7 +28,7 @@ _FILTER_SECONDS = 5e-6  # the shortest time constant of the source's filter, whi
 _LEVEL_APERTURE = 0.002  # s, for measuring where an output is
 _SPOT_APERTURE = 0.02  # s, for testing the sense leads
 _TRIAL_READINGS, _TRIAL_SECONDS = 10, 0.2  # for finding out whether it answers in the middle of a list
-_COLUMNS, _TIME, _STATUS = {"VOLT": 0, "CURR": 1}, 2, 3
+COLUMNS, TIME, _STATUS = {"VOLT": 0, "CURR": 1}, 2, 3
 # Bits of the status element. Healthy readings have others set.
 _COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current", 32: "overheating"}
 _confirm = partial(confirm, "B2900")
@@ -156,12 +156,12 @@ class B2900Outputs(Outputs["KeysightB2900"]):
     def _readings_in(self, table: Floats, first: int) -> Readings:
         """The instrument says itself which of the two flags applies."""
         if len(table) and not first:
-            self._first_stamps = table[0, :, _TIME]
+            self._first_stamps = table[0, :, TIME]
         stamps, apart = (
-            table[:, 0, _TIME] - self._first_stamps[0],
-            np.ptp(table[:, :, _TIME] - self._first_stamps, axis=1),
+            table[:, 0, TIME] - self._first_stamps[0],
+            np.ptp(table[:, :, TIME] - self._first_stamps, axis=1),
         )
-        values = np.column_stack([table[:, place, _COLUMNS[wire.sensed]] for place, wire in enumerate(self.wires)])
+        values = np.column_stack([table[:, place, COLUMNS[wire.sensed]] for place, wire in enumerate(self.wires)])
         bits = np.nan_to_num(table[:, :, _STATUS]).astype(np.int64)
         faults = [
             f"{fault} on {wire.name!r}"

@@ -51,7 +51,7 @@ def has_sides(smu: KeysightB2900, wire: Wire) -> bool:
     The output is at 0 V, and no compliance is above the bench's. It may be left with a lower one.
     """
     root, large = f":SENS{wire.channel}:CURR", wire.compliance
-    if (small := large / 100) < _LEAST_TRIED or not smu.ask(f"*ESE?;{root}:PROT:POS?").partition(";")[2]:
+    if (small := large / 100) < _LEAST_TRIED or not smu.ask_if_known(f"{root}:PROT:POS?"):
         smu.apply("*CLS")
         return False
     try:

@@ -83,6 +83,10 @@ class KeysightB2900(SCPIMixin, Instrument):
                 return reply[1].decode("latin-1")
         raise ValueError("it never answered *IDN?")
 
+    def ask_if_known(self, query: str) -> str:
+        """The reply, or "" if it is rejected. Such a query has none, so it follows one that is always answered."""
+        return str(self.ask(f"*ESE?;{query}")).partition(";")[2].strip()
+
     def ask_model(self, name: str) -> B2900Model:
         """Its limits, which differ within the family. For one that it does not tell, a B2902A's is taken."""
         queries = {
@@ -91,8 +95,7 @@ class KeysightB2900(SCPIMixin, Instrument):
             "lowest_range": ":SENS1:CURR:RANG? MIN",
             "shortest_timer": ":TRIG1:TRAN:TIM? MIN",
         }
-        # A rejected query has no reply, so each follows one that is always answered.
-        replies = {key: self.ask(f"*ESE?;{query}").partition(";")[2].strip() for key, query in queries.items()}
+        replies = {key: self.ask_if_known(query) for key, query in queries.items()}
         return model_with(name, **{key: float(reply) for key, reply in replies.items() if reply})
 
     def apply(self, *commands: str, unless_unknown: bool = False) -> None:

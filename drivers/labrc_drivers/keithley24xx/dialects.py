@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from labrc import InstrumentError
+from labrc_drivers.smu.wire import Model, Quantity
 
 if TYPE_CHECKING:
     from labrc_drivers.keithley24xx.connection import Connection, Value
 
-Quantity = Literal["VOLT", "CURR"]
 OTHER: dict[Quantity, Quantity] = {"VOLT": "CURR", "CURR": "VOLT"}
 REACH = 1.05  # a range serves up to so many times its name
 QUICK_RANGE = 1e-6  # A. The 2450's lower ones take 50 ms or more to settle
+MOST_VOLTS, MOST_AMPERES = 210.0, 1.05
 _VOLTS = 0.2, 2.0, 20.0, 200.0
 _AMPERES = 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0
 _SWITCH_TO_SCPI = "Choose SCPI under MENU > System Settings > Command Set, and let it restart."
@@ -31,16 +33,14 @@ class Status(NamedTuple):
 class Dialect(ABC):
     """`forced` is the quantity that the instrument sources. It limits and measures the other."""
 
-    model: ClassVar[str]
-    ranges: ClassVar[Mapping[Quantity, tuple[float, ...]]]
+    model: ClassVar[Model]
     least_limits: ClassVar[Mapping[Quantity, float]]
     read_query: ClassVar[str]
     zero_once: ClassVar[str]  # measures the references that auto-zero would measure with every reading
     limit_reach: ClassVar[float] = REACH  # a compliance of up to so many times a range is set with that range fixed
 
-    def range_holding(self, quantity: Quantity, value: float, reach: float = REACH) -> float:
-        steps = self.ranges[quantity]
-        return next((step for step in steps if value <= step * reach * (1 + 1e-9)), steps[-1])
+    def range_for_limit(self, quantity: Quantity, limit: float) -> float:
+        return replace(self.model, reach=self.limit_reach).range_holding(quantity, limit)
 
     @abstractmethod
     def check_model(self, smu: Connection, model: str) -> None:
@@ -86,8 +86,7 @@ class Dialect(ABC):
 
 
 class Dialect2400(Dialect):
-    model = "2400"
-    ranges = {"VOLT": _VOLTS, "CURR": _AMPERES}
+    model = Model("2400", MOST_VOLTS, MOST_AMPERES, _VOLTS, _AMPERES, REACH)
     least_limits = {"VOLT": 2e-4, "CURR": 1e-9}
     read_query = ":READ?"  # never :MEAS?, which puts the compliance back to its default
     zero_once = ":SYST:AZER:STAT ONCE"
@@ -153,8 +152,7 @@ class Dialect2400(Dialect):
 
 
 class Dialect2450(Dialect):
-    model = "2450"
-    ranges = {"VOLT": (0.02, *_VOLTS), "CURR": (1e-8, 1e-7, *_AMPERES)}
+    model = Model("2450", MOST_VOLTS, MOST_AMPERES, (0.02, *_VOLTS), (1e-8, 1e-7, *_AMPERES), REACH)
     limit_reach = 1.06  # a compliance may be no less than 10.6 % of a fixed range
     least_limits = {"VOLT": 0.02, "CURR": 1.1e-9}
     read_query = ':READ? "defbuffer1",READ,SOURSTAT'

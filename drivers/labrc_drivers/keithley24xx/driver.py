@@ -12,17 +12,26 @@ from pydantic import Field, PositiveInt, model_validator
 
 import labrc
 from labrc import Abilities, InstrumentError, Refused, Sense, Setup
-from labrc.instrument import Finding, ramp
+from labrc.instrument import Experiments, Finding, Resistor
 from labrc.stepping import LONGEST_READING, Reading
-from labrc_drivers.keithley24xx.dialects import QUICK_RANGE, REACH, Dialect, Dialect2400, Dialect2450
+from labrc_drivers.keithley24xx.dialects import (
+    MOST_AMPERES,
+    MOST_VOLTS,
+    QUICK_RANGE,
+    REACH,
+    Dialect,
+    Dialect2400,
+    Dialect2450,
+)
+from labrc_drivers.smu.findings import hum_findings
 from labrc_drivers.smu.sense_leads import check_testable
+from labrc_drivers.smu.wire import Wire, extremes
 from labrc_drivers.visa import Link, parse_identity
 
 if TYPE_CHECKING:
     from labrc_drivers.keithley24xx.connection import Connection
     from labrc_drivers.keithley24xx.output import Output
 
-_MOST_VOLTS, _MOST_AMPERES = 210.0, 1.05
 _CORNER_VOLTS, _CORNER_AMPERES = 21.0, 0.105  # it may exceed one of these, but not both
 _SHORTEST_INTEGRATION, _LONGEST_INTEGRATION = 0.0002, 0.2  # s: 0.01 and 10 cycles of 50 Hz mains
 _LATENCY, _SERIAL_LATENCY = 0.008, 0.1  # s
@@ -35,7 +44,7 @@ class SourceMeter:
     """What the two drivers share, which is all but their `dialect`."""
 
     dialect: ClassVar[Dialect]
-    abilities = Abilities(forces_current=True, diagnoses=True)
+    abilities = Abilities(forces_current=True, diagnoses=True, experiments=True)
 
     class Settings(labrc.Settings):
         address: str = Field(min_length=1, description="Its VISA address, such as GPIB0::24::INSTR.")
@@ -66,11 +75,10 @@ class SourceMeter:
                 raise ValueError("a 2400 or 2450 has one channel: give drive = 1, and read = 1 if it is read")
             if not self.compliance:
                 raise ValueError("give a compliance in amperes, at most 1.05, as in compliance = 100e-6")
-            level, limit = (max(map(abs, self.span)), "range"), (self.compliance, "compliance")
-            (volts, volts_key), (amperes, amperes_key) = (level, limit) if self.force == "voltage" else (limit, level)
-            if volts > _MOST_VOLTS:
+            (volts, volts_key), (amperes, amperes_key) = extremes(self)
+            if volts > MOST_VOLTS:
                 raise ValueError(f"a 2400 or 2450 reaches 210 V: give the {volts_key} in volts")
-            if amperes > _MOST_AMPERES:
+            if amperes > MOST_AMPERES:
                 raise ValueError(f"a 2400 or 2450 gives at most 1.05 A: give the {amperes_key} in amperes")
             if volts > _CORNER_VOLTS and amperes > _CORNER_AMPERES:
                 raise ValueError("above 21 V a 2400 or 2450 gives at most 0.105 A: lower the range or the compliance")
@@ -181,14 +189,28 @@ class SourceMeter:
             if terminal.is_read and not terminal.meter:
                 yield from self._reading_findings(name, terminal, hertz)
 
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.keithley24xx.experiments import EXPERIMENTS, SourceMeterChannel
+        from labrc_drivers.smu.experiments import experiments_on_resistor
+
+        @contextmanager
+        def lend_channel() -> Iterator[SourceMeterChannel]:
+            """An experiment may change any setting, so the output is then taken over anew, and brought to rest."""
+            try:
+                with self._talking() as output:
+                    yield SourceMeterChannel(output, resistor)
+            finally:
+                if self._output:
+                    with self.link.talking() as smu:
+                        self._recover(smu, self._output.name, self._output.terminal)
+
+        return experiments_on_resistor(EXPERIMENTS[self.dialect.model.name], self.name, resistor, lend_channel)
+
     def _reading_findings(self, name: str, terminal: labrc.Terminal, hertz: float) -> Iterator[Finding]:
-        cycles, limit = terminal.integration * hertz, terminal.compliance or 0.0
-        if cycles < 0.99 or abs(cycles - round(cycles)) > 0.01:
-            text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
-            yield Finding(name, "note", text, {"line_frequency": hertz})
-        quantity: Literal["CURR", "VOLT"] = "CURR" if terminal.force == "voltage" else "VOLT"
-        fixed = self.dialect.range_holding(quantity, min(terminal.sense_range or limit, limit))
-        if self.dialect.model == "2400" and REACH * fixed < 0.999 * limit:
+        yield from hum_findings(name, terminal, hertz)
+        limit = terminal.compliance or 0.0
+        fixed = Wire(name, terminal, self.dialect.model).range_holding(min(terminal.sense_range or limit, limit))
+        if self.dialect.model.name == "2400" and REACH * fixed < 0.999 * limit:
             reach = f"{REACH * fixed:.3g} {terminal.unit}"
             text = f"Its sense_range limits the source to {reach}, under its compliance. Remove the key to lift that."
             yield Finding(name, "note", text, {"range_compliance": REACH * fixed})
@@ -222,7 +244,7 @@ class SourceMeter:
             return
         output = self._output
         assert output
-        ramp([terminal], [found], [terminal.rest], self._setup.clock, lambda levels: output.set(levels[0]))
+        output.ramp_to(terminal.rest)
         if self._level != terminal.rest:
             raise InstrumentError(f"The Keithley {self.name!r} had left the level of {name!r}, and is now at rest.")
 

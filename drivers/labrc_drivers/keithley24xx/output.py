@@ -12,8 +12,9 @@ from labrc.instrument import ramp
 from labrc.shot import CLIPPED, IN_COMPLIANCE
 from labrc.stepping import Reading, level_when_off
 from labrc_drivers.keithley24xx.connection import Range, Rounded, Value, command_for
-from labrc_drivers.keithley24xx.dialects import OTHER, QUICK_RANGE, REACH, Dialect, Quantity
+from labrc_drivers.keithley24xx.dialects import OTHER, QUICK_RANGE, REACH, Dialect
 from labrc_drivers.smu.sense_leads import try_sense_leads
+from labrc_drivers.smu.wire import Quantity, Wire, extremes
 
 if TYPE_CHECKING:
     from labrc_drivers.keithley24xx.connection import Connection
@@ -32,9 +33,8 @@ class Output:
     def __init__(self, smu: Connection, dialect: Dialect, setup: Setup, name: str, terminal: Any) -> None:
         self.smu, self.dialect, self.name, self.terminal = smu, dialect, name, terminal
         self.settings, self.clock = setup.settings, setup.clock
-        self.forced: Quantity = "VOLT" if terminal.force == "voltage" else "CURR"
-        self.sensed = OTHER[self.forced]
-        self.source_range = dialect.range_holding(self.forced, max(map(abs, terminal.span)))
+        self.wire = wire = Wire(name, terminal, dialect.model)
+        self.forced, self.sensed, self.source_range = wire.forced, wire.sensed, wire.source_range
         self.level: float | None = None
         self.hertz, self.is_sensing = 0.0, False
         self._limit = self._range = self._cycles = math.nan  # as they were last read back. A range of 0 is automatic
@@ -55,11 +55,11 @@ class Output:
                 self.set(level)
                 return
             self._ramp_to_zero(found, level)
-            self._switch_off(found)
+            self.switch_off(found)
         self._check_voltage()
         smu.put_each(self.dialect.plain_readings(forced))
         smu.put_each({":SOUR:FUNC": forced, f":SOUR:{forced}": 0.0, f":SOUR:{forced}:RANG:AUTO": True})
-        smu.put({f":SENS:{self.sensed}:RANG:AUTO:LLIM": Range(self.dialect.ranges[self.sensed][0])})
+        smu.put({f":SENS:{self.sensed}:RANG:AUTO:LLIM": Range(self.wire.sense_ranges[0])})
         self.configure(terminal.sense)
         smu.put_each(self._setup())
         smu.put({f":SOUR:{forced}": level_when_off(terminal)})
@@ -70,7 +70,7 @@ class Output:
         """Switch off an output that rests at 0. It then holds 0 V, where 0 A could let an offset charge the sample."""
         if self.level == self.terminal.rest == 0:
             self.level = None
-            self._switch_off(self.forced)
+            self.switch_off(self.forced)
 
     def set(self, level: float) -> None:
         smu, header, self.level = self.smu, f":SOUR:{self.forced}", None
@@ -82,12 +82,16 @@ class Output:
         self._require_on(is_on)
         self.level = level
 
+    def ramp_to(self, level: float) -> None:
+        assert self.level is not None
+        self._ramp(self.level, level, lambda levels: self.set(levels[0]))
+
     def configure(self, sense: Sense) -> None:
         limit, own = sense.compliance or self.terminal.compliance, not self.terminal.meter
         fixed = self._fixed_range(sense.range if own else None, limit)
         if (limit, fixed) != (self._limit, self._range):
             known, self._limit, self._range = self._range, math.nan, math.nan
-            self._set_limit(self.forced, limit, fixed, known)
+            self.set_limit(self.forced, limit, fixed, known)
             self._limit, self._range = limit, fixed
         cycles = round(max((sense.integration or 0.0) * self.hertz * own, _FEWEST_CYCLES), 2)
         if cycles > _MOST_CYCLES:
@@ -127,7 +131,7 @@ class Output:
         limit = max(float(f"{limit:.3g}"), self.dialect.least_limits[self.sensed])
         self.configure(Sense(0.0, 1 / self.hertz, compliance=limit))
         self._choose_wires(four=four_wire)
-        self._ramp(0.0, level, lambda levels: self.set(levels[0]))
+        self.ramp_to(level)
         self.clock.wait_until(self.clock.now() + self.terminal.settle)
         self.level = None
         found = self.dialect.read_both(self.smu, self.forced)
@@ -139,7 +143,7 @@ class Output:
         """With the output off, since the loop that holds the level is open for a moment."""
         if four != self.is_sensing:
             level, self.level = self.level, None
-            self._switch_off(self.forced)
+            self.switch_off(self.forced)
             self.smu.put_each(self.dialect.sensing(self.forced, four))
             self.smu.put({":OUTP": True})
             self.level, self.is_sensing = level, four
@@ -155,9 +159,7 @@ class Output:
             ":ROUT:TERM": self.settings.panel[:4].upper(),
             f":SOUR:{forced}:RANG": Range(self.source_range),
             f":SOUR:{forced}:RANG:AUTO": False,  # a change of range makes a glitch
-            f":SENS:{self.sensed}:RANG:AUTO:LLIM": Range(
-                dialect.range_holding(self.sensed, min(quick, self.terminal.compliance))
-            ),
+            f":SENS:{self.sensed}:RANG:AUTO:LLIM": Range(self.wire.range_holding(min(quick, self.terminal.compliance))),
             dialect.off_state_header(forced): "NORM",
         }
 
@@ -184,27 +186,27 @@ class Output:
         dialect.prepare_live_reading(smu, found)
         limit, least = smu.number(dialect.limit_header(found)), dialect.least_limits[self.forced]
         present = min(abs(dialect.parse(smu.ask(dialect.read_query), found)[0]), limit)
-        self._ramp(max(present, least), least, lambda limits: self._set_limit(found, float(f"{limits[0]:.4g}"), 0.0))
+        self._ramp(max(present, least), least, lambda limits: self.set_limit(found, float(f"{limits[0]:.4g}"), 0.0))
 
     def _ramp(self, origin: float, target: float, set_levels: Any) -> None:
         ramp([self.terminal], [origin], [target], self.clock, set_levels)
 
-    def _switch_off(self, forced: Quantity) -> None:
+    def switch_off(self, forced: Quantity) -> None:
         self.smu.put({self.dialect.off_state_header(forced): "NORM"})  # it holds 0 V, so the sample does not float
         self.smu.put({":OUTP": False})
 
     def _fixed_range(self, asked: float | None, limit: float) -> float:
         """The measuring range, or 0 for automatic. By default it is the one that holds the compliance."""
-        highest = self.dialect.range_holding(self.sensed, limit, self.dialect.limit_reach)
+        highest = self.dialect.range_for_limit(self.sensed, limit)
         if asked == 0 and (self.sensed == "VOLT" or highest > QUICK_RANGE):
             return 0.0
-        return min(self.dialect.range_holding(self.sensed, asked or math.inf), highest)
+        return min(self.wire.range_holding(asked or math.inf), highest)
 
-    def _set_limit(self, forced: Quantity, limit: float, fixed: float, present: float = 0.0) -> None:
+    def set_limit(self, forced: Quantity, limit: float, fixed: float, present: float = 0.0) -> None:
         """Neither instrument takes a compliance far below its `present` measuring range, so that comes down first."""
         dialect, header = self.dialect, f":SENS:{OTHER[forced]}:RANG"
         present = present if present > 0 else self.smu.number(header)
-        lower = fixed or dialect.range_holding(OTHER[forced], limit, dialect.limit_reach)
+        lower = fixed or dialect.range_for_limit(OTHER[forced], limit)
         settings: dict[str, Value] = {dialect.limit_header(forced): limit}
         if lower < present / 2 and not fixed:
             self.smu.write(command_for(header, lower))
@@ -214,10 +216,9 @@ class Output:
 
     def _check_voltage(self) -> None:
         terminal = self.terminal
-        needed = max(map(abs, terminal.span)) if self.forced == "VOLT" else terminal.compliance
+        needed, key = extremes(terminal)[0]
         most, remedy = self.dialect.most_volts(self.smu)
         if needed > most:
-            key = "range" if self.forced == "VOLT" else "compliance"
             raise InstrumentError(
                 f"{self.smu.name} stops at {most:g} V, and {self.name!r} may need {needed:g} V. {remedy}, or lower "
                 f"the terminal's {key}."

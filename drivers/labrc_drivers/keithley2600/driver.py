@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
 import labrc
 from labrc import Abilities, InstrumentError, Refused, Schedule
-from labrc.instrument import Finding
+from labrc.instrument import Experiments, Finding, Resistor
 from labrc_drivers.keithley2600.model import ANY_MODEL, CHANNELS, TspModel, TspWire, model_named
 from labrc_drivers.keithley2600.outputs import TspOutputs
 from labrc_drivers.keithley2600.settings import CYCLES, integration_of
@@ -31,7 +32,9 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
 
     label = "2600B"
     model: TspModel = ANY_MODEL
-    abilities = Abilities(own_clock=True, forces_current=True, keeps_readings=True, samples=True, diagnoses=True)
+    abilities = Abilities(
+        own_clock=True, forces_current=True, keeps_readings=True, samples=True, diagnoses=True, experiments=True
+    )
     _hertz = 50.0  # of the mains, until the instrument has been asked
 
     Settings = SmuSettings
@@ -51,6 +54,12 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
     def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
         for name, terminal in terminals.items():
             yield from terminal_findings(name, terminal, self._hertz)
+
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.keithley2600.experiments import EXPERIMENTS, TspChannel
+        from labrc_drivers.smu.experiments import experiments_on_resistor
+
+        return experiments_on_resistor(EXPERIMENTS, self.name, resistor, partial(self._lent_as, TspChannel, resistor))
 
     def _opener(self) -> Callable[[str], Keithley2600B]:
         from labrc_drivers.keithley2600.smu import Keithley2600B

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from labrc_drivers.keithley2600.smu import Keithley2600B
 
 _TIMER_OVERRUNS, _OWN_TIMERS = "status.operation.instrument.trigger_timer.trigger_overrun.condition", 0b1110
-_CONDITION, _MOST_POLLS = "status.operation.instrument.{}.condition", 50
-_SWEEPING, _OVERRUN = 1 << 3, 1 << 10  # bits of a channel's operation status
+CONDITION, _MOST_POLLS = "status.operation.instrument.{}.condition", 50
+SWEEPING, _OVERRUN = 1 << 3, 1 << 10  # bits of a channel's operation status
 _TOO_HOT, _COMPLIANCE = 0x02, 0x40  # bits of a reading's status
-_OVERFLOW = 1e30  # it reads 9.91e37
+OVERFLOW = 1e30  # it reads 9.91e37
 # It keeps the reference readings of so many integration times. A shot begins with fresh ones if they are so old.
 _REFERENCES, _REFERENCE_SECONDS = 10, 600.0
 _LEVEL_CYCLES = 0.1  # for measuring where an output is
@@ -71,8 +71,8 @@ class TspOutputs(Outputs["Keithley2600B"]):
         self._set(smu, self._level_settings(levels) | settings, after=[*lists, *starts])
         # It is polled, since `waitcomplete()` would block the instrument for good if the sweep did not end.
         for wire in live:
-            conditions = (int(smu.get(_CONDITION.format(wire.smu))[0]) for _ in range(_MOST_POLLS))
-            if all(condition & _SWEEPING for condition in conditions):
+            conditions = (int(smu.get(CONDITION.format(wire.smu))[0]) for _ in range(_MOST_POLLS))
+            if all(condition & SWEEPING for condition in conditions):
                 smu.apply(f"{wire.smu}.abort()")
 
     def see_at(self, smu: Keithley2600B, levels: Levels) -> None:
@@ -137,7 +137,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
 
     def is_playing(self, smu: Keithley2600B) -> bool:
         """It raises as soon as anything has gone wrong. The count is asked last, so after the end it is the whole."""
-        names = _CONDITION, "{}.source.output", "{}.nvbuffer1.n"
+        names = CONDITION, "{}.source.output", "{}.nvbuffer1.n"
         errors, timers, *rest = smu.get(
             "errorqueue.count", _TIMER_OVERRUNS, *(name.format(wire.smu) for name in names for wire in self.wires)
         )
@@ -156,7 +156,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
                 "`spare` or `ranging` in the bench file."
             )
         self._count = int(counts.min())
-        return bool((conditions & _SWEEPING).any())
+        return bool((conditions & SWEEPING).any())
 
     def check(self, smu: Keithley2600B) -> None:
         """`is_playing` has just done so."""
@@ -169,7 +169,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
         columns = [f"{wire.smu}.nvbuffer1.{name}" for name in names for wire in self.wires]
         table = smu.read_buffers(first, count, [f"{self.wires[0].smu}.nvbuffer1.timestamps", *columns])
         values, statuses, levels = np.hsplit(table[:, 1:], len(names))
-        bits, overflows = np.where(statuses < _OVERFLOW, statuses, 0).astype(int), np.abs(values) > _OVERFLOW
+        bits, overflows = np.where(statuses < OVERFLOW, statuses, 0).astype(int), np.abs(values) > OVERFLOW
         values = np.where(overflows, np.where((values < 0) | (levels < 0), -np.inf, np.inf), values)
         hot = [repr(wire.name) for wire, own in zip(self.wires, bits.T, strict=True) if (own & _TOO_HOT).any()]
         fault = f"overheating on {' and '.join(hot)}" if hot else ""

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 import labrc
 from labrc import InstrumentError, Program, Progress, Refused, Response, Schedule, Setup
+from labrc.common import Clock
+from labrc.instrument import Resistor
 from labrc.shot import Levels
 from labrc_drivers.smu.outputs import Outputs, T
 from labrc_drivers.smu.planner import plan
@@ -23,6 +25,8 @@ from labrc_drivers.smu.sense_leads import check_testable, try_sense_leads
 from labrc_drivers.smu.stretch import Timing
 from labrc_drivers.smu.wire import Model
 from labrc_drivers.visa import Link, LinkLost
+
+C = TypeVar("C")
 
 
 class SmuSettings(labrc.Settings):
@@ -212,6 +216,17 @@ class SourceMeasureUnit(ABC, Generic[T]):
                     outputs.switch_off(smu)
         finally:
             self.link.close()
+
+    @contextmanager
+    def _lent_as(self, channel: Callable[[T, Any, Resistor, Clock], C], resistor: Resistor) -> Iterator[C]:
+        """The resistor's channel, for an experiment. That may change any setting, so it is then taken over anew."""
+        assert self._outputs, "it is open, and has the resistor"
+        self._outputs.levels, self._is_set_up = None, False
+        try:
+            with self.link.talking() as smu:
+                yield channel(smu, self._outputs, resistor, self.clock)
+        finally:
+            self.park({})
 
     def _remember(self, key: Key | None) -> None:
         if key or self._has_key:

@@ -10,10 +10,15 @@ from labrc.instrument import Finding
 
 def terminal_findings(name: str, terminal: Terminal, hertz: float) -> Iterator[Finding]:
     """`hertz` is the frequency of the mains."""
-    limit, unit, cycles = terminal.compliance, terminal.compliance_unit, terminal.integration * hertz
+    limit, unit = terminal.compliance, terminal.compliance_unit
     text = f"Channel {terminal.drive} took a compliance of {limit:g} {unit}, and holds 0 V when it is off."
     yield Finding(name, "ok", text, {"channel": terminal.drive, "compliance": limit})
-    is_own_reading = terminal.is_read and terminal.reader == terminal.instrument
-    if is_own_reading and (cycles < 0.99 or abs(cycles - round(cycles)) > 0.01):
+    if terminal.is_read and terminal.reader == terminal.instrument:
+        yield from hum_findings(name, terminal, hertz)
+
+
+def hum_findings(name: str, terminal: Terminal, hertz: float) -> Iterator[Finding]:
+    cycles = terminal.integration * hertz
+    if cycles < 0.99 or abs(cycles - round(cycles)) > 0.01:
         text = f"It integrates for {cycles:.3g} mains cycles. Give integration = {1 / hertz:.4g} to reject hum."
         yield Finding(name, "note", text, {"line_frequency": hertz})

@@ -20,9 +20,12 @@ class Model:
     current_ranges: tuple[float, ...]
     reach: float  # a range serves up to so many times its name
 
+    def ranges_of(self, quantity: Quantity) -> tuple[float, ...]:
+        return self.voltage_ranges if quantity == "VOLT" else self.current_ranges
+
     def range_holding(self, quantity: Quantity, value: float) -> float:
-        ranges = self.voltage_ranges if quantity == "VOLT" else self.current_ranges
-        return next((step for step in ranges if value <= step * self.reach), ranges[-1])
+        ranges = self.ranges_of(quantity)
+        return next((step for step in ranges if value <= step * self.reach * (1 + 1e-9)), ranges[-1])
 
     def check(self, terminals: Mapping[str, Terminal]) -> None:
         for name, terminal in terminals.items():
@@ -65,6 +68,10 @@ class Wire:
     @property
     def source_range(self) -> float:
         return self.model.range_holding(self.forced, max(map(abs, self.terminal.span)))
+
+    @property
+    def sense_ranges(self) -> tuple[float, ...]:
+        return self.model.ranges_of(self.sensed)
 
     def range_holding(self, value: float) -> float:
         return self.model.range_holding(self.sensed, value)

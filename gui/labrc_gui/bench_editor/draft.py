@@ -27,7 +27,7 @@ class Draft:
     _typing_in: Any = None
 
     @property
-    def kept(self) -> dict[str, str]:
+    def kept(self) -> dict[str, Any]:
         """What brings it back in another window."""
         return {"text": self.text, "began": self.began, "origin": self.origin, "name": self.name}
 

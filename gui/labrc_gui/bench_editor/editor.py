@@ -207,7 +207,7 @@ class BenchEditor(QWidget):
             self.source.setPlainText(self.draft.text)
             self.source.blockSignals(False)
         section = self.review.sections.get(place)
-        self.form = form = section and TableForm(section, unfolded=bool(old and old.more.isChecked()))
+        self.form = form = TableForm(section, unfolded=bool(old and old.more.isChecked())) if section else None
         about = "Another way to cable the same sample. Choose a terminal under it, and give what differs there."
         swap(self._shown, shown := form or plain_label(about, wrap=True), self.name)
         self._shown = shown

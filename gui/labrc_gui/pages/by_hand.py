@@ -134,8 +134,9 @@ class ByHandPage(QWidget):
             words, self._mistake = instruction(), ""
             if may_start and steering.can_start and bench.file and bench.kind:
                 words |= self._choices()
-                keys = self._settings.keys() | {"wiring": self.wiring.currentText(), "seed": None, "pace": None}
-                steering.start(bench.kind, bench.file.name, keys | {"out": str(Path(keys["out"]) / "by-hand")})
+                keys = self._settings.keys()
+                own = {"wiring": self.wiring.currentText(), "out": str(Path(keys["out"]) / "by-hand")}
+                steering.start(bench.kind, bench.file.name, keys | own | {"seed": None, "pace": None})
             steering.instruct(**words)
         except Refused as refusal:
             self._mistake = str(refusal) + " The levels are as they were." * steering.is_going

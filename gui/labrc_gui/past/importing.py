@@ -89,8 +89,12 @@ class ImportDialog(TaskDialog):
         for number in (self.header_line, self.last_line):
             number.valueChanged.connect(self._read)
         for line in (self.encoding, self.missing, self.text):
-            line.editingFinished.connect(lambda: self._format() != self._shown_format and self._read())
+            line.editingFinished.connect(self._read_if_changed)
         self._read()
+
+    def _read_if_changed(self) -> None:
+        if self._format() != self._shown_format:
+            self._read()
 
     def begin(self) -> None:
         if self._format() != self._shown_format:

@@ -23,6 +23,7 @@ from labrc.shot.stimulus import Stimulus
 
 KILLED_OWNER, ASSUMPTIONS = "killed owner", "assumptions"
 KILL_AFTER_SECONDS = 1.0
+_FAILED = "The experiment failed."
 
 
 class AcceptanceTest:
@@ -41,7 +42,8 @@ class AcceptanceTest:
     ) -> None:
         self._bench, self._resistor, self._opened = bench, resistor, opened
         self._trials = Trials(bench, resistor, control)
-        always, *others = *self._trials.all(), ASSUMPTIONS, KILLED_OWNER
+        always, *others = self._trials.all().keys()
+        others += [ASSUMPTIONS, KILLED_OWNER]
         known = {name.replace(" ", "-"): name for name in (always, *others)}
         for name in only:
             if name not in known:
@@ -62,6 +64,8 @@ class AcceptanceTest:
             for name, experiment in self._experiments(instrument).items():
                 seen = experiment if isinstance(experiment, Observation) else self._observe(instrument, name)
                 self.assumptions.setdefault(instrument, {})[name] = seen
+                if seen.evidence.startswith(_FAILED):
+                    yield Finding(ASSUMPTIONS, "note", f"{name} of {instrument} is not known. {seen.evidence}")
         yield from self._tried(KILLED_OWNER, self._killed_owner)
 
     def _tried(self, name: str, trial: Callable[[], Finding]) -> Iterator[Finding]:
@@ -78,7 +82,7 @@ class AcceptanceTest:
             raise CannotGoOn(name, str(error)) from error
 
     def _drivers(self) -> dict[str, Any]:
-        return self._bench.rack.drivers | self._bench.rack.environment_drivers
+        return self._bench.rack.drivers | self._bench.rack.reachable_environment_drivers
 
     def _experiments(self, instrument: str) -> Experiments:
         driver = self._drivers()[instrument]
@@ -96,7 +100,7 @@ class AcceptanceTest:
                 except (InstrumentError, Refused) as error:
                     failure = error
             with self._opened():  # it may have left a level that parking does not know of, and opening finds that
-                return Observation(None, f"The experiment failed. {failure}")
+                return Observation(None, f"{_FAILED} {failure}")
         except InstrumentError as error:  # of opening or parking
             raise CannotGoOn(name, str(error)) from error
 

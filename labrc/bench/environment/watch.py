@@ -318,7 +318,7 @@ class EnvironmentWatch:
             readers[""] = self.spare_inputs = SpareInputs(spare, self._clock, rack.file.spare_inputs)
         for instrument in dict.fromkeys(q.instrument for name, q in self._quantities.items() if name not in spare):
             gauges = {name: self.gauges[name] for name in rack.file.environment.of(instrument)}
-            if rack.surroundings and instrument not in rack.file.environment.emulated:
+            if rack.surroundings and instrument not in rack.reachable_environment_drivers:
                 readers[instrument] = ModelReader(gauges, self._clock, rack.surroundings)
             else:
                 readers[instrument] = InstrumentReader(gauges, self._clock, rack.environment_drivers[instrument])

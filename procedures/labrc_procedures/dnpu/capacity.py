@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pymeasure.experiment import FloatParameter, IntegerParameter
@@ -72,7 +72,7 @@ class CapacityProcedure(SweepProcedure):
         description="At each setting",
     )
 
-    rarely_set = ("points_file", "margin", "fresh_sweeps")
+    rarely_set: ClassVar[tuple[str, ...]] = ("points_file", "margin", "fresh_sweeps")
 
     def choose_points(self) -> None:
         """Set `volts`, `labels` and `control_capacity`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from pymeasure.experiment import FloatParameter
 
@@ -38,7 +38,7 @@ class ReferencedProcedure(labrc.Procedure):
 
     default_bench = "sim-dnpu"
     made_for = "dnpu"
-    rarely_set: tuple[str, ...] = ("exclude", "reference_interval", "tolerance")
+    rarely_set: ClassVar[tuple[str, ...]] = ("exclude", "reference_interval", "tolerance")
     drift = Table(time="s", output="", change="", noise="", tolerance="")  # of the output that has changed most
     drift_plot = Line(
         drift,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import ClassVar
 
 from pymeasure.experiment import IntegerParameter
 
@@ -21,7 +22,7 @@ class TuneableProcedure(ReferencedProcedure):
         "Control electrodes", minimum=0, description="If not given, two, and any other source that cannot be read"
     )
 
-    optional = ("controls",)
+    optional: ClassVar[tuple[str, ...]] = ("controls",)
 
     def choose(self) -> Electrodes:
         count = self.controls

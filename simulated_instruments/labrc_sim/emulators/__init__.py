@@ -14,6 +14,15 @@ def specimen_of(emulation: Emulation) -> Specimen:
     return emulation.shared(_specimen)
 
 
+def has_bare_resistor(emulation: Emulation, instrument: str) -> bool:
+    """Whether this instrument's sense leads are open from the start.
+
+    The resistor of an acceptance test has them only if the bench file asks for four wires. Any other device has them.
+    """
+    own = [t for wiring in emulation.file.wirings.values() for t in wiring.values() if t.instrument == instrument]
+    return emulation.device.get("model") == "resistor" and not any(getattr(t, "remote_sense", False) for t in own)
+
+
 def _specimen(emulation: Emulation) -> Specimen:
     from labrc_sim.specimen import Specimen
 

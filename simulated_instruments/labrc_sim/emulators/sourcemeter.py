@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from labrc.hardware import Emulation
+from labrc_sim.emulators import has_bare_resistor
 from labrc_sim.emulators.circuit import Apertures, Reading, circuit_of
 from labrc_sim.emulators.scpi.grammar import Choice, Kind, Number, Range, ScpiError, Switch, Text, only
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
@@ -56,12 +57,12 @@ class SourceMeter(ScpiInstrument):
         self._ranging_is_slow = hasattr(settings, "ranging") and emulation.assumes(
             "ranging_is_slow", "On a 2400 or 2450, a reading that changes its automatic range takes 40 ms longer."
         )
-        self._emulation, self._sense_is_open = emulation, False
         self._runs_away = emulation.assumes(
             "open_sense_runs_away",
             "With four wires and an open sense lead, a 2400 or 2450 sees 0 V: a voltage source goes to the end of its "
             "range, and a current source has no voltage limit.",
         )
+        self._emulation, self._sense_is_open = emulation, self._runs_away and has_bare_resistor(emulation, name)
         emulation.offer("open_sense")
         self.declare(emulation)
         self._declare_shared()

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from labrc.hardware import Emulation
+from labrc_sim.emulators import has_bare_resistor
 from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
 from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
 from labrc_sim.emulators.b2902a.data import DataCommands
@@ -62,6 +63,8 @@ class EmulatedB2902A(ScpiInstrument):
                 channel.values["output"] = left.on and left.off_at > self.now
                 channel.machines = {action: Machine(end) for action, end in state["ends"].items()}
                 channel.held = state["held"]
+        if has_bare_resistor(emulation, name):
+            self._open_sense_leads()
         self._find_readings()
         self.changed()
 
@@ -124,9 +127,8 @@ class EmulatedB2902A(ScpiInstrument):
             self.changed()
         if self.emulation.strikes("protection"):
             self._trip(1)
-        if self.emulation.strikes("open_sense") and "open_sense_runs_away" in self.assumed:
-            for channel in self.channel.values():
-                channel.values["sense_open"] = True
+        if self.emulation.strikes("open_sense"):
+            self._open_sense_leads()
             self.changed()
         for channel in self.channel.values():
             channel.feed_trace(now)
@@ -204,6 +206,10 @@ class EmulatedB2902A(ScpiInstrument):
     def clear_status(self) -> None:
         super().clear_status()
         self._lost_events = 0
+
+    def _open_sense_leads(self) -> None:
+        for channel in self.channel.values():
+            channel.values["sense_open"] = "open_sense_runs_away" in self.assumed
 
     def _keep_readings(self) -> None:
         """They outlive the process, as do those that the meters have still to take.

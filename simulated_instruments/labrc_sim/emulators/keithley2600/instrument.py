@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from labrc.hardware import Emulation
+from labrc_sim.emulators import has_bare_resistor
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.keithley2600.assumptions import LONGEST_MESSAGE, assumed_by, model_of
 from labrc_sim.emulators.keithley2600.buffers import Column
@@ -52,6 +53,8 @@ class Emulated2600(ScpiInstrument):
         self._replies: list[bytes] = []
         self.command("*TRG", lambda *_: self.fire(BUS))
         emulation.offer("protection", "open_sense")
+        if has_bare_resistor(emulation, name):
+            self._open_sense_leads()
         self.restore_defaults("")
         with self.undisturbed:
             self._restore()
@@ -84,8 +87,7 @@ class Emulated2600(ScpiInstrument):
         if self.emulation.strikes("protection"):
             self.switch(self.channel["a"], 0)
         if self.emulation.strikes("open_sense"):
-            for channel in self.channel.values():
-                channel.has_open_sense = "open_sense_runs_away" in self.assumed
+            self._open_sense_leads()
 
     def busy_until(self) -> float:
         return max(channel.end for channel in self.channel.values())
@@ -131,7 +133,8 @@ class Emulated2600(ScpiInstrument):
         if not channel.held:
             channel.stand_at(self.now, channel.base)
         self._tell_circuit()
-        if channel["source.output"] and channel["sense"] and "open_sense_runs_away" in self.assumed:
+        is_sensing = channel["source.output"] and channel["sense"]
+        if is_sensing and "open_sense_runs_away" in self.assumed and not channel.has_open_sense:  # else it runs away
             name = self._terminal_of(channel)
             if name and not getattr(self.circuit.cables.terminals[name], "remote_sense", False):
                 self.emulation.trace.violation(f"{name} was sensed with four wires, and has no sense leads.")
@@ -208,6 +211,10 @@ class Emulated2600(ScpiInstrument):
         else:
             order = "<" if self.settings["format.byteorder"] else ">"
             replies.append(b"#0" + values.astype(f"{order}f{4 if form == 2 else 8}").tobytes())
+
+    def _open_sense_leads(self) -> None:
+        for channel in self.channel.values():
+            channel.has_open_sense = "open_sense_runs_away" in self.assumed
 
     def _take(self, message: str) -> None:
         if len(message) > LONGEST_MESSAGE and "short_messages" in self.assumed:

@@ -1,24 +1,21 @@
-"""The Lake Shore 335 and 336 temperature controllers, as instruments of the environment."""
+"""A Lake Shore's tables in a bench file, its readings and its set points."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 import labrc
-from labrc import InstrumentError, Refused, Setup, instrument
-from labrc.instrument import Measured
-from labrc_drivers.visa import Link, connection_options, parse_identity
+from labrc import Abilities, InstrumentError, Refused, Setup, instrument
+from labrc.instrument import Experiments, Finding, Measured, Resistor
+from labrc_drivers.lakeshore.connection import FASTEST, INPUTS, SLOWEST, ZERO_OF_UNIT, Connection, Loop
 
-_QUIET_SECONDS = 0.05  # between a reply and the next message
-_SLOWEST, _FASTEST = 0.1, 100.0  # ramps in K/min, which come in steps of the slowest. A rate of 0 would be a step
 _CUT_OUT_MARGIN = 5.0  # K above the highest set point
-_INPUTS = {"335": "AB", "336": "ABCD"}
 _HEATER = ("off", "low", "medium", "high")
-_ZERO_OF_UNIT = {1: 0.0, 2: 273.15}  # a set point is in the unit that its sensor is shown in: kelvin or Celsius
 _BAD_READINGS = {
     128: "is over its range, as if a wire had broken",
     64: "reads zero, as if it were shorted",
@@ -26,13 +23,14 @@ _BAD_READINGS = {
     16: "is below the temperatures of its curve",
     1: "gives no valid reading",
 }
-_CLOSED_LOOP, _REJECTED = 1, 0b110100  # an output's mode; the bits of *ESR? for a command, execution or query error
+_CLOSED_LOOP = 1  # an output's mode
 
 
 class LakeShore:
     """It reads with the status of each sensor, and ramps with the controller's own ramp. It leaves the PID alone."""
 
     ramps_by_itself = True
+    abilities = Abilities(diagnoses=True, experiments=True)
 
     class Settings(labrc.Settings):
         address: str = Field(
@@ -53,11 +51,9 @@ class LakeShore:
         )
 
     def __init__(self, setup: Setup, quantities: Mapping[str, LakeShore.Quantity]) -> None:
-        self._settings, self._clock, self._quantities = setup.settings, setup.clock, quantities
-        self._label = f"the Lake Shore {setup.name!r}"
-        self._link: Link[Any] = Link(self._label, setup, self._opener, self._identify)
-        self.resources = (self._link.resource,)
-        self._quiet_until = -math.inf
+        self._quantities, self._controller = quantities, Connection(setup, self._check_model)
+        self._label = self._controller.label
+        self.resources = (self._controller.link.resource,)
         self._loop_inputs: dict[str, str] = {}  # the sensor of each loop that has been set
         self._last_kelvin: dict[str, float] = {}  # of each input
         for name, quantity in quantities.items():
@@ -65,7 +61,7 @@ class LakeShore:
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return self._link.identity
+        return self._controller.link.identity
 
     def read(self) -> dict[str, Measured]:
         own = {name: _input_of(quantity) for name, quantity in self._quantities.items()}
@@ -76,13 +72,13 @@ class LakeShore:
 
     def set(self, name: str, level: float) -> None:
         quantity = self._quantities[name]
-        loop, (sensor, zero) = quantity.set, self._loop(name)
+        loop, sensor, zero = self._loop(name)
         found = self._sensors(*dict.fromkeys([sensor, _input_of(quantity)]))
         present = [value for value in found.values() if not isinstance(value, str)]
         if len(present) < len(found):
             trouble = next(value for value in found.values() if isinstance(value, str))
             raise InstrumentError(f"{name} cannot be set, since {trouble}. Check that sensor.")
-        (switched_on,) = self._ask(f"RANGE? {loop}")
+        (switched_on,) = self._controller.ask(f"RANGE? {loop}")
         if not (heater := _HEATER.index(quantity.heater) if quantity.heater else int(switched_on)):
             raise Refused(
                 f"The heater of loop {loop} of {self._label} is off, so {name} would not follow its set point. "
@@ -93,24 +89,25 @@ class LakeShore:
         # A ramp may start from the old set point, however far that is from the temperature. So that goes first.
         self._hold_at(name, present[0] - zero)
         rate = _kelvin_per_minute(quantity)
-        self._tell(
-            f"RAMP {loop},{int(rate < math.inf)},{min(rate, _FASTEST):.1f}",
+        self._controller.tell(
+            f"RAMP {loop},{int(rate < math.inf)},{min(rate, FASTEST):.1f}",
             f"RANGE {loop},{min(heater, self._ranges(loop))}",
         )
-        ramp, switched_on = self._ask(f"RAMP? {loop}", f"RANGE? {loop}")
+        ramp, switched_on = self._controller.ask(f"RAMP? {loop}", f"RANGE? {loop}")
         is_on, speed = map(float, ramp.split(","))
         self._confirm(rate == math.inf or (is_on and abs(abs(speed) - rate) < 0.05), f"a ramp of {rate:g} K/min", ramp)
         self._confirm(int(switched_on) == min(heater, self._ranges(loop)), "its heater range", switched_on)
         self._loop_inputs[name] = sensor
-        self._tell(f"SETP {loop},{level - zero:.3f}")
-        (moving,), (low, high) = self._ask(f"SETP? {loop}"), sorted([present[0], level])
+        self._controller.tell(f"SETP {loop},{level - zero:.3f}")
+        (moving,), (low, high) = self._controller.ask(f"SETP? {loop}"), sorted([present[0], level])
         self._confirm(low - 0.01 <= float(moving) + zero <= high + 0.01, f"the set point {level:g} K", moving)
 
     def stop(self, name: str) -> str:
-        loop, (sensor, zero) = self._quantities[name].set, self._loop(name)
+        loop, sensor, zero = self._loop(name)
         if is_blind := isinstance(self._sensors(sensor)[sensor], str):
-            self._tell(f"RANGE {loop},0")
-            self._confirm(not int(answer := self._ask(f"RANGE? {loop}")[0]), "the order to stop heating", answer)
+            self._controller.tell(f"RANGE {loop},0")
+            (answer,) = self._controller.ask(f"RANGE? {loop}")
+            self._confirm(not int(answer), "the order to stop heating", answer)
         if sensor in self._last_kelvin:
             self._hold_at(name, self._last_kelvin[sensor] - zero)
         return "Its heater is switched off, since the loop has lost its sensor." * is_blind
@@ -118,55 +115,74 @@ class LakeShore:
     def diagnosis(self, name: str) -> str:
         if (loop := self._quantities[name].set) not in (1, 2):
             return ""
-        heater, percent, fault = map(float, self._ask(f"RANGE? {loop}", f"HTR? {loop}", f"HTRST? {loop}"))
-        if fault:
-            return f"The controller reports that its heater is {'open' if fault == 1 else 'shorted'}."
+        if fault := self._heater_fault(loop):
+            return fault
+        heater, percent = map(float, self._controller.ask(f"RANGE? {loop}", f"HTR? {loop}"))
         if not heater:
             return "The controller has switched its heater off, as it does above its cut-out."
         return f"The heater is at {percent:.0f} % of its {_HEATER[int(heater)]} range."
 
-    def close(self) -> None:
-        self._link.close()
+    def diagnose(self, terminals: Mapping[str, Any]) -> Iterator[Finding]:
+        """A controller only notices a broken heater while that is switched on."""
+        for name, quantity in self._quantities.items():
+            if quantity.has_set_point and quantity.set in (1, 2) and (fault := self._heater_fault(quantity.set)):
+                yield Finding(name, "problem", f"{fault} Check the heater's wires.")
 
-    def _loop(self, name: str) -> tuple[str, float]:
-        """The input on which this quantity's loop regulates, and the zero of its set point's unit in kelvin."""
+    def experiments(self, resistor: Resistor) -> Experiments:
+        from labrc_drivers.lakeshore.experiments import experiments
+
+        inputs = sorted(set(map(_input_of, self._quantities.values())))
+        loops = (partial(self._loop, name) for name, quantity in self._quantities.items() if quantity.has_set_point)
+        return experiments(self._controller, inputs, next(loops, None))
+
+    def close(self) -> None:
+        self._controller.link.close()
+
+    def _heater_fault(self, loop: Any) -> str:
+        """Asking clears it."""
+        fault = int(self._controller.ask(f"HTRST? {loop}")[0])
+        return f"The controller reports that its heater is {'open' if fault == 1 else 'shorted'}." * bool(fault)
+
+    def _loop(self, name: str) -> Loop:
         loop = self._quantities[name].set
-        if self._model() == "335":
-            self._ask("EMUL 0,0", "*ESR?", answers=1)  # it may be answering as an older model
-        mode, number = map(int, self._ask(f"OUTMODE? {loop}")[0].split(",")[:2])
-        if mode != _CLOSED_LOOP or not 1 <= number <= len(_INPUTS[self._model()]):
+        if self._controller.model() == "335":
+            self._controller.ask("EMUL 0,0", "*ESR?", answers=1)  # it may be answering as an older model
+        mode, number = map(int, self._controller.ask(f"OUTMODE? {loop}")[0].split(",")[:2])
+        if mode != _CLOSED_LOOP or not 1 <= number <= len(INPUTS[self._controller.model()]):
             raise Refused(
                 f"Output {loop} of {self._label} does not regulate on one of its inputs, so {name} cannot be set. "
                 "Choose Closed Loop PID and a control input in its Output Setup."
             )
-        sensor = _INPUTS[self._model()][number - 1]
-        if (unit := int(self._ask(f"INTYPE? {sensor}")[0].split(",")[4])) not in _ZERO_OF_UNIT:
+        sensor = INPUTS[self._controller.model()][number - 1]
+        if (unit := self._controller.unit_of(sensor)) not in ZERO_OF_UNIT:
             raise Refused(
                 f"Input {sensor} of {self._label} prefers sensor units, so a set point would be taken for volts or "
                 "ohms. Choose kelvin in its Input Setup."
             )
-        return sensor, _ZERO_OF_UNIT[unit]
+        return Loop(int(loop), sensor, ZERO_OF_UNIT[unit])
 
     def _set_cut_out(self, name: str, sensor: str, hottest: float) -> None:
         quantity = self._quantities[name]
-        own = float(self._ask(f"TLIMIT? {sensor}")[0]) or math.inf
+        own = float(self._controller.ask(f"TLIMIT? {sensor}")[0]) or math.inf
         limit = quantity.cut_out or min(own, max(quantity.range or ()) + _CUT_OUT_MARGIN)
         if hottest >= limit:
             raise Refused(
                 f"{name} is at or would go to {hottest:.5g} K, and input {sensor} of {self._label} switches the heater "
                 f"off at {limit:g} K. If the sample can bear more, give [environment.{name}] a higher `cut_out`."
             )
-        self._tell(f"TLIMIT {sensor},{limit:.1f}")
-        self._confirm(abs(float(answer := self._ask(f"TLIMIT? {sensor}")[0]) - limit) <= 0.5, "its cut-out", answer)
+        self._controller.tell(f"TLIMIT {sensor},{limit:.1f}")
+        (answer,) = self._controller.ask(f"TLIMIT? {sensor}")
+        self._confirm(abs(float(answer) - limit) <= 0.5, "its cut-out", answer)
 
     def _hold_at(self, name: str, set_point: float) -> None:
         """In one message, because a set point whose ramp is switched off jumps to where it was going."""
         loop = self._quantities[name].set
-        self._tell(f"RAMP {loop},0,{_SLOWEST}", f"SETP {loop},{set_point:.3f}")
-        self._confirm(abs(float(answer := self._ask(f"SETP? {loop}")[0]) - set_point) < 0.01, "a set point", answer)
+        self._controller.tell(f"RAMP {loop},0,{SLOWEST}", f"SETP {loop},{set_point:.3f}")
+        (answer,) = self._controller.ask(f"SETP? {loop}")
+        self._confirm(abs(float(answer) - set_point) < 0.01, "a set point", answer)
 
     def _sensors(self, *inputs: str) -> dict[str, Measured]:
-        answers = self._ask(*(f"{query}? {each}" for each in inputs for query in ("KRDG", "RDGST")))
+        answers = self._controller.ask(*(f"{query}? {each}" for each in inputs for query in ("KRDG", "RDGST")))
         found: dict[str, Measured] = {}
         for sensor, kelvin, status in zip(inputs, map(float, answers[::2]), map(int, answers[1::2]), strict=True):
             if status or kelvin <= 0:
@@ -180,51 +196,14 @@ class LakeShore:
         """Outputs 3 and 4 give a voltage, and are only off or on."""
         return 1 if loop in (3, 4) else len(_HEATER) - 1
 
-    def _model(self) -> str:
-        with self._link.talking():
-            return self._link.identity["model"].removeprefix("MODEL")
-
     def _confirm(self, is_right: Any, what: str, answer: str) -> None:
         if not is_right:
             raise InstrumentError(f"{self._label} did not take {what}, and answers {answer!r}. Check its set-up.")
 
-    def _tell(self, *commands: str) -> None:
-        if int(self._ask(*commands, "*ESR?", answers=1)[0]) & _REJECTED:
-            raise InstrumentError(f"{self._label} rejected {';'.join(commands)!r}. Check its set-up.")
-
-    def _ask(self, *parts: str, answers: int | None = None) -> list[str]:
-        with self._link.talking() as controller:
-            found = self._exchange(controller, ";".join(parts)).split(";")
-            if len(found) != (answers or len(parts)):
-                raise ValueError(f"it answered {';'.join(found)!r} to {';'.join(parts)!r}")
-        return found
-
-    def _exchange(self, controller: Any, message: str) -> str:
-        self._clock.wait_until(self._quiet_until)
-        try:
-            return str(controller.ask(message)).strip()
-        finally:
-            self._quiet_until = self._clock.now() + _QUIET_SECONDS
-
-    def _opener(self) -> Callable[[str], Any]:
-        from pymeasure.instruments.lakeshore import LakeShore3xx
-        from pyvisa.constants import Parity
-
-        address, timeout = self._settings.address, self._settings.timeout
-        serial = {"baud_rate": self._settings.baud_rate, "data_bits": 7, "parity": Parity.odd}
-        return lambda library: LakeShore3xx(address, asrl=serial, **connection_options(address, library, timeout))
-
-    def _identify(self, controller: Any) -> dict[str, str]:
-        answer = self._exchange(controller, "*IDN?;*ESR?")  # which also clears the errors of whoever came before
-        if not answer[:1].isalpha():  # it came too late for an earlier question
-            answer = controller.read().strip()
-        identity = parse_identity(answer.rpartition(";")[0])
-        if (model := identity.get("model", "").removeprefix("MODEL")) not in _INPUTS:
-            raise Refused(f"{self._settings.address} answers {answer!r}, and is no Lake Shore 335 or 336. Correct it.")
+    def _check_model(self, model: str) -> None:
         for name, quantity in self._quantities.items():
-            if _input_of(quantity) not in _INPUTS[model] or int(quantity.set) > len(_INPUTS[model]):
+            if _input_of(quantity) not in INPUTS[model] or int(quantity.set) > len(INPUTS[model]):
                 raise Refused(f"[environment.{name}]: a Lake Shore 335 has only inputs A and B, and loops 1 and 2.")
-        return identity
 
 
 def _input_of(quantity: instrument.Quantity) -> str:
@@ -235,11 +214,11 @@ def _kelvin_per_minute(quantity: instrument.Quantity) -> float:
     """The controller's nearest ramp that is no faster than the bench file's."""
     if quantity.rate == math.inf:
         return math.inf
-    return min(math.floor(60 * quantity.rate / _SLOWEST + 1e-6) * _SLOWEST, _FASTEST)
+    return min(math.floor(60 * quantity.rate / SLOWEST + 1e-6) * SLOWEST, FASTEST)
 
 
 def _check(name: str, quantity: instrument.Quantity) -> None:
-    if _input_of(quantity) not in list(_INPUTS["336"]):
+    if _input_of(quantity) not in list(INPUTS["336"]):
         problem = 'give `read` one of the inputs "A", "B", "C" or "D"'
     elif quantity.unit != "K" or quantity.gain != 1:
         problem = 'a Lake Shore gives kelvin, so give unit = "K" and no gain'
@@ -248,7 +227,7 @@ def _check(name: str, quantity: instrument.Quantity) -> None:
     elif quantity.has_set_point and _kelvin_per_minute(quantity) < 0.9 * 60 * quantity.rate:
         problem = (
             f"ramp = {quantity.rate:g} K/s is {60 * quantity.rate:.3g} K/min, and a Lake Shore ramps at "
-            f"{_SLOWEST:g} to {_FASTEST:g} K/min, in steps of {_SLOWEST:g}. Give one of those, in K/s"
+            f"{SLOWEST:g} to {FASTEST:g} K/min, in steps of {SLOWEST:g}. Give one of those, in K/s"
         )
     else:
         return
