@@ -22,11 +22,11 @@ SHARED_CHOICES = {
     "watched": (0, 1, 2, 4),  # examples that did worst in a confirmation, and join the probes
 }
 CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
-    "ga": {"population": (10, 15, 25, 40), "step": (0.05, 0.1, 0.2, 0.3), **SHARED_CHOICES},
+    "ga": {"population": (5, 10, 15, 25), "step": (0.025, 0.05, 0.1, 0.2), **SHARED_CHOICES},
     "cma": {
         "population": (5, 8, 12, 18),
-        "step": (0.2, 0.35, 0.5, 0.8),
-        "scouts": (1, 10, 22, 50),  # random settings, at the best of which it starts
+        "step": (0.07, 0.12, 0.2, 0.5),
+        "scouts": (1, 22, 50, 100),  # random settings, at the best of which it starts
         **SHARED_CHOICES,
     },
 }
