@@ -64,7 +64,8 @@ def members(kind: type) -> Iterator[str]:
 def parameters(function: Any) -> str:
     """Its parameters with their defaults, and with no type annotations."""
     plain = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
-    return re.sub(r"=<[^>]*>+", "=...", str(inspect.Signature([each for each in plain if each.name[0] != "_"])))
+    shown = inspect.Signature([each for each in plain if each.name[0] != "_"])
+    return re.sub(r"=<(?:[^<>]|<[^<>]*>)*>", "=...", str(shown))
 
 
 def as_markdown(docstring: str) -> str:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from threading import Event
+from threading import TIMEOUT_MAX, Event
 from typing import Any
 
 from labrc.bench.access import Access
@@ -138,6 +138,8 @@ class Live:
             part = min(seconds, _WATCHED_PART_SECONDS) if self._environment.guarding else seconds
             step = self._limits.schedule(Stimulus({}, max(part - overhead, 0.0)), self._levels)
             self.play(compile_shot(self.rack, self._wiring, step), None)
+            if self._session.slow_motion:
+                control.stopped.wait(min(part / self._session.slow_motion, TIMEOUT_MAX))
             return max(end - clock.now(), 0.0) if part < seconds else 0.0
         looking = bool(self._environment.spare_inputs or (self._levels and self._limits.look(self._levels)))
         with self._parking_on_error(control):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import labrc
+from labrc.bench.acceptance.killing import PATIENCE_SECONDS
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.rack import Rack
-from labrc.testing.crash import PATIENCE_SECONDS
 from support.smus import OHMS, one_b2902a, safe_trace
 
 STEP = 0.05

@@ -10,10 +10,10 @@ import pytest
 
 import labrc
 from labrc import Above, InCompliance, InstrumentError, Refused, Sense, Stimulus
+from labrc.bench.acceptance.killing import PATIENCE_SECONDS
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.rack import Rack
 from labrc.testing import Contract
-from labrc.testing.crash import PATIENCE_SECONDS
 from support.sefet import stopped_after
 from support.smus import AMPERES, OHMS, TRANSISTOR, assert_same_results, emulated, on_b2902a, safe_trace, text_of
 from support.smus import b2902a as a_b2902a

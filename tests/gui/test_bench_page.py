@@ -41,11 +41,11 @@ def press_acceptance(desk, bench, resistor):
 def test_the_acceptance_test_shows_what_is_wrong_and_keeps_its_report(desk):
     desk.set_up("monitor", "sim-sefet")
     desk.setup.settings.sim.setText("fault=open")
-    page = press_acceptance(desk, "sim-sefet", "1k")
+    page = press_acceptance(desk, "sim-sefet", "300k")
     desk.finish()
     (report,) = Path().glob("sim-sefet-check-*.json")
     assert page.findings.toPlainText().startswith(f"1 problem found. The report is saved as {report.absolute()}.")
-    assert json.loads(report.read_bytes())["resistor"]["ohms"] == 1000
+    assert json.loads(report.read_bytes())["resistor"]["ohms"] == 300_000
     assert desk.window.notice.text.text().startswith("acceptance test failed")
 
 

@@ -51,6 +51,7 @@ def measure_the_devices(desk):
     click_tab(desk, desk.setup)
     desk.settle()
     assert desk.setup.title.text() == "iv-sweep" and desk.setup.accepted
+    desk.type(desk.setup.form.fields["start"].input, "-800 mV")
     desk.type(desk.setup.form.fields["stop"].input, "800 mV")
     desk.type(desk.setup.form.fields["points"].input, POINTS)
     dialog, request = desk.open_batch(), desk.window.request

@@ -105,7 +105,7 @@ def test_hardware_is_shown_no_level_of_the_simulated_device(qtbot):
     form = Form(find_procedure("forming"))
     form.show_verdict(verdict_on("forming", "memristor"))
     shown = {name: form.fields[name].input.placeholderText() for name in ("stop", "threshold", "terminal")}
-    assert shown == {"stop": "needed", "threshold": "not set", "terminal": "top"}
+    assert shown == {"stop": "needed", "threshold": "automatic", "terminal": "top"}
     assert "Give “End of the ramp”, “Compliance”." in form.fields["compliance"].remark.text()
 
 

@@ -45,9 +45,10 @@ def place_resistor(bench: Bench, ohms: Any, between: Sequence[str] = ()) -> Resi
     swing = abs(level - source.rest) if low <= source.rest <= high else 0.0
     too_faint = limit < math.inf and swing * slope < LEAST_SHARE_OF_LIMIT * limit
     if swing * volts_per_level < LEAST_VOLTS or too_faint:
+        names = " and ".join(dict.fromkeys([source_name, meter_name]))
         raise Refused(
-            f"With {format_quantity(ohms, 'Ω')}, the limits of {source_name} and {meter_name} leave too small a signal "
-            f"to judge. Use a resistor of about {format_quantity(_fitting_ohms(source, limit), 'Ω', 1)}."
+            f"With {format_quantity(ohms, 'Ω')}, the limits of {names} leave too small a signal to judge. "
+            f"Use a resistor of about {format_quantity(_fitting_ohms(source, limit), 'Ω', 1)}."
         )
     return Resistor(ohms, source_name, meter_name, level, bench.terminals)
 
