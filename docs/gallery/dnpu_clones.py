@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 import labrc
 
 PANELS = {"accuracies": ("accuracy", "Accuracy on the test recordings"), "sizes": ("parameters", "Trained parameters")}
+COLOURS = {"bench": "C0", "device": "C0", "surrogate": "C1", "small networks": "C2", "no device": "grey"}
 
 figure = Figure(figsize=(9, 3.6), layout="constrained")
 with tempfile.TemporaryDirectory() as folder:
@@ -20,7 +21,7 @@ with tempfile.TemporaryDirectory() as folder:
     for axes, (table, (column, label)) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
         whole = pd.concat(run.table(table).to_pandas().query(f"clones == {clones}") for clones, run in runs.items())
         for method, rows in whole.groupby("method", sort=False):
-            axes.plot(rows["clones"], rows[column], "o-", label=method, fillstyle="none")
+            axes.plot(rows["clones"], rows[column], "o-", color=COLOURS[method], label=method, fillstyle="none")
             print(method, rows[column].round(3).tolist())
         axes.set(xlabel="Clones", ylabel=label, xticks=list(runs))
         axes.legend(frameon=False)
