@@ -22,7 +22,8 @@ SHARED_CHOICES = {
     "watched": (0, 1, 2, 4),  # examples that did worst in a confirmation, and join the probes
 }
 CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
-    "ga": {"population": (5, 10, 15, 25), "step": (0.025, 0.05, 0.1, 0.2), **SHARED_CHOICES},
+    # Ten is the least population, since the algorithm has five groups of at least two.
+    "ga": {"population": (10, 15, 20, 25), "step": (0.025, 0.05, 0.1, 0.2), **SHARED_CHOICES},
     "cma": {
         "population": (5, 8, 12, 18),
         "step": (0.07, 0.12, 0.2, 0.5),
@@ -30,7 +31,7 @@ CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
         **SHARED_CHOICES,
     },
 }
-TUNED: dict[str, dict[str, Settings]] = {"sim-dnpu": {}, "surrogate": {}}
+TUNED: dict[str, Settings] = {}
 
 
 class Cma:

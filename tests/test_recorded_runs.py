@@ -32,6 +32,19 @@ def test_a_changed_result_fails_the_check():
         assert_replays(labrc.run("monitor").path, Doubled)
 
 
+def test_a_result_that_the_procedure_has_gained_is_no_change():
+    class Gained(registry.load("procedures", "monitor")):
+        results = (*registry.load("procedures", "monitor").results, labrc.Result("mood"))
+
+        def execute(self):
+            super().execute()
+            self.report(mood="fine")
+
+    assert_replays(labrc.run("monitor").path, Gained)
+    with pytest.raises(AssertionError, match="mood was 'fine'"):
+        assert_replays(labrc.run(Gained).path, registry.load("procedures", "monitor"))
+
+
 class TestFormat1:
     @pytest.fixture(autouse=True)
     def copies(self):

@@ -15,9 +15,8 @@ from labrc_gui.batch_activity import BatchActivity
 from labrc_gui.chip_map import ChipMap, verdict_in_words
 from labrc_gui.dispatcher import Dispatcher
 from labrc_gui.entry import Entry
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.states import doing, state_of
-from labrc_gui.widgets import MUTED, Listing, button, heading, row, squeezable, stack
+from labrc_gui.widgets import MUTED, Listing, button, heading, plain_label, row, squeezable, stack
 from labrc_gui.worker import Worker
 
 _COLUMNS = {"Run": 130, "State": 80, "Result": 220}

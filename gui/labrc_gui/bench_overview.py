@@ -19,7 +19,6 @@ from labrc_gui import checks
 from labrc_gui.activity import Activity, BenchCheck, in_shot
 from labrc_gui.bench_choice import BenchBox, BenchChoice, EmulateBox
 from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
 from labrc_gui.terminals import Terminals
 from labrc_gui.widgets import (
@@ -30,6 +29,7 @@ from labrc_gui.widgets import (
     card,
     combo,
     heading,
+    plain_label,
     restyle,
     row,
     scrolling,

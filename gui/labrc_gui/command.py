@@ -1,7 +1,8 @@
-"""labrc gui"""
+"""The two ways to open the window: the command `labrc gui`, and the program that the desktop shortcut starts."""
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -40,3 +41,18 @@ def open_window(path: Path | None = None) -> None:
         window.open(run)
     window.present()
     app.exec()
+
+
+def open_from_the_desktop() -> None:
+    """Open the window with no terminal. It works in the folder `labrc` among the user's documents."""
+    import platformdirs
+
+    from labrc.common import state_folder
+
+    folder = platformdirs.user_documents_path() / "labrc"
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    if sys.stderr is None:  # as in every Windows program that has no console
+        state_folder().mkdir(parents=True, exist_ok=True)
+        sys.stdout = sys.stderr = (state_folder() / "window.log").open("w", encoding="utf-8", buffering=1)
+    open_window()

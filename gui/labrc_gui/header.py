@@ -13,9 +13,8 @@ from labrc.batch import RunStep
 from labrc.common import format_count
 from labrc_gui import theme
 from labrc_gui.dispatcher import Dispatcher, Kind
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.states import doing, ending_of
-from labrc_gui.widgets import MUTED, button, row, squeezable, stack, tip
+from labrc_gui.widgets import MUTED, button, plain_label, row, squeezable, stack, tip
 
 STOP_KEY, PAUSE_KEY = "F12", "F8"
 # What a batch may offer at a probe station. The first that it offers is the usual answer.

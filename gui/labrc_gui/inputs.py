@@ -11,8 +11,7 @@ from PyQt5.QtGui import QColor, QIcon, QKeyEvent, QMouseEvent, QPainter, QPixmap
 from PyQt5.QtWidgets import QCheckBox, QComboBox, QCompleter, QGridLayout, QLineEdit, QToolButton, QWidget
 
 from labrc_gui import theme
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, Remark, restyle, tip
+from labrc_gui.widgets import MUTED, Remark, plain_label, restyle, tip
 
 Takes = Literal["one", "several", "levels"]
 _UNIT_WIDTH = 34

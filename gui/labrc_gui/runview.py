@@ -14,11 +14,10 @@ from labrc_gui import theme
 from labrc_gui.plots.any_columns import AnyColumns
 from labrc_gui.plots.board import Board
 from labrc_gui.plots.numbers import Numbers
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.plots.picture import PictureButtons
 from labrc_gui.plots.shots import ShotBoard, recorded_traces
 from labrc_gui.run_summary import describe, verdict_of
-from labrc_gui.widgets import Remark, card, row, split, stack
+from labrc_gui.widgets import Remark, card, plain_label, row, split, stack
 
 _SUMMARY_SECONDS = 0.25  # between two layouts of a running run's figures, which nobody reads faster
 MOST_LOG_LINES = 5000

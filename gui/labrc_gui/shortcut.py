@@ -1,4 +1,4 @@
-"""The desktop shortcut to the window, and the program that it starts."""
+"""The desktop shortcut to the window."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import platformdirs
 
-from labrc.common import state_folder
 from labrc.errors import Refused
 
 PROGRAM = "labrc-window"
@@ -47,16 +46,3 @@ def _quoted(program: Path) -> str:
     """A path as the Desktop Entry Specification wants it: escaped once as an argument, and once more as a string."""
     argument = "".join(f"\\{sign}" if sign in '"`$\\' else sign for sign in str(program)).replace("%", "%%")
     return '"' + argument.replace("\\", "\\\\") + '"'
-
-
-def open_from_the_desktop() -> None:
-    """Open the window with no terminal. It works in the folder `labrc` among the user's documents."""
-    from labrc_gui.command import open_window
-
-    folder = platformdirs.user_documents_path() / "labrc"
-    folder.mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
-    if sys.stderr is None:  # as in every Windows program that has no console
-        state_folder().mkdir(parents=True, exist_ok=True)
-        sys.stdout = sys.stderr = (state_folder() / "window.log").open("w", encoding="utf-8", buffering=1)
-    open_window()

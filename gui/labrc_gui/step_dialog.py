@@ -22,9 +22,8 @@ from labrc_gui.dispatcher import Dispatcher
 from labrc_gui.entry import Entry, Kind
 from labrc_gui.form import Form
 from labrc_gui.header import Banner
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.vary_form import VaryForm
-from labrc_gui.widgets import Listing, Remark, button, restyle, row, scrolling, squeezable, stack
+from labrc_gui.widgets import Listing, Remark, button, plain_label, restyle, row, scrolling, squeezable, stack
 from labrc_gui.worker import Worker
 
 TYPING_MS = 250

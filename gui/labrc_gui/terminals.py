@@ -12,8 +12,7 @@ from labrc.runfile import Run, held_now
 from labrc.shot import IN_COMPLIANCE, Terminal
 from labrc_gui import theme
 from labrc_gui.activity import in_shot
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED
+from labrc_gui.widgets import MUTED, plain_label
 
 _HEADERS = ("Terminal", "Role and limits", "Level", "Last reading")
 

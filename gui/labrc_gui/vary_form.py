@@ -16,8 +16,7 @@ from labrc.bench import BenchFile
 from labrc.errors import Refused
 from labrc.procedure import value_as_text
 from labrc_gui.form import Field
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, button, choose_file, combo, row, stack, tip
+from labrc_gui.widgets import MUTED, button, choose_file, combo, plain_label, row, stack, tip
 
 _LIST, _STEPS, _RATIOS = "List", "Range", "Log range"
 _RANGE = re.compile(r"([^,]+)\.\.([^,:]+):(\d+)(:log)?")

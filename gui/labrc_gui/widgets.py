@@ -28,7 +28,6 @@ from PyQt5.QtWidgets import (
 )
 
 from labrc_gui import theme as t
-from labrc_gui.plots.panel import plain_label
 
 MUTED = f"color: {t.MUTED}"
 STATUS_COLOURS = {
@@ -40,6 +39,16 @@ STATUS_COLOURS = {
     **dict.fromkeys(("fail", "open", "short", "tripped", "error"), t.DANGER),
     "note": t.CAUTION,
 }
+
+
+def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabel:
+    """A label that never takes its text for markup."""
+    label = QLabel()
+    label.setTextFormat(Qt.PlainText)
+    label.setText(text)
+    label.setWordWrap(wrap)
+    label.setStyleSheet(style)
+    return label
 
 
 def tip(text: str) -> str:

@@ -26,10 +26,9 @@ from labrc_gui.pages.past import PastPage
 from labrc_gui.pages.queue import QueuePage
 from labrc_gui.pages.setup import SetupPage
 from labrc_gui.past.dropping import FileDrops
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
 from labrc_gui.runview import RunView
-from labrc_gui.widgets import row, scrolling, stack
+from labrc_gui.widgets import plain_label, row, scrolling, stack
 from labrc_gui.worker import Worker
 
 _TITLES = ("&Bench", "&Set up", "&Queue", "Li&ve", "&Past runs", "By hand")

@@ -15,7 +15,10 @@ _BLOCK_BYTES = 8 << 20
 
 
 def changes(old: Run, new: Run, tolerance: float = 1e-6) -> list[str]:
-    return [*changed_results(old.results, new.results, tolerance), *changed_tables(old, new, tolerance)]
+    """A result, table or column that the procedure has gained since is no change."""
+    gained = {result.name for result in new.declared_results} - {result.name for result in old.declared_results}
+    results = {name: value for name, value in new.results.items() if name in old.results or name not in gained}
+    return [*changed_results(old.results, results, tolerance), *changed_tables(old, new, tolerance)]
 
 
 def changed_results(old: Any, new: Any, tolerance: float, name: str = "") -> Iterator[str]:

@@ -43,6 +43,6 @@ def test_with_no_console_it_works_among_the_documents_and_keeps_its_messages(tmp
     with monkeypatch.context() as no_console:
         no_console.setattr(sys, "stdout", None)
         no_console.setattr(sys, "stderr", None)
-        shortcut.open_from_the_desktop()
+        command.open_from_the_desktop()
         sys.stderr.close()
     assert (state_folder() / "window.log").read_text() == "opened in labrc\n"

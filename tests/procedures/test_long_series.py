@@ -12,7 +12,7 @@ import labrc
 from labrc import Refused
 from labrc.procedure import Job
 from labrc.testing import assert_replays
-from labrc_procedures.sefet.retention import Retention
+from labrc_procedures.synapse.retention import Retention
 from support.breaks import cut_after, keep_the_sample
 from support.pani import template
 from support.runs import assert_same_run

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from labrc import InstrumentError
 from labrc.common import Clock, format_quantity
 from labrc.instrument import Observation, Resistor
-from labrc_drivers.b2902a.outputs import COLUMNS, TIME, B2900Outputs, channel_list
+from labrc_drivers.b2902a.outputs import COLUMNS, TIME, B2900Outputs
 from labrc_drivers.b2902a.settings import fixed_level
+from labrc_drivers.b2902a.smu import channel_list
 from labrc_drivers.smu.experiments import CannotTell, ResistorChannel, open_sense_runs_away
 
 if TYPE_CHECKING:

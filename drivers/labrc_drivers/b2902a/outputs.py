@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,10 @@ from labrc.shot import Levels
 from labrc_drivers.b2902a.lists import APERTURES, Lists, aperture_of
 from labrc_drivers.b2902a.polarity import Sides, has_sides, set_sides, suits
 from labrc_drivers.b2902a.settings import Setting, fixed_level, level_setting, meter_settings, shape, source_settings
+from labrc_drivers.b2902a.smu import KeysightB2900, channel_list
 from labrc_drivers.smu import Outputs, Readings, Stretch, Wire, confirm
 from labrc_drivers.smu.arrival import astray_error, find_astray
 from labrc_drivers.smu.stretch import Floats
-
-if TYPE_CHECKING:
-    from labrc_drivers.b2902a.smu import KeysightB2900
 
 # The 10 nA range of some models is slow, so it is only used when it is asked for.
 _AUTO_RANGE_FLOOR = {"CURR": 1e-7, "VOLT": 0.2}
@@ -34,11 +32,7 @@ _COMPLIANCE, _OVERFLOW, _FAULTS = 6, 8192, {8: "over-voltage", 16: "over-current
 _confirm = partial(confirm, "B2900")
 
 
-def channel_list(channels: Sequence[int]) -> str:
-    return f"(@{','.join(map(str, channels))})"
-
-
-class B2900Outputs(Outputs["KeysightB2900"]):
+class B2900Outputs(Outputs[KeysightB2900]):
     """It never sends *RST, which opens the output relays and leaves a gate floating. Each setting is stated instead.
 
     An output stays at the last value of its list, and its fixed level is then set to the same.

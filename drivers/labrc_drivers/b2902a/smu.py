@@ -13,7 +13,6 @@ from pymeasure.instruments import Channel, Instrument, SCPIMixin
 
 from labrc import InstrumentError
 from labrc_drivers.b2902a.model import B2900Model, model_with
-from labrc_drivers.b2902a.outputs import channel_list
 from labrc_drivers.smu import Quantity
 from labrc_drivers.visa import clear_if_possible, connection_options
 
@@ -21,6 +20,10 @@ _IDLE = {1: 18, 2: 1152}  # bits of :STAT:OPER:COND? that are set while both tri
 _UNKNOWN_HEADER = -113
 _NOT_A_NUMBER = 9e37  # it sends 9.91e37 for no data
 _STALE_LINES = 10_000  # a late binary block holds many line feeds
+
+
+def channel_list(channels: Sequence[int]) -> str:
+    return f"(@{','.join(map(str, channels))})"
 
 
 class SourceMeasureChannel(Channel):

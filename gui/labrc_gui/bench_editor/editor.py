@@ -23,7 +23,6 @@ from labrc_gui.bench_editor.limits import loosened
 from labrc_gui.bench_editor.outline import TEXT, Outline, title_of
 from labrc_gui.bench_editor.review import Review, review
 from labrc_gui.bench_editor.schema import driver_names, sections_of
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.preferences import Preferences
 from labrc_gui.widgets import (
     Remark,
@@ -32,6 +31,7 @@ from labrc_gui.widgets import (
     choose_file,
     fixed_font,
     heading,
+    plain_label,
     restyle,
     row,
     scrolling,

@@ -12,8 +12,7 @@ from PyQt5.QtWidgets import QGridLayout, QLineEdit, QMenu, QPushButton, QWidget
 from labrc_gui.bench_editor.discovery import FINDERS
 from labrc_gui.bench_editor.review import WHOLE
 from labrc_gui.bench_editor.schema import Key, Section, is_placeholder, text_of
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, Remark, button, combo, restyle, row, stack
+from labrc_gui.widgets import MUTED, Remark, button, combo, plain_label, restyle, row, stack
 
 # The keys that are in view even while the file does not give them. The others fold away until it does.
 _WIRING = ("instrument", "drive", "read")

@@ -11,8 +11,7 @@ from PyQt5.QtWidgets import QCheckBox, QListWidget, QPlainTextEdit, QWidget
 
 from labrc import registry
 from labrc_gui.bench_choice import BenchChoice, open_bench_file
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, button, card, fixed_font, heading, row, stack
+from labrc_gui.widgets import MUTED, button, card, fixed_font, heading, plain_label, row, stack
 
 _FIRST = "b2902a"
 _BLANK = "# Add an instrument, then a terminal for each contact of the sample.\n"

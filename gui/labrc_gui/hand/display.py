@@ -16,8 +16,7 @@ from labrc.common import format_quantity
 from labrc.runfile import Run
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, row, squeezable, stack
+from labrc_gui.widgets import MUTED, plain_label, row, squeezable, stack
 
 NO_VALUE = "\N{EN DASH}"
 _FIRST_SECONDS, _TRACE_SECONDS, _MOST_POINTS = 15.0, 60.0, 2000

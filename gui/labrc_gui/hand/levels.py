@@ -14,9 +14,8 @@ from labrc.instrument import Quantity
 from labrc.runfile import Run, held_now
 from labrc.shot import Limits, Terminal
 from labrc_gui import theme
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.terminals import latest_readings, limits_of, role_of
-from labrc_gui.widgets import MUTED, restyle, squeezable, tip
+from labrc_gui.widgets import MUTED, plain_label, restyle, squeezable, tip
 
 
 class LevelLines(QWidget):

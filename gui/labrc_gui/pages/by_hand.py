@@ -22,9 +22,22 @@ from labrc_gui.hand.contact import CONTACT_OHMS, HYSTERESIS, landing_level
 from labrc_gui.hand.display import Display
 from labrc_gui.hand.levels import LevelLines
 from labrc_gui.hand.steering import Steering
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.run_settings import RunSettings
-from labrc_gui.widgets import MUTED, Remark, button, card, combo, restyle, row, scrolling, split, stack, swap, tip
+from labrc_gui.widgets import (
+    MUTED,
+    Remark,
+    button,
+    card,
+    combo,
+    plain_label,
+    restyle,
+    row,
+    scrolling,
+    split,
+    stack,
+    swap,
+    tip,
+)
 
 _INTERVALS = {"10 a second": 0.1, "1 a second": 1.0}
 

@@ -19,9 +19,8 @@ from labrc.runfile import Run, RunListing, list_runs, open_run, warnings_of
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.past.filters import Filters, Found
 from labrc_gui.past.run_list import RunList
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.runview import RunView
-from labrc_gui.widgets import MUTED, Remark, button, card, choose_file, row, split, squeezable, stack, tip
+from labrc_gui.widgets import MUTED, Remark, button, card, choose_file, plain_label, row, split, squeezable, stack, tip
 from labrc_gui.worker import Worker
 
 if TYPE_CHECKING:

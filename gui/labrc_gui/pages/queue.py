@@ -16,10 +16,21 @@ from labrc_gui import step_checks
 from labrc_gui.batch_panel import BatchPanel
 from labrc_gui.dispatcher import Dispatcher
 from labrc_gui.entry import Entry
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.states import state_of
 from labrc_gui.step_list import StepList
-from labrc_gui.widgets import MUTED, Remark, button, card, choose_file, restyle, row, split, squeezable, stack
+from labrc_gui.widgets import (
+    MUTED,
+    Remark,
+    button,
+    card,
+    choose_file,
+    plain_label,
+    restyle,
+    row,
+    split,
+    squeezable,
+    stack,
+)
 from labrc_gui.worker import Worker
 
 _KINDS = "Queues (*.toml)"

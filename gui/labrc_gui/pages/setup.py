@@ -20,7 +20,6 @@ from labrc_gui.bench_choice import BenchBox, BenchChoice
 from labrc_gui.checks import Accepted, Rejected
 from labrc_gui.dispatcher import Dispatcher, Entry
 from labrc_gui.form import Form
-from labrc_gui.plots.panel import plain_label
 from labrc_gui.plots.preview import Preview
 from labrc_gui.procedure_help import ProcedureHelp
 from labrc_gui.procedure_list import ProcedureList
@@ -33,6 +32,7 @@ from labrc_gui.widgets import (
     card,
     choose_file,
     heading,
+    plain_label,
     restyle,
     row,
     scrolling,

@@ -17,8 +17,7 @@ from labrc.errors import Refused
 from labrc.figures import capitalised, spoken
 from labrc.reporting import KINDS, analyse
 from labrc_gui.past.task_dialog import TaskDialog
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, combo, stack
+from labrc_gui.widgets import MUTED, combo, plain_label, stack
 from labrc_gui.worker import Worker
 
 _MEANINGS = {

@@ -17,8 +17,7 @@ from labrc.errors import LabrcError, Refused, explain
 from labrc.files import ImportPreview, TableFormat, import_files, preview_import
 from labrc_gui import theme
 from labrc_gui.past.task_dialog import TaskDialog
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, combo, row
+from labrc_gui.widgets import MUTED, combo, plain_label, row
 from labrc_gui.worker import Worker
 
 _ROLES = {"": "Just keep it", "time": "Time", "drive": "Level applied", "read": "Reading", "shot": "Sweep number"}

@@ -8,8 +8,7 @@ from typing import TypeVar
 from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtWidgets import QDialog, QFormLayout, QWidget
 
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, Part, Remark, button, row, stack
+from labrc_gui.widgets import MUTED, Part, Remark, button, plain_label, row, stack
 from labrc_gui.worker import Worker
 
 Answer = TypeVar("Answer")

@@ -11,8 +11,7 @@ from labrc.figures import line_of, sources_for
 from labrc.runfile import Line, Run
 from labrc_gui.plots.board import Board
 from labrc_gui.plots.choices import Choice, headings_of, tables_of
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, row, stack
+from labrc_gui.widgets import MUTED, plain_label, row, stack
 
 MOST_ROWS = 5_000_000  # of one run. A longer recording is drawn whole only against its time
 

@@ -15,8 +15,8 @@ from labrc.runfile import Confusion, HeatMap, Line, Plot, Run
 from labrc_gui import theme
 from labrc_gui.plots.lines import LinePanel
 from labrc_gui.plots.maps import GridPanel
-from labrc_gui.plots.panel import Panel, plain_label
-from labrc_gui.widgets import tip
+from labrc_gui.plots.panel import Panel
+from labrc_gui.widgets import plain_label, tip
 
 
 def panel_for(plot: Plot, palette: Palette | None = None) -> Panel:

@@ -17,8 +17,7 @@ from labrc.common import format_count
 from labrc.runfile import Columns, Run
 from labrc_gui import theme
 from labrc_gui.plots.choices import Choice, headings_of, tables_of
-from labrc_gui.plots.panel import plain_label
-from labrc_gui.widgets import MUTED, button, row, stack
+from labrc_gui.widgets import MUTED, button, plain_label, row, stack
 
 PAGE_ROWS = 1_000_000  # Qt keeps some bytes for each row of a table, so a longer one is shown a page at a time
 MOST_COPIED = 1_000_000  # values

@@ -8,22 +8,13 @@ from typing import Any
 import pyqtgraph as pg
 from PyQt5.QtCore import QEvent, QPointF, Qt, pyqtSignal
 from PyQt5.QtGui import QKeyEvent
-from PyQt5.QtWidgets import QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
+from PyQt5.QtWidgets import QHBoxLayout, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
 from labrc.figures import Screen, Source
 from labrc.runfile import Plot
 from labrc_gui import theme
 from labrc_gui.plots.axes import Axis
-
-
-def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabel:
-    """A label that never takes its text for markup."""
-    label = QLabel()
-    label.setTextFormat(Qt.PlainText)
-    label.setText(text)
-    label.setWordWrap(wrap)
-    label.setStyleSheet(style)
-    return label
+from labrc_gui.widgets import plain_label
 
 
 class _Tool(QToolButton):

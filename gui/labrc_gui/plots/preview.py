@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from PyQt5.QtWidgets import QTabBar, QWidget
 
-from labrc_gui.plots.panel import Panel, plain_label
+from labrc_gui.plots.panel import Panel
 from labrc_gui.plots.shots import ShotBoard, Traces
-from labrc_gui.widgets import MUTED, squeezable, stack
+from labrc_gui.widgets import MUTED, plain_label, squeezable, stack
 
 _LEAST_HEIGHT = 170  # of a plot. On a small screen the page scrolls instead
 

@@ -65,6 +65,7 @@ class LogicGates(LogicProcedure):
             "error_free",
             about="No error, even if resistors would make none; its mean over networks is the learning probability",
         ),
+        Result("trained", about="No error in training"),
         Result("errors", about="Wrong steps in training and in each test"),
     )
 
@@ -113,9 +114,8 @@ class LogicGates(LogicProcedure):
         if self.gate == "composed":
             errors["fed back"] = self.test_circuit(readout)
         error_free = not any(errors.values())
-        self.report(
-            beats_control=beats_control, errors=errors, error_free=error_free, solved=error_free and beats_control
-        )
+        self.report(trained=not errors["training"], errors=errors, error_free=error_free)
+        self.report(beats_control=beats_control, solved=error_free and beats_control)
 
     def test_circuit(self, readout: Readout) -> int:
         wires = self.rng.random((self.steps, len(self.sources))) < 0.5

@@ -1,1 +1,1 @@
-"""A device as a synapse: potentiation and depression, paired pulses and spike timing."""
+"""A device as a synapse: potentiation and depression, paired pulses, spike timing and retention."""

@@ -1,4 +1,4 @@
-"""What `plasticity`, `ppf` and `stdp` share, so that they work on a transistor and on a memristor."""
+"""What `plasticity`, `ppf`, `stdp` and `retention` share, so that they work on a transistor and on a memristor."""
 
 from __future__ import annotations
 

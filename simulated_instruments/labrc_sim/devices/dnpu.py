@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from labrc_sim.device import Columns, Device, DeviceSettings
+from labrc_sim.devices.constants import ELECTRODES, SITES
 from labrc_sim.flicker import Flicker
 
-ELECTRODES, SITES = 12, 36
 RING, DISC, SPACING, SCREENING = 150.0, 135.0, 22.0, 15.0  # nm
 COULOMB = 0.12  # eV nm, in silicon
 BOLTZMANN = 8.617333e-5  # eV / K

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from labrc_sim.devices.rram import G_FORMED, G_LEAST, G_MOST, G_PRISTINE
+from labrc_sim.devices.constants import G_FORMED, G_LEAST, G_MOST, G_PRISTINE
 
 Array = NDArray[np.float64]
 

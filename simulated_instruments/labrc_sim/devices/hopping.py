@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from labrc_sim.devices.dnpu import ELECTRODES, SITES  # constants to the compiler, which unrolls the loops
+from labrc_sim.devices.constants import ELECTRODES, SITES  # constants to the compiler, which unrolls the loops
 
 Array = NDArray[np.float64]
 TOLERANCE, MOST_STEPS = 1e-10, 200

@@ -28,9 +28,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from labrc_sim.device import Columns, Device, DeviceSettings
+from labrc_sim.devices.constants import G_PRISTINE
 from labrc_sim.sources import Array, Solution, Sources
 
-G_PRISTINE, G_FORMED, G_LEAST, G_MOST = 1e-9, 10e-6, 0.5e-6, 10e-3  # S
 _G_AFTER_FORMING = 250e-6  # S: what forming under a compliance of 100 µA leaves
 _ROOM, _HOTTEST = 300.0, 700.0  # K: on a bench with no thermometer, and the most that the drift follows
 _DRIFT_KELVIN = 1.1 / 8.617333e-5  # the drift's activation energy, over Boltzmann's constant

@@ -15,6 +15,7 @@ from labrc_sim.emulators.circuit import Line, Output
 from labrc_sim.emulators.scpi.grammar import ScpiError
 
 ACTIONS = ("TRAN", "ACQ")
+ACTION_NODES = {":TRANsient": ("TRAN",), ":ACQuire": ("ACQ",), "[:ALL]": ACTIONS}
 SOURCE_REACH = 1.05
 _AUTOMATIC_WAIT = {"source": 0.0, "sense": 250e-6}  # s; Keysight gives 250 us for settling on the middle ranges
 

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from labrc_sim.emulators.b2902a.channel import ACTIONS
+from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
 from labrc_sim.emulators.b2902a.readings import ELEMENTS, Floats
 from labrc_sim.emulators.b2902a.settings import FUNCTIONS
 from labrc_sim.emulators.b2902a.triggers import MAX_ACTIONS
 from labrc_sim.emulators.scpi.grammar import Choice, Number, ScpiError, Text, only, short
 from labrc_sim.emulators.scpi.instrument import Handler
-
-if TYPE_CHECKING:
-    from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
 
 _COLUMNS = [short(element) for element in ELEMENTS]
 _NAMES = [short(function) for function in FUNCTIONS]

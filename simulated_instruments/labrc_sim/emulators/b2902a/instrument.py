@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,8 @@ import numpy as np
 from labrc.hardware import Emulation
 from labrc_sim.emulators import has_bare_resistor
 from labrc_sim.emulators.b2902a.assumptions import CHANNEL_SKEW, assumed_by, model_of
-from labrc_sim.emulators.b2902a.channel import ACTIONS, Channel
-from labrc_sim.emulators.b2902a.data import DataCommands
+from labrc_sim.emulators.b2902a.channel import ACTION_NODES, ACTIONS, Channel
 from labrc_sim.emulators.b2902a.readings import ELEMENTS, Readings, other
-from labrc_sim.emulators.b2902a.settings import ACTION_NODES, declare_settings
 from labrc_sim.emulators.b2902a.triggers import Machine
 from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.scpi.grammar import ScpiError, channel_list, only, short
@@ -36,7 +34,7 @@ class EmulatedB2902A(ScpiInstrument):
 
     identity = "Keysight Technologies,B2902A,MY00000000,3.4.2011.5100"
 
-    def __init__(self, emulation: Emulation, name: str) -> None:
+    def __init__(self, emulation: Emulation, name: str, declare_commands: Callable[[EmulatedB2902A], None]) -> None:
         self.assumed = assumed_by(emulation)
         self.model = model_of(self.identity, self.assumed)
         self.channels = self.model.channels
@@ -50,8 +48,7 @@ class EmulatedB2902A(ScpiInstrument):
         self.now, self.undisturbed = self.circuit.now, self.circuit.lock
         self._told: dict[int, object] = {}  # what the circuit knows of each channel
         self._lost_events, self._is_restarting = 0, False
-        declare_settings(self)
-        DataCommands(self)
+        declare_commands(self)
         self._declare_control()
         kept = self.memory.read()
         self.reset()

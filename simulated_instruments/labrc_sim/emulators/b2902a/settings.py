@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from labrc_sim.emulators.b2902a.channel import ACTIONS, SOURCE_REACH
+from labrc_sim.emulators.b2902a.channel import ACTION_NODES, SOURCE_REACH
+from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
 from labrc_sim.emulators.b2902a.readings import REACH
 from labrc_sim.emulators.b2902a.triggers import ENDLESS, MAX_ACTIONS
 from labrc_sim.emulators.scpi.grammar import Choice, Kind, Number, Range, ScpiError, Switch, Text, only, short
 
-if TYPE_CHECKING:
-    from labrc_sim.emulators.b2902a.instrument import EmulatedB2902A
-
 MAX_LIST = 2500
 FUNCTIONS = ("VOLTage", "CURRent", "RESistance")
-ACTION_NODES = {":TRANsient": ("TRAN",), ":ACQuire": ("ACQ",), "[:ALL]": ACTIONS}
 SOURCE_SECONDS = 0.019  # a level, range, mode or short list, in a log of a B2912A's USB traffic
 _APERTURES = 8e-6, 2.0
 _LINES = (*(f"EXT{pin}" for pin in range(1, 15)), "INT1", "INT2", "LAN")

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from labrc.hardware import Emulation
+from labrc_sim.emulators.keithley2600.commands import declare_commands
 from labrc_sim.emulators.keithley2600.instrument import Emulated2600
 from labrc_sim.emulators.scpi.server import serve
 
 
 @contextmanager
 def emulate(emulation: Emulation, name: str, port: int = 0) -> Iterator[Mapping[str, Any]]:
-    with serve(Emulated2600(emulation, name), emulation, port) as address:
+    with serve(Emulated2600(emulation, name, declare_commands), emulation, port) as address:
         yield {"address": address, "backend": "@py"}

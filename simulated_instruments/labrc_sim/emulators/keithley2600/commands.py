@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from labrc_sim.emulators.keithley2600 import events
 from labrc_sim.emulators.keithley2600.assumptions import LONGEST_LIST
 from labrc_sim.emulators.keithley2600.buffers import COLUMNS, Buffer, Column
 from labrc_sim.emulators.keithley2600.channel import MAINS_HERTZ, SOURCE_REACH, Channel
+from labrc_sim.emulators.keithley2600.instrument import Emulated2600
 from labrc_sim.emulators.keithley2600.lua import Names, RunTimeError, number
+from labrc_sim.emulators.keithley2600.values import Check, between, one_of, truth
 from labrc_sim.emulators.scpi.grammar import ScpiError
 
-if TYPE_CHECKING:
-    from labrc_sim.emulators.keithley2600.instrument import Emulated2600
-
-Check = Callable[[Any], Any]  # gives the value to keep, or raises
 _MOST_COUNT, _DELAYS, _LEAST_MEAN_DELAY = 1_048_575, (8e-6, 1e5), 50e-6
 _SWEEPING, _OVERRUN = 1 << 3, 1 << 10  # bits of a channel's operation status
 _CHANNEL_CONSTANTS = {
@@ -29,40 +27,16 @@ _CHANNEL_CONSTANTS = {
     2: "OUTPUT_HIGH_Z AUTOZERO_AUTO ASYNC",
     -1: "DELAY_AUTO",
 }
-
-
-def between(low: float, high: float) -> Check:
-    def check(value: Any) -> float:
-        if not (value := number(value)) >= low:
-            raise ScpiError(1102, "Parameter too small")
-        if value > high:
-            raise ScpiError(1101, "Parameter too big")
-        return value
-
-    return check
-
-
-def one_of(*choices: int) -> Check:
-    def check(value: Any) -> int:
-        if number(value) not in choices:
-            raise ScpiError(-224)
-        return int(value)
-
-    return check
-
-
-def _truth(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise RunTimeError("true or false was expected")
-    return value
-
-
 _SWITCH, _EVENT = one_of(0, 1), one_of(*events.EVENT_IDS)
 
 
-class Commands:
-    """Making one declares them all in `names`. `defaults` has the value of each setting after a reset."""
+def declare_commands(smu: Emulated2600) -> tuple[Names, dict[str, Any]]:
+    """All the names that the instrument knows, and the value of each setting after a reset."""
+    commands = _Commands(smu)
+    return commands.names, commands.defaults
 
+
+class _Commands:
     def __init__(self, smu: Emulated2600) -> None:
         self.smu, self.names, self.defaults = smu, Names(), dict[str, Any]()
         self._declare_common()
@@ -155,7 +129,7 @@ class Commands:
             root = f"trigger.blender[{n}]"
             names.constants(root, EVENT_ID=event)
             names.functions[f"{root}.reset"] = partial(smu.restore_defaults, root)
-            self._setting(f"{root}.orenable", False, _truth)
+            self._setting(f"{root}.orenable", False, truth)
             for place in range(1, 5):
                 self._setting(f"{root}.stimulus[{place}]", 0, _EVENT)
         for n in events.TIMERS:
@@ -176,7 +150,7 @@ class Commands:
 
         names.constants(root, EVENT_ID=events.TIMERS[n])
         self._setting(f"{root}.count", 1, between(0, _MOST_COUNT))
-        self._setting(f"{root}.passthrough", False, _truth)
+        self._setting(f"{root}.passthrough", False, truth)
         self._setting(f"{root}.stimulus", 0, _EVENT)
         self._setting(f"{root}.delaylist", [10e-6], delays, partial(smu.events.rewind, n))
         names.getters[f"{root}.delaylist"] = lambda: list(smu.settings[f"{root}.delaylist"])

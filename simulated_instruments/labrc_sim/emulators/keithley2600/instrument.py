@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from labrc_sim.emulators.circuit import circuit_of
 from labrc_sim.emulators.keithley2600.assumptions import LONGEST_MESSAGE, assumed_by, model_of
 from labrc_sim.emulators.keithley2600.buffers import Column
 from labrc_sim.emulators.keithley2600.channel import Channel
-from labrc_sim.emulators.keithley2600.commands import Commands, between
 from labrc_sim.emulators.keithley2600.events import BUS, TIMERS, Events
-from labrc_sim.emulators.keithley2600.lua import Interpreter, RunTimeError
+from labrc_sim.emulators.keithley2600.lua import Interpreter, Names, RunTimeError
+from labrc_sim.emulators.keithley2600.values import between
 from labrc_sim.emulators.scpi.grammar import ScpiError
 from labrc_sim.emulators.scpi.instrument import ScpiInstrument
 
@@ -34,7 +35,9 @@ class Emulated2600(ScpiInstrument):
 
     identity = "Keithley Instruments Inc., Model 2636B, 4000000, 3.3.5"
 
-    def __init__(self, emulation: Emulation, name: str) -> None:
+    def __init__(
+        self, emulation: Emulation, name: str, declare_commands: Callable[[Emulated2600], tuple[Names, dict[str, Any]]]
+    ) -> None:
         super().__init__(emulation.clock)
         self.emulation, self.assumed, self.model = emulation, assumed_by(emulation), model_of(self.identity)
         self.settings: dict[str, Any] = {}
@@ -44,8 +47,8 @@ class Emulated2600(ScpiInstrument):
         self.circuit = circuit_of(emulation)
         self.circuit.attach(name, resolution=0.0)
         self.now, self.undisturbed = self.circuit.now, self.circuit.lock
-        commands = Commands(self)
-        self._factory_settings, self._lua = commands.defaults, Interpreter(commands.names, self.note_error)
+        names, self._factory_settings = declare_commands(self)
+        self._lua = Interpreter(names, self.note_error)
         self._memories = {part: emulation.memory(f"{name} {part}") for part in ("settings", "sweeps", "state")}
         self._written: dict[str, object] = {}
         self._told: dict[str, object] = {}  # what the circuit knows of each channel
