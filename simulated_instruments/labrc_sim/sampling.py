@@ -41,7 +41,9 @@ def _look_samples(rate: float) -> int:
 
 
 class Sampling:
-    """Takes the device through a track. `levels` is where the outputs have got to.
+    """Plays one sampled shot on the simulated device.
+
+    Takes the device through a track. `levels` is where the outputs have got to.
 
     limits:  the compliance of each terminal that has one.
     rounded: puts levels on the steps of the outputs.

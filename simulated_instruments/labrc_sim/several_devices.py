@@ -44,7 +44,9 @@ class Wired(NamedTuple):
 
 
 class SeveralDevices(Device):
-    """Its inputs and outputs are the bench's terminals. No current passes from one of its devices to another.
+    """The devices of a bench, combined into one.
+
+    Its inputs and outputs are the bench's terminals. No current passes from one of its devices to another.
 
     `build(name)` makes the device of that name, and `build("")` the first.
     """

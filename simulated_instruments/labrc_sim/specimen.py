@@ -42,7 +42,9 @@ class Outcome(NamedTuple):
 
 
 class Specimen:
-    """Built from the [device] table and the run's seed. `seconds` is its clock, which only `apply` advances.
+    """The simulated sample of one run.
+
+    Built from the [device] table and the run's seed. `seconds` is its clock, which only `apply` advances.
 
     Where the terminals belong to named devices, `device` stands for all of them, and goes by the terminals' names.
     """

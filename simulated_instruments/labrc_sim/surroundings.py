@@ -62,7 +62,10 @@ class Course:
 
 
 class Surroundings:
-    """Times are on the bench's clock. `spare_inputs` names, for some quantities, the terminal that carries each."""
+    """The simulated temperature and the like of one bench.
+
+    Times are on the bench's clock. `spare_inputs` names, for some quantities, the terminal that carries each.
+    """
 
     def __init__(
         self, quantities: Mapping[str, Quantity], spare_inputs: Mapping[str, str], clock: Clock, seed: int

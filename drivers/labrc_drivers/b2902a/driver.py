@@ -31,7 +31,9 @@ _INTERLOCK_VOLTS = 42.0
 
 
 class B2902A(SourceMeasureUnit["KeysightB2900"]):
-    """Keysight does not say whether it answers for its readings while a list plays, so `open` finds that out.
+    """The driver of the Keysight B2900 source-measure units.
+
+    Keysight does not say whether it answers for its readings while a list plays, so `open` finds that out.
 
     Until then it plans for one that does not. That plan works on either kind and is never the quicker one, and the
     levels, compliances and conditions are the same in both, so a run keeps what its dry run has said.

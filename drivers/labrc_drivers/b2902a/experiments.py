@@ -26,7 +26,10 @@ _BL_TIMER, _BL_LOWEST_RANGE, _BL_VOLTS, _BL_AMPERES = 200e-6, 1e-6, 21.0, 1.515
 
 
 class B2900Channel(ResistorChannel["KeysightB2900"]):
-    """source, sense: the start of its commands for the source, and for the quantity that it measures."""
+    """The channel of a B2900 that has the acceptance test's resistor.
+
+    source, sense: the start of its commands for the source, and for the quantity that it measures.
+    """
 
     def __init__(self, smu: KeysightB2900, outputs: B2900Outputs, resistor: Resistor, clock: Clock) -> None:
         super().__init__(smu, next(wire for wire in outputs.wires if wire.name == resistor.source), resistor, clock)

@@ -55,7 +55,9 @@ class Lists:
 
 @dataclass(frozen=True, kw_only=True)
 class B2900Timing(Timing):
-    """longest_lead: how long before a stretch its timers may be started, so that pulse mode can play it.
+    """What a B2900 can play from one start, and how long that takes.
+
+    longest_lead: how long before a stretch its timers may be started, so that pulse mode can play it.
     settle:       how long after its step's edge a reading may begin.
     is_watched:   a terminal has a trip, so that the steps that are not read should be looked at.
     sides:        for the `Lists`.

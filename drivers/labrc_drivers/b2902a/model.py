@@ -14,6 +14,8 @@ _REACH = 1.05
 
 @dataclass(frozen=True)
 class B2900Model(Model):
+    """The ranges and the shortest times of one model."""
+
     shortest_timer: float  # s
 
 

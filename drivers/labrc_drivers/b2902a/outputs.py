@@ -33,7 +33,9 @@ _confirm = partial(confirm, "B2900")
 
 
 class B2900Outputs(Outputs[KeysightB2900]):
-    """It never sends *RST, which opens the output relays and leaves a gate floating. Each setting is stated instead.
+    """The commands that set up and drive the wired channels of a B2900.
+
+    It never sends *RST, which opens the output relays and leaves a gate floating. Each setting is stated instead.
 
     An output stays at the last value of its list, and its fixed level is then set to the same.
     """

@@ -27,6 +27,8 @@ def channel_list(channels: Sequence[int]) -> str:
 
 
 class SourceMeasureChannel(Channel):
+    """The queries of one channel, as PyMeasure properties."""
+
     aperture = Channel.measurement(":SENS{ch}:CURR:APER?", "Get the integration time in s.")
     holds_last = Channel.measurement(
         ":SOUR{ch}:FUNC:TRIG:CONT?", "Get whether the output stays at a list's last value.", get_process=bool

@@ -87,6 +87,8 @@ class Devices:
 
 @dataclass(frozen=True)
 class Input:
+    """One analog input, as it is set up in a task."""
+
     user: str  # what it is for, as in "terminal 'e3'"
     volts: float  # the most that it must read
     mode: str | None

@@ -30,7 +30,9 @@ def wanted_phase(channels: Channels, scan: Scan, turns: Mapping[str, float]) -> 
 
 
 class CounterClock:
-    """Making one puts the input task on it, or raises.
+    """A counter that gives the sample clock.
+
+    Making one puts the input task on it, or raises.
 
     terminal: its name as the source of a sample clock.
     phase:    the share of a sample from its rising edge to its falling one.

@@ -37,7 +37,10 @@ _NOTHING_TO_PLAY = (-200462, -200609, -200290, -200621, -200018)
 
 
 class StreamExperiments:
-    """`release` closes the driver's own tasks, which have the channels reserved."""
+    """The experiments that need tasks of their own.
+
+    `release` closes the driver's own tasks, which have the channels reserved.
+    """
 
     def __init__(self, channels: Channels, resistor: Resistor, clock: Clock, release: Callable[[], None]) -> None:
         self._channels, self._clock, self._release = channels, clock, release

@@ -9,7 +9,9 @@ Floats = NDArray[np.float64]
 
 
 class Queued:
-    """Parking must not depend on computing a level again, since a failure to read it may be what ended the shot.
+    """A copy of the samples that were written to the outputs.
+
+    Parking must not depend on computing a level again, since a failure to read it may be what ended the shot.
 
     Levels are (samples, outputs), with each output in one piece of memory.
     """

@@ -25,6 +25,8 @@ OUTPUT_SETTLING_SECONDS = 50e-6  # of the slowest of these outputs
 
 
 class SampledPlayback(Playback):
+    """Plays one sampled shot, and gives a reading for each of its samples."""
+
     def __init__(self, track: Schedule, channels: Channels, stream: Stream, last: LastLevels, clock: Clock) -> None:
         assert track.samples
         self._source = source = track.samples

@@ -28,6 +28,8 @@ def _channel(value: Any, kind: str) -> str:
 
 
 class Settings(labrc.Settings):
+    """The keys of the instrument's table."""
+
     device: str | None = Field(
         None, pattern=f"^{_DEVICE}$", description="The card of the channels that name none, as NI MAX names it: `Dev1`."
     )
@@ -78,6 +80,8 @@ class Settings(labrc.Settings):
 
 
 class Terminal(labrc.Terminal):
+    """The keys of one terminal's table."""
+
     readback: str | None = Field(
         None,
         description='An input wired straight to its output, or `"internal"` on an M or X Series card, which needs no '

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class StepPlayback(Playback):
+    """Plays one shot of steps, and averages the samples into readings."""
+
     def __init__(self, wave: Waveform, channels: Channels, stream: Stream, last: LastLevels, clock: Clock) -> None:
         self._wave, self._levels, self._samples, self._shift = wave, wave.render, wave.samples, wave.timing.shift
         super().__init__(track := wave.schedule, channels, stream, last, clock)

@@ -37,7 +37,9 @@ class _NoCounter(Exception):
 
 
 class Stream:
-    """Both tasks are continuous, so any shot fits without configuring them again.
+    """The output task and the input task, which run on one clock.
+
+    Both tasks are continuous, so any shot fits without configuring them again.
 
     inputs, outputs: the two tasks. The second is None if the scan has no outputs.
     shared:          whether the outputs run on the inputs' clock, and not merely start with it.

@@ -31,12 +31,16 @@ _LEAST_VOLTS, _LEAST_AMPERES = 0.01, 1e-9  # to ask for as a range
 
 
 class Sensing(NamedTuple):
+    """How a channel measures for one reading."""
+
     limit: float  # the compliance, which is also the measuring range
     aperture: float  # s
 
 
 class Channel:
-    """Its methods raise the errors of `nidcpower`, so call them within `explained()`.
+    """One channel, and the session that controls it.
+
+    Its methods raise the errors of `nidcpower`, so call them within `explained()`.
 
     driven:  the terminals that it drives. Several share it behind a commutator.
     force:   "voltage" or "current". The session's properties for the level begin with this word,

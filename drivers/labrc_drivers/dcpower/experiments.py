@@ -24,7 +24,10 @@ IMPOSSIBLE_SHARE_OF_LIMIT = 1e-6
 
 
 class ChannelExperiments:
-    """`channel()` gives the channel to try, once that is open. `resistor` is None unless that channel drives it."""
+    """The experiments on one channel.
+
+    `channel()` gives the channel to try, once that is open. `resistor` is None unless that channel drives it.
+    """
 
     def __init__(self, setup: Setup, channel: Callable[[], Channel], resistor: Resistor | None) -> None:
         self._settings, self._clock, self._channel, self._resistor = setup.settings, setup.clock, channel, resistor

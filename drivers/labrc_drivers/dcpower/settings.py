@@ -11,6 +11,8 @@ from labrc_drivers.restart import AfterRestart
 
 
 class Settings(labrc.Settings):
+    """The keys of the instrument's table."""
+
     resource: str = Field(description="The module's name in NI MAX, such as PXI1Slot2.")
     model: Literal["PXI-4130", "PXIe-4138", "PXIe-4139"] = Field(
         description="The 4130 has no sequences, so the PC times its pulses."

@@ -22,7 +22,10 @@ _BUSY_MILLISECONDS = 1000  # an instrument that is silent for so long is taken t
 
 
 class Connection(SCPIMixin, Instrument):
-    """`name` is what messages call it, and `options` are those of PyMeasure's VISA adapter."""
+    """The link to a 2400 or 2450.
+
+    `name` is what messages call it, and `options` are those of PyMeasure's VISA adapter.
+    """
 
     def __init__(self, address: str, name: str, **options: Any) -> None:
         super().__init__(address, name, **options)

@@ -31,7 +31,10 @@ class Status(NamedTuple):
 
 
 class Dialect(ABC):
-    """`forced` is the quantity that the instrument sources. It limits and measures the other."""
+    """The commands of one model, for a voltage source or a current source.
+
+    `forced` is the quantity that the instrument sources. It limits and measures the other.
+    """
 
     model: ClassVar[Model]
     least_limits: ClassVar[Mapping[Quantity, float]]
@@ -86,6 +89,8 @@ class Dialect(ABC):
 
 
 class Dialect2400(Dialect):
+    """The commands of the 2400 and the 2401."""
+
     model = Model("2400", MOST_VOLTS, MOST_AMPERES, _VOLTS, _AMPERES, REACH)
     least_limits = {"VOLT": 2e-4, "CURR": 1e-9}
     read_query = ":READ?"  # never :MEAS?, which puts the compliance back to its default
@@ -152,6 +157,8 @@ class Dialect2400(Dialect):
 
 
 class Dialect2450(Dialect):
+    """The commands of the 2450, in its SCPI command set."""
+
     model = Model("2450", MOST_VOLTS, MOST_AMPERES, (0.02, *_VOLTS), (1e-8, 1e-7, *_AMPERES), REACH)
     limit_reach = 1.06  # a compliance may be no less than 10.6 % of a fixed range
     least_limits = {"VOLT": 0.02, "CURR": 1.1e-9}

@@ -25,7 +25,10 @@ _RESET_COMPLIANCE = {"VOLT": 21.0, "CURR": 105e-6}  # what a 2400's :MEAS? sets
 
 
 class SourceMeterChannel(ResistorChannel[Connection]):
-    """source, sense: the start of its commands for the quantity that it forces, and for the one that it measures."""
+    """The output of a 2400 or 2450, with the acceptance test's resistor on it.
+
+    source, sense: the start of its commands for the quantity that it forces, and for the one that it measures.
+    """
 
     def __init__(self, output: Output, resistor: Resistor) -> None:
         super().__init__(output.smu, output.wire, resistor, output.clock)

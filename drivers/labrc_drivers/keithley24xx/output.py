@@ -24,7 +24,9 @@ _LEVEL_SHARE = 1e-4  # of the source's range, by which the instrument may round 
 
 
 class Output:
-    """It lasts as long as its connection, and never sends *RST, which would drop a live output at once.
+    """The source and the meter of one connected instrument.
+
+    It lasts as long as its connection, and never sends *RST, which would drop a live output at once.
 
     level:      where the output was found, or last set. None unless it is known to be on and set up.
     is_sensing: it uses four wires, which it only does once they have been tested.

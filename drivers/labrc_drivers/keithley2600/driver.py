@@ -28,7 +28,10 @@ _SLOW_STEP = 0.02  # s
 
 
 class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
-    """Both channels sweep on the instrument's timers, and it hands over its readings while they do."""
+    """The driver of the Keithley 2600B source-measure units.
+
+    Both channels sweep on the instrument's timers, and it hands over its readings while they do.
+    """
 
     label = "2600B"
     model: TspModel = ANY_MODEL

@@ -32,7 +32,10 @@ _MOST_EXTRA_LINES = 10
 
 
 class TspChannel(ResistorChannel["Keithley2600B"]):
-    """name: what TSP calls the channel, as in "smua"."""
+    """The channel of a 2600B that has the acceptance test's resistor.
+
+    name: what TSP calls the channel, as in "smua".
+    """
 
     wire: TspWire
 

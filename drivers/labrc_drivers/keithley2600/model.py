@@ -16,7 +16,10 @@ _REACH = 1.01
 
 @dataclass(frozen=True)
 class TspModel(Model):
-    """corner: on a range or under a limit of more than so many volts, it gives at most so many amperes."""
+    """The ranges and the power limit of one model.
+
+    corner: on a range or under a limit of more than so many volts, it gives at most so many amperes.
+    """
 
     channels: tuple[str, ...]
     corner: tuple[float, float]
@@ -44,6 +47,8 @@ class TspModel(Model):
 
 
 class TspWire(Wire):
+    """A terminal on its channel, with the names that TSP gives them."""
+
     @property
     def channel(self) -> int:
         return CHANNELS.index(str(self.terminal.drive)) + 1

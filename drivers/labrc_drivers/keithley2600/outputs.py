@@ -33,7 +33,9 @@ _LEVEL_CYCLES = 0.1  # for measuring where an output is
 
 
 class TspOutputs(Outputs["Keithley2600B"]):
-    """It never sends `reset()`, which would switch a held output off. Each setting is stated and read back instead.
+    """The commands that set up and drive the wired channels of a 2600B.
+
+    It never sends `reset()`, which would switch a held output off. Each setting is stated and read back instead.
 
     An output stays at the last value of its sweep, and its level setting is then made the same.
     """

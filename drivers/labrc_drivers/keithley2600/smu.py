@@ -25,7 +25,10 @@ _ERRORS_SHOWN = 3
 
 
 class Keithley2600B(Instrument):
-    """`timeout` is in seconds."""
+    """The link to a 2600B.
+
+    `timeout` is in seconds.
+    """
 
     def __init__(self, adapter: Any, name: str = "Keithley 2600B", backend: str = "", timeout: float = 3.0) -> None:
         super().__init__(adapter, name, includeSCPI=False, **connection_options(adapter, backend, timeout))

@@ -25,7 +25,9 @@ _UNFETCHED_SECONDS = 0.25  # readings are fetched as they come, so only those of
 
 @dataclass(frozen=True)
 class Sweep:
-    """levels: one period of them, for each driven terminal.
+    """The lists that make the instrument play one stretch.
+
+    levels: one period of them, for each driven terminal.
 
     passes:     how many levels each source takes.
     steps:      one period of the seconds from each level to the next, of which there are `step_count`.
@@ -53,7 +55,10 @@ class Sweep:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepTiming(Timing):
-    """auto_range: the meters then cannot run beside the sources, and a sweep reads once in every pass or never."""
+    """What a 2600B can play as one sweep, and how long that takes.
+
+    auto_range: the meters then cannot run beside the sources, and a sweep reads once in every pass or never.
+    """
 
     auto_range: bool
     settle: float

@@ -26,7 +26,10 @@ class Loop(NamedTuple):
 
 
 class Connection:
-    """It connects when it is first used. `check_model` is then given "335" or "336", and may refuse that."""
+    """The link to a Lake Shore.
+
+    It connects when it is first used. `check_model` is then given "335" or "336", and may refuse that.
+    """
 
     def __init__(self, setup: Setup, check_model: Callable[[str], None]) -> None:
         self._settings, self.clock, self._check_model = setup.settings, setup.clock, check_model

@@ -27,7 +27,10 @@ _CLOSED_LOOP = 1  # an output's mode
 
 
 class LakeShore:
-    """It reads with the status of each sensor, and ramps with the controller's own ramp. It leaves the PID alone."""
+    """The driver of the Lake Shore 335 and 336 temperature controllers.
+
+    It reads with the status of each sensor, and ramps with the controller's own ramp. It leaves the PID alone.
+    """
 
     ramps_by_itself = True
     abilities = Abilities(diagnoses=True, experiments=True)

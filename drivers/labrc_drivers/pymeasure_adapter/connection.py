@@ -17,7 +17,9 @@ from labrc_drivers.visa import Link, parse_identity
 
 
 class Connection:
-    """While a link was lost the instrument may have been restarted, so what was set is forgotten with each new one.
+    """The link to an instrument, through its PyMeasure class.
+
+    While a link was lost the instrument may have been restarted, so what was set is forgotten with each new one.
 
     has_errors: whether it is asked for its errors after every setting.
     is_set_up:  whether it has been given the bench file's `setup`.

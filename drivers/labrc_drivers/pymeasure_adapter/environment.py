@@ -15,7 +15,10 @@ from labrc_drivers.pymeasure_adapter.properties import near
 
 
 class PyMeasureEnvironment:
-    """A quantity's `read` and `set` are names of its properties, which may lead through a channel."""
+    """A PyMeasure instrument that measures or sets a quantity of the environment.
+
+    A quantity's `read` and `set` are names of its properties, which may lead through a channel.
+    """
 
     Settings = PyMeasureInstrument.Settings
     Quantity = instrument.Quantity

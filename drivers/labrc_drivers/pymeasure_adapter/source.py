@@ -17,7 +17,9 @@ _OFF: dict[Value, Value] = {True: False, "ON": "OFF", "on": "off"}  # for each `
 
 
 class Source:
-    """Its methods are called while the connection is `talking`.
+    """One output of a PyMeasure instrument.
+
+    Its methods are called while the connection is `talking`.
 
     present: the level that it was found at, or last given.
     """

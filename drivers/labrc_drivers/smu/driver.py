@@ -30,6 +30,8 @@ C = TypeVar("C")
 
 
 class SmuSettings(labrc.Settings):
+    """The keys that every such instrument's table has."""
+
     address: str = Field(min_length=1, description="The VISA address, over USB, GPIB or LAN.")
     backend: str = Field("", description='The VISA library; "@py" is pyvisa-py, which is also the fallback.')
     timeout: float = Field(3.0, ge=0.1, le=60, description="How long a reply may take, s.")
@@ -40,6 +42,8 @@ class SmuSettings(labrc.Settings):
 
 
 class SmuTerminal(labrc.Terminal):
+    """The keys that every terminal of such an instrument has."""
+
     remote_sense: bool = Field(
         False, description="Sense the voltage through a second pair of leads, which are tested before the first shot."
     )
@@ -58,7 +62,9 @@ class SmuTerminal(labrc.Terminal):
 
 
 class SourceMeasureUnit(ABC, Generic[T]):
-    """It plays a shot as stretches on the instrument's timers. A stretch plays to its end even if the PC has died.
+    """The base of the drivers for source-measure units that have their own timers.
+
+    It plays a shot as stretches on the instrument's timers. A stretch plays to its end even if the PC has died.
 
     label: what messages call the family, after "a" or "the".
     model: its limits. The class's hold until the instrument has been asked for its own.

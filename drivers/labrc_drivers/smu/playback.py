@@ -30,7 +30,9 @@ _JITTER_SECONDS, _STEADY_JITTER_SECONDS = 0.005, 0.05
 
 
 class Playback(Generic[T]):
-    """Unless the instrument streams, it never asks for readings during a stretch: that may block, and an abort too.
+    """Plays the stretches of one shot, and fetches their readings.
+
+    Unless the instrument streams, it never asks for readings during a stretch: that may block, and an abort too.
 
     remember:   keeps the key to the readings in the instrument for whoever comes after a crash.
     is_playing: whether it has started, and has neither finished nor been halted.

@@ -11,7 +11,9 @@ _STAIR = 0.75  # of a turning point's level, which the steps on either side of i
 
 
 class Pulses:
-    """A peak is a level that is at least as far from the baseline as the ones before and after it.
+    """The steps of a track that are pulses.
+
+    A peak is a level that is at least as far from the baseline as the ones before and after it.
 
     So the steps of a sweep are none, and nor is a small read level between two writes. Nor is a read voltage that
     another terminal's pulses interrupt. Each attribute has an entry for each row.

@@ -29,7 +29,9 @@ _BEFORE_A_RETURN, _NEVER = 0.4, 2**62  # s, and microseconds
 
 
 class Timeline:
-    """Each array has an entry for each event. A join "at" an event comes after it.
+    """The edges and readings of a track, in the order of their times.
+
+    Each array has an entry for each event. A join "at" an event comes after it.
 
     starts, stops: of the event itself.
     levels:        where the outputs are after it.

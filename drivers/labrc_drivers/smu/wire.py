@@ -13,6 +13,8 @@ Quantity = Literal["VOLT", "CURR"]
 
 @dataclass(frozen=True)
 class Model:
+    """The ranges and limits of one model of source-measure unit."""
+
     name: str
     most_volts: float
     most_amperes: float

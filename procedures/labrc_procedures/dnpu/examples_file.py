@@ -20,6 +20,8 @@ ROW_NUMBER_NAMES = ("id", "index", "row", "point", "no", "number", "#", "column 
 
 @dataclass(frozen=True)
 class ExamplesFile:
+    """The features and classes that were read from a user's table."""
+
     examples: Examples
     in_volts: bool  # every feature's heading has a unit of voltage
     remarks: list[str]

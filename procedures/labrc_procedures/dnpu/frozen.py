@@ -15,6 +15,8 @@ from labrc_procedures.dnpu.sweeps import voltage_columns, weight_columns
 
 @dataclass(frozen=True)
 class Frozen:
+    """What an earlier run has left to be checked again."""
+
     bench: str
     inputs: tuple[str, ...]
     controls: tuple[str, ...]
@@ -25,6 +27,8 @@ class Frozen:
 
 @dataclass(frozen=True)
 class FrozenLabellings(Frozen):
+    """The points, labellings and classifiers of a run of `dnpu-gate` or `dnpu-vc`."""
+
     volts: Array  # the input points
     classifiers: Classifiers
     fresh_accuracy: Array  # of each classifier, when it was checked

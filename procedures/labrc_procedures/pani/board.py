@@ -22,6 +22,8 @@ _HOLDING = 0.15, 0.4  # V: between the reduction peak at 0.1 V and the oxidation
 
 @dataclass(frozen=True)
 class Pulse:
+    """One write pulse for one memristor."""
+
     device: str
     level: float
     seconds: float

@@ -1,4 +1,4 @@
-"""pani-kinetics: how fast a polyaniline memristor switches, and where a neuron does."""
+"""The procedure `pani-kinetics`: how fast a polyaniline memristor switches, and where a neuron does."""
 
 from __future__ import annotations
 

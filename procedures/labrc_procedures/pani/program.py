@@ -1,4 +1,4 @@
-"""pani-program: write conductances or weights into polyaniline memristors, and verify them."""
+"""The procedure `pani-program`: write conductances or weights into polyaniline memristors, and verify them."""
 
 from __future__ import annotations
 

@@ -25,6 +25,8 @@ _MISWIRED = 0.2  # a neuron's shares of contradicted outputs, added over the ste
 
 
 class Rule(Protocol):
+    """The base of the rules that correct the weights."""
+
     probes: int  # how many random inputs it wants applied after the examples
 
     def correct(self, inputs: Array, neurons: Array) -> None:

@@ -1,4 +1,4 @@
-"""pani-train: teach the polyaniline perceptron a task, then check it once against the best single neuron."""
+"""The procedure `pani-train`: teach the perceptron a task, then check it once against the best single neuron."""
 
 from __future__ import annotations
 

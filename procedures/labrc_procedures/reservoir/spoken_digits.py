@@ -46,6 +46,8 @@ from labrc_procedures.terminals import prefer, require_voltage_sources, to_drive
 
 
 class Recordings(DataFile):
+    """The data set of spoken digits, which may also be given as an unpacked folder."""
+
     def find(self, given: str = "", *, download: bool = True) -> Path:
         """An unpacked folder is zipped into the cache, so that one checksum names it for a replay or a sweep."""
         path = super().find(given, download=download)
@@ -77,6 +79,8 @@ PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 
 @dataclass(frozen=True)
 class Method:
+    """How one method drives the device, and what it reads."""
+
     terminal: str
     read: str
     gain: float  # volts for one standard deviation of the sound

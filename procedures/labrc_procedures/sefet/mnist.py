@@ -1,4 +1,4 @@
-"""sefet-mnist: handwritten digits from a transistor's recorded answers to pulse patterns."""
+"""The procedure `sefet-mnist`: handwritten digits from a transistor's recorded answers to pulse patterns."""
 
 from __future__ import annotations
 

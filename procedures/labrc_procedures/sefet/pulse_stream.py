@@ -1,4 +1,4 @@
-"""pulse-stream: how many binary words a device tells apart."""
+"""The procedure `pulse-stream`: how many binary words a device tells apart."""
 
 from __future__ import annotations
 

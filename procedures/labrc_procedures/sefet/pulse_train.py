@@ -1,4 +1,4 @@
-"""pulse-train: how trains of pulses raise and lower a conductance."""
+"""The procedure `pulse-train`: how trains of pulses raise and lower a conductance."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""transfer: the transfer and output curves of a transistor."""
+"""The procedure `transfer`: the transfer and output curves of a transistor."""
 
 from __future__ import annotations
 

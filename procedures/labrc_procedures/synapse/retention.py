@@ -1,4 +1,4 @@
-"""retention: how long written states last."""
+"""The procedure `retention`: how long written states last."""
 
 from __future__ import annotations
 

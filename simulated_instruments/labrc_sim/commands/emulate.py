@@ -1,4 +1,4 @@
-"""labrc emulate"""
+"""The command `labrc emulate`, which serves an emulated instrument to other programs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""labrc fit"""
+"""The command `labrc fit`, which makes a simulated twin of a measured device."""
 
 from __future__ import annotations
 

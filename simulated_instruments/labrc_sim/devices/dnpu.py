@@ -32,6 +32,8 @@ COLDEST, HOTTEST = 20.0, 600.0  # K. The solver converges between these, so a te
 
 
 class DopantNetwork(Device):
+    """A dopant network with twelve electrodes, whose dopants are placed at random by the seed."""
+
     class Settings(DeviceSettings):
         temperature: float = Field(77.0, ge=COLDEST, le=HOTTEST, description="Where the bench has no thermometer, K.")
         hop_length: float = Field(20.0, ge=10, le=60, description="Effective localisation length a, nm.")

@@ -62,6 +62,8 @@ class Chain:
 
 
 class DuffingChain(Device):
+    """The two chains of oscillators, as one device."""
+
     class Settings(DeviceSettings):
         oscillators: int = Field(400, ge=2, le=2000, description="Length N of the uniform chain.")
         frequency: float = Field(1.3, ge=0.1, le=10, description="Its natural frequency w0, rad a time unit.")

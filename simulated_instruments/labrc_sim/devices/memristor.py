@@ -20,6 +20,8 @@ _GATE_AT_SOURCE: dict[str, Any] = {"polarity": -1, "coupling": 1.0, "hold_voltag
 
 
 class Memristor(Device):
+    """A memristor whose state fades when it is left alone."""
+
     class Settings(DeviceSettings):
         rate: PositiveFloat = Field(0.01, description="How fast a voltage above the threshold writes, 1/(V s).")
         threshold: float = Field(0.9, description="The voltage above which it is written, V.")

@@ -31,6 +31,8 @@ MOST_UPDATES = 2000  # a longer step has long since settled
 
 
 class Network(NamedTuple):
+    """The weights that one seed gives a network."""
+
     input_weights: Array  # inputs x nodes
     links: NDArray[np.uint16]  # the target and the source of each weight
     weights: Array
@@ -40,6 +42,8 @@ class Network(NamedTuple):
 
 
 class NanowireNetwork(Device):
+    """A random network of nodes that is updated at a fixed rate."""
+
     class Settings(DeviceSettings):
         nodes: int = Field(100, ge=2, le=2000, description="N.")
         weights: Literal["normal", "uniform", "identical"] = Field(

@@ -51,6 +51,8 @@ _NEURON_FLOOR = 0.04  # V
 
 
 class PaniBoard(Device):
+    """The perceptron's board, with all its memristors and neurons."""
+
     class Settings(DeviceSettings):
         terminal: str = Field("", description="For one memristor with no board: the name of its terminal, as in top.")
         g_min: PositiveFloat = Field(1e-7, description="Conductance when fully reduced, S.")

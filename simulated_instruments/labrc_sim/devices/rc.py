@@ -23,6 +23,8 @@ _SETTLED = 40.0  # time constants, after which nothing is left of the voltage be
 
 
 class ResistorAndCapacitor(Device):
+    """A capacitor that is charged through a resistor."""
+
     class Settings(DeviceSettings):
         noise: NonNegativeFloat = Field(0.0, description="Read noise as a share of the reading; 0.01 is 1 %.")
         resistance: PositiveFloat = Field(1e3, description="From the source to the load, ohm.")

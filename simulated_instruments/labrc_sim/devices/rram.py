@@ -37,6 +37,8 @@ _DRIFT_KELVIN = 1.1 / 8.617333e-5  # the drift's activation energy, over Boltzma
 
 
 class FilamentaryCell(Device):
+    """A memory cell whose state is the conductance of one filament."""
+
     class Settings(DeviceSettings):
         formed: bool = Field(False, description="Whether it starts formed, in its low resistance.")
         polarity: Literal[1, -1] = Field(1, description="1 if a positive voltage forms and sets it, -1 if a negative.")

@@ -32,6 +32,8 @@ GATE_FLOOR = 1e-10  # A: as `floor`, for the gate, which is read on a finer rang
 
 
 class SolidElectrolyteFET(Device):
+    """A transistor whose channel remembers the gate's recent voltages."""
+
     class Settings(DeviceSettings):
         noise: NonNegativeFloat = Field(0.02, description="Noise of each reading and of each pulse's effect, a share.")
         spread: NonNegativeFloat = Field(

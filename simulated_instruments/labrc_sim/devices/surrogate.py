@@ -19,6 +19,8 @@ from labrc_sim.device import Columns, Device, DeviceSettings
 
 
 class Surrogate(Device):
+    """A device whose currents come from a trained network."""
+
     class Settings(DeviceSettings):
         file: str = Field(description="The network, an .npz file, relative to the bench file.")
         sha256: str = Field("", description="The checksum of that file. Another network is refused.")

@@ -8,7 +8,10 @@ from typing import Any
 
 
 class Failure(Exception):
-    """Becomes the status that the C function returns, which the vendor's package then raises as its own error."""
+    """An error of the emulated library.
+
+    Becomes the status that the C function returns, which the vendor's package then raises as its own error.
+    """
 
     def __init__(self, code: int, text: str) -> None:
         super().__init__(text)
@@ -16,7 +19,10 @@ class Failure(Exception):
 
 
 class CFunction:
-    """Takes `argtypes` as a ctypes function does, and refuses the arguments that ctypes would."""
+    """A Python function that stands in for one of a C library.
+
+    Takes `argtypes` as a ctypes function does, and refuses the arguments that ctypes would.
+    """
 
     def __init__(self, function: Callable[..., int]) -> None:
         self._function = function

@@ -36,6 +36,8 @@ _RANGES = (0.2, 1.0, 5.0, 10.0)  # V
 
 
 class XSeries(Hardware):
+    """An emulated board that reads voltages on demand and sets digital lines."""
+
     lines = {
         "ai": [f"ai{number}" for number in range(32)],
         "do": [f"port{port}/line{line}" for port in range(3) for line in range(8)],

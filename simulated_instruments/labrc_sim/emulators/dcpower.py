@@ -213,6 +213,8 @@ class Channel:
 
 
 class Library:
+    """The functions of the NI-DCPower library, under their C names."""
+
     def __init__(self, emulation: Emulation) -> None:
         self.emulation = emulation
         self.modules: dict[str, tuple[str, str]] = {}  # by resource: the instrument's name and its model

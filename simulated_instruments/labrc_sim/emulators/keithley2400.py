@@ -33,6 +33,8 @@ _HEARD_IN_A_SWEEP = re.compile(r"\s*(:?ABORT?|:?\*RST)\b", re.IGNORECASE)
 
 
 class Keithley2400(SourceMeter):
+    """An emulated Keithley 2400."""
+
     identity = "KEITHLEY INSTRUMENTS INC.,MODEL 2400,EMULATED,C30"
     no_error = '0,"No error"'
     ranges = {

@@ -30,7 +30,10 @@ _AUTO_DELAY = 0.001  # s
 
 
 class Keithley2450(SourceMeter):
-    """language: the command set that it was started in. *LANG chooses the one for its next start."""
+    """An emulated Keithley 2450.
+
+    language: the command set that it was started in. *LANG chooses the one for its next start.
+    """
 
     identity = "KEITHLEY INSTRUMENTS,MODEL 2450,04000000,1.7.12b"
     no_error = '0,"No error;0;0 0"'

@@ -47,7 +47,10 @@ class _Loop:
 
 
 class LakeShore336(ScpiInstrument):
-    """Its inputs show the bench file's quantities, and each loop regulates on the input of its own quantity."""
+    """An emulated Lake Shore 336.
+
+    Its inputs show the bench file's quantities, and each loop regulates on the input of its own quantity.
+    """
 
     identity = "LSCI,MODEL336,LSA2EMU/LSA2EMU,2.9"
     query_seconds = write_seconds = 0.0  # it is read beside the shots, and takes none of their time

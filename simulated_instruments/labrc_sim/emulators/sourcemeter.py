@@ -27,7 +27,9 @@ _ENDLESS_POINTS = 5000  # that are played of a sweep with no end
 
 
 class SourceMeter(ScpiInstrument):
-    """A subclass declares its own commands in `declare`. The sample is on the panel that the bench file names.
+    """The base of the emulated Keithley 2400 and 2450.
+
+    A subclass declares its own commands in `declare`. The sample is on the panel that the bench file names.
 
     state:      its settings. "CURR.compliance" limits the current, and "CURR.range" is the one that measures it.
                 "stands_at" is a level that a sweep has left, and that the setting of the level does not show.

@@ -59,6 +59,8 @@ class Unknown:
 
 @dataclass(frozen=True)
 class Problem:
+    """The readings to fit, and the model that predicts them."""
+
     simulate: Simulate
     readings: Mapping[str, Floats]  # NaN takes no part
     pulse_noise: float | None  # the usual, from which it is estimated; None if it equals the read noise

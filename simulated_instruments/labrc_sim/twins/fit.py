@@ -23,6 +23,8 @@ _EVERY = 5  # one shot in so many is held out
 
 @dataclass(frozen=True)
 class Parameter:
+    """One fitted parameter, with its error."""
+
     unknown: Unknown
     value: float
     uncertainty: float  # one standard deviation
@@ -57,6 +59,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Fit:
+    """The fitted parameters of a model, and how well they predict the readings."""
+
     values: Values
     noise: float
     pulse_noise: float

@@ -20,7 +20,10 @@ _MOMENT = 1.0  # seconds; for so long it may be unknown whether a level was stil
 
 @dataclass(frozen=True)
 class History:
-    """A device with memory feels the pauses between shots too, so they are steps at the levels that were held."""
+    """The steps and readings of one device in one run.
+
+    A device with memory feels the pauses between shots too, so they are steps at the levels that were held.
+    """
 
     terminals: Mapping[str, Mapping[str, Any]]  # as the run file describes them
     levels: Mapping[str, Floats]  # of every driven terminal

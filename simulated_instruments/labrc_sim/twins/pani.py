@@ -19,6 +19,8 @@ _REMEDY = "Import it with --drive x1h1p=COLUMN --read x1h1p=COLUMN."
 
 
 class Board(Model):
+    """Fits the PANI model to a run."""
+
     name, title, device = "pani", "PANI", PaniBoard
     most_steps, pulse_noise = 5_000, PaniBoard.Settings.model_fields["pulse_noise"].default
 

@@ -21,6 +21,8 @@ _REMEDY = "Import it with --drive gate=COLUMN --read drain=COLUMN, and --drive d
 
 
 class Transistor(Model):
+    """Fits the SE-FET model to a run."""
+
     name, title, device = "sefet", "SE-FET", SolidElectrolyteFET
     most_steps, pulse_noise = 30_000, None
 

@@ -55,6 +55,8 @@ def choose_model(run: Run) -> str:
 
 @dataclass(frozen=True)
 class Twin:
+    """A model that has been fitted to a run, from which a bench file is written."""
+
     model: Model
     fit: Fit
     run: Run

@@ -29,7 +29,10 @@ ASSUMPTIONS = {
 
 @dataclass(frozen=True)
 class Model:
-    """`ranges` and `tops` have an entry for VOLT and one for CURR."""
+    """The limits of one model of the B2900 family.
+
+    `ranges` and `tops` have an entry for VOLT and one for CURR.
+    """
 
     channels: int
     ranges: Mapping[str, tuple[float, ...]]

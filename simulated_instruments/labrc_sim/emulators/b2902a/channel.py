@@ -21,7 +21,10 @@ _AUTOMATIC_WAIT = {"source": 0.0, "sense": 250e-6}  # s; Keysight gives 250 us f
 
 
 class Channel:
-    """`levels[i]` is the set value from `times[i]` on, and `plans` counts how often they were worked out."""
+    """One emulated channel of a B2900.
+
+    `levels[i]` is the set value from `times[i]` on, and `plans` counts how often they were worked out.
+    """
 
     def __init__(self, line: Line, values: dict[str, Any]) -> None:
         self.line, self.values = line, values

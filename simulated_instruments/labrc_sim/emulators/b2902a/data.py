@@ -30,6 +30,8 @@ _NOT_A_NUMBER, _INFINITY = 9.91e37, 9.9e37  # in ASCII. Binary formats carry the
 
 
 class DataCommands:
+    """Declares these commands on an emulator, and carries them out."""
+
     def __init__(self, smu: EmulatedB2902A) -> None:
         self.smu = smu
         self._declare_functions()

@@ -26,7 +26,9 @@ _SAVINGS = 16  # how often the readings of one run are written to disk
 
 
 class EmulatedB2902A(ScpiInstrument):
-    """The model in `identity` decides its limits.
+    """An emulated B2900.
+
+    The model in `identity` decides its limits.
 
     now:  the bench time of the command that it is carrying out.
     zero: the bench time from which its time stamps count.

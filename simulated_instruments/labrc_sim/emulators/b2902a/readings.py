@@ -24,7 +24,10 @@ def other(quantity: str) -> str:
 
 
 class Readings:
-    """Each is a mean over its aperture, which `meter` takes from the circuit. It keeps the settings of its start."""
+    """The readings that a channel takes after one start.
+
+    Each is a mean over its aperture, which `meter` takes from the circuit. It keeps the settings of its start.
+    """
 
     def __init__(self, line: Line, values: Mapping[str, Any], functions: Collection[str], zero: float) -> None:
         self.values, self.functions, self.zero = dict(values), functions, zero

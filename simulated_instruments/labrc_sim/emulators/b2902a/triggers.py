@@ -16,6 +16,8 @@ TURNAROUND = 10e-6  # s, after an action
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings of the arm layer or the trigger layer."""
+
     source: str = "AINT"
     timer: float = 0.0
     count: int = 1
@@ -27,7 +29,9 @@ class Layer:
 
 
 class Machine:
-    """All that it will do without a further event is worked out at once, so nothing has to run in the background.
+    """The trigger machine of a source or a meter.
+
+    All that it will do without a further event is worked out at once, so nothing has to run in the background.
 
     triggers: the bench times of its trigger events, past and future. An action follows each after `delay`.
     end:      when it goes idle; infinite while it awaits an event from the source `awaited`.

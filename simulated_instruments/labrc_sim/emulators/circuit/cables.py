@@ -16,7 +16,9 @@ _CURRENT_RESOLUTION = 2.5e-5  # as a share of a terminal's largest current
 
 
 class Cables:
-    """A terminal with a route is joined to its channels while that route is selected, and is otherwise at rest.
+    """The connections between the instruments' channels and the device's terminals.
+
+    A terminal with a route is joined to its channels while that route is selected, and is otherwise at rest.
 
     code:           the commutator's address. Lines that were never driven are pulled down to 0.
     single_channel: the instruments whose `drive` and `read` name functions of their one channel, which is "".

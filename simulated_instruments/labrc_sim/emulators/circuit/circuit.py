@@ -23,7 +23,9 @@ _LOOKS, _LOOK_SECONDS = 200, 0.1  # at a protected output whose device changes b
 
 
 class Circuit:
-    """It moves only when an emulator calls `catch_up`, from whichever thread. `now` is how far it has got.
+    """The simulated device, with all the emulated sources and meters that are connected to it.
+
+    It moves only when an emulator calls `catch_up`, from whichever thread. `now` is how far it has got.
 
     lock:    an emulator holds it from catching up until it has told the circuit all that begins at that moment.
     lost:    the lines whose instrument no longer answers.

@@ -24,7 +24,10 @@ class Reading(NamedTuple):
 
 
 class Meter(Protocol):
-    """The circuit cuts time into stretches of constant levels, and a meter says which of them it needs to see."""
+    """The base of the meters that read by themselves.
+
+    The circuit cuts time into stretches of constant levels, and a meter says which of them it needs to see.
+    """
 
     lines: Sequence[Line]
 

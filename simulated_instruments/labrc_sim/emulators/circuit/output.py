@@ -15,7 +15,10 @@ Line = tuple[str, str]  # an instrument and its channel
 
 @dataclass
 class Output:
-    """Each level holds from its time on, and the last one stays. An output that is off holds its terminal at 0 V."""
+    """The levels that one source will give, each with its time.
+
+    Each level holds from its time on, and the last one stays. An output that is off holds its terminal at 0 V.
+    """
 
     times: Array = field(default_factory=lambda: np.zeros(1))
     levels: Array = field(default_factory=lambda: np.zeros(1))  # volts, or amperes into the device

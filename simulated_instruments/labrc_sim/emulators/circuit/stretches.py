@@ -13,7 +13,9 @@ from labrc_sim.specimen import Specimen
 
 
 class Stretches:
-    """Making one applies them. The `lines` can then be read at the end of the `measured` stretches.
+    """Some spans of time with constant levels, as the device has gone through them.
+
+    Making one applies them. The `lines` can then be read at the end of the `measured` stretches.
 
     volts:   really across each driven terminal, at the end of every stretch.
     amperes: really through each terminal whose source has a compliance.

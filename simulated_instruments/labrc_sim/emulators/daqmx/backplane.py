@@ -46,7 +46,9 @@ ASSUMPTIONS = {
 
 
 class Backplane:
-    """`advance` brings all the parts up to the present.
+    """The state that all the parts of a chassis or a card share.
+
+    `advance` brings all the parts up to the present.
 
     assumed:   the assumptions that have not been ruled out.
     last_tick: when the inputs' sample clock stopped, or will.

@@ -22,7 +22,10 @@ TICK_SECONDS = 0.005
 
 
 class Chassis:
-    """It has one timing engine for the inputs of all its modules, one for their outputs, and a counter."""
+    """An emulated chassis or card.
+
+    It has one timing engine for the inputs of all its modules, one for their outputs, and a counter.
+    """
 
     def __init__(self, emulation: Emulation, name: str, library: Library) -> None:
         self._backplane = backplane = Backplane(emulation, name, library, self._advance)

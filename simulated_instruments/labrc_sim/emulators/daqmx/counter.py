@@ -14,7 +14,10 @@ PIN = 0x18E1
 
 
 class Counter(Hardware):
-    """It also stands for the chassis itself, as the device whose channel `_ctr0` it is."""
+    """An emulated counter.
+
+    It also stands for the chassis itself, as the device whose channel `_ctr0` it is.
+    """
 
     lines = {"co": ["_ctr0"]}
 

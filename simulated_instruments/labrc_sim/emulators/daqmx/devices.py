@@ -17,7 +17,10 @@ _MODE_BITS = {Mode.RSE: 1, Mode.NRSE: 2, Mode.DIFF: 4}
 
 
 class Device(Hardware):
-    """It hands its tasks to the timing engines of the chassis, which all its modules share. A card has its own."""
+    """An emulated card or module.
+
+    It hands its tasks to the timing engines of the chassis, which all its modules share. A card has its own.
+    """
 
     def __init__(self, backplane: Backplane, name: str, inputs: Hardware, outputs: Outputs, counter: Hardware) -> None:
         self._backplane, self._inputs, self._outputs, self._counter = backplane, inputs, outputs, counter

@@ -19,7 +19,10 @@ RATE, MODE, SAMPLES, CLOCK_SOURCE, TRIGGER_SOURCE = 0x1344, 0x1300, 0x1310, 0x18
 
 
 class TimingEngine(Hardware):
-    """It runs one hardware-timed task at a time, which is `task`."""
+    """The part of a chassis or a card that clocks samples.
+
+    It runs one hardware-timed task at a time, which is `task`.
+    """
 
     def __init__(self, backplane: Backplane) -> None:
         self.backplane = backplane

@@ -19,6 +19,8 @@ NO_OVERRANGE = "An input clips just short of its range."  # an assumption of eve
 
 @dataclass(eq=False)
 class Task:
+    """The channels and settings of one DAQmx task."""
+
     name: str
     kind: str = ""  # ai, ao, do or co
     hardware: Any = None  # that runs it

@@ -28,6 +28,8 @@ _UNSUPPORTED = Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT
 
 
 class Inputs(TimingEngine):
+    """The timing engine that takes the inputs' samples."""
+
     def __init__(self, backplane: Backplane, outputs: Outputs) -> None:
         super().__init__(backplane)
         self._outputs = outputs

@@ -43,6 +43,8 @@ _ABSENT = ("SetRuntimeEnvironment", "InternalGetLastCreatedChan")  # as in older
 
 
 class Library:
+    """The functions of the NI-DAQmx library, under their C names."""
+
     def __init__(self) -> None:
         self.devices: dict[str, Hardware] = {}
         self.tasks: dict[int, Task] = {}

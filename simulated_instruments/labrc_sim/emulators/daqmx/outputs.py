@@ -24,6 +24,8 @@ DRIFT = 50e-6  # of its own clock against the input module's
 
 
 class Outputs(TimingEngine):
+    """The timing engine that plays the outputs' samples."""
+
     def __init__(self, backplane: Backplane) -> None:
         super().__init__(backplane)
         self.failure: Failure | None = None

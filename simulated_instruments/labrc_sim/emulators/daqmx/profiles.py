@@ -18,6 +18,8 @@ from labrc.errors import unknown
 
 @dataclass(frozen=True)
 class Profile:
+    """What one model of card or module can do."""
+
     product: str
     category: ProductCategory = ProductCategory.C_SERIES_MODULE
     timebase: float = 80e6  # Hz. Its rates are this divided by a whole number, unless it lists them

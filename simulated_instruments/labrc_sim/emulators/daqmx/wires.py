@@ -19,7 +19,10 @@ Array = NDArray[np.float64]
 
 
 class Wires:
-    """Channels go by their full names here, such as "cDAQ1Mod1/ao0"."""
+    """What each channel of a chassis or a card is connected to.
+
+    Channels go by their full names here, such as "cDAQ1Mod1/ao0".
+    """
 
     def __init__(self, emulation: Emulation, name: str, names: Names) -> None:
         self._emulation, self._name, self._names = emulation, name, names

@@ -27,7 +27,9 @@ _DECADES = 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0
 
 @dataclass(frozen=True)
 class Model:
-    """`ranges` and `least_limits` have an entry for "v" and one for "i".
+    """The limits of one model of the 2600B series.
+
+    `ranges` and `least_limits` have an entry for "v" and one for "i".
 
     corner: beyond so many volts, it gives at most so many amperes.
     """

@@ -17,7 +17,10 @@ _REMEMBERED = 1024  # the latest readings outlive the process. Writing all of th
 
 
 class Buffer:
-    """rows: the readings so far, with the `COLUMNS`. Their times are on the bench's clock."""
+    """One reading buffer of a channel.
+
+    rows: the readings so far, with the `COLUMNS`. Their times are on the bench's clock.
+    """
 
     def __init__(self, name: str, values: Mapping[str, Any]) -> None:
         self.name, self._values = name, values

@@ -24,7 +24,9 @@ _AUTO_RANGED, _FOUR_WIRE, _COMPLIANCE = 0x04, 0x10, 0x40  # bits of a reading's 
 
 
 class Channel:
-    """`levels[i]` is the set value from `times[i]` on, and `plans` counts how often they were worked out.
+    """One emulated channel of a 2600B.
+
+    `levels[i]` is the set value from `times[i]` on, and `plans` counts how often they were worked out.
 
     end:     when its sweep ends.
     held:    whether an abort has left it at a level that a new setting does not change.

@@ -27,7 +27,9 @@ _INDEX = between(-1e6, 1e6)
 
 
 class Emulated2600(ScpiInstrument):
-    """Only the common commands, such as *IDN?, are SCPI. The model in `identity` decides its limits.
+    """An emulated Keithley 2600B.
+
+    Only the common commands, such as *IDN?, are SCPI. The model in `identity` decides its limits.
 
     settings: by their full names in TSP.
     now:      the bench time of the statement that it is carrying out.

@@ -30,7 +30,10 @@ _PRODUCTS = {"*": operator.mul, "/": operator.truediv}
 
 
 class RunTimeError(ScpiError):
-    """It ends the message. Any other error is queued, and the next statement runs."""
+    """An error in a Lua statement.
+
+    It ends the message. Any other error is queued, and the next statement runs.
+    """
 
     def __init__(self, text: str) -> None:
         super().__init__(-286, f"TSP Runtime error at line 1: {text}")
@@ -50,7 +53,10 @@ class Names:
 
 
 class Interpreter:
-    """variables: the globals, which outlive a message. A table is a list, and a function's several results a tuple."""
+    """Carries out the Lua statements of a message.
+
+    variables: the globals, which outlive a message. A table is a list, and a function's several results a tuple.
+    """
 
     def __init__(self, names: Names, note_error: Callable[[ScpiError], None]) -> None:
         self.names, self.variables, self._note_error = names, dict[str, Any](), note_error

@@ -29,7 +29,10 @@ class Passes:
 
 
 class Detector:
-    """It holds one event until the sweep comes for it. With `None` for its events, it never makes the sweep wait."""
+    """The event detector of one layer of a sweep.
+
+    It holds one event until the sweep comes for it. With `None` for its events, it never makes the sweep wait.
+    """
 
     def __init__(self, events: Floats | None) -> None:
         self.events, self.overrun_at, self._next = events, math.inf, 0

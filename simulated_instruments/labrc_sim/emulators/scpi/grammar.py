@@ -155,6 +155,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Switch:
+    """A setting that is on or off."""
+
     default: bool
 
     def parse(self, text: str) -> bool:

@@ -26,7 +26,9 @@ class _Command:
 
 
 class ScpiInstrument:
-    """A subclass declares its commands and settings in `__init__`, and overrides the hooks that it needs.
+    """The base of the emulated instruments that speak SCPI.
+
+    A subclass declares its commands and settings in `__init__`, and overrides the hooks that it needs.
 
     values: the settings by key, for each channel. Those whose header has no `#` are channel 1's.
     undisturbed: is held from `catch_up` to `changed`, except while waiting. One that plays by itself puts the circuit's
