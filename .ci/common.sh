@@ -1,6 +1,7 @@
 # Shared by the scripts in this folder.
 
 export LABRC_DATA="${LABRC_DATA:-../shared/datasets}" LABRC_NO_SKIPS=1
+QT_PACKAGES=(libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libxkbcommon0 fonts-dejavu-core)
 
 # Takes the names of packages and apt-get's options. It needs root only if a package is missing.
 install_debian_packages() {

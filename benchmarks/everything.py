@@ -57,6 +57,33 @@ SIZES = {
     "fault-recovery": ({}, {"steps": 10_000, "windows": 100}),
     "reservoir-benchmark": ({}, {"steps": 24_000}),
 }
+COMMANDS = (
+    "run waveform --bench sim-sefet --table levels.csv --hold drain=-1 --read drain --out a.h5",
+    "show a.h5",
+    "plot a.h5 --out a.pdf",
+    "export a.h5 --table readings --out a.csv",
+    "export a.h5 --all --out whole",
+    "export a.h5 --all --out whole.xlsx",
+    "export a.h5 --all --out whole.mat",
+    "import a.csv --out b.h5",
+    "replay a.h5",
+    "replay a.h5 --bench sim-sefet",
+    "score a.h5",
+    "fit a.h5 --out twin.toml",
+    "correct a.h5 --sample chip7",
+    "run monitor --duration {n}e3 --interval 0.2",
+    "run switching --cycles {n}0 --out loops.h5",
+    "analyse switching loops.h5",
+    "sweep iv-sweep --vary sim.seed=1..{n} --out swept",
+    "find swept --where seed>0",
+    "plot swept --out swept.pdf",
+    "sweep iv-sweep --bench sim-cryostat --devices chip.csv --vary T=80,120 --out chip",
+    "queue queue.toml",
+    "list",
+    "bench new dnpu --out dnpu.toml",
+    "bench check dnpu.toml --emulate",
+    "bench check dnpu.toml --emulate --resistor 2M --between e0,e3",
+)
 TOO_LARGE = (
     "iv-sweep --points 1000000000000",
     "iv-sweep --points 1000000 --cycles 1000000",
@@ -92,29 +119,18 @@ def refusals(folder: Path) -> None:
 
 
 def commands(folder: Path) -> None:
-    print(f"{'command':45} {'10,000 readings':>18} {'100,000 readings':>18}")
-    places = [folder / "usual", folder / "tenfold"]
-    for place, seconds in zip(places, (1000, 10_000), strict=True):
+    """In a command, {n} is a number of runs or loops: 20 at the usual size, where a.h5 has 10,000 readings."""
+    print(f"{'command':60} {'usual size':>18} {'ten times that':>18}")
+    places = {folder / "usual": 20, folder / "tenfold": 200}
+    for place, count in places.items():
         place.mkdir()
-        table = "".join(f"{k / 10},{k * 0.618 % 1 * 3:.3f}\n" for k in range(seconds * 10))
+        table = "".join(f"{k / 10},{k * 0.618 % 1 * 3:.3f}\n" for k in range(count * 500))
         (place / "levels.csv").write_text(f"time,gate\n{table}")
-    for words in (
-        "run waveform --bench sim-sefet --table levels.csv --hold drain=-1 --read drain --out a.h5",
-        "show a.h5",
-        "show a.h5 --plot a.png",
-        "export a.h5 --table readings --out a.csv",
-        "import a.csv --out b.h5",
-        "replay a.h5",
-        "replay a.h5 --bench sim-sefet",
-        "score a.h5",
-        "fit a.h5 --out twin.toml",
-        "list",
-        "bench new dnpu --out dnpu.toml",
-        "bench check dnpu.toml --emulate",
-        "sweep iv-sweep --vary sim.seed=1..20",
-    ):
-        costs = [command(words, place) for place in places]
-        print(f"{words[:45]:45}", *(f"{c.seconds:8.2f} s {c.megabytes:4.0f} MB" for c in costs), flush=True)
+        (place / "chip.csv").write_text("device\n" + "".join(f"D{k}\n" for k in range(count // 4)))
+        (place / "queue.toml").write_text('[[step]]\nrun = "iv-sweep"\nout = "queued"\n' * count)
+    for words in COMMANDS:
+        costs = [command(words.format(n=count), place) for place, count in places.items()]
+        print(f"{words[:60]:60}", *(f"{c.seconds:8.2f} s {c.megabytes:4.0f} MB" for c in costs), flush=True)
 
 
 def procedures(folder: Path, names: list[str]) -> None:

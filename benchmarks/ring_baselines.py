@@ -31,7 +31,27 @@ CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
         **SHARED_CHOICES,
     },
 }
-TUNED: dict[str, Settings] = {}
+TUNED: dict[str, Settings] = {
+    "ga": {
+        "population": 25,
+        "step": 0.05,
+        "patience": 200,
+        "pull": 2.0,
+        "pull_when_close": 0.0,
+        "promising": 0.4,
+        "watched": 1,
+    },
+    "cma": {
+        "population": 12,
+        "step": 0.12,
+        "scouts": 100,
+        "patience": 50,
+        "pull": 0.25,
+        "pull_when_close": 0.5,
+        "promising": 0.4,
+        "watched": 1,
+    },
+}
 
 
 class Cma:
