@@ -62,6 +62,8 @@ def gates() -> None:
     for gate, inputs in tasks:
         for method in METHODS:
             report("logic-gates", 30, "error_free accuracy control_accuracy", gate=gate, inputs=inputs, method=method)
+    for inputs in (6, 7):
+        report("logic-gates", 30, "error_free", inputs=inputs, method="paper", high=2)
 
 
 def weight_noise() -> None:
@@ -69,6 +71,8 @@ def weight_noise() -> None:
         for sigma in (1, 1e4):
             for method in METHODS:
                 report("logic-gates", 30, "error_free", {"sigma": sigma, "noisy_choice": choice}, method=method)
+    for sigma in (1, 1e4):
+        report("logic-gates", 30, "error_free", {"sigma": sigma}, method="paper", high=2)
 
 
 def faults() -> None:

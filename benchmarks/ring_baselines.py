@@ -6,6 +6,7 @@ stopping, and the lessons of a confirmation that has failed.
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ CHOICES: dict[str, dict[str, tuple[float, ...]]] = {
         "scouts": (1, 22, 50, 100),  # random settings, at the best of which it starts
         **SHARED_CHOICES,
     },
+    "tpe": {"population": (3, 5, 8, 12), "scouts": (10, 22, 50, 100), "candidates": (6, 12, 24, 48), **SHARED_CHOICES},
 }
 TUNED: dict[str, Settings] = {
     "ga": {
@@ -74,6 +76,35 @@ class Cma:
         self.genomes = np.clip(self.asked, -1, 1)
 
 
+class Tpe:
+    """Optuna's tree-structured Parzen estimator, which like labrc's search has a model of what it has seen."""
+
+    def __init__(self, controls: int, settings: Settings, rng: np.random.Generator) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        sampler = optuna.samplers.TPESampler(
+            n_startup_trials=int(settings["scouts"]),
+            n_ei_candidates=int(settings["candidates"]),
+            multivariate=True,
+            seed=int(rng.integers(2**31)),
+        )
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
+        self.space = {str(number): optuna.distributions.FloatDistribution(-1, 1) for number in range(controls)}
+        self.population = int(settings["population"])
+        self.ask(int(settings["scouts"]))
+
+    def ask(self, count: int) -> None:
+        self.asked = [self.study.ask(self.space) for _ in range(count)]
+        self.genomes = np.array([[trial.params[name] for name in self.space] for trial in self.asked])
+
+    def tell(self, fitness: Any) -> None:
+        for trial, value in zip(self.asked, fitness, strict=True):
+            self.study.tell(trial, value)
+        self.ask(self.population)
+
+
 class Baseline:
     """A `method` for `labrc.tune`, once the name and the settings are given."""
 
@@ -87,8 +118,8 @@ class Baseline:
         settings, controls, rng = self.settings, self.trials.device.controls, self.trials.rng
         self.pull, self.watched = settings["pull"], np.empty(0, np.intp)
         self.mark, self.stalled = -np.inf, 0  # the best fitness since it began, and the settings since that
-        if self.name == "cma":
-            return Cma(controls, settings, rng)
+        if self.name != "ga":
+            return {"cma": Cma, "tpe": Tpe}[self.name](controls, settings, rng)
         ends = np.ones(controls)
         return GeneticAlgorithm(-ends, ends, rng, int(settings["population"]) // 5, settings["step"])
 

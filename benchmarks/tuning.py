@@ -1,7 +1,7 @@
-"""The readings and the bench time that labrc needs for the ring, beside a tuned genetic algorithm and tuned CMA-ES.
+"""The readings and the bench time that labrc needs for the ring, beside a genetic algorithm, CMA-ES and TPE, all tuned.
 
 python benchmarks/tuning.py [--surrogate BENCH.toml] [--seeds FIRST COUNT] [--parts ...] [--methods ...]
-python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma
+python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma tpe
 
 The device is sim-dnpu, or else a bench that `labrc fit` made from the 2020 model of brains-py. `--tune` prints the
 settings of `ring_baselines.TUNED`. It uses seeds below 100, as did the development of labrc's own search. The stored
@@ -39,7 +39,7 @@ PARTS: dict[str, tuple[float, dict[str, Any]]] = {
     "resistors": (CDAQ_SHOT, {"fault": "ohmic"}),
 }
 SURROGATE_NOISE = {"noise": 0, "added_noise": 1.4e-9}
-METHODS = ("shape", "ga", "cma", "published-ga")
+METHODS = ("shape", "ga", "cma", "tpe", "published-ga")
 DEVELOPMENT_SEEDS, RUNS_IN_A_ROUND = 100, 100
 UNSOLVED_SECONDS = 160.0  # what a run that fails costs in tuning: about twice the time of all its readings
 Search = Callable[..., Tuned]

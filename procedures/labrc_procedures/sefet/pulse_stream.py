@@ -58,7 +58,10 @@ class PulseStream(WordProcedure):
     )
     results = (
         Result("separable_states", about=f"Words whose readings lie {APART:g} noise s.d. apart. It needs two repeats"),
-        Result("distinct_words", about="The most that separable_states could be"),
+        Result(
+            "distinct_words",
+            about="How many different words were played, which is the most that separable_states could be",
+        ),
         Result("word_accuracy", about="Share of the words nearest to their own other repeats. Flagged words miss"),
         Result("control_accuracy", about="The same for a resistor, which can only guess: it keeps nothing of a pulse"),
         Result("beats_control", about="The device beats a resistor by more than the sampling error"),
