@@ -23,6 +23,7 @@ from labrc.shot.schedule import Levels
 from labrc.shot.terminal import Terminal
 
 log = logging.getLogger(__name__)
+HELD_WITH_NO_TIMER = "No timer ends a held level. If the whole PC dies, the instrument leaves it on."
 
 
 class Baseline:
@@ -50,7 +51,7 @@ class Baseline:
         self.levels = levels
         if levels and backend.rack.has_hardware and backend.applied and not self._told_of_dead_pc:
             self._told_of_dead_pc = True
-            log.warning("No timer ends a held level. If the whole PC dies, the instrument leaves it on.")
+            log.warning(HELD_WITH_NO_TIMER)
         if levels and backend.rack.clock.realtime and not self._watch:
             self._watch = ExitStack()
             self._watch.enter_context(repeating_every(WATCH_SECONDS / 2, self._look, "labrc-baseline"))

@@ -46,6 +46,17 @@ class Report:
         return {key: value for finding in self.findings for key, value in finding.keys.items()}
 
     @property
+    def edits(self) -> list[str]:
+        """`keys_to_set` in words."""
+        sentences = []
+        for place, value in self.keys_to_set.items():
+            table, _, key = place.rpartition(".")
+            section, _, name = table.partition(".")
+            where = f"inside the braces of {name} under [{section}], or under [{table}] if the file has that"
+            sentences.append(f"In the bench file, set {key} = {value!r} {where}.")
+        return sentences
+
+    @property
     def ruled_out(self) -> list[str]:
         """The assumptions that no instrument bore out and one did not. `rule_out` makes the emulators follow suit."""
         seen = [(name, each.holds) for own in self.assumptions.values() for name, each in own.items()]
@@ -112,6 +123,7 @@ def check_bench(
     session = Session(control=control or Control(), owner="labrc bench check")
     assert session.control
     test = AcceptanceTest(opened, placed, session.control, lambda: opened.open(session), only)
+    report.facts["parts_left_out"] = test.left_out
     report.assumptions, start = test.assumptions, time.perf_counter()
 
     def store(*message: str) -> None:

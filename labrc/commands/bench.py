@@ -28,7 +28,7 @@ def command() -> None:
 @click.argument("template", required=False)
 @click.option("--out", metavar="FILE.toml", help="Save it as this new file, in place of printing it.")
 def new(template: str | None, out: str | None) -> None:
-    """Print a commented bench file to fill in."""
+    """Print a commented bench file to fill in. With no TEMPLATE, it names those that there are."""
     if template is None:
         raise Refused(f"Name a template: {', '.join(sorted(registry.entries('templates')))}.")
     text = registry.read_toml("templates", template)
@@ -55,7 +55,9 @@ def new(template: str | None, out: str | None) -> None:
     metavar="SOURCE[,METER]",
     help="State which terminals the resistor is on, so that nobody is asked.  [default: the first that suit]",
 )
-@click.option("--only", multiple=True, metavar="PART", help="One part of the acceptance test, such as lag. Repeat it.")
+@click.option(
+    "--only", multiple=True, metavar="PART,PART", help="Only these parts of the acceptance test, such as lag."
+)
 @click.option("--out", metavar="FILE.json", help="The report.  [default: named by the bench and the time]")
 def check(bench: str, out: str | None, cabled: str | None, between: str | None, **settings: Any) -> None:
     """Identify the instruments, measure noise and offset, and probe each terminal briefly around its rest level.
@@ -75,6 +77,7 @@ def check(bench: str, out: str | None, cabled: str | None, between: str | None, 
     if not os.access(path.parent, os.W_OK):
         raise Refused(f"The report cannot be saved in {path.parent.absolute()}. Choose another place with --out.")
     take_cabled(cabled, bench, settings["emulate"])
+    settings["only"] = ",".join(settings["only"]).replace(",", " ").split()
     control = Control()
     with control.on_signals():
         report = check_bench(bench, control=control, between=(between or "").replace(",", " ").split(), **settings)
@@ -94,9 +97,12 @@ def _print_acceptance(report: Report) -> None:
     outcomes = {True: "holds", False: "ruled out", None: "unknown"}
     for instrument, seen in report.assumptions.items():
         rows = [(name, outcomes[each.holds], each.evidence) for name, each in seen.items()]
-        print_table(rows, f"What the emulator assumes of {instrument}")
+        print_table(
+            rows, f"What the emulator assumes of {instrument}. None of this is a fault: the driver works either way"
+        )
     if report.ruled_out:
         click.echo(f'To rehearse as this bench behaves, set under [device]: rule_out = "{",".join(report.ruled_out)}"')
-    for place, value in report.keys_to_set.items():
-        table, _, key = place.rpartition(".")
-        click.echo(f"Set under [{table}]: {key} = {value!r}")
+    for sentence in report.edits:
+        click.echo(sentence)
+    if left_out := report.facts.get("parts_left_out"):
+        click.echo(f"This is not the whole acceptance test. Left out: {', '.join(left_out)}.")

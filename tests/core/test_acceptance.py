@@ -28,9 +28,10 @@ def test_a_sound_bench_passes_each_trial_within_its_limits(template, ohms):
     assert not trace.violations(terminals) and not trace.away(terminals)
 
 
-def test_the_command_kills_a_program_and_saves_the_whole_conversation(cli):
-    words = ("--emulate", "--resistor", "1k", "--only", "killed-owner", "--out", "report.json")
+def test_the_command_kills_a_program_and_saves_the_whole_conversation(cli, caplog):
+    words = ("--emulate", "--resistor", "1k", "--only", "killed-owner,level-after-a-list", "--out", "report.json")
     assert "its guardian saw rest" in cli("bench", "check", bench_file("memristor"), *words).stdout
+    assert not [record.message for record in caplog.records if record.levelname == "WARNING"]
     report = json.loads(Path("report.json").read_text(encoding="utf-8"))
     assert report["passed"] and report["resistor"] == {"ohms": 1e3, "source": "top", "meter": "top", "level": 1.0}
     messages = [tuple(line[1:]) for line in report["conversation"]]
@@ -42,10 +43,10 @@ def test_the_command_kills_a_program_and_saves_the_whole_conversation(cli):
 @pytest.mark.parametrize(
     ("template", "ohms", "sim", "words"),
     [
-        ("memristor", 1e3, {"fault": "open"}, "Open: top does not follow"),
+        ("memristor", 1e3, {"fault": "open"}, "Open, or the sample is still in place"),
         ("memristor", 1e3, {"fault": "short"}, "Shorted"),
         ("memristor", 1e3, {"ohms": 1e4}, "It reads 0.1 times"),
-        ("memristor", 1e3, {"model": "rram"}, "No larger level was applied"),
+        ("memristor", 1e3, {"model": "rram"}, "Take the sample out"),
         ("dnpu", 2e6, {"amplification": -1}, "The sign is wrong"),
         ("dnpu", 2e6, {"amplification": 0.1}, "set gain = 1e-06 for e3"),
         ("dnpu", 2e6, {"noise": 1.0, "amplification": 0.3}, "The noise hides"),
@@ -70,9 +71,19 @@ def test_a_small_error_of_gain_is_a_problem_and_the_test_goes_on():
 def test_a_slow_amplifier_gets_a_settling_time_that_cures_it(cli):
     words = ("--emulate", "--resistor", "2M", "--only", "lag", "--sim", "settling=0.003")
     printed = cli("bench", "check", path := bench_file("dnpu"), *words, status=1).stdout
-    assert "Set under [terminals.e3]: settle = 0.016" in printed
-    path.write_text(path.read_text(encoding="utf-8").replace("settle = 0.002", "settle = 0.016"), encoding="utf-8")
+    assert "set settle = 0.016 inside the braces of e3 under [terminals]" in printed
+    assert "not the whole acceptance test. Left out: second-shot" in printed
+    path.write_text(path.read_text(encoding="utf-8").replace("e3 = {", "e3 = { settle = 0.016,", 1), encoding="utf-8")
     cli("bench", "check", path, *words, "--out", "cured.json")
+
+
+def test_an_instrument_that_fails_is_not_blamed_on_the_gain():
+    assert only_problem(accept("sefet", 1e3, sim={"inject": "unplug@1"})).subject == "an instrument"
+
+
+def test_a_voltmeter_says_that_it_cannot_see_the_resistance():
+    report = accept("daq", 1e3, sim={"fault": "short"}, only=["lag"])
+    assert any("cannot tell the resistor from another, or from a short" in each.text for each in report.findings)
 
 
 def test_a_wrong_overhead_is_measured():
@@ -119,6 +130,10 @@ def test_a_current_source_is_tried_with_currents():
         (["--resistor", "4,7k"], "Cannot read the resistance"),
         (["--resistor", "1 V"], "Cannot read the resistance"),
         (["--resistor", "1k"], "Use a resistor of about 2 MΩ"),
+        (["--resistor", "1k"], "1 kΩ is too small"),
+        (["--resistor", "1e12"], "is too large"),
+        (["--resistor", "2M", "--between", "e3,e0"], "--between e0,e3"),
+        (["--resistor", "2M", "--between", "e0,e2"], "another wiring with --wiring"),
         (["--resistor", "2M", "--between", "e3"], "driven terminal"),
         (["--resistor", "2M", "--between", "e0,e1"], "can read a resistor on e0"),
         (["--resistor", "2M", "--only", "lags"], "lag"),

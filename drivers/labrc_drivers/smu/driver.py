@@ -178,7 +178,7 @@ class SourceMeasureUnit(ABC, Generic[T]):
             with suppress(InstrumentError):
                 self.park({})
             state = "The outputs are at rest." if self._is_at({}) else playback.unattended_end()
-            raise LinkLost(f"{error} {state} `labrc resume` carries the run on.") from error
+            raise LinkLost(f"{error} {state} If a run was cut short, `labrc resume` carries it on.") from error
 
     def halt(self) -> None:
         """An abort alone would leave a pulse on while other instruments park, so it goes to the baseline at once."""

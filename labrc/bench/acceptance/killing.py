@@ -18,6 +18,7 @@ from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 
 PATIENCE_SECONDS = 120.0
+VICTIM = "a program that was killed on purpose"
 _KILL = 9  # on Windows, any number but Ctrl-C's and Ctrl-Break's ends the process outright
 
 
@@ -58,7 +59,7 @@ def kill_an_owner(
 def _be_killed() -> None:
     text, source, path, sim, wiring, task, after, emulate, guardian = pickle.load(sys.stdin.buffer)
     bench = open_bench(BenchFile(text, source, path=path, sim=sim), wiring=wiring, emulate=emulate)
-    with bench.open(Session(owner="a program that was killed on purpose")):
+    with bench.open(Session(owner=VICTIM)):
         if not guardian:
             os.kill(bench.rack.ownership().notes()[0]["guardian"], _KILL)
 

@@ -45,10 +45,10 @@ def place_resistor(bench: Bench, ohms: Any, between: Sequence[str] = ()) -> Resi
     swing = abs(level - source.rest) if low <= source.rest <= high else 0.0
     too_faint = limit < math.inf and swing * slope < LEAST_SHARE_OF_LIMIT * limit
     if swing * volts_per_level < LEAST_VOLTS or too_faint:
-        names = " and ".join(dict.fromkeys([source_name, meter_name]))
+        names, fitting = " and ".join(dict.fromkeys([source_name, meter_name])), _fitting_ohms(source, limit)
         raise Refused(
-            f"With {format_quantity(ohms, 'Ω')}, the limits of {names} leave too small a signal to judge. "
-            f"Use a resistor of about {format_quantity(_fitting_ohms(source, limit), 'Ω', 1)}."
+            f"{format_quantity(ohms, 'Ω')} is too {'small' if ohms < fitting else 'large'} to be measured well within "
+            f"the limits of {names}. Use a resistor of about {format_quantity(fitting, 'Ω', 1)}."
         )
     return Resistor(ohms, source_name, meter_name, level, bench.terminals)
 
@@ -61,7 +61,7 @@ def largest_reading(source: Terminal, meter: Terminal) -> float:
 
 def where_it_is(resistor: Resistor) -> str:
     """As in "1 kΩ between gate and drain"."""
-    other_end = "the low side of its instrument" if resistor.meter == resistor.source else resistor.meter
+    other_end = "the LO socket of its instrument" if resistor.meter == resistor.source else resistor.meter
     return f"{format_quantity(resistor.ohms, 'Ω')} between {resistor.source} and {other_end}"
 
 
@@ -96,6 +96,8 @@ def _terminals(bench: Bench, between: Sequence[str]) -> tuple[str, str]:
     if not (between or movable):
         raise Refused(f"No terminal of {bench.name} can be driven, so a resistor shows nothing. Drop --resistor.")
     source = between[0] if between else (usual or movable)[0]
+    if source not in movable and between[-1] in movable:
+        raise Refused(f"{source} is not driven. Name the driven terminal first: --between {between[-1]},{source}.")
     if source not in movable:
         raise unknown("driven terminal", source, movable)
     forces_current = bench.terminals[source].force == "current"
@@ -108,7 +110,10 @@ def _terminals(bench: Bench, between: Sequence[str]) -> tuple[str, str]:
         raise Refused(f"Nothing in this wiring can read a resistor on {source}. Name another terminal with --between.")
     meter = between[1] if len(between) > 1 else source if source in meters else meters[0]
     if meter not in meters:
-        raise unknown(f"terminal that can read a resistor on {source} called", meter, meters)
+        places = " or ".join(f"--between {source}" + f",{name}" * (name != source) for name in meters)
+        low_side = " With one name, the other end goes to the instrument's LO socket." * (source in meters)
+        wiring = " Or choose another wiring with --wiring." * (len(bench.wirings) > 1)
+        raise Refused(f"No terminal {meter!r} can read a resistor on {source} here. Give {places}.{low_side}{wiring}")
     return source, meter
 
 

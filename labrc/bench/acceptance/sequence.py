@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from labrc.bench.acceptance.killing import kill_an_owner
+from labrc.bench.acceptance.killing import VICTIM, kill_an_owner
 from labrc.bench.acceptance.trials import NotTheResistor, Trials
+from labrc.bench.baseline import HELD_WITH_NO_TIMER
 from labrc.bench.bench import Bench
 from labrc.bench.control import Control
 from labrc.common.text import format_quantity
@@ -29,6 +31,7 @@ _FAILED = "The experiment failed."
 class AcceptanceTest:
     """`opened()` opens the bench for a `with` block. `only` names the parts to run, by default all.
 
+    left_out:    the parts that `only` has not named.
     assumptions: for each instrument, how each assumption of its emulator has turned out so far.
     """
 
@@ -49,6 +52,7 @@ class AcceptanceTest:
             if name not in known:
                 raise unknown("part of the acceptance test called", name, known)
         self._chosen = {always, *([known[name] for name in only] or others)}
+        self.left_out = [word for word, name in known.items() if name not in self._chosen]
         self.assumptions: dict[str, dict[str, Observation]] = {}
 
     def on_the_open_bench(self) -> Iterator[Finding]:
@@ -73,13 +77,17 @@ class AcceptanceTest:
             return
         tell("", "trial", name)
         try:
-            yield replace(trial(), subject=name)
+            with _without_expected_warnings():
+                finding = trial()
+            yield replace(finding, subject=name)
         except Refused as refusal:
             if trial == self._trials.gain:
                 raise
             yield Finding(name, "note", f"Not tried. {refusal}")
-        except (InstrumentError, NotTheResistor, Tripped) as error:
+        except (NotTheResistor, Tripped) as error:
             raise CannotGoOn(name, str(error)) from error
+        except InstrumentError as error:
+            raise CannotGoOn(name if name == KILLED_OWNER else "an instrument", str(error)) from error
 
     def _drivers(self) -> dict[str, Any]:
         return self._bench.rack.drivers | self._bench.rack.reachable_environment_drivers
@@ -115,6 +123,23 @@ class AcceptanceTest:
         if not is_at_rest:
             return Finding("", "problem", f"{text}, but the next reading does not show rest. Do not mount a sample.")
         return Finding("", "ok", f"{text}.", {"seconds": seconds})
+
+
+@contextmanager
+def _without_expected_warnings() -> Iterator[None]:
+    """The trials hold a level and kill a program on purpose, so labrc's usual warnings of those would only alarm."""
+    loggers = [logging.getLogger(name) for name in ("labrc.bench.baseline", "labrc.hardware.takeover")]
+
+    def is_unexpected(record: logging.LogRecord) -> bool:
+        return record.msg != HELD_WITH_NO_TIMER and VICTIM not in record.getMessage()
+
+    for logger in loggers:
+        logger.addFilter(is_unexpected)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_unexpected)
 
 
 class CannotGoOn(InstrumentError):

@@ -81,6 +81,8 @@ class Trials:
             f"It reads {ratio:.4g} times what {where_it_is(resistor)} should give, with the right sign, an offset of "
             f"{format_quantity(offset, self.meter.unit, 2)} and {format_quantity(noise, self.meter.unit, 2)} of noise."
         )
+        if self.source.compliance_unit != self.meter.unit:
+            text += " A voltmeter draws no current, so it cannot tell the resistor from another, or from a short."
         if abs(ratio - 1) > GAIN_TOLERANCE + doubt:
             return self._finding("problem", f"{text} {self._gain_remedy(ratio)}", values)
         if bend > 2 * LEVEL_TOLERANCE + 2 * doubt:
@@ -145,9 +147,12 @@ class Trials:
             raise Refused("The bench cannot read a pulse of 1 s or less.")
         listed = ", ".join(f"{format_quantity(w, 's')} ± {format_quantity(m, 's', 2)}" for w, m in misses.items())
         text = f"By the times of the readings, its steps last {listed}. Only an oscilloscope can show the edges."
-        is_right = all(miss <= WIDTH_TOLERANCE * width for width, miss in misses.items())
-        advice = "" if is_right else " Use the longer widths, or close other programs if the PC keeps the time."
-        return self._finding("ok" if is_right else "note", text + advice, {"misses_by_width": misses})
+        if off := [format_quantity(width, "s") for width, miss in misses.items() if miss > WIDTH_TOLERANCE * width]:
+            text += (
+                f" Steps of {' and '.join(off)} are off by over {WIDTH_TOLERANCE:.0%}. That is usual where the PC "
+                "times steps that are read. Where their length matters, use longer ones."
+            )
+        return self._finding("note" if off else "ok", text, {"misses_by_width": misses})
 
     def compliance(self) -> Finding:
         if not (self.source.compliance and self.source.compliance_unit == self.meter.unit):
@@ -250,7 +255,7 @@ class Trials:
         if response.flags[meter].any():
             raise NotTheResistor(
                 f"Shorted, or far less than {where_it_is(self.resistor)}: {level} is enough to saturate {meter}. Check "
-                "the resistor, the cables and `gain`."
+                f"the resistor and the cables{'' if self.meter.is_driven else ', and `gain`'}."
             )
         return response.raw[meter].reshape(4, 3)
 
@@ -260,7 +265,10 @@ class Trials:
         if doubt > NOT_THE_RESISTOR:
             return "The noise hides the resistor. Shield the cables, raise `integration`, or raise `probe`."
         if abs(ratio) < max(doubt, 1e-3):
-            return f"Open: {self.resistor.meter} does not follow. Connect {place}, or name its place with --between."
+            return (
+                f"Open, or the sample is still in place: {self.resistor.meter} does not follow. Take the sample out "
+                f"and connect {place}, or name the resistor's place with --between."
+            )
         if bend > NOT_THE_RESISTOR + 2 * doubt / abs(ratio):
             return f"What is connected is not linear, and may be the sample. Put {place} in its place."
         if ratio < 0:

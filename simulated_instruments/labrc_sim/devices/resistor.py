@@ -17,7 +17,7 @@ class Resistor(Device):
 
     class Settings(DeviceSettings):
         noise: NonNegativeFloat = Field(1e-4, description="Read noise as a share of the reading; 0.01 is 1 %.")
-        ohms: PositiveFloat = Field(1e3, description="Its true resistance.")
+        ohms: PositiveFloat = Field(1e3, description="Its true resistance, ohm.")
         source: str = Field("top", description="The terminal that drives it.")
         meter: str = Field("top", description="The terminal that reads it.")
         reads_voltage: bool = Field(False, description="Whether the meter is a voltmeter that draws no current.")
