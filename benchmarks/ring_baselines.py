@@ -54,6 +54,8 @@ TUNED: dict[str, Settings] = {
         "watched": 1,
     },
 }
+# TPE takes five times the CPU, and has not been tuned. It has Optuna's defaults, and the GA's shared settings.
+TUNED["tpe"] = TUNED["ga"] | {"population": 5, "scouts": 10, "candidates": 24}
 
 
 class Cma:

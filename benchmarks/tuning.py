@@ -1,7 +1,7 @@
-"""The readings and the bench time that labrc needs for the ring, beside a genetic algorithm, CMA-ES and TPE, all tuned.
+"""The readings and the bench time that labrc needs for the ring, beside a tuned genetic algorithm, tuned CMA-ES and TPE.
 
 python benchmarks/tuning.py [--surrogate BENCH.toml] [--seeds FIRST COUNT] [--parts ...] [--methods ...]
-python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma tpe
+python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma
 
 The device is sim-dnpu, or else a bench that `labrc fit` made from the 2020 model of brains-py. `--tune` prints the
 settings of `ring_baselines.TUNED`. It uses seeds below 100, as did the development of labrc's own search. The stored

@@ -146,6 +146,16 @@ class Notice(_Strip):
         self.show()
 
 
+class HeldByHand(_Strip):
+    """Why nothing can start while the page By hand has the bench, for the pages from which runs are started."""
+
+    def __init__(self, finish: Callable[[], None]) -> None:
+        super().__init__(theme.INK, theme.CAUTION_TINT)
+        self.text.setText("The page By hand has the bench. No other run can start until that has finished.")
+        self.finish = button("Go to rest and finish", finish, "main")
+        self.setLayout(row((self.text, 1), self.finish))
+
+
 class Request(_Strip):
     """What the run or the queue asks of the operator. It never takes the keyboard, so no stray Enter answers it."""
 

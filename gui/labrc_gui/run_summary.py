@@ -25,6 +25,11 @@ def verdict_of(runs: Mapping[str, Run]) -> tuple[str, bool]:
     return which + next(iter(meant.values())).verdict, bool(beaten)
 
 
+def _fits_a_line(result: Any) -> bool:
+    """An empty group of results says nothing, and a list of groups is one of the run's tables."""
+    return result != {} and not (isinstance(result, list) and any(isinstance(each, dict) for each in result))
+
+
 def describe(run: Run) -> str:
     """The run's state, results and settings, as rich text."""
 
@@ -55,7 +60,7 @@ def describe(run: Run) -> str:
         parts.append(block(", ".join(totals), small, 2))
     parts += [block(f"{name}: {log.in_words()}", small, 2) for name, log in run.environment.items()]
     declared, results = {result.name: result for result in run.declared_results}, run.results
-    for name in [name for name in {**declared, **results} if name in results]:
+    for name in [name for name in {**declared, **results} if name in results and _fits_a_line(results[name])]:
         unit, about = (declared[name].unit, declared[name].about) if name in declared else ("", "")
         value = format_quantity(None if results[name] == [] else results[name], unit)
         if isinstance(number := results[name], float):

@@ -19,7 +19,7 @@ from labrc.runfile import Run
 from labrc_gui.activity import Activity
 from labrc_gui.bench_choice import BenchChoice
 from labrc_gui.dispatcher import Dispatcher, Entry, kind_of
-from labrc_gui.header import PAUSE_KEY, STOP_KEY, Banner, Controls, Notice, Request
+from labrc_gui.header import PAUSE_KEY, STOP_KEY, Banner, Controls, HeldByHand, Notice, Request
 from labrc_gui.pages.bench import BenchPage
 from labrc_gui.pages.by_hand import ByHandPage
 from labrc_gui.pages.past import PastPage
@@ -50,6 +50,7 @@ class Window(QMainWindow):
         self.setup = SetupPage(dispatcher, self.checker, self.choice)
         self.bench = BenchPage(dispatcher, self.checker, self.choice, self.setup.settings, self.preferences)
         self.by_hand = ByHandPage(dispatcher, self.choice, self.setup.settings)
+        self.held_by_hand = HeldByHand(lambda: self.by_hand.steering.instruct(finish=True))
         self.queue, self.past = QueuePage(dispatcher, self.checker), PastPage(dispatcher, self.reader)
         self.live = RunView("live", "Nothing has run yet. Set a run up, and it will show here.")
         self.cursor_text = plain_label()
@@ -127,7 +128,8 @@ class Window(QMainWindow):
             self.tabs.addTab(title)
             self.pages.addWidget(page)
         pages = scrolling((self.pages, 1))  # or on a small screen they would push Stop off its edge
-        body = stack(row(self.tabs, (self.controls, 1)), self.request, self.notice, self.second_banner, (pages, 1))
+        strips = (self.request, self.notice, self.held_by_hand, self.second_banner)
+        body = stack(row(self.tabs, (self.controls, 1)), *strips, (pages, 1))
         body.setContentsMargins(10, 0, 10, 0)
         self.setCentralWidget(centre := QWidget())
         centre.setLayout(stack(self.banner, body))
@@ -201,6 +203,7 @@ class Window(QMainWindow):
         self.banner.show_bench(*going)
         self.second_banner.show_bench(*chosen, "This page is set up for")
         self.second_banner.setVisible(chosen != going and page in (self.setup, self.bench))
+        self.held_by_hand.setVisible(self.by_hand.steering.is_going and page in (self.setup, self.queue))
         self.setWindowTitle(f"labrc: {self.banner.bench.text()} ({self.banner.word.text()})")
         self.tabs.setTabText(2, _TITLES[2] + (f" ({len(dispatcher.pending)})" if dispatcher.pending else ""))
 

@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from labrc.common.si_units import si_scale
 from labrc.errors import Refused, unknown
 from labrc.figures.naming import MEASURES, title_of_plot
 from labrc.figures.samples import SampleOverview
-from labrc.figures.sources import Source, in_common_units, is_text
+from labrc.figures.sources import Renamed, Source, in_common_units, is_text
 from labrc.runfile.declarations import Line, Plot
 from labrc.runfile.run import Run
 
@@ -192,4 +193,27 @@ def sources_for(plot: Plot | None, runs: Mapping[str, Run], most_samples: int = 
             table = overview if all(map(overview.has, plot.columns)) else table
         if all(column in table.units for column in plot.needed_columns):
             found[label] = table
+    if isinstance(plot, Line) and 0 < len(found) < len(runs):
+        first = next(iter(found))
+        for label, run in runs.items():
+            is_import = "import" in (run.procedure, runs[first].procedure)
+            if label not in found and is_import and (curve := _like_curve(run, plot, found[first])):
+                found[label] = curve
+        found = {label: found[label] for label in runs if label in found}
     return in_common_units(found, plot.columns) if plot else found
+
+
+def _like_curve(run: Run, plot: Line, wanted: Source) -> Source | None:
+    """The run's main curve under the plot's column names, if it has the same quantities on both axes.
+
+    Another program names its columns as it likes, so an imported I-V curve is known only by its units.
+    """
+    own = next(iter(plots_of(run)), None)
+    if not (isinstance(own, Line) and len(own.ys) == len(plot.ys) == 1 and own.table_name in run.tables):
+        return None
+    table, names = run.table(own.table_name), dict(zip(plot.needed_columns, own.needed_columns, strict=True))
+    for name, own_name in names.items():
+        scales = si_scale(wanted.units[name]), si_scale(table.units.get(own_name, ""))
+        if not (wanted.units[name] and scales[0] and scales[1] and scales[0][0] == scales[1][0]):
+            return None
+    return None if own.by else Renamed(table, names)  # several curves would be joined into one

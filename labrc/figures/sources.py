@@ -49,6 +49,21 @@ class Rows:
         return self._table.read(name, self.first + start, self.first + stop)
 
 
+class Renamed:
+    """Some columns of a table under other names. `columns` gives the table's own name for each new one."""
+
+    def __init__(self, table: Source, columns: Mapping[str, str]) -> None:
+        self._table, self._columns = table, columns
+        self.units = {name: table.units[own] for name, own in columns.items()}
+
+    @property
+    def rows(self) -> int:
+        return self._table.rows
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> NDArray[Any]:
+        return self._table.read(self._columns[name], start, stop)
+
+
 class _Converted:
     """A table with some columns in SI units. `scales` has the unit, the multiplier and the divisor of each."""
 

@@ -3,6 +3,7 @@ from .exporting.exporter import write_export as write_export
 from .importing.many import import_files as import_files
 from .importing.preview import ImportPreview as ImportPreview
 from .importing.preview import preview_import as preview_import
+from .importing.shots import NO_TIMES as NO_TIMES
 from .signals import is_wav as is_wav
 from .signals import signal_channels as signal_channels
 from .tables import Sheet as Sheet

@@ -20,7 +20,7 @@ from labrc.reporting.report import VERDICT
 from labrc.reporting.run_data import ROLES, NoSuchData, RunData
 from labrc.reporting.run_files import GivenRuns
 from labrc.runfile.declarations import Result
-from labrc.runfile.paths import new_run_path
+from labrc.runfile.paths import new_run_path, without_digest
 from labrc.runfile.recording import Recording
 from labrc.runfile.run import Run
 from labrc.runfile.values import printable_text
@@ -83,14 +83,15 @@ def _outcome(
     if len(temperatures) not in (1, len(found)):
         counts = f"{format_count(len(temperatures), 'temperature')} for {format_count(len(found), 'run')}"
         raise Refused(f"There are {counts}. Give one for each run, in their order.", parameter="temperature")
-    stems = Counter(run.path.stem for run in found)
+    stems = Counter(without_digest(run.path.stem) for run in found)
     entries: list[Entry] = []
     gathered: list[tuple[Entry, str, Columns]] = []
     left_out: dict[str, NoSuchData] = {}
     used: dict[str, dict[str, None]] = {}
     only_forming = all(run.procedure == "forming" for run in found)
     for number, run in enumerate(found):
-        label = printable_text(run.path.stem if stems[run.path.stem] == 1 else str(run.path.with_suffix("")))
+        stem = without_digest(run.path.stem)
+        label = printable_text(stem if stems[stem] == 1 else str(run.path.with_suffix("")))
         own = settings | {"temperature": temperatures[number % len(temperatures)]}
         if run.procedure == "forming" and kind is KINDS["switching"] and not only_forming:
             left_out[label] = NoSuchData(f"{run.path} formed its cell, which is no switching cycle.")

@@ -18,6 +18,11 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 JOURNAL_MAGIC = b"labrc journal 1\n"
 
 
+def without_digest(name: str) -> str:
+    """A path or a name without the twelve digits that a sweep adds to tell its points apart."""
+    return re.sub(r"_[0-9a-f]{12}(?=(-\d+)?(\.h5)?$)", "", name)
+
+
 def sidecar_path(run: Path, kind: Literal["journal", "lock", "control", "damaged", "corrections"]) -> Path:
     """The path of a file that is kept beside a run file, such as `run.h5.journal`."""
     return run.with_name(f"{run.name}.{kind}")

@@ -15,6 +15,7 @@ from labrc.common.criteria import Comparison, Criterion
 from labrc.common.text import format_count
 from labrc.errors import Refused, unknown
 from labrc.runfile.index import Entry, RunListing, list_runs
+from labrc.runfile.paths import without_digest
 
 if TYPE_CHECKING:
     import pandas
@@ -191,7 +192,10 @@ def _test_for(comparison: Comparison, unit: str, is_environment: bool) -> Callab
 
 def _text_of(run: Mapping[str, Any]) -> str:
     kind = "emulated" if run["emulated"] else "simulated" * run["simulated"]
-    labels = [run[key] for key in ("path", "procedure", "sample", "status", "bench", "device", "note")]
+    labels = [
+        without_digest(run["path"]),
+        *(run[key] for key in ("procedure", "sample", "status", "bench", "device", "note")),
+    ]
     return " ".join([*labels, run["started"][:16].replace("T", " "), kind, *map(str, run["meta"].values())]).casefold()
 
 

@@ -203,3 +203,11 @@ def test_a_list_is_read_as_people_write_it(text, names, facts):
 )
 def test_a_chip_with_no_coordinates_has_a_map_too(devices, last):
     assert list(layout_of(device_list(devices)).places.values())[-1] == last
+
+
+def test_a_contact_check_is_not_named_as_its_point_and_no_search_finds_a_digest(cli):
+    cli(*SWEEP)
+    points = {run.path.name for run in runs()}
+    assert not points & {run.path.name for run in runs("contacts")}
+    digest = min(points).removesuffix(".h5").rpartition("_")[2]
+    assert labrc.find(FOLDER, text=digest).empty and len(labrc.find(FOLDER, text="device=A1")) == 2

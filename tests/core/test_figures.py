@@ -246,3 +246,16 @@ def test_numbers_within_labels_are_sorted_by_their_value(cli):
     for label in labels:
         cli("import", "iv.csv", "--out", f"{label}.h5", "--meta", f"thick={label}")
     assert legend_of(labrc.plot(sorted(Path().glob("*.h5")), by="thick").axes[0]) == labels
+
+
+def test_an_imported_curve_is_overlaid_with_a_measured_one_by_its_units(cli):
+    Path("old.csv").write_text("U (mV),I (uA)\n-200,-40\n0,0\n200,40\n")
+    Path("trace.csv").write_text("t (s),I (uA)\n0,1\n1,2\n2,3\n")
+    for name in ("old", "trace"):
+        cli("import", f"{name}.csv", "--out", f"{name}.h5")
+    new = labrc.run("iv-sweep", points=5)
+    for runs in (["old.h5", new], [new, "old.h5"]):
+        curves = [line.get_xydata() for line in labrc.plot(runs).axes[0].lines if len(line.get_xydata()) == 3]
+        np.testing.assert_allclose(curves[0], [[-0.2, -40e-6], [0, 0], [0.2, 40e-6]])
+    with pytest.raises(labrc.Refused, match="has no table with the columns"):
+        labrc.plot([new, "trace.h5"])

@@ -221,3 +221,15 @@ def test_a_ramp_can_be_started_without_waiting_and_real_probes_cannot_be_lifted(
         labrc.open_bench(
             bench_file("memristor", ("<VISA address of the B2902A>", "GPIB0::23::INSTR"))
         ).rack.lift_probes(True)
+
+
+def test_other_pages_say_why_nothing_can_start_and_offer_to_finish(desk):
+    page, strip = open_page(desk, "sim-rram"), desk.window.held_by_hand
+    enter(desk, "top", "0.1")
+    desk.until(lambda: page.steering.state)
+    assert strip.isHidden()
+    desk.window.turn_to(desk.window.setup)
+    assert strip.isVisible()
+    strip.finish.click()
+    desk.until(strip.isHidden)
+    assert desk.window.dispatcher.done[-1].status == "finished"

@@ -26,7 +26,7 @@ class Steering(QObject):
         self._presence: Presence | None = None
         self._unsent: list[str] = []  # a run that is still starting cannot hear them yet
         self._number = 0
-        self._queue_waits = False
+        self.queue_waits = False  # whether a request was put off for this run
         dispatcher.grown.connect(self._attend)
         dispatcher.ticked.connect(self._attend)
         dispatcher.ended.connect(self._ended)
@@ -54,7 +54,7 @@ class Steering(QObject):
         from labrc_gui.hand.presence import Presence
 
         self.let_go()
-        self._presence, self._queue_waits = Presence(), self.queue_is_asking
+        self._presence, self.queue_waits = Presence(), self.queue_is_asking
         self.run, self._unsent, self._number = None, [], 0
         self.entry = Entry(RunStep(run=BY_HAND, parameters={"window": self._presence.token}, **keys), kind, bench_name)
         self._dispatcher.cut_in(self.entry)
@@ -81,5 +81,5 @@ class Steering(QObject):
     def _ended(self, entry: Entry) -> None:
         if entry is self.entry:
             self.let_go()
-            if self._queue_waits and entry.status == "finished":
+            if self.queue_waits and entry.status == "finished":
                 self._dispatcher.set_going(True)

@@ -272,7 +272,8 @@ class ByHandPage(QWidget):
         if not (run and steering.state):
             return "Opening the bench…"
         levels = describe_levels(run, held_now(run))
-        doing = f"Holding {levels}. Esc stops." if levels else "At rest."
+        doing = f"Holding {levels}." if levels else "At rest."
+        doing += " Finish goes back to the queue's request." if steering.queue_waits else " Esc stops." * bool(levels)
         if steering.state["lifted"]:
             doing += " The simulated probe is in the air: lower it."
         return doing + warning

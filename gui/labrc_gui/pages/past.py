@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PyQt5.QtCore import QTimer, pyqtSignal
 from PyQt5.QtGui import QHideEvent, QShowEvent
@@ -33,7 +34,13 @@ _DATA_FILES = "Data (*.csv *.tsv *.txt *.dat *.xls* *.ods *.mat *.npz *.npy *.lv
 
 def left_out(runs: list[Run]) -> list[Run]:
     """Those that have nothing to add to the plots of the first."""
-    return [run for run in runs[1:] if not any(sources_for(plot, {"": run}) for plot in plots_of(runs[0]))]
+    plots = plots_of(runs[0]) if runs else []
+    return [run for run in runs[1:] if not any("it" in sources_for(plot, {"": runs[0], "it": run}) for plot in plots)]
+
+
+def _is_superseded(run: Mapping[str, Any]) -> bool:
+    """A batch that goes on after a break writes a new summary, and sets the old one aside."""
+    return run["procedure"] == "sweep" and Path(run["path"]).parent.name == "earlier"
 
 
 class PastPage(QWidget):
@@ -163,7 +170,7 @@ class PastPage(QWidget):
 
     def _rescan(self) -> None:
         def listed(listing: RunListing) -> None:
-            self._listing = listing
+            self._listing = replace(listing, runs=[run for run in listing.runs if not _is_superseded(run)])
             self.filters.offer(listing.runs)
             self._search()
             if listing.unread:

@@ -14,7 +14,7 @@ from PyQt5.QtWidgets import QComboBox, QLineEdit, QSpinBox, QTableWidget, QTable
 
 from labrc.common import format_count, to_number
 from labrc.errors import LabrcError, Refused, explain
-from labrc.files import ImportPreview, TableFormat, import_files, preview_import
+from labrc.files import NO_TIMES, ImportPreview, TableFormat, import_files, preview_import
 from labrc_gui import theme
 from labrc_gui.past.task_dialog import TaskDialog
 from labrc_gui.widgets import MUTED, combo, plain_label, row
@@ -247,4 +247,5 @@ def _import_each(
                 remarks |= dict.fromkeys(log["text"] if (log := run.table("log")).rows else ())
         except (LabrcError, OSError) as error:
             refused[path] = explain(error)
+    remarks.pop(NO_TIMES, None)  # the window replays nothing
     return runs, list(map(_without_flags, remarks)), refused

@@ -9,7 +9,7 @@ from PyQt5.QtWidgets import QBoxLayout, QComboBox, QLabel
 from labrc.runfile import Columns, Run
 from labrc_gui.widgets import row
 
-_OF_THE_CORE = ("blocks", "steps", "shots", "events", "log")  # tables that hold no measurements
+_OF_THE_CORE = ("blocks", "steps", "shots", "events", "log", "header")  # tables that hold no measurements
 
 
 class Choice(QComboBox):

@@ -94,7 +94,9 @@ def readable_run(path: Path) -> Run | None:
 
 
 def _names(folder: Path, point: SweepPoint) -> Iterator[Path]:
-    return (folder / f"{point.name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
+    """A contact check has a name of its own, since it need not be taken at the point's temperature."""
+    name = "contact-before_" * (folder.name == "contacts") + point.name
+    return (folder / f"{name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
 
 
 def _is_taken(path: Path) -> bool:

@@ -18,6 +18,7 @@ from labrc.shot.stimulus import MAX_STEPS, Stimulus
 from labrc.shot.terminal import MOST_VOLTS, Terminal
 
 MAX_SHOTS = 100_000
+NO_TIMES = "The steps have no times, so a replay goes as fast as its bench. See --time and --period."
 _OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
 _CALENDAR = 1e8  # seconds: a clock that starts later than this counts from some date, not from the measurement
 _UNSAVED_FORMULAS = " If they are formulas, open the file in a spreadsheet program and save it, to store their values."
@@ -51,9 +52,7 @@ class ImportedShots:
             duration = np.full(sheet.rows, roles.period or 0.0)
             time = duration * np.arange(1, sheet.rows + 1)
             if not roles.period:
-                sheet.remarks.append(
-                    "The steps have no times, so a replay goes as fast as its bench. See --time and --period."
-                )
+                sheet.remarks.append(NO_TIMES)
         if (count := np.count_nonzero(first)) > MAX_SHOTS:
             raise sheet.refusal(
                 f"it would make {count:,} shots, and the limit is {MAX_SHOTS:,}. Check --shot and --time."
