@@ -1,4 +1,4 @@
-"""The readings and the bench time that labrc needs for the ring, beside a tuned genetic algorithm, tuned CMA-ES and TPE.
+"""The readings and the bench time that labrc needs for the ring, beside a genetic algorithm, CMA-ES and TPE.
 
 python benchmarks/tuning.py [--surrogate BENCH.toml] [--seeds FIRST COUNT] [--parts ...] [--methods ...]
 python benchmarks/tuning.py [--surrogate BENCH.toml] --tune ga cma
