@@ -53,6 +53,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_is_current():
+    pytest.importorskip("torch")  # for the names of labrc.DeviceLayer
     for path, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
         assert path.read_text(encoding="utf-8") == text, "run python docs/generate.py"
 

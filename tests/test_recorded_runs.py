@@ -34,7 +34,10 @@ def test_a_changed_result_fails_the_check():
 
 def test_a_result_that_the_procedure_has_gained_is_no_change():
     class Gained(registry.load("procedures", "monitor")):
-        results = (*registry.load("procedures", "monitor").results, labrc.Result("mood"))
+        def plan(self):
+            plan = super().plan()
+            self.results = (*self.results, labrc.Result("mood"))
+            return plan
 
         def execute(self):
             super().execute()
