@@ -1,5 +1,8 @@
 """The hopping model and the bench around it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.optimize import root
@@ -141,3 +144,12 @@ def test_a_slow_converter_lags_behind_a_step():
     settled = read({"e2": np.ones(1)}, noise=0)["e3"][0]
     response = read({"e2": np.ones(6)}, noise=0, settling=0.01)
     np.testing.assert_allclose(response["e3"], settled * (1 - np.exp(-response.time / 0.01)))
+
+
+def test_a_short_run_loads_no_linear_algebra_and_leaves_it_to_be_had():
+    code = (
+        "import sys, labrc; labrc.run('iv-sweep', points=3); assert 'scipy.linalg' not in sys.modules\n"
+        "import numba, numpy; assert numba.njit(lambda a: a @ a)(numpy.ones(3)) == 3"
+    )
+    labrc.run("iv-sweep", points=3)  # so that the kernel has been compiled
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from labrc_sim.devices.compiler import njit
 
 Array = NDArray[np.float64]
 _SERIES = np.array([1 / math.factorial(power) for power in range(10, 0, -1)])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from labrc_sim.devices.compiler import njit
 from labrc_sim.devices.constants import G_FORMED, G_LEAST, G_MOST, G_PRISTINE
 
 Array = NDArray[np.float64]

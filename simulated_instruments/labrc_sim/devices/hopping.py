@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from labrc_sim.devices.compiler import njit
 from labrc_sim.devices.constants import ELECTRODES, SITES  # constants to the compiler, which unrolls the loops
 
 Array = NDArray[np.float64]
