@@ -2,8 +2,11 @@
 
 import ctypes
 import ntpath
+import os
 import sys
 import types
+
+import psutil
 
 # It lacks a call that pyserial needs in order to list its ports.
 no_ports = types.ModuleType("serial.tools.list_ports_windows")
@@ -13,6 +16,17 @@ sys.modules[no_ports.__name__] = no_ports
 # It starts each program as if that had already asked to keep the PC awake.
 NO_REQUEST = ctypes.c_uint32(0x80000000)
 ctypes.windll.kernel32.SetThreadExecutionState(NO_REQUEST)
+
+# Asked for the processor time of another process, it gives that of the one which asks.
+own_times = psutil.Process.cpu_times
+
+
+def cpu_times(process):
+    times = own_times(process)
+    return times if process.pid == os.getpid() else times._replace(user=0.0, system=0.0)
+
+
+psutil.Process.cpu_times = cpu_times
 
 # It cannot give the true name of a file whose path is very long. No test puts a link in such a path.
 ERROR_MORE_DATA, true_name = 234, ntpath._getfinalpathname

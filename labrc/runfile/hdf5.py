@@ -37,6 +37,10 @@ class DamagedFile(Refused):
     """The file cannot be read as HDF5, or lacks a part that every run file has."""
 
 
+class NotARun(Refused):
+    """The file is sound HDF5, and is not marked as a run."""
+
+
 def looks_half_copied(path: Path) -> bool:
     """Whether an HDF5 file is shorter than its header says, or ends in the zeros with which a copy reserves room."""
     with path.open("rb") as file:
@@ -299,7 +303,7 @@ class Hdf5Reader:
         with self.opened() as file:
             version = file.attrs.get("labrc_format")
             if not isinstance(version, int | np.integer):
-                raise Refused(f"{path} is an HDF5 file, but not a labrc run. Open it with the program that wrote it.")
+                raise NotARun(f"{path} is an HDF5 file, but not a labrc run. Open it with the program that wrote it.")
             if version > FORMAT:
                 raise Refused(f"{path} has run-file format {version}, and this labrc reads up to {FORMAT}. Upgrade it.")
             encoded = file.attrs[_JSON_FACTS].split()

@@ -203,6 +203,7 @@ class JournalReader:
     ) -> None:
         self.path, self._run_file = path, run_file
         self.lacks_samples = False  # it has stopped at such a block, which also counts as damage
+        self.found_samples = False  # it has checked such a block, and found it in the run file
         self._own, self._trusted = own, trusted
         self.damaged = False  # a record was all there and still wrong, which no crash explains
         self.offset, self._buffer = FIRST_RECORD, bytearray()
@@ -342,6 +343,7 @@ class JournalReader:
             except MissingBlock:
                 self.damaged = self.lacks_samples = True
                 return False
+            self.found_samples = True
         contents.samples.setdefault(block.column, []).append(block)
         return True
 

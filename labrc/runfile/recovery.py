@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 from labrc.errors import Refused
 from labrc.runfile.blocks import read_from, reader_of
 from labrc.runfile.contents import RunContents
-from labrc.runfile.hdf5 import DamagedFile, Hdf5Reader, Hdf5Writer, looks_half_copied
+from labrc.runfile.hdf5 import DamagedFile, Hdf5Reader, Hdf5Writer, NotARun, looks_half_copied
 from labrc.runfile.indexed import IndexedJournal
 from labrc.runfile.journal import JournalReader
 from labrc.runfile.lock import has_heartbeat, is_running
@@ -62,6 +62,7 @@ def most_complete_source(run: Path, *, repair: bool) -> Hdf5Reader | IndexedJour
     if repair and _may_replace(run, file, journal):
         with suppress(OSError):  # a full disk or a read-only folder: the journal serves as well
             ours = is_blank(run) or (journal.reader.is_whole() and starts_with(run, HDF5_MAGIC))
+            ours = ours or _holds_only_samples(run, file, journal)
             rebuild(run, before, keep_old_file=isinstance(file, Refused) and not ours)
             remove_sidecars(run)
             return Hdf5Reader(run)
@@ -88,6 +89,12 @@ def _file_is_better(file: Hdf5Reader, journal: IndexedJournal) -> bool:
     return in_file.total() >= in_journal.total() and file.is_readable()
 
 
+def _holds_only_samples(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJournal) -> bool:
+    """A recording that is killed in its first second leaves a file with samples that is not yet marked as a run."""
+    is_unmarked = isinstance(file, NotARun) and not looks_half_copied(run)
+    return is_unmarked and journal.reader.found_samples and not journal.reader.lacks_samples
+
+
 def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJournal) -> bool:
     reader = journal.reader
     if reader.lacks_records() and not reader.damaged:  # the rest may be on its way
@@ -97,6 +104,8 @@ def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJ
     if not isinstance(file, Refused):
         return file is None or _extent(file) <= _extent(journal)
     if isinstance(file, DamagedFile) and (reader.is_whole() or not looks_half_copied(run)):
+        return True
+    if _holds_only_samples(run, file, journal):
         return True
     log.warning(
         "%s is only partly copied, or is another program's, so the run is read from its journal and both are left as "

@@ -129,10 +129,12 @@ def test_the_table_of_samples_spans_shots_and_is_exported(long):
     np.testing.assert_array_equal(rows, np.column_stack([table[name] for name in table]))
 
 
-@pytest.mark.parametrize("is_long", [False, True])
-def test_a_kill_loses_no_reading_and_the_run_resumes_and_replays(is_long, request, monkeypatch):
+@pytest.mark.parametrize(("is_long", "copied_every"), [(False, 1.0), (True, 1.0), (True, 1000)])
+def test_a_kill_loses_no_reading_and_the_run_resumes_and_replays(is_long, copied_every, request, monkeypatch):
+    """With 1000 s between two copies from the journal, the file has nothing but samples when the kill comes."""
     Path("listen.py").write_text(PROCEDURE)
-    script = LONG * is_long + "import labrc; labrc.run('listen.py', out='killed.h5', seed=3)"
+    script = LONG * is_long + f"from labrc.runfile import writer; writer.MIRROR_SECONDS = {copied_every}\n"
+    script += "import labrc; labrc.run('listen.py', out='killed.h5', seed=3)"
     assert subprocess.run([sys.executable, "-c", script], env=os.environ | {"DIE": "1"}, check=False).returncode == 9
     if is_long:
         request.getfixturevalue("long")
