@@ -152,11 +152,11 @@ def test_a_run_that_is_killed_in_its_ramp_resumes_and_measures_at_its_temperatur
 
 
 def test_qcodes_reads_and_sets_the_emulator():
-    from qcodes.instrument_drivers.Lakeshore import LakeshoreModel336
-
+    drivers = pytest.importorskip("qcodes.instrument_drivers.Lakeshore")
     sim = {"T": 100, "rule_out": "all"}
     with labrc.open_bench(cryostat(("unit =", "interval = 3600\nunit =")), emulate=True, sim=sim) as bench:
-        client = LakeshoreModel336("other", bench.rack.emulation.replaced["cryostat"]["address"], visalib="@py")
+        address = bench.rack.emulation.replaced["cryostat"]["address"]
+        client = drivers.LakeshoreModel336("other", address, visalib="@py")
         try:
             client.output_1.setpoint(105.0)
             client.output_1.output_range("medium")
@@ -219,8 +219,9 @@ def test_a_misspelt_property_is_refused_and_an_absent_thermometer_is_only_missin
         with pytest.raises(Refused, match="Did you mean 'kelvin'"):
             labrc.run("log-environment", bench="box.toml", duration=0.1)
     Path("box.toml").write_text(ANY.format(address=f"TCPIP::127.0.0.1::{port}::SOCKET"))
-    with labrc.connect("box.toml") as bench:
-        bench.wait(0.2)
+    with labrc.connect("box.toml", out="box.h5") as bench:
+        while "T" not in labrc.open_run("box.h5", repair=False).environment:  # Windows takes seconds to give up
+            bench.wait(0.2)
     assert bench.run.environment["T"].missing == bench.run.environment["T"].rows > 0
 
 
