@@ -69,6 +69,7 @@ def test_pymeasure_sets_ramps_and_reads():
 
 @pytest.mark.linux
 def test_qcodes_sets_sweeps_and_reads():
+    pytest.importorskip("qcodes")
     from qcodes.dataset import LinSweep
     from qcodes.instrument_drivers.Keithley import Keithley2600MeasurementStatus, Keithley2636B
 
