@@ -65,7 +65,7 @@ class LogicGates(LogicProcedure):
             "error_free",
             about="No error, even if resistors would make none; its mean over networks is the learning probability",
         ),
-        Result("trained", about="No error in training"),
+        Result("trained", about="No error in training, and on fresh bits none either or fewer than the control"),
         Result("errors", about="Wrong steps in training and in each test"),
     )
 
@@ -114,7 +114,8 @@ class LogicGates(LogicProcedure):
         if self.gate == "composed":
             errors["fed back"] = self.test_circuit(readout)
         error_free = not any(errors.values())
-        self.report(trained=not errors["training"], errors=errors, error_free=error_free)
+        trained = not errors["training"] and (error_free or beats_control)  # a short training can be learnt from noise
+        self.report(trained=trained, errors=errors, error_free=error_free)
         self.report(beats_control=beats_control, solved=error_free and beats_control)
 
     def test_circuit(self, readout: Readout) -> int:
