@@ -30,7 +30,7 @@ def take(path: Path) -> None:
     dress(app)
     window = Window()
     dispatcher = window.dispatcher
-    window.resize(1120, 630)
+    window.resize(1280, 720)
     window.show()
     window.choice.choose("sim-sefet")
     window.turn_to(window.live)

@@ -101,7 +101,8 @@ class Axis(pg.AxisItem):
 
     def resizeEvent(self, event: Any = None) -> None:
         super().resizeEvent(event)
-        self._relabel()
+        if hasattr(self, "range"):  # pyqtgraph 0.13 resizes an axis while it is still building it
+            self._relabel()
 
     def _relabel(self) -> None:
         """A label that is too long for an upright axis takes two lines. Beyond that it is cut, but keeps its unit."""
