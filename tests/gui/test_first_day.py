@@ -83,7 +83,7 @@ def save_the_overlay(desk, path):
 def texts_and_lines_in(pdf):
     """Each text on the first page, and each line as its points. Matplotlib writes a text a letter at a time."""
     page = zlib.decompress(re.search(rb"stream\n(.*?)\nendstream", pdf, re.DOTALL)[1]).decode("latin-1")
-    texts = ["".join(re.findall(r"\(\x00\\?(.)\)", text)) for text in re.findall(r"BT\n(.*?)\nET", page, re.DOTALL)]
+    texts = ["".join(re.findall(r"\x00\\?(.)", text)) for text in re.findall(r"BT\n(.*?)\nET", page, re.DOTALL)]
     return texts, [tuple(line.splitlines()) for line in re.findall(r"[-\d. ]+ m\n(?:[-\d. ]+ l\n)+", page)]
 
 
