@@ -65,7 +65,7 @@ class LogicGates(LogicProcedure):
             "error_free",
             about="No error, even if resistors would make none; its mean over networks is the learning probability",
         ),
-        Result("trained", about="No error in training, and on fresh bits none either or fewer than the control"),
+        Result("trained", about="No error in training, and on fresh bits it is error-free or beats the control"),
         Result("errors", about="Wrong steps in training and in each test"),
     )
 
