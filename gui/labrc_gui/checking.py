@@ -35,15 +35,11 @@ class _FromWindow(Control):
 def _lines(report: Report) -> Iterator[Finding]:
     """The findings, and then what only an acceptance test gives: keys to set, and the emulators' assumptions."""
     yield from report.findings
-    for key, value in report.keys_to_set.items():
-        yield Finding(key, "note", f"Set this key to {json.dumps(value)}.")
+    for sentence in report.edits:
+        yield Finding("bench file", "note", sentence)
     for instrument, assumptions in report.assumptions.items():
-        for name, (holds, evidence) in assumptions.items():
-            outcome = "could not be tested" if holds is None else "holds" if holds else "does not hold"
-            yield Finding(instrument, "ok" if holds else "note", f"The assumption {name} {outcome}. {evidence}")
-    if report.ruled_out:
-        advice = f"To rehearse as this bench behaves, set this key to {json.dumps(','.join(report.ruled_out))}."
-        yield Finding("device.rule_out", "note", advice)
+        for name, each in assumptions.items():
+            yield Finding(instrument, "ok" if each.holds else "note", f"{name}: {each.outcome}. {each.evidence}")
 
 
 def _kept(report: Report, path: str) -> str:

@@ -153,9 +153,7 @@ class Sweep:
                     in_words(setting),
                     **verdict_of(gathered, row),
                     file=str(self.folder.path / row["file"]) if row["status"] == "finished" else "",
-                    results=in_words(
-                        {name: row[name] for name in main if name in row and (name, row[name]) != ("flagged", 0)}
-                    ),
+                    results=in_words({name: row[name] for name in main if name in row}),
                 )
             )
         return outcomes

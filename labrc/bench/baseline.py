@@ -23,7 +23,6 @@ from labrc.shot.schedule import Levels
 from labrc.shot.terminal import Terminal
 
 log = logging.getLogger(__name__)
-HELD_WITH_NO_TIMER = "No timer ends a held level. If the whole PC dies, the instrument leaves it on."
 
 
 class Baseline:
@@ -51,7 +50,10 @@ class Baseline:
         self.levels = levels
         if levels and backend.rack.has_hardware and backend.applied and not self._told_of_dead_pc:
             self._told_of_dead_pc = True
-            log.warning(HELD_WITH_NO_TIMER)
+            log.warning(
+                "No timer ends a held level. If the whole PC dies, the instrument leaves it on.",
+                extra={"expected_in_acceptance_test": True},
+            )
         if levels and backend.rack.clock.realtime and not self._watch:
             self._watch = ExitStack()
             self._watch.enter_context(repeating_every(WATCH_SECONDS / 2, self._look, "labrc-baseline"))

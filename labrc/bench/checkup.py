@@ -32,7 +32,8 @@ class Report:
 
     facts:        the bench file, the wiring, what each instrument says of itself, and the versions.
     assumptions:  of an acceptance test: for each instrument, how each assumption of its emulator has turned out.
-    conversation: likewise, every message as [seconds, instrument, kind, text]. The kind "trial" begins a new part.
+    conversation: likewise, every message as [seconds, instrument, kind, text]. The kind "trial" begins a new part,
+                  and "program" the messages of the killed program or of its guardian.
     """
 
     facts: dict[str, Any]
@@ -47,13 +48,15 @@ class Report:
 
     @property
     def edits(self) -> list[str]:
-        """`keys_to_set` in words."""
+        """What to change in the bench file, in words: `keys_to_set` and `ruled_out`."""
         sentences = []
         for place, value in self.keys_to_set.items():
             table, _, key = place.rpartition(".")
             section, _, name = table.partition(".")
             where = f"inside the braces of {name} under [{section}], or under [{table}] if the file has that"
             sentences.append(f"In the bench file, set {key} = {value!r} {where}.")
+        if names := ",".join(self.ruled_out):
+            sentences.append(f'To rehearse as this bench behaves, set under [device]: rule_out = "{names}"')
         return sentences
 
     @property
@@ -126,9 +129,8 @@ def check_bench(
     report.facts["parts_left_out"] = test.left_out
     report.assumptions, start = test.assumptions, time.perf_counter()
 
-    def store(*message: str) -> None:
-        instrument, kind, text = message
-        report.conversation.append((round(time.perf_counter() - start, 6), instrument, kind, text))
+    def store(moment: float, instrument: str, kind: str, text: str) -> None:
+        report.conversation.append((round(moment - start, 6), instrument, kind, text))
 
     with session.control.on_signals(), overheard(store):
         if not (between or opened.rack.simulated):

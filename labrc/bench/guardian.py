@@ -20,6 +20,7 @@ from labrc.errors import Refused, explain
 from labrc.hardware.awake import kept_awake
 from labrc.hardware.deadline import Deadline
 from labrc.hardware.ownership import Ownership
+from labrc.instrument.conversation import written_for_a_listener
 
 WARM_UP_SECONDS = 5.0
 LOOK_SECONDS = 0.1  # between looks at the deadline
@@ -130,4 +131,5 @@ def _rescue(note: Mapping[str, Any]) -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
     _, kind, pid, own_token, *resources = sys.argv
-    Guardian(Ownership(resources, emulated=kind == "emulated"), int(pid), own_token).watch()
+    with written_for_a_listener("the guardian"):
+        Guardian(Ownership(resources, emulated=kind == "emulated"), int(pid), own_token).watch()

@@ -94,14 +94,11 @@ def check(bench: str, out: str | None, cabled: str | None, between: str | None, 
 def _print_acceptance(report: Report) -> None:
     from labrc.common.text import print_table
 
-    outcomes = {True: "holds", False: "ruled out", None: "unknown"}
     for instrument, seen in report.assumptions.items():
-        rows = [(name, outcomes[each.holds], each.evidence) for name, each in seen.items()]
+        rows = [(name, each.outcome, each.evidence) for name, each in seen.items()]
         print_table(
             rows, f"What the emulator assumes of {instrument}. None of this is a fault: the driver works either way"
         )
-    if report.ruled_out:
-        click.echo(f'To rehearse as this bench behaves, set under [device]: rule_out = "{",".join(report.ruled_out)}"')
     for sentence in report.edits:
         click.echo(sentence)
     if left_out := report.facts.get("parts_left_out"):

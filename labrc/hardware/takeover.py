@@ -82,7 +82,11 @@ class Takeover:
         who = f"The last user of {', '.join(note['resources'])} ({note['owner']}, since {note['since']})"
         if note.get("rescued"):
             log.warning(
-                "%s %s, and its guardian brought the outputs to rest at %s.", who, note["fate"], note["rescued"]
+                "%s %s, and its guardian brought the outputs to rest at %s.",
+                who,
+                note["fate"],
+                note["rescued"],
+                extra={"expected_in_acceptance_test": True},
             )
         if not note.get("wiring"):
             return

@@ -52,6 +52,11 @@ class Observation(NamedTuple):
     holds: bool | None
     evidence: str
 
+    @property
+    def outcome(self) -> str:
+        """`holds` in words."""
+        return {True: "holds", False: "ruled out", None: "unknown"}[self.holds]
+
 
 Experiments = Mapping[str, Callable[[], Observation] | Observation]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from labrc.errors import Refused
+from labrc.runfile.paths import EARLIER_SUMMARIES
 from labrc.runfile.run import Run
 
 
@@ -51,7 +52,7 @@ class GivenRuns:
             self._add_run(sweep)
             return
         for path in sorted(folder.iterdir()):
-            if path.is_dir() and not path.is_symlink() and path.name != "earlier":
+            if path.is_dir() and not path.is_symlink() and path.name != EARLIER_SUMMARIES:
                 self._add_folder(path)
             elif path.suffix == ".h5":
                 self._add_run(Run(path, follow=False))

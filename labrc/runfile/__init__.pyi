@@ -6,6 +6,7 @@ from .declarations import Plot as Plot
 from .environment import EnvironmentLog as EnvironmentLog
 from .index import RunListing as RunListing
 from .index import list_runs as list_runs
+from .paths import EARLIER_SUMMARIES as EARLIER_SUMMARIES
 from .paths import check_data_path as check_data_path
 from .paths import check_export_path as check_export_path
 from .paths import new_run_path as new_run_path

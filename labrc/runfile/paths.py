@@ -16,6 +16,7 @@ from labrc.errors import Refused
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 JOURNAL_MAGIC = b"labrc journal 1\n"
+EARLIER_SUMMARIES = "earlier"  # the folder in which a sweep that went on after a break keeps its old sweep.h5
 
 
 def without_digest(name: str) -> str:

@@ -38,6 +38,12 @@ def test_the_command_kills_a_program_and_saves_the_whole_conversation(cli, caplo
     asked = next(place for place, (_, kind, text) in enumerate(messages) if kind == "sent" and "*IDN?" in text)
     assert messages[asked + 1][:2] == ("smu", "received") and "B2902A" in messages[asked + 1][2]
     assert ("", "trial", "gain and sign") in messages
+    killed, guardian = (place for place, (_, kind, _) in enumerate(messages) if kind == "program")
+    assert ("killed on purpose" in messages[killed][2], messages[guardian][2]) == (True, "the guardian")
+    assert any(kind == "sent" and "INIT" in text for _, kind, text in messages[killed:guardian])
+    seconds = [line[0] for line in report["conversation"]]
+    assert messages[guardian + 1][:2] == ("smu", "sent") and seconds[guardian - 1] < seconds[guardian + 1]
+    assert seconds[guardian + 1 :] == sorted(seconds[guardian + 1 :])
 
 
 @pytest.mark.parametrize(

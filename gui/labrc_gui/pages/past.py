@@ -16,7 +16,7 @@ from PyQt5.QtWidgets import QCheckBox, QPushButton, QWidget
 from labrc.common import format_count
 from labrc.errors import Refused
 from labrc.figures import heading_of, named_runs, plots_of, sources_for
-from labrc.runfile import Run, RunListing, list_runs, open_run, warnings_of
+from labrc.runfile import EARLIER_SUMMARIES, Run, RunListing, list_runs, open_run, warnings_of
 from labrc_gui.dispatcher import Dispatcher, kind_of
 from labrc_gui.past.filters import Filters, Found
 from labrc_gui.past.run_list import RunList
@@ -40,7 +40,7 @@ def left_out(runs: list[Run]) -> list[Run]:
 
 def _is_superseded(run: Mapping[str, Any]) -> bool:
     """A batch that goes on after a break writes a new summary, and sets the old one aside."""
-    return run["procedure"] == "sweep" and Path(run["path"]).parent.name == "earlier"
+    return run["procedure"] == "sweep" and Path(run["path"]).parent.name == EARLIER_SUMMARIES
 
 
 class PastPage(QWidget):

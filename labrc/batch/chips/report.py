@@ -48,12 +48,13 @@ def add_chip_report(gathered: Gathered, devices: DeviceList) -> None:
 
 
 def chosen_results(gathered: Gathered) -> list[str]:
-    """Those in --result and --pass, or else the first that differ from device to device."""
+    """Those in --result and --pass, or else the first that differ from device to device, or are not zero."""
     if named := list(dict.fromkeys([*gathered.shown, *gathered.passes.names])):
         return [column for family in gathered.families(named).values() for column in family]
     points = gathered.tables["points"][0]
     varying = [name for name in gathered.numeric if len(set(points[name][np.isfinite(points[name])])) > 1]
-    return (varying or gathered.numeric)[:2]
+    not_zero = [name for name in gathered.numeric if np.nan_to_num(points[name]).any()]
+    return (varying or not_zero or gathered.numeric)[:2]
 
 
 def verdict_of(gathered: Gathered, row: Row) -> Row:

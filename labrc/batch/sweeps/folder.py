@@ -50,10 +50,10 @@ class SweepFolder:
 
     def tries(self, point: SweepPoint, within: Path | None = None) -> list[Path]:
         """The run files of a point, from the first try to the last, in `points` or another part of the folder."""
-        return list(itertools.takewhile(_is_taken, _names(within or self.points, point)))
+        return list(itertools.takewhile(_is_taken, self._names(point, within)))
 
     def new_path(self, point: SweepPoint, within: Path | None = None) -> Path:
-        return next(itertools.filterfalse(_is_taken, _names(within or self.points, point)))
+        return next(itertools.filterfalse(_is_taken, self._names(point, within)))
 
     def latest_run(self, point: SweepPoint) -> Run | None:
         """The run that finished this point, else the last try that can be read. Tries that were set aside are none."""
@@ -85,18 +85,17 @@ class SweepFolder:
             draft.write_text(json.dumps(self.note(point) | facts), encoding="utf-8")
             draft.replace(path)
 
+    def _names(self, point: SweepPoint, within: Path | None) -> Iterator[Path]:
+        """A contact check has a name of its own, since it need not be taken at the point's temperature."""
+        folder, name = within or self.points, "contact-before_" * (within == self.contacts) + point.name
+        return (folder / f"{name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
+
 
 def readable_run(path: Path) -> Run | None:
     """None if there is no such run, as when its process was killed before it had written anything."""
     with suppress(LabrcError, OSError):
         return open_run(path, repair=False)
     return None
-
-
-def _names(folder: Path, point: SweepPoint) -> Iterator[Path]:
-    """A contact check has a name of its own, since it need not be taken at the point's temperature."""
-    name = "contact-before_" * (folder.name == "contacts") + point.name
-    return (folder / f"{name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
 
 
 def _is_taken(path: Path) -> bool:

@@ -23,6 +23,7 @@ from labrc.common.versions import versions
 from labrc.errors import Refused, unknown
 from labrc.procedure.parameters import value_as_text
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
+from labrc.runfile.paths import EARLIER_SUMMARIES
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.values import printable_text
 from labrc.runfile.writer import RunWriter
@@ -141,12 +142,12 @@ def check_names(grid: SweepGrid, shown: Sequence[str], passes: Criterion) -> Non
 
 
 def _set_aside(path: Path) -> None:
-    """Move an earlier sweep.h5 and its picture into the folder `earlier`, since no run file is overwritten."""
+    """Move an earlier sweep.h5 and its picture into a folder of their own, since no run file is overwritten."""
     if path.exists():
         if open_run(path).procedure != "sweep":
             raise Refused(f"{path} is a run of another kind. Move it, and run the sweep again to gather its table.")
-        names = (path.parent / "earlier" / f"sweep-{number}.h5" for number in itertools.count(1))
-        (path.parent / "earlier").mkdir(exist_ok=True)
+        (folder := path.parent / EARLIER_SUMMARIES).mkdir(exist_ok=True)
+        names = (folder / f"sweep-{number}.h5" for number in itertools.count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
         with suppress(OSError):  # there may be none, or a viewer may hold it
             path.with_suffix(".png").rename(kept.with_suffix(".png"))

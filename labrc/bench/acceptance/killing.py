@@ -14,11 +14,13 @@ from labrc.bench.bench_file import BenchFile
 from labrc.bench.rack import Rack
 from labrc.bench.session import Session
 from labrc.errors import InstrumentError
+from labrc.hardware.ownership import Ownership
+from labrc.instrument.conversation import overheard_in_other_programs, written_for_a_listener
 from labrc.shot.schedule import Levels
 from labrc.shot.stimulus import Stimulus
 
 PATIENCE_SECONDS = 120.0
-VICTIM = "a program that was killed on purpose"
+_VICTIM = "a program that was killed on purpose"
 _KILL = 9  # on Windows, any number but Ctrl-C's and Ctrl-Break's ends the process outright
 
 
@@ -38,28 +40,36 @@ def kill_an_owner(
     """
     file = BenchFile.load(file, {"realtime": True} if emulate else None)
     order = pickle.dumps((file.text, file.source, file.path, file.sim, wiring, task, after, emulate, guardian))
-    victim = subprocess.run([sys.executable, "-m", __name__], input=order, capture_output=True)
-    died = time.monotonic()
-    if abs(victim.returncode) != _KILL:
-        last_words = victim.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InstrumentError(f"The program ended before it could be killed: {last_words}")
-    ownership = Rack(file, emulate=emulate).ownership()
-    while guardian and not (note := ownership.notes()[0]).get("rescued"):
-        if time.monotonic() > died + PATIENCE_SECONDS:
+    with overheard_in_other_programs() as variables:
+        command = [sys.executable, "-m", __name__]
+        victim = subprocess.run(command, input=order, capture_output=True, env=os.environ | variables)
+        died = time.monotonic()
+        if abs(victim.returncode) != _KILL:
+            last_words = victim.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InstrumentError(f"The program ended before it could be killed: {last_words}")
+        ownership = Rack(file, emulate=emulate).ownership()
+        if guardian:
+            _wait_for_rest(ownership)
+        seconds = time.monotonic() - died
+        ownership.wait_until_free(PATIENCE_SECONDS)
+    return seconds
+
+
+def _wait_for_rest(ownership: Ownership) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (note := ownership.notes()[0]).get("rescued"):
+        if time.monotonic() > deadline:
             raise InstrumentError(
                 f"The guardian has not brought the outputs to rest: {note.get('failure') or 'it gave no reason'}. "
                 f"Switch them off by hand. Its log is {ownership.own_folder / 'guardian.log'}."
             )
         time.sleep(0.02)
-    seconds = time.monotonic() - died
-    ownership.wait_until_free(PATIENCE_SECONDS)
-    return seconds
 
 
 def _be_killed() -> None:
     text, source, path, sim, wiring, task, after, emulate, guardian = pickle.load(sys.stdin.buffer)
     bench = open_bench(BenchFile(text, source, path=path, sim=sim), wiring=wiring, emulate=emulate)
-    with bench.open(Session(owner=VICTIM)):
+    with bench.open(Session(owner=_VICTIM)):
         if not guardian:
             os.kill(bench.rack.ownership().notes()[0]["guardian"], _KILL)
 
@@ -80,4 +90,5 @@ def _be_killed() -> None:
 
 
 if __name__ == "__main__":
-    _be_killed()
+    with written_for_a_listener(_VICTIM):
+        _be_killed()

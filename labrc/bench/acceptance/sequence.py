@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from labrc.bench.acceptance.killing import VICTIM, kill_an_owner
+from labrc.bench import baseline
+from labrc.bench.acceptance.killing import kill_an_owner
 from labrc.bench.acceptance.trials import NotTheResistor, Trials
-from labrc.bench.baseline import HELD_WITH_NO_TIMER
 from labrc.bench.bench import Bench
 from labrc.bench.control import Control
 from labrc.common.text import format_quantity
 from labrc.errors import InstrumentError, Refused, Tripped, unknown
+from labrc.hardware import takeover
 from labrc.instrument.conversation import tell
 from labrc.instrument.experiments import Experiments, Observation, Resistor
 from labrc.instrument.findings import Finding
@@ -128,18 +129,17 @@ class AcceptanceTest:
 @contextmanager
 def _without_expected_warnings() -> Iterator[None]:
     """The trials hold a level and kill a program on purpose, so labrc's usual warnings of those would only alarm."""
-    loggers = [logging.getLogger(name) for name in ("labrc.bench.baseline", "labrc.hardware.takeover")]
 
     def is_unexpected(record: logging.LogRecord) -> bool:
-        return record.msg != HELD_WITH_NO_TIMER and VICTIM not in record.getMessage()
+        return not getattr(record, "expected_in_acceptance_test", False)
 
-    for logger in loggers:
-        logger.addFilter(is_unexpected)
+    for log in (loggers := (baseline.log, takeover.log)):
+        log.addFilter(is_unexpected)
     try:
         yield
     finally:
-        for logger in loggers:
-            logger.removeFilter(is_unexpected)
+        for log in loggers:
+            log.removeFilter(is_unexpected)
 
 
 class CannotGoOn(InstrumentError):
