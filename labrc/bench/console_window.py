@@ -49,4 +49,6 @@ def _on_console_event(event: int) -> bool:
         stop()
     for _, ended in running:
         ended.wait()
-    return False  # Ctrl-C and Ctrl-Break go on to Python's handlers
+    # Ctrl-C and Ctrl-Break go on to Python's handlers. A close that was handled here must not go on to the default
+    # handler, which would unload the libraries while Python is shutting down, and can hang.
+    return bool(running)

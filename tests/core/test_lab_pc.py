@@ -24,7 +24,7 @@ def deliver(event):
         time.sleep(0.01)
     ctypes.windll.kernel32.CtrlRoutine(event)
     if event == 2:
-        os._exit(3)  # after a close, Windows ends the process as soon as its handlers have returned
+        os.kill(os.getpid(), 3)  # after a close, Windows ends the process outright once its handlers have returned
 
 ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # a test's process may inherit deafness to Ctrl-C
 threading.Thread(target=deliver, args=[int(sys.argv.pop(1))], daemon=True).start()
