@@ -7,6 +7,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_NEW_OBJECTS_PER_COLLECTION = 50_000  # with the usual 700, loading a model's compiler sets off hundreds of collections
+
 
 @contextmanager
 def loading_libraries() -> Iterator[None]:
@@ -23,6 +25,7 @@ def loading_libraries() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         gc.enable()
 
 

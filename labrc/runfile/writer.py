@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, nullcontext, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -58,7 +59,8 @@ class TableWriter:
         self._types: dict[str, ColumnType] = {}
         self._layouts: dict[tuple[Any, ...], tuple[int, np.dtype[Any]]] = {}
         self._last_block: list[Any] = []
-        self._packers: dict[tuple[Any, ...], tuple[Callable[..., bytes], int, list[str]]] = {}
+        self._packers: dict[tuple[Any, ...], tuple[Callable[..., bytes], list[str]]] = {}
+        self._last_kind: list[Any] | None = None
 
     def declare(self, units: Mapping[str, str]) -> None:
         """Add columns, with their units."""
@@ -76,14 +78,16 @@ class TableWriter:
     def append_familiar_row(self, columns: Mapping[str, Any]) -> bool:
         """Append a row of numbers quickly, if an earlier row had the same names and types. Returns whether it did."""
         values = columns.values()
-        packer = self._packers.get((*columns, *map(type, values)))
-        if packer is None:
-            return False
-        pack, tag, integers = packer
+        kind = [*columns, *map(type, values)]
+        if kind != self._last_kind:  # comparing is quicker than looking it up
+            if tuple(kind) not in self._packers:
+                return False
+            self._last_kind, self._packer = kind, self._packers[tuple(kind)]
+        pack, integers = self._packer
         for name in integers:
             if not -EXACT_INTEGERS <= columns[name] <= EXACT_INTEGERS:
                 return False
-        self._journal.append(pack(tag, *values))
+        self._journal.append(pack(*values))
         self.rows += 1
         return True
 
@@ -137,7 +141,7 @@ class TableWriter:
         if all(kind in _STRUCT_CODES for kind in kinds) and all(a.dtype.kind != "u" for a in arrays.values()):
             codes = [_STRUCT_CODES[kind] for kind in kinds]
             integers = [name for name, code in zip(columns, codes, strict=True) if code == "q"]
-            self._packers[(*columns, *kinds)] = struct.Struct("<I" + "".join(codes)).pack, tag, integers
+            self._packers[(*columns, *kinds)] = partial(struct.Struct("<I" + "".join(codes)).pack, tag), integers
 
     def _define(self, key: tuple[Any, ...]) -> tuple[int, np.dtype[Any]]:
         fields = [(name, dtype.newbyteorder("<").str, shape) for name, dtype, shape in key]
