@@ -1,12 +1,18 @@
 """Run at the start of every Python under Wine, to make up for the ways in which Wine 8 differs from Windows."""
 
 import ctypes
+import functools
 import ntpath
 import os
 import sys
 import types
+from importlib import _bootstrap_external as importing
 
-import psutil
+# It takes fifty times as long as Linux to look at a file. Installed packages do not change, so one look is enough.
+look, look_once = importing._path_stat, functools.cache(importing._path_stat)
+importing._path_stat = lambda path: look_once(path) if path.startswith(sys.base_prefix) else look(path)
+
+import psutil  # noqa: E402
 
 # It lacks a call that pyserial needs in order to list its ports.
 no_ports = types.ModuleType("serial.tools.list_ports_windows")

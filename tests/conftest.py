@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import pytest
 from hypothesis import settings
 
@@ -26,6 +27,12 @@ HAS_QT = subprocess.run([sys.executable, "-c", PROBE], capture_output=True).retu
 NO_QT = "Qt cannot start, so the window is not tested. Install libgl1, libglib2.0-0 and libfontconfig1."
 pytest_plugins = ["pytestqt.plugin"] if HAS_QT else []
 collect_ignore = [] if HAS_QT else ["gui"]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """For `-n auto`. The tests wait on real clocks a fifth of the time, so one more worker keeps the cores busy."""
+    return joblib.cpu_count() + 1
 
 
 def pytest_collection_modifyitems(config, items):
