@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import runpy
+import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -12,14 +13,24 @@ import click
 from pydantic import BaseModel
 
 from labrc import Terminal, registry
+from labrc.bench import BenchFile
 from labrc.cli import cli
 from labrc.commands.reference import markdown_table, procedure_page
-from labrc.hardware.emulation import EmulationSettings
+from labrc.hardware.emulation import Emulation, EmulationSettings
 from labrc.instrument.environment import Quantity, SimulatedQuantity
 from labrc_sim.device import DeviceSettings
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by docs/generate.py. Change the code, and run that. -->"
+EMULATED = {  # for each heading, a template and its instruments
+    "cDAQ and DAQ cards": ("dnpu", None),
+    "Keysight B2900": ("b2902a", None),
+    "Keithley 2400": ("keithley2400", None),
+    "Keithley 2450": ("keithley2450", None),
+    "Keithley 2600B": ("keithley2600", None),
+    "PXIe SMUs and the commutator's card": ("pani", None),
+    "Lake Shore 335 and 336": ("cryostat", ["cryostat"]),
+}
 
 
 def own(group: str) -> list[str]:
@@ -97,8 +108,24 @@ def bench_keys() -> Iterator[str]:
         yield keys(registry.load("devices", name).Settings, DeviceSettings.model_fields)
 
 
+def assumptions() -> Iterator[str]:
+    yield "# What the emulators assume"
+    yield (
+        "Where a maker's manual is silent, the emulator takes the less convenient reading. The drivers work either "
+        "way. `--sim rule_out=NAME` turns one assumption round, and `rule_out=all` all of them. "
+        "[The acceptance test](../how-to/acceptance.md) finds which of them hold on your instruments."
+    )
+    for heading, (template, instruments) in EMULATED.items():
+        emulation = Emulation(BenchFile(registry.read_toml("templates", template), template))
+        with tempfile.TemporaryDirectory() as folder, emulation.running(Path(folder), instruments):
+            rows = [(f"`{name}`", statement) for name, statement in emulation.assumptions.items()]
+        yield f"## {heading}"
+        yield markdown_table(("Name", "Assumption"), rows)
+
+
 def pages() -> dict[Path, str]:
     made = {"commands.md": commands(), "procedures.md": procedures(), "bench-keys.md": bench_keys()}
+    made["assumptions.md"] = assumptions()
     made["python.md"] = runpy.run_path(str(FOLDER.with_name("python_reference.py")))["python_names"]()
     return {FOLDER / name: "\n\n".join([NOTICE, *filter(None, parts)]) + "\n" for name, parts in made.items()}
 
