@@ -103,13 +103,14 @@ def tune_baseline(name: str, search: Search) -> Settings:
 def measure(label: str, search: Search, method: Method, seeds: range) -> np.ndarray:
     """The bench seconds of each seed. A run that fails its one check counts as never solving the task."""
     start, runs = time.process_time(), (search(method, seed) for seed in seeds)
-    rows = [(run.solved, run.beats_control, run.search_readings, run.search_seconds) for run in runs]
-    solved, beats, readings, seconds = np.array(rows, float).T
+    rows = [(r.solved, r.beats_control, r.search_readings, r.search_seconds, r.device.bench.seconds) for r in runs]
+    solved, beats, readings, seconds, whole = np.array(rows, float).T
     costs = [np.where(solved, each, np.inf) for each in (readings, seconds)]
     figures = [np.percentile(each, share, method="higher") for each in costs for share in (50, 90)]
     print(
         f"{label:24} solved {solved.sum():.0f} of {len(seeds)}, beat the control {beats.sum():.0f}; "
         + "readings {:.0f} / {:.0f}, bench {:.1f} / {:.1f} s (median / 90th percentile); ".format(*figures)
+        + f"the check {np.median(whole - seconds):.1f} s; "
         + f"CPU {(time.process_time() - start) / len(seeds):.2f} s a run",
         flush=True,
     )
