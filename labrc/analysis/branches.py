@@ -34,7 +34,7 @@ class Branches:
         return Branches(self.foot[chosen], self.tip[chosen], self.sign[chosen], self.step)
 
     def up_to(self, voltage: Floats, level: Floats | float) -> Branches:
-        """Each branch as far as its first reading at `level` or beyond, which is found by bisection."""
+        """Cut each branch off at its first reading at `level` or beyond, which is found by bisection."""
         low, high = np.zeros_like(self.foot), np.abs(self.tip - self.foot)
         for _ in range(int(high.max(initial=0)).bit_length()):
             middle = (low + high) // 2
@@ -43,7 +43,10 @@ class Branches:
         return Branches(self.foot, self.foot + self.step * high, self.sign, self.step)
 
     def blocks(self) -> Iterator[tuple[Indices, Indices]]:
-        """Some branches' numbers, and a matrix with the rows of each on one line, padded by repeating its tip."""
+        """Yield the branches in blocks, each as the indices of its branches and a matrix of their row numbers.
+
+        The matrix has one line for each branch. A shorter branch is padded by repeating the row of its tip.
+        """
         last = np.abs(self.tip - self.foot)
         sizes = np.frexp(last)[1]
         for size in np.unique(sizes):  # branches of like length go together, so that little is padding
@@ -70,12 +73,18 @@ class Excursions:
         return self.out.sign
 
     def begins_low(self, voltage: Floats, branches: Branches) -> Flags:
-        """Which of the outgoing or the returning branches were recorded. A sweep may begin or end at its tip."""
+        """Whether each of these outgoing or returning branches was recorded, judged by how near its foot is to 0 V.
+
+        A branch can be missing because a sweep may begin or end at its tip.
+        """
         return np.abs(voltage[branches.foot]) <= 0.55 * self.height
 
 
 def find_excursions(voltage: Floats) -> Excursions:
-    """The voltage may be a measured one, with noise. Small excursions, such as reads between sweeps, are left out."""
+    """Cut a recording of the voltage into its excursions.
+
+    The voltage may be a measured one, with noise. Small excursions, such as reads between sweeps, are left out.
+    """
     top, bottom = (float(voltage.max()), float(voltage.min())) if len(voltage) else (0.0, 0.0)
     reach = max(top, -bottom)
     margin = min(np.fmax(0.005 * reach, 8 * noise_of(voltage[:SAMPLE_ROWS])), 0.1 * reach)

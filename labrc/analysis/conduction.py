@@ -15,12 +15,12 @@ from labrc.errors import Refused
 LAWS = {"Arrhenius": 1.0, "Efros-Shklovskii": 1 / 2, "Mott 2D": 1 / 3, "Mott 3D": 1 / 4}
 _MOST_POINTS = 40  # a cool-down's readings are averaged in this many steps, since its errors are slow ones
 _SYSTEMATIC = 0.003  # r.m.s. in ln G. A thermometer's calibration or a drift bends the curve by at least this much
-_CLEARLY_BETTER = 3.0  # times less variance must be left by a polynomial, for it to replace a simpler curve
+_CLEARLY_BETTER = 3.0  # a polynomial replaces a simpler curve if it leaves this many times less variance
 _ROUGH, _ROUGHNESS_WINDOW = (
     0.05,
     15,
-)  # a scatter of ln G that noise alone explains, and the readings that it is taken of
-_EXPONENTS = np.r_[-2000:0, 1:4001] / 1000  # those that the free fit tries
+)  # the scatter of ln G above which readings may count as noise, and the fewest readings over which it is measured
+_EXPONENTS = np.r_[-2000:0, 1:4001] / 1000  # the values of p that the fit with a free exponent tries
 
 
 def low_bias_conductance(
@@ -62,7 +62,10 @@ def low_bias_conductance(
 
 
 def _slope_at_zero(volts: Floats, amperes: Floats) -> float:
-    """That of a straight line, or of a polynomial where the curve clearly bends. NaN if it is lost in the noise."""
+    """The slope dI/dV at 0 V, or NaN if it is lost in the noise.
+
+    It comes from a straight line, or from a polynomial where the curve clearly bends.
+    """
     line, levels = fit_line(volts, amperes), len(np.unique(volts))
     slope, error = line.slope, line.slope_error
     if len(volts) < 5:  # too few to tell noise from a bend
@@ -82,9 +85,10 @@ def _slope_at_zero(volts: Floats, amperes: Floats) -> float:
 
 
 def _lost_in_noise(kelvin: Floats, siemens: Floats) -> Any:
-    """The cold end of a cool-down, where the readings scatter by a large share of their size, as the warm end's do not.
+    """Mark the readings at the cold end of a cool-down that are lost in the noise.
 
-    To leave out only those that happen to be negative would keep a false floor.
+    They scatter by a large share of their size, while those at the warm end do not. Leaving out only the readings that
+    happen to be negative would keep a false floor.
     """
     order = np.flatnonzero(np.isfinite(kelvin) & np.isfinite(siemens) & (siemens != 0))
     if len(order) < 2 * _ROUGHNESS_WINDOW:
@@ -165,7 +169,10 @@ def _t0(line: StraightLine, exponent: float) -> float:
 
 
 def _averaged(log_kelvin: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Means at each temperature, in order. Temperatures within 0.2 % of the one before are the same."""
+    """The means of ln T and of `y` at each temperature, from cold to warm.
+
+    A temperature within 0.2 % of the one before counts as the same. A cool-down is averaged in equal steps of ln T.
+    """
     order = np.argsort(log_kelvin)
     log_kelvin, y = log_kelvin[order], y[order]
     if not len(y):

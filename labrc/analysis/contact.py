@@ -18,7 +18,7 @@ _LEAST_COMPLIANCE = 9e-7  # amperes. A smaller current that ignores the voltage 
 
 
 def contact_verdict(voltage: ArrayLike, current: ArrayLike, in_compliance: ArrayLike | None = None) -> str:
-    """Say "open" or "short", or "" for anything else.
+    """Judge the contact from I-V readings: "open", "short", or "" for anything else.
 
     It is open if the current does not follow the voltage, or stays under that of 10 GΩ. It is a short if nearly all
     readings show under 50 Ω, or are in compliance.
@@ -53,7 +53,10 @@ def overall_resistance(voltage: ArrayLike, current: ArrayLike, in_compliance: Ar
 
 
 def _sample(voltage: ArrayLike, current: ArrayLike, flags: ArrayLike | None) -> tuple[Floats, Floats, np.ndarray]:
-    """The finite readings; of very many, a fixed random choice, since a stride could fall in step with the loops."""
+    """The voltages, currents and compliance flags of the finite readings.
+
+    Of very many readings it takes a fixed random choice, since every n-th one could fall in step with the loops.
+    """
     volts, amperes = as_columns(voltage=voltage, current=current)
     limited = np.broadcast_to(np.ravel(False if flags is None else flags), len(volts))
     if len(volts) > _MOST_READINGS:
@@ -64,6 +67,7 @@ def _sample(voltage: ArrayLike, current: ArrayLike, flags: ArrayLike | None) -> 
 
 
 def _is_only_noise(volts: Floats, amperes: Floats) -> bool:
+    """Whether the current looks like noise or hum that does not depend on the voltage."""
     deviations = np.abs(amperes - amperes.mean())
     if len(volts) < 8 or np.quantile(deviations, 0.99) > 8 * np.median(deviations):
         return False

@@ -32,7 +32,10 @@ class Cycles:
 
 
 def find_cycles(loops: Loops, read_voltage: float) -> Cycles:
-    """The cell sets at the polarity whose excursions leave it more conductive at the read voltage."""
+    """Decide which excursions try to set the cell and which to reset it, and pair them up into cycles.
+
+    The cell sets at the polarity whose excursions leave it more conductive at the read voltage.
+    """
     out, back, is_fitted = read_branches(loops, read_voltage)
     sign, usable = loops.excursions.sign, loops.has_out
     gain, error = _gains(loops, out, back)
@@ -55,7 +58,7 @@ def find_cycles(loops: Loops, read_voltage: float) -> Cycles:
         is_set = usable & (sign == polarity)
     sets, resets = _pair(is_set, usable & ~is_set)
     did_set, did_reset = change[sets] > 0, (resets >= 0) & (change[resets] < 0)
-    # Noise that is not white, such as hum or telegraph noise, now and then passes the test, and both ways alike.
+    # Noise that is not white, such as hum or telegraph noise, now and then passes for a change, as often up as down.
     by_chance = not is_unipolar and (did_set.sum() <= max(falls[polarity], 0.02 * len(sets)))
     if by_chance or (is_unipolar and not _alternates(change[usable])):
         did_set &= gain[sets] > _LARGE + _SIGNIFICANT * error[sets]
@@ -118,7 +121,10 @@ def _alternates(change: Floats) -> bool:
 
 
 def _pair(is_set: Flags, is_reset: Flags) -> tuple[Indices, Indices]:
-    """Each SET with the RESET after it, or with the one before it in a recording whose loops begin with their RESET."""
+    """Pair each SET with a RESET, and return the excursion numbers of both, with -1 for a missing RESET.
+
+    A SET gets the RESET after it, or the one before it in a recording whose loops begin with their RESET.
+    """
     sets, order = np.flatnonzero(is_set), np.flatnonzero(is_set | is_reset)
     if not len(sets):
         return sets, sets

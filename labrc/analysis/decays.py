@@ -23,7 +23,7 @@ class Decay(NamedTuple):
 
 
 def fit_decay(time: Floats, signal: Floats) -> tuple[float, float]:
-    """tau in `floor + height exp(-time / tau)`, and its standard error. NaN if nothing decays.
+    """Fit `floor + height exp(-time / tau)`, and return tau and its standard error. Both are NaN if nothing decays.
 
     The noise is taken to grow with the signal, and the error is scaled by the scatter about the fit.
     """
@@ -92,7 +92,10 @@ def fit_exponentials(time: Floats, signal: Floats, most: int) -> tuple[list[Deca
 
 
 def _is_better(signal: Floats, curve: Floats, simpler: Floats, added: int, freedom: int) -> bool:
-    """An F test of a curve that has `added` more parameters. No signal is trusted beyond a part in 10,000."""
+    """Whether `curve`, which has `added` more parameters, fits clearly better than `simpler`, by an F test.
+
+    No signal is trusted beyond a part in 10,000.
+    """
     from scipy.special import fdtrc
 
     left, before = (float(np.sum((signal - each) ** 2)) for each in (curve, simpler))

@@ -113,6 +113,7 @@ def _very_high_if_negative(ohms: Floats) -> Floats:
 def _verdict(
     low: Floats, high: Floats, window: Floats, failed: Flags, limited: Flags, ends_failed: bool, min_window: float
 ) -> tuple[str, str]:
+    """The verdict of `analyse_endurance` and its reason, before the checks for a lifted probe."""
     early = slice(_FIRST_READS)  # a cell that worked did so at the start, however long it was cycled after its end
     worked = not failed[0] and np.mean(failed[:3]) < 0.5 and np.isfinite(low[early]).all()
     if np.mean(low[early] > OPEN_OHMS) > 0.25 and np.mean(low > OPEN_OHMS) > 0.25:

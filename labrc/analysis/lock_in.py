@@ -101,14 +101,14 @@ class Demodulator:
             )
         self._harmonics = [[self._admit(number * own) for own in self._bins[:tones]] for number in (2, 3)]
         first_probe, own_bins = len(self._bins), np.array(self._bins[:tones])
-        mixed = np.abs(np.add.outer(own_bins, [own_bins, -own_bins]))  # what second-order mixing gives is no noise
+        mixed = np.abs(np.add.outer(own_bins, [own_bins, -own_bins]))  # second-order mixing products are not noise
         for own in self._bins[:tones]:
             for step in sorted(range(-_NOISE_PROBES, _NOISE_PROBES + 1), key=abs):
                 beside = np.count_nonzero(np.abs(np.array(self._bins[first_probe:]) - own) <= _NOISE_PROBES)
                 if beside < _NOISE_PROBES and np.abs(mixed - own - step).min() >= _APART:
                     self._admit(own + step)
         self._probes = np.arange(first_probe, len(self._bins))
-        self._turns = np.array([0.0, *self._bins]) / count  # for each sample
+        self._turns = np.array([0.0, *self._bins]) / count  # cycles per sample
         self._waves = np.exp(-2j * np.pi * np.outer(self._turns, np.arange(min(_CHUNK, count))))
         # The readings' sums against each wave and against the ramp. The ramp itself is carried as a last channel.
         self._sums: Complex | float = 0.0
@@ -154,7 +154,7 @@ class Demodulator:
         return 3 * _APART <= cycles <= self._count / 2 - _APART and all(abs(cycles - each) >= _APART for each in others)
 
     def _admit(self, cycles: float) -> int | None:
-        """Fit this frequency too, if it can be told from those that are fitted already. Gives its place among them."""
+        """Add a frequency to the fit and return its index, or None if it cannot be told from those already there."""
         if not self._is_free(cycles, self._bins):
             return None
         self._bins.append(cycles)

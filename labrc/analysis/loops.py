@@ -16,7 +16,7 @@ _QUIET = 0.005  # with less relative noise than this, two readings give a conduc
 
 
 class Loops:
-    """Readings that are all finite, and their excursions.
+    """The finite readings of a recording of I-V loops, and the excursions that they form.
 
     rows:       the place of each reading among those that were given, or None if all were kept.
     flow:       for each excursion, the sign that makes its current positive. A file may hold |I|, or the current of
@@ -47,7 +47,7 @@ class Loops:
 
         A low `quantile` judges by the quieter readings, and a high one by the noisier.
         """
-        # Fourth differences are blind to a curve of third order, but need five readings between two switchings.
+        # Fourth differences cancel any cubic curve, but need five readings between two switchings.
         out = self.excursions.out
         order = 4 if median(out.tip[:100] - out.foot[:100]) > 10 else 2
         voltage, current, inner = self.voltage[:SAMPLE_ROWS], self.current[:SAMPLE_ROWS], slice(order // 2, -order // 2)
@@ -77,7 +77,10 @@ class Loops:
 
 
 def _fill_overflows(voltage: Floats, current: Floats, in_compliance: Flags | None) -> tuple[Floats, Flags]:
-    """Readings that are missing around a turning point were too large to be read. They count as in compliance."""
+    """Fill in the currents that are missing around a turning point, and return the currents and compliance flags.
+
+    Such readings were too large to be read. They get the largest current that was read, and count as in compliance.
+    """
     missing = ~np.isfinite(current)
     limited = np.zeros(len(current), bool) if in_compliance is None else in_compliance.copy()
     if missing.all():
@@ -131,6 +134,12 @@ def read_branches(loops: Loops, read_voltage: float) -> tuple[Reads, Reads, bool
 
 
 def _measure(loops: Loops, branches: Branches, numbers: Indices, read: float) -> dict[str, Floats]:
+    """Estimate the conductance of the branches `numbers` at the voltage `read`, in several ways.
+
+    "interpolated" uses the readings on either side of it. "fitted" uses a line through the "count" readings within 50 %
+    of it, and has the standard error "error". "chord" is a line through the origin, and "first" is I / V at the foot.
+    "sums" is as in `Reads`.
+    """
     names = ("count", "fitted", "error", "interpolated", "chord", "first")
     found = {name: np.full(len(branches), np.nan) for name in names} | {"sums": np.zeros((5, len(branches)))}
     low, high = 0.5 * read * (1 - 1e-9), 1.5 * read * (1 + 1e-9)

@@ -73,20 +73,23 @@ def fit_noise(spectrum: Spectrum, lines: Sequence[SpectralLine] = (), highest: f
 
 
 def _best(bands: Spectrum, share: float = 1.0) -> _Model:
-    """With a roll-off if there is this share of the usual evidence for one."""
+    """The better of the fits with and without a roll-off. The roll-off needs this `share` of the usual evidence."""
     flat, rolled = _simplest(bands, rolls_off=False), _simplest(bands, rolls_off=True)
     return rolled if rolled.is_better_than(flat, share) else flat
 
 
 def _simplest(bands: Spectrum, *, rolls_off: bool) -> _Model:
-    """The floor alone, the 1/f part alone, or both if the data need both."""
+    """Fit the floor alone, the 1/f part alone and both, and return the simplest fit that the data allow."""
     white, flicker, both = (_Model(bands, *parts, rolls_off) for parts in ((True, False), (False, True), (True, True)))
     return white if not both.is_better_than(white) else both if both.is_better_than(flicker, 0.5) else flicker
 
 
 class _Model:
-    """One fit. It finds the logarithms of the floor and of the 1/f part at the lowest band, the exponent, and the
-    logarithm of the roll-off frequency."""
+    """One fit of the noise model to a spectrum in bands, with the chosen parts switched on.
+
+    It finds the logarithms of the floor and of the 1/f part at the lowest band, the exponent, and the logarithm of the
+    roll-off frequency.
+    """
 
     def __init__(self, bands: Spectrum, white: bool, flicker: bool, rolls_off: bool) -> None:
         from scipy.optimize import least_squares
@@ -109,6 +112,7 @@ class _Model:
         return bool(simpler.deviance - self.deviance >= share * _EVIDENCE * max(self.scatter, 1.0))
 
     def result(self) -> NoiseFit:
+        """The fitted parameters and their errors, as amplitude densities and frequencies."""
         values, covariance = self._all(self._fit.x, [np.nan] * 4), np.full((4, 4), np.nan)
         covariance[np.ix_(self._free, self._free)] = np.linalg.pinv(self._fit.jac.T @ self._fit.jac)
         covariance *= max(self.scatter, 1.0)

@@ -49,7 +49,10 @@ class _Branch:
         self.x = self.pulse / self.pulse[-1] if self.direction > 0 else 1 - self.pulse / self.pulse[-1]
 
     def fit(self, normalisation: str) -> tuple[float, Floats]:
-        """1 / A by least squares, and the fitted conductances. It narrows a grid down, on which 1 / A = sinh(u)."""
+        """Fit NeuroSim's curve by least squares, and return 1 / A and the fitted conductances.
+
+        It searches ever finer grids of u, where 1 / A = sinh(u).
+        """
         low, span = self.values.min(), np.ptp(self.values) or 1.0
         y, centre, reach = (self.values - low) / span, 0.0, math.asinh(_SHARPEST)
         for _ in range(7):
@@ -63,7 +66,10 @@ class _Branch:
         return math.sinh(centre), low + span * curves[best]
 
     def change(self) -> float:
-        """From its start to its end, or 0 if that is within the noise or under a thousandth of the level."""
+        """The fitted change of the conductance from the start of the train to its end.
+
+        It is 0 if the change is within the noise, or under a thousandth of the level.
+        """
         fitted = self.fit("fitted")[1]
         step, about = fitted[-1] - fitted[0], float(np.std(self.values - fitted, ddof=3))
         line = fit_line(self.pulse, self.values)
@@ -145,7 +151,10 @@ def analyse_plasticity(
 
 
 def _figures_of_one_way(branches: list[_Branch], normalisation: str, noise: float) -> tuple[dict[str, Any], Columns]:
-    """The figures, with {} in their names for the way; and the train whose nonlinearity is the median, with its fit."""
+    """The figures of the trains that go one way, and a table of the train with the median nonlinearity and its fit.
+
+    The names of the figures have {} where the caller puts "up" or "down".
+    """
     fits = {name: [branch.fit(name) for branch in branches] for name in NORMALISATIONS}
     labels = {name: [nonlinearity_label(bend) for bend, _ in each] for name, each in fits.items()}
     bend = median([bend for bend, _ in fits[normalisation]])
@@ -177,7 +186,10 @@ def _branches(values: Floats, signs: Floats) -> list[_Branch]:
 
 
 def _find_directions(values: Floats) -> Floats:
-    """The trains turn once in each visit of the conductance to the top third or to the bottom third of its range."""
+    """Guess from the conductances whether the pulse before each read was potentiating (1) or depressing (-1).
+
+    The trains turn once in each visit of the conductance to the top third or to the bottom third of its range.
+    """
     rows, signs = np.flatnonzero(np.isfinite(values)), np.zeros(len(values))
     series = values[rows]
     if len(series) < _LEAST_READS:

@@ -95,6 +95,7 @@ def _traces(seconds: Floats, names: NDArray[Any], kelvin: Floats) -> Iterator[tu
 
 
 def _lifetime(seconds: Floats, siemens: Floats, tolerance: float) -> dict[str, Any]:
+    """The figures of one trace: its first and last conductance, time of failure, time watched and drift."""
     siemens = siemens * np.copysign(1, np.median(siemens[:5]))
     noise = noise_of(siemens[:30], 3) if len(siemens) >= 8 else 0.0
     early = float(np.median(siemens[:5]))
@@ -124,6 +125,7 @@ def _lifetime(seconds: Floats, siemens: Floats, tolerance: float) -> dict[str, A
 
 
 def _summary(table: dict[str, NDArray[Any]], tolerance: float) -> dict[str, Any]:
+    """The verdict and the overall results, from the table that has a row for each trace."""
     failures, initial, traces = table["failure_seconds"], table["initial_conductance"], table["trace"].tolist()
     failed = np.isfinite(failures)
     if failed.any():
@@ -155,7 +157,10 @@ def _distinct(kelvin: Floats) -> Floats:
 
 
 def _arrhenius(table: dict[str, NDArray[Any]], state: str, use_temperature: float) -> Findings | None:
-    """ln t = ln t0 + Ea / kT through one state's failures."""
+    """Fit ln t = ln t0 + Ea / kT through one state's failures, and extrapolate to the use temperature.
+
+    It returns None unless the state failed at two temperatures or more.
+    """
     own = (table["state"] == state) & (table["temperature"] > 0)
     failed = own & (table["failure_seconds"] > 0)
     if (temperatures := len(_distinct(table["temperature"][failed]))) < 2:

@@ -45,7 +45,7 @@ class Curve:
 
     @property
     def is_straight(self) -> bool | None:
-        """None if it is too weak, or too short, to tell."""
+        """Whether the curve is straight, as a resistor's is. None if it is too weak, or too short, to tell."""
         residual = self._line()[1]
         if not (self.responds and np.isfinite(residual) and self.span * _STRAIGHT > 2 * self.noise):
             return None

@@ -13,7 +13,7 @@ Array = NDArray[np.float64]
 
 SHORTEST_SEGMENT = 32  # samples
 MAINS_HERTZ = (50.0, 60.0)
-_FIRST_BIN = 2  # those below it lose power when each segment's straight line is taken off
+_FIRST_BIN = 2  # the bins below this one lose power when each segment's straight line is taken off
 # A Hann window makes neighbouring bins alike, so that this many of them tell as much as one independent bin.
 BINS_ALIKE = 35 / 18
 _OVERLAP_ALIKE = 3 / 35  # the variance that segments add by overlapping by half, as a share
@@ -43,15 +43,15 @@ class Spectrum:
 
     @property
     def rms(self) -> float:
-        """The noise over all its frequencies."""
+        """The r.m.s. noise, integrated over all the frequencies of the spectrum."""
         return math.sqrt(self.density @ self.bins * self.resolution)
 
     def at(self, kept: NDArray[np.bool_]) -> Spectrum:
-        """Only these points."""
+        """The spectrum with only the points at which `kept` is true."""
         return replace(self, frequency=self.frequency[kept], density=self.density[kept], bins=self.bins[kept])
 
     def in_bands(self, share: float) -> Spectrum:
-        """Averaged over bands that are about this share of their frequency wide, or one bin if that is wider."""
+        """The spectrum averaged over bands about this share of their frequency wide, or one bin if that is wider."""
         _, band = np.unique(np.floor(np.log(self.frequency / self.resolution) / math.log1p(share)), return_inverse=True)
         bins = np.bincount(band, self.bins).astype(float)
         frequency, density = (np.bincount(band, self.bins * each) / bins for each in (self.frequency, self.density))
@@ -120,7 +120,7 @@ def find_lines(spectrum: Spectrum, mains: Sequence[float] = MAINS_HERTZ) -> list
     median = ndimage.median_filter(density, _BACKGROUND_BINS, mode="mirror")
     median[: _BACKGROUND_BINS // 2] = _low_end(density)
     background = np.maximum(median * averages / special.gammaincinv(averages, 0.5), 1e-20 * density.max())
-    known = averages * _BACKGROUND_BINS / BINS_ALIKE / 3  # the background is itself uncertain, as a mean of so many
+    known = averages * _BACKGROUND_BINS / BINS_ALIKE / 3  # the background is itself uncertain, like a mean of this many
     threshold = special.fdtri(2 * averages, 2 * known, 1 - _FALSE_LINES / len(density))
     peaks = np.flatnonzero((density > threshold * background) & (density == ndimage.maximum_filter1d(density, 5)))
     lines = []
@@ -137,12 +137,18 @@ def find_lines(spectrum: Spectrum, mains: Sequence[float] = MAINS_HERTZ) -> list
 
 
 def _low_end(density: Array) -> Array:
-    """Medians over windows that shrink towards the first bin. A window that is centred is right on a 1/f slope too."""
+    """The running median of the first bins, over windows that shrink towards the first bin.
+
+    Each window stays centred on its bin, so that the median is right on a 1/f slope too.
+    """
     return np.array([np.median(density[: 2 * place + 1]) for place in range(_BACKGROUND_BINS // 2)])
 
 
 def _with_harmonics(lines: list[SpectralLine], mains: Sequence[float], resolution: float) -> list[SpectralLine]:
-    """The strongest line within 1 % of a low multiple of the mains gives its true frequency, and so the others."""
+    """The lines, with `harmonic` set on those that are multiples of the mains.
+
+    The strongest line within 1 % of a low multiple of the mains gives its true frequency, and so the other multiples.
+    """
     candidates = [
         (line.rms, -number, line.frequency / number)
         for line in lines

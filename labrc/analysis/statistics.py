@@ -78,7 +78,7 @@ def spread(values: ArrayLike) -> dict[str, float]:
 
 
 def fit_line(x: Floats, y: Floats) -> StraightLine:
-    """All NaN unless `x` has two different values."""
+    """Fit a straight line by least squares. The result is all NaN unless `x` has two different values."""
     if len(x) < 2 or not np.ptp(x):
         return StraightLine(*[math.nan] * 4)
     centred = x - x.mean()

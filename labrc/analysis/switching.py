@@ -99,7 +99,10 @@ def analyse_switching(
 
 
 def _read_too_high(loops: Loops, asked: float | None) -> str:
-    """A remark if the cell sets below the read voltage that was asked for. The default one shows where it sets."""
+    """A remark for the user if the cell sets below the read voltage that was asked for, and else "".
+
+    The SET voltages are found by analysing the loops again at the default read voltage.
+    """
     if not asked or (sets := _cycles_and_read_voltage(loops, None)[2]) is None:
         return ""
     volts = sets.by_method[sets.suitable]
@@ -117,7 +120,10 @@ def _without_switching(verdict: str, reason: str, cycles: int) -> dict[str, Any]
 
 
 def _resets_alone(loops: Loops, cycles: Cycles, read: float, method: str) -> Findings | None:
-    """For a recording of RESET sweeps with no SET. The current has to peak before the turn, unlike a capacitor's."""
+    """The findings of a recording of RESET sweeps with no SET, or None if it is not such a recording.
+
+    The current has to peak before the turn, unlike a capacitor's.
+    """
     numbers, found = cycles.falls, loops.excursions
     if np.ptp(found.sign) or 2 * len(numbers) <= len(found):
         return None
@@ -139,7 +145,10 @@ def _resets_alone(loops: Loops, cycles: Cycles, read: float, method: str) -> Fin
 
 
 def _surely_switched(cycles: Cycles) -> bool:
-    """Enough to overrule an open or a short, as for a cell that worked for a few cycles and then failed."""
+    """Whether the cell switched clearly enough to overrule a verdict of "open" or "short".
+
+    An example is a cell that worked for a few cycles and then failed.
+    """
     usually = cycles.did_set.mean() > 0.5
     numbers = cycles.sets[cycles.did_set & (cycles.did_reset | usually)]
     after = cycles.back.at_least[numbers] - 10 * cycles.back.error[numbers]
@@ -147,6 +156,11 @@ def _surely_switched(cycles: Cycles) -> bool:
 
 
 def _cycles_and_read_voltage(loops: Loops, asked: float | None) -> tuple[Cycles, float, Voltages | None]:
+    """The cycles, the read voltage at which they were found, and the SET voltages, which are None if nothing set.
+
+    Unless a read voltage was `asked` for, it starts from the usual one and tries others where that suits the cell
+    badly.
+    """
     found = loops.excursions
     lowest = min(median(found.height[side]) for side in (found.sign > 0, found.sign < 0) if side.any())
     if asked and abs(asked) >= found.height.max():
@@ -182,6 +196,7 @@ def _rounded(volts: float) -> float:
 def _figures(
     loops: Loops, cycles: Cycles, read: float, sets: Voltages, set_method: str, reset_method: str, resistances: str
 ) -> Findings:
+    """The results and tables of a cell that has set at least once."""
     sign, switched = loops.excursions.sign, cycles.did_set
     resets = reset_voltages(loops, cycles.resets[cycles.did_reset], read)
     by_method: dict[str, dict[str, Floats]] = {"v_set": {}, "v_reset": {}}
@@ -235,7 +250,10 @@ def _figures(
 
 
 def _resistances(cycles: Cycles) -> tuple[dict[str, Floats], dict[str, Floats], int]:
-    """Of the high and the low state by each method, and how often the high state's current was lost in the noise."""
+    """The resistances of the high and of the low state by each method, and a count of unreadable high states.
+
+    The count is of the cycles that set, and in which the high state's current was lost in the noise.
+    """
     out, back, sets = cycles.out, cycles.back, cycles.sets
     lost = out.conductance[sets] < out.error[sets]
     high = 1 / np.where(lost, out.error[sets], out.conductance[sets])

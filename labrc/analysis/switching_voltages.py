@@ -23,7 +23,7 @@ RESET_RULES = {
     "drop": "10 % drop: the first reading beyond 1.5 read voltages that is under 90 % of the largest current so far",
     "widest": "widest point of the loop: the reading whose current lies farthest above that of the way back",
 }
-_AT_THE_TURN = 0.95  # of the turning voltage. A figure beyond this tells where the sweep ended, and not the cell
+_AT_THE_TURN = 0.95  # of the turning voltage. A figure beyond this reflects the end of the sweep, not the cell
 _CLEAR = 7.0  # standard deviations of the noise, for a step that noise alone would not make
 
 
@@ -36,7 +36,7 @@ class Voltages:
 
 
 def set_voltages(loops: Loops, numbers: Indices) -> Voltages:
-    """For the outgoing branches of these excursions."""
+    """The SET voltage by each of `SET_RULES`, for the outgoing branches of the excursions `numbers`."""
     found = {name: np.full(len(numbers), np.nan) for name in SET_RULES}
     out = loops.excursions.out[numbers]
     jump, step = np.zeros(len(numbers)), _uneven_step(loops)
@@ -73,7 +73,7 @@ def set_voltages(loops: Loops, numbers: Indices) -> Voltages:
 
 
 def reset_voltages(loops: Loops, numbers: Indices, read_voltage: float) -> Voltages:
-    """For the outgoing branches of these excursions."""
+    """The RESET voltage by each of `RESET_RULES`, for the outgoing branches of the excursions `numbers`."""
     found = {name: np.full(len(numbers), np.nan) for name in RESET_RULES}
     fall, step = np.zeros(len(numbers)), _uneven_step(loops)
     for chosen, rows in loops.excursions.out[numbers].blocks():
@@ -95,7 +95,10 @@ def reset_voltages(loops: Loops, numbers: Indices, read_voltage: float) -> Volta
 
 
 def _above_way_back(loops: Loops, numbers: Indices, rows: Indices, x: Floats, y: Floats) -> Floats:
-    """The way back is taken to be the mirror image in time of the way out. Where there is none, the chord stands in."""
+    """How far the current of each outgoing reading lies above that of the way back.
+
+    The way back is taken to be the mirror image in time of the way out. Where there is none, the chord stands in.
+    """
     back = loops.excursions.back[numbers]
     if not loops.has_back[numbers].all():
         return _above_chord(x, y, np.full(len(x), -1))

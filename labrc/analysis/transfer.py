@@ -66,10 +66,10 @@ class _Sweep:
         return _Sweep(self.gate[rows], self.current[rows], self.leakage[rows])
 
     def swing(self) -> float:
-        """The least volts for a decade, from lines through three readings or more that span a decade.
+        """The least subthreshold swing in V per decade, from lines through three readings or more that span a decade.
 
-        It is for a `rise`, which counts from where it has left the gate leakage, the noise and the off-current
-        behind. Below those, a current that passes through zero looks as steep as one likes.
+        Call it on the result of `rise`. The curve counts only from where it has risen above the gate leakage, the noise
+        and the off-current. Below those, a current that passes through zero looks arbitrarily steep.
         """
         volts, amperes, leakage = self.gate, self.current, self.leakage
         off = amperes[: max(len(amperes) // 8, int(amperes.argmin()) + 1)]
@@ -196,7 +196,10 @@ def _mobility(
     capacitance: float | None,
     thickness: float | None,
 ) -> dict[str, Any]:
-    """`squares` is the channel's length over its width."""
+    """The results about the mobility, in the linear or the saturation regime, whichever the sweep reaches.
+
+    `squares` is the channel's length over its width.
+    """
     # Each formula gives the mobility times the gate capacitance of a unit area.
     products = {
         "linear": squares * figures["transconductance"] / drain,

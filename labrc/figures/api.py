@@ -87,7 +87,7 @@ def plot(
 
 
 def save_drawing(drawing: Drawing, out: str | Path) -> None:
-    """As a PDF, SVG or PNG file, as its name says."""
+    """Paint a drawing and save it as a PDF, SVG or PNG file, according to the suffix of `out`."""
     path = check_figure_path(out)
     _save(_painted(drawing), path, dpi=300)
 
@@ -104,7 +104,7 @@ def _painted(drawing: Drawing, width: float | None = None, height: float | None 
 
 
 def _save(figure: Figure, path: Path, dpi: int) -> None:
-    """An earlier figure of that name is replaced only by a whole one."""
+    """Write the figure to `path`. An earlier file of that name is replaced only once the new one is whole."""
     suffix = path.suffix.lower()
     figure.savefig(content := io.BytesIO(), format=suffix[1:], dpi=dpi, metadata=_UNDATED.get(suffix))
     try:
@@ -126,6 +126,7 @@ def _inches(length: float | str, name: str) -> float:
 
 
 def _opened(runs: Any) -> list[Run]:
+    """Open the runs that were given to `plot`, with each folder standing for the runs in it."""
     given = [runs] if isinstance(runs, Run | str | Path) else runs["path"] if hasattr(runs, "columns") else runs
     named: list[Run | Path] = []
     for each in given:

@@ -37,7 +37,7 @@ def plots_of(run: Run, *, overlaid: bool = False) -> list[Plot]:
 
 
 def _measured_plots(run: Run) -> list[Plot]:
-    """Those that a run declares. With none, its own tables against their first column, or else its readings."""
+    """The plots that a run declares. With none, its own tables against their first column, or else its readings."""
     if run.plots:
         return run.plots
     guessed: list[Plot] = []
@@ -50,7 +50,7 @@ def _measured_plots(run: Run) -> list[Plot]:
 
 
 def _with_results(plot: Plot, run: Run) -> Plot:
-    """Thresholds and events that name a result get its value, once there is one."""
+    """The plot, with each threshold or event that names a result set to its value, or left out until there is one."""
     if not isinstance(plot, Line) or not (plot.thresholds or plot.events) or plot.table_name not in run.tables:
         return plot
     columns, results = run.table(plot.table_name).units, run.results
@@ -100,7 +100,7 @@ def shared_by(plot: Plot, runs: Sequence[Run]) -> Plot:
 
 
 def pick_panel(plots: Sequence[Plot], wanted: int | str) -> Plot:
-    """By its number, counted from 1, by its table or by words of its title."""
+    """Find the wanted plot by its number, counted from 1, by the name of its table or by words of its title."""
     if str(wanted).isdecimal():
         found = list(plots[int(wanted) - 1 : int(wanted)]) if int(wanted) else []
     else:
@@ -161,19 +161,22 @@ def _has_samples(run: Run) -> bool:
 
 
 def reading_lines(units: Mapping[str, str], table: str = "readings") -> list[Line]:
-    """Of a table of readings, in which each terminal has a column of flags beside it."""
+    """The plots against time of a table of readings. A terminal's column is known by the column of flags beside it."""
     lines = lines_by_unit(table, "time", {name: unit for name, unit in units.items() if f"{name}_flag" in units})
     return [replace(line, y_name=reading_name(line.ys, units[line.ys[0]])) for line in lines]
 
 
 def reading_name(terminals: Sequence[str], unit: str) -> str:
-    """For an axis that shows what these terminals carry: "drain current" for one, and "current" for several."""
+    """The name of an axis for these terminals' readings: "drain current" for one, and "current" for several."""
     measure = MEASURES.get(unit, "reading")
     return f"{terminals[0]} {measure}" if len(terminals) == 1 and terminals[0] != measure else measure
 
 
 def lines_by_unit(table: str, x: str, units: Mapping[str, str]) -> list[Line]:
-    """Columns share a plot if they share a unit. With no unit, nothing says that their scales agree."""
+    """Plots of the columns in `units` against `x`, one for each unit.
+
+    A column with no unit gets a plot of its own, since nothing says that its scale agrees with another's.
+    """
     groups: dict[tuple[str, str], list[str]] = {}
     for name, unit in units.items():
         groups.setdefault((unit, "" if unit else name), []).append(name)

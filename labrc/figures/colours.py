@@ -47,14 +47,17 @@ class Palette:
         self._given: dict[Hashable, str] = {}
 
     def plain(self, quantity: str) -> str:
-        """For a curve that is alone in its panel. It is dark, which leaves the colours to things that need them."""
+        """The colour of a curve that is alone in its panel.
+
+        Unless it is the picture's first curve, it is dark, which leaves the colours to things that need them.
+        """
         return self._given.setdefault(quantity, PLAIN if self._given else CURVES[0])
 
     def fix(self, colours: Mapping[str, str]) -> None:
         self._given.update(colours.items())
 
     def colours(self, things: Sequence[Hashable]) -> dict[Hashable, str]:
-        """For things that share a panel, and so must differ. More than twelve get colours in their order."""
+        """A different colour for each of the things that share a panel. More than twelve get colours in their order."""
         things = list(dict.fromkeys(things))
         if len(things) > len(CURVES):
             return dict(zip(things, in_order(len(things)), strict=True))

@@ -59,7 +59,9 @@ class Panel:
 
 @dataclass
 class Drawing:
-    """labels:    for each run's key, what the legend calls it.
+    """All that one figure shows: its panels, its heading and what its legend calls the runs.
+
+    labels:    for each run's key, what the legend calls it.
     in_order:  whether the runs are sorted by a number.
     name_runs: whether the legend names even a single run.
     equal:     whether the panels are one map of several runs, so that none is the main one.
@@ -91,7 +93,7 @@ def compose(
     log_y: bool | None = None,
     title: str | None = None,
 ) -> Drawing:
-    """The arguments are those of `labrc.plot`."""
+    """Choose the panels, heading and labels of a figure of these runs. The arguments are as for `labrc.plot`."""
     drawing = Drawing(name_runs=bool(by or labels))
     if labels is not None and len(labels) != len(runs):
         raise Refused(
@@ -146,7 +148,7 @@ def compose(
 
 
 def _chosen(runs: Sequence[Run], panel: int | str | Sequence[int | str] | None) -> list[Plot]:
-    """Unless panels are named: all of one run, and of several the first that can be overlaid."""
+    """The plots to draw: those in `panel`, else all of one run, or of several the first that can be overlaid."""
     plots = plots_of(runs[0])
     if panel not in (None, "all"):
         return [pick_panel(plots, each) for each in ([panel] if isinstance(panel, int | str) else panel or ())]

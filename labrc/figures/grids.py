@@ -1,4 +1,4 @@
-"""A `HeatMap` or a `Confusion` as a grid of values with its three scales. Both painters use this."""
+"""A `HeatMap` or a `Confusion` as a grid of values with its three scales, for both matplotlib and the window."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ MOST_CELLS = 16_000_000
 
 @dataclass(frozen=True)
 class Cells:
-    """`values[column, row]` fill `rectangle` (left, bottom, width, height). `colours` run evenly through `levels`."""
+    """A grid that is ready to be painted, with the scales of its two axes and of its colours.
+
+    `values[column, row]` fill `rectangle` (left, bottom, width, height). `colours` run evenly through `levels`.
+    """
 
     values: Floats
     rectangle: tuple[float, float, float, float]
@@ -29,11 +32,14 @@ class Cells:
 
 
 class Grid:
-    """It grows with its table. Where there is nothing to draw, `notice` says why."""
+    """Collects the rows of a table into the cells of a heat map or a confusion matrix, as the table grows.
+
+    Where there is nothing to draw, `notice` says why.
+    """
 
     def __init__(self, plot: HeatMap | Confusion, palette: Palette | None = None) -> None:
         self.plot, self._palette, self.notice = plot, palette or Palette(), "No data"
-        self.counts = isinstance(plot, Confusion)  # and so each cell's value is worth writing into it
+        self.counts = isinstance(plot, Confusion)  # the cells hold counts, which are worth writing into them
         self.y_down = isinstance(plot, Confusion) or plot.y_down
         x, y, z = (plot.predicted, plot.true, plot.count or "count") if isinstance(plot, Confusion) else plot.columns
         if isinstance(plot, Confusion):
@@ -79,6 +85,7 @@ class Grid:
         return bool(starts)
 
     def cells(self) -> Cells:
+        """The values so far, in the order of the axes and with their range and colours."""
         across, left, width, x = self._lay_out(self._xs, self.scales[0])
         up, bottom, height, y = self._lay_out(self._ys, self.scales[1])
         values, z = self._values[np.ix_(across, up)], self.scales[2]

@@ -31,7 +31,7 @@ def spoken(column: str) -> str:
 
 
 def capitalised(text: str) -> str:
-    """A plain first word gets a capital. A symbol or a name such as `e3`, `ln` or `pH` stays as it is."""
+    """The text with a capital, if its first word is a plain one. A symbol such as `e3`, `ln` or `pH` stays as it is."""
     word = text.partition(" ")[0].rstrip(",")
     return (
         text[0].upper() + text[1:] if len(word) > 2 and word.isascii() and word.isalpha() and word.islower() else text
@@ -39,7 +39,7 @@ def capitalised(text: str) -> str:
 
 
 def short(text: str, length: int = 24) -> str:
-    """The middle is left out, since long names mostly differ at one of their ends."""
+    """Shorten a text to `length` by leaving out its middle, since long names mostly differ at one of their ends."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
 
 
@@ -94,14 +94,14 @@ def told_apart(values: list[Any], unit: str, fewest_digits: int = 4) -> list[str
 
 
 def shared_title(columns: Sequence[str], units: Sequence[str]) -> str:
-    """The words that the columns have in common, else what their unit measures, else all their names."""
+    """The title of an axis for these columns: the words they share, else what their unit measures, else their names."""
     words = [spoken(column).split() for column in columns]
     common = " ".join(word for word in words[0] if all(word in other for other in words))
     return common or (len(units) == 1 and MEASURES.get(units[0])) or short(", ".join(map(spoken, columns)))
 
 
 def title_of_plot(plot: Plot) -> str:
-    """Its own title, or one that is made of its columns."""
+    """The plot's own title, or else one that is made of the names of its columns."""
     if isinstance(plot, Line):
         ys = plot.y_name or ", ".join(map(spoken, plot.ys))
         return plot.title or capitalised(f"{short(ys, 60)} against {spoken(plot.x)}")
@@ -112,7 +112,7 @@ def title_of_plot(plot: Plot) -> str:
 
 
 def title_of(run: Run) -> str:
-    """What ran where, whether it was simulated, and how it ended unless it finished."""
+    """The heading for a run: what ran where, whether it was simulated, and how it ended unless it finished."""
     bench, sample = run.facts.get("bench"), run.facts.get("sample")
     where = f"{run.procedure}{f' on {bench}' if bench else ''}{' (simulated)' if run.simulated else ''}"
     return where + (f", sample {sample}" if sample else "") + ("" if run.status == "finished" else f": {run.status}")

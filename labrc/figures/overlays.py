@@ -10,7 +10,7 @@ from labrc.figures.naming import short
 from labrc.figures.pieces import Series
 
 MOST_GROUPS, MOST_RUNS = 12, 20  # beyond these, a legend names only the runs
-MOST_LISTED = 12  # curves. Of more, a legend lists the runs and the groups apart
+MOST_LISTED = 12  # curves. With more than this, a legend lists the runs and the groups apart
 _DASHES = 4
 _KEY_COLOUR = "#333333"
 

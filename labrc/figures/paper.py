@@ -26,7 +26,7 @@ from labrc.figures.paper_panels import paint_grid, paint_lines
 from labrc.figures.series import LineSeries
 from labrc.runfile.declarations import Confusion, HeatMap, Line
 
-_MOST_SAMPLES = 30_000_000  # that are read one by one. Of more, the stored extremes of their blocks are drawn
+_MOST_SAMPLES = 30_000_000  # With more samples than this, the stored extremes of their blocks are drawn
 _OTHER_SCRIPTS = ("Microsoft YaHei", "Malgun Gothic", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Nirmala UI")
 _FONT = 7.0  # points, as journals ask for
 _STYLE: dict[Any, Any] = {
@@ -53,7 +53,10 @@ _earlier: WeakKeyDictionary[Axes, tuple[Palette, dict[str, Any]]] = WeakKeyDicti
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    """matplotlib takes some settings only from its global ones, which are put back afterwards."""
+    """Apply labrc's style for the duration of a `with` block, in one thread at a time.
+
+    matplotlib takes some settings only from its global ones, so those are changed and put back afterwards.
+    """
     installed = {font.name for font in fontManager.ttflist}
     families = [*matplotlib.rcParams["font.family"], *(name for name in _OTHER_SCRIPTS if name in installed)]
     with _one_at_a_time, matplotlib.rc_context(_STYLE | {"font.family": families}), warnings.catch_warnings():
@@ -80,7 +83,7 @@ class RunFigure(Figure):
 
 
 def paint_figure(drawing: Drawing, width: float, height: float | None = None) -> RunFigure:
-    """`width` and `height` are in inches."""
+    """Paint a drawing as a new figure, with its heading and legends. `width` and `height` are in inches."""
     with _styled():
         figure = RunFigure(layout="constrained", dpi=100)
         FigureCanvasAgg(figure)
@@ -109,7 +112,7 @@ def paint_figure(drawing: Drawing, width: float, height: float | None = None) ->
 
 
 def paint_onto(ax: Axes, drawing: Drawing) -> None:
-    """The first panel, beside whatever the axes show already, in the user's own style."""
+    """Paint the drawing's first panel onto the user's axes, beside whatever they show already and in their style."""
     palette, signs = _earlier.setdefault(ax, (Palette(), {}))
     new_signs, heading = _paint(ax, drawing.panels[0], drawing, palette, again=bool(ax.lines))
     signs.update({sign.get_label(): sign for sign in new_signs})
@@ -155,7 +158,7 @@ def _is_square(panel: Panel) -> bool:
 
 
 def _paint(ax: Axes, panel: Panel, drawing: Drawing, palette: Palette, again: bool = False) -> tuple[list[Any], str]:
-    """Gives the signs for the legend, and its heading."""
+    """Paint one panel onto its axes, and return the signs for its legend and the legend's heading."""
     plot, most_samples = panel.plot, max(_MOST_SAMPLES // len(panel.runs), 1)
     screen = panel.screen or Screen(
         sources_for(plot, panel.runs, most_samples), sources_for(plot.over, panel.runs, most_samples)
@@ -205,7 +208,7 @@ def _finish(ax: Axes, signs: list[Any], heading: str, keep_limits: bool = False)
 
 
 def _say_simulated(ax: Axes) -> None:
-    """Along the right edge, where neither a title nor a legend can replace or cover it."""
+    """Write "simulated" along the right edge, where neither a title nor a legend can replace or cover it."""
     if not any(text.get_text() == "simulated" for text in ax.texts):
         place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "color": GUIDE}
         if ax.child_axes:  # a colour bar is there

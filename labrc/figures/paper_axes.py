@@ -33,24 +33,24 @@ _PLACES: dict[
 
 
 def literal(text: str) -> str:
-    """Text that matplotlib takes neither for a formula nor, by a leading underscore, for a label to hide."""
+    """Escape a text, so that matplotlib takes it neither for a formula nor, by a leading _, for a label to hide."""
     text = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def wrapped(text: str, points: float, font_size: float) -> str:
-    """On as many lines as it takes to be no wider than so many points."""
+    """The text, escaped and broken into at most four lines that are each about `points` wide or less."""
     return literal(textwrap.fill(text, max(int(points / (_LETTER * font_size)), 12), max_lines=4, placeholder=" …"))
 
 
 def size_of(ax: Axes) -> tuple[float, float]:
-    """Its width and height in points."""
+    """The width and height of the axes, in points."""
     box = ax.get_window_extent()
     return box.width * 72 / ax.figure.dpi, box.height * 72 / ax.figure.dpi
 
 
 class _Prefixed(ticker.Formatter):
-    """The data stay in SI units. Only the ticks are written in the unit that the axis's label names."""
+    """Writes the ticks in the prefixed unit that the axis's label names, such as nA. The data stay in SI units."""
 
     def __init__(self, factor: float, log: bool) -> None:
         self.factor, self.log = factor, log
@@ -75,7 +75,7 @@ def _power_of_ten(value: float, _position: int | None = None) -> str:
 
 
 def label_axis(axis: Any, scale: Scale, points: float) -> None:
-    """Its ticks and its label, once the data have set its range. `points` is about how long the axis is."""
+    """Set the ticks and the label of an axis, once the data have set its range. `points` is about its length."""
     low, high = sorted(axis.get_view_interval())
     font, level = axis.label.get_fontsize(), axis.axis_name == "x"
     ticks, (factor, unit) = (
@@ -124,7 +124,9 @@ def add_legend(
     beneath: bool = False,
     keep_limits: bool = False,
 ) -> None:
-    """In a corner that is free. If none is, the y axis is extended to make room, or it goes beneath the panel.
+    """Add a legend where it covers no data, in a corner or at an edge of the panel.
+
+    If no such place is free, the y axis is extended to make room, or the legend goes beneath the panel.
 
     Of many `named` curves, a few are listed. `signs` are always listed.
     """

@@ -105,7 +105,7 @@ def paint_lines(ax: Axes, lines: LineSeries, screen: Screen) -> list[Any]:
 
 
 def _within(piece: Piece, low: float, high: float) -> Piece:
-    """Without the rows that a zoom leaves out, so that thinning spends all its points on what is seen."""
+    """The piece without the rows that a zoom leaves out, so that thinning spends all its points on what is seen."""
     sides = np.pad((piece.x > high).view(np.int8) - (piece.x < low), 1, "edge")
     # A row is needed if it is inside, or if a line from it reaches in. So are the ends, which join the next piece.
     needed = (sides[1:-1] == 0) | (sides[1:-1] != sides[:-2]) | (sides[1:-1] != sides[2:])
@@ -124,7 +124,10 @@ class _Look(NamedTuple):
 
 
 def _paint_curves(ax: Axes, curves: Mapping[Series, _Curve], large: bool, most_vector: int) -> None:
-    """Curves that look alike become one line with breaks, since thousands of separate ones are slow."""
+    """Paint the curves with their markers, error bars and arrows.
+
+    Curves that look alike become one line with breaks, since thousands of separate ones are slow.
+    """
     alike: dict[_Look, list[_Curve]] = defaultdict(list)
     for series, curve in curves.items():
         style = series.style if curve.points.joined or series.style == "goal" else "points"
@@ -172,7 +175,7 @@ def _settings_for(look: _Look, x: Floats, y: Floats) -> dict[str, Any]:
         return settings | {"marker": "_", "markersize": 12, "markeredgewidth": 0.8, "zorder": 1.8}
     if look.style != "line":
         return settings | {"linewidth": 0.7, "zorder": 2.2 if look.style == "fit" else 1.8}
-    alone = _standing_alone(x, y)  # which a line cannot show
+    alone = _standing_alone(x, y)  # points with no neighbour, which a line cannot show
     return settings | ({"marker": "o", "markevery": alone.tolist()} if alone.any() else {})
 
 
@@ -189,7 +192,10 @@ def _paint_rings_and_bars(ax: Axes, curves: list[_Curve], look: _Look, ring_size
 
 
 def _leave_out_zero_bias(ax: Axes, curves: list[Thinned]) -> None:
-    """A loop's current at 0 V is noise, which on a log axis would take decades of room from the loop."""
+    """Keep a loop's current at 0 V from setting the lower limit of a logarithmic y axis.
+
+    That current is noise, and would take decades of room from the loop.
+    """
     if curves and len(ax.lines) <= 2 * len(curves):
         x, y = _joined(curves)
         biased = y[(x != 0) & np.isfinite(y)]
@@ -223,6 +229,7 @@ def _standing_alone(x: Floats, y: Floats) -> Any:
 
 
 def paint_grid(ax: Axes, grid: Grid, screen: Screen) -> None:
+    """Paint a heat map or a confusion matrix, with a colour bar or with the counts written into its cells."""
     if grid.notice:
         say(ax, grid.notice)
         return

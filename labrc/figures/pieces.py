@@ -1,4 +1,4 @@
-"""What both painters are handed: curves, their new rows, and the grey lines across a panel."""
+"""What matplotlib and the window are given to paint: curves, their new rows, and the grey lines across a panel."""
 
 from __future__ import annotations
 

@@ -75,7 +75,7 @@ def _names_and_order(runs: Sequence[Run]) -> list[tuple[str, list[Any]]]:
 
 
 def _circumstances(runs: Sequence[Run]) -> Iterator[_Trait]:
-    """What was measured, and in which environment. A name always has those that differ."""
+    """The samples, devices and environments of the runs. A run's name includes all of these that differ."""
     samples, devices = ([run.facts.get(fact) or run.meta.get(fact) for run in runs] for fact in ("sample", "device"))
     yield _Trait("", samples)
     yield _Trait("", [None if device == sample else device for sample, device in zip(samples, devices, strict=True)])
@@ -94,7 +94,7 @@ def _circumstances(runs: Sequence[Run]) -> Iterator[_Trait]:
 
 
 def _settings(runs: Sequence[Run]) -> Iterator[_Trait]:
-    """A name has only as many of these as it takes."""
+    """The procedures, facts, parameters and held levels of the runs. A name has only as many of these as it takes."""
     yield _Trait("", [run.procedure for run in runs])
     units = {name: unit for run in runs for name, unit in run.facts.get("parameter_units", {}).items()}
     for group in ("meta", "parameters", "hold"):
@@ -105,7 +105,10 @@ def _settings(runs: Sequence[Run]) -> Iterator[_Trait]:
 
 
 def _origins(runs: Sequence[Run]) -> Iterator[_Trait]:
-    """For runs that differ in nothing else: their files, or their times if the files are only named for those."""
+    """Ways to name runs that differ in nothing else: as simulated or measured, or by their files.
+
+    Their start times come before the files if those are only named for their dates.
+    """
     if len({run.simulated for run in runs}) > 1:
         yield _Trait("", ["simulated" if run.simulated else "measured" for run in runs])
     if all(re.match(r"\d{4}-?\d\d-?\d\d", run.path.stem) for run in runs):

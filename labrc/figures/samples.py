@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 from labrc.figures.sources import Rows
 from labrc.runfile.run import Run
 
-MOST_VALUES = 1_000_000  # that are drawn one by one
-# For each run, a row of each column of its samples. To learn its shape and type from the file takes a block's reading.
+MOST_VALUES = 1_000_000  # sample values that are drawn one by one
+# For each run, the first row of each column of its samples. It is kept because learning a column's shape and type
+# from the file means reading a whole block.
 _first_rows: WeakKeyDictionary[Run, dict[str, NDArray[Any]]] = WeakKeyDictionary()
 
 
 class SampleOverview:
-    """The first samples one by one, and from then on the lowest and the highest reading of each block.
+    """A table that stands in for a run's samples when there are too many to draw.
 
-    Like a table, it only grows. `detailed` is the number of its rows that are single samples.
+    It has the first samples one by one, and from then on the lowest and the highest reading of each block. Like any
+    table of a run, it only grows. `detailed` is the number of its rows that are single samples.
     """
 
     def __init__(self, run: Run) -> None:

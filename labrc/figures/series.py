@@ -1,6 +1,6 @@
 """A `Line` as labelled series: which curves there are, their points, their names and their colours.
 
-Both painters use this. It keeps no points: it hands them on in pieces, as the tables grow.
+Both matplotlib and the window paint from this. It keeps no points: it hands them on in pieces, as the tables grow.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ MOST_GROUPS = 400  # further values of `by` share the last curve
 MOST_ELEMENTS = 8  # of a vector column
 _MOST_NAMED = 150  # points
 _MOST_EVENTS = 200  # under one label
-_MOST_WITH_ARROWS = 3  # curves. Of more, only the first and the last get arrowheads
+_MOST_WITH_ARROWS = 3  # curves. With more than this, only the first and the last get arrowheads
 _GREY = ("threshold", "goal")
 
 
@@ -74,6 +74,7 @@ class LineSeries:
                     yield list(self._pieces(layer, label, source, start, stop))
 
     def _pieces(self, layer: int, label: str, source: Source, start: int, stop: int) -> Iterator[Piece]:
+        """Read the rows from `start` to `stop` of one table, and yield a piece for each group and threshold column."""
         plot = self._layers[layer]
 
         def read(name: str | None) -> Any:
@@ -272,7 +273,10 @@ class LineSeries:
         ]
 
     def _pair_fits(self, things: Mapping[Series, Hashable]) -> None:
-        """A fit that shares its colour with its data needs no label, and is dashed if those are a line too."""
+        """Adjust the look of the fits to their data.
+
+        A fit that shares its colour with its data needs no label. It is dashed if the data are a line too.
+        """
         measured = {thing: each for each, thing in things.items() if each.style != "fit"}
         for each, thing in things.items():
             if each.style == "fit" and (thing in measured or not each.label):
@@ -281,7 +285,7 @@ class LineSeries:
                 each.dashes = 1
 
     def _colours(self, things: list[Hashable], labels: list[str], by_runs: bool) -> dict[Hashable, str]:
-        """Curves that are told apart by a number, such as a temperature or a cycle, get colours in its order."""
+        """A colour for each thing. Curves that differ in a number, such as a temperature, get colours in its order."""
         values = list(self._groups[0].codes)
         if things == [quantity := self.scale("y").title]:
             return {quantity: self._palette.plain(quantity)}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labrc.common.si_units import si_scale
 
 Floats = NDArray[np.float64]
-BLOCK_ROWS = 1 << 19  # that are read at once
+BLOCK_ROWS = 1 << 19  # rows that are read at once
 
 
 class Source(Protocol):
@@ -102,7 +102,7 @@ class Categories:
         self.codes: dict[Any, int] = {}
 
     def encode(self, values: NDArray[Any], most: int | None = None) -> NDArray[np.intp]:
-        """Once there are `most` values, all further ones share the last number."""
+        """The number of each value. Once there are `most` distinct values, all further ones share the last number."""
         starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])  # most come in long runs
         heads = values[starts].astype(str) if is_text(values) else values[starts]
         distinct, first, inverse = np.unique(heads, return_index=True, return_inverse=True)

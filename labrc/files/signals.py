@@ -106,7 +106,7 @@ def signal_channels(path: str | os.PathLike[str], data: bytes | None = None) -> 
 
 def _npy_channels(path: Path) -> list[Signal]:
     def opened() -> Any:
-        """For each slice anew, so that the file is not held open and what was read does not stay in memory."""
+        """Map the file anew for each slice, so that it is not held open and what was read does not stay in memory."""
         try:
             return np.load(path, mmap_mode="r", allow_pickle=False)
         except Exception as error:  # numpy's parser of the header raises many kinds
@@ -123,7 +123,7 @@ def _npy_channels(path: Path) -> list[Signal]:
 
 
 def _is_path(values: Any) -> bool:
-    """A text may also be one level, such as "300 mV"."""
+    """Whether these levels are the path of a file. A text need not be one: it may be one level, such as "300 mV"."""
     is_name = isinstance(values, str) and (values.casefold().endswith(_SUFFIXES) or os.path.isfile(values))  # noqa: PTH113
     return is_name or isinstance(values, os.PathLike)
 

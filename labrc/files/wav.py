@@ -19,7 +19,10 @@ _MOST_CHUNKS = 1000
 
 
 def wav_channels(name: str, read_at: ReadAt, size: int) -> list[Signal]:
-    """The channels of a file of `size` bytes, with a full scale of 1; or `Refused`."""
+    """The channels of a WAV file of `size` bytes, as signals with a full scale of 1.
+
+    A file that is damaged, compressed or empty is refused.
+    """
 
     def refusal(cause: str) -> Refused:
         return Refused(f"{name} {cause}. Save it again as an uncompressed WAV file.")
@@ -72,7 +75,7 @@ def _chunks(read_at: ReadAt, order: str) -> dict[bytes, tuple[int, int]]:
 
 
 def _levels(data: NDArray[np.uint8], kind: int, order: str) -> Any:
-    """`data` has the bytes of one sample in each row."""
+    """Decode samples into levels with a full scale of 1. `data` has the bytes of one sample in each row."""
     if data.shape[1] == 1:
         return (data[:, 0] - 128.0) / 128
     if data.shape[1] == 3:

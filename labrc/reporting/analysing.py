@@ -27,7 +27,7 @@ from labrc.runfile.values import printable_text
 from labrc.runfile.writer import RunWriter
 
 Given = str | Path | Run
-_MOST_COPIED = 1_000_000  # readings of loops. Of more, only a choice is kept for the plot
+_MOST_COPIED = 1_000_000  # readings of loops. Of a longer table, only some loops are kept for the plot
 _ABOUT_THE_DATA = (
     Result("columns", about="Where the readings were found; --column chooses others"),
     Result("unfinished", about="Runs that did not finish, analysed as far as they came"),
@@ -79,6 +79,7 @@ def analyse(
 def _outcome(
     kind: Kind, given: GivenRuns, by: str | None, chosen: Mapping[str, str], settings: dict[str, Any]
 ) -> Outcome:
+    """Analyse every device in the given runs, and combine the findings into what the analysis file will hold."""
     found, temperatures = given.runs, settings.get("temperature") or [None]
     if len(temperatures) not in (1, len(found)):
         counts = f"{format_count(len(temperatures), 'temperature')} for {format_count(len(found), 'run')}"
@@ -147,7 +148,10 @@ def _outcome(
 
 
 def _contact_fault(data: RunData) -> dict[str, Any]:
-    """The procedure's verdict "open" or "short". It comes from a probing sweep that the table does not hold."""
+    """The run's own verdict and reason if the verdict is "open" or "short", and else an empty dict.
+
+    The procedure's verdict comes from a probing sweep that the table does not hold.
+    """
     results = data.run.results if data.is_own else {}
     if results.get("verdict") not in ("open", "short"):
         return {}
@@ -155,7 +159,10 @@ def _contact_fault(data: RunData) -> dict[str, Any]:
 
 
 def _settings_of(kind: Kind, data: RunData, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A run of the analysis's own procedure is analysed with that run's parameters, unless the user gives others."""
+    """The settings with which to analyse one run.
+
+    A run of the analysis's own procedure is analysed with that run's parameters, unless the user gives others.
+    """
     inherited = data.run.parameters if data.is_own else {}
     values = {name: inherited.get(name) if given.get(name) is None else given[name] for name in kind.settings}
     return {name: value for name, value in values.items() if value is not None}
@@ -181,7 +188,7 @@ def _devices_in(data: RunData, by: str | None, label: str) -> list[tuple[RunData
 
 
 def _together(kind: Kind, gathered: Sequence[tuple[Entry, str, Columns]], settings: Mapping[str, Any]) -> Outcome:
-    """Retention and conduction take the readings of all runs at once, since each run may have one temperature."""
+    """Analyse the readings of all runs at once, as retention and conduction need: each run may have one temperature."""
     everything = [readings for _, _, readings in gathered]
     if kind is KINDS["conduction"]:
         devices: dict[str, list[Columns]] = {}
@@ -204,7 +211,7 @@ def _together(kind: Kind, gathered: Sequence[tuple[Entry, str, Columns]], settin
         outcome.results["runs"] = compared.results["runs"]
         outcome.tables["runs"], outcome.units["runs"] = compared.tables["runs"], compared.units["runs"]
         kelvin = np.concatenate([readings["temperature"] for readings in everything])
-        if not np.fmax.reduce(kelvin) - np.fmin.reduce(kelvin) > 5:  # else the spread would be that of the ovens
+        if not np.fmax.reduce(kelvin) - np.fmin.reduce(kelvin) > 5:  # else the spread would come from the temperatures
             outcome.results |= {name: compared.results[name] for name in ("devices", "device_to_device")}
             outcome.declared.append(Result("devices"))
     return outcome
@@ -219,6 +226,7 @@ def _add_own_plots(outcome: Outcome, run: Run, derived: Collection[str]) -> None
 
 
 def _store(outcome: Outcome, analysis: str, runs: list[Run], settings: Mapping[str, Any], path: Path | None) -> Run:
+    """Write the outcome as a run file at `path`, and open it. With no path, the returned run is only in memory."""
     if path is None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             stored = _store(outcome, analysis, runs, settings, Path(folder, "analysis.h5"))

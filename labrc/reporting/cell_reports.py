@@ -62,7 +62,7 @@ def _states(table: str) -> Line:
 
 
 class SwitchingReport(Report):
-    """For `analyse_switching`."""
+    """The tables, plots and results that show what `analyse_switching` finds."""
 
     loops = Table(cycle="", voltage="V", current="A", in_compliance="")
     per_cycle = Table(cycle="", **_UNITS, window="", switched="", first_reading="")
@@ -122,7 +122,7 @@ class SwitchingReport(Report):
 
 
 class EnduranceReport(Report):
-    """For `analyse_endurance`."""
+    """The tables, plots and results that show what `analyse_endurance` finds."""
 
     states = Table(cycle="", r_low="ohm", r_high="ohm")
     resistance_distributions = _distribution("resistance", "ohm")
@@ -148,7 +148,10 @@ class EnduranceReport(Report):
 
 
 class RetentionReport(Report):
-    """For `analyse_retention`. The procedure declares its own table of readings, `decays`."""
+    """The tables, plots and results that show what `analyse_retention` finds.
+
+    The procedure declares its own table of readings, `decays`.
+    """
 
     traces = Table(trace="", time="s", conductance="S")
     lifetimes = Table(

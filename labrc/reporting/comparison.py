@@ -53,7 +53,10 @@ class Outcome:
 
 
 def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:
-    """A device's figure is the median over its working runs, and each result is the median over the devices."""
+    """Combine the findings of several runs into one outcome that compares their devices.
+
+    A device's figure is the median over its working runs, and each result is the median over the devices.
+    """
     units = {result.name: result.unit for result in kind.report.results}
     rows = [{"run": each.label, "device": each.device, **each.findings.results} for each in entries]
     working = [row for row in rows if row["verdict"] in kind.working]
@@ -104,7 +107,10 @@ def _device_row(kind: Kind, rows: list[dict[str, Any]], figures: list[str], numb
 
 
 def _with_one_sign(name: str, values: ArrayLike) -> Floats:
-    """Voltages of opposite polarity would cancel. They take the majority's sign; in a tie, the first one's."""
+    """The values of a figure, all given one sign if it is a switching voltage, since opposite ones would cancel.
+
+    They take the majority's sign; in a tie, the first one's.
+    """
     numbers = np.asarray(values, float)
     signs = np.sign(numbers[np.abs(numbers) > 0])
     if name not in _OF_EITHER_POLARITY or not len(signs):
@@ -113,7 +119,10 @@ def _with_one_sign(name: str, values: ArrayLike) -> Floats:
 
 
 def _add_device_plots(outcome: Outcome, devices: Columns, figures: list[str], units: Mapping[str, str]) -> None:
-    """Figures share a plot if they share a unit, or the first word of their names."""
+    """Add plots of the figures for each device, and of their distribution over the devices.
+
+    Figures share a plot if they share a unit or, having none, the first word of their names.
+    """
     groups: dict[str, list[str]] = {}
     for name in figures:
         groups.setdefault(units[name] or name.partition("_")[0], []).append(name)
@@ -155,13 +164,13 @@ def _add_device_plots(outcome: Outcome, devices: Columns, figures: list[str], un
 
 
 def _add_overlays(outcome: Outcome, kind: Kind, entries: Sequence[Entry]) -> None:
-    """Each table of the runs, stacked, and the plots of them with curves for each run."""
+    """Add each table with the rows of all runs one below the other, and its plots with curves for each run."""
     declared = kind.report.declared_tables()
     for name in declared:
         parts = []
         for each in entries[:_MOST_OVERLAID] if name == kind.table else entries:
             if rows := len(next(iter((columns := each.findings.tables.get(name, {})).values()), ())):
-                if name == "loops":  # one from the middle stands for the run
+                if name == "loops":  # one cycle from the middle stands for the run
                     kept = columns["cycle"] == columns["cycle"][rows // 2]
                     columns, rows = {key: values[kept] for key, values in columns.items()}, int(kept.sum())
                 parts.append({"run": np.full(rows, each.label), **columns})

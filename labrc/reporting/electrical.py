@@ -15,7 +15,11 @@ from labrc.reporting.run_data import NoSuchData, RunData
 
 
 def voltage_and_current(data: RunData) -> tuple[Floats, Floats]:
-    """Of several voltages, the one that is swept farthest. Without headings, the current has the smaller numbers."""
+    """Find the voltage and the current among a run's columns, and read both.
+
+    Of several voltages, it takes the one that is swept farthest. Without headings, the current is the column with the
+    smaller numbers.
+    """
 
     def reach(name: str) -> float:
         values = data.sheet.numbers(name, gaps=True)[data.rows][:100_000]
@@ -41,7 +45,10 @@ def voltage_and_current(data: RunData) -> tuple[Floats, Floats]:
 
 
 def sweeps_side_by_side(data: RunData) -> tuple[Floats, Floats] | None:
-    """One after the other, the sweeps of a sheet that has a column for each cycle, or for SET and for RESET."""
+    """The voltage and current of a sheet that has a column for each cycle, or for SET and for RESET; else None.
+
+    The sweeps are joined, one after the other.
+    """
     voltages, currents = data.candidates("voltage"), data.candidates("current")
     stems = {re.sub(r"\d+|(?:re)?set", "", name.casefold()).strip() for name in currents}
     by_name = all(re.search("set", name, re.I) for name in currents)
@@ -68,7 +75,10 @@ def unit_of(data: RunData, column: str, otherwise: str) -> str:
 def as_conductance(
     data: RunData, role: str, column: str, otherwise: str, read_voltage: float | None, needs_voltage: bool = False
 ) -> Floats:
-    """A column in siemens, with NaN for a reading in compliance. One with no sign of a unit is in `otherwise`."""
+    """Read a column of conductances, resistances or currents as siemens, with NaN for a reading in compliance.
+
+    A column whose heading suggests no unit is taken to be in the unit `otherwise`.
+    """
     values = data.read(role, column, unit := unit_of(data, column, otherwise))
     if unit == "A":
         volts = _read_voltage(data) if read_voltage is None else read_voltage
@@ -103,7 +113,10 @@ def _read_voltage(data: RunData) -> Floats | float | None:
 
 
 def conductances(data: RunData, read_voltage: float | None) -> dict[str, Floats]:
-    """By their columns' names: the conductances, or else the resistances, or else the currents."""
+    """Read a run's conductances in siemens, by the names of their columns.
+
+    They come from its columns of conductances, or else of resistances, or else of currents.
+    """
     roles = {"conductance": "S", "resistance": "ohm", "drain_current": "A", "current": "A"}
     for role in sorted(roles, key=lambda role: role not in data.chosen):
         if columns := data.candidates(role):
@@ -116,7 +129,10 @@ def conductances(data: RunData, read_voltage: float | None) -> dict[str, Floats]
 
 
 def pulse_directions(data: RunData) -> Floats | None:
-    """From a column of signs, of words such as `potentiation`, or of pulse voltages of both signs."""
+    """For each row, a number whose sign is the direction of its pulse; None if the run does not say.
+
+    It comes from a column of signs, of words such as `potentiation`, or of pulse voltages of both signs.
+    """
     labels = data.labels("direction")
     if labels is not None and labels.dtype == object:
         words = {
@@ -152,7 +168,10 @@ def reads_between_pulses(data: RunData) -> tuple[Floats, Floats] | None:
 
 
 def stated_number(data: RunData, name: str, unit: str) -> float | None:
-    """A fact such as `Width/um = 4000` or `width=4mm`, in this unit."""
+    """The number in a fact such as `Width/um = 4000` or `width=4mm`, converted to `unit`; None if there is none.
+
+    `name` is a regular expression for the name of the fact.
+    """
     if not (fact := data.stated(rf"(?:{name})(?:[\s_/(\[]+\w{{1,2}}[)\]]?)?")):
         return None
     own_unit = re.sub(rf"^(?:{name})|\W|_", "", fact[0], flags=re.I) if re.fullmatch(NUMBER, fact[1]) else ""
@@ -163,7 +182,7 @@ def stated_number(data: RunData, name: str, unit: str) -> float | None:
 
 
 def is_swept(voltage: Floats) -> bool:
-    """Whether it mostly goes on the way that it came, where pulses and reads go to and fro."""
+    """Whether a voltage is swept: most steps go the same way as the one before, whereas pulses and reads alternate."""
     steps = np.diff(voltage)
     steps = steps[np.abs(steps) > 0]
     return len(steps) > 8 and bool(np.mean(steps[1:] * steps[:-1] > 0) > 0.75)

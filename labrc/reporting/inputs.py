@@ -40,6 +40,7 @@ _MOST_SHOWN = 200_000  # readings of the loops that are kept for their plot
 
 
 def switching(data: RunData, settings: Settings) -> Findings:
+    """Find the I-V loops in a run and analyse them. The table `loops` gets as many of the cycles as a plot needs."""
     if side_by_side := sweeps_side_by_side(data):
         (voltage, current), limited, cycle = side_by_side, None, None
     else:
@@ -65,6 +66,7 @@ def switching(data: RunData, settings: Settings) -> Findings:
 
 
 def endurance(data: RunData, settings: Settings) -> Findings:
+    """Find both resistances of each cycle in a run, and analyse the cell's endurance."""
     settings = dict(settings)
     read_voltage = settings.pop("read_voltage", None)
     counters, others = data.unnamed_columns()
@@ -91,7 +93,10 @@ def endurance(data: RunData, settings: Settings) -> Findings:
 
 
 def retention_readings(data: RunData, settings: Settings) -> Columns:
-    """The arguments of `analyse_retention`. Each column of conductances, resistances or currents is a state."""
+    """Read from a run the arrays that `analyse_retention` takes.
+
+    Each column of conductances, resistances or currents is a state.
+    """
     if not data.is_own and (pulses := data.find("direction")) and "time" in data.known:
         written = np.flatnonzero(data.sheet.columns[pulses])  # of shots, the time counts from the last pulse
         data.rows = slice(written[-1] if len(written) else None, None)
@@ -120,6 +125,7 @@ def retention(readings: Columns, settings: Settings) -> Findings:
 
 
 def plasticity(data: RunData, settings: Settings) -> Findings:
+    """Find the conductances and the directions of the pulses in a run, and analyse potentiation and depression."""
     settings = dict(settings)
     read_voltage = settings.pop("read_voltage", None)
     pair, others = [data.find("up"), data.find("down")], data.unnamed_columns()[1]
@@ -159,7 +165,10 @@ def ppf(data: RunData, _settings: Settings) -> Findings:
 
 
 def _ratio_from_percent(interval: Floats, share: Floats) -> tuple[Floats, str]:
-    """A percentage is either A2/A1, which tends to 100 % at long intervals, or the increase, which tends to 0 %."""
+    """Turn percentages, given as shares of 1, into the ratio A2/A1, with a remark on how they were understood.
+
+    A percentage is either A2/A1, which tends to 100 % at long intervals, or the increase, which tends to 0 %.
+    """
     good = np.isfinite(interval) & np.isfinite(share)
     ordered = share[good][np.argsort(interval[good])]
     count = max(len(ordered) // 5, 1)
@@ -180,7 +189,10 @@ def stdp(data: RunData, _settings: Settings) -> Findings:
 
 
 def transfer(data: RunData, settings: Settings) -> Findings:
-    """Of curves at several drain voltages it takes the first, or the one at `drain_voltage`."""
+    """Find a transfer curve in a run, and analyse it.
+
+    Of curves at several drain voltages it takes the first, or the one at `drain_voltage`.
+    """
     settings = dict(settings)
     gate, leakage, drain = data.read("gate"), data.optional("leakage"), data.optional("drain")
     unclaimed = [name for name in data.candidates("current") if name != data.find("leakage")]
@@ -217,7 +229,7 @@ def transfer(data: RunData, settings: Settings) -> Findings:
 
 
 def conduction_readings(data: RunData, settings: Settings) -> Columns:
-    """The arguments of `analyse_conduction`."""
+    """Read from a run the temperatures and conductances that `analyse_conduction` takes."""
     kelvin = data.kelvin(settings.get("temperature"))
     if kelvin is None:
         raise NoSuchData(

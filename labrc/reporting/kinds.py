@@ -27,7 +27,7 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Kind:
-    """One analysis.
+    """One analysis that `labrc analyse` offers: how it is called, and how its results are shown and compared.
 
     table:    where its procedure records the readings.
     figures:  the results that are compared from device to device.
@@ -46,7 +46,10 @@ class Kind:
     related: tuple[str, ...] = ()
 
     def table_in(self, run: Run) -> str:
-        """The name of its procedure's table if this run has that, and else "". Another may have the same name."""
+        """The name of the table that this analysis's procedure records, if the run has it, and else "".
+
+        The columns are checked too, since another procedure's table may have the same name.
+        """
         is_there = self.table in run.own_tables and set(_COLUMNS.get(self.table, [""])) <= set(run.table(self.table))
         return self.table if is_there else ""
 

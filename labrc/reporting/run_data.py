@@ -26,8 +26,9 @@ class NoSuchData(Refused):
 
 @dataclass(frozen=True)
 class Role:
-    """A column has a role if its name matches `pattern`, in any letter case, and its unit does not contradict it.
+    """How to recognise the column that holds one quantity, such as the voltage.
 
+    A column has the role if its name matches `pattern`, in any letter case, and its unit does not contradict `unit`.
     With `by_unit`, the unit alone is enough.
     """
 
@@ -74,7 +75,7 @@ ZERO_CELSIUS = 273.15
 
 
 def to_kelvin(given: Any, name: str = "temperature") -> float:
-    """A number of kelvin, or a text such as `80 K`, `85C` or `85 °C`."""
+    """Convert a number of kelvin, or a text such as `80 K`, `85C` or `85 °C`, to kelvin."""
     match = re.fullmatch(rf"({NUMBER})\s*(K|{_CELSIUS.pattern})?", str(given).strip(), re.I)
     kelvin = float(match[1]) + ZERO_CELSIUS * bool(_CELSIUS.fullmatch(match[2] or "")) if match else np.nan
     if not 0 < kelvin < np.inf:
@@ -103,7 +104,10 @@ class RunData:
 
     @classmethod
     def of(cls, run: Run, table: str, chosen: Mapping[str, str]) -> RunData:
-        """The table with this name if the run has it; else what was imported, its shots, or its first table."""
+        """Choose the table of a run that is to be analysed.
+
+        It is the one named `table` if the run has it; else what was imported, its shots, or its first table.
+        """
         source = TableSource(str(run.path))
         if table not in run.own_tables and "imported" not in run.own_tables and (shots := shot_table(run)):
             return cls(run, Sheet(source, shots.columns, shots.units), chosen, shots.roles)
@@ -118,7 +122,7 @@ class RunData:
         return cls(run, sheet, chosen, known, filled[0] == table)
 
     def split(self, column: str) -> list[RunData]:
-        """One for each value of the column, in the order of their first rows."""
+        """Split the rows into one `RunData` for each value of the column, in the order of their first rows."""
         values = self.sheet.columns[column]
         _, first, which = np.unique(
             values.astype(str) if values.dtype == object else values, return_index=True, return_inverse=True
@@ -182,7 +186,7 @@ class RunData:
         return self.sheet.columns[column][self.rows]
 
     def unnamed_columns(self) -> tuple[list[str], list[str]]:
-        """Of a file with no headings: the columns that count upwards, and the others that vary."""
+        """Sort the columns that have no heading into those that count upwards evenly, and the others that vary."""
         counters, others = list[str](), list[str]()
         for name in self.sheet.names:
             if re.fullmatch(r"column \d+", name) and self.sheet.columns[name].dtype.kind in "iuf":
@@ -251,7 +255,7 @@ class _ReadOnce(dict[str, NDArray[Any]]):
 
 
 def _roles_given_at_import(run: Run, sheet: Sheet) -> dict[str, str]:
-    """What the user's --drive and --read have said, where they name one column each."""
+    """The columns by role that the user named with --drive and --read at import, where a role has only one."""
     asked = {key: tuple(run.parameters.get(key, ())) for key in ("drive", "read")}
     if run.procedure != "import" or not asked["read"]:
         return {}

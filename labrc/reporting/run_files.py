@@ -11,7 +11,9 @@ from labrc.runfile.run import Run
 
 
 class GivenRuns:
-    """Each run once, in the order given. One that was resumed or tried again gives way to the later.
+    """The runs to analyse, found from the runs, files, patterns and folders that the user gave.
+
+    `runs` has each once, in the order given. One that was resumed or tried again gives way to the later.
 
     named:        the paths of those that the user named, as opposed to those that were found in a folder.
     bad_contacts: the devices of a chip that were never measured, each with "open" or "short" and the cause.

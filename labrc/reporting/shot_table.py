@@ -15,10 +15,11 @@ from labrc.runfile.run import Run, Shot
 
 @dataclass
 class ShotTable:
-    """The columns `time`, `NAME level`, `NAME pulse`, `NAME reading` and `NAME in compliance`, for each terminal NAME.
+    """The shots of a run as one table, with a row for each reading.
 
-    A pulse is the level farthest from 0 among the steps that were not read since the reading before.
-    `roles` says which column is the voltage, which the current and so on, as far as the terminals tell.
+    Its columns are `time`, and for each terminal `NAME level`, `NAME pulse`, `NAME reading` and `NAME in compliance`. A
+    pulse is the level farthest from 0 among the steps that were not read since the reading before. `roles` says which
+    column is the voltage, which the current and so on, as far as the terminals tell.
     """
 
     columns: Columns
@@ -27,7 +28,10 @@ class ShotTable:
 
 
 def shot_table(run: Run) -> ShotTable | None:
-    """None if the run has no readings. A shot that was cut short counts only if it is the last."""
+    """Join the shots of a run into one table, or return None if the run has no readings.
+
+    A shot that was cut short counts only if it is the last.
+    """
     shots = [shot for shot in run.iter_shots() if len(shot.response)]
     shots = [shot for shot in shots if shot.complete or shot is shots[-1]]
     if not shots:
@@ -74,7 +78,10 @@ def _levels(shot: Shot, name: str, rest: float) -> tuple[Floats, Floats]:
 
 
 def _roles(columns: Columns, units: dict[str, str], driven: list[str], read: list[str]) -> dict[str, str]:
-    """The voltage is that of the terminal whose level changes most often, or else of the one with the largest bias."""
+    """Guess which column is the voltage, which the current and so on.
+
+    The voltage is that of the terminal whose level changes most often, or else of the one with the largest bias.
+    """
     if not driven:
         return {}
 

@@ -23,7 +23,7 @@ _TIMINGS: dict[str, Any] = {
 
 
 class PlasticityReport(Report):
-    """For `analyse_plasticity`."""
+    """The tables, plots and results that show what `analyse_plasticity` finds."""
 
     plasticity = Table(pulse="", voltage="V", direction="", conductance="S", in_compliance="")
     branches = Table(branch="", pulse="", position="", conductance="S", fit="S")
@@ -73,7 +73,7 @@ class PlasticityReport(Report):
 
 
 class PairedPulseReport(Report):
-    """For `analyse_ppf`."""
+    """The tables, plots and results that show what `analyse_ppf` finds."""
 
     pairs = Table(interval="s", first="A", second="A", ratio="")
     facilitation = Table(interval="s", ratio="", fit="", error="")
@@ -113,7 +113,7 @@ class PairedPulseReport(Report):
 
 
 class SpikeTimingReport(Report):
-    """For `analyse_stdp`."""
+    """The tables, plots and results that show what `analyse_stdp` finds."""
 
     timings = Table(delay="s", before="S", after="S", change="")
     window = Table(delay="s", change="", fit="", error="", side="")

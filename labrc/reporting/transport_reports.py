@@ -9,7 +9,7 @@ _BACK = "The same on the way back"
 
 
 class TransferReport(Report):
-    """For `analyse_transfer`."""
+    """The tables, plots and results that show what `analyse_transfer` finds."""
 
     transfer = Table(
         drain="V",
@@ -73,7 +73,7 @@ class TransferReport(Report):
 
 
 class ConductionReport(Report):
-    """For `analyse_conduction`."""
+    """The tables, plots and results that show what `analyse_conduction` finds."""
 
     points = Table(temperature="K", inverse_temperature="1000/K", conductance="S")
     laws = Table(law="", temperature="K", inverse_temperature="1000/K", conductance="S", fit="S", residual="")

@@ -58,7 +58,7 @@ def main_table(run: Run) -> str:
 
 
 def write_export(run: Run, out: Path, table: str | None, *, everything: bool, decimal_comma: bool) -> list[str]:
-    """As `export`, but it gives the remarks."""
+    """Do the work of `export`, and return the remarks for the user in place of logging them."""
     suffix = out.suffix.casefold()
     if everything and table:
         raise Refused("Choose one table with --table, or the whole run with --all, and not both.")
@@ -121,6 +121,7 @@ def _new_folder(out: Path) -> Iterator[None]:
 
 
 def _write_folder(run: Run, folder: Path, decimal_comma: bool) -> list[str]:
+    """Write a whole run into a folder: tables, facts, bench file, source, inputs and figure. Return the remarks."""
     remarks = _missing_source(run)
     for name, stem in zip(run.tables, unique_names(map(file_name, run.tables), 100), strict=True):
         write_csv(folder / f"{stem}.csv", run.table(name), decimal_comma=decimal_comma)
@@ -142,7 +143,10 @@ def _write_folder(run: Run, folder: Path, decimal_comma: bool) -> list[str]:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN and no infinity, and most programs refuse a file with them."""
+    """A JSON value with None for each NaN and a text for each infinity.
+
+    JSON has no NaN and no infinity, and most programs refuse a file with them.
+    """
     if isinstance(value, dict):
         return {key: _strict(inner) for key, inner in value.items()}
     if isinstance(value, list):

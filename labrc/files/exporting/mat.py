@@ -46,7 +46,10 @@ class _Column:
             yield slice(start, start + len(values)), values.reshape(len(values), width)
 
     def dtype(self) -> np.dtype[Any]:
-        """MATLAB rounds every calculation with integers, so they become doubles wherever that loses nothing."""
+        """The type in which the column is written.
+
+        MATLAB rounds every calculation with integers, so they become doubles wherever that loses nothing.
+        """
         own = self.table.read(self.name, 0, 1).dtype
         if own.kind in "iu" and own.itemsize == 8:
             sizes = (max(int(block.max(initial=0)), -int(block.min(initial=0))) for _, block in self.blocks())
@@ -94,7 +97,7 @@ def _struct(fields: Mapping[str, Any], taken: Iterable[str] = ()) -> dict[str, A
 
 
 def _table(table: Columns, taken: Iterable[str] = ()) -> dict[str, Any]:
-    """Its columns, their `units`, and the `headings` of those whose names had to change."""
+    """A table as a struct: its columns, their `units`, and the `headings` of those whose names had to change."""
     columns = _struct({name: _Column(table, name) for name in table}, ("units", "headings", *taken))
     units = {field: table.units.get(column.name, "") for field, column in columns.items()}
     headings = {field: column.name for field, column in columns.items() if field != column.name}
@@ -129,7 +132,7 @@ def _store(group: h5py.Group, name: str, value: Any) -> Any:
         for place, (field, inner) in enumerate(value.items()):
             fields[place] = np.frombuffer(field.encode(), "S1")
             _store(node, field, inner)
-        if 0 < len(fields) < 4000:  # it only gives their order, and an attribute holds 64 kB
+        if 0 < len(fields) < 4000:  # the list only gives the fields' order, and an attribute holds 64 kB
             node.attrs["MATLAB_fields"] = fields
     elif isinstance(value, str):
         node, kind = _dataset(group, name, np.frombuffer(value.encode("utf-16-le", "replace"), "<u2")[None]), "char"

@@ -26,14 +26,17 @@ _NOT_IN_NAMES = str.maketrans(dict.fromkeys("[]:*?/\\'", "_"))
 
 
 class _EveryDigit(float):
-    """XlsxWriter formats a number to 16 digits, and some need 17."""
+    """A float that is always formatted with all its digits. XlsxWriter would write 16, and some numbers need 17."""
 
     def __format__(self, _: str) -> str:
         return float.__repr__(self)
 
 
 def write_xlsx(path: Path, contents: ExportContents, scratch: Path) -> list[str]:
-    """Write a sheet for each table and one of facts. It gives remarks for the user. Rows wait in `scratch`."""
+    """Write a sheet for each table and one of facts, and return remarks for the user.
+
+    `scratch` is a folder in which XlsxWriter keeps the rows until the workbook is closed.
+    """
     headings = {name: _headings(table) for name, table in contents.tables.items()}
     _check_size(contents, headings)
     book = _Book(path, scratch, reserved=("facts", "figures", "History", *contents.texts))
@@ -83,11 +86,13 @@ def _fact_cells(value: Any) -> list[Any]:
 
 
 def _pieces(text: str) -> list[str]:
-    """A text that is too long for one cell goes on in those to its right."""
+    """Cut a text into pieces that each fit into one cell, so that a long one goes on in the cells to its right."""
     return [text[start : start + _CELL_CHARACTERS] for start in range(0, len(text), _CELL_CHARACTERS)]
 
 
 class _Book:
+    """A workbook that is being written, with the sheet names taken so far and the remarks for the user."""
+
     def __init__(self, path: Path, scratch: Path, reserved: Iterable[str]) -> None:
         options = {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}
         self._book, self._taken = xlsxwriter.Workbook(str(path), options), list(reserved)

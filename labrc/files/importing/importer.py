@@ -104,7 +104,7 @@ def write_run(
 
 
 def _blocks(columns: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]]]:
-    """The journal pads text to its longest cell, so a table with text goes in blocks."""
+    """Cut a table with text into blocks of rows, since the journal pads text to its longest cell."""
     rows = len(next(iter(columns.values())))
     longest = sum(max(map(len, values), default=0) for values in columns.values() if values.dtype.kind == "O")
     step = max(1, _BLOCK_CHARACTERS // longest if longest else rows)
@@ -113,7 +113,10 @@ def _blocks(columns: dict[str, NDArray[Any]]) -> Iterator[dict[str, NDArray[Any]
 
 
 def _plots(sheet: Sheet, roles: ColumnRoles) -> list[Line]:
-    """Readings against the one level that is swept, and against time; columns of one unit share a plot."""
+    """The plots of an imported table: its readings against time, and against the one level that is swept.
+
+    Columns of one unit share a plot.
+    """
     numeric = [name for name, values in sheet.columns.items() if values.dtype.kind in "biuf"]
     varying = [name for name in numeric if _varies(sheet.columns[name])]
     time = roles.time or next(iter(time_columns(sheet)), None)

@@ -103,7 +103,10 @@ def import_each(
 
 
 def _files_named(word: str) -> list[str]:
-    """A folder stands for its data files. Patterns are matched here, since the shells of Windows leave them alone."""
+    """The files that one argument names: the file itself, a folder's data files, or the matches of a pattern.
+
+    Patterns are matched here, since the shells of Windows leave them alone.
+    """
     if Path(word).is_dir():
         found = [path for path in Path(word).iterdir() if path.suffix.casefold() in _DATA_SUFFIXES]
     elif not Path(word).is_file() and set(word) & set("*?"):

@@ -15,7 +15,9 @@ from labrc.files.tables.units import si_scale, unit_by_name
 
 @dataclass(frozen=True)
 class ImportPreview:
-    """sheet:  the file's first table, or the first that the format chooses.
+    """What a file would be imported as, for the user to look at first.
+
+    sheet:  the file's first table, or the first that the format chooses.
     sheets: the names of those that would be imported, if it is a workbook.
     roles:  "time", "drive" or "read", for the columns whose meaning is plain.
     units:  the file's own, or else those that the names of these columns suggest.

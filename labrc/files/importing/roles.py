@@ -107,7 +107,7 @@ def _mostly_rises(sheet: Sheet, column: str) -> bool:
 
 
 def _channel(column: str) -> str:
-    """SMU-1 for `SMU-1 Current`, and Smu2 for `Smu2.I[1][1]`."""
+    """The channel in a column's name, in lower case: smu-1 for `SMU-1 Current`, and smu2 for `Smu2.I[1][1]`."""
     found = _OF_A_CHANNEL.fullmatch(without_index(column))
     return found[1].casefold() if found else ""
 
@@ -132,7 +132,10 @@ def _compliance_column(sheet: Sheet, reading: str) -> str | None:
 
 
 def _settle_numbers(sheet: Sheet, asked: ColumnFlags) -> ColumnFlags:
-    """Where columns have numbers for names, those in one command are all names or else all positions."""
+    """Decide whether the numbers in the flags are names of columns or positions, and rewrite positions as `columnN`.
+
+    This matters only where columns have numbers for names. Those in one command are all names or else all positions.
+    """
     words = [asked.time or "", asked.shot or "", *asked.drive, *asked.read]
     given = [part.rpartition("=")[2] for word in words for part in word.split(",")]
     numbers = [word for word in (*given, *(pair.rpartition("=")[0] for pair in asked.unit)) if _is_position(word)]
@@ -173,12 +176,12 @@ def _places(sheet: Sheet) -> dict[int, str]:
 
 
 def _has_no_units_within(sheet: Sheet, column: str) -> bool:
-    """Unlike cells such as `20 ms` or `14:05:00`."""
+    """Whether the column's cells carry no unit of their own, as `20 ms` or `14:05:00` do. The first cell decides."""
     return not re.search(r":|[^\W\d]$", str(sheet.columns[column][0])) or sheet.columns[column].dtype.kind != "O"
 
 
 def _column(sheet: Sheet, given: str) -> str:
-    """By its name, or by its number from 1. `column2` is the second, even where another is named 2."""
+    """Find a column by its name, or by its number from 1. `column2` is the second, even where another is named 2."""
     if found := sheet.find(given):
         return found
     if not _is_position(number := given.casefold().removeprefix("column").strip()):
@@ -190,7 +193,7 @@ def _column(sheet: Sheet, given: str) -> str:
 
 
 def _columns(sheet: Sheet, given: str, taken: set[str | None] | None = None) -> list[str]:
-    """Also by a pattern with * or ?, which passes over the columns that are `taken`."""
+    """Find a column as `_column` does, or all that match a pattern with * or ? and are not `taken`."""
     if sheet.find(given) or not set(given) & set("*?"):
         return [_column(sheet, given)]
     pattern = given.replace("[", "[[]").casefold()
@@ -214,7 +217,7 @@ def _terminals(sheet: Sheet, words: tuple[str, ...], flag: str, taken: set[str |
 
 
 def _terminal_name(given: str, *, own: bool) -> str:
-    """A column's name is made to fit. The user's `own` choice is refused if it does not."""
+    """A valid terminal name. A column's name is made to fit; the user's `own` choice is refused if it does not."""
     from labrc.shot.terminal import is_terminal_name  # it loads pydantic, which a table with no shots can do without
 
     name = re.sub(r"[^A-Za-z0-9]+", "_", given).strip("_")
@@ -226,7 +229,10 @@ def _terminal_name(given: str, *, own: bool) -> str:
 
 
 def _quantity(sheet: Sheet, column: str, terminal: str) -> str:
-    """A or V: from the unit, else from the name of the column or its terminal. Empty if nothing says."""
+    """The unit of a column of readings, "A" or "V", or "" if nothing says.
+
+    It comes from the column's unit, or else from the name of the column or of its terminal.
+    """
     unit, first = sheet.units[column], sheet.columns[column][0]
     if not unit and isinstance(first, str) and (own := re.search(r"\d\s*([^\W\d]+)$", first)):
         unit = own[1]

@@ -40,12 +40,13 @@ class ImportedShots:
 
     @classmethod
     def of(cls, sheet: Sheet, roles: ColumnRoles) -> ImportedShots:
+        """Convert the columns that have a role to SI units, check them, and divide the rows into shots."""
         sheet = sheet.without_empty_end([*roles.drive.values(), *roles.read.values()] if roles.drive else sheet.names)
         first = np.zeros(sheet.rows, bool)
         first[[0, *sheet.breaks]] = True
         if roles.shot:
             labels = sheet.columns[roles.shot]
-            first[1:] |= (labels[1:] != labels[:-1]) & (labels[1:] == labels[1:])  # an empty cell carries on
+            first[1:] |= (labels[1:] != labels[:-1]) & (labels[1:] == labels[1:])  # an empty cell begins no shot
         if roles.time:
             time, duration = _timing(sheet, roles.time, first)
         else:
@@ -77,7 +78,7 @@ class ImportedShots:
         return cls(time, duration, levels, readings, status, bounds, terminals)
 
     def record(self, recorder: Recorder) -> None:
-        schedule = Limits(self.terminals).schedule(Stimulus({}, read=self.readings))  # it only names the terminals
+        schedule = Limits(self.terminals).schedule(Stimulus({}, read=self.readings))  # only to name the terminals
         for first, stop in pairwise(self.bounds):
             rows, start = slice(first, stop), float(self.time[first] - self.duration[first])
             levels = {name: values[rows] for name, values in self.levels.items()}
@@ -89,7 +90,7 @@ class ImportedShots:
 
 
 class _UnitlessTerminal(Terminal):
-    """One whose readings are of no known quantity."""
+    """A terminal whose readings are of no known quantity, and so have no unit."""
 
     @property
     def unit(self) -> str:
@@ -106,7 +107,7 @@ def _status(sheet: Sheet, readings: Floats, compliance: str | None) -> NDArray[n
 
 
 def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
-    """A file knows no limits, so the range is that of the levels."""
+    """Describe a terminal of an imported table. A file states no limits, so the range is that of the levels."""
     keys: dict[str, Any] = {"read": unit is not None, "quantity": "voltage" if unit == "V" else "current"}
     if levels is not None:
         keys |= {"drive": True, "range": (levels.min(initial=0.0), levels.max(initial=0.0)), "slew": "step"}
@@ -114,7 +115,7 @@ def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
 
 
 def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """Bench seconds and durations. Where the clock goes back, it marks a new shot in `first`."""
+    """The bench time and the duration of each row. Where the clock goes back, it marks a new shot in `first`."""
     time = _seconds(sheet, column)
     if not 0 <= time[0] < _CALENDAR:
         sheet.remarks.append(f"Bench time counts from the first row, at which {column!r} is {time[0]:.12g} s.")
@@ -142,7 +143,7 @@ def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats
 
 
 def _seconds(sheet: Sheet, column: str) -> Floats:
-    """From numbers, from times of day, or from dates and times in ISO order."""
+    """Read a time column as seconds. It may hold numbers, times of day, or dates and times in ISO order."""
     values = sheet.columns[column]
     if values.dtype.kind != "O" or ":" not in values[0]:
         seconds = sheet.numbers(column, "s")

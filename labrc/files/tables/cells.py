@@ -39,7 +39,7 @@ class CellGrid:
 
     columns: list[Any]  # Arrow arrays
     lines: NDArray[np.int64]
-    odd: dict[int, list[str]]  # by row, the cells of those that have more or fewer than most
+    odd: dict[int, list[str]]  # the cells of each row that has more or fewer cells than most, by its index
     line: Callable[[int], str] = str  # the text of a line, by its number
     # By its first row, each block that went straight to numbers. Its cells in `columns` only stand in for the text.
     numbers: dict[int, list[pa.Array]] = field(default_factory=dict)
@@ -95,7 +95,7 @@ def _each(work: Callable[[int], T], count: int) -> list[T]:
 
 
 def _blocks(body: memoryview, layout: Layout) -> Iterator[memoryview]:
-    """Whole lines, and no end within quotes."""
+    """Cut the text into blocks of whole lines. No block ends within quotes."""
     start = stop = quotes = 0
     while stop < len(body):
         piece = bytes(body[stop : stop + _BLOCK_BYTES])
@@ -108,7 +108,10 @@ def _blocks(body: memoryview, layout: Layout) -> Iterator[memoryview]:
 
 
 def _plain_numbers(block: bytes, layout: Layout, mark: str) -> list[pa.Array]:
-    """The columns, or none if any line is not a full row of numbers and gaps."""
+    """Parse a block straight into columns of numbers. The list is empty unless every line is a full row of numbers.
+
+    Such a row may have empty cells.
+    """
     types = {str(place): pa.float64() for place in range(layout.width)}
     reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1)
     parsing = csv.ParseOptions(delimiter=layout.separator, quote_char=False, ignore_empty_lines=False)
@@ -122,6 +125,7 @@ def _plain_numbers(block: bytes, layout: Layout, mark: str) -> list[pa.Array]:
 
 
 def _split_block(block: bytes, numbers: range, layout: Layout, source: TableSource) -> CellGrid:
+    """Split a block of lines into cells of text. `numbers` are the numbers of its lines in the file."""
     quoted = layout.quoting and b'"' in block
     odd: dict[int, list[str]] = {}
 
@@ -155,7 +159,7 @@ def _split_block(block: bytes, numbers: range, layout: Layout, source: TableSour
 
 
 def _single_spaces(block: bytes) -> bytes:
-    """Aligned columns as cells with one space between them."""
+    """Rewrite lines of aligned columns so that exactly one space separates their cells."""
     signs = np.frombuffer(block.replace(b"\t", b" ").replace(b"\r", b""), np.uint8)
     spare = signs == ord(" ")
     spare[1:] &= signs[:-1] <= ord(" ")
@@ -199,7 +203,7 @@ def _lines_past_quotes(
 def to_floats(
     column: pa.ChunkedArray, mark: str, form: TableFormat, known: Mapping[int, pa.Array] | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The numbers, NaN where there is none, and which cells hold something else than a number or a gap.
+    """Parse a column of text. Return its numbers, NaN where there is none, and which cells are neither number nor gap.
 
     `known` has the numbers of some chunks, by their first rows.
     """

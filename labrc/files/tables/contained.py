@@ -24,7 +24,10 @@ _BASE_SECONDS, _SECONDS_PER_BYTE = 10.0, 5e-6  # of processor time
 
 
 def unpack(module: str, data: bytes, source: TableSource, what: str) -> bytes:
-    """What `module`, which calls `serve`, makes of the file. `what` names the kind of file for the messages."""
+    """Run `module` on the file in another process, within limits of memory and time, and return its output.
+
+    The module must call `serve`. `what` names the kind of file for the messages.
+    """
     import psutil
 
     most_bytes = min(_BASE_BYTES + _BYTES_PER_BYTE * len(data), _MOST_BYTES)
@@ -63,7 +66,7 @@ def _too_large(what: str) -> str:
 
 
 def serve(convert: Callable[[bytes], bytes]) -> None:
-    """The other process's side of `unpack`."""
+    """Convert standard input to standard output, in the process that `unpack` has started. A refusal is passed back."""
     try:
         sys.stdout.buffer.write(convert(sys.stdin.buffer.read()))
     except Refused as refusal:

@@ -28,7 +28,7 @@ def take_stated_units(sheet: Sheet) -> None:
 
 
 def _take_unit_columns(sheet: Sheet) -> None:
-    """A column `Unit` speaks of the numbers to its left, as in a Keithley buffer: `1.2E-06,Amp DC`."""
+    """Take the unit in a column `Unit` for the numbers to its left, as in a Keithley buffer: `1.2E-06,Amp DC`."""
     for name, beside in pairwise(sheet.names):
         cells = sheet.columns[beside]
         if re.fullmatch(r"units?( \d+)?", beside, re.I) and cells.dtype.kind == "O" and not sheet.units[name]:

@@ -26,7 +26,10 @@ _SUMMARIES = ("total", "sum", "mean", "average")
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """rows: the cells as they were written, by the names of their columns. `lines` says where each row is."""
+    """The rows of a table of named things, as text.
+
+    `rows` has the cells as they were written, by the names of their columns. `lines` has the line of each row.
+    """
 
     units: dict[str, str]
     rows: list[dict[str, str]]
@@ -46,7 +49,11 @@ class LabelledRows:
 def read_labelled_rows(
     data: bytes, name: str, parameter: str, is_header: Callable[[Sequence[str]], bool]
 ) -> LabelledRows:
-    """`is_header` knows the cells of the usual line of column names. Failing that, it is the first line of words."""
+    """Read a table of named things from text or a workbook, without its comments and its closing rows of totals.
+
+    `is_header` recognises the cells of the usual line of column names. Failing that, the header is the first line of
+    words.
+    """
     if is_workbook(data, source := TableSource(name, parameter=parameter)):
         sheets = open_workbook(data, source).tables
         data = sheets[only_sheet(sheets, source)]
@@ -82,7 +89,10 @@ def _are_words(cells: Sequence[str]) -> bool:
 
 
 def _find_header(lines: list[str], is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str] | None:
-    """The number of the line and its separator. A title such as `Device,RRAM` is narrower than the lines below it."""
+    """The number of the line of column names and its separator, or None if no line will do.
+
+    A title such as `Device,RRAM` is passed over, since it is narrower than the lines below it.
+    """
     for number, line in enumerate(lines[:_HEAD_LINES], 1):
         below = [each for each in lines[number : number + 5] if each.strip() and not is_comment(each)]
         separator = max("\t;,|", key=line.count)

@@ -31,7 +31,7 @@ class Layout:
     units: list[str] = field(default_factory=list)  # from a row of their own
     numeric: dict[int, str] = field(default_factory=dict)  # the decimal mark of each column known to hold numbers
     text: set[int] = field(default_factory=set)  # the columns known to hold text
-    header: list[str] = field(default_factory=list)  # its lines as written, to know them again
+    header: list[str] = field(default_factory=list)  # the header's lines as written, to recognise a repeat
     quoting: bool = True
 
 
@@ -69,7 +69,7 @@ class _Line:
 
     @cached_property
     def filled(self) -> int:
-        """Its width without the empty cells at its end."""
+        """The number of its cells, without the empty ones at its end."""
         return max((place for place, cell in enumerate(self.cells, 1) if cell), default=0)
 
     @cached_property
@@ -132,7 +132,7 @@ def _commas_may_be_decimal(text: str) -> bool:
 
 
 def _vote(lines: dict[int, str]) -> str:
-    """Each line votes for the separator that leaves most of it in numbers."""
+    """Choose the separator by a vote, in which each line favours the one that leaves most of it in numbers."""
     votes: dict[str, float] = dict.fromkeys(" ", 0.0)
     for number, text in lines.items():
         unquoted = re.sub(r'"[^"]*"', "", text)
@@ -163,6 +163,7 @@ def _typical(lines: Sequence[_Line]) -> list[_Line]:
 
 
 def _with_header(lines: list[_Line], rows: list[_Line], source: TableSource) -> Layout:
+    """Find the header above the typical `rows` and the line at which the data begin, and so complete the layout."""
     separator, form = rows[0].separator, source.form
     numeric, text = _kinds(rows, source)
     filled = Counter(row.filled for row in rows).most_common(1)[0][0]
@@ -237,7 +238,10 @@ def _headings(line: _Line, filled: int) -> list[str] | None:
 
 
 def _with_names_above(header: list[_Line], above: list[_Line], filled: int) -> list[_Line]:
-    """Origin writes names, units and then comments. The comments are nearest the rows, and would pass for names."""
+    """The header, extended upwards by a line of names and a line of units if it is only Origin's line of comments.
+
+    Origin writes names, units and then comments. The comments are nearest the rows, and would pass for names.
+    """
     if len(header) == 1 and len(earlier := [line for line in above if 0 < header[0].number - line.number < 3]) == 2:
         names, units = earlier
         setting = units.cells[0] and not is_unit(units.cells[0])  # as an oscilloscope's `Vertical Units,V,V`

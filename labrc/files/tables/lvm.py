@@ -70,7 +70,10 @@ def read_lvm(text: bytes, source: TableSource) -> Sheet:
 
 
 def _read_segments(segments: list[_Segment], separator: str, source: TableSource) -> Sheet:
-    """Segments with the same channels, in one pass: blank lines stand for the headers between them."""
+    """Read segments that have the same channels as one sheet.
+
+    They are read in one pass, with blank lines standing in for the headers between them.
+    """
     first, parts, line = segments[0], [], segments[0].line
     for segment in segments:
         parts += [b"\n" * (segment.line - line), segment.body]
@@ -96,7 +99,7 @@ def _read_segments(segments: list[_Segment], separator: str, source: TableSource
 
 
 def _unescaped(text: str) -> str:
-    """LabVIEW writes a separator or a line break in text as a backslash and its hexadecimal code."""
+    """Restore the separators and line breaks in a text, which LabVIEW writes as a backslash and a hexadecimal code."""
     return re.sub(r"\\(09|0A|0D|2C|5C)", lambda code: chr(int(code[1], 16)), text)
 
 
@@ -110,7 +113,10 @@ def _unit(segment: _Segment, place: int, headings: list[str]) -> str:
 
 
 def _add_implied_x(sheet: Sheet, segments: list[_Segment], names: list[str], mark: str) -> None:
-    """With `X_Columns No` the first cell of each row is empty, and row k of a segment lies at X0 + k Delta_X."""
+    """Replace an empty first column by the x axis that the headers of the segments imply.
+
+    With `X_Columns No` the first cell of each row is empty, and row k of a segment lies at X0 + k Delta_X.
+    """
     assert sheet.lines is not None
     owner = np.searchsorted([segment.line for segment in segments], sheet.lines, side="right") - 1
     steps = np.arange(sheet.rows) - np.searchsorted(owner, owner)

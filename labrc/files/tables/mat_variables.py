@@ -33,7 +33,10 @@ def variables_as_npz(data: bytes) -> bytes:
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
-    """A struct is a dict. A cell array and an array of structs are lists."""
+    """Yield the plain arrays within a MATLAB value, each with its whole name.
+
+    A struct is given as a dict. A cell array and an array of structs are given as lists.
+    """
     if isinstance(value, dict):
         for field, inner in value.items():
             yield from _flat(f"{name}.{field}", inner)
@@ -53,6 +56,7 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _from_older(data: bytes) -> dict[str, Any]:
+    """The variables of a MAT file from before version 7.3, which SciPy reads."""
     from scipy.io import matlab
 
     def plain(value: Any) -> Any:
@@ -70,7 +74,7 @@ def _from_older(data: bytes) -> dict[str, Any]:
 
 
 def _from_hdf5(data: bytes) -> dict[str, Any]:
-    """Version 7.3 is HDF5, with the axes of each array in reverse order."""
+    """The variables of a MAT file of version 7.3, which is HDF5 with the axes of each array in reverse order."""
     import h5py
 
     count = 0

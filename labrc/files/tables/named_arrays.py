@@ -58,7 +58,10 @@ def _load_npz(data: bytes, source: TableSource) -> _Arrays:
 
 
 def _load_npy(file: IO[bytes], source: TableSource, totals: Counter[str]) -> NDArray[Any] | None:
-    """Its size is judged from its header, before any of it is read."""
+    """Read one .npy array, or return None if it holds Python objects.
+
+    Its size is added to `totals` and checked from its header, before any of it is read.
+    """
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
@@ -72,6 +75,7 @@ def _load_npy(file: IO[bytes], source: TableSource, totals: Counter[str]) -> NDA
 
 
 def _as_sheet(given: _Arrays, source: TableSource, kind: str, remedy: str) -> Sheet:
+    """Arrange named arrays as the columns of one sheet. Small arrays that are not data become its notes."""
     arrays, left_out = _plain_arrays(given)
     stated = _take_units(arrays)
     data = {name: values for name, values in arrays.items() if not name.startswith(("facts.", "figures."))}
@@ -125,7 +129,10 @@ def _plain_arrays(given: _Arrays) -> tuple[dict[str, NDArray[Any]], list[str]]:
 
 
 def _take_units(arrays: dict[str, NDArray[Any]]) -> dict[str, str]:
-    """The unit of the array `x` may be a text that is called `units.x`, `x_unit` or `x_units`."""
+    """Remove the texts that state units from `arrays`, and return the unit of each array that has one.
+
+    The unit of the array `x` may be a text that is called `units.x`, `x_unit` or `x_units`.
+    """
     units = {}
     for name in list(arrays):
         struct, dot, field = name.rpartition(".")
@@ -136,7 +143,10 @@ def _take_units(arrays: dict[str, NDArray[Any]]) -> dict[str, str]:
 
 
 def _has_a_row_for_each_channel(shape: tuple[int, ...], lengths: set[int]) -> bool:
-    """The vectors beside a matrix show which way it lies. Failing that, only a very wide one is turned."""
+    """Whether a matrix has to be transposed, so that each channel becomes a column.
+
+    The `lengths` of the vectors beside it show which way it lies. Failing that, only a very wide one is turned.
+    """
     if shared := lengths.intersection(shape):
         return shape[0] != max(shared)
     return shape[0] <= _MOST_CHANNELS < shape[1]

@@ -47,7 +47,10 @@ def read_table(data: bytes, name: str, *, parameter: str | None = None, form: Ta
 
 
 def tables_in(data: bytes, source: TableSource) -> dict[str, Callable[[], Sheet]]:
-    """What reads each table of a file, by the name of its sheet. Any file but a workbook has one, with no name."""
+    """A function that reads each table of a file, by the name of its sheet.
+
+    Any file but a workbook has one table, whose name is "".
+    """
     if len(data) > MAX_BYTES:
         raise source.refusal(f"it is over the limit of {MAX_BYTES / 1e9:g} GB for a table. Split it.")
     if is_workbook(data, source):
@@ -98,7 +101,7 @@ def _read_text(data: bytes, source: TableSource) -> Sheet:
 
 
 def _as_lines(data: bytes, source: TableSource) -> tuple[bytes, list[str]]:
-    """UTF-8 with LF or CR LF after every line, and remarks on what was left out."""
+    """Convert a text file to UTF-8 with LF or CR LF after every line. Also return remarks on what was left out."""
     encoding, text, remarks = source.form.encoding, data, []
     if encoding == TableFormat.encoding:  # Excel's "Unicode text" is UTF-16
         encoding = json.detect_encoding(data)
@@ -128,7 +131,7 @@ def _as_lines(data: bytes, source: TableSource) -> tuple[bytes, list[str]]:
 
 
 def _has_lone_return(text: bytes) -> bool:
-    """Several times faster than the pattern, on a file with CR LF."""
+    """Whether the text has a CR with no LF after it. On CR LF files it is several times faster than `_LONE_RETURN`."""
     signs = np.frombuffer(text, np.uint8)
     pieces = (signs[start : start + _PIECE + 1] for start in range(0, len(signs), _PIECE))
     return text.endswith(b"\r") or any(((piece[:-1] == 13) & (piece[1:] != 10)).any() for piece in pieces)
@@ -139,6 +142,7 @@ def _offset(text: bytes, line: int) -> int:
 
 
 def _read_delimited(text: bytes, source: TableSource) -> Sheet:
+    """Read an ordinary text table, with the conventions of PyMeasure, QCoDeS, brains-py and EasyEXPERT."""
     # EasyEXPERT's other export has an ordinary table, below so many settings that those might pass for the rows.
     easyexpert = _EASYEXPERT_SETTINGS.match(text[:100_000])
     if easyexpert and source.form.header_line is None:
@@ -173,12 +177,12 @@ def _read_delimited(text: bytes, source: TableSource) -> Sheet:
 
 
 def _names_line(above: bytes) -> int:
-    """The last line above the rows, or the one before it if that holds units."""
+    """The number of the line of column names: the last above the rows, or the one before it if the last holds units."""
     lines = above.decode().rstrip().split("\n")
     return len(lines) - all(map(is_unit, re.findall(r'[^\s,;"]+', lines[-1]))) * ("." not in lines[-2])
 
 
 def _take_labels(sheet: Sheet, labels: list[str]) -> None:
-    """QCoDeS gives each column a label too, which may have its unit."""
+    """Make the labels that QCoDeS gives its columns aliases of them, and take the units that the labels state."""
     for name, (label, unit) in zip(sheet.names, map(split_heading, labels), strict=False):
         sheet.aliases[label], sheet.units[name] = name, sheet.units[name] or unit

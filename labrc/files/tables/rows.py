@@ -52,6 +52,8 @@ def read_rows(body: bytes | memoryview, layout: Layout, units: dict[str, str], s
 
 
 class _Rows:
+    """The lines below a header, split into cells, while they are sorted into rows of data and notes."""
+
     def __init__(self, body: memoryview, layout: Layout, units: dict[str, str], source: TableSource) -> None:
         self.body, self.layout, self.units, self.source = body, layout, dict(units), source
         self.grid = split_cells(body, layout, source)
@@ -73,6 +75,7 @@ class _Rows:
         self.repeats: list[int] = []
 
     def sheet(self) -> Sheet:
+        """Sort the lines into rows and notes, and build the sheet with remarks on what was unusual."""
         self._sort_suspects()
         if not self.keep.any():
             raise self.source.refusal("it has no rows of data. Check that the export worked.")
@@ -122,7 +125,10 @@ class _Rows:
         )
 
     def _is_inner_gap(self, place: int) -> bool:
-        """In a table with no header, columns are known by their places, so an empty one among them stays."""
+        """Whether an empty column lies before filled ones in a table with no header.
+
+        There the columns are known by their places, so such a column has to stay.
+        """
         later = self.columns[place:]
         return not self.layout.headings and any(column.null_count < len(column) for column in later)
 
@@ -157,7 +163,7 @@ class _Rows:
             self.aside.append(row)
 
     def _is_note(self, row: int, cells: list[str], *, in_footer: bool) -> bool:
-        """A footer, or a subtitle or setting between rows."""
+        """Whether a line is a note and no row of data: a footer, or a subtitle or a setting between rows."""
         filled = [cell for cell in cells if not is_missing(cell, self.source.form.missing)]
         words = [cell for cell in filled if _WORD.search(cell) and not is_number(cell)]
         odd, wrong = row in self.grid.odd, any(bad[row] for _, bad in self.floats.values())
@@ -175,6 +181,7 @@ class _Rows:
         return in_footer or setting or subtitle
 
     def _check_row(self, row: int, cells: list[str]) -> None:
+        """Refuse a row whose cells do not fit the columns, or with text where a number belongs. Note a short row."""
         line, width, refusal = int(self.grid.lines[row]), self.layout.width, self.source.refusal
         spaced = self.layout.separator == " "
         if any(cells[len(self.names) :]) or (spaced and len(cells) != width):
@@ -202,6 +209,7 @@ class _Rows:
             self.short.append(row)
 
     def _values(self, place: int, rows: slice | NDArray[np.bool_]) -> NDArray[Any]:
+        """The values of one column in the chosen rows, as floats, whole numbers or text."""
         if place in self.floats:
             values = self.floats[place][0][rows]
             if (values[:20] != np.rint(values[:20])).any():  # plainly neither whole numbers nor codes

@@ -61,14 +61,17 @@ def units_from_settings(units: dict[str, str], settings: Sequence[list[str]]) ->
 
 
 def _setting(settings: Sequence[list[str]], direction: str) -> dict[int, str]:
-    """The units in that line, by the column that each stands in. The key may be repeated for each channel."""
+    """The units in the line `Horizontal Units` or `Vertical Units`, by the column that each stands in.
+
+    The line's key may be repeated for each channel.
+    """
     key = re.compile(rf"{direction} ?units?:?", re.I)
     cells = next((cells for cells in settings if cells and key.fullmatch(cells[0])), [])
     return {place: cell for place, cell in enumerate(cells) if cell and not key.fullmatch(cell)}
 
 
 def _unit_at(units: dict[int, str], place: int) -> str:
-    """A unit also holds for the columns to its right that have none of their own."""
+    """The unit of the column at `place`. A unit also holds for the columns to its right that have none of their own."""
     return units.get(max((each for each in units if each <= place), default=min(units, default=0)), "")
 
 
@@ -95,7 +98,10 @@ def _read_numbers(text: bytes, start: int, layout: Layout, units: dict[str, str]
 
 
 def _read_with_increment(text: bytes, start: int, separator: str, source: TableSource) -> Sheet | None:
-    """Rigol's layouts, in which the time of a row is Start + X * Increment. With no column X, the rows are counted."""
+    """Read one of Rigol's layouts, or return None if the file is an ordinary table after all.
+
+    The time of a row is Start + X * Increment. With no column X, the rows are counted.
+    """
     lines = _first_lines(text, start, 10)
     names = split(lines[0], separator)
     keys = [re.sub(r" *=.*", "=", name.casefold()) for name in names]
@@ -131,7 +137,10 @@ def _read_with_increment(text: bytes, start: int, separator: str, source: TableS
 
 
 def _read_beside_settings(text: bytes, start: int, separator: str, source: TableSource) -> Sheet | None:
-    """Tektronix's layout with a block of columns for each channel: its settings, then its time and its trace."""
+    """Read Tektronix's layout, or return None if the file is an ordinary table after all.
+
+    It has a block of columns for each channel: its settings, then its time and its trace.
+    """
     rows = [split(line, separator) for line in _first_lines(text, start, 40)]
     blocks = [place for place, cell in enumerate(rows[0]) if cell.casefold() == "record length"]
     traces = [rows[0][place + _SETTINGS_WIDTH : place + _SETTINGS_WIDTH + 2] for place in blocks]

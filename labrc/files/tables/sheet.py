@@ -117,7 +117,7 @@ class Sheet:
         return self.refusal(message, row, column, f"--unit COLUMN={wanted[0]} when importing, if the file is wrong")
 
     def _number(self, text: str, row: int, name: str, unit: str) -> float:
-        """A cell of a text column, which may carry its own unit, as in `20 ms`."""
+        """The number in a cell of a text column, in `unit`. The cell may carry its own unit, as in `20 ms`."""
         if is_missing(text):
             return np.nan
         digits, own_unit = re.fullmatch(r"(.*?)\s*([^\W\d]*)", text, re.S).groups()  # type: ignore[union-attr]

@@ -81,7 +81,7 @@ def _values(channel: TdmsChannel) -> NDArray[Any]:
 
 @contextmanager
 def _warnings() -> Iterator[list[str]]:
-    """What npTDMS would print, as of a file that was cut short."""
+    """Collect in a list the warnings that npTDMS would print, such as that a file was cut short."""
     messages: list[str] = []
 
     def collect(record: logging.LogRecord) -> bool:

@@ -13,13 +13,13 @@ _INDEX = re.compile(r"(?: ?(?:\(\d{1,9}\)|\[\d{1,9}\])){1,4}$")
 
 
 def unit_symbol(unit: str, wanted: str = "") -> str:
-    """V for Volts, s for second, and s for S where that is `wanted`. Any other unit stays as it is written."""
+    """The symbol of a unit: V for Volts, s for second, and s for S where that is `wanted`. Others stay as written."""
     base, multiplier, divisor = si_scale(unit, wanted) or ("", 0.0, 1.0)
     return base if multiplier == divisor and base in ("V", "A", "s") else unit
 
 
 def without_index(name: str) -> str:
-    """DrainI for `DrainI(2)`, and Smu1.I for `Smu1.I[1][1]`."""
+    """A column's name without the indices at its end: DrainI for `DrainI(2)`, and Smu1.I for `Smu1.I[1][1]`."""
     return _INDEX.sub("", name)
 
 

@@ -18,7 +18,10 @@ _ABOUT_THE_DATA = re.compile(r"settings?|setup|notes?|info|metadata|readme|facts
 
 @dataclass(frozen=True)
 class Workbook:
-    """tables: the text of each sheet to read, by its name. `notes` has the lines of the sheets of settings."""
+    """The contents of a workbook as text.
+
+    `tables` has the text of each sheet to read, by its name. `notes` has the lines of the sheets of settings.
+    """
 
     tables: dict[str, bytes]
     notes: list[str]
@@ -58,6 +61,6 @@ def only_sheet(sheets: Iterable[str], source: TableSource) -> str:
 
 
 def _has_rows_of_numbers(text: str) -> bool:
-    """A sheet of settings has a word before each number."""
+    """Whether a sheet has rows of numbers, unlike a sheet of settings, which has a word before each number."""
     rows = [line.strip().split("\t") for line in text[:200_000].split("\n")[:2000]]
     return any(is_number(cells[0]) or sum(map(is_number, cells[:20])) > 1 for cells in rows)
