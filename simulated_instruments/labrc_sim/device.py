@@ -1,4 +1,4 @@
-"""What a device model is: physics alone, with no instrument in it."""
+"""The base class of device models, and their settings. A model is physics alone, with no instrument in it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class DeviceSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _leave_out_contacts(cls, table: Any) -> Any:
-        """The bench file adds which terminal leads to which device. That concerns `Specimen`, and no model."""
+        """Drop the key `contacts` from the table.
+
+        The bench file adds it, to say which terminal leads to which device. That concerns `Specimen`, and no model.
+        """
         return {key: table[key] for key in table if key != "contacts"} if isinstance(table, Mapping) else table
 
     @field_validator("fault")
@@ -44,9 +47,11 @@ class DeviceSettings(Settings):
 
 
 class Device:
-    """One sample. Building it is cheap: import and compile kernels on first use, since a dry run builds it too.
+    """The model of one sample. Each kind of simulated device is a subclass.
 
-    `make_up` draws what makes this sample itself, and `rng` the noise of this run.
+    Building it must be cheap: import and compile kernels on first use, since a dry run builds it too.
+
+    The random generator `make_up` draws the properties of this particular sample, and `rng` the noise of this run.
     """
 
     Settings: ClassVar[type[DeviceSettings]] = DeviceSettings
@@ -84,7 +89,9 @@ class Device:
     def respond_to_sources(
         self, sources: Sources, seconds: NDArray[np.float64], measured: NDArray[np.bool_]
     ) -> Solution:
-        """A model with memory defines this in place of `respond`, to feel a compliance and to take current sources.
+        """Apply each row of `sources` for its `seconds`, and give the currents and voltages of the measured rows.
+
+        A model with memory defines this in place of `respond`, to feel a compliance and to take current sources.
 
         It keeps each source within its limit throughout every row, and counts currents into the device. Which rows
         are `measured` must change neither its state nor what it draws from `rng`.
@@ -100,7 +107,7 @@ class Device:
         return noisy
 
     def floor_of(self, output: str) -> float:
-        """`floor`, unless this output is read on another range."""
+        """The reading below which this output's noise stops shrinking: `floor`, unless it is read on another range."""
         return self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:

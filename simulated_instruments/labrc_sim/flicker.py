@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-_KNOT_HERTZ = 200 * 2.0 ** np.arange(-16, 14)  # an octave's noise reaches up to about half of this
+# How many random values each octave has in a second. Its noise reaches up to about half of this frequency.
+_KNOT_HERTZ = 200 * 2.0 ** np.arange(-16, 14)
 _SLOW = _KNOT_HERTZ <= 200
 _DRAWS = 1_000_003
 

@@ -1,4 +1,4 @@
-"""The simulated instruments: what an instrument adds to a device. DAC steps, rails, compliance and time."""
+"""The simulated instruments, which add DAC steps, rails, compliance and timing to a device model."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NO_ROUNDING = 2.0**-200  # a step so fine that it changes no level
 
 
 class Steps(NamedTuple):
-    """Constant levels, as the device sees them."""
+    """A stretch of a shot as steps of constant level, which is how the device model is given it."""
 
     rows: NDArray[np.intp] | slice  # of the track
     levels: NDArray[np.float64]
@@ -109,6 +109,7 @@ class SimulatedRack:
         self._terminals = {}
 
     def _play(self, track: Schedule, overhead: float) -> Iterator[Progress]:
+        """Take the device through a shot of steps, a batch of rows at a time, and yield the readings of each batch."""
         specimen, origin, rows = self.specimen, self.specimen.seconds, len(track)
         # A trip or a condition ends the shot at the reading that caused it, so then it goes row by row.
         batch = 1 if track.watched or track.until else specimen.device.batch
@@ -158,10 +159,11 @@ class SimulatedRack:
             yield progress
 
     def _on_dac_steps(self, levels: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Towards zero, so that rounding never passes a limit."""
+        """Round levels to the DAC's steps. They go towards zero, so that rounding never passes a limit."""
         return levels if self._dac_step is None else np.trunc(levels / self._dac_step) * self._dac_step
 
     def _steps(self, track: Schedule, chosen: slice, overhead: float) -> Steps:
+        """The chosen rows of a track as constant steps. For a device with memory, each ramp becomes a staircase."""
         levels, edge, measured = track.levels[chosen], track.edge[chosen], track.measured[chosen]
         hold = track.hold[chosen].copy()
         rows: NDArray[np.intp] | slice = chosen
@@ -180,7 +182,7 @@ class SimulatedRack:
         return Steps(rows, self._on_dac_steps(levels), seconds, measured)
 
     def _in_parts(self, whole: Steps) -> Iterator[Steps]:
-        """One row in parts that each end with a look at the trips."""
+        """Split one long row into parts, so that the trips can be checked at the end of each."""
         if whole.seconds.sum() <= WATCH_SECONDS:
             yield whole
             return
@@ -227,7 +229,10 @@ def _current_sources(terminals: Mapping[str, labrc.Terminal]) -> list[str]:
 
 
 def _limit(track: Schedule, name: str, steps: Steps) -> Any:
-    """One number, or one for each step. Along an edge, the lower of the two limits holds."""
+    """A terminal's compliance during these steps: one number, or one for each step.
+
+    Along an edge, the lower of the two limits holds.
+    """
     if name not in track.compliance:
         return track.sense[name].compliance
     limits, rows = track.compliance[name], steps.rows

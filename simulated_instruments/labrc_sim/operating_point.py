@@ -38,7 +38,9 @@ def starting_volts(sources: Sources) -> Columns:
 
 
 def solve(respond: Respond, sources: Sources, values: Columns, sign: Callable[[str], float]) -> Solution:
-    """`values` are the outputs at `starting_volts`, and `sign` gives a terminal's `inward_sign`.
+    """Find the voltages at which the sources settle within their limits, and the outputs at those voltages.
+
+    `values` are the outputs at `starting_volts`, and `sign` gives a terminal's `inward_sign`.
 
     Rows in which no source is a current source or over its limit keep their `values`.
     """
@@ -57,7 +59,10 @@ def solve(respond: Respond, sources: Sources, values: Columns, sign: Callable[[s
 
 
 class _Search:
-    """Its arrays have a row for each row of levels, and a column for each limited terminal."""
+    """The search for the voltages at which the limited sources settle.
+
+    Its arrays have a row for each row of levels, and a column for each limited terminal.
+    """
 
     def __init__(self, respond: Respond, sources: Sources, sign: Callable[[str], float]) -> None:
         self.respond, self.sources, self.names = respond, sources, list(sources.compliance)
@@ -76,6 +81,7 @@ class _Search:
         return np.column_stack([values[name] for name in self.names]) * self.signs
 
     def settle(self, rows: Rows) -> None:
+        """Move the voltages of these rows, round after round, until every source is satisfied or at a bound."""
         amperes = self.amperes(self.volts[rows], rows)
         for _ in range(_MOST_ROUNDS):
             before = self.volts[rows]
@@ -112,7 +118,10 @@ class _Search:
         scale = np.abs(target) + 1e-18
 
         def miss(current: Array, places: Rows | slice) -> Array:
-            """On a scale that is logarithmic for large currents, where a diode is then a straight line."""
+            """How far the current is from its target.
+
+            The scale is logarithmic for large currents, where a diode is then a straight line.
+            """
             share = np.clip(current / scale[places], -1e300, 1e300)
             missed: Array = np.arcsinh(share) - np.arcsinh(target[places] / scale[places])
             return missed

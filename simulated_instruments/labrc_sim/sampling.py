@@ -18,8 +18,8 @@ from labrc_sim.specimen import Specimen
 
 Floats = NDArray[np.float64]
 _LOOK_SECONDS = 0.002  # a device with memory cannot be taken back, so trips and conditions are judged this often
-_PIECE_SAMPLES = 1 << 14  # are handed over together, if the device is quick enough
-_PIECE_CALLS = 100  # or those of so many short looks
+_PIECE_SAMPLES = 1 << 14  # the most samples that are handed over together, if the device is quick enough
+_PIECE_CALLS = 100  # the most calls of the device model whose samples are handed over together
 
 
 def nearest_rate(rate: float, fastest: float, timebase: float | None) -> float:
@@ -91,7 +91,7 @@ class Sampling:
                 part = self._ticks(levels[played : played + batch], read)
                 ends = judged and self._ends_the_shot(part, until)
                 if ends and not device.has_memory:
-                    part = self._taken_back(part, until)
+                    part = self._cut_at_ending(part, until)
                 parts.append(part)
                 played += len(part)
                 if ends:
@@ -121,8 +121,11 @@ class Sampling:
     def _ends_the_shot(self, piece: Response, until: tuple[Any, ...]) -> bool:
         return bool(find_trip(self._track, piece)) or any(condition.met(piece).any() for condition in until)
 
-    def _taken_back(self, piece: Response, until: tuple[Any, ...]) -> Response:
-        """Up to the first reading that ends the shot. A device with no memory has no trace of the later ticks."""
+    def _cut_at_ending(self, piece: Response, until: tuple[Any, ...]) -> Response:
+        """Cut a piece after the first reading that ends the shot, and set the device's clock back to that moment.
+
+        A device with no memory has no trace of the later ticks.
+        """
         count = 1 + bisect_left(
             range(len(piece)), True, key=lambda last: self._ends_the_shot(piece.rows(slice(last + 1)), until)
         )

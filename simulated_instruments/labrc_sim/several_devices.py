@@ -98,7 +98,7 @@ class SeveralDevices(Device):
 
 
 def _added(parts: Iterable[Columns]) -> Columns:
-    """A common terminal carries the currents of all its devices."""
+    """Add the devices' outputs terminal by terminal, since a common terminal carries the currents of all of them."""
     total: dict[str, Any] = {}
     for columns in parts:
         for name, values in columns.items():
@@ -107,7 +107,10 @@ def _added(parts: Iterable[Columns]) -> Columns:
 
 
 def _wire(contacts: Mapping[str, Contact], build: Callable[[str], Device]) -> list[Wired]:
-    """The common terminals go to every device if all have those electrodes free, and else to a device of their own."""
+    """Build the devices that the terminals name, and connect each terminal to an electrode.
+
+    The common terminals go to every device if all have those electrodes free, and else to a device of their own.
+    """
     groups: dict[str | None, dict[str, Contact]] = {}
     for name, contact in contacts.items():
         groups.setdefault(contact.device, {})[name] = contact

@@ -44,7 +44,7 @@ class Sources(NamedTuple):
         return (np.sign(level) * limit, np.abs(level)) if name in self.current_sources else (level, limit)
 
     def at(self, rows: NDArray[Any]) -> Sources:
-        """Only these rows."""
+        """The same sources, in only these rows."""
         return Sources(
             {name: level[rows] for name, level in self.levels.items()},
             {name: c[rows] if isinstance(c, np.ndarray) else c for name, c in self.compliance.items()},
@@ -59,7 +59,7 @@ class Solution(NamedTuple):
     volts: Columns  # across the inputs. A voltage source that stayed at its level may be left out
 
     def at(self, rows: NDArray[Any]) -> Solution:
-        """Only these rows."""
+        """The same solution, in only these rows."""
         return Solution(*({name: column[rows] for name, column in part.items()} for part in self))
 
 

@@ -71,11 +71,14 @@ class Specimen:
 
     @property
     def seconds_until_fault(self) -> float:
-        """Infinite if it has no fault, or has it already."""
+        """The bench time until the fault sets in. It is infinite if the device has no fault, or has it already."""
         return self._onset - self.seconds if self._onset > self.seconds else math.inf
 
     def mount(self, number: int) -> None:
-        """Device 0 is the seed's own, and the others are its neighbours on the chip. Each keeps its state."""
+        """Put the device with this number under the probes.
+
+        Device 0 is the seed's own, and the others are its neighbours on the chip. Each keeps its state.
+        """
         if number not in self._mounted:
 
             def build(name: str) -> Device:
@@ -86,7 +89,10 @@ class Specimen:
         self.device = self._mounted[number]
 
     def lift_probes(self, lifted: bool) -> None:
-        """While the probes are lifted every terminal is open, and the device feels none of the sources."""
+        """Lift the probes off the device, or lower them again.
+
+        While the probes are lifted every terminal is open, and the device feels none of the sources.
+        """
         self._lifted = lifted
 
     @property
@@ -188,7 +194,7 @@ class Specimen:
             return throughout.at(measured), throughout
         # A reading may change a model with memory, as it empties an integrating detector. So a copy is asked.
         stand_in = copy.deepcopy(device) if device.has_memory else device
-        throughout = self._quietly(self._solve, stand_in, sources, seconds, every, clock)
+        throughout = self._keeping_rng_state(self._solve, stand_in, sources, seconds, every, clock)
         return self._solve(device, sources, seconds, measured, clock), throughout
 
     def _solve(self, device: Device, sources: Sources, seconds: Array, measured: Mask, clock: Array) -> Solution:
@@ -224,7 +230,10 @@ class Specimen:
         return solved
 
     def _with_fault(self, healthy: Solution, sources: Sources, broken: Mask) -> Solution:
-        """What a fault leaves has no memory. The sources settle on it in the `broken` rows."""
+        """Replace the healthy solution, in the `broken` rows, by that of the faulty device.
+
+        What a fault leaves has no memory, so the sources settle on it as on any load without one.
+        """
         values = self._faulty(operating_point.starting_volts(sources), healthy.values)
         limits = {
             name: limit
@@ -247,11 +256,13 @@ class Specimen:
         return self.device.faulty(self._fault, levels, healthy)
 
     def _healthy_load(self, seconds: Array) -> Respond:
-        return lambda volts, rows: self._quietly(self.device.respond, volts, seconds[rows], np.ones(len(rows), bool))
+        return lambda volts, rows: self._keeping_rng_state(
+            self.device.respond, volts, seconds[rows], np.ones(len(rows), bool)
+        )
 
     def _faulty_load(self, healthy: Solution) -> Respond:
         def respond(volts: Columns, rows: Rows) -> Columns:
-            return self._quietly(self._faulty, volts, healthy.at(rows).values)
+            return self._keeping_rng_state(self._faulty, volts, healthy.at(rows).values)
 
         return respond
 
@@ -268,8 +279,8 @@ class Specimen:
             sign = np.where(clock >= self._onset, self._signs[name, True], sign)
         return sign * solved.values[name]
 
-    def _quietly(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Call it, and put back whatever it drew from the run's noise generator."""
+    def _keeping_rng_state(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Call a function, and then put the run's noise generator back to the state that it had before."""
         state = self._rng.bit_generator.state
         try:
             return function(*arguments)

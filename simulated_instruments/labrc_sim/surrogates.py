@@ -38,7 +38,10 @@ _KEPT = ("rest", "quantity", "slew", "settle", "integration", "full_scale", "max
 
 @dataclass(frozen=True)
 class Fitted:
-    """What was made: in words, as JSON values, and as each output's held-out currents, the worst fit first."""
+    """The report on a new surrogate: in words, as JSON values, and as each output's held-out currents.
+
+    The outputs in `measured` and `predicted` are in order of their error, with the worst fit first.
+    """
 
     lines: list[str]
     summary: dict[str, Any]
@@ -119,6 +122,7 @@ class _Points:
 
     @classmethod
     def of(cls, run: Run) -> _Points:
+        """Collect the training points from a run, and refuse a run that cannot train a surrogate."""
         remedy = "Take a run with dnpu-sample, or import one with --drive and --read."
         if not run.readings:
             raise Refused(f"{run.path} holds no readings to train on. {remedy}")
@@ -169,7 +173,10 @@ class _Points:
 
 
 def _last_unchanged(run: Run) -> float:
-    """If a reference shot ended the run, as when the nitrogen ran out: the bench time of the one before it."""
+    """The bench time up to which the device is known to be unchanged. It is infinite for most runs.
+
+    If a reference shot ended the run, as when the nitrogen ran out, it is the time of the reference shot before that.
+    """
     if run.status == "failed" and "drift" in run.tables:
         drift = run.table("drift")
         if drift.rows > 1 and {"change", "tolerance"} <= {*drift} and drift["change"][-1] > drift["tolerance"][-1]:
@@ -178,6 +185,7 @@ def _last_unchanged(run: Run) -> float:
 
 
 def _judge(trained: TrainedSurrogate, points: _Points) -> tuple[list[str], dict[str, Any]]:
+    """Report each output's error on the held-out points, as lines to print and as JSON values."""
     names, spans = trained.network.outputs, trained.spans
     errors = np.asarray(trained.network.errors)
     noise = np.sqrt(np.mean(trained.noise(trained.measured) ** 2, axis=0)) if trained.noise else np.zeros(len(names))
@@ -242,6 +250,7 @@ def _write_bench(
     terminals: Mapping[str, dict[str, Any]],
     defaults: Mapping[str, Any],
 ) -> Fitted:
+    """Write the bench file of a surrogate, and its network in an .npz file beside it."""
     for name, span in zip(network.inputs, network.ranges.tolist(), strict=True):
         rest = float(np.clip(terminals[name].get("rest", 0.0), *span))
         terminals[name].update(drive=True, range=span, rest=rest)

@@ -28,7 +28,10 @@ _LAG, _NOISE = 30.0, 0.002  # of a temperature, in s and K
 
 @dataclass
 class Course:
-    """From `since` on, the goal moves from `goal` to `target` at `rate`, and the quantity follows it from `value`."""
+    """How one quantity changes with time.
+
+    From `since` on, the goal moves from `goal` to `target` at `rate`, and the quantity follows it from `value`.
+    """
 
     since: float
     value: float
@@ -90,7 +93,7 @@ class Surroundings:
                 self.courses[name] = Course(**{**kept[name], "since": since, "lag": self.courses[name].lag})
 
     def value(self, name: str, seconds: float | None = None) -> float:
-        """What it truly is, by default now."""
+        """The true value of a quantity, with no noise, at this bench second or else now."""
         return float(self.courses[name].at(self._clock.now() if seconds is None else seconds))
 
     def kelvin(self, seconds: float) -> float | None:
@@ -111,7 +114,7 @@ class Surroundings:
         return self._shown(name, times)
 
     def input_volts(self, terminal: str, times: Any) -> Any:
-        """What a spare input has at these times. A dead sensor is an open one, which drives the input to its rail."""
+        """The voltage on a spare input at these times. A dead sensor is open, which drives the input to its rail."""
         quantity = self.quantities[name := self.spare_inputs[terminal]]
         return np.nan_to_num((self._shown(name, times) - quantity.offset) / quantity.gain, nan=1e3)
 
@@ -126,7 +129,7 @@ class Surroundings:
         self.set(name, float(self.courses[name].goal_at(self._clock.now())), math.inf)
 
     def release(self, name: str) -> None:
-        """Nothing controls it any more."""
+        """Stop controlling a quantity, and leave it to drift."""
         value, simulated = self.value(name), self.quantities[name].simulated
         target = value if simulated.drifts_to is None else simulated.drifts_to
         self.courses[name] = Course(self._clock.now(), value, value, target, simulated.drift, self.courses[name].lag)
@@ -139,7 +142,10 @@ class Surroundings:
         return np.where(times >= self._dies.get(name, math.inf), np.nan, shown)
 
     def _remember(self) -> None:
-        """An emulated controller keeps its set point when the program ends. The record goes by the time of day."""
+        """Store the course of each quantity that has a set point, for the next program to continue from.
+
+        An emulated controller keeps its set point when the program ends. The record goes by the time of day.
+        """
         if self._memory:
             now = self._clock.now()
             self._memory.try_write(

@@ -54,13 +54,13 @@ def command(instrument: str, port: int, speed: float, seed: int, sim: dict[str, 
     from labrc.bench import BenchFile, Control
     from labrc.common import Clock
     from labrc.hardware import Emulation
-    from labrc_sim.emulators.scpi.clock import HastyClock
+    from labrc_sim.emulators.scpi.clock import FastClock
 
     name, model, channels = _INSTRUMENTS[instrument]
     terminals = "\n".join(f"{key} = {{ drive = {each!r}, read = {each!r} }}" for key, each in channels.items())
     file = BenchFile(_BENCH.format(model=model, terminals=terminals), instrument, sim=sim)
     emulation, control = Emulation(file, seed), Control()
-    emulation.clock = HastyClock(speed)
+    emulation.clock = FastClock(speed)
     with (
         control.on_signals(),
         tempfile.TemporaryDirectory(prefix="labrc-") as folder,

@@ -136,7 +136,7 @@ def _surrogate_plots(fitted: Fitted) -> Plots:
 
 
 def _draw(plots: Plots, source: Path, path: Path) -> None:
-    """The renderer draws runs, so the curves pass through one."""
+    """Save the plots as a picture. The renderer draws only runs, so the curves go into a temporary run file first."""
     from labrc.runfile import RunWriter, open_run
 
     with tempfile.TemporaryDirectory() as folder:

@@ -75,6 +75,7 @@ class DopantNetwork(Device):
         return dict(zip(self.outputs, amperes.T, strict=True))
 
     def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
+        """Add the drift, 1/f noise, settling and mains pickup that the settings ask for, and then the read noise."""
         settings, seen = self.settings, {}
         for name, current in values.items():
             number = self.outputs.index(name)
@@ -91,7 +92,10 @@ class DopantNetwork(Device):
         return super().observe(seen, time)
 
     def _lag(self, name: str, current: NDArray[np.float64], time: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A first-order amplifier, whose input steps to each current at the time of the reading before."""
+        """The currents as an IV converter shows them, which needs time to settle.
+
+        It is a first-order amplifier, whose input steps to each current at the time of the reading before.
+        """
         last, value = self._amplifiers[name]
         shown = []
         kept = np.exp(-np.maximum(np.diff(time, prepend=last), 0.0) / self.settings.settling)

@@ -48,7 +48,10 @@ class Chain:
         self.state = (*np.zeros((2, size)), np.zeros((2, len(sections), 2, size)), np.zeros((2, size)), np.zeros(4))
 
     def advance(self, drive: Array, measured: NDArray[np.bool_]) -> Array:
-        """Rows of duration, common force, masked force and carrier frequency in; envelopes and power out."""
+        """Integrate the chain through the rows of `drive`, and give the envelopes and the power at the measured ones.
+
+        Each row holds a duration, the common force, the masked force and the carrier frequency.
+        """
         from labrc_sim.devices.oscillators import advance
 
         if not (self.x.any() or drive[:, 1:3].any()):
@@ -96,6 +99,7 @@ class DuffingChain(Device):
         self._until_drift = settings.drift_at if settings.drift else np.inf
 
     def respond(self, levels: Columns, seconds: Array, measured: NDArray[np.bool_]) -> Columns:
+        """Drive both chains through the rows. If the drift sets in meanwhile, their parameters change at that row."""
         units, zero = seconds * UNITS_PER_SECOND, np.zeros(len(seconds))
         drives = (
             np.column_stack([units, levels["pump"], levels["pump"] * levels["signal"], levels["tuning"]]),
@@ -112,7 +116,7 @@ class DuffingChain(Device):
         return dict(zip(self.outputs, [*read[0], read[1][2]], strict=True))
 
     def observe(self, values: Columns, time: Array) -> Columns:
-        """A lock-in has a noise floor. A power detector's error is a share of its reading."""
+        """Add the read noise. A lock-in has a noise floor, and a power detector's error is a share of its reading."""
         noisy = {}
         for name, value in values.items():
             size = np.sqrt(value**2 + self.floor**2) if name in ("envelope", "quadrature") else value

@@ -16,7 +16,10 @@ _SERIES = np.array([1 / math.factorial(power) for power in range(10, 0, -1)])
 
 @njit(forceinline=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
 def _tanh(x: float) -> float:
-    """Good to a few units in the last place. Unlike the C library's it vectorises, which doubles the speed."""
+    """The hyperbolic tangent, good to a few units in the last place.
+
+    Unlike the C library's it vectorises, which doubles the speed.
+    """
     y = min(abs(x), 20.0) / 128
     grown = 0.0
     for power in range(10):

@@ -46,5 +46,5 @@ class Memristor(Device):
         return Solution({"top": values["drain"]}, {"top": volts["drain"]} if volts else {})
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`ohmic` is a resistor of 100 kohm, and `short` one of 1 ohm."""
+        """The current of the faulty device. `ohmic` is a resistor of 100 kohm, and `short` one of 1 ohm."""
         return {"top": levels["top"] * {"open": 0.0, "ohmic": self.conductance, "short": 1.0}[fault]}

@@ -85,6 +85,7 @@ class NanowireNetwork(Device):
         self._seconds, self._killed, self._killing = 0.0, 0, False
 
     def respond(self, levels: Columns, seconds: Array, measured: NDArray[np.bool_]) -> Columns:
+        """Update the network once for each millisecond of each row, and give the nodes' states at the measured rows."""
         from labrc_sim.devices.echo_state import advance
 
         s, net = self.settings, self.network
@@ -110,6 +111,7 @@ class NanowireNetwork(Device):
 
     @cached_property
     def network(self) -> Network:
+        """The weights and the wiring of this sample, drawn on first use."""
         s, draw = self.settings, self._make_up
         shape = len(INPUTS), s.nodes
         input_weights = s.input_weight * draw.choice([-1.0, 1.0], shape) + draw.standard_normal(shape)

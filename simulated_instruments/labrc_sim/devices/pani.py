@@ -87,7 +87,7 @@ class PaniBoard(Device):
             return [self.on_the_board(name) for name in self.dried.replace(",", " ").split()]
 
         def on_the_board(self, name: str) -> str:
-            """A single memristor is computed as the first one of a board that has no others."""
+            """The board's name for a memristor. A single one is computed as the first of a board with no others."""
             return MEMRISTORS[0] if name == self.terminal else name
 
         @model_validator(mode="after")
@@ -130,7 +130,7 @@ class PaniBoard(Device):
         self._thresholds = settings.threshold + settings.threshold_spread * make_up.standard_normal(len(HIDDEN) + 1)
         self._shares = np.array([1 - settings.fast_share, settings.fast_share])
         self.state = np.tile(make_up.random(count) if settings.start is None else [settings.start] * count, (2, 1))
-        self._take_own(settings)
+        self._apply_own_values(settings)
         self._dries = np.where(np.isin(MEMRISTORS, settings.dry), 0.0, settings.lifetime * scatter[5])
         fault, _, onset = settings.fault.partition("@")
         if fault == "ohmic":
@@ -190,7 +190,11 @@ class PaniBoard(Device):
         return _NEURON_FLOOR if output in NEURONS and not self.settings.terminal else self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`ohmic` is every device dry, at the conductance that it had, which `respond` has seen to."""
+        """What the faulty board reads.
+
+        With `ohmic` every memristor is dry, at the conductance that it had. `respond_to_sources` has already seen to
+        that.
+        """
         if fault == "ohmic":
             return healthy
         left = _SHORT if fault == "short" else 0.0
@@ -201,7 +205,7 @@ class PaniBoard(Device):
         running = (np.abs(volts[:, _INPUTS] - REFERENCE) > 1e-4).any(axis=1, keepdims=True)
         return self._read(conductance, volts, np.asarray(running)) | {"silver": np.zeros(len(volts))}
 
-    def _take_own(self, settings: Settings) -> None:
+    def _apply_own_values(self, settings: Settings) -> None:
         rates = {"tau_slow": self._up[0], "tau_fast": self._up[1], "tau_down": self._down, "retention": self._leak}
         for given, values in settings.own.items():
             name = settings.on_the_board(given)
@@ -236,7 +240,10 @@ class PaniBoard(Device):
         wet: Array,
         jitter: Array,
     ) -> tuple[Array, Array, Array]:
-        """As `_evolve` for the whole board, and then the inputs' voltages, which `settle` gives for a row."""
+        """Take the whole board through the rows while its voltages follow its conductances, as in compliance.
+
+        It gives what `_evolve` does, and then the inputs' voltages, which `settle` computes for one row.
+        """
 
         def volts_at(row: int, state: Array) -> Array:
             conductance = self._conductance(state) * wired
@@ -258,7 +265,10 @@ class PaniBoard(Device):
         return conductance, flow, np.array([settle(row, own) for row, own in enumerate(conductance)])
 
     def _rates(self, layer: slice, volts: Array, jitter: Array) -> tuple[Array, Array, Array]:
-        """Of oxidation, of reduction, and of both with the decay at rest, as (rows, slow and fast, memristors)."""
+        """The rates of oxidation, of reduction, and of both together with the decay at rest.
+
+        Each has the shape (rows, slow and fast, memristors), or broadcasts to it.
+        """
         up = (jitter * sigmoid((volts - self.settings.oxidation) / ONSET_WIDTH))[:, None] * self._up[:, layer]
         down = (jitter * sigmoid((self.settings.reduction - volts) / ONSET_WIDTH) * self._down[layer])[:, None]
         return up, down, up + down + self._leak[layer]
@@ -275,7 +285,10 @@ class PaniBoard(Device):
         return total
 
     def _pulse_jitter(self, away: NDArray[np.bool_]) -> Array:
-        """One factor for each time that a device leaves rest, however many rows it then stays away."""
+        """The random factor on each memristor's rates in each row.
+
+        One is drawn each time that a memristor leaves rest, however many rows it then stays away.
+        """
         begins = away & ~np.concatenate([self._was_away[None], away[:-1]])
         factors = np.concatenate([self._jitter[None], np.ones(away.shape)])
         factors[1:][begins] = np.exp(self.settings.pulse_noise * self.rng.standard_normal(np.count_nonzero(begins)))

@@ -48,7 +48,11 @@ class ResistorAndCapacitor(Device):
         return values | {"source": sum(source[measured] - volts for volts in values.values()) / resistance}
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`open` breaks the resistor, `short` the capacitor, and `ohmic` puts a second resistor in its place."""
+        """What the faulty filter reads.
+
+        `open` breaks the resistor, `short` shorts the capacitor, and `ohmic` puts a second resistor in the capacitor's
+        place.
+        """
         source, share = levels["source"], {"open": 0.0, "short": 0.0, "ohmic": 0.5}[fault]
         amperes = source * (1 - share) * len(self._volts) / self.settings.resistance * (fault != "open")
         return dict.fromkeys(self._volts, source * share) | {"source": amperes}

@@ -13,7 +13,7 @@ _SHORT_OHMS = 1.0
 
 
 class Resistor(Device):
-    """It lies between the terminals `source` and `meter`, or from `source` to ground if those are the same."""
+    """A resistor between the terminals `source` and `meter`, or from `source` to ground if those are the same."""
 
     class Settings(DeviceSettings):
         noise: NonNegativeFloat = Field(1e-4, description="Read noise as a share of the reading; 0.01 is 1 %.")
@@ -41,7 +41,7 @@ class Resistor(Device):
         return self._readings(volts[measured], self.settings.ohms)
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`ohmic` changes nothing."""
+        """What is read if the resistor is open or shorted. `ohmic` changes nothing."""
         ohms = {"open": np.inf, "ohmic": self.settings.ohms, "short": _SHORT_OHMS}[fault]
         return self._readings(levels[self.settings.source], ohms)
 

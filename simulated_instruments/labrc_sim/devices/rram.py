@@ -77,5 +77,5 @@ class FilamentaryCell(Device):
         return Solution({"top": amperes}, {"top": across})
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`ohmic` is a resistor of 20 kohm, and `short` one of 1 ohm."""
+        """The current of the faulty cell. `ohmic` is a resistor of 20 kohm, and `short` one of 1 ohm."""
         return {"top": levels["top"] * {"open": 0.0, "ohmic": self.conductance, "short": 1.0}[fault]}

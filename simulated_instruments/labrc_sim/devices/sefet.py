@@ -84,7 +84,10 @@ class SolidElectrolyteFET(Device):
         return GATE_FLOOR if output == "gate" else self.floor
 
     def faulty(self, fault: str, levels: Columns, healthy: Columns) -> Columns:
-        """`ohmic` is a channel that the gate no longer moves. `short` puts 1 ohm from each terminal to the source."""
+        """The currents of the faulty transistor.
+
+        `ohmic` is a channel that the gate no longer moves. `short` puts 1 ohm from each terminal to the source.
+        """
         if fault == "ohmic":
             return {"gate": healthy["gate"], "drain": self.conductance * levels["drain"]}
         return {name: levels[name] * (fault == "short") for name in self.outputs}
@@ -101,7 +104,7 @@ class SolidElectrolyteFET(Device):
         return bool((drain_current(self.own, drain, highest) > limit).any())
 
     def _follow_sources(self, sources: Sources, seconds: Floats, strengths: Floats) -> Floats:
-        """x, V_G and V_D at the end of each row."""
+        """The state x, V_G and V_D at the end of each row, where the voltages follow the state as in compliance."""
         own, state, ends = self.own, np.array(self.state), np.empty((3, len(seconds)))
         gate, drain = ((sources.levels[n], sources.limit(n), n in sources.current_sources) for n in self.inputs)
 
@@ -119,7 +122,10 @@ class SolidElectrolyteFET(Device):
         return ends
 
     def _strengths(self, gate: Floats) -> Floats:
-        """Cycle-to-cycle noise: one draw for each pulse, into however many steps an instrument cuts it."""
+        """The random factor on the writing rate in each row, which is the cycle-to-cycle noise.
+
+        One is drawn for each pulse, into however many steps an instrument cuts it.
+        """
         pulse = (gate != np.concatenate(([self._gate], gate[:-1]))).cumsum()
         strengths = np.concatenate(([self._strength], self.rng.lognormal(0.0, self.settings.noise, pulse[-1])))
         self._gate, self._strength = float(gate[-1]), float(strengths[-1])
@@ -134,7 +140,7 @@ def states(
     start: float = 0.0,
     strength: Floats | float = 1.0,
 ) -> Floats:
-    """x at the end of each step, exactly, from x = `start`. `strength` multiplies A."""
+    """The state x at the end of each step, solved exactly from x = `start`. `strength` multiplies the rate A."""
     write, total = _rates(model, gate, drain, strength)
     moved = -np.expm1(-total * seconds)
     steps = zip((1 - moved).tolist(), (moved * write / total).tolist(), strict=True)
@@ -144,13 +150,13 @@ def states(
 def _rates(
     model: SolidElectrolyteFET.Settings, gate: Floats, drain: Floats, strength: Floats | float
 ) -> tuple[Floats, Floats]:
-    """A, and A + B."""
+    """The writing rate A and the total rate A + B, as the equations at the top of this file define them."""
     drive = model.polarity * (gate - model.coupling * drain)
     write = strength * model.rate * model.softness * np.logaddexp(0.0, (drive - model.threshold) / model.softness)
     return write, write + np.exp((drive / -model.hold_voltage).clip(-300.0, 300.0)) / model.lifetime
 
 
 def drain_current(model: SolidElectrolyteFET.Settings, drain: Any, state: Any) -> Floats:
-    """Into the drain, so it has the sign of the drain voltage."""
+    """The channel's current at this drain voltage and state. It flows into the drain, so it has the voltage's sign."""
     amperes: Floats = drain * (model.g_off + model.g_on * state**model.exponent)
     return amperes

@@ -1,4 +1,4 @@
-"""Stand-ins behind the wire, so that real drivers and vendor packages run unchanged; see `labrc.hardware.emulation`."""
+"""Emulated instruments, on which real drivers and vendor packages run unchanged; see `labrc.hardware.emulation`."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from typing import Any
 class Failure(Exception):
     """An error of the emulated library.
 
-    Becomes the status that the C function returns, which the vendor's package then raises as its own error.
+    It becomes the status that the C function returns, which the vendor's package then raises as its own error.
     """
 
     def __init__(self, code: int, text: str) -> None:
@@ -21,7 +21,7 @@ class Failure(Exception):
 class CFunction:
     """A Python function that stands in for one of a C library.
 
-    Takes `argtypes` as a ctypes function does, and refuses the arguments that ctypes would.
+    It takes `argtypes` as a ctypes function does, and refuses the arguments that ctypes would.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:

@@ -110,6 +110,7 @@ class XSeries(Hardware):
     def ReadAnalogF64(
         self, task: Task, count: int, _timeout: float, _fill: int, data: Any, _size: int, *out: Any
     ) -> None:
+        """Wait for `count` samples, and fill each input's row with one reading of the circuit, within its rails."""
         if task.kind != "ai":
             raise Failure(Code.READ_NO_INPUT_CHANS_IN_TASK, "The task has no input channels.")
         if count > task.properties.get(SAMPLES, count):

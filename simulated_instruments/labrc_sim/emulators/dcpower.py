@@ -54,7 +54,7 @@ _RANGES: dict[str, dict[str, tuple[tuple[float, ...], ...]]] = {  # of voltage a
 
 
 class Channel:
-    """One session, on one channel. It starts from the defaults, whatever the output is doing."""
+    """An NI-DCPower session on one channel. Its settings start from the defaults, whatever the output is doing."""
 
     def __init__(self, emulation: Emulation, line: Line, model: str, name: str, assumed: set[str]) -> None:
         self.circuit, self.clock = circuit_of(emulation), emulation.clock
@@ -91,6 +91,7 @@ class Channel:
         return known[number]
 
     def set(self, number: int, value: Any) -> None:
+        """Set a property. In a running session it acts at once, and is taken back if the settings then conflict."""
         self.get(number)
         if number not in self.values:
             raise Failure(READ_ONLY, f"Property {number} is read-only.")
@@ -129,6 +130,7 @@ class Channel:
         _within("number of samples to average", values[SAMPLES], 1, 511)
 
     def initiate(self, again: bool = False) -> None:
+        """Send the level or the sequence to the output, and start running. `again` allows that while running."""
         if self.running and not again:
             raise Failure(INVALID, "The session is already running.")
         self.commit()
@@ -178,7 +180,7 @@ class Channel:
         return list(zip(means.volts.tolist(), means.amperes.tolist(), means.in_compliance.tolist(), strict=True))
 
     def _expect(self, starts: Any, ends: Any) -> None:
-        """These readings take the place of any that have not been fetched."""
+        """Plan readings over these spans of time, in place of any that have not been fetched."""
         self.meter, self.fetched = Apertures(self.line), 0
         self.meter.expect(starts, ends)
         self.circuit.listen(self.line, self.meter if len(ends) else None)
@@ -313,7 +315,7 @@ class Library:
         channel.values[ENABLED] = False
 
     def SetSequence(self, channel: Channel, _names: Any, levels: Any, delays: Any, size: int) -> None:
-        channel.get(BACKLOG)  # which a module with no sequences lacks
+        channel.get(BACKLOG)  # this fails on a module that has no sequences, since it lacks the property
         if channel.running:
             raise Failure(INVALID, "A sequence cannot be set while the session is running.")
         channel.sequence = list(zip(levels[:size], delays[:size], strict=True))
@@ -337,7 +339,7 @@ def _within(what: str, value: float, low: float, high: float) -> None:
 
 
 def _text(text: str, size: int, buffer: Any) -> int:
-    """Text takes two calls: the first, with no room, gives the size."""
+    """Return text as the C library does. That takes two calls: the first, with no room, gives the size."""
     if size == 0:
         return len(text) + 1
     buffer.value = text.encode("ascii", "replace")
@@ -345,7 +347,10 @@ def _text(text: str, size: int, buffer: Any) -> int:
 
 
 def _install(emulation: Emulation) -> Library:
-    """The package has no public hook. A session takes its library from this one private variable."""
+    """Put the emulated library under `nidcpower` until the emulation ends.
+
+    The package has no public hook. A session takes its library from this one private variable.
+    """
     library = Library(emulation)
     emulation.stack.callback(setattr, _library_singleton, "_instance", _library_singleton._instance)
     _library_singleton._instance = _library.Library(library)

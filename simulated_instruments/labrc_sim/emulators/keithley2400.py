@@ -43,6 +43,7 @@ class Keithley2400(SourceMeter):
     }
 
     def declare(self, emulation: Emulation) -> None:
+        """Declare the commands and settings that the 2400 does not share with the 2450."""
         self._measure_resets_range = emulation.assumes(
             "measure_resets_range", "A 2400's :MEASure? puts range and integration time back to automatic and 1 cycle."
         )
@@ -88,7 +89,7 @@ class Keithley2400(SourceMeter):
         self.command(":MEASure:VOLTage[:DC]", query=lambda *_: self._configure_and_read("VOLT"))
 
     def handle(self, message: str) -> bytes | None:
-        """During a sweep, all but an abort or a reset waits for its end."""
+        """Carry out one line. During a sweep, any line but an abort or a reset waits for the sweep's end."""
         if self.sweep_ends is not None and not _HEARD_IN_A_SWEEP.match(message):
             if self.sweep_ends == math.inf:
                 self._waiting.append(message)
@@ -108,19 +109,19 @@ class Keithley2400(SourceMeter):
 
     @property
     def conversion_seconds(self) -> float:
-        """Auto-zero measures its zero and its reference beside each reading."""
+        """How long one reading takes. Auto-zero triples that, as it also measures its zero and its reference."""
         state = self.state
         conversions = (3 if state["auto_zero"] else 1) * (state["filter_count"] if state["filter"] else 1)
         return float(conversions * state["nplc"] / self.mains)
 
     @property
     def limit(self) -> float:
-        """A fixed measuring range limits the source too, if it is below the compliance."""
+        """The compliance that is in force. A fixed measuring range limits the source too, if it is the lower one."""
         compliance, fixed, auto = (self.state[f"{self.limited}.{key}"] for key in ("compliance", "range", "auto"))
         return float(compliance if auto else min(compliance, REACH * fixed))
 
     def _declare(self, key: str, node: str) -> None:
-        """The settings for sweeping this quantity, and for measuring and limiting it."""
+        """Declare the settings for sweeping this quantity, and for measuring and limiting it."""
         source, sense, level = f":SOURce:{node}", f"[:SENSe]:{node}[:DC]", Number(0.0, -MOST[key], MOST[key])
         compliance = Number(RESET_COMPLIANCE[key], _LEAST_LIMITS[key], MOST[key])
         for header, name in ((f"{source}:RANGe", f"{key}.source_range"), (f"{sense}:RANGe[:UPPer]", f"{key}.range")):
@@ -160,7 +161,7 @@ class Keithley2400(SourceMeter):
             self.state["auto_zero"] = Switch(True).parse(arguments[0])
 
     def _arm_count(self, _channel: int, arguments: list[str]) -> None:
-        """0 stands for no end."""
+        """Carry out :ARM:COUNt. An infinite count is stored as 0."""
         endless = only(arguments).upper() in ("INF", "INFINITE")
         self.state["arm_count"] = 0 if endless else Number(1, 1, _MOST_POINTS).parse(arguments[0])
 
@@ -177,7 +178,10 @@ class Keithley2400(SourceMeter):
         self.state["elements"] = [element for element in _ALL_ELEMENTS if element in chosen]
 
     def _configure_and_read(self, function: str) -> list[float] | bytes:
-        """Unlike :READ?, it resets the function's settings, the compliance among them, and switches the output on."""
+        """Answer :MEASure? for this function.
+
+        Unlike :READ?, it resets the function's settings, the compliance among them, and switches the output on.
+        """
         self.state.update(on=True, measured=[function], auto_zero=True, arm_count=1, trigger_count=1, trigger_delay=0.0)
         self.state.update(arm_source="IMM", trigger_source="IMM")
         self.state[f"{function}.compliance"] = RESET_COMPLIANCE[function]
@@ -196,7 +200,10 @@ class Keithley2400(SourceMeter):
         return self._fetch()
 
     def _initiate(self) -> None:
-        """Each point begins by setting its level, also where that is the fixed one."""
+        """Take the readings at a fixed level, or start a sweep.
+
+        Each point begins by setting its level, also where that is the fixed one.
+        """
         state, key = self.state, self.state["function"]
         if not state["on"]:
             raise ScpiError(803, "Not permitted with OUTPUT off")
@@ -239,7 +246,10 @@ def emulate(emulation: Emulation, name: str, port: int = 0) -> Iterator[Mapping[
 
 @contextmanager
 def emulate_for_pymeasure(emulation: Emulation, name: str) -> Iterator[Mapping[str, Any]]:
-    """A run file may be what names the class, so nothing but this one is ever imported, and none of its `options`."""
+    """Emulate a 2400 behind PyMeasure's `Keithley2400` class, and refuse any other class.
+
+    A run file may be what names the class, so no other class is ever imported, and its `options` are dropped.
+    """
     settings: Any = emulation.file.settings[name]
     if not re.fullmatch(r"pymeasure\.instruments\.keithley(\.keithley2400)?\.Keithley2400", settings.class_name):
         raise Refused(

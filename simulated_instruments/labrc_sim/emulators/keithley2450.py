@@ -43,6 +43,7 @@ class Keithley2450(SourceMeter):
     }
 
     def declare(self, emulation: Emulation) -> None:
+        """Declare the commands and settings that the 2450 does not share with the 2400."""
         self.language = self.next_language = "SCPI"
         self.interlock_closed = False
         self._buffer: list[dict[str, Any]] = []
@@ -96,6 +97,8 @@ class Keithley2450(SourceMeter):
         before: Callable[[int, Any], object] | None = None,
         seconds: float | None = None,
     ) -> None:
+        """Declare a setting as the base class does, but refuse to change it during a sweep."""
+
         def unless_sweeping(channel: int, value: Any) -> None:
             if self.sweep_ends is not None:
                 raise ScpiError(-221)
@@ -119,7 +122,7 @@ class Keithley2450(SourceMeter):
 
     @property
     def conversion_seconds(self) -> float:
-        """Auto-zero adds two conversions, and source read-back measures the source beside each reading."""
+        """How long one reading takes. Auto-zero adds two conversions, and source read-back adds one, of the source."""
         state, key = self.state, self.state["measured"]
         averaged = state[f"{key}.filter_count"] if state.get(f"{key}.filter") else 1
         conversions = (3 if state.get(f"{key}.auto_zero") else 1) + state[f"{state['function']}.read_back"]
@@ -166,7 +169,10 @@ class Keithley2450(SourceMeter):
             raise ScpiError(-221)
 
     def _fix_range(self, key: str, _channel: int, full_scale: float) -> None:
-        """A compliance that is too low for the new range is raised, with a warning that is no error."""
+        """Switch automatic ranging off, because a measuring range has been chosen.
+
+        A compliance that is too low for the new range is raised, with a warning that is no error.
+        """
         self.state[f"{key}.compliance"] = max(self.state[f"{key}.compliance"], self._least_share * full_scale)
         self.state[f"{key}.auto"] = False
 
@@ -231,7 +237,7 @@ class Keithley2450(SourceMeter):
         return {"READ": value, "SOUR": both[forced] if reads_back else setting, "SOURSTAT": status}
 
     def _table(self, entries: list[dict[str, Any]], arguments: list[str]) -> str | bytes:
-        """`arguments` are the buffer's name, and the elements that are wanted."""
+        """Format buffer entries as a reply. `arguments` are the buffer's name, and the elements that are wanted."""
         if arguments and Text().parse(arguments[0]) != "defbuffer1":
             raise ScpiError(-224)
         values = [entry[element] for entry in entries for element in [*map(_ELEMENTS.parse, arguments[1:])] or ["READ"]]

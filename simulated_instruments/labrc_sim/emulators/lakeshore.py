@@ -25,7 +25,7 @@ _OUT_OF_RANGE = -222
 
 @dataclass
 class _Loop:
-    """One output. Its set point moves from `start` to `target` from the time `since` on."""
+    """One output's control loop. Its set point moves from `start` to `target` from the time `since` on."""
 
     quantity: str | None = None
     sensor: int = 0  # counted from 1; 0 is none

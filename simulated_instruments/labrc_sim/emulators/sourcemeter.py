@@ -178,20 +178,20 @@ class SourceMeter(ScpiInstrument):
     def _source(self) -> tuple[float, float, bool, bool]:
         level = self._setting if self.state["stands_at"] is None else self.state["stands_at"]
         limit, forces_current = self.limit, self.state["function"] == "CURR"
-        if self._is_blind and forces_current:
+        if self._senses_open_lead and forces_current:
             limit = MOST["VOLT"]
-        elif self._is_blind:
+        elif self._senses_open_lead:
             level = float(np.sign(level)) * REACH * self.state["VOLT.source_range"]
         return level, limit, forces_current, self.state["on"] and self._is_wired
 
     @property
-    def _is_blind(self) -> bool:
+    def _senses_open_lead(self) -> bool:
         return self._sense_is_open and self.has_four_wires
 
     def _now(self) -> Reading:
         if self._is_wired or not self.state["on"]:
             reading = self.circuit.measure([self.line])[0]
-            return reading._replace(volts=0.0) if self._is_blind else reading
+            return reading._replace(volts=0.0) if self._senses_open_lead else reading
         if self.state["function"] == "VOLT":  # nothing is connected to this panel
             return Reading(self._setting, 0.0, self._setting, False)
         return Reading(float(np.sign(self._setting)) * self.limit, 0.0, self._setting, self._setting != 0)
@@ -238,5 +238,5 @@ class SourceMeter(ScpiInstrument):
 
 
 def numbers_in(arguments: list[str], key: str) -> list[float]:
-    """A list of source levels."""
+    """Parse a command's arguments as a list of source levels of the quantity `key`."""
     return [Number(0.0, -MOST[key], MOST[key]).parse(text) for text in arguments or [only(arguments)]]

@@ -22,8 +22,8 @@ Values = Mapping[Key, float]
 # The readings of each terminal, with so much pulse noise from this seed.
 Simulate = Callable[[Values, float, int], Mapping[str, Floats]]
 
-MISFIT = 1.5  # a roughness that noise does not reach
-_RUNS = 40  # with pulse noise
+MISFIT = 1.5  # a `roughness` above this is more than noise gives, so the model does not fit
+_RUNS = 40  # how many times the model is run with pulse noise
 _STEP = 1e-5  # for derivatives, in widths of the prior
 _WIDE = 2.0  # a factor of 7 either way
 _LEAST_NOISE = 1e-4
@@ -32,7 +32,10 @@ _MAD_TO_SD = 1.4826
 
 @dataclass(frozen=True)
 class Unknown:
-    """`width` is the standard deviation of the prior: of the logarithm, unless it has `bounds`."""
+    """One parameter to be fitted, with its Gaussian prior.
+
+    `width` is the standard deviation of the prior: of the logarithm, unless it has `bounds`.
+    """
 
     setting: str
     unit: str
@@ -49,7 +52,7 @@ class Unknown:
         return self.centre + self.width * z if self.bounds else self.centre * float(np.exp(self.width * z))
 
     def place(self, value: float) -> float:
-        """The inverse of `value`."""
+        """How many widths of the prior a value lies from its centre. This is the inverse of `value`."""
         return (value - self.centre if self.bounds else float(np.log(value / self.centre))) / self.width
 
     @property
@@ -103,7 +106,7 @@ class Estimate:
         return self
 
     def widened(self, unknowns: Sequence[Unknown]) -> Estimate:
-        """The same point and the same noise, with other unknowns."""
+        """A new estimate of other unknowns, which starts at the same values and with the same noise."""
         other = Estimate(self.problem, unknowns, self.values)
         other.noise, other.pulse_noise, other.roughness = self.noise, self.pulse_noise, self.roughness
         other._sigma, other._scatter = self._sigma, self._scatter
@@ -136,6 +139,7 @@ class Estimate:
         }
 
     def learn_noise(self) -> None:
+        """Estimate the read noise and the pulse noise from the residuals, and weight the readings by them."""
         model = self._model(self.values)
         size = np.hypot(model, self.problem.floor)
         self.noise = _step_noise((self._y - model) / size)
@@ -171,7 +175,10 @@ class Estimate:
         return [self.problem.simulate(self.values, pulse_noise, seed) for seed in range(_RUNS if pulse_noise else 1)]
 
     def _slopes(self, z: Floats) -> Floats:
-        """A terminal's own value moves only its own readings, so one run serves that setting of every terminal."""
+        """The derivative of each reading, in units of its noise, by each unknown.
+
+        A terminal's own value moves only its own readings, so one run serves that setting of every terminal.
+        """
         base, slopes = self._model(self._at(z)), np.zeros((len(self._y), len(z)))
         steps = np.array([-_STEP if x + _STEP > u.limits[1] else _STEP for u, x in zip(self.unknowns, z, strict=True)])
         groups = [(bool(unknown.owner), unknown.setting) for unknown in self.unknowns]
@@ -197,7 +204,10 @@ class Estimate:
         return values
 
     def _likeliest_scale(self, model: Floats) -> float:
-        """Of the pulse noise, allowing for what the unknowns could take up, and within a factor of 2 a priori."""
+        """The likeliest factor on the pulse noise.
+
+        It allows for what the unknowns could take up, and has a prior that is a factor of 2 wide.
+        """
         z = self._z
         slopes = self._slopes(z)
         basis = np.hstack([slopes, block_diag(*(directions * sizes for directions, sizes in self._scatter.values()))])
@@ -213,7 +223,7 @@ class Estimate:
 
 
 def loosened(unknowns: Sequence[Unknown], values: Values) -> list[Unknown]:
-    """With priors about these values, and wide enough for a device of another make."""
+    """The same unknowns, with priors about these values that are wide enough for a device of another make."""
     return [replace(u, centre=values.get(u.key, u.centre), width=u.width if u.bounds else _WIDE) for u in unknowns]
 
 
@@ -227,9 +237,10 @@ def _step_noise(residuals: Floats) -> float:
 
 
 def _likeliest_sigma(residuals: Floats, model: Floats, least: float) -> Floats:
-    """A share of the reading and a constant, in quadrature. The constant counts as at `least` times the RMS reading.
+    """The likeliest noise of each reading, as a share of the reading and a constant in quadrature.
 
-    A model that cannot fit is given a large one, or it would give up the large currents for the sake of the small.
+    The constant counts as a reading of at least `least` times the RMS reading. A model that cannot fit is given a large
+    one, or it would give up the large currents for the sake of the small.
     """
     scale = _rms(model) or _rms(residuals) or 1.0
     shapes = [np.hypot(model, floor * scale) for floor in np.geomspace(least, 10, 17)]

@@ -17,8 +17,8 @@ from labrc_sim.twins.model import Model
 
 FEWEST_READINGS = 12
 GOOD, POOR = 2.0, 0.1  # the error over the noise; and the error beyond the noise, over the readings' own spread
-_CHANCE = 1e-4  # that noise alone frees the further unknowns
-_EVERY = 5  # one shot in so many is held out
+_CHANCE = 1e-4  # the probability that noise alone frees the further unknowns
+_HOLD_OUT_EVERY = 5  # one shot in so many is held out
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Trial:
 
     @property
     def mostly_noise(self) -> bool:
-        """Any model fits such readings."""
+        """Whether the noise is over half the readings' spread. Any model fits such readings."""
         return self.noise > self.spread / 2
 
     @property
@@ -69,7 +69,7 @@ class Fit:
 
 
 def fit_model(model: Model, on_progress: Callable[[float], None] = lambda _: None) -> Fit:
-    """It is judged on a fit to a part of the readings, and then fitted to them all."""
+    """Fit a model to its history. It is judged on a fit to a part of the readings, and then fitted to them all."""
     history = model.history
     readings = {name: history.readings[name] for name in model.fitted}
     usable = np.logical_or.reduce([np.isfinite(y) for y in readings.values()])
@@ -95,10 +95,13 @@ def fit_model(model: Model, on_progress: Callable[[float], None] = lambda _: Non
 
 
 def _hold_out(shot: NDArray[np.intp], usable: Mask) -> tuple[Mask, str]:
-    """Every fifth shot. Of a shot that is too large a part of the run to be done without, only the end."""
+    """Choose the readings to hold out of the first fit, and describe the choice in words.
+
+    They are every fifth shot. Of a shot that is too large a part of the run to be done without, they are only the end.
+    """
     numbers, counts = np.unique(shot[usable], return_counts=True)
-    large = counts * _EVERY > counts.sum()
-    whole = numbers[~large][_EVERY - 1 :: _EVERY]
+    large = counts * _HOLD_OUT_EVERY > counts.sum()
+    whole = numbers[~large][_HOLD_OUT_EVERY - 1 :: _HOLD_OUT_EVERY]
     held_out = np.isin(shot, whole) & usable
     for number in numbers[large]:
         rows = np.flatnonzero(usable & (shot == number))
@@ -111,7 +114,7 @@ def _hold_out(shot: NDArray[np.intp], usable: Mask) -> tuple[Mask, str]:
 
 
 def _estimate(model: Model, problem: Problem, earlier: Estimate | None = None) -> Estimate:
-    """As few unknowns as explain the readings: one that is free and not needed spoils what the twin predicts."""
+    """Fit as few unknowns as explain the readings. One that is free and not needed spoils what the twin predicts."""
     everything = [*model.usual, *model.further]
     if earlier and len(earlier.unknowns) == len(everything):
         return Estimate(problem, earlier.unknowns, earlier.values).refine(3)
@@ -127,6 +130,7 @@ def _estimate(model: Model, problem: Problem, earlier: Estimate | None = None) -
 
 
 def _judge(model: Model, estimate: Estimate, held_out: Mask, how: str) -> Trial:
+    """Compare the fit's error on the held-out readings with the noise, and with that of a straight line."""
     history = model.history
     predicted, scatter = model.simulate(estimate.values, 0.0, 0), estimate.spread()
     errors, noises, controls, spreads = [], [], [], []
@@ -150,7 +154,10 @@ def _judge(model: Model, estimate: Estimate, held_out: Mask, how: str) -> Trial:
 
 
 def _parameters(estimate: Estimate, free: set[tuple[str, str]]) -> list[Parameter]:
-    """One is pinned down if the data narrow its prior to a third, and to within 30 % if it is a positive one."""
+    """Each unknown of an estimate, with its value and its uncertainty.
+
+    One is pinned down if the data narrow its prior to a third, and to within 30 % if it is a positive one.
+    """
     parameters = []
     for unknown, share in zip(estimate.unknowns, estimate.deviations().tolist(), strict=True):
         value, deviation = estimate.values[unknown.key], share * unknown.width

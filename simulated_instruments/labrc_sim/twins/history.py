@@ -15,7 +15,7 @@ from labrc.runfile import Event, Hold, Run, Shot, iter_timeline
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 _RAMP_STEPS = 8  # that stand for the ramp of a hold
-_MOMENT = 1.0  # seconds; for so long it may be unknown whether a level was still held
+_UNKNOWN_HOLD_SECONDS = 1.0  # for so long it may be unknown whether a level was still held
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class History:
 
     @classmethod
     def of(cls, run: Run, most_steps: int) -> History:
+        """Collect a run's shots and holds, up to `most_steps` steps or to where its history is no longer known."""
         if not run.readings:
             raise Refused(
                 f"{run.path} holds no readings to fit. If it was imported, import it with --drive and --read."
@@ -63,7 +64,7 @@ class History:
                 if entry.wiring != wiring:
                     left_out = f"From shot {entry.number} on, the run has another device or wiring, and is left out."
                     break
-                if unsure and entry.number and entry.response.start - steps.last_shot_end > _MOMENT:
+                if unsure and entry.number and entry.response.start - steps.last_shot_end > _UNKNOWN_HOLD_SECONDS:
                     left_out = (
                         f"Before shot {entry.number} the held levels went to rest, and the run does not say for how "
                         "long. From there on it is left out."
@@ -78,7 +79,7 @@ class History:
 
     @property
     def time(self) -> Floats:
-        """Of each row of readings."""
+        """The time of each row of readings, in seconds from the start of the history."""
         return np.cumsum(self.seconds)[self.measured]
 
     @property
@@ -91,7 +92,10 @@ class History:
         return [name for name in self.readings if self.terminals[name]["quantity"] == "current"]
 
     def renamed(self, driven: Mapping[str, str], read: Mapping[str, str]) -> History:
-        """Only these terminals, under the model's names, which are the keys. Any other must have stood still."""
+        """The history of only these terminals, under the model's names, which are the keys.
+
+        Any other terminal must have stood still.
+        """
         for name in self.levels.keys() - driven.values():
             if self.measured.any() and np.ptp(self.levels[name][self.measured]):
                 raise Refused(
@@ -136,6 +140,7 @@ class _Steps:
         self.held = hold.levels
 
     def play(self, shot: Shot, most_steps: int) -> None:
+        """Append a shot's steps and readings, after the pause before it, up to `most_steps` played steps in all."""
         stimulus, count = shot.stimulus, min(_steps_played(shot), most_steps - self.played)
         seconds, measured = _seconds(shot)[:count], stimulus.measured[:count]
         limits = {name: np.full(count, s.compliance) for name, s in stimulus.sense.items() if s.compliance}
@@ -187,7 +192,10 @@ class _Steps:
 
 
 def _steps_played(shot: Shot) -> int:
-    """Of a shot that was cut short or that ended on its condition, the steps up to its last reading."""
+    """How many of a shot's steps count as played.
+
+    Of a shot that was cut short or that ended on its condition, they are the steps up to its last reading.
+    """
     if shot.complete and shot.response.ended != "condition":
         return len(shot.stimulus)
     return int(np.flatnonzero(shot.stimulus.measured)[len(shot.response) - 1]) + 1 if len(shot.response) else 0

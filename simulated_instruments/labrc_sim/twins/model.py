@@ -39,7 +39,7 @@ class Model:
         return bench
 
     def guesses(self) -> Iterator[Values]:
-        """Where to start for a device that is unlike the paper's."""
+        """Starting values for the fit of a device that is unlike the paper's."""
         raise NotImplementedError
 
     def simulate(self, values: Values, pulse_noise: float, seed: int) -> Mapping[str, Floats]:
@@ -57,11 +57,11 @@ class Model:
         return currents
 
     def unknown(self, setting: str, unit: str, width: float, owner: str = "", **keys: Any) -> Unknown:
-        """One whose prior is centred on the model's default."""
+        """An unknown for this setting, with its prior centred on the model's default."""
         return Unknown(setting, unit, self.device.Settings.model_fields[setting].default, width, owner, **keys)
 
     def time_scales(self) -> Floats:
-        """From a few steps to a good part of the run."""
+        """Three time constants to try, from the length of a few steps to a tenth of the run."""
         seconds = self.history.seconds
         return np.geomspace(3 * np.median(seconds[seconds > 0]), seconds.sum() / 10, 3)
 

@@ -63,7 +63,7 @@ class Board(Model):
         ]
 
     def table(self, values: Values, noise: float, pulse_noise: float) -> dict[str, Any]:
-        """The memristors that were not measured are like the typical one that was."""
+        """The [device] table with these values. Memristors that were not measured are like the typical one that was."""
         own: dict[str, dict[str, float]] = {}
         for (owner, setting), value in values.items():
             own.setdefault(owner, {})[setting] = value
@@ -86,7 +86,10 @@ class Board(Model):
         }
 
     def as_measured(self, bench: dict[str, Any]) -> dict[str, Any]:
-        """One memristor that was measured with no board stays one, on a terminal of its own name."""
+        """The tables of the twin's bench, which has no board if one memristor was measured without one.
+
+        That memristor then keeps a terminal of its own name.
+        """
         if not (name := self.own_names.get(MEMRISTORS[0])):
             return bench
         terminal = bench["defaults"] | bench["terminals"][MEMRISTORS[0]]

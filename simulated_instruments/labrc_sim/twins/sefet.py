@@ -67,6 +67,7 @@ class Transistor(Model):
         return {"model": self.name, "noise": noise, "spread": 0.0, **settings}
 
     def guesses(self) -> Iterator[Values]:
+        """Starting values for both polarities and several time scales, scaled to the run's voltages and currents."""
         history = self.history
         drain = history.levels["drain"][history.measured]
         conductance = np.abs(history.readings["drain"][drain != 0] / drain[drain != 0])

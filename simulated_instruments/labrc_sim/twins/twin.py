@@ -79,13 +79,16 @@ class Twin:
         for name, table in bench["terminals"].items():
             if given := self.model.history.terminals.get(name):
                 usual = bench["defaults"] | table
-                table |= self._room_for(name, usual) if self.run.procedure == "import" else _changes(given, usual)
+                table |= self._widened_limits(name, usual) if self.run.procedure == "import" else _changes(given, usual)
         text = tomli_w.dumps(_rounded(self.model.as_measured(bench)))
         BenchFile(text, "the fitted bench")  # refuses what no command could open
         return text
 
-    def _room_for(self, name: str, usual: dict[str, Any]) -> dict[str, Any]:
-        """An imported file has no limits, so the twin's are widened until its shots can be played."""
+    def _widened_limits(self, name: str, usual: dict[str, Any]) -> dict[str, Any]:
+        """The keys that widen a terminal's limits until the run's shots can be played.
+
+        They are needed for an imported file, which has no limits of its own.
+        """
         history = self.model.history
         keys: dict[str, Any] = {}
         if name in history.levels and usual["drive"]:
@@ -101,6 +104,7 @@ class Twin:
         return keys
 
     def summary(self) -> dict[str, Any]:
+        """The verdict, the errors and the fitted parameters, as JSON values."""
         fit, trial = self.fit, self.fit.trial
         parameters = {
             ".".join(self.model.own_names.get(part, part) for part in p.unknown.key if part): {
@@ -128,6 +132,7 @@ class Twin:
         }
 
     def lines(self) -> list[str]:
+        """The report on the fit, as lines to print."""
         summary, trial = self.summary(), self.fit.trial
         source = f"{self.run.path}{' (simulated)' * self.run.simulated}"
         lines = [f"The {self.model.title} model, fitted to {source}. ± is one standard deviation.", *summary["remarks"]]
@@ -162,7 +167,7 @@ def _changes(given: Any, usual: dict[str, Any]) -> dict[str, Any]:
 
 
 def _rounded(bench: dict[str, Any]) -> dict[str, Any]:
-    """The fitted values to six digits."""
+    """The bench's tables, with the fitted values rounded to six digits."""
 
     def short(value: Any) -> Any:
         if isinstance(value, dict):

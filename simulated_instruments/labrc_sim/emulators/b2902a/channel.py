@@ -52,7 +52,7 @@ class Channel:
         return self.levels[np.maximum(np.searchsorted(self.times, times, "right") - 1, 0)]
 
     def output(self) -> Output:
-        """All that its source will do if nobody speaks again."""
+        """All that this channel's source will do if no further command comes."""
         values, source = self.values, self.values["source"]
         limit, off_at = float(values[f"{other(source)}.limit"]), self.end if self.running else math.inf
         output = Output(self.times, self.levels, limit, source == "CURR", values["output"])
@@ -86,6 +86,7 @@ class Channel:
                 raise ScpiError(-221)
 
     def start(self, now: float, actions: Collection[str], step: float, zero: float) -> None:
+        """Start the trigger machines of these actions, and work out the levels and readings that follow."""
         triggers = {action: self._trigger(action) for action in actions}
         for action, trigger in triggers.items():
             # The automatic trigger keeps the source and the meter in step.
@@ -114,7 +115,7 @@ class Channel:
         self.plan(now)
 
     def abort(self, now: float, actions: Collection[str] = ACTIONS) -> None:
-        """The output stays where it is."""
+        """Stop the trigger machines of these actions. The output stays where it is."""
         for action in actions:
             self.machines[action].abort(now)
         if "ACQ" in actions and self.readings:
@@ -145,7 +146,7 @@ class Channel:
             self.readings.expect(self.machines["ACQ"].triggers, self.machines["ACQ"].delay)
 
     def finish(self, adopt_level: bool) -> None:
-        """The run has ended by itself. With `adopt_level`, a last value that it holds becomes its fixed level."""
+        """Close a run that has ended by itself. With `adopt_level`, a held last value becomes the fixed level."""
         if self._steps is not None and self.values["continuous"] and adopt_level:
             self.values[f"{self.values['source']}.level"] = float(self.levels[-1])
         self.running, self._steps = False, None
@@ -154,7 +155,7 @@ class Channel:
         return self.readings.table(0, self.readings.done(now)) if self.readings else np.empty((0, len(ELEMENTS)))
 
     def feed_trace(self, now: float) -> None:
-        """The trace buffer fills across runs, and stops without a word when it is full."""
+        """Add the new readings to the trace buffer. It fills across runs, and stops with no error when it is full."""
         if self.readings and (done := self.readings.done(now)) > self.readings.traced:
             first, self.readings.traced = self.readings.traced, done
             if self.values["trace.control"] == "NEXT":

@@ -133,7 +133,7 @@ class DataCommands:
         return table
 
     def _statistic(self, channel: int, _arguments: list[str]) -> bytes:
-        """Of the trace buffer, for each chosen element but the time and the status."""
+        """The chosen statistic of the trace buffer, for each chosen element but the time and the status."""
         values, table = self.smu.values, self._trace(channel)
         chosen = [name for name in values[1]["elements"] if name not in ("TIME", "STAT")]
         if len(table):
@@ -155,7 +155,7 @@ class DataCommands:
         return self._send([run.table(*_span(run.done(self.smu.now), arguments))])
 
     def _send(self, tables: Sequence[Floats], elements: Sequence[str] = ()) -> bytes:
-        """The channels point by point, the shorter one padded with not-a-number."""
+        """Format readings as a reply: the channels point by point, the shorter one padded with not-a-number."""
         values = self.smu.values[1]
         joined = np.full((max(1, *map(len, tables)), len(tables), len(ELEMENTS)), np.nan)
         for number, table in enumerate(tables):
@@ -170,7 +170,7 @@ class DataCommands:
 
 
 def _span(length: int, arguments: list[str]) -> tuple[int, int]:
-    """Of a buffer of this length, the readings that `offset,size` ask for. Both are optional."""
+    """The start and the end of the readings that the optional arguments `offset,size` ask for in a buffer."""
     if len(arguments) > 2:
         raise ScpiError(-108)
     offset, *size = ["0" if text.upper() in ("STAR", "START") else text for text in arguments] or ["0"]

@@ -22,7 +22,7 @@ _IDLE_BITS = {(1, "TRAN"): 2, (1, "ACQ"): 16, (2, "TRAN"): 128, (2, "ACQ"): 1024
 _LOST_BITS = {(1, "TRAN"): 2048, (1, "ACQ"): 4096, (2, "TRAN"): 8192, (2, "ACQ"): 16384}
 _SLOW_FILTER = 0.25  # of a step
 _RESTART, _RESTART_SECONDS = re.compile(r":?ABOR.*;:INIT", re.IGNORECASE), 0.3
-_SAVINGS = 16  # how often the readings of one run are written to disk
+_SAVES_PER_RUN = 16  # how often the readings of one run are written to disk
 
 
 class EmulatedB2902A(ScpiInstrument):
@@ -68,10 +68,11 @@ class EmulatedB2902A(ScpiInstrument):
         self.changed()
 
     def handle(self, message: str) -> bytes | None:
-        """The instrument finishes a line even if its host dies meanwhile, but the emulator dies with the host.
+        """Carry out one line, and treat a line that aborts and then starts again as a single step.
 
-        So if one line stops the outputs at steady levels and starts them again, nothing is stored in between, and a
-        kill then looks as if the line had not been sent.
+        The instrument finishes a line even if its host dies meanwhile, but the emulator dies with the host. So if one
+        line stops the outputs at steady levels and starts them again, nothing is stored in between, and a kill then
+        looks as if the line had not been sent.
         """
         if not _RESTART.match(message):
             return super().handle(message)
@@ -110,7 +111,8 @@ class EmulatedB2902A(ScpiInstrument):
             self.warn(number, "was left floating by *RST")
 
     def catch_up(self) -> None:
-        self._tell_circuit()  # of what a command did before it was rejected
+        """Bring the instrument up to the present: end finished runs, apply trips and faults, and store readings."""
+        self._tell_circuit()  # a rejected command may have changed something before it failed
         now, switched_off = self.circuit.catch_up(), False
         for number, channel in self.channel.items():
             tripped_at = self.circuit.output(channel.line).tripped_at
@@ -137,7 +139,7 @@ class EmulatedB2902A(ScpiInstrument):
         return max(channel.end for channel in self.channel.values())
 
     def changed(self) -> None:
-        """Write down the registers, and tell the circuit all that the outputs will do if nobody speaks again."""
+        """Store the settings, and tell the circuit all that the outputs will do if no further command comes."""
         if self._is_restarting:
             return
         self._tell_circuit()
@@ -152,7 +154,10 @@ class EmulatedB2902A(ScpiInstrument):
         return bool(self.circuit.measure([self.channel[number].line])[0].in_compliance)
 
     def listed(self, arguments: list[str]) -> list[int]:
-        """With no channel list, the command reference says channel 1 and the programming guide both."""
+        """The channels that a command's channel list names, or channel 1 if it has no list.
+
+        For that case Keysight's command reference says channel 1, and its programming guide says both.
+        """
         return channel_list(only(arguments), self.channels) if arguments else [1]
 
     def warn(self, number: int, text: str) -> None:
@@ -186,6 +191,7 @@ class EmulatedB2902A(ScpiInstrument):
             self.switch(number, True)
 
     def initiate(self, actions: Collection[str], arguments: list[str]) -> None:
+        """Carry out :INITiate: start these actions on the listed channels, if all of those can start."""
         numbers, now, self._is_restarting = self.listed(arguments), self.now, False
         for number in numbers:
             self.channel[number].check_start(now, actions)
@@ -211,20 +217,24 @@ class EmulatedB2902A(ScpiInstrument):
             channel.values["sense_open"] = "open_sense_runs_away" in self.assumed
 
     def _keep_readings(self) -> None:
-        """They outlive the process, as do those that the meters have still to take.
+        """Write the readings to disk, with those that the meters have still to take, so they outlive the process.
 
         A long run is written down only now and then, since `_find_readings` takes the newer ones again.
         """
         runs = {str(number): channel.readings for number, channel in self.channel.items() if channel.readings}
         marks: list[object] = [
-            (run, len(run.stamps), _SAVINGS * run.done(self.now) // max(len(run.stamps), 1)) for run in runs.values()
+            (run, len(run.stamps), _SAVES_PER_RUN * run.done(self.now) // max(len(run.stamps), 1))
+            for run in runs.values()
         ]
         if marks != self._buffered:
             self._buffered = marks
             self._buffer.try_write({"now": self.now} | {number: run.as_table() for number, run in runs.items()})
 
     def _find_readings(self) -> None:
-        """Of a run that an earlier process began. The circuit goes back to take those that came due meanwhile."""
+        """Load the readings of a run that an earlier process began.
+
+        The circuit goes back in time to take those that came due meanwhile.
+        """
         kept = self._buffer.read()
         for number, channel in self.channel.items():
             if table := kept.get(str(number)):
@@ -258,7 +268,7 @@ class EmulatedB2902A(ScpiInstrument):
         return self.register_text(events)
 
     def _trip(self, number: int) -> None:
-        """Protection opens the output switch, whatever the off mode."""
+        """Trip a channel's protection, which opens the output switch whatever the off mode."""
         self.switch(number, False)
         self.changed()
 

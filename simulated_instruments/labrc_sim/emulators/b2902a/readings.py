@@ -19,7 +19,7 @@ _RANGE_BIT = 64  # healthy readings have bits set from here up, so a driver must
 
 
 def other(quantity: str) -> str:
-    """What a source of this quantity has to measure and limit."""
+    """The quantity that a source of this quantity measures and limits: "CURR" for "VOLT", and the reverse."""
     return "CURR" if quantity == "VOLT" else "VOLT"
 
 
@@ -39,7 +39,7 @@ class Readings:
         self.meter.expect(triggers + delay, triggers + delay + self.values["aperture"])
 
     def as_table(self) -> dict[str, Any]:
-        """For a memory on disk. `from_table` undoes it."""
+        """The readings as JSON values, to be stored on disk. `from_table` reads them back."""
         meter, values = self.meter, {key: value for key, value in self.values.items() if not key.endswith(".list")}
         numbers = np.column_stack([self.stamps, meter.starts, meter.ends, meter.sums[: len(self.stamps)]])
         table = {"values": values, "functions": list(self.functions), "zero": self.zero}
@@ -76,7 +76,10 @@ class Readings:
         return table
 
     def _digitise(self, quantity: str, true: Floats) -> tuple[Floats, NDArray[np.intp]]:
-        """Rounded to a millionth of the range, or infinite beyond it; and the number of that range."""
+        """The values as the meter shows them, and the number of the range that it uses for each.
+
+        They are rounded to a millionth of the range, and are infinite beyond it.
+        """
         steps, values = np.array(self.values[f"{quantity}.ranges"]), self.values
         sourced = quantity == values["source"]
         if sourced or values[f"sense.{quantity}.auto"]:

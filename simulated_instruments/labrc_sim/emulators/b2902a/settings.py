@@ -26,6 +26,7 @@ class _Count(Number):
 
 
 def declare_settings(smu: EmulatedB2902A) -> None:
+    """Declare all the settings of the B2900 on an emulator."""
     for quantity in FUNCTIONS[:2]:
         _source(smu, quantity)
         _staircase(smu, quantity)
@@ -110,7 +111,7 @@ _IDLE: dict[str, Kind] = {
 }
 
 
-def _also(smu: EmulatedB2902A, key: str, value: Any) -> Callable[[int, Any], None]:
+def _also_set(smu: EmulatedB2902A, key: str, value: Any) -> Callable[[int, Any], None]:
     return lambda channel, _: smu.values[channel].update({key: value})
 
 
@@ -159,7 +160,10 @@ def _source(smu: EmulatedB2902A, quantity: str) -> None:
 
 
 def _staircase(smu: EmulatedB2902A, quantity: str) -> None:
-    """Start, stop and points are kept. The step, centre and span are other ways to give them."""
+    """Declare the settings of a staircase sweep.
+
+    Start, stop and points are kept. The step, centre and span are other ways to give them.
+    """
     q, root = short(quantity), f"[:SOURce#]:{quantity}"
     level, width = (
         Number(0.0, -smu.model.tops[q], smu.model.tops[q]),
@@ -218,7 +222,7 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
         return list(values.get(f"{q}.sides") or 2 * [values[f"{q}.limit"]])
 
     def set_side(side: int, channel: int, arguments: list[str]) -> None:
-        """Its ranges go by the larger of the two."""
+        """Set the compliance for one polarity. The ranges go by the larger of the two compliances."""
         both = sides(channel)
         both[side] = Number(usual, least, smu.model.tops[q]).parse(only(arguments))
         set_limit(channel, max(both))
@@ -242,7 +246,7 @@ def _sense(smu: EmulatedB2902A, quantity: str) -> None:
 
 
 def _apertures(smu: EmulatedB2902A) -> None:
-    """One aperture serves all the functions of a channel."""
+    """Declare the settings of the integration time. One aperture serves all the functions of a channel."""
     mains = {"hertz": 50}  # which *RST leaves alone
 
     def set_mains(_channel: int, arguments: list[str]) -> None:
@@ -264,7 +268,7 @@ def _apertures(smu: EmulatedB2902A) -> None:
     for function in FUNCTIONS:
         root = f":SENSe#:{function}[:DC]"
         smu.setting(
-            f"{root}:APERture", "aperture", Number(0.002, *_APERTURES, True), _also(smu, "aperture.auto", False)
+            f"{root}:APERture", "aperture", Number(0.002, *_APERTURES, True), _also_set(smu, "aperture.auto", False)
         )
         smu.command(f"{root}:NPLCycles", set_cycles, cycles)
         for node in ("APERture", "NPLCycles"):

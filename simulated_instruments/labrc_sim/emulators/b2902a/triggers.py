@@ -44,7 +44,7 @@ class Machine:
         self.awaited, self._ready = "", math.inf
 
     def start(self, now: float, arm: Layer, trigger: Layer, action: float, step: float) -> None:
-        """An action takes `action` seconds, and the automatic trigger comes every `step`."""
+        """Leave the idle state. An action takes `action` seconds, and the automatic trigger comes every `step`."""
         self.delay, self.end = trigger.delay, math.inf
         self._program = self._run(now, arm, trigger, action, step)
         self._go_on(None)

@@ -19,7 +19,8 @@ from labrc_sim.emulators.circuit.stretches import Stretches
 
 _NO_CURRENT = np.zeros(1)
 _TRIP_SECONDS = 20e-6  # from an edge that leads into compliance until a protected output is off
-_LOOKS, _LOOK_SECONDS = 200, 0.1  # at a protected output whose device changes by itself: at most so many, so often
+# A protected output on a device that changes by itself is checked at most this many times, and at most this often.
+_LOOKS, _LOOK_SECONDS = 200, 0.1
 
 
 class Circuit:
@@ -64,7 +65,7 @@ class Circuit:
                     self.cables.trace(name, self.output(line).stored_since(now), found=True)
 
     def output(self, line: Line) -> Output:
-        """At first, as an earlier process left it."""
+        """What this source is doing. On first use, that is as an earlier process left it."""
         with self.lock:
             if line not in self._outputs:
                 self._memories[line] = self.emulation.memory("output " + " ".join(line))
@@ -75,7 +76,7 @@ class Circuit:
         return float(self.output(line).at(self.clock.now()))
 
     def play(self, line: Line, output: Output) -> None:
-        """This is what a source does from `now` on, in place of what it was still to do. Catch up first."""
+        """Set what a source does from `now` on, in place of what it was still to do. Call `catch_up` first."""
         with self.lock:
             self.output(line)
             self._outputs[line] = output
@@ -108,7 +109,7 @@ class Circuit:
             return begins
 
     def hold(self, line: Line) -> None:
-        """The source stays at the level that it has reached."""
+        """Keep a source at the level that it has reached, and drop the levels that it was still to play."""
         with self.lock:
             now, output = self.catch_up(), self.output(line)
             output.stored_until = now
@@ -124,7 +125,7 @@ class Circuit:
                 self._outputs[line] = Output(times, np.concatenate([before.levels[first:], column]))
 
     def listen(self, key: Hashable, meter: Meter | None) -> None:
-        """This meter sees the circuit from `now` on, in place of the one that had this key."""
+        """Let a meter see the circuit from `now` on, in place of the one that had this key. None only removes that."""
         with self.lock:
             self._meters.pop(key, None)
             if meter:
@@ -228,7 +229,7 @@ class Circuit:
         return stretches
 
     def _trace_flow(self, stretches: Stretches) -> None:
-        """Record what the attached terminals really had, where that is news. One that is off carries no current."""
+        """Trace the attached terminals' real volts and amperes, if they changed. One that is off carries no current."""
         volts, amperes = {}, {}
         for name, line in self.cables.drivers.items():
             if line[0] not in self.cables.attached:

@@ -32,16 +32,19 @@ class Meter(Protocol):
     lines: Sequence[Line]
 
     def cuts(self, changes: Array, until: float) -> Array:
-        """Where else to cut. `changes` are the present, and the later times at which levels change."""
+        """The further times at which this meter needs a stretch to end.
+
+        `changes` are the present, and the later times at which levels change.
+        """
 
     def wants(self, starts: Array, ends: Array) -> Mask: ...
 
     def take(self, starts: Array, ends: Array, readings: Sequence[Reading]) -> None:
-        """What each of its lines showed at the end of the stretches that it wanted."""
+        """Receive what each of its lines showed at the end of the stretches that it wanted."""
 
 
 class Spot:
-    """Keeps what its lines showed at the end of the latest stretch."""
+    """A meter for a single reading. It keeps what its lines showed at the end of the latest stretch."""
 
     def __init__(self, lines: Sequence[Line]) -> None:
         self.lines, self.readings = lines, list[Reading]()
@@ -65,7 +68,7 @@ class Apertures:
         self.sums = np.empty((0, 1 + len(Reading._fields)))  # of time, and of time times each field
 
     def expect(self, starts: Array, ends: Array) -> None:
-        """All the spans, in order and not overlapping. Those that have passed keep their readings."""
+        """Set the spans of all the readings, in order and not overlapping. Those that have passed keep their values."""
         self.starts, self.ends = starts, ends
         self.sums = np.vstack([self.sums, np.zeros((max(0, len(starts) - len(self.sums)), self.sums.shape[1]))])
 
@@ -74,7 +77,7 @@ class Apertures:
         return int(self.ends.searchsorted(now, "right"))
 
     def means(self, first: int, last: int) -> Reading:
-        """A reading is in compliance if any part of it was."""
+        """The readings from `first` up to `last`. A reading is in compliance if any part of it was."""
         sums = self.sums[first:last]
         volts, amperes, level, limited = (sums[:, 1:] / sums[:, :1]).T
         return Reading(volts, amperes, level, limited > 0)
@@ -94,11 +97,11 @@ class Apertures:
 
 
 class Sampler:
-    """Voltage inputs that sample plateaus every `period`. Solving the device for each sample would be needlessly slow.
+    """Voltage inputs that sample plateaus every `period`, without solving the device for each sample.
 
-    So it is asked once in each `reading` seconds, which also gives one draw of its noise for each reading, as on a
-    simulated bench. `fields` says for each line whether its converter passes on the "volts" or the "amperes", and
-    `offsets` how many seconds after each tick it is looked at.
+    That would be needlessly slow. The device is solved once in each `reading` seconds, which also gives one draw of its
+    noise for each reading, as on a simulated bench. `fields` says for each line whether its converter passes on the
+    "volts" or the "amperes", and `offsets` how many seconds after each tick it is looked at.
     """
 
     def __init__(self, fields: dict[Line, str], offsets: Sequence[float], period: float, reading: float) -> None:
@@ -109,11 +112,11 @@ class Sampler:
         self._tips: Array = np.empty(0)
 
     def expect_tips(self, times: Array) -> None:
-        """Pulses turn round at these times. The device is asked there too, however short they are."""
+        """Note the times at which pulses turn round, so that the device is solved there, however short they are."""
         self._tips = np.append(self._tips, times)
 
     def cuts(self, changes: Array, until: float) -> Array:
-        """A long plateau is cut into readings, and the last of them takes what is left over."""
+        """The times that cut a long plateau into readings. The last reading takes what is left over."""
         extra = np.maximum((np.diff(changes, append=until) + self._period / 2) // self._reading - 1, 0).astype(int)
         numbers = np.arange(extra.sum()) - np.repeat(np.cumsum(extra) - extra, extra) + 1
         cuts: Array = np.repeat(changes, extra) + numbers * self._reading - self._period * 1e-3

@@ -47,13 +47,13 @@ class Output:
         return Output(times, self.at(times), self.compliance_at(times), self.forces_current, self.on, self.off_at)
 
     def as_table(self) -> dict[str, Any]:
-        """For a memory on disk. `from_table` undoes it."""
+        """The output as JSON values, to be stored on disk. `from_table` reads it back."""
         kept = ("times", "levels", "compliance", "forces_current", "on", "off_at")
         return {key: np.asarray(getattr(self, key)).tolist() for key in kept}
 
     @classmethod
     def from_table(cls, table: dict[str, Any]) -> Output:
-        """An output of which nothing is remembered is off."""
+        """The output that `as_table` stored. An empty table gives an output that is off."""
         fields: dict[str, Any] = {key: np.array(v) if isinstance(v, list) else v for key, v in table.items()}
         return cls(**fields) if fields else cls(on=False)
 

@@ -81,7 +81,10 @@ class Stretches:
         return shown._replace(**{field: np.clip(value, -limit, limit)}, in_compliance=np.abs(value) >= limit)
 
     def _at_terminal(self, name: str, rows: Mask) -> tuple[Array, Array, Mask]:
-        """Its volts, its amperes, and whether its source is in compliance. What the source does not set has noise."""
+        """A terminal's volts, its amperes, and whether its source is in compliance.
+
+        The quantity that the source does not set has noise.
+        """
         if name not in self._outcome.readings:
             count = np.count_nonzero(rows)
             return (

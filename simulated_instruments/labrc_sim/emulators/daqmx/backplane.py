@@ -70,7 +70,7 @@ class Backplane:
         return self.emulation.due(fault) <= self.clock.now()
 
     def attend(self, task: Task | None = None) -> None:
-        """Comes before each call: catch up with the clock, and fail if the chassis or this task is lost."""
+        """Catch up with the clock, and fail if the chassis or this task is lost. This comes before each call."""
         self._advance()
         if self.has("missing"):
             raise Failure(Code.INVALID_DEVICE_ID, "Device identifier is invalid.")

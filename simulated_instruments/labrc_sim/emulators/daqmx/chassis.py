@@ -37,7 +37,11 @@ class Chassis:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """In real time a thread moves the outputs on, so that a kill cuts them short where the host does not know."""
+        """Register the chassis's devices with the library, and keep the chassis running within this context.
+
+        In real time a thread moves the outputs on, so that a kill cuts them short at a place that the host does not
+        know.
+        """
         backplane = self._backplane
         library, names = backplane.library, backplane.names
         for name in library.devices:
@@ -70,7 +74,7 @@ class Chassis:
             backplane.aborted = [task for task in backplane.library.tasks.values() if task.hardware in own]
             outputs.task = inputs.task = None
             backplane.wires.stop_listening()
-        backplane.wires.relieve()
+        backplane.wires.hand_over_if_many()
 
     def _hand_over(self) -> None:
         self._advance()

@@ -34,7 +34,10 @@ class Converter:
         ]
 
     def convert(self, volts: Array, ohms: Array) -> Array:
-        """`volts` are (samples, inputs), and `ohms` the resistance of each input's source."""
+        """The samples after the device's filter or multiplexer has acted on them.
+
+        `volts` has the shape (samples, inputs), and `ohms` is the resistance of each input's source.
+        """
         if self._weights is not None:
             return self._filter(volts, self._weights)
         if self._multiplexed:
@@ -47,7 +50,7 @@ class Converter:
         return volts
 
     def _filter(self, volts: Array, weights: Array) -> Array:
-        """The first samples show the time before the start."""
+        """Apply the delta-sigma filter. Because of its delay, the first samples show the time before the start."""
         taps = len(weights)
         padded = np.vstack([np.repeat(volts[:1], taps, axis=0) if self._recent is None else self._recent, volts])
         self._recent = padded[-taps:]
@@ -55,7 +58,7 @@ class Converter:
 
 
 def _filter_weights(delay: float, flat: bool) -> Array:
-    """Of the output samples before a tick, the latest first. Together they last twice the delay."""
+    """The filter's weights for the output samples before a tick, the latest first. They span twice the delay."""
     taps = math.ceil(2 * delay)
     if flat:
         from_middle = np.arange(taps) + 0.5 - delay

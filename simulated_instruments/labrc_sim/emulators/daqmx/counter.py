@@ -35,7 +35,7 @@ class Counter(Hardware):
         task.properties |= {FREQUENCY: self._timebase / (high + low), DUTY_CYCLE: high / (high + low)}
 
     def CfgImplicitTiming(self, task: Task, _mode: int, _samples: int) -> None:
-        """Only an endless train is emulated."""
+        """Accept any timing and ignore it, since only an endless train of pulses is emulated."""
 
     def start(self, task: Task) -> None:
         if task.properties.get(PIN) != "":

@@ -62,7 +62,7 @@ class Device(Hardware):
         return self._inputs if kind == "ai" else self._outputs, f"{self.name}/{line}"
 
     def modes(self, line: str) -> list[Mode]:
-        """The first is its default."""
+        """The terminal configurations that an input allows. The first is its default."""
         if not self.profile.shared_rate or line in self.internal_signals:
             return [Mode.DIFF]
         negative_side = int(line[2:]) & min(8, self.profile.inputs // 2)

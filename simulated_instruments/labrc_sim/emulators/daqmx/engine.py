@@ -64,7 +64,10 @@ class TimingEngine(Hardware):
 
 
 def input_terminal(device: Any, signal: str) -> str:
-    """A chassis picks one of three timing engines on reserving, so its names cannot be guessed."""
+    """The name under which a signal of the inputs' timing engine, such as its sample clock, can be routed.
+
+    A chassis picks one of three timing engines on reserving, so a driver cannot guess these names.
+    """
     return f"/{device.clock_owner}/{'te0' if device.profile.is_module else 'ai'}/{signal}"
 
 
@@ -73,5 +76,5 @@ def counter_terminal(device: Any) -> str:
 
 
 def length_of(task: Task) -> float:
-    """The samples after which a task is done."""
+    """The number of samples after which a task is done. It is infinite for a continuous task."""
     return task.properties[SAMPLES] if task.properties[MODE] == AcquisitionType.FINITE.value else float("inf")

@@ -23,8 +23,8 @@ class Task:
 
     name: str
     kind: str = ""  # ai, ao, do or co
-    hardware: Any = None  # that runs it
-    devices: list[Any] = field(default_factory=list)  # of each line
+    hardware: Any = None  # the `Hardware` that runs it
+    devices: list[Any] = field(default_factory=list)  # the device of each line
     channels: list[str] = field(default_factory=list)  # "Dev1/ai0"; digital lines that were added together are one
     lines: list[str] = field(default_factory=list)  # what they stand for on the device: "ai0", "port0/line3"
     limits: list[tuple[float, float]] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Hardware:
     properties: dict[int, Any] = {}  # of the device, by number
 
     def attend(self) -> None:
-        """Comes before each call about this device: catch up with the clock, or raise `Failure`."""
+        """Catch up with the clock, or raise `Failure`. This comes before each call about this device."""
 
     def is_listed(self) -> bool:
         """Whether NI-DAQmx finds it under the name that the bench file gives."""
@@ -56,7 +56,7 @@ class Hardware:
         return (self, line) if line in self.lines.get(kind, ()) else None
 
     def input_modes(self, line: str) -> int:
-        """As bits: RSE, NRSE, differential."""
+        """The terminal configurations that an input allows, as bits: 1 for RSE, 2 for NRSE, 4 for differential."""
         return 0b111
 
     def clashes(self, task: Task, other: Task) -> bool:
@@ -68,19 +68,19 @@ class Hardware:
         return volts
 
     def largest_reading(self, volts: float) -> tuple[float, int]:
-        """Of an input that asks for this much: the volts at which its converter's codes end, and its bits."""
+        """The volts at which the converter's codes end, and its bits, for an input that asks for this range."""
         return self.input_range(volts), 16
 
     def reserve(self, task: Task) -> None:
         """Verify the task and program the hardware for it."""
 
     def release(self, task: Task) -> None:
-        """The task has been unreserved or cleared."""
+        """Free the hardware of a task that has been unreserved or cleared."""
 
     def start(self, task: Task) -> None: ...
 
     def stop(self, task: Task) -> int | None:
-        """It may give the number of a warning."""
+        """Stop a task. This may return the number of a warning."""
         return None
 
     def reset(self) -> None: ...
@@ -99,5 +99,5 @@ class Hardware:
         return self.get(task, number)
 
     def set_of(self, task: Task, device: Any, number: int, value: Any) -> None:
-        """None is its default."""
+        """Set a property of one device in a task, or of its channels. None restores its default."""
         self.set(task, number, value)

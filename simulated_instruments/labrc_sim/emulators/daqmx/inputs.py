@@ -40,7 +40,10 @@ class Inputs(TimingEngine):
         return float(min(device.profile.top_rate(len(rows)) for device, rows in _rows_by_device(task).items()))
 
     def coerce(self, task: Task, rate: float) -> float:
-        """A delta-sigma module gives the clock, and two of them must agree."""
+        """The rate that the task really gets, which is the next one up that the hardware has.
+
+        A delta-sigma module gives the clock, and two of them must agree.
+        """
         profiles = [device.profile for device in task.devices]
         leaders = list(dict.fromkeys([profile for profile in profiles if profile.rates] or profiles[:1]))
         while rate < math.inf and (raised := max(profile.round_up(rate) for profile in leaders)) > rate * (1 + 1e-12):
@@ -48,6 +51,7 @@ class Inputs(TimingEngine):
         return rate
 
     def reserve(self, task: Task) -> None:
+        """Check the task's clock, ranges, terminal configurations and scan, and then reserve it."""
         if any(device.profile.delay for device in task.devices):
             if RATE not in task.properties:
                 raise Failure(Code.SAMP_CLK_RATE_MUST_BE_SPECD, "This module needs a sample clock rate.")
@@ -80,12 +84,12 @@ class Inputs(TimingEngine):
             self._begin(task, 1 / task.properties[RATE], 0.0)
 
     def follow_counter(self, period: float, duty_cycle: float) -> None:
-        """The counter has started. Its rising edges are the ticks."""
+        """Start the task that waits for the counter, which has just started. Its rising edges are the ticks."""
         if task := self._armed:
             self._begin(task, period, period * duty_cycle * (task.properties[engine.EDGE] == Edge.FALLING.value))
 
     def _begin(self, task: Task, period: float, waits: float) -> None:
-        """The inputs get their clock so many seconds after the outputs do."""
+        """Begin sampling, and trigger the outputs. The inputs get their clock `waits` seconds after the outputs do."""
         backplane, self._period, self._armed = self.backplane, period, None
         self._converters, offsets = [], np.zeros(len(task.lines))
         for device, rows in _rows_by_device(task).items():
@@ -134,15 +138,16 @@ class Inputs(TimingEngine):
             super().set(task, number, value)
 
     def get_of(self, task: Task, device: Device, number: int) -> Any:
+        """A property of one device in the task, such as its filter delay, its convert rate or its scan delay."""
         if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
             default = None if "delay-needs-units" in self.backplane.assumed else DigitalWidthUnits.SECONDS.value
             units = task.properties.get((device, FILTER_DELAY_UNITS), default)
-            if not (units and self._has(device, number)):
+            if not (units and self._supports(device, number)):
                 raise Failure(_UNSUPPORTED, "The property is not supported.")
             scale = task.properties[RATE] if units == DigitalWidthUnits.SECONDS.value else 1.0
             return self._delay(task, device) / scale if number == FILTER_DELAY else units
         if number in (CONVERT_RATE, SCAN_DELAY, SCAN_DELAY_UNITS):
-            if not self._has(device, number):
+            if not self._supports(device, number):
                 raise Failure(_UNSUPPORTED, "The property is not supported.")
             self._turns(task, device)
             first, gap = self._scan(task, device)
@@ -154,7 +159,7 @@ class Inputs(TimingEngine):
     def set_of(self, task: Task, device: Device, number: int, value: Any) -> None:
         if number == INPUT_SOURCE and not (value in device.internal_signals and not device.profile.shared_rate):
             raise Failure(Code.INVALID_ATTRIBUTE_VALUE, "The device has no such input source.")
-        if not self._has(device, number):
+        if not self._supports(device, number):
             raise Failure(_UNSUPPORTED, "The property is not supported.")
         task.properties[device, number], task.committed = value, False
         if value is None:
@@ -163,6 +168,7 @@ class Inputs(TimingEngine):
     def ReadAnalogF64(
         self, task: Task, count: int, timeout: float, fill: int, array: Any, _size: int, read: Any, _: None
     ) -> None:
+        """Wait for the next `count` samples of each input, and copy them into `array`. Start the task if need be."""
         self.backplane.attend(task)
         if RATE not in task.properties:
             self._read_on_demand(task, count, timeout, fill, array, _size, read, _)
@@ -186,7 +192,7 @@ class Inputs(TimingEngine):
             self.backplane.library.StopTask(task)
 
     def _read_on_demand(self, task: Task, count: int, *arguments: Any) -> None:
-        """As a short timed read."""
+        """Read a task that has no sample clock, by running it as a short timed task."""
         self.reserve(task)
         untimed, was_running = dict(task.properties), task.running
         rate = self.coerce(task, min(1000.0, self.top_rate(task)))
@@ -198,7 +204,7 @@ class Inputs(TimingEngine):
             task.properties, task.running = untimed, was_running
 
     def _samples(self, first: int, count: int) -> Array:
-        """As (samples, inputs)."""
+        """The digitised samples from number `first` on, with the shape (samples, inputs)."""
         numbers = np.arange(first, first + count)
         volts = self.backplane.wires.sense(self._origin + numbers * self._period)
         if self.backplane.has("max-simulated"):
@@ -230,7 +236,7 @@ class Inputs(TimingEngine):
             backplane.wait_until(deadline)
             raise Failure(Code.SAMPLES_NOT_YET_AVAILABLE, "The samples requested have not yet been acquired.")
 
-    def _has(self, device: Device, number: int) -> bool:
+    def _supports(self, device: Device, number: int) -> bool:
         profile = device.profile
         if number in (FILTER_DELAY, FILTER_DELAY_UNITS):
             return bool(profile.delay) and not self.backplane.has("no-delay")
@@ -244,7 +250,7 @@ class Inputs(TimingEngine):
         return [f"{line.split('/')[0]}/{own}" if own else line for line, own in zip(task.lines, sources, strict=True)]
 
     def _delay(self, task: Task, device: Device) -> float:
-        """Of its filter, in samples."""
+        """The delay of a device's delta-sigma filter, in samples. It is 0 if the device has none."""
         if not device.profile.delay:
             return 0.0
         if self.backplane.has("no-delay") and "long-filter" in self.backplane.assumed:
@@ -252,7 +258,7 @@ class Inputs(TimingEngine):
         return device.profile.delay(task.properties[RATE])
 
     def _scan(self, task: Task, device: Device) -> tuple[float, float]:
-        """Of a multiplexed device: the seconds from a tick to the first conversion, and from one to the next."""
+        """The seconds from a tick to a multiplexed device's first conversion, and from one conversion to the next."""
         profile, count, timebase = device.profile, task.devices.count(device), device.profile.timebase
         usual = min(1 / profile.shared_rate + PADDING_SECONDS, 1 / task.properties[RATE] / count)
         gap = 1 / task.properties.get((device, CONVERT_RATE), 1 / usual)

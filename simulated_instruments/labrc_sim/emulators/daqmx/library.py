@@ -140,6 +140,7 @@ class Library:
         task.properties |= {FREQUENCY: settings[-2], DUTY_CYCLE: settings[-1]}
 
     def TaskControl(self, task: Task, action: int) -> int | None:
+        """Move a task to another state: reserve, commit, start, stop, abort or unreserve it. Verifying does nothing."""
         mode = TaskMode(action)
         if mode in (TaskMode.TASK_RESERVE, TaskMode.TASK_COMMIT):
             self._reserve(task)
@@ -248,14 +249,17 @@ class Library:
 
 
 def _devices_of(task: Task, channels: str) -> list[Any]:
-    """Of these channels, or of all if none is named."""
+    """The devices of these channels of a task, or of all its channels if none is named."""
     names = {name.partition("/")[0].casefold() for name in unflatten_channel_string(channels)} if channels else None
     pairs = zip(task.channels, task.devices, strict=False)
     return list(dict.fromkeys(own for name, own in pairs if not names or name.partition("/")[0].casefold() in names))
 
 
 def _answer(value: Any, out: Any, size: int = 0) -> int:
-    """Text and arrays take two calls: the first, with no room, gives the size."""
+    """Return a value through `out`, as the C library does.
+
+    Text and arrays take two calls: the first, with no room, gives the size.
+    """
     if isinstance(value, str):
         if size == 0:
             return len(value.encode()) + 1
@@ -282,7 +286,10 @@ def _install(emulation: Emulation) -> Library:
 
 @contextmanager
 def installed(library: Library) -> Iterator[Library]:
-    """The package has no public hook, and its modules hold this one object by name, so it is changed in place."""
+    """Put this library under `nidaqmx` within the context.
+
+    The package has no public hook, and its modules hold this one object by name, so it is changed in place.
+    """
     importer, functions = _lib.lib_importer, _lib.DaqFunctionImporter(library)
     before = dict(vars(importer))
     vars(importer).update(_windll=functions, _cdll=functions, _encoding="utf-8")

@@ -38,7 +38,10 @@ class Names:
             self.profiles[device] = profile_of(models.get(device.casefold(), usual))
 
     def full_name(self, channel: object) -> str:
-        """A bare number can only be the input of a terminal that another instrument drives."""
+        """A channel's name with its device, as in "cDAQ1Mod1/ao0", however the bench file writes it.
+
+        A bare number can only be the input of a terminal that another instrument drives.
+        """
         device, _, line = str(channel).strip(" /").rpartition("/")
         line = f"ai{line}" if line.isdigit() else line.lower()
         device = device or self._defaults.get(line[:2]) or ""
@@ -49,7 +52,10 @@ class Names:
         return line if self.full_name(line) == channel else channel
 
     def chassis_of(self, device: str) -> str:
-        """A module that has been renamed is taken to be in the chassis of the others."""
+        """The name of a module's chassis, or a card's own name.
+
+        A module that has been renamed is taken to be in the chassis of the others.
+        """
         if not self.profiles[device].is_module:
             return device
         return next((match[1] for name in (device, *self.profiles) if (match := _IN_A_SLOT.fullmatch(name))), "cDAQ1")

@@ -41,7 +41,10 @@ class Outputs(TimingEngine):
         return float(task.devices[0].profile.round_up(rate))
 
     def clashes(self, task: Task, other: Task) -> bool:
-        """A chassis runs one timed task, and a module cannot mix that with outputs on demand."""
+        """Whether two output tasks cannot be reserved together.
+
+        A chassis runs one timed task, and a module cannot mix that with outputs on demand.
+        """
         clocked = sum(RATE in each.properties for each in (task, other))
         return clocked == 2 or bool(clocked and set(task.devices) & set(other.devices)) or super().clashes(task, other)
 
@@ -78,7 +81,7 @@ class Outputs(TimingEngine):
             self._origin = self.backplane.clock.now()
 
     def trigger(self, origin: float, period: float) -> None:
-        """The inputs have started. A task that is started after this waits for ever."""
+        """Start the task that waits for the inputs, which have just started. One started later waits for ever."""
         if self.task and self._origin == math.inf:
             self._origin = origin
             if self.task.properties[CLOCK_SOURCE]:
@@ -101,6 +104,7 @@ class Outputs(TimingEngine):
             self.backplane.wires.put(lines, np.array([self.backplane.clock.now()]), np.zeros((1, len(lines))), None)
 
     def advance(self, until: float) -> None:
+        """Put out the samples that are due by this time. A task that runs out of samples fails."""
         if not (task := self.task) or self.failure or self._origin > until:
             return
         if task.properties[CLOCK_SOURCE]:
@@ -134,6 +138,7 @@ class Outputs(TimingEngine):
     def WriteAnalogF64(
         self, task: Task, count: int, auto_start: bool, timeout: float, layout: int, array: Any, written: Any, _: None
     ) -> None:
+        """Check the samples against the task's range, and queue them. With no sample clock, put them out at once."""
         self.backplane.attend(task)
         by_channel = layout == FillMode.GROUP_BY_CHANNEL.value
         levels = array.reshape(-1, count).T if by_channel else array.reshape(count, -1)

@@ -119,7 +119,7 @@ PROFILES = {
 
 
 def profile_of(model: str) -> Profile:
-    """By its number alone, so that a USB-6363 is emulated as a PCIe-6363."""
+    """The profile of a model. It is found by its number alone, so that a USB-6363 is emulated as a PCIe-6363."""
     number = re.search(r"\d{4}", model)
     for name, profile in PROFILES.items():
         if number and name.endswith(number[0]):

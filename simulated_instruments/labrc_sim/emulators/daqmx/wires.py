@@ -58,7 +58,7 @@ class Wires:
         return self._wiring[1]
 
     def put(self, lines: Sequence[str], times: Array, levels: Array, period: float | None) -> None:
-        """These outputs take these levels, as (times, lines)."""
+        """Set these outputs to these levels, which have the shape (times, lines), and record them in the trace."""
         driven, columns = self._driven, [self._columns[line] for line in lines]
         channels = {
             line: driven[line][0] if line in driven else f"{self._name}/{self._names.short_name(line)}"
@@ -93,8 +93,8 @@ class Wires:
             columns = [self._columns[line] for line in self._to_circuit]
             self._circuit.stream([(self._name, line) for line in self._to_circuit], times, rows[:, columns])
 
-    def relieve(self) -> None:
-        """Keep the levels from piling up while nothing is read."""
+    def hand_over_if_many(self) -> None:
+        """Hand the levels to the circuit if many are waiting, so that they do not pile up while nothing is read."""
         if len(self._waiting) > _MOST_WAITING:
             self.hand_over()
             self._circuit.catch_up()
@@ -104,7 +104,7 @@ class Wires:
         self._measure(list(self._read(lines)))
 
     def sources(self, lines: Sequence[str]) -> tuple[Array, Array]:
-        """Of what each of these inputs is wired to: its resistance, and its noise in V/√Hz."""
+        """The resistance, and the noise in V/√Hz, of what each of these inputs is wired to."""
         read = self._read(lines)
         ohms = [getattr(read.get(line), "source_resistance", None) or 0.0 for line in lines]
         return np.array(ohms), np.array([line in read for line in lines]) * self._emulation.settings.noise_density
@@ -152,7 +152,10 @@ class Wires:
         return volts.T
 
     def _measure(self, lines: Sequence[str]) -> list[Reading]:
-        """Read-back wires alone need no device, whose model may take long to load: the guardian reads only those."""
+        """What these inputs show now. With no inputs, the circuit is not asked.
+
+        Read-back wires alone need no device, whose model may take long to load, and the guardian reads only those.
+        """
         return self._circuit.measure([(self._name, line) for line in lines]) if lines else []
 
     def _read(self, lines: Sequence[str]) -> dict[str, Any]:

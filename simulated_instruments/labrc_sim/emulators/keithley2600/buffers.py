@@ -34,7 +34,10 @@ class Buffer:
         return (149_789, 85_594, 60_000)[int(self.setting("collecttimestamps") + self.setting("collectsourcevalues"))]
 
     def clear(self, *, keeps_cache: bool = False) -> None:
-        """Readings that only overwrite it leave the cache, from which the old ones are then printed again."""
+        """Empty the buffer.
+
+        Readings that only overwrite it leave the cache (`keeps_cache`), from which the old ones are then printed again.
+        """
         self.rows = self.rows[:0]
         if not keeps_cache:
             self.clear_cache()
@@ -43,11 +46,14 @@ class Buffer:
         self.cache = self.rows[:0]
 
     def add(self, rows: Floats) -> None:
-        """Once it is full, further readings are dropped without a word."""
+        """Append readings. Once the buffer is full, further readings are dropped with no error."""
         self.rows = np.vstack([self.rows, rows[: self.capacity - len(self.rows)]])
 
     def column(self, name: str, first: int, last: int) -> Floats:
-        """Counted from 1. Time stamps count ticks from the first reading, in 32 bits."""
+        """One column of the readings from `first` to `last`, which are counted from 1.
+
+        Time stamps count ticks from the first reading, in 32 bits.
+        """
         rows = self.rows
         if self.setting("cachemode"):
             rows = np.vstack([self.cache, rows[len(self.cache) :]])[: len(rows)]
@@ -62,7 +68,7 @@ class Buffer:
         return values
 
     def as_table(self) -> dict[str, Any]:
-        """For a memory on disk. `restore` undoes it."""
+        """The buffer as JSON values, to be stored on disk. `restore` reads it back."""
         return {"count": len(self.rows), "first": self.rows[:1].tolist(), "last": packed(self.rows[-_REMEMBERED:])}
 
     def restore(self, table: Mapping[str, Any]) -> None:

@@ -72,7 +72,7 @@ class Channel:
         return next((step for step in steps if abs(value) <= step * (1 + 1e-9)), steps[-1])
 
     def output(self) -> Output:
-        """All that its source will do if nobody speaks again."""
+        """All that this channel's source will do if no further command comes."""
         limit = self[f"source.limit{self.limited}"]
         if self.is_sweeping:
             limit = self[f"trigger.source.limit{self.limited}"] or limit
@@ -117,6 +117,7 @@ class Channel:
                 buffers[name].clear(keeps_cache=True)
 
     def initiate(self, now: float, events: Events, buffers: Mapping[str, Buffer]) -> None:
+        """Check the settings of the sweep, and start it. It then waits in the arm layer."""
         quantity, levels = self["trigger.source.list"]
         targets = [(letter, name) for letter, name in self["trigger.measure.targets"]]
         action, measured = self["trigger.measure.action"], [letter for letter, _ in targets]
@@ -137,7 +138,7 @@ class Channel:
         events.emit(SWEEPING[self.line[1]], np.array([now]))
 
     def arm(self, events: Events) -> bool:
-        """Leave the arm layer if its event has come or is planned. True if that is news."""
+        """Leave the arm layer if its event has come or is planned. True only if this call made it leave."""
         if self._began is None or self._is_armed:
             return False
         stimulus = self["trigger.arm.stimulus"]
@@ -203,7 +204,7 @@ class Channel:
         return np.column_stack([values, self.meter.starts[first:last], status, true.level])
 
     def sweep_as_table(self) -> dict[str, Any]:
-        """For a memory on disk. `restore` undoes it."""
+        """The times and the targets of the readings as JSON values, to be stored on disk. `restore` reads them back."""
         return {"starts": packed(self.meter.starts), "ends": packed(self.meter.ends), "targets": self.targets}
 
     def as_table(self) -> dict[str, Any]:
@@ -232,7 +233,10 @@ class Channel:
         return bool(self[f"measure.autorange{self.limited}"]) and any(each != self.forced for each in quantities)
 
     def _digitised(self, quantity: str, true: Reading) -> Floats:
-        """Rounded to a millionth of the range. What it sources is measured on the source's range."""
+        """The readings of a quantity, rounded to a millionth of the range.
+
+        The quantity that it sources is measured on the source's range.
+        """
         if quantity == "r":
             volts, amperes = self._digitised("v", true), self._digitised("i", true)
             is_known = (amperes != 0) & (np.maximum(np.abs(volts), np.abs(amperes)) < NO_READING)

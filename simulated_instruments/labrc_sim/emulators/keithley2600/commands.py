@@ -62,7 +62,7 @@ class _Commands:
     def _own(
         self, channel: Channel, key: str, default: Any, check: Check, then: Callable[[], Any] | None = None
     ) -> None:
-        """A channel's setting, which cannot be changed while it sweeps."""
+        """Declare a setting of one channel, which cannot be changed while that channel sweeps."""
 
         def unless_sweeping(value: Any) -> Any:
             self.smu.require_idle(channel)

@@ -20,7 +20,7 @@ GENERATORS, TIMERS, BLENDERS = (
 )
 SWEEPING, ARMED = {"a": 31, "b": 41}, {"a": 32, "b": 42}
 EVENT_IDS = 0, BUS, *(event for group in (GENERATORS, TIMERS, BLENDERS, SWEEPING, ARMED) for event in group.values())
-ENDLESS = 100_000  # what has a count of 0 stays busy for ever, but acts only so many times
+ENDLESS = 100_000  # a timer or a sweep with a count of 0 stays busy for ever, but acts only so many times
 _NEVER = np.empty(0)
 
 
@@ -35,7 +35,10 @@ class Events:
         self._place = dict.fromkeys(TIMERS, 0)  # in each delay list
 
     def times(self, event: int, since: float, among: Collection[int] = ()) -> Floats:
-        """A blender that waits for all its inputs gives its n-th event once each of them has had its n-th."""
+        """The times of an event, from `since` on.
+
+        A blender that waits for all its inputs gives its n-th event once each of them has had its n-th.
+        """
         blender = next((n for n, own in BLENDERS.items() if own == event and own not in among), None)
         if blender is None:
             times = self._times.get(event, _NEVER)
@@ -71,7 +74,7 @@ class Events:
         self._overrun_at[timer] = math.inf
 
     def overruns(self, now: float) -> int:
-        """Bit n says that timer n was started while it ran."""
+        """The timers' overrun register, in which bit n says that timer n was started while it ran."""
         return sum(1 << timer for timer, moment in self._overrun_at.items() if moment <= now)
 
     def _inputs(self, blender: int) -> list[int]:

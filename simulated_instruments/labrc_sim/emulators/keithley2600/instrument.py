@@ -66,6 +66,7 @@ class Emulated2600(ScpiInstrument):
             self.changed()
 
     def handle(self, message: str) -> bytes | None:
+        """Carry out one message, as TSP or as a common command, and give the lines that it prints."""
         message = message.strip()
         if message.startswith("*") and self._script is None:
             return super().handle(message)
@@ -98,15 +99,17 @@ class Emulated2600(ScpiInstrument):
         return max(channel.end for channel in self.channel.values())
 
     def changed(self) -> None:
-        """Write down the registers, and tell the circuit all that the outputs will do if nobody speaks again."""
+        """Store the settings, and tell the circuit all that the outputs will do if no further command comes."""
         self._tell_circuit()
         channels = self.channel.items()
-        if self._is_news("settings", dict(self.settings)):
+        if self._has_changed("settings", dict(self.settings)):
             self._memories["settings"].try_write(self.settings)
-        if self._is_news("sweeps", [(c.meter, len(c.meter.starts)) for _, c in channels]):
+        if self._has_changed("sweeps", [(c.meter, len(c.meter.starts)) for _, c in channels]):
             self._memories["sweeps"].try_write({letter: channel.sweep_as_table() for letter, channel in channels})
         state: dict[str, Any] = {letter: channel.as_table() for letter, channel in channels}
-        if self._is_news("state", (state, [len(buffer.rows) for buffer in self.buffers.values()], dict(self._told))):
+        if self._has_changed(
+            "state", (state, [len(buffer.rows) for buffer in self.buffers.values()], dict(self._told))
+        ):
             buffers = {name: buffer.as_table() for name, buffer in self.buffers.items()}
             self._memories["state"].try_write(state | buffers | {"now": self.now})
 
@@ -122,7 +125,7 @@ class Emulated2600(ScpiInstrument):
         self.restore_defaults("format")
 
     def reset_channel(self, channel: Channel) -> None:
-        """It leaves the buffers as they are."""
+        """Switch a channel off and restore its default settings. Its buffers stay as they are."""
         self.switch(channel, 0)
         kept = {key: value for key, value in self.settings.items() if ".nvbuffer" in key}
         self.restore_defaults(channel.name)
@@ -134,7 +137,7 @@ class Emulated2600(ScpiInstrument):
             raise ScpiError(5042, "Cannot perform requested action while an overlapped operation is in progress")
 
     def follow_settings(self, channel: Channel) -> None:
-        """A setting of the source has changed."""
+        """Bring a channel's output into line with its source settings, after one of them has changed."""
         if not channel.held:
             channel.stand_at(self.now, channel.base)
         self._tell_circuit()
@@ -145,7 +148,7 @@ class Emulated2600(ScpiInstrument):
                 self.emulation.trace.violation(f"{name} was sensed with four wires, and has no sense leads.")
 
     def switch(self, channel: Channel, state: int) -> None:
-        """1 is on, 0 is off in the off mode, and 2 is off with the relay open."""
+        """Switch a channel's output: 1 is on, 0 is off in the off mode, and 2 is off with the relay open."""
         if state == 1:
             channel.check_level(abs(channel.base))
             channel.check_power()
@@ -203,7 +206,7 @@ class Emulated2600(ScpiInstrument):
         self._replies.append("\t".join(map(self._printed, values)).encode("latin-1"))
 
     def print_buffer(self, first: Any, last: Any, *columns: Any) -> None:
-        """It waits for readings that a sweep has still to take."""
+        """Carry out `printbuffer`. It waits for readings that a sweep has still to take."""
         if not columns or not all(isinstance(column, Column) for column in columns):
             raise RunTimeError("a reading buffer was expected")
         first, last, replies = int(_INDEX(first)), int(_INDEX(last)), self._replies
@@ -266,12 +269,12 @@ class Emulated2600(ScpiInstrument):
                 self.circuit.play(channel.line, output)
                 self.circuit.listen(channel.line, channel.meter)
 
-    def _is_news(self, part: str, mark: object) -> bool:
+    def _has_changed(self, part: str, mark: object) -> bool:
         is_news, self._written[part] = self._written.get(part) != mark, mark
         return is_news
 
     def _restore(self) -> None:
-        """Find it as an earlier process left it, with the readings that its sweep has taken since."""
+        """Load the state that an earlier process left, and take the readings that its sweep has made since."""
         settings, sweeps, state = (memory.read() for memory in self._memories.values())
         if not state:
             return

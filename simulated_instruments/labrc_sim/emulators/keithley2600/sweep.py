@@ -51,8 +51,11 @@ class Detector:
 
 
 def run_passes(armed: float, count: int, detectors: list[Detector], seconds: list[float]) -> Passes:
-    """`detectors` and `seconds` are those of the source, measure and end-pulse actions. A count of 0 is endless."""
-    if count and (passes := _unhindered(count, detectors, seconds)):
+    """Work out when each action of a sweep begins, for `count` passes from the time `armed`.
+
+    `detectors` and `seconds` are those of the source, measure and end-pulse actions. A count of 0 is endless.
+    """
+    if count and (passes := _passes_without_overlap(count, detectors, seconds)):
         return passes
     now, begins = armed, [list[float]() for _ in detectors]
     for _ in range(count or ENDLESS):
@@ -68,7 +71,7 @@ def run_passes(armed: float, count: int, detectors: list[Detector], seconds: lis
 
 
 def read_alongside(passes: Passes, armed: float, events: Floats | None, seconds: float) -> None:
-    """Give the passes the readings of a meter that has a loop of its own. One that has begun is finished."""
+    """Give the passes the readings of a meter that has a loop of its own. A reading that has begun is finished."""
     detector = Detector(events)
     if events is not None and (np.diff(events) >= seconds).all():
         passes.readings = events[events < passes.end]
@@ -83,8 +86,11 @@ def read_alongside(passes: Passes, armed: float, events: Floats | None, seconds:
         passes.end = max(passes.end, float(passes.readings[-1]) + seconds)
 
 
-def _unhindered(count: int, detectors: list[Detector], seconds: list[float]) -> Passes | None:
-    """The same at once, for a million passes, if each of them is over before the first event of the next."""
+def _passes_without_overlap(count: int, detectors: list[Detector], seconds: list[float]) -> Passes | None:
+    """Compute the result of `run_passes` with no loop over the passes, which is quick even for a million.
+
+    That works only if each pass is over before the first event of the next. Otherwise this gives None.
+    """
     if detectors[0].events is None or any(d.events is not None and len(d.events) < count for d in detectors):
         return None
     now, begins = detectors[0].events[:count], []

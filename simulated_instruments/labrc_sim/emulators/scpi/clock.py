@@ -7,8 +7,8 @@ import time
 from labrc.common import VirtualClock
 
 
-class HastyClock(VirtualClock):
-    """Wall time, `speed` times as fast."""
+class FastClock(VirtualClock):
+    """A clock that runs `speed` times as fast as wall time."""
 
     def __init__(self, speed: float) -> None:
         self.speed = speed

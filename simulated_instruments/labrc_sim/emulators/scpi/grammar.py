@@ -68,12 +68,15 @@ def _split(text: str, mark: str) -> list[str]:
 
 
 def short(keyword: str) -> str:
-    """`VOLTage` as `VOLT`."""
+    """The short form of a keyword, such as `VOLT` for `VOLTage`."""
     return re.sub("[a-z]", "", keyword)
 
 
 def compile_header(pattern: str) -> re.Pattern[str]:
-    """A header as manuals write it, `[:SOURce#]:VOLTage[:LEVel]`, with `#` where the channel's number may stand."""
+    """The regular expression for a header as manuals write it, such as `[:SOURce#]:VOLTage[:LEVel]`.
+
+    A `#` marks where the channel's number may stand.
+    """
 
     def translate(token: re.Match[str]) -> str:
         marks = {"[": "(?:", "]": ")?", "#": r"(?P<suffix>\d{1,9})?", "*": r"\*"}
@@ -138,7 +141,10 @@ class Number:
 
 @dataclass(frozen=True)
 class Range:
-    """The least of the rising `steps` that holds a value; each holds up to `reach` times itself."""
+    """A setting that selects a range: the least of the rising `steps` that holds the given value.
+
+    Each step holds up to `reach` times itself.
+    """
 
     default: float
     steps: Sequence[float]

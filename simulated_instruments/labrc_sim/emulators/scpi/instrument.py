@@ -59,7 +59,7 @@ class ScpiInstrument:
         """Hook: let what has happened up to `clock.now()` happen. It comes before each command."""
 
     def changed(self) -> None:
-        """Hook: a command that is no query has been carried out."""
+        """Hook: act on a change. It comes after each command that is not a query."""
 
     def busy_until(self) -> float:
         """Hook: the bench time at which all operations will be complete; infinite if a trigger is awaited."""
@@ -85,7 +85,10 @@ class ScpiInstrument:
     def command(
         self, pattern: str, write: Handler | None = None, query: Handler | None = None, seconds: float | None = None
     ) -> None:
-        """`query` returns bytes, text, a number or a list of them. `seconds` is how long `write` takes."""
+        """Declare a command, by its header and the functions that carry it out and answer its query.
+
+        `query` returns bytes, text, a number or a list of them. `seconds` is how long `write` takes.
+        """
         seconds = self.write_seconds if seconds is None else seconds
         self._commands.append(_Command(compile_header(pattern), write, query, seconds))
 
@@ -97,7 +100,10 @@ class ScpiInstrument:
         before: Callable[[int, Any], object] | None = None,
         seconds: float | None = None,
     ) -> None:
-        """A value to set and query. `before(channel, value)` may refuse it, or change the settings tied to it."""
+        """Declare a value that can be set and queried.
+
+        `before(channel, value)` may refuse a new value, or change the settings that are tied to it.
+        """
 
         def write(channel: int, arguments: list[str]) -> None:
             value = kind.parse(only(arguments))
