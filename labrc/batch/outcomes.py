@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-# A device with several points has the first of these that any of them has.
+# From the worst verdict to the best. A device with several points gets the worst that any of them has.
 VERDICTS = {
     "short": "Devices that are shorted",
     "open": "Devices that are open",
@@ -29,7 +29,7 @@ VERDICT_COLOURS = {
 
 
 def worst_verdict(verdicts: Iterable[str]) -> str:
-    """That of a device whose points have these."""
+    """The verdict on a device whose points have these verdicts."""
     return min(verdicts, key=list(VERDICTS).index, default="missing")
 
 
@@ -57,7 +57,9 @@ class PointOutcome:
 
 @dataclass
 class SweepOutcomes:
-    """points: in the order in which they are measured.
+    """The outcome of each point of a sweep so far, and the map of its chip.
+
+    points: in the order in which they are measured.
     cells:  the column and the row of each device on the chip's map, counted from 0 at the top left.
     """
 
@@ -70,7 +72,7 @@ class SweepOutcomes:
         return sum(point.verdict != "missing" for point in self.points)
 
     def verdicts(self) -> dict[str, str]:
-        """Of each device of a chip."""
+        """The verdict on each device of a chip, by its name. It is empty if the sweep is not over a chip."""
         verdicts: dict[str, str] = {}
         for point in self.points if self.cells else ():
             verdicts[point.device] = worst_verdict([point.verdict, verdicts.get(point.device, "pass")])

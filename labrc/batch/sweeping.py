@@ -34,7 +34,7 @@ from labrc.runfile.run import Run
 
 log = logging.getLogger(__name__)
 
-_MOST_ESTIMATED = 100  # points
+_MOST_ESTIMATED = 100  # a longer sweep's time is scaled up from this many points
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,10 @@ class SweepOptions:
 
 
 class Sweep:
-    """Making one checks it, and opens no instrument. `opened` then finds what is `missing` in its folder."""
+    """A sweep of one procedure over settings, temperatures or the devices of a chip.
+
+    Making one checks it, and opens no instrument. `opened` then finds what is `missing` in its folder.
+    """
 
     def __init__(self, base: SweepPoint, options: SweepOptions) -> None:
         self.options, self.passes = options, Criterion(options.passes, "--pass")
@@ -92,6 +95,10 @@ class Sweep:
 
     @contextmanager
     def opened(self, *, dry_run: bool = False) -> Iterator[None]:
+        """Lock the sweep's folder during the block, and find which points are `missing` there.
+
+        A dry run takes no lock, and sets no earlier run aside for --again.
+        """
         grid, folder = self.grid, self.folder
         with ExitStack() as stack:
             if self.series is None:
@@ -113,9 +120,9 @@ class Sweep:
             yield
 
     def estimates(self, most: int | None = None) -> tuple[list[Estimate], float]:
-        """Of each missing point, with the ramp from the point before it; and the seconds of the contact checks.
+        """The estimate for each missing point, and the seconds that all their contact checks take.
 
-        `most` limits that to the first so many.
+        Each estimate includes the ramp from the point before. With `most`, only the first so many points count.
         """
         environment, estimates, checks = self._environment, [], 0.0
         for before, point in zip([None, *self.missing], self.missing[:most], strict=False):
@@ -137,7 +144,7 @@ class Sweep:
         return SweepOutcomes(self.outcomes_of(self.grid.points), layout_of(devices).cells() if devices else {})
 
     def outcomes_of(self, points: Sequence[SweepPoint]) -> list[PointOutcome]:
-        """As `sweep.h5` will judge them. Only the run files of these points are read."""
+        """The outcomes of these points, as `sweep.h5` will judge them. Only their own run files are read."""
         gathered = Gathered(self.grid, self.folder, self.causes, self.options.shown, self.passes, points)
         main, outcomes = chosen_results(gathered)[:3], []
 

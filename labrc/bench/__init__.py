@@ -1,4 +1,4 @@
-"""The one way to a device: the bench file, the bench, its player and backends, its check and its guardian."""
+"""All access to a device: the bench file, the bench, its player and backends, its check and its guardian."""
 
 import lazy_loader
 

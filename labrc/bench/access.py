@@ -24,12 +24,15 @@ if TYPE_CHECKING:
     from labrc.shot.time_away import TimeAway
 
 log = logging.getLogger(__name__)
-_RECONNECTING_SECONDS = 30.0  # that parking may spend on time-outs and new connections, beside its ramp
+_RECONNECTING_SECONDS = 30.0  # how long parking may spend on time-outs and new connections, beside its ramp
 _SIGN_OF_LIFE_SECONDS = 0.25
 
 
 class Access:
-    """origin: the time on the rack's clock that is bench second 0."""
+    """Takes over, opens, parks and closes the instruments of a rack, and keeps the guardian's deadline up to date.
+
+    origin: the time on the rack's clock that is bench second 0.
+    """
 
     def __init__(self, rack: Rack) -> None:
         self.rack, self.origin = rack, 0.0
@@ -90,7 +93,7 @@ class Access:
         with self._deadline.parking(self._parking_seconds()) if self._deadline else nullcontext() as guardian_was_here:
             if guardian_was_here:
                 failures = self._reconnect()
-            self._each("halt", lambda instrument: instrument.halt())  # if that matters, parking fails too
+            self._each("halt", lambda instrument: instrument.halt())  # if a failed halt matters, parking fails too
             goal = "reach rest. Check its outputs before touching the sample"
             failures += self._each(goal, lambda instrument: instrument.park({} if guardian_was_here else baseline))
         self.failure = " ".join(failures) or None
@@ -165,7 +168,11 @@ class Access:
                 raise InstrumentError(" ".join(failures))
 
     def _store_left_readings(self) -> None:
-        """Once the outputs are at rest. A failure here must not make anyone doubt that."""
+        """Add to their run file the readings that the instruments still held when their owner died.
+
+        It is called once the outputs are at rest. A failure is only logged, so that it makes nobody doubt that they
+        are.
+        """
         for name, driver in self.rack.drivers.items():
             try:
                 if left := abilities_of(driver).keeps_readings and driver.left_readings():
@@ -212,7 +219,10 @@ class Access:
         return identities
 
     def _open_each(self) -> list[str]:
-        """One instrument that cannot be reached must not keep the others away from rest. Gives the failures."""
+        """Open every instrument that can be reached, and return a message for each that cannot.
+
+        One instrument that cannot be reached must not keep the others away from rest.
+        """
         failures = []
         for name in self.rack.instruments:
             try:
@@ -222,7 +232,10 @@ class Access:
         return failures
 
     def _reconnect(self) -> list[str]:
-        """The guardian has moved the outputs, so what the drivers and the emulators remember of them is wrong."""
+        """Close and reopen the instruments after the guardian has driven them, and return the failures.
+
+        The guardian has moved the outputs, so what the drivers and the emulators remember of them is wrong.
+        """
         for record in self.rack.records.values():
             record.move_to(None)
         if self.rack.emulation:
@@ -239,7 +252,7 @@ class Access:
         return 3 * ramp * len(self._opened) + _RECONNECTING_SECONDS
 
     def _least_max_away(self, instrument: str) -> float:
-        """Instruments park in turn, so the one with the least time goes first."""
+        """The shortest `max_away` of an instrument's terminals. Instruments park in turn, the most urgent first."""
         terminals = self.rack.terminals_of(instrument, self._wiring).values()
         return min((terminal.max_away or math.inf for terminal in terminals), default=math.inf)
 
@@ -270,7 +283,10 @@ def _state_writable() -> Iterator[None]:
 
 
 def _report(failures: list[str]) -> None:
-    """Raise those that the error in hand does not tell of already, together with it."""
+    """Raise these failures as one `InstrumentError`, together with the text of any error that is being handled.
+
+    A failure that this error already mentions is left out. If none remains, nothing is raised.
+    """
     earlier = explain(error_in_hand) if (error_in_hand := sys.exception()) else ""
     if news := [failure for failure in failures if failure not in earlier]:
         raise InstrumentError(" ".join([earlier, *news]).strip())

@@ -20,18 +20,21 @@ from labrc.shot.stimulus import Stimulus
 
 @dataclass
 class Request:
-    """One thing that is asked of the bench: "shot", "wait", "hold", "rewire", "mount" or "ask".
+    """One thing that is asked of the bench. Its `kind` is "shot", "wait", "hold", "rewire", "mount" or "ask".
 
-    Of its environment: "set", "wait_until" or "read_environment".
+    A request about the environment has the kind "set", "wait_until" or "read_environment".
     """
 
     kind: str
     details: Mapping[str, Any] = field(default_factory=dict)
-    stimulus: Stimulus | None = None  # of a shot; and of a wait, as the one step that it amounts to
+    stimulus: Stimulus | None = None  # for a shot, what it plays; for a wait, the one step that it amounts to
 
 
 class Backend(Protocol):
-    """The bench checks and stores, and its backend does the rest. After an error in it, the outputs are at rest."""
+    """What carries out a bench's requests, either on instruments or from a recording.
+
+    The bench checks and stores, and its backend does the rest. After an error in the backend, the outputs are at rest.
+    """
 
     rack: Rack
 
@@ -63,10 +66,10 @@ class Backend(Protocol):
         """The refusal that a request gets: the one that the checks `found`, or the one that it got in the recording."""
 
     def break_before(self, request: Request) -> Seam | None:
-        """The break that lies here, if one does. Otherwise the request is the next thing to be done."""
+        """In a resumed run, the break that comes before this request. With None, the request is to be done next."""
 
     def mended(self) -> None:
-        """The procedure has dealt with that break."""
+        """Note that the procedure has dealt with the break that `break_before` returned."""
 
     def play(self, shot: CompiledShot, listener: Listener) -> None: ...
 
@@ -74,7 +77,7 @@ class Backend(Protocol):
         """Move the outputs from wherever they stand to these levels."""
 
     def wait(self, seconds: float) -> float:
-        """Gives the seconds that are left, if the operator pauses before they are over."""
+        """Let bench time pass. Returns the seconds that are left, which is 0 unless the operator has paused."""
 
     def reach(self, goal: Goal, wait: Wait) -> bool:
         """Bring the environment to its set points, or wait for a condition on it. False if its timeout came first."""
@@ -85,7 +88,7 @@ class Backend(Protocol):
         """Raise if what is held has used up its `max_away`, or the program has missed its deadline."""
 
     def watch(self) -> None:
-        """The same, and look once at the trips. It is called from another thread."""
+        """Do as `check_held` does, and also look once at the trips. It is called from another thread."""
 
     def park(self) -> None: ...
 

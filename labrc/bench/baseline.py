@@ -26,11 +26,13 @@ log = logging.getLogger(__name__)
 
 
 class Baseline:
-    """It lasts for one opening of a bench.
+    """The levels that an open bench holds between shots, and the thread that watches over them.
 
-    levels: of the terminals that are held away from rest.
+    It lasts for one opening of a bench.
+
+    levels: the level of each terminal that is held away from rest.
     lock:   is held by whoever uses the backend, since the watch over the levels has a thread of its own.
-    needed: a run must not go on without its levels, even if the procedure catches the error that lost them.
+    needed: whether losing the levels ends the run, even if the procedure catches the error that lost them.
     """
 
     def __init__(
@@ -41,7 +43,7 @@ class Baseline:
         self.lock = threading.RLock()
         self._watch: ExitStack | None = None
         self._unreported: Exception | None = None
-        self._parked_for_pause = False  # by the watch. The levels return with the bench's next call
+        self._parked_for_pause = False  # the watch has parked; the levels return with the bench's next call
         self._told_of_dead_pc = False
 
     def move_to(self, levels: dict[str, float]) -> None:
@@ -60,7 +62,10 @@ class Baseline:
 
     @contextmanager
     def at_rest(self) -> Iterator[None]:
-        """For whenever hands may touch the sample. The levels return afterwards, unless the block fails."""
+        """Keep the outputs at rest during the block, as is needed whenever hands may touch the sample.
+
+        The levels return afterwards, unless the block fails.
+        """
         levels = self.levels
         try:
             self._backend.ramp({})
@@ -75,7 +80,7 @@ class Baseline:
         self.levels = levels
 
     def wait_out_pause(self, control: Control) -> None:
-        """It also raises `Aborted` if the run has been stopped."""
+        """Wait for as long as the run is paused, with hardware at rest. Raises `Aborted` if it has been stopped."""
         if control.paused and self._backend.rack.has_hardware:
             with self.at_rest():
                 control.checkpoint()
@@ -85,7 +90,7 @@ class Baseline:
             self._backend.ramp(self.levels)
 
     def watch_during(self, work: Iterable[None], control: Control) -> None:
-        """Do a long job of the PC's in short parts, and between them hear a stop and watch over the levels."""
+        """Do a long job of the PC's in short parts, and between them check for a stop and watch over the levels."""
         looked = time.monotonic()
         for _ in work:
             if control.cause:
@@ -117,7 +122,10 @@ class Baseline:
             self._session.recorder.event("rest", why=why)
 
     def raise_what_the_watch_met(self) -> None:
-        """A trip between two calls has nobody to be raised to, so the next call raises it, once."""
+        """Raise the error, if any, that the watch has met since the bench's last call.
+
+        A trip between two calls has nobody to be raised to, so the next call raises it, once.
+        """
         if self._watch and self.levels:  # the whole program may have stood still, and the watch with it
             self._attempt(self._backend.check_held)
         if error := self._unreported:
@@ -129,7 +137,10 @@ class Baseline:
             self._watch.close()
 
     def _look(self) -> None:
-        """Between the bench's calls: at the trips and `max_away` of what is held, and at the operator's Pause."""
+        """Check the trips and the `max_away` of what is held, or park if the operator has pressed Pause.
+
+        The watch calls this between the bench's calls.
+        """
         if not self.lock.acquire(blocking=False):
             return
         control = self._session.control
@@ -143,7 +154,10 @@ class Baseline:
             self.lock.release()
 
     def _attempt(self, action: Callable[[], None]) -> None:
-        """If it fails, the backend has parked."""
+        """Call a method of the backend, and keep any error for the bench's next call to raise.
+
+        If the method fails, the backend has already parked, so the levels are forgotten.
+        """
         try:
             action()
         except Exception as error:
@@ -162,7 +176,10 @@ def checked_seconds(given: Any) -> float:
 
 
 def checked_levels(limits: Limits, given: Mapping[str, Any]) -> dict[str, float]:
-    """Numbers, texts such as "300 mV" or Pint quantities as levels within the limits, or `Refused`. None is rest."""
+    """Convert numbers, texts such as "300 mV" or Pint quantities to levels within the limits, or raise `Refused`.
+
+    A value of None stands for the terminal's rest level.
+    """
     levels = {}
     for name, value in given.items():
         limits.span(name)

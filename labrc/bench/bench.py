@@ -1,4 +1,4 @@
-"""The one path to a device: check, play, store, return."""
+"""The bench, through which every shot goes: it is checked, played and stored before its readings are returned."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Bench(Checks):
         `on_readings(piece, rows)` sees the readings of a slow shot as they come, to record them for a live plot. It
         must be quick, and must not depend on how they are cut into pieces.
         """
-        if isinstance(stimulus, Sampled):  # before the turn, so that the watch over held levels goes on meanwhile
+        if isinstance(stimulus, Sampled):  # resample before taking the lock, so that held levels are still watched
             with suppress(Refused):  # the check below meets it again, and stores it
                 stimulus = self.as_played(stimulus)
         with self._turn() as control:
@@ -251,7 +251,7 @@ class Bench(Checks):
         return f"<Bench {self.name}{' (simulated)' if self.rack.simulated else ''}, {state}>"
 
     def _baseline_when_closed(self) -> Baseline:
-        """A closed bench checks its shots from the levels that it will hold for the run."""
+        """A new `Baseline` with the levels that will be held for the run. A closed bench checks shots from these."""
         baseline = Baseline(
             self._backend, self.session, lambda: self.limits().terminals, needed=bool(self.held_for_the_run)
         )
@@ -260,7 +260,7 @@ class Bench(Checks):
 
     @contextmanager
     def _turn(self) -> Iterator[Control]:
-        """One call's use of the bench. A stop, an interrupt or a failure ends with the outputs at rest."""
+        """Take the bench for one call. A stop, an interrupt or a failure in the block leaves the outputs at rest."""
         with self._baseline.lock:
             if self._open is None:
                 raise LabrcError(
@@ -277,7 +277,10 @@ class Bench(Checks):
                 raise
 
     def _accepted(self, request: Request, check: Callable[[], CompiledShot]) -> CompiledShot:
-        """Check a request, and mend any break that lies before it. A refusal is stored, since it may be caught."""
+        """Check a request, deal with any break that comes before it in a resumed run, and return it compiled.
+
+        A refusal is stored in the run file, since the procedure may catch it.
+        """
         while True:
             found = None
             try:
@@ -292,6 +295,7 @@ class Bench(Checks):
             self._mend(seam)
 
     def _mend(self, seam: Seam) -> None:
+        """Let the procedure recover from a break in a resumed run. The held levels are given up meanwhile."""
         session, skipping = self.session, None
         session.recorder.event("seam", insist=seam.insist, gap=seam.gap)
         with self._baseline.at_rest(), session.shielded() as control:
@@ -308,7 +312,10 @@ class Bench(Checks):
             raise skipping
 
     def _reach(self, goal: Goal) -> bool:
-        """A resumed run puts a goal off until its first shot, unless the procedure needs to know how it ends."""
+        """Bring the environment to a goal, store that as an event, and return whether the goal was met.
+
+        A resumed run puts a goal off until its first shot, unless the procedure needs to know how it ends.
+        """
         request = Request(goal.kind, details := goal.details, None if goal.timeout is None else Stimulus({}, 0.0))
         while seam := self._backend.break_before(request):
             self._mend(seam)

@@ -50,7 +50,8 @@ class BenchFile:
 
     A terminal's keys come from [defaults], then [terminals.NAME], then its entry in the wiring.
 
-    drivers:      of the instruments that terminals use. Those that serve only the environment are in `environment`.
+    drivers:      the driver class of each instrument that terminals use. Those that serve only the environment are in
+                  `environment`.
     spare_inputs: for each quantity of the environment that one of the `drivers` reads, the terminal that stands for
                   its input. It is in every wiring, and no procedure is offered it.
     """
@@ -117,7 +118,10 @@ class BenchFile:
 
     @classmethod
     def without_instruments(cls, name: str = "", wirings: dict[str, dict[str, Terminal]] | None = None) -> BenchFile:
-        """For a procedure that brings its own instruments, and for a recording whose drivers are not installed."""
+        """A bench file that has no instruments.
+
+        It is for a procedure that brings its own instruments, and for a recording whose drivers are not installed.
+        """
         file = cls.__new__(cls)
         file.name = file.source = name
         file.text, file.about, file.path, file.wirings = "", "", None, wirings or {"default": {}}
@@ -127,7 +131,7 @@ class BenchFile:
 
     @property
     def devices(self) -> list[str]:
-        """The names that its terminals give with the key `device`."""
+        """The names of its devices, as its terminals give them with the key `device`."""
         return device_names(self.wirings)
 
     @cached_property
@@ -233,7 +237,7 @@ class BenchFile:
 
 
 def _wired_instruments(outline: _Outline) -> set[str]:
-    """Those that terminals name. A bench's only instrument needs no naming."""
+    """The names of the instruments that terminals use. A bench's only instrument counts even if none names it."""
     changes = [table for wiring in outline.wirings.values() for table in wiring.values()]
     tables = [outline.defaults, *outline.terminals.values(), *changes]
     named = {str(table[key]) for table in tables for key in ("instrument", "meter") if key in table}

@@ -16,7 +16,10 @@ from labrc.shot.terminal import Terminal
 
 
 def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], name: str) -> str:
-    """Which cables to move to get from one wiring to another, or, if the old one is unknown, which to check."""
+    """The request that tells the operator which cables to move for a new wiring.
+
+    If the old wiring is unknown, it lists the cables to check.
+    """
 
     def place(terminal: Terminal | None) -> str:
         if terminal is None:
@@ -54,7 +57,10 @@ class Cables:
         self._record.write({"wiring": wiring, "cables": self._cables_of(wiring)} if wiring else {})
 
     def ask_for(self, wiring: str, ask: Callable[[str], str]) -> None:
-        """Have the operator put the cables in this wiring, unless they are known to be. Call it with all closed."""
+        """Have the operator put the cables in this wiring, unless they are known to be in it.
+
+        Call it with all the instruments closed.
+        """
         rack = self._rack
         # Cables that nobody has seen are checked on hardware only; an emulator just shows the moves.
         must_ask = not rack.simulated or (rack.emulate and self.wiring)
@@ -77,7 +83,10 @@ class Cables:
         return CrashSafeRecord(self._rack.state_path.with_suffix(".cables") if is_real else None)
 
     def _cables_of(self, wiring: str) -> dict[str, list[Any]]:
-        """Two bench files may give one name to different wirings, so it is the cables that are compared."""
+        """The channels and the gain of each terminal in a wiring.
+
+        Two bench files may give one name to different wirings, so these are compared, and not the names.
+        """
         return {name: [t.drive, t.read, t.gain] for name, t in self._rack.file.wirings[wiring].items()}
 
 

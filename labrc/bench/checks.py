@@ -62,7 +62,10 @@ class Checks:
         return self._away(self.held_for_the_run)
 
     def driven_in(self, wiring: str) -> list[str]:
-        """The same for any wiring. One that cannot hold what is held for the run raises `Refused`."""
+        """The terminals that a stimulus may drive in this wiring.
+
+        It raises `Refused` if that wiring cannot hold the levels that are held for the run.
+        """
         checked_levels(self.limits(wiring), self.held_for_the_run)
         own = [name for name, t in self.wirings[wiring].items() if t.is_driven and self.choice.owns(t)]
         return [name for name in own if name not in self.held_for_the_run]

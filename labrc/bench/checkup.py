@@ -31,9 +31,9 @@ class Report:
     """What a bench check has found.
 
     facts:        the bench file, the wiring, what each instrument says of itself, and the versions.
-    assumptions:  of an acceptance test: for each instrument, how each assumption of its emulator has turned out.
-    conversation: likewise, every message as [seconds, instrument, kind, text]. The kind "trial" begins a new part,
-                  and "program" the messages of the killed program or of its guardian.
+    assumptions:  in an acceptance test, for each instrument, how each assumption of its emulator has turned out.
+    conversation: in an acceptance test, every message as [seconds, instrument, kind, text]. The kind "trial" begins a
+                  new part, and "program" the messages of the killed program or of its guardian.
     """
 
     facts: dict[str, Any]
@@ -61,7 +61,10 @@ class Report:
 
     @property
     def ruled_out(self) -> list[str]:
-        """The assumptions that no instrument bore out and one did not. `rule_out` makes the emulators follow suit."""
+        """The emulators' assumptions that some instrument contradicted, and that none confirmed.
+
+        Naming them in `rule_out` makes the emulators behave as these instruments do.
+        """
         seen = [(name, each.holds) for own in self.assumptions.values() for name, each in own.items()]
         return list(dict.fromkeys(name for name, holds in seen if holds is False and (name, True) not in seen))
 
@@ -74,7 +77,7 @@ class Report:
         return not self.problems
 
     def save(self, path: str | Path) -> Path:
-        """As JSON."""
+        """Write the report as a JSON file, and return its path."""
         report = {"passed": self.passed, "findings": [asdict(finding) for finding in self.findings]} | self.facts
         if "resistor" in self.facts:
             seen = {key: {name: each._asdict() for name, each in own.items()} for key, own in self.assumptions.items()}
@@ -194,5 +197,5 @@ def _examine(report: Report, bench: Bench) -> Generator[Finding, None, bool]:
 
 
 def _reads_a_test_pattern(bench: Bench) -> bool:
-    """As a device does that is simulated in NI MAX."""
+    """Whether its maker's software simulates an instrument, as NI MAX can, so that it reads a test pattern."""
     return bench.rack.has_hardware and any(identity.get("simulated") for identity in bench.identities.values())

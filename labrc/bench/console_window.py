@@ -43,7 +43,10 @@ def _handler() -> Any:
 
 
 def _on_console_event(event: int) -> bool:
-    """Runs in a thread of its own. After a close, Windows ends the process as soon as this returns."""
+    """If the console is being closed, stop what is running and wait for it to end.
+
+    Windows calls this in a thread of its own. After a close, it ends the process as soon as this returns.
+    """
     running = list(_running) if event == _CTRL_CLOSE_EVENT else []
     for stop, _ in running:
         stop()

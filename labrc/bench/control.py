@@ -44,7 +44,10 @@ def ask_at_terminal(text: str) -> str:
 
 
 def _discard_typed_ahead() -> None:
-    """An Enter that was pressed twice must not answer the next request, and apply a voltage under someone's hands."""
+    """Throw away any keys that have been pressed at the terminal and not yet read.
+
+    An Enter that was pressed twice must not answer the next request, and apply a voltage under someone's hands.
+    """
     if not (sys.stdin and sys.stdin.isatty()):
         return
     if sys.platform == "win32":
@@ -93,7 +96,7 @@ class Control:
         return error
 
     def forget_failure(self) -> None:
-        """Serve another run, after one that `fail` ended. A stop by the operator stands."""
+        """Clear the error that `fail` has set, so that another run can follow. A stop by the operator stays."""
         if self._failure and self._since == math.inf:
             self.cause = ""
             self.stopped.clear()
@@ -178,7 +181,10 @@ class Control:
 
 
 def _say(text: str) -> None:
-    """For a signal handler, which must not enter a buffered stream that it may have interrupted."""
+    """Print a line on standard error without Python's buffering.
+
+    This is for a signal handler, which must not enter a buffered stream that it may have interrupted.
+    """
     with suppress(OSError):
         os.write(2, f"\nlabrc: {text}\n".encode())
 

@@ -20,7 +20,10 @@ def device_names(wirings: Wirings) -> list[str]:
 
 
 class _SeenTerminals(dict[str, Terminal]):
-    """Looking up another device's terminal is refused in words, whichever procedure does it."""
+    """The terminals that a run on one device may use, by name.
+
+    Looking up another device's terminal raises a refusal that explains why, whichever procedure does it.
+    """
 
     def __init__(self, terminals: Mapping[str, Terminal], refuse_others: Callable[[list[str]], None]) -> None:
         super().__init__(terminals)

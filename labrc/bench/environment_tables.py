@@ -16,7 +16,9 @@ Tables = Mapping[str, Mapping[str, Any]]
 
 
 class EnvironmentTables:
-    """quantities: by name.
+    """The quantities of the environment in a bench file, and the instruments that serve only them.
+
+    quantities: each [environment.NAME] table, checked, by its name.
     drivers:    for each instrument that has no terminal and serves the environment, its driver's name. A quantity on
                 any other instrument is a spare input of that one.
     """
@@ -28,7 +30,7 @@ class EnvironmentTables:
         instruments: Tables | None = None,
         wired: Collection[str] = (),
     ) -> None:
-        """`wired` names the instruments that terminals use."""
+        """Check the tables of the bench file `source`. `wired` names the instruments that terminals use."""
         tables, instruments = tables or {}, instruments or {}
         self.drivers: dict[str, str] = {}
         self.kinds: dict[str, type[EnvironmentInstrument]] = {}
@@ -63,7 +65,10 @@ class EnvironmentTables:
 
     @property
     def emulated(self) -> dict[str, str]:
-        """Those of `drivers` that have an emulator. That of a driver which also serves terminals does not count."""
+        """Those of `drivers` that have an emulator.
+
+        The emulator of a driver that can also serve terminals does not count.
+        """
         own = registry.entries("emulators").keys() - registry.entries("instruments").keys()
         return {name: driver for name, driver in self.drivers.items() if driver in own}
 

@@ -33,7 +33,10 @@ log = logging.getLogger("labrc.bench.guardian")
 
 
 class Guardian:
-    """Watches over the owner that signed its note with `token`."""
+    """Watches over the program that owns a bench, and parks the outputs if that program dies or hangs.
+
+    The owner is the program that signed its note with `token`.
+    """
 
     def __init__(self, ownership: Ownership, owner_pid: int, token: str) -> None:
         self._ownership, self._owner_pid, self._token = ownership, owner_pid, token
@@ -41,6 +44,7 @@ class Guardian:
         self._fate = "died"
 
     def watch(self) -> None:
+        """Wait until the owner lets go of its instruments, parking if it hangs meanwhile; then make sure of rest."""
         warm_up_at = time.monotonic() + WARM_UP_SECONDS
         while not self._ownership.wait_until_free(LOOK_SECONDS):
             if not (note := self._note()):
@@ -57,7 +61,10 @@ class Guardian:
         return next((note for note in self._ownership.notes() if note["token"] == self._token), None)
 
     def _park_beside_the_owner(self, note: Mapping[str, Any]) -> None:
-        """The owner is ended only if it stands in the way, as one that has reserved an NI module does."""
+        """Park the outputs of an owner that hangs, but is still alive.
+
+        The owner is killed only if it stands in the way, as one that has reserved an NI module does.
+        """
         log.warning("%s (process %s) hangs with an output away from rest. Parking.", note["owner"], self._owner_pid)
         try:
             with self._deadline.enforcing() as still_missed:
@@ -73,7 +80,10 @@ class Guardian:
                 self._ownership.wait_until_free(QUICK_FOR_SECONDS)
 
     def _park_until_rest_is_seen(self) -> None:
-        """It lets go of the locks between attempts, and leaves once a new owner has found the outputs at rest."""
+        """Try to park again and again, until it works or a new owner has found the outputs at rest.
+
+        It lets go of the locks between attempts.
+        """
         start, failure = time.monotonic(), ""
         with kept_awake():
             while any(map(self._still_matters, self._ownership.notes())):
@@ -90,11 +100,14 @@ class Guardian:
                 time.sleep(QUICK_RETRY_SECONDS if waited < QUICK_FOR_SECONDS else SLOW_RETRY_SECONDS)
 
     def _still_matters(self, note: Mapping[str, Any]) -> bool:
-        """A new owner that has not yet reached its instruments may give up, and hand the task back."""
+        """Whether this note means that the guardian may still have to park.
+
+        A new owner's note does so until it has reached its instruments, since it may give up and hand the task back.
+        """
         return bool(note.get("wiring")) if note["token"] == self._token else "serials" not in note
 
     def _try_parking(self, note: dict[str, Any], last_failure: str) -> str:
-        """Gives why it failed, or "". The log has each new reason once."""
+        """Try once to park, and return why that failed, or "". Each new reason is logged once."""
         if not last_failure:
             self._fate = "could not reach its instruments" if note.get("failure") else self._fate
             log.warning("%s (process %s) %s. Parking.", note["owner"], note["pid"], self._fate)

@@ -32,12 +32,12 @@ from labrc.shot.time_away import TimeAway
 
 _WATCHED_PART_SECONDS = 1.0
 _REACTION_SECONDS = (
-    0.75  # from when a held terminal should head for rest until it does: a turn of the watch, and a look
+    0.75  # how late a held terminal may start back to rest: one round of the watch, and one look at the trips
 )
 
 
 class Live:
-    """See `Backend` for its methods."""
+    """The backend that plays on a rack's instruments. `Backend` describes its methods."""
 
     _session: Session
 
@@ -75,7 +75,10 @@ class Live:
 
     @contextmanager
     def opened(self, wiring: str, session: Session, seconds: float | None = None) -> Iterator[None]:
-        """`seconds` sets the bench's clock, for a run that goes on after a break."""
+        """Keep the instruments connected during the block.
+
+        `seconds` sets the bench's clock, for a run that goes on after a break.
+        """
         self._session, environment = session, self._environment
         session.waiting = lambda: environment.activity
         with ExitStack() as stack:
@@ -99,7 +102,7 @@ class Live:
         return None
 
     def mended(self) -> None:
-        """There is never a break."""
+        """Do nothing, since only a resumed run has a break."""
 
     def play(self, shot: CompiledShot, listener: Listener | None, control: Control | None = None) -> None:
         control = control or self._control
@@ -156,7 +159,7 @@ class Live:
 
     def reach(self, goal: Goal, wait: Wait) -> bool:
         def waiting(seconds: float) -> None:
-            self.applied = True  # its log is worth keeping from now on
+            self.applied = True  # from now on the run is worth keeping, for its log of the environment
             wait(seconds)
 
         with self._parking_on_error(self._control):
@@ -186,7 +189,10 @@ class Live:
         self._connect(wiring)
 
     def mount(self, number: int, *, ask: bool = True) -> None:
-        """Without `ask`, the probes are known to be on that device already."""
+        """Disconnect, change to device `number`, and connect again.
+
+        With `ask` false the operator is not asked, since the probes are known to be on that device already.
+        """
         self._disconnect()
         if ask and self.rack.has_hardware:
             self.ask(f"The outputs are at rest. Move the probes to device {number + 1}.")
@@ -202,7 +208,7 @@ class Live:
         return self._session.control
 
     def _play(self, schedule: Schedule, control: Control | None = None) -> None:
-        """A shot of the bench's own, whose readings are only judged for trips."""
+        """Play a shot that the bench itself needs, such as a ramp. Its readings are only checked for trips."""
         self.play(self.compile(self._wiring, schedule), None, control)
 
     def _with_the_environment(self, shot: CompiledShot, control: Control, *, is_stored: bool) -> tuple[Any, Any]:
@@ -218,7 +224,7 @@ class Live:
                 environment.before_applying(partial(self._sleep, control), first=not self._has_measured)
             environment.guarding = self._has_measured = True
         else:
-            environment.guarding = False  # the way to rest is always open
+            environment.guarding = False  # going to rest is always allowed
         return longer or shot, sift
 
     def _sleep(self, control: Control, seconds: float) -> None:
@@ -252,7 +258,10 @@ class Live:
             raise
 
     def _store_clock_origin(self) -> None:
-        """So that a bench second can be turned into a time of day, and a resume knows how long the break was."""
+        """Store the time of day of bench second 0, if the bench is hardware.
+
+        With it a bench second can be turned into a time of day, and a resume knows how long the break was.
+        """
         if self.rack.has_hardware:
             self._session.recorder.update(clock_origin=time.time() - self.seconds)
 

@@ -35,7 +35,7 @@ _connected: list[ConnectedBench] = []
 
 
 class ConnectedBench(Bench):
-    """What `connect` gives. It is open from the start, and its run file has all that it does until it is closed."""
+    """The bench that `connect` returns. It is open from the start, and records all that it does until it is closed."""
 
     def __init__(
         self,
@@ -107,14 +107,17 @@ class ConnectedBench(Bench):
             self._baseline.drop(Aborted("The program was interrupted."))
 
     def _close_at_exit(self) -> None:
-        """Python keeps the error that ended a script. At a prompt, the last error is no reason for the end."""
+        """Close the bench as Python exits, and store the error that ended the script, if one did.
+
+        At an interactive prompt the last error is not the reason for the exit, so it is not stored.
+        """
         error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         self.__exit__(error and type(error), error, None)
 
 
 @contextmanager
 def _on_interrupt(react: Callable[[], None]) -> Iterator[None]:
-    """For a Ctrl-C, or Jupyter's stop button, that comes between the bench's own calls."""
+    """Call `react` on a Ctrl-C or Jupyter's stop button, which may come between the bench's own calls."""
 
     def after_cell(result: Any) -> None:
         if isinstance(result.error_in_exec, KeyboardInterrupt):
@@ -125,12 +128,12 @@ def _on_interrupt(react: Callable[[], None]) -> Iterator[None]:
         previous(number, frame)
 
     def restore() -> None:
-        with suppress(ValueError):  # from another thread than the main one
+        with suppress(ValueError):  # raised if this is not the main thread
             if signal.getsignal(signal.SIGINT) is on_signal:
                 signal.signal(signal.SIGINT, previous)
 
     with ExitStack() as stack:
-        # A kernel puts its own signal handler back before each cell, so there the end of a cell is what tells.
+        # A kernel puts its own signal handler back before each cell, so there an interrupt is seen as a cell ends.
         if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
             shell.events.register("post_run_cell", after_cell)
             stack.callback(shell.events.unregister, "post_run_cell", after_cell)
@@ -183,6 +186,9 @@ def disconnect() -> list[Run]:
 
 
 def _shares_instruments(one: Rack, other: Rack) -> bool:
-    """Emulators stand in for a vendor's library in the whole process, so they share it with any other hardware."""
+    """Whether two racks cannot be open at once, because they share an instrument or one of them is emulated.
+
+    Emulators stand in for a vendor's library in the whole process, so they share it with any other hardware.
+    """
     first, second = ({name.casefold() for name in rack.ownership().resources} for rack in (one, other))
     return bool(one.emulate or other.emulate or first & second)

@@ -13,7 +13,9 @@ from labrc.shot.response import MISTIMED, Response
 
 
 class Pairing:
-    """A row is given out once every instrument that reads has read it.
+    """Joins the readings that several instruments take in one shot into rows.
+
+    A row is given out once every instrument that reads has read it.
 
     starts:    how late each instrument started. That is its skew, unless the PC is later still with one of its levels.
     set_by_pc: the instrument whose levels the PC sets, if one moves.
@@ -25,7 +27,7 @@ class Pairing:
         self._names = {name: program.track.read for name, program in shot.programs.items() if program.track.read}
         self._waiting: dict[str, list[Response]] = {name: [] for name in self._names}
         self._notes: dict[str, object] = {}
-        self._said: dict[str, dict[str, Any]] = {}  # for each note, what each instrument has last made of it
+        self._said: dict[str, dict[str, Any]] = {}  # for each note, the latest value from each instrument
         self._note_skew(starts)
         self._rows = np.flatnonzero(shot.schedule.measured)
         self._mistimed = np.full(len(shot.schedule), bool(set_by_pc))  # until the PC has set the row in time
@@ -43,7 +45,7 @@ class Pairing:
             self._waiting[instrument].append(piece)
 
     def arrived(self, instrument: str, row: int, seconds: float) -> None:
-        """The PC has set this row's levels so long after the start. If that is too late, the readings are in doubt."""
+        """Note that the PC set this row's levels `seconds` after the start. If too late, its readings are mistimed."""
         if instrument == self._set_by_pc:
             schedule = self._shot.schedule
             self._mistimed[row] = seconds > schedule.ends[row] - reading_window(schedule) - schedule.guard / 2
@@ -51,7 +53,10 @@ class Pairing:
                 self._note_skew({instrument: late})
 
     def take(self, *, everything: bool = False) -> Response:
-        """The rows that are whole. With `everything` also the others, mistimed and NaN where a reading is missing."""
+        """Give out the rows that every instrument has read.
+
+        With `everything` it gives the other rows too, flagged as mistimed and NaN where a reading is missing.
+        """
         counts = [sum(map(len, pieces)) for pieces in self._waiting.values()]
         rows = (max if everything else min)(counts, default=0)
         notes, self._notes = self._notes, {}

@@ -20,17 +20,17 @@ from labrc.shot.trips import find_trip
 
 
 class Listener(Protocol):
-    """Whoever stores a shot."""
+    """What receives the readings of a shot while it plays, in order to store them."""
 
     @property
     def label(self) -> str:
-        """By which another process can find this shot in its run file."""
+        """A text by which another process can find this shot in its run file."""
 
     def started(self, seconds: float) -> None:
-        """The instruments began at this bench time."""
+        """Note that the instruments began at this bench time."""
 
     def take(self, piece: Response) -> None:
-        """The next readings, or notes."""
+        """Receive the next readings, or notes."""
 
 
 class Player:
@@ -45,17 +45,21 @@ class Player:
         listener: Listener | None,
         sift: Callable[[Response, float], Response] | None = None,
     ) -> None:
-        """`sift(piece, began)` takes from each piece what the shot has read beside what it was asked for."""
+        """Prepare to play a shot.
+
+        `sift(piece, began)` takes out of each piece any readings that were added to the shot for the environment.
+        """
         self._sift = sift
         self._shot, self._schedule, self._access, self._time_away = shot, shot.schedule, access, time_away
         self._control, self._listener, self._clock = control, listener, access.rack.clock
         self._instruments = {name: access.rack.instruments[name] for name in shot.programs}
-        self._due: dict[str, float] = {}  # of the instruments that are playing: when to fetch from each
+        self._due: dict[str, float] = {}  # when to fetch next from each instrument that is still playing
         self._pairing: Pairing | None = None
         self._unstored: list[Response] = []
         self._began, self._received, self._samples = self._clock.now(), 0, 0
 
     def play(self) -> None:
+        """Start the instruments, and follow the shot to its end or to a condition. After any error it parks."""
         schedule, shot = self._schedule, self._shot
         try:
             with self._control.interruptible(DURING_SHOT):
@@ -165,7 +169,7 @@ class Player:
                 self._listener.take(piece)
 
     def _store_what_is_left(self, *ignored: type[Exception]) -> None:
-        """After parking: the readings that the instruments still hold."""
+        """Fetch and store the readings that the instruments still hold after parking."""
         while self._due:
             name, _ = self._due.popitem()
             with suppress(*ignored):

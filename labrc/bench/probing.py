@@ -24,7 +24,7 @@ CURRENT_SHARES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)  # of a current source's probe, t
 
 
 def probe_levels(terminal: Terminal) -> tuple[float, float]:
-    """A level below rest and one above, as far as its range allows."""
+    """The two levels with which a terminal is probed: one below rest and one above, as far as its range allows."""
     low, high = terminal.span
     if terminal.probe is None:
         return terminal.rest + (low - terminal.rest) / 10, terminal.rest + (high - terminal.rest) / 10
@@ -40,6 +40,8 @@ def meters_for(bench: Bench, name: str) -> list[str]:
 
 
 class Prober:
+    """Probes the terminals of an open bench with small levels, to find those that are open, shorted or saturated."""
+
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self._noise: dict[str, NDArray[np.float64]] = {}
@@ -49,6 +51,7 @@ class Prober:
         self._strength: dict[str, float] = {}  # for each connected terminal, the largest slope that it causes
 
     def findings(self) -> Iterator[Finding]:
+        """Measure each meter at rest, then probe each driven terminal, and yield what is found. A trip ends it."""
         bench, name, silent = self.bench, "", []
         try:
             for name in bench.readable:
@@ -94,7 +97,7 @@ class Prober:
                 yield Finding(name, "ok", text, {"offset": offset, "noise": noise})
 
     def _probe(self, name: str) -> Finding | None:
-        """None if nothing follows it."""
+        """Move a terminal between its probe levels, and judge the readings. Returns None if no reading follows it."""
         terminal, meters = self.bench.terminals[name], self._meters(name)
         levels = self._levels[name]
         # A tenth first, so that a short is found before it draws the full current.
@@ -111,7 +114,10 @@ class Prober:
         return self._connected(name, response, meters)
 
     def _probe_with_current(self, name: str) -> Finding:
-        """The current rises tenfold at a time, and stops well short of taking a healthy device to the compliance."""
+        """Probe a terminal that forces a current.
+
+        The current rises tenfold at a time, and stops well short of taking a healthy device to the compliance.
+        """
         terminal, whole = self.bench.terminals[name], self._levels[name]
         limit, sound = terminal.compliance or np.inf, False
         for share in CURRENT_SHARES:
@@ -144,7 +150,11 @@ class Prober:
         return Finding(name, "problem", f"Shorted: {evidence}. {remedy}")
 
     def _probe_again(self, name: str) -> Finding:
-        """An electrode far from the output passes too little current to see, but still gates that of a near one."""
+        """Take a closer look at a terminal that no reading has followed, before calling it open.
+
+        Where possible, it is tried with an automatic range, and then with a bias on another electrode. An electrode far
+        from the output passes too little current to see, but still gates the current of a near one.
+        """
         terminals, meters = self.bench.terminals, self._meters(name)
         levels = self._levels[name]
         if terminals[name].insulated:
@@ -187,7 +197,10 @@ class Prober:
         return Finding(name, "ok", text, slopes)
 
     def _open(self, name: str, meters: list[str], evidence: str, remedy: str) -> Finding:
-        """A healthy contact passes a current, but a voltage may sit behind a threshold."""
+        """The finding for a terminal that seems open: a problem if a current is read, and otherwise only a note.
+
+        A healthy contact passes a current, but a voltage may sit behind a threshold.
+        """
         if any(self.bench.terminals[meter].quantity == "current" for meter in meters):
             return Finding(name, "problem", f"Open: {evidence}. {remedy}")
         return Finding(name, "note", f"Open, or below a threshold: {evidence}.")
@@ -199,7 +212,7 @@ class Prober:
         patience: int = 1,
         sense: Mapping[str, Sense] | None = None,
     ) -> Response:
-        """Two steps in turn, as often as there is time for."""
+        """Play a shot that alternates between two steps, for about `patience` times `SHOT_SECONDS`."""
 
         def stimulus(repeats: int) -> Stimulus:
             levels = {name: np.tile(pair, repeats) for name, pair in pairs.items()}

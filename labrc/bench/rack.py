@@ -26,12 +26,14 @@ _MEMBER_METHODS = ("check", "reading_time", "open", "configure", "close")
 
 
 class Rack:
-    """drivers:     by their names in the bench file.
+    """The drivers of a bench file, built and grouped into the instruments that play shots.
+
+    drivers:     the driver objects, by their names in the bench file.
     instruments: what plays a track: a driver with its own clock, or several drivers that are joined into one.
     members:     for each of the instruments, the names of its drivers.
     records:     for each driver, the levels that it wants to outlive the process.
     serials:     for each driver, the serial numbers that it must find. They are filled in when it is first opened.
-    environment_drivers: of the instruments that serve only the environment.
+    environment_drivers: the drivers of the instruments that serve only the environment.
     environment_at:      where some of its quantities are known to stand, for a dry run and for a model to start from.
     """
 
@@ -128,7 +130,10 @@ class Rack:
         return {**known, **self.environment_at}
 
     def begin_surroundings(self) -> None:
-        """Emulators have just started their clock, and their set points are as the last run left them."""
+        """Make the rack's state folder and, under emulation, start the model of the environment anew.
+
+        The emulators have just started their clock, and their set points are as the last run left them.
+        """
         if self.has_hardware:
             self.state_path.mkdir(parents=True, exist_ok=True)
         if self.surroundings and self.emulation:
@@ -150,7 +155,7 @@ class Rack:
         return Ownership([name for own in self.resources.values() for name in own], emulated=self.emulate)
 
     def terminals_of(self, instrument: str, wiring: str) -> dict[str, Terminal]:
-        """Those that one of the instruments, or one of the drivers, drives or reads."""
+        """The terminals that one of the instruments, or one of the drivers, drives or reads in this wiring."""
         if (instrument, wiring) not in self._terminals:
             drivers = set(self.members.get(instrument, [instrument]))
             terminals = self.file.wirings[wiring].items()
@@ -202,7 +207,7 @@ class Rack:
             listener(identity)
 
     def facts(self) -> dict[str, Any]:
-        """What a run file says of it."""
+        """What a run file stores about this rack."""
         file, shared = self.file, set(Terminal.model_fields)
         return {
             "bench": file.name,

@@ -36,7 +36,10 @@ def sampler_of(rack: Rack, schedule: Schedule) -> str:
 
 
 def nearest_rate(rack: Rack, wiring: str, schedule: Schedule) -> float:
-    """A bench with no drivers, as in a replay on another computer, has every rate."""
+    """The rate nearest to that of a sampled schedule at which its instrument can play it.
+
+    A bench with no drivers, as in a replay on another computer, has every rate.
+    """
     assert schedule.samples
     if not rack.instruments:
         return schedule.samples.rate
@@ -62,7 +65,7 @@ def outline(limits: Limits, rate: Any, read: str | Iterable[str], drive: str | I
 
 
 def at_nearest_rate(stimulus: Sampled, baseline: Levels, limits: Limits, nearest: Callable[..., float]) -> Sampled:
-    """Resampled, if need be, to the rate that `nearest(rate, read, drive)` gives."""
+    """The stimulus, resampled if need be to the rate that `nearest(rate, read, drive)` gives."""
     stays = {name: baseline.get(name, terminal.rest) for name, terminal in limits.terminals.items()}
     drive = [
         name for name in stimulus.levels if name in stimulus.varying or stimulus.constants[name] != stays.get(name)

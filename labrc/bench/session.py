@@ -21,19 +21,21 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Session:
+    """What a bench is opened with: where it stores its data, what can stop it, and how it asks the operator."""
+
     recorder: Recorder = field(default_factory=Recorder)  # by default it stores nothing
     control: Control | None = None  # with none, the bench handles signals by itself during each call
     owner: str = field(
         default_factory=lambda: Path(sys.argv[0]).name or "a Python prompt"
-    )  # for whoever finds it taken
+    )  # who is using the bench, as told to whoever finds it taken
     slow_motion: float | None = None  # bench seconds for each real one, if a simulation is to be watched
     planned: dict[str, tuple[float, float]] | None = None  # the spans that the dry run showed
     recover: Callable[[Seam], None] = lambda seam: None  # brings the device to a known state after a break
-    waiting: Callable[[], str] = str  # the open bench puts here what tells, in words, of a wait for the environment
+    waiting: Callable[[], str] = str  # set by the open bench; describes any wait for the environment in words
     _bounds: dict[tuple[str, ...], tuple[Floats, Floats]] = field(default_factory=dict)  # the planned spans, as arrays
 
     def compare_with_plan(self, schedule: Schedule) -> None:
-        """The user has seen the planned spans in the dry run, so say once if a terminal leaves its own."""
+        """Warn, once for each terminal, if a shot goes beyond the span that the user was shown in the dry run."""
         if self.planned is None:
             return
         if schedule.driven not in self._bounds:

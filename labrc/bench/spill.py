@@ -16,7 +16,7 @@ from labrc.shot.signals import Signal
 
 
 class Spill:
-    """Temporary files, which go when the response is no longer used."""
+    """Keeps the readings of a long shot in temporary files, which are deleted when the response is no longer used."""
 
     def __init__(self) -> None:
         self._raw: dict[str, _Column] = {}

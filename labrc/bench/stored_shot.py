@@ -18,7 +18,10 @@ Watcher = Callable[[Response, slice], None]
 
 
 class StoredShot:
-    """Making one stores the stimulus. `watcher` is shown each piece of the readings, with the rows that it fills."""
+    """Stores one shot in the run file as its readings arrive, and joins them into its response.
+
+    Making one stores the stimulus. `watcher` is shown each piece of the readings, with the rows that it fills.
+    """
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ from labrc.shot.schedule import Floats, Schedule
 from labrc.shot.trips import limited_to_trips
 
 DRIFT = 100e-6  # by which the clocks of two instruments may run apart, as a share of the time
-_ROUNDS = 8  # in which the instruments of a shot may each stretch its edges and its unchosen holds
+_ROUNDS = 8  # how often the instruments of a shot may stretch its edges, and its holds of no chosen length
 
 
 @dataclass
@@ -31,7 +31,7 @@ class CompiledShot:
     hold: Floats
     overhead: float = 0.0
     unwatched: tuple[str, ...] = ()  # terminals with a trip that some step hides from their meter
-    longest_away: dict[str, float] = field(default_factory=dict)  # of the terminals with a max_away that leave rest
+    longest_away: dict[str, float] = field(default_factory=dict)  # seconds, for each moving terminal with a max_away
 
     @property
     def seconds(self) -> float:
@@ -84,7 +84,10 @@ class CompiledShot:
 
 
 def compile_shot(rack: Rack, wiring: str, schedule: Schedule) -> CompiledShot:
-    """It needs no connection, and raises `Refused` for what an instrument cannot play."""
+    """Compile a schedule for each instrument that it involves, all on one timing.
+
+    It needs no connection, and raises `Refused` for what an instrument cannot play.
+    """
     shot = _on_one_timing(rack, wiring, schedule)
     if not schedule.watched:
         return shot
@@ -96,7 +99,7 @@ def compile_shot(rack: Rack, wiring: str, schedule: Schedule) -> CompiledShot:
 
 
 def _hides_a_trip(schedule: Schedule, program: Program) -> bool:
-    """Whether it is blind in a step away from the baseline, or for long while a level is held."""
+    """Whether a program cannot watch its trips in a step away from the baseline, or for long while a level is held."""
     if (program.blind & (schedule.levels != schedule.baseline).any(axis=1)).any():
         return True
     return bool(schedule.held) and (program.edge + program.hold).sum(where=program.blind) > WATCH_SECONDS
@@ -142,7 +145,10 @@ def _on_one_timing(rack: Rack, wiring: str, schedule: Schedule) -> CompiledShot:
 
 
 def _involved(rack: Rack, schedule: Schedule) -> list[str]:
-    """Those with their own clock come first, so that the ones that the PC times can count from their start."""
+    """The names of the instruments that take part in a shot, in the order in which they start.
+
+    Those with their own clock come first, so that the ones that the PC times can count from their start.
+    """
     if len(rack.instruments) <= 1:
         return list(rack.instruments)
     terminals = schedule.terminals
@@ -161,7 +167,10 @@ def reading_window(schedule: Schedule) -> float:
 
 
 def _room_for_drift(schedule: Schedule, guard: float) -> float:
-    """Whole guards, for as far as the clocks may come apart while levels change. Half a guard is there already."""
+    """The seconds to add to the guard, for as far as the instruments' clocks may drift apart while levels change.
+
+    It is a whole number of guards. Half a guard of room is there already.
+    """
     changing = np.flatnonzero((schedule.levels != schedule.origins).any(axis=1)[:-1])
     seconds = float(np.cumsum(schedule.edge + _guarded_holds(schedule, guard))[changing[-1]]) if len(changing) else 0.0
     return guard * math.ceil(max(2 * DRIFT * seconds / guard - 1, 0.0))

@@ -22,7 +22,7 @@ def _sim_text(value: Any) -> str:
 
 
 def _meta_text(value: Any) -> str:
-    """Text that would be read as a number keeps its quotes."""
+    """A fact's value as it is typed after --meta. Text that would be read as a number is put in quotes."""
     from labrc.common.meta import meta_value
 
     return f'"{value}"' if isinstance(value, str) and meta_value(value) != value else str(value)

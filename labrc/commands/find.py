@@ -59,7 +59,7 @@ def _show_progress(done: int, total: int) -> None:
 
 
 def _table(runs: list[dict[str, Any]], names: list[str]) -> str:
-    """Aligned by hand, since a table of thousands of rows would take rich seconds to lay out."""
+    """The runs as a table of text. It is aligned here, since rich would take seconds for thousands of rows."""
     from labrc.runfile.search import value_of
 
     def cell(value: Any, unit: str = "") -> str:

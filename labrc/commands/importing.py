@@ -37,7 +37,7 @@ class _Command(click.Command):
 
 
 def _sign(signs: dict[str, str]) -> dict[str, Any]:
-    """An option that takes a sign or its name."""
+    """The keywords for an option that takes a character or its name, such as "," or "comma"."""
     return {
         "type": click.Choice([*signs, *signs.values()], case_sensitive=False),
         "metavar": "|".join(signs),

@@ -10,13 +10,16 @@ from labrc.runfile.declarations import Table
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Empty if there are no rows."""
+    """A table in Markdown, or "" if there are no rows."""
     lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if len(lines) > 1 else ""
 
 
 def procedure_page(name: str, procedure: type) -> str:
-    """What it does, its parameters, its results and its tables. An ordinary PyMeasure one has only the first two."""
+    """A procedure's page in Markdown: what it does, its parameters, its results and its tables.
+
+    An ordinary PyMeasure procedure has only the first two.
+    """
     bench, results = getattr(procedure, "default_bench", None), getattr(procedure, "results", ())
     tables = [
         (f"`{table.name or key}`", ", ".join(f"{c} ({unit})" if unit else c for c, unit in table.units.items()))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def print_run(run: Run, *, details: bool = False, with_path: bool = True) -> None:
-    """How a run went and what it found; with `details`, also what it was given and what it holds."""
+    """Print how a run went and what it found; with `details`, also what it was given and what it holds."""
     from labrc.runfile.timeline import describe_levels, describe_waiting, held_now
 
     facts = run.summary()

@@ -112,7 +112,10 @@ def carry_out_sweep(sweep: Sweep, plot: Path | None = None) -> Run:
 
 
 def _meant_for(procedure: type, flags: dict[str, Any]) -> dict[str, str]:
-    """Take out the flags that name a parameter of the procedure, unless their value can only be meant for the sweep."""
+    """Take out of `flags`, and return, those that are meant for a parameter of the procedure with the same name.
+
+    A flag stays if its value can only be meant for the sweep.
+    """
     from labrc.procedure.parameters import parameters_of
 
     own = {}

@@ -32,6 +32,7 @@ def what_is_done(sweep: Sweep) -> str:
 
 
 def print_dry_run(sweep: Sweep) -> None:
+    """Print what the missing points of a sweep will cost: bench time, file sizes, contact checks and ramps."""
     (estimates, checks), job = sweep.estimates(), sweep.grid.job
     bound = "at most " if any(estimate.search for estimate in estimates) else ""
     each = " for each run" if sweep.series else ""
@@ -69,7 +70,7 @@ def _print_columns(table: Columns, names: Sequence[str], title: str, rows: Seque
 
 
 def _print_means(run: Run) -> None:
-    """What the plots show, if it is short."""
+    """Print the table of the means that the plots show, if it is short."""
     means = run.table("means")
     drawn = {column for plot in run.plots if plot.table_name == "means" for column in plot.needed_columns}
     shown = (*run.parameters["vary"], "runs", "meets_condition", *drawn)
@@ -108,7 +109,10 @@ def _print_chip(run: Run) -> None:
 
 
 def _print_spread(spread: Columns, drawn: Sequence[str], title: str) -> None:
-    """Of the results that are drawn, and of others that are not parts of one, as far as there is room."""
+    """Print the spread of the results that are drawn and, as far as there is room, of the other whole results.
+
+    A column such as `accuracy.3` is only a part of a result.
+    """
     labels, figures = [name for name in ("result", "setting") if name in spread], ("median", "std", "min", "max")
     names = spread["result"].tolist()
     rows = [row for row, name in enumerate(names) if name in drawn]

@@ -89,14 +89,14 @@ class _Queue:
         self.numbered = list(enumerate(order, 1))[first - 1 :]
         racks = {(each.file.source, each.emulate): each for _, item in self.numbered if (each := item.rack)}
         self.racks = list(racks.values())
-        self._folder = ""  # of the present step, if it is a sweep
+        self._folder = ""  # the folder of the present step, if it is a sweep
         self._on_hardware = any(item.hardware for item in order)
         self._environments: dict[str, LastEnvironment] = defaultdict(lambda: LastEnvironment(exists=True))
         for where, values in progress.environment.items() if first == progress.done + 1 else ():
             self._environments[where].values = values
 
     def seconds(self) -> Iterator[float]:
-        """Of each step to be done. A ramp is counted from the set point before it."""
+        """Yield the estimated seconds of each step to be done. A ramp is counted from the set point before it."""
         at = defaultdict(dict, {where: each.values for where, each in self._environments.items()})
         for _, item in self.numbered:
             if isinstance(item.step, RunStep) and item.set_points and at[item.where]:
@@ -106,7 +106,7 @@ class _Queue:
             at[item.where] = at[item.where] | item.set_points
 
     def carry_out(self, *, confirm_last_request: bool) -> tuple[Counter[str], str]:
-        """How many runs ended in each way, and how the last step did."""
+        """Carry out the steps. Returns how many runs ended in each way, and how the last step ended."""
         outcomes: Counter[str] = Counter()
         requests = [item.step.ask for item in self._order[: self._first - 1] if isinstance(item.step, Ask)]
         with Reservation(f"the queue {self._path.absolute()}") as reservation:
@@ -132,7 +132,10 @@ class _Queue:
         return +outcomes, outcome
 
     def _folder_for(self, number: int, item: _Checked, *, goes_on: bool) -> str:
-        """A sweep that was stopped goes on in its folder. Any other has a new one, so that it is measured anew."""
+        """The folder for a step that is a sweep, or "" for any other step.
+
+        A sweep that was stopped goes on in its folder. Any other has a new one, so that it is measured anew.
+        """
         if not isinstance(item.step, SweepStep):
             return ""
         return (self._progress.folder if goes_on and number == self._first else "") or str(item.step.new_folder())
@@ -190,7 +193,10 @@ class _Queue:
         return "finished"
 
     def _ask(self, text: str, control: Control) -> str:
-        """With no terminal, only a queue of simulations goes on."""
+        """Put a request to the operator, and return "finished", or "aborted" if they take a break.
+
+        With no terminal, only a queue of simulations goes on.
+        """
         try:
             answer = control.ask(f"{text}\nPress Enter when done, or type q to take a break:")
         except NobodyThere:
@@ -202,7 +208,7 @@ class _Queue:
 
 
 def _take_cabled(wiring: str | None, racks: Sequence[Rack], dry_run: bool) -> None:
-    """It speaks of each bench that has such a wiring. If none has, the name is refused."""
+    """Act on --cabled for each bench that has such a wiring. If none has, the name is refused."""
     for rack in [rack for rack in racks if wiring in rack.file.wirings] or racks[:1]:
         take_cabled(wiring, rack.file, dry_run or rack.emulate)
 

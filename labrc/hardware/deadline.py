@@ -16,10 +16,10 @@ from labrc.common.record import CrashSafeRecord
 from labrc.errors import Overdue
 from labrc.hardware.ownership import Ownership, file_name, shared_lock
 
-MARGIN_SECONDS = 5.0  # after the end of a shot
+MARGIN_SECONDS = 5.0  # how long after the expected end of a shot the deadline falls
 SHORTEST_HANG_SECONDS = 1.5  # a shorter silence is a slow call to an instrument, even where max_away is close
 _REWRITE_SECONDS = 0.2  # a deadline is written again once it has moved by this much
-_GUARDIAN_DELAY_SECONDS = 0.05  # the guardian acts this much later, so that the owner always knows when it may have
+_GUARDIAN_DELAY_SECONDS = 0.05  # the guardian acts this much late, so the owner always knows if it may have acted
 
 
 def system_seconds() -> float:
@@ -49,7 +49,7 @@ class Deadline:
     # The owner's side.
 
     def begin(self, seconds: float, max_away: float = math.inf, slack: float = math.inf) -> None:
-        """The outputs leave rest now, and should be back in `seconds`.
+        """Announce that the outputs leave rest now, and should be back in `seconds`.
 
         `max_away` is the shortest such limit of the terminals that move. `slack` is the least time that any of them
         has left under its limit, at the worst moment.
@@ -66,13 +66,13 @@ class Deadline:
         self._announce(due if due > self._due + _REWRITE_SECONDS else self._due, now)
 
     def end(self) -> None:
-        """The outputs are at rest. Raises `Overdue` if the deadline had passed by then."""
+        """Announce that the outputs are at rest. Raises `Overdue` if the deadline had passed by then."""
         self._end = self._away_limit = math.inf
         self._announce(math.inf, system_seconds())
 
     @contextmanager
     def parking(self, seconds: float) -> Iterator[bool]:
-        """Allow so long for parking. Gives whether the guardian has driven the instruments meanwhile.
+        """Allow `seconds` for parking in the block. It yields whether the guardian has driven the instruments.
 
         If the guardian is at work, this waits until it has finished.
         """

@@ -147,12 +147,12 @@ class Emulation:
             swap(number)
 
     def memory(self, name: str) -> CrashSafeRecord:
-        """For an instrument's registers, which outlive the process."""
+        """A record on disk in which an emulator keeps its instrument's registers, so that they outlive the process."""
         self._memories.append(CrashSafeRecord(self.folder / f"memory-{file_name(name)}"))
         return self._memories[-1]
 
     def reserve(self, name: str) -> None:
-        """For an instrument that one process at a time can reach, even if that process hangs."""
+        """Lock an instrument that only one process at a time can reach, even if that process hangs."""
         lock = shared_lock(self.folder / f"{file_name(name)}.lock")
         try:
             self.stack.enter_context(lock.acquire(timeout=0))
@@ -160,7 +160,7 @@ class Emulation:
             raise InstrumentError(f"Instrument {name!r} is reserved by another program. End that program.") from None
 
     def stop_writing(self) -> None:
-        """Another process has taken over the instruments, so these emulators no longer speak for them."""
+        """Stop writing the trace and the registers, since another process has taken over the instruments."""
         self.trace.close()
         for memory in self._memories:
             memory.move_to(None)
@@ -187,7 +187,7 @@ class Emulation:
         return self._due.get(fault, math.inf)
 
     def strikes(self, fault: str) -> bool:
-        """True once, when the fault is due."""
+        """Whether a fault strikes now. It is true only once, at the first call after the fault has become due."""
         return self.due(fault) <= self.clock.now() and self._due.pop(fault, None) is not None
 
     def _known(self, fault: str) -> str:

@@ -57,7 +57,7 @@ class Takeover:
 
     def claim(self, identity: Mapping[str, Any]) -> None:
         """Lock an instrument by its serial number too, since it may also be known by another address or link."""
-        if self._ownership.emulated:  # emulators of one kind all have the same
+        if self._ownership.emulated:  # emulators of one kind all have the same serial number
             return
         serials = {serial for serial in serials_in(identity).values() if serial.strip("0") not in ("", "None")}
         for serial in serials - self._claimed:
@@ -70,7 +70,7 @@ class Takeover:
         self._ownership.update(wiring=wiring)
 
     def opened(self, serials: Mapping[str, Any]) -> None:
-        """The outputs have been seen at rest. `serials` tells a guardian which instruments it must find."""
+        """Note that the outputs have been seen at rest. `serials` tells a guardian which instruments it must find."""
         self._unsettled = None
         self._ownership.update(serials=serials)
 

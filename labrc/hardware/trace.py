@@ -31,7 +31,10 @@ _COMPLIANCE_ROUNDING = 1e-5  # as a share: an instrument may be sent only six di
 
 
 class TraceWriter:
-    """Appends blocks: a line of JSON, then rows of a time and the levels. Samples that change nothing are left out."""
+    """Writes the trace of emulated outputs to disk.
+
+    It appends blocks: a line of JSON, then rows of a time and the levels. Samples that change nothing are left out.
+    """
 
     def __init__(self, folder: Path, clock: Clock) -> None:
         self._folder, self._clock, self._lock = folder, clock, threading.Lock()
@@ -50,7 +53,9 @@ class TraceWriter:
         *,
         found: bool = False,
     ) -> None:
-        """Each level holds from its time on. What these channels were still to do after the first time is erased.
+        """Record the levels of some channels, each of which holds from its time on.
+
+        What these channels were still to do after the first time is erased.
 
         `period` is that of the output's sample clock, if it has one, and `resolution` is its smallest step.
         A channel starts at 0, unless its first levels are marked as those that it was `found` at.
@@ -67,7 +72,7 @@ class TraceWriter:
         self._append_rows(head, times, list(limits.values()))
 
     def write_flow(self, times: ArrayLike, volts: Mapping[str, ArrayLike], amperes: Mapping[str, ArrayLike]) -> None:
-        """What was really across these terminals from each time on, and what flowed into them."""
+        """Record the voltage that was really across these terminals from each time on, and the current into them."""
         series = [(name, "volts") for name in volts] + [(name, "amperes") for name in amperes]
         self._append_rows({"series": series}, times, [*volts.values(), *amperes.values()])
 
@@ -110,7 +115,10 @@ class TraceWriter:
 
 
 class Trace:
-    """What is in a folder now. It includes what an instrument has been given to play by itself later."""
+    """The trace that is in a folder now, read for checking.
+
+    It includes what an instrument has been given to play by itself later.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.noted: list[str] = []
@@ -118,7 +126,7 @@ class Trace:
         self._end = 0.0  # the bench time of the last entry
         # Rows of time, level, clock period, resolution, and the time at which the row was written.
         self._blocks: dict[str, list[NDArray[np.float64]]] = {}
-        self._series: dict[tuple[str, str], list[NDArray[np.float64]]] = {}  # the same, of what is not a level
+        self._series: dict[tuple[str, str], list[NDArray[np.float64]]] = {}  # such rows, for what is not a level
         self._found: set[str | tuple[str, str]] = set()
         if (files := _files(folder)) and int(files[0].suffix[1:]) > 1:
             self._gaps.append("The start of the trace has been discarded, so it cannot be judged. Use a shorter run.")
@@ -167,7 +175,10 @@ class Trace:
         return times, values
 
     def records(self, terminal: str, what: Recorded) -> bool:
-        """Whether `series` has this. An output with no compliance has only levels, and so may a lab's emulator."""
+        """Whether the trace has this `series`.
+
+        An output with no compliance has only levels, and so may one whose emulator a lab has written.
+        """
         return (terminal, what) in self._series
 
     def largest_current(self, terminal: str, start: float = -math.inf, end: float = math.inf) -> float:
@@ -175,7 +186,10 @@ class Trace:
         return _largest(*self.series(terminal, "amperes"), start, end)
 
     def largest_voltage(self, terminal: str, start: float = -math.inf, end: float = math.inf) -> float:
-        """The most volts, of either sign, that were really across it. Where only levels were recorded, of those."""
+        """The most volts, of either sign, that were really across a terminal between these bench times.
+
+        Where only its levels were recorded, it is the largest of those.
+        """
         return _largest(
             *self.series(terminal, "volts") if self.records(terminal, "volts") else self[terminal], start, end
         )
@@ -204,7 +218,7 @@ class Trace:
         if terminal.compliance and self.records(name, "compliance"):
             times, limits = self.series(name, "compliance")
             over = ~(limits <= terminal.compliance * (1 + _COMPLIANCE_ROUNDING))
-            if (name, "compliance") in self._found:  # which excuses it while the output only heads for rest
+            if (name, "compliance") in self._found:  # that is excused while the output only heads for rest
                 moved, levels = self[name]
                 distance = np.abs(levels[moved < np.append(times, math.inf)[1]] - terminal.rest)
                 over[0] &= (np.diff(distance) > 0).any()
@@ -250,7 +264,7 @@ class Trace:
 
 
 def where_left(folder: Path) -> tuple[float, dict[str, float]]:
-    """Of a trace whose writer has gone: the bench time by now, and the last level written for each channel."""
+    """The bench time by now, and the last level of each channel, for a trace whose writer has gone."""
     head: dict[str, Any] = {"now": 0.0, "wall": time.time()}
     levels: dict[str, float] = {}
     for head, body in _blocks(folder):
@@ -260,7 +274,11 @@ def where_left(folder: Path) -> tuple[float, dict[str, float]]:
 
 
 def _add(blocks: list[NDArray[np.float64]], new: NDArray[np.float64]) -> None:
-    """The new rows replace those that were planned for later, but none that had happened when it was written."""
+    """Append rows to a channel's blocks.
+
+    The new rows replace those that were planned for later, but none that had already happened when its block was
+    written.
+    """
     while blocks and blocks[-1][0, -1] > new[0, 0]:
         last = blocks.pop()
         if (kept := last[:, last[0] <= np.maximum(new[0, 0], last[4])]).size:
@@ -276,7 +294,7 @@ def _changes(blocks: list[NDArray[np.float64]]) -> NDArray[np.float64]:
 
 
 def _largest(times: NDArray[np.float64], values: NDArray[np.float64], start: float, end: float) -> float:
-    """Of values that each hold from their time until the next."""
+    """The largest magnitude between `start` and `end`, of values that each hold from their time until the next."""
     during = (np.append(times[1:], math.inf) > start) & ((times < end) | (times <= start))
     return float(np.abs(values[during]).max(initial=0.0))
 

@@ -1,4 +1,4 @@
-"""`labrc.tune`"""
+"""`labrc.tune`: find the control voltages at which a device classifies a table of examples."""
 
 from __future__ import annotations
 

@@ -27,11 +27,11 @@ from labrc.tuning.function import DeviceFunction, in_order, pandas_names
 from labrc.tuning.scaled_device import ScaledDevice, as_a_readout_takes, shot_timing
 from labrc.tuning.shuffling import Array
 
-NOISE_REPEATS = 6  # of the first reference shot. A confirmation corrects the noise where it matters
-UNTUNED_READINGS = 400  # on which the readout of the untuned device is trained
-GENETIC_PATIENCE = 500  # settings without progress, after which it begins again
-NEAR_THE_RAIL = 0.95  # of a meter's full scale
-CHOICES_TRIED = 3  # of input electrodes
+NOISE_REPEATS = 6  # repeats in the first reference shot. A confirmation corrects the noise where it matters
+UNTUNED_READINGS = 400  # the readout of the untuned device is trained on this many
+GENETIC_PATIENCE = 500  # settings without progress, after which the genetic algorithm begins again
+NEAR_THE_RAIL = 0.95  # a reading above this share of its meter's full scale may have clipped
+CHOICES_TRIED = 3  # the most choices of input electrodes that are searched
 Method = str | Callable[[Trials], Search]
 
 
@@ -177,7 +177,10 @@ class Tuning:
         return Plan(sample, (self.max_readings + after) // fewest + 1, spans=device.spans, search=True)
 
     def run(self, seconds_before: float | None = None) -> Tuned:
-        """`seconds_before` is the bench time at which the noise was measured, if that has been done."""
+        """Search for the control voltages, check them on fresh readings, and compare with the two controls.
+
+        `seconds_before` is the bench time at which the noise was measured, if that has been done.
+        """
         device, examples = self.device, self.examples
         start = device.bench.seconds if seconds_before is None else seconds_before
         found = self._search()
@@ -214,7 +217,10 @@ class Tuning:
         )
 
     def _search(self) -> Candidate:
-        """With a choice of inputs, the most promising ones each get a share of the readings, until one succeeds."""
+        """Search for the best setting of the controls.
+
+        With a choice of inputs, the most promising ones each get a share of the readings, until one succeeds.
+        """
         device, choices = self.device, [self.device.inputs]
         device.started_reference()
         if self.choose_inputs:
@@ -245,19 +251,23 @@ class Tuning:
         )
 
     def _rows_for_untuned(self) -> NDArray[np.intp]:
-        """Training examples of every class."""
+        """The training examples on which the untuned device is measured. Every class is among them."""
         firsts = np.unique(self._labels, return_index=True)[1]
         others = np.setdiff1d(np.arange(len(self.training)), firsts)
         return self.training[np.resize(np.append(firsts, others), UNTUNED_READINGS)]
 
     def _untuned_accuracy(self, rows: NDArray[np.intp], readings: Array) -> float:
-        """The same electrodes with the controls at rest, and the best readout of these readings of that."""
+        """The accuracy with the controls at rest, using the best linear readout of these readings taken at rest."""
         readout = linear_control(readings, self.examples.labels[rows])
         predicted = readout.classify(self._measure(self.tested, self.device.rest))
         return float(np.mean(predicted == self.examples.labels[self.tested]))
 
     def _is_nonlinear(self, rows: NDArray[np.intp], readings: Array) -> bool:
-        """A reading that has clipped shows the amplifier, and not the device."""
+        """Whether these readings depend nonlinearly on the inputs.
+
+        Those near the meter's full scale are left out, since a reading that has clipped shows the amplifier, and not
+        the device.
+        """
         rails = [self.device.bench.terminals[name].full_scale or np.inf for name in self.device.outputs]
         unclipped = np.where(np.abs(readings) < NEAR_THE_RAIL * np.array(rails), readings, np.nan)
         return is_nonlinear(self.scaling(self.examples.x[rows]), unclipped)
@@ -268,7 +278,7 @@ class Tuning:
 
 
 def usual_input_count(examples: Examples, sources: int) -> int:
-    """An input for each feature, if that leaves half of the sources to be controls.
+    """How many of the sources to use as inputs: one for each feature, if that leaves half of them to be controls.
 
     Otherwise there are only as many as the classes' means have directions, since any more would carry mostly scatter.
     """
@@ -277,7 +287,10 @@ def usual_input_count(examples: Examples, sources: int) -> int:
 
 
 def spans_of_volts(names: tuple[str, ...], volts: Array) -> dict[str, tuple[float, float]]:
-    """Inputs that are kept to the span of the examples get those very voltages."""
+    """The range for each input, from its lowest to its highest voltage in the examples.
+
+    Inputs that are kept to these ranges get the examples' very voltages when they are scaled.
+    """
     if len(names) != volts.shape[1]:
         raise Refused(
             f"The examples are {volts.shape[1]} column(s) of voltages, so name as many input electrodes.",

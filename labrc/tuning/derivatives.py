@@ -19,12 +19,15 @@ from labrc.tuning.shuffling import Array
 
 Mask = NDArray[np.bool_]
 Slopes = Callable[[], Array]  # gives (points, outputs, levels) when it is called, which may be never
-_SAMPLES_IN_A_CYCLE = 6  # of the fastest tone
-_CYCLES_IN_SETTLING = 0.2  # of the fastest tone. An amplifier that settles in five time constants then loses 6 % of it
+_SAMPLES_IN_A_CYCLE = 6  # in one cycle of the fastest tone
+# Cycles of the fastest tone in the settling time. An amplifier that settles in five time constants then loses 6 %.
+_CYCLES_IN_SETTLING = 0.2
 _FASTEST_TONE = 500.0  # Hz, where the bench file gives no settling time
 
 
 class Derivatives(Protocol):
+    """A way to measure a batch of points, together with the slopes of the outputs at each."""
+
     def measure(self, levels: Array, wanted: Mask) -> tuple[Array, Slopes]:
         """The readings at these rows of levels, from one shot, and their slopes to the `wanted` columns."""
 
@@ -54,7 +57,9 @@ class _Measured(Derivatives):
 
 
 class Perturbation(_Measured):
-    """Each point is measured as it is, and once more for each level, with that level moved a little.
+    """Finds slopes by finite differences.
+
+    Each point is measured as it is, and once more for each level, with that level moved a little.
 
     The direction is drawn anew each time, so that neither curvature nor the first reading's noise biases the slope.
     """
@@ -71,7 +76,9 @@ class Perturbation(_Measured):
 
 
 class Homodyne(_Measured):
-    """Each point is held while every level carries a small tone of its own, and a lock-in finds each in the outputs.
+    """Finds slopes with a lock-in.
+
+    Each point is held while every level carries a small tone of its own, and a lock-in finds each in the outputs.
 
     The tones are odd multiples of one frequency, so that no harmonic or mixing product of second order falls on one.
     """
@@ -110,7 +117,7 @@ class Homodyne(_Measured):
 
 
 class Twins:
-    """The slopes come from networks that were fitted to the devices, and cost no reading (physics-aware training)."""
+    """Takes slopes from networks that were fitted to the devices, which costs no reading (physics-aware training)."""
 
     def __init__(self, device: DeviceFunction, twins: Sequence[SurrogateNetwork], names: Mapping[str, str]) -> None:
         self._device, self._twins, self._names = device, twins, names
@@ -164,7 +171,7 @@ class Twins:
 
 
 def read_twins(given: Any) -> list[SurrogateNetwork]:
-    """From a bench file that `labrc fit` wrote, a network that was loaded from one, or a list of those."""
+    """The twins' networks, from a bench file that `labrc fit` wrote, a network loaded from one, or a list of those."""
     twins = []
     for each in given if isinstance(given, list | tuple) else [given]:
         if not (isinstance(each, SurrogateNetwork) or (isinstance(each, str | Path) and Path(each).is_file())):

@@ -162,7 +162,7 @@ class DeviceFunction:
 
     @contextmanager
     def _resting_if_changed(self) -> Iterator[None]:
-        """A device that has changed may be warming up, so held levels are given up too."""
+        """Give up the held levels too if the block raises `DeviceChanged`, since the device may be warming up."""
         try:
             yield
         except DeviceChanged:
@@ -171,7 +171,7 @@ class DeviceFunction:
             raise
 
     def started_reference(self) -> DriftReference:
-        """Its reference, once that has measured the noise."""
+        """Its `DriftReference`, which first measures the noise if it has not yet done so."""
         if self.reference is None:
             raise Refused("Noise and drift come from the reference shots, and reference_interval=None plays none.")
         if not self.reference.started:
@@ -179,7 +179,10 @@ class DeviceFunction:
         return self.reference
 
     def _play(self, levels: Array) -> Array:
-        """All the levels are checked before the first is applied."""
+        """Play rows of levels in one or more shots, and return their readings.
+
+        All the levels are checked before the first is applied.
+        """
         for (name, (low, high)), column in zip(self.spans.items(), levels.T, strict=True):
             slack = 1e-6 * (high - low)  # a float32 or an optimiser's rounding may pass the end by this much
             if not low - slack <= column.min() <= column.max() <= high + slack:
@@ -203,7 +206,7 @@ class DeviceFunction:
 
 
 def as_names(names: Names) -> tuple[str, ...]:
-    """One name, several with commas between them, or a list."""
+    """A tuple of names, from one name, several with commas between them, or a list."""
     return tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else tuple(names)
 
 
@@ -255,7 +258,10 @@ def _checked_spans(
 
 
 def _as_rows(values: Any, names: tuple[str, ...], what: str, *, flat_is_a_row: bool = False) -> Array:
-    """A flat array is one row, unless there is one column and it holds the points."""
+    """The values as a checked array with a column for each of `names`.
+
+    A flat array is one row, unless there is one column and it holds the points.
+    """
     if hasattr(values, "m_as"):  # NumPy would drop a Pint unit, and play 1 mV as 1 V
         raise Refused(f"Give {what} as plain numbers in volts, as in {what}.m_as('V').")
     if set(pandas_names(values)) & set(names):

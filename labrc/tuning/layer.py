@@ -118,7 +118,10 @@ class DeviceLayer(torch.nn.Module):
             )
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        """PyTorch would copy the levels before it looks at the names. Levels with no names are taken as they come."""
+        """Check the names of the saved controls first, since PyTorch would copy the levels before it looks at them.
+
+        Levels with no names are taken as they come.
+        """
         self.set_extra_state(state_dict.setdefault(f"{prefix}_extra_state", self.get_extra_state()))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 

@@ -24,7 +24,9 @@ BEYOND_NOISE = 3.5  # rms standard deviations over the points of one output, whi
 
 
 class DriftReference:
-    """Keeps an eye on a device. Call `start` first, play through `play`, and call `check` before reporting.
+    """Measures a device's noise, and notices if the device changes, by repeating a reference shot.
+
+    Call `start` first, play through `play`, and call `check` before reporting.
 
     spans:         the lowest and highest level of each driven terminal. The reference points lie within them.
     interval:      bench seconds between reference shots.
@@ -52,7 +54,7 @@ class DriftReference:
         # Many outputs pool what they show of the noise, so they need fewer repeats.
         self.first_repeats = first_repeats or max(5, 16 // len(self.outputs))
         self.history: list[dict[str, Any]] = []  # for each reference shot, of the output that has changed most
-        self.readings = 0  # that the reference shots have taken of each output
+        self.readings = 0  # how many the reference shots have taken of each output
         self._checked = 0.0  # bench seconds at the end of the last reference shot
         self._latest: tuple[Array, int] | None = None  # the mean readings of the last reference shot, and its repeats
 
@@ -90,7 +92,7 @@ class DriftReference:
 
     def check(self) -> None:
         """Play the reference shot, and raise `DeviceChanged` if an output is off by more than noise and tolerance."""
-        if self.bench.seconds != self._checked:  # else it was the last shot
+        if self.bench.seconds != self._checked:  # otherwise the last shot played was a reference shot
             self._latest = self._measure(REPEATS)[0].mean(axis=0), REPEATS
             self._judge(self._latest[0])
 

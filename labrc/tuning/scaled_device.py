@@ -9,7 +9,8 @@ from labrc.learning.noise import NoiseModel
 from labrc.tuning.function import DeviceFunction
 from labrc.tuning.shuffling import Array
 
-HOPELESS, ENOUGH_TO_TELL = 0.95, 300  # with so many of so many readings clipped, it is a short that is under voltage
+# If over this share of at least this many readings have clipped, the voltage is being applied to a short.
+HOPELESS, ENOUGH_TO_TELL = 0.95, 300
 
 
 def shot_timing(device: DeviceFunction) -> tuple[float, float]:
@@ -21,7 +22,10 @@ def shot_timing(device: DeviceFunction) -> tuple[float, float]:
 
 
 class ScaledDevice:
-    """`timing` is from `shot_timing`, and `check_readings` the length of the check that a result has to outlast."""
+    """A `DeviceFunction` with its inputs and controls scaled to lie between -1 and 1, for the searches.
+
+    `timing` is from `shot_timing`. `check_readings` is the length of the final check, over which `drift` is estimated.
+    """
 
     def __init__(self, device: DeviceFunction, timing: tuple[float, float], check_readings: int) -> None:
         self.device, self._check_seconds = device, timing[0] + check_readings * timing[1]
@@ -48,7 +52,7 @@ class ScaledDevice:
         return self._usable(device(device.onto_ranges(points, device.inputs), self.control_levels(settings)))
 
     def measure_rows(self, levels: Array) -> Array:
-        """Rows of inputs and controls, in deviations of the noise."""
+        """Measure rows of scaled inputs and controls, and give the readings in standard deviations of the noise."""
         readings = self.device.measure(self.device.onto_ranges(levels, self.device.spans))
         return self.noise.in_deviations(self._usable(readings))
 
@@ -66,5 +70,5 @@ class ScaledDevice:
 
 
 def as_a_readout_takes(readings: Array) -> Array:
-    """With 0 where the meter gave no number."""
+    """The readings with 0 wherever the meter gave no finite number, since a readout needs numbers."""
     return np.nan_to_num(readings, posinf=0.0, neginf=0.0)

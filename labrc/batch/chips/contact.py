@@ -23,7 +23,7 @@ from labrc.shot.stimulus import Sense, Stimulus
 from labrc.shot.terminal import Terminal
 
 Spans = Mapping[str, tuple[float, float]]
-_LEAKAGE = 1e-12  # S. Cables and a probe in the air may conduct so much
+_LEAKAGE = 1e-12  # siemens. Cables and a probe in the air may conduct this much
 _WIDENING = 3.0  # by how much the levels grow from one look at a device that seems open to the next
 
 
@@ -90,9 +90,11 @@ class ContactCheck(Procedure):
 
 
 def contact_job(job: Job, for_job: Mapping[str, Any], **more: Any) -> Job:
-    """The check that goes before this job. `for_job` is what that took from among its parameters, such as `set`.
+    """The job of the contact check that goes before `job`.
 
-    It moves only the terminals that the job moves, never further, and with no higher compliance.
+    `for_job` is what `job` took from among its parameters, such as `set`.
+
+    The check moves only the terminals that the job moves, never further, and with no higher compliance.
     """
     bench, lowest, highest, limits = job.bench, {}, {}, {}
     stimuli = [part.stimulus for part in job.procedure.plan().parts]
@@ -120,13 +122,13 @@ def contact_job(job: Job, for_job: Mapping[str, Any], **more: Any) -> Job:
 
 
 def _compliance(stimulus: Stimulus, name: str, terminal: Terminal) -> float:
-    """The highest that a stimulus gives a terminal."""
+    """The highest compliance that a stimulus gives a terminal."""
     usual = (name in stimulus.sense and stimulus.sense[name].compliance) or terminal.compliance or np.inf
     return float(np.nan_to_num(stimulus.compliance.get(name, usual), nan=usual, posinf=np.inf).max())
 
 
 def _judged(findings: Iterable[Finding], sources: int) -> tuple[str, str]:
-    """The contact, and the sentence that shows it.
+    """The state of the contact according to the prober's findings, and the sentence that shows it.
 
     A voltage that follows no level may need several `sources` at once. So it shows an open only where there is one.
     """
@@ -170,7 +172,10 @@ class _PartOfBench:
         return self.bench.play(self._sensed(stimulus))
 
     def _sensed(self, stimulus: Stimulus) -> Stimulus:
-        """A source-measure unit chooses its range, if it can, since a fixed one reads a pristine cell as open."""
+        """The stimulus with the measurement's compliances, and with automatic ranges if the bench accepts them.
+
+        A source-measure unit chooses its own range if it can, since a fixed one reads a pristine cell as open.
+        """
 
         def with_range(automatic: float | None) -> Stimulus:
             sense = {}

@@ -18,8 +18,10 @@ _EMPTIEST = 0.25  # the least share of a grid that names must fill, to be taken 
 
 @dataclass(frozen=True)
 class Layout:
-    """places:    for each device that has one, its position across the chip and along it.
-    rows_down: whether the second counts down from the top, as rows do.
+    """The positions of a chip's devices on its map.
+
+    places:    for each device that has one, its position across the chip and along it.
+    rows_down: whether the second coordinate counts down from the top, as rows do.
     remark:    for the title of a map, if the places are not the user's own.
     """
 
@@ -37,12 +39,16 @@ class Layout:
 
 
 def place_order(value: Any) -> tuple[Any, ...]:
-    """For sorting: numbers come before letters, and Z before AA."""
+    """The key by which rows or columns are sorted: numbers come before letters, and Z before AA."""
     return (1, len(value), value) if isinstance(value, str) else (0, value)
 
 
 def layout_of(devices: DeviceList) -> Layout:
-    """By the columns `x` and `y` or `column` and `row`; else by places such as B3 or R2C3; else in the list's order."""
+    """Work out where each device of a list lies on the chip.
+
+    It goes by the columns `x` and `y` or `column` and `row`; else by places such as B3 or R2C3; else by the list's
+    order.
+    """
     if headings := devices.position_columns():
         placed = [each for each in devices.devices if all(heading in each.facts for heading in headings)]
         places = {each.name: (each.facts[headings[0]], each.facts[headings[1]]) for each in placed}

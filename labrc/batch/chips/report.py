@@ -16,7 +16,7 @@ from labrc.batch.sweeps.gather import Gathered, as_column, setting_label
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
 
 _GIVEN_UP = ("short", "open", "tripped", "error", "skipped")
-MOST_MAPPED = 3  # results
+MOST_MAPPED = 3  # how many results get a map and a distribution
 _STATISTICS = ("median", "lower_quartile", "upper_quartile", "min", "max", "mean", "std")
 Row = dict[str, Any]
 
@@ -48,7 +48,11 @@ def add_chip_report(gathered: Gathered, devices: DeviceList) -> None:
 
 
 def chosen_results(gathered: Gathered) -> list[str]:
-    """Those in --result and --pass, or else the first that differ from device to device, or are not zero."""
+    """The columns of the results to show for a chip.
+
+    They are those named in --result and --pass. With none named, they are the first two that differ from device to
+    device, or else that are not zero.
+    """
     if named := list(dict.fromkeys([*gathered.shown, *gathered.passes.names])):
         return [column for family in gathered.families(named).values() for column in family]
     points = gathered.tables["points"][0]
@@ -71,7 +75,10 @@ def verdict_of(gathered: Gathered, row: Row) -> Row:
 
 
 def _device_row(points: Sequence[Row], numeric: Sequence[str]) -> Row:
-    """With several seeds, a result is the device's mean over them."""
+    """A device's row of the table `devices`, with the worst verdict of its points.
+
+    With several seeds, a result is the device's mean over them.
+    """
     worst = min(points, key=lambda row: list(VERDICTS).index(row["verdict"]))
     row = {key: worst.get(key, "") for key in ("device", "verdict", "contact", "cause", "file")}
     return row | {name: _mean(points, name) for name in numeric}
@@ -123,7 +130,10 @@ def _sorted_values(devices: Sequence[Sequence[Row]], name: str) -> np.ndarray:
 
 
 def _add_spread(gathered: Gathered, groups: Mapping[str, list[list[Row]]], main: Collection[str]) -> None:
-    """Every result has its row in the table, and the `main` ones are among the run's results too."""
+    """Add the table `spread`, with the statistics of each result from device to device.
+
+    Every result has its row in the table, and the `main` ones are among the run's results too.
+    """
     rows = []
     for name in gathered.numeric:
         for setting, devices in groups.items():
@@ -145,7 +155,10 @@ def _add_spread(gathered: Gathered, groups: Mapping[str, list[list[Row]]], main:
 
 
 def _add_distribution(gathered: Gathered, groups: Mapping[str, list[list[Row]]], name: str) -> Plot | None:
-    """The share of the devices at or below each value, which needs no choice of bins."""
+    """Add a table of a result's cumulative distribution over the devices, and return its plot.
+
+    It gives the share of the devices at or below each value, which needs no choice of bins.
+    """
     rows = []
     for setting, devices in groups.items():
         values = _sorted_values(devices, name).tolist()
@@ -170,7 +183,10 @@ def _add_distribution(gathered: Gathered, groups: Mapping[str, list[list[Row]]],
 
 
 def _add_maps(gathered: Gathered, devices: DeviceList, rows: Sequence[Row], drawn: Sequence[str]) -> list[Plot]:
-    """The table `map` has the top row of the chip last, since a plot stacks named rows upwards as it meets them."""
+    """Add the table `map`, and return maps of the verdicts and of the results in `drawn`.
+
+    The table has the top row of the chip last, since a plot stacks named rows upwards as it meets them.
+    """
     layout = layout_of(devices)
     across, along = (f"list.{name}" if name in drawn else name for name in layout.headings)
     placed = [

@@ -65,7 +65,10 @@ Prober = Callable[[ProberRequest], object]
 
 
 def load_prober(given: str | Path | Prober) -> Prober:
-    """A function as it is, or the one in `FILE.py:NAME`. In `FILE.py` it is `move`, or else the only function."""
+    """The lab's prober function: the one that is given, or the one that `FILE.py:NAME` names.
+
+    With only `FILE.py` it is `move`, or else the file's only function.
+    """
     if callable(given):
         return given
     stem, suffix, name = str(given).rpartition(".py")
@@ -166,7 +169,10 @@ class Station:
         return True
 
     def _check_contact(self, points: Sequence[SweepPoint]) -> tuple[str, str]:
-        """The verdict "open" or "short" with its evidence, or two empty texts if the device may be measured."""
+        """Check the contact of the device that these points are on.
+
+        Returns the verdict "open" or "short" with its evidence, or two empty texts if the device may be measured.
+        """
         if not self.checks_contact:
             return "", ""
         job = points[0].job()
@@ -197,7 +203,7 @@ class Station:
         return self._ask(point, f"{self._title(point)}, {found}. {cause}", choices)
 
     def _ask(self, point: SweepPoint, request: str, choices: Mapping[str, str]) -> str:
-        """One of the `choices`, each of which may be typed by its first letter. Enter gives the first."""
+        """Ask the operator for one of the `choices`. Each may be typed by its first letter; Enter gives the first."""
         first, *others = choices.values()
         prompt = f"{first}, or type {', '.join(others)} or q to take a break:"
         question = StationRequest(f"{request}\n{prompt}")
@@ -220,7 +226,10 @@ class Station:
         raise LabrcError(f"{answer!r} is no answer to: {request} {prompt}")
 
     def _end_if_about_the_bench(self, point: SweepPoint, error: BaseException | None) -> None:
-        """These say nothing of the device. After some, the outputs may not be at rest, so nobody is asked anything."""
+        """End the sweep if this error comes from the bench or its environment, and so says nothing of the device.
+
+        After some such errors the outputs may not be at rest, so nobody is asked anything.
+        """
         is_environment = any(isinstance(each, EnvironmentFailed) for each in (error, error and error.__cause__))
         if error and (is_environment or isinstance(error, InstrumentError | Overdue | OSError | NobodyThere)):
             with suppress(OSError):

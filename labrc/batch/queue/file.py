@@ -66,13 +66,16 @@ def read_queue(path: Path) -> list[QueueStep]:
 
 
 def _merged(shared: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
-    """A step's own keys replace those at the top, but its facts and set points add to theirs."""
+    """A step's table together with the keys at the top of the file.
+
+    The step's own keys replace those at the top, but its facts and set points are added to theirs.
+    """
     both = [key for key in ("meta", "set") if isinstance(shared.get(key), dict) and isinstance(table.get(key), dict)]
     return shared | table | {key: shared[key] | table[key] for key in both}
 
 
 def _listed(name: str, values: Any, where: str) -> list[Any]:
-    """A list as it is, and a range such as "80..290:8" as a list."""
+    """The values of one name in `vary`: a list as it is, and a range such as "80..290:8" written out as a list."""
     if isinstance(values, str) and ".." in values:
         from labrc.batch.sweeps.axes import axis_values  # it loads PyMeasure, which the window starts without
 
@@ -145,12 +148,12 @@ def write_queue(path: Path, steps: Sequence[QueueStep]) -> None:
 
 
 def _is_bench_file(path: Path) -> bool:
-    """Both end in .toml, so a dialog for saving the one lists the other."""
+    """Whether this is a bench file. Like a queue it ends in .toml, so a dialog for saving a queue lists it."""
     return path.is_file() and re.search(rb"(?m)^\s*\[instruments\b", path.read_bytes()) is not None
 
 
 def _lines(table: dict[str, Any], prefix: str = "") -> str:
-    """With dotted keys in place of sub-tables, so that each step stays in one piece."""
+    """A table as lines of TOML, with dotted keys in place of sub-tables, so that each step stays in one piece."""
     lines = []
     for key, value in table.items():
         if isinstance(value, dict):

@@ -14,12 +14,12 @@ from labrc.common.record import CrashSafeRecord
 
 
 class QueueProgress:
-    """Of the queue in one file, whose `steps` are in the order in which they come.
+    """The stored progress of the queue in one file. `steps` are in the order in which they are carried out.
 
-    done:        how many steps an earlier start has behind it. 0 if it ended, or if one of them has changed.
-    is_edited:   whether one of them has.
+    done:        how many steps an earlier start has done. It is 0 if the queue ended, or if one of them has changed.
+    is_edited:   whether one of those steps has changed.
     environment: where those steps left the environment of each bench.
-    folder:      that of the next step, if it is a sweep that has begun; or "".
+    folder:      the folder of the next step, if it is a sweep that has begun; or "".
     """
 
     def __init__(self, path: Path, steps: Sequence[QueueStep]) -> None:

@@ -48,11 +48,14 @@ class RunStep(Settings):
 
     @property
     def waits(self) -> dict[str, Any]:
-        """`set` and `when`, if given. They go among the parameters of its job."""
+        """The keys `set` and `when`, if they are given. They go among the parameters of the step's job."""
         return {key: value for key, value in (("set", self.set), ("when", self.when)) if value}
 
     def _with_set_points(self, procedure: str | type) -> RunStep:
-        """`vary.T` gives a parameter. It is a set point if the procedure has no `T` and the bench has."""
+        """The same step, with any parameter that is really a set point moved to `set`.
+
+        `vary.T` gives a parameter. It is a set point if the procedure has no `T` and the bench has.
+        """
         from labrc.batch.sweeps.axes import JOB_KEYS
         from labrc.batch.sweeps.set_points import bench_for_quantities, quantities_of
         from labrc.bench.bench_file import BenchFile

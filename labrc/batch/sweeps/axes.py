@@ -86,7 +86,9 @@ def _listed(name: str, given: Any) -> list[Any]:
 
 
 def _expand(word: str, unit: str | None, whole: bool) -> list[str]:
-    """`1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1.
+    """The values that a range stands for, as texts. A word that is no range is returned alone.
+
+    `1..4` is the whole numbers from 1 to 4, and `0..1:5` is five numbers from 0 to 1.
 
     `1..100:3:log` is three numbers in equal ratios, which are rounded if they have to be `whole`.
     """

@@ -37,7 +37,11 @@ class ListedDevice:
 
 @dataclass(frozen=True)
 class DeviceList:
-    """units: of the user's own columns, as their headings give them. `stem` is that of the file, if there is one."""
+    """The devices of a chip, in the order of their list.
+
+    units: the unit of each of the user's own columns, as its heading gives it.
+    stem:  the name of the list's file without its ending, if it came from a file.
+    """
 
     devices: Sequence[ListedDevice]
     units: Mapping[str, str]
@@ -59,7 +63,7 @@ class DeviceList:
 
 
 def device_list(given: Any) -> DeviceList:
-    """From a file, or from Python: a DataFrame, or a list of names or of dicts."""
+    """Read and check a list of devices: a file, a DataFrame, or a list of names or of dicts."""
     if isinstance(given, str | os.PathLike):
         return _read(Path(given))
     if hasattr(given, "to_dict"):
@@ -72,7 +76,7 @@ def device_list(given: Any) -> DeviceList:
 
 
 def device_names(text: str) -> list[str]:
-    """Typed names, with commas between them. `D1..D5` stands for five, and `A1..B3` for two rows of three."""
+    """The device names in a typed list with commas. `D1..D5` stands for five, and `A1..B3` for two rows of three."""
     names = []
     for word in filter(None, map(str.strip, re.split(r"[,;\t\n]", text))):
         names += _span_of_names(word) if ".." in word else [word]
@@ -130,13 +134,19 @@ def _name_column(headings: Iterable[str]) -> str | None:
 
 
 def _named_by(headings: Iterable[str]) -> str | None:
-    """With no heading that says so, the first column holds the names, unless it is a part of the position."""
+    """The heading of the column that holds the devices' names, or None.
+
+    With no heading that says so, the first column holds the names, unless it is a part of the position.
+    """
     own = [heading for heading in headings if not _SETTING.fullmatch(heading)]
     return _name_column(own) or next((first for first in own[:1] if first not in (_position_columns(own) or ())), None)
 
 
 def _position_columns(headings: Iterable[str]) -> tuple[str, str] | None:
-    """`x` and `y` or `column` and `row`, also as `x_um` or `die x`. The shortest headings win."""
+    """The headings of the two columns that give a device's position, or None.
+
+    They are `x` and `y` or `column` and `row`, also as in `x_um` or `die x`. The shortest headings win.
+    """
     words = {heading: _key(heading).split() for heading in sorted(headings, key=len)}
     for pair in _POSITION_HEADINGS:
         across, along = (next((heading for heading in words if word in words[heading]), None) for word in pair)

@@ -16,7 +16,9 @@ from labrc.runfile.run import Run, open_run
 
 
 class SweepFolder:
-    """points:   the run files of the points. Each try at a point has its own, since no run is overwritten.
+    """The folder of a sweep, which keeps its runs in three subfolders.
+
+    points:   the run files of the points. Each try at a point has its own, since no run is overwritten.
     contacts: on a chip, the run files of the contact checks, and a note on each point.
     pauses:   the logs of the environment between two points of a series.
     """
@@ -29,7 +31,7 @@ class SweepFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create it, and keep other sweeps out of it."""
+        """Create the folder, and keep other sweeps out of it during the block."""
         from filelock import FileLock, Timeout
 
         try:
@@ -56,7 +58,10 @@ class SweepFolder:
         return next(itertools.filterfalse(_is_taken, self._names(point, within)))
 
     def latest_run(self, point: SweepPoint) -> Run | None:
-        """The run that finished this point, else the last try that can be read. Tries that were set aside are none."""
+        """The run that finished this point, else the last try that can be read.
+
+        Tries that were set aside are ignored.
+        """
         run = None
         for path in self.tries(point)[self.note(point).get("set_aside", 0) :]:
             if (run := readable_run(path) or run) and run.status == "finished":
@@ -86,13 +91,16 @@ class SweepFolder:
             draft.replace(path)
 
     def _names(self, point: SweepPoint, within: Path | None) -> Iterator[Path]:
-        """A contact check has a name of its own, since it need not be taken at the point's temperature."""
+        """The paths for a point's first try, its second, and so on without end.
+
+        A contact check has a name of its own, since it need not be taken at the point's temperature.
+        """
         folder, name = within or self.points, "contact-before_" * (within == self.contacts) + point.name
         return (folder / f"{name}{f'-{number}' if number > 1 else ''}.h5" for number in itertools.count(1))
 
 
 def readable_run(path: Path) -> Run | None:
-    """None if there is no such run, as when its process was killed before it had written anything."""
+    """The run at this path, or None if none can be read, as when its process was killed before it wrote anything."""
     with suppress(LabrcError, OSError):
         return open_run(path, repair=False)
     return None

@@ -52,7 +52,11 @@ class Gathered:
         passes: Criterion,
         only: Sequence[SweepPoint] | None = None,
     ) -> None:
-        """`causes` says why points have just failed, and `shown` which results to plot. `only` leaves the rest out."""
+        """Read the run of each point from the folder.
+
+        `causes` says why points have just failed, and `shown` which results to plot. With `only`, just those points are
+        read.
+        """
         gathered = grid.points if only is None else only
         self.grid, self.folder, self.shown, self.passes = grid, folder, shown, passes
         self.rows, self.units, outcomes = _rows(grid, gathered, folder, causes)
@@ -190,7 +194,10 @@ def _rows(
 
 
 def _saturation(run: Run) -> str:
-    """What shows that a device was a short during its own run, if nearly all of a terminal's readings do; or ""."""
+    """A sentence that shows a device to have been a short during its own run, or "".
+
+    It was one if nearly all of a terminal's readings were clipped or in compliance.
+    """
     readings = run.table("readings")
     for flag in [name for name in readings if name.endswith("_flag")] if readings.rows >= 4 else ():
         if (count := int((readings[flag] > 0).sum())) >= 0.75 * readings.rows:
@@ -203,7 +210,7 @@ def _column_name(result: str, grid: SweepGrid) -> str:
 
 
 def _flat(name: str, value: Any) -> dict[str, Any]:
-    """`accuracy: {"3": 1.0}` becomes the column `accuracy.3`. A long list stays in the point's own file."""
+    """A result as columns: `accuracy: {"3": 1.0}` becomes `accuracy.3`. A long list stays in the point's own file."""
     if not isinstance(value, dict | list):
         return {printable_text(name): value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
@@ -212,7 +219,7 @@ def _flat(name: str, value: Any) -> dict[str, Any]:
 
 
 def as_column(values: list[Any]) -> NDArray[Any]:
-    """Numbers, with yes as 1 and a gap as NaN; else text."""
+    """The values as an array of numbers, with True as 1 and None as NaN; or of texts, if any is not a number."""
     if all(value is None or isinstance(value, int | float) for value in values):
         return np.array([np.nan if value is None else value for value in values], float)
     return np.array([printable_text(value_as_text(value)) for value in values])
@@ -248,7 +255,11 @@ def _with_error_bars(plot: Plot, means: Columns) -> Plot:
 
 
 def _plots(grid: SweepGrid, axes: list[str], families: dict[str, list[str]]) -> list[Plot]:
-    """Curves for one setting, maps for two, and for more a curve against the first for each setting of the rest."""
+    """The plots of a sweep's results.
+
+    They are curves if one setting is varied, and maps if two are. With more, there is a curve against the first for
+    each combination of the rest.
+    """
     x = (axes or list(grid.axes))[0]
     values = as_column(grid.axes[x])
     log_x = bool(values.dtype.kind == "f" and values.min() > 0 and values.max() >= 100 * values.min() and axes)

@@ -64,8 +64,8 @@ class SweepGrid:
     Set points change as seldom as they can, since a ramp is slow. But unless `devices_are_quick` to change, as with a
     prober, each device is visited only once.
 
-    job:        the first point that is not refused. On instruments, and where there is an environment, none may be, so
-                that a sweep never stops halfway for that.
+    job:        the job of the first point that is not refused. On instruments, and with set points or a chip, no point
+                may be refused, so that a sweep never stops halfway for that.
     set_points: the unit of each of the `axes` that is a quantity of the environment.
     follows:    for a series, the quantity whose changing it follows.
     """
@@ -108,7 +108,7 @@ class SweepGrid:
         self.points = [replace(point, name=names.get(point.name[-12:], point.name)) for point in self.points]
 
     def _parted(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The procedure's own parameters, and what is meant for its job."""
+        """Split parameters into the procedure's own, and those that are meant for its job."""
         for_job = [name for name in JOB_KEYS if name in given and name not in self.declared]
         own = {name: value for name, value in given.items() if name not in for_job}
         return own, {name: given[name] for name in for_job if given[name]}
@@ -167,7 +167,10 @@ class SweepGrid:
         return SweepPoint(procedure, parameters, settings, varied, typed=tuple(given), for_job=for_job, device=device)
 
     def _simulated_device(self, device: ListedDevice, sim: dict[str, Any]) -> dict[str, Any]:
-        """Each name stands for another device of the same chip. Hardware ignores the columns `sim.NAME`."""
+        """The `sim` settings for a listed device, whose name picks another simulated device of the same chip.
+
+        Hardware ignores the columns `sim.NAME`.
+        """
         file = self._file
         is_real = file is not None and not (file.simulated or self.base.settings["emulate"])
         if is_real or not issubclass(self.procedure_class, Procedure):
@@ -222,7 +225,11 @@ def _distinct(points: Sequence[SweepPoint]) -> Iterable[SweepPoint]:
 
 
 def _first_job(points: Sequence[SweepPoint]) -> Job:
-    """A few hundred refusals from all over the grid show that the fault is not in any one point."""
+    """The job of the first point that is not refused. If there is none, the first refusal is raised.
+
+    Only a few hundred points are tried: so many refusals from all over the grid show that the fault is not in any one
+    point.
+    """
     refusals = []
     for point in [*points[:100], *points[100 :: len(points) // 200 + 1]]:
         try:

@@ -20,7 +20,7 @@ from labrc.procedure.job import Job
 from labrc.runfile.run import Run
 
 MOST_REPEATS = 20_000
-_NEAREST = 0.1  # of a step. A mark that is closer than this to the last measurement is that measurement's own
+_NEAREST = 0.1  # a multiple of the step within this share of a step of the last measurement counts as measured
 
 
 class Series:
@@ -72,7 +72,10 @@ class Series:
         return {name: logs[name].last if name in logs else math.nan for name in self.until.names}
 
     def _note(self, run: Run) -> None:
-        """A run that has waited for the end is the last, even if noise has since taken the reading back."""
+        """Count a finished run, and decide whether it completes the series.
+
+        A run that has waited for the `until` condition is the last, even if noise has since taken the reading back.
+        """
         self._last, self.done = run, len(self.grid.points)
         self.complete = run.facts.get("when") == str(self.until) or self.until.holds(self._readings(run), self.units)
 

@@ -23,8 +23,10 @@ def quantities_of(file: BenchFile | None) -> Mapping[str, Quantity]:
 
 
 def bench_for_quantities(procedure: type, bench: Any, names: Sequence[str], *, with_set_points: bool = True) -> Any:
-    """The bench that is named. With none, and if `names` call for it, a simulated one that has the usual device of the
-    procedure in such an environment.
+    """The bench to use: the one that is named, or else a simulated one that has the quantities in `names`.
+
+    That one has the procedure's usual simulated device. It returns None if `names` call for no such bench, or if there
+    is none.
     """
     wanted = [name.removeprefix("set.") for name in names if not name.startswith("sim.")]
     if bench is not None or not wanted or not (usual := getattr(procedure, "default_bench", None)):
@@ -40,8 +42,9 @@ def bench_for_quantities(procedure: type, bench: Any, names: Sequence[str], *, w
 
 
 def set_point_units(file: BenchFile | None, names: Iterable[str]) -> dict[str, str]:
-    """The unit of each of these names that is a quantity of the environment. `set.T` is one too, for a procedure that
-    has a parameter `T`.
+    """The unit of each of these names that is a quantity of the environment.
+
+    `set.T` counts as `T`. That spelling is for a procedure that has a parameter `T` of its own.
     """
     units = {}
     for name in names:
@@ -56,7 +59,7 @@ def set_point_units(file: BenchFile | None, names: Iterable[str]) -> dict[str, s
 
 
 def fixed_set_points(for_job: Mapping[str, Any], file: BenchFile | None) -> dict[str, float]:
-    """What --set gives."""
+    """The set points that --set gives, as numbers in the units of their quantities."""
     units = {name: quantity.unit for name, quantity in quantities_of(file).items()}
     try:
         return parse_levels(for_job.get("set") or {}, lambda name: units.get(name, ""))
@@ -73,7 +76,7 @@ class LastEnvironment:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """For the next job."""
+        """The keywords that tell the next `Job` where the environment stands."""
         return {"environment_at": dict(self.values)} if self.values else {}
 
     def follow(self, path: Path) -> None:

@@ -39,7 +39,7 @@ def _refuse_to_ask(text: str) -> str:
 
 
 def _one_thread() -> AbstractContextManager[object]:
-    """For a simulation's linear algebra, since the last digits of a sum depend on the threads."""
+    """Limit linear algebra to one thread, since the last digits of a simulation's sums depend on the threads."""
     import scipy.linalg  # noqa: F401 (a library is limited only if it is loaded)
     from threadpoolctl import threadpool_limits
 
@@ -95,7 +95,10 @@ class InTurn:
         return None
 
     def each(self, points: Iterable[SweepPoint], folder: SweepFolder, *, past_failures: bool) -> Outcomes:
-        """A failure on instruments may be a trip, so there nothing more goes to the sample until someone has looked."""
+        """Measure the points in turn, and stop at the first that fails unless `past_failures` is true.
+
+        A failure on instruments may be a trip, so there nothing more goes to the sample until someone has looked.
+        """
         for point in points:
             yield point, (cause := cause_of(self.measure(point, folder)))
             if cause and not past_failures:
@@ -158,7 +161,10 @@ def on_cluster(points: Sequence[SweepPoint], folder: SweepFolder, address: str) 
         ended = as_completed(loop=client.loop)
 
         def top_up() -> None:
-            """Only a few points are out at a time, so that finished files do not fill the workers' memory."""
+            """Send more points to the cluster.
+
+            Only a few are out at a time, so that finished files do not fill the workers' memory.
+            """
             room = 4 * max(sum(client.nthreads().values()), 2) - len(sent)
             for point in itertools.islice(waiting, max(room, 0)):
                 future = client.submit(_simulate_on_cluster, point, pure=False)

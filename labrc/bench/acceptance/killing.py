@@ -33,10 +33,10 @@ def kill_an_owner(
     emulate: bool,
     guardian: bool = True,
 ) -> float:
-    """Have another process play a stimulus and die `after` so many seconds, or die while it holds these levels.
+    """Have another process open the bench, and kill it `after` so many seconds of a stimulus, or as it holds levels.
 
-    Gives the seconds from its death until its guardian had seen rest. If `guardian` is false, that is killed first.
-    An emulated bench runs in real time, and the channel "killed" of its trace has the moment.
+    Returns the seconds from its death until its guardian had seen rest. If `guardian` is false, the guardian is killed
+    first. An emulated bench runs in real time, and the channel "killed" of its trace records the moment of death.
     """
     file = BenchFile.load(file, {"realtime": True} if emulate else None)
     order = pickle.dumps((file.text, file.source, file.path, file.sim, wiring, task, after, emulate, guardian))
@@ -67,6 +67,7 @@ def _wait_for_rest(ownership: Ownership) -> None:
 
 
 def _be_killed() -> None:
+    """The main function of the other process: read the task from standard input, begin it, and kill this process."""
     text, source, path, sim, wiring, task, after, emulate, guardian = pickle.load(sys.stdin.buffer)
     bench = open_bench(BenchFile(text, source, path=path, sim=sim), wiring=wiring, emulate=emulate)
     with bench.open(Session(owner=_VICTIM)):

@@ -22,7 +22,7 @@ from labrc.shot.terminal import Terminal
 MOST_WATTS = 0.1  # well within what a small wired resistor stands
 MOST_VOLTS = 10.0  # so that a bare resistor is safe to touch
 LEAST_VOLTS = 0.01  # less would drown in the sources' offsets
-SHARE_OF_LIMIT = 0.5  # of the compliance, the trip or the full scale, that the largest reading may reach
+SHARE_OF_LIMIT = 0.5  # the largest reading may reach this share of the compliance, the trip or the full scale
 LEAST_SHARE_OF_LIMIT = 1e-3
 
 
@@ -54,13 +54,13 @@ def place_resistor(bench: Bench, ohms: Any, between: Sequence[str] = ()) -> Resi
 
 
 def largest_reading(source: Terminal, meter: Terminal) -> float:
-    """The size from which on a reading is flagged, or trips."""
+    """The size of reading at which the compliance, the meter's range or a trip is reached; infinity if none is."""
     limited = source.compliance if source.compliance_unit == meter.unit else None
     return min(each or math.inf for each in (limited, meter.full_scale, meter.sense_range, meter.trip_current))
 
 
 def where_it_is(resistor: Resistor) -> str:
-    """As in "1 kΩ between gate and drain"."""
+    """The resistor and its place in words, as in "1 kΩ between gate and drain"."""
     other_end = "the LO socket of its instrument" if resistor.meter == resistor.source else resistor.meter
     return f"{format_quantity(resistor.ohms, 'Ω')} between {resistor.source} and {other_end}"
 
@@ -88,7 +88,7 @@ def with_simulated_resistor(file: BenchFile, resistor: Resistor) -> BenchFile:
 
 
 def _terminals(bench: Bench, between: Sequence[str]) -> tuple[str, str]:
-    """The source and the meter. What is not given is the first terminal that suits."""
+    """The names of the terminals that drive and read the resistor. One that is not given is the first that suits."""
     if len(between) > 2:
         raise Refused("A resistor has two ends. Name the terminal that drives it, and then the one that reads it.")
     movable = [name for name in bench.driven if len(set(bench.terminals[name].span)) > 1]
@@ -118,7 +118,10 @@ def _terminals(bench: Bench, between: Sequence[str]) -> tuple[str, str]:
 
 
 def _fitting_ohms(source: Terminal, limit: float) -> float:
-    """A resistor with which the source's range just reaches past the limit, so that the limit can be tried too."""
+    """The resistance to recommend for this source.
+
+    With it, the source's range just reaches past the limit of the reading, so that the limit can be tested too.
+    """
     reach = max(map(abs, source.span))
     if limit == math.inf:
         return 1e3

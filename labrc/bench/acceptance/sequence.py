@@ -30,7 +30,9 @@ _FAILED = "The experiment failed."
 
 
 class AcceptanceTest:
-    """`opened()` opens the bench for a `with` block. `only` names the parts to run, by default all.
+    """Runs the parts of the acceptance test on a bench that has a resistor in place of its sample.
+
+    `opened()` opens the bench for a `with` block. `only` names the parts to run, by default all.
 
     left_out:    the parts that `only` has not named.
     assumptions: for each instrument, how each assumption of its emulator has turned out so far.
@@ -57,12 +59,16 @@ class AcceptanceTest:
         self.assumptions: dict[str, dict[str, Observation]] = {}
 
     def on_the_open_bench(self) -> Iterator[Finding]:
-        """The trials that are ordinary shots."""
+        """Run the trials that are ordinary shots, and yield their findings. The bench must be open."""
         for name, trial in self._trials.all().items():
             yield from self._tried(name, trial)
 
     def on_the_closed_bench(self) -> Iterator[Finding]:
-        """Each of these parts opens the bench anew, since it leaves the instruments in a state of its own."""
+        """Run the drivers' own experiments and the trial of a killed program, and yield their findings.
+
+        The bench must be closed. Each of these parts opens it anew, since it leaves the instruments in a state of its
+        own.
+        """
         if not self._bench.rack.has_hardware:
             return
         for instrument in self._drivers() if ASSUMPTIONS in self._chosen else ():
@@ -128,7 +134,10 @@ class AcceptanceTest:
 
 @contextmanager
 def _without_expected_warnings() -> Iterator[None]:
-    """The trials hold a level and kill a program on purpose, so labrc's usual warnings of those would only alarm."""
+    """Hide labrc's usual warnings about a held level and a killed program during the block.
+
+    The trials do both on purpose, so the warnings would only alarm.
+    """
 
     def is_unexpected(record: logging.LogRecord) -> bool:
         return not getattr(record, "expected_in_acceptance_test", False)

@@ -25,7 +25,7 @@ from labrc.shot.stimulus import Sense, Stimulus
 SETTLED_SECONDS = 0.25  # a step this long is taken to have settled, or longer if the bench file says so
 GAIN_TOLERANCE = 0.06  # a common resistor is good to 5 %
 NOT_THE_RESISTOR = 0.25  # a slope or a bend that is further off than this ends the test at the gentle levels
-LEVEL_TOLERANCE = 0.02  # of the whole swing
+LEVEL_TOLERANCE = 0.02  # as a share of the change in the reading from rest to the largest level
 LAG_TOLERANCE = 0.01
 PULSE_SECONDS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 WIDTH_TOLERANCE = 0.1
@@ -33,11 +33,13 @@ ABORTED_SHOT_SECONDS, ABORT_AFTER_SECONDS, MOST_STOPPING_SECONDS = 6.0, 0.7, 2.0
 
 
 class NotTheResistor(LabrcError):
-    """What is connected may be the sample, so nothing more may be applied."""
+    """The readings do not fit the resistor. The sample may still be connected, so nothing more may be applied."""
 
 
 class Trials:
-    """Each public method but `all` is one trial on the open bench. `gain` comes first, and the others rely on it.
+    """The trials of the acceptance test that are played as ordinary shots on the open bench.
+
+    Each method that `all` lists is one trial. `gain` comes first, and the others rely on it.
 
     A share says how far a level or a reading is from rest (0) towards the resistor's largest level (1).
     """
@@ -60,7 +62,10 @@ class Trials:
         }
 
     def gain(self) -> Finding:
-        """It starts at the levels of the ordinary check, and goes on only if they show the resistor."""
+        """Check that the readings have the size, the sign and the linearity that the resistor should give.
+
+        It starts at the gentle levels of the ordinary check, and goes on to larger ones only if they show the resistor.
+        """
         resistor = self.resistor
         whole = resistor.level - resistor.rest
         gentle = min(max((level - resistor.rest) / whole for level in probe_levels(self.source)), 1.0) or 0.1
@@ -91,13 +96,17 @@ class Trials:
         return self._finding("ok", text, values)
 
     def second_shot(self) -> Finding:
-        """Shots of different lengths follow each other, since what one leaves behind shows in the next."""
+        """Check that each of several shots in a row plays its own levels.
+
+        They have different lengths, since what one leaves behind in the instrument shows in the next.
+        """
         for shares in ([1, 0.8, 0.6, 1, 0.9], [0.2, 0.5], [0.7, 0, 0.4, 0.1]):
             if wrong := self._wrong_levels(shares):
                 return self._finding("problem", f"A shot that follows another {wrong}. Do not measure with it.")
         return self._finding("ok", "Three shots in a row each played their own levels.")
 
     def level_after_a_list(self) -> Finding:
+        """Check that after a list of levels the output is back at rest, or at the level that is held."""
         for baseline in (0.0, 0.3):
             self.bench.hold({self.resistor.source: self.resistor.part_way(baseline)})
             try:
@@ -111,7 +120,7 @@ class Trials:
         return self._finding("ok", "After a list the output is back at rest, or at the level that is held.")
 
     def lag(self) -> Finding:
-        """Steps that are as short as the bench file allows are compared with settled ones."""
+        """Check that `settle` is long enough, by comparing the shortest steps that it allows with settled ones."""
         shares, settle = np.array([0.0, 1.0] * 6), self.meter.settle
         errors: dict[float, float] = {}
         while not errors or (min(errors.values()) > LAG_TOLERANCE + 2 * self._noise and settle < SETTLED_SECONDS):
@@ -128,7 +137,10 @@ class Trials:
         return self._finding("problem", text, values, {f"terminals.{self.resistor.meter}.settle": settle})
 
     def pulse_widths(self) -> Finding:
-        """Steps alternate between two levels and are read at their ends, so the readings' times give their lengths."""
+        """Check that steps last as long as they are asked to, for each width in `PULSE_SECONDS`.
+
+        The steps alternate between two levels and are read at their ends, so the readings' times give their lengths.
+        """
         clock, misses = self.bench.rack.clock, dict[float, float]()
         for seconds in PULSE_SECONDS:
             shares = [0.5, 1.0] * (2 if seconds >= 1 else 5)
@@ -155,6 +167,11 @@ class Trials:
         return self._finding("note" if off else "ok", text, {"misses_by_width": misses})
 
     def compliance(self) -> Finding:
+        """Check that the source keeps to a compliance, and that the reading is then flagged.
+
+        If the source has no compliance, or the meter does not read what it limits, the meter's saturation is checked in
+        its place.
+        """
         if not (self.source.compliance and self.source.compliance_unit == self.meter.unit):
             return self._saturation()
         if self.meter.trip_clipping:
@@ -172,6 +189,7 @@ class Trials:
         return self._finding("ok", f"{text}, and flagged that.", values)
 
     def abort(self) -> Finding:
+        """Stop a long shot part of the way, and check that rest is reached quickly and that the next shot is right."""
         clock, control = self.bench.rack.clock, self.control
         long = self._steps(np.resize([1.0, 0.8], 24), max(ABORTED_SHOT_SECONDS / 24, self._settled_seconds()))
         asked_at: list[float] = []
@@ -203,6 +221,7 @@ class Trials:
         return self._finding("ok", text, {"seconds": seconds})
 
     def overheads(self) -> Finding:
+        """Measure the time that a shot and each further step take, and compare it with a dry run's estimate."""
         clock, true, estimated = self.bench.rack.clock, [], []
         for steps in (1, 21):
             shot, times = self._steps(np.linspace(1, 0.5, steps), 0.0), []
@@ -228,7 +247,7 @@ class Trials:
         return not self._wrong_levels([0.0])
 
     def _saturation(self) -> Finding:
-        """A source with no compliance: does a reading past `full_scale` get flagged?"""
+        """Check that a reading past `full_scale` is flagged. This trial is for a source with no compliance."""
         resistor, full_scale = self.resistor, self.meter.full_scale
         if not full_scale or self.meter.has_trip:
             raise Refused("The source has no compliance, and the meter has no `full_scale` that it may reach.")
@@ -312,5 +331,5 @@ class Trials:
 
     @staticmethod
     def _finding(verdict: Verdict, text: str, values: Any = None, keys: Any = None) -> Finding:
-        """Whoever runs the trial fills in its name."""
+        """A finding with an empty subject. Whoever runs the trial fills in the trial's name."""
         return Finding("", verdict, text, values or {}, keys or {})

@@ -9,7 +9,7 @@ from labrc.instrument.environment import Measured, Quantity
 
 
 class Gauge:
-    """Times are on the rack's clock.
+    """The latest reading and the set point of one quantity of the environment. Times are on the rack's clock.
 
     value:      the latest good reading; NaN before the first.
     trouble:    why the latest reading is missing; "" if it is good.
@@ -23,11 +23,11 @@ class Gauge:
         self.good_at, self.read_at = now, -math.inf
         self.set_point: float | None = None
         self.near_since = math.inf
-        self.has_strayed = False  # from a set point at which it had been stable
+        self.has_strayed = False  # whether it has left a set point at which it had been stable
         self.was_stable = False
 
     def take(self, time: float, measured: Measured) -> None:
-        """A reading in the quantity's unit, or the reason why there is none."""
+        """Note and store a reading in the quantity's unit, or a text that says why there is none."""
         if not isinstance(measured, str) and not math.isfinite(measured):
             measured = "its sensor gives no valid reading"
         time = self.read_at = max(time, self.read_at)
@@ -47,7 +47,10 @@ class Gauge:
             self.set_point, self.near_since, self.was_stable, self.has_strayed = level, math.inf, False, False
 
     def seconds_until_stable(self) -> float:
-        """At least so many; 0 once it is stable. One more reading than `stable` needs makes up for their noise."""
+        """The least time that must still pass before the quantity counts as stable; 0 once it does.
+
+        It asks for one more reading than `stable` needs, to make up for their noise.
+        """
         needed = self.quantity.stable and self.quantity.stable + self.quantity.interval
         if self.near_since == math.inf:
             return needed or self.quantity.interval

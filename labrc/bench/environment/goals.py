@@ -13,13 +13,15 @@ from labrc.common.text import format_duration
 from labrc.errors import Refused, unknown
 from labrc.instrument.environment import Quantity
 
-Wait = Callable[[float], None]  # lets so many bench seconds pass, with the trips watching and a stop heard
+Wait = Callable[[float], None]  # lets so many bench seconds pass, while watching for trips and for a stop
 LONGEST_WAIT = 12 * 3600.0  # for a condition that has to be met
 
 
 @dataclass(frozen=True)
 class Goal:
-    """Either `set_points`, or a `condition`. With a `timeout` in seconds, it is no failure if that is not met.
+    """A state of the environment to wait for: either `set_points`, or a `condition`.
+
+    With a `timeout` in seconds, it is no failure if the goal is not met in that time.
 
     Set points with a `timeout` of 0 are only sent, and not waited for.
     """
@@ -30,7 +32,7 @@ class Goal:
 
     @property
     def kind(self) -> str:
-        """Of its event in the run file."""
+        """The kind of event under which the run file stores this goal."""
         return "wait_until" if self.condition else "set"
 
     @property
@@ -57,7 +59,7 @@ def quantity_named(quantities: Mapping[str, Quantity], name: str, parameter: str
 
 
 def checked_set_points(quantities: Mapping[str, Quantity], given: Mapping[str, Any]) -> Goal:
-    """From numbers, texts such as "80 K" or Pint quantities, or `Refused`."""
+    """The goal for set points given as numbers, texts such as "80 K" or Pint quantities, or `Refused`."""
     levels = {}
     for name, value in given.items():
         quantity = quantity_named(quantities, name, "set")
@@ -115,7 +117,7 @@ def goals_of_a_run(quantities: Mapping[str, Quantity], set_points: Mapping[str, 
 
 
 def facts_of(goals: Iterable[Goal]) -> dict[str, Any]:
-    """The same, as a run file stores them."""
+    """A run's goals as the facts `set` and `when` of its run file."""
     return {"when" if goal.condition else "set": goal.condition or dict(goal.set_points) for goal in goals}
 
 

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Reader:
-    """The gauges that are read together. `due` is the time of their next reading, on the rack's clock."""
+    """Reads a group of gauges together. `due` is the time of their next reading, on the rack's clock."""
 
     def __init__(self, gauges: Mapping[str, Gauge], clock: Clock) -> None:
         self.gauges, self.clock = gauges, clock
@@ -52,7 +52,10 @@ class Reader:
 
 
 class ModelReader(Reader):
-    """Of a simulation, and of an instrument that has no emulator. The model also knows the readings of the past."""
+    """Reads gauges from the model of the environment, in a simulation or for an instrument that has no emulator.
+
+    The model also knows the readings of the past, so those that are overdue are filled in.
+    """
 
     def __init__(self, gauges: Mapping[str, Gauge], clock: Clock, model: Surroundings) -> None:
         super().__init__(gauges, clock)
@@ -87,7 +90,9 @@ class _Ramp:
 
 
 class InstrumentReader(Reader):
-    """In real time it has a thread, so that a slow instrument holds nothing up.
+    """Reads gauges from an instrument, and sends it their set points.
+
+    In real time it has a thread, so that a slow instrument holds nothing up.
 
     refusal: what shows that the bench file is wrong about this instrument, if its first reading has found that.
     """
@@ -175,7 +180,10 @@ class InstrumentReader(Reader):
         self.has_tried.set()
 
     def _advance_ramps(self) -> None:
-        """A ramp stands still while its sensor is silent, and never makes up for time that it has lost."""
+        """Move on each set point that this program ramps.
+
+        A ramp stands still while its sensor is silent, and never makes up for time that it has lost.
+        """
         now = self.clock.now()
         for name, ramp in self._ramps.items():
             gauge, seconds, ramp.moved_at = self.gauges[name], min(now - ramp.moved_at, 2 * self.interval), now

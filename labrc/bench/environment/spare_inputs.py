@@ -29,7 +29,10 @@ _CLIPPED = (
 
 
 class SpareInputs(Reader):
-    """`terminals` gives, for each quantity, the hidden terminal that stands for its input."""
+    """Reads the quantities of the environment that are on spare inputs of an instrument that plays shots.
+
+    `terminals` gives, for each quantity, the hidden terminal that stands for its input.
+    """
 
     def __init__(self, gauges: Mapping[str, Gauge], clock: Clock, terminals: Mapping[str, str]) -> None:
         super().__init__(gauges, clock)

@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from labrc.bench.rack import Rack
 
 log = logging.getLogger(__name__)
-_FIRST_READING_SECONDS = 2.0  # that opening a bench waits for a thermometer on which nothing depends
-_STILL_STABLE_SECONDS = 10.0  # after the last run saw it stable, for which the next one believes that
+_FIRST_READING_SECONDS = 2.0  # how long opening a bench waits for a thermometer on which nothing depends
+_STILL_STABLE_SECONDS = 10.0  # for this long after a run saw a quantity stable, the next run takes it to be so
 
 
 class EnvironmentWatch:
-    """guarding:    whether something is being applied, so that a quantity outside its window ends the run.
+    """Logs the environment of an open bench, brings it to set points, and ends a run if it leaves its window.
+
+    guarding:    whether something is being applied, so that a quantity outside its window ends the run.
     waiting_for: what the bench is waiting for, in words; "" if nothing.
     """
 
@@ -42,11 +44,11 @@ class EnvironmentWatch:
         self._storing = threading.RLock()
         self._recorder: Recorder | None = None
         self._origin = 0.0
-        self._missing: set[str] = set()  # the quantities whose latest reading is
+        self._missing: set[str] = set()  # the quantities whose latest reading is missing
 
     @property
     def due(self) -> float:
-        """When `attend` has a reading to take, on a clock that only waiting moves."""
+        """When `attend` next has a reading to take. This is for a simulated clock, which only waiting moves."""
         return min(
             (reader.due for reader in self._readers.values() if reader is not self.spare_inputs), default=math.inf
         )
@@ -64,7 +66,7 @@ class EnvironmentWatch:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Read during the block. At its end, whatever has a `rest` and was set goes there."""
+        """Read the environment during the block. At its end, each quantity that was set goes to its `rest`, if any."""
         if not self._quantities:
             yield
             return
@@ -89,7 +91,10 @@ class EnvironmentWatch:
                 self._readers, self.gauges, self.spare_inputs = {}, {}, None
 
     def await_first_readings(self) -> None:
-        """So that a short run has one too, and a mistake in the bench file shows before anything is applied."""
+        """Wait briefly for the first reading from each instrument.
+
+        So a short run has a reading too, and a mistake in the bench file shows before anything is applied.
+        """
         self._take_readings()
         deadline = time.monotonic() + _FIRST_READING_SECONDS
         for reader in self._readers.values():
@@ -117,7 +122,10 @@ class EnvironmentWatch:
                 self._judge()
 
     def before_applying(self, wait: Wait, *, first: bool) -> None:
-        """Raise unless it is known that something may be applied now: `Refused` for the `first` thing of a run."""
+        """Raise `Tripped` unless the environment is known to allow a level to be applied now.
+
+        Before the `first` level of a run, it raises `Refused` in place of that.
+        """
         self._take_readings()
         try:
             for name, gauge in self.gauges.items():
@@ -140,7 +148,10 @@ class EnvironmentWatch:
         return gauge.value
 
     def reach(self, goal: Goal, wait: Wait) -> bool:
-        """False if the goal's own timeout comes first. After a failure or a stop, any ramp stops where it is."""
+        """Bring the environment to a goal's set points, or wait for its condition.
+
+        Returns False if the goal's own timeout comes first. After a failure or a stop, any ramp stops where it is.
+        """
         try:
             if goal.condition:
                 return self._meet(goal, wait)
@@ -165,7 +176,7 @@ class EnvironmentWatch:
                 self._go_to_rest(resting)
 
     def _go_to_rest(self, names: list[str]) -> None:
-        """Of these quantities, those that have a `rest`. One that fails does not keep the others from it."""
+        """Bring each of these quantities to its `rest`, if it has one. One that fails does not stop the others."""
         failures = []
         for name in names:
             if (rest := self._quantities[name].rest) is not None:
@@ -204,7 +215,7 @@ class EnvironmentWatch:
                 self._raise_if_dead(gauge)
                 if self._clock.now() > deadlines[gauge.name][0]:
                     raise EnvironmentFailed(self._why_unsettled(gauge, deadlines[gauge.name][1]))
-            # Real time is looked at often. A simulation goes on in steps that cannot pass the moment of stability.
+            # In real time it looks often. A simulation goes on in steps that cannot pass the moment of stability.
             shortest = min(gauge.quantity.interval for gauge in unsettled)
             least = min(min(gauge.seconds_until_stable(), gauge.quantity.patience) for gauge in unsettled)
             wait(min(shortest, 0.25) if self._clock.realtime else max(shortest, least))
@@ -301,7 +312,10 @@ class EnvironmentWatch:
             self._rack.environment_record().try_write({"values": values, "stable": stable, "time": time.time()})
 
     def _recall_stability(self, gauge: Gauge) -> None:
-        """Runs that follow each other at one set point wait for it only once."""
+        """Count a quantity as stable at once, if the last run has just seen it stable at the same set point.
+
+        So runs that follow each other at one set point wait for it only once.
+        """
         if self._rack.has_hardware and self._clock.realtime and gauge.quantity.rest is None:
             last = self._rack.environment_record().read()
             same = last.get("stable", {}).get(gauge.name) == gauge.set_point
