@@ -50,7 +50,10 @@ def _refuse_missing(procedure: labrc.Procedure, names: Collection[str], examples
 
 
 def levels_in_volts(procedure: labrc.Procedure, terminal_of: Callable[[str], str]) -> Iterator[Level]:
-    """For `applied_levels`: every parameter in volts. `terminal_of` gives the terminal for a parameter's name."""
+    """Yield a `Level` for every parameter that is in volts, for use in `applied_levels`.
+
+    `terminal_of` gives the terminal for a parameter's name.
+    """
     for name, parameter in parameters_of(type(procedure)).items():
         if getattr(parameter, "units", None) == "V":
             value = getattr(procedure, name)

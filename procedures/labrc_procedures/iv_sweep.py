@@ -88,6 +88,7 @@ class IVSweep(labrc.Procedure):
     )
 
     def plan(self) -> Plan:
+        """Check the terminals and the levels, declare the table and the plots, and plan one sweep for each step."""
         self.swept = to_drive(self.bench, self.terminal)
         if bool(self.step_terminal) != bool(self.steps):
             missing = "step_terminal" if self.steps else "steps"
@@ -115,7 +116,10 @@ class IVSweep(labrc.Procedure):
         return Plan(self.sweep(self.steps[0]), len(self.steps), stepped={self.step_terminal: self.steps})
 
     def curves(self) -> tuple[Line, ...]:
-        """A loop's currents are shown on a logarithmic axis too, since a memristor's two states lie decades apart."""
+        """The plots of the readings against the swept level.
+
+        A loop's currents are shown on a logarithmic axis too, since a memristor's two states lie decades apart.
+        """
         title = f"{'Loops' if self.loops > 1 else 'Loop' if self.loops else 'Sweep'} of {self.swept}"
         title += f" at each level of {self.step_terminal}" if self.steps else ""
         cycles = self.loops or self.cycles
@@ -172,7 +176,7 @@ class IVSweep(labrc.Procedure):
         return {"terminal": self.swept, "compliance": limit, **sides, **unused}
 
     def ends(self) -> tuple[float, float]:
-        """Start and stop, or a loop's low and high."""
+        """The two ends of the sweep, with defaults filled in: start and stop, or a loop's low and high."""
         source, usual = self.bench.terminals[self.swept], np.array([-1.0, 1.0])
         if source.force == "current":
             usual = source.rest + usual * gentle_current(source)
@@ -181,6 +185,7 @@ class IVSweep(labrc.Procedure):
         return lowest if one is None else one, highest if other is None else other
 
     def sweep(self, step: float | None) -> Stimulus:
+        """The stimulus of one sweep, with the stepped terminal at the level `step`, which is None if there is none."""
         sense = {
             name: Sense(self.current_range if terminal.unit == "A" else None, self.integration)
             for name, terminal in self.columns.terminals.items()

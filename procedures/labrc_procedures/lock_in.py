@@ -135,6 +135,7 @@ class LockIn(ToneProcedure):
             )
 
     def execute(self) -> None:
+        """Measure each set of tones at each bias, and report the first shot's results and any warnings."""
         self.remarks: dict[str, None] = {}
         flagged, unit = 0, self.bench.terminals[self.biased].level_unit
         for level, biases, at in zip(self.stepped, self.biases, bias_labels(self.stepped, unit), strict=True):
@@ -180,7 +181,7 @@ class LockIn(ToneProcedure):
         return bool((errors > self.precision * gains.max(axis=0)).any())
 
     def record_shot(self, tones: Tones, found: Demodulated, flagged: Any, bias: float, at: str) -> dict[str, Any]:
-        """Record a row for each tone and output, and give them by their labels."""
+        """Record a row for each tone and output, and return the rows by their labels. `at` is the bias's label."""
         rows = {}
         for tone, place in np.ndindex(found.phasor.shape):
             phasor, error = complex(found.phasor[tone, place]), float(found.error[tone, place])
@@ -205,14 +206,14 @@ class LockIn(ToneProcedure):
         return rows
 
     def doubts(self, tones: Tones, found: Demodulated, flagged: Any, flat: Any) -> Iterable[str]:
-        """What the user should know before trusting this shot."""
+        """Yield a warning for each thing that the user should know before trusting this shot."""
         size, seconds = np.nan_to_num(np.abs(found.phasor)), tones.count / tones.rate
         clear, largest = size > SIGNIFICANT * found.error, size.max(axis=0)
         if flagged.any():
             yield "Some shots clipped, and give no figures. Lower the bias, or the amplifier's gain."
         elif flat.any():
             names = ", ".join(name for name, is_flat in zip(self.outputs, flat, strict=True) if is_flat)
-            yield (f"[{names}] " if len(self.outputs) > 1 else "") + self.below_one_step()
+            yield (f"[{names}] " if len(self.outputs) > 1 else "") + self.flat_readings_finding()
         elif not clear.any():
             yield "In some shots nothing stands clear of the noise. Raise the amplitude or the duration."
         elif self.precision and self.is_too_noisy(found):

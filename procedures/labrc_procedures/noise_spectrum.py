@@ -17,7 +17,7 @@ from labrc_procedures.sampled_at_bias import SampledAtBias, bias_labels, label, 
 from labrc_procedures.terminals import gentle_bias, to_drive
 
 USUAL_RATE = 10e3
-SEGMENTS = 8  # that a recording is cut into, without their overlap, unless the resolution is given
+SEGMENTS = 8  # a recording is this many segments long, not counting their overlap, unless the resolution is given
 SHORTEST_SEGMENT, LONGEST_SEGMENT = 128, 1 << 22  # samples
 LONGEST_DEFAULT_SEGMENT = 1 << 18
 FITTED_SHARE = 0.4  # of the rate. Above it an input's own filter sets in
@@ -64,9 +64,10 @@ class NoiseSpectrum(SampledAtBias):
     quick = {"bias": "0.1,0.5,0.9", "duration": 0.15, "settle": 0.02}
 
     def plan_at_rate(self) -> Plan:
+        """Choose the biases, the rate and the length of a segment, and plan one shot at each bias."""
         refuse_too_many(len(self.bias), "bias")
         self.choose_biases()
-        self.sample_rate = rate = self.choose_rate(USUAL_RATE, list(self.in_the_shot(self.biases[0])))
+        self.sample_rate = rate = self.choose_rate(USUAL_RATE, list(self.biases_in_shot(self.biases[0])))
         self.skipped, self.count = math.ceil(self.settle * rate), round(self.duration * rate)
         self.segment = self.segment_length()
         self.highest = min(self.fit_up_to, rate / 2) if self.fit_up_to is not None else FITTED_SHARE * rate
@@ -203,7 +204,7 @@ class NoiseSpectrum(SampledAtBias):
     def stimulus(self, biases: dict[str, float]) -> Stimulus:
         samples = self.skipped + self.count
         return labrc.sampled(
-            self.in_the_shot(biases), self.sample_rate, self.outputs, samples=samples, sense=self.sense
+            self.biases_in_shot(biases), self.sample_rate, self.outputs, samples=samples, sense=self.sense
         )
 
     def execute(self) -> None:
@@ -274,10 +275,10 @@ class NoiseSpectrum(SampledAtBias):
             self.record(self.lines, **which, **sizes, mains_harmonic=line.harmonic)
 
     def in_words(self, spectrum: Spectrum, fit: NoiseFit, lines: list[SpectralLine]) -> str:
-        """The result `finding` for one spectrum."""
+        """Describe one spectrum's shape and its lines in a few sentences, for the result `finding`."""
         lowest, highest = (format_quantity(float(f), "Hz", digits=3) for f in (spectrum.frequency[0], fit.highest))
         if not spectrum.density.any():
-            return self.below_one_step()
+            return self.flat_readings_finding()
         if math.isnan(fit.misfit):
             shape = "Too little of the spectrum lies between its lines for a fit."
         elif fit.exponent > DRIFT_EXPONENT:

@@ -35,7 +35,10 @@ class SampledAtBias(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("rate", "current_range")
 
     def plan(self) -> Plan:
-        """Unless the user gave a rate, try lower and lower ones until the shots fit, as an SMU's small memory needs."""
+        """Plan the shots at the highest of the usual rates at which the bench accepts them.
+
+        Unless the user gave a rate, lower and lower ones are tried until the shots fit, as an SMU's small memory needs.
+        """
         refusals = []
         for slower in (1, 2, 5, 10, 20, 50) if self.rate is None else (1,):
             self._slower = slower
@@ -70,7 +73,7 @@ class SampledAtBias(labrc.Procedure):
         self.sense = on_current_range(bench, self.outputs, self.current_range)
 
     def choose_rate(self, wish: float, drive: Sequence[str]) -> float:
-        """The rate that the user gave, if the bench has it; or else the bench's nearest to the wish."""
+        """The sample rate to use: the user's, which the bench must have, or else the bench's nearest to `wish`."""
         rate = self.bench.nearest_rate(wish / self._slower if self.rate is None else self.rate, self.outputs, drive)
         if self.rate is not None and not math.isclose(rate, self.rate, rel_tol=1e-9):
             raise Refused(
@@ -80,8 +83,8 @@ class SampledAtBias(labrc.Procedure):
             )
         return rate
 
-    def in_the_shot(self, biases: Mapping[str, float]) -> dict[str, float]:
-        """The biases that are on the instrument that samples."""
+    def biases_in_shot(self, biases: Mapping[str, float]) -> dict[str, float]:
+        """The biases that can be part of the sampled shot, because they are on the instrument that samples."""
         return {name: level for name, level in biases.items() if self.bench.terminals[name].instrument == self._sampler}
 
     def plan_shots(
@@ -93,7 +96,7 @@ class SampledAtBias(labrc.Procedure):
         *,
         search: bool = False,
     ) -> Plan:
-        """The plan of so many shots at these biases. `spans` gives the range of any bias that varies among them."""
+        """The plan of `shots` shots at these biases. `spans` gives the range of any bias that varies among them."""
         held = {name: (level, level) for name, level in biases.items()}
         return Plan(stimulus, shots, spans={**held, **spans}, search=search)
 
@@ -110,7 +113,7 @@ class SampledAtBias(labrc.Procedure):
                 yield np.asarray(block.matrix(self.outputs)[skipped:], float)
             skipped = max(skipped - len(block), 0)
 
-    def below_one_step(self) -> str:
+    def flat_readings_finding(self) -> str:
         """The finding for readings that are all the same."""
         what, remedy = ("current", " with --current-range") if self.unit == "A" else ("voltage", " in the bench file")
         return (

@@ -54,7 +54,10 @@ def at_rate(bench: Bench, own: Sampled, rate: float | None) -> Sampled:
 
 
 def resampling_remarks(own: Sampled, played: Sampled) -> list[str]:
-    """What resampling did to the levels; or `Refused`, if it removed most of a terminal's signal."""
+    """Sentences that tell the user what resampling did to the levels.
+
+    Raises `Refused` if it removed most of a terminal's signal.
+    """
     if played is own:
         return []
     remarks = [f"It is resampled from {own.rate:.10g} to {played.rate:.10g} samples a second."]

@@ -26,7 +26,7 @@ class _SkipCutShot(Exception):
 
 
 def count_readings(duration: float, interval: float, other_steps: int = 0, steps_each: int = 1) -> int:
-    """How many readings a series has, or a refusal that says what would fit in one shot."""
+    """How many readings a series has. If they do not fit in one shot, it raises a refusal that says what would."""
     if (count := duration / interval) >= (most := (MAX_STEPS - other_steps) // steps_each) + 0.5:
         raise Refused(
             f"{duration:g} s at an interval of {interval:g} s is {count:,.0f} readings, and one shot holds at most "
@@ -56,7 +56,7 @@ class Series:
         self._breaks = 0.0  # seconds, which the bench's clock leaves out
 
     def play(self) -> Response:
-        """All the readings, with their true times."""
+        """Play the stimulus to its end, and return all the readings, with times that include any breaks."""
         steps, self._playing = np.flatnonzero(self._stimulus.measured), True
         while self._rows < len(steps):
             remaining = _from_step(self._stimulus, steps[self._rows - 1] + 1) if self._rows else self._stimulus

@@ -34,7 +34,10 @@ def has_source(bench: Bench, name: str) -> bool:
 
 
 def to_read(bench: Bench, given: Sequence[str], driven: str) -> list[str]:
-    """The terminals that the user named, or else those that are only read, or else the driven one and one more."""
+    """The terminals to read, which are those `given` by the user if there are any.
+
+    Otherwise they are the terminals that are read and not driven, or failing that the `driven` one and one more.
+    """
     route = bench.terminals[driven].route if driven in bench.terminals else None
     meters = [name for name in bench.readable if name not in bench.held_for_the_run]
     own_first = sorted(meters, key=lambda name: name != driven)
@@ -60,7 +63,10 @@ def on_current_range(bench: Bench, outputs: Iterable[str], amperes: float | None
 
 
 def require_voltage_sources(bench: Bench, names: Iterable[str]) -> None:
-    """For a procedure that computes these terminals' levels in volts: refuse one that forces a current or is held."""
+    """Refuse any of these terminals that forces a current, or is held for the whole run.
+
+    It is for a procedure that computes their levels in volts.
+    """
     wanted = dict.fromkeys(name for name in names if has_source(bench, name))
     bench.refuse_held_for_the_run(wanted)
     for name in wanted:

@@ -32,13 +32,17 @@ USUAL_TONE = 31.0  # Hz. Its octave is slow enough for an IV converter that sett
 USUAL_SWEEP, USUAL_POINTS = (10.0, 1000.0), 13
 FEWEST_CYCLES = 8
 SAMPLES_A_CYCLE = 50  # asked of the bench
-ENOUGH_SAMPLES_A_CYCLE, FEWEST_SAMPLES_A_CYCLE = 40, 5  # fewer get a warning, and a refusal
+ENOUGH_SAMPLES_A_CYCLE, FEWEST_SAMPLES_A_CYCLE = 40, 5  # under the first is a warning, under the second a refusal
 SLOWEST_RATE = 10e3  # that is asked of the bench. More samples average more noise away
 
 
 @dataclass(frozen=True)
 class Tones:
-    """One shot: each terminal's frequency, and at `rate`, `skipped` samples to settle and `count` to analyse."""
+    """The frequencies and the timing of one shot.
+
+    `hertz` has each terminal's frequency, and `rate` is in samples a second. The first `skipped` samples let the device
+    settle, and the next `count` are analysed.
+    """
 
     hertz: list[float]
     rate: float
@@ -109,6 +113,7 @@ class ToneProcedure(SampledAtBias):
         }
 
     def choose_terminals(self) -> None:
+        """Set `tone_terminals`, which get a tone, and `tone_unit`, the unit of their levels. Choose the outputs too."""
         bench = self.bench
         if self.tones and (self.terminals or self.frequencies or self.points):
             raise Refused("tones names the terminals and their frequencies, so leave those out.", parameter="tones")
@@ -159,6 +164,7 @@ class ToneProcedure(SampledAtBias):
         self.amplitudes = np.resize(self.amplitude or usual, len(sources))
 
     def check_ranges(self) -> None:
+        """Refuse a tone that would leave its terminal's range at any of the biases."""
         for name, amplitude in zip(self.tone_terminals, self.amplitudes.tolist(), strict=True):
             (low, high), unit = self.bench.terminals[name].span, self.tone_unit
             if not 0 < 2 * amplitude <= high - low:
@@ -200,6 +206,7 @@ class ToneProcedure(SampledAtBias):
         return sorted(map(self.clear_of_mains, sweep))
 
     def clear_of_mains(self, frequency: float) -> float:
+        """This frequency, lowered in steps of 1 % until it is not near a multiple of the mains frequency."""
         while is_near_mains(frequency, self.least_seconds(frequency)):
             frequency *= 0.99
         return frequency
@@ -208,7 +215,7 @@ class ToneProcedure(SampledAtBias):
         return float(max(self.duration, FEWEST_CYCLES / frequency))
 
     def rate_for(self, wish: float) -> float:
-        return self.choose_rate(max(wish, SLOWEST_RATE), [*self.tone_terminals, *self.in_the_shot(self.biases[0])])
+        return self.choose_rate(max(wish, SLOWEST_RATE), [*self.tone_terminals, *self.biases_in_shot(self.biases[0])])
 
     def tones_from(self, lowest: float) -> Tones:
         return self.timed(*choose_tones(len(self.tone_terminals), lowest, self.least_seconds(lowest)))
@@ -231,7 +238,7 @@ class ToneProcedure(SampledAtBias):
         return self.timed(hertz, seconds)
 
     def timed(self, hertz: list[float], seconds: float) -> Tones:
-        """A shot of these tones that lasts so long, or a refusal if the bench's rate or slew is too low."""
+        """A shot that analyses these tones for `seconds`. It is refused if the bench's rate or slew is too low."""
         rate, parameter = self.rate_for(SAMPLES_A_CYCLE * max(hertz)), "tones" if self.tones else "frequencies"
         if rate < FEWEST_SAMPLES_A_CYCLE * max(hertz):
             raise Refused(
@@ -254,7 +261,7 @@ class ToneProcedure(SampledAtBias):
         def sine(level: float, amplitude: float, turns: float, first: int, stop: int) -> Array:
             return level + amplitude * np.sin(2 * np.pi * turns * np.arange(first, stop))
 
-        levels: dict[str, Any] = self.in_the_shot(biases)
+        levels: dict[str, Any] = self.biases_in_shot(biases)
         for name, frequency, amplitude in zip(self.tone_terminals, tones.hertz, self.amplitudes, strict=True):
             wave = partial(sine, biases[name], amplitude, frequency / tones.rate)
             levels[name] = labrc.Signal(wave, tones.skipped + tones.count)

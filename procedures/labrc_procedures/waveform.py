@@ -107,6 +107,7 @@ class Waveform(labrc.Procedure):
     )
 
     def plan(self) -> Plan:
+        """Build the stimulus from the WAV file, the table or the built-in example, and plan its repeats."""
         from labrc.files import is_wav
 
         self.remarks: list[str] = []
@@ -200,6 +201,7 @@ class Waveform(labrc.Procedure):
             return steps
 
     def as_samples(self, levels: dict[str, Any], rate: float | None, outputs: list[str]) -> Stimulus:
+        """The levels as a sampled stimulus that the bench can play, resampled if the user allows that."""
         try:
             own = labrc.sampled(levels, rate, outputs, sense=self.sense, resample=self.resample or bool(self.rate))
             self.bench.check(stimulus := at_rate(self.bench, own, self.rate))
@@ -254,6 +256,7 @@ class Waveform(labrc.Procedure):
         return {name: self.checked_column(sheet, name, column) for name, column in columns.items()}
 
     def checked_column(self, sheet: Sheet, name: str, column: str) -> Floats:
+        """The levels of terminal `name` from this column. A wrong unit or a level out of range is refused."""
         low, high = self.bench.limits().span(name)
         unit = (terminal := self.bench.terminals[name]).level_unit
         suits = [each for each, names in _ANY_TERMINAL.items() if names.fullmatch(column)]
@@ -269,6 +272,7 @@ class Waveform(labrc.Procedure):
         return np.clip(levels, low, high)
 
     def seconds_in(self, sheet: Sheet) -> Floats:
+        """How long each row lasts, from the column of durations or else from that of times."""
         if column := self.duration_column:
             seconds, message = sheet.numbers(column, "s"), "a duration must be positive."
             wrong = np.flatnonzero(seconds <= 0)
@@ -310,6 +314,10 @@ class Waveform(labrc.Procedure):
 
     @staticmethod
     def rows_to_read(sheet: Sheet, long_enough: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which rows to read: those marked in a column `read`, or else those that are long enough.
+
+        With no such column and no row long enough, it asks for all of them, so that the caller refuses the table.
+        """
         if not (column := sheet.find("read")):
             return long_enough if long_enough.any() else ~long_enough
         marks = sheet.numbers(column)
@@ -318,6 +326,7 @@ class Waveform(labrc.Procedure):
         return marks == 1
 
     def declare(self, outputs: list[str]) -> None:
+        """Set the table `trace` and its plots, whose columns depend on the terminals that are driven and read."""
         self.columns = ReadingColumns(self.bench, outputs, always_named=True, vectors=True)
         units = {name: self.bench.terminals[name].level_unit for name in self.levels}
         self.trace = Table(**{"repeat": "", "time": "s"} | units | self.columns.units)

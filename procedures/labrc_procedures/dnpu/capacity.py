@@ -33,12 +33,18 @@ POINTS = np.array(
     ]
 ).T
 AVERAGED = 4  # sweeps, to train the device that is not tuned and to confirm a setting
-LONG_SEARCH = 200  # sweeps. The best of so many is flattered by luck, and measuring it again costs little beside them
+# In a search of more sweeps than this, the best settings are measured again: they may owe their place to lucky noise,
+# and a few more sweeps add little to the cost.
+LONG_SEARCH = 200
 
 
 @dataclass(frozen=True)
 class Checked:
-    """Fresh sweeps that each classifier got right, NaN if it was not checked, and the sweeps of one of them."""
+    """The outcome of checking the classifiers on fresh sweeps.
+
+    `right` counts the sweeps that each tuned classifier got right, and is NaN for one that was not checked. `example`
+    holds the sweeps of the classifier that is plotted.
+    """
 
     right: Array
     capacity: float
@@ -52,7 +58,7 @@ def correlation_plot(table: Table, title: str) -> HeatMap:
 
 
 class CapacityProcedure(SweepProcedure):
-    """The points, the shared search and the check, for dnpu-vc and dnpu-modes."""
+    """The base of dnpu-vc and dnpu-modes: their input points, the shared search, and the check on fresh sweeps."""
 
     points = IntegerParameter(
         "Points", minimum=2, maximum=len(POINTS), description="If not given 7, or all of the file"
@@ -75,7 +81,10 @@ class CapacityProcedure(SweepProcedure):
     rarely_set: ClassVar[tuple[str, ...]] = ("points_file", "margin", "fresh_sweeps")
 
     def choose_points(self) -> None:
-        """Set `volts`, `labels` and `control_capacity`."""
+        """Set `volts`, the input points, and `labels`, their labellings.
+
+        It also sets `control_capacity`, the share of the labellings that a straight line can part.
+        """
         self.remarks: list[str] = []
         self.volts = self._own_points() if self.points_file else self.electrodes.input_volts(POINTS[: self.points or 7])
         self.labels = binary_labellings(len(self.volts))
@@ -104,7 +113,10 @@ class CapacityProcedure(SweepProcedure):
         return search, Classifiers.join(search.best)
 
     def search_step(self, search: SharedSearch, limit: int) -> bool:
-        """Play one more batch. False if there is nothing left to find, or `swept` has reached the limit."""
+        """Play one more batch of the search, and return whether there was one to play.
+
+        There is none if nothing is left to find, or if `swept` has reached the limit.
+        """
         left = limit - self.swept
         if not self.electrodes.controls or left <= 0:
             return False
@@ -124,7 +136,11 @@ class CapacityProcedure(SweepProcedure):
         return np.mean(repeats, axis=1)
 
     def check(self, found: Classifiers, untuned: Classifiers, example: int | None = None) -> Checked:
-        """One check of all that was right in training. A labelling that fails gets no second chance to be lucky."""
+        """Check on fresh sweeps every classifier, tuned or untuned, that was right in training.
+
+        There is only one check, so a labelling that fails gets no second chance to be lucky. `example` is the row of
+        the classifier whose sweeps are kept for the plots.
+        """
         both = Classifiers.join(found, untuned)
         wanted = (both.margin > 0) | ((np.arange(len(both.margin)) == example) & np.isfinite(both.margin))
         right, shown = np.full(len(wanted), np.nan), None
@@ -141,6 +157,7 @@ class CapacityProcedure(SweepProcedure):
         self.record(table, output=rows, other_output=columns, correlation=output_correlations(readings).ravel())
 
     def _own_points(self) -> Array:
+        """The input points in the user's `points_file`, in volts, with a row for each point."""
         from labrc.files import read_table
 
         sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")

@@ -29,10 +29,10 @@ from labrc_procedures.dnpu.sweeps import ELECTRODES
 
 
 class ExamplesProcedure(ReferencedProcedure):
-    """How a check on examples is stored and plotted, for dnpu-classify and dnpu-validate."""
+    """The base of dnpu-classify and dnpu-validate, which stores and plots a check on examples."""
 
     def declare_examples(self, inputs_are_known: bool = True) -> tuple[Line | Confusion, ...]:
-        """The table `examples`, and its plots."""
+        """Declare the table `examples`, and return its plots."""
         unit, several = self.electrodes.unit, len(self.electrodes.outputs) > 1
         self.examples = Table(
             row="",
@@ -72,6 +72,7 @@ class ExamplesProcedure(ReferencedProcedure):
     def record_examples(
         self, rows: NDArray, true: NDArray, predicted: NDArray, control_right: NDArray, volts: Array, readings: Array
     ) -> None:
+        """Add a row to the table `examples` for each example that was checked."""
         self.record(
             self.examples,
             row=rows,
@@ -144,6 +145,7 @@ class Classify(ExamplesProcedure):
     )
 
     def plan(self) -> Plan:
+        """Load the examples, give the electrodes their roles, and plan the tuning and its reference shots."""
         chooses = self.inputs == ["auto"]
         inputs: list[str] = [] if chooses else self.inputs
         examples, in_volts = self.load_examples(inputs)

@@ -21,8 +21,10 @@ Names = Sequence[str]
 
 @dataclass(frozen=True)
 class Electrodes:
-    """The roles in one wiring. An electrode with none stays at rest. `terminals` leaves out those that are held or
-    excluded."""
+    """Which electrodes of one wiring are the inputs, the controls and the outputs.
+
+    An electrode with no role stays at rest. `terminals` leaves out those that are held or excluded.
+    """
 
     inputs: tuple[str, ...]
     controls: tuple[str, ...]
@@ -32,7 +34,7 @@ class Electrodes:
     narrowed: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def within(self, volts: Array) -> Electrodes:
-        """With the inputs kept to the span of these points, so that nothing takes them further than the user asked."""
+        """A copy whose inputs keep to the span of these points, so that they go no further than the user asked."""
         columns = zip(self.inputs, np.transpose(volts).tolist(), strict=True)
         return replace(self, narrowed={name: (min(levels), max(levels)) for name, levels in columns})
 
@@ -59,16 +61,19 @@ class Electrodes:
 
     @property
     def unit(self) -> str:
-        """Of the outputs."""
+        """The unit in which the outputs are read."""
         return self.terminals[self.outputs[0]].unit
 
     @property
     def roles(self) -> dict[str, list[str]]:
-        """For a run's results."""
+        """The names of the inputs, the controls and the outputs, as a run reports them."""
         return {"inputs": list(self.inputs), "controls": list(self.controls), "outputs": list(self.outputs)}
 
     def input_volts(self, points: ArrayLike) -> Array:
-        """Points given as the paper gives them, in volts on a range of +-1.1 V, moved onto each input's own range."""
+        """The input voltages for points that are given as in the paper, in volts on a range of +-1.1 V.
+
+        That range is mapped onto each input's own.
+        """
         low, high = np.transpose([self.terminals[name].span for name in self.inputs])
         return np.clip(np.round((high + low) / 2 + (high - low) / 2.2 * np.asarray(points), 9), low, high)
 
@@ -77,7 +82,7 @@ class Electrodes:
         columns = [*np.transpose(inputs), *np.transpose(controls)]
         return plateaus(dict(zip(self.inputs + self.controls, columns, strict=True)), read=self.outputs, split=split)
 
-    def at_the_rail(self, response: Response) -> Array:
+    def raw_outputs(self, response: Response) -> Array:
         """The outputs as a readout takes them: at the rail where they clip, and 0 where the meter gave no number."""
         return np.nan_to_num(np.column_stack([response.raw[name] for name in self.outputs]), posinf=0.0, neginf=0.0)
 
@@ -117,7 +122,10 @@ def best_electrodes(
     exclude: Names = (),
     input_count: int = 2,
 ) -> Electrodes:
-    """As `choose_electrodes`, in whichever wiring suits best. The present one wins a tie, to spare the cables."""
+    """The roles that `choose_electrodes` would give, in whichever wiring leaves the fewest electrodes idle.
+
+    The present wiring wins a tie, so that no cables need to be moved.
+    """
     known = in_any_wiring(bench)
     for parameter, names in (("inputs", inputs), ("outputs", outputs), ("exclude", exclude)):
         bench.choice.refuse_others(names)
@@ -156,6 +164,7 @@ def refuse_excluded(names: Names, exclude: Names, role: str) -> None:
 def _assign(
     bench: Bench, wiring: str, inputs: Names, count: int | None, outputs: Names, exclude: Names, input_count: int
 ) -> Electrodes:
+    """Give the electrodes of one wiring their roles, with `count` controls, or raise `WrongWiring`."""
     held, named = bench.held_for_the_run, {*inputs, *outputs}
     ring = [name for name, terminal in bench.wirings[wiring].items() if bench.choice.owns(terminal) or name in named]
     for name in held.keys() - bench.limits(wiring).terminals.keys():
@@ -188,7 +197,11 @@ def _assign(
     places = [ring.index(name) for name in inputs]
 
     def turn(name: str) -> tuple[bool, bool, int]:
-        """As in the paper: the inputs' neighbours first, then every other electrode round the ring."""
+        """The sort key that decides which sources become controls first.
+
+        Those that cannot be read come first. Then it is as in the paper: the inputs' neighbours first, then every other
+        electrode round the ring.
+        """
         steps = min((ring.index(name) - place) % len(ring) for place in places)
         return name in meters, steps % 2 == 0, steps
 
@@ -215,14 +228,21 @@ def _ring_distance(ring: Names, others: Names, name: str) -> int:
 
 
 def levels_to_restore(held: Mapping[str, float], bench_file: BenchFile) -> dict[str, float]:
-    """What an earlier run held. A surrogate has no electrode for what was held while its device was sampled."""
+    """Of the levels that an earlier run held, those to hold again on this bench.
+
+    That is all of them, except that a surrogate has no electrode for what was held while its device was sampled.
+    """
     if bench_file.device.get("model") != "surrogate" or not bench_file.simulated:
         return dict(held)
     return {name: level for name, level in held.items() if any(name in each for each in bench_file.wirings.values())}
 
 
 def _default_inputs(bench: Bench, wiring: str, outputs: Names, taken: Names) -> tuple[str, ...]:
-    """One that is held or excluded, and so `taken`, gives way to the next source. Taking another changes nothing."""
+    """The inputs to use if the user names none: the two sources that every wiring drives, or else two opposite ones.
+
+    `taken` names the electrodes that are held or excluded. An input among them is replaced by the next free source
+    round the ring. Holding or excluding any other electrode does not move the inputs.
+    """
     own = [name for name, terminal in bench.wirings[wiring].items() if bench.choice.owns(terminal)]
     sources = [name for name in own if bench.wirings[wiring][name].is_driven and name not in outputs]
     always = [name for name in sources if all(name in t and t[name].is_driven for t in bench.wirings.values())]

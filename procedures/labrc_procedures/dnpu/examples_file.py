@@ -28,7 +28,10 @@ class ExamplesFile:
 
 
 def read_examples(data: bytes, name: str, label: str, features: Sequence[str], inputs: Sequence[str]) -> ExamplesFile:
-    """With no `features`, they are the columns that are named after the `inputs`, or else all but the label's."""
+    """Read the examples and their classes from `data`, the contents of the table file `name`.
+
+    With no `features`, the features are the columns that are named after the `inputs`, or else all but the label's.
+    """
     sheet = read_table(data, name, parameter="data")
     remarks = list(sheet.remarks)
     label_column = sheet.name_of(label) if label else sheet.find(*LABEL_NAMES) or sheet.names[-1]
@@ -57,6 +60,7 @@ def read_examples(data: bytes, name: str, label: str, features: Sequence[str], i
 
 
 def _usual_features(sheet: Sheet, label: str, inputs: Sequence[str], remarks: list[str]) -> list[str]:
+    """The columns of features if the user names none. A first column that only numbers the rows is left out."""
     named = [sheet.find(name, f"{name}_voltage") for name in inputs]
     if inputs and None not in named and label not in named:
         return [str(column) for column in named]
@@ -71,7 +75,10 @@ def _usual_features(sheet: Sheet, label: str, inputs: Sequence[str], remarks: li
 
 
 def _refuse_misspelt_classes(sheet: Sheet, column: str, labels: list[str]) -> None:
-    """A slip of the pen would become a class of its own, for which the search would have to find room."""
+    """Refuse a class that is spelt in two ways, or that has only one example in a table large enough to split.
+
+    A typing error would become a class of its own, for which the search would have to find room.
+    """
     spellings: dict[str, str] = {}
     for label, count in Counter(labels).most_common():
         usual = spellings.setdefault(label.casefold().rstrip(".") if len(label) > 2 else label, label)

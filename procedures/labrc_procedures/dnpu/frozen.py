@@ -15,7 +15,7 @@ from labrc_procedures.dnpu.sweeps import voltage_columns, weight_columns
 
 @dataclass(frozen=True)
 class Frozen:
-    """What an earlier run has left to be checked again."""
+    """The electrodes and the control voltages of an earlier run, which are to be checked again."""
 
     bench: str
     inputs: tuple[str, ...]
@@ -37,7 +37,7 @@ class FrozenLabellings(Frozen):
 
 @dataclass(frozen=True)
 class FrozenVowels(Frozen):
-    """`settings` has a row for each clone."""
+    """The test recordings and the readout of a run of `dnpu-vowels`. `settings` has a row for each clone."""
 
     volts: Array  # (clones, recordings, inputs), of the test part
     labels: NDArray[np.str_]  # the vowel of each recording
@@ -49,7 +49,7 @@ class FrozenVowels(Frozen):
 
 @dataclass(frozen=True)
 class FrozenExamples(Frozen):
-    """The check of a run of dnpu-classify. `settings` has one row."""
+    """The checked examples and the readout of a run of `dnpu-classify`. `settings` has one row."""
 
     volts: Array  # (examples, inputs)
     rows: Array  # their numbers in the user's table
@@ -65,6 +65,7 @@ def read_frozen(run: Run, name: str) -> FrozenLabellings | FrozenVowels | Frozen
 
 
 def _read(run: Run, name: str) -> FrozenLabellings | FrozenVowels | FrozenExamples:
+    """Read the controls and the readout from a run. The tables that it has filled tell which kind of run it is."""
     filled = {table for table in run.tables if run.table(table).rows}
     kinds = ({"labellings"}, {"readout", "recordings"}, {"classes", "examples"})
     if not any(tables <= filled for tables in kinds) or "electrodes" not in run.results:
@@ -121,7 +122,7 @@ def _read(run: Run, name: str) -> FrozenLabellings | FrozenVowels | FrozenExampl
 
 
 def example() -> FrozenLabellings:
-    """XOR on the default device of sim-dnpu, as dnpu-gate found it."""
+    """A built-in stand-in for an earlier run: XOR on the default device of sim-dnpu, as dnpu-gate found it."""
     controls = tuple(f"e{number}" for number in (1, 2, 4, 5, 7, 8, 9, 10, 11))
     settings = np.array([[0.572, 0.208, -0.155, 0.816, 1.035, 0.134, -0.045, -1.1, -0.237]])
     xor = Classifiers(np.array([[0, 1, 1, 0]], bool), settings, np.ones((1, 1)), np.array([77.7e-9]), np.array([20.9]))

@@ -48,7 +48,9 @@ GATES = {
 BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 CORNERS = 2.0 * BITS - 1
 CONFIRM = 10  # sweeps that are averaged to set the threshold
-BENT = 3.0  # deviations, by which a quarter of the first sweeps miss a plane. With resistors it is 1.2
+# A device is nonlinear if a quarter of the first sweeps miss a plane by this many standard deviations of the noise.
+# With resistors, a quarter miss it by 1.2.
+BENT = 3.0
 
 
 class Gate(SweepProcedure):
@@ -93,6 +95,7 @@ class Gate(SweepProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the electrodes and the four input points, declare the plots, and plan the search and the check."""
         if len(self.outputs) > 1:
             raise Refused("A gate has one output. Name one electrode.", parameter="outputs")
         self.electrodes = self.choose_electrodes(self.inputs, None, self.outputs)
@@ -142,6 +145,7 @@ class Gate(SweepProcedure):
         return super().defaults_taken() | {"levels": self.volts[[0, -1], 0].tolist()}
 
     def execute(self) -> None:
+        """Search for the control voltages, check the gate on fresh sweeps, and compare it with plain resistors."""
         self.record_points()
         self.start()
         self.first_sweeps: Array | None = None
@@ -183,14 +187,17 @@ class Gate(SweepProcedure):
         return readings
 
     def first_sweeps_are_bent(self) -> bool:
-        """They are at random settings. At any setting, resistors give as much for 00 and 11 as for 01 and 10."""
+        """Whether the first sweeps of the search, which are at random settings, show that the device is nonlinear.
+
+        At any setting, resistors give the same sum of currents for the inputs 00 and 11 as for 01 and 10.
+        """
         assert self.first_sweeps is not None
         bends = np.abs(self.first_sweeps[:, :, 0] @ CORNERS.prod(axis=1))
         deviations = bends / np.linalg.norm(self.noise(self.first_sweeps)[:, :, 0], axis=1)
         return bool(4 * np.count_nonzero(deviations > BENT) > np.count_nonzero(np.isfinite(deviations)))
 
     def search(self) -> Classifiers:
-        """The first genome that is clear of the noise, or else the best."""
+        """Search with the genetic algorithm, and return the first gate that is clear of the noise, or else the best."""
         best, best_fitness = None, -np.inf
         for generation in range(self.attempts * self.generations):
             if generation % self.generations == 0:
@@ -199,7 +206,7 @@ class Gate(SweepProcedure):
             margin, _, fitness = self.judge(readings)
             top = indices_best_first(fitness)[0]
             genome, confirmed = evolution.genomes[top], None
-            if margin[top] >= self.margin:  # the best of 25 noisy readings flatters, so measure it again
+            if margin[top] >= self.margin:  # the best of 25 noisy sweeps may be luck, so measure it again
                 confirmed, fitness[top], _ = self.confirm(genome)
                 margin[top] = confirmed.margin[0]
             self.record(self.evolution, generation=generation + 1, margin=margin[top], goal=self.margin)
@@ -213,7 +220,10 @@ class Gate(SweepProcedure):
         return self.confirm(best)[0]
 
     def search_by_shape(self) -> Classifiers:
-        """Each setting that is confirmed counts as a generation of the table `evolution`."""
+        """Search with the method `shape`, and return the gate that it ends with.
+
+        Each setting that is confirmed counts as a generation of the table `evolution`.
+        """
         confirmed: dict[bytes, Classifiers] = {}
 
         def repeat(setting: Array) -> tuple[Array, float, float]:
@@ -229,7 +239,7 @@ class Gate(SweepProcedure):
         return confirmed[trials.conclude(ShapeSearch).setting.tobytes()]
 
     def confirm(self, genome: Array) -> tuple[Classifiers, float, Array]:
-        """The gate at a setting that is measured several times, its fitness, and the mean sweep."""
+        """Measure one setting several times, and return the gate that it gives, its fitness, and the mean sweep."""
         readings = self.trial(genome[None], CONFIRM)
         self.noise.add(readings)
         margin, threshold, fitness = self.judge(means := readings.mean(axis=0, keepdims=True))
@@ -260,7 +270,7 @@ class ScaledGate:
         return self.gate.swept * len(BITS)
 
     def drift(self) -> float:
-        return 0.0  # the margin is what allows for it
+        return 0.0  # the required margin already allows for drift
 
     def control_levels(self, settings: Array) -> Array:
         return self._device.onto_ranges(settings, self._device.controls)
@@ -270,5 +280,8 @@ class ScaledGate:
 
 
 def flat_if_clipped(sweeps: Array) -> Array:
-    """A gate that clips is of no use, so to the search it looks like a device that does nothing."""
+    """The sweeps, with zeros in place of each one that has a clipped reading.
+
+    A gate that clips is of no use, so to the search it should look like a device that does nothing.
+    """
     return np.where(np.isnan(sweeps).any(axis=1, keepdims=True), 0.0, sweeps)

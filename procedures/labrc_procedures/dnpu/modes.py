@@ -100,10 +100,11 @@ class Modes(CapacityProcedure):
         return super().defaults_taken() | {"points": len(self.volts), "controls": counts}
 
     def choose_modes(self) -> list[Electrodes]:
+        """The electrodes' roles in each mode that is to be measured, from the fewest controls to the most."""
         if any(count < 0 or count != int(count) for count in self.controls):
             raise Refused("Give whole numbers of controls, as in 0,2,9.", parameter="controls")
         counts = sorted({int(count) for count in self.controls})
-        for asked in counts:  # if no wiring has so many, that is the thing to say
+        for asked in counts:  # first refuse any number of controls that no wiring has
             self.best_electrodes(self.inputs, asked)
         first = self.choose_electrodes(self.inputs, counts[0] if counts else 0)
         if counts:
@@ -117,12 +118,13 @@ class Modes(CapacityProcedure):
         return [modes[count] for count in sorted(modes)]
 
     def survey(self, rng: np.random.Generator) -> Stimulus:
-        """Random inputs and controls over their whole ranges."""
+        """A stimulus of random inputs and controls, spread over their whole ranges."""
         low, high = np.transpose(list(self.electrodes.spans.values()))
         levels = rng.uniform(low, high, (self.samples, len(low)))
         return self.electrodes.stimulus(levels[:, :2], levels[:, 2:])
 
     def execute(self) -> None:
+        """For each mode, change the wiring, and measure its capacity, its rank and the converters that it needs."""
         for remark in self.remarks:
             self.log(remark)
         capacities, scores, needs = {}, {}, {}
@@ -161,20 +163,26 @@ class Modes(CapacityProcedure):
         self.report(control_capacity=self.control_capacity, beats_control=beats_control)
 
     def choose_converters(self, readings: Array) -> dict[str, float | None]:
-        """The most sensitive converter that leaves each output room. One that clipped needs a larger than it has."""
+        """Record and return, for each output, the full scale of the most sensitive converter that leaves it room.
+
+        An output that clipped needs a larger one than it has. The value is None if none at hand is large enough.
+        """
         outputs, scales = self.electrodes.outputs, np.append(np.sort(self.converters), np.nan)
         fitted = np.array([self.electrodes.terminals[name].full_scale or np.nan for name in outputs])
         clipped, peak = np.isnan(readings).mean(axis=0), np.fmax.reduce(np.abs(readings), axis=0)
         peak = np.where(clipped > 0, np.fmax(peak, fitted), peak)
         needed = scales[np.searchsorted(scales[:-1], HEADROOM * peak)]
-        needed[np.isnan(needed) & (clipped == 0) & (peak < scales[-2])] = scales[-2]  # tight, but it serves
+        needed[np.isnan(needed) & (clipped == 0) & (peak < scales[-2])] = scales[-2]  # it fits, with less headroom
         columns = {"peak": peak, "clipped": clipped, "fitted": fitted, "needed": needed}
         self.record(self.ranges, controls=len(self.electrodes.controls), output=list(outputs), **columns)
         return {name: None if np.isnan(scale) else scale for name, scale in zip(outputs, needed.tolist(), strict=True)}
 
 
 def _rank(first: Array, second: Array) -> int:
-    """Without the outputs that are mostly clipped, which would leave no points for the others."""
+    """The rank of the outputs above the noise, from two measurements of the same points.
+
+    Outputs that are mostly clipped are left out, since they would leave no points for the others.
+    """
     usable = np.isfinite(first + second).mean(axis=0) > 0.5
     if not usable.any() or np.isfinite(first + second)[:, usable].all(axis=1).sum() < 2:
         return 0

@@ -17,7 +17,7 @@ NONLINEAR = Result("nonlinear", about="The currents are not those of plain resis
 
 
 class ReferencedProcedure(labrc.Procedure):
-    """A procedure that keeps an eye on its device.
+    """A procedure that repeats a reference shot, to measure the noise and to notice if its device changes.
 
     Add `plan_reference` to the plan and `drift_plot` to the plots. Call `start_reference` first and after rewiring,
     use `self.play` for `self.bench.play`, and call `check_reference` before reporting. `recover` comes with it.
@@ -78,7 +78,10 @@ class ReferencedProcedure(labrc.Procedure):
         return self._reference_for(electrodes).plan(seconds)
 
     def start_reference(self, electrodes: Electrodes) -> int:
-        """Measure the noise, and what later reference shots are held against. Gives the number of readings taken."""
+        """Play the first reference shot, and return the number of readings that it took.
+
+        It measures the noise, and the currents with which later reference shots are compared.
+        """
         self.reference, self._is_watching = self._reference_for(electrodes), True
         self.reference.start()
         self.noise = self.reference.noise
@@ -89,7 +92,7 @@ class ReferencedProcedure(labrc.Procedure):
         return self.reference.play(stimulus)
 
     def rewire(self, wiring: str) -> None:
-        """Change the cables. The reference shot ends with the old wiring, so start another."""
+        """Change to another wiring. A reference shot belongs to one wiring, so call `start_reference` again."""
         self._is_watching = False
         self.bench.rewire(wiring)
 

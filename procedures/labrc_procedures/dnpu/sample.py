@@ -16,7 +16,7 @@ from labrc_procedures.dnpu.sweeps import ELECTRODES
 from labrc_procedures.dnpu.tuneable import HOPELESS, TuneableProcedure
 
 PREVIEW = 1000  # points that are also kept in a table, for the plots
-TELLING = 1000  # points after which even the slowest wave has crossed its range
+POINTS_BEFORE_GIVING_UP = 1000  # points after which even the slowest wave has crossed its range
 
 
 class Sample(TuneableProcedure):
@@ -46,6 +46,7 @@ class Sample(TuneableProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the electrodes, declare the preview and its plots, and plan the shots and the reference shots."""
         electrodes = self.electrodes = self.choose()
         units = {name: electrodes.terminals[name].unit for name in electrodes.outputs}
         self.preview = Table(**dict.fromkeys(electrodes.spans, "V"), **units)
@@ -78,6 +79,7 @@ class Sample(TuneableProcedure):
         return shots + self.plan_reference(electrodes, seconds)
 
     def shot(self, first: int, phases: Array) -> Stimulus:
+        """The stimulus of the shot that begins at point number `first`. `phases` has an offset for each source."""
         count = min(self.shot_points, self.points - first)
         if self.method == "plateaus":
             places = space_filling_points(first, count, phases)
@@ -88,6 +90,7 @@ class Sample(TuneableProcedure):
         return self.electrodes.stimulus(*np.split(volts, [2], axis=1))
 
     def execute(self) -> None:
+        """Play the points shot by shot and report the range of each output. Give up if nearly all points clip."""
         outputs, driven = self.electrodes.outputs, len(self.electrodes.spans)
         self.report(electrodes=self.electrodes.roles)
         self.start_reference(self.electrodes)
@@ -112,8 +115,8 @@ class Sample(TuneableProcedure):
                 lowest=dict(zip(outputs, lowest.tolist(), strict=True)),
                 highest=dict(zip(outputs, highest.tolist(), strict=True)),
             )
-            if done >= TELLING and clipped > HOPELESS * done:
-                self.check_reference()  # if the device has changed, that is the better cause
+            if done >= POINTS_BEFORE_GIVING_UP and clipped > HOPELESS * done:
+                self.check_reference()  # if the device has changed, report that as the cause instead
                 worst = ", ".join(np.array(outputs)[by_output > by_output.max() / 2])
                 raise LabrcError(
                     f"{clipped:,} of the first {done:,} points clipped, on {worst}, and a fit leaves such points out. "

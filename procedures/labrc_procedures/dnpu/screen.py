@@ -15,6 +15,7 @@ from labrc import HeatMap, Line, NamesParameter, Plan, Procedure, Result, Stimul
 from labrc.analysis import Curve, electrodes_to_blame, screen_electrodes
 from labrc.errors import unknown
 from labrc_procedures.dnpu.electrodes import Array
+from labrc_procedures.terminals import in_any_wiring
 
 _PROBE = 0.05  # of each range. What saturates an output already there is a short, and is swept no further
 _AT_REST = 48  # readings, for the noise
@@ -60,11 +61,11 @@ class Screen(Procedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the wirings, declare each output's table and plot, and plan the curves and the search for ranges."""
         self.parts = self.choose_parts()
         self.spans = {n: self.bench.wirings[part.wiring][n].span for part in self.parts for n in part.sources}
         self.rests = {n: self.bench.wirings[part.wiring][n].rest for part in self.parts for n in part.sources}
-        order = list(dict.fromkeys(name for terminals in self.bench.wirings.values() for name in terminals))
-        self.order = order.index
+        self.order = in_any_wiring(self.bench).index
         self.curve_tables = {
             name: Table(swept="", voltage="V", current="A")
             for name in sorted({output for part in self.parts for _, output in part.pairs}, key=self.order)
@@ -98,7 +99,10 @@ class Screen(Procedure):
         return reduce(add, plans + searches[:-1])  # a later wiring can change a verdict, and so an earlier search
 
     def choose_parts(self) -> list[_Part]:
-        """The one that is cabled comes first. Each further one adds as many pairs as it can."""
+        """Choose the wirings to measure in, and the pairs of electrodes to measure in each.
+
+        The wiring that is cabled now comes first. Each further one adds as many pairs as it can.
+        """
         bench, options = self.bench, {}
         for name in [*self.wirings, *self.exclude]:
             known = bench.wirings if name in self.wirings else [n for own in bench.wirings.values() for n in own]
@@ -120,7 +124,10 @@ class Screen(Procedure):
         return parts
 
     def sweeps(self, part: _Part, sources: tuple[str, ...], probe: bool) -> Stimulus:
-        """Readings at rest, and then each source by itself, over its range or over a little of it."""
+        """A stimulus that reads at rest, and then sweeps each source by itself over its range.
+
+        With `probe` it covers only a little of each range.
+        """
         count = 2 if probe else self.points
         levels = {name: np.full(_AT_REST + count * len(sources), self.rests[name]) for name in sources}
         for number, name in enumerate(sources):
@@ -132,13 +139,17 @@ class Screen(Procedure):
     def joint(
         self, part: _Part, sources: tuple[str, ...], spans: dict[str, tuple[float, float]], rng: np.random.Generator
     ) -> Stimulus:
-        """Random points, of which half are corners, where currents add up most."""
+        """A stimulus that moves all these sources at once, to random points within `spans`.
+
+        Half of the points are corners, where the currents add up most.
+        """
         shares = rng.random((len(sources), _JOINT_POINTS))
         shares[:, ::2] = np.round(shares[:, ::2])
         levels = {name: np.interp(own, [0, 1], spans[name]) for name, own in zip(sources, shares, strict=True)}
         return plateaus(levels, read=part.outputs, split=True)
 
     def execute(self) -> None:
+        """Measure the curves and the safe ranges in each wiring, and report a verdict on each electrode."""
         self.curves: dict[Pair, Curve] = {}
         lines, saturated, searches = [], 0.0, []
         for part in self.parts:
@@ -169,6 +180,7 @@ class Screen(Procedure):
         )
 
     def measure_curves(self, part: _Part) -> None:
+        """Probe for shorts with small voltages, and then record the curves. A shorted source is not swept further."""
         probed = self.bench.play(self.sweeps(part, part.sources, True))
         noise = {name: float(np.std(probed.raw[name][:_AT_REST], ddof=1)) for name in part.outputs}
         clipped = {name: probed.flags[name][_AT_REST:].reshape(-1, 2) for name in part.outputs}
@@ -188,12 +200,15 @@ class Screen(Procedure):
             self.record(self.pairs, swept=source, read=output, **figures)
 
     def sound(self, part: _Part) -> set[str]:
-        """Its electrodes that are sound, by the curves so far."""
+        """The electrodes of this wiring that have no fault, judged by the curves so far."""
         verdicts = screen_electrodes(self.curves)
         return {name for name in (*part.sources, *part.outputs) if verdicts.get(name) == "ok"}
 
     def narrowed_ranges(self, part: _Part) -> tuple[dict[str, tuple[float, float]], float]:
-        """Ranges in which no sound output nears its rail, and the share of random points at which one still does."""
+        """Narrow the sources' ranges until no working output comes near its full scale.
+
+        Returns the ranges, and the share of the last random points at which an output still did.
+        """
         sound, terminals = self.sound(part), self.bench.terminals
         ranges = {name: terminals[name].span for name in part.sources if name in sound}
         outputs = [name for name in part.outputs if name in sound]

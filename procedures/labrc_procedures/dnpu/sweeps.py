@@ -21,7 +21,7 @@ BEATS_RESISTORS = Result("beats_control", about="The device beats the best resis
 
 
 def points_plot(table: Table, inputs: tuple[str, ...], labelling: str) -> Line:
-    """The input points in their plane, each in the colour of its label."""
+    """A plot of the input points in their plane, each in the colour of its label."""
     x, y = voltage_columns(inputs)[:2]
     labels = {str(number): digit for number, digit in enumerate(labelling, 1)}
     return Line(
@@ -38,13 +38,16 @@ def points_plot(table: Table, inputs: tuple[str, ...], labelling: str) -> Line:
 
 
 class SweepProcedure(ReferencedProcedure):
-    """A sweep measures every one of `volts`, the input points, at one setting of the controls."""
+    """The base of the procedures that measure in sweeps.
+
+    A sweep measures every one of `volts`, the input points, at one setting of the controls.
+    """
 
     volts: Array
     swept = 0  # sweeps so far
 
     def plan_sweeps(self, sweeps: int, each: int) -> Plan:
-        """Up to so many sweeps in shots of `each`, with the reference shots between them."""
+        """The plan of up to `sweeps` sweeps, `each` to a shot, with the reference shots between them."""
         wiring, points = self.electrodes.wiring, len(self.volts)
         each = min(each, sweeps, SHOT_READINGS // points)
         # Controls that swing from end to end take longest, so the time is an upper bound.
@@ -59,7 +62,10 @@ class SweepProcedure(ReferencedProcedure):
         self.swept += math.ceil(self.start_reference(self.electrodes) / len(self.volts))
 
     def sweep(self, controls: Array, repeats: int = 1) -> Array:
-        """Readings as (sweeps, points, outputs), NaN where clipped, with `repeats` sweeps for each row of controls."""
+        """Play `repeats` sweeps at each row of control voltages.
+
+        Returns the readings as (sweeps, points, outputs), with NaN where they clipped.
+        """
         controls, each = np.repeat(controls, repeats, axis=0), SHOT_READINGS // len(self.volts)
         readings = []
         for first in range(0, len(controls), each):
@@ -70,12 +76,18 @@ class SweepProcedure(ReferencedProcedure):
         return np.concatenate(readings)
 
     def trial(self, controls: Array, repeats: int = 1) -> Array:
-        """As `sweep`, for a search: a reading so near the rail that noise will clip it later counts as clipped."""
+        """Play sweeps for a search, as `sweep` does, but with a stricter test for clipping.
+
+        A reading so near the rail that noise will clip it later counts as clipped.
+        """
         readings = self.sweep(controls, repeats)
         return np.where(np.abs(readings) + RAIL_ROOM * self.noise(readings) < self.electrodes.rails, readings, np.nan)
 
     def fresh(self, found: Classifiers, rows: NDArray[np.intp], sweeps: int) -> Iterator[tuple[int, Array]]:
-        """New readings for each of these classifiers. Those with the same controls share their sweeps."""
+        """Measure these `rows` of the classifiers anew, and yield each row's number with its readings.
+
+        Classifiers with the same controls share their sweeps.
+        """
         settings, setting_of = np.unique(found.controls[rows], axis=0, return_inverse=True)
         together = max(1, SHOT_READINGS // (sweeps * len(self.volts)))
         for first in range(0, len(settings), together):
@@ -85,7 +97,7 @@ class SweepProcedure(ReferencedProcedure):
                     yield int(row), readings
 
     def declare_classifiers(self) -> None:
-        """The tables from which dnpu-validate takes the points and the classifiers."""
+        """Declare the tables from which dnpu-validate takes the points and the classifiers."""
         self.input_points = Table(point="", **dict.fromkeys(voltage_columns(self.electrodes.inputs), "V"))
         self.labellings = Table(
             labelling="",
@@ -104,7 +116,10 @@ class SweepProcedure(ReferencedProcedure):
         self.report(electrodes=self.electrodes.roles)
 
     def record_classifiers(self, found: Classifiers, right: Array, sweeps: int) -> None:
-        """`right` counts the fresh sweeps that each got right. It is NaN for one that was not worth checking."""
+        """Record each classifier, with the result of its check, in the table `labellings`.
+
+        `right` counts the fresh sweeps that each got right. It is NaN for one that was not worth checking.
+        """
         self.record(
             self.labellings,
             labelling=[as_digits(labels) for labels in found.labels],
@@ -130,7 +145,7 @@ def weight_columns(names: tuple[str, ...]) -> list[str]:
 
 
 def usual_labelling(points: int) -> str:
-    """The one that is plotted unless another is asked for: the paper's 0000110, and XOR on the four corners."""
+    """The labelling that is plotted by default: the paper's 0000110, which is XOR on the four corners alone."""
     return "110".zfill(points)[-points:]
 
 

@@ -68,6 +68,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         return levels_to_restore(self.load_run(self.source).facts.get("hold", {}) if self.source else {}, bench_file)
 
     def plan(self) -> Plan:
+        """Read the earlier run, check that this bench can apply its voltages, and plan the check and the map."""
         self.frozen = frozen = read_frozen(self.load_run(self.source), self.source) if self.source else example()
         if not self.source and self.bench.name != frozen.bench:
             raise Refused("Give the run to validate, as in --source xor.h5.", parameter="source")
@@ -100,6 +101,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         return plan + Plan(self.map(frozen.settings[0]), spans=self.electrodes.spans)
 
     def plan_labellings(self, frozen: FrozenLabellings) -> Plan:
+        """Declare the tables and plots for a run of dnpu-gate or dnpu-vc, and plan the fresh sweeps."""
         self.volts, found = frozen.volts, frozen.classifiers
         self.electrodes = self.electrodes.within(self.volts)
         self.rows = np.flatnonzero(np.isfinite(found.threshold))
@@ -152,6 +154,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         return self.plan_sweeps(sweeps, sweeps)
 
     def plan_vowels(self, frozen: FrozenVowels) -> Plan:
+        """Declare the tables and plots for a run of dnpu-vowels, and plan one shot for each clone."""
         x, y = self.axes
         self.plane = Table(**{x: "V", y: "V"}, vowel="", vowel_number="")
         self.recordings = Table(true="", predicted="", **{x: "V", y: "V"})
@@ -182,6 +185,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
     def plan_examples(self, frozen: FrozenExamples) -> Plan:
+        """Declare the tables and plots for a run of dnpu-classify, and plan one shot of its examples."""
         self.electrodes = self.electrodes.within(frozen.volts)
         self.plane = Table(**dict.fromkeys(self.axes, "V"), label="", class_number="")
         title = "The class that each input gets" + ", with the other inputs mid-range" * (len(frozen.inputs) > 2)
@@ -208,7 +212,10 @@ class Validate(SweepProcedure, ExamplesProcedure):
         return plan + self.plan_reference(self.electrodes, plan.estimate(self.bench).seconds)
 
     def map(self, controls: Array) -> Stimulus:
-        """The plane of the first two inputs, row by row and to and fro, so that no step is long."""
+        """A stimulus that scans the plane of the first two inputs, with any further input in the middle of its range.
+
+        It goes row by row and to and fro, so that no step is long.
+        """
         spans = [self.electrodes.spans[name] for name in self.electrodes.inputs]
         x, *y = np.meshgrid(*(np.linspace(*span, self.grid) for span in spans[:2]))
         if y:
@@ -229,6 +236,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
             self.validate_labellings(self.frozen)
 
     def validate_labellings(self, frozen: FrozenLabellings) -> None:
+        """Check each classifier on fresh sweeps, map one of them, and report which labellings are still solved."""
         self.record_points()
         found, right = frozen.classifiers, np.full(len(frozen.fresh_accuracy), np.nan)
         for row, readings in self.fresh(found, self.rows, self.fresh_sweeps):
@@ -260,8 +268,10 @@ class Validate(SweepProcedure, ExamplesProcedure):
         )
 
     def validate_vowels(self, frozen: FrozenVowels) -> None:
+        """Classify the source's test recordings again, map the first clone's inputs, and compare the accuracies."""
+
         def currents(stimulus: Stimulus) -> Array:
-            return self.electrodes.at_the_rail(self.play(stimulus))
+            return self.electrodes.raw_outputs(self.play(stimulus))
 
         clones = zip(frozen.volts, frozen.settings, strict=True)
         features = np.hstack([currents(self.electrodes.stimulus(*clone)) for clone in clones])
@@ -287,16 +297,17 @@ class Validate(SweepProcedure, ExamplesProcedure):
         self.judge(predicted == frozen.labels, frozen.control_right)
 
     def validate_examples(self, frozen: FrozenExamples) -> None:
-        readings = self.electrodes.at_the_rail(self.play(self.electrodes.stimulus(frozen.volts, frozen.settings[0])))
+        """Classify the source's examples again, map the input plane, and compare the accuracies."""
+        readings = self.electrodes.raw_outputs(self.play(self.electrodes.stimulus(frozen.volts, frozen.settings[0])))
         plane = self.map(frozen.settings[0])
-        numbers = frozen.readout.classify(self.electrodes.at_the_rail(self.play(plane)))
+        numbers = frozen.readout.classify(self.electrodes.raw_outputs(self.play(plane)))
         self.record_plane(plane, label=frozen.classes[numbers], class_number=numbers)
         self.check_reference()
         predicted = frozen.classes[frozen.readout.classify(readings)]
         control_right = np.full(len(predicted), np.nan) if frozen.control_right is None else frozen.control_right
         self.record_examples(frozen.rows, frozen.labels, predicted, control_right, frozen.volts, readings)
         right, before = predicted == frozen.labels, frozen.were_right
-        lost = before.mean() - right.mean()  # among few examples, one or two that noise turns are no loss
+        lost = before.mean() - right.mean()  # among few examples, one or two that noise makes wrong do not count
         self.report(
             still_works=frozen.nonlinear
             and bool(lost <= ACCURACY_SLACK or (lost <= 0.1 and not is_better(before, right))),
@@ -306,6 +317,7 @@ class Validate(SweepProcedure, ExamplesProcedure):
         self.judge(right, frozen.control_right)
 
     def judge(self, right: NDArray[np.bool_], control_right: NDArray[np.bool_] | None) -> None:
+        """Report whether the device beats the source's control, if the source stored that control's answers."""
         if control_right is None:
             self.log("The source does not say which examples its control got right, so there is no verdict.")
         else:

@@ -65,6 +65,7 @@ class VCDimension(CapacityProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the electrodes and the points, declare the plots, and plan the search and the check."""
         self.electrodes = self.choose_electrodes(self.inputs, self.count_controls(), self.outputs)
         self.choose_points()
         points = len(self.volts)
@@ -118,6 +119,7 @@ class VCDimension(CapacityProcedure):
         return len(self.best_electrodes(self.inputs, None, self.outputs).controls)
 
     def execute(self) -> None:
+        """Search for a classifier for each labelling, check them on fresh sweeps, and report the capacity."""
         for remark in self.remarks:
             self.log(remark)
         self.record_points()
@@ -157,7 +159,10 @@ class VCDimension(CapacityProcedure):
         return found
 
     def record_example(self, readings: Array, found: Classifiers, row: int) -> None:
-        """The paper's Figs. 2A and 3B. Each point's sweeps lie side by side, as a plateau."""
+        """Record one labelling's fresh sweeps and the outputs' correlations, for the paper's Figs. 2A and 3B.
+
+        Each point's sweeps lie side by side, as a plateau.
+        """
         place = 0.5 + (np.arange(readings[:, :, 0].size) + 0.5) / len(readings)
         output = found.beyond(row, readings).T.ravel() + found.threshold[row]
         self.record(self.waveform, point=place, output=output, threshold=found.threshold[row])

@@ -133,6 +133,7 @@ class Vowels(TuneableProcedure):
             raise Refused(str(refusal), parameter="surrogate") from refusal
 
     def plan(self) -> Plan:
+        """Choose the electrodes, and plan the shots of the test. With no surrogate, plan those of the training too."""
         if self.method == "paper" and (self.input_layer or not self.surrogate):
             raise Refused("The paper's method needs --surrogate, and takes no --input-layer.", parameter="method")
         self.rounds = self.steps or (PAPER_EPOCHS if self.method == "paper" else OFF_CHIP_STEPS)
@@ -159,7 +160,10 @@ class Vowels(TuneableProcedure):
         return super().defaults_taken() | {"steps": self.rounds}
 
     def plan_points(self, points: int, times: int = 1) -> Plan:
-        """For each clone, points all over the inputs' ranges. Vowels lie closer, so their edges take less time."""
+        """The plan of playing this number of points on each clone, `times` over.
+
+        Its points lie all over the inputs' ranges. Vowels lie closer together, so their edges take less time.
+        """
         shots = times * self.clones * -(-points // SHOT)
         levels = self.electrodes.input_volts(
             np.random.default_rng(0).uniform(-INPUT_LIMIT, INPUT_LIMIT, (min(points, SHOT), 2))
@@ -168,6 +172,7 @@ class Vowels(TuneableProcedure):
         return Plan(stimulus, shots, spans=self.electrodes.spans, search=True)
 
     def declare(self) -> None:
+        """Set the table `readout` and the plots, which depend on whether training goes through a surrogate."""
         self.readout = Table(vowel="", weights=f"1/{self.electrodes.unit}", bias="")
         learning = [
             Line(
@@ -227,6 +232,7 @@ class Vowels(TuneableProcedure):
             raise Refused(message, parameter="clones")
 
     def execute(self) -> None:
+        """Split the recordings, train on the bench or through the surrogate, and then test on the bench."""
         self.training, self.validation, self.test = parts = self.table.split(self.rng)
         split = dict(zip(("training", "validation", "test"), map(len, parts), strict=True))
         self.report(split=split, electrodes=self.electrodes.roles)
@@ -253,7 +259,10 @@ class Vowels(TuneableProcedure):
         self.record_predictions(levels, predicted[-1])
 
     def play(self, stimulus: Stimulus) -> Response:
-        """A short ends the run at its first shot. One that comes later shows in the reference shots."""
+        """Play a shot, and end the run if it is the first one and nearly all its readings clip, as with a short.
+
+        A short that comes later shows in the reference shots.
+        """
         response = super().play(stimulus)
         if self.first_shot and np.isnan(response.matrix(self.electrodes.outputs)).mean(axis=0).min() > HOPELESS:
             self.check_reference()
@@ -262,12 +271,16 @@ class Vowels(TuneableProcedure):
         return response
 
     def train_on_bench(self, layer: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
+        """Tune each clone and fit the readouts on the bench. Returns the layer, the controls and the readouts."""
         controls = np.array([self.tune(clone, levels) for clone, levels in enumerate(layer(self.training[:PROBES]), 1)])
         currents, clipped = self.measure(layer(self.lessons), controls)
         return layer, controls, self.fit(currents, self.measure(layer(self.validation), controls)[0], clipped)
 
     def tune(self, clone: int, levels: Array) -> Array:
-        """The control voltages at which the outputs keep the most of these inputs. A generation is one shot."""
+        """Search for the control voltages at which the outputs keep the most information about these inputs.
+
+        Each generation of the genetic algorithm is one shot.
+        """
         electrodes, best = self.electrodes, self.electrodes.rest
         evolution = GeneticAlgorithm(*electrodes.bounds, self.rng)
         inputs = np.tile(electrodes.input_volts(levels), (POPULATION_SIZE, 1))
@@ -283,7 +296,11 @@ class Vowels(TuneableProcedure):
         return best
 
     def train_off_chip(self, lda: InputLayer) -> tuple[InputLayer, Array, CloneReadouts]:
-        """Descent finds the controls and the input layer, and then the same for small networks in the clones' place."""
+        """Train through the surrogate, and return the input layer, the control voltages and the readouts.
+
+        Gradient descent finds the controls and the input layer. For comparison, it then does the same with small
+        networks in place of the clones.
+        """
         electrodes, losses = self.electrodes, list[float]()
         descent = (
             PaperTraining(self.training, self.validation, lda, self.rounds, self.rng, losses.append)
@@ -333,15 +350,17 @@ class Vowels(TuneableProcedure):
             for clone, setting in enumerate(controls):
                 rows = clone, slice(first, first + SHOT)
                 response = self.play(electrodes.stimulus(electrodes.input_volts(levels[rows]), setting))
-                currents[rows] = electrodes.at_the_rail(response)
+                currents[rows] = electrodes.raw_outputs(response)
                 clipped[rows] = ~np.isfinite(response.matrix(electrodes.outputs))
         return currents, clipped
 
     def fit(self, taught: Array, checked: Array, clipped: NDArray[np.bool_]) -> CloneReadouts:
+        """Fit the readouts to the currents of the training part, `taught`, and of the validation part, `checked`."""
         readouts = CloneReadouts.fit((taught, self.lessons.labels), (checked, self.validation.labels), clipped)
         return self.validated(readouts, checked)
 
     def validated(self, readouts: CloneReadouts, checked: Array) -> CloneReadouts:
+        """Report the readouts' accuracy on the validation part, and return them unchanged."""
         self.report(validation_accuracy=np.mean(readouts.classify(checked)[-1] == self.validation.labels))
         return readouts
 
@@ -357,7 +376,7 @@ class Vowels(TuneableProcedure):
         return predicted[-1] == self.test.labels
 
     def record_classifier(self, layer: InputLayer, controls: Array, readouts: CloneReadouts) -> None:
-        """All that it takes to classify another recording."""
+        """Record the input layer, the controls and the readout, which is all that it takes to classify a recording."""
         whole, electrodes = readouts.readouts[-1], self.electrodes
         self.record(self.layer, frequency=list(VOWEL_FREQUENCIES), weights=layer.weights)
         self.record(self.readout, vowel=list(self.table.vowels), weights=whole.weights.T, bias=whole.bias)

@@ -30,7 +30,7 @@ _ADVICE = {
 
 
 def advice(verdict: str, ohms: ArrayLike) -> str:
-    """What to do about a cell with this verdict and these resistances; "" if it switches."""
+    """A message on what to do about a cell with this verdict and these resistances, or "" if the cell switches."""
     is_pristine = verdict == "no switching" and np.mean(np.asarray(ohms) > _PRISTINE_OHMS) > 0.5
     return _ADVICE.get("pristine" if is_pristine else verdict, "")
 

@@ -14,7 +14,7 @@ _POINTS = 16
 
 
 class ContactProbe:
-    """A sweep from rest to the read voltage, on an automatic range where there is one.
+    """A test for an open or a short: a sweep from rest to the read voltage, on an automatic range if there is one.
 
     Reads at one voltage could not tell an open from a meter's offset, nor a short from a read that is in compliance.
     """
@@ -26,6 +26,6 @@ class ContactProbe:
         self.stimulus = Stimulus({driven: levels}, 0.0, read, sense={read: sense})
 
     def fault(self) -> str:
-        """Play it, and say "open", "short" or ""."""
+        """Play the sweep, and return "open" or "short", or an empty string if it finds neither."""
         found, read = self._bench.play(self.stimulus), self._read
         return analysis.contact_verdict(self.stimulus[self._driven], found.raw[read], found.in_compliance[read])

@@ -89,6 +89,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
     series: Series | None = None
 
     def plan(self) -> Plan:
+        """Check the voltages and the targets, and plan blocks of cycles, or single writes if they are verified."""
         self.choose_levels(_IN_SIMULATION)
         rest = self.source.rest
         if not self.read_voltage:
@@ -133,7 +134,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
                 raise Refused(message, parameter=name) from None
 
     def pulses(self, volts: NDArray[np.float64], resetting: NDArray[np.bool_]) -> Stimulus:
-        """These pulses, each followed by a read.
+        """A stimulus of these pulses, each followed by a read.
 
         Every read has the compliance of the read voltage's polarity, so that both states are read on one range.
         """
@@ -156,6 +157,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         return self.pulses(np.array([volts]), np.array([resetting]))
 
     def execute(self) -> None:
+        """Cycle the cell until there is a reason to stop, and report the analysis of all the whole cycles."""
         self.ohms = np.full((self.cycles, 2), np.nan)  # low and high: 16 MB for a million cycles
         self.limited = np.zeros(self.cycles, bool)
         self.done = self.last_good = self.pulse_count = 0
@@ -221,7 +223,10 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.gaps += series.gaps
 
     def take_piece(self, piece: Response, _rows: slice, _gap: NDArray[np.float64]) -> None:
-        """A piece may end between the two reads of a cycle. The first then waits for the second."""
+        """Record the whole cycles among the readings that have just arrived.
+
+        A piece may end between the two reads of a cycle. The first is then kept until the second arrives.
+        """
         readings = Response.join([*self._waiting, replace(piece, times={})], [self.top], piece.start)
         whole = len(readings) // 2 * 2
         self._waiting = [readings.rows(slice(whole, None))]
@@ -247,7 +252,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         self.record(self.states, cycle=numbers, **columns, **more)
 
     def resistances(self, readings: Response) -> NDArray[np.float64]:
-        """Infinite where the noise has given the current the wrong sign."""
+        """The resistance at each reading. It is infinite where the noise has given the current the wrong sign."""
         conductance = readings.unclipped(self.top) / self.read_voltage
         with np.errstate(divide="ignore"):
             return np.asarray(1 / np.abs(np.maximum(conductance, 0.0)))
@@ -260,6 +265,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
             self.next_probe, self.fault = math.ceil(_PROBE_SPACING * self.done), self.probe.fault()
 
     def play_verified_cycle(self) -> None:
+        """Play and record one cycle, in which each write is repeated at rising voltages until it meets its target."""
         if not self.ladders:
             self.ladders = self.make_ladders()
         reads, more = [], dict[str, float]()
@@ -288,6 +294,9 @@ class Endurance(EnduranceReport, CyclingProcedure):
         ]
 
     def recover(self) -> None:
-        """A block goes on from its last reading. A verified write may be repeated, since its read checks it."""
+        """After a break, continue a block of cycles from its last reading.
+
+        A verified write needs nothing: it may be repeated, since its read checks it.
+        """
         if self.series and self.series.is_under_way(self.seam):
             self.series.carry_on_after(self.seam)

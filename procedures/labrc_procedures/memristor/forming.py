@@ -35,7 +35,7 @@ _ADVICE = {
 
 
 class _FormedAlready(Exception):
-    """The ramp is not played again, because the cell formed before the break."""
+    """Raised by `recover` so that the ramp that was cut is not played again, since the cell may have formed."""
 
 
 class Forming(CellProcedure):
@@ -93,6 +93,7 @@ class Forming(CellProcedure):
     _ramping = False
 
     def plan(self) -> Plan:
+        """Check the levels and plan the ramp. A ramp of voltage also gets the reads before and after it."""
         self.choose_terminal()
         self.forces_current = self.source.force == "current"
         for name in ("stop", "step", "compliance"):
@@ -191,7 +192,10 @@ class Forming(CellProcedure):
         return Stimulus({self.top: self.levels[first:]}, self.dwell, self.top, sense={self.top: sense}, until=until)
 
     def reads(self, volts: float, count: int = _READS) -> Stimulus:
-        """Readings at this level and at rest in turn. The range is automatic, since a new cell passes nanoamperes."""
+        """A stimulus that reads at this level and at rest in turn.
+
+        The range is automatic, since a new cell passes nanoamperes.
+        """
         sense = {self.top: Sense(0.0, self.integration, compliance=self.compliance)}
         return Stimulus({self.top: [volts, self.source.rest] * count}, 0.0, self.top, sense=sense)
 
@@ -235,7 +239,7 @@ class Forming(CellProcedure):
         return "formed"
 
     def is_shorted(self) -> bool:
-        """Whether it reaches the compliance at a voltage so small that even a set cell would not."""
+        """Test whether the cell reaches the compliance at a voltage so small that even a set cell would not."""
         volts = math.copysign(min(_SHORT_OHMS * self.compliance, abs(self.read_voltage)), self.stop)
         return bool(self.bench.play(self.reads(self.source.rest + volts)).in_compliance[self.top][::2].all())
 
@@ -267,6 +271,11 @@ class Forming(CellProcedure):
         return "short" if last < _SHORT_OHMS else "resistor" if last < _PRISTINE_OHMS else "not formed"
 
     def play_ramp(self, first: int, until: tuple[Above | Below, ...]) -> Response:
+        """Play and record the ramp from step `first` until a condition is met.
+
+        If `recover` skips the shot, this returns the readings that were taken before the break.
+        """
+
         def record(piece: Response, rows: slice) -> None:
             pair = self.levels[first:][rows], piece.unclipped(self.top)
             voltage, current = pair[::-1] if self.forces_current else pair

@@ -51,6 +51,7 @@ class Switching(SwitchingReport, CyclingProcedure):
     results = (*SwitchingReport.results, Result("advice"))
 
     def plan(self) -> Plan:
+        """Check the voltages, build the stimulus of one cycle, and plan the cycles and the RESET before them."""
         self.choose_levels(_IN_SIMULATION)
         reach = max(abs(self.set_voltage), abs(self.reset_voltage))
         if self.read_voltage is not None and not 0 < abs(self.read_voltage) < reach:
@@ -76,7 +77,7 @@ class Switching(SwitchingReport, CyclingProcedure):
         return super().defaults_taken() | {"read_voltage": "200 mV or less"}
 
     def excursion(self, parameter: str) -> np.ndarray:
-        """From rest to this parameter's level, and back to the last step before rest."""
+        """The levels from rest to this parameter's voltage, and back to the last step before rest."""
         rest, level = self.source.rest, getattr(self, parameter)
         steps = math.ceil(abs(level - rest) / self.step - 1e-9)
         labrc.check_size(4 * steps, parameter="step")

@@ -19,7 +19,7 @@ class Ladder:
         self._target, self._rung = target, 0
 
     def climb(self) -> Iterator[float]:
-        """The voltages of one write. Leave the loop once it is verified."""
+        """Yield the rising voltages of one write. The caller leaves the loop once the write is verified."""
         for rung in range(max(self._rung - 1, 0), len(self._levels)):
             self._rung = rung
             yield self._levels[rung]

@@ -17,7 +17,10 @@ from labrc.learning import Array
 from labrc_procedures.terminals import has_source, prefer, require_voltage_sources
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
-_HOLDING = 0.15, 0.4  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
+_HOLDING_VOLTS = (
+    0.15,
+    0.4,
+)  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,12 @@ class Pulse:
     seconds: float
 
 
-class Dropped(Exception):
-    """The shot that was asked for is not played, because a break came first or in the middle of it."""
+class ShotDropped(Exception):
+    """Raised in place of playing a shot, because the run had a break before that shot or in the middle of it."""
 
 
 def in_compliance(names: Sequence[str]) -> str:
+    """The message for devices that reached the current limit when they were read."""
     return (
         f"The current limit is reached on reading {', '.join(names)}. Check for a short circuit, or a `compliance` "
         "that is too low."
@@ -41,7 +45,9 @@ def in_compliance(names: Sequence[str]) -> str:
 
 
 class Board:
-    """The synapse from x1 to h2 is the weight `x1h2`, and its memristors are the terminals `x1h2p` and `x1h2n`.
+    """The terminals of a perceptron board, and the shots that write, read and apply examples to it.
+
+    The synapse from x1 to h2 is the weight `x1h2`, and its memristors are the terminals `x1h2p` and `x1h2n`.
 
     With `or_single`, a bench with just one source will do. That is then one memristor, with no weights or neurons.
     """
@@ -60,7 +66,7 @@ class Board:
             self._find_board(or_single)
         self._check_terminals()
         self.pulses = 0
-        self.seconds = 0.0  # as asked for, so that no decision hangs on an instrument's timing
+        self.seconds = 0.0  # the sum of the durations asked for, so that no decision depends on real timing
 
     def _find_single(self, name: str) -> None:
         self.devices, terminal = [name], self.bench.terminals[name]
@@ -72,6 +78,7 @@ class Board:
             )
 
     def _find_board(self, or_single: bool) -> None:
+        """Find the inputs, neurons, weights and memristors by their terminals' names, or raise `WrongWiring`."""
         bench = self.bench
         self.inputs = sorted(name for name in bench.terminals if re.fullmatch(r"x\d", name) and has_source(bench, name))
         self.hidden = sorted(name for name in bench.readable if re.fullmatch(r"h\d", name))
@@ -107,7 +114,7 @@ class Board:
         return name
 
     def stimulus(self, pulses: Sequence[Pulse] = (), read: Sequence[str] = ()) -> Stimulus:
-        """The pulses one after another, and then a reading of each device in `read`."""
+        """A stimulus of the pulses one after another, and then a reading of each device in `read`."""
         steps = [*pulses, *(Pulse(device, READ, self.read_time) for device in read)]
         levels = {step.device: np.full(len(steps), self.bench.terminals[step.device].rest) for step in steps}
         for row, step in enumerate(steps):
@@ -115,17 +122,20 @@ class Board:
         return Stimulus(levels, [step.seconds for step in steps], read, np.arange(len(steps)) >= len(pulses))
 
     def play(self, pulses: Sequence[Pulse] = (), read: Sequence[str] = ()) -> Array:
-        """The conductances of `read` after the pulses. NaN is a device in compliance."""
+        """Play the pulses, and return the conductance of each device in `read`. It is NaN for one in compliance."""
         self.pulses += len(pulses)
         response = self._play(self.stimulus(pulses, read))
         return np.array([response[device][row] for row, device in enumerate(read)]) / READ
 
     def examples(self, inputs: Array) -> Stimulus:
-        """As brief as the bench allows, since logic 0 erases."""
+        """A stimulus that applies each row of inputs and reads the neurons.
+
+        It is as brief as the bench allows, since logic 0 erases the memristors.
+        """
         return labrc.plateaus(dict(zip(self.inputs, READ * inputs.T, strict=True)), read=self.neurons)
 
     def apply(self, inputs: Array) -> Array:
-        """The outputs of the hidden neurons and then of y, from 0 to 1, for each row of inputs."""
+        """Apply each row of inputs, and return the outputs of the hidden neurons and then of y, from 0 to 1."""
         outputs = self._play(self.examples(inputs)).matrix(self.neurons) / READ
         for name in np.array(self.neurons)[np.isnan(outputs).any(axis=0)]:
             raise labrc.InstrumentError(f"The output of neuron {name} is clipped. Check its wire and its input range.")
@@ -137,7 +147,7 @@ class Board:
     def _check_terminals(self) -> None:
         terminals = self.bench.terminals
         for name in (*self.devices, *self.inputs):
-            if not _HOLDING[0] <= terminals[name].rest <= _HOLDING[1]:
+            if not _HOLDING_VOLTS[0] <= terminals[name].rest <= _HOLDING_VOLTS[1]:
                 raise Refused(
                     f"Terminal {name!r} rests at {terminals[name].rest:g} V, where a polyaniline memristor does not "
                     "keep its state. Set rest = 0.2 in the bench file, or start from the template pani-memristor."
@@ -153,12 +163,12 @@ class Board:
 
 
 class BoardProcedure(labrc.Procedure):
-    """What the PANI procedures share."""
+    """The base of the PANI procedures: their common parameters, and how they go on after a break."""
 
     feedback = FloatParameter(
         "Feedback resistance",
         units="ohm",
-        minimum=1e4,  # with less no weight reaches a threshold, and megohms were meant
+        minimum=1e4,  # with less, no weight could reach a threshold, so the user must have meant megohms
         default=2e6,
         description="Of the summing amplifiers: a weight is this times (G+ - G-)",
     )
@@ -168,12 +178,15 @@ class BoardProcedure(labrc.Procedure):
     default_bench = "sim-pani"
     made_for = "pani"
     board: Board
-    read_again: Callable[[], None] | None = None  # set by whoever keeps the conductances
+    read_again: Callable[[], None] | None = None  # what `recover` calls. The `Programmer` sets it
 
     def recover(self) -> None:
-        """Read the conductances again. A write is sized anew, not repeated: any part of it may have happened."""
+        """After a break, read the conductances again, and drop the pending shot if it is a write.
+
+        Any part of that write may have happened, so it is sized anew and not repeated.
+        """
         if self.read_again:
             self.read_again()
         levels = self.seam.pending.levels
         if any(np.isin(levels[name], (POTENTIATE, DEPRESS)).any() for name in levels):
-            raise Dropped
+            raise ShotDropped

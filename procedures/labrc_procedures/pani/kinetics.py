@@ -87,6 +87,7 @@ class Kinetics(BoardProcedure):
     )
 
     def plan(self) -> Plan:
+        """Build the series of pulses, and plan them and, on a board, the measurement of the neuron."""
         board = self.board = Board(self.bench, self.read_time, or_single=True)
         self.with_neuron = self.neuron and not board.is_single
         self.name = board.known_device(self.device or board.devices[0], "device")
@@ -114,7 +115,10 @@ class Kinetics(BoardProcedure):
         return {"device": self.name}
 
     def pulse_series(self, up: Sequence[float] | Array, down: Sequence[float] | Array) -> list[Pulse]:
-        """It starts by erasing the device, so it does not depend on what went before."""
+        """Pulses of the lengths `up` that potentiate, and then of the lengths `down` that depress.
+
+        A long pulse that erases the device comes first, so that the series does not depend on what went before.
+        """
         steps = [(DEPRESS, _ERASE), *((POTENTIATE, s) for s in up), *((DEPRESS, s) for s in down)]
         return [Pulse(self.name, level, float(seconds)) for level, seconds in steps]
 
@@ -126,6 +130,7 @@ class Kinetics(BoardProcedure):
         return np.tile(np.linspace(0, 1, 81)[:, None], len(self.board.inputs))
 
     def execute(self) -> None:
+        """Measure and fit the switching curves, then the change from each pulse, and last the neuron."""
         self.in_series = True
         if np.isnan(found := self.board.play(read=[self.name])[0]):
             self.report(verdict=in_compliance([self.name]))
@@ -154,7 +159,10 @@ class Kinetics(BoardProcedure):
         self.report(verdict=self.measure_neuron() if self.with_neuron else "Measured.")
 
     def recover(self) -> None:
-        """A series of pulses erases the device first, so it may be begun again. Any other write may not."""
+        """After a break, let a series of pulses begin again, which is safe since it erases the device first.
+
+        Any other write may not be repeated.
+        """
         if not self.in_series:
             super().recover()
 
@@ -173,6 +181,7 @@ class Kinetics(BoardProcedure):
         self.report(tau_errors={name: error for name, (_, error) in named.items()})
 
     def measure_neuron(self) -> str:
+        """Write the weights of neuron h1, measure its transfer curve, and fit a sigmoid. Returns the verdict."""
         count = len(self.board.inputs)
         try:
             programmer = Programmer(self, self.fed, self.pulses, np.inf)
@@ -194,12 +203,15 @@ class Kinetics(BoardProcedure):
 
 
 def _exponentials(time: Array, end: float, *terms: float) -> Array:
-    """The paper's form. `terms` are amplitudes and time constants in turn."""
+    """The paper's fitted form: `end` plus decaying exponentials. `terms` are amplitudes and time constants in turn."""
     return end + np.exp(-time[:, None] / np.abs(terms[1::2])) @ np.array(terms[0::2])
 
 
 def _fit(model: Callable[..., Any], x: Array, y: Array, guess: Sequence[float]) -> list[tuple[float, float]]:
-    """The size and standard error of each parameter, for noise that grows with the reading. NaN if it fails."""
+    """Fit the model, and return the size and the standard error of each parameter, or NaN if the fit fails.
+
+    The noise is taken to grow with the reading.
+    """
     from scipy.optimize import curve_fit
 
     try:

@@ -13,11 +13,13 @@ from labrc_procedures.pani.board import DEPRESS, POTENTIATE
 _FLOOR, _CEILING = 1e-7, 1e-5  # S
 _TAUS = {POTENTIATE: np.array([400.0, 40.0]), DEPRESS: np.array([50.0, 50.0])}  # s
 _SHARES = np.array([0.7, 0.3])
-_SURPRISE = 0.3  # by how much of its size a change may differ from the forecast
+_FORECAST_ERROR = 0.3  # by how much of its size a change may differ from the forecast
 
 
 class Memristor:
-    """`noise` is that of one reading, as a share of it.
+    """An estimate of one memristor's conductance and speed, which every reading and every pulse updates.
+
+    `noise` is the noise of one reading, as a share of that reading.
 
     responds: True once a pulse has moved it, False once it has ignored one that had to, and None before either.
     """
@@ -27,7 +29,7 @@ class Memristor:
         self.conductance = self._found = conductance
         self.variance = self._scatter(conductance) ** 2
         self.responds: bool | None = None
-        self.speed = {POTENTIATE: 1.0, DEPRESS: 1.0}  # beside the first guess
+        self.speed = {POTENTIATE: 1.0, DEPRESS: 1.0}  # as a multiple of the first guess
         self.tried: set[float] = set()
         self._ceiling = _CEILING
         self._oxidised = np.zeros(2)
@@ -47,17 +49,23 @@ class Memristor:
         return (self._ceiling - _FLOOR) * (self._shift(level, seconds[:, None]) * _SHARES).sum(axis=1)
 
     def read(self, reading: float, change: float = 0.0) -> None:
-        """Weigh a reading against what was known, moved by the `change` that was expected."""
+        """Update the estimated conductance with a new reading.
+
+        The reading is weighed against the earlier estimate, moved by the `change` that was expected.
+        """
         expected, scatter = self.conductance + change, self._scatter(reading) ** 2
-        variance = self.variance + (_SURPRISE * change) ** 2 + (0.003 * expected) ** 2
-        if (reading - expected) ** 2 > 9 * (variance + scatter):  # it has changed behind our back
+        variance = self.variance + (_FORECAST_ERROR * change) ** 2 + (0.003 * expected) ** 2
+        if (reading - expected) ** 2 > 9 * (variance + scatter):  # something else has changed the device
             variance = (reading - expected) ** 2
         trust = variance / (variance + scatter)
         self.conductance, self.variance = expected + trust * (reading - expected), trust * scatter
         self._match()
 
     def pulsed(self, level: float, seconds: float, reading: float) -> bool:
-        """Learn from a pulse and the reading after it. False if it should clearly have moved, and has not."""
+        """Update the estimates from a pulse and the reading after it.
+
+        Returns False if the device should clearly have moved, and has not.
+        """
         expected = float(self.forecast(level, np.array([seconds]))[0])
         moved = math.copysign(1, expected) * (reading - self.conductance)
         blur = math.hypot(math.sqrt(self.variance), self._scatter(reading))
@@ -76,11 +84,13 @@ class Memristor:
         return DEPRESS if self.conductance > 10 * _FLOOR else POTENTIATE, round(min(max(1200 * self.noise, 12), 100))
 
     def tested(self, level: float, seconds: float, reading: float) -> None:
+        """Decide from a test pulse and the reading after it whether the device `responds`."""
         self.responds = None
         self.pulsed(level, seconds, reading)
         self.responds = bool(self.responds)
 
     def _shift(self, level: float, seconds: Array | float) -> Array:
+        """How much a pulse changes the oxidised shares of the slow and the fast state."""
         room = (level == POTENTIATE) - self._oxidised
         return room * -np.expm1(-self.speed[level] * seconds / _TAUS[level])
 

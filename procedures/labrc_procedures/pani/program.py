@@ -59,6 +59,7 @@ class Program(BoardProcedure):
     )
 
     def plan(self) -> Plan:
+        """Check the targets, turn the weights into differences of conductance, and plan the writes and the reads."""
         board = self.board = Board(self.bench, self.read_time, or_single=True)
         conductances, weights = dict(self.conductances), dict(self.weights)
         if not (conductances or weights):
@@ -97,6 +98,7 @@ class Program(BoardProcedure):
         return {"conductances": f"{name}=5uS"} if self.board.is_single else {"weights": f"{name}=5"}
 
     def execute(self) -> None:
+        """Write all the targets, in several rounds if need be, and then verify them."""
         try:
             programmer = Programmer(self, self.names, self.pulses, self.max_time)
         except Stuck as stuck:
@@ -122,12 +124,16 @@ class Program(BoardProcedure):
         self.verify(programmer, terms, programmer.complaint() or reason)
 
     def record_course(self, readings: Mapping[str, float]) -> None:
-        """One memristor is followed from where it was found to the reading that verifies it."""
+        """On a bench with one memristor, record a reading in the table `course`.
+
+        That table follows the device from where it was found to the reading that verifies it.
+        """
         if self.board.is_single:
             (name,) = self.names
             self.record(self.course, time=self.bench.seconds, measured=readings[name], wanted=self.targets[name])
 
     def verify(self, programmer: Programmer, terms: dict[str, Terms], reason: str) -> None:
+        """Read the devices afresh, and report whether every target is met. `reason` is the cause to give if not."""
         fresh = dict(zip(self.names, self.board.play(read=self.names), strict=True))
         self.record_course(fresh)
         missed, measured = [], {}

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from labrc import Table
 from labrc.learning import Array, WeightReach
-from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Dropped, Pulse, in_compliance
+from labrc_procedures.pani.board import DEPRESS, POTENTIATE, BoardProcedure, Pulse, ShotDropped, in_compliance
 from labrc_procedures.pani.memristor import Memristor
 
 LONGEST_PULSE, SHORTEST_PULSE = 200.0, 0.1  # s
 _FIRST_PULSE = 15.0  # s, for a device whose speed is not known yet
-_PAIRS_OF_A_SINGLE = 6  # of readings. A board has many devices to tell its noise from, and one memristor has not
-_TICK = 2.0
+# The pairs of readings that give the noise of a single memristor. On a board, one pair from each device is enough.
+_PAIRS_OF_A_SINGLE = 6
+_TICK = 2.0  # s: the step of pulse length in which changes are forecast
 _TIMES = np.arange(0.0, 900.0, _TICK)
 _LEAST_RATE = {POTENTIATE: 2e-9, DEPRESS: 1e-10}  # S/s. A device that has slowed to this is as far as it goes
 
@@ -28,11 +29,15 @@ def pulse_table() -> Table:
 
 
 class Stuck(Exception):
-    """The work cannot go on, for the reason given."""
+    """Raised when writing or training cannot go on. Its message gives the reason."""
 
 
 class Programmer:
-    """It reads every device twice to begin with, which also measures the noise. Pulses are recorded in `table`."""
+    """Writes conductances and weights by pulsing and reading in turn, and keeps an estimate of each device.
+
+    It reads every device twice to begin with, which also measures the noise. Pulses are recorded in `table`. `budget`
+    is the most bench time, in seconds.
+    """
 
     def __init__(self, procedure: BoardProcedure, names: Sequence[str], table: Table, budget: float) -> None:
         self.procedure, self.board, self.table, self.budget = procedure, procedure.board, table, budget
@@ -62,7 +67,7 @@ class Programmer:
             if not self.has_live_device:
                 self._test(device)
 
-    def require_a_device(self) -> None:
+    def require_responsive_device(self) -> None:
         if len(self.unresponsive) == len(self.devices):
             raise Stuck("Training has stopped.")
 
@@ -83,6 +88,7 @@ class Programmer:
         return self.procedure.feedback * np.array([value(self.pair(name)) for name in self.board.weights])
 
     def spreads(self) -> Array:
+        """The standard deviation of each weight's estimate."""
         variances = [sum(device.variance for device, _ in self.pair(name)) for name in self.board.weights]
         return self.procedure.feedback * np.sqrt(variances)
 
@@ -108,7 +114,7 @@ class Programmer:
             device.read(float(reading))
 
     def write_weights(self, targets: Array, tolerance: float) -> None:
-        """It returns early if a device fails, since the targets may then be out of reach."""
+        """Write each weight in turn. It returns early if a device fails, since the targets may then be out of reach."""
         feedback, dead = self.procedure.feedback, self.unresponsive
         for name, target in zip(self.board.weights, targets, strict=True):
             self.write(self.pair(name), target / feedback, tolerance / feedback)
@@ -138,7 +144,10 @@ class Programmer:
         self.test(suspects)
 
     def test(self, devices: Iterable[Memristor]) -> None:
-        """Find out whether they still respond. Two that do not suggest a common cause, so then all are tested."""
+        """Give these devices a test pulse, to find out whether they still respond.
+
+        Two that do not respond suggest a common cause, so then all the devices are tested.
+        """
         for device in devices:
             self._test(device)
         if self._failures >= 2:
@@ -147,14 +156,17 @@ class Programmer:
             self._failures = 0
 
     def _read_twice(self, names: Sequence[str]) -> list[Array]:
-        """With no break in between, or the drift during that would be taken for noise."""
+        """Read the devices twice, and begin again if a break comes in between.
+
+        Otherwise the drift during the break would be taken for noise.
+        """
 
         def begin_again() -> None:
-            raise Dropped
+            raise ShotDropped
 
         self.procedure.read_again = begin_again
         while True:
-            with suppress(Dropped):
+            with suppress(ShotDropped):
                 return [self._checked(names, self.board.play(read=names)) for _ in range(2)]
 
     def _test(self, device: Memristor) -> None:
@@ -173,12 +185,15 @@ class Programmer:
         return self._play([Pulse(device.name, level, seconds)], [device.name]).get(device.name)
 
     def _play(self, pulses: Sequence[Pulse], names: Sequence[str]) -> dict[str, float]:
-        """The conductances after the pulses. Empty after a break, when all the devices have been read again instead."""
+        """Play and record the pulses, and return the conductances of `names` after them.
+
+        The result is empty after a break, when all the devices have been read again instead.
+        """
         if self.board.seconds + sum(pulse.seconds for pulse in pulses) > self.budget:
             raise Stuck(f"The {self.budget:g} s that max_time allows are used up.")
         try:
             readings = dict(zip(names, self._checked(names, self.board.play(pulses, names)).tolist(), strict=True))
-        except Dropped:
+        except ShotDropped:
             return {}
         self.procedure.record(
             self.table,
@@ -200,6 +215,7 @@ class Programmer:
 
 
 def value(terms: Terms) -> float:
+    """The signed sum of these devices' estimated conductances, in siemens."""
     return sum(sign * device.conductance for device, sign in terms)
 
 
@@ -208,7 +224,7 @@ def _level(sign: float) -> float:
 
 
 def _best_ticks(terms: Terms, way: float) -> tuple[Array, NDArray[np.intp]]:
-    """The gain from each tick of pulsing, best first, and which term it is spent on.
+    """The change of conductance from each `_TICK` of pulsing, largest first, and which term each tick is spent on.
 
     A device slows as it goes, so taking the best ticks first is the quickest way to share a change between two.
     """
@@ -222,7 +238,10 @@ def _best_ticks(terms: Terms, way: float) -> tuple[Array, NDArray[np.intp]]:
 
 
 def _next_pulse(terms: Terms, error: float) -> tuple[Memristor, float, float] | None:
-    """The larger part of the quickest way to remove `error`, a little short so as not to overshoot."""
+    """The device, level and length of the next pulse, or None if no device can move the right way.
+
+    It is the larger part of the quickest way to remove `error`, made a little short so as not to overshoot.
+    """
     gains, spent = _best_ticks(terms, error)
     if not len(gains):
         return None

@@ -67,7 +67,10 @@ class WriteVerify:
         programmer.write_weights(np.round(self.target.weights - shown + read, 2), _TOLERANCE)
 
     def _require_wiring(self, allowed: float) -> None:
-        """With two routes swapped the pulses go to the wrong weight, and more of them only wear the devices."""
+        """Raise `Stuck` if a neuron's outputs have contradicted the weights that were read by more than `allowed`.
+
+        With two routes swapped the pulses go to the wrong weight, and more of them only wear the devices.
+        """
         if self._contradicted.max() > allowed:
             name = self.programmer.board.neurons[int(self._contradicted.argmax())]
             raise Stuck(
@@ -76,6 +79,7 @@ class WriteVerify:
             )
 
     def _aim(self, present: Array) -> WeightTarget:
+        """The weights to write next: the last target adjusted, or else a new one. Raises `Stuck` if none will do."""
         programmer, network = self.programmer, self.calibration.network
         reach = programmer.reach(present)
         self._tries += 1
@@ -111,11 +115,12 @@ class Sign:
         self.lengths = {POTENTIATE: up, DEPRESS: down}
 
     def correct(self, inputs: Array, neurons: Array) -> None:
+        """Give each device one pulse of fixed length, in the direction that lowers the error."""
         network, weights = self.network, self.programmer.weights()
         # The slopes come from the weights: a saturated neuron's is far below the noise of its measured output.
         hidden, drive = network.forward(weights, inputs)
         error = neurons[:, -1] - self.examples.classes
-        # So does an error that is lost in that noise, whose sign would otherwise be random.
+        # An error that is lost in that noise comes from the weights too, since its sign would otherwise be random.
         error = np.where(np.abs(error) < 3 * self.programmer.noise, sigmoid(drive) - self.examples.classes, error)
         delta = error / np.cosh(np.clip(drive / 2, -300, 300)) ** 2
         gradient = network.backward(weights, inputs, hidden, delta, network.slope(hidden))

@@ -24,7 +24,7 @@ def triangle() -> LabelledExamples:
 
 
 def depth_in_triangle(points: Array) -> Array:
-    """The distance to the nearest edge's line, negative outside."""
+    """The distance from each point to the nearest of the lines through the triangle's edges. It is negative outside."""
     edges = np.roll(TRIANGLE, -1, axis=0) - TRIANGLE
     inward = edges[:, ::-1] * [-1, 1] / np.hypot(*edges.T)[:, None]
     return ((points[:, None] - TRIANGLE) * inward).sum(axis=2).min(axis=1)

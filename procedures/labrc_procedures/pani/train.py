@@ -127,6 +127,7 @@ class Train(BoardProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the examples and the plots, and plan the most reads, examples and writes that training can take."""
         board = self.board = Board(self.bench, self.read_time)
         self.examples, self.remarks = self.choose_examples()
         self.mapped = len(board.inputs) == 2
@@ -180,7 +181,10 @@ class Train(BoardProcedure):
         self.check(reason)
 
     def train(self, programmer: Programmer) -> None:
-        """It returns once the board is right in the measurements that steer the training, or raises `Stuck`."""
+        """Apply the examples and correct the weights, step by step.
+
+        It returns once the board is right in the measurements that steer the training, or raises `Stuck`.
+        """
         rule, examples, narrow = self.choose_rule(programmer), self.examples, 0
         while True:
             inputs = np.vstack([examples.inputs, self.rng.random((rule.probes, len(self.board.inputs))).round(3)])
@@ -193,11 +197,11 @@ class Train(BoardProcedure):
                 return
             if self.step == self.steps:
                 raise Stuck(f"Not solved within max_steps, {self.steps}.")
-            programmer.require_a_device()
+            programmer.require_responsive_device()
             self.step += 1
             if is_right:  # by chance, as a board of resistors may be
                 programmer.find_live_device()
-                programmer.require_a_device()
+                programmer.require_responsive_device()
             else:
                 rule.correct(inputs, neurons)
 
@@ -210,6 +214,7 @@ class Train(BoardProcedure):
         return WriteVerify(programmer, network, self.examples, self.accuracy, self.rng)
 
     def note(self, programmer: Programmer, outputs: Array) -> None:
+        """Record the error, the weights and the outputs of this training step."""
         classes, right = self.examples.classes, float(self.examples.right(outputs))
         if not self.step:
             self.first_outputs = outputs
@@ -221,7 +226,10 @@ class Train(BoardProcedure):
         self.progress(max(self.step / max(self.steps, 1), self.board.seconds / self.budget))
 
     def check(self, reason: str) -> None:
-        """The one measurement that is reported. The map comes first, because its logic 0s erase a little."""
+        """Measure the board once after training, and report the results. `reason` is the cause to give if it fails.
+
+        The map of the input plane is measured before the examples, because its logic 0s erase a little.
+        """
         examples, programmer = self.examples, self.programmer
         square = self.board.apply(_SQUARE) if self.mapped else None
         outputs = self.board.apply(np.tile(examples.inputs, (self.sweeps, 1)))[:, -1].reshape(self.sweeps, -1)
@@ -251,7 +259,7 @@ class Train(BoardProcedure):
             self.record_plane(square)
 
     def record_plane(self, square: Array) -> None:
-        """The map of the output, with the examples and each hidden neuron's line on top, as in the paper's Fig. 3c."""
+        """Record the map of the output, with the examples and each hidden neuron's line, as in the paper's Fig. 3c."""
         self.record(self.regions, x1=_SQUARE[:, 0], x2=_SQUARE[:, 1], output=square[:, -1])
         (x1, x2), wanted = self.examples.inputs.T, self.examples.classes.astype(int)
         self.record(self.training_examples, x1=x1, x2=x2, wanted=wanted)

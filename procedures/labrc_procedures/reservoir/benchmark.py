@@ -25,7 +25,8 @@ from labrc.learning import (
 from labrc_procedures.reservoir.stream import StreamProcedure, channels, typical
 
 Array = NDArray[np.float64]
-STREAM_STEPS, COMMON_STEPS = 10, 3  # a stream of the rank tests, and the end that those for generalisation share
+# The steps in each stream of the rank tests, and how many at the end are the same in the test for generalisation.
+STREAM_STEPS, COMMON_STEPS = 10, 3
 SHOWN_STEPS = 100
 _LABELS = {"control": "delay line (control)"}
 
@@ -112,7 +113,11 @@ class ReservoirBenchmark(StreamProcedure):
         return super().defaults_taken() | {"streams": self.rank_streams}
 
     def rank_shot(self, streams: Array) -> Stimulus:
-        """Only the end of each stream is read, and not the first, which follows rest and not a stream."""
+        """The stimulus of a rank test, which plays these short streams one after another.
+
+        Only the end of each stream is read. The first stream is not read at all, since it follows rest and not another
+        stream.
+        """
         measured = np.zeros(streams.shape, bool)
         measured[1:, -1] = True
         return self.stream(streams.ravel(), measured.ravel())
@@ -122,6 +127,7 @@ class ReservoirBenchmark(StreamProcedure):
         return readings.reshape(len(readings) // self.frames, -1)
 
     def execute(self) -> None:
+        """Score the memory capacity and NARMA on one long stream, and then measure the two ranks."""
         inputs = self.rng.random(self.steps)
         states = self.measure(self.stream(inputs))
         features, flagged = states.shape[1], np.isnan(states).any(axis=1)

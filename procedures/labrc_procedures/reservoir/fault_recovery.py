@@ -98,6 +98,7 @@ class FaultRecovery(LogicProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the terminals and the number of nodes to kill, and plan for an alarm in every window."""
         self.choose_terminals(MAIN + AUXILIARY)
         can_kill = self.dead_nodes != 0 and prefer(self.bench, KILL)
         if self.dead_nodes and not can_kill:
@@ -125,6 +126,7 @@ class FaultRecovery(LogicProcedure):
         return Stimulus({KILL: np.tile([1.0, 0.0], self.kills)}, 1e-3)
 
     def execute(self) -> None:
+        """Train, and then watch window by window: damage the device halfway, and train again after each alarm."""
         self.stored = self.teacher()
         self.pattern = self.rng.random((self.window_steps, AUXILIARY)) < 0.5
         if not (trained := self.learn()):
@@ -174,14 +176,14 @@ class FaultRecovery(LogicProcedure):
         return bool(fitted) and is_better(right, control)
 
     def traffic(self) -> Bits:
-        """A window of new work on the main inputs, beside the stored pattern."""
+        """The input bits of one window: new random ones on the main inputs, and the stored pattern on the others."""
         return np.hstack([self.rng.random((self.window_steps, MAIN)) < 0.5, self.pattern])
 
     def residuals(self, bits: Bits, states: Array) -> Array:
         return self.auxiliary.scores(states) - auxiliary_target(bits)
 
     def watch_window(self) -> bool:
-        """Whether the detector finds fault with the next window."""
+        """Measure and record the next window, and return whether the detector raises an alarm."""
         bits = self.traffic()
         states = self.measure(bits)
         error = np.sqrt(np.mean(self.residuals(bits, states) ** 2))

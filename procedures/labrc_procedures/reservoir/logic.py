@@ -65,7 +65,10 @@ class LogicProcedure(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("low", "high")
 
     def choose_terminals(self, inputs: int) -> None:
-        """Take so many sources, and for the balanced method one more as a bias if there is one. Call it in `plan`."""
+        """Choose the `sources` of this number of inputs, their levels, and the outputs. Call it in `plan`.
+
+        The balanced method takes one more source as a bias, if there is one.
+        """
         sources = list(dict.fromkeys(self.terminals)) or [name for name in self.bench.driven if name != KILL]
         if len(sources) < inputs:
             kind = Refused if self.terminals else WrongWiring
@@ -119,7 +122,10 @@ class LogicProcedure(labrc.Procedure):
         return low, high
 
     def shot(self, bits: Bits) -> Stimulus:
-        """The first rows, played once more ahead of the rest, wash the device's past out."""
+        """The stimulus for these rows of input bits.
+
+        The first rows are played once more ahead of the rest, to wash out what the device remembers.
+        """
         rows = np.concatenate([np.resize(bits, (WASHOUT, bits.shape[1])), bits])
         levels = {
             name: np.where(column, *self.levels[name][::-1]) for name, column in zip(self.sources, rows.T, strict=True)
@@ -130,7 +136,7 @@ class LogicProcedure(labrc.Procedure):
         return unclipped(self.bench.play(self.shot(bits)), self.outputs)[WASHOUT:]
 
     def table_steps(self, least: int) -> int:
-        """The steps in so many truth tables, or in as many more as make `steps`."""
+        """The number of steps in `least` whole truth tables, or in as many more as it takes to reach `steps`."""
         rows = 2 ** len(self.sources)
         return int(max(least, -(-self.steps // rows)) * rows)
 
@@ -145,7 +151,10 @@ class LogicProcedure(labrc.Procedure):
         return self.steps if self.method == "paper" else self.table_steps(5)
 
     def teacher(self) -> Bits:
-        """The inputs to train on. The last fifth, which validates, then holds a whole truth table too."""
+        """The input bits to train on: random ones for the paper's method, and otherwise five or more truth tables.
+
+        With five, the last fifth of the steps, which is used for validation, holds a whole truth table too.
+        """
         if self.method == "paper":
             return self.rng.random((self.steps, len(self.sources))) < 0.5
         return self.shuffled_tables(5)

@@ -87,6 +87,7 @@ class LogicGates(LogicProcedure):
         return bits_of(first + second, 3) if self.gate == "adder" else bits_of(first * second, 4)
 
     def execute(self) -> None:
+        """Train the readout, and test it on the truth table, on three other streams and, if composed, as a circuit."""
         bits = self.teacher()
         states = self.measure(bits)
         readout = self.train(states, self.targets(bits))
@@ -119,6 +120,7 @@ class LogicGates(LogicProcedure):
         self.report(beats_control=beats_control, solved=error_free and beats_control)
 
     def test_circuit(self, readout: Readout) -> int:
+        """Feed the NANDs' outputs back as inputs, layer by layer, and return the number of steps with a wrong XOR."""
         wires = self.rng.random((self.steps, len(self.sources))) < 0.5
         plain = wires.copy()
         for _ in range(DEPTH):
@@ -133,7 +135,10 @@ class LogicGates(LogicProcedure):
         return errors
 
     def record_truth(self, bits: Bits, scores: np.ndarray) -> None:
-        """Every pattern occurs equally often, so sorting them gives a block for each."""
+        """Record the mean and the spread of the readout's scores for each input pattern.
+
+        Every pattern occurs equally often, so sorting them gives a block of the same size for each.
+        """
         width = len(self.sources)
         patterns = np.arange(2**width)
         blocks = scores[np.argsort(numbers_of(bits))].reshape(len(patterns), -1, scores.shape[1])

@@ -34,7 +34,11 @@ PUMP = {"paper": 0.8, "joint": 0.6}
 
 
 def parities(bits: Array) -> Array:
-    """A column for each order n, the product of the n bits before the present one; then order 3 at each delay."""
+    """The targets for a stream of bits of -1 and +1, with a row for each bit.
+
+    There is a column for each order n, the product of the n bits before the present one, and then a column for order 3
+    at each delay.
+    """
     past = delayed_inputs(bits, range(1, HISTORY + 1))
     return np.column_stack(
         [past[:, :n].prod(axis=1) for n in ORDERS] + [past[:, d : d + 3].prod(axis=1) for d in DELAYS]
@@ -124,6 +128,7 @@ class Parity(StreamProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the drive and the terminals to read, and plan one training shot and two or more test shots."""
         self.choose_drive(lock=self.readout == "joint")
         if self.amplitude is not None:
             self.held["pump"] = self.amplitude
@@ -149,12 +154,16 @@ class Parity(StreamProcedure):
         return self.stream((bits + 1) / 2, np.arange(len(bits)) >= self.washout)
 
     def measure(self, count: int) -> tuple[Array, Array, Array]:
-        """For each of so many new bits: it and the bits before it, the targets, and frames x channels of readings."""
+        """Play `count` new random bits, and return three arrays with a row for each bit.
+
+        They hold that bit and the bits before it, the targets, and the readings as (frames, channels).
+        """
         bits = self.rng.choice([-1.0, 1.0], self.washout + count)
         states = unclipped(self.bench.play(self.shot(bits)), self.outputs).reshape(count, self.frames, -1)
         return delayed_inputs(bits, range(HISTORY + 1))[self.washout :], parities(bits)[self.washout :], states
 
     def execute(self) -> None:
+        """Fit the readout on one shot, and score it and the control on fresh shots."""
         history, targets, states = self.measure(self.train_bits)
         self.report(trained_at=self.bench.seconds)
         penalty = RIDGE_PENALTIES if self.penalty is None else self.penalty
@@ -181,7 +190,10 @@ class Parity(StreamProcedure):
         self.conclude(np.concatenate(right), np.concatenate(control_right))
 
     def features(self, states: Array) -> Array:
-        """Many channels are averaged over the bit. With few, each frame is a feature of its own."""
+        """The features of each bit for the joint readout.
+
+        With 40 channels or more, each is averaged over the bit. With fewer, each frame is a feature of its own.
+        """
         return states.mean(axis=1) if states.shape[2] >= 40 else states.reshape(len(states), -1)
 
     def record_traces(self, bits: Array, targets: Array, outputs: Array, period: float) -> None:

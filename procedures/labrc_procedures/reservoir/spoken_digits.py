@@ -49,7 +49,10 @@ class Recordings(DataFile):
     """The data set of spoken digits, which may also be given as an unpacked folder."""
 
     def find(self, given: str = "", *, download: bool = True) -> Path:
-        """An unpacked folder is zipped into the cache, so that one checksum names it for a replay or a sweep."""
+        """The path of the data set's zip file.
+
+        An unpacked folder is zipped into the cache, so that one checksum names it for a replay or a sweep.
+        """
         path = super().find(given, download=download)
         if path.is_file() or not Path(given).is_dir():
             return path
@@ -72,8 +75,8 @@ FSDD = Recordings(
 )
 SILENCE = 112  # samples before an utterance: the paper's 70 time units
 MEAN_SAMPLES, PER_TAKE, PEAK = 3500, 60, 20.0  # of this data set, for the plan; the peak in standard deviations
-SHOT_UTTERANCES = 12  # so many of the longest that are read still fit one shot
-MOST_VALUES = 60e6  # beside the samples, so many fill 1 GB
+SHOT_UTTERANCES = 12  # in one shot. This many fit even if they are the longest that are read
+MOST_VALUES = 60e6  # this many readings, together with the samples played, fill a run file of 1 GB
 PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 
 
@@ -147,6 +150,7 @@ class SpokenDigits(labrc.Procedure):
     )
 
     def plan(self) -> Plan:
+        """Choose the terminals, the gain and the timing, and plan the shots from a sound of typical length."""
         method, bench = METHODS[self.method], self.bench
         self.input = to_drive(bench, self.terminal or (method.terminal if prefer(bench, method.terminal) else ""))
         usual = usual_drive(bench, self.input)
@@ -190,7 +194,10 @@ class SpokenDigits(labrc.Procedure):
         self.bench.check(self.shot(longest))
 
     def levels(self, sound: Array) -> Array:
-        """Silence, the sound, and silence up to a whole number of frames, before any limit."""
+        """The voltages for one sound, before they are cut to the terminal's range.
+
+        Silence comes first, and more follows the sound, up to a whole number of frames.
+        """
         sound = np.pad(sound, (SILENCE, -(SILENCE + len(sound)) % self.frame_samples))
         return self.volts * (np.abs(sound) if self.method == "paper" else sound)
 
@@ -200,6 +207,7 @@ class SpokenDigits(labrc.Procedure):
         return Stimulus({**self.held, self.input: levels}, self.seconds, self.outputs, measured)
 
     def execute(self) -> None:
+        """Play every recording once, and cross-validate the readout on the device's response and on the controls."""
         played = [self.utterances[number] for number in self.rng.permutation(len(self.utterances))]
         device: list[Array] = []
         plain: list[Array] = []

@@ -17,7 +17,7 @@ from labrc_procedures.terminals import require_voltage_sources, to_drive, to_rea
 
 
 @dataclass(frozen=True)
-class Usual:
+class UsualDrive:
     """How a kind of device is driven unless the user says otherwise."""
 
     terminal: str = ""
@@ -30,8 +30,8 @@ class Usual:
 
 # Known by their terminals: the Duffing chain (Coulombe et al. 2017) and the SE-FET (Gaurav et al. 2022).
 USUAL = (
-    Usual("signal", ("envelope", "quadrature"), -0.7, 0.7, period=0.013),
-    Usual("gate", ("drain",), 0.0, 3.0, period=1.5, hold={"drain": -1.0}),
+    UsualDrive("signal", ("envelope", "quadrature"), -0.7, 0.7, period=0.013),
+    UsualDrive("gate", ("drain",), 0.0, 3.0, period=1.5, hold={"drain": -1.0}),
 )
 RADIANS_PER_VOLT_SECOND = 5000.0  # of the carrier that the terminal `tuning` sets
 
@@ -58,7 +58,10 @@ class StreamProcedure(labrc.Procedure):
     optional: ClassVar[tuple[str, ...]] = ("low", "high", "period")
 
     def choose_drive(self, *, lock: bool = True) -> None:
-        """Fill in what the user left open, from the bench. Call it first in `plan`. `lock` is for a carrier."""
+        """Choose the input, the outputs, the levels and the period, where the user gave none. Call it first in `plan`.
+
+        With `lock`, a carrier that the terminal `tuning` sets gets a whole number of half cycles in each step.
+        """
         bench = self.bench
         usual = usual_drive(bench, self.terminal)
         self.input = to_drive(bench, self.terminal or usual.terminal)
@@ -87,7 +90,10 @@ class StreamProcedure(labrc.Procedure):
         yield Level(self.input, "high", self.span[1])
 
     def stream(self, shares: NDArray[np.float64], measured: NDArray[np.bool_] | bool = True) -> Stimulus:
-        """A step for each share of the way from low to high, read `frames` times at equal intervals."""
+        """A stimulus with a step for each of the `shares`, where 0 is the level `low` and 1 is `high`.
+
+        Each step that is `measured` is read `frames` times, at equal intervals.
+        """
         labrc.check_size(len(shares) * self.frames, parameter="frames")
         levels = np.repeat(np.interp(shares, (0, 1), self.span), self.frames)
         read = np.repeat(np.broadcast_to(measured, len(shares)), self.frames)
@@ -96,10 +102,10 @@ class StreamProcedure(labrc.Procedure):
         return Stimulus({**self.held, self.input: levels}, duration, self.outputs, read)
 
 
-def usual_drive(bench: Bench, terminal: str) -> Usual:
-    """How this bench is driven on this terminal, or on any if it is empty."""
+def usual_drive(bench: Bench, terminal: str) -> UsualDrive:
+    """The default drive for this bench on this input terminal, or on any terminal if the name is empty."""
     fits = (u for u in USUAL if u.terminal in bench.driven and set(u.read) <= set(bench.readable))
-    return next((u for u in fits if terminal in ("", u.terminal)), Usual())
+    return next((u for u in fits if terminal in ("", u.terminal)), UsualDrive())
 
 
 def reading_seconds(bench: Bench, names: list[str]) -> float:
@@ -114,7 +120,7 @@ def channels(bench: Bench, names: list[str]) -> int:
 
 
 def unclipped(response: Response, names: list[str]) -> NDArray[np.float64]:
-    """The readings as rows of features, for a task that has no use for a clipped one."""
+    """The readings as rows of features. It raises an error if any of them was clipped or in compliance."""
     for name in names:
         if clipped := np.count_nonzero(response.flags[name]):
             raise LabrcError(

@@ -13,7 +13,7 @@ REMEDY = "Check the cables. If this gate does conduct more than the channel, giv
 _LEAST_VOLTS, _MOST_VOLTS = 0.01, 0.1  # from rest
 PAIRS, QUICK_PAIRS = 12, 6  # of readings on each terminal, one away from rest and one at rest
 _RESOLUTION = 1e-5  # of a fixed range. A smaller current may read as none
-_CERTAIN = 5.0  # standard errors by which the gate's current must follow its level
+_STANDARD_ERRORS = 5.0  # standard errors by which the gate's current must follow its level
 _INSULATOR = 1e-8  # S. A sound gate may leak so much, and a channel that is off may conduct even less
 _RATIO = 10.0  # how many times better than the drain the gate must conduct
 
@@ -21,7 +21,10 @@ _RATIO = 10.0  # how many times better than the drain the gate must conduct
 def probe_levels(
     terminals: Mapping[str, Terminal], spans: Mapping[str, tuple[float, float]], pairs: int
 ) -> dict[str, NDArray[np.float64]]:
-    """Each terminal in turn steps away from rest and back, in the direction in which the run takes it furthest."""
+    """The levels of a probe in which each terminal in turn steps away from rest and back, `pairs` times.
+
+    It steps in the direction in which the run takes it furthest.
+    """
     levels = {}
     for turn, (name, terminal) in enumerate(terminals.items()):
         furthest = max((end - terminal.rest for end in spans.get(name, terminal.span)), key=abs)
@@ -32,8 +35,8 @@ def probe_levels(
     return levels
 
 
-def is_plainly_right(probe: Stimulus, response: Response, gate: str, drain: str) -> bool:
-    """Whether a quick probe on fixed ranges shows beyond doubt that the gate insulates, or conducts the less.
+def are_clearly_right(probe: Stimulus, response: Response, gate: str, drain: str) -> bool:
+    """Whether a quick probe on fixed ranges clearly shows that the gate insulates, or conducts less than the drain.
 
     `crossing` needs the opposite of both, so the slow probe on automatic ranges could then find nothing.
     """
@@ -44,8 +47,8 @@ def is_plainly_right(probe: Stimulus, response: Response, gate: str, drain: str)
     if not (volts := np.ptp(probe[gate])):
         return False
     unseen = _RESOLUTION * (probe.sense[gate].range or np.inf) / volts
-    most = through_gate + _CERTAIN * gate_error + unseen
-    return bool(most < _INSULATOR or most < through_drain - _CERTAIN * drain_error)
+    most = through_gate + _STANDARD_ERRORS * gate_error + unseen
+    return bool(most < _INSULATOR or most < through_drain - _STANDARD_ERRORS * drain_error)
 
 
 def crossing(probe: Stimulus, response: Response, gate: str, drain: str) -> str:
@@ -56,7 +59,7 @@ def crossing(probe: Stimulus, response: Response, gate: str, drain: str) -> str:
     through_drain, drain_error = _conductance(probe[drain], response.raw[drain])
     if response.flags[gate].any():
         evidence = f"A small probe takes terminal {gate!r} into compliance or out of range, and {drain!r} not"
-    elif through_gate > max(_INSULATOR, _CERTAIN * gate_error, _RATIO * (through_drain + 2 * drain_error)):
+    elif through_gate > max(_INSULATOR, _STANDARD_ERRORS * gate_error, _RATIO * (through_drain + 2 * drain_error)):
         evidence = f"Terminal {gate!r} conducts {through_gate:.2g} S, and {drain!r} only {through_drain:.2g} S"
     else:
         return ""
@@ -64,7 +67,10 @@ def crossing(probe: Stimulus, response: Response, gate: str, drain: str) -> str:
 
 
 def _conductance(levels: NDArray[np.float64], currents: NDArray[np.float64]) -> tuple[float, float]:
-    """Its size and its standard error. The differences within pairs cancel the meter's offset and drift."""
+    """The size of a terminal's conductance in a probe, and its standard error.
+
+    The differences within pairs of readings cancel the meter's offset and drift.
+    """
     volts, amperes = levels[::2] - levels[1::2], currents[::2] - currents[1::2]
     if not (moved := volts != 0).any():
         return np.nan, np.nan

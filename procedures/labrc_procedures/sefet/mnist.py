@@ -35,7 +35,7 @@ from labrc_procedures.sefet.words import Coding, WordProcedure, all_words
 Floats = NDArray[np.float64]
 CAVEAT = "From recorded patterns, as the paper's is. With no device, a digital code of the patches reaches 0.99"
 _CONTACT_TRIES, _CONTACT_PAIRS = 3, 6
-_FIRST_LOOK = 2  # recordings of each pattern, after which a dead gate is reported
+_EARLY_RECORDINGS = 2  # recordings of each pattern, after which a dead gate is reported
 
 
 class Mnist(WordProcedure):
@@ -120,6 +120,7 @@ class Mnist(WordProcedure):
     )
 
     def plan(self) -> Plan:
+        """Choose each device's pulses, and plan the contact tests, the recordings and the streamed row."""
         self.choose_terminals()
         self.chosen = scheme = SCHEMES[self.scheme]
         self.repeats = self.recordings or scheme.recordings
@@ -143,7 +144,10 @@ class Mnist(WordProcedure):
         return self.with_cable_check(plan + self.reset_plan(2 * scheme.devices), scheme.devices)
 
     def compare_devices_in_plots(self) -> None:
-        """As in the paper's Fig. 4: all the devices' answers to each word, and the image as each of them reads it."""
+        """Set the plots for several devices, as in the paper's Fig. 4.
+
+        They show all the devices' answers to each word, and the image as each of them reads it.
+        """
         confusion, _, looked_up, _, row = Mnist.plots
         assert isinstance(looked_up, HeatMap)
         maps = [replace(looked_up, title="One image, on device 1")]
@@ -186,7 +190,10 @@ class Mnist(WordProcedure):
             raise Refused(f"{len(self.images)} images are too few for {self.folds} folds.", parameter="folds")
 
     def startup(self) -> None:
-        """The cables are probed with each device's contact, so that the operator can put them right and go on."""
+        """Skip the usual probe for crossed cables at the start of the run.
+
+        The cables are probed with each device's contact instead, so that the operator can put them right and go on.
+        """
 
     def execute(self) -> None:
         tables = []
@@ -209,7 +216,10 @@ class Mnist(WordProcedure):
             raise Refused(f"{cause} Set the probes down again, then resume.")
 
     def contact_probe(self, coding: Coding) -> Stimulus:
-        """A pulse lifts the current out of the noise. Then rest and the read voltage take turns, to cancel offsets."""
+        """The stimulus that tests whether a device is in contact.
+
+        A pulse lifts the current out of the noise. Then rest and the read voltage take turns, to cancel offsets.
+        """
         rest = {name: self.bench.terminals[name].rest for name in (self.gate, self.biased)}
         turns = rest | {self.biased: np.tile([rest[self.biased], self.read_voltage], _CONTACT_PAIRS)}
         return self.pulses(coding.one, self.width, self.gap, self.read_voltage, False) + self.steps(turns, self.gap)
@@ -237,7 +247,7 @@ class Mnist(WordProcedure):
         raise LabrcError(f"{cause} Check the probes and the cables, or take another device.")
 
     def record_patterns(self, coding: Coding) -> Floats:
-        """Conductances as (words, repeats, reads)."""
+        """Play and record every word `repeats` times, and return the conductances as (words, repeats, reads)."""
         order = [self.words[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.words))]
         taken: dict[str, list[Floats]] = {word: [] for word in self.words}
         for count, (word, conductance, leakage) in enumerate(self.conductances(order, coding), 1):
@@ -253,7 +263,7 @@ class Mnist(WordProcedure):
                 leakage=leakage,
             )
             rounds = count / len(self.words)
-            if rounds in (_FIRST_LOOK, self.repeats) and not depends_on_word(np.array(list(taken.values()))):
+            if rounds in (_EARLY_RECORDINGS, self.repeats) and not depends_on_word(np.array(list(taken.values()))):
                 logging.getLogger(__name__).warning(
                     f"After {rounds:g} recordings of each pattern, device {self.device + 1} reads the same for all of "
                     "them, so it adds nothing to the accuracy. Check the probe on its gate, or raise the pulse."
@@ -283,7 +293,10 @@ class Mnist(WordProcedure):
             yield word, current / self.read_voltage, self.leakage(response)
 
     def stream_a_row(self, recordings: Floats) -> None:
-        """The row of the shown image that has the most kinds of word, on the device that is mounted."""
+        """Play one row of the shown image on the mounted device, and report how far it lies from the recordings.
+
+        It is the row that has the most kinds of word.
+        """
         numbers = max(self.chosen.scans[0].words(self.shown)[..., 0], key=lambda row: len(set(row)))
         played = self.conductances([self.words[number] for number in numbers], self.codings[-1])
         streamed, looked_up = np.array([readings for _, readings, _ in played]), recordings[numbers].mean(axis=1)
@@ -300,7 +313,10 @@ class Mnist(WordProcedure):
         )
 
     def draw_digit(self, means_by_device: list[Floats]) -> None:
-        """Each pixel's reading, as in the paper's Figs. 3C and 4B. Where words overlap, the last reading of each."""
+        """Record the shown image, as bits and as each device's readings, for the paper's Figs. 3C and 4B.
+
+        Where words overlap, only the last reading of each is shown.
+        """
         scan = self.chosen.scans[0]
         self.record_picture(self.image, "bit", self.shown[0])
         for table, means in zip(self.digits, means_by_device, strict=True):
@@ -312,6 +328,10 @@ class Mnist(WordProcedure):
         self.record(table, row=row, column=column, **{name: pixels.ravel()})
 
     def score(self, seen: Floats, unseen: Floats) -> None:
+        """Train and test the readout, and the control on raw bits, and report their accuracies.
+
+        The training images are looked up in the recordings `seen`, and the test images in `unseen`.
+        """
         numbers = np.arange(len(self.images))
         tests = np.array_split(numbers, self.folds) if self.folds > 1 else [numbers[self.first_test :]]
         penalty = self.chosen.penalty if self.penalty is None else self.penalty

@@ -88,6 +88,7 @@ class PulseStream(WordProcedure):
             yield Level(self.gate, name, getattr(self, name), played=any(bit in word for word in self.vocabulary))
 
     def execute(self) -> None:
+        """Play the words, in a new order for each repeat, and report how well their readings tell them apart."""
         order = [self.vocabulary[i] for _ in range(self.repeats) for i in self.rng.permutation(len(self.vocabulary))]
         taken: dict[str, list[Floats]] = {word: [] for word in self.vocabulary}
         fresh = self.bench.play(self.stream([""], self.coding))[self.drain][0]

@@ -129,6 +129,7 @@ class PulseTrain(TransistorProcedure):
         return self.train(np.full(self.count, self.amplitude), width, gap, self.read_voltage)
 
     def execute(self) -> None:
+        """Play the pulses up and down, the mixed train and the train at each frequency, each after a reset."""
         if steps := self.steps_each_way:
             volts = np.r_[0.0, np.repeat([self.potentiation, self.depression], steps)]
             response = self.measure(self.up_and_down(), self.plasticity, pulse=np.arange(len(volts)), voltage=volts)

@@ -24,9 +24,13 @@ ITERATIONS = 60
 
 @dataclass(frozen=True)
 class Scheme:
-    """erase: a 0 is a pulse at the reset voltage, not no pulse. Each read then tells the length of a run of 1s.
-    recordings: of each pattern. What three devices add lies in their small differences, which takes many to measure.
-    penalty: chosen on the last 10,000 training images, with device seeds that no reported figure uses.
+    """One way to cut an image into words, with the settings that suit it.
+
+    erase: a 0 is a pulse at the reset voltage, not no pulse. Each read then tells the length of a run of 1s.
+    recordings: how often each pattern is recorded. What three devices add lies in their small differences, which take
+        many recordings to measure.
+    penalty: the readout's weight decay. It was chosen on the last 10,000 training images, with device seeds that no
+        reported figure uses.
     """
 
     scans: tuple[PixelScan, ...]
@@ -41,12 +45,19 @@ class Scheme:
         return len(self.scans[0].offsets)
 
     def features(self, images: ByteArray, recordings: NDArray, like: NDArray, rng: np.random.Generator) -> FeatureArray:
-        """`like` is the recordings that training may see."""
+        """The features of these images, looked up in `recordings`.
+
+        `like` holds the recordings that training may see, which alone decide how the reads are combined.
+        """
         return image_features(images, self.scans, self.pool, informative_components(recordings, like), rng)
 
 
 def fit_readout(features: FeatureArray, labels: ByteArray, penalty: float) -> Readout:
-    """Unscaled, since scaling would raise the noise of pixels that are nearly always blank to the size of a signal."""
+    """Fit a logistic readout, with a penalty that is stronger for fewer training images.
+
+    The features are not scaled, since that would raise the noise of pixels that are nearly always blank to the size of
+    a signal.
+    """
     penalty *= FULL_SIZE / len(labels)
     return fit_logistic(features, labels, penalty=penalty, standardise=False, iterations=ITERATIONS)
 

@@ -10,13 +10,14 @@ from labrc.learning import CHANCE_OF_FALSE_CREDIT
 Floats = NDArray[np.float64]
 APART = 4.0  # noise s.d. between two states, at which one reading in 44 falls nearer to the wrong one
 _POOLED = 30  # degrees of freedom behind each estimate of the noise
-_CHANCE = 1e-4  # that noise alone passes for a difference between words, in one read
+_CHANCE = 1e-4  # the probability that noise alone passes for a difference between words, in one read
 
 
 def separation(readings: Floats) -> tuple[int, float]:
-    """From (words, repeats, reads): how many words are mutually `APART`, and the share of repeats that name theirs.
+    """How many words lie `APART` from one another, and the share of the repeats that are recognised as their word.
 
-    A reading is held against the mean of its word's other repeats. A word with a NaN is neither apart nor named.
+    `readings` is (words, repeats, reads). A repeat is recognised if it lies nearer to the mean of its own word's other
+    repeats than to that of any other word. A word with a NaN is neither apart nor recognised.
     """
     from scipy.spatial import KDTree
 
@@ -41,7 +42,10 @@ def separation(readings: Floats) -> tuple[int, float]:
 
 
 def depends_on_word(readings: Floats) -> bool:
-    """From (words, repeats, reads): whether any read differs more between words than between repeats, by an F test."""
+    """Whether any read differs more between words than between repeats, by an F test.
+
+    `readings` is (words, repeats, reads).
+    """
     from scipy.special import fdtri
 
     words, repeats, _ = readings.shape
@@ -51,9 +55,10 @@ def depends_on_word(readings: Floats) -> bool:
 
 
 def beats_guessing(readings: Floats, accuracy: float) -> bool:
-    """Whether so many of (words, repeats, reads) name their word that guessing cannot explain it, by a binomial test.
+    """Whether this accuracy of recognising words is more than guessing can explain, by a binomial test.
 
-    Each repeat is named by the others, so lucky guesses come in groups. The F test must therefore agree.
+    `readings` is (words, repeats, reads). Each repeat is recognised by means of the others, so lucky guesses come in
+    groups. The F test of `depends_on_word` must therefore agree.
     """
     from scipy.special import bdtrc
 

@@ -18,17 +18,22 @@ from labrc.errors import unknown
 from labrc_procedures.sefet import cables
 from labrc_procedures.terminals import has_source, require_voltage_sources, to_drive, to_read
 
-CONDUCTANCE = "Conductance"  # as an axis is called
+CONDUCTANCE = "Conductance"  # the name of an axis in the plots
 HEALTH = (
     Result("gate_leakage", "A", "The largest gate current at any reading"),
     Result("peak_leakage", "A", "The same with the pulses included, where the instrument reads during them"),
     Result("flagged", about="Readings that were out of range or in compliance. No result uses their values"),
 )
-_CROSSED = 100  # times the drain's largest current. No working transistor passes so much through its gate
+# A gate current of this many times the drain's largest suggests crossed cables. No working transistor leaks so much.
+_CROSSED = 100
 
 
 def width_and_gap(frequency: float, duty: float, parameter: str) -> tuple[float, float]:
-    """Both are multiples of one whole number of microseconds, so that an instrument's timer can play them."""
+    """The width of a pulse and the gap after it, in seconds, for this frequency and duty cycle.
+
+    Unless the period is too short for that, both are multiples of one whole number of microseconds, so that an
+    instrument's timer can play them.
+    """
     share = Fraction(duty).limit_denominator(1000)
     if not 1e-5 <= frequency <= 1e5:
         raise Refused(f"Pulses cannot come at {frequency:g} Hz. Give 1e-5 to 1e5, in hertz.", parameter=parameter)
@@ -60,7 +65,10 @@ class TransistorProcedure(labrc.Procedure):
     _quick_probe: Stimulus | None = None
 
     def choose_terminals(self) -> None:
-        """Call it first in `plan`. `biased` takes the read voltage: the drain if it has a source, else the gate."""
+        """Set the terminals `gate`, `drain` and `biased`. Call it first in `plan`.
+
+        `biased` is the one that takes the read voltage: the drain if it has a source, and else the gate.
+        """
         bench = self.bench
         self.gate = to_drive(bench, self.gate_terminal or ("gate" if has_source(bench, "gate") else ""))
         named = self.drain_terminal or ("drain" if "drain" in bench.readable else "")
@@ -126,7 +134,7 @@ class TransistorProcedure(labrc.Procedure):
         return self.steps(levels, rows(width, gap), rows(False, measured), rows(split & (gap == 0), split))
 
     def train(self, volts: ArrayLike, width: ArrayLike, gap: float, read_voltage: float, reads: int = 1) -> Stimulus:
-        """So many `reads` of the device as it is, and then these pulses, each with its read."""
+        """A stimulus that reads the device `reads` times as it is, and then gives these pulses, each with a read."""
         volts, width = np.broadcast_arrays(volts, width)
         return self.pulses(np.r_[np.zeros(reads), volts], np.r_[np.zeros(reads), width], gap, read_voltage)
 
@@ -162,7 +170,7 @@ class TransistorProcedure(labrc.Procedure):
             return ""
         try:
             quick = self._quick_probe
-            if quick and cables.is_plainly_right(quick, self.bench.play(quick), self.gate, self.drain):
+            if quick and cables.are_clearly_right(quick, self.bench.play(quick), self.gate, self.drain):
                 return ""
             response = self.bench.play(self._probe)
         except Tripped as trip:
@@ -212,7 +220,10 @@ class TransistorProcedure(labrc.Procedure):
         self.record(table, **{name: known[name] for name in table.units})
 
     def recover(self) -> None:
-        """The cut shot has left some of its writing behind. It is then played again from its start."""
+        """After a break, check the cables and reset the device.
+
+        The shot that was cut has left some of its writing behind. After the reset it is played again from its start.
+        """
         self.refuse_crossed_cables()
         self.reset()
 
@@ -221,6 +232,7 @@ class TransistorProcedure(labrc.Procedure):
             raise Refused(f"{cause} {cables.REMEDY}")
 
     def note_health(self, response: Response) -> None:
+        """Add this shot's flagged readings and gate leakage to the results in `HEALTH`, and report them."""
         self.health["flagged"] += sum(int(flags.sum()) for flags in response.flags.values())
         if self.has_leakage:
             known = self.health.get("gate_leakage", np.nan)
@@ -233,7 +245,10 @@ class TransistorProcedure(labrc.Procedure):
         return response[self.gate] if self.has_leakage else np.full(len(response), np.nan)
 
     def _note_peaks(self, gate: float, drain: float) -> None:
-        """The gate rests at every reading of a pulse stream, so a leak shows only in what the pulses drew."""
+        """Keep the gate's peak current, and warn once if it is far above the drain's.
+
+        The gate rests at every reading of a pulse stream, so a leak shows only in what the pulses drew.
+        """
         self.health["peak_leakage"] = max(gate, self.health.get("peak_leakage", 0.0))
         if gate > _CROSSED * drain > 0 and not self._warned:
             self._warned = True

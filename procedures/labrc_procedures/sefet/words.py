@@ -66,7 +66,7 @@ class WordProcedure(TransistorProcedure):
         return (np.arange(len(word)) == len(word) - 1) | (self.reads == "all")
 
     def stream(self, words: Sequence[str], coding: Coding) -> Stimulus:
-        """The empty word is a reset alone."""
+        """The stimulus that plays these words, with a reset after each. An empty word gives the reset alone."""
         slots = np.frombuffer("".join(f"{word}R" for word in words).encode(), "S1")
         labrc.check_size(2 * len(slots), parameter="words")
         reset = slots == b"R"
@@ -97,7 +97,7 @@ class WordProcedure(TransistorProcedure):
         return Plan(stimulus, shots, spans=spans, seconds=seconds)
 
     def play_words(self, words: Sequence[str], coding: Coding) -> Iterator[tuple[str, Response]]:
-        """Each word with its readings, of which the one after the reset is the last."""
+        """Play the words, and yield each with its readings. Any reading after the reset is the last of them."""
         size = self.words_per_shot(words, coding)
         for first in range(0, len(words), size):
             group = words[first : first + size]

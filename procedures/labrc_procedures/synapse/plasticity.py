@@ -69,7 +69,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         return tuple(name for name in super().not_needed() if name != "reset_compliance")
 
     def up_and_down(self, reads: int) -> Stimulus:
-        """So many reads, and then the pulses up and the pulses down, each with its read."""
+        """A stimulus of `reads` reads, and then the pulses up and the pulses down, each with its read."""
         widths = np.where(self.direction > 0, self.width, self.depression_width or self.width)
         train = self.train(self.volts, widths, self.gap, self.read_voltage, reads)
         if not self.is_two_terminal or self.compliance == self.reset_compliance:
@@ -82,6 +82,7 @@ class Plasticity(PlasticityReport, SynapseProcedure):
         return super().defaults_taken() | {"depression_width": self.width}
 
     def execute(self) -> None:
+        """Reset the device, play the trains up and down, and analyse the conductance after every pulse."""
         conductances, directions = [], []
         self.reset()
         for repeat in range(self.repeats):

@@ -55,7 +55,7 @@ class PairedPulseFacilitation(PairedPulseReport, SynapseProcedure):
         return self.finished_plan(sum(plans[1:], plans[0]) + resets, self.read_voltage)
 
     def pair(self, interval: float) -> Stimulus:
-        """A read, a pulse and its read, a rest, and the second pulse and its read."""
+        """The stimulus of one pair: a read, a pulse and its read, a rest, and the second pulse and its read."""
         resting = np.array([False, False, True, False])
         gaps = np.where(resting, round(interval - self.gap, 9), self.gap)
         widths = [0.0, self.width, 0.0, self.width]

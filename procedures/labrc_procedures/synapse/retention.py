@@ -105,6 +105,7 @@ class Retention(RetentionReport, SynapseProcedure):
     series: Series | None = None
 
     def plan(self) -> Plan:
+        """Choose the states and the times of the readings, and plan a decay for each state, voltage and temperature."""
         self.choose_terminals()
         if self.gate != self.drain and self.bench.rack.file.device.get("model") not in ("pani", "rram"):
             for name, value in _TRANSISTOR.items():
@@ -131,7 +132,7 @@ class Retention(RetentionReport, SynapseProcedure):
         return super().defaults_taken() | {"read_width": self.read_seconds if self.is_pulsed else "held throughout"}
 
     def check_reads(self) -> None:
-        """On two terminals, a read must neither write the cell nor be clipped by the meter."""
+        """Refuse a read that could write a two-terminal cell, or that the meter's range could clip."""
         source = self.bench.terminals[self.gate]
         writes = [state.amplitude for state in self.written if state.amplitude]
         writes += [self.reset_voltage] if self.reset_width else []
@@ -141,7 +142,7 @@ class Retention(RetentionReport, SynapseProcedure):
         check_current_range(self.current_range, max(limits))
 
     def seconds_of_heating(self) -> float:
-        """At least so many pass in reaching the temperatures. One that the bench cannot set is refused."""
+        """The least time that it takes to reach the temperatures in turn. One that the bench cannot set is refused."""
         stage = self.bench.environment.get("T")
         if not (stage and stage.has_set_point and stage.range and stage.unit == "K"):
             raise Refused(
@@ -177,7 +178,7 @@ class Retention(RetentionReport, SynapseProcedure):
         return list(dict.fromkeys(State(volts, limit) if volts and limit else State(0.0) for volts, limit in pairs))
 
     def choose_times(self) -> NDArray[np.float64]:
-        """Of the readings, from the end of the last pulse."""
+        """The times of the readings, from the end of the last pulse. It also sets `read_seconds` and `is_pulsed`."""
         meter = self.bench.terminals[self.drain]
         least = 1.5 * (meter.settle + (meter.integration if self.integration is None else self.integration))
         self.read_seconds = self.read_width or min(max(round(least, 3), _READ_SECONDS), self.interval)
@@ -198,7 +199,7 @@ class Retention(RetentionReport, SynapseProcedure):
         return np.unique(np.rint(wanted / self.read_seconds)) * self.read_seconds
 
     def declare_plots(self) -> None:
-        """A run with several states or temperatures names each curve in full."""
+        """Set the tables and the plots. A run with several states or with temperatures names each curve in full."""
         self.is_mixed = len(self.written) > 1 or bool(self.temperatures)
         more = {"curve": ""} | ({"temperature": "K"} if self.temperatures else {}) if self.is_mixed else {}
         self.decays, self.times = (Table(**table.units, **more) for table in (Retention.decays, Retention.times))
@@ -217,6 +218,7 @@ class Retention(RetentionReport, SynapseProcedure):
         self.plots = (*plots, *RetentionReport.plots[1:] * (len(self.temperatures) > 1))
 
     def write_and_watch(self, state: State, read_voltage: float) -> Stimulus:
+        """The stimulus of one decay: the pulses that write this state, and then the readings."""
         width, gap = width_and_gap(self.frequency, self.duty, "frequency")
         gaps = np.diff(self.read_times, prepend=0.0).round(9) if self.per_decade else self.interval
         gaps, is_read = np.broadcast_arrays(gaps, np.ones(len(self.read_times), bool))
@@ -231,6 +233,7 @@ class Retention(RetentionReport, SynapseProcedure):
         return self.limited(stimulus, state.compliance) if state.compliance else stimulus
 
     def execute(self) -> None:
+        """Follow the decay of each state at each read voltage and temperature, and analyse them all together."""
         self.gaps: list[float] = []
         self.followed: list[dict[str, Any]] = []
         for temperature in self.temperatures or [None]:
@@ -273,7 +276,7 @@ class Retention(RetentionReport, SynapseProcedure):
         self.report(**gap_results(self.gaps))
 
     def record_fit(self, labels: dict[str, Any], time: NDArray[Any], conductance: NDArray[Any], tau: float) -> None:
-        """The exponential with this decay time that fits best, at a few of the times, to be drawn over the data."""
+        """Record the best exponential with this decay time, at a few of the times, to be drawn over the data."""
         if math.isfinite(tau) and (good := np.isfinite(conductance)).sum() > 2:
             decay, by = np.exp((time[0] - time) / tau), "curve" if self.is_mixed else "read_voltage"
             line = np.polyfit(decay[good], conductance[good], 1)
@@ -284,7 +287,10 @@ class Retention(RetentionReport, SynapseProcedure):
             self.record(self.fitted_decays, **{by: labels[by]}, time=time[rows], conductance=fitted)
 
     def recover(self) -> None:
-        """A decay with readings goes on. One with none may have had only some of its pulses, so it begins again."""
+        """After a break, continue the decay that was cut, if it has readings.
+
+        One with no readings may have had only some of its write pulses, so it begins again.
+        """
         if self.series and self.series.is_under_way(self.seam):
             self.refuse_crossed_cables()
             self.series.carry_on_after(self.seam)
@@ -292,7 +298,10 @@ class Retention(RetentionReport, SynapseProcedure):
             super().recover()
 
     def record_piece(self, labels: dict[str, Any], piece: Response, rows: slice, gap: np.ndarray) -> None:
-        """Time counts from the end of the last pulse, or of the reset if there is none."""
+        """Record new readings of a decay.
+
+        Time counts from the end of the last pulse, or of the reset if there is none.
+        """
         if rows.start == 0:
             self.pulses_ended = piece.time[0] - self.read_times[0]
         time = piece.time - self.pulses_ended if self.series and self.series.gaps else self.read_times[rows]

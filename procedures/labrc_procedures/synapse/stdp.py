@@ -71,6 +71,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
     _is_primed = False
 
     def plan(self) -> Plan:
+        """Fill in the delays and the tail, and plan the pairs, the control pairs, the resets and the priming."""
         self.choose_levels(_IN_SIMULATION)
         self.rest = self.bench.terminals[self.gate].rest
         if (self.potentiation - self.rest) * (self.depression - self.rest) >= 0:
