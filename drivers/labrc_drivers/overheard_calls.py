@@ -17,17 +17,23 @@ import numpy as np
 
 from labrc.instrument import is_overheard, tell
 
-_MOST_VALUES = 16  # of a list or an array that are written out
+_MOST_VALUES = 16  # a list or an array with more values is shortened in a message
 _numbers = itertools.count(1)
 
 
 def overheard_package(instrument: str, package: ModuleType) -> Any:
-    """The package itself if nobody listens. Otherwise its stand-in, which also wraps each object that it makes."""
+    """The package itself, or a stand-in that reports every use of it if an acceptance test is listening.
+
+    The stand-in also wraps each object that it makes.
+    """
     return _Overheard(instrument, package.__name__, package, package.__name__) if is_overheard() else package
 
 
 class _Overheard:
-    """A module, class, method or object of the package. `path` is how the messages name it."""
+    """A wrapper that reports each use of a module, class, method or object of the package.
+
+    `path` is how the messages name it.
+    """
 
     _instrument: str
     _package: str
@@ -44,22 +50,22 @@ class _Overheard:
         return self._look_up(f"{self._path}[{key!r}]", lambda: self._target[key])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._send(f"{self._path}.{name} = {_in_short(value)}", lambda: setattr(self._target, name, value))
+        self._send(f"{self._path}.{name} = {_as_short_text(value)}", lambda: setattr(self._target, name, value))
 
     def __delattr__(self, name: str) -> None:
         self._send(f"del {self._path}.{name}", lambda: delattr(self._target, name))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        reads = self._path.rpartition(".")[2].startswith("read")  # and so fills the arrays that it is given
+        reads = self._path.rpartition(".")[2].startswith("read")  # a read method fills the arrays that it is given
         filled = [each for each in arguments if reads and isinstance(each, np.ndarray)]
-        shown = [f"empty{each.shape}" if filled and each is filled[0] else _in_short(each) for each in arguments]
-        shown += [f"{key}={_in_short(value)}" for key, value in keywords.items()]
+        shown = [f"empty{each.shape}" if filled and each is filled[0] else _as_short_text(each) for each in arguments]
+        shown += [f"{key}={_as_short_text(value)}" for key, value in keywords.items()]
         plain = [each._target if isinstance(each, _Overheard) else each for each in arguments]
         answer = self._send(f"{self._path}({', '.join(shown)})", lambda: self._target(*plain, **keywords))
         if self._belongs_to_package(answer):
             answer = self._wrapped(answer, f"{type(answer).__name__.lower()}{next(_numbers)}")
         if answer is not None:
-            tell(self._instrument, "received", ", ".join(map(_in_short, [answer, *filled])))
+            tell(self._instrument, "received", ", ".join(map(_as_short_text, [answer, *filled])))
         return answer
 
     def _send(self, text: str, action: Callable[[], Any]) -> Any:
@@ -67,28 +73,34 @@ class _Overheard:
         try:
             return action()
         except Exception as error:
-            self._tell_of(error)
+            self._tell_of_error(error)
             raise
 
     def _look_up(self, path: str, get: Callable[[], Any]) -> Any:
-        """Only afterwards is it known whether this asked the instrument, or merely led to a further object."""
+        """Get an attribute or an item, and report that as a query unless it merely leads to a further object.
+
+        Which of the two it is can only be known afterwards, from the value.
+        """
         try:
             value = get()
         except Exception as error:
             tell(self._instrument, "sent", path)
-            self._tell_of(error)
+            self._tell_of_error(error)
             raise
         if self._belongs_to_package(value):
             return self._wrapped(value, path)
         tell(self._instrument, "sent", path)
-        tell(self._instrument, "received", _in_short(value))
+        tell(self._instrument, "received", _as_short_text(value))
         return value
 
-    def _tell_of(self, error: Exception) -> None:
+    def _tell_of_error(self, error: Exception) -> None:
         tell(self._instrument, "error", f"{type(error).__name__}: {' '.join(str(error).split())}")
 
     def _belongs_to_package(self, value: Any) -> bool:
-        """Constants and named tuples are mere values, though the package defines them."""
+        """Whether this is an object of the package, which has to be wrapped in its turn.
+
+        Constants and named tuples are mere values, though the package defines them.
+        """
         if isinstance(value, Enum | tuple):
             return False
         if inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value):
@@ -99,8 +111,11 @@ class _Overheard:
         return _Overheard(self._instrument, self._package, target, path)
 
 
-def _in_short(value: Any) -> str:
-    """As Python would write it, but a long array as the extremes of each row, and a long list as its two ends."""
+def _as_short_text(value: Any) -> str:
+    """A value as text, as Python would write it.
+
+    A long array is shortened to the extremes of each row, and a long list to its two ends.
+    """
     if isinstance(value, _Overheard):
         return value._path
     if isinstance(value, Enum):
@@ -110,5 +125,5 @@ def _in_short(value: Any) -> str:
         extremes = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in zip(rows.min(1), rows.max(1), strict=True))
         return f"array{value.shape} of [{extremes}]"
     if isinstance(value, list) and len(value) > _MOST_VALUES:
-        return f"list({len(value)}) of [{_in_short(value[0])}, ..., {_in_short(value[-1])}]"
+        return f"list({len(value)}) of [{_as_short_text(value[0])}, ..., {_as_short_text(value[-1])}]"
     return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)

@@ -36,7 +36,10 @@ def same_boot(one: float, other: float) -> bool:
 
 
 def level_after_restart(setup: Setup, output: str, recorded: float, *, must_park: bool, unit: str = "V") -> float:
-    """The level to ramp from. If the bench file does not tell, it refuses, unless it `must_park`."""
+    """The level to ramp from, for an output that was left at the level `recorded` before the PC restarted.
+
+    If the bench file's `after_restart` does not tell, it refuses. With `must_park` it warns instead, and assumes 0.
+    """
     if recorded == 0 or setup.settings.after_restart:
         return recorded if setup.settings.after_restart == "kept" else 0.0
     said = f"{output} was left at {recorded:.3g} {unit}, and the PC has restarted since"

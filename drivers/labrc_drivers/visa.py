@@ -26,7 +26,7 @@ class LinkLost(InstrumentError):
 
 
 class NoReply(LinkLost):
-    """The time-out has passed."""
+    """The instrument gave no reply within the time-out."""
 
 
 class Link(Generic[T]):
@@ -38,8 +38,8 @@ class Link(Generic[T]):
     label:    what messages call the instrument.
     setup:    the driver's, whose settings have an `address`, a `backend` and a `timeout`.
     opener:   imports what it needs, and gives a function from the VISA library's name to the connected instrument.
-    identify: has the first word on each new connection, and says what it found.
-    identity: what `identify` said the first time.
+    identify: is called first on each new connection, and gives the instrument's identity.
+    identity: what `identify` gave the first time.
     """
 
     def __init__(
@@ -86,7 +86,10 @@ class Link(Generic[T]):
         self.close()
 
     def close(self, *, broken: bool = False) -> None:
-        """Closing a broken VXI-11 link waits for one more reply, and that must not hold parking up.
+        """Close the connection, if there is one.
+
+        Closing a broken VXI-11 link waits for one more reply, and that must not hold parking up, so a `broken` LAN link
+        is left to close in the background.
 
         A USB or serial port takes only one connection at a time, so there the closing is waited for.
         """
@@ -132,7 +135,9 @@ class Link(Generic[T]):
 
 
 def resource_of(address: str) -> str:
-    """What to lock: the same text for every spelling of an address, and for every kind of LAN link to one host.
+    """The name under which the instrument at this VISA address is locked.
+
+    It is the same text for every spelling of an address, and for every kind of LAN link to one host.
 
     Nothing is looked up on the network, so a host's name and its number count as two, as do an alias and its address.
     """
@@ -215,7 +220,10 @@ def _lan_resource(host: str, port: str, device: str) -> str:
 
 
 class _Socket(socket.socket):
-    """pyvisa-py takes the end of a connection for silence, and would spin until its time-out."""
+    """A socket that raises as soon as the instrument has closed the connection.
+
+    pyvisa-py takes the end of a connection for silence, and would spin until its time-out.
+    """
 
     def recv(self, size: int, flags: int = 0, /) -> bytes:
         if not (data := super().recv(size, flags)):
@@ -241,7 +249,7 @@ def _prepare_lan(instrument: Any) -> None:
 
 
 def _tell_of_messages(name: str, connection: Any) -> None:
-    """Wrap the few methods of a PyVISA resource through which all its traffic goes."""
+    """Report all the traffic of a PyVISA resource to the acceptance test, by wrapping the few methods that carry it."""
 
     def telling(method: str, call: Callable[..., Any]) -> Callable[..., Any]:
         def told(*arguments: Any, **keywords: Any) -> Any:
@@ -264,7 +272,7 @@ def _tell_of_messages(name: str, connection: Any) -> None:
 
 
 def _as_text(message: Any) -> str:
-    """Latin-1 gives each byte a character of its own, so binary blocks are kept whole."""
+    """A message as text. Latin-1 gives each byte a character of its own, so binary blocks are kept whole."""
     return message.decode("latin-1") if isinstance(message, bytes | bytearray) else str(message)
 
 
@@ -287,7 +295,10 @@ def _close(instrument: Any) -> None:
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread does not keep the program from ending if the work never returns."""
+    """Do this work in a thread of its own, and give its future result.
+
+    Unlike an executor's, this thread does not keep the program from ending if the work never returns.
+    """
     future: Future[T] = Future()
 
     def run() -> None:

@@ -80,13 +80,16 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
     def compile(self, track: Schedule) -> Program:
         program = super().compile(track)
         if self._streams is None and _may_stream(track):
-            hope = ", unless it turns out to answer mid-list"
+            caveat = ", unless it turns out to answer mid-list"
             subjects = (WAITING,) if track.samples else (WAITING, GAPS)
-            program.remarks = {key: text + hope * (key in subjects) for key, text in program.remarks.items()}
+            program.remarks = {key: text + caveat * (key in subjects) for key, text in program.remarks.items()}
         return program
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
-        """After a crash nothing is tried out, since other instruments may be waiting to be parked."""
+        """Open it, and try out whether it answers mid-list and has a compliance for each polarity.
+
+        After a crash nothing is tried out, since other instruments may be waiting to be parked.
+        """
         identity, outputs, stated = super().open(terminals), self._outputs, self.settings.answers_mid_list
         is_wanted = self._found_to_stream is None and stated is not False and not self._was_left_away
         if isinstance(outputs, B2900Outputs) and is_wanted:
@@ -121,7 +124,9 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         from labrc_drivers.b2902a.experiments import EXPERIMENTS, B2900Channel
         from labrc_drivers.smu.experiments import experiments_on_resistor
 
-        return experiments_on_resistor(EXPERIMENTS, self.name, resistor, partial(self._lent_as, B2900Channel, resistor))
+        return experiments_on_resistor(
+            EXPERIMENTS, self.name, resistor, partial(self._lend_channel, B2900Channel, resistor)
+        )
 
     @property
     def _streams(self) -> bool | None:
@@ -161,7 +166,7 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
         return self._plan_lists(track, self._timing(track))
 
     def _plan_lists(self, track: Schedule, timing: Timing) -> Program:
-        """Long lists if it streams, unless the short ones that a dry run plans are safer or quicker."""
+        """Plan long lists if it streams, unless the short ones that a dry run plans are safer or quicker."""
         if not timing.streams:
             return plan(track, timing)
         long = None
@@ -191,11 +196,17 @@ class B2902A(SourceMeasureUnit["KeysightB2900"]):
 
 
 def _may_stream(track: Schedule) -> bool:
-    """A condition on steps is judged between lists, since an abort would draw out the pulse that it falls into."""
+    """Whether this track's readings may be fetched while a list plays.
+
+    A condition on steps is judged between lists, since an abort would draw out the pulse that it falls into.
+    """
     return not track.until or bool(track.samples)
 
 
 def _may_start_apart(track: Schedule) -> bool:
-    """Keysight promises that two channels start together only on fixed measuring ranges."""
+    """Whether the two channels may start at different times in this track.
+
+    Keysight promises that two channels start together only on fixed measuring ranges.
+    """
     ranging = (track.sense[name].range == 0 and not track.terminals[name].meter for name in track.driven)
     return len(track.moving) == 2 and any(ranging)

@@ -71,7 +71,7 @@ class B2900Channel(ResistorChannel["KeysightB2900"]):
         return errors if int(errors.partition(",")[0]) else ""
 
     def answer_to(self, query: str) -> str:
-        """It is "" if the query is rejected."""
+        """The reply to this query, or "" if the query is rejected."""
         answer = self.smu.ask_if_known(query)
         self.smu.apply("*CLS")
         return answer
@@ -89,7 +89,10 @@ def abort_holds_level(channel: B2900Channel) -> Observation:
 
 
 def held_level_is_no_setting(channel: B2900Channel) -> Observation:
-    """The second start is read before its first source trigger."""
+    """Find out whether a new start takes the output from a list's last value back to its fixed level.
+
+    The second start is read before its first source trigger.
+    """
     smu, c = channel.smu, channel.number
     channel.set_level(channel.low)
     channel.load([channel.high], _SHORT_STEP, 1)
@@ -122,7 +125,10 @@ def one_compliance(channel: B2900Channel) -> Observation:
 
 
 def list_start_survives(channel: B2900Channel) -> Observation:
-    """Not every edition of the command reference has this setting, so it is asked for before it is set."""
+    """Find out whether the point at which a list starts is kept when a new list is loaded.
+
+    Not every edition of the command reference has this setting, so it is asked for before it is set.
+    """
     start = f"{channel.source}:LIST:{channel.wire.forced}:STAR"
     if not channel.answer_to(f"{start}?"):
         return Observation(False, f"It did not answer {start}?, so it has no such setting.")
@@ -165,7 +171,10 @@ def floor_blocks_compliance(channel: B2900Channel) -> Observation:
 
 
 def auto_range_skews_channels(channel: B2900Channel) -> Observation:
-    """Both channels stay at rest. The time stamps are those of the readings, and not of the sources' edges."""
+    """Find out whether the two channels start at different times on automatic ranges.
+
+    Both channels stay at rest. The time stamps are those of the readings, and not of the sources' edges.
+    """
     smu, outputs = channel.smu, channel.outputs
     if len(outputs.wires) < 2:
         raise CannotTell("It takes both channels. Repeat the test with a bench file that uses both, such as `sefet`.")
@@ -185,7 +194,10 @@ def auto_range_skews_channels(channel: B2900Channel) -> Observation:
 
 
 def measuring_switches_on(channel: B2900Channel) -> Observation:
-    """The reading is asked for as text, since an output that stays off may give none."""
+    """Find out whether :MEAS? switches on an output that is off.
+
+    The reading is asked for as text, since an output that stays off may give none.
+    """
     channel.require_rest_at_zero()
     output = f":OUTP{channel.number}"
     channel.smu.apply(f"{output} OFF", f"{output}:ON:AUTO ON", ":FORM ASC")
@@ -195,6 +207,7 @@ def measuring_switches_on(channel: B2900Channel) -> Observation:
 
 
 def narrow_bl_models(channel: B2900Channel) -> Observation:
+    """Find out whether a BL model has the narrower limits that the emulator gives it."""
     model = channel.wire.model
     if not model.name.endswith("BL"):
         raise CannotTell(f"It is about the BL models, and this is a {model.name}.")

@@ -24,14 +24,14 @@ _PERIODS_TRIED, _PHASES_TRIED = 400, 8  # for readings at uneven intervals
 # and a group of other settings.
 _QUICK_SECONDS, _LEVEL_SECONDS, _SETTINGS_SECONDS = 0.022, 0.024, 0.004
 _RESTART_SECONDS = 0.008  # to stop, fetch and start in one message
-_ROOM_FOR_A_LEVEL, _ROOM_FOR_SETTINGS = 0.026, 0.008  # that a step needs to be sure of hiding them
+_ROOM_FOR_A_LEVEL, _ROOM_FOR_SETTINGS = 0.026, 0.008  # s, that a step needs to be sure of hiding a level or a group
 
 Options = tuple[tuple[Source, ...], ...]  # for each channel, the ways in which it can play a stretch
 
 
 @dataclass(frozen=True)
 class Triggers:
-    """So many events, `period` seconds apart, from `delay` on."""
+    """A series of `count` events, `period` seconds apart, of which the first comes after `delay` seconds."""
 
     delay: float
     period: float
@@ -79,7 +79,10 @@ class B2900Timing(Timing):
         return replace(stretch, reads=reads, kept=(stretch.reads - delay) // period, lead=lead, details=lists)
 
     def fit_reading_early(self, stretch: Stretch) -> Stretch | None:
-        """Of the even timers that take a reading within each step that is read, the one that is least early."""
+        """Fit a stretch by moving its readings earlier, onto an even timer.
+
+        Of the even timers that take a reading within each step that is read, it chooses the one that is least early.
+        """
         if len(reads := stretch.reads) < 2:
             return None
         edges = stretch.times[stretch.times.searchsorted(reads, "right") - 1]
@@ -119,7 +122,9 @@ class B2900Timing(Timing):
         return waiting + _QUICK_SECONDS + loading + _LEVEL_SECONDS * levels + _SETTINGS_SECONDS * settings
 
     def _sources(self, stretch: Stretch) -> tuple[int, Options] | None:
-        """The time of the sources' first trigger, which is that of the first edge unless an earlier one saves time.
+        """The time of the sources' first trigger, and the ways in which each can play the stretch; None if one cannot.
+
+        The trigger comes at the first edge, unless an earlier one saves time.
 
         A pulse has to end before its channel's next trigger, so a train may need its triggers in step with it.
         """
@@ -148,16 +153,17 @@ class B2900Timing(Timing):
         Where they can, they include its looks too, so that leakage and compliance are also seen in the pulses.
         """
         reads, looks = stretch.reads, stretch.looks
-        if len(looks) and (meter := self._even(np.union1d(reads, looks))):
+        if len(looks) and (meter := self._even_timer(np.union1d(reads, looks))):
             if meter[2] <= (MOST_TRIGGERS if self.streams else _MOST_LOOKS):
                 return meter
             if self.streams and self.is_watched and len(reads) and meter[1] * _MOST_LOOKS >= 1e6:
                 return None  # a shorter stretch can look, and a trip must not go unseen for the sake of fewer joins
         if not len(reads):  # the meters are started with the sources in any case
             reads = looks[-1:] if len(looks) else np.array([max(stretch.length - self.conversion, 0)])
-        return meter if (meter := self._even(reads)) and meter[2] <= MOST_TRIGGERS else None
+        return meter if (meter := self._even_timer(reads)) and meter[2] <= MOST_TRIGGERS else None
 
-    def _even(self, reads: Ticks) -> tuple[int, int, int] | None:
+    def _even_timer(self, reads: Ticks) -> tuple[int, int, int] | None:
+        """The delay, period and count of an even timer that includes these readings, or None if that is too fast."""
         least, delay = max(self.conversion, microseconds(self.shortest_step)), int(reads[0])
         period = within_the_timer(int(np.gcd.reduce(np.diff(reads)))) if len(reads) > 1 else least
         if delay + microseconds(self.longest_lead) > LONGEST_TIMER:
@@ -167,7 +173,10 @@ class B2900Timing(Timing):
 
 
 def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timing:
-    """A join may have to give each channel that moves a level and a list, and every channel new timers."""
+    """The times that a B2900 needs for this track.
+
+    A join may have to give each channel that moves a level and a list, and every channel new timers.
+    """
     moving, channels = len(track.moving), len(track.driven)
     settings = 2 * channels + 2 * len(track.compliance)
     join = round(_QUICK_SECONDS + 2 * _ROOM_FOR_A_LEVEL * moving + _ROOM_FOR_SETTINGS * settings, 6)
@@ -187,7 +196,10 @@ def timing_of(track: Schedule, spare: float, shortest_timer: float) -> B2900Timi
 
 
 def aperture_of(track: Schedule) -> float:
-    """One for both channels, since they only start together with the same delay."""
+    """The integration time for this track, in seconds.
+
+    It is the same for both channels, since they only start together with the same delay.
+    """
     aperture = max([APERTURES[0], *(track.sense[name].integration or 0.0 for name in track.read)])
     if aperture > APERTURES[1]:
         raise Refused(f"A B2900 integrates for at most {APERTURES[1]:g} s, not {aperture:g} s. Choose a shorter time.")

@@ -26,12 +26,18 @@ def model_with(
     lowest_range: float = 1e-7,
     shortest_timer: float = 20e-6,
 ) -> B2900Model:
-    """The defaults are a B2902A's, and hold until the instrument has been asked for its own."""
+    """A model with these limits.
+
+    The defaults are a B2902A's, and hold until the instrument has been asked for its own.
+    """
     ranges = tuple(step for step in _CURRENT_RANGES if lowest_range / _REACH <= step <= most_amperes)
     return B2900Model(name, most_volts, most_amperes, _VOLTAGE_RANGES, ranges, _REACH, shortest_timer)
 
 
 def channels_of_model(name: str) -> int:
-    """0 if it is not of this family. The B2901, B2910 and B2911 have one channel, whatever letters follow."""
+    """How many channels this model has, or 0 if it is not of this family.
+
+    The B2901, B2910 and B2911 have one channel, whatever letters follow.
+    """
     number = re.fullmatch(r"B29(01|02|10|11|12)[A-Z]+", name)
     return 0 if not number else 2 if number[1].endswith("2") else 1

@@ -58,13 +58,13 @@ class B2900Outputs(Outputs[KeysightB2900]):
             self._set_up(smu, wire)
         smu.apply(*(f":OUTP{c} ON" for c in self.channels))
         self.require_on(smu)
-        self.see_at(smu, self.levels_at({}))
+        self.confirm_levels(smu, self.levels_at({}))
 
     def abort(self, smu: KeysightB2900, levels: Levels) -> None:
         self.levels, self._is_busy = None, False
         smu.apply("*CLS", f":ABOR:ALL {self.listed}", *(fixed_level(wire, levels[wire.name]) for wire in self.wires))
 
-    def see_at(self, smu: KeysightB2900, levels: Levels) -> None:
+    def confirm_levels(self, smu: KeysightB2900, levels: Levels) -> None:
         """Drive the outputs to the levels that were asked for, and measure that they are there. It erases the readings.
 
         Keysight does not say where an abort leaves an output, or that a new level moves it then. A trigger does.
@@ -103,7 +103,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
                 self._set_limit(smu, wire, wire.compliance)
 
     def switch_off(self, smu: KeysightB2900) -> None:
-        """In the off mode ZERO either kind of source holds 0 V, relay closed. One that rests elsewhere stays on."""
+        """Switch off the outputs that rest at 0. One that rests elsewhere stays on.
+
+        In the off mode ZERO either kind of source holds 0 V, with its relay closed.
+        """
         smu.apply(*(f":OUTP{wire.channel} OFF" for wire in self.wires if wire.terminal.rest == 0))
 
     def require_on(self, smu: KeysightB2900) -> None:
@@ -125,7 +128,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
             smu.apply(*starts, unless_unknown=True)
 
     def restart(self, smu: KeysightB2900, track: Schedule, stretch: Stretch, first: int) -> Readings:
-        """The compliances stay as they are, and so does the list's first value, which `load` has set."""
+        """Abort, send the new settings, fetch the readings and start this stretch, all in one message.
+
+        The compliances stay as they are, and so does the list's first value, which `load` has set.
+        """
         new = self._unsent(track, stretch)
         commands = [f":ABOR:ALL {self.listed}", *(command for each in new for command in each.commands)]
         table = smu.fetch_and_start(self.channels, commands)
@@ -150,7 +156,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
         return self._readings_in(table, first)
 
     def _readings_in(self, table: Floats, first: int) -> Readings:
-        """The instrument says itself which of the two flags applies."""
+        """Turn a fetched table, which begins with the reading number `first`, into `Readings`.
+
+        The instrument says itself whether a reading is clipped or in compliance.
+        """
         if len(table) and not first:
             self._first_stamps = table[0, :, TIME]
         stamps, apart = (
@@ -171,9 +180,11 @@ class B2900Outputs(Outputs[KeysightB2900]):
         return Readings(stamps, values, clipped, limited, " and ".join(faults))
 
     def answers_mid_list(self, smu: KeysightB2900, clock: Clock) -> bool:
-        """Find out with the meters alone, so that the outputs stay where they are. It erases the readings.
+        """Find out whether the instrument gives its readings while it is busy. That erases the earlier readings.
 
-        One that holds its answer back gives it when these few readings are over, well within the time-out.
+        It is tried with the meters alone, so that the outputs stay where they are.
+
+        An instrument that holds its answer back gives it when these few readings are over, well within the time-out.
         """
         count, period = _TRIAL_READINGS, min(_TRIAL_SECONDS, smu.adapter.connection.timeout / 2000) / _TRIAL_READINGS
         self._sent = {key: sent for key, sent in self._sent.items() if key[0] in ("level", "shape")}
@@ -188,7 +199,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
             smu.apply("*CLS", f":ABOR:ACQ {self.listed}")
 
     def limits_each_polarity(self, smu: KeysightB2900) -> bool:
-        """Find out at rest, if the wiring has a use for it."""
+        """Find out whether it has a compliance for each polarity.
+
+        That is tried at rest, and only if the wiring has a use for it.
+        """
         if not suits([wire.terminal for wire in self.wires]):
             return False
         (wire,) = self.wires
@@ -221,7 +235,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
                 self.use_four_wires(smu, wire, False)
 
     def use_four_wires(self, smu: KeysightB2900, wire: Wire, on: bool) -> None:
-        """With the output off, since the loop that holds the level is open for a moment."""
+        """Switch the sense leads in or out.
+
+        The output is off meanwhile, since the loop that holds the level is open for a moment.
+        """
         c = wire.channel
         was_on = smu.channels[c].is_on
         smu.apply(f":OUTP{c} OFF", f":SENS{c}:REM {'ON' if on else 'OFF'}")
@@ -233,7 +250,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
         self._unconfirmed = []
 
     def _unsent(self, track: Schedule, stretch: Stretch) -> list[Setting]:
-        """The fixed level follows where the last list has left the output, since a start may pass through it."""
+        """The settings that this stretch needs and that differ from those last sent.
+
+        The fixed level follows where the last list has left the output, since a start may pass through it.
+        """
         lists: Lists = stretch.details
         settings: list[Setting] = []
         for wire in self.wires:
@@ -282,7 +302,10 @@ class B2900Outputs(Outputs[KeysightB2900]):
         _confirm(f"filter time of {wire.name!r}", channel.filter_time, _FILTER_SECONDS, 0.05)
 
     def _set_limit(self, smu: KeysightB2900, wire: Wire, limit: float, sides: Sides | None = None) -> None:
-        """The lowest automatic range may at no moment lie above the compliance, so it is lowered first."""
+        """Set a channel's compliance, or with `sides` one for each polarity, and read it back.
+
+        The lowest automatic range may at no moment lie above the compliance, so it is lowered first.
+        """
         self.lowered.add(wire.name)
         c, root, limit = wire.channel, f":SENS{wire.channel}:{wire.sensed}", min(sides or [limit])
         floor = f"{root}:RANG:AUTO:LLIM {wire.range_holding(min(limit, _AUTO_RANGE_FLOOR[wire.sensed])):g}"

@@ -18,12 +18,19 @@ _LEAST_TRIED = 1e-7  # A
 
 
 def suits(terminals: list[Terminal]) -> bool:
-    """Only on a lone voltage source that rests at 0 has the current the sign of the level."""
+    """Whether this wiring can use a compliance for each polarity.
+
+    Only on a lone voltage source that rests at 0 has the current the sign of the level.
+    """
     return len(terminals) == 1 and terminals[0].force == "voltage" and terminals[0].rest == 0
 
 
 def by_polarity(track: Schedule, wire: Wire) -> tuple[Schedule, Sides] | None:
-    """The track under its larger compliance, and the two; None unless that gives the same limits and ranges."""
+    """Express a track's changing compliance as one compliance for each polarity.
+
+    It gives the track under the larger of the two, and the two themselves. It gives None unless that leads to the same
+    limits and ranges.
+    """
     if wire.name not in track.compliance or track.guard or track.watched or track.held or track.start.any():
         return None
     levels, limits, sense = track[wire.name], track.compliance[wire.name], track.sense[wire.name]
@@ -39,14 +46,16 @@ def by_polarity(track: Schedule, wire: Wire) -> tuple[Schedule, Sides] | None:
 
 
 def set_sides(smu: KeysightB2900, wire: Wire, sides: Sides) -> None:
-    """Both are at the smaller one already."""
+    """Set the compliance of each polarity, and read them back. Both must be at the smaller one already."""
     root = f":SENS{wire.channel}:CURR:PROT"
     smu.apply(f"{root}:POS {sides[0]!r}", f"{root}:NEG {sides[1]!r}")
     _confirm_sides(smu, wire, sides)
 
 
 def has_sides(smu: KeysightB2900, wire: Wire) -> bool:
-    """Try whether it takes the two, reads on the range of the larger, and lets one setting replace both.
+    """Find out whether the instrument has a usable compliance for each polarity.
+
+    It has to take the two, read on the range of the larger, and let one setting replace both.
 
     The output is at 0 V, and no compliance is above the bench's. It may be left with a lower one.
     """

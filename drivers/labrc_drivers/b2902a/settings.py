@@ -44,7 +44,7 @@ def level_setting(wire: Wire, level: float) -> Setting:
 
 
 def meter_settings(wire: Wire, fixed_range: float, aperture: float, readings: Triggers) -> list[Setting]:
-    """A `fixed_range` of 0 is automatic."""
+    """The settings of a channel's range, integration time and reading timer. A `fixed_range` of 0 is automatic."""
     c, ranging = wire.channel, f":SENS{wire.channel}:{wire.sensed}:RANG"
     in_range = f"measuring range of {wire.name!r}", lambda channel: channel.sense_range(wire.sensed), fixed_range
     integrating = "integration time", lambda channel: channel.aperture, aperture
@@ -77,7 +77,10 @@ def source_settings(wire: Wire, source: Source, delay: float) -> list[Setting]:
 
 
 def shape(wire: Wire, pulse: tuple[float, float] | None) -> str:
-    """In pulse mode the output must not stay at the last value, which is the top of a pulse."""
+    """The commands that choose steady levels, or pulses with this delay and width.
+
+    In pulse mode the output must not stay at the last value, which is the top of a pulse.
+    """
     root = f":SOUR{wire.channel}"
     if pulse is None:
         return f"{root}:FUNC:SHAP DC;TRIG:CONT ON"

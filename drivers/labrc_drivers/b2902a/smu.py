@@ -78,7 +78,11 @@ class KeysightB2900(SCPIMixin, Instrument):
         super().__init__(adapter, name, **connection_options(adapter, backend, timeout))
 
     def identify(self) -> str:
-        """*IDN?, behind a random number that it has to repeat, so that replies to earlier queries are passed over."""
+        """The reply to *IDN?.
+
+        The query follows a random number that the instrument has to repeat, so that replies to earlier queries are
+        passed over.
+        """
         link = self.adapter.connection
         clear_if_possible(self)
         mark = 1 + secrets.randbelow(255)
@@ -89,11 +93,14 @@ class KeysightB2900(SCPIMixin, Instrument):
         raise ValueError("it never answered *IDN?")
 
     def ask_if_known(self, query: str) -> str:
-        """The reply, or "" if it is rejected. Such a query has none, so it follows one that is always answered."""
+        """The reply to a query, or "" if the query is rejected.
+
+        A rejected query gets no reply, so it is sent after one that is always answered.
+        """
         return str(self.ask(f"*ESE?;{query}")).partition(";")[2].strip()
 
     def ask_model(self, name: str) -> B2900Model:
-        """Its limits, which differ within the family. For one that it does not tell, a B2902A's is taken."""
+        """Ask for its limits, which differ within the family. For one that it does not tell, a B2902A's is taken."""
         queries = {
             "most_volts": ":SOUR1:VOLT? MAX",
             "most_amperes": ":SENS1:CURR:PROT? MAX",
@@ -123,14 +130,14 @@ class KeysightB2900(SCPIMixin, Instrument):
         return _as_table(self._ask_block(f":FETC:ARR? {channel_list(channels)}"), len(channels))
 
     def fetch_and_start(self, channels: Sequence[int], commands: Sequence[str]) -> NDArray[np.float64]:
-        """The same after these commands, and the next run is started. It is one line, which is carried out whole."""
+        """Send these commands, `fetch`, and start the next run. It is all one line, which is carried out whole."""
         listed = channel_list(channels)
         return _as_table(
             self._ask_block(";".join([*commands, f":FETC:ARR? {listed};:INIT:ALL {listed}"])), len(channels)
         )
 
     def fetch_from(self, channels: Sequence[int], first: int) -> NDArray[np.float64]:
-        """The same from this reading on, as far as every channel has got. It may block unless idle.
+        """As `fetch`, but from the reading `first` on, as far as every channel has got. It may block unless idle.
 
         An offset past the last reading is an error, so it asks from the one before, which it has had already.
         """

@@ -15,7 +15,7 @@ from labrc_drivers.smu.stretch import Floats, Ticks
 LINE_POINTS = 250  # of a list in one line; Keysight does not say how long a line may be
 MOST_POINTS, MOST_TRIGGERS, LONGEST_TIMER = 2500, 100_000, 10**11
 _SHORTEST_PULSE, _LONGEST_PULSE_DELAY = 50, 99_999 * 10**6
-_AFTER_A_PULSE = 100  # until the next trigger
+_AFTER_A_PULSE = 100  # the least time from the end of a pulse to the next trigger
 _SHORT_LIST = 20  # values. Pulse mode takes the place of a longer one, since it is quicker to load
 
 
@@ -46,7 +46,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Edges:
-    """A channel stands at `base`, and takes each of its `levels` at one of its `times`.
+    """The edges of one channel, which stands at `base` and takes each of its `levels` at one of its `times`.
 
     may_pulse: it need not stay away from its base after an abort, as pulse mode might not.
     """
@@ -58,7 +58,7 @@ class Edges:
 
     @classmethod
     def of(cls, base: float, times: Ticks, levels: Floats, *, may_pulse: bool) -> Edges:
-        """Without the points that change nothing."""
+        """The edges of these points, leaving out the points that change nothing."""
         moves = np.diff(levels, prepend=base) != 0
         return cls(base, times[moves], levels[moves], may_pulse)
 
@@ -95,7 +95,7 @@ class Edges:
         return Source(values, tick / 1e6, count) if (values := _one_period(points)) else None
 
     def _as_pulses(self, first: int, shortest: int) -> Source | None:
-        """A trigger that has no pulse gets one to the base."""
+        """The edges in pulse mode, or None if that cannot play them. A trigger with no pulse gets one to the base."""
         if not self._is_pulsed or (width := int(self.times[1] - self.times[0])) < _SHORTEST_PULSE:
             return None
         starts, busy = self.times[::2] - first, width + _AFTER_A_PULSE

@@ -88,7 +88,10 @@ def from_data_sheet(name: str, model: str) -> Card:
 
 
 def from_device(instrument: str, name: str) -> Card | None:
-    """None if it does not answer. What it does not tell is taken from the data sheet of the model that it names."""
+    """Ask a device what it can do. It gives None if the device does not answer.
+
+    What the device does not tell is taken from the data sheet of the model that it names.
+    """
     from nidaqmx.constants import ProductCategory
 
     system = nidaqmx_for(instrument).system

@@ -157,7 +157,7 @@ class Channels:
         return float(min(amplifier, TOP_OF_RANGE * reach * abs(terminal.gain)))
 
     def scan_for_steps(self) -> Scan:
-        """Every channel, at the bench file's rate."""
+        """The scan for shots of steps, which has every channel, at the bench file's rate."""
         scan = Scan(self.settings.rate, self._in_order(self.inputs), tuple(self.outputs))
         fastest, reason = self.fastest_rate(scan.inputs, scan.outputs)
         if scan.rate > fastest * (1 + 1e-9):
@@ -168,7 +168,10 @@ class Channels:
         return scan
 
     def scan_for_samples(self, rate: float, read: Iterable[str], moving: Sequence[str], *, loopback: bool) -> Scan:
-        """Only the channels that the shot needs. Its read-backs come along if the converter has time for them."""
+        """The scan for a sampled shot, which has only the channels that the shot needs.
+
+        Its read-backs come along if the converter has time for them.
+        """
         inputs = [self.input_of[name] for name in read]
         outputs = [self.output_of[name] for name in moving]
         if loopback and self.loopback:
@@ -179,7 +182,7 @@ class Channels:
         return Scan(rate, self._in_order(inputs), tuple(outputs), sampled=True)
 
     def fastest_rate(self, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[float, str]:
-        """For these channels together, and what sets that limit."""
+        """The fastest sample rate of these channels together, and what sets that limit, in words."""
         limits = [(math.inf, "")]
         for device in dict.fromkeys(map(device_of, outputs)):
             rate = self.devices.cards[device].output_rate
@@ -246,7 +249,10 @@ class Channels:
         return channel
 
     def _in_order(self, inputs: Iterable[str]) -> tuple[str, ...]:
-        """Each device's terminals come in the middle of its scan, to be converted near the middle of a sample."""
+        """These inputs in the order in which they are scanned.
+
+        Each device's terminals come in the middle of its scan, to be converted near the middle of a sample.
+        """
         ordered: list[str] = []
         for own in by_device(inputs).values():
             others = [channel for channel in own if channel not in self.input_of.values()]
@@ -255,7 +261,7 @@ class Channels:
         return tuple(ordered) or (self._clock_input(),)
 
     def _clock_input(self) -> str:
-        """The inputs make the clock, so one of them runs even if nothing is read."""
+        """The input to scan if nothing is read. The inputs make the clock, so one of them has to run even then."""
         cards = self.devices.cards
         known = [name for name, card in cards.items() if card.inputs]
         maybe = [name for name, card in cards.items() if card.inputs is None]

@@ -18,7 +18,10 @@ from labrc_drivers.daqmx import ask, explained
 
 
 def identify(devices: Devices) -> dict[str, Any]:
-    """The modules that the bench file calls `outputs` and `inputs` are under those keys, and others by name."""
+    """The identity of the devices: their models and serial numbers, and the version of DAQmx.
+
+    The modules that the bench file calls `outputs` and `inputs` are under those keys, and others by name.
+    """
     roles = {devices.default("ai"): "inputs", devices.default("ao"): "outputs"} if not devices.settings.device else {}
     identity: dict[str, Any] = {"model": " and ".join(card.model for card in devices.cards.values())}
     for name, card in devices.cards.items():
@@ -30,6 +33,7 @@ def identify(devices: Devices) -> dict[str, Any]:
 
 
 def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
+    """What `labrc bench check` says of the models, the rate, the clock, the read-backs, ghosting and the lag."""
     settings, rate, devices = channels.settings, stream.timing.rate, channels.devices
     for device, stated in devices.stated_models.items():
         if model_number(stated) != model_number(found := devices.cards[device].model):
@@ -62,13 +66,17 @@ def diagnose(name: str, channels: Channels, stream: Stream, clock: Clock) -> Ite
 
 
 def readback_at_opening(name: str, failures: Sequence[InstrumentError]) -> Iterator[Finding]:
-    """The driver goes on without a read-back that fails, so only this check tells of it."""
+    """Report the read-backs that failed when the driver looked for its outputs' levels.
+
+    The driver goes on without a read-back that fails, so only this check tells of it.
+    """
     for cause in dict.fromkeys(map(str, failures)):
         text = f"It could not read where its outputs were, so parking after a crash may begin with a step. {cause}"
         yield Finding(name, "problem", text)
 
 
 def counter(name: str, sampled: Stream) -> Iterator[Finding]:
+    """A note if sampled shots should have a counter as their clock, and cannot get it."""
     if sampled.counter_failure:
         text = f"Sampled shots are read at the end of each sample, not in its middle. {sampled.counter_failure}"
         yield Finding(name, "note", text)
@@ -96,7 +104,10 @@ def _ghosting(name: str, channels: Channels, stream: Stream) -> Iterator[Finding
 
 
 def _loop_back(name: str, channels: Channels, stream: Stream, clock: Clock) -> Iterator[Finding]:
-    """Two pulses, since samples left in the queue by one shot would make the next one late."""
+    """Measure the inputs' lag on the loop-back wire, and compare it with what the driver assumes.
+
+    It plays two pulses, since samples left in the queue by one shot would make the next one late.
+    """
     (output, wire), timing = channels.loopback, stream.timing
     lags, overheads = [], []
     for _ in range(2):

@@ -20,7 +20,7 @@ AT_THE_TICK_SECONDS = 0.2e-6  # an output has not begun to move by then
 
 
 def filter_delays(channels: Channels, inputs: Sequence[str], task: Any) -> dict[str, float | None]:
-    """In samples. None for an input that may have a filter and does not tell."""
+    """The filter delay of each input, in samples. It is None for an input that may have a filter and does not tell."""
     rate, delays = task.timing.samp_clk_rate, dict[str, float | None]()
     scales = {DigitalWidthUnits.SECONDS: rate, DigitalWidthUnits.SAMPLE_CLOCK_PERIODS: 1.0}
     for own in by_device(inputs).values():
@@ -74,7 +74,10 @@ def spread_conversions(channels: Channels, inputs: Sequence[str], task: Any) -> 
 
 
 def _try_setting(timing: Any, name: str, value: Any) -> None:
-    """DAQmx checks a value only when a property is next read. One that it refuses is put back to its default."""
+    """Set a timing property, or put it back to its default if DAQmx refuses the value.
+
+    DAQmx checks a value only when a property is next read.
+    """
     if isinstance(value, float) and not 0 < value < math.inf:
         return
     try:

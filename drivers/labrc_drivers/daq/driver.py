@@ -55,9 +55,10 @@ class DAQ:
         self._measured_lags: dict[float, float | None] = {}  # by rate
         self._needs_loopback = False  # whether only the loop-back wire can tell the lag at a new rate
         self._nearest_rates: dict[tuple[float, Scan], float] = {}  # that the devices have told
-        self._readback_failures: list[InstrumentError] = []  # when the outputs were last looked for
+        self._readback_failures: list[InstrumentError] = []  # met when the outputs' levels were last read
 
     def compile(self, track: Schedule) -> Program:
+        """Work out how long the track's steps take on the sample clock, and how late a trip may be noticed."""
         channels = self._channels_of(track.terminals)
         timing = self._step_timing(channels)
         wave = None if track.samples else Waveform(track, timing)
@@ -76,7 +77,10 @@ class DAQ:
         )
 
     def nearest_rate(self, rate: float, terminals: Mapping[str, Any], read: Sequence[str]) -> float:
-        """From the data sheets until it is open, and then from the devices."""
+        """The nearest sample rate at which these terminals can be read.
+
+        It comes from the data sheets until the instrument is open, and then from the devices.
+        """
         channels = self._channels_of(terminals)
         scan = channels.scan_for_samples(math.inf, read, (), loopback=False)
         fastest, _ = channels.fastest_rate(scan.inputs, channels.outputs)
@@ -103,6 +107,7 @@ class DAQ:
             check_installed(self._setup.name, device)
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Ask the devices what they are, ramp the outputs to rest, and make the tasks. Gives what was found."""
         from labrc_drivers.daq.checks import identify
 
         devices = self._devices
@@ -122,6 +127,7 @@ class DAQ:
         return facts | identity
 
     def arm(self, program: Program) -> None:
+        """Bring the outputs to the shot's start, make the tasks that it needs, and queue its first samples."""
         if not (channels := self._channels):
             raise Refused(f"Instrument {self._setup.name!r} is not open.")
         track, self._playback = program.track, None
@@ -192,7 +198,7 @@ class DAQ:
         return open_ones if open_ones and open_ones.terminals == terminals else Channels(self._devices, terminals)
 
     def _step_timing(self, channels: Channels) -> Timing:
-        """An estimate from the data sheets, until the devices have been asked."""
+        """The timing of shots of steps. It is an estimate from the data sheets, until the devices have been asked."""
         if self._timing and channels is self._channels:
             return self._timing
         scan = channels.scan_for_steps()
@@ -201,7 +207,10 @@ class DAQ:
         return self._timing or Timing(max(rate, scan.rate), max(card.delay for card in cards))
 
     def _connected(self, channels: Channels, scan: Scan, levels: Mapping[str, float]) -> Stream:
-        """`levels` is where the outputs are. They stay there if the lag has to be measured."""
+        """The stream for this scan, which is made anew unless the present one has the same scan.
+
+        `levels` is where the outputs are. They stay there if the lag has to be measured.
+        """
         from labrc_drivers.daq.stream import Stream
 
         if not (self._stream and self._stream.scan == scan):
@@ -217,7 +226,10 @@ class DAQ:
             stream.close()
 
     def _largest_stair(self, terminal: Any) -> float:
-        """In parking: no larger than the steps of a shot's own edges, unless the PC could not keep up with those."""
+        """The largest stair, in volts, of a ramp that parks this terminal.
+
+        It is no larger than the steps of a shot's own edges, unless the PC could not keep up with those.
+        """
         rate = terminal.rate
         step = min(
             max(rate / (self._timing or self.settings).rate, min(rate * PARK_STEP, PARK_STEP)), LARGEST_PARK_STEP
@@ -225,7 +237,10 @@ class DAQ:
         return step if rate < math.inf else math.inf
 
     def _standstill_seconds(self, track: Schedule) -> float:
-        """A halt freezes the outputs while the tasks for the read-back and the ramp are made. Stairs cost time too."""
+        """How long the outputs may stand still when a condition ends this track.
+
+        A halt freezes the outputs while the tasks for the read-back and the ramp are made. Stairs cost time too.
+        """
         reach = np.abs(track.levels - track.baseline).max(axis=0)
         stairs = reach / [self._largest_stair(track.terminals[name]) for name in track.driven]
         return 3 * self.settings.overhead + STAIR_WRITE_SECONDS * math.ceil(stairs.max(initial=0.0))

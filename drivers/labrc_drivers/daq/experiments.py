@@ -50,6 +50,8 @@ class StreamExperiments:
         self._meter = channels.input_of.get(resistor.meter, scan.inputs[0])
 
     def all(self) -> Experiments:
+        """The experiments by the names of their assumptions. For one that does not apply, the reason why not."""
+
         def of_outputs(experiment: Callable[[], Observation]) -> Any:
             return experiment if self._scan.outputs else Observation(None, "It drives no terminal.")
 
@@ -72,7 +74,10 @@ class StreamExperiments:
         }
 
     def kept_queue(self) -> Observation:
-        """A shot is stopped with most of its samples unplayed, and started again with no new ones."""
+        """Find out whether a stopped output task keeps the samples in its queue.
+
+        A shot is stopped with most of its samples unplayed, and started again with no new ones.
+        """
         with self._stream() as stream:
             self._play_and_stop(stream)
             position = ask(lambda: stream.outputs.out_stream.curr_write_pos)
@@ -147,7 +152,10 @@ class StreamExperiments:
             return clips_at_its_range(self._meter, stream.inputs.ai_channels[self._scan.inputs.index(self._meter)])
 
     def _advances_in_blocks(self, kind: str, count_of: Callable[[Stream], int]) -> Observation:
-        """Poll a count during a shot. A PC that is held up can only make its standstills seem shorter."""
+        """Find out whether a count of samples advances in blocks, by polling it during a shot.
+
+        A PC that is held up can only make the count's standstills seem shorter.
+        """
         clock, polls = self._clock, list[tuple[float, int, float]]()
         with self._stream() as stream:
             self._begin(stream)

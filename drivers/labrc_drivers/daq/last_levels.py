@@ -45,7 +45,7 @@ class LastLevels:
         self._proven: dict[str, str] = table("proven")
 
     def note(self, outputs: Sequence[str], levels: NDArray[np.float64]) -> None:
-        """The outputs are at one of these rows of levels."""
+        """Record, also on disk, that the outputs are at one of these rows of levels."""
         self.spans |= zip(outputs, np.column_stack([levels.min(axis=0), levels.max(axis=0)]).tolist(), strict=True)
         self._boots |= dict.fromkeys(outputs, self._boot)
         tables: dict[str, Mapping[str, Any]] = {"spans": self.spans, "proven": self._proven, "boots": self._boots}
@@ -53,6 +53,7 @@ class LastLevels:
             self._records[device].try_write({key: _of_device(device, table) for key, table in tables.items()})
 
     def judge(self, output: str, wire: str, follows: bool) -> None:
+        """Count this read-back wire as proven if it `follows` its output, and otherwise as no longer proven."""
         if follows:
             self._proven[output] = wire
         else:

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from labrc_drivers.daq.stream import Stream
 
 CHUNK_SECONDS = 0.05  # between two fetches
-CONDITION_SECONDS = 0.01  # or in a shot that may end on a condition
-SAMPLED_SECONDS = 0.04  # or in a sampled one, so that a live plot has news over 20 times a second
-POLL_SECONDS = 0.0005  # and between those that wait for the last samples
+CONDITION_SECONDS = 0.01  # between two fetches in a shot that may end on a condition
+SAMPLED_SECONDS = 0.04  # between two fetches in a sampled shot, so that a live plot has news over 20 times a second
+POLL_SECONDS = 0.0005  # between the fetches that wait for a shot's last samples
 DRAIN_SECONDS = 0.02  # that moving outputs may play on after a halt, while a backlog of samples is saved
-STALLED_SECONDS = 2.0  # with no new sample
+STALLED_SECONDS = 2.0  # with no new sample for so long, the sample clock is taken to have stopped
 TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not run dry while its end is fetched
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
 KEPT_SAMPLES = 1000  # of the outputs before those of the next readings, for checking the read-backs
@@ -92,6 +92,7 @@ class Playback:
         return self._began
 
     def fetch(self) -> Progress:
+        """Take in the samples that have arrived, top the outputs' queue up, and hand over the complete readings."""
         if self._halted:
             return Progress(self._readings(), finished=True, watched=self._watched())
         with explained(self._channels.modules):
@@ -133,7 +134,7 @@ class Playback:
         raise NotImplementedError
 
     def _readings(self) -> Response:
-        """Those that are complete, and whose levels are known to have been played."""
+        """The new readings that are complete, and whose levels are known to have been played."""
         raise NotImplementedError
 
     def _receive(self) -> None:
@@ -145,7 +146,10 @@ class Playback:
                 self._peaks.add(volts[[self._row_of[name] for name in watched]])
 
     def _follow_outputs(self) -> None:
-        """Only now is it known that the outputs really played what the samples so far answer."""
+        """Ask how far the outputs have played, record their levels, and top their queue up.
+
+        Only now is it known that the outputs really played what the samples so far answer.
+        """
         stream = self._stream
         self._played = stream.generated() or self._played
         if self._outputs and self._received - self._shift > self._played * (1 + stream.timing.drift) + 4 * self._chunk:
@@ -168,14 +172,14 @@ class Playback:
         return rows
 
     def _in_rows(self, levels: Floats) -> Floats:
-        """From the track's columns to the rows of the output task."""
+        """Rearrange levels from the track's columns into the order of the output task's rows."""
         rows = np.zeros((len(self._outputs), len(levels)))
         for row, column in enumerate(self._columns.values()):
             rows[row] = levels[:, column]
         return rows.T
 
     def _note(self, fewest: int, most: int) -> None:
-        """Record that between so many samples have been played."""
+        """Record where the outputs may be, given that between `fewest` and `most` samples have been played."""
         if self._outputs:
             self._last.note(self._outputs, self._queued.levels(fewest - 1, most))
 
@@ -212,7 +216,10 @@ class Playback:
 
 
 def status_of(terminal: Any, values: NDArray[Any], railed: NDArray[np.bool_], limit: Any) -> NDArray[np.uint8]:
-    """`limit` is the compliance that the terminal has from a source-measure unit, if it has one."""
+    """The flags of these readings, of which those that are `railed` count as clipped.
+
+    `limit` is the compliance that the terminal has from a source-measure unit, if it has one.
+    """
     status = reading_status(values, reported=railed)
     if limit is not None and terminal.reads_what_is_limited:
         status |= reading_status(values, compliance=limit, reported=np.abs(values) >= AT_LIMIT * limit)

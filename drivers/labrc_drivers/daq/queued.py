@@ -29,7 +29,10 @@ class Queued:
             del self._blocks[0]
 
     def levels(self, first: int, stop: int) -> Floats:
-        """Beyond the samples that it has, the outputs stay as they are."""
+        """The levels of the samples from `first` up to `stop`.
+
+        Beyond the samples that it has, the outputs stay as they are.
+        """
         (oldest, head), (_, tail) = self._blocks[0], self._blocks[-1]
         levels = np.empty((head.shape[1], stop - first)).T
         levels[: max(oldest - first, 0)], levels[max(self.end - first, 0) :] = head[0], tail[-1]

@@ -15,7 +15,10 @@ RoundUp = Callable[[float], float | None]  # to the next rate that the inputs ha
 
 
 def from_data_sheets(cards: Sequence[Card]) -> RoundUp:
-    """A delta-sigma module gives the clock of any task that it is in."""
+    """A function that rounds a rate up to the next one that these cards have, by their data sheets.
+
+    A delta-sigma module gives the clock of any task that it is in.
+    """
 
     def round_up(rate: float) -> float | None:
         if lists := [card.rates for card in cards if card.rates]:

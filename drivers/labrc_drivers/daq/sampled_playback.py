@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 FAST_STREAM = 1e6  # values a second, from which those of a 16-bit card are stored in single precision
 NEIGHBOURS = 12  # on each side, from which a value between two samples is worked out
-CLOSE_ENOUGH = 0.02  # of a sample, from its middle
+CLOSE_ENOUGH = 0.02  # of a sample. An input that is read this near to a sample's middle is not interpolated
 OUTPUT_SETTLING_SECONDS = 50e-6  # of the slowest of these outputs
 
 
@@ -51,11 +51,14 @@ class SampledPlayback(Playback):
         coarse = not any(channels.devices.card(channel).filtered for channel in stream.scan.inputs)
         self._dtype = np.float32 if coarse and self._rate * len(track.read) >= FAST_STREAM else np.float64
         self._blocks: list[tuple[int, Floats]] = []  # samples that are still needed, each with the number of its first
-        self._given = 0  # readings
+        self._given = 0  # how many readings have been handed over
         self._reach = stream.timing.guard + math.ceil(OUTPUT_SETTLING_SECONDS * self._rate) + 1
 
     def _receive(self) -> None:
-        """The next read overwrites the last, so the few samples that are still needed are put aside."""
+        """Take in the samples that have arrived.
+
+        The next read overwrites the last, so the few samples that are still needed are put aside.
+        """
         needed = self._source.lead_in + self._given - NEIGHBOURS
         self._blocks = [
             (max(number, needed), volts[:, max(needed - number, 0) :].copy())
@@ -107,7 +110,10 @@ class SampledPlayback(Playback):
         return out
 
     def _check_readbacks(self, first: int, stop: int) -> None:
-        """Filters and settling blur a moving level, so the mean of a few samples must lie among the levels around."""
+        """Fail the shot unless the read-backs follow the samples from `first` up to `stop`.
+
+        Filters and settling blur a moving level, so the mean of a few samples must lie among the levels around.
+        """
         width = self._reach
         if not (groups := (stop - first) // width):
             return
@@ -122,7 +128,7 @@ class SampledPlayback(Playback):
 
 
 def _weights_between(position: float) -> tuple[int, Floats]:
-    """For the value at this position among the samples: the first one that counts, and the weights from there on."""
+    """How to interpolate at this position among the samples: the first that counts, and the weights from there on."""
     first = math.floor(position) - NEIGHBOURS + 1
     distances = first + np.arange(2 * NEIGHBOURS) - position
     weights = np.sinc(distances) * np.cos(np.pi / 2 * distances / NEIGHBOURS) ** 2

@@ -19,7 +19,7 @@ InputMode = Annotated[Literal["RSE", "NRSE", "DIFF"], BeforeValidator(lambda mod
 
 
 def _channel(value: Any, kind: str) -> str:
-    """As in "ao3" or "cDAQ1Mod3/ao3"."""
+    """A channel of the kind "ao" or "ai" in its standard spelling, as in "ao3" or "cDAQ1Mod3/ao3"."""
     text = f"{kind}{value}" if type(value) is int else str(value).strip()
     if not (match := re.fullmatch(rf"(?:/?({_DEVICE}/))?{kind}([0-9]{{1,4}})", text, re.IGNORECASE)):
         what = "output" if kind == "ao" else "input"
@@ -107,7 +107,7 @@ class Terminal(labrc.Terminal):
     @model_validator(mode="before")
     @classmethod
     def _check_input(cls, table: Any) -> Any:
-        """The channel of another `meter` is in that instrument's own words."""
+        """Check and respell `read`, unless it is the channel of another `meter`, which has its own words for it."""
         own = isinstance(table, Mapping) and table.get("meter") in (None, table.get("instrument"))
         return (
             {**table, "read": _channel(table["read"], "ai")} if own and table.get("read", False) is not False else table

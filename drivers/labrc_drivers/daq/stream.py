@@ -24,7 +24,7 @@ from labrc_drivers.daq.waveform import LATE_SECONDS, Timing
 from labrc_drivers.daqmx import ask, explained
 
 AHEAD_SECONDS = 2.0  # of samples are queued, so the PC may stall for nearly that long
-FAST_STREAM = 1e6  # values a second, from which memory counts
+FAST_STREAM = 1e6  # values a second, from which the input buffer is made shorter to save memory
 LARGEST_BLOCK = 1_000_000  # values in one read, so that catching up after a stall takes no more memory
 PULSE_SAMPLES = 200  # five times the filter delay of NI's slower delta-sigma modules
 DRIFT = 100e-6  # two oscillators of 50 ppm
@@ -33,7 +33,7 @@ _STARVED = -200290  # every sample that was written has been played
 
 
 class _NoCounter(Exception):
-    """It is in use or cannot be routed, so the inputs must give the clock after all."""
+    """The counter is in use or cannot be routed, so the inputs must give the clock after all."""
 
 
 class Stream:
@@ -112,7 +112,10 @@ class Stream:
         return {channel: counter.phase + turns.get(channel, 0.0) for channel in self.scan.inputs}
 
     def _commit_on_inputs(self, stack: ExitStack) -> None:
-        """The outputs get the inputs' clock if it can be routed, else their own clock and the inputs' start trigger."""
+        """Commit the tasks, with the input task as the source of the timing.
+
+        The outputs get the inputs' clock if it can be routed, else their own clock and the inputs' start trigger.
+        """
         ai, rate = self.inputs, self.timing.rate
         ai.control(TaskMode.TASK_COMMIT)
         engine = f"/{self._channels.devices.card(self.scan.inputs[0]).chassis}/ai"  # if it does not tell its names
@@ -148,7 +151,10 @@ class Stream:
         return ao
 
     def _find_lags(self, delays: dict[str, float | None], turns: dict[str, float], levels: Mapping[str, float]) -> None:
-        """`delays` are those that the filters report, and `turns` how long after a tick each input is converted."""
+        """Work out the `lags` of the inputs and the stream's `timing`.
+
+        `delays` are those that the filters report, and `turns` how long after a tick each input is converted.
+        """
         channels, rate = self._channels, self.timing.rate
         settings, wire = channels.settings, channels.loopback[1] if channels.loopback else None
         silent = [channel for channel, delay in delays.items() if delay is None]

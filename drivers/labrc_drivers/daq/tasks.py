@@ -21,7 +21,10 @@ PATIENCE_SECONDS = 2.0  # that a read or write may take beyond the length of its
 def output_task(
     channels: Channels, outputs: Iterable[str], stack: ExitStack, starts: Mapping[str, float] | None = None
 ) -> Any:
-    """`starts` has the levels from which outputs are to be ramped, since those may lie outside their ranges."""
+    """Make a task for these outputs, which `stack` will close.
+
+    `starts` has the levels from which outputs are to be ramped, since those may lie outside their ranges.
+    """
     task = new_task(channels, stack)
     for output in outputs:
         # DAQmx then refuses any sample beyond the terminal's range: a second line of defence.
@@ -35,7 +38,7 @@ def output_task(
 def input_task(
     channels: Channels, inputs: Iterable[str], stack: ExitStack, name: str = "", *, widest: bool = False
 ) -> Any:
-    """Each input gets its mode, and its own range or else the `widest`."""
+    """Make a task for these inputs, which `stack` will close. Each gets its mode, and its own range or the `widest`."""
     task = new_task(channels, stack, name)
     for channel in inputs:
         card = channels.devices.card(channel)
@@ -64,7 +67,10 @@ def confirm_inputs(channels: Channels, inputs: Sequence[str], task: Any) -> dict
 
 @contextmanager
 def rates_of(channels: Channels, inputs: Sequence[str]) -> Iterator[RoundUp]:
-    """Asks the devices, through a task that is never reserved, so that it disturbs no other."""
+    """Give a function that asks the devices to which rate they round one up, for these inputs.
+
+    It uses a task that is never reserved, so that it disturbs no other.
+    """
     with ExitStack() as stack:
         timing = input_task(channels, inputs, stack).timing
 
@@ -106,7 +112,10 @@ def read_outputs(channels: Channels) -> tuple[dict[str, tuple[str, float]], list
 
 
 def _measure(channels: Channels, inputs: Sequence[str], source: str | None = None) -> list[float]:
-    """A delta-sigma module has no on-demand read, and its first samples are stale."""
+    """The volts at these inputs now, as the mean of the second half of a short timed reading.
+
+    A delta-sigma module has no on-demand read, and its first samples are stale.
+    """
     card = channels.devices.card(inputs[0])
     rate = min(10_000.0, card.input_rate, (card.shared_rate or np.inf) / len(inputs) / 2)
     with ExitStack() as stack, explained(device_of(inputs[0])):
@@ -122,7 +131,10 @@ def _measure(channels: Channels, inputs: Sequence[str], source: str | None = Non
 
 @contextmanager
 def on_demand(channels: Channels, starts: Iterable[float]) -> Iterator[Any]:
-    """Sets all outputs in one call. It needs neither the inputs nor a clock, so it works when those have failed."""
+    """Give a function that sets all the outputs in one call.
+
+    It needs neither the inputs nor a clock, so it works when those have failed.
+    """
     with ExitStack() as stack, explained(" and ".join(by_device(channels.outputs))):
         task = output_task(channels, channels.outputs, stack, dict(zip(channels.outputs, starts, strict=True)))
         task.start()

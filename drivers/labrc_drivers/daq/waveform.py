@@ -98,7 +98,10 @@ class Waveform:
         return levels
 
     def _margins(self, holds: NDArray[np.float64]) -> NDArray[np.int64]:
-        """In samples, for each row. Those for drift lengthen the shot, and so compound."""
+        """For each row, the samples by which its reading keeps clear of both ends of the plateau.
+
+        The margins for drift lengthen the shot, and so compound.
+        """
         schedule, drift = self.schedule, self.timing.drift
         # One more, since a row's end is up to a tick late.
         margins = np.full(len(holds), math.ceil(schedule.guard * self.timing.rate - _SLACK) + bool(schedule.guard))
@@ -142,7 +145,7 @@ class Averager:
         self.taken = self.received = 0  # readings, and samples
 
     def add(self, volts: NDArray[np.float64]) -> None:
-        """The next samples, as (channels, samples)."""
+        """Add the next samples, which come as (channels, samples), to the sums of their readings."""
         first, count = self.received, volts.shape[1]
         self.received += count
         begun = np.searchsorted(self._closes, self.received + self._windows.max())
@@ -169,13 +172,13 @@ class Peaks:
         self._recent, self._peaks = np.zeros((channels, WATCH_SAMPLES - 1)), np.zeros(channels)
 
     def add(self, volts: NDArray[np.float64]) -> None:
-        """The next samples, as (channels, samples)."""
+        """Take in the next samples, as (channels, samples)."""
         sizes = np.hstack([self._recent, np.abs(volts)])
         first, second, third = sizes[:, :-2], sizes[:, 1:-1], sizes[:, 2:]
         medians = np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), third))
         self._recent, self._peaks = sizes[:, 1 - WATCH_SAMPLES :], np.maximum(self._peaks, medians.max(axis=1))
 
     def take(self) -> NDArray[np.float64]:
-        """Since the last call."""
+        """The peak of each input since the last call."""
         peaks, self._peaks = self._peaks, np.zeros_like(self._peaks)
         return peaks

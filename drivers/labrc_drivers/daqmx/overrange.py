@@ -13,7 +13,9 @@ LEAST_OVERRANGE, PLAUSIBLE = 1.01, (0.9, 1.25)
 
 
 def clips_at_its_range(name: str, channel: Any) -> Observation:
-    """`channel` is that of a committed task. No resistor can overdrive a 10 V input, so its calibration is asked.
+    """Find out whether an input's readings end at its range, or go a few percent beyond it.
+
+    `channel` is that of a committed task. No resistor can overdrive a 10 V input, so its calibration is asked.
 
     That is the polynomial by which DAQmx turns the converter's codes into volts.
     """

@@ -66,6 +66,7 @@ class Board:
         self._samples, self._wanted = 0, dict[str, int]()
 
     def check(self, terminals: Mapping[str, labrc.Terminal]) -> None:
+        """Refuse address lines, routes and inputs that this board cannot serve, and note the routes in use."""
         settings, codes = self.settings, 2 ** (self._highest - self._lowest + 1)
         if self.settings.lines and not (self._lowest <= self._highest < 32 and settings.idle < codes):
             raise Refused(f"In [instruments.{self.name}], give `lines` from low to high, and an `idle` that fits them.")
@@ -107,6 +108,7 @@ class Board:
         check_installed(self.name, self.settings.device)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        """Confirm the board's identity, and make the tasks for its address lines and its inputs."""
         from nidaqmx.constants import LineGrouping
 
         settings, self._terminals = self.settings, terminals
@@ -142,6 +144,7 @@ class Board:
         self._wanted[name] = self._sample_count(sense)
 
     def read(self, names: Sequence[str]) -> list[Reading]:
+        """Sample all the inputs together, and give the mean for each of these terminals, and whether it clipped."""
         task, samples = self._analog, max(self._wanted[name] for name in names)
         volts = np.empty((len(self._inputs), samples))
         with self._explained():
@@ -168,7 +171,10 @@ class Board:
                 task.close()
 
     def diagnose(self, terminals: Mapping[str, labrc.Terminal]) -> Iterator[Finding]:
-        """Every source is at rest, so each route can be selected in turn. One whose address is not right raises."""
+        """Check the address lines, by selecting each route in turn. One whose address is not right raises.
+
+        That is safe, since every source is at rest.
+        """
         if not self._routes:
             return
         for route in [*self._routes, None]:
@@ -179,6 +185,7 @@ class Board:
             yield Finding(self.name, "ok", "Its address lines read back the code of every route.")
 
     def experiments(self, resistor: Resistor) -> Experiments:
+        """The acceptance test's experiments, which are made on the first input that it reads."""
         from labrc_drivers.daqmx.overrange import clips_at_its_range
         from labrc_drivers.daqmx_board.experiments import silent_inputs
 
@@ -236,7 +243,10 @@ class Board:
         self._samples = samples
 
     def _confirm_address(self, code: int) -> None:
-        """A line that does not follow would connect another device than the one that is about to be written."""
+        """Raise if the address lines read back another code than this one.
+
+        A line that does not follow would connect another device than the one that is about to be written.
+        """
         if (found := self._read_address()) not in (None, code):
             raise InstrumentError(
                 f"The commutator was given code {code}, but {self.settings.device}/{self.settings.lines} read "
@@ -244,7 +254,7 @@ class Board:
             )
 
     def _read_address(self) -> int | None:
-        """None on a board that cannot read its outputs."""
+        """The code that is on the address lines, or None on a board that cannot read its outputs."""
         reader = nidaqmx_for(self.name).stream_readers.DigitalSingleChannelReader
         port = ask(lambda: reader(self._digital.in_stream).read_one_sample_port_uint32())
         return None if port is None else (port % 2 ** (self._highest + 1)) >> self._lowest

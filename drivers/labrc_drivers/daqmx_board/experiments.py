@@ -15,7 +15,10 @@ IMPOSSIBLE_VOLTS, IMPOSSIBLE_RATE = 1000.0, 1e9
 
 
 def silent_inputs(instrument: str, channel: str) -> Observation:
-    """Ask this input for a range, and then for a rate, that no board has. The tasks are never started."""
+    """Find out whether an input accepts a range or a rate that no board has, with no error.
+
+    The tasks that ask for those are never started.
+    """
 
     def too_wide(task: Any) -> float:
         added = task.ai_channels.add_ai_voltage_chan(channel, min_val=-IMPOSSIBLE_VOLTS, max_val=IMPOSSIBLE_VOLTS)

@@ -118,7 +118,7 @@ class Channel:
             session.close()
 
     def stop(self) -> None:
-        """The output stays as it is, and every property of the session may then be set."""
+        """Stop the session. The output stays as it is, and every property of the session may then be set."""
         self.running = False
         self.session.abort()
 
@@ -140,7 +140,7 @@ class Channel:
         self._await_level()
 
     def measure(self, quantity: str) -> float:
-        """The "voltage" or the "current", on demand."""
+        """Measure the "voltage" or the "current" now."""
         return float(getattr(self.session.measure_multiple()[0], quantity))
 
     def measure_before_running(self) -> float | None:
@@ -154,7 +154,10 @@ class Channel:
         return None
 
     def start_sequence(self, levels: Sequence[float], seconds: Sequence[float], read: bool) -> None:
-        """A step that is longer than the longest source delay becomes several points."""
+        """Start playing these levels, each for its seconds, on the module's own timer.
+
+        A step that is longer than the longest source delay becomes several points.
+        """
         from nidcpower import MeasureWhen, SourceMode
 
         aperture = self.sensing.aperture if read else LEAST_APERTURE
@@ -182,7 +185,10 @@ class Channel:
         return [point for point, ends_step in zip(points, ends, strict=True) if ends_step]
 
     def finish_sequence(self) -> None:
-        """Go to its last level, the baseline. Only a channel with sharp edges plays sequences, so that is allowed."""
+        """Go to the sequence's last level, which is the baseline.
+
+        Only a channel with sharp edges plays sequences, so that jump is allowed.
+        """
         self.level = self._last_of_sequence
         self.hold()
 

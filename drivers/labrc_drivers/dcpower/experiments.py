@@ -46,7 +46,10 @@ class ChannelExperiments:
         }
 
     def no_idle_reading(self) -> Observation:
-        """The output is left one step from rest, and a new session that is set to rest is asked where it is."""
+        """Find out whether a session that is not running yet fails to measure where its output is.
+
+        The output is left one step from rest, and a new session that is set to rest is asked where it is.
+        """
         with self._ending_at_rest() as channel:
             rest, at_rest = channel.level, channel.measure(channel.force)
             channel.set(stepped := self._one_step_from(rest))
@@ -67,7 +70,10 @@ class ChannelExperiments:
         return Observation(True, f"{text}, so it first applied its own level.")
 
     def silent_limits(self) -> Observation:
-        """The session does not run meanwhile, so neither value reaches the output."""
+        """Find out whether an impossible limit or range is replaced by another, with no error.
+
+        The session does not run meanwhile, so neither value reaches the output.
+        """
         replaced, seen = False, []
         for suffix in ("limit", "limit_range"):
             with self._ending_at_rest() as channel:
@@ -85,7 +91,10 @@ class ChannelExperiments:
         return Observation(replaced, f"{', and '.join(seen)}.")
 
     def waits_for_delay(self) -> Observation:
-        """The quickest of several calls counts, since a busy PC can only make them slower."""
+        """Find out whether setting a level, or measuring after it, waits for the source delay.
+
+        The quickest of several calls counts, since a busy PC can only make them slower.
+        """
         with self._ending_at_rest() as channel:
             levels = [self._one_step_from(channel.level), channel.level] * 2
             channel.stop()

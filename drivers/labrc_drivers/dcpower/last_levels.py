@@ -23,7 +23,10 @@ class LastLevels:
         self._setup.record.try_write({"channels": self._channels})
 
     def recorded(self, number: str, force: str) -> float:
-        """A channel that was never used is at 0, as after power-on. So is one that last forced the other quantity."""
+        """The level that was last recorded for this channel.
+
+        A channel that was never used is at 0, as after power-on. So is one that last forced the other quantity.
+        """
         last = self._channels.get(number)
         return float(last["level"]) if last and last.get("force", "voltage") == force else 0.0
 

@@ -22,5 +22,5 @@ class Settings(labrc.Settings):
 
     @property
     def is_4130(self) -> bool:
-        """That model has no timer of its own: no sequences, and no aperture."""
+        """Whether it is a PXI-4130, which has no timer of its own: no sequences, and no aperture."""
         return self.model == "PXI-4130"

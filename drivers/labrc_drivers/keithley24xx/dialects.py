@@ -68,11 +68,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def parse(self, answer: str, forced: Quantity) -> tuple[float, Status]:
-        """The reply to `read_query`."""
+        """The value and the status in a reply to `read_query`."""
 
     @abstractmethod
     def read_both(self, smu: Connection, forced: Quantity) -> tuple[float, float]:
-        """The volts and the amperes that it measures. It goes back to `plain_readings`."""
+        """Measure the volts and the amperes, and then go back to the settings of `plain_readings`."""
 
     @abstractmethod
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
@@ -135,7 +135,10 @@ class Dialect2400(Dialect):
         }
 
     def parse(self, answer: str, forced: Quantity) -> tuple[float, Status]:
-        """A fixed range under the compliance limits the source too, so such a reading has both flags."""
+        """The value and the status in a reply to `read_query`.
+
+        A fixed range under the compliance limits the source too, so such a reading has both flags.
+        """
         volts, amperes, status = map(float, answer.split(","))
         bits = int(status)
         return amperes if forced == "VOLT" else volts, Status(
@@ -151,7 +154,10 @@ class Dialect2400(Dialect):
         return volts, amperes
 
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
-        """After a sweep it may stand at any point of that, and every reading would begin by setting a level."""
+        """The level setting, or None unless the source is in its fixed mode.
+
+        After a sweep it may stand at any point of that, and every reading would begin by setting a level.
+        """
         is_fixed = smu.has({":SOUR:FUNC": forced, f":SOUR:{forced}:MODE": "FIX"})
         return smu.number(f":SOUR:{forced}") if is_fixed else None
 
@@ -224,7 +230,7 @@ class Dialect2450(Dialect):
         return (source, reading) if forced == "VOLT" else (reading, source)
 
     def live_level(self, smu: Connection, forced: Quantity) -> float | None:
-        """Source read-back measures it, since the setting need not show where a sweep has left the output."""
+        """Measure the level by source read-back, since the setting need not show where a sweep has left the output."""
         self.prepare_live_reading(smu, forced)
         smu.put({f":SOUR:{forced}:READ:BACK": True})
         measured, setting = float(smu.ask(':READ? "defbuffer1",SOUR')), smu.number(f":SOUR:{forced}")
@@ -233,7 +239,10 @@ class Dialect2450(Dialect):
         return setting if abs(measured - setting) <= margin else measured
 
     def prepare_live_reading(self, smu: Connection, forced: Quantity) -> None:
-        """Each function has its own choice of two or four wires, and a change of that switches the output off."""
+        """Give `plain_readings` to an output that must stay on, with the same number of wires as it has now.
+
+        Each function has its own choice of two or four wires, and a change of that switches the output off.
+        """
         active = smu.ask(":SENS:FUNC?").strip().strip('"').removesuffix(":DC")
         if active != OTHER[forced]:
             smu.put({f":SENS:{OTHER[forced]}:RSEN": smu.number(f":SENS:{active}:RSEN")})

@@ -26,7 +26,7 @@ from labrc_drivers.keithley24xx.dialects import (
 from labrc_drivers.smu.findings import hum_findings
 from labrc_drivers.smu.sense_leads import check_testable
 from labrc_drivers.smu.wire import Wire, extremes
-from labrc_drivers.visa import Link, parse_identity
+from labrc_drivers.visa import Link, connection_options, parse_identity
 
 if TYPE_CHECKING:
     from labrc_drivers.keithley24xx.connection import Connection
@@ -169,6 +169,7 @@ class SourceMeter:
             self.link.close()
 
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterator[Finding]:
+        """Report the compliance and the wiring, time a call against `latency`, and check the reading settings."""
         for name, terminal in terminals.items():
             self.use_sense_leads(True)
             with self._talking() as output:
@@ -190,12 +191,16 @@ class SourceMeter:
                 yield from self._reading_findings(name, terminal, hertz)
 
     def experiments(self, resistor: Resistor) -> Experiments:
+        """The acceptance test's experiments for this model."""
         from labrc_drivers.keithley24xx.experiments import EXPERIMENTS, SourceMeterChannel
         from labrc_drivers.smu.experiments import experiments_on_resistor
 
         @contextmanager
         def lend_channel() -> Iterator[SourceMeterChannel]:
-            """An experiment may change any setting, so the output is then taken over anew, and brought to rest."""
+            """Lend the output to an experiment.
+
+            That may change any setting, so the output is then taken over anew, and brought to rest.
+            """
             try:
                 with self._talking() as output:
                     yield SourceMeterChannel(output, resistor)
@@ -228,7 +233,10 @@ class SourceMeter:
 
     @contextmanager
     def _talking(self) -> Iterator[Output]:
-        """After a failure the instrument may have been restarted or used, so it is taken over anew."""
+        """Give the output, on a working connection.
+
+        After a failure the instrument may have been restarted or used, so it is taken over anew.
+        """
         if not (output := self._output):
             raise InstrumentError(f"The Keithley {self.name!r} is not open, or has no terminal in this wiring.")
         with self.link.talking() as smu:
@@ -238,7 +246,11 @@ class SourceMeter:
             yield self._output
 
     def _recover(self, smu: Connection, name: str, terminal: labrc.Terminal) -> None:
-        """An output that is not where the stepper takes it to be goes to rest, and the stepper is told."""
+        """Take the output over anew.
+
+        If it is not where the stepper takes it to be, it goes to rest. An error then tells the stepper so, unless that
+        took it to be at rest.
+        """
         found = self._take_over(smu, name, terminal)
         if abs(found - self._level) <= 1e-4 * max(map(abs, terminal.span)):
             return
@@ -259,17 +271,22 @@ class SourceMeter:
     def _opener(self) -> Callable[[str], Connection]:
         from labrc_drivers.keithley24xx.connection import Connection
 
-        wait = round(1000 * self.settings.timeout)
-        options = {"timeout": wait, "open_timeout": wait, "read_termination": "\n", "write_termination": "\n"}
-        options |= self._link_options()
-        label = f"The Keithley {self.name!r}"
-        return lambda library: Connection(self.settings.address, label, visa_library=library, **options)
+        address, label = self.settings.address, f"The Keithley {self.name!r}"
+
+        def connect(library: str) -> Connection:
+            options = connection_options(address, library, self.settings.timeout) | self._link_options()
+            return Connection(address, label, **options)
+
+        return connect
 
     def _link_options(self) -> dict[str, Any]:
         return {}
 
     def _identify(self, smu: Connection) -> dict[str, str]:
-        """labrc starts no sweep, so one at the address of an instrument that it is using is someone else's."""
+        """Ask for the identity, and refuse another model. Only on a first contact may that interrupt a sweep.
+
+        labrc starts no sweep, so one at the address of an instrument that it is using is someone else's.
+        """
         is_known = bool(self.link.identity or self._setup.record.read().get("in_use"))
         found = parse_identity(smu.identify(may_interrupt=not is_known))
         found["model"] = found["model"].upper().removeprefix("MODEL").strip()

@@ -42,7 +42,7 @@ class SourceMeterChannel(ResistorChannel[Connection]):
         return bool(self.smu.number(":OUTP"))
 
     def reading(self) -> float:
-        """A 2400 does set its level before each reading."""
+        """Measure the quantity that is not forced. Unlike other models, a 2400 sets its level before each reading."""
         return float(self.output.read()[0])
 
     def read_with_four_wires(self, level: float, limit: float, source_range: float) -> float:
@@ -58,7 +58,7 @@ class SourceMeterChannel(ResistorChannel[Connection]):
             smu.put_each({":OUTP": False, self.source: 0.0, **self.dialect.sensing(forced, False)})
 
     def try_setting(self, header: str, value: Value) -> tuple[bool, str]:
-        """Whether the instrument takes it, and the end of a sentence on what it did."""
+        """Send a setting. Gives whether the instrument took it, and the end of a sentence on what it did."""
         self.smu.write(command := command_for(header, value))
         error, answer = self.smu.ask(":SYST:ERR?").strip(), self.smu.ask(f"{header}?").strip()
         self.smu.send("*CLS")
@@ -66,7 +66,7 @@ class SourceMeterChannel(ResistorChannel[Connection]):
         return means(answer, value), f"{command} gave {outcome}, and read back as {answer}."
 
     def start_2450_sweep(self, first: float, last: float, seconds: float) -> None:
-        """Two points, once, on the present source range."""
+        """Start a sweep of two points, which plays once, on the present source range."""
         self.require_rest_at_zero()
         self.require_sharp_edges()
         self.smu.send(f":SOUR:SWE:{self.wire.forced}:LIN {first!r},{last!r},2,{seconds!r},1,FIX")
@@ -94,7 +94,10 @@ def sweep_keeps_level(channel: SourceMeterChannel) -> Observation:
 
 
 def function_switches_off(channel: SourceMeterChannel) -> Observation:
-    """The other kind of source is at 0 too, and is limited to a level that the resistor may have."""
+    """Find out whether a change between sourcing a voltage and a current switches the output off.
+
+    The other kind of source is at 0 too, and is limited to a level that the resistor may have.
+    """
     channel.require_rest_at_zero()
     smu, dialect, forced, other = channel.smu, channel.dialect, channel.wire.forced, channel.wire.sensed
     limit = max(abs(channel.high), dialect.least_limits[forced])
@@ -108,7 +111,10 @@ def function_switches_off(channel: SourceMeterChannel) -> Observation:
 
 
 def ranging_is_slow(channel: SourceMeterChannel) -> Observation:
-    """Each of two levels, a hundred times apart, is read twice. Only the first reading has to change its range."""
+    """Find out whether a reading takes much longer when its automatic range has to change.
+
+    Each of two levels, a hundred times apart, is read twice. Only the first reading has to change its range.
+    """
     channel.require_rest_at_zero()
     output, clock = channel.output, channel.clock
     output.configure(Sense(0.0, _INTEGRATION))
@@ -158,7 +164,10 @@ def limit_follows_range(channel: SourceMeterChannel) -> Observation:
 
 
 def _refuses_limit(channel: SourceMeterChannel, kind: str, share_of_range: float) -> Observation:
-    """The instrument is on the range that holds the bench's compliance."""
+    """Find out whether it refuses a compliance that is this small a share of its measuring range.
+
+    The instrument is on the range that holds the bench's compliance.
+    """
     channel.require_rest_at_zero()
     present = channel.wire.range_holding(channel.wire.compliance)
     if not channel.smu.has({f"{channel.sense}:RANG": Range(present)}):
@@ -182,7 +191,10 @@ def sweep_ends_off(channel: SourceMeterChannel) -> Observation:
 
 
 def sensing_switches_off(channel: SourceMeterChannel) -> Observation:
-    """The sense leads may be open, so the compliance is first lowered to what a small level would draw."""
+    """Find out whether a change from two wires to four switches the output off.
+
+    The sense leads may be open, so the compliance is first lowered to what a small level would draw.
+    """
     channel.require_rest_at_zero()
     small = float(f"{abs(channel.low) * channel.resistor.slope / 10:.2g}")
     channel.output.configure(Sense(compliance=max(small, channel.dialect.least_limits[channel.wire.sensed])))
@@ -198,15 +210,15 @@ def _by_name(*experiments: Callable[[SourceMeterChannel], Observation]) -> _Tabl
 
 
 _Table = dict[str, Callable[[SourceMeterChannel], Observation] | Observation]
-_OF_BOTH = function_switches_off, ranging_is_slow, open_sense_runs_away
+_ON_BOTH_MODELS = function_switches_off, ranging_is_slow, open_sense_runs_away
 EXPERIMENTS: dict[str, _Table] = {  # by model
-    "2400": _by_name(*_OF_BOTH, measure_resets_range, limit_needs_range, ranges_read_high)
+    "2400": _by_name(*_ON_BOTH_MODELS, measure_resets_range, limit_needs_range, ranges_read_high)
     | {
         "sweep_keeps_level": Observation(
             None, "A 2400 sets its level before each reading. A voltmeter across the resistor after a sweep would tell."
         )
     },
-    "2450": _by_name(*_OF_BOTH, sweep_keeps_level, limit_follows_range, sweep_ends_off, sensing_switches_off)
+    "2450": _by_name(*_ON_BOTH_MODELS, sweep_keeps_level, limit_follows_range, sweep_ends_off, sensing_switches_off)
     | {
         "emulation_hides_model": Observation(
             None,

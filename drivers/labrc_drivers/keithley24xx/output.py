@@ -42,7 +42,7 @@ class Output:
         self._limit = self._range = self._cycles = math.nan  # as they were last read back. A range of 0 is automatic
 
     def take_over(self) -> None:
-        """Leave the output on, and within the bench file's compliance.
+        """Set the output up from whatever state it is found in, and leave it on, within the bench file's compliance.
 
         One that is on and set up just as labrc would set it stays at its level, for the stepper to ramp. Any other is
         brought to 0 and switched off, since a change of function, range, sensing or panel may make a step.
@@ -89,6 +89,7 @@ class Output:
         self._ramp(self.level, level, lambda levels: self.set(levels[0]))
 
     def configure(self, sense: Sense) -> None:
+        """Set the compliance, the measuring range and the integration time, where they differ from the last ones."""
         limit, own = sense.compliance or self.terminal.compliance, not self.terminal.meter
         fixed = self._fixed_range(sense.range if own else None, limit)
         if (limit, fixed) != (self._limit, self._range):
@@ -108,7 +109,7 @@ class Output:
             self._cycles = cycles
 
     def read(self) -> Reading:
-        """A reading beyond its range is given the range's end."""
+        """Take one reading, with its flags. A reading beyond its range is given the range's end."""
         is_on, _, answer = self.smu.ask(f":OUTP?;{self.dialect.read_query}").partition(";")
         self._require_on(is_on)
         value, status = self.dialect.parse(answer, self.forced)
@@ -119,7 +120,10 @@ class Output:
         return value, np.uint8(CLIPPED * status.over_range + IN_COMPLIANCE * status.in_compliance)
 
     def use_sense_leads(self, on: bool) -> None:
-        """The output is at 0. It is left with the bench file's compliance."""
+        """Test the sense leads and switch them in, or switch them out.
+
+        It is called with the output at 0, and leaves that with the bench file's compliance.
+        """
         try:
             if on:
                 try_sense_leads(self.name, self.terminal, self._spot)
@@ -142,7 +146,10 @@ class Output:
         return found
 
     def _choose_wires(self, *, four: bool) -> None:
-        """With the output off, since the loop that holds the level is open for a moment."""
+        """Change to four wires or to two.
+
+        The output is off meanwhile, since the loop that holds the level is open for a moment.
+        """
         if four != self.is_sensing:
             level, self.level = self.level, None
             self.switch_off(self.forced)
@@ -166,7 +173,10 @@ class Output:
         }
 
     def _live_level(self, found: Quantity) -> float:
-        """A terminal with sharp edges may go straight to rest, so its level need not be known."""
+        """The level to ramp from, for an output that was found on.
+
+        A terminal with sharp edges may go straight to rest, so its level need not be known.
+        """
         if self.terminal.slew == "step":
             return float(self.terminal.rest)
         if (level := self.dialect.live_level(self.smu, found)) is None:
@@ -178,7 +188,10 @@ class Output:
         return level
 
     def _ramp_to_zero(self, found: Quantity, level: float) -> None:
-        """A source of the other kind is ramped by its compliance, which is the quantity that this terminal slews."""
+        """Ramp an output that was found on from `level` to 0, unless the terminal can take a jump.
+
+        A source of the other kind is ramped by its compliance, which is the quantity that this terminal slews.
+        """
         smu, dialect = self.smu, self.dialect
         if self.terminal.slew == "step":
             return
@@ -205,7 +218,10 @@ class Output:
         return min(self.wire.range_holding(asked or math.inf), highest)
 
     def set_limit(self, forced: Quantity, limit: float, fixed: float, present: float = 0.0) -> None:
-        """Neither instrument takes a compliance far below its `present` measuring range, so that comes down first."""
+        """Set the compliance and the measuring range. A `fixed` range of 0 is automatic.
+
+        Neither instrument takes a compliance far below its `present` measuring range, so that comes down first.
+        """
         dialect, header = self.dialect, f":SENS:{OTHER[forced]}:RANG"
         present = present if present > 0 else self.smu.number(header)
         lower = fixed or dialect.range_for_limit(OTHER[forced], limit)

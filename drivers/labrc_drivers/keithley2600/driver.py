@@ -62,7 +62,9 @@ class Keithley2600(SourceMeasureUnit["Keithley2600B"]):
         from labrc_drivers.keithley2600.experiments import EXPERIMENTS, TspChannel
         from labrc_drivers.smu.experiments import experiments_on_resistor
 
-        return experiments_on_resistor(EXPERIMENTS, self.name, resistor, partial(self._lent_as, TspChannel, resistor))
+        return experiments_on_resistor(
+            EXPERIMENTS, self.name, resistor, partial(self._lend_channel, TspChannel, resistor)
+        )
 
     def _opener(self) -> Callable[[str], Keithley2600B]:
         from labrc_drivers.keithley2600.smu import Keithley2600B

@@ -62,14 +62,17 @@ class TspChannel(ResistorChannel["Keithley2600B"]):
         self.smu.apply(*(tsp.assignment(*entry) for entry in settings.items()), expecting=settings)
 
     def use_range(self, fixed_range: float) -> None:
-        """0 is automatic."""
+        """Measure on this range, for one cycle of the mains. A range of 0 is automatic."""
         self.set(tsp.meter_settings(self.wire, fixed_range, 1.0))
 
     def event_of(self, trigger_object: str) -> float:
         return self.smu.get(f"{trigger_object}.EVENT_ID")[0]
 
     def start_sweep(self, levels: str, changes: Mapping[str, float]) -> None:
-        """`levels` is a table in TSP, and `changes` are to a sweep of one point that stays at its level."""
+        """Start a sweep through `levels`, which is a table in TSP.
+
+        `changes` are the settings in which it differs from a sweep of one point that stays at its level.
+        """
         wire, trigger = self.wire, f"{self.name}.trigger"
         self.set(on_channel(wire, {**tsp.ONE_POINT, **changes}))
         self.smu.apply(
@@ -96,7 +99,7 @@ class TspChannel(ResistorChannel["Keithley2600B"]):
         self.smu.apply(f"{self.name}.abort()")
 
     def set_timer(self, count: int, *, passthrough: bool) -> None:
-        """It runs once `START` is asserted."""
+        """Set the step timer up for `count` events. It runs once `START` is asserted."""
         settings = {"delay": _TICK, "count": count, "passthrough": passthrough, "stimulus": self.event_of(START)}
         self.set({f"{STEPS}.{key}": value for key, value in settings.items()})
 
@@ -128,7 +131,10 @@ def sweep_level_is_no_setting(channel: TspChannel) -> Observation:
 
 
 def timers_outlive_abort(channel: TspChannel) -> Observation:
-    """The output stays at rest. A sweep that waits for the timer shows whether that is running."""
+    """Find out whether a timer runs on after a sweep is aborted.
+
+    The output stays at rest. A sweep that waits for the timer shows whether that is running.
+    """
     rest = tsp.listed([channel.rest])
     on_the_timer = {"trigger.source.stimulus": channel.event_of(STEPS)}
     channel.set_timer(count=600, passthrough=False)
@@ -142,7 +148,10 @@ def timers_outlive_abort(channel: TspChannel) -> Observation:
 
 
 def passthrough_is_counted(channel: TspChannel) -> Observation:
-    """The output stays at rest, and each of the timer's events gives one reading."""
+    """Find out whether the event that a timer passes through at its start is one of its count.
+
+    The output stays at rest, and each of the timer's events gives one reading.
+    """
     count = 3
     channel.use_range(channel.wire.range_holding(channel.wire.compliance))
     channel.set_timer(count, passthrough=True)
@@ -164,7 +173,10 @@ def short_messages(channel: TspChannel) -> Observation:
 
 
 def short_lists(channel: TspChannel) -> Observation:
-    """A source list cannot be read back, so it is played. Only its last value is away from rest."""
+    """Find out whether a long list of delays or levels is cut short or refused.
+
+    A source list cannot be read back, so it is played. Only its last value is away from rest.
+    """
     smu, wire = channel.smu, channel.wire
 
     def table_of(value: float) -> str:
@@ -184,6 +196,7 @@ def short_lists(channel: TspChannel) -> Observation:
 
 
 def overflow_has_no_sign(channel: TspChannel) -> Observation:
+    """Find out whether a negative value beyond the measuring range reads as a positive overflow."""
     wire, level = channel.wire, -abs(channel.high)
     if level < wire.terminal.span[0]:
         raise CannotTell(f"It takes a level of {channel.level_in_words(level)}. Repeat the test with a wider `range`.")
@@ -199,7 +212,10 @@ def overflow_has_no_sign(channel: TspChannel) -> Observation:
 
 
 def ranging_delays_readings(channel: TspChannel) -> Observation:
-    """The steps alternate between two levels a hundred times apart, if the terminal rests at 0."""
+    """Find out whether an automatic range makes the readings of a sweep come further apart.
+
+    The steps alternate between two levels a hundred times apart, if the terminal rests at 0.
+    """
     wire, count = channel.wire, 6
     levels = tsp.listed([channel.high, channel.resistor.part_way(0.008)])
     intervals = []

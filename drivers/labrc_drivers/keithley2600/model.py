@@ -25,7 +25,7 @@ class TspModel(Model):
     corner: tuple[float, float]
 
     def least_compliance(self, terminal: Terminal) -> float:
-        """A tenth of the lowest range."""
+        """The lowest compliance that this terminal can have, which is a tenth of the lowest range."""
         return float(f"{(self.current_ranges if terminal.force == 'voltage' else self.voltage_ranges)[0] / 10:g}")
 
     def check(self, terminals: Mapping[str, Terminal]) -> None:
@@ -67,7 +67,10 @@ class TspWire(Wire):
 
 
 def model_named(text: str) -> TspModel | None:
-    """None if it is not of this series. The A models have neither trigger generators nor asynchronous readings."""
+    """The model of this name, or None if it is not of this series.
+
+    The A models do not count, since they have neither trigger generators nor asynchronous readings.
+    """
     if not (match := re.fullmatch(r"(?:Model )?(26(?:0[124]|1[124]|3[456])B)(?:-L)?", text)):
         return None
     name, channels = match[1], CHANNELS[:1] if match[1][3] in "15" else CHANNELS

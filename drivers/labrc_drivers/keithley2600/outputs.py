@@ -62,10 +62,13 @@ class TspOutputs(Outputs["Keithley2600B"]):
             self._set(smu, settings, before=[f"{wire.smu}.nvbuffer1.clear()"])
             if (capacity := smu.get(f"{wire.smu}.nvbuffer1.capacity")[0]) < MOST_READINGS:
                 raise InstrumentError(f"The 2600B's buffer holds only {capacity:g} readings. Restart the instrument.")
-        self.see_at(smu, rest)
+        self.confirm_levels(smu, rest)
 
     def abort(self, smu: Keithley2600B, levels: Levels) -> None:
-        """Keithley does not say where an abort leaves an output, so a sweep of one point takes it to its level."""
+        """Stop every sweep, and take the outputs to these levels.
+
+        Keithley does not say where an abort leaves an output, so a sweep of one point takes it to its level.
+        """
         live = self._stop(smu)
         settings = {name: value for wire in live for name, value in on_channel(wire, tsp.ONE_POINT).items()}
         lists = (f"{w.smu}.trigger.source.list{w.forced_letter}({tsp.listed([levels[w.name]])})" for w in live)
@@ -77,7 +80,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
             if all(condition & SWEEPING for condition in conditions):
                 smu.apply(f"{wire.smu}.abort()")
 
-    def see_at(self, smu: Keithley2600B, levels: Levels) -> None:
+    def confirm_levels(self, smu: Keithley2600B, levels: Levels) -> None:
         def measure(wire: Wire) -> tuple[float, float]:
             volts, amperes, limited = self._measure(smu, self._own(wire))
             return (volts, amperes * limited) if wire.forced == "VOLT" else (amperes, volts * limited)
@@ -97,7 +100,10 @@ class TspOutputs(Outputs["Keithley2600B"]):
             self.lowered.clear()
 
     def switch_off(self, smu: Keithley2600B) -> None:
-        """In the off mode ZERO either kind of source holds 0 V, relay closed. One that rests elsewhere stays on."""
+        """Switch off the outputs that rest at 0. One that rests elsewhere stays on.
+
+        In the off mode ZERO either kind of source holds 0 V, with its relay closed.
+        """
         self._set(smu, {f"{wire.smu}.source.output": OFF for wire in self.wires if wire.terminal.rest == 0})
 
     def forget(self) -> None:
@@ -124,7 +130,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
         after += [f"{tsp.STEPS}.delaylist = labrc_steps"] * bool(sweep.steps)
         after += [f"{tsp.NEXT_READS}.delaylist = labrc_intervals"] * bool(sweep.intervals)
         if track is not self._track:  # only between shots, where it can lengthen no step
-            self._track, after = track, after + self._zeroing(cycles)
+            self._track, after = track, after + self._zeroing_statements(cycles)
         lowered = {wire.name for wire in self.wires if limits[wire.name] != wire.compliance}
         self.lowered |= lowered
         clears = [f"{wire.smu}.nvbuffer1.clear()" for wire in self.wires]
@@ -138,7 +144,10 @@ class TspOutputs(Outputs["Keithley2600B"]):
         smu.apply_at_once(*(f"{wire.smu}.trigger.initiate()" for wire in self.wires), f"{tsp.START}.assert()")
 
     def is_playing(self, smu: Keithley2600B) -> bool:
-        """It raises as soon as anything has gone wrong. The count is asked last, so after the end it is the whole."""
+        """Whether a channel is still sweeping. It raises as soon as anything has gone wrong.
+
+        The count of readings is asked last, so after the end of the sweep it is the whole count.
+        """
         names = CONDITION, "{}.source.output", "{}.nvbuffer1.n"
         errors, timers, *rest = smu.get(
             "errorqueue.count", _TIMER_OVERRUNS, *(name.format(wire.smu) for name in names for wire in self.wires)
@@ -161,7 +170,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
         return bool((conditions & SWEEPING).any())
 
     def check(self, smu: Keithley2600B) -> None:
-        """`is_playing` has just done so."""
+        """Do nothing, since `is_playing` has just looked for errors and for outputs that are off."""
 
     def readings(self, smu: Keithley2600B, first: int) -> Readings:
         count, self._count = self._count, None
@@ -191,8 +200,11 @@ class TspOutputs(Outputs["Keithley2600B"]):
     def use_four_wires(self, smu: Keithley2600B, wire: Wire, on: bool) -> None:
         self._set(smu, {f"{self._own(wire).smu}.sense": int(on)})
 
-    def _zeroing(self, cycles: float) -> list[str]:
-        """Auto-zero is off, since it would delay some readings. So the references are read beforehand, if need be."""
+    def _zeroing_statements(self, cycles: float) -> list[str]:
+        """The statements that read the references for this integration time, or none if those are recent.
+
+        Auto-zero is off, since it would delay some readings. So the references are read beforehand.
+        """
         if self._clock.now() - self._zeroed.get(cycles, -math.inf) < _REFERENCE_SECONDS:
             return []
         if len(self._zeroed) >= _REFERENCES:
@@ -221,7 +233,10 @@ class TspOutputs(Outputs["Keithley2600B"]):
         return [wire for wire, is_on in zip(self.wires, are_on, strict=True) if is_on]
 
     def _set_up(self, smu: Keithley2600B, wire: TspWire) -> None:
-        """What it sources, and on which range, only change with the output off, since a change can overshoot."""
+        """Give a channel its off mode, its kind of source, its source range and a safe compliance.
+
+        What it sources, and on which range, only change with the output off, since a change can overshoot.
+        """
         output, wanted = f"{wire.smu}.source.output", tsp.source_settings(wire)
         is_on, limit, *found = smu.get(output, limit_name(wire), *wanted)
         self._set(smu, on_channel(wire, {"source.offmode": tsp.OFF_MODE_ZERO}))
@@ -236,7 +251,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
     def _measure(self, smu: Keithley2600B, wire: TspWire) -> list[float]:
         """The volts and amperes that are really there, and 1 if the source is in compliance."""
         meters = [self._meter_settings(each, 0.0, _LEVEL_CYCLES) for each in self.wires]
-        self._set(smu, dict(ChainMap(*meters)), after=self._zeroing(_LEVEL_CYCLES))
+        self._set(smu, dict(ChainMap(*meters)), after=self._zeroing_statements(_LEVEL_CYCLES))
         return smu.get(*(f"{wire.smu}.{name}" for name in ("measure.v()", "measure.i()", "source.compliance")))
 
     def _meter_settings(self, wire: TspWire, fixed_range: float, cycles: float) -> Settings:

@@ -43,7 +43,7 @@ ONE_POINT: Settings = {
 
 
 def integration_of(track: Schedule, hertz: float) -> float:
-    """In seconds. It is the same for both channels, since one timer starts their readings."""
+    """The integration time in seconds. It is the same for both channels, since one timer starts their readings."""
     return max([CYCLES[0] / hertz, *(track.sense[name].integration or 0.0 for name in track.read)])
 
 
@@ -60,26 +60,29 @@ def limit_name(wire: TspWire) -> str:
 
 
 def source_settings(wire: TspWire) -> Settings:
-    """What it sources, and on which range."""
+    """The settings that choose what a channel sources, and on which range."""
     letter = wire.forced_letter
     own = {"func": int(wire.forced == "VOLT"), f"autorange{letter}": OFF, f"range{letter}": wire.source_range}
     return {f"{wire.smu}.source.{name}": value for name, value in own.items()}
 
 
 def fixed_settings(wire: TspWire) -> Settings:
-    """Those that no shot changes."""
+    """The settings of a channel that no shot changes."""
     floor = wire.range_holding(_AUTO_RANGE_FLOOR[wire.sensed])
     return on_channel(wire, _FIXED | {f"measure.lowrange{wire.sensed_letter}": floor})
 
 
 def meter_settings(wire: TspWire, fixed_range: float, cycles: float) -> Settings:
-    """A `fixed_range` of 0 is automatic."""
+    """The settings of a channel's integration time and measuring range. A `fixed_range` of 0 is automatic."""
     own = {"measure.nplc": cycles, f"measure.autorange{wire.sensed_letter}": OFF if fixed_range else ON}
     return on_channel(wire, own | ({f"measure.range{wire.sensed_letter}": fixed_range} if fixed_range else {}))
 
 
 def sweep_settings(stretch: Stretch, events: Mapping[str, float], *, auto_range: bool) -> Settings:
-    """For `on_channel`. `events` has the number of each trigger object's event."""
+    """The settings with which each channel sweeps this stretch, to be given to `on_channel`.
+
+    `events` has the number of each trigger object's event.
+    """
     sweep: Sweep = stretch.details
     reads = len(stretch.reads)
     return ONE_POINT | {
@@ -94,7 +97,10 @@ def sweep_settings(stretch: Stretch, events: Mapping[str, float], *, auto_range:
 
 
 def timer_settings(stretch: Stretch, events: Mapping[str, float]) -> Settings:
-    """A count of 0 would be endless, so a timer with nothing to do gets no stimulus."""
+    """The settings of the timers and blenders that time this stretch.
+
+    A count of 0 would be endless, so a timer with nothing to do gets no stimulus.
+    """
     sweep: Sweep = stretch.details
     settings: Settings = {f"{FIRST_READ}.delay": sweep.first_reading}
     counts = sweep.step_count, min(len(stretch.reads), 1), len(stretch.reads) - 1

@@ -34,13 +34,19 @@ class Keithley2600B(Instrument):
         super().__init__(adapter, name, includeSCPI=False, **connection_options(adapter, backend, timeout))
 
     def identify(self) -> str:
-        """*IDN?, which any instrument answers and which changes nothing. Replies to earlier queries are passed over."""
+        """The reply to *IDN?, which any instrument answers and which changes nothing.
+
+        Replies to earlier queries are passed over.
+        """
         clear_if_possible(self)
         self.write("*IDN?")
         return self._skip_to(rb"([A-Za-z][ -+\--~]*(?:,[ -+\--~]*){3})\s*")
 
     def line_frequency(self) -> float:
-        """Of the mains, in Hz. It changes nothing, and the last user's prompts and number format do not matter."""
+        """The frequency of the mains, in Hz.
+
+        Asking changes nothing, and the last user's prompts and number format do not matter.
+        """
         mark = secrets.token_hex(4)
         self.write(f'print("{mark}", localnode.linefreq)')
         return float(self._skip_to(rb".*%s\s+(\S+)\s*" % mark.encode()))
@@ -79,7 +85,7 @@ class Keithley2600B(Instrument):
                 )
 
     def apply_at_once(self, *statements: str) -> None:
-        """The same in one message and its answer, for a few statements whose moment matters."""
+        """Run a few statements whose moment matters, and raise on an error. It takes one message and its answer."""
         if float(self.ask(" ".join([*statements, "print(errorqueue.count)"]))):
             raise InstrumentError(f"The 2600B reported {self.take_errors()} after: {'; '.join(statements)}.")
 
@@ -109,7 +115,7 @@ class Keithley2600B(Instrument):
 
 
 def _packed(texts: Iterable[str]) -> Iterator[list[str]]:
-    """In groups that each fit a message."""
+    """Divide these texts into groups that each fit into one message."""
     group, room = list[str](), 0
     for text in texts:
         if (room := room - len(text) - 2) < 0:

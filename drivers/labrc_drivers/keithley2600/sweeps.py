@@ -27,8 +27,7 @@ _UNFETCHED_SECONDS = 0.25  # readings are fetched as they come, so only those of
 class Sweep:
     """The lists that make the instrument play one stretch.
 
-    levels: one period of them, for each driven terminal.
-
+    levels:     one period of the levels, for each driven terminal.
     passes:     how many levels each source takes.
     steps:      one period of the seconds from each level to the next, of which there are `step_count`.
     holds_last: the last pass lasts for a step too, so that readings can be taken in it.
@@ -57,13 +56,15 @@ class Sweep:
 class SweepTiming(Timing):
     """What a 2600B can play as one sweep, and how long that takes.
 
-    auto_range: the meters then cannot run beside the sources, and a sweep reads once in every pass or never.
+    auto_range: a measuring range is automatic. The meters then cannot run beside the sources, and a sweep reads once
+                in every pass or never.
     """
 
     auto_range: bool
     settle: float
 
     def fit(self, stretch: Stretch) -> Stretch | None:
+        """The stretch with its `Sweep` and any further readings, or None if one sweep cannot play it."""
         ends_on_edge = stretch.lengths[-1] == 0
         returns = bool(ends_on_edge and len(stretch.times) > 1 and (stretch.levels[-1] == stretch.before).all())
         sweep = replace(stretch, levels=stretch.levels[:-1], times=stretch.times[:-1]) if returns else stretch
@@ -102,7 +103,10 @@ class SweepTiming(Timing):
         return float(self.quick_join + _VALUE_SECONDS * values + _READING_SECONDS * unfetched)
 
     def _with_one_reading_in_each_point(self, stretch: Stretch) -> Stretch | None:
-        """A point with several readings is split, and one with none is read at its end. None if it is too short."""
+        """The stretch with exactly one reading in each point, or None if a point is too short to be read.
+
+        A point with several readings is split, and one with none is read at its end.
+        """
         reads, least = stretch.reads, microseconds(self.settle) + self.conversion
         points = stretch.times.searchsorted(reads, "right")
         times = np.union1d(stretch.times, reads[:-1][points[1:] == points[:-1]] + self.conversion)
@@ -117,7 +121,10 @@ class SweepTiming(Timing):
 
 
 def _one_period(values: NDArray[Any]) -> tuple[float, ...]:
-    """The shortest start that gives all the values when it is repeated. If that is too long, one value too many."""
+    """The shortest start of these values that gives them all when it is repeated.
+
+    If no list can hold that, the result is longer than `MOST_VALUES`, by which the caller can tell.
+    """
     head = values[: 2 * MOST_VALUES]
     text = "".join(map(chr, np.unique(head, return_inverse=True)[1].tolist()))
     period = text.find(text[: max(len(text) // 2, 1)], 1)

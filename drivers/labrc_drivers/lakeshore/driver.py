@@ -74,6 +74,10 @@ class LakeShore:
         return {name: found[each] for name, each in own.items()} | loops
 
     def set(self, name: str, level: float) -> None:
+        """Give the loop this set point in kelvin, with the bench file's ramp from the present temperature.
+
+        It first checks the sensors and the heater, and sets the cut-out. Every setting is read back.
+        """
         quantity = self._quantities[name]
         loop, sensor, zero = self._loop(name)
         found = self._sensors(*dict.fromkeys([sensor, _input_of(quantity)]))
@@ -126,7 +130,7 @@ class LakeShore:
         return f"The heater is at {percent:.0f} % of its {_HEATER[int(heater)]} range."
 
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterator[Finding]:
-        """A controller only notices a broken heater while that is switched on."""
+        """Report a heater that is open or shorted. A controller only notices that while the heater is switched on."""
         for name, quantity in self._quantities.items():
             if quantity.has_set_point and quantity.set in (1, 2) and (fault := self._heater_fault(quantity.set)):
                 yield Finding(name, "problem", f"{fault} Check the heater's wires.")
@@ -142,7 +146,7 @@ class LakeShore:
         self._controller.link.close()
 
     def _heater_fault(self, loop: Any) -> str:
-        """Asking clears it."""
+        """A sentence on the fault of this loop's heater, or "" if it has none. Asking clears the fault."""
         fault = int(self._controller.ask(f"HTRST? {loop}")[0])
         return f"The controller reports that its heater is {'open' if fault == 1 else 'shorted'}." * bool(fault)
 
@@ -178,7 +182,10 @@ class LakeShore:
         self._confirm(abs(float(answer) - limit) <= 0.5, "its cut-out", answer)
 
     def _hold_at(self, name: str, set_point: float) -> None:
-        """In one message, because a set point whose ramp is switched off jumps to where it was going."""
+        """Switch the ramp off, and hold the loop at this set point.
+
+        Both go in one message, because a set point whose ramp is switched off jumps to where it was going.
+        """
         loop = self._quantities[name].set
         self._controller.tell(f"RAMP {loop},0,{SLOWEST}", f"SETP {loop},{set_point:.3f}")
         (answer,) = self._controller.ask(f"SETP? {loop}")
@@ -196,7 +203,7 @@ class LakeShore:
         return found
 
     def _ranges(self, loop: Any) -> int:
-        """Outputs 3 and 4 give a voltage, and are only off or on."""
+        """The number of this output's highest heater range. Outputs 3 and 4 give a voltage, and are only off or on."""
         return 1 if loop in (3, 4) else len(_HEATER) - 1
 
     def _confirm(self, is_right: Any, what: str, answer: str) -> None:

@@ -30,7 +30,10 @@ class _Ramp(NamedTuple):
 
 
 def experiments(controller: Connection, inputs: Sequence[str], find_loop: Callable[[], Loop] | None) -> Experiments:
-    """`inputs` are those that the bench file reads. `find_loop` is None if it has no set point."""
+    """The experiments on a Lake Shore, by the names of their assumptions.
+
+    `inputs` are those that the bench file reads. `find_loop` is None if it has no set point.
+    """
 
     def with_a_ramp(judge: Callable[[_Ramp], Observation]) -> Observation:
         if not find_loop:
@@ -79,7 +82,7 @@ def _shows_moving_set_point(ramp: _Ramp) -> Observation:
 
 
 def _watch_a_ramp(controller: Connection, loop: Loop) -> _Ramp | str:
-    """Or why that cannot be done."""
+    """Ramp the set point of an idle loop down and up, and give what was seen, or why that cannot be done."""
     n, clock = loop.number, controller.clock
     heater, is_ramping = controller.ask(f"RANGE? {n}", f"RAMPST? {n}")
     if int(heater) or int(is_ramping):

@@ -47,10 +47,10 @@ class Connection:
     def find(self, path: str, *, methods: bool = False) -> Property:
         return Property(self.link.label, self.link.instrument, path, methods=methods)
 
-    def put(self, path: str, value: Value, will_do: Test | None = None) -> None:
+    def put(self, path: str, value: Value, accepts: Test | None = None) -> None:
         """Set a property, unless the class would change the value."""
         setting = self.find(path)
-        setting.check(value, will_do)
+        setting.check(value, accepts)
         setting.put(value, self.has_errors)
 
     def set_up(self) -> None:

@@ -83,6 +83,7 @@ class PyMeasureInstrument:
         return sum((sense.integration or 0.0) + self.latency for sense in senses)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        """Connect, check that the properties named exist, and take each source over as it is found."""
         connection, self._terminals = self.connection, terminals
         driven = {name: terminal for name, terminal in terminals.items() if channels_of(self.name, terminal)[0]}
         self._sources = {name: Source(name, terminal, connection, self._setup) for name, terminal in driven.items()}
@@ -169,12 +170,15 @@ class PyMeasureInstrument:
         # Some classes undo settings as they read, and that must show while the device rests.
         if read and settings and not (is_known and connection.meter.keeps_settings(connection.find(read))):
             connection.meter.read(connection.find(read))
-        for path, value, will_do in settings.values():
-            connection.find(path).confirm(value, will_do)
+        for path, value, accepts in settings.values():
+            connection.find(path).confirm(value, accepts)
         connection.senses[name] = sense
 
     def _check_quantities(self, name: str, terminal: labrc.Terminal) -> None:
-        """A property's name is all that PyMeasure tells of its unit."""
+        """Refuse a terminal whose properties mix up voltage and current, to judge by their names.
+
+        A property's name is all that PyMeasure tells of its unit.
+        """
         drive, read = ((path or "").rpartition(".")[2].casefold() for path in channels_of(self.name, terminal))
         force, other = terminal.force, OTHER[terminal.force]
         keys = ["compliance", *(["range", "auto_range"] if force == "current" else [])]
@@ -212,7 +216,10 @@ class PyMeasureInstrument:
                 )
 
     def _key(self, terminal: labrc.Terminal, key: str) -> str:
-        """These keys are about the terminal's own instrument, not about a separate `meter`."""
+        """The property that the terminal's `KEY_property` names, or "" if that is not for this instrument.
+
+        These keys are about the terminal's own instrument, not about a separate `meter`.
+        """
         return getattr(terminal, f"{key}_property", "") if terminal.instrument == self.name else ""
 
 
@@ -223,5 +230,5 @@ def _fixed_range(terminal: labrc.Terminal, sense: Sense) -> float | None:
 
 
 def _mode_path(terminal: labrc.Terminal) -> str:
-    """PyMeasure's source-measure units have a `source_mode` beside their level."""
+    """The path of the `source_mode` that PyMeasure's source-measure units have beside their level."""
     return ".".join([*str(terminal.drive).split(".")[:-1], "source_mode"])

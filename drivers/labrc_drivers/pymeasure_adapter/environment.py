@@ -33,7 +33,10 @@ class PyMeasureEnvironment:
                     raise Refused(f'In [environment.{name}]: give a property of {setup.name!r}, such as "temperature".')
 
     def check_rehearsal(self) -> None:
-        """Under --emulate a model stands in, so look for the names in the class. Only PyMeasure's own is imported."""
+        """Refuse a property that the class does not have, without connecting.
+
+        Under --emulate a model stands in, so the names are looked for in the class. Only PyMeasure's own is imported.
+        """
         connection = self._connection
         if connection.settings.class_name.startswith("pymeasure.instruments."):
             members = inspect.getmembers_static(connection.instrument_class())
@@ -59,11 +62,11 @@ class PyMeasureEnvironment:
     def set(self, name: str, level: float) -> None:
         quantity = self._quantities[name]
         # An instrument may round a set point, by no more than half of what counts as having reached it.
-        will_do = near(level, 1e-9, (quantity.tolerance or 0.0) / abs(quantity.gain) / 2)
+        accepts = near(level, 1e-9, (quantity.tolerance or 0.0) / abs(quantity.gain) / 2)
         with self._connection.talking():
             self._prepare()
-            self._connection.put(str(quantity.set), level, will_do)
-            self._connection.find(str(quantity.set)).confirm(level, will_do)
+            self._connection.put(str(quantity.set), level, accepts)
+            self._connection.find(str(quantity.set)).confirm(level, accepts)
 
     def stop(self, name: str) -> str:
         return ""  # the set point moves only when labrc moves it

@@ -21,7 +21,7 @@ _LIMITED = 1 | 8 | 1 << 16  # a 2400's status: beyond the range, in compliance, 
 
 
 @dataclass(frozen=True)
-class Habits:
+class ModelCommands:
     """What one model needs for :READ? to give one reading of the right quantity.
 
     prepare:   undoes what its last user may have left.
@@ -35,20 +35,20 @@ class Habits:
 
 
 _MODELS = {
-    "Keithley2400": Habits(
+    "Keithley2400": ModelCommands(
         prepare=(
             *(":FORM:DATA ASC", ":SOUR:VOLT:MODE FIX", ":SOUR:CURR:MODE FIX", ":SOUR:CLE:AUTO OFF"),
             *(":SENS:RES:MODE MAN", ":ARM:SOUR IMM", ":ARM:COUN 1", *_ONE_AT_ONCE, ":TRIG:DEL 0"),
         ),
         select=(":SENS:FUNC:CONC OFF", ':SENS:FUNC "{}"'),
     ),
-    "Keithley2450": Habits(),
-    "Keithley2000": Habits(
+    "Keithley2450": ModelCommands(),
+    "Keithley2000": ModelCommands(
         prepare=(":INIT:CONT OFF", *_ONE_AT_ONCE, ":SAMP:COUN 1"),
         functions=_FUNCTIONS | {"frequency": "FREQ", "period": "PER", "temperature": "TEMP"},
     ),
     # Zero check shorts the input. It protects the amplifier while the function changes, and must be off for a reading.
-    "Keithley6517B": Habits(
+    "Keithley6517B": ModelCommands(
         prepare=(":INIT:CONT OFF", *_ONE_AT_ONCE), select=(":SYST:ZCH ON", ':SENS:FUNC "{}"', ":SYST:ZCH OFF")
     ),
 }
@@ -62,13 +62,13 @@ class Meter:
         known = (kind for kind in type(instrument).__mro__ if kind.__module__.startswith("pymeasure.instruments."))
         self._kind = next((kind for kind in known if kind.__name__ in _MODELS), None)
         self._model = self._kind.__name__ if self._kind else ""
-        self._habits = _MODELS.get(self._model, Habits())
+        self._commands = _MODELS.get(self._model, ModelCommands())
         self._selected = ""
         self.is_2400 = self._model == "Keithley2400"
 
     def prepare(self) -> None:
         self._selected = ""
-        self._send(self._habits.prepare)
+        self._send(self._commands.prepare)
 
     def choose_off_state(self) -> None:
         """Have a 2400 that is off hold 0 V, so that the sample does not float, unless `setup` says otherwise."""
@@ -89,7 +89,7 @@ class Meter:
                 f"{self.label} measures only with its output on. Set what it sources in its `setup`, and then "
                 "source_enabled = true."
             )
-        self._send(tuple(command.format(function) for command in self._habits.select))
+        self._send(tuple(command.format(function) for command in self._commands.select))
         if (found := self.instrument.ask(":SENS:FUNC?").strip().strip("\"'")).removesuffix(":DC") != function:
             raise InstrumentError(f"{self.label} measures {found}, where {function} was chosen. Check its display.")
         self._selected = function
@@ -109,7 +109,7 @@ class Meter:
     def _function(self, reading: Property) -> str:
         if reading.definition is not getattr(self._kind, reading.attribute, None):
             return ""
-        function = self._habits.functions.get(reading.attribute, "")
+        function = self._commands.functions.get(reading.attribute, "")
         if function and self._model == "Keithley2000" and (mode := str(self._setup.get("mode", ""))):
             if not mode.startswith(reading.attribute):
                 raise Refused(

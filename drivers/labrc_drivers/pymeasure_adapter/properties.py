@@ -60,7 +60,10 @@ class Property:
         return getattr(self.owner, self.attribute)
 
     def put(self, value: Value, check_errors: bool) -> None:
-        """Asking for errors also waits until the instrument has carried the setting out."""
+        """Set the property, or call the method, and raise if that is refused.
+
+        Asking for errors also waits until the instrument has carried the setting out.
+        """
         try:
             if self.is_method:
                 self.get()()
@@ -73,13 +76,13 @@ class Property:
             said = (" ".join(f"{part:g}" if isinstance(part, float) else str(part) for part in e) for e in errors)
             raise self._refusal(value, "; ".join(said))
 
-    def check(self, value: Value, will_do: Test | None = None) -> None:
+    def check(self, value: Value, accepts: Test | None = None) -> None:
         """Refuse a value that the class would not send as it is. Nothing is sent."""
         if not self.is_settable:
             raise Refused(f"{self.path} of {self.label} can be read but not set. Name another in the bench file.")
         if isinstance(value, bool | str):
             return
-        if not (will_do or self._usual_test(value))(sent := self.as_sent(value)):
+        if not (accepts or self._usual_test(value))(sent := self.as_sent(value)):
             raise InstrumentError(
                 f"PyMeasure's class for {self.label} would turn {self.path} = {value:g} into {sent:g}. Ask for a value "
                 "that it can send, or use another instrument."
@@ -105,21 +108,21 @@ class Property:
                 return float(valid * (float(field[0] % processed) / processed))
         return float(valid)
 
-    def confirm(self, value: Value, will_do: Test | None = None) -> None:
+    def confirm(self, value: Value, accepts: Test | None = None) -> None:
         """Refuse if the instrument says that it has another value."""
-        if self.is_readable and not self.means(found := self.get(), value, will_do):
+        if self.is_readable and not self.means(found := self.get(), value, accepts):
             raise InstrumentError(
                 f"{self.label} has {self.path} = {found!r}, where {value!r} was set. Ask for a value that it has, and "
                 "check that no other setting and no reading undoes this one."
             )
 
-    def means(self, found: Any, value: Value, will_do: Test | None = None) -> bool:
+    def means(self, found: Any, value: Value, accepts: Test | None = None) -> bool:
         """Whether a reply stands for this value. Many come in the instrument's spelling, as VOLT for "voltage"."""
         found, wanted = _plain(found), _plain(value)
         if isinstance(wanted, bool):
             return not isinstance(found, str) and bool(found) == wanted
         if not isinstance(wanted, str):
-            return isinstance(found, int | float) and (will_do or self._usual_test(wanted))(found)
+            return isinstance(found, int | float) and (accepts or self._usual_test(wanted))(found)
         table = self._setter.get("values")
         codes = {_plain(key): _plain(code) for key, code in table.items()} if isinstance(table, Mapping) else {}
         if found in codes:  # two of the class's own names, which may be for one code
@@ -156,7 +159,10 @@ def near(value: float, share: float = 1e-3, margin: float = 0.0) -> Test:
 
 
 def range_for(least: float, asked: float | None = None) -> Test:
-    """An instrument takes its nearest range that holds a value. This one must hold `least`, and be near `asked`."""
+    """A test of whether a range holds `least` and is near `asked`.
+
+    An instrument takes its nearest range that holds a value, so that need not be the value itself.
+    """
     return lambda found: abs(least) / _RANGE_REACH <= abs(found) <= abs(asked or least) * _RANGE_STEP
 
 

@@ -42,7 +42,10 @@ class Source:
 
     @property
     def switch(self) -> Property | None:
-        """A 2400 measures only with its output on, so its switch need not be named."""
+        """The property or method that switches the output on, or None if there is none.
+
+        A 2400 measures only with its output on, so its switch need not be named.
+        """
         path = self.terminal.enable_property or ("source_enabled" if self._connection.meter.is_2400 else "")
         return self._connection.find(path, methods=True) if path else None
 
@@ -67,11 +70,14 @@ class Source:
             )
 
     def check_rounding(self, value: float) -> None:
-        """A level may be rounded by a percent, or by a microvolt or a millionth of a current source's range."""
+        """Refuse a level that PyMeasure's class would round too much.
+
+        A level may be rounded by a percent, or by a microvolt or a millionth of a current source's range.
+        """
         self.level.check(value, near(value, 0.01, self._rounding))
 
     def is_on(self) -> bool | None:
-        """None if it has a switch and cannot say how that stands."""
+        """Whether the output is on, or None if it has a switch and cannot say how that stands."""
         if not (switch := self.switch):
             return True
         if switch.is_readable:
@@ -80,13 +86,16 @@ class Source:
         return state.means(state.get(), True) if state else None
 
     def take_over(self, is_on: bool | None) -> None:
-        """Leave it within its compliance. If it may be live it stays where it is, for the stepper to ramp."""
+        """Take the output over as it is found, and leave it within its compliance.
+
+        If it may be live it stays where it is, for the stepper to ramp.
+        """
         found = None if is_on is False else self._live_level(is_on)
         is_away = found not in (None, self.terminal.rest)
         if self.terminal.compliance:
             self._limit(is_away)
         self.present = level_when_off(self.terminal) if found is None else found
-        self._write_down()
+        self._record_level()
         self._is_sent = found is not None
         if found is None or not self.level.is_readable:  # so that it is where it is taken to be
             self._send(read_back=True)
@@ -96,13 +105,16 @@ class Source:
             self._switch_on()
 
     def set(self, value: float) -> None:
-        """The rest level is read back, so parking succeeds only if the instrument says that it is there."""
+        """Set the level.
+
+        The rest level is read back, so parking succeeds only if the instrument says that it is there.
+        """
         is_sharp, rests = self.terminal.slew == "step", value == self.terminal.rest
         if is_sharp:  # the stairs of a ramp may be rounded, so its end is checked when it is read
             self.check_rounding(value)
         self.present = value
         if not (is_sharp or self.level.is_readable):
-            self._write_down()
+            self._record_level()
         self._send(read_back=rests or (is_sharp and not self._connection.has_errors))
         if rests and self._switch_on_at_rest:
             self._switch_on()
@@ -168,15 +180,18 @@ class Source:
         level.put(self.present, self._connection.has_errors)
         widest, deadline = self._widest, time.monotonic() + settings.timeout
         resolution = min(0.005, 0.05 * widest) if self.terminal.force == "voltage" else 1e-3 * widest
-        will_do = near(self.present, margin=resolution + 5e-4 * widest)
-        while read_back and level.is_readable and not level.means(level.get(), self.present, will_do):
+        accepts = near(self.present, margin=resolution + 5e-4 * widest)
+        while read_back and level.is_readable and not level.means(level.get(), self.present, accepts):
             time.sleep(settings.latency)  # some supplies answer with a measured level, which takes a moment to arrive
             if time.monotonic() > deadline:
-                level.confirm(self.present, will_do)
+                level.confirm(self.present, accepts)
         self._is_sent = True
 
-    def _write_down(self) -> None:
-        """The record is for parking, after a crash, a source that cannot say where it is or whether it is on."""
+    def _record_level(self) -> None:
+        """Store the present level in the instrument's record.
+
+        The record is for parking, after a crash, a source that cannot say where it is or whether it is on.
+        """
         record = self._setup.record
         record.try_write(record.read() | {self._entry: {"level": self.present, "boot": self._boot}})
 

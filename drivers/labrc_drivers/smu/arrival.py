@@ -34,6 +34,7 @@ def find_astray(
 
 
 def astray_error(label: str, astray: Collection[tuple[Wire, float]], *, from_rest: bool) -> InstrumentError:
+    """The error that names the outputs which `find_astray` found away from their levels."""
     where = " and ".join(f"{wire.name!r} at {level:.4g} {wire.terminal.level_unit}" for wire, level in astray)
     return InstrumentError(
         f"The {label} found {where}, not {'at rest' if from_rest else 'at its baseline'}, so that output is now off. "

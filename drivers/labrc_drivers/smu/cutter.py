@@ -14,9 +14,9 @@ from labrc_drivers.smu.joins import WAITING_SECONDS, Join, limits_of
 from labrc_drivers.smu.stretch import Stretch, Timing, microseconds
 from labrc_drivers.smu.timeline import EDGE, READ, Timeline
 
-REMEMBERED = 256  # fitted stretches
+REMEMBERED = 256  # how many fitted stretches a cache keeps
 _GRACE, _STEADY_GRACE = 3.0, 30.0  # s, for which a backstop waits for the PC, if the shot allows that long
-_FEWEST_PLACES = 2  # for a join, that a stretch has to pass before it shows its pattern
+_FEWEST_PLACES = 2  # a stretch has to pass so many places for a join before it shows its pattern
 _FEWEST_EVENTS, _SHRINK = 64, 0.75  # the first try at a stretch, and how the next is made smaller
 
 
@@ -50,7 +50,10 @@ class Plan:
 
 
 def cut(line: Timeline) -> list[Entry]:
-    """The first join of a train may need new lists, and is then best made in the step before the first pulse."""
+    """Cut a timeline into stretches, each with its place in the shot.
+
+    The first join of a train may need new lists, and is then best made in the step before the first pulse.
+    """
     lead_in = line.has_lead_in and _lengthened(line, 2, lead_in=False) == [True]
     return list(Cutter(line).entries(lead_in=lead_in and _lengthened(line, 3, lead_in=True)[1:] == [False]))
 
@@ -77,13 +80,13 @@ class Cutter:
         self._limits: tuple[float, ...] = tuple(limits_of(self.track)[0].tolist())
 
     def entries(self, *, lead_in: bool) -> Iterator[Entry]:
-        """With `lead_in`, the first stretch is only the first edge."""
+        """The stretches of the timeline, in order. With `lead_in`, the first stretch is only the first edge."""
         line, join, size, previous, room = self.line, None, 0, None, 0.0
         for wanted in sorted({*line.wanted, *[0] * lead_in, len(line.rows) - 1}):
             while self._first <= wanted:
                 last, stretch = self._longest(wanted, max(size, _FEWEST_EVENTS))
                 if previous:
-                    last, stretch = self._after(previous, room, last, stretch)
+                    last, stretch = self._adapted_to_follow(previous, room, last, stretch)
                 yield Entry(previous := stretch, join, self._begin / 1e6)
                 if last == len(line.rows) - 1:
                     return
@@ -91,8 +94,10 @@ class Cutter:
                 self._first, self._begin, self._before = last + 1, int(line.resumes[last]), stretch.levels[-1]
                 self._limits, room = join.limits or self._limits, (self._begin - int(line.stops[last])) / 1e6
 
-    def _after(self, previous: Stretch, room: float, last: int, stretch: Stretch) -> tuple[int, Stretch]:
-        """If loading this stretch needs more than the `room`, it ends where the lists that are loaded stop serving.
+    def _adapted_to_follow(self, previous: Stretch, room: float, last: int, stretch: Stretch) -> tuple[int, Stretch]:
+        """Adapt a stretch that ends at event `last` to follow the `previous` one. Gives its last event and itself.
+
+        If loading this stretch needs more than the `room`, it ends where the lists that are loaded stop serving.
 
         The next one then begins with the new pattern, and so a change of pattern holds a train up only once.
         """
@@ -115,7 +120,7 @@ class Cutter:
         return last, stretch
 
     def _following(self, previous: Stretch, stretch: Stretch) -> Stretch:
-        """A train repeats the same few pairs, and then shares their stretches."""
+        """`Timing.following`, cached: a train repeats the same few pairs, which then share their stretches."""
         if (key := (previous.details, stretch)) not in self._adapted:
             if len(self._adapted) >= REMEMBERED:
                 self._adapted.clear()
@@ -161,7 +166,11 @@ class Cutter:
         return reading, min(int(self.line.stops.searchsorted(due, "right")) - 1, wanted)
 
     def _best_place(self, reading: int, reach: int) -> int:
-        """The least harmful place up to `reach`, and after the `reading` if that is in reach. Else the next."""
+        """The event up to `reach` after which a join does the least harm.
+
+        It comes after the `reading` if that is in reach. If no join is possible up to `reach`, it is the next event at
+        which one is.
+        """
         line, first = self.line, self._first
         low = reading if reading <= reach and line.harm[reading : reach + 1].min() < np.inf else first
         harm = line.harm[low : reach + 1]
@@ -179,7 +188,11 @@ class Cutter:
         return int(self._places[self._places.searchsorted(event)])
 
     def _backstop(self, last: int) -> tuple[int, tuple[float, ...]] | None:
-        """At the start of a later step, so that it suits the timer. In a sweep it is soon, for a short list."""
+        """The `Stretch.backstop` for a stretch that ends at event `last`, or None if it needs none.
+
+        It lies at the start of a later step, so that it suits the timer. In a sweep it comes soon, to keep the list
+        short.
+        """
         line = self.line
         if not (due := int(line.returns[last])):
             return None
@@ -189,6 +202,10 @@ class Cutter:
         return min(due, int(later)) - self._begin, tuple(self.track.baseline.tolist())
 
     def _fit(self, last: int, fit: Callable[[Stretch], Stretch | None] | None = None) -> Stretch | None:
+        """The stretch from the present first event to event `last`, or None if one start cannot play it.
+
+        `fit` takes the place of `Timing.fit`. The results are cached.
+        """
         line, begin, events = self.line, self._begin, slice(self._first, last + 1)
         stop, starts, kinds = int(line.stops[last]), line.starts[events] - begin, line.kinds[events]
         looks = line.looks[slice(*line.looks.searchsorted([begin, stop - self.timing.conversion + 1]))] - begin

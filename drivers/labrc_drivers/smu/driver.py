@@ -1,4 +1,4 @@
-"""A source-measure unit with its own timers as a bench's instrument: all but its commands."""
+"""A source-measure unit with its own timers as a bench's instrument: everything but its own commands."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class SourceMeasureUnit(ABC, Generic[T]):
     It plays a shot as stretches on the instrument's timers. A stretch plays to its end even if the PC has died.
 
     label: what messages call the family, after "a" or "the".
-    model: its limits. The class's hold until the instrument has been asked for its own.
+    model: its limits. Those that the class gives apply until the instrument has been asked for its own.
     """
 
     label: ClassVar[str]
@@ -81,25 +81,29 @@ class SourceMeasureUnit(ABC, Generic[T]):
         self._playback: Playback[T] | None = None
         self._is_set_up = self._has_key = False
         self._sensing: set[str] = set()  # the terminals whose sense leads have been tested, and are in use
-        self._left: tuple[str, int, Response] | None = None
+        self._left_readings: tuple[str, int, Response] | None = None
         self._unreported: InstrumentError | None = None  # what `halt` has met, for `park` to raise
-        self._was_left_away = False  # by this process or an earlier one. It counts while there are no `_outputs`
+        # Whether this process or an earlier one may have left it away from rest. It counts while `_outputs` is None.
+        self._was_left_away = False
 
     @abstractmethod
     def _opener(self) -> Callable[[str], T]:
-        """See `Link`."""
+        """Give a function that connects to the instrument, from the VISA library's name. See `Link`."""
 
     @abstractmethod
     def _identify(self, smu: T) -> Mapping[str, str]:
-        """See `Link`. It raises for an instrument of another family."""
+        """Ask a new connection for its identity, and raise for an instrument of another family. See `Link`."""
 
     @abstractmethod
     def _timing(self, track: Schedule) -> Timing:
-        """It may also refuse the track."""
+        """The times that the instrument needs for this track. It may also refuse the track."""
 
     @abstractmethod
     def _outputs_for(self, smu: T, terminals: Mapping[str, labrc.Terminal]) -> Outputs[T]:
-        """Ask for the `model`, and raise if it lacks a channel. It changes nothing in the instrument."""
+        """Make the `Outputs` of these terminals.
+
+        It asks for the `model`, and raises if that lacks a channel. It changes nothing in the instrument.
+        """
 
     @abstractmethod
     def _sampling(self) -> Sampling: ...
@@ -122,6 +126,7 @@ class SourceMeasureUnit(ABC, Generic[T]):
         return self._sampling().nearest_rate(rate)
 
     def open(self, terminals: Mapping[str, labrc.Terminal]) -> Mapping[str, Any]:
+        """Connect, fetch any readings that a crashed run has left, bring the outputs to rest, and give the identity."""
         self._check_wiring(terminals)
         record = self.record.read() if terminals else {}
         self._was_left_away = not self._is_at({}) or bool(record.get("in_use"))
@@ -141,9 +146,10 @@ class SourceMeasureUnit(ABC, Generic[T]):
         return self.link.identity | {"address": self.link.address}
 
     def left_readings(self) -> tuple[str, int, Response] | None:
-        return self._left
+        return self._left_readings
 
     def arm(self, program: Program) -> None:
+        """Load the first stretch of a shot, after testing any sense leads that are not in use yet."""
         if (outputs := self._outputs) is None:
             raise InstrumentError(f"The {self.label} {self.name!r} is not open, or has no terminal in this wiring.")
         if program.track.samples:
@@ -181,7 +187,10 @@ class SourceMeasureUnit(ABC, Generic[T]):
             raise LinkLost(f"{error} {state} If a run was cut short, `labrc resume` carries it on.") from error
 
     def halt(self) -> None:
-        """An abort alone would leave a pulse on while other instruments park, so it goes to the baseline at once."""
+        """End a shot that is playing, and go to the baseline at once.
+
+        An abort alone would leave a pulse on while other instruments park.
+        """
         if (playback := self._playback) and playback.is_playing:
             playback.is_playing = False
             try:
@@ -192,7 +201,9 @@ class SourceMeasureUnit(ABC, Generic[T]):
                 self._unreported = error
 
     def park(self, baseline: Levels) -> None:
-        """It returns only if the last stretch was seen to end there, or the outputs have been measured there.
+        """Bring the outputs to this baseline.
+
+        It returns only if the last stretch was seen to end there, or the outputs have been measured there.
 
         After a failed `open` it raises too, unless labrc last left this instrument at rest, or has never used it.
         """
@@ -204,8 +215,8 @@ class SourceMeasureUnit(ABC, Generic[T]):
             return
         outputs.forget()
         unreported, self._unreported = self._unreported, None
-        is_untidy = outputs.lowered or (self._sensing and not baseline)
-        if not self._is_at(baseline) or (is_untidy and self.link.instrument):
+        needs_restoring = outputs.lowered or (self._sensing and not baseline)
+        if not self._is_at(baseline) or (needs_restoring and self.link.instrument):
             self._park(outputs, {} if unreported else baseline)
         if unreported:
             raise unreported
@@ -224,8 +235,11 @@ class SourceMeasureUnit(ABC, Generic[T]):
             self.link.close()
 
     @contextmanager
-    def _lent_as(self, channel: Callable[[T, Any, Resistor, Clock], C], resistor: Resistor) -> Iterator[C]:
-        """The resistor's channel, for an experiment. That may change any setting, so it is then taken over anew."""
+    def _lend_channel(self, channel: Callable[[T, Any, Resistor, Clock], C], resistor: Resistor) -> Iterator[C]:
+        """Lend the resistor's channel to an experiment, and park it afterwards.
+
+        The experiment may change any setting, so the instrument is then taken over anew.
+        """
         assert self._outputs, "it is open, and has the resistor"
         self._outputs.levels, self._is_set_up = None, False
         try:
@@ -235,17 +249,25 @@ class SourceMeasureUnit(ABC, Generic[T]):
             self.park({})
 
     def _remember(self, key: Key | None) -> None:
+        """Store the key to the readings in the instrument, for use after a crash. None erases the stored key."""
         if key or self._has_key:
             self.record.try_write({"in_use": True} | ({"key": key.to_json()} if key else {}))
         self._has_key = bool(key)
 
     def _rescue(self, outputs: Outputs[T], stored: Mapping[str, Any]) -> None:
-        """Fetch what the last user left. One try only, and a failure must not keep the outputs from rest."""
+        """Fetch the readings that the last user left in the instrument, by their `stored` key.
+
+        It tries only once, and a failure must not keep the outputs from rest.
+        """
         with suppress(InstrumentError), self.link.talking() as smu:
             key = Key.from_json(stored)
             if key.rails.keys() == {wire.name for wire in outputs.wires}:
                 outputs.abort(smu, outputs.levels_at({}))
-                self._left = key.label, key.number, key.kept_of(key.all_of(outputs.wires, outputs.readings(smu, 0)))
+                self._left_readings = (
+                    key.label,
+                    key.number,
+                    key.kept_of(key.all_of(outputs.wires, outputs.readings(smu, 0))),
+                )
 
     def _is_at(self, baseline: Levels) -> bool:
         outputs = self._outputs
@@ -272,13 +294,13 @@ class SourceMeasureUnit(ABC, Generic[T]):
             if self._playback:
                 self._playback.keep_readings(smu)
             self._remember(None)  # what follows may put other readings in their place
-            outputs.see_at(smu, levels)
+            outputs.confirm_levels(smu, levels)
         if not baseline:
             self._stop_sensing(smu, outputs)
         outputs.restore_limits(smu)
 
     def _stop_sensing(self, smu: T, outputs: Outputs[T]) -> None:
-        """The outputs are parked, and the probes may be lifted next."""
+        """Go back to two wires, since the outputs are parked and the probes may be lifted next."""
         for wire in outputs.wires:
             if wire.name in self._sensing:
                 outputs.use_four_wires(smu, wire, False)

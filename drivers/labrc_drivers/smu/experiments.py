@@ -41,7 +41,10 @@ class ResistorChannel(ABC, Generic[T]):
 
     @abstractmethod
     def read_with_four_wires(self, level: float, limit: float, source_range: float) -> float:
-        """Set these with the output off, switch it on and take a `reading`. It ends off, and with two wires."""
+        """Take a `reading` with four wires, at this level, compliance and source range.
+
+        Those are set with the output off, which is then switched on. It ends off, and with two wires.
+        """
 
     def wait(self, seconds: float) -> None:
         self.clock.wait_until(self.clock.now() + seconds)
@@ -80,7 +83,10 @@ class ResistorChannel(ABC, Generic[T]):
 
 
 def open_sense_runs_away(channel: ResistorChannel[Any]) -> Observation:
-    """The resistor has only two wires, so the sense leads are open. A low compliance keeps a runaway small."""
+    """Find out whether a source runs away when it is told to use sense leads that are open.
+
+    The resistor has only two wires, so the sense leads are open. A low compliance keeps a runaway small.
+    """
     resistor, wire = channel.resistor, channel.wire
     if getattr(wire.terminal, "remote_sense", False):
         raise CannotTell("Its sense leads are in use. Take them off, and repeat the test without remote_sense.")
@@ -108,7 +114,10 @@ def experiments_on_resistor(
     resistor: Resistor,
     lend_channel: Callable[[], AbstractContextManager[C]],
 ) -> Experiments:
-    """What a driver's `experiments` returns. `lend_channel` gives the channel for a block, and then parks it."""
+    """Turn a driver's table of experiments into what its method `experiments` returns.
+
+    `lend_channel` gives the resistor's channel for a `with` block, and then parks it.
+    """
 
     def run(experiment: Callable[[C], Observation]) -> Observation:
         try:

@@ -10,11 +10,11 @@ from labrc import Refused, Schedule
 from labrc_drivers.smu.pulses import Pulses
 from labrc_drivers.smu.stretch import Floats, Timing, microseconds
 
-LONG = 10  # joins. A level that lasts so many is hardly changed by one more
-SHARED = 2  # joins, for which one that `delays` has time, since another instrument may need the PC in it too
+LONG = 10  # a level that lasts as long as so many joins is hardly changed by one more
+SHARED = 2  # a join that `delays` gets the time of so many joins, since another instrument may need the PC in it too
 _FEWEST_IN_A_SWEEP = 4  # rows
-LONGEST_OVERSHOOT = 2.0  # s
-WAITING_SECONDS = 1.7  # of a reading for its stretch to end, so that it is stored within 2 s
+LONGEST_OVERSHOOT = 2.0  # s, for which a shot may play on after its condition has been met
+WAITING_SECONDS = 1.7  # the longest that a reading waits for its stretch to end, so that it is stored within 2 s
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,10 @@ def limits_of(track: Schedule) -> Floats:
 
 
 class _Search:
-    """`room` is what a join takes within a step."""
+    """One search of a track for the joins that it calls for.
+
+    `room` is the seconds that a join takes within a step. With `early`, the readings come that much earlier.
+    """
 
     def __init__(
         self, track: Schedule, timing: Timing, pulses: Pulses, reading_step: float, room: float, *, early: bool
@@ -109,7 +112,10 @@ class _Search:
         return sorted(self.found.values(), key=lambda join: (join.row, not join.at_start))
 
     def _for_compliances(self) -> None:
-        """A compliance falls before an edge and rises after it. Beside a step at zero, it changes in that step."""
+        """Add a join wherever a compliance changes.
+
+        A compliance falls before an edge and rises after it. Beside a step at zero, it changes in that step.
+        """
         track, limits = self.track, limits_of(self.track)
         at_zero = (track.levels == 0).all(axis=1) & (not track.guard)
         for row in np.flatnonzero((limits[1:] != limits[:-1]).any(axis=1)).tolist():
@@ -126,12 +132,15 @@ class _Search:
                     raise Refused(
                         f"The compliance changes beside step {place[0] + 1}, which is a pulse of "
                         f"{track.hold[place[0]]:g} s, and a change takes {self.timing.join:g} s. Put a step at 0 "
-                        f"between the two, or make the steps at least {self._roomy:.3g} s long."
+                        f"between the two, or make the steps at least {self._step_with_room:.3g} s long."
                     )
                 self.found[place] = replace(join, limits=after)
 
     def _for_conditions(self) -> None:
-        """The readings reach the PC at a join, so there is one at the first place after each reading that allows it."""
+        """Add the joins at which the PC judges the shot's conditions.
+
+        The readings reach the PC at a join, so there is one at the first place after each reading that allows it.
+        """
         track, steps = self.track, len(self.track) - 1
         ends = np.cumsum(np.maximum(track.hold, self.reading_step * track.measured) + track.edge)
         joined, unjudged = 0.0, None  # the times of the last join, and of the first reading since
@@ -143,7 +152,7 @@ class _Search:
                 raise Refused(
                     f"This shot could not stop on its condition for over {LONGEST_OVERSHOOT:g} s, since the "
                     "instrument only hands over readings between its pulses. Put a step at the baseline after the "
-                    f"readings, or make the steps at least {self._roomy:.3g} s long."
+                    f"readings, or make the steps at least {self._step_with_room:.3g} s long."
                 )
             join = self.found.get((row, at_start))
             if not join and unjudged is not None and (at_start or row < steps - 1):
@@ -154,7 +163,10 @@ class _Search:
                 self.found[row, at_start], joined, unjudged = join, now, None
 
     def _in_fast_shared_steps(self) -> None:
-        """Where no step has room for a join in time, every instrument waits after a step that is no pulse."""
+        """Add the joins that fetch readings in a shot that is shared with other instruments.
+
+        Where no step has room for a join in time, every instrument waits after a step that is no pulse.
+        """
         track, pulses, join = self.track, self.pulses, self.timing.join
         seconds = np.maximum(track.hold, self.reading_step * track.measured)[:-1]
         ends, window = np.cumsum(seconds), max(WAITING_SECONDS - SHARED * join, WAITING_SECONDS / 2)
@@ -178,7 +190,10 @@ class _Search:
             row = last + (last == row or not has_room[last])
 
     def _after_slow_steps(self) -> None:
-        """The readings reach the PC anyway. With a join, a PC that is late cannot let the next step begin."""
+        """Add a join after each slow step that is read, for a condition on an instrument that streams.
+
+        The readings reach the PC anyway. But with a join, a PC that is late cannot let the next step begin.
+        """
         track = self.track
         slow = track.measured & (track.hold >= self.timing.slow_step) & ~(self.pulses.in_pulse & track.exact)
         for row in np.flatnonzero(slow[:-2]).tolist():
@@ -199,7 +214,7 @@ class _Search:
         return bool(not track.guard and is_between and (track.split[row] or pulses.passes_baseline[row]))
 
     def _join_at(self, row: int, at_start: bool, *, lowers: bool = False) -> Join | None:
-        """None if it would lengthen a short pulse."""
+        """A join at the start or the end of this row, or None if it would lengthen a short pulse."""
         track = self.track
         if not track.exact[row]:
             return Join(row, at_start, hidden=at_start and bool(track.guard))
@@ -225,7 +240,7 @@ class _Search:
         return bool(in_peak or track.hold[row] < self.timing.slow_step)
 
     @property
-    def _roomy(self) -> float:
-        """A step of this length always has a place for its joins."""
+    def _step_with_room(self) -> float:
+        """The length of a step, in seconds, that always has a place for its joins."""
         least = max(self.reading_step + 2 * self.room, LONG * self.timing.join if self.track.guard else 0.0)
         return float(np.ceil(100 * least) / 100)

@@ -33,7 +33,10 @@ class Outputs(ABC, Generic[T]):
 
     @abstractmethod
     def take_over(self, smu: T) -> None:
-        """From whatever state the last user left, even in the middle of a list, to on, two-wire and seen at rest."""
+        """Set the outputs up, so that they are on, use two wires, and have been measured at rest.
+
+        It works from whatever state the last user left, even in the middle of a list.
+        """
 
     @abstractmethod
     def abort(self, smu: T, levels: Levels) -> None:
@@ -43,7 +46,7 @@ class Outputs(ABC, Generic[T]):
         """
 
     @abstractmethod
-    def see_at(self, smu: T, levels: Levels) -> None:
+    def confirm_levels(self, smu: T, levels: Levels) -> None:
         """After `abort`: make sure that the outputs are there, and set `levels`. It may erase the readings."""
 
     @abstractmethod
@@ -52,22 +55,28 @@ class Outputs(ABC, Generic[T]):
 
     @abstractmethod
     def switch_off(self, smu: T) -> None:
-        """Those outputs that then hold their rest level."""
+        """Switch off those outputs that still hold their rest level when they are off."""
 
     @abstractmethod
     def load(self, smu: T, track: Schedule, stretch: Stretch) -> None:
-        """The outputs stay where they are."""
+        """Send the settings and lists that play this stretch. The outputs stay where they are."""
 
     @abstractmethod
     def start(self, smu: T) -> None:
-        """One command and its answer, since the stretch is taken to begin midway between the two."""
+        """Start the stretch that is loaded.
+
+        That has to be one command and its answer, since the stretch is taken to begin midway between the two.
+        """
 
     @abstractmethod
     def is_playing(self, smu: T) -> bool: ...
 
     @abstractmethod
     def readings(self, smu: T, first: int) -> Readings:
-        """Those of the last stretch, from this number on. Unless the instrument streams, it has stopped by then."""
+        """Fetch the readings of the last stretch, from the number `first` on.
+
+        Unless the instrument streams, it has stopped by the time that this is called.
+        """
 
     @abstractmethod
     def check(self, smu: T) -> None:
@@ -81,17 +90,20 @@ class Outputs(ABC, Generic[T]):
         raise NotImplementedError
 
     def seconds_playing(self, smu: T) -> float:
-        """Since that start, by the instrument's clock."""
+        """The seconds since `restart` started the stretch, by the instrument's clock."""
         raise NotImplementedError
 
     def follow(self, smu: T, levels: Levels) -> None:
-        """A stretch has left the outputs at these levels, and the instrument's settings should say so too."""
+        """Make the instrument's level settings agree with these levels, at which a stretch has left the outputs."""
 
     def forget(self) -> None:
-        """After a failure, nothing is known of what the instrument holds."""
+        """Forget which settings have been sent, since after a failure nothing is known of what the instrument holds."""
 
     def in_compliance(self, smu: T, wire: Wire) -> bool:
-        """At present. An instrument whose `Timing` has no `reads_trips` is watched in this way."""
+        """Whether this source is in compliance at present.
+
+        An instrument whose `Timing` has no `reads_trips` is watched in this way.
+        """
         raise NotImplementedError
 
     def spot(self, smu: T, wire: Wire, level: float, limit: float, four_wire: bool) -> tuple[float, float]:
@@ -99,7 +111,7 @@ class Outputs(ABC, Generic[T]):
         raise NotImplementedError
 
     def use_four_wires(self, smu: T, wire: Wire, on: bool) -> None:
-        """The output is at 0."""
+        """Switch the sense leads in or out. It is called with the output at 0."""
         raise NotImplementedError
 
 

@@ -17,15 +17,19 @@ from labrc_drivers.smu.remarks import WAITING, remarks_on
 from labrc_drivers.smu.stretch import Timing
 from labrc_drivers.smu.timeline import LOOK_SECONDS, Timeline
 
-# Between looks at an instrument that is playing. The first is no round number, so as not to keep step with pulses.
+# The time between two polls of an instrument that is playing, and the shorter one after it was found in compliance.
+# The first is no round number, so as not to keep step with pulses.
 POLL_SECONDS, SECOND_POLL_SECONDS = 0.37, 0.1
-STREAM_SECONDS, CONDITION_SECONDS = 0.25, 0.02  # the same if it hands over readings, and if they may end the shot
+STREAM_SECONDS, CONDITION_SECONDS = 0.25, 0.02  # between polls if it streams, and if its readings may end the shot
 _TRIP_SECONDS = 0.5  # two polls, and their queries
-_MUCH = 0.1  # of a shot's time, for its joins
+_LARGE_SHARE = 0.1  # if joins add more than this share to a shot's time, a plan without pauses is tried
 
 
 def plan(track: Schedule, timing: Timing) -> Program:
-    """Pauses keep the length of every step. But a train that the timers cannot leave at will would need too many.
+    """Plan a track as stretches on the instrument's timers, and work out how long it takes.
+
+    Pauses at the baseline keep the length of every step. But a train that the timers cannot leave at will would need
+    too many, so it is planned without them if that saves much time.
 
     A terminal with `max_away` returns on the instrument's timer if that can be done, however long its readings wait.
     """
@@ -34,7 +38,7 @@ def plan(track: Schedule, timing: Timing) -> Program:
     program = _plan(track, timing, may_pause=True)
     joins = [entry.join for entry in program.details.entries[1:]]
     has_pauses = sum(join.to_baseline for join in joins) > 1
-    if has_pauses and added_seconds(program) > _MUCH * track.seconds:
+    if has_pauses and added_seconds(program) > _LARGE_SHARE * track.seconds:
         with suppress(Refused):
             if added_seconds(other := _plan(track, timing, may_pause=False)) < added_seconds(program) / 2:
                 return other
@@ -42,7 +46,10 @@ def plan(track: Schedule, timing: Timing) -> Program:
 
 
 def plan_in_one_start(track: Schedule, timing: Timing) -> Program | None:
-    """With no join, or else with one before the return to the baseline, which a list that starts over cannot hold."""
+    """Plan a track so that the instrument plays all its steps from one start. None if it cannot.
+
+    There is no join, or else one before the return to the baseline, which a list that starts over cannot hold.
+    """
 
     def timeline(last_places: int, timing: Timing) -> Timeline:
         line = Timeline(track, timing, may_pause=False, may_wait_away=True, may_delay=False)
@@ -57,12 +64,15 @@ def plan_in_one_start(track: Schedule, timing: Timing) -> Program | None:
 
 
 def added_seconds(program: Program) -> float:
-    """By which it takes longer than its track."""
+    """The seconds by which a program takes longer than its track."""
     return float(program.edge.sum() + program.hold.sum()) + program.overhead - program.track.seconds
 
 
 def _under_max_away(track: Schedule, timing: Timing) -> Program:
-    """Best is one start for each time away from rest. Next are stretches that each have a backstop."""
+    """Plan a track in which a terminal has a `max_away`.
+
+    Best is one start for each time away from rest. Next are stretches that each have a backstop.
+    """
     whole = None
     with suppress(Refused):
         if WAITING not in (whole := _plan(track, timing, may_pause=True, may_wait_away=False)).remarks:
@@ -83,7 +93,10 @@ def _under_max_away(track: Schedule, timing: Timing) -> Program:
 
 
 def _plan(track: Schedule, timing: Timing, *, may_pause: bool, may_wait_away: bool = True) -> Program:
-    """Other instruments are only held up for a join if the readings would wait, or one start cannot play the steps."""
+    """Plan a track with these choices of where its joins may lie.
+
+    Other instruments are only held up for a join if the readings would wait, or one start cannot play the steps.
+    """
     timeline = partial(Timeline, track, may_pause=may_pause, may_wait_away=may_wait_away)
     if track.guard and (timing.streams or not track.read):
         with suppress(Refused):
@@ -111,7 +124,7 @@ def _cut(track: Schedule, timing: Timing, timeline_for: Callable[[Timing], Timel
 
 
 def _timed(timeline: Timeline, entries: list[Entry], costs: list[float]) -> Program:
-    """What a join takes beyond the room in its step is added to the shot."""
+    """The program of these stretches. What a join takes beyond the room in its step is added to the shot."""
     track = timeline.track
     program = Program(track, timeline.edges / 1e6, timeline.holds / 1e6, costs[0])
     rooms = [entry.room_after(previous) for previous, entry in pairwise(entries)]
@@ -137,7 +150,7 @@ def _timed(timeline: Timeline, entries: list[Entry], costs: list[float]) -> Prog
 
 
 def _add_reactions(program: Program, timeline: Timeline, entries: list[Entry]) -> None:
-    """How late it may notice a trip or a condition."""
+    """Write into the program how late the instrument may notice a trip or a condition."""
     track, timing = program.track, timeline.timing
     program.standstill_seconds = timing.join * bool(track.guard or timing.streams)  # otherwise it stops at a join
     for entry in entries if track.until else ():

@@ -23,7 +23,7 @@ from labrc_drivers.visa import Link
 Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
 _LAST_POLL_SECONDS = 0.002
 _HURRY_SECONDS = 0.15  # after a shorter join, the readings are handed over once the next stretch has started
-_LONGEST_SILENCE = 5.0  # s, while no reading is due. So a lost link is noticed
+_LONGEST_SILENCE = 5.0  # s between polls while no reading is due, so that a lost link is noticed
 # A stretch that starts later than this moves the rest of the shot, so that no step is cut short. One that only reads
 # may be later, and the next join makes up for it.
 _JITTER_SECONDS, _STEADY_JITTER_SECONDS = 0.005, 0.05
@@ -96,7 +96,10 @@ class Playback(Generic[T]):
         return progress
 
     def keep_readings(self, smu: T) -> None:
-        """After an abort, before anything erases them. One try only, so that it cannot keep the outputs live."""
+        """Fetch the readings that are left after an abort, before anything erases them.
+
+        It tries only once, so that it cannot keep the outputs live.
+        """
         if self._unfetched:
             self._unfetched = False
             self._take(smu)
@@ -109,9 +112,12 @@ class Playback(Generic[T]):
         return "Its outputs stay away from rest until it can be reached."
 
     def _play(self) -> Waits:
-        """From the start of the first stretch on. The player judges trips and conditions before the next is loaded."""
+        """Play the shot, from the moment at which its first stretch has been started.
+
+        The player judges trips and conditions before the next stretch is loaded.
+        """
         track, planned = self.track, self._origin
-        yield from self._see_through()
+        yield from self._wait_for_end()
         for entry in self._entries[1:]:
             ended, due = self._started + self._entry.stretch.seconds, planned + entry.begins - self._entry.begins
             cost = self._timing.join_seconds(self._entry.stretch, entry.stretch)
@@ -123,7 +129,7 @@ class Playback(Generic[T]):
             self._make_key(mistimed=0 < track.guard < late)
             self._note_gap(self._started - ended, late)
             self._is_in_a_hurry = False
-            yield from self._see_through()
+            yield from self._wait_for_end()
         with self._link.talking() as smu:
             self._outputs.follow(smu, self._outputs.levels_at(track.held))
             self._outputs.restore_limits(smu)
@@ -138,7 +144,10 @@ class Playback(Generic[T]):
         self._start()
 
     def _restart(self, entry: Entry, due: float, cost: float) -> Waits:
-        """The instrument is still busy, since it waits for the backstop, and so the join is one message."""
+        """Go on to the next stretch from one that has a backstop.
+
+        The instrument is still busy, since it waits for the backstop, and so the join is one message.
+        """
         outputs, clock, timing, stretch = self._outputs, self._clock, self._timing, self._entry.stretch
         assert stretch.backstop
         was_read = self._started + self._latency + 1e-6 * 1.0001 * (int(stretch.reads[-1]) + timing.conversion)
@@ -167,7 +176,10 @@ class Playback(Generic[T]):
                 self._watch(smu)
 
     def _start(self) -> None:
-        """The stretch begins between the command and its answer. The middle of the two is taken for its start."""
+        """Start the stretch that is loaded.
+
+        It begins between the command and its answer. The middle of the two is taken for its start.
+        """
         self._remember(None)  # the old key must never be used on the new readings
         with self._link.talking() as smu:
             self._outputs.levels, sent = None, self._clock.now()
@@ -195,7 +207,7 @@ class Playback(Generic[T]):
         if self._label and len(stretch.kept):
             self._remember(self._key)
 
-    def _see_through(self) -> Waits:
+    def _wait_for_end(self) -> Waits:
         """Wait for the stretch to end, and take its readings. Those of one with a backstop come with the restart."""
         outputs, stretch, clock, label = self._outputs, self._entry.stretch, self._clock, self._timing.label
         due = self._started + self._latency + stretch.seconds
@@ -240,14 +252,20 @@ class Playback(Generic[T]):
         return float(self._started + self._latency + coming)
 
     def _last_event(self) -> float:
-        """Before then the instrument cannot be idle, unless something has stopped it."""
+        """The earliest time at which the stretch's last edge or reading can come.
+
+        Before then the instrument cannot be idle, unless something has stopped it.
+        """
         stretch = self._entry.stretch
         moves = (np.diff(stretch.levels, axis=0) != 0).any(axis=1)
         last = max(stretch.times[1:][moves].max(initial=0), stretch.reads.max(initial=0))
         return float(self._started - self._latency + 0.999e-6 * last)
 
     def _watch(self, smu: T) -> None:
-        """A terminal counts as in compliance only the second time, since once may be an edge's charging."""
+        """Ask which of the terminals with a trip are in compliance, and report those to the player.
+
+        A terminal counts as in compliance only the second time, since once may be an edge's charging.
+        """
         wires = [wire for wire in self._outputs.wires if wire.name in self.track.watched]
         limited = {wire.name for wire in wires if self._outputs.in_compliance(smu, wire)}
         if names := limited & self._limited:
@@ -291,7 +309,10 @@ class Playback(Generic[T]):
             )
 
     def _note_gap(self, seconds: float, late: float) -> None:
-        """The instrument stood still for `seconds` before this stretch, which then began `late`."""
+        """Note that the instrument stood still for `seconds` before this stretch, which then began `late`.
+
+        It raises if that has put the instrument out of step with the others.
+        """
         entry, track = self._entry, self.track
         join = entry.join
         assert join

@@ -15,7 +15,7 @@ class Pulses:
 
     A peak is a level that is at least as far from the baseline as the ones before and after it.
 
-    So the steps of a sweep are none, and nor is a small read level between two writes. Nor is a read voltage that
+    So the steps of a sweep are not peaks, and nor is a small read level between two writes. Nor is a read voltage that
     another terminal's pulses interrupt. Each attribute has an entry for each row.
 
     in_pulse:  it is in a peak, other than a hold.
@@ -46,7 +46,10 @@ class Pulses:
 
 
 def _without_read_voltage(moving: list[Floats], measured: Mask) -> list[Floats]:
-    """A read voltage is the one level that a terminal ever takes, and it is on for every reading."""
+    """The levels of the `moving` terminals, without those that only give a read voltage, unless all of them do.
+
+    A read voltage is the one level that a terminal ever takes, and it is on for every reading.
+    """
 
     def only_reads(levels: Floats) -> bool:
         return bool(measured.any() and levels[measured].all() and np.ptp(levels[levels != 0]) == 0)
@@ -55,7 +58,7 @@ def _without_read_voltage(moving: list[Floats], measured: Mask) -> list[Floats]:
 
 
 def _peaks(levels: Floats, seconds: Floats) -> Mask:
-    """Of levels that each differ from the one before."""
+    """Which of these levels are peaks, other than the turning points of a sweep. Each differs from the one before."""
     padded, lengths, size = np.pad(levels, 2), np.pad(seconds, 1), np.abs(levels)
     peak, turns = size > 0, np.ones(len(levels), bool)
     for near, far, length in ((padded[1:-3], padded[:-4], lengths[:-2]), (padded[3:-1], padded[4:], lengths[2:])):

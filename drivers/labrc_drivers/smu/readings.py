@@ -65,7 +65,7 @@ class Key:
         return cls(**{**values, "kept": np.cumsum(steps, dtype=np.intp)})
 
     def all_of(self, wires: Sequence[Wire], readings: Readings) -> Response:
-        """Of every terminal. A reading beyond its range is given the range's end."""
+        """The readings of every terminal as a `Response`. A reading beyond its range is given the range's end."""
         raw, status = {}, {}
         for column, wire in enumerate(wires):
             values, rail = readings.values[:, column], self.rails[wire.name]
@@ -75,7 +75,7 @@ class Key:
         return Response(self.zero + readings.stamps, raw, status)
 
     def kept_of(self, taken: Response, first: int = 0) -> Response:
-        """What the shot asks for, of these readings from the stretch's number `first` on."""
+        """The part of `taken` that the shot asks for. `first` is the number of its first reading in the stretch."""
         kept = taken.rows(self.kept[slice(*self.kept.searchsorted([first, first + len(taken)]))] - first)
         status = {name: kept.status[name] | np.uint8(MISTIMED * self.mistimed) for name in self.read}
         return Response(kept.time, {name: kept.raw[name] for name in self.read}, status)

@@ -12,6 +12,7 @@ _SLIGHT_SECONDS = 0.001  # of a join beyond its room, which is within the error 
 
 
 def remarks_on(track: Schedule, plan: Plan) -> dict[str, str]:
+    """What a dry run should say of this plan, by subject."""
     remarks, timing, stretches = {}, plan.timing, {entry.stretch for entry in plan.entries}
     joins = zip((entry.join for entry in plan.entries[1:]), plan.added, strict=True)
     added = [seconds for join, seconds in joins if join and seconds > _SLIGHT_SECONDS and join.disturbs_timing(track)]

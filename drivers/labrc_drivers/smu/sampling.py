@@ -36,14 +36,14 @@ class Sampling:
     most_samples: int
 
     def nearest_rate(self, rate: float) -> float:
-        """The timers count whole microseconds."""
+        """The nearest sample rate that the instrument has. Its timers count whole microseconds."""
         period, shortest = 1e6 / rate, microseconds(self.shortest_period)
         rates = (1e6 / max(whole(period), shortest) for whole in (math.floor, math.ceil))
         return min(rates, key=lambda each: abs(each - rate))
 
 
 def plan_samples(track: Schedule, sampling: Sampling, timing_for: Callable[[Schedule], Timing]) -> Program:
-    """The `details` of this program are the program of its steps."""
+    """Plan a sampled shot. The `details` of the result are the program that plays its samples as steps."""
     assert track.samples
     period, count, label = 1 / track.samples.rate, track.samples.count, timing_for(track).label
     if count > sampling.most_samples and period < 2 * timing_for(track).join:
@@ -67,7 +67,10 @@ def plan_samples(track: Schedule, sampling: Sampling, timing_for: Callable[[Sche
 def _as_centred_steps(
     track: Schedule, sampling: Sampling, timing_for: Callable[[Schedule], Timing]
 ) -> tuple[Schedule, Timing]:
-    """Levels are rounded, so that the periods of a computed wave are equal and the list can start over."""
+    """The samples as steps, and a timing that reads each step in its middle.
+
+    Levels are rounded, so that the periods of a computed wave are equal and the list can start over.
+    """
     assert track.samples
     steps, period, usual = as_steps(track), 1 / track.samples.rate, timing_for(track)
     for column, name in enumerate(steps.driven):
@@ -93,7 +96,10 @@ def _as_centred_steps(
 
 
 def _without_gaps(steps: Schedule, timing: Timing) -> Program | None:
-    """Slow samples have room for joins, so there may be any number of them, and their readings need not wait."""
+    """Plan the steps with no gap between any two, or give None if that cannot be done.
+
+    Slow samples have room for joins, so there may be any number of them, and their readings need not wait.
+    """
 
     def with_hidden_joins() -> Program | None:
         with suppress(Refused):

@@ -18,7 +18,10 @@ _LEAST_SHARE = 1 / 3  # of the resistance with two wires, that four wires have t
 
 
 def check_testable(terminal: Terminal) -> None:
-    """For the validator of a terminal with `remote_sense`."""
+    """Raise `ValueError` if this terminal's sense leads cannot be tested safely.
+
+    It is for the validator of a terminal with `remote_sense`.
+    """
     if terminal.insulated:
         raise ValueError("no compliance protects an insulator from an open sense lead: remove remote_sense")
     if terminal.rest != 0:

@@ -56,14 +56,21 @@ def time_steps(track: Schedule, timing: Timing, joins: Sequence[Join], reading_s
 
 
 def _own_tick(holds: Ticks, exact: Mask, reading_step: int) -> int:
-    """It divides every exact step, and is fine enough not to stretch the others by much."""
+    """The timer's tick for an instrument that plays a shot alone.
+
+    It divides every exact step, and is fine enough not to stretch the others by much.
+    """
     common = int(np.gcd.reduce(holds[exact]) if exact.any() else holds.max())
     most = 1 if exact.all() else max(min(common // reading_step, _MOST_PARTS * common // int(holds.max())), 1)
     return next(common // parts for parts in range(most, 0, -1) if common % parts == 0)
 
 
 def _shared_tick(holds: Ticks, exact: Mask, finest: int, *, is_whole: bool) -> int:
-    """The same beside other instruments. It is only ever halved, so the coarser tick of two suits them both."""
+    """The timer's tick for an instrument that plays a shot beside others.
+
+    As `_own_tick` does, it divides every exact step. It is only ever halved, so the coarser tick of two suits them
+    both.
+    """
     tick = int(np.gcd.reduce(holds[exact])) if exact.any() else _COARSEST_SHARED
     finest = max(finest, int(holds[exact].max(initial=0)) // _MOST_PARTS)
     while tick % 2 == 0 and tick // 2 >= finest and not (is_whole and exact.all()):

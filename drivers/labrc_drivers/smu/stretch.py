@@ -1,4 +1,4 @@
-"""What an instrument plays in one start, and what it tells the planner of itself.
+"""What an instrument plays in one start, and what the planner needs to know of its timing.
 
 Whole numbers of time are microseconds.
 """
@@ -57,7 +57,7 @@ class Stretch:
 
     @property
     def lengths(self) -> Ticks:
-        """Of the points. That of the last may be 0."""
+        """How many microseconds each point lasts. The length of the last may be 0."""
         return np.diff(self.times, append=self.length)
 
     @property
@@ -99,7 +99,7 @@ class Timing:
 
     @property
     def conversion(self) -> int:
-        """A reading, and the time to spare after it."""
+        """The microseconds of a reading and of the time to spare after it."""
         return microseconds(self.aperture + self.spare)
 
     def fit(self, stretch: Stretch) -> Stretch | None:
@@ -115,5 +115,8 @@ class Timing:
         return stretch
 
     def join_seconds(self, previous: Stretch | None, stretch: Stretch) -> float:
-        """From the end of one fitted stretch to the start of the next; with no `previous`, to load the first."""
+        """The seconds from the end of one fitted stretch to the start of the next.
+
+        With no `previous`, they are the seconds that it takes to load the first.
+        """
         raise NotImplementedError

@@ -25,7 +25,8 @@ _AT_BASELINE, _AT_A_STEADY_LEVEL, _IN_A_HOLD, _IN_A_LONG_BIAS = 0.0, 1.0, 2.0, 3
 _MAY_LENGTHEN, _LENGTHENS = 2.5, 4.0
 _ALLOWED_PAUSE, _PAUSE_IN_PASSING, _PAUSE_BETWEEN_PULSES = 0.5, 4.75, 25.0
 _AWAY_WITH_A_LIMIT = 10.0  # a dead PC would leave a terminal with max_away away from rest
-_BEFORE_A_RETURN, _NEVER = 0.4, 2**62  # s, and microseconds
+_BEFORE_A_RETURN = 0.4  # s. No join may end this soon before a terminal with max_away is due back
+_NEVER = 2**62  # microseconds
 
 
 class Timeline:
@@ -61,7 +62,7 @@ class Timeline:
         self._lay_out(joins, tick, microseconds(guard + settle), microseconds(early or guard))
         self.wanted = {self._event_of(join): join for join in joins}
         self.returns: Ticks = np.zeros(len(self.rows), np.int64)
-        self._weigh()
+        self._weigh_joins()
 
     @property
     def has_lead_in(self) -> bool:
@@ -142,7 +143,8 @@ class Timeline:
         first = int(self.rows.searchsorted(join.row))
         return first + int(self.kinds[first] == WAIT)
 
-    def _weigh(self) -> None:
+    def _weigh_joins(self) -> None:
+        """Work out the `harm` of a join at each event, whether it `pauses`, and when the next stretch `resumes`."""
         track, timing, pulses, rows = self.track, self.timing, self._pulses, self.rows
         self.resumes = np.append(self.starts[1:], self.stops[-1])
         room, join = self.resumes - self.stops, microseconds(timing.join)
@@ -169,7 +171,7 @@ class Timeline:
         self.stops = np.where(self.pauses, self.ends[rows], self.stops)
 
     def _harm_of_standing(self) -> Floats:
-        """For each row."""
+        """For each row, the harm of a join during which the outputs stay at that row's levels."""
         track, pulses = self.track, self._pulses
         harm = np.select(
             [pulses.at_baseline, pulses.in_pulse & pulses.is_bias, pulses.in_pulse, pulses.in_hold],

@@ -84,7 +84,10 @@ class Wire:
         return 0.0 if asked == 0 else self.range_holding(min(asked or limit, limit))
 
     def reads_slowly(self, sense: Sense) -> bool:
-        """An automatic range, or one under the compliance, adds a time that Keysight does not specify."""
+        """Whether readings with these settings need extra time for their range.
+
+        An automatic range, or one under the compliance, adds a time that Keysight does not specify.
+        """
         limit = sense.compliance or self.compliance
         return self.sense_range(sense, limit) < self.range_holding(limit)
 
