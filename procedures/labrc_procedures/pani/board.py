@@ -17,10 +17,8 @@ from labrc.learning import Array
 from labrc_procedures.terminals import has_source, prefer, require_voltage_sources
 
 READ, POTENTIATE, DEPRESS = 0.4, 0.6, -0.2  # V. READ is also logic 1
-_HOLDING_VOLTS = (
-    0.15,
-    0.4,
-)  # V: between the reduction peak at 0.1 V and the oxidation peak at 0.5 V a device keeps its state
+# Between the reduction peak at 0.1 V and the oxidation peak at 0.5 V, a device keeps its state.
+_HOLDING_VOLTS = 0.15, 0.4
 
 
 @dataclass(frozen=True)
