@@ -1,1 +1,1 @@
-"""The window of the operator, and the one renderer of plots."""
+"""The operator's window: it sets up, queues, watches and stops runs, and plots their data."""

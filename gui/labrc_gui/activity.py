@@ -28,7 +28,10 @@ def in_shot(run: Run) -> bool:
 
 
 class Activity:
-    """Nothing that the window does or fails to do can hold the run up. `status` is "" until it has ended."""
+    """The window's view of one run, which goes on in another process.
+
+    Nothing that the window does or fails to do can hold the run up. `status` is "" until the run has ended.
+    """
 
     def __init__(self, path: Path, *, started: float = 0.0) -> None:
         self.path, self.started = path, started
@@ -40,7 +43,7 @@ class Activity:
         self._told = False
         self._messages = state_folder() / f"{path.name}.txt"
         self._pace = (0.0, 0.0)  # the share done, and the seconds that it took, while this window watched
-        self._seen: tuple[float, float] | None = None
+        self._last_progress: tuple[float, float] | None = None  # the share done, and when that was seen
 
     @classmethod
     def launch(cls, path: Path, arguments: Sequence[str]) -> Self:
@@ -67,7 +70,7 @@ class Activity:
 
     @property
     def can_pause(self) -> bool:
-        """An ordinary PyMeasure procedure has no shots to wait between."""
+        """Whether the run can pause now. An ordinary PyMeasure procedure cannot: it has no shots to wait between."""
         steered = not (self.stopping or self.is_connection)
         return bool(self.run and self.run.status == "running" and self.run.facts.get("bench") and steered)
 
@@ -77,7 +80,10 @@ class Activity:
 
     @property
     def seconds_left(self) -> float | None:
-        """From the pace so far. Until that is known, from the plan, which only hardware keeps to."""
+        """An estimate of the seconds that the run still needs, or None if there is none.
+
+        It comes from the pace so far. Until that is known, it comes from the plan, which only hardware keeps to.
+        """
         done, seconds = self._pace
         if done >= 0.01 and seconds >= 1.0:
             return (1 - self.progress) * seconds / done
@@ -98,7 +104,7 @@ class Activity:
             self.process.terminate()  # it is still loading, and has opened nothing
 
     def poll(self) -> bool:
-        """Take in what has happened. True if anything has."""
+        """Read what the run has written since the last call. True if there is anything new, or if it has ended."""
         exited = self.process is not None and self.process.poll() is not None
         if self.stopping and not self._told:
             self._told = self.send("stop")
@@ -127,11 +133,11 @@ class Activity:
         return self.run is not None
 
     def _time(self) -> None:
-        now = (self.progress, time.monotonic())
-        if self._seen and now[0] > self._seen[0]:
-            self._pace = (self._pace[0] + now[0] - self._seen[0], self._pace[1] + now[1] - self._seen[1])
-        if not self._seen or now[0] != self._seen[0] or self.paused or self.prompt:
-            self._seen = now
+        now, last = (self.progress, time.monotonic()), self._last_progress
+        if last and now[0] > last[0]:
+            self._pace = (self._pace[0] + now[0] - last[0], self._pace[1] + now[1] - last[1])
+        if not last or now[0] != last[0] or self.paused or self.prompt:
+            self._last_progress = now
 
     def _end_with_no_run(self) -> None:
         if self.stopping:
@@ -148,7 +154,10 @@ class Activity:
 
 
 class BenchCheck(Activity):
-    """`labrc_gui.checking` in its own process. Its file holds a request to the operator, and then the findings."""
+    """The window's view of a bench check, which `labrc_gui.checking` carries out in its own process.
+
+    Its file holds any request to the operator, and at the end the findings.
+    """
 
     report: dict[str, Any] = {}
 

@@ -19,11 +19,14 @@ from labrc_gui.activity import STARTUP_SECONDS, Activity
 
 
 class BatchActivity(Activity):
-    """`path` is the file of its news, and `run` the run that is going, or else the last one.
+    """The window's view of a batch, which `labrc_gui.batch_process` carries out in its own process.
 
-    outcomes: its points, once its process has listed them. `revision` counts the changes to them and to `point`.
-    point:    the number of the one that is being measured, or whose contact is being checked.
-    ended:    how many have a verdict.
+    `path` is the file to which that process writes its news. `run` is the run that is going, or else the last one.
+
+    outcomes: the batch's points, once its process has listed them.
+    revision: a count that goes up with every change to `outcomes` or to `point`.
+    point:    the number of the point that is being measured, or whose contact is being checked.
+    ended:    how many points have a verdict.
     """
 
     def __init__(self, path: Path, *, started: float = 0.0) -> None:
@@ -32,7 +35,7 @@ class BatchActivity(Activity):
         self.point: int | None = None
         self.is_contact_check = False
         self.revision = self.ended = 0
-        self._latest: dict[str, Any] = {}  # of each kind of news
+        self._latest: dict[str, Any] = {}  # the latest value of each kind of news
         self._read_to = 0
         self._run_path: Path | None = None
 
@@ -57,7 +60,7 @@ class BatchActivity(Activity):
 
     @property
     def progress(self) -> float:
-        is_measuring = self.point is not None and not self.is_contact_check and self._is_on_show()
+        is_measuring = self.point is not None and not self.is_contact_check and self._has_latest_run_open()
         return (
             (self.ended + (super().progress if is_measuring else 0.0)) / len(self.outcomes.points)
             if self.outcomes
@@ -66,7 +69,7 @@ class BatchActivity(Activity):
 
     @property
     def device(self) -> str:
-        """The one that the probes are on, or are to be moved to."""
+        """The device that the probes are on, or are to be moved to."""
         if self.prompt and "device" in self.prompt:
             return str(self.prompt["device"])
         return self.outcomes.points[self.point].device if self.outcomes and self.point is not None else ""
@@ -115,9 +118,9 @@ class BatchActivity(Activity):
             for line in lines:
                 self._read_to += len(line) + 1
                 with suppress(ValueError):  # a full disk has cut it short
-                    self._hear(json.loads(line))
+                    self._apply_news(json.loads(line))
 
-    def _hear(self, news: dict[str, Any]) -> None:
+    def _apply_news(self, news: dict[str, Any]) -> None:
         self._latest |= news
         self.revision += 1
         if listed := news.get("outcomes"):
@@ -134,13 +137,13 @@ class BatchActivity(Activity):
             self.ended += self.outcomes.points[news["point"]].verdict == "missing"
             self.outcomes.points[news["point"]], self.point = PointOutcome(**news["outcome"]), None
 
-    def _is_on_show(self) -> bool:
+    def _has_latest_run_open(self) -> bool:
         return bool(self.run and self.run.path == self._run_path)
 
     def _read(self) -> bool:
         with suppress(Refused):  # the next run's first record is not there yet
             path = self._run_path
-            if path and not self._is_on_show() and (sidecar_path(path, "journal").exists() or path.exists()):
+            if path and not self._has_latest_run_open() and (sidecar_path(path, "journal").exists() or path.exists()):
                 self.run = open_run(path, repair=False)
                 return True
         with suppress(Refused):

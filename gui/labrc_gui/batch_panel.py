@@ -62,10 +62,10 @@ class BatchPanel(QFrame):
             self.refresh()
 
     def refresh(self) -> None:
-        """It is called at every tick, and draws only if the batch has news."""
+        """Bring the panel up to date. This is called at every tick, so it redraws only if the batch has news."""
         if not (entry := self.entry):
             return
-        batch = self._going()
+        batch = self._running_batch()
         if batch or entry.outcomes:
             text = doing(self._dispatcher) if batch else state_of(entry, self._dispatcher)
             self.state.setText(text[:1].upper() + text[1:300])
@@ -89,12 +89,12 @@ class BatchPanel(QFrame):
     def _points(self) -> list[PointOutcome]:
         return self.entry.outcomes.points if self.entry and self.entry.outcomes else []
 
-    def _going(self) -> BatchActivity | None:
+    def _running_batch(self) -> BatchActivity | None:
         activity = self._dispatcher.activity
         return activity if isinstance(activity, BatchActivity) and self.entry is self._dispatcher.current else None
 
     def _read_folder(self, entry: Entry) -> None:
-        """For a batch that an earlier window has left."""
+        """Have the worker read a batch's outcomes from its folder, as for a batch that an earlier window has left."""
 
         def read(outcomes: SweepOutcomes) -> None:
             entry.outcomes = entry.outcomes or outcomes
@@ -109,7 +109,7 @@ class BatchPanel(QFrame):
     def _cells(self, number: int) -> list[str]:
         if number >= len(self._points):
             return [""] * len(_COLUMNS)
-        point, batch = self._points[number], self._going()
+        point, batch = self._points[number], self._running_batch()
         if batch and batch.point == number and not batch.prompt:
             return [point.label, "paused" if batch.paused else "running", ""]
         assert self.entry and isinstance(self.entry.step, SweepStep)
@@ -124,7 +124,7 @@ class BatchPanel(QFrame):
         return [self._points[number] for number in self.runs.chosen if number < len(self._points)]
 
     def _files(self) -> list[Path]:
-        """Of the selected runs, or else of all."""
+        """The files of the selected runs, or of all runs if none is selected."""
         return [Path(point.file) for point in self._selected() or self._points if point.file]
 
     def _devices(self) -> list[str]:

@@ -24,8 +24,8 @@ from labrc.procedure import listen_for_commands
 from labrc.runfile import sidecar_path
 
 
-class _Reporting(Control):
-    """The control of the batch's runs. It writes its requests to the operator into the news."""
+class _ReportingControl(Control):
+    """The control of the batch's runs. It adds the batch's news and its requests to the file that the window reads."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(ask=None)
@@ -51,9 +51,12 @@ class _Reporting(Control):
 
 
 class _Commands(Control):
-    """Hears the window. A run forgets a pause as it ends, so this remembers it for the next one."""
+    """Receives the window's commands, and passes them on to the batch's runs.
 
-    def __init__(self, runs: _Reporting) -> None:
+    A run forgets a pause as it ends, so this remembers the pause for the next one.
+    """
+
+    def __init__(self, runs: _ReportingControl) -> None:
         super().__init__(ask=None)
         self._runs, self._told = runs, False
 
@@ -70,7 +73,7 @@ class _Commands(Control):
             self._runs.tell(paused=paused)
 
 
-def _carry_out(sweep: Sweep, control: _Reporting, commands: _Commands) -> None:
+def _carry_out(sweep: Sweep, control: _ReportingControl, commands: _Commands) -> None:
     numbers = {point.name: number for number, point in enumerate(sweep.grid.points)}
 
     def on_run(point: SweepPoint, path: Path, is_contact_check: bool) -> None:
@@ -89,8 +92,9 @@ def _carry_out(sweep: Sweep, control: _Reporting, commands: _Commands) -> None:
 
 
 def main(news: Path) -> None:
+    """Carry out the batch that the first line of the file `news` describes, and add its progress to that file."""
     task = json.loads(news.read_bytes().partition(b"\n")[0])
-    commands = _Commands(control := _Reporting(news))
+    commands = _Commands(control := _ReportingControl(news))
     try:
         with (
             FileLock(sidecar_path(news, "lock")),  # tells a later window that this process is still there

@@ -21,7 +21,10 @@ _NEW = "Set up a new bench…"
 
 
 class BenchChoice(QObject):
-    """`file` is None while the bench loads, and if it cannot, which `problem` then explains."""
+    """The bench that the operator has chosen, and whether to emulate it.
+
+    `file` is None while the bench loads, and also if it cannot be loaded, which `problem` then explains.
+    """
 
     changed = pyqtSignal()
     chosen = pyqtSignal()
@@ -46,11 +49,11 @@ class BenchChoice(QObject):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Its keys of a `RunStep`."""
+        """The keys `bench` and `emulate` for a `RunStep` on this bench."""
         return {"bench": self.name, "emulate": self.emulate and self.kind != "simulated"}
 
     def choose(self, bench: str | Path) -> None:
-        """Also for the same bench again, once its file has been edited."""
+        """Make this the chosen bench and load it. Choosing the same bench again reloads its file, as after an edit."""
         self.name = name = str(bench.absolute()) if isinstance(bench, Path) else bench
         if name not in self.installed:
             self.recent = [name, *(other for other in self.recent if other != name)][:MOST_RECENT]
@@ -64,7 +67,10 @@ class BenchChoice(QObject):
         self._worker.submit("bench", lambda: BenchFile.load(name), self._loaded, lambda why: self._loaded(None, why))
 
     def agrees(self, entry: Entry) -> bool:
-        """False if the file has been edited into another kind of bench than the banner shows. It is then read again."""
+        """Whether a checked step is for the kind of bench that the banner shows.
+
+        If it is not, the bench file has been edited into another kind of bench, and so it is read again.
+        """
         if entry.kind not in ("own", self.kind):
             self.choose(self.name)
             return False
@@ -82,6 +88,8 @@ class BenchChoice(QObject):
 
 
 class BenchBox(QComboBox):
+    """The drop-down list of installed benches and recent bench files, which also offers to make or open one."""
+
     def __init__(self, choice: BenchChoice) -> None:
         super().__init__()
         self._choice = choice
@@ -93,7 +101,7 @@ class BenchBox(QComboBox):
         self._fill()
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        """A stray scroll must not change the bench."""
+        """Ignore the mouse wheel, since a stray scroll must not change the bench."""
 
     def _fill(self) -> None:
         self.clear()
@@ -116,7 +124,10 @@ class BenchBox(QComboBox):
 
 
 class EmulateBox(QCheckBox):
-    """It can be ticked at any time, so that a hardware bench file is emulated from the moment it is opened."""
+    """The tick box Emulate.
+
+    It can be ticked at any time, so that a hardware bench file is emulated from the moment it is opened.
+    """
 
     def __init__(self, choice: BenchChoice) -> None:
         super().__init__("&Emulate")

@@ -48,6 +48,8 @@ _ABOUT_ACCEPTANCE = "Before new instruments meet a sample, test them with a resi
 
 
 class BenchOverview(QWidget):
+    """The usual view of the page Bench: the terminals and their levels on the left, the bench check on the right."""
+
     def __init__(self, dispatcher: Dispatcher, worker: Worker, bench: BenchChoice, settings: RunSettings) -> None:
         super().__init__()
         self._dispatcher, self._worker, self._bench, self._settings = dispatcher, worker, bench, settings
@@ -65,7 +67,7 @@ class BenchOverview(QWidget):
         self.resistor = QLineEdit()
         self.resistor.setPlaceholderText("Resistance, such as 1k")
         self.resistor.setAccessibleName("Resistance")
-        self.accept = button("&Test with a resistor", self._accept)
+        self.accept = button("&Test with a resistor", self._test_with_resistor)
         self.findings, self.refusal = QTextBrowser(), Remark()
         self.findings.setPlaceholderText("Not checked yet.")
         self.land, self.measure = QPushButton("Land the probes"), QPushButton("Set up a measurement")
@@ -126,7 +128,7 @@ class BenchOverview(QWidget):
         self._ownership = ownership
         self._show_run()
 
-    def _other_user(self) -> str:
+    def _other_user_warning(self) -> str:
         """Why the outputs may be away from rest, apart from what this window has under way."""
         entry, file = self._dispatcher.current, self._bench.file
         if not (self._ownership and file) or (entry and (entry.kind, entry.bench) == (self._bench.kind, file.name)):
@@ -155,7 +157,7 @@ class BenchOverview(QWidget):
         if wiring != self.wiring.currentText() and self.wiring.findText(wiring) >= 0:
             self.wiring.setCurrentText(wiring)
             self._build()
-        self.elsewhere.say(other := self._other_user())
+        self.elsewhere.say(other := self._other_user_warning())
         self.table.show_run(run, known=not other)
 
     def _enable(self) -> None:
@@ -165,7 +167,7 @@ class BenchOverview(QWidget):
             restyle(each, look="danger" if is_real else "")
             each.setEnabled(self._bench.file is not None and self._dispatcher.current is None)
 
-    def _accept(self) -> None:
+    def _test_with_resistor(self) -> None:
         if resistor := self.resistor.text().strip():
             name = f"{Path(self._bench.name).stem}-check-{time.strftime('%Y%m%d-%H%M%S')}.json"
             report = self._dispatcher.preferences.folder / name
@@ -183,7 +185,7 @@ class BenchOverview(QWidget):
             self.refusal.say("")
             self.findings.setPlainText("Checking…")
             entry = Entry(RunStep(run=title), kind, file.name)
-            # With the text, so that it checks the bench that is on show, or none.
+            # The file's text goes along, so that the check is refused if the file is no longer the one on show.
             self._dispatcher.check_bench(entry, text=file.text, wiring=self.wiring.currentText(), **keys, **more)
 
     def _ended(self, _entry: Entry, activity: Activity | None) -> None:
@@ -202,7 +204,7 @@ def _environment_of(file: BenchFile) -> str:
 
 
 def _as_html(report: dict[str, Any]) -> str:
-    """The verdict, and then the findings with the problems first."""
+    """The report of a bench check as HTML: the verdict, and then the findings with the problems first."""
     findings = report["findings"]
     problems = sum(each["verdict"] == "problem" for each in findings)
     verdict = f"{format_count(problems, 'problem') if problems else 'No problem'} found."

@@ -24,7 +24,9 @@ _FIRST_NUMBER = re.compile(r"(?<![\w.'])-?\d+\.?\d*(?:e[-+]?\d+)?")
 
 
 class Blame:
-    """An input is a parameter, `set.NAME` for a set point, or `step.KEY` for another key of the step, such as `when`.
+    """Finds the inputs that are at fault in a refused run.
+
+    An input is a parameter, `set.NAME` for a set point, or `step.KEY` for another key of the step, such as `when`.
 
     faults:       the reason for each input that is at fault.
     job:          the run without them, if that passes. It knows the defaults.
@@ -101,12 +103,15 @@ class Blame:
         return "bench_device" if parameter == "device" else None
 
     def _is_a_side_effect(self, named: str, refusal: Refused) -> bool:
-        """Whether it may be refused only because another input was set aside, as with `steps` and `step_terminal`."""
+        """Whether the input `named` may be refused only because another input was set aside.
+
+        That happens with `steps` and `step_terminal`, for example.
+        """
         words = set(re.findall(r"\w+", str(refusal).replace("-", "_").replace("__", ""))) - {"terminal"}
         return bool(words & self.faults.keys()) or (bool(self._stand_ins) and named not in self._inputs)
 
     def _clip_culprits(self, refusal: OutOfRange) -> dict[str, Any]:
-        """The inputs, defaults too, that hold the level which is out of range, with the nearest one in its place."""
+        """The inputs, defaults too, that hold the level which is out of range, each with the nearest allowed level."""
         clipped = {}
         for name, parameter in {"hold": LevelsParameter("", VOLTS_OR_AMPERES), **self._declared}.items():
             given = self._inputs.get(name, self._stand_ins.get(name, parameter.default))
@@ -125,7 +130,10 @@ class Blame:
         return {name: clipped[name] for name in guilty}
 
     def _search(self, refusal: Refused) -> list[str]:
-        """The inputs whose value it quotes, else those whose default cures it, else one that bears on it."""
+        """Find the inputs to blame for a refusal that names none of them, by leaving each out in turn.
+
+        It returns those whose value the refusal quotes, else those whose default cures it, else one that changes it.
+        """
         inputs, reason = self._inputs, str(refusal)
         without = {name: self._try({key: inputs[key] for key in inputs if key != name}) for name in inputs}
         cures = [name for name, outcome in without.items() if isinstance(outcome, Job)]

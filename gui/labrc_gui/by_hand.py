@@ -57,6 +57,7 @@ class ByHand(labrc.Procedure):
         return labrc.Plan(labrc.Stimulus({}, 0.1), spans=spans, search=True)
 
     def execute(self) -> None:
+        """Take readings and obey instructions until told to finish. Stop if the window dies or freezes."""
         control, lookout = self.bench.session.control, Lookout(self.window)
         assert control
 
@@ -80,13 +81,20 @@ class ByHand(labrc.Procedure):
         self.bench.rest()
 
     def _choose_interval(self) -> None:
-        """Hours of holding must not fill the disk. An open contact is never quiet, since a probe may be landing."""
+        """Set the time between readings, which grows when nothing has happened for long.
+
+        Hours of holding must not fill the disk. While the contact is open the readings never slow down, since a probe
+        may be landing.
+        """
         is_quiet = self.bench.seconds - self._last_change > QUIET_SECONDS
         if (interval := max(self._state["interval"], QUIET_INTERVAL * is_quiet)) != self._interval:
             self._interval, self._reading = interval, None
 
     def _obey_until(self, due: float, control: Control) -> None:
-        """Wait for the next reading. An instruction or a pause ends the wait."""
+        """Carry out the window's instructions until the next reading is due.
+
+        An instruction or a pause ends the wait.
+        """
         while True:
             with suppress(queue.Empty):
                 self._obey(json.loads(control.instructions.get(timeout=min(max(due - time.monotonic(), 0), 0.05))))
@@ -138,7 +146,10 @@ class ByHand(labrc.Procedure):
             self._record_reading(response, meter)
 
     def _choose_reading(self, meter: str) -> labrc.Stimulus:
-        """Of every meter that can be read with this one, each in the range that suits it if its instrument allows."""
+        """The stimulus that takes one reading of `meter`, and of every other meter that can be read with it.
+
+        Each meter reads in the range that suits it, if its instrument allows that.
+        """
         bench, terminals = self.bench, self.bench.terminals
         # A simulation's time only passes in a shot, so there the step lasts until the next reading.
         lengths = [0.0] if bench.rack.clock.realtime else [self._interval, 0.0]

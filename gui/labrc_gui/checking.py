@@ -15,8 +15,8 @@ from labrc.instrument import Finding
 from labrc.procedure import listen_for_commands
 
 
-class _FromWindow(Control):
-    """Puts its requests to the operator into the file that the window reads."""
+class _ReportingControl(Control):
+    """The control of the bench check. It puts its requests to the operator into the file that the window reads."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(ask=None)
@@ -43,7 +43,10 @@ def _lines(report: Report) -> Iterator[Finding]:
 
 
 def _kept(report: Report, path: str) -> str:
-    """Where the report is, in a sentence. A report that cannot be saved still shows its findings."""
+    """Save the report, and return a sentence that says where it is or why it could not be saved.
+
+    A failure is not raised, so that a report that cannot be saved still shows its findings.
+    """
     try:
         return f"The report is saved as {report.save(path)}."
     except (Refused, OSError) as error:
@@ -51,7 +54,8 @@ def _kept(report: Report, path: str) -> str:
 
 
 def main(path: Path, settings: str) -> None:
-    control = _FromWindow(path)
+    """Check the bench that the JSON text `settings` names, and write the findings to the file `path`."""
+    control = _ReportingControl(path)
     try:
         with control.on_signals(), listen_for_commands(path, control, lambda: None):
             path.write_text("{}")

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Fit(IntEnum):
+    """How well a procedure suits a bench."""
+
     NO = 0
     YES = 1
     MADE_FOR_IT = 2
@@ -33,6 +35,8 @@ _loaded: dict[str, tuple[float, type]] = {}
 
 @dataclass(frozen=True)
 class Accepted:
+    """The outcome of a check that a run has passed: its entry for the queue, its estimate and its preview."""
+
     entry: Entry
     estimate: Estimate
     wiring: str  # "" where the bench has only one
@@ -44,7 +48,11 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Rejected:
-    """`reason` is the first refusal, and `faults` has one for each input that is to blame, as `Blame` names them."""
+    """The outcome of a check that a run has failed.
+
+    `reason` is the first refusal. `faults` has a reason for each input that is to blame, under the name that `Blame`
+    gives that input.
+    """
 
     reason: str
     faults: Mapping[str, str] = field(default_factory=dict)
@@ -54,14 +62,17 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Offer:
-    """A procedure's line in the list."""
+    """What the list of procedures shows of one of them: its summary, and how well it fits the bench."""
 
     summary: str
     fit: Fit
 
 
 def procedure_named(name: str) -> type:
-    """A file is executed again only once it has been edited, and not at every keystroke."""
+    """The procedure class that an installed name or a Python file stands for.
+
+    A file is executed again only once it has been edited, and not at every keystroke.
+    """
     from labrc.procedure import find_procedure
 
     file = Path(name[: name.lower().rfind(".py") + 3])
@@ -84,9 +95,11 @@ def summary(procedure: type) -> str:
 
 
 def offer(step: RunStep, model: str) -> Offer:
-    """A procedure fits unless it is for another kind of device, or the bench lacks the terminals that it needs.
+    """The summary of the step's procedure, and how well it fits the step's bench.
 
-    Its inputs can cure other refusals. `model` is the kind of device that the bench file says it holds.
+    A procedure fits unless it is for another kind of device, or the bench lacks the terminals that it needs. Other
+    refusals do not count, since its inputs can cure them. `model` is the kind of device that the bench file says it
+    holds.
     """
     procedure = procedure_named(step.run)
     line, home = summary(procedure), getattr(procedure, "default_bench", None)
@@ -99,12 +112,13 @@ def offer(step: RunStep, model: str) -> Offer:
     lacks = refusal is not None and is_misfit(refusal)
     if home and _models().get(home) == model and not lacks:
         return Offer(line, Fit.MADE_FOR_IT)
-    # One that needs an input before it looks at the bench has not shown that it fits.
+    # A procedure that needs an input before it looks at the bench has not shown that it fits.
     untried = refusal and refusal.parameter and refusal.parameter in _without_default(procedure)
     return Offer(line, Fit.NO if lacks or (untried and home) else Fit.YES)
 
 
 def check(step: RunStep) -> Accepted | Rejected:
+    """Check a run without opening any instrument. Return its estimate and preview, or else the inputs at fault."""
     from labrc.procedure import true_defaults
 
     try:
@@ -128,7 +142,7 @@ def _rejected(step: RunStep, refusal: Refused) -> Rejected:
     if blame.job is None:
         return Rejected(str(refusal), blame.faults)
     defaults = true_defaults(blame.job)
-    if blame.has_examples:  # a number may follow from these, while the choice of a terminal does not
+    if blame.has_examples:  # a default number may follow from the example levels, but a choice of terminal does not
         defaults = {name: value for name, value in defaults.items() if _is_text(value)}
     return Rejected(str(refusal), blame.faults, defaults, blame.job.facts()["parameter_units"])
 
@@ -138,7 +152,7 @@ def _is_text(value: Any) -> bool:
 
 
 def entry_for(step: QueueStep) -> Entry:
-    """Raises `Refused`, saying which run it was."""
+    """Check a step, and return its entry for the queue. If it is a run that is refused, `Refused` says which run."""
     if not isinstance(step, RunStep):
         return Entry(step, seconds=step.wait if isinstance(step, Wait) else 0.0)
     try:
@@ -148,7 +162,10 @@ def entry_for(step: QueueStep) -> Entry:
 
 
 def ownership_of(file: BenchFile, *, emulate: bool) -> Ownership:
-    """For the notes that the users of these instruments leave. Reading them takes no lock."""
+    """The `Ownership` of a bench's instruments, which gives the notes that their users leave.
+
+    Reading those notes takes no lock.
+    """
     from labrc.bench import Rack
 
     return Rack(file, emulate=emulate).ownership()
@@ -173,7 +190,7 @@ def _job(step: RunStep) -> Job:
 
 def _entry(step: RunStep, job: Job) -> Entry:
     kind = kind_of_job(job)
-    # As values, not as typed, so that a saved queue reads well.
+    # The parameters are kept as values, and not as they were typed, so that a saved queue reads well.
     known = job.bench.facts() | job.parameters
     values: dict[str, Any] = {name: known.get(name, typed) for name, typed in step.parameters.items()}
     update = {"parameters": values, "pace": step.pace if kind == "simulated" else None}

@@ -12,12 +12,15 @@ from labrc.batch import VERDICT_COLOURS, PointOutcome, SweepOutcomes, worst_verd
 from labrc_gui import theme
 from labrc_gui.widgets import tip
 
-_WIDEST, _TALLEST = 110.0, 64.0  # a cell, in pixels
-_MOST_IN_TIP = 8  # points
+_WIDEST, _TALLEST = 110.0, 64.0  # the largest size of a cell, in pixels
+_MOST_IN_TIP = 8  # how many of a device's points its tooltip lists
 
 
 class ChipMap(QWidget):
-    """A cell fills from the left as its device's points end. Where there is room, it has the verdict in words too."""
+    """A map of a chip, with a cell for each device. `picked` gives the device that was clicked.
+
+    A cell fills from the left as its device's points end. Where there is room, it has the verdict in words too.
+    """
 
     picked = pyqtSignal(str)
 
@@ -30,14 +33,14 @@ class ChipMap(QWidget):
         self._points: dict[str, list[PointOutcome]] = {}
 
     def show_outcomes(self, outcomes: SweepOutcomes | None, present: str = "") -> None:
-        """`present` is the device that the probes are on."""
+        """Draw these outcomes of a batch. `present` is the device that the probes are on."""
         self._cells, self._points, self.present = outcomes.cells if outcomes else {}, defaultdict(list), present
         for point in outcomes.points if outcomes else ():
             self._points[point.device].append(point)
         self.update()
 
     def verdict(self, device: str) -> str:
-        """From its points that have ended; "missing" if none has."""
+        """The worst verdict among the device's points that have ended, or "missing" if none has."""
         return worst_verdict(point.verdict for point in self._points[device] if point.verdict != "missing")
 
     def boxes(self) -> dict[str, QRectF]:

@@ -32,11 +32,15 @@ __all__ = ["BY_HAND", "Dispatcher", "Entry", "Kind", "kind_of"]
 TICK_MS = 100
 SAMPLED_TICK_MS = 15  # so that each block of samples is drawn as it arrives
 MOST_DONE = 1000
-MOST_REMEMBERED = 20  # steps that are done, for the next window
+MOST_REMEMBERED = 20  # how many of the steps that are done are stored for the next window
 
 
 class Dispatcher(QObject):
-    """`changed` is about the queue and what is under way, `ticked` about time passing and `grown` about new data."""
+    """Starts the steps of the queue one at a time, and follows the one that is under way.
+
+    The signal `changed` means that the queue or the present step has changed, `ticked` that time has passed, and
+    `grown` that there is new data.
+    """
 
     changed = pyqtSignal()
     ticked = pyqtSignal()
@@ -61,7 +65,7 @@ class Dispatcher(QObject):
         self._timer.timeout.connect(self.tick)
 
     def restore(self) -> None:
-        """Find again what an earlier window left. Its queue waits for the operator."""
+        """Take up the run and the queue that an earlier window left. That queue waits for the operator to start it."""
         with suppress(Refused, KeyError, TypeError):
             if self.preferences.first:
                 self.pending = [Entry.from_json(fields) for fields in self.preferences.get("queue", [])]
@@ -91,7 +95,7 @@ class Dispatcher(QObject):
             self._finish("finished", "")
 
     def start(self, entry: Entry, words: Sequence[str] = (), *, alone: bool = False) -> None:
-        """Run this now, ahead of the queue. `words` take the place of its `labrc run` line.
+        """Run this entry now, ahead of the queue. Any `words` are the arguments for `labrc`, in place of its own.
 
         What is added to an empty queue meanwhile follows it, unless it is to run `alone`.
         """
@@ -120,7 +124,10 @@ class Dispatcher(QObject):
             self.set_going(True)
 
     def measure_again(self, batch: Entry, devices: Sequence[str]) -> None:
-        """Now, and in the same folder. The batch then goes on with any devices that it has not come to."""
+        """Measure these devices of a batch again, now and in the same folder.
+
+        The batch then goes on with any devices that it has not come to.
+        """
         if not self.current:
             self.start(replace(self._continuation(batch)[-1], again=tuple(devices)))
 
@@ -130,7 +137,7 @@ class Dispatcher(QObject):
         self._advance()
 
     def swap(self, old: Entry, new: Entry) -> None:
-        """Put an edited step in the place of the one that it was. If that has gone, it comes last."""
+        """Put the edited step `new` in the place of `old`. If `old` has left the queue, `new` goes to the end."""
         entries = [new if entry is old else entry for entry in self.pending]
         self.set_pending(entries if new in entries else [*entries, new])
 
@@ -159,7 +166,7 @@ class Dispatcher(QObject):
     def set_pending(self, entries: Sequence[Entry]) -> None:
         if sum(repeat_counts([entry.step for entry in entries])) > MOST_QUEUE_RUNS:
             raise Refused(f"A queue holds at most {MOST_QUEUE_RUNS:,} steps, with its repeats. Add fewer.")
-        # A queue that was started on a simulation does not slide onto hardware.
+        # A queue that was started on a simulation is held once a step on hardware is added to it.
         was_real = any(entry and entry.is_real for entry in (self.current, *self.pending))
         self.going &= was_real or not any(entry.is_real for entry in entries)
         self.pending = list(entries)
@@ -170,6 +177,7 @@ class Dispatcher(QObject):
         self._announce()
 
     def tick(self) -> None:
+        """Poll the present step, finish it if it has ended, and choose when to poll next. The timer calls this."""
         began = time.monotonic()
         if activity := self.activity:
             has_grown = activity.poll()
@@ -213,7 +221,10 @@ class Dispatcher(QObject):
         return steps
 
     def _unanswered(self) -> list[Entry]:
-        """A request that is broken off comes again, so that no run starts with the probes where they were."""
+        """The request that the queue is making now, as a list of one new entry or none, to be queued again.
+
+        A request that is broken off comes again, so that no run starts with the probes where they were.
+        """
         return [Entry(self.current.step)] if self.current and isinstance(self.current.step, Ask) else []
 
     def _run(self, entry: Entry, words: Sequence[str] = ()) -> None:
@@ -278,20 +289,24 @@ class Dispatcher(QObject):
                 self.going = False
             elif isinstance(entry.step, Wait | Ask):
                 self.wait_ends = time.monotonic() + entry.step.wait if isinstance(entry.step, Wait) else math.inf
-                return self._begin(entry, lambda: self._before_asking() if isinstance(entry.step, Ask) else None)
+                return self._begin(entry, lambda: self._require_rest() if isinstance(entry.step, Ask) else None)
             else:
                 return self._run(entry)
         return self._announce()
 
-    def _before_asking(self) -> None:
+    def _require_rest(self) -> None:
         refuse_unless_at_rest([*self.done[-1:], *self.pending])
 
     def _is_edit_next(self) -> bool:
-        """A repeat copies its steps when the first of them comes up, so it waits for an edit too."""
+        """Whether the queue must wait because the next step is being edited.
+
+        A repeat copies its steps when the first of them comes up, so a queue with a repeat waits for any edit.
+        """
         is_repeated = any(isinstance(entry.step, Repeat) for entry in self.pending)
         return self.editing in (self.pending if is_repeated else self.pending[:1])
 
     def _announce(self) -> None:
+        """Store the queue for the next window and emit `changed`. If nothing is going, also end the reservation."""
         if not (self.going or self.current):
             self._reservation.end()
         left = {}
@@ -311,7 +326,11 @@ def _repeated(entry: Entry, step: QueueStep) -> Entry:
 
 
 def _can_be_carried_on(entry: Entry, activity: Activity | None) -> bool:
-    """A batch does what it lacks. A run needs a file that says how it was made, and on hardware its bench."""
+    """Whether a step that was cut short can be resumed.
+
+    A batch always can, since it measures what it lacks. A run needs a file that says how it was made, and on hardware
+    also its bench.
+    """
     if entry.is_batch or entry.resumes:
         return True
     if not (activity and activity.run and isinstance(entry.step, RunStep)) or entry.is_by_hand or entry.kind == "own":
@@ -321,7 +340,10 @@ def _can_be_carried_on(entry: Entry, activity: Activity | None) -> bool:
 
 
 def _resume_arguments(entry: Entry) -> list[str]:
-    """The bench and the procedure are those that the operator queued, never those that the run file names."""
+    """The arguments for `labrc` that resume this entry's run.
+
+    The bench and the procedure are those that the operator queued, never those that the run file names.
+    """
     step = entry.step
     assert isinstance(step, RunStep)
     bench = ["--bench", str(step.bench)] if entry.kind == "hardware" else []

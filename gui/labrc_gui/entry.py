@@ -77,7 +77,7 @@ class Entry:
 
     @property
     def run_files(self) -> list[Path]:
-        """What it has measured so far."""
+        """The files of the runs that this step has measured so far."""
         if self.is_batch:
             return [Path(point.file) for point in self.outcomes.points if point.file] if self.outcomes else []
         return [self.path] if self.path else []

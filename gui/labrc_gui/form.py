@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
     from labrc.bench import BenchFile
 
-_MOST_LISTED = 3  # of the numbers of a default
+_MOST_LISTED = 3  # a default with more numbers than this is shown as their count and range
 _SAYS_WHAT_IS_CHOSEN = re.compile(r"if (not given|empty)|has a default", re.I)
 
 
 class Field(Row):
-    """One parameter. While it is empty, it shows in grey what the run takes in its place."""
+    """The input for one parameter. While it is empty, it shows in grey what the run takes in its place."""
 
     def __init__(self, name: str, parameter: Parameter, *, required: bool = False) -> None:
         from pymeasure.experiment import BooleanParameter, FloatParameter, IntegerParameter, ListParameter
@@ -76,7 +76,7 @@ class Field(Row):
         if isinstance(self.input, QCheckBox):
             self.input.setChecked(text == "true")
         elif isinstance(self.input, QComboBox):
-            if self.input.findText(text) < 0:  # to be refused in the open, and not replaced in silence
+            if self.input.findText(text) < 0:  # an unknown choice is kept, so that it is refused and not replaced
                 self.input.addItem(text)
             self.input.setCurrentText(text)
         else:
@@ -85,12 +85,18 @@ class Field(Row):
 
     @property
     def is_chosen(self) -> bool:
-        """Whether it differs from its default. A level that was typed counts even if it is the default, since that is
-        how the operator accepts a large default on hardware."""
+        """Whether the input differs from its default.
+
+        A level that was typed counts even if it is the default, since that is how the operator accepts a large default
+        on hardware.
+        """
         return self.text != self.default or (self.is_level and self.typed)
 
     def show_default(self, value: Any, unit: str) -> None:
-        """What the run takes while this is empty, None if that is not known, and its unit on this bench."""
+        """Show the `value` that the run takes while this input is empty, and its `unit` on this bench.
+
+        `value` is None if it is not known.
+        """
         if isinstance(self.suffix, QLabel):
             self.suffix.setText(unit)
         if isinstance(self.input, QLineEdit):
@@ -104,7 +110,7 @@ class Field(Row):
 
 
 def _tidy(numbers: str) -> str:
-    """`-3.0` as `-3`, and `1e-07` as `1e-7`."""
+    """Shorten the text of a number: `-3.0` becomes `-3`, and `1e-07` becomes `1e-7`."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", re.sub(r"^(-?[\d.]+e-)0", r"\1", numbers))
 
 
@@ -119,6 +125,8 @@ def _in_words(value: Any, unit: str) -> str:
 
 
 class Form(Rows):
+    """A `Field` for each parameter of a procedure. The rare ones fold away under "More settings"."""
+
     def __init__(self, procedure: type | None = None) -> None:
         self.fields: dict[str, Field] = {}
         rare = set[str]()
@@ -140,7 +148,7 @@ class Form(Rows):
         return {name: field.text for name, field in self.fields.items() if field.is_chosen}
 
     def fill(self, values: Mapping[str, Any]) -> None:
-        """These values, and defaults for the rest."""
+        """Put these values into their inputs, and set the other inputs to their defaults."""
         from labrc.procedure import convert_parameter, value_as_text
 
         for name, field in self.fields.items():
@@ -161,7 +169,7 @@ class Form(Rows):
                 field.input.offer(names_on_bench(name, field.parameter, file, device) if file else {})
 
     def show_verdict(self, verdict: Accepted | Rejected) -> list[Row]:
-        """Show the true defaults and units, and mark the inputs that are at fault. It returns those."""
+        """Show the true defaults and units, mark the inputs that are at fault, and return those inputs."""
         faults = verdict.faults if isinstance(verdict, Rejected) else {}
         for name, field in self.fields.items():
             if verdict.defaults is not None or name in faults:
@@ -170,7 +178,10 @@ class Form(Rows):
         return self.mark({self.fields[name]: self.worded(why) for name, why in faults.items() if name in self.fields})
 
     def worded(self, reason: str) -> str:
-        """The core knows an input by its flag or its name in the code, and the operator by its label."""
+        """Reword a refusal so that it calls each input by its label.
+
+        The core knows an input by its flag or its name in the code, but the operator knows it by its label.
+        """
         for name, field in self.fields.items():
             label = field.parameter.name
             flag = rf"--{name.replace('_', '-')}(?![\w-])( \({re.escape(label)}\))?"
@@ -187,7 +198,7 @@ class Form(Rows):
                 widget.setEnabled(applies)
 
     def _holds(self, name: str, condition: Any) -> bool:
-        """A condition of PyMeasure's `group_by`."""
+        """Whether the input `name` meets a condition of PyMeasure's `group_by`. True if the input cannot be read."""
         from labrc.procedure import convert_parameter
 
         try:

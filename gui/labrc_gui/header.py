@@ -39,6 +39,8 @@ _BANNERS: dict[Kind | None, tuple[str, str, str, str]] = {
 
 
 class Banner(QFrame):
+    """The coloured bar that names a bench, and says whether it is simulated, emulated or hardware."""
+
     def __init__(self) -> None:
         super().__init__()
         self.setObjectName("banner")
@@ -59,7 +61,10 @@ class Banner(QFrame):
 
 
 class Controls(QWidget):
-    """Stop is never disabled. After a batch, it offers to overlay the runs."""
+    """The state and progress of the present step, with the buttons Pause and Stop.
+
+    Stop is never disabled. After a batch, a further button offers to overlay its runs.
+    """
 
     overlay_wanted = pyqtSignal(list)
 
@@ -87,7 +92,7 @@ class Controls(QWidget):
         self.overlay.hide()
 
     def _batch_files(self) -> list[Path]:
-        """Of the last thing that was measured, if that was a batch."""
+        """The run files of the last thing that was measured, if that was a batch and nothing is under way."""
         measured = (entry for entry in reversed(self._dispatcher.done) if isinstance(entry.step, RunStep))
         last = None if self._dispatcher.current else next(measured, None)
         return last.run_files if last and last.is_batch else []
@@ -135,7 +140,7 @@ class _Strip(QFrame):
 
 
 class Notice(_Strip):
-    """Something that went wrong. It stays until it is dismissed, since nobody may have been there to see it."""
+    """A strip that says what went wrong. It stays until it is dismissed, since nobody may have been there to see it."""
 
     def __init__(self) -> None:
         super().__init__(theme.DANGER, theme.DANGER_TINT)
@@ -147,7 +152,10 @@ class Notice(_Strip):
 
 
 class HeldByHand(_Strip):
-    """Why nothing can start while the page By hand has the bench, for the pages from which runs are started."""
+    """A strip that says that nothing can start while the page By hand has the bench.
+
+    It is shown on the pages from which runs are started.
+    """
 
     def __init__(self, finish: Callable[[], None]) -> None:
         super().__init__(theme.INK, theme.CAUTION_TINT)
@@ -157,7 +165,10 @@ class HeldByHand(_Strip):
 
 
 class Request(_Strip):
-    """What the run or the queue asks of the operator. It never takes the keyboard, so no stray Enter answers it."""
+    """A strip that shows what the run or the queue asks of the operator, and takes the answer.
+
+    It never takes the keyboard, so no stray Enter answers it.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(theme.INK, theme.CAUTION_TINT)

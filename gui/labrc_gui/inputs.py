@@ -178,6 +178,7 @@ class Rows(QWidget):
         return marked
 
     def dress(self) -> None:
+        """Style each row by whether it is changed or refused, and hide the rows that are folded away or not offered."""
         folded = 0
         for each in self.rows:
             stays = each.is_chosen or each.refused or (each.input.hasFocus() and not each.input.isHidden())

@@ -57,6 +57,7 @@ def dress(app: QApplication) -> None:
 
 
 def set_colours_and_font(app: QApplication) -> None:
+    """Give the application labrc's palette and font size, in Qt's style Fusion."""
     app.setStyle("Fusion")
     palette = QPalette(QColor("#fafbfc"), QColor(t.GROUND))
     for role in (QPalette.WindowText, QPalette.Text, QPalette.ButtonText):
@@ -73,5 +74,8 @@ def set_colours_and_font(app: QApplication) -> None:
 
 
 def set_style_sheet(app: QApplication) -> None:
-    """Once it is set, Qt styles a widget anew for each layout that it is put into, so a large window is built first."""
+    """Apply labrc's style sheet. Call this only after a large window has been built.
+
+    Once the sheet is set, Qt styles a widget anew for each layout that it is put into.
+    """
     app.setStyleSheet(_SHEET)

@@ -12,7 +12,10 @@ from labrc.common import CrashSafeRecord, state_folder
 
 
 class Preferences:
-    """JSON values by key. Only the `first` window stores them, so that a second cannot run its queue again."""
+    """The window's remembered settings, as JSON values by key.
+
+    Only the `first` window that is open stores them, so that a second window cannot run its queue again.
+    """
 
     def __init__(self) -> None:
         self._record = CrashSafeRecord(state_folder() / "window")

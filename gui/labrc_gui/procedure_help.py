@@ -14,11 +14,11 @@ from labrc_gui.widgets import stack
 
 class _Page(QTextBrowser):
     def loadResource(self, _kind: int, _name: QUrl) -> None:
-        """A docstring is text, and fetches no picture."""
+        """Load nothing. The page is made from a docstring, which is only text and must fetch no picture."""
 
 
 class ProcedureHelp(QDialog):
-    """Not modal, so that it can stay open beside the form."""
+    """The dialog with a procedure's help. It is not modal, so that it can stay open beside the form."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
@@ -28,6 +28,7 @@ class ProcedureHelp(QDialog):
         self.resize(parent.window().size().boundedTo(QSize(780, 640)))
 
     def show_page(self, name: str, procedure: type) -> None:
+        """Fill the dialog with the reference page of this procedure."""
         from labrc.commands import procedure_page
 
         name, document = Path(name).name, self.page.document()

@@ -1,4 +1,4 @@
-"""The procedures that fit the bench, each with its line."""
+"""The list of the procedures that fit the bench, each with its one-line summary."""
 
 from __future__ import annotations
 
@@ -23,18 +23,24 @@ _FIRST_ON_A_BENCH_FILE = "iv-sweep"
 
 
 def _is_general(name: str) -> bool:
-    """Whether it is installed, and not among those for one kind of device, which have a package of their own."""
+    """Whether a procedure is installed and for any device. Those for one kind of device have their own package."""
     entry = registry.entries("procedures").get(name)
     return entry is not None and entry.module.count(".") < 2
 
 
 def _rank(offer: tuple[str, str, int]) -> tuple[int, bool]:
-    """Of those that merely fit, a sweep is likelier to be wanted than another device's task."""
+    """The key that sorts the list, with the best fit first.
+
+    Among the procedures that merely fit, a general one such as a sweep is likelier to be wanted than another device's
+    task.
+    """
     name, _, fit = offer
     return -fit, fit == Fit.YES and not _is_general(name)
 
 
 class _TwoLines(QStyledItemDelegate):
+    """Paints an item of the list: the procedure's name, and its summary in smaller letters below."""
+
     def __init__(self, view: QListWidget) -> None:
         super().__init__(view)
         self._view = view
@@ -70,7 +76,10 @@ class _TwoLines(QStyledItemDelegate):
 
 
 class ProcedureList(QListWidget):
-    """It starts from what fitted last time, and tries each procedure again in the worker's spare moments."""
+    """The list from which a procedure is chosen.
+
+    It starts from what fitted the bench last time, and checks each procedure again in the worker's spare moments.
+    """
 
     chosen = pyqtSignal(str)
 
@@ -91,11 +100,14 @@ class ProcedureList(QListWidget):
 
     @property
     def names(self) -> list[str]:
-        """Those for any bench come last, since the ones made for this bench are the likelier choice."""
+        """The names of all procedures: the files that were opened, and then the installed ones.
+
+        Those for any bench come last, since the ones made for this bench are the likelier choice.
+        """
         return [*self.files, *sorted(registry.entries("procedures"), key=_is_general)]
 
     def survey(self) -> None:
-        """For a new bench. The procedure last used on it comes back."""
+        """Find out which procedures fit a newly chosen bench, and choose the one that was last used on it."""
         self._offers = dict(self._preferences.get("offers", {}).get(self._bench.name, {}))
         last = self._preferences.get("procedures", {}).get(self._bench.name)
         self.name = ""
@@ -123,7 +135,7 @@ class ProcedureList(QListWidget):
         self._fill()
 
     def look_for(self, text: str) -> None:
-        """List only those that have all these words in their name or their line."""
+        """List only the procedures that have all these words in their name or their summary."""
         self._words = text.casefold().split()
         self._fill()
 

@@ -1,4 +1,4 @@
-"""The instruments of the queue's steps, for the times between its runs. Nothing here opens one."""
+"""Reserving the queue's instruments between its runs, and checking that they are at rest. Nothing here opens one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class QueueReservation:
-    """So that no other program drives the sample during a wait. A run that cannot have its bench says so itself."""
+    """Reserves the instruments of the queue's steps, so that no other program drives the sample during a wait.
+
+    A failure to reserve them is ignored, since a run that cannot have its bench says so itself.
+    """
 
     def __init__(self) -> None:
         self._reservation: Reservation | None = None
@@ -35,7 +38,10 @@ class QueueReservation:
 
 
 def refuse_unless_at_rest(entries: Iterable[Entry]) -> None:
-    """Before hands touch the sample: no program may hold these instruments, or have failed to park them."""
+    """Raise `Refused` if a program holds the instruments of these steps, or has failed to park them.
+
+    This is checked before the operator is asked to touch the sample.
+    """
     for instruments in _instruments_of(entries):
         for note in instruments.notes():
             if note.get("wiring"):

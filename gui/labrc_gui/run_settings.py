@@ -31,7 +31,8 @@ PACES = {
     "10 × slower": 0.1,
 }
 _ANY_WIRING, _ALL_DEVICES = "First that suits", "All devices"
-_BEFORE_A_FACT = r'(?:,\s*|\s+)(?=[^\s,="]+=)(?=(?:[^"]*"[^"]*")*[^"]*$)'  # but not inside quotes
+# The comma or the space before each NAME=, unless it is inside quotes.
+_BEFORE_A_FACT = r'(?:,\s*|\s+)(?=[^\s,="]+=)(?=(?:[^"]*"[^"]*")*[^"]*$)'
 
 
 def _line(hint: str, about: str = "") -> QLineEdit:
@@ -42,7 +43,9 @@ def _line(hint: str, about: str = "") -> QLineEdit:
 
 
 class RunSettings(QWidget):
-    """The widget itself has the sample, the note and the folder. The page places the other two parts.
+    """The inputs of a run that are not parameters of its procedure.
+
+    The widget itself has the sample, the note and the folder. The page places its other two parts:
 
     surroundings: the device and the environment, where the bench has them.
     rare:         the levels to hold, the operator's own facts, the wiring, and how a simulation goes.
@@ -72,28 +75,28 @@ class RunSettings(QWidget):
         self.rare = self._connected(Rows([], list(self._rows.values()), "Hold, facts and more"))
         self.surroundings = QWidget()
         self.surroundings.setLayout(stack())
-        self._built: tuple[list[str], Mapping[str, Quantity]] = ([], {})
-        self._name = ""  # of the bench that they were built for
+        self._devices_and_quantities: tuple[list[str], Mapping[str, Quantity]] = ([], {})
+        self._name = ""  # the name of the bench that the surroundings were built for
         self._build_surroundings()
         self._lay_out()
         bench.changed.connect(self._bench_changed)
 
     def suit(self, procedure: type | None) -> None:
-        """Offer what this procedure can use. An ordinary PyMeasure procedure uses no bench."""
+        """Offer only the inputs that this procedure can use. An ordinary PyMeasure procedure uses no bench."""
         from labrc.procedure import parameters_of
 
         self._procedure, self._own = procedure, set(parameters_of(procedure)) if procedure else set()
         self._offer()
 
     def keys(self, *, pymeasure_hosted: bool = False) -> dict[str, Any]:
-        """Those of a `RunStep` that any run on this bench takes, or `Refused`."""
+        """The keys of a `RunStep` that any run on this bench takes. An input that cannot be read raises `Refused`."""
         keys, faults = self.readable_keys(pymeasure_hosted=pymeasure_hosted)
         for reason in faults.values():
             raise Refused(reason)
         return keys
 
     def readable_keys(self, *, pymeasure_hosted: bool = False) -> tuple[dict[str, Any], dict[str, str]]:
-        """The same without what cannot be read, and why it cannot."""
+        """What `keys` gives, less the inputs that cannot be read, and the reason for each of those."""
         keys: dict[str, Any] = {"sample": self.sample.text().strip(), "note": self.note.text()}
         keys["out"], faults = str(self._preferences.folder), {}
         readers: dict[str, Callable[[str], Any]] = {"meta": _facts}
@@ -129,7 +132,7 @@ class RunSettings(QWidget):
         return {"hold": self._text("hold"), "wiring": self.wiring.currentText(), **self.waits}
 
     def fill(self, facts: Mapping[str, Any]) -> None:
-        """The levels to hold, the environment and the wiring, from a run or from `reusable`."""
+        """Fill in the levels to hold, the environment and the wiring, from a run's facts or from `reusable`."""
         from labrc.procedure import value_as_text
 
         self.hold.setText("" if "hold" in self._own else value_as_text(facts.get("hold") or {}))
@@ -141,12 +144,16 @@ class RunSettings(QWidget):
     def lacks(self, facts: Mapping[str, Any]) -> list[str]:
         """What `fill` has to leave out of these, since this bench has no such thing."""
         lacking = [f"the set point of {name}" for name in facts.get("set") or {} if name not in self.set_points]
-        lacking += [f"the condition {facts['when']}"] if facts.get("when") and not self._built[1] else []
+        _, quantities = self._devices_and_quantities
+        lacking += [f"the condition {facts['when']}"] if facts.get("when") and not quantities else []
         wiring = facts.get("wiring")
         return lacking + ([f"the wiring {wiring}"] if wiring and self.wiring.findText(wiring) < 0 else [])
 
     def fill_from_run(self, facts: Mapping[str, Any]) -> None:
-        """Also its device and simulation. Its seed, its sample and the facts about that are left alone."""
+        """Fill in what `fill` does from a run's facts, and also the run's device and simulation settings.
+
+        The seed, the sample and the facts about the sample are left alone.
+        """
         self.fill(facts)
         self.device.setCurrentText(facts.get("device") or "")
         values = facts.get("sim") or {}
@@ -156,13 +163,13 @@ class RunSettings(QWidget):
         self.sim.setText(" ".join(f"{name}={text}" for name, text in zip(values, texts, strict=True)))
 
     def mark(self, faults: Mapping[str, str]) -> list[Row]:
-        """Mark the inputs among these that are its own, and return them."""
+        """Mark the inputs that `faults` names, as far as they belong to these settings, and return them."""
         reasons = {each: faults[key] for key, each in self._rows.items() if key in faults and each.offered}
         return self._surroundings.mark(reasons) + self.rare.mark(reasons)
 
     @property
     def tab_order(self) -> list[QWidget]:
-        """Of the surroundings."""
+        """The inputs of `surroundings`, in the order in which the Tab key reaches them."""
         return self._surroundings.tab_order
 
     def _text(self, key: str) -> str:
@@ -184,8 +191,11 @@ class RunSettings(QWidget):
         }
 
     def _build_surroundings(self) -> None:
-        """Anew for each bench, so that no set point is carried over to another cryostat."""
-        devices, quantities = self._built
+        """Make the inputs for the device and the environment.
+
+        They are made anew for each bench, so that no set point is carried over to another cryostat.
+        """
+        devices, quantities = self._devices_and_quantities
         self.device, self.when = combo(), _line("at once")
         for name in devices:
             self.device.addItem(name, name)
@@ -214,7 +224,7 @@ class RunSettings(QWidget):
         return rows
 
     def _offer(self) -> None:
-        devices, quantities = self._built
+        devices, quantities = self._devices_and_quantities
         file, has_bench = self._bench.file, not (self._procedure and is_pymeasure_hosted(self._procedure))
         offered = {
             "hold": "hold" not in self._own,
@@ -263,11 +273,12 @@ class RunSettings(QWidget):
         wiring = self.wiring.currentText()
         self.wiring.clear()
         self.wiring.addItems([_ANY_WIRING, *file.wirings])
-        if (wanted := (file.devices, file.environment.quantities)) == self._built and file.name == self._name:
+        wanted = (file.devices, file.environment.quantities)
+        if wanted == self._devices_and_quantities and file.name == self._name:
             self.wiring.setCurrentText(wiring)
             self._offer()
         else:
-            self._built, self._name = wanted, file.name
+            self._devices_and_quantities, self._name = wanted, file.name
             self._build_surroundings()
 
     def _browse(self) -> None:

@@ -16,7 +16,10 @@ from labrc_gui.widgets import STATUS_COLOURS
 
 
 def verdict_of(runs: Mapping[str, Run]) -> tuple[str, bool]:
-    """What is said of whether the devices beat their controls, and whether it is a warning. A warning comes first."""
+    """A sentence on whether the devices beat their controls, and whether that sentence is a warning.
+
+    If any run has failed to beat its control, the sentence is about that.
+    """
     judged = {label: run for label, run in runs.items() if run.verdict}
     beaten = {label: run for label, run in judged.items() if not run.results["beats_control"]}
     if not (meant := beaten or judged):
@@ -26,7 +29,11 @@ def verdict_of(runs: Mapping[str, Run]) -> tuple[str, bool]:
 
 
 def _fits_a_line(result: Any) -> bool:
-    """An empty group of results says nothing, and a list of groups is one of the run's tables."""
+    """Whether a result belongs in the summary.
+
+    An empty group of results does not, since it says nothing. Nor does a list of groups, which is one of the run's
+    tables.
+    """
     return result != {} and not (isinstance(result, list) and any(isinstance(each, dict) for each in result))
 
 

@@ -24,7 +24,10 @@ MOST_LOG_LINES = 5000
 
 
 class RunView(QWidget):
-    """It draws only what can be seen. Of several runs the plots are overlaid, and the rest is the first one's."""
+    """The tabs that show one or several runs. It draws only what can be seen.
+
+    With several runs, the plots are overlaid, and the raw shot and the log are those of the first run.
+    """
 
     pointed = pyqtSignal(str)
     said = pyqtSignal(str)
@@ -95,6 +98,7 @@ class RunView(QWidget):
         self.redraw()
 
     def redraw(self) -> None:
+        """Bring the parts that can be seen up to date with the runs."""
         run = next(iter(self.runs.values()), None)
         for part in (self.board, self.columns, self.numbers):
             if part.isVisible():

@@ -55,7 +55,10 @@ class SavedSettings(QPushButton):
         self.chosen.emit(settings)
 
     def _ask_for_name(self) -> None:
-        """Not modal, so that Stop stays in reach. What it saves is what stood there when it was opened."""
+        """Ask for a name, and save under it the settings as they stood when the dialog was opened.
+
+        The dialog is not modal, so that Stop stays in reach.
+        """
         procedure, settings, taken = self.procedure, self._present(), self.saved
         dialog = QInputDialog(self.window())
         dialog.setAttribute(Qt.WA_DeleteOnClose)
@@ -72,7 +75,7 @@ class SavedSettings(QPushButton):
         dialog.show()
 
     def _store(self, procedure: str, name: str, settings: dict[str, Any] | None) -> None:
-        """None deletes them."""
+        """Save a procedure's settings under a name. If `settings` is None, delete those of that name."""
         if not name:
             return self.said.emit("Nothing was saved, since the name was empty.")
         everything = self._record.read()

@@ -40,7 +40,10 @@ def application(*, screen: bool) -> QApplication:
 
 
 def locate_fonts() -> None:
-    """Qt's offscreen platform does not ask Windows for fonts, so it must be told their folder before it starts."""
+    """On Windows, tell Qt where the fonts are. Call this before Qt starts.
+
+    Qt's offscreen platform does not ask Windows for fonts, so it must be told their folder.
+    """
     if sys.platform == "win32":
         os.environ.setdefault("QT_QPA_FONTDIR", str(Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "Fonts")))
 

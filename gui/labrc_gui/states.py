@@ -14,7 +14,7 @@ from labrc_gui.entry import Entry
 
 
 def state_of(entry: Entry, dispatcher: Dispatcher) -> str:
-    """For its line in the queue."""
+    """The state of a step in words, for its line in the queue."""
     if entry is dispatcher.current:
         activity = dispatcher.activity
         if activity and activity.paused and not (activity.stopping or (activity.run and in_shot(activity.run))):
@@ -33,7 +33,7 @@ def ending_of(entry: Entry) -> str:
 
 
 def doing(dispatcher: Dispatcher) -> str:
-    """Of the step that is under way."""
+    """What the step that is under way is doing now, in words, such as "waiting for you" or "paused at rest"."""
     entry, activity = dispatcher.current, dispatcher.activity
     assert entry
     if activity and activity.stopping:
@@ -71,9 +71,8 @@ def _paused(activity: Activity) -> str:
     run = activity.run
     if run and in_shot(run):
         return "pausing after this shot…"
-    levels = (
-        describe_levels(run, held_now(run)) if run else ""
-    )  # a simulation, whose time stands still, goes on holding
+    # A paused simulation, whose time stands still, goes on holding its levels.
+    levels = describe_levels(run, held_now(run)) if run else ""
     return f"paused, holding {levels}" if levels else "paused at rest"
 
 

@@ -11,7 +11,10 @@ from labrc_gui.entry import Entry, kind_of_job
 
 
 def checked_entry(step: QueueStep, resumes: Path | None = None) -> Entry:
-    """Or `Refused`. `resumes` is the folder in which a batch has already done a part."""
+    """Check a step, and return its entry for the queue or raise `Refused`.
+
+    `resumes` is the folder in which a batch has already done a part.
+    """
     if not isinstance(step, SweepStep):
         return checks.entry_for(step)
     step = step.anchored(Path.cwd(), checks.procedure_named(step.run))
@@ -27,7 +30,7 @@ def checked_entry(step: QueueStep, resumes: Path | None = None) -> Entry:
 
 
 def outcomes_of(step: SweepStep, folder: Path | None) -> SweepOutcomes:
-    """What the folder of a batch holds."""
+    """The outcomes of a batch's points, as read from its folder."""
     sweep = step.sweep(folder or step.new_folder(), jobs=1)
     with sweep.opened(dry_run=True):
         return sweep.outcomes()

@@ -28,11 +28,13 @@ from labrc_gui.worker import Worker
 
 TYPING_MS = 250
 _TASK = "step"
-_LONG_SECONDS = 300  # of bench time, which would put somebody off a rehearsal
+_LONG_SECONDS = 300  # a bench time above this would put somebody off a rehearsal
 
 
 class StepDialog(QDialog):
-    """A run or a batch, which is checked as it is typed. `accept_entry(entry, at_once)` gets it.
+    """The dialog that edits a run or a batch, and checks it as it is typed.
+
+    When the operator confirms it, its entry is passed to `accept_entry(entry, at_once)`.
 
     checked: the entry for the inputs as they stand. None while that check is under way, and after a refusal.
     """
@@ -57,7 +59,7 @@ class StepDialog(QDialog):
         self.checked: Entry | None = None
         self.form: Form | None = None
         self.vary: VaryForm | None = None
-        self._pressed: QPushButton | None = None  # and waiting for the check
+        self._pressed: QPushButton | None = None  # the button that was pressed, while it waits for the check
         self._is_shown_as_real = False
         self._labels: list[str] = []
         self.conditions: dict[str, QLineEdit] = {}
@@ -82,7 +84,7 @@ class StepDialog(QDialog):
         worker.submit(_TASK, self._load, self._build, self.remark.say)
 
     def _forget_press(self) -> None:
-        """After Stop, a button that was pressed and is still being checked starts nothing."""
+        """Forget a button press that is still waiting for its check, so that it starts nothing after Stop."""
         self._pressed = None
 
     def done(self, result: int) -> None:
@@ -165,7 +167,7 @@ class StepDialog(QDialog):
         )
 
     def _edited(self) -> None:
-        """What was pressed before this edit was meant for other inputs."""
+        """Check the inputs again once the typing pauses. A button press is dropped, as it was for other inputs."""
         self.checked = self._pressed = None
         if self.form:
             self._worker.cancel(_TASK)
@@ -230,7 +232,7 @@ class StepDialog(QDialog):
 
 
 def _with_set_points_apart(step: RunStep) -> RunStep:
-    """A queue file may have them among the parameters."""
+    """The step with its set points moved to its key `set`. A queue file may have them among the parameters."""
     if not isinstance(among := step.parameters.get("set"), dict):
         return step
     parameters = {name: value for name, value in step.parameters.items() if name != "set"}
@@ -238,7 +240,10 @@ def _with_set_points_apart(step: RunStep) -> RunStep:
 
 
 def _verdicts(step: RunStep, resumes: Path | None) -> tuple[Entry | str, Accepted | Rejected]:
-    """The entry or its refusal; and the check of one run with these inputs, from which the form has its defaults."""
+    """Check a step, and return its entry or its refusal, together with the check of a single run.
+
+    That run has the same inputs, and the form takes its defaults from it.
+    """
     one = checks.check(RunStep(**step.model_dump(include=set(RunStep.model_fields))))
     if not isinstance(step, SweepStep):
         return one.entry if isinstance(one, Accepted) else one.reason, one
@@ -261,7 +266,7 @@ def _outlook(entry: Entry) -> str:
 
 
 def plain_step_dialog(parent: QWidget, step: Wait | Ask | Repeat, accept_entry: Callable[[Entry], Any]) -> QDialog:
-    """For a wait, a request or a repeat, each of which has one value."""
+    """Make the dialog that edits a wait, a request or a repeat, each of which has only one value."""
 
     def accepted(value: Any) -> None:
         if value != "":

@@ -14,15 +14,17 @@ from labrc_gui.widgets import Listing
 
 
 class StepList(Listing):
-    """`dropped` gives the step before which the selected ones were let go, or None for the end."""
+    """The table of the queue's steps, in which the waiting ones can be dragged to another place.
+
+    `dropped` gives the step before which the selected ones were let go, or None for the end.
+    """
 
     dropped = pyqtSignal(object)
 
     def __init__(self, widths: dict[str, int], cells: Callable[[Entry], Sequence[str]]) -> None:
         super().__init__(widths, cells)
-        self._pressed: QMouseEvent | None = (
-            None  # on a waiting step, and kept back until it is clear that it is a click
-        )
+        # A press on a waiting step, which is kept back until it is clear that it is a click and not a drag.
+        self._pressed: QMouseEvent | None = None
         self._gap: int | None = None  # during a drag, the row above which the steps would land
 
     def mousePressEvent(self, event: QMouseEvent) -> None:

@@ -25,6 +25,7 @@ def role_of(terminal: Terminal) -> str:
 
 
 def limits_of(terminal: Terminal) -> str:
+    """A terminal's limits in words, such as its range, slew and compliance."""
     low, high = terminal.span
     if terminal.force == "current":
         span = f"{format_quantity(low, 'A')} to {format_quantity(high, 'A')}"
@@ -43,7 +44,10 @@ def limits_of(terminal: Terminal) -> str:
 
 
 def present_levels(run: Run | None, terminals: Mapping[str, Terminal]) -> dict[str, str]:
-    """The terminals that a run holds, or drives in a shot. Between readings the window knows only their span."""
+    """The level, as text, of each terminal that a run holds or is driving in a shot.
+
+    Between readings the window knows only the span of a driven terminal's levels, and so gives that.
+    """
     if not run:
         return {}
     shot = run.shot(-1) if in_shot(run) else None
@@ -60,6 +64,7 @@ def present_levels(run: Run | None, terminals: Mapping[str, Terminal]) -> dict[s
 
 
 def latest_readings(run: Run | None) -> dict[str, str]:
+    """The last reading of each terminal as text, with a note if it is flagged or in compliance."""
     tables = [run.table(name) for name in ("readings", "samples") if name in run.tables] if run else []
     table = max((each for each in tables if each.rows), key=lambda each: each.read("time", -1)[0], default=None)
     texts = {}
@@ -75,6 +80,8 @@ def latest_readings(run: Run | None) -> dict[str, str]:
 
 
 class Terminals(QWidget):
+    """A table with a row for each terminal: its role and limits, its present level and its last reading."""
+
     def __init__(self, terminals: Mapping[str, Terminal]) -> None:
         super().__init__()
         self.terminals = terminals
@@ -97,7 +104,10 @@ class Terminals(QWidget):
             grid.setRowMinimumHeight(number, 24)
 
     def show_run(self, run: Run | None, *, known: bool = True) -> None:
-        """Unless `known`, something else than this run may be driving the terminals."""
+        """Show the levels and the last readings of a run.
+
+        If `known` is false, something other than this run may be driving the terminals, so none is shown as at rest.
+        """
         levels, readings = present_levels(run, self.terminals), latest_readings(run)
         for name, terminal in self.terminals.items():
             rest = f"rest, {format_quantity(terminal.rest, terminal.level_unit)}" if known else "unknown"

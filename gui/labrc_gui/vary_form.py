@@ -49,7 +49,7 @@ def _as_typed(values: Any) -> str:
 
 
 class ValuesInput(QWidget):
-    """A list or a range. Its `text` is what follows NAME= in --vary."""
+    """The input for the values to vary over, as a list or a range. Its `text` is what follows NAME= in --vary."""
 
     edited = pyqtSignal()
 
@@ -101,7 +101,7 @@ class ValuesInput(QWidget):
 
 
 class SettingRow:
-    """One varied parameter. There is always a last row with none chosen."""
+    """The row for one varied parameter. The form always ends in a row with no parameter chosen."""
 
     def __init__(self, axes: list[Axis]) -> None:
         self._axes = axes
@@ -124,6 +124,8 @@ class SettingRow:
 
 
 class VaryForm(QWidget):
+    """The form that says what a batch varies, what counts as a pass, and what happens at each device."""
+
     edited = pyqtSignal()
 
     def __init__(self, step: RunStep, procedure: type, fields: Mapping[str, Field], file: BenchFile | None) -> None:
@@ -190,7 +192,7 @@ class VaryForm(QWidget):
     def _add_set_points(
         self, step: RunStep, batch: SweepStep, fields: Mapping[str, Field], file: BenchFile | None
     ) -> dict[str, ValuesInput]:
-        """A row for each. With one value, it holds for every run."""
+        """Add a row for each set point of the bench, and return their inputs. A single value holds for every run."""
         inputs = {}
         for name, quantity in file.environment.quantities.items() if file else ():
             if quantity.has_set_point:

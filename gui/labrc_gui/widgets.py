@@ -52,7 +52,7 @@ def plain_label(text: str = "", style: str = "", *, wrap: bool = False) -> QLabe
 
 
 def tip(text: str) -> str:
-    """Text for a tooltip, which would otherwise guess whether it is markup."""
+    """Turn plain text into a tooltip. Without this, Qt would guess whether the text is markup."""
     return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>" if text else ""
 
 
@@ -70,13 +70,13 @@ def fixed_font() -> QFont:
 
 
 def squeezable(label: QLabel) -> QLabel:
-    """A label that is cut off rather than widen the window."""
+    """Let a label be cut off rather than widen the window, and return it."""
     label.setSizePolicy(QSizePolicy.Ignored, QSizePolicy.Preferred)
     return label
 
 
 class Remark(QLabel):
-    """A refusal or a warning, which takes no room while there is none."""
+    """A red label for a refusal or a warning. It takes no room while it has no text."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ Part: TypeAlias = QWidget | QLayout | tuple[QWidget, int] | None
 
 
 def row(*parts: Part) -> QBoxLayout:
-    """Side by side. A pair gives a widget its stretch, and None is empty room."""
+    """A layout with the parts side by side. A pair gives a widget with its stretch factor, and None is empty room."""
     return _filled(QHBoxLayout(), parts)
 
 
@@ -173,7 +173,7 @@ def swap(old: QWidget, new: QWidget, after: QWidget) -> None:
 
 
 def split(name: str, *parts: tuple[QWidget, int]) -> QSplitter:
-    """Widgets with their first widths. The window remembers them by the splitter's name."""
+    """A splitter of widgets, each given with its starting width. The window remembers the widths under `name`."""
     splitter = QSplitter()
     splitter.setObjectName(name)
     splitter.setHandleWidth(8)
@@ -260,7 +260,7 @@ class Listing(QTreeView):
                 selection.setCurrentIndex(self.rows.index(number, 0), flags.Select | flags.Rows)
 
     def fill(self, items: Sequence[Any]) -> None:
-        """Show these items, keeping those selected that were."""
+        """Show these items. Any of them that were selected stay selected."""
         if list(items) == self.rows.items:
             self.rows.dataChanged.emit(self.rows.index(0, 0), self.rows.index(len(items) - 1, 1))
             return

@@ -38,6 +38,8 @@ _MESSAGE_MS = 10_000
 
 
 class Window(QMainWindow):
+    """The main window. It builds the header and the pages, and connects them to the dispatcher and to each other."""
+
     def __init__(self) -> None:
         super().__init__()
         self.preferences = Preferences()
@@ -61,7 +63,7 @@ class Window(QMainWindow):
         self._restore()
 
     def present(self) -> None:
-        """Show it. Until the operator has given it a size, it takes the whole of a small screen."""
+        """Show the window. Until the operator has given it a size, it takes the whole of a small screen."""
         if self.size() != _FIRST_SIZE and not self.preferences.get("geometry", ""):
             self.showMaximized()
         else:
@@ -80,7 +82,7 @@ class Window(QMainWindow):
             self._show_past(run.path)
 
     def stop(self) -> None:
-        """Also whatever was pressed and is still being checked."""
+        """Stop the present step and hold the queue. Also drop any button press that is still waiting for its check."""
         self.dispatcher.stop()
         if (activity := self.dispatcher.activity) and activity.is_connection and not activity.stopping:
             self.notice.say(
@@ -99,6 +101,10 @@ class Window(QMainWindow):
         self.notice.say(explain(error))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        """Store the window's layout and close it, unless a step is under way.
+
+        A run by hand is stopped first. About any other step, the operator is asked.
+        """
         if self.by_hand.steering.is_going and not self._leaving:  # levels set by hand never outlast the window
             event.ignore()
             self._leave_once_stopped = True
@@ -191,7 +197,10 @@ class Window(QMainWindow):
             self.turn_to(self.live)
 
     def _show_state(self) -> None:
-        """The banner is about what is going or about to, and only otherwise about the bench that is chosen."""
+        """Bring the banners, the window's title and the queue's tab up to date.
+
+        The banner names the bench of the run that is going or about to go, and only otherwise the chosen bench.
+        """
         dispatcher = self.dispatcher
         coming = [dispatcher.current, *(dispatcher.pending if dispatcher.going else ())]
         entry = next((entry for entry in coming if entry and isinstance(entry.step, RunStep)), None)
@@ -238,7 +247,10 @@ class Window(QMainWindow):
         self._leave_once_stopped = False
 
     def _procedure_of(self, run: Run) -> str:
-        """A run file never makes the window execute a file that the operator has not opened."""
+        """The name or the file of the procedure that made a run.
+
+        A file that the operator has not opened is refused, so that a run file never makes the window execute one.
+        """
         origin = run.facts.get("origin") or {}
         if origin.get("installed") in registry.entries("procedures"):
             return str(origin["installed"])
@@ -256,7 +268,10 @@ class Window(QMainWindow):
             self.turn_to(self.setup)
 
     def _resume(self, run: Run, insist: bool) -> None:
-        """Hardware is reached only through the bench that is chosen, never through the one that the file names."""
+        """Resume a past run.
+
+        Hardware is reached only through the bench that is chosen, never through the one that the file names.
+        """
         words, kind = ["resume", str(run.path), *["--insist"] * insist], kind_of(run)
         try:
             if (procedure := self._procedure_of(run)) in self.setup.procedures.files:
@@ -272,7 +287,7 @@ class Window(QMainWindow):
         self._started()
 
     def _ask_before_closing(self) -> None:
-        """Not modal, so that Stop stays in reach."""
+        """Ask whether to leave the run going or to stop it. The dialog is not modal, so that Stop stays in reach."""
         if self.question:
             self.question.raise_()
             return

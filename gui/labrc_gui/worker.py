@@ -16,10 +16,13 @@ _Task = tuple[Callable[[], Any], Callable[[Any], Any], Callable[[str], Any]]
 
 
 class Worker(QObject):
-    """Does one task at a time. A task replaces any earlier one with its key, whose answer is then dropped."""
+    """Does slow tasks in a background thread, one at a time.
+
+    A task replaces any earlier one with the same key, whose answer is then dropped.
+    """
 
     _returned = pyqtSignal(str, object, object)
-    _busy = 0  # over all workers
+    _busy = 0  # how many workers have a thread going
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -34,6 +37,7 @@ class Worker(QObject):
     def submit(
         self, key: str, work: Callable[[], Answer], done: Callable[[Answer], Any], failed: Callable[[str], Any]
     ) -> None:
+        """Call `work` in the background, and then in the window's thread `done(answer)`, or `failed(reason)`."""
         self._tasks[key] = (work, done, failed)
         self._start()
 
@@ -46,7 +50,8 @@ class Worker(QObject):
 
     def _start(self) -> None:
         if self._tasks and self._thread is None:
-            # Or the collector might run in that thread, and Qt crashes if a widget is destroyed there.
+            # No garbage is collected meanwhile: that might happen in the worker's thread, and Qt crashes if a widget
+            # is destroyed there.
             Worker._busy += 1
             gc.disable()
             self._thread = threading.Thread(target=self._work, args=next(iter(self._tasks.items())), daemon=True)

@@ -17,7 +17,10 @@ Change = tuple[str, Place]  # the new text, and the table to show
 
 
 def add_instrument(text: str, driver: str) -> Change:
-    """One that serves only the environment comes with its quantities, since it is refused without any."""
+    """Add an instrument with this driver.
+
+    An instrument that serves only the environment comes with its quantities, since it is refused without any.
+    """
     template, model = _example_of(driver)
     data, example = tomllib.loads(text), tomllib.loads(template)
     place = ("instruments", _free(model or driver, table_at(data, ("instruments",))))
@@ -38,7 +41,7 @@ def add_thermostat(text: str) -> Change:
 
 
 def add_terminal(text: str) -> Change:
-    """It has no channel and no limits yet: those are for the operator to give."""
+    """Add a terminal. It has no channel and no limits yet: those are for the operator to give."""
     data = tomllib.loads(text)
     if not (instruments := terminal_instruments(data)):
         raise Refused("Add an instrument first, for the terminal to be wired to.")
@@ -61,7 +64,10 @@ def add_quantity(text: str) -> Change:
 
 
 def add_wiring(text: str) -> Change:
-    """The first one keeps the present cabling as `default`, which a file with wirings would otherwise lose."""
+    """Add a wiring.
+
+    The first one also keeps the present cabling as `default`, which a file with wirings would otherwise lose.
+    """
     if not table_at(tomllib.loads(text), ("wirings",)):
         text = with_table(text, ("wirings", "default"))
     place = ("wirings", _free("wiring", table_at(tomllib.loads(text), ("wirings",))))
@@ -69,7 +75,7 @@ def add_wiring(text: str) -> Change:
 
 
 def rename(text: str, place: Place, name: str) -> Change:
-    """Whatever refers to the table follows it."""
+    """Rename the table at `place`, and update whatever refers to it."""
     data, (group, old) = tomllib.loads(text), place
     if not name:
         raise Refused("Give it a name.")
@@ -87,7 +93,10 @@ def rename(text: str, place: Place, name: str) -> Change:
 
 
 def remove(text: str, place: Place) -> Change:
-    """An instrument takes its quantities with it. Its terminals stay, and are marked until they have another."""
+    """Remove the table at `place`.
+
+    An instrument takes its quantities with it. Its terminals stay, and are marked until they have another instrument.
+    """
     data, (group, name) = tomllib.loads(text), place
     if group == "instruments":
         text = _naming_instruments(text)
@@ -109,7 +118,10 @@ def _example_of(driver: str) -> tuple[str, str]:
 
 
 def _naming_instruments(text: str) -> str:
-    """Write out the instrument where it went without saying, which it no longer does beside another one."""
+    """Write the key `instrument` into the tables that leave it out because there is only one to choose.
+
+    Once there is another instrument, it no longer goes without saying.
+    """
     data = tomllib.loads(text)
     wired = terminal_instruments(data) if "instrument" not in table_at(data, ("defaults",)) else []
     for group, instruments in (("terminals", wired), ("environment", list(table_at(data, ("instruments",))))):

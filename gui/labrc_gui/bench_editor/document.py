@@ -115,7 +115,10 @@ def _contents(table: Container | AbstractTable) -> Container:
 
 
 def _tables(table: Container | AbstractTable, place: Place) -> Iterator[Container | AbstractTable]:
-    """The pieces of one table. `[instruments]` has several if other tables stand between its instruments."""
+    """The pieces in which the table at `place` is written.
+
+    For example, `[instruments]` has several if other tables stand between its instruments.
+    """
     if not place:
         yield table
         return

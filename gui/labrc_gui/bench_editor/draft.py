@@ -14,9 +14,11 @@ from labrc.errors import Refused
 
 @dataclass
 class Draft:
-    """began:   the text that it started from.
+    """A bench file that is being edited, with the earlier texts that Undo brings back.
+
+    began:   the text that it started from.
     origin:  the file that this came from, or "" for a template.
-    name:    of the file to save it as, as it is typed.
+    name:    the name of the file to save it as, as it is typed.
     """
 
     text: str
@@ -28,7 +30,7 @@ class Draft:
 
     @property
     def kept(self) -> dict[str, Any]:
-        """What brings it back in another window."""
+        """The fields to store, from which another window can make this draft again."""
         return {"text": self.text, "began": self.began, "origin": self.origin, "name": self.name}
 
     @property
@@ -36,11 +38,14 @@ class Draft:
         return self.text != self.began
 
     def base_for(self, typing_in: Any) -> str:
-        """The text before the present input was touched. So emptying it on the way costs its line no comment."""
+        """The text to which an edit of the input `typing_in` applies: the text from before that typing began.
+
+        In this way, a line does not lose its comment when its input is emptied on the way to a new value.
+        """
         return self.history[-1] if typing_in is not None and typing_in == self._typing_in else self.text
 
     def change(self, text: str, typing_in: Any = None) -> None:
-        """All that is typed into one input in a row is one step."""
+        """Replace the text. All that is typed into one input without a change elsewhere is one step for Undo."""
         if typing_in is None or typing_in != self._typing_in:
             self.history.append(self.text)
         self.text, self._typing_in = text, typing_in
@@ -49,7 +54,7 @@ class Draft:
         self.text, self._typing_in = self.history.pop(), None
 
     def path(self, folder: Path) -> Path:
-        """A name with no folder is in `folder`."""
+        """The path to save the draft as, which ends in `.toml`. A name with no folder is in `folder`."""
         name = self.name.strip()
         return (folder / Path(name if name.lower().endswith(".toml") else f"{name}.toml").expanduser()).absolute()
 
@@ -61,7 +66,7 @@ class Draft:
         return None if self.origin and path == Path(self.origin) and found == self.began else found
 
     def save(self, path: Path) -> None:
-        """The file is either all new or untouched, and keeps its line endings."""
+        """Write the draft to `path`. The file is either all new or untouched, and keeps its line endings."""
         windows = path.is_file() and b"\r" in path.read_bytes()
         data = (self.text.replace("\n", "\r\n") if windows else self.text).encode()
         file = QSaveFile(str(path))

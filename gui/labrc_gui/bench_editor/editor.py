@@ -41,11 +41,13 @@ from labrc_gui.widgets import (
 )
 from labrc_gui.worker import Worker
 
-_MOST_LINES = 12  # of a question
+_MOST_LINES = 12  # how many loosened limits the question before saving lists
 
 
 class BenchEditor(QWidget):
-    saved = pyqtSignal(Path, bool)  # and whether to check it
+    """Edits a `Draft` in forms or as text, has it reviewed after each change, and saves it."""
+
+    saved = pyqtSignal(Path, bool)  # the file, and whether to check the bench
     left = pyqtSignal()
 
     def __init__(self, draft: Draft, preferences: Preferences, worker: Worker, bench: BenchChoice) -> None:
@@ -96,7 +98,10 @@ class BenchEditor(QWidget):
             self._show(self.review)
 
     def _warn_of_hardware(self) -> None:
-        """The banner is still about the bench that is chosen, so the button has to say where the check will go."""
+        """Make the button "Save and check" say so if the check will reach hardware.
+
+        The banner cannot say that, since it is still about the bench that is chosen.
+        """
         real = not (self.emulate.isChecked() or (self.review.file and self.review.file.simulated))
         self.check.setText("Save and &check" + " on hardware" * real)
         restyle(self.check, look="danger" if real else "main")
@@ -169,7 +174,7 @@ class BenchEditor(QWidget):
         self._preferences.set(bench_draft=self.draft.kept if self.draft.is_changed else {})
         self.remark.say("")
         self.undo.setEnabled(bool(self.draft.history))
-        self._withdraw()
+        self._withdraw_question()
         self._worker.submit("bench draft", partial(review, self.draft.text, self._path), self._show, self.remark.say)
 
     def _show(self, found: Review) -> None:
@@ -239,7 +244,7 @@ class BenchEditor(QWidget):
         if not self.draft.name.strip():
             self.remark.say("Give the file a name.")
             return
-        work = partial(_examined, Draft(**self.draft.kept), self._path)
+        work = partial(_examine_for_saving, Draft(**self.draft.kept), self._path)
         self._worker.submit("bench draft", work, partial(self._confirm, check), self.remark.say)
 
     def _confirm(self, check: bool, outcome: tuple[Review, str | None, list[str]]) -> None:
@@ -272,12 +277,12 @@ class BenchEditor(QWidget):
         except (Refused, OSError) as error:
             self.remark.say(explain(error))
             return
-        self._forget()
+        self._drop_draft()
         self.saved.emit(path, check)
 
     def _cancel(self) -> None:
         def leave() -> None:
-            self._forget()
+            self._drop_draft()
             self.left.emit()
 
         if self.draft.is_changed:
@@ -285,14 +290,17 @@ class BenchEditor(QWidget):
         else:
             leave()
 
-    def _forget(self) -> None:
+    def _drop_draft(self) -> None:
         self._worker.cancel("bench draft")
         self.searcher.close()
         self._preferences.set(bench_draft={})
 
     def _ask(self, text: str, detail: str, yes: str, action: Callable[[], None]) -> None:
-        """Not modal, so that Stop stays in reach. Any further edit withdraws the question."""
-        self._withdraw()
+        """Ask a question, and call `action` if the operator presses the button `yes`.
+
+        The dialog is not modal, so that Stop stays in reach. Any further edit withdraws the question.
+        """
+        self._withdraw_question()
         self.question = box = QMessageBox(QMessageBox.Warning, "labrc", f"{text}\n\n{detail}", parent=self)
         box.setTextFormat(Qt.PlainText)
         agreed = box.addButton(yes, QMessageBox.DestructiveRole)
@@ -308,13 +316,16 @@ class BenchEditor(QWidget):
         box.setModal(False)
         box.show()
 
-    def _withdraw(self) -> None:
+    def _withdraw_question(self) -> None:
         if self.question:
             self.question.reject()
 
 
-def _examined(draft: Draft, path: Path) -> tuple[Review, str | None, list[str]]:
-    """Its review, the text that saving would destroy, and the limits that it loosens, in that text or its own."""
+def _examine_for_saving(draft: Draft, path: Path) -> tuple[Review, str | None, list[str]]:
+    """A draft's review, the text that saving it would destroy, and the limits that it loosens.
+
+    Its limits are compared both with the text that would be destroyed and with the text that it started from.
+    """
     found, replaced, looser = review(draft.text, path), draft.would_replace(path), []
     for before in (draft.began, replaced or "") if not found.problems else ():
         try:

@@ -50,7 +50,7 @@ class Entry(QObject):
             self.box.activated.connect(self._picked)
 
     def eventFilter(self, _watched: QObject, event: QEvent) -> bool:
-        """Scrolling the form must not change a value."""
+        """Keep the mouse wheel from the drop-down list, since scrolling the form must not change a value."""
         if event.type() == QEvent.Wheel:
             event.ignore()
             return True
@@ -69,7 +69,7 @@ class Entry(QObject):
             line.setCursorPosition(0)
 
     def describe(self, key: Key, inherited: Any, problem: str) -> None:
-        """`inherited` is what holds while the input is empty."""
+        """Show the key's label, its default and its problem. `inherited` is what holds while the input is empty."""
         self.key = key
         title = _TITLES.get(key.name, key.name.replace("_", " ").capitalize()) + f" ({key.unit})" * bool(key.unit)
         self.label.setText(title)
@@ -101,6 +101,8 @@ class Entry(QObject):
 
 
 class TableForm(QWidget):
+    """An `Entry` for each key of one table. The rare keys that the file does not give fold away."""
+
     edited = pyqtSignal(str, object)  # a key, and its value or None
     search_wanted = pyqtSignal(str)  # a key that says where an instrument is
 
@@ -183,5 +185,5 @@ class TableForm(QWidget):
 
 
 def shape_of(section: Section) -> tuple[Any, ...]:
-    """What decides the rows of its form. While this stays the same, so does the form."""
+    """The parts of a section that decide which rows its form has. While they stay the same, the form is kept."""
     return section.place, section.kinds, section.choices

@@ -22,8 +22,11 @@ _SCALES = ("gain", "offset", "full_scale", "unit")
 
 
 def loosened(before: dict[Place, Section], after: dict[Place, Section]) -> list[str]:
-    """One line for each limit. A terminal is compared with its former self, and with whatever had its channel."""
-    old, new, lines = _complete(before), _complete(after), []
+    """A line of text for each limit that is looser in `after` than in `before`.
+
+    A terminal is compared with the earlier terminal of its name, and with any that had its channel.
+    """
+    old, new, lines = _sections_with_limits(before), _sections_with_limits(after), []
     for section in new:
         name = section.place[-1]
         alike = [each for each in old if _is_predecessor(each, section)]
@@ -37,13 +40,13 @@ def loosened(before: dict[Place, Section], after: dict[Place, Section]) -> list[
     return list(dict.fromkeys(lines))
 
 
-def _complete(sections: dict[Place, Section]) -> list[Section]:
+def _sections_with_limits(sections: dict[Place, Section]) -> list[Section]:
     wired = "wirings" if any(place[:1] == ("wirings",) for place in sections) else "terminals"
     return [section for place, section in sections.items() if place and place[0] in (wired, "environment")]
 
 
 def _output(section: Section) -> Any:
-    """The channel that drives it, or False."""
+    """The channel that drives this terminal or sets this quantity, or False if there is none."""
     return section.values.get("set" if section.place[0] == "environment" else "drive", False)
 
 
@@ -55,7 +58,7 @@ def _is_predecessor(old: Section, new: Section) -> bool:
 
 
 def _guards(section: Section) -> list[str]:
-    """Its limits that protect the whole sample, whether it is driven or not."""
+    """The keys of the section's limits that protect the whole sample, whether this part is driven or not."""
     return [key for key in ("trip_current", "trip_clipping", "window") if section.values.get(key)]
 
 
@@ -77,7 +80,7 @@ def _changes(old: Section, new: Section) -> Iterator[str]:
 
 
 def _is_looser(key: str, was: Any, now: Any) -> bool:
-    """A value that cannot be compared counts as loosened."""
+    """Whether the value `now` of a key allows more than `was`. A value that cannot be compared counts as looser."""
     if was == now or (key in (*_SPANS, *_CEILINGS) and was in (None, "step")):
         return False
     with suppress(TypeError, IndexError):

@@ -76,7 +76,7 @@ class Outline(QTreeWidget):
                 return
 
     def _open_group(self, item: QTreeWidgetItem) -> None:
-        """A heading has no form, so a click on it shows the first part under it."""
+        """If the item is a heading, which has no form, show the first part under it."""
         if not item.flags() & Qt.ItemIsSelectable:
             self.setCurrentItem(item.child(0))
 

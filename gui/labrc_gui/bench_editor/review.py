@@ -23,7 +23,10 @@ WHOLE = ""  # in place of a key, for a problem that belongs to none
 
 @dataclass
 class Review:
-    """`sections` is empty if the text is not TOML, and `file` is None if it is refused."""
+    """What was found in the text of a bench file: its tables, and its problems by table and key.
+
+    `sections` is empty if the text is not TOML, and `file` is None if the text is refused.
+    """
 
     text: str
     sections: dict[Place, Section] = field(default_factory=dict)
@@ -35,7 +38,11 @@ class Review:
 
 
 def review(text: str, path: Path) -> Review:
-    """Each table is checked by itself, so that every bad key is found. The last word is that of `BenchFile`."""
+    """Find the problems in the text of a bench file.
+
+    Each table is checked by itself, so that every bad key is found. `BenchFile` has the last word on whether the file
+    is accepted.
+    """
     found = Review(text)
     with suppress(tomllib.TOMLDecodeError):
         data = tomllib.loads(text)
@@ -107,7 +114,10 @@ def _refusals(kind: type[Settings], table: dict[str, Any], leave_out: Collection
 
 
 def _blamed_keys(reason: str, keys: Collection[str], given: Collection[str]) -> list[str]:
-    """The key that a reason begins with, else those that it names and the table lacks, else all that it names."""
+    """The keys to blame for a reason, or `WHOLE` if it names none.
+
+    That is the key that it begins with, else those that it names and the table lacks, else all that it names.
+    """
     words = re.findall(r"\w+", reason)
     named = [word for word in dict.fromkeys(words) if word in keys]
     if named and named[0] == words[0]:
@@ -126,5 +136,5 @@ def _blamed_place(message: str, sections: dict[Place, Section]) -> tuple[Place, 
 
 
 def _sentence(reason: str) -> str:
-    """A reason that begins with a key keeps its spelling."""
+    """A reason with a capital letter and a full stop. If it begins with a key, the key keeps its spelling."""
     return (reason if re.match(r"\w+ =|\w+_", reason) else reason[:1].upper() + reason[1:]).rstrip(".") + "."

@@ -65,7 +65,7 @@ def text_of(value: Any) -> str:
 
 
 def is_placeholder(value: Any) -> bool:
-    """Whether it is what a template has in place of an address, such as `<VISA address>`."""
+    """Whether a value is what a template has in place of an address, such as `<VISA address>`."""
     return isinstance(value, str) and value.startswith("<") and value.endswith(">")
 
 
@@ -109,7 +109,7 @@ class Section:
         return next((place for place, table in reversed(self.layers.items()) if key in table), self.place)
 
     def keys(self) -> dict[str, Key]:
-        """Those that it may have, and then any others that it has, so that they can be cleared."""
+        """The keys that the table may have, and then any others that it does have, so that those can be cleared."""
         keys, units = {}, self.units
         for kind in self.kinds:
             for name, info in kind.model_fields.items():
@@ -142,7 +142,10 @@ def driver_of(data: Mapping[str, Any], instrument: Any) -> str:
 
 
 def _group_of(data: Mapping[str, Any], instrument: str) -> str:
-    """A driver that can do both serves the environment if only that uses it."""
+    """The registry group in which to look up an instrument's driver: "instruments" or "environment".
+
+    A driver that is in both groups counts as "environment" if only the environment uses the instrument.
+    """
     driver = driver_of(data, instrument)
     if driver == SIMULATED or driver not in registry.entries("environment"):
         return "instruments"

@@ -24,6 +24,8 @@ def templates() -> dict[str, str]:
 
 
 class TemplateChooser(QWidget):
+    """The list of templates for a new bench file, with a description of the selected one."""
+
     picked = pyqtSignal(str, bool)  # the text, and whether to add a temperature controller
     left = pyqtSignal()
 
@@ -64,7 +66,7 @@ class TemplateChooser(QWidget):
         self.list.setCurrentRow(0)
 
     def _describe(self, index: int) -> None:
-        """With the template's opening comment, less what it says about the command line."""
+        """Show the opening comment of the selected template, less what it says about the command line."""
         opening = re.match(r"(#.*\n)*", self._texts[index])
         lines = [line[2:] for line in opening[0].splitlines()] if opening else []
         self.about.setPlainText("\n".join(x for x in lines if not re.search(r"labrc |--emulate|^\d\. ", x)).strip())

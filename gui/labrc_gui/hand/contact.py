@@ -17,8 +17,8 @@ HYSTERESIS = 2.0  # contact is lost only at so many times the threshold
 AGREEING = 2  # readings in a row that it takes to make or lose contact
 LANDING_VOLTS, LANDING_AMPERES = 0.1, 1e-6
 FIRST_READINGS, _NOISE_READINGS = 10, 60  # the fewest and the most from which the noise is judged
-_STANDS_OUT = 5.0  # standard deviations
-_MEDIAN_STEP = 0.954  # between two readings of white noise, in standard deviations
+_STANDS_OUT = 5.0  # by how many standard deviations a current must exceed the noise
+_MEDIAN_STEP = 0.954  # the median difference between two readings of white noise, in standard deviations
 
 
 class Point(NamedTuple):
@@ -30,7 +30,7 @@ class Point(NamedTuple):
 
     @property
     def resistance(self) -> float:
-        """Its magnitude, since an amplifier may invert the current. It is NaN where nothing is applied."""
+        """The resistance as a magnitude, since an amplifier may invert the current. NaN where nothing is applied."""
         if not self.is_biased:
             return math.nan
         return abs(self.voltage / self.current) if self.current else math.inf
@@ -39,7 +39,7 @@ class Point(NamedTuple):
 def point_of(
     terminals: Mapping[str, Terminal], held: Mapping[str, float], source: str, meter: str, value: float
 ) -> Point:
-    """From the `value` that the meter has read while these levels were `held`."""
+    """The voltage and current between source and meter, if the meter read `value` while these levels were `held`."""
     levels = {name: held.get(name, terminal.rest) for name, terminal in terminals.items() if terminal.is_driven}
     forced = levels[source] if source in levels and terminals[source].force != terminals[meter].quantity else math.nan
     if terminals[meter].quantity == "voltage":
@@ -49,7 +49,7 @@ def point_of(
 
 
 def landing_level(terminal: Terminal) -> float:
-    """0.1 V or 1 µA from rest, and no further than the bench check would go."""
+    """The level at which to land a probe: 0.1 V or 1 µA from rest, and no further than the bench check would go."""
     from labrc.bench import probe_levels
 
     below, above = (level - terminal.rest for level in probe_levels(terminal))
@@ -58,7 +58,9 @@ def landing_level(terminal: Terminal) -> float:
 
 
 class ContactJudge:
-    """Contact is a resistance below the `threshold`, from a current that stands out of the meter's noise.
+    """Decides from successive readings whether a probe is in contact.
+
+    Contact is a resistance below the `threshold`, from a current that stands out of the meter's noise.
 
     closed:   None until it is known, and again when no resistance can be measured.
     in_noise: whether the latest current did not stand out.
@@ -69,10 +71,10 @@ class ContactJudge:
         self.closed: bool | None = None
         self.in_noise = False
         self._margins: deque[float] = deque(maxlen=AGREEING)  # by what factor each reading passed for contact
-        self._quiet: deque[float] = deque(maxlen=_NOISE_READINGS)  # the latest currents that were only noise
+        self._noise_currents: deque[float] = deque(maxlen=_NOISE_READINGS)  # the latest currents that were only noise
 
     def take(self, ohms: float, amperes: float | None = None) -> None:
-        """`amperes` is the current that was read, unless it was forced or at a limit."""
+        """Judge one more reading. `amperes` is the current that was read, or None if it was forced or at a limit."""
         least = 0.0 if amperes is None else self._least_current(amperes)
         self.in_noise = amperes is not None and abs(amperes) < least
         if math.isnan(ohms) or math.isnan(least):
@@ -88,14 +90,17 @@ class ContactJudge:
                 self.closed = False
 
     def forget_noise(self) -> None:
-        self._quiet.clear()
+        self._noise_currents.clear()
 
     def _least_current(self, amperes: float) -> float:
-        """The least that stands out; NaN at first. The noise is taken from the steps between readings."""
+        """The least current that stands out of the noise, or NaN until there are enough readings to tell.
+
+        The noise is taken from the steps between readings. If `amperes` does not stand out, it joins those readings.
+        """
         least = math.nan
-        if len(self._quiet) >= FIRST_READINGS:
-            steps = [abs(after - before) for before, after in pairwise(self._quiet)]
+        if len(self._noise_currents) >= FIRST_READINGS:
+            steps = [abs(after - before) for before, after in pairwise(self._noise_currents)]
             least = _STANDS_OUT * median(steps) / _MEDIAN_STEP
         if math.isfinite(amperes) and not abs(amperes) > least > 0:
-            self._quiet.append(amperes)
+            self._noise_currents.append(amperes)
         return least

@@ -28,7 +28,7 @@ _LAMPS = {
 
 
 def in_digits(value: float, unit: str) -> str:
-    """Always four digits, so that the text does not jump about as the last one changes."""
+    """A value and its unit as text. It always has four digits, so that it does not jump about as the last changes."""
     if not math.isfinite(value):
         return NO_VALUE
     number, _, prefixed = format_quantity(value, unit).partition(" ")
@@ -48,7 +48,10 @@ class Digits(QWidget):
 
 
 class Display(QWidget):
-    """`contact` is None while it is not known."""
+    """The reading and the resistance in large digits, the contact lamp, and the trace of the last minute.
+
+    `contact` is None while it is not known.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,10 +63,10 @@ class Display(QWidget):
         self.curve: Any = None
         self._layout = stack(row((self.reading, 1), (self.resistance, 1), self.lamp))
         self.setLayout(self._layout)
-        self._light()
+        self._update_lamp()
 
     def showEvent(self, _event: QShowEvent) -> None:
-        """The plot is made only now, so that the window opens sooner."""
+        """Make the plot when it is first shown. It is not made before, so that the window opens sooner."""
         if self.curve is None:
             self._axis, time = Axis("left"), Axis("bottom")
             time.describe("Time", "s")
@@ -79,7 +82,10 @@ class Display(QWidget):
             self._layout.addWidget(self._plot, 1)
 
     def show_run(self, run: Run | None, quantity: str, *, is_live: bool, log: bool) -> None:
-        """`quantity` is what the meter reads. Digits are shown only while they are live, so that none is stale."""
+        """Show the latest readings of a run by hand. `quantity` is what the meter reads.
+
+        Digits are shown only while they are live, so that none is stale.
+        """
         trace = run.table("trace") if run and "trace" in run.tables else None
         last = {name: float(trace.read(name, -1)[0]) for name in trace} if is_live and trace and trace.rows else {}
         unit, contact = "A" if quantity == "current" else "V", last.get("contact", math.nan)
@@ -94,7 +100,7 @@ class Display(QWidget):
         self.reading.name.setStyleSheet(f"color: {theme.DANGER}; font-weight: 600" if flag else MUTED)
         if (closed := None if math.isnan(contact) else bool(contact)) != self.contact:
             self.contact = closed
-            self._light()
+            self._update_lamp()
         if self.isVisible():
             columns = [trace.read(name, -_MOST_POINTS) if trace else np.empty(0) for name in ("time", quantity)]
             self._axis.describe(quantity.capitalize(), unit, log=log)
@@ -109,7 +115,7 @@ class Display(QWidget):
         self.curve.setData(time[recent], values[recent])
         self._plot.setXRange(max(end - _TRACE_SECONDS, 0.0), end, padding=0)
 
-    def _light(self) -> None:
+    def _update_lamp(self) -> None:
         word, colours = _LAMPS[self.contact]
         self.lamp.setText(word)
         self.lamp.setStyleSheet(f"{colours}; border-radius: 8px; font-size: 21px; font-weight: 700")

@@ -19,7 +19,10 @@ from labrc_gui.widgets import MUTED, plain_label, restyle, squeezable, tip
 
 
 class LevelLines(QWidget):
-    """A line for each terminal, and then for each quantity of the environment. `entered` names the line of an Enter."""
+    """A line for each quantity of the environment, and then for each terminal.
+
+    `entered` gives the name of the line in which Enter was pressed.
+    """
 
     entered = pyqtSignal(str)
 
@@ -45,7 +48,7 @@ class LevelLines(QWidget):
             self._add_line(name, span * terminal.is_driven, f"{name}: {role_of(terminal)}. {limits_of(terminal)}")
 
     def level(self, name: str) -> float | None:
-        """What is typed for a terminal, with None for rest. If it is not allowed, it is marked and `Refused`."""
+        """The level that is typed for a terminal, or None for rest. One that is not allowed is marked and `Refused`."""
         if self.inputs[name].text().strip().lower() in ("", "rest"):
             return None
         number = self._number(name, self.terminals[name].level_unit)
@@ -59,7 +62,7 @@ class LevelLines(QWidget):
         return self._number(name, self.quantities[name].unit)
 
     def show_run(self, run: Run | None, set_points: Mapping[str, float]) -> None:
-        """`run` is None unless it is going."""
+        """Show the held levels, the set points and the last readings. `run` is None unless a run is going."""
         held, readings = held_now(run) if run else {}, latest_readings(run)
         texts = {name: format_quantity(level, self.terminals[name].level_unit) for name, level in held.items()}
         texts |= {name: self.quantities[name].in_words(level) for name, level in set_points.items()}

@@ -24,7 +24,7 @@ def _path(token: str) -> Path:
 
 
 class Presence:
-    """The window's side. The run is given the `token`."""
+    """The window's side: it holds the lock and touches the file. The run is given the `token`, which names the file."""
 
     def __init__(self) -> None:
         self.token = f"w{uuid.uuid4().hex[:12]}"
@@ -42,7 +42,7 @@ class Presence:
 
 
 class Lookout:
-    """The run's side."""
+    """The run's side: it watches the file, to tell whether the window has died or frozen."""
 
     def __init__(self, token: str) -> None:
         self._path, self._touched, self._seen = _path(token), 0, time.monotonic()

@@ -31,7 +31,10 @@ def _sound_file(contact: bool) -> str:
 
 
 def chirp(contact: bool) -> None:
-    """It does not wait for the sound. Where there is no player, the system's bell rings."""
+    """Start the sound for contact or for its loss, without waiting for it.
+
+    Where there is no player, the system's bell rings.
+    """
     with suppress(OSError, RuntimeError):
         if sys.platform == "win32":
             import winsound

@@ -1,4 +1,4 @@
-"""The window's hold on a run by hand: starting it, and passing instructions to it. It has no widget."""
+"""The window's side of a run by hand: starting it, and passing instructions to it. It has no widget."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Steering(QObject):
-    """`entry` and `run` are those of the present run by hand, or else of the last one."""
+    """Starts a run by hand, and sends it the operator's instructions.
+
+    `entry` and `run` are those of the present run by hand, or else of the last one.
+    """
 
     def __init__(self, dispatcher: Dispatcher, parent: QObject) -> None:
         super().__init__(parent)
@@ -66,12 +69,13 @@ class Steering(QObject):
             self._attend()
 
     def let_go(self) -> None:
-        """The run then stops by itself, even if no Stop reaches it."""
+        """Release the lock that shows that the window is there. The run then stops, even if no Stop reaches it."""
         if self._presence:
             self._presence.end()
             self._presence = None
 
     def _attend(self) -> None:
+        """Show the run that the window is still there, and send it the instructions that are waiting."""
         if self.is_going and self._presence and (activity := self._dispatcher.activity):
             self._presence.show_life()
             self.run = activity.run

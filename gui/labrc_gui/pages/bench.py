@@ -45,7 +45,7 @@ class BenchPage(QStackedWidget):
         self.overview.check_once_loaded = False
 
     def _show(self, widget: QWidget) -> None:
-        """Whatever else stood in the overview's place is closed."""
+        """Show the overview, the templates or the editor. Whatever else stood in the overview's place is closed."""
         if (before := self.currentWidget()) is not self.overview:
             self.removeWidget(before)
             before.deleteLater()
@@ -79,7 +79,7 @@ class BenchPage(QStackedWidget):
         self._edit(Draft(text, text, "", str(next(path for path in paths if not path.exists()))))
 
     def _edit_chosen(self) -> None:
-        """Also a file that is refused, so that it can be mended."""
+        """Open the chosen bench in the editor, even if its file is refused, so that it can be mended."""
         if (name := self._bench.name) in self._bench.installed:
             self._begin(registry.read_toml("benches", name))
         else:

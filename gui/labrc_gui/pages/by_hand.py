@@ -43,7 +43,7 @@ _INTERVALS = {"10 a second": 0.1, "1 a second": 1.0}
 
 
 class ByHandPage(QWidget):
-    """The first thing that is asked of it starts a run, and all that follows goes into that same run."""
+    """The page By hand. The first instruction starts a run, and all that follow go into that same run."""
 
     def __init__(self, dispatcher: Dispatcher, bench: BenchChoice, settings: RunSettings) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class ByHandPage(QWidget):
         self.steering = Steering(dispatcher, self)
         self._built_for: object = None
         self._could_start = True
-        self._mistake = ""  # in what was last typed, so that it never reached the run
+        self._mistake = ""  # why what was last typed was refused before it reached the run
         self.lines, self.display, self.refusal = LevelLines({}, {}), Display(), Remark()
         self.advice = plain_label("", MUTED, wrap=True)
         self._make_controls()
@@ -114,7 +114,10 @@ class ByHandPage(QWidget):
         self.finish = button("&Finish", lambda: self.steering.instruct(finish=True), about=about)
 
     def _follow_bench(self) -> None:
-        """A run that is going keeps its own bench on show, whichever is chosen meanwhile."""
+        """Rebuild the page if another bench has been chosen.
+
+        A run that is going keeps its own bench on show, whichever is chosen meanwhile.
+        """
         file = self._bench.file
         if self.isVisible() and not self.steering.is_going and file is not self._built_for:
             self._built_for, self.steering.run = file, None
@@ -133,7 +136,7 @@ class ByHandPage(QWidget):
         sources = [name for name, terminal in terminals.items() if terminal.is_driven]
         meters = [name for name, terminal in terminals.items() if terminal.is_read and terminal.width == 1]
         # The likeliest pair: an output, or else the terminal that may carry the most current and is no gate.
-        meter = max(meters, key=lambda name: _likelihood(terminals[name]), default="")
+        meter = max(meters, key=lambda name: _rank_as_meter(terminals[name]), default="")
         for box, names in ((self.source, sources), (self.meter, meters)):
             box.clear()
             box.addItems(names)
@@ -141,7 +144,10 @@ class ByHandPage(QWidget):
         self._show()
 
     def _attempt(self, instruction: Callable[[], dict[str, Any]], *, may_start: bool = True) -> None:
-        """Pass an instruction on, unless working it out is refused. The run checks it again."""
+        """Work out an instruction and send it to the run, or show why it is refused. The run checks it again.
+
+        With `may_start`, a run is started first if the bench is free.
+        """
         steering, bench = self.steering, self._bench
         try:
             words, self._mistake = instruction(), ""
@@ -211,13 +217,16 @@ class ByHandPage(QWidget):
             self._dispatcher.stop()
 
     def _notice_a_request(self) -> None:
-        """A batch's request to move the probes comes with no other news."""
+        """Update the page if a run by hand has become possible or impossible.
+
+        This is polled, since a batch's request to move the probes comes with no other signal.
+        """
         if self.steering.can_start != self._could_start:
             self._could_start = self.steering.can_start
             self._show()
 
     def _show(self) -> None:
-        """On another page it still follows the contact, so that the sound is heard there too."""
+        """Bring the page up to date. While it is hidden it still follows the contact, so that the sound is heard."""
         steering, activity = self.steering, self._dispatcher.activity
         if not (self.isVisible() or steering.is_going):
             return
@@ -279,6 +288,6 @@ class ByHandPage(QWidget):
         return doing + warning
 
 
-def _likelihood(meter: Terminal) -> tuple[bool, bool, float]:
+def _rank_as_meter(meter: Terminal) -> tuple[bool, bool, float]:
     is_output = not meter.is_driven and meter.quantity == "current"
     return is_output, not meter.insulated, (meter.compliance or 0.0) * (meter.force == "voltage")

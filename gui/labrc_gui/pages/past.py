@@ -33,22 +33,28 @@ _DATA_FILES = "Data (*.csv *.tsv *.txt *.dat *.xls* *.ods *.mat *.npz *.npy *.lv
 
 
 def left_out(runs: list[Run]) -> list[Run]:
-    """Those that have nothing to add to the plots of the first."""
+    """The runs that have nothing to add to the plots of the first run, and so are missing from an overlay."""
     plots = plots_of(runs[0]) if runs else []
     return [run for run in runs[1:] if not any("it" in sources_for(plot, {"": runs[0], "it": run}) for plot in plots)]
 
 
 def _is_superseded(run: Mapping[str, Any]) -> bool:
-    """A batch that goes on after a break writes a new summary, and sets the old one aside."""
+    """Whether a run is a batch's earlier summary.
+
+    A batch that goes on after a break writes a new summary, and sets the old one aside.
+    """
     return run["procedure"] == "sweep" and Path(run["path"]).parent.name == EARLIER_SUMMARIES
 
 
 class PastPage(QWidget):
-    """`worker` reads runs. Analyses, exports and imports may take long, so they have their own, `tasks`."""
+    """The page Past runs: a list of the runs under a folder, and a view of the selected ones.
+
+    `worker` reads runs. Analyses, exports and imports may take long, so they have their own worker, `tasks`.
+    """
 
     said = pyqtSignal(str)
     settings_wanted = pyqtSignal(Run)
-    resume_wanted = pyqtSignal(Run, bool)  # and whether the operator insists
+    resume_wanted = pyqtSignal(Run, bool)  # the run, and whether the operator insists
     follow_wanted = pyqtSignal(Run)
 
     def __init__(self, dispatcher: Dispatcher, worker: Worker) -> None:
@@ -56,8 +62,8 @@ class PastPage(QWidget):
         self._dispatcher, self._worker, self.tasks = dispatcher, worker, Worker(self)
         self._folder: Path | None = None  # None follows the folder that runs go to
         self._listing = RunListing()
-        self._wanted: set[str] = set()  # to be selected as soon as they are listed
-        self._task_remarks: list[str] = []  # to be shown with them
+        self._wanted: set[str] = set()  # the paths of runs to select as soon as they are listed
+        self._task_remarks: list[str] = []  # remarks of an analysis or import, to be shown with those runs
         self.dialog: TaskDialog | None = None
         self.place, self.remark = squeezable(plain_label("", MUTED)), Remark()
         self.caption = squeezable(plain_label("", "font-weight: 600; padding-left: 4px"))
@@ -97,7 +103,7 @@ class PastPage(QWidget):
         self._rescan()
 
     def take_files(self, paths: Sequence[Path]) -> None:
-        """Of a drop: runs are shown, a folder is listed, and any other file is offered for import."""
+        """Handle dropped files: runs are shown, a folder is listed, and any other file is offered for import."""
         runs = [path for path in paths if path.suffix.lower() in (".h5", ".hdf5")]
         folders = [path for path in paths if path.is_dir()]
         if folders:
@@ -105,7 +111,7 @@ class PastPage(QWidget):
         self.overlay(runs)
         if files := [path for path in paths if path not in runs and path not in folders]:
             folder = self.folder / "imported"
-            self._offer("importing", lambda module: module.ImportDialog(self, self.tasks, files, folder))
+            self._open_dialog("importing", lambda module: module.ImportDialog(self, self.tasks, files, folder))
 
     def showEvent(self, _event: QShowEvent) -> None:
         self._following.start(500)
@@ -137,8 +143,11 @@ class PastPage(QWidget):
     def _first(self) -> Run:
         return next(iter(self.view.runs.values()))
 
-    def _offer(self, module: str, build: Callable[[ModuleType], TaskDialog]) -> None:
-        """A dialog's libraries are slow to load, so that is done only now, and away from the thread of Stop."""
+    def _open_dialog(self, module: str, build: Callable[[ModuleType], TaskDialog]) -> None:
+        """Import a module of `labrc_gui.past`, and show the dialog that `build` makes from it.
+
+        A dialog's libraries are slow to load, so that is done only now, and away from the thread that answers Stop.
+        """
 
         def show(loaded: ModuleType) -> None:
             self.dialog = build(loaded)
@@ -153,12 +162,12 @@ class PastPage(QWidget):
     def _analyse(self) -> None:
         if runs := sorted(self.list.chosen, key=lambda run: run["started"]):
             folder = self.folder / "analyses"
-            self._offer("analysing", lambda module: module.AnalyseDialog(self, self.tasks, runs, folder))
+            self._open_dialog("analysing", lambda module: module.AnalyseDialog(self, self.tasks, runs, folder))
 
     def _export(self) -> None:
         if paths := [Path(run["path"]) for run in self.list.chosen]:
             tables = self._first.tables
-            self._offer("exporting", lambda module: module.ExportDialog(self, self.tasks, paths, tables))
+            self._open_dialog("exporting", lambda module: module.ExportDialog(self, self.tasks, paths, tables))
 
     def _completed(self, sentence: str, remarks: list[str], runs: list[str]) -> None:
         self.said.emit(sentence)

@@ -38,10 +38,12 @@ _COLUMNS = {"Step": 135, "State": 165, "Settings": 215, "Bench": 165, "Sample": 
 
 
 class QueuePage(QWidget):
+    """The page Queue: the list of steps, the buttons that change it, and the panel of a batch."""
+
     said = pyqtSignal(str)
     opened = pyqtSignal(Path)
-    overlay_wanted = pyqtSignal(list)  # of run files
-    batch_wanted = pyqtSignal()  # of what is on the page Set up
+    overlay_wanted = pyqtSignal(list)  # the run files to overlay
+    batch_wanted = pyqtSignal()  # a batch is to be made of what is on the page Set up
     started = pyqtSignal()
     added = pyqtSignal()
 
@@ -181,7 +183,7 @@ class QueuePage(QWidget):
         self.batch.show_entry(self._batch_to_show())
 
     def _batch_to_show(self) -> Entry | None:
-        """The one that is selected, or going; else the next, or the last."""
+        """The batch that is selected or going; else the next one to come, or else the last one that was done."""
         dispatcher = self._dispatcher
         entries = (*self.list.chosen, dispatcher.current, *dispatcher.pending, *reversed(dispatcher.done))
         return next((entry for entry in entries if entry and entry.is_batch), None)
@@ -196,7 +198,10 @@ class QueuePage(QWidget):
             self._dispatcher.resume(entry)
 
     def _editable(self) -> Entry | None:
-        """A run that is to be resumed keeps the settings that it began with."""
+        """The selected step, if it is the only one and may be edited.
+
+        A run that is to be resumed may not, since it keeps the settings that it began with.
+        """
         entry, *others = self.list.chosen or [None]
         return entry if entry and not (others or entry.status or (entry.resumes and not entry.is_batch)) else None
 

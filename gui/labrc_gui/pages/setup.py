@@ -44,11 +44,14 @@ from labrc_gui.widgets import (
 from labrc_gui.worker import Worker
 
 TYPING_MS = 200
-_MOST_NAMED = 6  # of terminals in the estimate
+_MOST_NAMED = 6  # how many terminals the estimate lists by name
 
 
 class SetupPage(QWidget):
-    """`accepted` is the check of the inputs as they stand: None while it is under way, and after a refusal."""
+    """The page Set up: the list of procedures, the inputs of the chosen one, and a preview of the run.
+
+    `accepted` is the check of the inputs as they stand. It is None while that check is under way, and after a refusal.
+    """
 
     said = pyqtSignal(str)
     checked = pyqtSignal()
@@ -63,7 +66,7 @@ class SetupPage(QWidget):
         self.procedure: type | None = None
         self.pymeasure_hosted = False
         self._name = ""  # of the procedure that the form is for
-        self._then: Callable[[Entry], Any] | None = None
+        self._action_after_check: Callable[[Entry], Any] | None = None
         self._wanted: tuple[str, Mapping[str, Any]] | None = None  # a past run's settings, waiting for their form
         self._surveyed: object = None
         self.page_of_help: ProcedureHelp | None = None
@@ -98,7 +101,7 @@ class SetupPage(QWidget):
 
         self.preview, self.refusal, self.estimate = Preview(), Remark(), plain_label(wrap=True)
         self.run = button("&Run", lambda: self.once_checked(self._start), "main", "Start now (F5)")
-        self.add = button("&Add to queue", lambda: self.once_checked(lambda entry: self._enqueue([entry])))
+        self.add = button("&Add to queue", lambda: self.once_checked(self._enqueue))
         self.add_range = button(
             "Vary device, &T…", self._vary, about="Measure several devices, temperatures or settings"
         )
@@ -122,7 +125,7 @@ class SetupPage(QWidget):
 
     def once_checked(self, action: Callable[[Entry], Any]) -> None:
         """Check what is in the inputs now, and act unless it is refused."""
-        self._then = action
+        self._action_after_check = action
         self._check()
 
     def press_run(self) -> None:
@@ -131,7 +134,7 @@ class SetupPage(QWidget):
         self.run.click()
 
     def cancel(self) -> None:
-        self._then = None
+        self._action_after_check = None
 
     def show_help(self) -> None:
         if self.procedure:
@@ -141,7 +144,10 @@ class SetupPage(QWidget):
             self.page_of_help.raise_()
 
     def load_settings(self, run: Run, name: str) -> None:
-        """Of a past run of the procedure `name`. It never changes to a hardware bench, nor away from one."""
+        """Fill in the settings of a past run of the procedure `name`.
+
+        This never changes to a hardware bench, nor away from one.
+        """
         self._wanted = (name, run.facts)
         bench = run.facts.get("bench")
         if self._bench.kind == "simulated" and bench in self._bench.installed and bench != self._bench.name:
@@ -212,8 +218,8 @@ class SetupPage(QWidget):
         self._check()
 
     def _edited(self) -> None:
-        """What was pressed before this edit was meant for other inputs."""
-        self.accepted, self._then = None, None
+        """Check the inputs again once the typing pauses. A button press is dropped, as it was for other inputs."""
+        self.accepted, self._action_after_check = None, None
         self._worker.cancel("check")
         self._typing.start(TYPING_MS)
         self._enable()
@@ -243,7 +249,7 @@ class SetupPage(QWidget):
         )
 
     def _show(self, verdict: Accepted | Rejected) -> None:
-        action, self._then = self._then, None
+        action, self._action_after_check = self._action_after_check, None
         faults = verdict.faults if isinstance(verdict, Rejected) else {}
         marked = self.form.show_verdict(verdict)
         marked += self.settings.mark({name: self.form.worded(reason) for name, reason in faults.items()})
@@ -270,28 +276,25 @@ class SetupPage(QWidget):
                 self.said.emit("The bench file has changed, so nothing was done. Look at the banner.")
 
     def _enable(self) -> None:
-        ready, live = (
-            bool(self._name) and (self._typing.isActive() or not self.refusal.text()),
-            self.pymeasure_hosted or self._bench.kind == "hardware",
-        )
+        ready = bool(self._name) and (self._typing.isActive() or not self.refusal.text())
+        is_real = self.pymeasure_hosted or self._bench.kind == "hardware"
         for each in (self.add, self.copy):
             each.setEnabled(ready)
-        self.add_range.setEnabled(bool(self._name))
-        for each in (self.saved, self.reset, self.about):
+        for each in (self.add_range, self.saved, self.reset, self.about):
             each.setEnabled(bool(self._name))
         self.run.setEnabled(ready and not self._dispatcher.current)
-        self.run.setText("&Run on hardware" if live else "&Run")
-        restyle(self.run, look="danger" if live else "main")
+        self.run.setText("&Run on hardware" if is_real else "&Run")
+        restyle(self.run, look="danger" if is_real else "main")
 
     def _start(self, entry: Entry) -> None:
         if not self._dispatcher.current:
             self._dispatcher.start(entry)
             self.started.emit()
 
-    def _enqueue(self, entries: list[Entry]) -> None:
-        self._dispatcher.set_pending([*self._dispatcher.pending, *entries])
+    def _enqueue(self, entry: Entry) -> None:
+        self._dispatcher.set_pending([*self._dispatcher.pending, entry])
         then = "goes on by itself" if self._dispatcher.going else "waits for “Start queue”"
-        self.said.emit(f"Added {format_count(len(entries), 'run')} to the queue, which {then}.")
+        self.said.emit(f"Added 1 run to the queue, which {then}.")
 
     def _copy(self, entry: Entry) -> None:
         assert isinstance(entry.step, RunStep)
@@ -310,7 +313,7 @@ class SetupPage(QWidget):
 
 
 def _with_faults(verdict: Accepted | Rejected, more: Mapping[str, str]) -> Accepted | Rejected:
-    """`more` are the faults of inputs that could not even be read, and were left out of the check."""
+    """The verdict with `more` faults added: those of inputs that could not be read, and so were not checked."""
     if not more:
         return verdict
     faults = verdict.faults if isinstance(verdict, Rejected) else {}

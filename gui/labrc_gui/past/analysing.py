@@ -40,7 +40,7 @@ _CHOICES: dict[str, Mapping[str, str]] = {
 
 
 class AnalyseDialog(TaskDialog):
-    """The analysis is kept as a run of its own in `folder`."""
+    """The dialog that analyses the selected runs. The analysis is kept as a run of its own in `folder`."""
 
     def __init__(self, parent: QWidget, worker: Worker, runs: Sequence[Mapping[str, Any]], folder: Path) -> None:
         super().__init__(parent, worker, f"Analyse {format_count(len(runs), 'run')}", "&Analyse")
@@ -49,7 +49,7 @@ class AnalyseDialog(TaskDialog):
         self.settings: dict[str, QLineEdit | QComboBox] = {}
         for name in KINDS:
             self.kind.addItem(_MEANINGS.get(name, name), name)
-        self.kind.setCurrentIndex(max(self.kind.findData(_likeliest(runs)), 0))
+        self.kind.setCurrentIndex(max(self.kind.findData(_likeliest_analysis(runs)), 0))
         self.by.setPlaceholderText("The sample and the device, or name a fact, parameter or column")
         self.columns.setPlaceholderText("Found by their names, or as in voltage=U1, current=I1")
         for label, widget in (("Analysis", self.kind), ("Devices differ by", self.by), ("Columns", self.columns)):
@@ -61,6 +61,7 @@ class AnalyseDialog(TaskDialog):
         self._offer_settings()
 
     def begin(self) -> None:
+        """Start the chosen analysis in the worker, with the settings as they are typed."""
         kind, by, pairs = self.kind.currentData(), self.by.text().strip() or None, self.columns.text().split(",")
         settings: dict[str, Any] = {
             name: (each.currentData() if isinstance(each, QComboBox) else each.text().strip()) or None
@@ -96,7 +97,10 @@ class AnalyseDialog(TaskDialog):
         return box
 
     def _add_line(self, name: str) -> QLineEdit:
-        """An empty line shows its default, and under it stands what `labrc analyse --help` says of it."""
+        """Add a line of text for a setting.
+
+        While it is empty it shows its default, and under it stands what `labrc analyse --help` says of the setting.
+        """
         about, _, default = ANALYSIS_SETTINGS[name.replace("_", "-")][1].partition("  [default: ")
         about = capitalised(about.split(": ", 1)[1] if about[0].islower() else about)
         line = QLineEdit()
@@ -107,8 +111,11 @@ class AnalyseDialog(TaskDialog):
         return line
 
 
-def _likeliest(runs: Sequence[Mapping[str, Any]]) -> str:
-    """The analysis of the procedure's name; or conduction, for runs at several temperatures."""
+def _likeliest_analysis(runs: Sequence[Mapping[str, Any]]) -> str:
+    """The analysis to offer first.
+
+    That is the one in the procedure's name, else conduction for runs at several temperatures, else switching.
+    """
     for name in KINDS:
         if name in runs[0]["procedure"]:
             return name

@@ -20,7 +20,10 @@ _MAIN, _EVERYTHING = "The main table", "Everything: tables, facts, bench file an
 
 
 class ExportDialog(TaskDialog):
-    """One run goes to a file that the operator names, and several into a folder. No file is ever replaced."""
+    """The dialog that exports runs.
+
+    One run goes to a file that the operator names, and several go into a folder. No file is ever replaced.
+    """
 
     def __init__(self, parent: QWidget, worker: Worker, paths: Sequence[Path], tables: Iterable[str]) -> None:
         super().__init__(parent, worker, f"Export {format_count(len(paths), 'run')}", "&Export…")
@@ -38,7 +41,7 @@ class ExportDialog(TaskDialog):
 
     @property
     def _suffix(self) -> str:
-        """It is "" for everything as text, which takes a folder for each run."""
+        """The ending of the exported files. It is "" for everything as text, which takes a folder for each run."""
         suffix = _FORMATS[self.format.currentText()]
         return "" if self.what.currentText() == _EVERYTHING and suffix in (".csv", ".tsv") else suffix
 

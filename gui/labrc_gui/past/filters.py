@@ -18,7 +18,10 @@ _UNIT_AFTER_A_SPACE = re.compile(r"([<>=][-+.\deE]*\d) +([fpnuµmkMG]?(?:[VAKSWs
 
 
 def search_for(typed: str, since: str | None = None) -> Search:
-    """A word with <, > or = in it is a comparison, and any other has to occur in the run's labels."""
+    """The `Search` that the typed text stands for.
+
+    A word with <, > or = in it is a comparison, and any other has to occur in the run's labels.
+    """
     words = _UNIT_AFTER_A_SPACE.sub(r"\1\2", re.sub(r"\s*([<>=!]+)\s*", r"\1", typed)).split()
     where = [word for word in words if re.search("[<>=]", word)]
     return Search(since=since, where=where, text=" ".join(word for word in words if word not in where))
@@ -26,12 +29,12 @@ def search_for(typed: str, since: str | None = None) -> Search:
 
 class Found(NamedTuple):
     runs: list[dict[str, Any]]  # the newest first
-    names: list[str]  # that the conditions ask about
+    names: list[str]  # the names of the values that the conditions ask about
     trouble: str = ""  # why there are none, as when a condition is only half typed
 
 
 class Query(NamedTuple):
-    """What the filters said at one moment, for any thread to answer."""
+    """The state of the filters at one moment. It holds no widget, so any thread can apply it to the runs."""
 
     labels: Mapping[str, str]
     search: Search

@@ -46,7 +46,10 @@ _LABELS = {
 
 
 class ImportDialog(TaskDialog):
-    """The first file is on show. The others are read in the same way, and each becomes a run in `folder`."""
+    """The dialog that imports data files.
+
+    The first file is on show. The others are read in the same way, and each becomes a run in `folder`.
+    """
 
     def __init__(self, parent: QWidget, worker: Worker, paths: Sequence[Path], folder: Path) -> None:
         more = f" and {format_count(len(paths) - 1, 'more file')}" * (len(paths) > 1)
@@ -231,14 +234,14 @@ def _listed(line: QLineEdit) -> tuple[str, ...]:
 
 
 def _without_flags(message: str) -> str:
-    """The reader's remedies name flags of `labrc import`. Here they name the inputs that stand for those."""
+    """A message with each flag of `labrc import` replaced by the label of the input that stands for it."""
     return re.sub(rf"(?<!\S)--({'|'.join(_LABELS)})\b", lambda flag: f"“{_LABELS[flag[1]]}”", message)
 
 
 def _import_each(
     paths: Sequence[Path], folder: Path, flags: dict[str, Any]
 ) -> tuple[list[str], list[str], dict[Path, str]]:
-    """The new runs, the remarks on how they were read, and why each file that was refused was."""
+    """Import the files. Return the new runs, the remarks on how they were read, and why any file was refused."""
     runs, remarks, refused = [], dict[str, None](), {}
     for path in paths:
         try:

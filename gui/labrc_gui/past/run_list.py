@@ -26,13 +26,14 @@ _OUTCOME = {"status": ("State", 72), _VERDICT: ("Control", 94), "bench": ("Bench
 _LAST = {"note": ("Note", 150), "path": ("File", 300)}
 _LABELS = _FIRST | _OUTCOME | _LAST
 _LOOKED_AT, _MOST_SUGGESTED, _MOST_OFFERED = 300, 14, 150
-_LONGEST_TEXT = 24  # that is worth a column unasked
+_LONGEST_TEXT = 24  # a longer text gets a column only if the operator asks for it
 
 
 def _survey(runs: Sequence[Entry]) -> tuple[list[str], list[str]]:
-    """The names that these runs have, and those that are worth a column. Of many runs, some stand for all.
+    """The names of the values that these runs have, and the names among them that are worth a column.
 
-    Worth it are the results, the environment, and whatever differs between runs of one procedure.
+    Those are the results, the environment, and whatever differs between runs of one procedure. Of many runs, only a
+    sample is looked at.
     """
     counts, firsts = Counter[str](), dict[tuple[str, str], Any]()
     ranks: dict[str, int] = {}
@@ -107,7 +108,10 @@ class _Runs(QAbstractTableModel):
 
 
 class RunList(QTreeView):
-    """A click on a heading sorts by it. `menu` chooses the columns, and `picked` is sent when the operator selects."""
+    """The table of past runs. A click on a heading sorts by that column.
+
+    `menu` chooses the columns, and `picked` is sent when the operator selects runs.
+    """
 
     picked = pyqtSignal()
 
@@ -138,7 +142,7 @@ class RunList(QTreeView):
 
     @property
     def chosen(self) -> list[Entry]:
-        """From the top down."""
+        """The selected runs, from the top down."""
         spans = {row for span in self.selectionModel().selection() for row in range(span.top(), span.bottom() + 1)}
         return [self.rows.runs[row] for row in sorted(spans)]
 
@@ -206,11 +210,14 @@ class RunList(QTreeView):
 
     @property
     def _order_in_use(self) -> tuple[str, bool]:
-        """The newest first, for as long as the column that was clicked is not there."""
+        """The column to sort by, and whether in descending order.
+
+        The newest run comes first for as long as the column that was clicked is not there.
+        """
         return self._order if self._order[0] in self.rows.names else ("started", True)
 
     def _sorted(self, name: str, descending: bool) -> list[Entry]:
-        """Numbers by their size, then texts. Runs that lack the value come last, either way."""
+        """The runs sorted by a column: numbers by size, then texts. Runs that lack the value come last, either way."""
         if name == "started":
             return self._found if descending else self._found[::-1]
         values = [(_value(run, name)[0], run) for run in self._found]
@@ -237,15 +244,15 @@ class RunList(QTreeView):
 
     def _offer_columns(self) -> None:
         self.menu.clear()
-        self.menu.addAction("Choose them for me", lambda: self._wish({}))
+        self.menu.addAction("Choose them for me", lambda: self._set_column_choices({}))
         self.menu.addSeparator()
         wishes = self._preferences.get("run_columns", {})
         for name in sorted(self._offered, key=str.casefold):
             action = self.menu.addAction(name.replace("&", "&&"))
             action.setCheckable(True)
             action.setChecked(name in self.rows.names)
-            action.triggered.connect(lambda wanted, name=name: self._wish(wishes | {name: wanted}))
+            action.triggered.connect(lambda wanted, name=name: self._set_column_choices(wishes | {name: wanted}))
 
-    def _wish(self, wishes: dict[str, bool]) -> None:
+    def _set_column_choices(self, wishes: dict[str, bool]) -> None:
         self._preferences.set(run_columns=wishes)
         self._arrange()

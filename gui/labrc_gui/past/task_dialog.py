@@ -15,7 +15,9 @@ Answer = TypeVar("Answer")
 
 
 class TaskDialog(QDialog):
-    """Settings for some slow work. It is not modal, so Stop stays in reach, and it stays open if the work is refused.
+    """A dialog that takes the settings for some slow work, and then has a worker do it.
+
+    It is not modal, so Stop stays in reach, and it stays open if the work is refused.
 
     `completed` gives a sentence on what was done, remarks on it, and the paths of any new runs.
     """
@@ -39,7 +41,10 @@ class TaskDialog(QDialog):
         raise NotImplementedError
 
     def work(self, task: Callable[[], Answer], done: Callable[[Answer], object]) -> None:
-        """The work goes on to its end if the dialog is closed, and a refusal brings the dialog back."""
+        """Have the worker do `task`, and pass its answer to `done`.
+
+        The work goes on to its end if the dialog is closed, and a refusal brings the dialog back.
+        """
 
         def ended(then: Callable[[], object]) -> None:
             self.go.setEnabled(True)

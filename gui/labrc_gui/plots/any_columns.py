@@ -17,7 +17,7 @@ MOST_ROWS = 5_000_000  # of one run. A longer recording is drawn whole only agai
 
 
 class AnyColumns(QWidget):
-    """The choice is kept for the next run, if that has those columns."""
+    """A plot with lists to choose its table and columns. The choice is kept for the next run, if that has them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,6 +40,7 @@ class AnyColumns(QWidget):
         self.setLayout(stack(choices, self.remark, (self.board, 1)))
 
     def show_runs(self, runs: Mapping[str, Run]) -> None:
+        """Draw the chosen columns of these runs, and say which runs or rows are left out."""
         self._runs, run = runs, next(iter(runs.values()), None)
         if not (tables := tables_of(run)) or not run:
             self.board.show_runs({})

@@ -18,7 +18,10 @@ Ticks = list[tuple[float, list[float]]]
 
 
 class Axis(pg.AxisItem):
-    """`names` label the positions 0, 1, 2 and so on; on a `log` axis a position is a power of ten."""
+    """An axis of a plot, with its title and unit.
+
+    `names` label the positions 0, 1, 2 and so on. On a `log` axis, a position is the logarithm of the value.
+    """
 
     def __init__(self, orientation: str) -> None:
         self.title, self.unit, self.log, self.whole = "", "", False, False
@@ -56,7 +59,10 @@ class Axis(pg.AxisItem):
         return with_prefix(float(position), self.unit, digits=5 + int(math.log10(max(zoom, 1.0))))
 
     def boundingRect(self) -> QRectF:
-        """With room for the labels of the outermost ticks, which pyqtgraph would otherwise drop."""
+        """The axis's rectangle, with room for the labels of the outermost ticks.
+
+        Without that room, pyqtgraph would drop them.
+        """
         room = (-60, 0, 16, 0) if self.orientation == "bottom" else (0, -8, 0, 8)
         return super().boundingRect().adjusted(*room)
 
@@ -65,6 +71,7 @@ class Axis(pg.AxisItem):
         self._relabel()
 
     def tickValues(self, low: float, high: float, size: float) -> Ticks:
+        """Choose round positions for the ticks, far enough apart for their labels to fit in `size` pixels."""
         low, high = sorted((low, high))
         if not 0 < high - low < math.inf or size <= 0 or not self.style["showValues"]:
             return []
@@ -105,18 +112,24 @@ class Axis(pg.AxisItem):
             self._relabel()
 
     def _relabel(self) -> None:
-        """A label that is too long for an upright axis takes two lines. Beyond that it is cut, but keeps its unit."""
+        """Write the title with the unit, whose prefix suits the present range.
+
+        A label that is too long for an upright axis takes two lines. Beyond that it is cut, but keeps its unit.
+        """
         self._factor, unit = prefixed(max(map(abs, self.range)), self.unit)
         unit = f" ({typeset(unit)})" if unit and not (self.log or self.names) else ""
-        is_level = self.orientation == "bottom"
-        room = int(self.size().width() if is_level else self.size().height()) + 10
-        lines = _fitted(self.title, unit, room if room > 30 else 10_000, QFontMetrics(self.label.font()), is_level)
+        is_horizontal = self.orientation == "bottom"
+        room = int(self.size().width() if is_horizontal else self.size().height()) + 10
+        lines = _fitted(self.title, unit, room if room > 30 else 10_000, QFontMetrics(self.label.font()), is_horizontal)
         if (label := "<br>".join(map(html.escape, lines))) != self._label:
             self._label = label
             self.setLabel(label, color=theme.INK)
 
     def _updateWidth(self) -> None:
-        """pyqtgraph allows for four fifths of the label's height, so a second line would touch the numbers."""
+        """Widen the axis for a label of two lines.
+
+        pyqtgraph allows for four fifths of the label's height, so a second line would touch the numbers.
+        """
         super()._updateWidth()
         if "<br>" in self._label and self.fixedWidth is None:
             self.setMaximumWidth(width := self.maximumWidth() + 8)

@@ -33,7 +33,7 @@ def reach_in_columns(x: Floats, y: Floats, width: int) -> tuple[Floats, Floats]:
 
 
 def paint_bands(painter: QPainter, frame: QRectF, traces: Sequence[tuple[QColor, Floats, Floats]]) -> None:
-    """The traces are in pixels. A later one covers an earlier one."""
+    """Paint the traces, whose points are given in pixels, as one image. A later trace covers an earlier one."""
     left, top = math.floor(frame.left()), math.floor(frame.top())
     width, height = 4 * math.ceil((frame.right() - left) / 4), math.ceil(frame.bottom() - top)
     if not traces or min(width, height) < 1:

@@ -35,7 +35,7 @@ def _subject(plot: Line) -> object:
 
 
 def _pages(count: int, width: int, height: int) -> list[range]:
-    """The panels in pages, so that each is large enough to be read. The first page has the main one."""
+    """Share the panels out over pages, so that each is large enough to be read. The first page has the main one."""
     rows = 1 if height < 330 else 2 if height < 760 else 3
     first, later = (rows, rows) if width < 760 else ((1, 3, 6)[rows - 1], 2 * rows)
     rest = max(count - first, 0)
@@ -45,7 +45,7 @@ def _pages(count: int, width: int, height: int) -> list[range]:
 
 
 def _equal_places(count: int) -> list[tuple[int, int, int, int]]:
-    """For a page with no main panel: two in each row, or two above each other."""
+    """The places, as in `_places`, for a page with no main panel: two in each row, or two above each other."""
     if count < 3:
         return [(row, 0, 1, 6) for row in range(count)]
     return [(n // 2, 3 * (n % 2), 1, 6 if n == count - 1 and count % 2 else 3) for n in range(count)]
@@ -119,7 +119,11 @@ class Board(QWidget):
             panel.draw(sources, sources_for(plot.over, runs))
 
     def _panel_among(self, kept: list[tuple[Plot, Panel]], plot: Plot) -> Panel:
-        """As a run goes, its plots change places and its results move their grey lines. A zoom outlasts both."""
+        """The panel for a plot: one taken out of `kept` if it shows the same, or else a new one.
+
+        As a run goes, its plots change places and its results move their grey lines. Reusing a panel keeps its zoom
+        through both.
+        """
         for number, (earlier, panel) in enumerate(kept):
             if _without_guides(earlier) == _without_guides(plot):
                 del kept[number]
@@ -133,6 +137,7 @@ class Board(QWidget):
         return panel
 
     def set_panels(self, panels: Sequence[Panel], *, stacked: bool = False) -> None:
+        """Show these panels in place of the present ones. With `stacked`, they stand one under another on one page."""
         new = [panel for panel in panels if panel not in self.panels]
         for old in (panel for panel in self.panels if panel not in panels):
             self._grid.removeWidget(old)

@@ -9,7 +9,7 @@ from PyQt5.QtWidgets import QBoxLayout, QComboBox, QLabel
 from labrc.runfile import Columns, Run
 from labrc_gui.widgets import row
 
-_OF_THE_CORE = ("blocks", "steps", "shots", "events", "log", "header")  # tables that hold no measurements
+_BOOKKEEPING_TABLES = ("blocks", "steps", "shots", "events", "log", "header")  # tables that hold no measurements
 
 
 class Choice(QComboBox):
@@ -47,7 +47,7 @@ class Choice(QComboBox):
 def tables_of(run: Run | None) -> dict[str, str]:
     """The tables that have rows, with the measurements first."""
     names = [name for name in run.tables if run.table(name).rows] if run else []
-    return {name: name for name in sorted(names, key=lambda name: name in _OF_THE_CORE)}
+    return {name: name for name in sorted(names, key=lambda name: name in _BOOKKEEPING_TABLES)}
 
 
 def headings_of(table: Columns) -> dict[str, str]:

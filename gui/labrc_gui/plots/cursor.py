@@ -21,7 +21,7 @@ _CLEARANCE = 12  # pixels between the ring's centre and the tag
 
 
 class Point(NamedTuple):
-    """A row of a curve, where the view has it: on a log axis, at a power of ten."""
+    """One row of a curve. `x` and `y` are its position in the view, which on a log axis is the logarithm."""
 
     curve: Curve
     row: int
@@ -61,7 +61,7 @@ def nearest_point(item: Curves, x: float, y: float) -> Point | None:
 
 
 class Cursor:
-    """It is no part of the plot's data, so it never changes what fits the view."""
+    """The ring and the tag that mark a point. They are no part of the plot's data, so they never change its range."""
 
     def __init__(self, canvas: pg.PlotWidget) -> None:
         self._canvas = canvas
@@ -76,7 +76,7 @@ class Cursor:
         self.hide()
 
     def show(self, at: QPointF, name: str, colour: QColor, values: Sequence[str]) -> None:
-        """`at` is in the scene. The tag keeps to the side of it that has room."""
+        """Put the ring at the position `at` in the scene, and the tag on the side of it that has room."""
         self.ring.setPos(at)
         self.ring.setBrush(colour)
         lines = [f"<b>{html.escape(name)}</b>"] * bool(name) + [html.escape(value) for value in values]

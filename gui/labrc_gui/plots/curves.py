@@ -30,6 +30,8 @@ _SAMPLE_PIXELS = 12  # samples that are this far apart show as dots
 
 @dataclass
 class Curve:
+    """The points of one curve, and how to draw and name it."""
+
     x: Column
     y: Column = field(default_factory=Column)
     source: str = ""  # the label of its run
@@ -46,7 +48,11 @@ class Curve:
 
 
 class Curves(pg.GraphicsObject):
-    """Marked gaps get a cross at the top of the plot, and marked points a ring. `outlined` dots show on any ground."""
+    """The graphics item that paints all the curves of a plot.
+
+    Marked gaps get a cross at the top of the plot, and marked points a ring. With `outlined`, dots show on any
+    background.
+    """
 
     def __init__(self, *, outlined: bool = False) -> None:
         super().__init__()
@@ -58,27 +64,29 @@ class Curves(pg.GraphicsObject):
         self.curves: list[Curve] = []
         self.guides: list[Guide] = []
         self.named_points: Sequence[tuple[float, float, str]] = ()
-        self._of: dict[Series, Curve] = {}
+        self._by_series: dict[Series, Curve] = {}
         self._xs: dict[Hashable, Column] = {}
 
     def add(self, pieces: Sequence[Piece], log_x: bool, log_y: bool) -> None:
-        """On a log axis, a position is a power of ten."""
+        """Append new rows to their curves. For a log axis, the logarithm of each value is stored."""
         for piece in pieces:
             x = self._xs.setdefault(piece.track, Column())
             before = len(x.values)
-            x.extend(_placed(piece.x, log_x))
+            x.extend(_to_axis(piece.x, log_x))
             for series, y in piece.ys.items():
-                if series not in self._of:
-                    self.curves.append(self._of.setdefault(series, Curve(x, source=series.source, style=series.style)))
-                curve = self._of[series]
-                _fill(curve.y, before).extend(_placed(y, log_y))
-                curve.gaps += [tuple(_placed(np.array(gap), log_x)) for gap in piece.gaps]
+                if series not in self._by_series:
+                    self.curves.append(
+                        self._by_series.setdefault(series, Curve(x, source=series.source, style=series.style))
+                    )
+                curve = self._by_series[series]
+                _fill(curve.y, before).extend(_to_axis(y, log_y))
+                curve.gaps += [tuple(_to_axis(np.array(gap), log_x)) for gap in piece.gaps]
                 if series in piece.ringed:
                     curve.ringed = _fill(curve.ringed or Column(), before)
-                    curve.ringed.extend(_placed(piece.ringed[series], log_y))
+                    curve.ringed.extend(_to_axis(piece.ringed[series], log_y))
                 if series in piece.errors and len(curve.bars) < _MOST_BARS:
                     ends = np.array([y - piece.errors[series], y + piece.errors[series]])
-                    ends = _placed(np.where(ends > 0, ends, y), True) if log_y else ends
+                    ends = _to_axis(np.where(ends > 0, ends, y), True) if log_y else ends
                     bars = np.column_stack([x.values[before:], *ends])[:_MOST_BARS]
                     curve.bars = np.concatenate([curve.bars, bars[np.isfinite(bars).all(axis=1)]])
         for curve in self.curves:  # a column that became a vector leaves its first curve behind
@@ -87,18 +95,18 @@ class Curves(pg.GraphicsObject):
 
     def set_guides(self, guides: Sequence[Guide], log_x: bool, log_y: bool) -> None:
         self.guides = [
-            replace(guide, positions=tuple(_placed(np.array(guide.positions), log_x if guide.upright else log_y)))
+            replace(guide, positions=tuple(_to_axis(np.array(guide.positions), log_x if guide.upright else log_y)))
             for guide in guides
         ]
 
     def dress(self) -> None:
-        """Take over the labels and the looks that the series have now."""
-        for series, curve in self._of.items():
+        """Copy the present label, colour and dashes of each series to its curve."""
+        for series, curve in self._by_series.items():
             curve.label, curve.name, curve.colour = series.label, series.name, QColor(series.colour)
             curve.dashes, curve.arrows = DASHES[series.dashes], series.arrows
 
     def curves_of(self, series: Sequence[Series]) -> list[Curve]:
-        return [self._of[each] for each in series if each in self._of]
+        return [self._by_series[each] for each in series if each in self._by_series]
 
     def changed(self) -> None:
         self.informViewBoundsChanged()
@@ -147,6 +155,7 @@ class Curves(pg.GraphicsObject):
         ]
 
     def paint(self, painter: QPainter, *_: Any) -> None:
+        """Paint the curves in view with their guides, error bars and marks. With many points, lines are thinner."""
         to_pixels = painter.transform()
         frame = to_pixels.mapRect(self.boundingRect())
         painter.resetTransform()
@@ -233,12 +242,12 @@ class Curves(pg.GraphicsObject):
         return found
 
 
-def _placed(values: Floats, log: bool) -> Floats:
+def _to_axis(values: Floats, log: bool) -> Floats:
     return np.log10(values) if log else values
 
 
 def _fill(column: Column, rows: int) -> Column:
-    """With gaps, up to so many rows."""
+    """Pad a column with NaN until it has so many rows, and return it."""
     if missing := rows - len(column.values):
         column.extend(np.full(missing, np.nan))
     return column

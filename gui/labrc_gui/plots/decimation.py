@@ -61,7 +61,7 @@ class Column:
             self._index(first, min(first + _CHUNK, len(self.values)))
 
     def extremes(self, level: int, blocks: Rows) -> Rows:
-        """The three rows of each of these blocks."""
+        """For each of these blocks, the rows of its lowest value, its highest value and its most telling gap."""
         return self._levels[level - 1].array[blocks] if level else np.repeat(blocks[:, None], 3, axis=1)
 
     def bounds(self) -> tuple[float, float] | None:
@@ -104,7 +104,7 @@ class View:
     breaks: Rows  # the rows at which a line leaves the range
 
     def rows(self, y: Column) -> Rows:
-        """Those that are drawn of one curve, in order."""
+        """The rows of one curve that are drawn, in order."""
         picked = [y.extremes(level, blocks).ravel() for level, blocks in self.blocks if level]
         return _distinct(np.concatenate([self.frame, *picked])) if picked else self.frame
 

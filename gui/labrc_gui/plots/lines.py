@@ -20,8 +20,8 @@ from labrc_gui.plots.curves import DASHES, Curve, Curves
 from labrc_gui.plots.panel import Panel
 
 _BUSY_SECONDS = 0.08  # in the window, a larger table is taken in by instalments, so that Stop is never kept waiting
-_SETTLING_MS = 120  # after a zoom, before single samples are fetched
-MOST_CLOSE_VALUES = 8_000_000  # of a long recording, that a zoom shows one by one
+_SETTLING_MS = 120  # the wait after a zoom, before single samples are fetched
+MOST_CLOSE_VALUES = 8_000_000  # the most values of a long recording that a zoom shows one by one
 _STROKES = ("━━", "╍╍", "┅┅", "━╍")
 _SIGNS = {
     "ring": ("○", theme.INK),
@@ -33,7 +33,7 @@ _SIGNS = {
 
 
 class LinePanel(Panel):
-    """A log axis shows magnitudes. A click on a name in the legend hides its curve.
+    """A plot of curves, with a legend. A log axis shows magnitudes. A click on a name in the legend hides its curve.
 
     With `by_unit`, the y axis is named for what it measures, and the legend names even a single column.
     """
@@ -42,12 +42,12 @@ class LinePanel(Panel):
         super().__init__(title or title_of_plot(plot))
         self.plot, self.log_x, self.log_y, self._by_unit = plot, plot.log_x, plot.log_y, by_unit
         self._palette = palette or Palette()
-        self._later: QTimer | None = None
+        self._instalment_timer: QTimer | None = None
         self._cursor: Cursor | None = None
-        self.point: Point | None = None  # that the cursor is on
+        self.point: Point | None = None  # the point that the cursor is on
         self._hidden: set[str] = set()  # the names of curves
-        self._zoomed: tuple[float, float] | None = None  # of x, once a zoom has settled
-        self._entries: list[list[Curve]] = []  # for each line of the legend
+        self._zoomed: tuple[float, float] | None = None  # the range of x, once a zoom has settled
+        self._entries: list[list[Curve]] = []  # the curves that each line of the legend stands for
         self.item = Curves()
         if plot.square:
             self.keep_square()
@@ -77,9 +77,9 @@ class LinePanel(Panel):
         self.log_x_tool = self._tool("log x", about, lambda on: self.set_log(on, self.log_y), self.log_x)
         self.log_y_tool = self._tool("log y", about, lambda on: self.set_log(self.log_x, on), self.log_y)
         super().add_tools()
-        self._later = QTimer(self)
-        self._later.setSingleShot(True)
-        self._later.timeout.connect(self._carry_on)
+        self._instalment_timer = QTimer(self)
+        self._instalment_timer.setSingleShot(True)
+        self._instalment_timer.timeout.connect(self._draw_more)
         self._cursor = Cursor(self.canvas)
         self._settling = QTimer(self)
         self._settling.setSingleShot(True)
@@ -139,10 +139,13 @@ class LinePanel(Panel):
         if self._close:
             self._start_again()
         else:
-            self._carry_on()
+            self._draw_more()
 
     def _close_samples(self, sources: Mapping[str, Source]) -> dict[str, Source]:
-        """Of each long recording, the samples in a zoomed view, if they are few enough and not drawn singly anyway."""
+        """For each long recording, the single samples within the zoomed view.
+
+        A recording is left out if they are too many, or are drawn singly anyway.
+        """
         found: dict[str, Source] = {}
         for label, source in sources.items():
             if self._zoomed and isinstance(source, SampleOverview):
@@ -157,7 +160,7 @@ class LinePanel(Panel):
         self.clear()
         self.draw(*sources)
 
-    def _carry_on(self) -> None:
+    def _draw_more(self) -> None:
         self.draw(self._sources, self._over)
 
     def set_log(self, x: bool, y: bool) -> None:
@@ -173,8 +176,8 @@ class LinePanel(Panel):
         known, began = (len(self.item.curves), len(lines.signs), len(self.item.guides)), time.monotonic()
         for pieces in lines.take({**sources, **close}, over):
             self.item.add(pieces, lines.is_log("x"), lines.is_log("y"))
-            if self._later and time.monotonic() - began > _BUSY_SECONDS:
-                self._later.start(10)
+            if self._instalment_timer and time.monotonic() - began > _BUSY_SECONDS:
+                self._instalment_timer.start(10)
                 break
         self.item.set_guides(lines.guides, lines.is_log("x"), lines.is_log("y"))
         if known != (len(self.item.curves), len(lines.signs), len(self.item.guides)) or not self.item.curves:

@@ -41,7 +41,7 @@ class _Cells(pg.ImageItem):
 
 
 class GridPanel(Panel):
-    """Colour over two columns' distinct values. Of several sources it draws the first."""
+    """A plot of coloured cells over the distinct values of two columns. Of several sources it draws only the first."""
 
     def __init__(self, plot: HeatMap | Confusion, palette: Palette | None = None) -> None:
         super().__init__(title_of_plot(plot))

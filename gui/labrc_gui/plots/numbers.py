@@ -22,8 +22,8 @@ from labrc_gui.widgets import MUTED, button, plain_label, row, stack
 PAGE_ROWS = 1_000_000  # Qt keeps some bytes for each row of a table, so a longer one is shown a page at a time
 MOST_COPIED = 1_000_000  # values
 _READ_ROWS = 256
-_MOST_KEPT = 400  # stretches of so many rows of a column
-_MOST_ELEMENTS = 4  # of a vector, in its cell
+_MOST_KEPT = 400  # how many stretches of _READ_ROWS rows of a column are cached
+_MOST_ELEMENTS = 4  # how many elements of a vector its cell shows
 
 
 def _text(value: Any) -> str:
@@ -33,7 +33,7 @@ def _text(value: Any) -> str:
 
 
 class _Page(QAbstractTableModel):
-    """The rows of a table from `first` on."""
+    """The Qt model of one page of a table: up to `PAGE_ROWS` rows, from the row `first` on."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +45,10 @@ class _Page(QAbstractTableModel):
         self._kept: dict[tuple[str, int], NDArray[Any]] = {}
 
     def show(self, table: Columns | None, subject: object, first: int) -> bool:
-        """The table of one `subject` only grows. True if these are other columns than before."""
+        """Show a table from the row `first` on, and return whether its columns differ from those shown before.
+
+        `subject` identifies the table. While it stays the same, the table can only have grown, so rows are just added.
+        """
         headings = headings_of(table) if table is not None else {}
         rows = min(table.rows - first, PAGE_ROWS) if table is not None else 0
         other = list(headings.values()) != self.headings
@@ -99,7 +102,7 @@ class _Grid(QTableView):
         self.verticalHeader().setSectionResizeMode(QHeaderView.Fixed)
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         for header in (self.horizontalHeader(), self.verticalHeader()):
-            # Or to paint a heading, Qt would ask of every row whether it is selected.
+            # Without a selection of its own, a header asks every row whether it is selected each time it is painted.
             header.setSelectionModel(QItemSelectionModel(page, self))
             header.setDefaultAlignment(Qt.AlignRight | Qt.AlignVCenter)
 
@@ -111,7 +114,7 @@ class _Grid(QTableView):
 
 
 class Numbers(QWidget):
-    """Scrolled to its end, it follows a run that is going."""
+    """The tab that shows any table of a run as numbers. Scrolled to its end, it follows a run that is going."""
 
     said = pyqtSignal(str)
 
@@ -142,6 +145,7 @@ class Numbers(QWidget):
         self.grid.copy_wanted.connect(self.copy_selection)
 
     def show_runs(self, runs: Mapping[str, Run]) -> None:
+        """Show the chosen table of the chosen one among these runs."""
         self._runs = runs
         self.run.offer({label: label for label in runs})
         for widget in (self.run, self.run.caption):
@@ -167,7 +171,10 @@ class Numbers(QWidget):
         self.copy.setEnabled(rows > 0)
 
     def copy_selection(self) -> None:
-        """The columns and the rows that have a selected cell. A single cell comes without its heading."""
+        """Copy the columns and the rows that have a selected cell, or else the whole table, to the clipboard.
+
+        A single cell comes without its heading.
+        """
         page, table = self.page, self.page.table
         if table is None:
             return

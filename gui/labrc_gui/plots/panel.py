@@ -18,7 +18,7 @@ from labrc_gui.widgets import plain_label
 
 
 class _Tool(QToolButton):
-    """It leaves every key but the space bar to its panel."""
+    """A small button above a plot. It leaves every key but the space bar to its panel."""
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key_Space:
@@ -61,7 +61,10 @@ class Panel(QWidget):
         self.canvas.scene().sigMouseMoved.connect(self._point)
 
     def draw(self, sources: Mapping[str, Source], over: Mapping[str, Source] | None = None) -> None:
-        """Take in the rows that are new. Each source is one run's table, under its label; `over` has those on top."""
+        """Draw the rows that are new.
+
+        Each source is one run's table, under the run's label. `over` has the tables of the plot that lies on top.
+        """
         raise NotImplementedError
 
     def clear(self) -> None:
@@ -69,11 +72,11 @@ class Panel(QWidget):
         raise NotImplementedError
 
     def on_screen(self) -> tuple[Plot, Screen]:
-        """What it shows now, for a picture."""
+        """The plot and what the panel shows of it now, from which a picture can be made."""
         raise NotImplementedError
 
     def zoom(self, axis: int) -> tuple[float, float] | None:
-        """The values at the ends of the x axis (0) or the y axis (1), unless it shows everything by itself."""
+        """The values at the ends of the x axis (0) or the y axis (1), or None while that axis scales itself."""
         if (self.box.linkedView(axis) or self.box).autoRangeEnabled()[axis]:
             return None
         low, high = self.box.viewRange()[axis]
@@ -81,14 +84,14 @@ class Panel(QWidget):
         return (10.0 ** min(low, 300), 10.0 ** min(high, 300)) if is_log else (low, high)
 
     def add_tools(self) -> None:
-        """Buttons and keys, for a plot in the window."""
+        """Add the buttons and the keys that a plot has in the window."""
         self.setFocusPolicy(Qt.ClickFocus)
         about = "Show everything. Drag to pan and scroll to zoom, or use the arrow keys, + and -, and Home."
         self._tool("fit", about, lambda _: self.fit())
         self.enlarge = self._tool("large", "Show this plot alone", self.enlarged.emit, checked=False)
 
     def keep_square(self) -> None:
-        """Give the room that a square does not need to the margins."""
+        """Keep the plot square, by giving the spare room to the margins."""
         self.box.sigResized.connect(self._square, Qt.QueuedConnection)
 
     def _square(self) -> None:
@@ -141,7 +144,7 @@ class Panel(QWidget):
         return f"{self.x_axis.title} = {self.x_axis.text_at(x)},  {self.y_axis.title} = {self.y_axis.text_at(y)}"
 
     def say(self, notice: str) -> None:
-        """Words in the middle of the plot, for when there is nothing to draw."""
+        """Write a notice in the middle of the plot, for when there is nothing to draw. "" removes it."""
         if notice != self.notice:
             self.notice = notice
             self._notice.setText(notice)
@@ -155,7 +158,7 @@ class Panel(QWidget):
         self.point_at(None)
 
     def point_at(self, point: QPointF | None) -> None:
-        """The mouse is at these values, or has left."""
+        """Report the values at the mouse. `point` is in the plot's coordinates, or None if the mouse has left."""
         self.pointed.emit("" if point is None else self.text_at(point.x(), point.y()))
 
     def _point(self, position: QPointF) -> None:

@@ -23,7 +23,7 @@ _MOST_VECTOR_POINTS = 250_000  # in a panel, so that even a large overlay stays 
 
 
 def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
-    """The panels on show, as they are now. It holds its own rows, so the runs may grow while it is painted."""
+    """A drawing of the panels on show, as they are now. It holds its own rows, so the runs may grow meanwhile."""
     shown, panels = [panel for panel in board.panels if not panel.isHidden()], []
     for panel in shown:
         plot, screen = panel.on_screen()
@@ -42,7 +42,7 @@ def drawing_of(board: Board, runs: Mapping[str, Run]) -> figures.Drawing:
 
 
 def _read(sources: Mapping[str, figures.Source], plot: Plot | None) -> dict[str, figures.Source]:
-    """The columns that a plot may draw, with the flags of its readings."""
+    """A copy of the columns that a plot may draw, with the flags of its readings, from each source."""
     wanted: set[object] = {name + end for name in (plot.columns if plot else ()) for end in ("", "_flag", ".status")}
     if isinstance(plot, Line):
         wanted |= {*plot.thresholds.values(), *plot.events.values()}
@@ -55,7 +55,10 @@ def _read(sources: Mapping[str, figures.Source], plot: Plot | None) -> dict[str,
 
 
 def suggested_path(runs: Sequence[Run]) -> Path:
-    """Beside the run. An overlay is named for the procedure, and that of a batch's runs lies beside its summary."""
+    """The path to suggest for a picture, which is beside the run's file.
+
+    An overlay is named for the procedure, and that of a batch's runs lies beside the batch's summary.
+    """
     first = runs[0].path.absolute()
     if len(runs) == 1:
         return first.with_suffix(".pdf")
@@ -65,7 +68,7 @@ def suggested_path(runs: Sequence[Run]) -> Path:
 
 
 class PictureButtons(QWidget):
-    """`on_show` gives the board on screen and the runs that it draws."""
+    """The buttons that save and copy a picture of the plots. `on_show` gives the board on screen and its runs."""
 
     said = pyqtSignal(str)
     refused = pyqtSignal(str)
@@ -98,7 +101,10 @@ class PictureButtons(QWidget):
         self.worker.submit("copy", lambda: figures.png_of(drawing), painted, self._failed)
 
     def _ask(self) -> None:
-        """The picture is of this moment: by the time that it has a name, the queue may have gone on to another run."""
+        """Ask for a file name, and save under it a picture of the plots as they are at this moment.
+
+        By the time that the picture has a name, the queue may have gone on to another run.
+        """
         board, runs = self._on_show()
         drawing, own = drawing_of(board, runs), suggested_path(list(runs.values()))
         like = self._last or own

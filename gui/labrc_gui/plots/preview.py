@@ -12,7 +12,7 @@ _LEAST_HEIGHT = 170  # of a plot. On a small screen the page scrolls instead
 
 
 class Preview(QWidget):
-    """`caption` says how far the picture is to be trusted."""
+    """The plot of the levels that a run will apply. `caption` says how far the picture is to be trusted."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Preview(QWidget):
         return self.board.panels
 
     def show_plan(self, whole_run: Traces | None, first_shot: Traces | None, otherwise: str) -> None:
-        """`otherwise` is said where there is nothing to draw."""
+        """Draw the levels of a planned run. If there is nothing to draw, the text `otherwise` is shown."""
         self._traces = (whole_run, first_shot)
         self.board.empty.setText(otherwise)
         self._draw()

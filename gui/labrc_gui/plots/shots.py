@@ -23,13 +23,16 @@ if TYPE_CHECKING:
     from labrc.bench import Bench
     from labrc.procedure import Band, Estimate
 
-MOST_STEPS = 50_000  # of the levels that are drawn
+MOST_STEPS = 50_000  # the most steps or samples of a stimulus that are drawn
 MOST_OVERLAID = 3
 
 
 @dataclass(frozen=True)
 class Traces:
-    """`subject` tells one shot from another. Of one shot, the readings only grow."""
+    """The levels and the readings to draw, of a shot or of a planned run.
+
+    `subject` tells one shot from another. While it stays the same, the readings only grow.
+    """
 
     subject: object
     title: str
@@ -40,7 +43,10 @@ class Traces:
 
 
 def whole_run_traces(estimate: Estimate, bench: Bench) -> Traces | None:
-    """None if nothing is driven. The caption says where the picture is less than the run itself."""
+    """The levels that a whole run is planned to apply, or None if nothing is driven.
+
+    The caption says in which ways the picture simplifies the run.
+    """
     from labrc.procedure import outline_of_run
 
     outline = outline_of_run(estimate, bench)
@@ -64,6 +70,7 @@ def whole_run_traces(estimate: Estimate, bench: Bench) -> Traces | None:
 
 
 def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
+    """The levels that a planned stimulus will apply, or None if no wiring of the bench can play it."""
     if isinstance(stimulus, Sampled):
         rows = slice(min(len(stimulus), MOST_STEPS))
         units = {name: terminal.level_unit for wiring in bench.wirings.values() for name, terminal in wiring.items()}
@@ -79,6 +86,7 @@ def planned_traces(stimulus: Stimulus, bench: Bench) -> Traces | None:
 
 
 def recorded_traces(run: Run, shot: Shot) -> Traces:
+    """The levels and the readings of a shot that has been played, or is being played."""
     tables = run.facts.get("wirings", {}).get(shot.wiring, {})
     response, stimulus = shot.response, shot.stimulus
     if isinstance(stimulus, Sampled):
@@ -100,7 +108,7 @@ def recorded_traces(run: Run, shot: Shot) -> Traces:
 
 
 def _recorded_samples(run: Run, shot: Shot, stimulus: Sampled) -> Traces:
-    """The latest samples, as on an oscilloscope."""
+    """The levels and the readings of a sampled shot. Only the latest samples are taken, as on an oscilloscope."""
     tables, count = run.facts["wirings"][shot.wiring], len(shot.response) or min(len(stimulus), MOST_STEPS)
     rows = slice(max(count - MOST_STEPS, 0), count)
     response = shot.response.rows(rows)
@@ -144,7 +152,10 @@ def _cut(stimulus: Stimulus) -> str:
 
 
 def _levels(stimulus: Stimulus, schedule: Schedule, read_at: np.ndarray | None = None) -> Arrays:
-    """Every edge and plateau, of held terminals too. `read_at` tells where an instrument took longer than planned."""
+    """The levels against time, with every edge and plateau, and of held terminals too.
+
+    `read_at` has the true times of the readings, which tell where an instrument took longer than planned.
+    """
     time, path = schedule.path()
     if read_at is not None and len(planned := schedule.ends[schedule.measured]):
         time += np.interp(time, [0.0, *planned], [0.0, *(read_at[: len(planned)] - planned)])
@@ -157,7 +168,10 @@ def _table(time: np.ndarray, columns: Mapping[str, np.ndarray], units: Mapping[s
 
 
 class LanePanel(LinePanel):
-    """Each terminal in a lane of its own, all to one scale. On top of each other, more than a few cannot be read."""
+    """A plot with each terminal in a lane of its own, all to one scale.
+
+    It is for more than a few terminals, which could not be read on top of each other.
+    """
 
     def __init__(self, plot: Line) -> None:
         super().__init__(plot)
@@ -197,6 +211,8 @@ class LanePanel(LinePanel):
 
 
 class ShotBoard(Board):
+    """The plots of one shot, one under another on a shared time axis: first the levels, and then the readings."""
+
     def __init__(self, empty: str) -> None:
         super().__init__(empty, interactive=True)
         self._lines: list[Line] = []
@@ -204,6 +220,7 @@ class ShotBoard(Board):
         self._shading: list[tuple[LinePanel, QGraphicsRectItem]] = []
 
     def show_traces(self, traces: Traces | None) -> None:
+        """Draw these traces, or nothing for None. If the shot is the same as before, only new readings are added."""
         lines, sources = list[Line](), list[Arrays]()
         if traces:
             units = {name: unit for name, unit in list(traces.levels.units.items())[1:] if unit}
