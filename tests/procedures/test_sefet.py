@@ -17,6 +17,14 @@ from support.sefet import assert_safe, bench_file
 SMALL = {"seed": 1, "train_images": 400, "test_images": 200, "recordings": 4}
 
 
+def test_a_pulse_stream_keeps_and_marks_its_readings_in_compliance():
+    free = labrc.run("pulse-stream", seed=1, words="1111", repeats=1).table("currents")["current"]
+    limit = np.abs(free).mean()
+    table = labrc.run("pulse-stream", seed=1, words="1111", repeats=1, compliance=limit).table("currents")
+    assert list(table["in_compliance"]) == [False, False, True, True]
+    assert np.abs(table["current"][2:]) == pytest.approx(limit, rel=0.05)
+
+
 def test_reading_after_every_pulse_separates_more_words_than_reading_last():
     every, last = (labrc.run("pulse-stream", seed=1, reads=reads) for reads in ("all", "last"))
     assert (every.results["separable_states"], every.results["word_accuracy"]) == (16, 1)

@@ -106,8 +106,7 @@ class WordProcedure(TransistorProcedure):
             row = 0
             for word in group:
                 rows = slice(row, row := row + int(self.read_mask(word).sum()) + bool(coding.after_reset))
-                raw, flags = ({name: part[name][rows] for name in part} for part in (response.raw, response.flags))
-                yield word, Response(response.time[rows], raw, flags, start=response.start)
+                yield word, response.rows(rows)
 
     def word_seconds(self, bits: int, coding: Coding) -> float:
         return bits * (self.width + self.gap) + self.reset_width + coding.after_reset
