@@ -198,9 +198,10 @@ def transfer(data: RunData, settings: Settings) -> Findings:
     unclaimed = [name for name in data.candidates("current") if name != data.find("leakage")]
     current = data.read("drain_current", data.find("drain_current") or next(iter(unclaimed), None))
     rows = slice(None)
+    if drain is not None and np.isnan(drain).all():
+        drain = None
     if drain is not None:
-        starts, stops = stretches(np.cumsum(np.abs(np.diff(drain, prepend=drain[0])) > 0.02 * np.abs(drain).max()))
-        curves = [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if np.ptp(gate[start:stop])]
+        curves = [curve for curve in _rows_at_one_level(drain) if np.ptp(gate[curve])]
         if not curves:
             raise NoSuchData(f"In {data.run.path}, the gate is never swept at a fixed drain voltage.")
         wanted = settings.get("drain_voltage", drain[curves[0]][0])
@@ -226,6 +227,14 @@ def transfer(data: RunData, settings: Settings) -> Findings:
         "in_compliance": limited,
     } | ({} if leakage is None else {"leakage": leakage, "leakage_in_compliance": np.zeros(len(gate), bool)})
     return findings
+
+
+def _rows_at_one_level(levels: Floats) -> list[slice]:
+    """The stretches in which a column stays at one level. An empty cell between two of them belongs to neither."""
+    known = np.flatnonzero(np.isfinite(levels))
+    jumps = np.abs(np.diff(levels[known], prepend=levels[known[0]])) > 0.02 * np.abs(levels[known]).max()
+    starts, stops = stretches(np.cumsum(jumps))
+    return list(map(slice, known[starts], [*(known[stops[:-1] - 1] + 1), len(levels)]))
 
 
 def conduction_readings(data: RunData, settings: Settings) -> Columns:

@@ -202,6 +202,15 @@ def test_the_geometry_may_stand_in_the_file():
     assert (results["threshold"], results["mobility"]) == pytest.approx((1, 1e-3))
 
 
+@pytest.mark.parametrize("empty", [0, 20, 51, 101])
+def test_an_empty_cell_does_not_join_the_curves_of_several_drain_voltages(empty):
+    gate, drain = np.tile(np.linspace(0, 5, 51), 3), np.repeat([0.1, 0.5, 1.0], 51)
+    current = 1e-5 * drain * (gate - 1).clip(0) + 1e-12
+    path = imported("fet", "GateV,DrainV,DrainI", gate, [*drain[:empty], "", *drain[empty + 1 :]], current)
+    assert labrc.analyse("transfer", path).results["transconductance"] == pytest.approx(1e-6)
+    assert labrc.analyse("transfer", path, drain_voltage=0.5).results["transconductance"] == pytest.approx(5e-6)
+
+
 KELVIN, BIAS = np.linspace(80, 290, 8), np.linspace(-0.5, 0.5, 21)
 MOTT = 1e-3 * np.exp(-((3e5 / KELVIN) ** (1 / 3)))
 CONDUCTION = {
