@@ -13,6 +13,7 @@ from labrc import Above, InCompliance, InstrumentError, Refused, Sense, Stimulus
 from labrc.bench.acceptance.killing import PATIENCE_SECONDS
 from labrc.bench.bench_file import BenchFile
 from labrc.bench.rack import Rack
+from labrc.instrument.conversation import overheard
 from labrc.testing import Contract
 from support.sefet import stopped_after
 from support.smus import AMPERES, OHMS, TRANSISTOR, assert_same_results, emulated, on_b2902a, safe_trace, text_of
@@ -175,6 +176,25 @@ def test_a_fault_ends_the_shot_at_rest(fault, words):
     with pytest.raises(InstrumentError, match=words), emulated(one_channel(), inject=f"{fault}@1.5") as bench:
         bench.play(Stimulus({"drain": np.repeat([1.0, 2.0, 3.0], 10)}, 0.1, "drain"))
     assert safe_trace(bench)["drain"][1].max() == 2
+
+
+def test_the_meter_is_zeroed_once_and_again_after_a_lost_link():
+    shot, sent = Stimulus({"drain": [1.0] * 10}, 0.1, "drain"), []
+
+    def zeroings():
+        return sum("measure.autozero = 1" in text and kind == "sent" for *_, kind, text in sent)
+
+    with overheard(lambda *message: sent.append(message)), emulated(one_channel()) as bench:
+        bench.play(shot)
+        before = zeroings()
+        bench.play(shot)
+        assert zeroings() == before > 0
+        bench.rack.emulation.inject("drop", 0.3)
+        with pytest.raises(InstrumentError):
+            bench.play(shot)
+        before = zeroings()
+        bench.play(shot)
+        assert zeroings() == before + 1
 
 
 @pytest.mark.parametrize("other", [a_b2902a(), keithley2600(27)], ids=lambda table: table["driver"])

@@ -215,6 +215,7 @@ class TspOutputs(Outputs["Keithley2600B"]):
     def _stop(self, smu: Keithley2600B) -> list[TspWire]:
         """Stop every sweep and the timers, which an abort may leave running. Gives the wires whose output is on."""
         self.forget()
+        self._zeroed.clear()  # a lost link may have swallowed the command that was to read them
         if not self._events:
             smu.silence()
             self._set(smu, tsp.FORMAT)
