@@ -43,6 +43,13 @@ def qcodes(model, **sim):
         assert smu.ask(":SYST:ERR?").startswith("0,")
 
 
+def test_a_2450_refuses_a_sweep_of_resistances_and_goes_on_answering():
+    with pymeasure("2450") as smu:
+        smu.write(':SENS:FUNC "RES";:SOUR:SWE:VOLT:LIN 0,1,3;:INIT')
+        assert smu.ask(":SYST:ERR?").startswith("-221")
+        assert smu.ask("*OPC?") == "1"
+
+
 @either_way
 def test_pymeasure_drives_the_2400(rule_out):
     with pymeasure("2400", rule_out=rule_out) as smu:

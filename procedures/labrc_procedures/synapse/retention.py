@@ -150,13 +150,9 @@ class Retention(RetentionReport, SynapseProcedure):
                 "heat the sample by hand, make one run at each temperature, and give them all to `labrc analyse`.",
                 parameter="temperatures",
             )
-        low, high = stage.window or stage.range
-        if (
-            not max(low, stage.range[0])
-            <= min(self.temperatures)
-            <= max(self.temperatures)
-            <= min(high, stage.range[1])
-        ):
+        window = stage.window or stage.range
+        low, high = max(window[0], stage.range[0]), min(window[1], stage.range[1])
+        if not low <= min(self.temperatures) <= max(self.temperatures) <= high:
             raise Refused(f"Give temperatures from {low:g} to {high:g} K, in kelvin.", parameter="temperatures")
         path = [self.bench.rack.environment_now().get("T", self.temperatures[0]), *self.temperatures]
         return float(np.abs(np.diff(path)).sum() / stage.rate + len(self.temperatures) * (stage.stable or 0.0))

@@ -199,6 +199,8 @@ class Keithley2450(SourceMeter):
     def _initiate(self) -> None:
         if self.sweep_ends is not None:
             raise ScpiError(-213)
+        if self.state["measured"] == "RES":  # which is not modelled
+            raise ScpiError(-221)
         if self._sweep:
             key, (levels, passes, delay) = self.state["function"], self._sweep
             widest = self.ranges[key].holding(max(map(abs, levels)))
