@@ -1,4 +1,4 @@
-"""Searches, readouts and data sets: arrays in, arrays out. It knows no bench."""
+"""Searches, readouts and data sets. They take arrays and return arrays, and know nothing of a bench."""
 
 import lazy_loader
 

@@ -16,7 +16,7 @@ NANO = 1e-9
 
 
 def read_brains_py(data: bytes, source: str) -> tuple[SurrogateNetwork, Array]:
-    """The network, and the current at which each output clips (infinite if it does not)."""
+    """Read a brains-py file: its network, and the current at which each output clips (infinite if it does not)."""
     try:
         return _convert(read_checkpoint(data))
     except Refused as refusal:
@@ -30,6 +30,7 @@ def read_brains_py(data: bytes, source: str) -> tuple[SurrogateNetwork, Array]:
 
 
 def _convert(saved: Any) -> tuple[SurrogateNetwork, Array]:
+    """Turn the content of a brains-py file into a network that gives amperes, and each output's clipping current."""
     if not (isinstance(saved, dict) and "info" in saved):
         raise Refused("It has no `info` entry, so its voltage ranges and its amplification are unknown.")
     layers = _layers(saved.get("model_state_dict", saved))
@@ -53,7 +54,10 @@ def _convert(saved: Any) -> tuple[SurrogateNetwork, Array]:
 
 
 def _layers(state: Mapping[Any, Any]) -> list[tuple[Array, Array]]:
-    """The tensors are named `0.weight`, `2.weight` and so on, after a prefix that depends on the version."""
+    """The weights and the bias of each layer in a PyTorch state dict, in order.
+
+    The tensors are named `0.weight`, `2.weight` and so on, after a prefix that depends on the version.
+    """
     found = [match for key in state if (match := re.fullmatch(r"(.*?)(\d+)\.weight", str(key)))]
     found.sort(key=lambda match: int(match[2]))
     weights = [np.asarray(state[match[0]], float) for match in found]
@@ -77,6 +81,7 @@ def _describe(info: Mapping[str, Any]) -> tuple[Any, Any, Any, str]:
 
 
 def _swing(waves: Mapping[str, Any]) -> Array:
+    """The lowest and highest voltage of each input, from the offset and amplitude of the wave that sampled it."""
     offset, amplitude = (np.asarray(waves[key], float) for key in ("offset", "amplitude"))
     return np.column_stack([offset - amplitude, offset + amplitude])
 

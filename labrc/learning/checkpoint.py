@@ -33,7 +33,10 @@ class _Dict(dict[Any, Any]):
 
 
 class _Dtype:
-    """NumPy's own types trust their pickled state, so they are not given it."""
+    """Stands in for a pickled NumPy dtype, and keeps only its code and byte order.
+
+    NumPy's own types trust their pickled state, so they are not given it.
+    """
 
     def __init__(self, code: str, *_: Any) -> None:
         self.code = code
@@ -48,7 +51,7 @@ class _Dtype:
 
 
 class _Array:
-    """A NumPy array. Only numbers are kept; `np.asarray` gives them."""
+    """Stands in for a pickled NumPy array. Only numbers are kept; `np.asarray` gives them."""
 
     def __init__(self, *_: Any) -> None:
         self.values: Any = None
@@ -95,7 +98,10 @@ _NAMES: dict[str, Any] = {
 
 
 class _Reader(pickle.Unpickler):
-    """Tensors are views of `storages`, which are filled once the pickle has been read."""
+    """An unpickler that builds only data, and refuses every name that is not in `_NAMES`.
+
+    Tensors are views of `storages`, which are filled once the pickle has been read.
+    """
 
     def __init__(self, file: io.BytesIO) -> None:
         check_pickle(file)
@@ -125,7 +131,10 @@ class _Reader(pickle.Unpickler):
 
 
 def read_checkpoint(data: bytes) -> Any:
-    """What was saved. It raises `Refused` with a reason, to which the caller adds the file's name and a remedy."""
+    """Read the bytes of a `torch.save` file, and return what was saved in it.
+
+    It raises `Refused` with a reason, to which the caller adds the file's name and a remedy.
+    """
     if not data.startswith((ZIP_MAGIC, OLD_TORCH_MAGIC)):
         raise Refused("It was not written by torch.save.")
     try:

@@ -1,4 +1,4 @@
-"""Frozen binary classifiers on a tuneable device, and the rule by which one counts."""
+"""Trained binary classifiers on a tuneable device, and the rule by which one passes its check on fresh sweeps."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Classifiers:
 
     @classmethod
     def join(cls, *parts: Classifiers) -> Classifiers:
-        """A copy of their rows, one after another."""
+        """A copy of the rows of all these classifiers, one after another."""
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def put(self, row: int, controls: Array, weights: Array, threshold: float, margin: float) -> None:

@@ -50,7 +50,7 @@ class CloneReadouts:
 
     @classmethod
     def only(cls, readout: Readout, clones: int) -> CloneReadouts:
-        """A readout that was trained together with all the clones, so that there is none for fewer."""
+        """Hold a single readout that was trained together with all the clones, so that there is none for fewer."""
         return cls((readout,), np.ones((clones, len(readout.weights) // clones), bool))
 
     def classify(self, features: Array) -> NDArray[np.intp]:
@@ -60,6 +60,7 @@ class CloneReadouts:
 
 
 def _side_by_side(features: Array, used: NDArray[np.bool_]) -> Array:
+    """The features of the clones that `used` covers, as one row for each recording. Unused outputs read 0."""
     return np.hstack(list(np.where(used[:, None], features[: len(used)], 0.0)))
 
 

@@ -32,7 +32,7 @@ def ring_examples(count: int = 5000, gap: float = 0.5, seed: int | np.random.Gen
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows of features, and the place of each row's class among `classes`."""
+    """The examples of a task: rows of features, and the index of each row's class in `classes`."""
 
     x: Array
     labels: Indices
@@ -40,6 +40,7 @@ class Examples:
 
     @classmethod
     def checked(cls, x: ArrayLike, labels: ArrayLike) -> Examples:
+        """Make examples from the user's features and labels, or raise `Refused` and say what is wrong with them."""
         features, given = as_features(x), np.asarray(labels)
         given = given[:, 0] if given.ndim == 2 and given.shape[1] == 1 else given
         if given.shape != (len(features),):
@@ -78,6 +79,7 @@ class Examples:
         return self._with_every_class(order[~is_held]), order[is_held], True
 
     def _with_every_class(self, rows: Indices) -> Indices:
+        """The first `MOST_TRAINED` of these rows, and the first row of any class that is not among them."""
         firsts = np.unique(self.labels[rows], return_index=True)[1]
         return rows[np.union1d(np.arange(min(len(rows), MOST_TRAINED)), firsts)]
 
@@ -111,7 +113,11 @@ class InputScaling:
 
     @classmethod
     def fit(cls, examples: Examples, training: Indices, inputs: int) -> InputScaling:
-        """Each feature gets an input. With too few, they get the directions that part the training classes best."""
+        """Fit the map so that the examples span -1 to 1 on each input.
+
+        Each feature gets an input of its own. If there are too few inputs, they get the directions that part the
+        training classes best.
+        """
         x = examples.x
         axes = (
             np.eye(inputs) if inputs == x.shape[1] else _best_directions(x[training], examples.labels[training], inputs)
@@ -122,7 +128,10 @@ class InputScaling:
 
 
 def _best_directions(x: Array, labels: Indices, count: int) -> Array:
-    """Those along which the classes differ most, first in their means and then in their spreads, as a ring's do."""
+    """The `count` directions in the space of the features along which the classes differ most, as columns.
+
+    Differences in their means count first, and then differences in their spreads, such as a ring's classes have.
+    """
     spread = np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf)
     standard = (x - x.mean(axis=0)) / spread
     strengths, axes = np.linalg.eigh(standard.T @ standard / len(x))
@@ -177,7 +186,7 @@ def _discriminant(x: Array, labels: Indices) -> Readout:
 
 
 def _best_cuts(values: Array, labels: Indices) -> tuple[int, Indices, Array]:
-    """How many values the best thresholds get right, with the classes in the order of their means."""
+    """How many values the best thresholds get right, the classes in the order of their means, and the thresholds."""
     order = np.argsort(np.round(np.bincount(labels, values) / np.bincount(labels), 7), kind="stable")
     distinct, place = np.unique(values, return_inverse=True)
     edges = np.concatenate([distinct[:1] - 1, (distinct[1:] + distinct[:-1]) / 2, distinct[-1:] + 1])

@@ -15,6 +15,8 @@ REMEMBERED = 120  # settings that the model of the fitness rests on
 
 
 class Optimiser(Protocol):
+    """What proposes settings in `genomes`, is told their fitness, and then proposes the next ones."""
+
     genomes: Array  # the settings that it wants measured next
 
     def tell(self, fitness: ArrayLike) -> None: ...

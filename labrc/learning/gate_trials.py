@@ -13,7 +13,9 @@ from labrc.learning.trials import Array, Candidate, TunableDevice
 
 
 class GateTrials(ThresholdTrials):
-    """A candidate's `accuracy` is 1 if it has the wanted margin, and falls towards 0 the more it lacks.
+    """The trials of a logic gate, whose settings are judged by their margin.
+
+    A candidate's `accuracy` is 1 if it has the wanted margin, and falls towards 0 the more it lacks.
 
     repeat: measures all the points several times at a setting. It gives their means, the margin and the threshold.
     """

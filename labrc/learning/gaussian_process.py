@@ -25,7 +25,10 @@ def _distances(one: Array, other: Array) -> Array:
 
 
 class GaussianProcess:
-    """Inputs lie between -1 and 1 and have a length each. Targets have a mean of 0 and a spread of about 1."""
+    """A Gaussian process with a Matérn kernel, which predicts several columns of targets from the same inputs.
+
+    Inputs lie between -1 and 1, and each has its own length scale. Targets have a mean of 0 and a spread of about 1.
+    """
 
     def __init__(self, dimensions: int) -> None:
         self._prior = np.log([*[PRIOR_LENGTH] * dimensions, 1.0, PRIOR_NUGGET])  # lengths, variance, unexplained rest

@@ -1,4 +1,4 @@
-"""Which electrodes should take the inputs? Pairs differ widely in what they can be tuned to."""
+"""Choosing the electrodes that take the inputs. Pairs of electrodes differ widely in what they can be tuned to."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ BEAM = 60
 
 
 def screening_readings(electrodes: int) -> int:
+    """How many readings `rank_inputs` takes on so many electrodes."""
     return SETTINGS * 3 * electrodes
 
 

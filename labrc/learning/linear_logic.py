@@ -40,7 +40,10 @@ def best_linear_table(truth: Bits) -> Bits:
 
 
 def _solve_exactly(patterns: Bits, truth: Bits) -> Bits:
-    """A mixed-integer programme: each output's weights, and for each row whether it is given up."""
+    """The best linear truth table for several outputs, found by a mixed-integer programme.
+
+    Its unknowns are each output's weights, and for each row whether it is given up. It gives up as few as it can.
+    """
     from scipy.linalg import block_diag
     from scipy.optimize import Bounds, LinearConstraint, milp
 

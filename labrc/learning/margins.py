@@ -26,8 +26,8 @@ def best_threshold(values: Array, noise: Array, labels: Labels) -> tuple[Array, 
 def search_score(values: Array, noise: Array, labels: Labels, margin: Array, goal: float) -> Array:
     """The score that a search maximises: the margin, once the classes are further apart than the noise.
 
-    Until then the margin leads astray, since the easy way to lessen an overlap is to switch the device off. So it is
-    the shortfall from `goal`, as a share of the spread of the values.
+    Until then the margin leads astray, since the easy way to lessen an overlap is to switch the device off. So there
+    the score is minus the shortfall from `goal`, as a share of the spread of the values.
     """
     size = np.sqrt(np.mean(noise**2, axis=-1))
     shortfall = (max(goal, 1.0) - margin) * size / np.sqrt(np.var(values, axis=-1) + size**2)

@@ -47,7 +47,11 @@ class NoiseModel:
 
 
 def _fit(squares: Array, variance: Array, freedom: Array, prior: Array | None = None) -> Array:
-    """floor^2 and share^2 for each column, by maximum likelihood: each term is scaled by the misfit where it rules."""
+    """Fit floor^2 and share^2 for each column, by maximum likelihood, with a pull towards `prior`.
+
+    In each round, a term is scaled by the ratio of the measured to the modelled variance at the points where that term
+    dominates.
+    """
     basis = np.stack([np.ones_like(squares), squares])
     start = np.array([[variance.mean()], [variance.mean() / max(squares.mean(), variance.mean())]])
     terms, pull = (start, 1e-6) if prior is None else (prior, _PRIOR)

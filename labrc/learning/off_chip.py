@@ -44,7 +44,10 @@ class OffChipTraining:
         return len(self.layer.bias) // 2
 
     def run(self, clones: Callable[[Any], Any], parameters: Sequence[Any]) -> InputLayer:
-        """Adam on the cross-entropy of a linear readout behind `clones`, whose `parameters` are changed in place."""
+        """Train the clones, whose `parameters` are changed in place, and return the input layer.
+
+        It uses Adam on the cross-entropy of a linear readout behind `clones`.
+        """
         import torch
 
         training, rng = self.training, self.rng
@@ -108,7 +111,10 @@ class SurrogateClones:
     def train(
         cls, network: SurrogateNetwork, descent: OffChipTraining | PaperTraining
     ) -> tuple[SurrogateClones, InputLayer]:
-        """A descent that adds noise gets as much as the surrogate's error, so that nothing leans on finer detail."""
+        """Train the control voltages of each clone by this descent, and return the clones and the input layer.
+
+        A descent that adds noise gets as much as the surrogate's error, so that nothing leans on finer detail.
+        """
         import torch
 
         rng, errors = descent.rng, network.errors
@@ -155,6 +161,7 @@ class SmallReluNetworks:
 
     @classmethod
     def train(cls, outputs: int, descent: OffChipTraining | PaperTraining) -> tuple[SmallReluNetworks, InputLayer]:
+        """Train the networks by this descent, and return them and the input layer."""
         import torch
 
         start = descent.rng.uniform(-1, 1, (descent.clones, 3, outputs))

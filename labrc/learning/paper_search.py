@@ -56,7 +56,9 @@ def search_as_in_the_paper(
     generations: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array, float, Array] | None:
-    """Controls, unit weights, threshold and last sweep for one labelling, or None if the perceptron fails twice.
+    """Tune the device to one labelling with the genetic algorithm, and then train the perceptron on its output.
+
+    It returns the controls, the unit weights, the threshold and the last sweep, or None if both attempts fail.
 
     `measure` takes rows of controls, and gives a sweep for each as (sweeps, points, outputs).
     """

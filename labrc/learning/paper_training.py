@@ -22,7 +22,9 @@ BATCHES = 4  # in an epoch
 
 @dataclass
 class PaperTraining:
-    """Adam on the clones and the readout together. The epoch with the lowest validation loss is kept.
+    """The settings of the paper's training, which `run` carries out.
+
+    It uses Adam on the clones and the readout together, and keeps the epoch with the lowest validation loss.
 
     After `run`, its readout is `readout`. `on_epoch` is told the training loss of each epoch's last batch.
     """
@@ -41,7 +43,10 @@ class PaperTraining:
         return len(self.layer.bias) // 2
 
     def run(self, clones: Callable[[Any], Any], parameters: Sequence[Any]) -> InputLayer:
-        """The `parameters` of `clones` are changed in place. The input layer stays as it is."""
+        """Train the clones and the readout, and return the input layer, which stays as it is.
+
+        The `parameters` of `clones` are changed in place.
+        """
         import torch
 
         def outputs(part: VowelRecordings) -> Any:

@@ -12,7 +12,7 @@ ByteArray = NDArray[np.uint8]
 FeatureArray = NDArray[np.float32]
 _CHUNK = 128  # images at a time, so that their readings stay in the processor's cache
 _FAINTEST = 1e-3  # a direction that varies less than this, against the strongest, is not raised to its size
-_LEAST_SHARE = 0.1
+_LEAST_SHARE = 0.1  # a direction is kept if at least this share of its variance is not noise
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class PixelScan:
     stride: tuple[int, int] = (1, 1)
 
     def count(self, side: int) -> int:
-        """The words in a square image."""
+        """The number of words in a square image with `side` pixels along each edge."""
         return (side // self.stride[0]) * (side // self.stride[1])
 
     def words(self, images: ByteArray) -> ByteArray:

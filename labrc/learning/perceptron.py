@@ -47,7 +47,7 @@ class PerceptronNetwork:
         return len(self.thresholds) - 1
 
     def layers(self, weights: Array) -> tuple[Array, Array]:
-        """The weights as (hidden, inputs) and (hidden,)."""
+        """Split flat weights into the hidden layer's, as (hidden, inputs), and the output neuron's, as (hidden,)."""
         first = weights[..., : -self.hidden]
         return first.reshape(*weights.shape[:-1], self.hidden, -1), weights[..., -self.hidden :]
 
@@ -67,8 +67,10 @@ class PerceptronNetwork:
         return (np.abs(sigmoid((sums - self.thresholds) / self.width) - neurons) > 0.5).mean(axis=0)
 
     def backward(self, weights: Array, inputs: Array, hidden: Array, delta: Array, slope: Array | float) -> Array:
-        """Back-propagation: the mean gradient, from the loss's derivative by the output neuron's sum and the `slope`
-        of the hidden neurons."""
+        """The mean gradient of the loss by the weights, from back-propagation.
+
+        `delta` is the loss's derivative by the output neuron's sum, and `slope` is that of the hidden neurons.
+        """
         first = (delta[..., None, :] * slope) @ inputs * self.layers(weights)[1][..., None]
         second = (hidden @ delta[..., None])[..., 0]
         return np.concatenate([first.reshape(*weights.shape[:-1], -1), second], axis=-1) / len(inputs)
@@ -84,7 +86,7 @@ def sigmoid(u: Array) -> Array:
 
 
 class PerceptronCalibration:
-    """What the board's measured outputs have shown of its amplifiers' gain and its neurons' thresholds.
+    """An estimate of the amplifiers' gain and the neurons' thresholds, from the board's measured outputs.
 
     The logit of an output is linear in those and in the errors of the weights, so this is a Kalman filter. A saturated
     output only bounds its logit, and counts only while the estimate contradicts it.
@@ -97,7 +99,9 @@ class PerceptronCalibration:
         self._covariance = np.diag([0.5, *np.full(len(nominal.thresholds), 0.4)]) ** 2
 
     def update(self, weights: Array, spread: Array, inputs: Array, neurons: Array, noise: float) -> Array:
-        """The weights as the outputs show them, given weights that were read to within `spread`.
+        """Refine `network` from measured outputs, and return the weights as those outputs show them.
+
+        The given `weights` were read to within `spread`.
 
         `neurons` is (examples, hidden neurons and then the output), each with a relative `noise`.
         """
@@ -124,6 +128,6 @@ class PerceptronCalibration:
         return weights + estimate[known:]
 
     def _own(self, count: int) -> list[NDArray[np.intp]]:
-        """The numbers of each neuron's weights."""
+        """For each neuron, the indices of its weights in the flat array."""
         numbers, hidden = np.arange(count), self.network.hidden
         return [*numbers[:-hidden].reshape(hidden, -1), numbers[-hidden:]]

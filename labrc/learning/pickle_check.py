@@ -10,7 +10,7 @@ _NESTING = {"TUPLE", "TUPLE1", "TUPLE2", "TUPLE3", "FROZENSET", "REDUCE"}
 
 
 def check_pickle(file: io.BytesIO) -> None:
-    """Look over the pickle that begins at the file's position, and raise ValueError if it is such a one.
+    """Raise ValueError if the pickle that begins at the file's position would exhaust memory, time or the stack.
 
     Python's reader makes room for as many objects as the highest number that one is given. And as a key, a tuple that
     holds another many times over takes for ever to hash, or overflows the stack. So this follows the reader's stack,

@@ -24,7 +24,10 @@ def representatives(x: Array, labels: Indices, count: int, evenness: float = 1.0
 
 
 def choose_probes(x: Array, labels: Indices) -> Indices:
-    """As few representatives as show the slope and the bend along each input, and the outline of the classes."""
+    """Choose the examples that a search measures at every setting, and return their rows.
+
+    They are as few representatives as show the slope and the bend along each input, and the outline of the classes.
+    """
     fewest = 2 * x.shape[1] + labels.max() + 1
 
     def outlined(chosen: Indices) -> float:
@@ -38,13 +41,17 @@ def choose_probes(x: Array, labels: Indices) -> Indices:
 
 
 def shares_stood_for(x: Array, labels: Indices, chosen: Indices) -> Array:
-    """As (chosen, classes): the share of each class that is nearer to this example than to its other chosen ones."""
+    """The share of each class that each chosen example stands for, as (chosen, classes).
+
+    An example stands for those of its class that are nearer to it than to the other chosen ones of that class.
+    """
     distances = np.where(labels[:, None] == labels[chosen], _squares(x, x[chosen]), np.inf)
     counts = np.bincount(distances.argmin(axis=1), minlength=len(chosen))
     return counts[:, None] * (labels[chosen, None] == np.arange(labels.max() + 1)) / np.bincount(labels)
 
 
 def _medoids(x: Array, count: int) -> Indices:
+    """The rows of `x` that are nearest to `count` k-means centres."""
     chosen = [0]
     while len(chosen) < count:  # start as far apart as can be
         chosen.append(int(_squares(x, x[chosen]).min(axis=1).argmax()))
@@ -57,5 +64,8 @@ def _medoids(x: Array, count: int) -> Indices:
 
 
 def _squares(one: Array, other: Array) -> Array:
-    """Rounded, so that examples that are equally far are ranked alike on every PC."""
+    """The squared distance from each row of `one` to each row of `other`.
+
+    It is rounded, so that examples that are equally far are ranked alike on every PC.
+    """
     return np.round((one**2).sum(axis=1)[:, None] + (other**2).sum(axis=1) - 2 * one @ other.T, 9)

@@ -140,7 +140,7 @@ def confusion_columns(counts: NDArray[Any], names: ArrayLike | None = None) -> d
 
 
 class _Ridge:
-    """One decomposition of the covariance, which then serves every penalty."""
+    """A ridge regression problem. The covariance is decomposed once, and that then serves every penalty."""
 
     def __init__(self, x: NDArray[Any], y: NDArray[Any], standardise: bool) -> None:
         self.mean, spread = _moments(x)
@@ -162,6 +162,8 @@ class _Ridge:
 
 
 class _Logistic:
+    """A logistic regression problem, prepared once so that it can be solved for several penalties."""
+
     def __init__(self, x: NDArray[Any], y: NDArray[Any], classes: int, balance: bool, standardise: bool) -> None:
         self.x, self.y, self.classes, self.row_weights = x, y, classes, _row_weights(y, balance)
         self.dtype = np.result_type(x.dtype, np.float32)
@@ -261,6 +263,7 @@ def _blocks(x: NDArray[Any], least: int = 64) -> Iterator[slice]:
 
 
 def _split(x: NDArray[Any], y: NDArray[Any], validation: Validation) -> tuple[NDArray[Any], ...]:
+    """The features and targets to fit on, and then those to validate on."""
     if isinstance(validation, tuple):
         x_held, y_held = _matrix(validation[0]), np.asarray(validation[1])
         _check_rows(x_held, y_held)

@@ -16,7 +16,10 @@ PENALTY = 1e-4  # the readings' own noise does most of the regularising
 
 
 class ReadoutTrials(Trials):
-    """A sweep is scored by how well a least-squares readout predicts each probe from the others."""
+    """The trials of a device with several outputs, whose classes a linear readout tells apart.
+
+    A sweep is scored by how well a least-squares readout predicts each probe from the others.
+    """
 
     def __init__(self, x: Array, labels: Indices, device: TunableDevice, rng: np.random.Generator, **more: Any) -> None:
         keep = np.union1d(np.arange(min(len(x), MODELLED)), np.unique(labels, return_index=True)[1])
@@ -39,14 +42,20 @@ class ReadoutTrials(Trials):
         return np.tanh(3 * lead).mean(axis=-1)
 
     def is_promising(self, sweep: Array) -> bool:
-        """Each confirmation is dear, so a setting has to beat all that had one."""
+        """Whether this sweep is clearly fitter than every earlier one that was promising. If so, it is the new mark.
+
+        Each confirmation takes many readings, so a setting has to beat all that had one.
+        """
         if (fitness := float(self.fitness(sweep))) <= self._best_confirmed + 0.02:
             return False
         self._best_confirmed = fitness
         return True
 
     def examine(self, setting: Array, *, thorough: bool) -> Candidate:
-        """The accuracy is cross-validated. A setting that is far from the target gets only a third of the readings."""
+        """Measure many examples at a setting, fit a readout to them, and cross-validate its accuracy.
+
+        Unless `thorough`, a setting that is far from the target gets only a third of the readings.
+        """
         each_class = np.unique(self.labels, return_index=True)[1]
         others = self.rng.permutation(np.setdiff1d(np.arange(len(self.x)), each_class))
         rows = np.resize(np.append(each_class, others), self.largest_look)
@@ -59,7 +68,10 @@ class ReadoutTrials(Trials):
         return Candidate(setting, fit_logistic(readings, self.labels[rows[:count]], penalty=PENALTY), accuracy)
 
     def _cross_validated(self, readings: Array, rows: Indices) -> float:
-        """Repeats of an example share a fold, unless there are so few examples that each one is needed."""
+        """The share of the readings that are classified rightly by a readout fitted on the other folds.
+
+        Repeats of an example share a fold, unless there are so few examples that each one is needed.
+        """
         labels = self.labels[rows]
         folds = (rows if len(self.x) >= 20 else np.arange(len(rows)) // len(self.x)) % FOLDS
         right = 0

@@ -52,7 +52,9 @@ def predict_held_out(
 def memory_capacity(
     inputs: ArrayLike, states: ArrayLike, *, delays: int = 30, train: float = TRAIN_SHARE, penalty: Penalty = 0.0
 ) -> NDArray[np.float64]:
-    """The term of each delay from 1 to `delays`. Their sum is the linear memory capacity.
+    """How well the states remember the input, for each delay from 1 to `delays`.
+
+    The sum of these terms is the linear memory capacity.
 
     A term is the squared correlation, on held-out rows, between the delayed input and its least-squares readout.
     The first `delays` rows are dropped. Chance adds about 1 / (held-out rows) to each term.

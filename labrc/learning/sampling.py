@@ -16,7 +16,10 @@ OVERSHOOT = 1.002  # puts a few plateaus on the very ends of a range, so that a 
 
 
 def wave_points(points: int, phases: Array, shape: Literal["triangle", "sine"]) -> Array:
-    """A wave on each electrode. No two frequencies have a rational ratio, so the path never closes."""
+    """Points along a path on which each electrode follows a wave of its own.
+
+    No two frequencies have a rational ratio, so the path never closes.
+    """
     cycles = phases + np.outer(np.arange(points), WAVE_RATE * _roots(len(phases)))
     return np.sin(2 * np.pi * cycles) if shape == "sine" else 4 * np.abs(cycles % 1 - 0.5) - 1
 
@@ -39,5 +42,6 @@ def space_filling_points(first: int, points: int, phases: Array) -> Array:
 
 
 def _roots(count: int) -> Array:
+    """The square roots of the first `count` primes."""
     primes = (n for n in itertools.count(2) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
     return np.sqrt(list(itertools.islice(primes, count)))

@@ -13,7 +13,9 @@ SMALLEST_SIZE = 6.0  # deviations of the noise. A flatter sweep has no shape to 
 
 
 class ShapeModel:
-    """A threshold ignores a sweep's offset, so the model takes what remains: its size, and its shape at that size.
+    """A model of how the sweep of the probes depends on the controls.
+
+    A threshold ignores a sweep's offset, so the model takes what remains: its size, and its shape at that size.
 
     One Gaussian process over the controls predicts the shape at each landmark and the logarithm of the size. Every
     reading thus teaches it something, where a search that sees only a score learns one number from each sweep.
@@ -43,7 +45,7 @@ class ShapeModel:
         self.sweeps[row] = (self.sweeps[row] - self.sweeps[row].mean() + again[0] - again.mean()) / 2
 
     def fit(self, rows: Indices, steps: int) -> None:
-        """Rest the predictions on these sweeps, after so many steps of learning how far each control reaches."""
+        """Base the predictions on these sweeps, after `steps` steps of learning each control's length scale."""
         settings, (shapes, sizes) = self.settings[rows], _shapes_and_sizes(self.sweeps[rows])
         scale, logs = np.sqrt(shapes.var(axis=0).mean()) + 1e-3, np.log(sizes)
         noise = 1 / (sizes[:, 0] * scale) ** 2
@@ -65,11 +67,15 @@ class ShapeModel:
         return np.vstack([errors, -errors])
 
     def _missed(self, sweeps: Array, seen: Array, places: Indices) -> Array:
+        """How far the landmarks at `places` were `seen` to be from their interpolation, over the sweep's size."""
         shapes, sizes = _shapes_and_sizes(sweeps)
         return (seen - sweeps.mean(axis=1, keepdims=True)) / sizes - shapes @ self.trials.to_landmarks[:, places]
 
     def _missed_between_probes(self, rows: Indices) -> Array:
-        """Where a landmark was measured, it shows how interpolation errs. That errs alike at the settings nearby."""
+        """Estimate the error of interpolation at every landmark, for the settings in these rows.
+
+        Where a landmark was measured, the error is known. It is much the same at the settings nearby.
+        """
         misses, scaled = self._misses[rows], self.settings[rows] / self.process.lengths
         alike, filled = matern(scaled, scaled), np.zeros(misses.shape)
         unexplained = MISS_NUGGET + MISS_NOISE / _shapes_and_sizes(self.sweeps[rows])[1][:, 0] ** 2

@@ -14,21 +14,24 @@ REMEMBERED = 110  # sweeps that the model rests on: the latest, and those neares
 PAIRS = 6  # of random errors, over which an expected improvement is averaged
 PULL_AT_FIRST, PULL_WHEN_CLOSE = 1.1, 0.15  # see `separation`
 PATIENCE, PROGRESS = 40, 0.03  # a region is given up after so many sweeps without so much gain in the score
-PATIENT_SHOTS = 4  # but not in fewer shots
-GIVEN_UP_RADIUS = 0.3  # rms over the controls, as is the next
-REACH = 0.3  # of the steps from the best settings
+PATIENT_SHOTS = 4  # a region also gets at least so many shots before it is given up
+GIVEN_UP_RADIUS = 0.3  # of a region that is given up, as an rms over the controls
+REACH = 0.3  # the size of the steps from the best settings, also as an rms over the controls
 WORTH_A_LOOK, STEPS_BETWEEN_LOOKS = 0.2, 2  # the predicted score at which a setting is confirmed, and how often
 WATCHED = 2  # landmarks that join the probes after a confirmation has failed
 
 
 class ShapeSearch:
-    """Each step refits the model, and then confirms the best setting, plays a batch near it, or gives it up."""
+    """A search for the best controls, guided by a `ShapeModel`.
+
+    Each step refits the model, and then confirms the best setting, plays a batch near it, or gives its region up.
+    """
 
     # Of the region that is being searched:
     _pull: float
     _record: float  # the best predicted score
     _stalled: int  # sweeps since the last progress
-    _was_corrected: bool  # by a confirmation, since the record was set
+    _was_corrected: bool  # whether a confirmation has corrected the model since the record was set
     _nearest: float  # the best accuracy that has been confirmed
     _watched: Indices  # the landmarks that are measured with the probes
 
@@ -42,6 +45,7 @@ class ShapeSearch:
         self._begin_a_region()
 
     def step(self) -> None:
+        """Refit the model and take one action. The first step only measures random settings."""
         model = self.model
         if not len(model.settings):
             affordable = self.trials.budget // (4 * len(self.trials.probes))
@@ -70,7 +74,10 @@ class ShapeSearch:
         return self._play(self._most_promising(model.settings[rows[leaders]], score))
 
     def _confirm(self, row: int) -> None:
-        """If it fails, the landmarks that did worst are measured in each sweep from then on."""
+        """Have the setting in this row confirmed, and teach the model what that showed.
+
+        If it fails, the landmarks that did worst are measured in each sweep from then on.
+        """
         found = self.trials.confirm(self.model.settings[row])
         self.model.add_closer_look(row, self.trials.seen_at_landmarks)
         self._confirmed.add(row)
@@ -130,12 +137,12 @@ class ShapeSearch:
 
     @property
     def _stretch(self) -> Array:
-        """Steps are longer along the controls that matter less."""
+        """The factor for the length of a step along each control. It is larger for those that matter less."""
         lengths = self.model.process.lengths
         return np.clip(lengths / np.exp(np.log(lengths).mean()), 0.4, 2.5)
 
     def _penalty(self, settings: Array) -> Array:
-        """What keeps the search out of the regions that it has given up."""
+        """What is taken off each setting's score, to keep the search out of the regions that it has given up."""
         weights = self._stretch**-2
         inside = (settings[:, None] - self._given_up) ** 2 @ weights < GIVEN_UP_RADIUS**2 * weights.sum()
         return 10.0 * inside.any(axis=1)

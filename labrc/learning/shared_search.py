@@ -47,10 +47,14 @@ class SharedSearch:
 
     @property
     def open(self) -> NDArray[np.intp]:
+        """The rows of the labellings that are not solved yet."""
         return np.flatnonzero(~(self._confirmed | (self.best.margin >= self.goal)))
 
     def ask(self, most: int) -> Array:
-        """Up to `most` settings. Batches grow with the search, so there are few shots and little overshoot."""
+        """The next settings to measure, at most `most` of them.
+
+        Batches grow with the search, so there are few shots and little overshoot.
+        """
         size = min(most, int(np.clip(self._told // SEARCH_BATCH_GROWTH, SMALLEST_SEARCH_BATCH, LARGEST_SEARCH_BATCH)))
         settings = self.rng.uniform(self.low, self.high, (size, len(self.low)))
         self._height[self._stuck > PATIENCE * len(self.low)] = -np.inf
@@ -70,7 +74,10 @@ class SharedSearch:
         return np.clip(settings, self.low, self.high)
 
     def tell(self, settings: Array, readings: Array) -> None:
-        """Take in (sweeps, points, outputs). An output with a clipped reading, NaN, is not used in that sweep."""
+        """Learn from one sweep at each setting, given as (sweeps, points, outputs).
+
+        An output with a clipped reading, NaN, is not used in that sweep.
+        """
         readings = without_clipped(readings)
         self._told += len(settings)
         whole = np.isfinite(readings).all(axis=(1, 2))
@@ -88,11 +95,14 @@ class SharedSearch:
                 self._base[row], self._height[row], self._stuck[row] = settings[top], score[top, column], 0
 
     def to_confirm(self) -> Array:
-        """The settings of the labellings that are solved on the word of one sweep."""
+        """The settings of the labellings that count as solved after one sweep, and have not been confirmed."""
         return np.unique(self.finish().controls[self._claimed()], axis=0)
 
     def confirm(self, settings: Array, readings: Array) -> None:
-        """Train those labellings anew on averaged sweeps at their settings. One that was only lucky is open again."""
+        """Train the labellings of `to_confirm` anew on averaged sweeps at their settings.
+
+        One that was only lucky is open again.
+        """
         rows = self._claimed()
         self.best.margin[rows] = self.best.threshold[rows] = np.nan
         self._height[rows] = -np.inf
@@ -118,6 +128,7 @@ class SharedSearch:
         return self.best
 
     def _claimed(self) -> NDArray[np.intp]:
+        """The rows of the labellings that have reached the goal, and have not been confirmed."""
         return np.flatnonzero(~self._confirmed & (self.best.margin >= self.goal))
 
     def _score(self, readings: Array, rows: NDArray[np.intp]) -> tuple[Array, Array, Array, Array]:

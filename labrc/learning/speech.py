@@ -74,7 +74,10 @@ def read_utterances(archive: bytes, takes: int) -> list[Utterance]:
 
 
 def _first_takes(entries: list[zipfile.ZipInfo], takes: int) -> dict[tuple[int, str, int], zipfile.ZipInfo]:
-    """By digit, speaker and take. A copy is left out, since it would be tested on after being trained on."""
+    """The zip entries of the first `takes` takes of each digit and speaker, keyed by digit, speaker and take.
+
+    A copy is left out, since it would be tested on after being trained on.
+    """
     groups: dict[tuple[int, str], dict[int, zipfile.ZipInfo]] = defaultdict(dict)
     for entry in entries:
         if match := _NAME.fullmatch(entry.filename):
@@ -86,6 +89,7 @@ def _first_takes(entries: list[zipfile.ZipInfo], takes: int) -> dict[tuple[int, 
 
 
 def _sound(data: bytes, name: str) -> Array:
+    """The samples of a WAV file, with zero mean and unit variance. Any but mono 16-bit at 8 kHz is refused."""
     remedy = "Save it as mono 16-bit PCM at 8 kHz, up to 10 s long."
     try:
         with wave.open(io.BytesIO(data)) as file:
@@ -122,18 +126,21 @@ def segment_means(frames: Array, segments: int) -> Array:
 
 
 def log_power_features(frames: Array, segments: int) -> Array:
-    """Segment means of the logarithm. The floor, 60 dB under the utterance's mean, keeps silence finite."""
+    """The features of one utterance: the `segment_means` of the logarithm of its frames.
+
+    The floor, 60 dB under the utterance's mean, keeps silence finite.
+    """
     power = np.abs(frames)
     return segment_means(np.log(power + 1e-6 * power.mean() + np.finfo(float).tiny), segments)
 
 
 def channel_sections(channels: int, length: int, stride: int) -> list[slice]:
-    """Stretches of a chain. A device with fewer channels than that is one section."""
+    """Slices of `length` neighbouring channels, one every `stride`. A device with fewer channels is one section."""
     return [slice(start, start + length) for start in range(0, max(channels - length, 0) + 1, stride)]
 
 
 def vote_by_sections(train: Sequence[Array], digits: NDArray[Any], test: Sequence[Array]) -> NDArray[np.intp]:
-    """The paper's classifier, from each utterance's frames.
+    """Train the paper's classifier on the frames of `train`, and return the digit of each utterance in `test`.
 
     Every overlapping section of 40 channels gives a score for each digit, summed over the utterance. Then each pair
     of digits is compared by Fisher's discriminant on the differences of their scores, and the most votes win.

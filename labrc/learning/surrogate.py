@@ -35,7 +35,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def require_torch(job: str, parameter: str | None = None) -> None:
-    """Refuse `job` where PyTorch is missing. It does not import it, which takes a second."""
+    """Refuse `job` if PyTorch is not installed. PyTorch is not imported for this, since that takes a second."""
     if find_spec("torch") is None:
         raise Refused(f'{job} needs PyTorch. Install it with: pip install "torch>=2.6"', parameter=parameter)
 
@@ -95,7 +95,7 @@ class SurrogateNetwork:
         return torch.nn.Sequential(*parts[:-1]).requires_grad_(False)
 
     def to_bytes(self) -> bytes:
-        """A NumPy .npz file of plain arrays."""
+        """The network as the bytes of a NumPy .npz file of plain arrays."""
         arrays: dict[str, Any] = {name: getattr(self, name) for name in ("inputs", "outputs", "ranges", "activation")}
         if self.errors is not None:
             arrays["errors"] = self.errors
@@ -129,7 +129,7 @@ class SurrogateNetwork:
 
 
 def open_archive(data: bytes) -> zipfile.ZipFile:
-    """A zip file of weights, unless it would unpack to more than any surrogate."""
+    """Open a zip file of weights, or raise `Refused` if it would unpack to more than any surrogate needs."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
         raise Refused(f"It unpacks to more than {MAX_BYTES / 1e6:g} MB.")

@@ -46,7 +46,10 @@ def train_surrogate(
     epochs: int | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> TrainedSurrogate:
-    """Train on points in the order in which they were measured. None of them may be clipped."""
+    """Train a surrogate on sampled points, and test it on a tenth of them that is held out.
+
+    Give the points in the order in which they were measured. None of them may be clipped.
+    """
     _, firsts, groups = np.unique(_fingerprints(volts), return_index=True, return_inverse=True)
     if len(firsts) < FEWEST_POINTS:
         raise Refused(
@@ -80,7 +83,7 @@ def _fingerprints(volts: Array) -> NDArray[np.uint64]:
 
 
 def _noise(amperes: NDArray[Any], groups: NDArray[np.intp]) -> NoiseModel | None:
-    """From the first repeats of the points that the run measured most often."""
+    """The read noise, from the first repeats of the points that the run measured most often. None if too few."""
     counts = np.bincount(groups)
     often = [group for group in np.argsort(-counts, kind="stable")[:_REPEATED] if counts[group] > 1]
     repeats = np.full((_REPEATED, len(often), amperes.shape[1]), np.nan)
@@ -99,7 +102,10 @@ def _descend(
     rng: np.random.Generator,
     on_progress: Callable[[float], None],
 ) -> tuple[tuple[Array, Array], ...]:
-    """Adam on the squared error of standardised currents. The scaling ends up in the first and the last layer."""
+    """Train the layers on these rows, by Adam on the squared error of standardised currents.
+
+    The scaling ends up in the first and the last layer, so that the layers take volts and give amperes.
+    """
     import torch
 
     middle, reach = ranges.mean(axis=1), np.diff(ranges).ravel() / 2

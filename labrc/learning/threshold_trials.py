@@ -19,7 +19,9 @@ FITNESS_PULL, PROMISING = 0.5, 0.0  # for a search by fitness: see `separation`,
 
 
 class ThresholdTrials(Trials):
-    """Its sweeps are in standard deviations of the noise.
+    """The trials of a device with one output, whose classes are told apart by thresholds.
+
+    Its sweeps are in standard deviations of the noise.
 
     A setting is scored on the landmarks, which are the probes and three times as many other examples. Those are not
     measured in a sweep, but filled in by interpolation.
@@ -65,7 +67,10 @@ class ThresholdTrials(Trials):
         return bool(self.score((sweep - sweep.mean()) @ self.to_landmarks, 0.0) > PROMISING)
 
     def examine(self, setting: Array, *, thorough: bool) -> Candidate:
-        """The output is interpolated over all the examples, and measured again where their class is in most doubt."""
+        """Measure more examples at a setting, and find its thresholds and the accuracy that is expected of them.
+
+        The output is interpolated over all the examples, and measured again where their class is in most doubt.
+        """
         from scipy.special import ndtr
 
         noise, extra = self.device.noise, round(min(self.device.shot_cost, 60) / 2)

@@ -65,7 +65,10 @@ def room_in_interval(values: Array, labels: Indices, order: Indices, thresholds:
 
 
 def interval_readout(order: Indices, thresholds: Array) -> Readout:
-    """The same rule as a linear readout, whose highest score passes to the next class at each threshold."""
+    """A linear readout that classifies as these thresholds do, with the classes from low to high in `order`.
+
+    Its highest score passes to the next class at each threshold.
+    """
     place = np.argsort(order)
     return Readout(place[None].astype(float), -np.append(0.0, np.cumsum(thresholds))[place], 0.0)
 

@@ -36,7 +36,7 @@ class TunableDevice(Protocol):
 
     @property
     def readings(self) -> int:
-        """How many it has taken so far."""
+        """How many readings the device has taken so far."""
 
     def measure(self, points: Array, settings: Array) -> Array:
         """Readings as (settings, points, outputs), at the rail where they clip."""
@@ -85,7 +85,7 @@ class Trials:
         self.target, self.budget, self._on_confirm = (1 + goal) / 2, budget, on_confirm
         self.solved = False
         self.candidates: list[Candidate] = []
-        self._limit = math.inf  # of the device's readings
+        self._limit = math.inf  # the count of the device's readings that a sweep may not exceed
 
     def fitness(self, sweeps: Array) -> Array:
         """How good each sweep of the probes is."""
@@ -133,11 +133,13 @@ class Trials:
         )
 
     def settings_in_a_shot(self) -> int:
-        """Small batches waste fewer readings, and large ones fewer shots."""
+        """How many settings to measure in one shot. Small batches waste fewer readings, and large ones fewer shots."""
         return int(np.clip(round(BATCHING * math.sqrt(self.device.shot_cost / len(self.probes) + 0.5)), 2, 24))
 
 
 class Search(Protocol):
+    """A search for the best setting of the controls, which `Trials.conclude` drives step by step."""
+
     favourite: Array  # the best setting so far
 
     def step(self) -> None:

@@ -21,7 +21,9 @@ def is_better(right: NDArray[np.bool_], other_right: NDArray[np.bool_]) -> bool:
 
 
 def scores_higher(scores: NDArray[np.floating], other_scores: NDArray[np.floating]) -> bool:
-    """Likewise for scores that are numbers, one for each independent trial: Student's paired t test, one-sided.
+    """Whether these scores beat the others by more than chance gives one time in forty.
+
+    Each has one number for each independent trial. It is Student's paired t test, one-sided.
 
     Pass errors with a minus sign. With a score that is NaN, or fewer than two trials, the answer is no.
     """

@@ -118,7 +118,7 @@ def read_vowels(data: bytes, source: str) -> VowelRecordings:
 
 
 def _frequencies(text: str, separator: str | None, where: str) -> list[float]:
-    """The numbers after the duration. The table has 0 for one that could not be measured."""
+    """The frequencies in one line of the table, which follow the duration. 0 is one that could not be measured."""
     cells = (
         [cell.strip() for cell in next(csv.reader([text[:1000]], delimiter=separator))] if separator else text.split()
     )

@@ -45,7 +45,10 @@ def learn_weight_target(
     rng: np.random.Generator,
     needed: float = 1.0,
 ) -> WeightTarget:
-    """The weights that classify the `needed` share of the examples and are quickest to write; else the most right."""
+    """Find the weights that classify the `needed` share of the examples and are quickest to write.
+
+    If none are found that classify so many, it returns those that get the most right.
+    """
     if network.gain != 1:  # the constants here are in units of the neurons' sums
         gain = network.gain
         scaled = WeightReach(
@@ -69,7 +72,7 @@ def learn_weight_target(
 def adjust_weight_target(
     network: PerceptronNetwork, examples: LabelledExamples, reach: WeightReach, old: Array, rng: np.random.Generator
 ) -> WeightTarget:
-    """The solution beside an `old` one, now that the network is better known."""
+    """Refine an `old` solution into one close beside it, now that the network is better known."""
     gain, unit = network.gain, replace(network, gain=1.0)
     scaled = replace(reach, present=gain * reach.present, low=gain * reach.low, high=gain * reach.high)
     (weights,) = _descend(unit, examples, scaled, gain * old[None], rng, 150, rate=0.06, pull=_PULL / 4) / gain
@@ -77,7 +80,10 @@ def adjust_weight_target(
 
 
 def _random_starts(network: PerceptronNetwork, examples: LabelledExamples, rng: np.random.Generator) -> Array:
-    """Each hidden neuron's boundary passes near an example, since one that is saturated on all of them never learns."""
+    """Random sets of weights from which to start the descent.
+
+    Each hidden neuron's boundary passes near an example, since one that is saturated on all of them never learns.
+    """
     shape, threshold = (_STARTS, network.hidden), network.thresholds.mean()
     through = examples.inputs[rng.integers(len(examples.inputs), size=shape)]
     through = np.clip(through + rng.normal(0, 0.2, through.shape), 0.05, 1)
@@ -89,6 +95,7 @@ def _random_starts(network: PerceptronNetwork, examples: LabelledExamples, rng: 
 
 
 def _swapped(network: PerceptronNetwork, weights: Array, rng: np.random.Generator) -> Array:
+    """The same weights with the hidden neurons in a random order."""
     order, (first, second) = rng.permutation(network.hidden), network.layers(weights)
     return np.concatenate([first[order].ravel(), second[order]])
 
@@ -103,7 +110,10 @@ def _descend(
     rate: float,
     pull: float,
 ) -> Array:
-    """Adam on the loss of jittered weights, from all the starts at once."""
+    """Improve every row of `weights` at once, by Adam on the loss of jittered weights.
+
+    `pull` draws them towards the weights that the board has now.
+    """
     weights = np.clip(weights, reach.low, reach.high)
     mean, square = np.zeros_like(weights), np.zeros_like(weights)
     inputs, signs = examples.inputs, 2 * examples.classes - 1
@@ -143,6 +153,10 @@ def _choose(
     rng: np.random.Generator,
     needed: float,
 ) -> WeightTarget:
+    """The cheapest of the `found` weights that get the `needed` share right, or else the most right.
+
+    The cost is the time to write them, and a charge for the risk that they do not survive being written.
+    """
     right = examples.right(network.outputs(found, examples.inputs))
     cost = reach.seconds(found) + _FAILURE_SECONDS * _loss(network, examples, found, rng)
     best = np.lexsort((cost.round(), -np.minimum(right, needed)))[0]

@@ -68,6 +68,7 @@ def origin_of(procedure: type) -> dict[str, str | None]:
 
 
 def _from_file(path: Path, chosen: str) -> type:
+    """Load a file and return its procedure named `chosen`, or else the only one that no other derives from."""
     if not path.is_file():
         raise unknown("procedure file", str(path), map(str, path.parent.glob("*.py")))
     classes = procedures_in(load_module(path))

@@ -1,4 +1,7 @@
-"""The names on a bench that a parameter can take, so that a form can list them. Its own name says what it is for."""
+"""The names on a bench that a parameter can take, so that a form can list them.
+
+The parameter's own name, such as `read` or `hold`, decides which terminals suit it.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,8 @@ _EITHER, _ROUTED = ("exclude", "drain_terminal"), ("device", "conductances")
 def names_on_bench(name: str, parameter: Parameter, file: BenchFile, device: str | None = None) -> dict[str, str]:
     """The terminals or wirings that the parameter `name` can take, each with a few words. Empty if it takes none.
 
-    With a `device`, they are its own terminals and the common ones. Those of any device can be held.
+    With a `device`, only that device's terminals and the common ones are listed. `hold` is the exception, since the
+    terminals of any device can be held.
     """
     if not (type(parameter) is Parameter or isinstance(parameter, NamesParameter | LevelsParameter)):
         return {}
@@ -38,6 +42,7 @@ def names_on_bench(name: str, parameter: Parameter, file: BenchFile, device: str
 
 
 def _suits(name: str, terminal: Terminal) -> bool:
+    """Whether the parameter called `name` can take this terminal."""
     if name in _METERS:
         return terminal.is_read
     if name in _ROUTED:

@@ -32,6 +32,7 @@ def true_defaults(job: Job) -> dict[str, Any]:
 
 
 def _of_the_first_stimulus(job: Job) -> dict[str, Any]:
+    """The terminals that the plan's first stimulus reads, and the meter settings with which it reads them."""
     first = job.estimate.parts[0]
     stimulus, terminals = first.stimulus, job.bench.limits(first.wiring).terminals
     senses = {name: terminals[name].sense for name in stimulus.read}
@@ -46,4 +47,5 @@ def _of_the_first_stimulus(job: Job) -> dict[str, Any]:
 
 
 def _one_or_each(by_terminal: dict[str, Any]) -> Any:
+    """The value that all the terminals share, or the whole dict if they differ."""
     return next(iter(by_terminal.values())) if len(set(by_terminal.values())) == 1 else by_terminal

@@ -29,7 +29,11 @@ def without_device(procedure: type, given: Mapping[str, Any], device: Any = None
 
 
 def implied_device(procedure: Any, file: BenchFile) -> str | None:
-    """The device of a run for which none was chosen: the only one, or that of the terminal that its `device` names."""
+    """The device that a run works on if none was chosen. It raises `Refused` if the user has to choose.
+
+    It is the bench's only device, or else the one that owns the terminal named by the procedure's parameter `device`.
+    It is None if the bench names no devices, or if the procedure works on several.
+    """
     names = file.devices
     if procedure.several_devices or not names:
         return None
@@ -48,7 +52,10 @@ def implied_device(procedure: Any, file: BenchFile) -> str | None:
 
 
 class ShortNames:
-    """On device `b`, `e3` stands for the terminal `b_e3` or `e3_b`, so that one command serves every device."""
+    """Translates the short names of one device's terminals into their full names in the bench file.
+
+    On device `b`, `e3` stands for the terminal `b_e3` or `e3_b`, so that one command serves every device.
+    """
 
     def __init__(self, file: BenchFile, device: str | None) -> None:
         terminals = {name: terminal for wiring in file.wirings.values() for name, terminal in wiring.items()}
@@ -66,7 +73,10 @@ class ShortNames:
         return full
 
     def held_elsewhere(self, hold: Any) -> dict[str, float]:
-        """The levels for other devices in a procedure's own `hold`. The bench holds those, out of its sight."""
+        """The levels in a procedure's own `hold` that are for the terminals of other devices.
+
+        The bench holds those itself, and the procedure does not see them.
+        """
         return {name: hold[name] for name in hold if name in self._of_others} if isinstance(hold, Mapping) else {}
 
     def expand(self, procedure: Any, values: Mapping[str, Any]) -> None:

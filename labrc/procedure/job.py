@@ -165,6 +165,10 @@ class Job:
                 raise Refused(f"{self.name} applies voltages, and terminal {name!r} forces a current. Remove `force`.")
 
     def _bench_on(self, backend: Backend, wiring: str | None) -> Bench:
+        """Build the run's bench on a backend, with its device, its held levels and its goals for the environment.
+
+        The procedure's parameters get the full names of their terminals on the way.
+        """
         file = backend.rack.file
         if self.source:
             device = self._device or self.source.facts.get("device")
@@ -183,6 +187,7 @@ class Job:
         return Bench(backend, wiring, hold=hold, device=device, goals=self._goals_on(file))
 
     def _goals_on(self, file: BenchFile) -> tuple[Goal, ...]:
+        """The set points and the condition that `set` and `when` ask of the environment."""
         quantities = file.environment.quantities
         if isinstance(self._set, Mapping):
             return goals_of_a_run(quantities, self._set, self._when or "")
@@ -217,7 +222,10 @@ class Job:
         raise Refused(f"{self.name} fits no simulated bench. Correct it, or name one with --bench.{''.join(refusals)}")
 
     def _rack_of(self, file: BenchFile, emulate: bool) -> Rack:
-        """A simulated device starts as the sample that the procedure needs, wherever nothing else is said."""
+        """Build the rack of a bench file, without opening it.
+
+        A simulated device starts as the sample that the procedure needs, wherever nothing else is said.
+        """
         if file.simulated or emulate:
             ready = self.procedure.simulated_sample.get(str(file.device.get("model")), {})
             file = BenchFile.load(file, {key: value for key, value in ready.items() if key not in file.device})

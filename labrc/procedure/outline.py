@@ -13,14 +13,16 @@ from labrc.shot.sampled import Sampled
 from labrc.shot.schedule import Floats, Levels
 
 MOST_POINTS = 120_000  # of one terminal's line, shared among the parts of the plan
-_MOST_SHOTS = 200  # of one part that are drawn one by one
-_FEW_SHOTS = 10  # are thinned so that all can be drawn. So are more, if each has its own level
-_MOST_SAMPLES = 2_000_000  # of a shot that is looked through. A longer one is given by its extremes
+_MOST_SHOTS = 200  # the most shots of one part that are drawn one by one
+_FEW_SHOTS = 10  # up to so many shots are thinned so that all can be drawn; more if each has its own level
+_MOST_SAMPLES = 2_000_000  # a shot with more samples is not looked through, and is given by its extremes
 
 
 @dataclass(frozen=True)
 class Band:
-    """From `start` to `stop` seconds a terminal stays between `low` and `high`.
+    """A stretch of time in which only the range of a terminal's level is drawn.
+
+    From `start` to `stop` seconds the terminal stays between `low` and `high`.
 
     is_open: whether the levels are left open by the plan, as in a search, and not just too many to draw.
     """
@@ -35,7 +37,10 @@ class Band:
 
 @dataclass
 class Outline:
-    """The parts of the plan one after another. A level is NaN where only a band is known."""
+    """The levels of a run against time, with the parts of its plan one after another.
+
+    A level is NaN where only a band is known.
+    """
 
     time: Floats
     levels: dict[str, Floats]
@@ -45,7 +50,10 @@ class Outline:
 
 
 def outline_of_run(estimate: Estimate, bench: Bench) -> Outline:
-    """Of the terminals that the run drives or holds. The wait for the environment is left out."""
+    """The levels against time of the terminals that the run drives or holds.
+
+    The wait for the environment is left out.
+    """
     parts = [part for part in estimate.parts if part.seconds]
     pieces, start = list[Outline](), 0.0
     for part in parts:
@@ -61,6 +69,11 @@ def outline_of_run(estimate: Estimate, bench: Bench) -> Outline:
 
 
 def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str, str], room: int) -> Outline:
+    """The outline of one part of a plan, which begins at `start` seconds, in about `room` points.
+
+    Its shots are drawn one by one if they are alike and few enough. Otherwise at most the first is drawn, and bands
+    stand for the rest.
+    """
     terminals, seconds = bench.limits(part.wiring).terminals, part.seconds or 0.0
     idle = {name: terminals[name].rest if name in terminals else np.nan for name in units} | bench.baseline
     if not part.shots:
@@ -97,7 +110,10 @@ def _outline_of_part(part: Part, start: float, bench: Bench, units: Mapping[str,
 
 
 def _one_shot(part: Part, bench: Bench, idle: Levels, room: int) -> tuple[Floats, dict[str, Floats], bool]:
-    """Its times and levels, and whether they were thinned. Empty for samples that are too many to look through."""
+    """The times and levels of one shot of a part, and whether they were thinned to fit into `room` points.
+
+    They are empty for samples that are too many to look through.
+    """
     stimulus = part.stimulus
     if isinstance(stimulus, Sampled):
         if stimulus.varying and len(stimulus) > _MOST_SAMPLES:

@@ -79,7 +79,7 @@ class NamesParameter(Parameter):
 
 
 class PathParameter(Parameter):
-    """A file or folder; "" for none."""
+    """The path of a file or folder, or "" for none."""
 
     def convert(self, value: Any) -> str:
         return str(os.fspath(value))
@@ -93,7 +93,7 @@ def parameters_of(procedure: type) -> dict[str, Parameter]:
 
 
 def rare_parameters(procedure: type) -> set[str]:
-    """Those that the class or any of its bases lists in `rarely_set`."""
+    """The names of the parameters that the class or any of its bases lists in `rarely_set`."""
     return {name for base in procedure.__mro__ for name in vars(base).get("rarely_set", ())}
 
 
@@ -175,7 +175,10 @@ def _number(given: Any, parameter: FloatParameter) -> Any:
 
 
 def _whole(given: Any, unit: str | None) -> int:
-    """`1e6` is a whole number. 2.7 is not, though PyMeasure would make it 2."""
+    """Convert a value to a whole number, or raise `ValueError`.
+
+    `1e6` is a whole number. 2.7 is not, though PyMeasure would make it 2.
+    """
     if isinstance(given, str) and re.fullmatch(r"[+-]?\d+", digits := given.strip().removesuffix(f" {unit}")):
         return int(digits)
     if not (number := to_number(given, unit)).is_integer():
@@ -184,6 +187,7 @@ def _whole(given: Any, unit: str | None) -> int:
 
 
 def _choice(given: Any, choices: Iterable[Any], unit: str | None) -> Any:
+    """The one choice that a typed value stands for, in any case or unit. Failing that, the value as it was given."""
     matches = [choice for choice in choices if str(choice).casefold() == str(given).casefold()]
     with suppress(ValueError):  # 1e-6 and 1 uA are the choice that prints as 1e-06
         matches = matches or [choice for choice in choices if choice == to_number(given, unit)]

@@ -22,7 +22,10 @@ Spans = Mapping[str, tuple[float, float]]
 
 @dataclass(frozen=True)
 class Part:
-    """Shots that are alike. In an `Estimate` the times are filled in, and the stimulus is as it will be played."""
+    """One part of a plan: a number of shots that are alike. See `Plan` for the fields.
+
+    In an `Estimate` the times are filled in, and the stimulus is as it will be played.
+    """
 
     stimulus: Stimulus
     shots: int
@@ -136,7 +139,7 @@ class Plan:
 
 
 def _stored_bytes(stimulus: Stimulus, widths: list[int]) -> int:
-    """What one shot takes in the run file. `widths` are those of the terminals that it reads."""
+    """The bytes that one shot takes in the run file. `widths` are those of the terminals that it reads."""
     if isinstance(stimulus, Sampled):
         return 8 * len(stimulus) * (sum(widths) + len(stimulus.varying))
     reading_bytes = 20 + sum(8 * width + 1 for width in widths)

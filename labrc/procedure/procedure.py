@@ -80,7 +80,7 @@ class Procedure(experiment.Procedure):
         return {}
 
     def require_unit(self, parameter: str, terminal: str, value: Any, *, compliance: bool = False) -> None:
-        """For a parameter in "V or A": refuse numbers that were typed in the other unit than their terminal takes.
+        """Refuse a parameter in "V or A" whose numbers were typed in the unit that their terminal does not take.
 
         Call it in `plan`. `value` is one number, a list or None. They are levels, or with `compliance` limits.
         """
@@ -119,7 +119,7 @@ class Procedure(experiment.Procedure):
         """Load and check data sets. It runs once, after `plan` and before the bench is opened."""
 
     def execute(self) -> None:
-        """The experiment."""
+        """Carry out the experiment: play its shots, and record its tables and results."""
         raise Refused(f"{type(self).__name__} needs an execute() that plays its shots.")
 
     def recover(self) -> None:
@@ -134,7 +134,10 @@ class Procedure(experiment.Procedure):
         self._open_recording.report(results)
 
     def progress(self, fraction: float) -> None:
-        """Say how far the run is, where bench time against the plan does not tell."""
+        """Say which share of the run is done, from 0 to 1.
+
+        It is needed only where the bench time so far, compared with the plan's, is a poor measure of that.
+        """
         self._open_recording.fraction = fraction
 
     def log(self, text: str) -> None:
@@ -142,7 +145,7 @@ class Procedure(experiment.Procedure):
         self._open_recording.log("INFO", text)
 
     def ask(self, text: str) -> str:
-        """Wait, at rest, for the operator's answer."""
+        """Put a request to the operator, wait with the outputs at rest, and return the answer."""
         return self.bench.ask(text)
 
     def mount(self, number: int) -> None:
@@ -157,7 +160,7 @@ class Procedure(experiment.Procedure):
         return loaded.data
 
     def load_run(self, path: str | Path) -> Run:
-        """An earlier run that has ended, through `load`."""
+        """Open an earlier run that has ended. Its file is read through `load`, like any other input."""
         return Run(path, data=self.load(path))
 
     def should_stop(self) -> bool:
@@ -172,7 +175,7 @@ class Procedure(experiment.Procedure):
 
     @contextmanager
     def recording_in(self, recording: Recording) -> Iterator[None]:
-        """For the runner: within the block, `record`, `report` and `log` go to this run file."""
+        """Within the block, send `record`, `report` and `log` to this run file. The runner calls it."""
         self._recording = recording
         try:
             yield
@@ -180,7 +183,7 @@ class Procedure(experiment.Procedure):
             self._recording = None
 
     def recover_at(self, seam: Seam) -> None:
-        """For the bench, when it reaches a break in the recording."""
+        """Set `seam` and call `recover`. The bench calls it when it reaches a break in the recording."""
         self.seam = seam
         self.recover()
 

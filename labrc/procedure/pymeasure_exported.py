@@ -58,6 +58,7 @@ class _Adapter(experiment.Procedure):
                 raise
 
     def _pass_on(self, table: str, columns: Mapping[str, Any]) -> None:
+        """Emit what the procedure has recorded in the chosen table as PyMeasure results, row by row."""
         if table == self._table:
             # As Python numbers, because PyMeasure saves several of numpy's as NaN.
             shown = {self._headings[name]: np.atleast_1d(columns[name]) for name in self._headings if name in columns}

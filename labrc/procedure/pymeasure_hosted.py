@@ -28,7 +28,7 @@ class HostedProcedure(Procedure):
     The rows that it emits are stored in the table `results`.
     """
 
-    # It is asked to stop, as under PyMeasure, because an exception could land in the middle of its own ramp.
+    # The first Ctrl-C only asks it to stop, as under PyMeasure: an exception could land in the middle of its own ramp.
     _patience = SECOND_SIGNAL
 
     def __init__(self, kind: type, parameters: Mapping[str, Any]) -> None:
@@ -71,6 +71,7 @@ class HostedProcedure(Procedure):
         self.inner.shutdown()
 
     def _emit(self, topic: str, record: Any) -> None:
+        """Stand in for PyMeasure's `emit`: store results, and pass on the progress. Other topics are ignored."""
         if topic == "results":
             record = record if type(record) is dict else dict(record)
             if len(record) != len(self._table.units) or not self._table.append_familiar_row(record):
@@ -82,7 +83,10 @@ class HostedProcedure(Procedure):
             self.progress(float(record) / 100)
 
     def _store(self, record: Mapping[str, Any], *, batch: bool) -> None:
-        """Keep all that a CSV cell could hold: gaps, quantities, text among numbers, and columns never declared."""
+        """Store an emitted row or batch that the quick path did not take.
+
+        It keeps all that a CSV cell could hold: gaps, quantities, text among numbers, and columns never declared.
+        """
         table, columns = self._table, {}
         for name, given in record.items():
             if given is None:
@@ -113,6 +117,7 @@ def _unit(column: str) -> str:
 
 
 def _storable(value: Any, unit: str, batch: bool) -> Any:
+    """An emitted value as numbers in the column's `unit`, or else as text."""
     if type(value) in (float, int) or (isinstance(value, np.ndarray) and batch and value.dtype.kind in "biuf"):
         return value
     if batch and isinstance(value, list | tuple | np.ndarray):

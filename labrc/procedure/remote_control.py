@@ -48,7 +48,7 @@ def listen_for_commands(
             for line in inbox.new_lines():
                 with suppress(ValueError, TypeError):
                     _obey(control, *json.loads(line))
-        with suppress(OSError):  # a full disk is the run's to report
+        with suppress(OSError):  # the run itself reports a full disk
             on_poll()
 
     with closing(inbox), repeating_every(POLL_SECONDS, poll, "labrc-remote-control"):
@@ -56,15 +56,20 @@ def listen_for_commands(
 
 
 class _Inbox:
-    """The control file. If it is deleted or replaced, it is opened anew, so that Stop always gets through."""
+    """Reads the commands in a run's control file.
+
+    If the file is deleted or replaced, it is opened anew, so that Stop always gets through.
+    """
 
     def __init__(self, where: Callable[[], Path]) -> None:
         self._where, self._file = where, where().open("w+b", buffering=0)
         self._heard: list[bytes] = []
 
     def new_lines(self) -> list[bytes]:
+        """The complete lines that have been added since the last call."""
         path = self._where()
-        # Only beside the run's lock: where that has gone too, the run is about to follow its folder.
+        # Open it anew only if the run's lock file is still there. If that has gone too, the folder has been moved,
+        # and the run is about to follow it.
         if not is_same_file(self._file.fileno(), path) and path.with_suffix(".lock").exists():
             self._file, old = path.open("a+b", buffering=0), self._file
             old.close()

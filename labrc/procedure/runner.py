@@ -74,6 +74,7 @@ class Runner:
         return open_run(self.path)
 
     def _perform(self, recording: Recording) -> None:
+        """Open the bench, and call the procedure's `startup`, `execute` and `shutdown` while listening for commands."""
         procedure = self.job.procedure
         if code := source_of(self.job.procedure_class):
             recording.store(code)

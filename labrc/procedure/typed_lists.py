@@ -75,7 +75,10 @@ def refuse_ambiguous(text: str, unit: str | None) -> None:
 
 
 def _refuse_decimal_comma(piece: str, unit: str | None) -> None:
-    """`0,5` is one half to much of the world. As a list it would apply 5 V."""
+    """Raise `AmbiguousList` if a comma may be a decimal one, and reading it as a list gives a larger level.
+
+    `0,5` is one half to much of the world. As a list it would apply 5 V.
+    """
     if not (match := re.fullmatch(rf"([+-]?)(\d*),(\d+)(\s*{UNIT})?", piece)):
         return
     sign, whole, fraction, typed_unit = match.groups("")
@@ -87,7 +90,10 @@ def _refuse_decimal_comma(piece: str, unit: str | None) -> None:
 
 
 def _refuse_shared_unit(items: list[str], unit: str | None) -> None:
-    """In `100,200 mV` the unit is meant for both, but a bare 100 is 100 V. In `0.1,200 mV` it is not."""
+    """Raise `AmbiguousList` if only the last number has a unit, and that seems to be meant for all of them.
+
+    In `100,200 mV` the unit is meant for both, but a bare 100 is 100 V. In `0.1,200 mV` it is not.
+    """
     if len(items) < 2 or not all(re.fullmatch(NUMBER, item) for item in items[:-1]):
         return
     if not (last := re.fullmatch(rf"({NUMBER})(\s*{UNIT})", items[-1])):

@@ -117,7 +117,11 @@ def _package_of(path: Path) -> list[str]:
 
 @contextmanager
 def _stopping_scripts(stops: list[_ScriptBegins]) -> Iterator[None]:
-    """Make each beginning of a script raise in this thread, also in the packages that the file has yet to import."""
+    """Within the block, make each call that would begin a measurement or open a window raise `_ScriptBegins`.
+
+    This holds only in the calling thread, and also for the packages that the file has yet to import. Each exception is
+    added to `stops`.
+    """
     thread, waiting = threading.current_thread(), list(_BEGINNINGS)
 
     def stop(deed: str, *_: Any, **__: Any) -> None:
@@ -170,6 +174,7 @@ def _stopping_scripts(stops: list[_ScriptBegins]) -> Iterator[None]:
 
 @contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute of `owner` within the block, and put it back as it was afterwards."""
     own = vars(owner).get(name)
     setattr(owner, name, value)
     try:
@@ -200,7 +205,10 @@ def _check_nothing_is_missing(
 
 
 def _may_be_needed(node: ast.AST, used: set[str]) -> bool:
-    """Whether it defines another procedure, or sets a name in `used`, as `STEP = 2` and `Count.step = 2` do."""
+    """Whether a piece of code that was not run may matter to the procedure.
+
+    It may if it defines another procedure, or sets a name in `used`, as `STEP = 2` and `Count.step = 2` do.
+    """
     if isinstance(node, ast.ClassDef) and any("Procedure" in ast.unparse(base) for base in node.bases):
         return True
     if isinstance(node, _DEFINITIONS):

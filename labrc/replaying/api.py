@@ -23,6 +23,7 @@ def replay_job(
     bench: str | Path | None,
     **settings: Any,
 ) -> Job:
+    """The job of a replay: a `ReplayJob`, or with a `bench` a `ComparisonJob`, which alone takes `settings`."""
     if bench is not None:
         if procedure or parameters:
             raise Refused("With a bench, the recorded stimuli are played as they are. Give no procedure or parameter.")

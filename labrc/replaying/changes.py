@@ -15,13 +15,17 @@ _BLOCK_BYTES = 8 << 20
 
 
 def changes(old: Run, new: Run, tolerance: float = 1e-6) -> list[str]:
-    """A result, table or column that the procedure has gained since is no change."""
+    """A phrase for each way in which the results and tables of `new` differ from those of `old`.
+
+    A result, table or column that the procedure has gained since is no change.
+    """
     gained = {result.name for result in new.declared_results} - {result.name for result in old.declared_results}
     results = {name: value for name, value in new.results.items() if name in old.results or name not in gained}
     return [*changed_results(old.results, results, tolerance), *changed_tables(old, new, tolerance)]
 
 
 def changed_results(old: Any, new: Any, tolerance: float, name: str = "") -> Iterator[str]:
+    """A phrase for each result that differs, at any depth of lists and dicts."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from changed_results(old.get(key), new.get(key), tolerance, f"{name}.{key}" if name else key)

@@ -38,12 +38,15 @@ class _Action:
     baseline: Levels
     shot: Shot | None = None
     wait: float = 0.0
-    device: int | None = None  # the number of one that is mounted first
+    device: int | None = None  # the number of a device that is mounted first
     set_points: Mapping[str, float] = field(default_factory=dict)  # of the environment, which are reached first
 
 
 def _actions(run: Run) -> Iterator[_Action]:
-    """A level that a notebook left on between its cells acted on the device for that time, so that is a wait too."""
+    """The shots, holds, waits, mounts and set points of a recorded run, in order, as actions to do again.
+
+    A level that a notebook left on between its cells acted on the device for that time, so that is a wait too.
+    """
     wiring, clock = run.facts.get("wiring", ""), 0.0
     held: Levels = {}
     for entry in iter_timeline(run):
@@ -78,6 +81,7 @@ class Comparison(Procedure):
     recording: Run
 
     def plan(self) -> Plan:
+        """Choose a wiring for each recorded action, check it against this bench, and add up the cost."""
         self.units: dict[str, str] = {}
         self.limited: set[str] = set()  # the terminals that may be in compliance
         self.wirings: list[str] = []  # of each action
@@ -149,14 +153,17 @@ class Comparison(Procedure):
         raise Refused(f"{what}: {min(refusals, key=lambda refusal: isinstance(refusal, WrongWiring))}")
 
     def goal_of(self, action: _Action) -> Goal:
-        """Those of the recorded set points that this bench has."""
+        """The goal for the environment in an action: those of its recorded set points that this bench has."""
         own = self.bench.environment
         return checked_set_points(
             own, {n: v for n, v in action.set_points.items() if n in own and own[n].has_set_point}
         )
 
     def check_terminals(self, action: _Action, wiring: str) -> None:
-        """Recorded volts must not be played as amperes, nor a vector be compared with a single reading."""
+        """Raise `WrongWiring` if a terminal of the action is of another kind in this wiring than in the recording.
+
+        Recorded volts must not be played as amperes, nor a vector be compared with a single reading.
+        """
         terminals, shot = self.bench.wirings[wiring], action.shot
         recorded = self.recording.facts.get("wirings", {}).get(action.wiring, {})
         for name in terminals.keys() & {*action.baseline, *(shot.stimulus.levels if shot else ())}:
@@ -170,6 +177,7 @@ class Comparison(Procedure):
                 raise WrongWiring(f"Terminal {name!r} has another width on this bench. Choose one that matches.")
 
     def declare(self) -> None:
+        """Declare the table, plots and results, which depend on the terminals that the recording read."""
         kinds = ("recorded", "now", "difference")
         columns = {f"{name}_{kind}": unit for name, unit in self.units.items() for kind in kinds}
         marks = {
@@ -208,6 +216,7 @@ class Comparison(Procedure):
         )
 
     def execute(self) -> None:
+        """Do each recorded action again, record the old and new readings side by side, and report their differences."""
         sums = {name: np.zeros(3) for name in self.units}  # count, squared differences, squared readings
         largest, left_out, done = dict.fromkeys(self.units, np.nan), 0, 0
         for cut in (shot for shot in self.recording.iter_shots() if not shot.complete):
@@ -242,7 +251,7 @@ class Comparison(Procedure):
             self.report(recorded_at={name: log.in_words() for name, log in logs.items()})
 
     def go_to(self, action: _Action, wiring: str) -> None:
-        """All of an action but its shot."""
+        """Do all of an action but its shot: rewire, mount, hold, reach the set points, and wait."""
         if wiring != self.bench.wiring:
             if self.bench.baseline:
                 self.bench.rest()
@@ -257,7 +266,10 @@ class Comparison(Procedure):
             self.bench.wait(action.wait)
 
     def columns_of(self, name: str, recorded: Response, now: Response) -> dict[str, Any]:
-        """Readings in compliance are shown and marked, but give no difference. A vector is shown as its RMS."""
+        """One terminal's columns of the table: the recorded readings, the new ones, and their difference.
+
+        Readings in compliance are shown and marked, but give no difference. A vector is shown as its RMS.
+        """
         kinds = {
             "recorded": recorded.unclipped(name),
             "now": now.unclipped(name),
@@ -271,6 +283,8 @@ class Comparison(Procedure):
 
 
 class ComparisonJob(Job):
+    """The job that plays the stimuli of a recorded run on another bench, as `labrc replay --bench` does."""
+
     def __init__(self, source: Run, bench: str | Path, **settings: Any) -> None:
         self._recording = source
         super().__init__(Comparison, bench=bench, **settings)

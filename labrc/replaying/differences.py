@@ -21,7 +21,10 @@ SHARE = 1e-6  # the same for durations, currents and limits, relative to their s
 def different_stimulus(
     recorded: Stimulus, asked: Stimulus, terminals: Mapping[str, Terminal], with_compliance: bool = True
 ) -> str | None:
-    """The first difference. A recording of format 1 has no compliance for each step, and so none to compare."""
+    """The first difference between a recorded stimulus and the one asked for now, in words. None if there is none.
+
+    A recording of format 1 has no compliance for each step, so for one of those `with_compliance` is False.
+    """
     for name in {**recorded.levels, **asked.levels}:
         if name not in asked.levels or name not in recorded.levels:
             return f"terminal {name!r} is driven {'now, and was not' if name in asked.levels else 'no longer'}"
@@ -48,6 +51,7 @@ def different_stimulus(
 def _different_steps(
     recorded: Stimulus, asked: Stimulus, terminals: Mapping[str, Terminal], with_compliance: bool
 ) -> list[str]:
+    """Clauses that name the first step at which two stimuli differ, and any change in the number of steps."""
     shared = min(len(recorded), len(asked))
     found: list[tuple[int, str]] = []
 
@@ -71,6 +75,7 @@ def _different_steps(
 
 
 def _different_samples(recorded: Stimulus, asked: Stimulus, terminals: Mapping[str, Terminal]) -> list[str]:
+    """A clause that names the first difference between two stimuli, of which at least one is sampled. Empty if none."""
     if not (isinstance(recorded, Sampled) and isinstance(asked, Sampled)):
         return [
             "it had samples and now has steps" if isinstance(recorded, Sampled) else "it had steps and now has samples"
@@ -90,7 +95,7 @@ def _different_samples(recorded: Stimulus, asked: Stimulus, terminals: Mapping[s
 
 
 def different_event(recorded: Mapping[str, Any], asked: Mapping[str, Any], terminals: Mapping[str, Terminal]) -> str:
-    """For a hold, a wait, or a change of wiring or device; "" if there is no difference."""
+    """The first difference in a hold, a wait, or a change of wiring or device, in words. "" if there is none."""
     for key, now in asked.items():
         then = recorded.get(key)
         if key == "levels" and then is not None and then.keys() == now.keys():
@@ -103,6 +108,7 @@ def different_event(recorded: Mapping[str, Any], asked: Mapping[str, Any], termi
 
 
 def _near(terminal: Terminal) -> float:
+    """How close two levels of this terminal have to be to count as the same."""
     return VOLTS if terminal.force == "voltage" else SHARE**2 * max(map(abs, terminal.span))
 
 

@@ -1,4 +1,7 @@
-"""Jobs that come from a run file. It names a procedure only as an installed one; a file is the user's to name."""
+"""The jobs that replay and resume a run file.
+
+A run file can only make labrc load an installed procedure. One that is in a file has to be named by the user.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,7 @@ _DIFF_LINES = 40
 
 
 def procedure_of(run: Run, given: str | Path | type | None) -> type:
+    """The procedure with which to run a recording again: the `given` one, or else the installed one that made it."""
     origin = run.facts.get("origin")
     if not origin or not run.facts.get("bench_file") or run.facts.get("source", {}).get("relation") == "comparison":
         raise Refused(
@@ -47,11 +51,12 @@ def procedure_of(run: Run, given: str | Path | type | None) -> type:
 
 
 def link_to(run: Run, relation: str) -> dict[str, str]:
+    """The fact `source`, by which a new run names the run that it replays, resumes or is compared with."""
     return {"relation": relation, "path": str(run.path.resolve()), "id": run.facts["id"]}
 
 
 def recorded_backend(run: Run) -> Recorded:
-    """What answers from a recording alone."""
+    """A backend that answers from the recording alone, and opens no instrument."""
     facts = run.facts
     try:  # built for its timings and its refusals, and never opened
         rack = Rack(_stored_bench(run), emulate=facts["emulated"])
@@ -72,6 +77,8 @@ def _stored_bench(run: Run) -> BenchFile:
 
 
 class _TapedJob(Job):
+    """A job that takes its parameters, seed, input files and readings from a recorded run, its `source`."""
+
     relation: str
     source: Run
 
@@ -101,6 +108,8 @@ class _TapedJob(Job):
 
 
 class ReplayJob(_TapedJob):
+    """The job that runs a procedure again on its recording, with no device."""
+
     relation = "replay"
 
     def _backend(self) -> Recorded:
@@ -108,6 +117,8 @@ class ReplayJob(_TapedJob):
 
 
 class ResumeJob(_TapedJob):
+    """The job that replays an unfinished run to the end of its recording, and then goes on measuring."""
+
     relation = "resume"
 
     def __init__(
@@ -133,10 +144,11 @@ class ResumeJob(_TapedJob):
         super().__init__(source, kind, {})
 
     def _backend(self) -> Recorded:
+        """A backend that answers from the recording, and after that from the bench on which the run was made."""
         facts = self.source.facts
         if self._named_bench is None:
             file = _stored_bench(self.source)
-            # Asked of the bench itself: what the run file says of it is no reason to touch hardware.
+            # Ask the bench file whether it is simulated: what the run file says of that is no reason to touch hardware.
             if not (file.simulated or facts["emulated"]):
                 raise Refused(
                     f"This run was on hardware, which only --bench reaches. Add --bench {facts['bench_path']}."
@@ -157,7 +169,10 @@ class ResumeJob(_TapedJob):
         return Recorded(Tape(self.source), Live(rack), Resumption(self._insist, self._check_same_rows))
 
     def _check_same_rows(self) -> None:
-        """The procedure's own file is compared as text, and this finds a change in what that file imports."""
+        """Refuse to go on if the rows recorded so far differ from those in the run that is resumed.
+
+        The procedure's own file is compared as text, and this finds a change in what that file imports.
+        """
         so_far = open_recording(self.procedure._open_recording.writer.path)
         for change in () if self._may_differ else changed_tables(self.source, so_far, 1e-3, whole=False):
             raise Refused(
@@ -166,7 +181,10 @@ class ResumeJob(_TapedJob):
 
 
 def _furthest(run: Run) -> Run:
-    """A resume or replay that died while it was still copying holds less than its source, so go on from that."""
+    """The run to resume from: this one, or its source if that holds more.
+
+    A resume or replay that died while it was still copying holds less than its source.
+    """
     link = run.facts.get("source")
     if (
         not link
@@ -182,6 +200,7 @@ def _furthest(run: Run) -> Run:
 
 
 def _check_same_code(run: Run, procedure: type) -> None:
+    """Refuse a procedure whose class or code is not that of the run. Comments and layout may differ."""
     origin, new = run.facts["origin"], source_of(procedure)
     old = run.stored_file(origin["sha256"]) if origin["sha256"] else None
     if procedure.__name__ != origin["class"]:
@@ -201,7 +220,10 @@ def _check_same_code(run: Run, procedure: type) -> None:
 
 
 def _check_same_bench(recorded: str, file: BenchFile) -> None:
-    """An address may change when an instrument is switched off. Its identity is compared once it answers."""
+    """Refuse a bench file that differs from the recorded text in more than its addresses and `about`.
+
+    An address may change when an instrument is switched off. Its identity is compared once it answers.
+    """
     old, new = (dict(_flattened(tomllib.loads(text))) for text in (recorded, file.text))
     changes = [
         f"\n  {key}: was {old.get(key, 'not set')}, now {new.get(key, 'not set')}"

@@ -47,7 +47,9 @@ class Resumption:
 
 
 class Recorded:
-    """See `Backend` for its methods. What the procedure is not given of the recording is still copied to the new run.
+    """A backend that answers a procedure's requests from a recording. See `Backend` for its methods.
+
+    The parts of the recording that the procedure is not given are still copied to the new run.
 
     Hardware is opened only once the whole recording has matched. A simulation that is to be resumed instead plays each
     recorded shot again, which brings the model's state and noise back, so it has no seam.
@@ -66,9 +68,9 @@ class Recorded:
         self._cut: Shot | None = None
         self._answer: str | None = None
         self._details: Mapping[str, Any] = {}  # of the recorded event that the latest request has matched
-        self._set_points: dict[str, float] = {}  # that the run has asked for so far
+        self._set_points: dict[str, float] = {}  # those that the run has asked for so far
         self._awaited: Goal | None = None  # a condition that no shot has followed yet
-        self._earlier_gap = 0.0  # up to the last attempt to resume from this break, if that came to nothing
+        self._earlier_gap = 0.0  # seconds from this break to the last attempt to resume, if that came to nothing
 
     @property
     def seconds(self) -> float:
@@ -215,7 +217,11 @@ class Recorded:
             )
 
     def _go_on(self, request: Request, resumption: Resumption) -> Seam | None:
-        """The recording has ended. What needs no device yet takes effect when the bench is opened."""
+        """Pass from the end of the recording to the live bench, and return the seam if there is one.
+
+        The instruments stay closed until a request needs the device. What is asked before that takes effect when they
+        are opened.
+        """
         if request.stimulus is None and not self._model_follows:
             return None
         resumption.check_rows()
@@ -245,7 +251,10 @@ class Recorded:
                 control.checkpoint()
 
     def _gap(self) -> float:
-        """A run with no `clock_origin`, as in format 1, is taken to have had its bench second 0 when it started."""
+        """The seconds by the wall clock from the end of the recording until now.
+
+        A run with no `clock_origin`, as in format 1, is taken to have had its bench second 0 when it started.
+        """
         run = self._tape.run
         origin = run.facts.get("clock_origin") or datetime.fromisoformat(run.facts["started"]).timestamp()
         return max(time.time() - origin - run.bench_seconds, 0.0)
@@ -255,12 +264,14 @@ class Recorded:
         return Seam(pending, self._last, cut, insist, gap)
 
     def _hand_over(self, shot: Shot, listener: Listener) -> None:
+        """Give a recorded shot's readings to the listener as if they had just been measured, and advance the tape."""
         self._seconds, self._awaited = shot.end, None
         self._tape.advance()
         listener.started(shot.response.start)
         listener.take(shot.response)
 
     def _play_on_the_model(self, shot: CompiledShot, recorded: Shot) -> None:
+        """Play a shot on the simulated device, and refuse to go on if its readings are not the recorded ones."""
         self._live.play(shot, comparison := _Comparison(recorded.response))
         if name := comparison.differing_terminal:
             raise Refused(
@@ -269,12 +280,15 @@ class Recorded:
             )
 
     def _skip_breaks(self) -> None:
-        """Pass over what the procedure must not receive: shots of a device that had changed, whatever was cut short,
-        and any attempt to resume that came to nothing."""
+        """Pass over the entries of the recording that the procedure must not receive.
+
+        Those are shots of a device that had changed, whatever was cut short, and any attempt to resume that came to
+        nothing. If the procedure had caught the error that cut an entry short, that error is raised again.
+        """
         tape = self._tape
         if self._model_follows:
             if tape.at("unsound") or is_cut(tape.next):
-                tape.advance()  # it happens again, in the same way
+                tape.advance()  # the simulation will meet the same fault again by itself
             return
         while True:
             if finding := tape.unsound_until():
@@ -299,6 +313,7 @@ class Recorded:
                 return
 
     def _pass_over(self) -> None:
+        """Copy the next entry of the recording to the new run, without giving it to the procedure."""
         recorder = self._session.recorder
         if isinstance(entry := self._tape.next, Shot):
             schedule = Limits(self.rack.file.wirings[entry.wiring]).schedule(entry.stimulus, entry.baseline)
@@ -311,11 +326,13 @@ class Recorded:
             self._tape.advance()
 
     def _objection(self, message: str) -> LabrcError:
+        """The error for a procedure that departs from its recording: `Refused` in a resume, `Diverged` in a replay."""
         resumed = f"{message} A run can only be resumed by the procedure that made it."
         error = Refused(resumed) if self._resumption else Diverged(message)
         return self._session.control.fail(error) if self._session.control else error
 
     def _diverged(self, wanted: str) -> LabrcError:
+        """The error that says what the recording has next, where the procedure asks for `wanted`."""
         entry, run = self._tape.next, self._tape.run
         if entry is None and run.status != "finished":
             return self._objection(

@@ -32,7 +32,10 @@ def score_run(
     read: Sequence[str] = (),
     ridge: bool | None = None,
 ) -> dict[str, Any]:
-    """The readout is least squares, as is usual in the literature, unless the run itself was scored with ridge."""
+    """The memory capacity of a recorded run and, if it is long enough, its NARMA error, each beside its control.
+
+    The readout is least squares, as is usual in the literature, unless the run itself was scored with ridge.
+    """
     ridge = run.procedure == "reservoir-benchmark" if ridge is None else ridge
     name, inputs, states, starts = _stream(run, terminal, read, delays)
     flagged = int(np.isnan(states).any(axis=1).sum())

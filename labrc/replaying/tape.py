@@ -23,6 +23,8 @@ def open_recording(path: str | Path) -> Run:
 
 
 class Tape:
+    """A recorded run's shots and events, read one by one in their order. `next` is None at the end."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         events = [event for event in run.iter_events() if event.kind not in ("notes", "load", "rest", "late_readings")]
@@ -40,21 +42,27 @@ class Tape:
         self.next = next(self._entries, None)
 
     def at(self, kind: str) -> Event | None:
+        """The next entry if it is an event of this kind, and otherwise None."""
         return self.next if isinstance(self.next, Event) and self.next.kind == kind else None
 
     def unsound_until(self) -> Event | None:
-        """If the next shot came after the device was last found sound, the last finding that it had changed since."""
+        """The "unsound" event up to which the recording cannot be trusted, or None if the next entry can be.
+
+        Such an event says that the device had changed since it was last found sound. If the next shot came after that
+        time, this is the last such event that covers it.
+        """
         if not isinstance(shot := self.next, Shot):
             return self.at("unsound")
         start = shot.response.start + 1e-9
         return next((e for e in reversed(self._unsound) if shot.number < e.shot and start >= e.details["since"]), None)
 
     def is_abandoned(self, seam: Event) -> bool:
+        """Whether the procedure never went on from this seam, because its `recover` was refused or cut short."""
         return any(seam is other for other in self._abandoned)
 
 
 def is_cut(entry: Shot | Event | None) -> bool:
-    """Whether it is a shot, a hold or a wait that did not reach its end."""
+    """Whether an entry is a shot, a hold or a wait that did not reach its end."""
     return not entry.complete if isinstance(entry, Shot) else bool(entry and "cut_by" in entry.details)
 
 

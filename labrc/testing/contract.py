@@ -23,7 +23,9 @@ from labrc.testing.suite.watching import Watching
 
 
 class Contract(Shots, Timing, Holding, Sources, Watching, Sampling, Endings, Kills):
-    """bench: the name of a bench, the path of a bench file, or its text.
+    """The tests that every bench has to pass. Derive a test class from it, and set these attributes.
+
+    bench:    the name of a bench, the path of a bench file, or its text.
     terminal: the one to move; by default the first that `labrc bench check` would.
     cannot:   what this bench cannot do, from the list below. The dry run must refuse exactly these things. If it is not
               given, each of them must either work or be refused in the dry run.

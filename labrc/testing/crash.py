@@ -23,7 +23,7 @@ def kill_mid_shot(
     wiring: str | None = None,
     sim: Mapping[str, Any] | None = None,
 ) -> Trace:
-    """Play in real time in another process, and kill that `after` so many seconds.
+    """Play a stimulus on the emulated bench in another process, in real time, and kill that `after` so many seconds.
 
     Gives the trace once the guardian has done its work, or at once if `guardian` is false and it was killed too. The
     trace's channel "killed" has the moment.
@@ -33,6 +33,9 @@ def kill_mid_shot(
 
 
 def kill_while_holding(bench: str | Path | BenchFile, levels: Levels, *, wiring: str | None = None) -> Trace:
-    """The same for a process that holds these levels, and is doing nothing else."""
+    """Kill a process that holds these levels on the emulated bench and is doing nothing else.
+
+    Gives the trace once the guardian has done its work, as `kill_mid_shot` does.
+    """
     kill_an_owner(BenchFile.load(bench), wiring, dict(levels), 0.0, emulate=True)
     return read_trace(bench)

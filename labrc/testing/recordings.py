@@ -1,4 +1,4 @@
-"""Holding a procedure to a recording."""
+"""Testing that a procedure still does what a recording of it shows."""
 
 from __future__ import annotations
 

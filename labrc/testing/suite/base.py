@@ -28,7 +28,10 @@ _CANDIDATES = 3  # terminals that are tried for a signal
 
 
 class Signal(NamedTuple):
-    """With `terminal` at `level`, `meter` reads at least `size`, of either sign."""
+    """A harmless level that gives a clear reading, for the tests that need one.
+
+    With `terminal` at `level`, `meter` reads at least `size`, of either sign.
+    """
 
     size: float
     terminal: str
@@ -36,6 +39,7 @@ class Signal(NamedTuple):
     meter: str
 
     def steps(self, count: int, seconds: float = STEP_SECONDS, **options: Any) -> Stimulus:
+        """A stimulus of `count` steps at this level, which reads the meter unless `options` say otherwise."""
         return Stimulus({self.terminal: np.full(count, self.level)}, seconds, **{"read": self.meter, **options})
 
 
@@ -43,6 +47,8 @@ _signals: dict[type, Signal] = {}
 
 
 class Base:
+    """The settings, fixtures and checks that the tests of the contract share. `Contract` explains the settings."""
+
     bench: ClassVar[str | Path]
     emulate: ClassVar[bool] = False
     wiring: ClassVar[str | None] = None
@@ -130,6 +136,7 @@ class Base:
         return shot
 
     def expect(self, ability: str, able: bool, why: str = "") -> None:
+        """Assert that `cannot`, if it is given, lists this ability exactly when the bench lacks it."""
         if self.cannot is not None:
             assert able or ability in self.cannot, f"{ability!r} is not in `cannot`, but the bench lacks it. {why}"
             assert not (able and ability in self.cannot), f"{ability!r} is in `cannot`, but the bench accepts it"
@@ -155,7 +162,7 @@ class Base:
         return [word for word, before in zip(words, [None, *words], strict=False) if word != before]
 
     def assert_stands(self, bench: Bench, baseline: Mapping[str, float]) -> None:
-        """The bench says that it holds these levels and no others, and so does the trace."""
+        """Assert that the bench says that it holds these levels and no others, and that the trace agrees."""
         assert bench.baseline == baseline
         if not baseline:
             self.judge(bench)
@@ -165,7 +172,7 @@ class Base:
                 assert changes[1][-1] == pytest.approx(level, abs=close), f"{name} is not held"
 
     def judge(self, bench: Bench, trace: Trace | None = None) -> None:
-        """No limit was broken, and the outputs are at rest."""
+        """Assert that no limit was broken, and that the outputs are at rest. Only an emulator can tell."""
         if bench.rack.emulate:
             trace = trace or read_trace(bench.rack.file)
             assert not (broken := trace.violations(bench.terminals)), broken
@@ -176,6 +183,7 @@ class Base:
         return [self.terminal] if self.terminal else movable
 
     def _try(self, bench: Bench, name: str) -> Iterator[Signal]:
+        """Play each probe level on a terminal, and yield a signal for each meter that reads it with no flag."""
         terminal = bench.terminals[name]
         limited = terminal.is_read and terminal.compliance and terminal.reads_what_is_limited
         meters = [name] if limited else meters_for(bench, name)
@@ -209,6 +217,6 @@ def at_bench_time(bench: Bench, moment: float, action: Callable[[], object]) -> 
 
 
 def carry_on(bench: Bench) -> Control:
-    """Give the bench a new operator, for whom an earlier stop or trip has not ended the run."""
+    """Give the bench a new `Control` and return it, so that an earlier stop or trip no longer ends the run."""
     control = bench.session.control = Control(ask=lambda _: "")
     return control

@@ -115,7 +115,10 @@ class Sampling(Base):
         assert len(opened.play(signal.steps(2))) == 2
 
     def _rate(self, bench: Bench, signal: Signal) -> float | None:
-        """None if no one instrument says that it samples these terminals. The bench must then refuse."""
+        """The rate at which to sample the signal, or None if no one instrument says that it samples these terminals.
+
+        In that case it asserts that the bench refuses a sampled stimulus.
+        """
         rack, drivers = bench.rack, {bench.terminals[signal.terminal].instrument, bench.terminals[signal.meter].reader}
         on_one_clock = len({rack.instrument_of[driver] for driver in drivers}) == 1
         if on_one_clock and all(abilities_of(rack.drivers[driver]).samples for driver in drivers):
@@ -128,7 +131,7 @@ class Sampling(Base):
         return min(seconds, 0.5 * (bench.terminals[signal.terminal].max_away or math.inf))
 
     def _triangle(self, bench: Bench, signal: Signal, rate: float, seconds: float, **options: Any) -> Sampled:
-        """From rest to the signal's level and back, within the slew limit. Its top stands out by a sample."""
+        """Samples from rest to the signal's level and back, within the slew limit. One stands out as the peak."""
         terminal = bench.terminals[signal.terminal]
         reach, count = signal.level - terminal.rest, round(self._longest(bench, signal, seconds) * rate / 2)
         count = max(count, _FEWEST_SAMPLES // 2, math.ceil(2 * abs(reach) / terminal.rate * rate))

@@ -82,6 +82,7 @@ class Watching(Base):
         return min(LONG_SECONDS, 0.7 * (bench.terminals[signal.terminal].max_away or math.inf))
 
     def _assert_limited(self, bench: Bench, signal: Signal, shot: CompiledShot, stimulus: Stimulus) -> None:
+        """Assert that a shot whose trip cannot be watched has its compliance lowered to the trip, and says so."""
         trip = bench.terminals[signal.meter].trip_current or math.inf
         assert shot.schedule.compliance_of(signal.meter).max() <= trip
         assert f"trip of {signal.meter}" in shot.remarks(on_hardware=False)
@@ -89,7 +90,10 @@ class Watching(Base):
             bench.play(stimulus)
 
     def _assert_trips_in_time(self, bench: Bench, signal: Signal, act: Callable[[], object]) -> None:
-        """A resistor never fails, so the readings are over the trip throughout, and only count from the onset."""
+        """Assert that `act` trips, and that the output is at rest within `TRIP_SECONDS` of the onset, ramps apart.
+
+        A resistor never fails, so the readings are over the trip throughout, and only count from the onset.
+        """
         clock, terminal = bench.rack.clock, bench.terminals[signal.terminal]
         # A simulation may know that nothing will change after its first look.
         onset = clock.now() + ONSET_SECONDS * bench.rack.has_hardware
