@@ -27,7 +27,10 @@ class Clock:
 
 
 class VirtualClock(Clock):
-    """The bench time of simulations and emulators. Unless it is `realtime`, only waiting moves it, and then at once."""
+    """The clock of simulations and emulators, which gives their bench time.
+
+    Unless it is `realtime`, its time advances only when something waits on it, and such a wait returns at once.
+    """
 
     def __init__(self, realtime: bool = False) -> None:
         self.realtime = realtime

@@ -34,7 +34,10 @@ _TOKEN = re.compile(r"""("[^"]*"|'[^']*'|[<>=!≤≥≠]+|&+|\|+|(?<!\S)(?i:and|
 
 @dataclass(frozen=True)
 class Comparison:
-    """One name against one value. The value stays text until the name's unit is known."""
+    """A comparison of one named value with a limit, such as `T<78`.
+
+    The limit, `typed`, stays text until the name's unit is known.
+    """
 
     name: str
     sign: str
@@ -44,7 +47,7 @@ class Comparison:
         return f"{self.name}{self.sign}{self.typed}"
 
     def limit(self, unit: str = "") -> float:
-        """The value as a number of `unit`, or `Refused`."""
+        """The typed limit as a number of `unit`. It raises `Refused` if the text is no such number."""
         try:
             return _TRUTHS[self.typed.casefold()] if self.typed.casefold() in _TRUTHS else to_number(self.typed, unit)
         except ValueError as error:
@@ -53,8 +56,10 @@ class Comparison:
             raise Refused(f"In the condition {str(self)!r}: {reason}. Give {wanted}.") from None
 
     def holds(self, value: Any, unit: str = "") -> bool:
-        """A value that is missing or NaN meets no condition. Text such as "10 nm" is compared as a quantity, and
-        other text can only be equal or unequal.
+        """Whether `value`, which is in `unit`, meets this comparison.
+
+        A value that is missing or NaN meets no condition. Text such as "10 nm" is compared as a quantity, and other
+        text can only be equal or unequal.
         """
         value = value.item() if getattr(value, "shape", None) == () else value
         if isinstance(value, str):
@@ -118,6 +123,7 @@ class Criterion:
 
 
 def _parse(text: str, flag: str) -> list[Comparison]:
+    """The comparisons in one typed text, or `Refused`. `flag` names the option, for the messages."""
     if not isinstance(text, str) or len(text) > MOST_LETTERS:
         raise Refused(f"{flag} is a text of at most {MOST_LETTERS:,} letters, such as 'NAME>1e3'.")
     whole = normalised_text(text)
@@ -141,7 +147,7 @@ def _parse(text: str, flag: str) -> list[Comparison]:
 
 
 def _comparisons(chain: list[str]) -> list[Comparison]:
-    """Those of `NAME<1`, `1>NAME` or `0<NAME<1`; none for anything else."""
+    """The comparisons that tokens of the form `NAME<1`, `1>NAME` or `0<NAME<1` stand for; none for any other form."""
     match chain:
         case [low, first, name, second, high] if first in _MIRRORED and second in _MIRRORED:
             both = _comparisons([name, _MIRRORED[first], low]) + _comparisons([name, second, high])

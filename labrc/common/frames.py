@@ -1,4 +1,4 @@
-"""Columns as a pandas table. Only here is pandas imported for that, since it is slow to load."""
+"""Turning columns into a pandas table. It is a module of its own because pandas is slow to load."""
 
 from __future__ import annotations
 

@@ -28,7 +28,11 @@ class DataFile:
     sha256: str | None
 
     def find(self, given: str = "", *, download: bool = True) -> Path:
-        """The file that the user gave (or in the folder that they gave), else under LABRC_DATA, else downloaded."""
+        """The path of this file on this computer, after downloading it if need be.
+
+        `given` is the file, or a folder that holds it, as the user named it. Without that, the file is looked for under
+        LABRC_DATA and among earlier downloads.
+        """
         if given:
             places = (Path(given) / self.name, Path(given) / self.folder / self.name)
             return next(filter(Path.is_file, places), places[0]) if Path(given).is_dir() else Path(given)

@@ -38,7 +38,7 @@ def normalised_text(text: str) -> str:
 
 
 def is_pint_quantity(value: Any) -> bool:
-    """Whether `value` is a Pint quantity. It is known by its method, since Pint is slow to import."""
+    """Whether `value` is a Pint quantity. It is recognised by its method `m_as`, since Pint is slow to import."""
     return hasattr(value, "m_as")
 
 
@@ -73,7 +73,7 @@ def to_number(given: Any, unit: str | None) -> float:
 
 
 def _volts_or_amperes(given: Any) -> float:
-    """`Volts` or `Amperes` if it says which it is. `0.5` and `10u` do not, and give a plain number."""
+    """The value as `Volts` or `Amperes` if its unit says which it is. `0.5` and `10u` give a plain number."""
     if isinstance(given, Volts | Amperes):
         return given
     readings, errors = list[float](), []

@@ -34,7 +34,7 @@ class CrashSafeRecord:
         return dict(self._values)
 
     def write(self, values: Mapping[str, Any]) -> None:
-        """Replace the whole table. It may raise `OSError`, as on a full disk."""
+        """Replace all the values. It may raise `OSError`, as on a full disk."""
         self._values = dict(values)
         if self._files:
             body = json.dumps([self._number + 1, self._values]).encode()

@@ -51,12 +51,12 @@ def format_quantity(value: Any, unit: str = "", digits: int = 4) -> str:
 
 
 def strict_json(value: Any) -> str:
-    """JSON that any parser takes: NaN and the infinities become null."""
+    """The value as JSON that any parser takes: NaN and the infinities become null."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
 
 
 def print_table(rows: Iterable[Sequence[str]], title: str = "") -> None:
-    """Aligned columns on standard output. Brackets in the text are text, not markup."""
+    """Print rows of text in aligned columns. Brackets in the text are printed as they are, and not read as markup."""
     from rich.console import Console
     from rich.table import Table
 
@@ -91,7 +91,7 @@ def html_table(caption: str, names: Sequence[str], length: int, read: Callable[[
 
 
 def html_rows(caption: str, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> str:
-    """Rows of text as a table for a notebook. The text stays text."""
+    """Rows of text as an HTML table for a notebook. The text is escaped, so none of it is read as HTML."""
 
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"

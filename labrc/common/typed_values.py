@@ -1,4 +1,4 @@
-"""Values that are typed with no parameter to say what they are, as after --sim."""
+"""Reading typed values whose type no parameter declares, such as those after --sim."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def parse_sim_value(text: str) -> Any:
-    """A number, true, false or a list as such; anything else as text."""
+    """Typed text as the value that it has in JSON, such as a number, a bool or a list. Other text stays text."""
     with suppress(ValueError):
         return json.loads(text)
     return text

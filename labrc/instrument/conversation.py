@@ -1,4 +1,4 @@
-"""What passes between a driver and its instrument, for the report of an acceptance test.
+"""A log of the messages between a driver and its instrument, for the report of an acceptance test.
 
 It goes through the logger `labrc.conversation` at a level below DEBUG, and so costs nothing unless somebody listens.
 """
@@ -20,12 +20,15 @@ _log = logging.getLogger("labrc.conversation")
 
 
 def is_overheard() -> bool:
-    """Whether a driver that is connecting now should `tell` of all that it sends and receives."""
+    """Whether anything is listening, so that a driver that connects now should pass all its messages to `tell`."""
     return _log.isEnabledFor(_LEVEL)
 
 
 def tell(instrument: str, kind: str, text: str) -> None:
-    """Pass on one message. `instrument` is its name in the bench file, and `kind` is "sent", "received" or "error"."""
+    """Pass one message between a driver and its instrument to the listeners.
+
+    `instrument` is its name in the bench file, and `kind` is "sent", "received" or "error".
+    """
     _pass_on(time.perf_counter(), instrument, kind, text)
 
 
@@ -55,7 +58,9 @@ def overheard(listener: Callable[[float, str, str, str], None]) -> Iterator[None
 
 @contextmanager
 def overheard_in_other_programs() -> Iterator[dict[str, str]]:
-    """Gives environment variables for the programs that are started in this block, if somebody is listening here.
+    """Listen also to the programs that are started in this block, if anything is listening in this one.
+
+    It yields the environment variables that those programs must be given.
 
     What those programs write with `written_for_a_listener` is passed on when the block ends, one program after another.
     """

@@ -79,7 +79,7 @@ class Quantity(Settings):
 
     @property
     def rate(self) -> float:
-        """The ramp's speed; infinite for a step."""
+        """How fast the set point moves, in the quantity's unit for each second; infinite for a step."""
         return self.ramp if isinstance(self.ramp, float) else math.inf
 
     def in_words(self, value: float) -> str:
@@ -132,14 +132,14 @@ class EnvironmentInstrument(Protocol):
     resources: tuple[str, ...]  # the names of the physical things that it locks
 
     def __init__(self, setup: Setup, quantities: Mapping[str, Any]) -> None:
-        """It touches no hardware, and refuses an input or a ramp that the instrument cannot have."""
+        """Build the driver without touching hardware. Refuse an input or a ramp that the instrument cannot have."""
 
     @property
     def identity(self) -> Mapping[str, Any]:
         """What the instrument has said of itself, as JSON values."""
 
     def read(self) -> Mapping[str, Measured]:
-        """Each of its quantities, before `gain` and `offset`."""
+        """Take a reading of each of its quantities, by name, before `gain` and `offset` are applied."""
 
     def set(self, name: str, level: float) -> None:
         """Move the set point to this level. One that `ramps_by_itself` starts its ramp from the present reading."""
@@ -147,30 +147,30 @@ class EnvironmentInstrument(Protocol):
     def stop(self, name: str) -> str:
         """Leave the set point where its ramp has got to, and stop heating if the sensor has failed.
 
-        It gives a sentence on what it did beyond the first, or "".
+        It returns a sentence on anything that it did besides stopping the ramp, or "".
         """
 
     def diagnosis(self, name: str) -> str:
-        """A sentence on why it may not be reaching its set point, or ""."""
+        """A sentence on why this quantity may not be reaching its set point, or ""."""
 
     def close(self) -> None:
         """Disconnect, and leave the set points as they are."""
 
 
 class Surroundings(Protocol):
-    """The entry point `simulated` in `labrc.environment`: one model of all the quantities of a bench.
+    """One model of all the environment's quantities on a bench: the entry point `simulated` in `labrc.environment`.
 
     It stands in for their instruments, lies behind their emulators, and gives the simulated device its temperature.
     """
 
     def begin(self, values: Mapping[str, float], memory: Any = None, trace: Any = None) -> None:
-        """Start, from these values where they are given.
+        """Start the model, with the quantities that `values` names at those values.
 
         Under --emulate, `memory` is a record that keeps the set points between runs, and `trace` gets the true values.
         """
 
     def value(self, name: str) -> float:
-        """What it truly is now."""
+        """The true value of this quantity now, without its sensor's noise."""
 
     def readings(self, name: str, times: Any) -> Any:
         """What its sensor shows at these times on the bench's clock, as an array; NaN once the sensor has died."""

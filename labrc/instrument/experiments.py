@@ -62,6 +62,8 @@ Experiments = Mapping[str, Callable[[], Observation] | Observation]
 
 
 class Experimenting(Protocol):
+    """A driver that can test its emulator's assumptions on the real instrument, in an acceptance test."""
+
     def experiments(self, resistor: Resistor) -> Experiments:
         """For the name of each assumption of its emulator, a function that tries it, or why it cannot be tried.
 

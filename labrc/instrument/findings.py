@@ -11,7 +11,9 @@ Verdict = Literal["ok", "note", "problem"]
 
 @dataclass(frozen=True)
 class Finding:
-    """A driver's optional `diagnose(terminals)` yields these, open and at rest.
+    """One result of `labrc bench check`: a verdict on an instrument or a terminal.
+
+    A driver's optional `diagnose(terminals)` yields these, while its instrument is open and at rest.
 
     subject: an instrument or a terminal.
     text:    one sentence, with the remedy if it is a problem.

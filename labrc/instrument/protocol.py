@@ -17,7 +17,7 @@ from labrc.shot.response import Response
 from labrc.shot.schedule import Floats, Levels, Schedule
 from labrc.shot.terminal import Terminal
 
-WATCH_SECONDS = 0.5  # between an instrument's looks at a terminal with a trip, so that a trip acts within a second
+WATCH_SECONDS = 0.5  # the time between readings of a terminal with a trip, so that a trip acts within a second
 NO_READINGS = Response()
 
 
@@ -30,7 +30,7 @@ class Setup:
     device: Mapping[str, Any]  # the [device] table with --sim applied, for simulations and emulators
     seed: int  # for simulated noise
     clock: Clock  # the bench's. A simulation moves it on itself, by waiting on it
-    # It outlives the process: for the best-known levels, from which to park after a crash.
+    # A record that outlives the process. The driver keeps its best-known levels there, to park from after a crash.
     record: CrashSafeRecord = field(default_factory=CrashSafeRecord)
     # For `open` to call with the serial numbers, before it changes anything. After a lost link another instrument may
     # have taken the address, with someone else's sample on it, and this then raises `InstrumentError`.
@@ -56,9 +56,9 @@ class Abilities:
     diagnoses: bool = False  # it has checks of its own for `labrc bench check`: a `SelfChecking`
     experiments: bool = False  # it tries its emulator's assumptions in an acceptance test: an `Experimenting`
     longest_sequence: int = 0  # steps that a member can play on its own timer, as a `Sequencer`
-    least_compliance: Mapping[str, float] = field(default_factory=dict)  # that a member takes, by unit: "A" or "V"
+    least_compliance: Mapping[str, float] = field(default_factory=dict)  # a member's lowest, by unit: "A" or "V"
     switches_routes: bool = False  # this member is the bench's `Commutator`
-    # The instruments that name the same function here are played as the one `Instrument` that it makes of them.
+    # A function that joins several instruments into one `Instrument`. All that name the same one are played together.
     joined_by: Callable[[Mapping[str, Any], Clock], Instrument] | None = None
 
 
@@ -69,7 +69,10 @@ def abilities_of(driver: Any) -> Abilities:
 
 @dataclass
 class Program:
-    """A track as an instrument will really play it."""
+    """What `compile` returns: a track, with the times that an instrument will really take to play it.
+
+    A track is the part of a shot's schedule that belongs to one instrument.
+    """
 
     track: Schedule
     edge: Floats  # the seconds that each row's edge will take
@@ -88,7 +91,7 @@ class Program:
 
 @dataclass
 class Progress:
-    """What has happened since the last `fetch`."""
+    """What `fetch` returns: the readings, and all else that has happened, since the last call."""
 
     # The next readings of `track.read`, in order, timed from the instrument's start; and its notes on the shot.
     readings: Response = NO_READINGS
@@ -107,9 +110,10 @@ class Instrument(Protocol):
     """
 
     def compile(self, track: Schedule) -> Program:
-        """How it would play this track, or `Refused`. It needs no connection and changes nothing.
+        """Work out how the instrument would play this track, or raise `Refused`.
 
-        Given the times of its own program as the track's, it gives them again.
+        It needs no connection and changes nothing. If the track already has the times of a program that this method
+        made, the new program has the same times.
         """
 
     def open(self, terminals: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -122,10 +126,13 @@ class Instrument(Protocol):
         """Do all that takes time, so that `start` is prompt. The outputs stay at `track.start`."""
 
     def start(self, leader: float | None) -> float:
-        """Begin, and give the time of that on the bench's clock. `leader` is when another instrument began."""
+        """Begin to play, and return when that was on the bench's clock. `leader` is when another instrument began."""
 
     def fetch(self) -> Progress:
-        """It does not wait for the shot to go on, and returns within half a second."""
+        """Return the new readings and the state of the shot.
+
+        It does not wait for the shot to go on, and returns within half a second.
+        """
 
     def halt(self) -> None:
         """Stop playing, with no step in the outputs that their slew limits forbid. Harmless if nothing plays."""
@@ -154,7 +161,7 @@ class Driver(Protocol):
 
 
 class Simulation(Instrument, Protocol):
-    """An instrument with no hardware behind it. Host time never advances its clock."""
+    """An instrument with no hardware behind it. The time that the PC takes never advances its clock."""
 
     def mount(self, number: int) -> None:
         """Swap in another device of the same kind."""
@@ -172,8 +179,10 @@ class Sampler(Instrument, Protocol):
 
 
 class KeepsReadings(Protocol):
+    """An instrument that can hand over, after a crash, the readings that nobody had fetched."""
+
     def left_readings(self) -> tuple[str, int, Response] | None:
-        """What `open` found in the instrument of a shot that its last user did not see to its end, if anything.
+        """The readings that `open` found in the instrument, of a shot that was not followed to its end; or None.
 
         It gives that program's `label`, the number within the shot of the first of these readings, and the readings as
         `fetch` would have given them. Some may have been fetched before. All this is known from `setup.record`.
@@ -181,5 +190,7 @@ class KeepsReadings(Protocol):
 
 
 class SelfChecking(Protocol):
+    """An instrument that has checks of its own for `labrc bench check`."""
+
     def diagnose(self, terminals: Mapping[str, Any]) -> Iterable[Finding]:
         """What `labrc bench check` should report of this instrument, which is open and at rest."""

@@ -32,7 +32,10 @@ class Staircases:
         self.counts = np.maximum(np.ceil(self.seconds / STAIR_SECONDS), np.minimum(by_size, FAST_STAIRS)).astype(int)
 
     def stairs(self, row: int, count: int | None = None) -> Iterator[list[float]]:
-        """The levels on the way to `path[row + 1]`. The first is the old one, so that no two stairs come together."""
+        """The levels of each stair on the way from `path[row]` to `path[row + 1]`, which is not itself included.
+
+        The first stair is at the old levels, so that two changes of level never follow each other without a wait.
+        """
         origin, target = self.path[row], self.path[row + 1]
         for stair in range(count := int(self.counts[row]) if count is None else count):
             nearer = level_nearer_baseline(self._baseline, origin, target)
@@ -47,9 +50,10 @@ def ramp(
     set_levels: Callable[[list[float]], None],
     largest_stairs: Sequence[float] | float = math.inf,
 ) -> None:
-    """Move outputs together, as in parking. Those with sharp edges go first. Nothing interrupts it.
+    """Ramp outputs together from `origin` to `target`, as in parking, by calling `set_levels` for each stair.
 
-    An instrument that is quick enough for finer stairs gives the largest for each terminal.
+    Those with sharp edges go first. Nothing interrupts it. An instrument that is quick enough for finer stairs gives
+    the largest for each terminal in `largest_stairs`.
     """
     staircases = Staircases(terminals, parking_path(terminals, origin, target), np.array(target, float))
     fine = np.ceil((staircases.change / largest_stairs).max(axis=1, initial=0.0))
@@ -62,7 +66,10 @@ def ramp(
 
 
 def parking_path(terminals: Sequence[Terminal], origin: Sequence[float], target: Sequence[float]) -> Floats:
-    """The corners of the way. Terminals arrive together, but one with a `max_away` or a trip waits for no other."""
+    """The levels at the corners of the path from `origin` to `target`, with a row for each corner.
+
+    The terminals arrive together, but one with a `max_away`, a trip or sharp edges waits for no other.
+    """
     start, end = np.array([origin, target], float)
     own = np.abs(end - start) / [terminal.rate for terminal in terminals]
     whole = own.max(initial=0.0)

@@ -1,4 +1,7 @@
-"""Where the blocks of a run's samples are, until HDF5 can tell. It stays small over a recording of many hours."""
+"""An index of where a run's blocks of samples are on disk, for use until the HDF5 file is finished.
+
+It stays small over a recording of many hours.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,10 @@ _FIELDS = ("first", "count", "position", "checksum", "in_run_file")
 
 
 class ColumnIndex:
-    """Blocks that follow each other in the HDF5 file count as one stretch, of which only the first is noted."""
+    """Where the blocks of one column are. `like` is one of them, and gives the column's type and shape.
+
+    Blocks that follow each other in the HDF5 file count as one stretch, of which only the first is noted.
+    """
 
     def __init__(self, like: Block) -> None:
         self.like = like
@@ -34,7 +40,7 @@ class ColumnIndex:
         self._follows_at = block.position + block.count * block.row_bytes if block.in_run_file else None
 
     def read_into(self, values: NDArray[Any], first: int, run: Path) -> None:
-        """Fill in the written rows from `first` on; `MissingBlock` if their file is no longer the same."""
+        """Read the written rows from `first` on into `values`. Raise `MissingBlock` if their file has changed."""
         for block, low, high in self._stretches(first, first + len(values)):
             read_at = reader_of(run if block.in_run_file else sidecar_path(run, "journal"))
             stored = block.values(read_at)[low - block.first : high - block.first]
@@ -56,7 +62,7 @@ class ColumnIndex:
 
 
 class BlockIndex(dict[str, ColumnIndex]):
-    """By column."""
+    """The `ColumnIndex` of each column of samples, by the column's name."""
 
     def add(self, blocks: Iterable[Block]) -> None:
         for block in blocks:

@@ -23,11 +23,11 @@ from labrc.runfile.values import to_json
 BLOCK_TAG = 2**32 - 1
 _CHUNK_BYTES = 4 << 20
 _HEADER_BYTES = _PAGE_BYTES = 4096
-ReadAt = Callable[[int, int], NDArray[np.uint8]]  # so many bytes from a position; fewer at the file's end
+ReadAt = Callable[[int, int], NDArray[np.uint8]]  # reads (position, size) bytes; fewer at the file's end
 
 
 class MissingBlock(OSError):
-    """The place of a block holds something else, or is not there."""
+    """A block's samples cannot be read, because their place in the file holds something else or is gone."""
 
 
 @dataclass(slots=True)
@@ -43,11 +43,11 @@ class Block:
     checksum: int
     position: int = 0  # of its values, in the journal or in the HDF5 file
     in_run_file: bool = False
-    attributes: Mapping[str, Any] | None = None  # of the column, with its first block
+    attributes: Mapping[str, Any] | None = None  # the column's HDF5 attributes; only its first block has them
 
     @staticmethod
     def from_record(body: memoryview, end: int) -> Block:
-        """From the body of a record that ends at this position in the journal."""
+        """The block that a journal record describes. `end` is the position in the journal at which that record ends."""
         block = Block(*json.loads(bytes(body[:_HEADER_BYTES]).partition(b"\n")[0]))
         if not block.in_run_file:
             block.position = end - block.count * block.row_bytes
@@ -74,7 +74,10 @@ class Block:
 
 
 def checksum_of(values: NDArray[Any]) -> int:
-    """The CRC-32 of the sum of each page, and of the two ends. One of every byte would cost as much as the writing."""
+    """A quick checksum of a block's values: the CRC-32 of the sum of each page, and of the bytes at the two ends.
+
+    A CRC of every byte would cost as much as the writing.
+    """
     data = values.reshape(-1).view(np.uint8)
     whole = len(data) // _PAGE_BYTES * _PAGE_BYTES
     sums = data[:whole].view("<u8").reshape(-1, _PAGE_BYTES // 8).sum(axis=1)
@@ -93,7 +96,10 @@ def read_from(file: Any, position: int, size: int) -> NDArray[np.uint8]:
 
 
 def reader_of(path: Path) -> ReadAt:
-    """It holds the file open only during a read. An absent file reads as empty."""
+    """A function that reads bytes at a position in this file.
+
+    It holds the file open only during a read. An absent file reads as empty.
+    """
 
     def read_at(position: int, size: int) -> NDArray[np.uint8]:
         try:

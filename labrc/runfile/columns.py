@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 else:
 
     class _Table(Mapping, dict):
-        """It is a `dict` in name, because only then does `pandas.DataFrame(table)` take its keys for columns.
+        """A read-only mapping that is also a `dict`, since only then does `pandas.DataFrame(table)` find its columns.
 
-        That dict is empty, so whatever would use or change it is turned off.
+        The underlying dict is empty, so whatever would use or change it is turned off.
         """
 
         __setitem__ = __delitem__ = __or__ = __ror__ = __ior__ = None
@@ -44,7 +44,7 @@ class DerivedTable(Protocol):
 
 
 class Columns(_Table):
-    """A table: column name to array. A column is read when it is asked for."""
+    """A table of a run, as a mapping from column names to arrays. A column is read when it is asked for."""
 
     def __init__(
         self, table: MemoryTable | StoredTable | IndexedTable | SampleTable | DerivedTable, name: str = ""
@@ -66,7 +66,10 @@ class Columns(_Table):
         return self._table.read(name, slice(start, stop))
 
     def to_pandas(self) -> pandas.DataFrame:
-        """A column of vectors becomes the columns `name[0]`, `name[1]` and so on. The units are in `attrs["units"]`."""
+        """The table as a pandas DataFrame.
+
+        A column of vectors becomes the columns `name[0]`, `name[1]` and so on. The units are in `attrs["units"]`.
+        """
         from labrc.common.frames import data_frame
 
         return data_frame(self, self.units)
@@ -80,7 +83,7 @@ class Columns(_Table):
         return html_table(caption, list(names), self.rows, lambda heading, rows: self._table.read(names[heading], rows))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """IPython would otherwise read every column, to print it as a dict."""
+        """Show only the summary in IPython, which would otherwise read every column to print it as a dict."""
         printer.text(repr(self))
 
     def _headings(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A run, or a part of one, in memory: its tables, and its facts, which are all that is stored beside them."""
+"""A run, or a part of one, in memory: its tables and its facts. A fact is anything stored beside the tables."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from labrc.runfile.blocks import Block
 
 
 def blank_value(dtype: np.dtype[Any]) -> Any:
-    """What stands in a column in the rows that gave it no value."""
+    """The value that fills a column of this type in the rows that gave it none."""
     return {"f": np.nan, "c": np.nan, "U": "", "O": ""}.get(dtype.kind, 0)
 
 
@@ -35,7 +35,7 @@ class MemoryTable:
 
     @property
     def bytes(self) -> int:
-        """Roughly the memory that it takes."""
+        """Roughly how many bytes of memory the table takes."""
         texts = [values[: self.rows] for values in self._buffers.values() if values.dtype.kind == "O"]
         return sum(values.nbytes for values in self._buffers.values()) + sum(sum(map(len, t.flat)) for t in texts)
 

@@ -1,4 +1,4 @@
-"""Correcting what runs say of their sample."""
+"""`labrc.correct`, which corrects the sample's name, the note and the user's own facts of stored runs."""
 
 from __future__ import annotations
 

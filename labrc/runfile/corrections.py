@@ -30,7 +30,10 @@ def read_corrections(file: Path) -> tuple[str, list[dict[str, Any]]]:
 
 
 def corrected(path: Path, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The facts that corrections replace; none if there are none. `as_recorded` keeps what the run file itself has."""
+    """The corrected `sample`, `note` and `meta` of the run at `path`; empty if it has no corrections.
+
+    The further key `as_recorded` has the run file's own value of each one that was changed.
+    """
     run, changes = read_corrections(sidecar_path(path, "corrections"))
     if not changes or run != facts.get("id"):  # another run may have had this name before
         return {}

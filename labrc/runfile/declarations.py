@@ -13,7 +13,10 @@ Style = Literal["line", "points", "both", "fit", "threshold", "goal"]
 
 
 class Table:
-    """Columns with their SI units, "" for none: `curve = Table(gate="V", current="A")`. The attribute names it."""
+    """The declaration of a table: its columns with their SI units, and "" for none.
+
+    It is named after the attribute that holds it, as in `curve = Table(gate="V", current="A")`.
+    """
 
     def __init__(self, /, **units: str) -> None:
         self.units = units
@@ -64,7 +67,7 @@ class Plot:
 
     @property
     def needed_columns(self) -> tuple[str, ...]:
-        """Those without which there is no picture. An older run may lack the others, and is still overlaid."""
+        """The columns without which there is no picture. An older run may lack the others, and is still overlaid."""
         return self.columns
 
     def to_json(self) -> dict[str, Any]:
@@ -212,7 +215,7 @@ class Confusion(Plot):
 
 
 def plot_from_json(stored: Mapping[str, Any]) -> Plot:
-    """Fields that this version does not know are left out."""
+    """The plot that `Plot.to_json` stored. Fields that this version does not know are left out."""
     kind: Any = {plot.__name__: plot for plot in (Line, HeatMap, Confusion)}[stored["kind"]]
     known = {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
     known["over"] = plot_from_json(stored["over"]) if stored.get("over") else None

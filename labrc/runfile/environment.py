@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from labrc.runfile.columns import Columns
 
-PREFIX = "environment."  # of the name of its table
+PREFIX = "environment."  # a quantity's table is named with this prefix
 Floats = NDArray[np.float64]
 
 
 class EnvironmentLog(Columns):
-    """A table with the columns `time`, in bench seconds, and `value`, which is NaN where a reading is missing.
+    """The readings of one quantity of the environment, as a table.
 
-    `mean` and `span` are of the time in which shots were played, and so leave a ramp before them out. For a run with
-    no shot they are of the whole log.
+    Its columns are `time`, in bench seconds, and `value`, which is NaN where a reading is missing. `mean` and `span`
+    cover only the time in which shots were played, and so leave out a ramp before them. For a run with no shot they
+    cover the whole log.
     """
 
     def __init__(self, table: Any, name: str, shots: Callable[[], tuple[Floats, Floats]], interval: float) -> None:
@@ -118,6 +119,9 @@ class WithEnvironment:
 
 
 def waiting_in_words(awaited: str, latest: Mapping[str, tuple[float, str]]) -> str:
-    """`latest` has the value and the unit of each quantity."""
+    """A line that says what a run is waiting for, and the present value of each quantity.
+
+    `latest` has the value and the unit of each quantity.
+    """
     now = (f"{name} is {'unknown' if math.isnan(v) else f'{v:.5g} {unit}'}" for name, (v, unit) in latest.items())
     return "; ".join([f"waiting for {awaited}", *now])

@@ -51,7 +51,7 @@ def looks_half_copied(path: Path) -> bool:
 
 
 def _escape(name: str) -> str:
-    """A user's text as one HDF5 name. A leading underscore is kept for the dimension scales."""
+    """A user's text as one HDF5 name. A leading underscore is escaped, being reserved for the dimension scales."""
     return re.sub(r"[%/]|^[._]", lambda match: f"%{ord(match[0]):02X}", name)
 
 
@@ -114,7 +114,10 @@ class Hdf5Writer:
             return read_from(self._raw, position, size)
 
     def kept_open(self) -> BinaryIO | None:
-        """The file, to read after `close` even if it has been deleted; None if no samples are in it alone."""
+        """A second handle on the file, to read it after `close` even if it has been deleted.
+
+        It is None if the journal has all the samples too, since the file is then not needed.
+        """
         return os.fdopen(os.dup(self._raw.fileno()), "rb", buffering=0) if self._samples.has_placed else None
 
     def sync(self) -> None:
@@ -142,7 +145,7 @@ class Hdf5Writer:
             raise self._raw.failure
 
     def is_at(self, path: Path) -> bool:
-        """Whether nobody has moved or replaced the file."""
+        """Whether the file at `path` is still this one, so that nobody has moved or replaced it."""
         return is_same_file(self._raw.fileno(), path)
 
     def close(self) -> None:
@@ -180,7 +183,7 @@ class Hdf5Writer:
             )
 
     def _write_results(self) -> None:
-        """Results that are one number, again as datasets with units, for those who read without labrc."""
+        """Write each result that is one number again, as a dataset with its unit, for those who read without labrc."""
         units = {result["name"]: result["unit"] for result in self._all.facts.get("declared_results", ())}
         group = self._file.create_group("results")
         for name, value in self._all.facts["results"].items():
@@ -209,7 +212,7 @@ class Hdf5Writer:
             columns[column][start:stop] = values
 
     def _create(self, table: str, column: str, like: NDArray[Any], final_rows: int | None = None) -> h5py.Dataset:
-        """A blank column of `final_rows`, or else an empty one that grows in chunks as large as its first stretch."""
+        """Create a column's dataset: blank with `final_rows`, or else empty, to grow in chunks as large as `like`."""
         shape, text = like.shape[1:], like.dtype.kind == "O"
         chunk_rows = max(1, int(np.clip(like.nbytes, *_CHUNK_BYTES)) // (like.itemsize * int(np.prod(shape))))
         dataset = self._file[_group_path(table)].create_dataset(
@@ -236,7 +239,7 @@ class Hdf5Writer:
         return new
 
     def _label(self, table: str) -> None:
-        """Dimension scales for xarray, and NXdata attributes for viewers."""
+        """Give a table its dimension scales for xarray, and its NXdata attributes for viewers."""
         group, columns, rows = self._file[_group_path(table)], self._columns[table], self._rows[table]
         names = list({**self._all.table(table).units, **columns})
         for name in names:
@@ -331,6 +334,7 @@ class Hdf5Reader:
 
     @contextmanager
     def opened(self) -> Iterator[h5py.File]:
+        """Keep the file open for the `with` block, which may be nested. An error in reading it becomes a refusal."""
         if self._file:
             yield self._file
             return

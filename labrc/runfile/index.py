@@ -1,4 +1,4 @@
-"""What each run under a folder was, kept in a cache so that a search need not open the files again.
+"""A summary of each run under a folder, kept in a cache so that a search need not open the files again.
 
 The cache is one SQLite file for the whole account. It holds nothing that the run files do not, and may be deleted.
 """
@@ -32,7 +32,9 @@ _SCHEMA = "CREATE TABLE IF NOT EXISTS runs (path BLOB PRIMARY KEY, stamp TEXT, i
 
 @dataclass
 class RunListing:
-    """runs:    an entry for each run, with its `path`.
+    """What `list_runs` has found under a folder.
+
+    runs:    an entry for each run, with its `path`.
     skipped: for each file that could not be read as a run, why.
     remarks: what else the user should know.
     """
@@ -91,7 +93,10 @@ def _run_files(folder: str, listing: RunListing, stray_corrections: list[str]) -
 def _brought_up_to_date(
     database: sqlite3.Connection, root: str, stamps: Mapping[str, str], progress: Progress | None, deadline: float
 ) -> dict[str, str]:
-    """For each path, its entry as JSON. That of a file which is no run is the reason why."""
+    """Bring the cache up to date, until the `deadline`, and return each file's entry as JSON, by its path.
+
+    For a file that is not a run, the entry is a text that says why.
+    """
     prefix, rows = os.fsencode(os.path.join(root, "")), []  # noqa: PTH118
     with suppress(sqlite3.Error):
         query = "SELECT path, stamp, inode, entry FROM runs WHERE path > ? AND path < ?"
@@ -160,7 +165,7 @@ def entry_of(run: Any) -> Entry:
 
 
 def _plain(value: Any) -> Any:
-    """As strict JSON has it, with no NaN, and without long lists."""
+    """The value as strict JSON can hold it: with None for NaN and infinity, and without its long lists."""
     if isinstance(value, dict):
         short = {key: v for key, v in value.items() if not (isinstance(v, list) and len(v) > _MOST_ITEMS)}
         return {key: _plain(part) for key, part in short.items()}
@@ -170,7 +175,7 @@ def _plain(value: Any) -> Any:
 
 
 def _connect() -> sqlite3.Connection:
-    """A cache that is damaged is begun again. Where there can be none, the search goes on without."""
+    """Open the cache. A damaged one is begun again, and where there can be none, the search goes on without."""
     file = cache_folder() / _FILE
     for _ in range(2):
         database = None

@@ -103,7 +103,7 @@ class IndexedTable:
             self._cached_bytes -= self._cache.popitem(last=False)[1].bytes
 
     def _from_the_file(self, name: str, rows: slice) -> NDArray[Any]:
-        """The journal has gone since it was opened, as it does once the file has been finished or rebuilt."""
+        """Read rows from the HDF5 file instead of the journal, which goes once that file is finished or rebuilt."""
         file = Hdf5Reader(self._journal.run)
         table = file.tables.get(self._name)
         if file.facts.get("id") != self._journal.facts["id"] or table is None or table.rows < self.rows:

@@ -42,7 +42,7 @@ _LARGE_RECORD = 32 << 10  # larger ones are not worth joining before they are sp
 _FRAME = struct.Struct("<II")
 _FRAME_AND_TAG = struct.Struct("<III")
 TAG = struct.Struct("<I")
-_LENGTH = "journal_bytes"  # its name in the closing record
+_LENGTH = "journal_bytes"  # the key under which the closing record gives the journal's length
 
 
 class JournalLost(LabrcError, OSError):
@@ -131,7 +131,7 @@ class JournalWriter:
         os.fsync(self._tail.fileno())
 
     def fail(self, error: OSError) -> None:
-        """Raise this for every further record, which ends the run."""
+        """Make every further attempt to append raise this error, which ends the run. An earlier failure is kept."""
         self.failure = self.failure or error
 
     def is_at(self, path: Path) -> bool:
@@ -147,7 +147,10 @@ class JournalWriter:
             return not self._first_record.startswith(file.read(len(self._first_record)))
 
     def put_at(self, path: Path) -> None:
-        """Go on in a whole copy at `path`, unless the journal is there already. Records wait only for its last part."""
+        """Copy the whole journal to `path` and go on writing there, unless it is there already.
+
+        New records have to wait only while the last part is copied.
+        """
         if not self.is_at(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with draft_of(path) as draft, draft.open("xb") as copy:
@@ -202,8 +205,8 @@ class JournalReader:
         run_file: ReadAt | None = None,
     ) -> None:
         self.path, self._run_file = path, run_file
-        self.lacks_samples = False  # it has stopped at such a block, which also counts as damage
-        self.found_samples = False  # it has checked such a block, and found it in the run file
+        self.lacks_samples = False  # it has stopped at a block that the run file lacks, which counts as damage
+        self.found_samples = False  # it has looked for a block in the run file, and found it
         self._own, self._trusted = own, trusted
         self.damaged = False  # a record was all there and still wrong, which no crash explains
         self.offset, self._buffer = FIRST_RECORD, bytearray()
@@ -234,7 +237,7 @@ class JournalReader:
             data = self._fetch(file, self.offset, min(available, max(first, BATCH_BYTES)))
             with self._refusing_what_labrc_did_not_write():
                 used = self._decode(data, contents)
-            if not (used or self.damaged) and available > len(data):  # zeros: a long gap, unless they go to the end
+            if not (used or self.damaged) and available > len(data):  # zeros are damage, unless they end the file
                 file.seek(-_FRAME_AND_TAG.size - _SMALL_RECORD, os.SEEK_END)
                 self.damaged = any(file.read())
         self.offset += used
@@ -283,7 +286,10 @@ class JournalReader:
 
     @contextmanager
     def _refusing_what_labrc_did_not_write(self) -> Iterator[None]:
-        """A record with a right checksum and a wrong content is no result of a crash."""
+        """Turn an error in decoding a record into the refusal of a journal that labrc did not write.
+
+        A crash cannot leave a record with a right checksum and a wrong content.
+        """
         try:
             yield
         except (LookupError, ValueError, TypeError, AttributeError, SyntaxError, SystemError, RecursionError) as error:
@@ -295,6 +301,10 @@ class JournalReader:
         return Refused(f"{self.path} is not a journal that this labrc reads. Upgrade labrc, or move that file away.")
 
     def _decode(self, view: memoryview, contents: RunContents, only: str | None = None) -> int:
+        """Add the whole records at the start of `view` to `contents`, and return how many bytes they took.
+
+        With `only`, the rows of all other tables and the blocks of samples are skipped.
+        """
         offset, size = 0, len(view)
         runs: dict[str, list[tuple[int, list[memoryview]]]] = {}  # by table, the records that share a layout
         unpack, last_tag, alike = _FRAME_AND_TAG.unpack_from, 0, 0

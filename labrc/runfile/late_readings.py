@@ -34,9 +34,10 @@ Rows = Mapping[str, NDArray[Any]]
 
 
 def add_late_readings(shot_label: str, first: int, readings: Response) -> int:
-    """Add those that the run lacks, and give their number. The first is reading number `first` of the labelled shot.
+    """Add to a run those of an instrument's left-over readings that it lacks, and return how many were added.
 
-    Nothing is added unless that shot is the run's last, was cut short, and the readings follow on from its own.
+    `readings` begins with reading number `first` of the shot that `shot_label` names. Nothing is added unless that shot
+    is the run's last, was cut short, and the readings follow on from its own.
     """
     path, run_id, number = json.loads(shot_label)
     run = open_run(path)
@@ -86,9 +87,10 @@ def _as_samples(shot: Shot, late: Response) -> tuple[RunContents, Rows]:
 
 
 def _rewrite(path: Path, shot: int, added_rows: int, end: float, more: RunContents, values: Rows) -> None:
-    """Into a new file that then takes the old one's place, so that being killed here is harmless.
+    """Write the run again with `more` added, whose samples are in `values`.
 
-    With `more`, whose samples are in `values`, the shot has further rows in `readings`, and lasts until `end`.
+    The shot then has `added_rows` further rows in `readings`, and lasts until `end`. All goes into a new file that then
+    takes the old one's place, so that being killed here is harmless.
     """
     old = Hdf5Reader(path)
     with draft_of(path) as draft:

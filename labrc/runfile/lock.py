@@ -31,7 +31,7 @@ def note_move(run: Path, new: Path) -> None:
 
 
 def moved_to(run: Path) -> Path | None:
-    """Where a run went that left this path while it was being written."""
+    """The new path of a run that was moved from this one while it was being written, or None."""
     with suppress(OSError):
         return Path(os.fsdecode(_private_lock(run).with_suffix(".moved").read_bytes()))
     return None
@@ -95,7 +95,7 @@ def is_running(run: Path) -> bool | None:
 
 
 def wait_for_journal(run: Path) -> bool:
-    """Wait for the writer of a run, if there is one, to put back the journal that someone has just deleted."""
+    """Wait for the writer of a run, if there is one, to put back a journal that was just deleted. True if it does."""
     deadline = time.monotonic() + _HEARTBEAT_SECONDS
     while is_running(run) and time.monotonic() < deadline:
         if sidecar_path(run, "journal").is_file():
@@ -110,7 +110,7 @@ def has_heartbeat(run: Path) -> bool:
 
 
 def _is_held(lock: Path, *, tidy: bool = False) -> bool:
-    """With `tidy`, the lock file that a killed writer has left is removed."""
+    """Whether a process holds this lock. With `tidy`, a lock file that a killed writer has left is removed."""
     if not lock.exists():
         return False
     try:

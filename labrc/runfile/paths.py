@@ -30,7 +30,7 @@ def sidecar_path(run: Path, kind: Literal["journal", "lock", "control", "damaged
 
 
 def starts_with(path: Path, magic: bytes) -> bool:
-    """Whether the file begins with these bytes, or with as many of them as it has. An absent one has none."""
+    """Whether the file begins with these bytes, or with as many of them as it has. True if there is no file."""
     if not path.is_file():
         return True
     with path.open("rb") as file:
@@ -50,7 +50,7 @@ def unused_path(path: Path) -> Path:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """A name beside `path` to write under, and then rename. What is left under it after the block is removed."""
+    """Yield a temporary path beside `path`, to write to and then rename. A file that is left there is removed."""
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield draft

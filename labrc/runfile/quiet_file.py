@@ -51,6 +51,7 @@ class QuietFile(io.FileIO):
         self._had_header = has_header
 
     def write(self, data: Any) -> int:
+        """Write all of `data`, and report success in any case. An error is kept in `failure`."""
         rest = memoryview(data).cast("B")
         size = len(rest)
         try:

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def reading_columns(piece: Response, shot: int, start: float) -> dict[str, Any]:
-    """Readings as rows of the table `readings`. The columns with a dot are rare: only a run that needs one has it."""
+    """Readings as the columns of the table `readings`.
+
+    The columns with a dot in their name are rare: only a run that needs one has it.
+    """
     columns = {"time": start + piece.time, "shot": np.int32(shot), "shot_time": piece.time, **piece.raw}
     for name, status in piece.status.items():
         columns[f"{name}_flag"] = status.astype(bool)
@@ -38,7 +41,10 @@ def unit_of_rare_column(name: str) -> str:
 
 
 class Recorder:
-    """What a bench tells of its shots and events. This base class stores nothing, for a bench with no run file."""
+    """The object to which a bench reports its shots and events.
+
+    This base class stores nothing, for a bench with no run file.
+    """
 
     stores = False
 
@@ -48,7 +54,7 @@ class Recorder:
         return ""
 
     def storing_levels(self, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
-        """Store the levels of the next shot, a few megabytes at each turn. `begin_shot` does so otherwise."""
+        """Store the levels of the next shot, yielding after every few megabytes. `begin_shot` stores them otherwise."""
         return iter(())
 
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None: ...
@@ -107,6 +113,7 @@ class FileRecorder(Recorder):
         return self._samples.storing_levels(self.shots, stimulus, schedule)
 
     def begin_shot(self, stimulus: Stimulus, schedule: Schedule, wiring: str, start: float) -> None:
+        """Store the steps of a shot that is about to be played, and its setting if no earlier shot had the same."""
         held = schedule.held
         named = (tuple(stimulus.levels), tuple(stimulus.compliance), stimulus.read, stimulus.until)
         sampling = self._samples.begin(self.shots, stimulus, schedule) if isinstance(stimulus, Sampled) else None
@@ -157,13 +164,13 @@ class FileRecorder(Recorder):
         self._events.append({"shot": self.shots, "kind": kind, "json": to_json(details)})
 
     def timed_event(self, kind: str, end: float, /, **details: Any) -> None:
-        """A hold or a wait, which ended at this bench time."""
+        """Store a hold or a wait, which ended at the bench time `end`."""
         self.event(kind, **details, end=end)
         self.update(last_event_seconds=end)
         self.seconds = end
 
     def environment(self, name: str, unit: str, time: Any, value: Any) -> None:
-        """One reading of a quantity of the environment, or arrays of them. It may come from another thread."""
+        """Store one reading of a quantity of the environment, or arrays of them. Another thread may call it."""
         if name not in self._environment:
             self._environment[name] = self._writer.table(PREFIX + name, {"time": "s", "value": unit})
         self._environment[name].append({"time": time, "value": value})
@@ -176,7 +183,10 @@ class FileRecorder(Recorder):
     def _add_setting(
         self, stimulus: Stimulus, schedule: Schedule, wiring: str, sampling: Mapping[str, Any] | None
     ) -> np.int32:
-        """What many shots share is stored once: the wiring, the terminals, and how they are read."""
+        """Add a row to the table `settings`, and return its number.
+
+        It holds what many shots share, so that this is stored once: the wiring, the terminals, and how they are read.
+        """
         terminals = schedule.terminals
         self._steps.declare({name: terminals[name].level_unit for name in {**stimulus.levels, **schedule.held}})
         if stimulus.compliance:

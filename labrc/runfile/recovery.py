@@ -75,7 +75,7 @@ def empty_run_refusal(run: Path) -> Refused:
 
 
 def _extent(source: Hdf5Reader | IndexedJournal) -> Counter[str]:
-    """How much of the run is there: the rows of each table, the results, and whether its own ending is."""
+    """Counts of how much of the run a source holds: the rows of each table, the results, and 1 for its ending."""
     rows = Counter({f"rows of {name}": table.rows for name, table in source.tables.items()})
     return rows + Counter(results=len(source.facts.get("results", ())), ending=int("ended" in source.facts))
 
@@ -90,16 +90,20 @@ def _file_is_better(file: Hdf5Reader, journal: IndexedJournal) -> bool:
 
 
 def _holds_only_samples(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJournal) -> bool:
-    """A recording that is killed in its first second leaves a file with samples that is not yet marked as a run."""
+    """Whether the file has the journal's samples but is not yet marked as a run.
+
+    A recording that is killed in its first second leaves such a file.
+    """
     is_unmarked = isinstance(file, NotARun) and not looks_half_copied(run)
     return is_unmarked and journal.reader.found_samples and not journal.reader.lacks_samples
 
 
 def _may_replace(run: Path, file: Hdf5Reader | Refused | None, journal: IndexedJournal) -> bool:
+    """Whether the file may be rebuilt from the journal without losing anything that it has, or is about to get."""
     reader = journal.reader
-    if reader.lacks_records() and not reader.damaged:  # the rest may be on its way
+    if reader.lacks_records() and not reader.damaged:  # the rest of the journal may still be being copied
         return False
-    if reader.lacks_samples and (reader.ending() or not run.exists()):  # and so may the file that has them
+    if reader.lacks_samples and (reader.ending() or not run.exists()):  # likewise the file with the samples
         return False
     if not isinstance(file, Refused):
         return file is None or _extent(file) <= _extent(journal)
@@ -172,7 +176,7 @@ def rebuild(
 
 
 def keep_aside(path: Path, run: Path) -> None:
-    """Keep what cannot be read under a name of its own, since something may yet be rescued from it by hand."""
+    """Rename a file that cannot be read to RUN.h5.damaged, since something may yet be rescued from it by hand."""
     path.rename(unused_path(sidecar_path(run, "damaged")))
 
 

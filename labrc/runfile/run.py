@@ -67,7 +67,10 @@ class Run:
         self._begin(follow)
 
     def refresh(self) -> bool:
-        """Take in what has been written since. False if there was nothing. Fetch tables anew afterwards."""
+        """Read what a running run has written since the last call. False if there was nothing.
+
+        Tables that were fetched before must be fetched again.
+        """
         if self._journal is None:
             return False
         from labrc.runfile.lock import moved_to
@@ -94,17 +97,17 @@ class Run:
 
     @property
     def status(self) -> str:
-        """running, finished, aborted, failed or interrupted."""
+        """The run's status: "running", "finished", "aborted", "failed" or "interrupted"."""
         return str(self.facts["status"])
 
     @property
     def state(self) -> str:
-        """Its status as the operator is told it: a run that is going and has been paused is "paused"."""
+        """The status as it is shown to the operator: the same, except that a run that has been paused is "paused"."""
         return "paused" if self.status == "running" and self.facts.get("paused") else self.status
 
     @property
     def cause(self) -> str:
-        """Why it did not finish."""
+        """Why the run did not finish; "" if it did, or is still going."""
         return str(self.facts.get("cause", ""))
 
     @property
@@ -161,14 +164,14 @@ class Run:
 
     @property
     def tables(self) -> list[str]:
-        """The procedure's tables, then the core's, and then those of the environment."""
+        """The names of all its tables: the procedure's, then labrc's own, and then those of the environment."""
         own, stored = self.own_tables, [*self._source.tables, *(["samples"] if "blocks" in self._source.tables else [])]
         core = [name for name in CORE_TABLES if name in stored and name not in own]
         return own + core + [name for name in stored if name.startswith(PREFIX)]
 
     @property
     def own_tables(self) -> list[str]:
-        """The procedure's tables."""
+        """The names of the procedure's tables."""
         return [name.removeprefix("tables/") for name in self._source.tables if name.startswith("tables/")]
 
     @property
@@ -195,7 +198,7 @@ class Run:
         return Columns(WithEnvironment(table, logs), name) if logs else table
 
     def stored_file(self, checksum: str) -> bytes | None:
-        """An input that the procedure loaded, if it was small enough to be stored."""
+        """The content of the input file with this SHA-256 checksum, or None unless it was small enough to be stored."""
         table = self._source.tables.get(f"files/{checksum}")
         return None if table is None else table.read("bytes").tobytes()
 
@@ -301,7 +304,7 @@ class Run:
         return [json.loads(text) for text in self._core("settings").get("json", ())]
 
     def _samples(self) -> SampleTable:
-        """It is made anew only when the run has grown."""
+        """The table of the samples of all sampled shots. It is made anew only when the run has grown."""
         source = self._source
         state = (id(source), self._core("blocks").rows, self._core("steps").rows)
         if not self._sample_table or self._sample_table[0] != state:

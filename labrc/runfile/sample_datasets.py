@@ -15,19 +15,18 @@ from labrc.runfile.blocks import Block, chunk_rows
 from labrc.runfile.quiet_file import QuietFile
 
 SAMPLES_GROUP = "samples"
-STATUS, LEVEL = ".status", ".level"  # what follows a terminal's name in those columns
+STATUS, LEVEL = ".status", ".level"  # added to a terminal's name, for its columns of status and of levels
 
 
 class SampleDatasets:
-    """Writes them. `raw` is the file under `file`."""
+    """Writes the datasets of the sampled shots. `raw` is the file on disk through which the HDF5 `file` writes."""
 
     def __init__(self, file: h5py.File, raw: QuietFile) -> None:
         self._file, self._raw = file, raw
         self._rows: dict[str, int] = {}
         self._open = lru_cache(maxsize=256)(lambda column: file[SAMPLES_GROUP][column])
-        self._chunks: dict[
-            str, tuple[int, int]
-        ] = {}  # of each column that is placed: its latest chunk, and where it is
+        # For each column that `place` writes: the number of its latest chunk, and that chunk's position in the file.
+        self._chunks: dict[str, tuple[int, int]] = {}
         self._mark = os.urandom(16)
         self._placeholder = bytearray()
 
@@ -46,7 +45,10 @@ class SampleDatasets:
             dataset[block.first : block.stop] = values
 
     def place(self, block: Block, values: NDArray[Any]) -> int:
-        """Write the values into their chunk without HDF5, which only finds room for that. Gives their position."""
+        """Write the values straight to their place in the file, and return that position.
+
+        HDF5 does not write them. It only finds room for their chunk.
+        """
         rows = chunk_rows(block.planned, block.row_bytes)
         chunk, row = divmod(block.first, rows)
         if self._chunks.get(block.column, (None,))[0] != chunk:
@@ -60,7 +62,7 @@ class SampleDatasets:
         return position
 
     def finish(self) -> None:
-        """A status is written only where it has a flag, so give it the length of its readings."""
+        """Make each column of status as long as its readings. Until now it was written only where there was a flag."""
         for column in self._rows:
             if column.endswith(STATUS):
                 self._open(column).resize(len(self._open(column.removesuffix(STATUS))), axis=0)

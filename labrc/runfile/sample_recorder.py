@@ -25,6 +25,8 @@ _BLOCKS_IN_A_SHOT, _SMALLEST_BLOCK = 2000, 1024  # rows of `blocks`: enough for 
 
 
 class SampleRecorder:
+    """Stores the levels and the readings of sampled shots, for a `FileRecorder`."""
+
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
         self._table: TableWriter | None = None
@@ -35,7 +37,7 @@ class SampleRecorder:
         self._blocks = BlockIndex()  # of the present shot's readings
 
     def storing_levels(self, shot: int, stimulus: Sampled, schedule: Schedule) -> Iterator[None]:
-        """Store the levels that vary, a block at each turn, unless this stimulus has been played before."""
+        """Store the levels that vary, yielding after each block, unless this stimulus has been played before."""
         if stimulus in self._stored_levels:
             return
         columns, once = dict[str, str](), _is_written_once(stimulus, schedule)
@@ -52,7 +54,7 @@ class SampleRecorder:
         self._stored_levels[stimulus] = columns
 
     def begin(self, shot: int, stimulus: Sampled, schedule: Schedule) -> dict[str, Any]:
-        """Get ready for a shot's readings. Gives what its setting must hold."""
+        """Get ready for a shot's readings, and return what its row of the table `settings` must say of the samples."""
         terminals = schedule.terminals
         self._shot, self._rows, self._planned, self._blocks = shot, 0, len(stimulus), BlockIndex()
         self._units = {name: terminals[name].unit for name in schedule.read}
@@ -71,7 +73,10 @@ class SampleRecorder:
         return {"rate": stimulus.rate, "count": len(stimulus), "levels": levels, "level_units": units}
 
     def add(self, piece: Response, start: float) -> None:
-        """The next readings of a shot that began at this bench time. Their rows of `blocks` make them count."""
+        """Store the next readings of a shot that began at the bench time `start`.
+
+        They count as stored only once their rows of `blocks` have been written, which is done last.
+        """
         assert self._table
         rows = block_rows(piece, self._shot, self._rows, start, self._planned)
         for name, unit in self._units.items():

@@ -58,7 +58,10 @@ class SampleTable:
     def response(
         self, shot: int, setting: Mapping[str, Any], notes: Mapping[str, Any], start: float | None
     ) -> Response:
-        """A shot that was killed has no `start` of its own."""
+        """The response of one sampled shot.
+
+        `start` is None for a shot that was killed, which has none stored. It is then worked out from the first block.
+        """
         index, rate = int(np.searchsorted(self._shots, shot)), setting["sampled"]["rate"]
         if shot not in self._shots[index : index + 1]:
             empty = Response.join([], setting["read"])

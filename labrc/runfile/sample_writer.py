@@ -18,7 +18,7 @@ from labrc.runfile.stored_samples import StoredSamples
 
 
 class SampleWriter:
-    """`path` gives where the run is now."""
+    """Writes columns of samples to the journal or the HDF5 file, in blocks. `path()` gives where the run is now."""
 
     def __init__(self, journal: JournalWriter, file: Hdf5Writer, path: Callable[[], Path], run_id: str) -> None:
         self._journal, self._file, self._path, self._run_id = journal, file, path, run_id
@@ -33,7 +33,7 @@ class SampleWriter:
         once: bool,
         attributes: Mapping[str, Any] | None = None,
     ) -> list[Block]:
-        """Write rows from `first` on, of a column that is `planned` to have so many. Gives the blocks that they became.
+        """Write rows from `first` on, of a column that is to have `planned` rows. Returns the blocks that they became.
 
         With `once` they go straight into the HDF5 file. Otherwise, and if that file has failed, they go into the
         journal, and are copied from there like the rows of any table.
@@ -56,5 +56,5 @@ class SampleWriter:
         return blocks
 
     def reader(self, blocks: BlockIndex) -> StoredSamples:
-        """For reading these blocks back, also after the run has ended."""
+        """An object that reads these blocks back, also after the run has ended."""
         return StoredSamples(self._path, self._run_id, blocks)

@@ -52,11 +52,11 @@ class Search:
         return Criterion(self.where or (), "--where")
 
     def check(self) -> None:
-        """Refuse what no folder could answer, before one is read."""
+        """Refuse a search that is wrong whatever runs there are, before any folder is read."""
         self.among([])
 
     def among(self, runs: Iterable[Entry]) -> list[Entry]:
-        """Those that match, the oldest first."""
+        """The runs that match, the oldest first."""
         if self.status is not None and self.status.casefold() not in STATUSES:
             raise unknown("status", self.status, STATUSES)
         every = found = list(runs)
@@ -112,7 +112,7 @@ def columns_of(run: Entry) -> Iterator[tuple[str, Any, str]]:
 
 
 def warnings_of(listing: RunListing) -> list[str]:
-    """What a search should say of the files that it stepped over."""
+    """The warnings that a search should give: of the files that it skipped, and the listing's other remarks."""
     if not listing.skipped:
         return listing.remarks
     path, why = next(iter(listing.skipped.items()))
@@ -156,6 +156,7 @@ def find(
 
 
 def _meeting(comparison: Comparison, runs: list[Entry], every: list[Entry]) -> list[Entry]:
+    """Those of `runs` that meet the comparison. A name is refused if no run in `every`, the whole listing, has it."""
     name, found = comparison.name, []
     if every and not any(value_of(run, name)[0] is not None for run in (*runs, *every)):
         known = {column: None for run in every for column, _, _ in columns_of(run)}
@@ -179,7 +180,10 @@ def _meeting(comparison: Comparison, runs: list[Entry], every: list[Entry]) -> l
 
 
 def _test_for(comparison: Comparison, unit: str, is_environment: bool) -> Callable[[Any], bool] | Refused:
-    """For numbers in this unit. In other runs the same name may have another, so a misfit is not raised here."""
+    """A function that tells whether a number in this unit meets the comparison, or the refusal if the unit is wrong.
+
+    The refusal is returned and not raised, since the same name may have another unit in other runs.
+    """
     try:
         limit = comparison.limit(unit)
     except Refused as refusal:
@@ -207,7 +211,7 @@ def _started(run: Entry) -> float:
 
 
 def _moment(given: When, flag: str, of_a_day: time) -> float | None:
-    """As a Unix time. A date alone stands for this time of that day, here."""
+    """The value of `since` or `until` as a Unix time. A date alone stands for the local time `of_a_day` on that day."""
     if given is None:
         return None
     try:

@@ -20,7 +20,7 @@ from labrc.shot.signals import Signal
 
 
 class StoredSamples:
-    """It holds no file open. `path` gives where the run is now."""
+    """Reads a run's columns of samples as signals. It holds no file open. `path()` gives where the run is now."""
 
     def __init__(self, path: Callable[[], Path], run_id: str, source: Hdf5Reader | BlockIndex) -> None:
         self._path, self._run_id = path, run_id
@@ -28,7 +28,7 @@ class StoredSamples:
         self._blocks = None if isinstance(source, Hdf5Reader) else source
 
     def signals(self, lengths: Mapping[str, int]) -> dict[str, Signal]:
-        """The first so many rows of each of these columns, leaving out those that the run does not have."""
+        """A signal of the first `lengths[name]` rows of each column, leaving out those that the run does not have."""
         if self._blocks is not None:
             found = {name: self._blocks[name].like for name in lengths if name in self._blocks}
             kinds = {name: (block.dtype, tuple(block.row_shape)) for name, block in found.items()}

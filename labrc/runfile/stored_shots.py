@@ -52,7 +52,10 @@ def read_shots(
     last_time: Callable[[], float],
     start: int,
 ) -> Iterator[Shot]:
-    """For `Run.iter_shots`. `opened` keeps the file open for several reads, and `last_time` is where the run ends."""
+    """Rebuild a run's shots from its tables, from number `start` on, for `Run.iter_shots`.
+
+    `opened` keeps the file open for several reads, and `last_time` gives the bench time at which the run ends.
+    """
     shots, steps, readings = tables["shots"], tables["steps"], tables["readings"]
     if not steps.rows:
         return
@@ -92,7 +95,10 @@ def read_shots(
 def _stimulus(
     steps: Mapping[str, NDArray[Any]], setting: Mapping[str, Any], varying: Mapping[str, Signal] | None = None
 ) -> Stimulus:
-    """Rows of the table `steps`. A sampled shot has one, with its constants, and the levels that are `varying`."""
+    """The stimulus that these rows of the table `steps` hold.
+
+    A sampled shot has one row, with its constant levels. Its other levels are given in `varying`.
+    """
     sense = {name: Sense(**sense) for name, sense in setting["sense"].items()}
     until = map(condition_from_json, setting.get("until", ()))
     if varying is not None:
@@ -109,7 +115,7 @@ def _stimulus(
 
 
 def _response(rows: Mapping[str, NDArray[Any]], names: list[str], notes: Mapping[str, Any], start: float) -> Response:
-    """Rows of the table `readings`. A flag with no status, as in format 1, counts as clipping."""
+    """The response that these rows of `readings` hold. A flag with no status, as in format 1, counts as clipping."""
     status, times = {}, {}
     for name in names:
         flags, bits = rows[f"{name}_flag"] > 0, np.nan_to_num(rows.get(f"{name}.status", 0))

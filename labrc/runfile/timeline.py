@@ -18,7 +18,7 @@ from labrc.runfile.stored_shots import Event, Shot
 
 @dataclass(frozen=True)
 class Hold:
-    """The baseline moved to these levels. Terminals that are not named went to rest."""
+    """A move of the baseline to these levels. Terminals that are not named went to rest."""
 
     levels: Mapping[str, float]
     end: float | None  # bench seconds at the end of the ramp; None if the file does not say when it was
@@ -27,7 +27,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class Waited:
-    """Time passed at the baseline, because the bench was asked to wait."""
+    """A time that passed at the baseline, because the bench was asked to wait."""
 
     seconds: float
     end: float  # bench seconds
@@ -100,7 +100,7 @@ def held_now(run: Run) -> dict[str, float]:
     for row in np.flatnonzero((kinds == "hold") | (kinds == "rest"))[-1:].tolist():
         details = json.loads(events.read("json", row, row + 1)[0])
         return {} if "cut_by" in details else dict(details.get("levels", {}))
-    return dict(run.facts.get("hold") or {})  # it may be on its way there
+    return dict(run.facts.get("hold") or {})  # no hold is stored yet, but the outputs may be ramping to this one
 
 
 def describe_waiting(run: Run) -> str:

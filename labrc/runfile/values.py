@@ -87,6 +87,7 @@ class ColumnType:
         self.has_large = False
 
     def admit(self, values: NDArray[Any]) -> None:
+        """Widen the type so that it holds these values too, or raise `Unstorable` if it cannot."""
         large, dtype = self.has_large or is_large(values), self.dtype
         if values.shape[1:] != self.shape or (values.dtype.kind == "U") != (dtype.kind == "U"):
             raise Unstorable(

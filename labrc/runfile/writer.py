@@ -71,7 +71,7 @@ class TableWriter:
         self.units.update(units)
 
     def append(self, columns: Mapping[str, Any]) -> None:
-        """One row if every value is a scalar, else a block, in which a scalar stands for every row."""
+        """Append one row if every value is a scalar, or else a block, in which a scalar stands for every row."""
         if not (self.append_familiar_row(columns) or self.append_familiar_block(columns)):
             self._append_block(columns)
 
@@ -107,7 +107,10 @@ class TableWriter:
         return self._types[column].shape
 
     def append_arrays(self, arrays: Mapping[str, Any], rows: int) -> int:
-        """A block of numeric arrays and numpy scalars whose types are known to suit their columns."""
+        """Append numeric arrays and numpy scalars as `rows` rows, and return the journal's tag for their layout.
+
+        Nothing is checked, so their types must be known to suit their columns.
+        """
         key = tuple([(name, values.dtype, values.shape[1:]) for name, values in arrays.items()])
         tag, dtype = self._layouts.get(key) or self._define(key)
         records = np.empty(rows, dtype)
@@ -281,7 +284,7 @@ class RunWriter:
 
     def _remove_journal(self) -> None:
         self._journal.close()
-        with suppress(OSError):  # its listener misses it if the folder has only just been renamed
+        with suppress(OSError):  # the control file's listener misses it if the folder has only just been renamed
             sidecar_path(self.path, "control").unlink()
         for _ in range(_REMOVAL_TRIES):
             with suppress(PermissionError):  # on Windows, a reader has it open for a moment

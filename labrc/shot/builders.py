@@ -142,6 +142,6 @@ def _in_one_unit(*levels: Any) -> tuple[list[float], str]:
 
 
 def _in_unit(unit: str, terminal: str, stimulus: Stimulus) -> Stimulus:
-    """So that the limits can refuse a unit that the terminal does not take."""
+    """Note on the stimulus the unit of this terminal's levels, so that the limits can refuse a wrong one."""
     stimulus.units |= {(terminal, "level"): unit} if unit else {}
     return stimulus

@@ -20,10 +20,10 @@ _AT_THE_LIMIT = 0.01  # a source that is limited at a threshold reads within thi
 
 @dataclass(frozen=True)
 class Condition:
-    """Something that a reading of `terminal` can show."""
+    """The base class of conditions: tests on the readings of `terminal` that end a shot once they are met."""
 
     terminal: str
-    unit = ""  # in which a threshold was given, if in any, for the limits to check
+    unit = ""  # the unit that the threshold was given in, if any, for the limits to check
 
     def met(self, readings: Response) -> NDArray[np.bool_]:
         """For each of these readings, whether it meets the condition."""
@@ -49,12 +49,13 @@ class _Threshold(Condition):
         object.__setattr__(self, "unit", unit)
 
     def _excess(self, readings: Response, sign: int) -> NDArray[np.bool_]:
+        """For each reading, whether it is beyond the threshold: above it if `sign` is +1, and below it if -1."""
         name = self.terminal
         values = np.abs(readings.raw[name]) if self.magnitude else readings.raw[name]
         outwards = sign * values > 0
         slack = np.where(readings.in_compliance[name] & outwards, _AT_THE_LIMIT * abs(self.threshold), 0.0)
-        # A clipped reading is further out than it shows, by any amount. So the threshold may have been passed outwards,
-        # and there is no telling that it has inwards.
+        # The true value of a clipped reading is further from zero than it shows, by an unknown amount. So it meets a
+        # condition that looks away from zero, and never one that looks towards zero.
         return np.where(readings.clipped[name], outwards, sign * (values - self.threshold) > -slack)
 
 

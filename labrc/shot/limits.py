@@ -1,4 +1,4 @@
-"""The one gate between a stimulus and a device."""
+"""Checking a stimulus against the terminals' limits. Nothing reaches a device without passing this check."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _LEVEL_ROUNDING = 2.0**-22
 
 
 class TooShortToRead(Refused):
-    """This `step` is too short before any instrument has been asked, so the least time in the message is not all."""
+    """The refusal of a step that is too short for its settling and integration. `step` is its number, from 0.
+
+    No instrument has been asked yet, so the least time in the message leaves out what the instruments need.
+    """
 
     def __init__(self, step: int, message: str) -> None:
         super().__init__(message)
@@ -33,7 +36,10 @@ class TooShortToRead(Refused):
 
 
 class Limits:
-    """The limits of one wiring. `max_away` depends on an instrument's true timing, and is judged by `TimeAway`."""
+    """Checks stimuli against the limits of one wiring, and turns them into schedules.
+
+    `max_away` depends on an instrument's true timing, and so is judged by `TimeAway` instead.
+    """
 
     def __init__(self, terminals: Mapping[str, Terminal]) -> None:
         self.terminals = terminals
@@ -99,11 +105,14 @@ class Limits:
         return schedule
 
     def ramp(self, start: Levels, baseline: Levels) -> Schedule:
-        """From one baseline to another, as fast as the slew limits allow."""
+        """The schedule that goes from one baseline to another, as fast as the slew limits allow."""
         return self.schedule(Stimulus({}), baseline, start)
 
     def look(self, baseline: Levels) -> Schedule | None:
-        """One reading, at this baseline, of the terminals with a trip that are connected there; None if none are."""
+        """The schedule for one reading of the terminals that have a trip and are connected at this baseline.
+
+        It is None if there are no such terminals.
+        """
         route = held_route(self.terminals, baseline)
         names = [name for name in self._trips if self.terminals[name].route in (None, route)]
         return self.schedule(Stimulus({}, read=names), baseline) if names else None

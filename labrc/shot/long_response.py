@@ -28,7 +28,10 @@ def stored_response(
     notes: Mapping[str, Any],
     start: float,
 ) -> Response:
-    """From a `Signal` for each terminal, and one for each that has a flag. A short response is read into memory."""
+    """The response to a sampled shot, made from its stored columns. A short one is read into memory.
+
+    `raw` has a `Signal` for each terminal, and `status` has one for each terminal with a flagged reading.
+    """
     count = min(map(len, raw.values()), default=0)
     time: Any = Signal(lambda first, stop: sample_times(first, stop, rate, lead_in), count)
     status = {name: status[name] if name in status else Signal.constant(np.uint8(0), count) for name in raw}
@@ -37,7 +40,10 @@ def stored_response(
 
 
 class LongResponse(Response):
-    """Wherever a `Response` has an array, this has a `Signal`, which reads the run file when it is sliced."""
+    """A response that is too long for the memory.
+
+    Wherever a `Response` has an array, this has a `Signal`, which reads the run file when it is sliced.
+    """
 
     def _without(self, name: str, bits: int) -> Any:
         if name not in self.raw:

@@ -12,15 +12,18 @@ from labrc.errors import Refused
 from labrc.shot.signals import Signal, stretches
 from labrc.shot.survey import Column
 
-_CROSSINGS = 16  # of the sinc on each side, at the lower of the two rates
+_CROSSINGS = 16  # zero crossings of the sinc on each side, at the lower of the two rates
 _KAISER = 8.0  # the window's parameter, for about 80 dB
-_PHASES = 256  # at which the filter is tabulated between two samples; it is interpolated between those
+_PHASES = 256  # points between two samples at which the filter is tabulated; it is interpolated between those
 _CUTOFF = 0.88  # of the new Nyquist frequency, when the rate falls, so that next to nothing folds back
 _MOST_FALL = 10_000
 
 
 def resampled(levels: Column, ratio: float, length: int) -> Signal:
-    """`length` samples at `ratio` times the rate, through a windowed sinc. The end levels are taken to go on."""
+    """The levels as `length` samples at `ratio` times their rate, interpolated with a windowed sinc.
+
+    The first and the last level are taken to continue beyond the ends.
+    """
     if ratio < 1 / _MOST_FALL:
         raise Refused(f"Resampling lowers a rate at most {_MOST_FALL:,} times. Average the levels yourself first.")
     band = 1.0 if ratio >= 1 else _CUTOFF * ratio

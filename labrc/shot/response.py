@@ -74,17 +74,23 @@ class Response:
 
     @property
     def clipped(self) -> Mapping[str, NDArray[np.bool_]]:
-        """Whether the meter was saturated, so that the true value is unknown."""
+        """For each terminal and row, whether the meter was saturated, so that the true value is unknown."""
         return {name: status & CLIPPED != 0 for name, status in self.status.items()}
 
     @property
     def in_compliance(self) -> Mapping[str, NDArray[np.bool_]]:
-        """Whether the source was at its limit. The reading is true, but the device had less than was asked for."""
+        """For each terminal and row, whether the source was at its limit.
+
+        Such a reading is true, but the device had less than was asked for.
+        """
         return {name: status & IN_COMPLIANCE != 0 for name, status in self.status.items()}
 
     @property
     def ended(self) -> str:
-        """ "complete", or "condition" if the stimulus's `until` ended the shot. A stored shot may also be "cut"."""
+        """How the shot ended: "complete", or "condition" if the stimulus's `until` ended it.
+
+        A stored shot may also be "cut".
+        """
         return "cut" if "cut_by" in self.notes else str(self.notes.get("ended", "complete"))
 
     @property
@@ -107,7 +113,7 @@ class Response:
         return np.column_stack([self[name] for name in (self.raw if names is None else names)])
 
     def rows(self, chosen: slice | NDArray[Any]) -> Response:
-        """Some of the readings."""
+        """A response with only the chosen rows, given as a slice, a mask or row numbers."""
 
         def part(columns: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
             return {name: values[chosen] for name, values in columns.items()}
@@ -122,7 +128,7 @@ class Response:
         return (self.rows(slice(first, stop)) for first, stop in stretches(0, len(self), int(size)))
 
     def to_pandas(self) -> pandas.DataFrame:
-        """The time, and each terminal's raw readings and flag, as in the run file's table `readings`."""
+        """A DataFrame of the time and each terminal's raw readings and flag, as in the run file's table `readings`."""
         from labrc.common.frames import data_frame
 
         return data_frame(self.rows(slice(None))._columns())
@@ -165,6 +171,7 @@ class Response:
         return {"time": self.time, **self.raw, **{f"{name}_flag": flags for name, flags in self.flags.items()}}
 
     def _without(self, name: str, bits: int) -> NDArray[Any]:
+        """The readings of a terminal, with NaN where their status has any of these bits."""
         if name not in self.raw:
             raise unknown("read terminal", name, self.raw)
         raw = self.raw[name]

@@ -1,4 +1,4 @@
-"""A commutator connects one route at a time. Which one each row needs is worked out here, for every kind of bench."""
+"""Which route of a commutator each row of a schedule needs, on any kind of bench. It connects one at a time."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def held_route(terminals: Mapping[str, Terminal], baseline: Levels) -> int | Non
 
 
 def refuse_other_routes(terminals: Mapping[str, Terminal], baseline: Levels, used: Iterable[str]) -> None:
-    """The commutator cannot leave a terminal that is held."""
+    """Refuse a terminal in `used` that is on another route than a held one, which the commutator cannot leave."""
     if (route := held_route(terminals, baseline)) is not None:
         for name in used:
             if terminals[name].route not in (None, route):
@@ -77,6 +77,6 @@ def _route(schedule: Schedule, name: str) -> int:
 
 
 def _carried(chosen: NDArray[np.int64], first: int) -> NDArray[np.int64]:
-    """Each idle row takes the route before it. `first` is the one that is connected at the start."""
+    """The routes, with each idle row given the route before it. `first` is the one that is connected at the start."""
     routes = np.append(first, chosen)
     return routes[np.maximum.accumulate(np.where(routes != IDLE, np.arange(len(routes)), 0))][1:]

@@ -122,7 +122,7 @@ class Sampled(Stimulus):
         return self._resampled[rate]
 
     def surveyed(self) -> Sampled:
-        """Itself, once the first pass has been made over all its levels."""
+        """Make the first pass over the levels of every varying terminal now, and return this stimulus."""
         for name in self.varying:
             self.survey(name)
         return self

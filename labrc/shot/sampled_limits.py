@@ -20,7 +20,7 @@ _STEP_ROUNDING = 2.0**-23  # of the largest level: what float32 adds to a step b
 
 
 class TooSteep(Refused):
-    """The step up to the sample with the number `sample` breaks a slew limit."""
+    """The refusal of samples that break a slew limit, in the step that leads to the sample numbered `sample`."""
 
     sample = 0
 
@@ -28,7 +28,10 @@ class TooSteep(Refused):
 def envelope(
     stimulus: Sampled, terminals: Mapping[str, Terminal], check_level: Callable[[str, float], float]
 ) -> Stimulus:
-    """Four steps that reach all the levels that the samples do: the first, the two extremes, and the last."""
+    """A stimulus of four steps that outlines the samples: the first, the two extremes, and the last.
+
+    It reaches all the levels that the samples do, so the limits can check it in their place.
+    """
     levels = {}
     for name in stimulus.levels:
         survey = stimulus.survey(name)
@@ -115,7 +118,10 @@ def _rounded_down(share: float) -> float:
 
 
 def _sense(name: str, sense: Sense, stimulus: Sampled) -> Sense:
-    """The bench file's settling and integration are for steps. A reading of a sample has only that sample's time."""
+    """A terminal's settings in a sampled shot: no settling, and integration for at most one sample's time.
+
+    The bench file's times are meant for steps, and are cut down. If the stimulus asks for more, it is refused.
+    """
     asked, period = stimulus.sense.get(name, Sense()), 1 / stimulus.rate
     if asked.settle or (asked.integration or 0.0) > period * (1 + _ROUNDING):
         raise Refused(

@@ -18,7 +18,10 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Samples:
-    """What `Schedule.samples` holds. Tick 0 begins the ramp from the baseline, and sample i is tick `lead_in + i`.
+    """The samples of a shot and the ramps at their two ends, as `Schedule.samples` holds them.
+
+    Time is counted in ticks of one sample each. Tick 0 begins the ramp from the baseline, and sample i is tick `lead_in
+    + i`.
 
     Reading i answers sample i with no shift in phase: it is centred on the middle of the time that the sample is held.
     """
@@ -76,13 +79,16 @@ class Samples:
         status: Mapping[str, NDArray[Any]] | None = None,
         notes: Mapping[str, Any] | None = None,
     ) -> Response:
-        """The next readings, for `Progress`. A terminal with no flag needs no `status`. The player sets their times."""
+        """A driver's next readings as a `Response`, for its `Progress`.
+
+        A terminal with no flagged reading needs no `status`. The player sets their times.
+        """
         count, status = len(next(iter(raw.values()), ())), status or {}
         unflagged = np.zeros(count, np.uint8)
         return Response(np.zeros(count), raw, {name: status.get(name, unflagged) for name in raw}, notes or {})
 
     def only(self, columns: list[int]) -> Samples:
-        """For the instrument that drives these columns."""
+        """The same samples with only these columns, for the instrument that drives them."""
         names = list(self.driven)
         driven = {names[column]: self.driven[names[column]] for column in columns}
         return replace(
@@ -90,8 +96,11 @@ class Samples:
         )
 
     def rows_away(self, name: str, lead_in: float, lead_out: float) -> tuple[NDArray[np.bool_], Floats, Floats]:
-        """For `max_away`: rows with the same first, longest and last time away from rest. Whether each is away, its
-        edge, and its hold, if the two ramps take these seconds."""
+        """A few rows that stand for one terminal's samples when `max_away` is checked.
+
+        They have the same first, longest and last time away from rest as the samples. It returns whether each row is
+        away, its edge and its hold, if the two ramps take `lead_in` and `lead_out` seconds.
+        """
         column, rest = list(self.driven).index(name), self.driven[name].rest
         if name in self.stimulus.varying:
             runs = self.stimulus.runs_away(name, rest)

@@ -16,12 +16,14 @@ from labrc.shot.stimulus import Sense
 from labrc.shot.terminal import Terminal
 
 Floats = NDArray[np.float64]
-Levels = Mapping[str, float]  # of some driven terminals. The others are at rest
+Levels = Mapping[str, float]  # the levels of some driven terminals. The others are at rest
 
 
 @dataclass
 class Schedule:
-    """Row i is an edge of `edge[i]` seconds to `levels[i]`, which is then held for `hold[i]` seconds.
+    """A stimulus that has passed the limits, as rows that give every driven terminal's level and the timing.
+
+    Row i is an edge of `edge[i]` seconds to `levels[i]`, which is then held for `hold[i]` seconds.
 
     The rows are the stimulus's steps and then one more, which returns to the baseline and has no hold. The outputs stay
     there afterwards. Levels are volts, or amperes for a terminal that forces a current.
@@ -115,7 +117,7 @@ class Schedule:
         return time, np.stack([self.origins, *edges, self.levels, self.levels], axis=1).reshape(len(time), -1)
 
     def track(self, terminals: Mapping[str, Terminal], instruments: Collection[str]) -> Schedule:
-        """The part of it for the player of these `instruments`, whose `terminals` they drive or read."""
+        """The part of the schedule that these `instruments` play. `terminals` are those that they drive or read."""
         columns = [i for i, name in enumerate(self.driven) if self.terminals[name].instrument in instruments]
         driven = tuple(self.driven[column] for column in columns)
         return replace(
@@ -135,10 +137,13 @@ class Schedule:
 
 
 def level_nearer_baseline(baseline: Floats, origin: Floats, target: Floats) -> Floats:
-    """Where a terminal with sharp edges waits while the others ramp."""
+    """Whichever of `origin` and `target` is nearer to the baseline, for each terminal.
+
+    A terminal with sharp edges waits there while the others ramp.
+    """
     return np.where(np.abs(target - baseline) <= np.abs(origin - baseline), target, origin)
 
 
 def edge_seconds(terminals: Mapping[str, Terminal], change: Mapping[str, float]) -> float:
-    """The shortest ramp that moves these terminals together by so much, as when parking."""
+    """The seconds of the shortest ramp that moves these terminals together by `change`, as when parking."""
     return max((abs(amount) / terminals[name].rate for name, amount in change.items()), default=0.0)

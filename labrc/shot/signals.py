@@ -19,12 +19,14 @@ IN_MEMORY = 1 << 22  # up to so many values are kept as plain arrays
 
 
 def stretches(first: int, stop: int, size: int = BLOCK) -> Iterator[tuple[int, int]]:
-    """The first and the stop of each block of `size` between these two."""
+    """Cut the rows from `first` up to `stop` into blocks of at most `size`, and give each as (first, stop)."""
     return ((start, min(start + size, stop)) for start in range(first, stop, size))
 
 
 class Signal(NDArrayOperatorsMixin):
-    """`length` samples, of which `function(first, stop)` gives any stretch, and always the same.
+    """A column of `length` samples that is read or computed a slice at a time, and so need not fit in memory.
+
+    `function(first, stop)` gives the samples from `first` up to `stop`, and must always give the same ones.
 
     A slice, as in `signal[1000:2000]`, is a plain array. Arithmetic with numbers and other signals, as in
     `0.5 * signal + 0.1`, gives another signal and computes nothing yet. `min`, `max`, `sum`, `mean`, `any` and `all` go
@@ -182,7 +184,7 @@ def _given(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
 
 
 def _release_pages(values: Any) -> None:
-    """What has been read of a memory map would otherwise count as this program's memory."""
+    """Release the pages of a memory map that have been read, which would otherwise count as this program's memory."""
     mapped, advice = getattr(values, "_mmap", None), getattr(mmap, "MADV_DONTNEED", None)
     if mapped is not None and advice is not None and values.mode != "c":
         mapped.madvise(advice)

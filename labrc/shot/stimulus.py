@@ -33,7 +33,7 @@ class Sense:
                 object.__setattr__(self, name, float(f"{float(_plain(value, 'V' if in_volts else unit)):.15g}"))
 
     def over(self, defaults: Sense) -> Sense:
-        """These settings, with `defaults` in their gaps."""
+        """These settings, with the value from `defaults` for each one that is None."""
         given = {f.name: getattr(self, f.name) for f in fields(self)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
@@ -78,7 +78,7 @@ class Stimulus:
     ) -> None:
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
         self.sense = dict(sense or {})
-        self.units: dict[tuple[str, str], str] = {}  # of what came as Pint quantities, for the limits to check
+        self.units: dict[tuple[str, str], str] = {}  # the units that values came with, for the limits to check
         self.until = as_conditions(until)
         given = [self._electrical(name, "level", column) for name, column in levels.items()]
         limits = {name: self._electrical(name, "compliance", column) for name, column in (compliance or {}).items()}
@@ -126,6 +126,7 @@ class Stimulus:
         return self[name][self.measured]
 
     def _electrical(self, name: str, what: str, values: Any) -> NDArray:
+        """A terminal's levels or compliances as an array. A unit that they came with is noted in `units`."""
         if isinstance(values, str):
             values, unit = typed_number(values, *(("V", "A") if what == "level" else ("A", "V")))
             self.units |= {(name, what): unit} if unit else {}
@@ -154,7 +155,10 @@ def as_conditions(until: Until) -> tuple[Condition, ...]:
 
 
 def _plain(values: Any, unit: str) -> NDArray:
-    """Numpy alone would drop a Pint unit, and play 1 mV as 1 V; or a mask, and play what it hides."""
+    """The values as a plain array of numbers in `unit`, or `Refused`.
+
+    Numpy alone would drop a Pint unit, and play 1 mV as 1 V; or drop a mask, and play what it hides.
+    """
     if isinstance(values, str):
         values, _ = typed_number(values, unit)
     if isinstance(values, list | tuple) and any(hasattr(value, "m_as") for value in values):

@@ -18,7 +18,10 @@ Column = NDArray[np.float64] | Signal
 
 @dataclass(frozen=True)
 class Survey:
-    """`low`, `high` and `step` are each a value and the number of its sample. A step leads up to that sample."""
+    """What the first pass finds in a column of levels: its two ends, its extremes and its largest step.
+
+    `low`, `high` and `step` are each a value and the number of its sample. A step leads up to that sample.
+    """
 
     first: float
     last: float
@@ -29,6 +32,7 @@ class Survey:
 
     @staticmethod
     def of(name: str, levels: Column) -> Survey:
+        """Go through the levels of the terminal `name` block by block. Refuse a sample that is NaN or infinite."""
         first = last = float(levels[0])
         low, high, step, checksums = (first, 0), (first, 0), (0.0, 0), []
         for start, stop in stretches(0, len(levels)):

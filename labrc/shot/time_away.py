@@ -16,7 +16,10 @@ _JITTER_SECONDS = 0.1  # by which the PC may overrun a step that was planned rig
 
 
 class TimeAway:
-    """Keeps the time of one wiring's terminals. `reaction_seconds` is how long the bench may take to begin parking."""
+    """Keeps track of how long one wiring's terminals have been away from rest, and enforces their `max_away`.
+
+    `reaction_seconds` is how long the bench may take to begin parking.
+    """
 
     def __init__(self, terminals: Mapping[str, Terminal], reaction_seconds: float = 0.0) -> None:
         self._terminals, self._reaction_seconds = terminals, reaction_seconds
@@ -55,7 +58,10 @@ class TimeAway:
                 )
 
     def played(self, schedule: Schedule, edge: Floats, hold: Floats, began: float, *, whole: bool) -> None:
-        """The outputs are now at the baseline of this schedule, which started at the time `began`."""
+        """Note since when each held terminal has been away, now that the outputs are at this schedule's baseline.
+
+        The schedule started at the time `began`. `whole` is false if it was ended early.
+        """
         since = {}
         for name in self.limits.keys() & schedule.held.keys() if self.limits else ():
             starts, _ = self._stretches(schedule, name, edge, hold, began)
@@ -66,7 +72,7 @@ class TimeAway:
         self._since = {}
 
     def see(self, levels: Levels, now: float) -> None:
-        """Follow outputs that the PC sets, and raise `Tripped` if it has been so slow that one is over its limit."""
+        """Note levels that the PC has just set. Raise `Tripped` if it was so slow that a terminal is over its limit."""
         for name in self.limits.keys() & levels.keys():
             away = levels[name] != self._terminals[name].rest
             seconds = now - (self._since.setdefault(name, now) if away else self._since.pop(name, now))
@@ -78,7 +84,7 @@ class TimeAway:
                 )
 
     def seconds_left(self, now: float) -> float:
-        """Until the first of the held terminals reaches its limit."""
+        """The seconds until the first of the held terminals reaches its limit; infinite if there is none."""
         return min((since + self.limits[name] - now for name, since in self._since.items()), default=math.inf)
 
     def check_held(self, baseline: Levels, now: float) -> None:
@@ -91,7 +97,10 @@ class TimeAway:
                 )
 
     def _way_back(self, baseline: Levels) -> float:
-        """Parking goes in stairs that the PC times, so it is slower than the slew limit."""
+        """The seconds to allow for getting from this baseline to rest.
+
+        Parking goes in stairs that the PC times, so it is slower than the slew limit.
+        """
         change = {name: level - self._terminals[name].rest for name, level in baseline.items()}
         return self._reaction_seconds + 2 * edge_seconds(self._terminals, change)
 

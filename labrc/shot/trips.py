@@ -13,7 +13,7 @@ from labrc.shot.schedule import Schedule
 
 
 def find_trip(schedule: Schedule, readings: Response) -> Tripped | None:
-    """What these readings trip, if anything."""
+    """The error to raise if these readings exceed a terminal's trip, or else None."""
     for name in schedule.watched:
         if name not in readings.raw or not len(readings):
             continue
@@ -36,7 +36,10 @@ def find_trip(schedule: Schedule, readings: Response) -> Tripped | None:
 
 
 def limited_to_trips(schedule: Schedule, names: Iterable[str]) -> Schedule:
-    """For terminals that cannot be watched: the same shot with no compliance above `trip_current`, or `Refused`."""
+    """The same shot with no compliance of these terminals above their `trip_current`, or `Refused`.
+
+    It is for terminals that cannot be read during some steps, so that a trip would go unnoticed there.
+    """
     sense, compliance = dict(schedule.sense), dict(schedule.compliance)
     for name in names:
         terminal = schedule.terminals[name]

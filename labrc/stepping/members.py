@@ -10,7 +10,7 @@ import numpy as np
 from labrc.shot.stimulus import Sense
 from labrc.shot.terminal import Terminal
 
-LONGEST_READING = 0.4  # s, since a stop is not heard during one
+LONGEST_READING = 0.4  # s. It is short, since a request to stop is not noticed during a reading
 # A or V at the device, and whether it was clipped or in compliance. An instrument that says itself which of the two
 # it was gives `np.uint8` of the bits `labrc.shot.CLIPPED` and `IN_COMPLIANCE` in place of a bool.
 Reading = tuple[float, bool | np.uint8]
@@ -31,13 +31,16 @@ class Member(Protocol):
         """Connect, and say what was found. A source is left on, within its compliance, with no step if it slews."""
 
     def level(self, name: str) -> float:
-        """Where `open` has left this terminal's source."""
+        """The level at which `open` has left this terminal's source."""
 
     def configure(self, name: str, sense: Sense) -> None:
         """Set the compliance, range and integration time, without moving the output."""
 
     def set(self, name: str, level: float) -> None:
-        """Volts, or amperes if the terminal forces a current. It returns once the output has the new level."""
+        """Set this terminal's level, and return once the output has it.
+
+        The level is in volts, or in amperes if the terminal forces a current.
+        """
 
     def read(self, names: Sequence[str]) -> list[Reading]: ...
 
@@ -52,7 +55,7 @@ class Sequencer(Member, Protocol):
     """
 
     def shortest_step(self, sense: Sense | None) -> float:
-        """In a sequence that is read with these settings, or not at all."""
+        """The seconds of the shortest step in a sequence that is read with these settings. None means no reading."""
 
     def start(self, name: str, levels: Sequence[float], seconds: Sequence[float], read: bool) -> None: ...
 
@@ -60,7 +63,7 @@ class Sequencer(Member, Protocol):
         """The readings of the steps that have ended since the last call. It does not wait."""
 
     def finish(self, name: str) -> float:
-        """Stop the sequence, hold the level that it has reached, and give that."""
+        """Stop the sequence, hold the level that it has reached, and return that level."""
 
 
 @runtime_checkable
@@ -68,11 +71,14 @@ class FourWireSource(Protocol):
     """A source that trusts its sense leads only once it has tested them. Any member with this method is one."""
 
     def use_sense_leads(self, on: bool) -> None:
-        """It is told True before each shot, and False at rest when the probes may be lifted next."""
+        """Start or stop using the sense leads.
+
+        It is called with True before each shot, and with False at rest, when the probes may be lifted next.
+        """
 
 
 class Commutator(Member, Protocol):
-    """Connects one route at a time. It is only asked to while every routed source is at rest.
+    """A switch that connects one route at a time. It is asked to switch only while every routed source is at rest.
 
     Its `abilities` say that it `switches_routes`.
     """
@@ -80,17 +86,21 @@ class Commutator(Member, Protocol):
     switching_time: float
 
     def select(self, route: int | None) -> None:
-        """Connect this route, or with None nothing, and wait until it has settled. It does nothing if that is so."""
+        """Connect this route, or with None nothing, and wait until it has settled. Do nothing if it is so already."""
 
 
 def level_when_off(terminal: Terminal) -> float:
-    """Where to switch on a source that was off, and so at 0 V. One that slews is ramped to rest from there."""
+    """The level at which to switch on a source that was off, and so at 0 V.
+
+    One with sharp edges starts at rest. One that slews starts as near to 0 as its range allows, and is ramped to rest
+    from there.
+    """
     low, high = terminal.span
     return terminal.rest if terminal.slew == "step" else min(max(0.0, low), high)
 
 
 def channels_of(member: str, terminal: Terminal) -> tuple[str | None, str | None]:
-    """The channels of this member that drive and read a terminal, where it does."""
+    """The channel of this member that drives a terminal and the one that reads it; None for what it does not do."""
     drives = terminal.is_driven and terminal.instrument == member
     reads = terminal.is_read and terminal.reader == member
     return str(terminal.drive) if drives else None, str(terminal.read) if reads else None

@@ -21,7 +21,9 @@ Line = tuple[str, str]  # a member and its channel. The terminals behind a commu
 
 
 class Outputs:
-    """It knows the level of every source. The commutator switches only while every routed source rests.
+    """Opens, sets and parks the stepper's members, and keeps track of the level of every source.
+
+    The commutator switches only while every routed source is at rest.
 
     skew: for each member, the longest that it has been set after the first member in one step.
     """
@@ -44,6 +46,7 @@ class Outputs:
         self._sequenced: str | None = None  # the terminal whose sequence is playing
 
     def check_wiring(self, terminals: Mapping[str, Terminal]) -> None:
+        """Refuse a wiring that the members cannot serve, such as two terminals on one channel without routes."""
         sharing: dict[Line, dict[int | None, str]] = {}
         for name, terminal in terminals.items():
             if terminal.width != 1 and terminal.reader in self.members:
@@ -97,7 +100,7 @@ class Outputs:
             member.use_sense_leads(on)
 
     def set(self, names: Sequence[str], levels: Sequence[float]) -> None:
-        """Those that go to rest are set first, so that two pulses never overlap."""
+        """Set these terminals' levels. Those that go to rest are set first, so that two pulses never overlap."""
         terminals, first = self._terminals, None
         for name, level in sorted(zip(names, levels, strict=True), key=lambda pair: pair[1] != terminals[pair[0]].rest):
             member, _ = line = _line(terminals[name])
@@ -123,6 +126,11 @@ class Outputs:
             self._levels[line] = self._source(name).finish(name)
 
     def park(self, baseline: Levels) -> None:
+        """Ramp every source to this baseline, restore compliances, and disconnect all routes unless one is held.
+
+        A member that fails is reconnected and tried once more. If it still fails, the others are parked all the same,
+        and `InstrumentError` is then raised.
+        """
         failures = self._ramp_to(baseline)
         for name in list(failures):  # a new connection often gets through where the old one has broken
             with _noted(failures, name):
@@ -152,7 +160,7 @@ class Outputs:
         return [name for name in dict.fromkeys(used) if name in self.members]
 
     def _ramp_to(self, baseline: Levels, skipped: Collection[str] = ()) -> dict[str, Exception]:
-        """Ramp all the sources together. Gives the failures by member, having gone on without those."""
+        """Ramp all the sources together, going on without any member that fails. Returns the failures by member."""
         failures: dict[str, Exception] = {}
         if self._sequenced:
             with _noted(failures, self._terminals[self._sequenced].instrument):
@@ -172,7 +180,10 @@ class Outputs:
         return failures
 
     def _distrust(self, line: Line) -> None:
-        """A call that fails may still have arrived. With its level a hair off, parking sets this line in any case."""
+        """Mark a line's level as uncertain, before a call that could fail and still reach the instrument.
+
+        The remembered level is changed in its last bit, so that parking sets this line in any case.
+        """
         self._levels[line] = math.nextafter(self._levels[line], math.inf)
 
     def _connect(self, name: str) -> Mapping[str, Any]:
@@ -198,6 +209,7 @@ def _line(terminal: Terminal) -> Line:
 
 @contextmanager
 def _noted(failures: dict[str, Exception], member: str) -> Iterator[None]:
+    """Catch any error in the block, and keep it in `failures` under the member's name."""
     try:
         yield
     except Exception as error:

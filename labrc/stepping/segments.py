@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 
 class Segment:
-    """Rows `first` to `last` of a track, and a last one that brings the routed terminals back to rest.
+    """Rows `first` up to `last` of a track, and then one more that brings the routed terminals back to rest.
 
     driven:    the terminals that move.
     live:      those that move, are away from rest or have a lowered compliance, and so need to be set up.
@@ -72,7 +72,7 @@ class Segment:
 
     @property
     def reads_itself(self) -> bool:
-        """Whether the sequence's own readings are wanted."""
+        """Whether the source that plays the sequence also takes its own terminal's readings, as part of that."""
         if self.sequenced not in self.read:
             return False
         terminal = self.track.terminals[str(self.sequenced)]
@@ -80,7 +80,7 @@ class Segment:
 
     @property
     def watch_seconds(self) -> float:
-        """The time between two looks at the trips."""
+        """The time between two readings that check for a trip."""
         return max(WATCH_SECONDS, 1.25 * self._reading_step)
 
     @cached_property
@@ -90,7 +90,7 @@ class Segment:
 
     @property
     def blind(self) -> NDArray[np.bool_]:
-        """The rows in which the trips go unwatched. A mere ramp to the baseline is watched on its way."""
+        """The rows in which no reading checks for a trip. A mere ramp to the baseline is checked on its way."""
         track, rows = self.track, slice(self.first, self.first + len(self._hold))
         only_ramps = self._watching & (self._hold == 0) & (track.levels[rows] == track.baseline).all(axis=1)
         only_ramps &= not track.others_move
@@ -126,7 +126,10 @@ class Segment:
             yield from self._in_parts(step) if self._watching else [step]
 
     def _edge(self, own_row: int, ends: float | None) -> Iterator[Step]:
-        """The stairs. In a shot with other instruments, the last one watches until their edges end too."""
+        """The stairs of one row's edge, with readings that check for a trip among them.
+
+        In a shot with other instruments, the last stair lasts, and goes on checking, until their edges end too.
+        """
         count, row = int(self.ramps.counts[own_row]), self.first + own_row
         seconds, unwatched = float(self.ramps.seconds[own_row]) / max(count, 1), 0.0
         if ends is not None and self.track.edge[row]:
@@ -144,7 +147,7 @@ class Segment:
             yield Step(levels, least, row, ends=ends if number == count else None)
 
     def _in_parts(self, step: Step) -> Iterator[Step]:
-        """A long plateau, as parts that each end with a look at the trips."""
+        """A long plateau, as parts that each end with a reading that checks for a trip."""
         interval = self.watch_seconds
         for _ in range(int((step.seconds - self._reading_step - self.track.guard) // interval)):
             left = step.seconds - interval
@@ -175,6 +178,7 @@ class Segment:
 
     @cached_property
     def _setting(self) -> Floats:
+        """The seconds that setting the changed levels takes, for each row."""
         return (self.ramps.change > 0) @ np.array([self._source(name).latency for name in self.driven])
 
     def _limiting(self) -> Floats:
@@ -191,6 +195,7 @@ class Segment:
         return np.broadcast_to(reading, len(self._hold)) + (0.0 if self.sequenced else self._setting)
 
     def _sequenced(self) -> str | None:
+        """The terminal whose source can play the whole segment on its own timer, or None."""
         track = self.track
         if len(self.driven) != 1 or track.guard or track.compliance:
             return None

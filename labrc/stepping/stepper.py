@@ -24,11 +24,13 @@ from labrc.stepping.timing import TrueTimes
 Waits = Generator[float, None, None]  # it yields each time until which it has nothing to do
 Taken = dict[str, tuple[Reading, float]]  # for each terminal, its reading and when that ended
 
-_POLL, _PATIENCE = 0.001, 2.0  # s, in waiting for a step of a sequence to end
+_POLL, _PATIENCE = 0.001, 2.0  # s: how often to ask whether a sequence's step has ended, and how long past its time
 
 
 class Stepper:
-    """Steps end at deadlines, so the time that a call takes does not add up over a shot.
+    """An `Instrument` that the PC times, made of drivers that only set and read, which are its members.
+
+    Steps end at deadlines, so the time that a call takes does not add up over a shot.
 
     Where one source alone moves and it has sequences, it is given the whole segment, with its return to the baseline.
     The commutator is idle between shots, unless a terminal behind it is held.
@@ -44,10 +46,11 @@ class Stepper:
         self._origin = self._due = 0.0
         self._progress = Progress()
         self._ready: list[Response] = []
-        self._withheld: list[Response] = []  # until after the next edge, so that storing them cannot delay that
+        self._withheld: list[Response] = []  # readings kept until after the next edge, which storing would delay
         self._compliances: dict[str, float] = {}  # as they are set now, of the terminals whose compliance changes
 
     def compile(self, track: Schedule) -> Program:
+        """Work out how long each row of the track will take with these members, or raise `Refused`."""
         if track.terminals is not self._checked:
             self._outputs.check_wiring(track.terminals)
             self._checked = track.terminals
@@ -134,7 +137,7 @@ class Stepper:
         self._withheld = []
 
     def _play(self) -> Waits:
-        """Up to its first yield it only sets the members up, which `arm` sees to."""
+        """Play the track, segment by segment. Up to its first yield, which `arm` runs, it only sets the members up."""
         track, outputs = self._track, self._outputs
         for segment in segments_of(track, outputs.members):
             around_first_edge = slice(max(segment.first - 1, 0), segment.first + 1)
@@ -150,7 +153,7 @@ class Stepper:
         outputs.park(track.held)
 
     def _step(self, segment: Segment) -> Waits:
-        """Time a segment on the PC."""
+        """Play a segment with the PC keeping the time."""
         clock, track = self._clock, self._track
         at_once = bool(track.watched or track.until)
         last, end = Step((), 0.0, 0), 0.0
@@ -235,7 +238,10 @@ class Stepper:
     def _take(
         self, segment: Segment, step: Step, taken: Taken, late: Sequence[str] | Taken, at: float | None = None
     ) -> None:
-        """A terminal on another route reads NaN."""
+        """Queue one step's readings, with their flags, for `fetch`. A terminal on another route reads NaN.
+
+        The terminals in `late` are flagged as mistimed.
+        """
         if not (step.measured or step.watched):
             return
         track, now = self._track, self._clock.now() if at is None else at

@@ -10,7 +10,7 @@ from labrc.shot.schedule import Schedule
 from labrc.stepping.segments import Step
 
 LATE_SHARE, LATE_SECONDS = 0.1, 0.02  # a step ran markedly long if it is over by both
-KEPT = 1000  # durations in the notes of a shot
+KEPT = 1000  # the most durations that the notes of a shot list
 
 
 def ran_long(asked: float, excess: float) -> bool:
@@ -19,6 +19,8 @@ def ran_long(asked: float, excess: float) -> bool:
 
 
 class TrueTimes:
+    """Measures how long each step of a chosen length really lasted, for the notes of the shot."""
+
     def __init__(self, track: Schedule) -> None:
         self._track = track
         self.clocks: set[str] = set()
@@ -29,7 +31,10 @@ class TrueTimes:
         self._levels: Sequence[float] = ()
 
     def began(self, step: Step, now: float, *, rows: int) -> bool:
-        """The outputs have this step's levels. True if that begins the plateau of one of the first `rows` rows."""
+        """Note that the outputs now have this step's levels.
+
+        It returns True if that begins the plateau of one of the first `rows` rows.
+        """
         if step.plateau and self._plateau and self._plateau[0] == step.row:
             return False
         if self._plateau and not step.plateau and step.ends is None and step.levels == self._levels:
