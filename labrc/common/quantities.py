@@ -76,30 +76,26 @@ def _volts_or_amperes(given: Any) -> float:
     """The value as `Volts` or `Amperes` if its unit says which it is. `0.5` and `10u` give a plain number."""
     if isinstance(given, Volts | Amperes):
         return given
-    readings, errors = list[float](), []
-    for kind in (Volts, Amperes):
-        try:
-            readings.append(kind(to_number(given, kind.unit)))
-        except UnitError as error:
-            errors.append(error)
-    if not readings:
-        raise errors[0]
-    return readings[0] if errors else float(readings[0])
+    number, unit = with_its_unit(given, "V", "A")
+    return {"V": Volts, "A": Amperes, "": float}[unit](number)
 
 
 def with_its_unit(given: Any, *units: str) -> tuple[Any, str]:
-    """A text or a Pint scalar as a number of the first of `units` that fits, and that unit; or `ValueError`.
+    """A text or a Pint scalar as a number of the one of `units` that fits, and that unit; or `ValueError`.
 
-    A bare number, or anything else, comes back with the unit "".
+    A text that fits them all, as `0.5` and `10u` do, comes back with the unit "". So does anything else.
     """
     if not (isinstance(given, str) or is_pint_quantity(given)):
         return given, ""
-    if isinstance(given, str) and re.fullmatch(NUMBER, given.strip()):
-        return float(given), ""
-    for unit in units[:-1]:
-        with suppress(UnitError):
-            return to_number(given, unit), unit
-    return to_number(given, units[-1]), units[-1]
+    fitting, errors = list[tuple[float, str]](), []
+    for unit in units:
+        try:
+            fitting.append((to_number(given, unit), unit))
+        except UnitError as error:
+            errors.append(error)
+    if not fitting:
+        raise errors[0]
+    return fitting[0] if errors else (fitting[0][0], "")
 
 
 def _converted(number: float, typed: str, unit: str) -> float:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from labrc.common.quantities import is_pint_quantity, to_number
+from labrc.common.quantities import NUMBER, is_pint_quantity, to_number
 from labrc.errors import Refused, unknown
 
 
@@ -17,6 +17,8 @@ class Settings(BaseModel):
     """The base class for a table of a TOML file. It checks each value, converts units, and refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    differences: ClassVar[tuple[str, ...]] = ()  # keys in which "0.5 °C" means 0.5 K, and not 273.65 K
 
     @classmethod
     def units_of_keys(cls, table: Mapping[str, Any]) -> Mapping[str, str]:
@@ -32,7 +34,12 @@ class Settings(BaseModel):
         if not isinstance(table, Mapping):
             return table
         units = cls.units_of_keys(table)
-        return {key: _in_unit(key, value, units[key]) if key in units else value for key, value in table.items()}
+        converted = {key: _in_unit(key, value, units[key]) for key, value in table.items() if key in units}
+        for key in cls.differences:
+            if isinstance(table.get(key), str) and isinstance(converted[key], float):
+                zero = _in_unit(key, re.sub(NUMBER, "0", table[key], count=1), units[key])
+                converted[key] = round(converted[key] - zero, 10) if zero else converted[key]
+        return {**table, **converted}
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], where: str) -> Self:

@@ -43,6 +43,8 @@ def si_scale(unit: str, wanted: str = "") -> _Scale | None:
     `wanted` is the SI unit that is expected. It settles what letter case leaves open, as S against s.
     """
     unit = unicodedata.normalize("NFKC", unit).strip()
+    if unit in ("MOHM", "MOHMS"):  # in capitals, milliohms and megohms look the same
+        return None
     recased = _RECASED.get(unit.casefold())
     if recased and (recased[0] == wanted or recased[0] != "s"):
         return recased

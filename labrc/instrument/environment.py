@@ -73,6 +73,8 @@ class Quantity(Settings):
     )
     simulated: SimulatedQuantity = Field(default_factory=lambda: SimulatedQuantity.model_validate({}), exclude=True)
 
+    differences = ("tolerance",)
+
     @property
     def has_set_point(self) -> bool:
         return self.set is not False

@@ -129,7 +129,8 @@ def pulse_stream(
         compliance={name: np.repeat(limits, 2) for name, limits in on.compliance.items()},
         until=until,
     )
-    stream.units.update(off.units | on.units)
+    for part in (on, off):
+        stream.note_units(part.units)
     return stream
 
 
@@ -143,5 +144,5 @@ def _in_one_unit(*levels: Any) -> tuple[list[float], str]:
 
 def _in_unit(unit: str, terminal: str, stimulus: Stimulus) -> Stimulus:
     """Note on the stimulus the unit of this terminal's levels, so that the limits can refuse a wrong one."""
-    stimulus.units |= {(terminal, "level"): unit} if unit else {}
+    stimulus.note_units({(terminal, "level"): unit} if unit else {})
     return stimulus

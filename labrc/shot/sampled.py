@@ -13,7 +13,7 @@ from labrc.common.quantities import to_number
 from labrc.errors import Refused
 from labrc.shot.resampling import resampled
 from labrc.shot.signals import IN_MEMORY, Signal
-from labrc.shot.stimulus import Sense, Stimulus, Until, as_conditions, read_only_column
+from labrc.shot.stimulus import Sense, Stimulus, Until, as_conditions, read_only_column, units_of_compliances
 from labrc.shot.survey import CheckedSignal, Column, Survey, runs_away
 
 MAX_SAMPLED_VALUES = 10_000_000_000  # in one shot: its samples, times the terminals that vary or are read
@@ -68,7 +68,8 @@ class Sampled(Stimulus):
     ) -> None:
         self.rate, self.resample = checked_rate(rate), resample
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(() if read is None else read))
-        self.sense, self.until, self.units, self.compliance = dict(sense or {}), as_conditions(until), {}, {}
+        self.sense, self.until, self.compliance = dict(sense or {}), as_conditions(until), {}
+        self.units = units_of_compliances(self.sense)
         given = {name: self._numbers(name, values) for name, values in levels.items()}
         self.varying = tuple(name for name, values in given.items() if values.ndim)
         self._length = _length({name: given[name].shape for name in self.varying}, samples)

@@ -176,7 +176,7 @@ class _Constant(Signal):
         super().__init__(lambda first, stop: np.full(stop - first, value), length, dtype=self._value.dtype)
 
     def _over_all(self, how: str) -> Any:
-        return self._value * len(self) if how == "sum" else getattr(self._value, how)()
+        return self._value.sum() * len(self) if how == "sum" else getattr(self._value, how)()
 
 
 def _given(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labrc.common.quantities import with_its_unit
+from labrc.common.quantities import Amperes, Volts, with_its_unit
 from labrc.errors import Refused, unknown
 from labrc.shot.conditions import Condition
 
@@ -27,10 +27,13 @@ class Sense:
     compliance: float | None = None
 
     def __post_init__(self) -> None:
-        for name, unit in (("range", "A"), ("integration", "s"), ("settle", "s"), ("compliance", "A")):
-            if hasattr(value := getattr(self, name), "m_as"):  # a Pint quantity
-                in_volts = name == "range" and value.is_compatible_with("V")
-                object.__setattr__(self, name, float(f"{float(_plain(value, 'V' if in_volts else unit)):.15g}"))
+        for name in ("range", "integration", "settle", "compliance"):
+            if not hasattr(value := getattr(self, name), "m_as"):  # only a Pint quantity needs converting
+                continue
+            unit = "s" if name in ("integration", "settle") else "V" if value.is_compatible_with("V") else "A"
+            # A compliance keeps its unit, since only the limits know which one its terminal needs.
+            kind = float if name != "compliance" else Volts if unit == "V" else Amperes
+            object.__setattr__(self, name, kind(f"{float(_plain(value, unit)):.15g}"))
 
     def over(self, defaults: Sense) -> Sense:
         """These settings, with the value from `defaults` for each one that is None."""
@@ -78,7 +81,7 @@ class Stimulus:
     ) -> None:
         self.read = (read,) if isinstance(read, str) else tuple(dict.fromkeys(read))
         self.sense = dict(sense or {})
-        self.units: dict[tuple[str, str], str] = {}  # the units that values came with, for the limits to check
+        self.units = units_of_compliances(self.sense)  # the units that values came with, for the limits to check
         self.until = as_conditions(until)
         given = [self._electrical(name, "level", column) for name, column in levels.items()]
         limits = {name: self._electrical(name, "compliance", column) for name, column in (compliance or {}).items()}
@@ -129,12 +132,24 @@ class Stimulus:
         """A terminal's levels or compliances as an array. A unit that they came with is noted in `units`."""
         if isinstance(values, str):
             values, unit = typed_number(values, *(("V", "A") if what == "level" else ("A", "V")))
-            self.units |= {(name, what): unit} if unit else {}
-        first = values[0] if isinstance(values, list | tuple) and values else values
-        if not hasattr(first, "m_as"):
+            self.note_units({(name, what): unit} if unit else {})
+        items = values if isinstance(values, list | tuple) else [values]
+        if (first := next((each for each in items if hasattr(each, "m_as")), None)) is None:
             return _plain(values, "V" if what == "level" else "A")
-        self.units[name, what] = "A" if first.is_compatible_with("A") else "V"
-        return _plain(values, self.units[name, what])
+        self.note_units({(name, what): (unit := "A" if first.is_compatible_with("A") else "V")})
+        return _plain(values, unit)
+
+    def note_units(self, units: Mapping[tuple[str, str], str]) -> None:
+        """Add to `units`, and refuse a level or a compliance that has come in both volts and amperes."""
+        for (name, what), unit in units.items():
+            if self.units.setdefault((name, what), unit) != unit:
+                raise Refused(f"The {what} of {name!r} is given in both V and A. Give it in one unit.")
+
+
+def units_of_compliances(sense: Mapping[str, Sense]) -> dict[tuple[str, str], str]:
+    """The units that these compliances were given in, as entries for `Stimulus.units`."""
+    limits = {name: each.compliance for name, each in sense.items()}
+    return {(name, "compliance"): limit.unit for name, limit in limits.items() if isinstance(limit, Volts | Amperes)}
 
 
 def typed_number(given: Any, *units: str) -> tuple[Any, str]:
@@ -225,7 +240,6 @@ def concatenate(parts: Sequence[Stimulus], *, until: Until = None) -> Stimulus:
         compliance=compliance,
         until=(*first.until, *as_conditions(until)),
     )
-    for key, unit in (entry for part in parts for entry in part.units.items()):
-        if whole.units.setdefault(key, unit) != unit:
-            raise Refused(f"The parts give the {key[1]} of {key[0]!r} in both V and A. Give it in one unit.")
+    for part in parts:
+        whole.note_units(part.units)
     return whole

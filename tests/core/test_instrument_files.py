@@ -213,3 +213,8 @@ def test_one_bad_file_does_not_stop_the_others(cli):
 @pytest.mark.parametrize(("unit", "ohms"), [("kOhm", 1e3), ("KOHM", 1e3), ("MOhm", 1e6), ("mOhm", 1e-3), ("GΩ", 1e9)])
 def test_resistances(unit, ohms):
     assert read_table(f"R ({unit})\n1.0\n".encode(), "r.csv").numbers("R", "ohm").tolist() == [ohms]
+
+
+def test_megohms_in_capitals_are_not_taken_for_milliohms():
+    with pytest.raises(Refused, match="MOHM"):
+        read_table(b"R (MOHM)\n1.0\n", "r.csv").numbers("R", "ohm")

@@ -8,8 +8,12 @@ from pymeasure.units import ureg
 
 import labrc
 from labrc import Refused, Sense, Terminal, plateaus
+from labrc.bench import BenchFile
 from labrc.common.quantities import to_number
+from labrc.instrument.environment import Quantity
 from labrc.shot.limits import Limits
+from support.smus import AMPERES
+from support.tsp import one_channel
 
 SOURCE = {"instrument": "x", "drive": True, "read": True, "range": [-1.1, 1.1], "slew": 10.0}
 
@@ -74,7 +78,39 @@ def test_a_stimulus_takes_lists_of_quantities_and_so_does_its_sense():
     assert plateaus({"a": [1 * ureg.mV, 0.5 * ureg.V]})["a"].tolist() == [0.001, 0.5]
     assert Sense(integration=20 * ureg.ms, compliance=10 * ureg.uA) == Sense(integration=0.02, compliance=1e-5)
     with pytest.raises(Refused, match="needs A"):
-        Sense(compliance=1 * ureg.V)
+        Sense(compliance=1 * ureg.s)
+
+
+def check_on_a_current_source(stimulus):
+    return labrc.open_bench(BenchFile(one_channel(**AMPERES), "bench"), emulate=True).check(stimulus)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda level, limit: plateaus({"drain": [0, 0.1 * ureg(level)]}, 0.1),
+        lambda level, limit: plateaus({"drain": 0}, 0.1, sense={"drain": Sense(compliance=1 * ureg(limit))}),
+        lambda level, limit: labrc.sampled({"drain": [0] * 9}, 100, sense={"drain": Sense(compliance=1 * ureg(limit))}),
+        lambda level, limit: labrc.pulse_stream({"drain": "0.1 mA"}, {"drain": f"0.1 {level}"}, width=0.1, gap=0.1),
+    ],
+)
+def test_a_current_source_refuses_the_other_unit_wherever_it_is_given(build):
+    assert check_on_a_current_source(build("mA", "V")) > 0
+    with pytest.raises(Refused, match=r"needs [AV], not|in both V and A"):
+        check_on_a_current_source(build("mV", "A"))
+
+
+def test_a_bare_prefix_is_in_the_unit_of_its_terminal():
+    stimulus = labrc.sweep("drain", 0, "10u", 3, dwell=0.1, read="drain", until=labrc.Above("drain", "500m"))
+    assert check_on_a_current_source(stimulus) > 0
+    assert (stimulus["drain"][-1], stimulus.until[0].threshold) == (1e-5, 0.5)
+
+
+@pytest.mark.parametrize(("unit", "typed"), [("K", "0.5 °C"), ("K", "500 mK"), ("°C", "0.5 K"), ("°C", "0.5")])
+def test_the_tolerance_of_a_temperature_is_a_difference(unit, typed):
+    table = {"instrument": "x", "read": True, "unit": unit, "tolerance": typed, "window": ["0 °C", "300 K"]}
+    quantity = Quantity.parse(table, "T")
+    assert quantity.tolerance == 0.5 and np.ptp(quantity.window) == pytest.approx(26.85)
 
 
 def test_a_level_past_its_limit_by_rounding_plays_at_the_limit():

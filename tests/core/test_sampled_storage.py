@@ -17,6 +17,7 @@ from labrc.bench import stored_shot
 from labrc.runfile import blocks, sample_recorder, writer
 from labrc.runfile.late_readings import add_late_readings
 from labrc.shot import long_response
+from labrc.shot.signals import _Constant
 
 COUNT = 40_000
 BENCH = """
@@ -229,3 +230,7 @@ def test_a_stop_is_heard_while_long_levels_are_being_stored():
         bench.play(checked[0])
     assert not bench.applied
     assert Path("run.h5").stat().st_size < 5e6
+
+
+def test_a_constant_column_of_bytes_can_be_summed():
+    assert _Constant(np.uint8(2), 10**7).sum() == 2 * 10**7
