@@ -113,7 +113,7 @@ def as_pymeasure(
     unset = {
         name: experiment.Parameter(declared[name].name, default="")
         for name, value in job.parameters.items()
-        if value is None
+        if value is None or (declared[name].default is None and name not in keywords)
     }
     members = {
         **declared,
@@ -129,5 +129,5 @@ def as_pymeasure(
     }
     adapter = type(job.procedure_class.__name__, (_Adapter,), members)()
     adapter._typed = job.typed  # not on the class, whose new instances start from the defaults again
-    adapter.set_parameters({name: value for name, value in job.parameters.items() if value is not None})
+    adapter.set_parameters({name: value for name, value in job.parameters.items() if name not in unset})
     return adapter

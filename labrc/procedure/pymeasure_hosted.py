@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pint import PintError
 from pymeasure.units import ureg
 
 from labrc.bench.control import SECOND_SIGNAL
@@ -116,6 +117,11 @@ def _unit(column: str) -> str:
     return match[1] if (match := _UNIT.search(column)) else ""
 
 
+def _number_of(quantity: Any, unit: str) -> Any:
+    """A Pint quantity as a number of the column's unit. One with no unit is taken to be in that unit."""
+    return quantity.magnitude if quantity.unitless else quantity.m_as(unit)
+
+
 def _storable(value: Any, unit: str, batch: bool) -> Any:
     """An emitted value as numbers in the column's `unit`, or else as text."""
     if type(value) in (float, int) or (isinstance(value, np.ndarray) and batch and value.dtype.kind in "biuf"):
@@ -124,11 +130,14 @@ def _storable(value: Any, unit: str, batch: bool) -> Any:
         return [np.nan if item is None else _storable(item, unit, False) for item in value]
     if isinstance(value, str) and unit:
         try:
-            value = ureg.Quantity(value)
-        except Exception:  # Pint has many ways to say that text is no quantity
+            return _number_of(ureg.Quantity(value), unit)
+        except Exception:  # Pint has many ways to say that text is no quantity, or one of another kind
             return value
     if isinstance(value, ureg.Quantity):
-        value = value.m_as(unit) if unit and not value.unitless else value.magnitude if value.unitless else str(value)
+        try:
+            value = _number_of(value, unit)
+        except PintError:
+            return str(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biufcU" or (array.ndim and array.dtype.kind == "U"):
         return str(value)

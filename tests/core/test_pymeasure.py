@@ -86,6 +86,19 @@ def test_whatever_a_csv_cell_could_hold_is_kept():
     assert (table["state"].tolist(), table["I (A) as text"][2]) == (["", "on", "", "a", "b"], "overflow")
 
 
+@pytest.mark.parametrize(("given", "kept"), [("N/A", "N/A"), (2 * ureg.V, "2 volt")])
+def test_a_value_in_another_unit_is_kept_as_text(given, kept):
+    class Misfit(Procedure):
+        DATA_COLUMNS = ["I (A)"]
+
+        def execute(self):
+            for value in ("1 mA", given):
+                self.emit("results", {"I (A)": value})
+
+    table = labrc.run(Misfit).table("results")
+    assert (table["I (A)"][0], table["I (A) as text"][1]) == (0.001, kept)
+
+
 def work(procedure, stop_when=None):
     results = Results(procedure, "results.csv")
     worker = Worker(results)
@@ -111,6 +124,10 @@ class TestUnderPyMeasure:
         procedure = labrc.as_pymeasure("iv-sweep", points=3)
         procedure.stop = 0.1
         assert work(procedure).data["voltage (V)"].max() == 0.1
+
+    def test_a_new_instance_leaves_to_the_bench_what_the_first_did(self):
+        kind = type(labrc.as_pymeasure("ppf"))
+        assert len(work(kind(repeats=1)).data) == 12
 
     def test_the_limits_hold(self):
         procedure = labrc.as_pymeasure(Stairs, bench=write_bench(), mishap="high")
