@@ -48,6 +48,22 @@ def test_a_result_that_the_procedure_has_gained_is_no_change():
         assert_replays(labrc.run(Gained).path, registry.load("procedures", "monitor"))
 
 
+@pytest.mark.parametrize(("then", "words"), [("table", "table 'more' is gone"), ("column", "column 'y' of table")])
+def test_a_table_or_a_column_that_the_procedure_has_lost_is_a_change(then, words):
+    def procedure(**tables):
+        class Recording(registry.load("procedures", "monitor")):
+            def execute(self):
+                super().execute()
+                for table in tables.values():
+                    self.record(table, **dict.fromkeys(table.units, 1.0))
+
+        return type("Recording", (Recording,), tables)
+
+    path = labrc.run(procedure(more=labrc.Table(x="", y=""))).path
+    with pytest.raises(AssertionError, match=words):
+        assert_replays(path, procedure() if then == "table" else procedure(more=labrc.Table(x="")))
+
+
 class TestFormat1:
     @pytest.fixture(autouse=True)
     def copies(self):
@@ -59,6 +75,9 @@ class TestFormat1:
         assert (run.parameters["steps"], run.results["peak_current"]) == ([-0.5, 0.5], -CURRENTS[0])
         assert run.table("curve")["current"].tolist() == CURRENTS
         assert run.shot(1).response["e3"].tolist() == CURRENTS[5:]
+        assert run.shot(-2).number == 0
+        with pytest.raises(IndexError):
+            run.shot(-3)
         assert run.shot(1).stimulus["e0"].tolist() == [-1, -0.5, 0, 0.5, 1]
         assert (run.plots[0].by, run.declared_results[0].unit) == ("step", "A")
 

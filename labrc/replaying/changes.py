@@ -21,7 +21,17 @@ def changes(old: Run, new: Run, tolerance: float = 1e-6) -> list[str]:
     """
     gained = {result.name for result in new.declared_results} - {result.name for result in old.declared_results}
     results = {name: value for name, value in new.results.items() if name in old.results or name not in gained}
-    return [*changed_results(old.results, results, tolerance), *changed_tables(old, new, tolerance)]
+    return [*changed_results(old.results, results, tolerance), *_lost(old, new), *changed_tables(old, new, tolerance)]
+
+
+def _lost(old: Run, new: Run) -> Iterator[str]:
+    """A phrase for each table with rows, and each of its columns, that `old` has and `new` lacks."""
+    for name in (name for name in old.own_tables if old.table(name).rows):
+        if name in new.own_tables:
+            columns = set(new.table(name))
+            yield from (f"column {each!r} of table {name!r} is gone" for each in old.table(name) if each not in columns)
+        else:
+            yield f"table {name!r} is gone"
 
 
 def changed_results(old: Any, new: Any, tolerance: float, name: str = "") -> Iterator[str]:

@@ -72,6 +72,7 @@ def _stream(
     if values > MAX_VALUES:
         raise Refused(f"Scoring {run.path} takes {values:,} values, and the limit is {MAX_VALUES:,}. Use fewer delays.")
     shots = [shot for shot in run.iter_shots() if len(shot.response)]
+    shots = [shot for shot in shots if shot.complete or shot is shots[-1]]  # a resume has played the others again
     # The delays count steps, so a shot that left steps unread is used only if there is no other.
     shots = [shot for shot in shots if shot.stimulus.measured.all()] or shots
     longest = max(shots, key=lambda shot: len(shot.response))

@@ -225,7 +225,9 @@ class Run:
     def shot(self, number: int) -> Shot:
         """The shot with this number, counted from 0. A negative number counts from the end."""
         for shot in self.iter_shots(number):
-            return shot
+            if number >= -1 or shot.number == self.shot(-1).number + 1 + number:
+                return shot
+            break
         raise IndexError(f"{self.path} has no shot {number}.")
 
     def plot(self, out: str | Path | None = None, *, label: str | None = None, **options: Any) -> Any:

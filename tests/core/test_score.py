@@ -47,6 +47,21 @@ def test_it_agrees_with_the_benchmark_procedure(cli):
         assert scores[name] == pytest.approx(run.results[name])
 
 
+def test_a_shot_that_was_cut_and_played_again_counts_once(cli):
+    stream = labrc.plateaus({"gate": np.random.default_rng(0).uniform(0, 3, 200), "drain": -1}, 1.0, "drain")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with labrc.connect("sim-sefet", out="run.h5") as bench:
+        with pytest.raises(KeyboardInterrupt):
+            bench.play(stream, interrupt)
+        bench.play(stream)
+    cut = labrc.open_run("run.h5").shot(0)
+    assert len(cut.response) and not cut.complete
+    assert score(cli)["rows"] == 200
+
+
 def test_it_needs_shots_and_one_input(cli):
     write_csv("in.csv", dict(zip("abc", np.random.default_rng(0).random((3, 200)), strict=True)))
     cli("import", "in.csv", "--out", "plain.h5")
