@@ -151,3 +151,9 @@ def test_a_fact_with_a_unit_is_compared_as_a_quantity():
         assert labrc.find("films", where=where)["sample"].tolist() == samples
     with pytest.raises(labrc.Refused, match="thick has a unit"):
         labrc.find("films", where="thick>7")
+
+
+def test_a_fact_may_be_a_word_in_one_run_and_a_number_in_another():
+    labrc.correct("data/a/cold.h5", meta={"wafer": "W12"})
+    labrc.correct("data/a/warm.h5", meta={"wafer": 12})
+    assert [found(where=f"wafer{test}") for test in ("=W12", "!=W12", "=12")] == [["cold"], ["warm", "long"], ["warm"]]
