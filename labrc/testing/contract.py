@@ -38,6 +38,6 @@ class Contract(Shots, Timing, Holding, Sources, Watching, Sampling, Endings, Kil
     """
 
     def __init_subclass__(cls) -> None:
-        if not cls.emulate:  # only an emulator can tell what happened after a kill
-            for name in filter(lambda name: name.startswith("test_"), vars(Kills)):
-                setattr(cls, name, None)
+        for name, test in vars(Kills).items():  # only an emulator can tell what happened after a kill
+            if name.startswith("test_") and name not in vars(cls):
+                setattr(cls, name, (getattr(cls, name) or test) if cls.emulate else None)

@@ -84,3 +84,14 @@ class TestCurrentSource(Simulated):
         terminals.drain = { force = "current", range = [-1e-7, 1e-7], slew = 1e-6, compliance = 2.0 }
         terminals.gate = { range = [-2.0, 2.0], slew = "step", compliance = 1e-5 }
     """
+
+
+def test_a_class_that_emulates_has_the_kill_tests_though_its_base_does_not():
+    class Mine(Contract):
+        bench = "mine.toml"
+
+    class Emulated(Mine):
+        emulate = True
+
+    assert Mine.test_a_killed_owner_leaves_the_outputs_at_rest is None
+    assert callable(Emulated.test_a_killed_owner_leaves_the_outputs_at_rest)
