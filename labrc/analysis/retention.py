@@ -47,8 +47,10 @@ def analyse_retention(
     )
     kelvin = np.where(np.isfinite(kelvin), kelvin, np.nan)
     lifetimes: list[dict[str, Any]] = []
+    unread: list[str] = []
     curves, repeats, has_temperatures = [], Counter[str](), len(_distinct(kelvin)) > 1
     for name, rows in _traces(seconds, _names(state, volts), kelvin):
+        ends_unread = not np.isfinite(siemens[rows[-3:]]).any()
         rows = rows[np.isfinite(siemens[rows])]
         if len(rows) < 2:
             continue
@@ -58,6 +60,8 @@ def analyse_retention(
         label = f"{name} ({row['temperature']:.0f} K)" if has_temperatures and row["temperature"] > 0 else name
         repeats[label] += 1
         lifetimes.append({"trace": f"{label} #{repeats[label]}" if repeats[label] > 1 else label, **row})
+        if ends_unread and math.isnan(row["failure_seconds"]):
+            unread.append(f"{lifetimes[-1]['trace']!r} after {format_quantity(row['watched_seconds'], 's')}")
         if len(rows) > _MOST_POINTS:
             rows = rows[np.unique(np.geomspace(1, len(rows), _MOST_POINTS).round().astype(int) - 1)]
         curves.append((np.full(len(rows), lifetimes[-1]["trace"]), rows))
@@ -65,6 +69,8 @@ def analyse_retention(
         return Findings({"verdict": "not read", "reason": "No state has two readings outside compliance."})
     table = table_of_rows(lifetimes)
     results = _summary(table, tolerance)
+    if unread:
+        results["reason"] += f" The reads of {unread[0]} are in compliance or missing, so it may have failed then."
     labels, shown = map(np.concatenate, zip(*curves, strict=True))
     tables = {"lifetimes": table, "traces": {"trace": labels, "time": seconds[shown], "conductance": siemens[shown]}}
     fits = [_arrhenius(table, name, use_temperature) for name in dict.fromkeys(table["state"].tolist())]

@@ -203,7 +203,7 @@ def sources_for(plot: Plot | None, runs: Mapping[str, Run], most_samples: int = 
             if label not in found and is_import and (curve := _like_curve(run, plot, found[first])):
                 found[label] = curve
         found = {label: found[label] for label in runs if label in found}
-    return in_common_units(found, plot.columns) if plot else found
+    return in_common_units(found, plot.columns, always=plot.table_name == "imported") if plot else found
 
 
 def _like_curve(run: Run, plot: Line, wanted: Source) -> Source | None:

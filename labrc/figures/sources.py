@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.common.si_units import si_scale
+from labrc.common.si_units import PREFIXED_SYMBOLS, si_scale
 
 Floats = NDArray[np.float64]
 BLOCK_ROWS = 1 << 19  # rows that are read at once
@@ -83,14 +83,18 @@ class _Converted:
         return as_numbers(values) * multiplier / divisor
 
 
-def in_common_units(tables: Mapping[str, Source], columns: Iterable[str]) -> dict[str, Source]:
-    """The tables, with each of these columns in its SI unit if they give it in several, such as mV and V."""
+def in_common_units(tables: Mapping[str, Source], columns: Iterable[str], *, always: bool = False) -> dict[str, Source]:
+    """The tables, with each of these columns in its SI unit if they give it in several, such as mV and V.
+
+    With `always`, so is any column whose unit has a prefix.
+    """
     scales: dict[str, dict[str, tuple[str, float, float]]] = {key: {} for key in tables}
     for name in columns:
         units = {key: table.units[name] for key, table in tables.items() if name in table.units}
         known = {key: scale for key, unit in units.items() if (scale := si_scale(unit))}
         for key, scale in known.items():
-            if any(scale[0] == other[0] and units[key] != units[each] for each, other in known.items()):
+            has_prefix = always and units[key] in PREFIXED_SYMBOLS and scale[1] != scale[2]
+            if has_prefix or any(scale[0] == other[0] and units[key] != units[each] for each, other in known.items()):
                 scales[key][name] = scale
     return {key: _Converted(table, scales[key]) if scales[key] else table for key, table in tables.items()}
 

@@ -182,7 +182,8 @@ def _devices_in(data: RunData, by: str | None, label: str) -> list[tuple[RunData
     if by is not None and column is None:
         raise unknown(f"column, fact or parameter of {run.path} named", by, [*data.sheet.names, *facts])
     names = [run.facts.get("sample"), run.facts.get("device"), run.meta.get("device")]
-    if column and len(parts := data.split(column)) > (by is None):
+    parts = data.split(column) if column else []
+    if parts and (by is not None or 1 < len(parts) < data.sheet.rows):  # a column `Sample` may only count the rows
         return [(part, " ".join(filter(None, (names[0], part.part)))) for part in parts]
     return [(data, " ".join(dict.fromkeys(printable_text(str(name)) for name in names if name)))]
 
@@ -196,13 +197,15 @@ def _together(kind: Kind, gathered: Sequence[tuple[Entry, str, Columns]], settin
             has_range = np.ptp(readings["temperature"]) > 10 if len(readings["temperature"]) else False
             devices.setdefault(device or entry.label * bool(has_range), []).append(readings)
         stacked = {device: stack_tables(own) for device, own in devices.items()}
-        if len(stacked) > 1 and all(len(np.unique(own["temperature"].round())) >= 3 for own in stacked.values()):
-            paths = {device or entry.label: entry.path for entry, device, _ in gathered}
-            entries = [
-                Entry(paths.get(name, ""), name, name, kind.analyse(own, settings)) for name, own in stacked.items()
-            ]
-            return compare(kind, entries)
-        return Outcome.of(kind, kind.analyse(stack_tables(everything), settings))
+        enough = {name: own for name, own in stacked.items() if len(np.unique(own["temperature"].round())) >= 3}
+        if not enough:  # each temperature may have been given a name of its own
+            return Outcome.of(kind, kind.analyse(stack_tables(everything), settings))
+        paths = {device or entry.label: entry.path for entry, device, _ in gathered}
+        entries = [Entry(paths.get(name, ""), name, name, kind.analyse(own, settings)) for name, own in enough.items()]
+        outcome = compare(kind, entries) if len(entries) > 1 else Outcome.of(kind, entries[0].findings)
+        if too_few := [name or "The runs with no name" for name in stacked if name not in enough]:
+            outcome.results["reason"] += f" Left out, with fewer than three temperatures: {', '.join(too_few)}."
+        return outcome
     outcome = Outcome.of(kind, kind.analyse(stack_tables(everything), settings))
     if len(gathered) > 1:
         for entry, _, readings in gathered:

@@ -80,6 +80,8 @@ def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:
         declared.append(Result("cycles", about="Of all runs together"))
     compared = {name: _with_one_sign(name, devices[name]) for name in figures}
     results |= {name: median(values) for name, values in compared.items()}
+    if {"endurance", "endurance_at_least"} <= compared.keys():
+        results |= _with_survivors(compared["endurance"], compared["endurance_at_least"], results["reason"])
     for name in (name for name in _OF_EITHER_POLARITY if name in figures):
         if {-1, 1} <= {np.sign(row.get(name, 0)) for row in working}:
             results["reason"] += f" {name} has both signs, so its magnitudes are compared, with the majority's sign."
@@ -98,6 +100,18 @@ def compare(kind: Kind, entries: Sequence[Entry]) -> Outcome:
     _add_device_plots(outcome, devices, figures, units)
     _add_overlays(outcome, kind, entries)
     return outcome
+
+
+def _with_survivors(worn_out_at: Floats, survived: Floats, reason: str) -> dict[str, Any]:
+    """The median endurance if some cells have worn out and others have not. The worn ones alone would understate it."""
+    is_worn = np.isfinite(worn_out_at)
+    counts = is_worn | np.isfinite(survived)
+    middle = float(np.median(np.where(is_worn, worn_out_at, np.inf)[counts]))
+    return {
+        "endurance": middle if middle < np.inf else np.nan,
+        "endurance_at_least": np.nan if middle < np.inf else median(np.where(is_worn, worn_out_at, survived)),
+        "reason": f"{reason} {is_worn.sum():,} wore out. In the median endurance, the others count as lasting longer.",
+    }
 
 
 def _device_row(kind: Kind, rows: list[dict[str, Any]], figures: list[str], number: int) -> dict[str, Any]:

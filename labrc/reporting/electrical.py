@@ -90,7 +90,7 @@ def as_conductance(
         values = -values if median(values) < 0 else values
     elif unit == "ohm":
         values = 1 / np.where(values, values, np.nan)
-    limited = data.labels("in_compliance")
+    limited = data.in_compliance()
     return values if limited is None else np.where(limited, np.nan, values)
 
 
@@ -135,10 +135,13 @@ def pulse_directions(data: RunData) -> Floats | None:
     """
     labels = data.labels("direction")
     if labels is not None and labels.dtype == object:
-        words = {
-            word: bool(re.match(r"p|up|set|ltp|\+", word, re.I)) - bool(re.match(r"d|reset|ltd|-", word, re.I))
-            for word in set(labels)
-        }
+        signs = {r"p|up|set|ltp|\+|inc|write": 1, r"d|reset|ltd|-|neg|erase": -1, r"$|read|rest|none|init|0": 0}
+        words = {word: next((s for p, s in signs.items() if re.match(p, word, re.I)), None) for word in set(labels)}
+        if strange := sorted(word for word, sign in words.items() if sign is None):
+            raise Refused(
+                f"In {data.run.path}, labrc cannot tell the direction {strange[0]!r} in column "
+                f"{data.used['direction']!r}. Write up, down or read there."
+            )
         labels = np.array([words[word] for word in labels])
     if labels is not None and labels.any():
         return labels.astype(float)

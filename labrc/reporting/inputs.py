@@ -36,6 +36,7 @@ from labrc.reporting.electrical import (
 from labrc.reporting.run_data import NoSuchData, RunData
 
 Settings = Mapping[str, Any]
+_LARGEST_CHANNEL = 0.1  # m
 _MOST_SHOWN = 200_000  # readings of the loops that are kept for their plot
 
 
@@ -45,7 +46,7 @@ def switching(data: RunData, settings: Settings) -> Findings:
         (voltage, current), limited, cycle = side_by_side, None, None
     else:
         voltage, current = voltage_and_current(data)
-        limited, cycle = data.labels("in_compliance"), data.labels("cycle")
+        limited, cycle = data.in_compliance(), data.labels("cycle")
     if data.find("r_low") and data.find("r_high") and not is_swept(voltage[:_MOST_SHOWN]):
         raise NoSuchData(f"{data.run.path} has the two states of each cycle, and no I-V loops.")
     findings = analyse_switching(voltage, current, cycle, limited, **settings)
@@ -60,7 +61,7 @@ def switching(data: RunData, settings: Settings) -> Findings:
         "cycle": np.repeat(numbers[kept], np.diff(bounds)[kept]),
         "voltage": voltage[rows],
         "current": current[rows],
-        "in_compliance": np.zeros(len(rows), bool) if limited is None else limited[rows] > 0,
+        "in_compliance": np.zeros(len(rows), bool) if limited is None else limited[rows],
     }
     return findings
 
@@ -85,9 +86,14 @@ def endurance(data: RunData, settings: Settings) -> Findings:
             else 1 / as_conductance(data, role, column, "ohm", read_voltage, needs_voltage=True)
             for role, column in (("r_low", low), ("r_high", high))
         )
+        # A high conductance is a low resistance, and `I_high` may be named after either.
+        is_in_doubt = unit_of(data, low, "ohm") != "ohm" and "low" in low.casefold() and "r_low" not in data.chosen
+        if is_in_doubt and median(r_low[:20] / r_high[:20]) > 1:
+            r_low, r_high = r_high, r_low
+            data.used |= {"r_low": data.used["r_high"], "r_high": data.used["r_low"]}
     numbered = data.find("cycle") or next(reversed(counters), None)
     cycle = data.read("cycle", numbered) if numbered else np.arange(1, len(r_low) + 1)
-    findings = analyse_endurance(r_low, r_high, cycle, data.labels("in_compliance"), **settings)
+    findings = analyse_endurance(r_low, r_high, cycle, data.in_compliance(), **settings)
     findings.tables["states"] = {"cycle": cycle, "r_low": r_low, "r_high": r_high}
     return findings
 
@@ -100,10 +106,12 @@ def retention_readings(data: RunData, settings: Settings) -> Columns:
     if not data.is_own and (pulses := data.find("direction")) and "time" in data.known:
         written = np.flatnonzero(data.sheet.columns[pulses])  # of shots, the time counts from the last pulse
         data.rows = slice(written[-1] if len(written) else None, None)
-    time = data.read("time")
-    if time[0] > 1e8 or (not data.is_own and "time" in data.known):  # a date, or the bench's clock
-        time = time - time[0] + (time[1] - time[0] if len(time) > 1 else 0)
+    time = _since_writing(data)
     states, named = conductances(data, settings.get("read_voltage")), data.labels("state")
+    times = [time] * len(states)
+    if len(clocks := data.candidates("time")) == len(states) > 1:  # each state has its own times
+        times = [_since_writing(data, name) for name in clocks]
+        data.used["time"] = ", ".join(clocks)
     kelvin = data.kelvin(settings.get("temperature"))
     if kelvin is not None and data.used.get("temperature", "").startswith("environment"):
         kelvin = median(kelvin)
@@ -111,12 +119,21 @@ def retention_readings(data: RunData, settings: Settings) -> Columns:
     if named is not None:
         names = [np.char.strip(np.char.add(np.char.add(each, " "), named.astype(str))) for each in names]
     return {
-        "time": np.tile(time, len(states)),
+        "time": np.concatenate(times),
         "conductance": np.concatenate(list(states.values())),
         "state": np.concatenate(names),
         "temperature": np.tile(np.broadcast_to(np.nan if kelvin is None else kelvin, len(time)), len(states)),
         "read_voltage": data.read("read_voltage") if data.is_own else np.zeros(len(time) * len(states)),
     }
+
+
+def _since_writing(data: RunData, column: str | None = None) -> Floats:
+    """A column of times. A date, a time of day or the bench's clock counts from one interval before its first row."""
+    time = data.read("time", column)
+    is_of_day = time[0] == 0 and data.sheet.columns[data.used["time"]].dtype.kind == "O"
+    if time[0] > 1e8 or is_of_day or (not data.is_own and "time" in data.known):
+        return time - time[0] + (time[1] - time[0] if len(time) > 1 else 0)
+    return time
 
 
 def retention(readings: Columns, settings: Settings) -> Findings:
@@ -135,6 +152,7 @@ def plasticity(data: RunData, settings: Settings) -> Findings:
             as_conductance(data, role, column or "", "S", read_voltage)
             for role, column in zip(("up", "down"), pair if all(pair) else others, strict=True)
         )
+        up, down = (train[: np.flatnonzero(np.isfinite(train)).max(initial=0) + 1] for train in (up, down))  # unpadded
         conductance, direction = np.r_[up, np.nan, down], np.r_[np.ones(len(up)), 0, -np.ones(len(down))]
     elif not data.is_own and (stream := reads_between_pulses(data)):
         conductance, direction = stream
@@ -214,9 +232,10 @@ def transfer(data: RunData, settings: Settings) -> Findings:
         settings["drain_voltage"] = volts
     if settings.keys() & {"gate_capacitance", "channel_thickness"}:
         for name in ("width", "length"):
-            if size := stated_number(data, f"(?:channel.?)?{name}", "m"):
+            # A bare `Width = 400` is in some smaller unit than metres, and nothing says which.
+            if (size := stated_number(data, f"(?:channel.?)?{name}", "m")) and size < _LARGEST_CHANNEL:
                 settings.setdefault(f"channel_{name}", size)
-    limited = np.zeros(len(gate), bool) if (flags := data.labels("in_compliance")) is None else flags > 0
+    limited = np.zeros(len(gate), bool) if (flags := data.in_compliance()) is None else flags
     readings = gate[rows], np.where(limited, np.nan, current)[rows], None if leakage is None else leakage[rows]
     findings = analyse_transfer(*readings, **settings)
     findings.tables["transfer"] = {
@@ -250,7 +269,7 @@ def conduction_readings(data: RunData, settings: Settings) -> Columns:
         conductance = next(iter(conductances(data, settings.get("read_voltage")).values()))
         return {"temperature": np.broadcast_to(kelvin, len(conductance)), "conductance": conductance}
     voltage, current = voltage_and_current(data)
-    if (limited := data.labels("in_compliance")) is not None:
+    if (limited := data.in_compliance()) is not None:
         current = np.where(limited, np.nan, current)
     found = low_bias_conductance(kelvin, voltage, current, read_voltage=settings.get("read_voltage"))
     return dict(zip(("temperature", "conductance"), found, strict=True))

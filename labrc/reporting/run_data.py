@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from labrc.analysis.findings import Floats, Indices
 from labrc.common.quantities import NUMBER
 from labrc.errors import Refused
+from labrc.files.tables.channels import compliance_column, is_marked
 from labrc.files.tables.form import TableSource
-from labrc.files.tables.sheet import Sheet
+from labrc.files.tables.sheet import OVERFLOW, Sheet
 from labrc.files.tables.units import si_scale, unit_by_name
 from labrc.reporting.shot_table import shot_table
 from labrc.runfile.run import Run
@@ -63,14 +64,15 @@ ROLES = {
     "interval": Role("s", rf"interval|delta|^[dΔ]t{_END}|^isi{_END}|gap"),
     "first": Role("A", rf"first|^a_?1{_END}"),
     "second": Role("A", rf"second|^a_?2{_END}"),
-    "ratio": Role("", r"ratio|ppf"),
+    "ratio": Role("", r"ratio(?!n)|ppf"),
     "delay": Role("s", rf"delay|delta.?t|^[dΔ]t{_END}"),
     "change": Role("", rf"change|delta.?[wg]|^[dΔ][wg]{_END}"),
     "device": Role("", r"^(?:device|cell|dut|sample)(?:[_ ]?(?:id|name|number|no))?$"),
 }
-_NOT_A_READING = re.compile(r"err|std|sigma|uncert|compl|limit|range", re.I)
+_NOT_A_READING = re.compile(r"err|std|sigma|uncert|compl|limit|range|^idx$", re.I)
 _CELSIUS = re.compile(r"(?:°|º|deg\.?\s?)?C|celsius|℃", re.I)
 _NAMED_CELSIUS = re.compile(r"(?:[_ ./°-]|deg\.?|(?<=temp))C$|celsius", re.I)  # as in Temp_C, which states no unit
+_NAMED_KELVIN = re.compile(r"^(?:T|(?i:temp\w*?))[_ /](m?K)$")  # as in T_K
 ZERO_CELSIUS = 273.15
 
 
@@ -81,6 +83,13 @@ def to_kelvin(given: Any, name: str = "temperature") -> float:
     if not 0 < kelvin < np.inf:
         raise Refused(f"{name} cannot be {given!r}. Give kelvin above 0, or write it as in 85C.", parameter=name)
     return kelvin
+
+
+def _kelvin_scale(name: str, unit: str) -> tuple[float, float] | None:
+    """The factor and the offset that turn a column into kelvin, if its heading gives a unit of temperature."""
+    if not unit and (named := _NAMED_KELVIN.match(name)):
+        unit = named[1]
+    return (1.0, ZERO_CELSIUS) if _CELSIUS.fullmatch(unit) else {"K": (1.0, 0.0), "mK": (1e-3, 0.0)}.get(unit)
 
 
 @dataclass
@@ -142,19 +151,25 @@ class RunData:
             return [self.known[role]]
         if self.is_own or "time" in self.known:  # its procedure or its terminals have named all that there is
             return []
+        if role == "time" and (imported := (self.run.facts.get("column_roles") or {}).get("time")) in self.sheet.units:
+            return [imported]
         wanted, named, by_unit = ROLES[role], [], []
         for name, given in self.sheet.units.items():
-            unit = "K" if given == "K" or _CELSIUS.fullmatch(given) else (si_scale(given, wanted.unit) or (given,))[0]
+            unit = "K" if _kelvin_scale(name, given) else (si_scale(given, wanted.unit) or (given,))[0]
             if not unit and role in ("gate", "drain", "drain_current", "leakage", "read_voltage"):
                 unit = unit_by_name(name) or {"V": "V", "I": "A"}.get(name[-1], "")  # as in GateV and GateI
             if (wanted.unit and unit not in ("", wanted.unit)) or (
                 _NOT_A_READING.search(name) and role != "in_compliance"
             ):
                 continue
+            if role in ("r_low", "r_high") and (unit or unit_by_name(name)) in ("V", "s"):  # as V_set is
+                continue
             if re.search(wanted.pattern, name, re.I):
                 named.append(name)
             elif wanted.by_unit and unit == wanted.unit:
                 by_unit.append(name)
+        # A stated unit counts for more than a name, and a capital T is more often a temperature than a time.
+        named.sort(key=lambda name: (bool(wanted.unit) and not self.sheet.units[name], role == "time" and name == "T"))
         return named + by_unit
 
     def find(self, *roles: str) -> str | None:
@@ -168,11 +183,17 @@ class RunData:
         self.used[role] = column
         unit, given = ROLES[role].unit if unit is None else unit, self.sheet.units[column]
         if unit == "K":
-            in_celsius = _CELSIUS.fullmatch(given) if given else _NAMED_CELSIUS.search(column)
-            return self.sheet.numbers(column, gaps=True)[self.rows] + ZERO_CELSIUS * bool(in_celsius)
+            if not (scale := _kelvin_scale(column, given)) and given:
+                raise self.sheet.wrong_unit(column, given, ("K",))
+            factor, zero = scale or (1.0, ZERO_CELSIUS * bool(_NAMED_CELSIUS.search(column)))
+            return self.sheet.numbers(column, gaps=True)[self.rows] * factor + zero
+        if role == "time" and self.sheet.columns[column].dtype.kind == "O":  # such as times of day
+            from labrc.files.importing.shots import seconds_in  # it loads every reader of files
+
+            return seconds_in(self.sheet, column)[self.rows]
         values = self.sheet.numbers(column, unit, gaps=True)[self.rows]
-        if not self.is_own and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > 1e30:
-            values = np.where(np.abs(values) > 1e30, np.nan, values)  # SCPI instruments write 9.9e37
+        if not self.is_own and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > OVERFLOW:
+            values = np.where(np.abs(values) > OVERFLOW, np.nan, values)
         return values / 100 if given == "%" else values
 
     def optional(self, role: str) -> Floats | None:
@@ -184,6 +205,14 @@ class RunData:
             return None
         self.used[role] = column
         return self.sheet.columns[column][self.rows]
+
+    def in_compliance(self) -> NDArray[np.bool_] | None:
+        """For each row, whether its source was in compliance; None if the table does not say."""
+        reading = self.used.get("drain_current") or self.used.get("current") or ""
+        if (column := self.find("in_compliance") or compliance_column(self.sheet, reading)) is None:
+            return None
+        self.used["in_compliance"] = column
+        return is_marked(self.sheet.columns[column][self.rows])
 
     def unnamed_columns(self) -> tuple[list[str], list[str]]:
         """Sort the columns that have no heading into those that count upwards evenly, and the others that vary."""

@@ -12,14 +12,12 @@ import numpy as np
 
 from labrc.common.quantities import to_number
 from labrc.errors import Refused
+from labrc.files.tables.channels import channel_of, compliance_column
 from labrc.files.tables.reader import BRAINSPY
 from labrc.files.tables.sheet import Sheet
 from labrc.files.tables.units import si_scale, unit_by_name, without_index
 
-YES = ("t", "true", "yes", "y")
 _TIME = re.compile(r"(elapsed|relative|rel\.?)?[ _]?(t|time|time ?stamps?|seconds?)([ _].?s)?|X_Value|x|x-axis", re.I)
-_OF_A_CHANNEL = re.compile(r"(.+)[ ._](?:time|time ?stamps?|voltage|current|v|i)", re.I)
-_COMPLIANCE = re.compile(r"(?:(?!in )(.+)[ ._])??(?:source[ _]?limit|(?:in[ _])?compliance)", re.I)
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def assign_roles(sheet: Sheet, asked: ColumnFlags) -> ColumnRoles:
             f"To give one, import with --unit '{unknown[0]}=A' or --unit '{unknown[0]}=V'."
         )
     shot = _column(sheet, asked.shot) if asked.shot else None
-    limited = {name: found for name, column in readers.items() if (found := _compliance_column(sheet, column))}
+    limited = {name: found for name, column in readers.items() if (found := compliance_column(sheet, column))}
     return ColumnRoles(time, asked.period, driven, readers, units, _holds(asked.hold, driven), shot, limited)
 
 
@@ -96,9 +94,11 @@ def time_columns(sheet: Sheet) -> list[str]:
     if (clock := sheet.find("Time")) and sheet.find("Fractional Seconds"):  # a Keithley buffer
         return [clock]
     # `SMU-1 Time` belongs to a channel if there is also `SMU-1 Current`. `Rise time` and `Pulse time` are no clocks.
-    measured = [name for name in sheet.names if _OF_A_CHANNEL.fullmatch(without_index(name))]
-    channels = {_channel(name) for name in measured if name not in seconds}
-    return [name for name in measured if name in seconds and _channel(name) in channels and _mostly_rises(sheet, name)]
+    measured = [name for name in sheet.names if channel_of(name)]
+    channels = {channel_of(name) for name in measured if name not in seconds}
+    return [
+        name for name in measured if name in seconds and channel_of(name) in channels and _mostly_rises(sheet, name)
+    ]
 
 
 def _mostly_rises(sheet: Sheet, column: str) -> bool:
@@ -106,29 +106,10 @@ def _mostly_rises(sheet: Sheet, column: str) -> bool:
     return values.dtype.kind in "if" and 2 * int(np.count_nonzero(values[1:] > values[:-1])) >= len(values) - 1
 
 
-def _channel(column: str) -> str:
-    """The channel in a column's name, in lower case: smu-1 for `SMU-1 Current`, and smu2 for `Smu2.I[1][1]`."""
-    found = _OF_A_CHANNEL.fullmatch(without_index(column))
-    return found[1].casefold() if found else ""
-
-
 def _same_channel(first: str, second: str) -> tuple[bool, bool]:
     """Whether two columns are of one channel, and whether they are of one sweep of a family."""
     indices = [name.removeprefix(without_index(name)) for name in (first, second)]
-    return _channel(first) == _channel(second), indices[0] == indices[1]
-
-
-def _compliance_column(sheet: Sheet, reading: str) -> str | None:
-    """The column that says in which rows the source was at its limit. One that holds the limit itself does not."""
-    for name in sheet.names:
-        if (found := _COMPLIANCE.fullmatch(name)) and (found[1] or "").casefold() in ("", _channel(reading)):
-            values = sheet.columns[name]
-            if values.dtype.kind == "O":
-                if {word.casefold() for word in set(values)} <= {*YES, "f", "false", "no", "n", ""}:
-                    return name
-            elif not sheet.units[name] and set(np.unique(values)) == {0, 1}:
-                return name
-    return None
+    return channel_of(first) == channel_of(second), indices[0] == indices[1]
 
 
 def _settle_numbers(sheet: Sheet, asked: ColumnFlags) -> ColumnFlags:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labrc.files.importing.roles import YES, ColumnRoles
-from labrc.files.tables.sheet import Sheet
+from labrc.files.importing.roles import ColumnRoles
+from labrc.files.tables.channels import is_marked
+from labrc.files.tables.sheet import OVERFLOW, Sheet
 from labrc.runfile.recorder import Recorder
 from labrc.shot.limits import Limits
 from labrc.shot.response import CLIPPED, IN_COMPLIANCE, Response
@@ -19,7 +20,6 @@ from labrc.shot.terminal import MOST_VOLTS, Terminal
 
 MAX_SHOTS = 100_000
 NO_TIMES = "The steps have no times, so a replay goes as fast as its bench. See --time and --period."
-_OVERRANGE = 9.9e37  # what SCPI instruments give for an overflow, and 9.91e37 for no reading
 _CALENDAR = 1e8  # seconds: a clock that starts later than this counts from some date, not from the measurement
 _UNSAVED_FORMULAS = " If they are formulas, open the file in a spreadsheet program and save it, to store their values."
 
@@ -46,7 +46,8 @@ class ImportedShots:
         first[[0, *sheet.breaks]] = True
         if roles.shot:
             labels = sheet.columns[roles.shot]
-            first[1:] |= (labels[1:] != labels[:-1]) & (labels[1:] == labels[1:])  # an empty cell begins no shot
+            filled = np.flatnonzero(labels != "" if labels.dtype.kind == "O" else labels == labels)
+            first[filled[1:]] |= labels[filled[1:]] != labels[filled[:-1]]  # an empty cell begins no shot
         if roles.time:
             time, duration = _timing(sheet, roles.time, first)
         else:
@@ -98,11 +99,9 @@ class _UnitlessTerminal(Terminal):
 
 
 def _status(sheet: Sheet, readings: Floats, compliance: str | None) -> NDArray[np.uint8]:
-    status = np.where(np.abs(readings) < _OVERRANGE, 0, CLIPPED).astype(np.uint8)
+    status = np.where(np.abs(readings) < OVERFLOW, 0, CLIPPED).astype(np.uint8)
     if compliance:
-        marks = sheet.columns[compliance]
-        limited = np.isin([mark.casefold() for mark in marks], YES) if marks.dtype.kind == "O" else marks == 1
-        status[limited] |= IN_COMPLIANCE
+        status[is_marked(sheet.columns[compliance])] |= IN_COMPLIANCE
     return status
 
 
@@ -116,7 +115,7 @@ def _terminal(levels: Floats | None, unit: str | None) -> Terminal:
 
 def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """The bench time and the duration of each row. Where the clock goes back, it marks a new shot in `first`."""
-    time = _seconds(sheet, column)
+    time = seconds_in(sheet, column)
     if not 0 <= time[0] < _CALENDAR:
         sheet.remarks.append(f"Bench time counts from the first row, at which {column!r} is {time[0]:.12g} s.")
         time = time - time[0]
@@ -142,7 +141,7 @@ def _timing(sheet: Sheet, column: str, first: NDArray[np.bool_]) -> tuple[Floats
     return time, duration
 
 
-def _seconds(sheet: Sheet, column: str) -> Floats:
+def seconds_in(sheet: Sheet, column: str) -> Floats:
     """Read a time column as seconds. It may hold numbers, times of day, or dates and times in ISO order."""
     values = sheet.columns[column]
     if values.dtype.kind != "O" or ":" not in values[0]:

@@ -15,6 +15,8 @@ from labrc.files.tables.form import TableSource
 from labrc.files.tables.spelling import is_missing, to_number
 from labrc.files.tables.units import si_scale, split_heading, without_index
 
+# SCPI instruments write 9.9e37 for an overflow. That is above this number even after a unit such as fA has scaled it.
+OVERFLOW = 1e22
 _QUANTITIES = {"V": "a voltage", "A": "a current", "s": "a time"}
 
 
