@@ -1,4 +1,5 @@
 from .limits import Limits as Limits
+from .response import AT_LIMIT as AT_LIMIT
 from .response import CLIPPED as CLIPPED
 from .response import IN_COMPLIANCE as IN_COMPLIANCE
 from .response import MISTIMED as MISTIMED

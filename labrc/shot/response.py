@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # The bits of a reading's status. A mistimed one may belong to another step, because the PC was late.
 CLIPPED, IN_COMPLIANCE, MISTIMED = 1, 2, 4
 NEAR_LIMIT = 0.95  # a source that is in compliance reads at least this share of its limit
+AT_LIMIT = 0.99  # a meter that cannot ask the source takes this share of the limit for compliance
 _NO_TIMES: NDArray[np.float64] = np.empty(0)
 
 

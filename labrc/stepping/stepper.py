@@ -13,7 +13,7 @@ import numpy as np
 from labrc.common.clock import Clock
 from labrc.errors import InstrumentError, Refused
 from labrc.instrument.protocol import NO_READINGS, Program, Progress, abilities_of
-from labrc.shot.response import MISTIMED, Response, reading_status
+from labrc.shot.response import AT_LIMIT, MISTIMED, Response, reading_status
 from labrc.shot.schedule import Levels, Schedule
 from labrc.shot.terminal import Terminal
 from labrc.stepping.members import Reading
@@ -253,6 +253,8 @@ class Stepper:
             )
             raw[name], times[name] = np.array([value], float), np.array([ended - self._origin])
             bits, reported = (int(flagged), False) if isinstance(flagged, np.uint8) else (0, bool(flagged))
+            if limit and terminal.reader != terminal.instrument:
+                reported = reported or bool(np.abs(value).max() >= AT_LIMIT * limit)
             status[name] = reading_status(
                 raw[name], rail=terminal.full_scale or math.inf, compliance=limit, reported=reported
             ) | np.uint8(bits | MISTIMED * (name in late))

@@ -12,6 +12,7 @@ from labrc.bench.bench_file import BenchFile
 from labrc.stepping.stepper import Stepper
 from labrc.testing.contract import Contract
 from support.cdaq import assert_safe
+from support.keithley import Room
 from support.pani import emulated, template
 from support.visa import play_on
 
@@ -110,6 +111,15 @@ def test_an_instrument_left_as_a_current_source_is_not_switched_on():
         with pytest.raises(InstrumentError, match="left as a current source"):
             driver.open(bench.terminals)
         assert not driver.connection.link.instrument.source_enabled
+
+
+def test_an_instrument_left_on_four_wires_is_refused_unless_its_setup_says_so(monkeypatch):
+    (room := Room(monkeypatch, "2400")).left = [":SYST:RSEN ON;:SENS:AVER:STAT ON"]
+    with pytest.raises(InstrumentError, match="left on four wires"), emulated("pymeasure"):
+        pass
+    assert not any("OUTP" in change and change.split()[-1] in ("1", "ON") for change in room.changes)
+    with emulated("pymeasure", ('source_mode = "voltage"', 'source_mode = "voltage"\nwires = 4')) as bench:
+        assert bench.rack.drivers["smu"].connection.link.instrument.ask(":SYST:RSEN?;:SENS:AVER:STAT?").strip() == "1;0"
 
 
 def test_the_named_class_is_not_imported_by_a_check_a_dry_run_or_an_emulation(cli, tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def play(bench, stepper, *arguments, **options):
 def keithley(ignored=(), suffix="", **values):
     """A 2450, 2000 or 6517B, left measuring a voltage of 1.5 V. The current is 2 nA."""
     usual = {"SENS:FUNC": '"VOLT:DC"', "SOUR:FUNC": "VOLT", "SOUR:VOLT": "0", "OUTP": "0", "SOUR:VOLT:ILIM": "1e-4"}
-    registers = Registers(usual | values, ignored)
+    registers = Registers(usual | {"SENS:CURR:RSEN": "0", "SENS:VOLT:RSEN": "0"} | values, ignored)
 
     def reading():
         if registers.values.get("SYST:ZCH") == "1":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from labrc import InstrumentError, Progress, Response, Schedule
 from labrc.common import Clock
-from labrc.shot import reading_status
+from labrc.shot import AT_LIMIT, reading_status
 from labrc_drivers.daq.channels import Channels, internal_channel
 from labrc_drivers.daq.last_levels import TOLERANCE, LastLevels
 from labrc_drivers.daq.queued import Queued
@@ -31,7 +31,7 @@ STALLED_SECONDS = 2.0  # with no new sample for so long, the sample clock is tak
 TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not run dry while its end is fetched
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
 KEPT_SAMPLES = 1000  # of the outputs before those of the next readings, for checking the read-backs
-AT_LIMIT = 0.99  # of the compliance of another instrument's source, which cannot tell the DAQ that it is limiting
+
 
 Floats = NDArray[np.float64]
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from labrc import Refused, Response, Schedule
 from labrc.common import Clock
+from labrc.shot import AT_LIMIT
 from labrc_drivers.daq.channels import Channels
 from labrc_drivers.daq.last_levels import LastLevels
-from labrc_drivers.daq.playback import AT_LIMIT, Floats, Playback, status_of
+from labrc_drivers.daq.playback import Floats, Playback, status_of
 
 if TYPE_CHECKING:
     from labrc_drivers.daq.stream import Stream

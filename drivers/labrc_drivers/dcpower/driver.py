@@ -79,7 +79,7 @@ class SourceMeasureUnit:
     def configure(self, name: str, sense: Sense) -> None:
         # The range of the limit is also the measuring range, so a narrower range is a lower limit.
         terminal, channel = self._terminals[name], self._channel(name)
-        narrower = sense.range if terminal.unit == terminal.compliance_unit else None
+        narrower = sense.range if terminal.reader == self.name and terminal.reads_what_is_limited else None
         limit = min(sense.compliance or limit_of(self.name, terminal), narrower or math.inf)
         if (sensing := Sensing(limit, self.shortest_step(sense))) != channel.sensing or not channel.running:
             with channel.explained():
@@ -94,7 +94,7 @@ class SourceMeasureUnit:
         for name in names:
             with (channel := self._channel(name)).explained():
                 value = channel.measure(self._terminals[name].quantity)  # which does not tell of the compliance
-                readings.append((value, channel.session.query_in_compliance()))
+                readings.append((self._terminals[name].gain * value, channel.session.query_in_compliance()))
         return readings
 
     def start(self, name: str, levels: Sequence[float], seconds: Sequence[float], read: bool) -> None:
@@ -104,7 +104,8 @@ class SourceMeasureUnit:
     def fetch(self, name: str) -> list[Reading]:
         with (channel := self._channel(name)).explained():
             points = channel.fetch_sequence()
-        return [(getattr(point, self._terminals[name].quantity), point.in_compliance) for point in points]
+        terminal = self._terminals[name]
+        return [(terminal.gain * getattr(point, terminal.quantity), point.in_compliance) for point in points]
 
     def finish(self, name: str) -> float:
         with (channel := self._channel(name)).explained():

@@ -54,6 +54,8 @@ def _problem(model: str, terminal: Terminal, drive: str | None, read: str | None
         return f"needs one channel of the {model}, {' or '.join(numbers)}, as its `drive` and `read`"
     if not drive and (terminal.quantity == "voltage" or terminal.force == "current"):
         return "reads a voltage, which a source-measure unit does here only on a terminal that it drives"
+    if read and terminal.gain not in ((1,) if drive else (1, -1)):
+        return "is read with no amplifier. Remove its `gain`, which may only be -1, for an ammeter in the return lead"
     if not limit:
         return (
             "needs a `compliance`, the current limit in A"

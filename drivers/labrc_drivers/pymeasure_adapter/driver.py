@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import labrc
 from labrc import Abilities, InstrumentError, Refused, Sense, Setup
+from labrc.shot import AT_LIMIT
 from labrc.stepping import Reading, channels_of
 from labrc_drivers.pymeasure_adapter.connection import Connection
 from labrc_drivers.pymeasure_adapter.properties import Test, Value, near, range_for
@@ -19,7 +20,6 @@ from labrc_drivers.restart import AfterRestart
 
 OVERFLOW = 9.9e37  # SCPI's reading beyond the range
 _UNITS = {"voltage": "volts", "current": "amperes"}
-_AT_LIMIT = 0.99  # a source in compliance stays within a percent of the limit
 
 
 class PyMeasureInstrument:
@@ -124,7 +124,7 @@ class PyMeasureInstrument:
                 if source := self._sources.get(name):
                     source.check_rounding(source.present)
                 value, limited = self.connection.meter.read(self.connection.find(str(terminal.read)))
-            limit = _AT_LIMIT * (sense.compliance or math.inf) if terminal.reads_what_is_limited else math.inf
+            limit = AT_LIMIT * (sense.compliance or math.inf) if terminal.reads_what_is_limited else math.inf
             flagged = not abs(value) < OVERFLOW or abs(terminal.gain * value) >= min(limit, sense.range or math.inf)
             readings.append((terminal.gain * value, flagged or limited))
         return readings
@@ -148,7 +148,7 @@ class PyMeasureInstrument:
         wanted: dict[str, tuple[Any, Test | None]] = {
             "auto_range": (sense.range is not None or bool(before.range), None),
             "compliance": (sense.compliance, near(sense.compliance or 0.0)),
-            "range": (fixed, range_for(fixed or 0.0, sense.range)),
+            "range": (fixed, range_for(fixed or 0.0, sense.range and sense.range / abs(terminal.gain))),
             "nplc": (cycles, near(cycles, 0.02, 0.005)),
         }
         settings = {
@@ -224,9 +224,9 @@ class PyMeasureInstrument:
 
 
 def _fixed_range(terminal: labrc.Terminal, sense: Sense) -> float | None:
-    """The measuring range, which the compliance caps; 0 or None if it is not fixed."""
+    """The measuring range in the instrument's own unit, which the compliance caps; 0 or None if it is not fixed."""
     limit = sense.compliance if terminal.reads_what_is_limited else None
-    return sense.range and min(sense.range, limit or math.inf)
+    return sense.range and min(sense.range, limit or math.inf) / abs(terminal.gain)
 
 
 def _mode_path(terminal: labrc.Terminal) -> str:

@@ -27,11 +27,13 @@ class ModelCommands:
     prepare:   undoes what its last user may have left.
     select:    chooses a function.
     functions: SCPI's name for what each property measures.
+    four_wire: the queries that answer 1 if it senses its voltage through separate leads.
     """
 
     prepare: tuple[str, ...] = ()
     select: tuple[str, ...] = (':SENS:FUNC "{}"',)
     functions: Mapping[str, str] = field(default_factory=lambda: _FUNCTIONS)
+    four_wire: tuple[str, ...] = ()
 
 
 _MODELS = {
@@ -39,10 +41,14 @@ _MODELS = {
         prepare=(
             *(":FORM:DATA ASC", ":SOUR:VOLT:MODE FIX", ":SOUR:CURR:MODE FIX", ":SOUR:CLE:AUTO OFF"),
             *(":SENS:RES:MODE MAN", ":ARM:SOUR IMM", ":ARM:COUN 1", *_ONE_AT_ONCE, ":TRIG:DEL 0"),
+            ":SENS:AVER:STAT OFF",
         ),
         select=(":SENS:FUNC:CONC OFF", ':SENS:FUNC "{}"'),
+        four_wire=(":SYST:RSEN?",),
     ),
-    "Keithley2450": ModelCommands(),
+    "Keithley2450": ModelCommands(
+        prepare=(":SENS:CURR:AVER OFF", ":SENS:VOLT:AVER OFF"), four_wire=(":SENS:CURR:RSEN?", ":SENS:VOLT:RSEN?")
+    ),
     "Keithley2000": ModelCommands(
         prepare=(":INIT:CONT OFF", *_ONE_AT_ONCE, ":SAMP:COUN 1"),
         functions=_FUNCTIONS | {"frequency": "FREQ", "period": "PER", "temperature": "TEMP"},
@@ -69,6 +75,11 @@ class Meter:
     def prepare(self) -> None:
         self._selected = ""
         self._send(self._commands.prepare)
+        if "wires" not in self._setup and any(float(self.instrument.ask(query)) for query in self._commands.four_wire):
+            raise InstrumentError(
+                f"{self.label} was left on four wires, and with no sense leads its output would run away. Choose two "
+                "wires on its front panel. If the sense leads are connected, put wires = 4 in its `setup`."
+            )
 
     def choose_off_state(self) -> None:
         """Have a 2400 that is off hold 0 V, so that the sample does not float, unless `setup` says otherwise."""

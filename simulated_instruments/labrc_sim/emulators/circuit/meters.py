@@ -125,7 +125,7 @@ class Sampler:
     def wants(self, starts: Array, ends: Array) -> Mask:
         wanted: Mask = ends - starts > (_PLATEAU - 0.5) * self._period
         wanted |= (starts - starts[0]) // self._reading != (ends - starts[0]) // self._reading
-        wanted[-1] = True
+        wanted[[0, -1]] = True  # these may be short only because a fetch has cut their plateau
         tips = self._tips + self._period / 2
         wanted[np.searchsorted(starts, tips[(tips > starts[0]) & (tips < ends[-1])]) - 1] = True
         self._tips = self._tips[tips >= ends[-1]]
