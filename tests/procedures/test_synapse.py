@@ -5,12 +5,20 @@ import pytest
 
 import labrc
 from labrc import Refused
+from labrc.bench import BenchFile
 from labrc.hardware.emulation import read_trace
+from labrc.procedure import Job
 from labrc.testing import assert_replays
+from labrc_procedures.synapse.stdp import SpikeTimingDependentPlasticity
 from support.breaks import cut_after
 from support.pani import NOMINAL, template
 from support.sefet import assert_safe, bench_file
 
+CELL_ON_A_CARD = """
+instruments.daq = { driver = "daq", device = "Dev1", model = "PCIe-6363", rate = 100000, input_mode = "DIFF" }
+terminals.top = { drive = "ao0", readback = "internal", range = [-5.0, 5.0], slew = 1e5 }
+terminals.bottom = { read = "ai0", quantity = "current", gain = 1e-3, full_scale = 5e-3, settle = 0.002 }
+"""
 QUIET = {"noise": 0}
 TRANSISTOR = {"reset_voltage": -3, "read_voltage": -1}
 LEVELS = {
@@ -128,3 +136,24 @@ def test_retention_finds_the_activation_energy():
 def test_a_mistake_is_refused(procedure, given, message):
     with pytest.raises(Refused, match=message):
         labrc.run(procedure, **given)
+
+
+def test_a_cell_that_is_read_on_its_other_end_gets_no_transistor_voltages():
+    file = BenchFile(CELL_ON_A_CARD, "cell")
+    with pytest.raises(Refused, match="--amplitude"):
+        Job("retention", {}, bench=file)
+    with pytest.raises(Refused, match="could switch"):
+        Job("retention", {"amplitude": 1.5, "reset_voltage": -1.5, "read_voltages": 1.2}, bench=file)
+    Job("retention", {"amplitude": 1.5, "reset_voltage": -1.5, "read_voltages": 0.2}, bench=file)
+
+
+def test_one_flagged_control_pair_does_not_spoil_its_side():
+    class FirstFlagged(SpikeTimingDependentPlasticity):
+        pairs = 0
+
+        def measure_pair(self, delay):
+            self.pairs += 1
+            return super().measure_pair(delay) | ({"raw_change": np.nan} if self.pairs == 1 else {})
+
+    run = labrc.run(FirstFlagged, delays="-0.1,0.1", repeats=2, seed=0)
+    assert np.isfinite(run.table("timings")["change"]).all()

@@ -55,7 +55,9 @@ class TransistorProcedure(labrc.Procedure):
         "Current range", units="A", minimum=0, description="0 is automatic. If not given, the procedure chooses"
     )
     integration = FloatParameter("Integration time", units="s", minimum=0, description="The bench's if not given")
-    compliance = FloatParameter("Lower compliance", units="A", minimum=0, description="For the terminal that is read")
+    compliance = FloatParameter(
+        "Lower compliance", units="A", minimum=0, description="For the terminal that is read. The reset does not use it"
+    )
 
     default_bench = "sim-sefet"
     optional: ClassVar[tuple[str, ...]] = ("current_range", "integration", "compliance")

@@ -107,7 +107,7 @@ class Retention(RetentionReport, SynapseProcedure):
     def plan(self) -> Plan:
         """Choose the states and the times of the readings, and plan a decay for each state, voltage and temperature."""
         self.choose_terminals()
-        if self.gate != self.drain and self.bench.rack.file.device.get("model") not in ("pani", "rram"):
+        if self.biased != self.gate and self.bench.rack.file.device.get("model") not in ("pani", "rram"):
             for name, value in _TRANSISTOR.items():
                 setattr(self, name, value if getattr(self, name) is None else getattr(self, name))
         self.choose_levels(_IN_SIMULATION)
@@ -117,7 +117,7 @@ class Retention(RetentionReport, SynapseProcedure):
         self.written, self.read_times = self.choose_states(), self.choose_times()
         if len(self.read_times) < 5:
             raise Refused("A fit needs five readings. Give a duration of five intervals or more.", parameter="duration")
-        if self.is_two_terminal:
+        if self.biased == self.gate:
             self.check_reads()
         self.declare_plots()
         spans = {self.biased: (min(self.read_voltages), max(self.read_voltages))}

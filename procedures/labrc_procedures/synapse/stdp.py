@@ -35,6 +35,8 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
     spike alone goes half way to `potentiation` and to `depression`. Only where a head meets the other spike's tail does
     their sum come near those levels.
 
+    Both signs of the spikes have the one `compliance`, so it must be large enough to depress the device.
+
     Before each pair the device is reset, and primed by one pulse so that its conductance can move both ways. Control
     pairs, whose spikes are too far apart to meet, show what the device does anyway. `change` is corrected for that, and
     `raw_change` is not. A resumed run primes the device again, and repeats the pair that was cut.
@@ -54,6 +56,12 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
     )
     prime_compliance = FloatParameter(
         "Compliance of the priming pulse", units="A", minimum=0, description="If not given, the same as compliance"
+    )
+    reset_compliance = FloatParameter(
+        "Compliance of the reset",
+        units="A",
+        minimum=0,
+        description="For a two-terminal device. The spikes have --compliance in both directions",
     )
     gap = FloatParameter("Time of a reading", units="s", minimum=1e-6, default=0.05)
     repeats = IntegerParameter("Pairs at each delay", minimum=1, maximum=100_000, default=3)
@@ -115,6 +123,7 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
         return volts.clip(*sorted((self.potentiation, self.depression))), np.diff(starts) / 1e6
 
     def pair(self, delay: float) -> Stimulus:
+        """The spikes between their reads. They have one compliance, since a change would put a pause between them."""
         volts, seconds = self.spikes(delay)
         reads = self.pulses(np.zeros(_READS), 0.0, self.gap, self.read_voltage)
         levels = {name: self.bench.terminals[name].rest for name in reads.levels} | {self.gate: volts}
@@ -139,11 +148,13 @@ class SpikeTimingDependentPlasticity(SpikeTimingReport, SynapseProcedure):
         unpaired: dict[bool, list[float]] = {False: [], True: []}  # by whether the post-synaptic spike is the later
         for delay in [-self.control_delay, self.control_delay] * self.repeats:
             self.record(self.controls, **(row := self.measure_pair(delay)))
-            unpaired[delay > 0].append(row["raw_change"])
+            if np.isfinite(row["raw_change"]):  # a pair with a flagged reading has none
+                unpaired[delay > 0].append(row["raw_change"])
+        drift = {side: np.median(own) if own else np.nan for side, own in unpaired.items()}
         changes = []
         for delay in self.delays * self.repeats:
             row = self.measure_pair(delay)
-            changes.append((1 + row["raw_change"]) / (1 + np.median(unpaired[delay > 0]) or np.nan) - 1)
+            changes.append((1 + row["raw_change"]) / (1 + drift[delay > 0] or np.nan) - 1)
             self.record(self.timings, **row, change=changes[-1])
         self.reset()
         self.publish(self.conclude(analysis.analyse_stdp(self.delays * self.repeats, changes)))
