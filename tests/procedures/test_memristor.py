@@ -68,6 +68,12 @@ def test_a_ramp_that_is_too_low_or_of_the_wrong_sign_forms_nothing():
     assert labrc.run("forming", sim={"polarity": -1}).results["v_form"] == pytest.approx(-2.7, abs=0.05)
 
 
+def test_a_cell_that_forms_below_the_threshold_is_formed():
+    below, above = (run("forming", sim={"series_resistance": 1e4}, compliance=c).results for c in (1e-3, 2e-4))
+    assert (below["verdict"], below["v_form"]) == ("formed", pytest.approx(above["v_form"], abs=0.05))
+    assert "lower --threshold" in below["advice"]
+
+
 def test_a_cell_that_formed_unseen_is_not_ramped_again(monkeypatch):
     keep_the_sample(monkeypatch, template("memristor"))
     with cut_after(8 + 26):  # the first reads, and the ramp up to the step before it forms
@@ -141,6 +147,16 @@ def test_endurance_goes_on_from_its_last_reading(monkeypatch):
     assert resumed.table("states")["cycle"].tolist() == list(range(1, 31))
     assert (resumed.table("readings").rows, resumed.results["gaps"], resumed.results["failed_cycles"]) == (60, 1, 0)
     assert (np.diff(resumed.table("states")["time"]) > 0).all()
+    assert_replays(resumed.path)
+
+
+def test_the_time_of_verified_cycles_includes_a_break(monkeypatch):
+    keep_the_sample(monkeypatch, template("keithley2600"), formed=True)
+    with cut_after(5):
+        run("endurance", "keithley2600", cycles=4, attempts=1, target_low=5e3, target_high=2e4, out="cut.h5")
+    resumed = labrc.resume("cut.h5")
+    assert resumed.results["gaps"] == 1
+    assert np.diff(resumed.table("states")["time"])[1] > resumed.results["gap_seconds"] > 0
     assert_replays(resumed.path)
 
 

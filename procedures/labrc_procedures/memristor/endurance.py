@@ -87,6 +87,7 @@ class Endurance(EnduranceReport, CyclingProcedure):
         *GAP_RESULTS,
     )
     series: Series | None = None
+    pulse_count = 0
 
     def plan(self) -> Plan:
         """Check the voltages and the targets, and plan blocks of cycles, or single writes if they are verified."""
@@ -296,7 +297,10 @@ class Endurance(EnduranceReport, CyclingProcedure):
     def recover(self) -> None:
         """After a break, continue a block of cycles from its last reading.
 
-        A verified write needs nothing: it may be repeated, since its read checks it.
+        Any other shot is played again, and only the break is noted. A verified write may be repeated, since its read
+        checks it.
         """
         if self.series and self.series.is_under_way(self.seam):
             self.series.carry_on_after(self.seam)
+        elif self.pulse_count and self.seam.gap:
+            self.gaps.append(self.seam.gap)

@@ -32,6 +32,10 @@ _ADVICE = {
     "not formed": "It leaks like a pristine cell, and has not formed. Try a larger --stop, or a longer --dwell.",
     "volatile": "It conducted on the ramp, and no longer does. Try a larger --compliance.",
 }
+_BELOW_THRESHOLD = (
+    "It formed without reaching the threshold, so the ramp went on to its end, and v_form is where the current rose "
+    "most. Give the next cell a lower --threshold."
+)
 
 
 class _FormedAlready(Exception):
@@ -227,8 +231,11 @@ class Forming(CellProcedure):
             self.report(overshoot_steps=len(response) - 1 - step)
         elif self.formed_unseen:
             step = max(len(response) - 1, 0)
+        elif after <= (before / _CHANGE if before < _OPEN_OHMS else _PRISTINE_OHMS):  # as behind a series resistor
+            step = int(np.diff(np.abs(response.raw[self.top]), prepend=0.0).argmax())
+            self.report(advice=_BELOW_THRESHOLD)
         elif before < _OPEN_OHMS and abs(self.stop) / before > self.threshold / 100:
-            return "resistor" if after > before / _CHANGE else "not formed"
+            return "resistor"
         else:
             return "not formed" if self.resistance(self.half_way, 2 * _READS) < _OPEN_OHMS else "open"
         if after > before / _CHANGE or after == math.inf:
