@@ -152,6 +152,7 @@ def test_no_three_default_points_are_in_line():
         "x,y\n0.1,-1\n-0.5,0.25\n1,1\n",
         "0.1,-1\n-0.5,0.25\n1,1\n",
         "My points\nE6 (mV);E0 (V);note\n-1000;0,1;a\n\n250;-0,5;b\n1000;1;c\n",
+        "e6_mV,e0_mV\n-1000,100\n250,-500\n1000,1000\n",
         "point,e0_voltage (V),e6_voltage (V)\n1,0.1,-1\n2,-0.5,0.25\n3,1,1\n",
     ],
 )
@@ -330,3 +331,9 @@ def test_points_named_for_other_electrodes_are_refused():
     Path("points.csv").write_text("e1,e7\n0,0\n0.5,0.5\n")
     with pytest.raises(labrc.Refused, match="--inputs"):
         labrc.run("dnpu-vc", points_file="points.csv")
+
+
+def test_the_modes_share_points_that_all_their_ranges_allow():
+    Path("narrow.toml").write_text(SIM.replace("e0 = { drive", "e0 = { range = [-0.7, 0.7], drive", 1))  # in direct
+    volts = Job("dnpu-modes", {"controls": "0,9"}, bench="narrow.toml").procedure.volts
+    np.testing.assert_allclose(np.abs(volts).max(axis=0), [0.7 / 1.1, 1])

@@ -198,3 +198,47 @@ def test_the_columns_of_a_data_frame_are_matched_by_name():
         np.testing.assert_allclose(tuned.input_levels(table.iloc[0, ::-1]), tuned.input_levels(x[0]))
         with pytest.raises(labrc.Refused, match="should be width, height"):
             tuned.predict(table.rename(columns={"width": "depth"}))
+
+
+@pytest.mark.parametrize(
+    ("heading", "given", "expected"),
+    [
+        ("e6 (mV),e0 (mV)", {}, {"e6": 0.1, "e0": 0.3}),
+        ("e1 (mV),e7 (mV)", {}, {"e1": 0.1, "e7": 0.3}),
+        ("e6_mV,e0_mV", {"inputs": "e0,e6"}, {"e6": 0.1, "e0": 0.3}),
+        ("e1 (mV),e7 (mV)", {"inputs": "e0,e6", "features": "e1,e7"}, {"e0": 0.1, "e6": 0.3}),
+    ],
+)
+def test_voltages_go_to_the_electrodes_that_they_are_named_after(heading, given, expected):
+    data = write_table("volts.csv", np.multiply(XOR[0], [100, 300]), XOR[1], f"{heading},label")
+    electrodes = Job("dnpu-classify", {"data": data, **given}).procedure.electrodes
+    assert {name: electrodes.spans[name][1] for name in electrodes.inputs} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("heading", "inputs"), [("e1 (V),e7 (V)", "e0,e6"), ("e6 (V),b (V)", "")])
+def test_voltages_that_are_named_after_another_electrode_are_refused(heading, inputs):
+    with pytest.raises(labrc.Refused, match="would go to e0"):
+        Job("dnpu-classify", {"data": write_table("volts.csv", *XOR, f"{heading},label"), "inputs": inputs})
+
+
+def test_a_unit_counts_beside_a_column_that_has_none():
+    file = read_examples(b"a (mV),b,label\n100,0.5,p\n300,0.2,q\n", "mixed.csv", "", [], [], volts=True)
+    assert file.examples.x.tolist() == [[0.1, 0.5], [0.3, 0.2]]
+
+
+def test_columns_that_are_named_after_the_inputs_go_to_those():
+    x, labels = blobs(40, 2, 2)
+    table = pytest.importorskip("pandas").DataFrame(x / np.abs(x).max() * [0.1, 1], columns=["e6", "e0"])
+    with labrc.open_bench("sim-dnpu") as bench:
+        tuned = labrc.tune(bench, table, labels, inputs=["e0", "e6"], output="e3", volts=True, max_readings=700)
+        np.testing.assert_allclose(tuned.input_levels(table), table[list(tuned.inputs)], atol=1e-6)
+        with pytest.raises(labrc.Refused, match="should be e0, e5"):
+            labrc.tune(bench, table, labels, inputs=["e0", "e5"], output="e3")
+
+
+def test_named_controls_stay_controls_and_nan_gets_no_class():
+    with labrc.open_bench("sim-dnpu") as bench:
+        tuned = labrc.tune(bench, *blobs(40, 2, 2), output="e3", controls=["e1", "e2", "e4"], max_readings=800)
+    assert list(tuned.controls) == ["e1", "e2", "e4"] and len(tuned.inputs) == 2
+    with pytest.raises(labrc.Refused, match="NaN"):
+        tuned.classify([[np.nan]])

@@ -159,12 +159,13 @@ class CapacityProcedure(SweepProcedure):
     def _own_points(self) -> Array:
         """The input points in the user's `points_file`, in volts, with a row for each point."""
         from labrc.files import read_table
+        from labrc_procedures.dnpu.examples_file import column_of
 
         sheet = read_table(self.load(self.points_file), self.points_file, parameter="points_file")
         self.remarks = list(sheet.remarks)
-        columns = [sheet.find(name, f"{name}_voltage") for name in self.electrodes.inputs]
+        columns = [column_of(sheet, name) for name in self.electrodes.inputs]
         known = in_any_wiring(self.bench)
-        if None in columns and any(sheet.find(name, f"{name}_voltage") for name in known):
+        if None in columns and any(column_of(sheet, name) for name in known):
             raise Refused(
                 f"{self.points_file} has the columns {', '.join(sheet.names)}, and the inputs are "
                 f"{' and '.join(self.electrodes.inputs)}. Rename the columns, or name their electrodes with --inputs.",

@@ -26,6 +26,7 @@ from labrc_procedures.dnpu.electrodes import Array
 from labrc_procedures.dnpu.examples_file import read_examples
 from labrc_procedures.dnpu.reference import NONLINEAR, ReferencedProcedure
 from labrc_procedures.dnpu.sweeps import ELECTRODES
+from labrc_procedures.terminals import in_any_wiring
 
 
 class ExamplesProcedure(ReferencedProcedure):
@@ -101,7 +102,7 @@ class Classify(ExamplesProcedure):
     volts = BooleanParameter(
         "The features are input voltages",
         default=False,
-        description="As if their headings said V. Otherwise each is scaled onto its input's range",
+        description="As if headings with no unit said V. Otherwise each is scaled onto its input's range",
     )
     gap = FloatParameter("Gap of the ring", minimum=0, maximum=0.99, default=0.5, description="If there is no data")
     inputs = NamesParameter(
@@ -148,14 +149,23 @@ class Classify(ExamplesProcedure):
         """Load the examples, give the electrodes their roles, and plan the tuning and its reference shots."""
         chooses = self.inputs == ["auto"]
         inputs: list[str] = [] if chooses else self.inputs
-        examples, in_volts = self.load_examples(inputs)
+        examples, in_volts, named = self.load_examples(inputs)
         if in_volts and chooses:
             raise Refused("The examples are voltages, so name their electrodes with --inputs.", parameter="inputs")
+        if named and all(named) and not inputs:
+            inputs = named
         features = examples.x.shape[1]
         sources = len(self.usual_sources())
         count = len(inputs) or (features if in_volts else usual_input_count(examples, sources))
         chooses = chooses or not (inputs or in_volts or count == 2)  # only a pair of inputs has a usual place
         electrodes = self.choose_electrodes(inputs, self.controls, self.outputs, count)
+        for wanted, given in zip(named, electrodes.inputs, strict=False):
+            if wanted not in ("", given):
+                raise Refused(
+                    f"In {self.data} the column of {wanted}'s voltages would go to {given}. Rename the columns, or "
+                    "name their electrodes with --inputs.",
+                    parameter="inputs",
+                )
         self.electrodes = replace(
             electrodes, narrowed=spans_of_volts(electrodes.inputs, examples.x) if in_volts else {}
         )
@@ -205,16 +215,21 @@ class Classify(ExamplesProcedure):
         usual = self.best_electrodes((), self.controls, self.outputs)
         return [*usual.inputs, *usual.controls]
 
-    def load_examples(self, inputs: list[str]) -> tuple[Examples, bool]:
-        """The examples, and whether they are voltages."""
+    def load_examples(self, inputs: list[str]) -> tuple[Examples, bool, list[str]]:
+        """The examples, whether they are voltages, and if so the electrode that each column is named after, or "".
+
+        The names do not count if the user has paired the columns with electrodes, by giving `features` and `inputs`.
+        """
         if self.data:
-            file = read_examples(self.load(self.data), self.data, self.label, self.features, inputs)
+            data, known = self.load(self.data), in_any_wiring(self.bench)
+            file = read_examples(data, self.data, self.label, self.features, inputs, volts=self.volts, electrodes=known)
             self.remarks = file.remarks
-            return file.examples, self.volts or file.in_volts
+            names_count = file.in_volts and not (self.features and inputs)
+            return file.examples, file.in_volts, file.electrodes if names_count else []
         if self.label or self.features:
             raise Refused("--label and --features name columns of a table. Give it with --data.", parameter="data")
         self.remarks = []
-        return Examples.checked(*ring_examples(gap=self.gap)), self.volts
+        return Examples.checked(*ring_examples(gap=self.gap)), self.volts, []
 
     def execute(self) -> None:
         for remark in self.remarks:

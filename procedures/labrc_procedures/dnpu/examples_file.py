@@ -23,14 +23,32 @@ class ExamplesFile:
     """The features and classes that were read from a user's table."""
 
     examples: Examples
-    in_volts: bool  # every feature's heading has a unit of voltage
+    in_volts: bool  # the user says so, or every feature's heading has a unit of voltage
+    electrodes: list[str]  # that each feature's column is named after, or ""
     remarks: list[str]
 
 
-def read_examples(data: bytes, name: str, label: str, features: Sequence[str], inputs: Sequence[str]) -> ExamplesFile:
+def column_of(sheet: Sheet, electrode: str) -> str | None:
+    """The column that is named after this electrode, as are `e0 (V)`, `e0_voltage` and `e0_mV`, or None."""
+    units = [ending for name in sheet.names if _is_voltage(ending := name.replace(" ", "_").rpartition("_")[2])]
+    stems = electrode, f"{electrode}_voltage"
+    return sheet.find(*stems, *(f"{stem}_{unit}" for stem in stems for unit in units))
+
+
+def read_examples(
+    data: bytes,
+    name: str,
+    label: str,
+    features: Sequence[str],
+    inputs: Sequence[str],
+    *,
+    volts: bool = False,
+    electrodes: Sequence[str] = (),
+) -> ExamplesFile:
     """Read the examples and their classes from `data`, the contents of the table file `name`.
 
     With no `features`, the features are the columns that are named after the `inputs`, or else all but the label's.
+    With `volts`, a feature that has no unit is in volts. `electrodes` are all that a column could be named after.
     """
     sheet = read_table(data, name, parameter="data")
     remarks = list(sheet.remarks)
@@ -48,7 +66,7 @@ def read_examples(data: bytes, name: str, label: str, features: Sequence[str], i
     for column in [] if features else columns:
         if sheet.columns[column].dtype.kind == "O" and not any(map(str.isdigit, "".join(sheet.text(column)[:100]))):
             raise sheet.refusal("it holds text. Name the columns of numbers with --features.", column=column)
-    in_volts = all(sheet.units[column] and (si_scale(sheet.units[column], "V") or [""])[0] == "V" for column in columns)
+    in_volts = volts or all(_is_voltage(sheet.units[column]) for column in columns)
     x = sheet.matrix(columns, "V" if in_volts else "")
     try:
         examples = Examples.checked(x, labels)
@@ -56,12 +74,17 @@ def read_examples(data: bytes, name: str, label: str, features: Sequence[str], i
         raise Refused(f"{name}, with {label_column!r} as the label: {error}", parameter="label") from None
     _refuse_misspelt_classes(sheet, label_column, labels)
     remarks.append(f"The features are {', '.join(columns)}, and the classes are in {label_column}.")
-    return ExamplesFile(examples, in_volts, remarks)
+    named = {column_of(sheet, electrode): electrode for electrode in electrodes}
+    return ExamplesFile(examples, in_volts, [named.get(column, "") for column in columns], remarks)
+
+
+def _is_voltage(unit: str) -> bool:
+    return bool(unit) and (si_scale(unit, "V") or [""])[0] == "V"
 
 
 def _usual_features(sheet: Sheet, label: str, inputs: Sequence[str], remarks: list[str]) -> list[str]:
     """The columns of features if the user names none. A first column that only numbers the rows is left out."""
-    named = [sheet.find(name, f"{name}_voltage") for name in inputs]
+    named = [column_of(sheet, name) for name in inputs]
     if inputs and None not in named and label not in named:
         return [str(column) for column in named]
     columns = [name for name in sheet.names if name != label]
