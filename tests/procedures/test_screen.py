@@ -80,3 +80,13 @@ def test_a_fault_that_a_later_wiring_shows_has_no_part_in_the_ranges():
     run = labrc.run("dnpu-screen", seed=1, sim={"fault": "ohmic:e2"}, wirings="direct,tuneable", points=15)
     assert run.results["exclude"] == "e2" and "e2" not in list(run.table("ranges")["electrode"])
     assert tomllib.loads(run.results["range_lines"])["wirings"]["direct"] == {}
+
+
+@pytest.mark.parametrize("narrow", ["direct", "tuneable"])
+def test_each_wiring_is_swept_over_its_own_ranges(narrow):
+    before, heading, after = registry.read_toml("benches", "sim-dnpu").partition(f"[wirings.{narrow}]")
+    text = before + heading + after.replace("e0 = {", "e0 = { range = [-0.7, 0.7],", 1)
+    run = labrc.run("dnpu-screen", bench=BenchFile(text, "narrow"), seed=0, wirings="direct,tuneable", points=9)
+    for wiring, output in (("direct", "e3"), ("tuneable", "e2")):
+        curves = run.table(f"curves_{output}")
+        assert curves["voltage"][curves["swept"] == "e0"].max() == (0.7 if wiring == narrow else 1.1)

@@ -74,7 +74,7 @@ class Electrodes:
 
         That range is mapped onto each input's own.
         """
-        low, high = np.transpose([self.terminals[name].span for name in self.inputs])
+        low, high = np.transpose([self.spans[name] for name in self.inputs])
         return np.clip(np.round((high + low) / 2 + (high - low) / 2.2 * np.asarray(points), 9), low, high)
 
     def stimulus(self, inputs: ArrayLike, controls: ArrayLike, split: ArrayLike = True) -> Stimulus:

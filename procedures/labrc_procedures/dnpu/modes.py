@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -84,7 +85,7 @@ class Modes(CapacityProcedure):
         if not self.converters or min(self.converters) <= 0:
             raise Refused("Give the converters' full scales in A, as in 40e-9,400e-9.", parameter="converters")
         self.modes = self.choose_modes()
-        self.electrodes = self.modes[0]
+        self.electrodes = replace(self.modes[0], narrowed=self.shared_input_spans())
         self.choose_points()
         if self.points_file:
             self.modes = [mode.within(self.volts) for mode in self.modes]
@@ -116,6 +117,11 @@ class Modes(CapacityProcedure):
                 if len(mode.spans) + len(mode.outputs) == len(mode.terminals):  # no electrode is idle
                     modes.setdefault(len(mode.controls), mode)
         return [modes[count] for count in sorted(modes)]
+
+    def shared_input_spans(self) -> dict[str, tuple[float, float]]:
+        """The part of each input's range that every mode allows, so that all are judged on the same points."""
+        spans = {name: [mode.spans[name] for mode in self.modes] for name in self.modes[0].inputs}
+        return {name: (max(low for low, _ in own), min(high for _, high in own)) for name, own in spans.items()}
 
     def survey(self, rng: np.random.Generator) -> Stimulus:
         """A stimulus of random inputs and controls, spread over their whole ranges."""

@@ -63,8 +63,6 @@ class Screen(Procedure):
     def plan(self) -> Plan:
         """Choose the wirings, declare each output's table and plot, and plan the curves and the search for ranges."""
         self.parts = self.choose_parts()
-        self.spans = {n: self.bench.wirings[part.wiring][n].span for part in self.parts for n in part.sources}
-        self.rests = {n: self.bench.wirings[part.wiring][n].rest for part in self.parts for n in part.sources}
         self.order = in_any_wiring(self.bench).index
         self.curve_tables = {
             name: Table(swept="", voltage="V", current="A")
@@ -92,7 +90,8 @@ class Screen(Procedure):
         )
         plans, searches = [], []
         for part in self.parts:
-            joint = self.joint(part, part.sources, self.spans, np.random.default_rng(0))
+            spans = {name: self.bench.wirings[part.wiring][name].span for name in part.sources}
+            joint = self.joint(part, part.sources, spans, np.random.default_rng(0))
             plans += [Plan(self.sweeps(part, part.sources, probe), wiring=part.wiring) for probe in (True, False)]
             searches.append(Plan(joint, _ROUNDS, wiring=part.wiring, search=True))
             plans.append(searches[-1])
@@ -128,11 +127,11 @@ class Screen(Procedure):
 
         With `probe` it covers only a little of each range.
         """
-        count = 2 if probe else self.points
-        levels = {name: np.full(_AT_REST + count * len(sources), self.rests[name]) for name in sources}
+        count, terminals = 2 if probe else self.points, self.bench.wirings[part.wiring]
+        levels = {name: np.full(_AT_REST + count * len(sources), terminals[name].rest) for name in sources}
         for number, name in enumerate(sources):
-            volts = np.linspace(*self.spans[name], count)
-            volts = self.rests[name] + _PROBE * (volts - self.rests[name]) if probe else volts
+            volts, rest = np.linspace(*terminals[name].span, count), terminals[name].rest
+            volts = rest + _PROBE * (volts - rest) if probe else volts
             levels[name][_AT_REST + number * count :][:count] = volts
         return plateaus(levels, read=part.outputs, split=True)
 
@@ -227,6 +226,7 @@ class Screen(Procedure):
             strongest = np.array(list(ranges))[(effects >= effects.max(axis=0) / 2).any(axis=1)].tolist()
             factor = _SHRINK**2 if share > 0.1 else _SHRINK
             for name in strongest:
-                low, high = (self.rests[name] + factor * (end - self.rests[name]) for end in ranges[name])
+                rest = terminals[name].rest
+                low, high = (rest + factor * (end - rest) for end in ranges[name])
                 ranges[name] = math.ceil(low * 1000) / 1000, math.floor(high * 1000) / 1000
         return ranges, share
