@@ -37,7 +37,7 @@ class ContactCheck(Procedure):
 
     lowest = LevelsParameter("The measurement's lowest level on each terminal", units=None)
     highest = LevelsParameter("Its highest", units=None)
-    limits = LevelsParameter("Its compliance, where that is lower than the bench's", units=None)
+    limits = LevelsParameter("Its lowest compliance, where that is lower than the bench's", units=None)
     read = NamesParameter("Terminals to read", default="")
 
     results = (
@@ -102,8 +102,8 @@ def contact_job(job: Job, for_job: Mapping[str, Any], **more: Any) -> Job:
         if (terminal := bench.terminals.get(name)) and terminal.is_driven:
             lowest[name], highest[name] = span
             used = [_compliance(each, name, terminal) for each in stimuli if name in each.levels]
-            if used and max(used) < (terminal.compliance or np.inf):
-                limits[name] = max(used)
+            if used and min(used) < (terminal.compliance or np.inf):
+                limits[name] = min(used)
     read = [name for name in bench.readable if name in job.estimate.read or name in lowest]
     # Nothing is held, and no ramp is waited for unless the bench file forbids shots at the present temperature.
     windows = any(quantity.window for quantity in quantities_of(bench.rack.file).values())
@@ -122,9 +122,9 @@ def contact_job(job: Job, for_job: Mapping[str, Any], **more: Any) -> Job:
 
 
 def _compliance(stimulus: Stimulus, name: str, terminal: Terminal) -> float:
-    """The highest compliance that a stimulus gives a terminal."""
+    """The lowest compliance that a stimulus gives a terminal. The check has one for both signs, so it takes that."""
     usual = (name in stimulus.sense and stimulus.sense[name].compliance) or terminal.compliance or np.inf
-    return float(np.nan_to_num(stimulus.compliance.get(name, usual), nan=usual, posinf=np.inf).max())
+    return float(np.nan_to_num(stimulus.compliance.get(name, usual), nan=usual, posinf=np.inf).min())
 
 
 def _judged(findings: Iterable[Finding], sources: int) -> tuple[str, str]:
