@@ -7,9 +7,10 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +121,7 @@ class Dispatcher(QObject):
     def resume(self, entry: Entry) -> None:
         """Carry on a step that was cut short, and then the queue."""
         if entry.can_resume and not self.current:
+            self.pending[:0] = self._return_of_probes(entry)
             self.pending[:0] = self._continuation(entry)
             self.set_going(True)
 
@@ -129,6 +131,7 @@ class Dispatcher(QObject):
         The batch then goes on with any devices that it has not come to.
         """
         if not self.current:
+            self.pending[:0] = self._return_of_probes(batch)
             self.start(replace(self._continuation(batch)[-1], again=tuple(devices)))
 
     def edit(self, entry: Entry | None) -> None:
@@ -172,6 +175,22 @@ class Dispatcher(QObject):
         self.pending = list(entries)
         self._announce()
 
+    def rearrange(self, entries: Sequence[Entry], moved: Collection[Entry] = ()) -> None:
+        """Set the waiting steps after some were added, removed or `moved`, so that each repeat keeps its own steps.
+
+        A repeat also takes in what is put among them, and it goes when none of them is left.
+        """
+        before = {entry: entry.step for entry in self.pending}
+        sizes = _sizes_of_repeats(self.pending, entries, moved)
+        for entry, size in sizes.items():
+            entry.step = entry.step.model_copy(update={"steps": size}) if size else entry.step
+        try:
+            self.set_pending([entry for entry in entries if sizes.get(entry) != 0 or entry in moved])
+        except Refused:
+            for entry in sizes:
+                entry.step = before[entry]
+            raise
+
     def clear_done(self) -> None:
         self.done.clear()
         self._announce()
@@ -209,16 +228,28 @@ class Dispatcher(QObject):
 
     def _continuation(self, entry: Entry) -> list[Entry]:
         """The steps that carry this one on. If the probes may have been moved since, the operator is asked first."""
-        assert isinstance(entry.step, RunStep)
-        later = self.done[self.done.index(entry) + 1 :]
         steps = [replace(entry, status="", cause="", path=None, resumes=entry.path, again=(), can_resume=False)]
-        if entry.kind != "simulated" and not entry.moves_probes and any(each.moves_probes for each in later):
-            sample = f" on {entry.step.sample}" if entry.step.sample else ""
-            steps.insert(0, Entry(Ask(ask=f"Put the probes back where they were for {entry.title}{sample}.")))
+        if self._probes_moved_since(entry) and not entry.moves_probes:
+            steps.insert(0, Entry(Ask(ask=f"Put the probes back where they were for {_with_sample(entry)}.")))
         entry.can_resume = False
         if entry.is_batch:  # it is the same batch that goes on, so it has only one line
             self.done.remove(entry)
         return steps
+
+    def _probes_moved_since(self, entry: Entry) -> bool:
+        later = self.done[self.done.index(entry) + 1 :]
+        return entry.kind != "simulated" and any(each.moves_probes for each in later)
+
+    def _return_of_probes(self, entry: Entry) -> list[Entry]:
+        """The request that has to follow if this step is carried on, as a list of one new entry or none.
+
+        Going back to a step takes the probes off the device that the next run in the queue is meant for.
+        """
+        waiting = next((each for each in self.pending if each.kind != "simulated"), None)
+        if not (waiting and self._probes_moved_since(entry)) or waiting.moves_probes:
+            return []
+        text = f"Return the probes to where they were before you went back to {_with_sample(entry)}."
+        return [Entry(Ask(ask=f"{text} Next is {_with_sample(waiting)}."))]
 
     def _unanswered(self) -> list[Entry]:
         """The request that the queue is making now, as a list of one new entry or none, to be queued again.
@@ -321,8 +352,32 @@ class Dispatcher(QObject):
         self.changed.emit()
 
 
+def _with_sample(entry: Entry) -> str:
+    assert isinstance(entry.step, RunStep)
+    return f"{entry.title} on {entry.step.sample}" if entry.step.sample else entry.title
+
+
 def _repeated(entry: Entry, step: QueueStep) -> Entry:
     return replace(entry, step=step, resumes=None, again=())
+
+
+def _steps_above_repeats(entries: Sequence[Entry]) -> dict[Entry, Sequence[Entry]]:
+    """For each repeat, the steps between it and the repeat before."""
+    places = [place for place, entry in enumerate(entries) if isinstance(entry.step, Repeat)]
+    return {entries[end]: entries[last + 1 : end] for last, end in pairwise([-1, *places])}
+
+
+def _sizes_of_repeats(old: Sequence[Entry], new: Sequence[Entry], moved: Collection[Entry]) -> dict[Entry, int]:
+    """For each repeat that is in both queues, how many steps it has to cover in the new one."""
+    was_above, sizes = _steps_above_repeats(old), {}
+    for repeat, above in _steps_above_repeats(new).items():
+        if isinstance(repeat.step, Repeat) and repeat in was_above:
+            own = set(was_above[repeat][-(repeat.step.steps or 0) :])
+            first = next((n for n, entry in enumerate(above) if entry in own and entry not in moved), len(above))
+            while first and above[first - 1] in own:  # moved, but only to the head of the repeat
+                first -= 1
+            sizes[repeat] = len(above) - first
+    return sizes
 
 
 def _can_be_carried_on(entry: Entry, activity: Activity | None) -> bool:

@@ -9,7 +9,8 @@ from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QApplication
 
 from labrc.batch.queue.file import read_queue
-from labrc.batch.queue.steps import Ask, Repeat, RunStep, Wait
+from labrc.batch.queue.steps import Ask, Repeat, RunStep, Wait, repeat_counts
+from labrc.batch.queue.sweep_step import SweepStep
 from labrc_gui.dispatcher import Entry
 
 
@@ -187,3 +188,40 @@ def test_a_pause_that_comes_too_late_for_its_run_holds_the_queue(desk, launched)
     dispatcher.activity.send("pause")
     desk.finish()
     assert len(launched) == 1 and not dispatcher.going
+
+
+@pytest.mark.parametrize("is_chip", [False, True])
+def test_the_probes_are_asked_back_to_the_waiting_run_after_an_earlier_step_is_resumed(desk, monkeypatch, is_chip):
+    dispatcher = desk.dispatcher
+    step = SweepStep(run="monitor", devices=["A"]) if is_chip else RunStep(run="monitor", sample="A")
+    stopped = Entry(step, "emulated", status="aborted", can_resume=True)
+    dispatcher.done = [stopped, Entry(Ask(ask="Move the probes to B."), status="finished")]
+    dispatcher.pending = [waiting := Entry(RunStep(run="monitor", sample="B"), "emulated")]
+    monkeypatch.setattr(dispatcher, "set_going", lambda _: None)
+    dispatcher.resume(stopped)
+    *_, resumed, request, last = dispatcher.pending
+    assert (resumed.step, last) == (step, waiting)
+    assert "Return the probes" in request.title and "monitor on B" in request.title
+
+
+@pytest.mark.parametrize(
+    ("chosen", "button", "repeated"),
+    [
+        ([2], "remove", ["switching"]),
+        ([0], "remove", ["switching", "retention"]),
+        ([1, 2], "remove", []),
+        ([1], "wait", ["switching", "Wait", "retention"]),
+        ([0], "wait", ["switching", "retention"]),
+        ([2], "up", ["retention", "switching"]),
+        ([2], "down", ["switching"]),
+        ([1], "up", ["retention"]),
+    ],
+)
+def test_a_repeat_keeps_its_own_steps_when_the_queue_is_changed(desk, chosen, button, repeated):
+    page, dispatcher = desk.window.queue, desk.dispatcher
+    steps = [*(RunStep(run=name) for name in ("forming", "switching", "retention")), Repeat(repeat=2, steps=2)]
+    dispatcher.set_pending([Entry(step) for step in steps])
+    page.list.choose([dispatcher.pending[place] for place in chosen])
+    getattr(page, button).click()
+    steps = [entry.step for entry in dispatcher.pending]
+    assert [step.title.split()[0] for step, n in zip(steps, repeat_counts(steps), strict=True) if n == 2] == repeated

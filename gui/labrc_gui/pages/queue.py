@@ -247,23 +247,23 @@ class QueuePage(QWidget):
         pending, moved = self._dispatcher.pending, set(self.list.chosen)
         place = pending.index(before) if before in pending else 0 if before else len(pending)
         above, below = ([entry for entry in part if entry not in moved] for part in (pending[:place], pending[place:]))
-        self._dispatcher.set_pending([*above, *(entry for entry in pending if entry in moved), *below])
+        self._dispatcher.rearrange([*above, *(entry for entry in pending if entry in moved), *below], moved)
 
     def _move(self, by: int) -> None:
         entries, chosen = list(self._dispatcher.pending), self._chosen()
         if chosen and chosen[0] + by >= 0 and chosen[-1] + by < len(entries):
             for place in chosen[::-by]:
                 entries[place], entries[place + by] = entries[place + by], entries[place]
-            self._dispatcher.set_pending(entries)
+            self._dispatcher.rearrange(entries, set(self.list.chosen))
 
     def _remove(self) -> None:
         chosen = set(self.list.chosen)
-        self._dispatcher.set_pending([entry for entry in self._dispatcher.pending if entry not in chosen])
+        self._dispatcher.rearrange([entry for entry in self._dispatcher.pending if entry not in chosen])
 
     def _insert(self, step: Wait | Ask | Repeat) -> None:
         entries, chosen = list(self._dispatcher.pending), self._chosen()
         entries.insert(chosen[-1] + 1 if chosen else len(entries), step_checks.checked_entry(step))
-        self._dispatcher.set_pending(entries)
+        self._dispatcher.rearrange(entries)
 
     def _add_wait(self) -> None:
         self._insert(Wait(wait=self.seconds.value()))
