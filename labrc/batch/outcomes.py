@@ -12,8 +12,8 @@ VERDICTS = {
     "tripped": "Devices whose run ended on a trip",
     "error": "Devices whose run failed for another cause",
     "missing": "Devices that are still to be measured",
-    "skipped": "Devices that the operator skipped. They do not count in the yield",
     "fail": "Devices that were measured, and do not meet the condition",
+    "skipped": "Devices that the operator skipped. They do not count in the yield",
     "pass": "",
 }
 VERDICT_COLOURS = {
