@@ -11,6 +11,7 @@ import pytest
 
 import labrc
 from labrc import registry
+from labrc.batch.sweeps.gather import _means
 from support.processes import started, wait_for
 
 PROBE = '''
@@ -236,3 +237,10 @@ def test_a_point_that_trips_fails_alone_in_a_simulation(cli):
     cli("sweep", "probe.py", "--vary", "volts=-1,0", "--bench", "tripping.toml", "--jobs", 1, status=1)
     assert table()["status"].tolist() == ["failed", "finished"]
     assert "trip" in table()["cause"][0]
+
+
+def test_a_mean_says_how_many_values_it_rests_on_if_some_are_not_finite():
+    points = {"life": np.array([10, np.inf, np.nan]), "current": np.ones(3)}
+    means = _means(points, np.ones(3, bool), [], list(points))
+    assert (means["life"][0], means["life count"][0], means["runs"][0]) == (10, 1, 3)
+    assert "current count" not in means

@@ -12,7 +12,7 @@ import numpy as np
 from labrc.batch.chips.layout import layout_of, place_order
 from labrc.batch.outcomes import VERDICT_COLOURS, VERDICTS
 from labrc.batch.sweeps.device_list import DeviceList
-from labrc.batch.sweeps.gather import Gathered, as_column, setting_label
+from labrc.batch.sweeps.gather import Gathered, as_column, is_measured, setting_label
 from labrc.runfile.declarations import HeatMap, Line, Plot, Result
 
 _GIVEN_UP = ("short", "open", "tripped", "error", "skipped")
@@ -63,8 +63,8 @@ def chosen_results(gathered: Gathered) -> list[str]:
 
 def verdict_of(gathered: Gathered, row: Row) -> Row:
     """The verdict on one point, and its cause."""
-    if row.get("saturated"):
-        return {"verdict": "short", "cause": row["saturated"]}
+    if "saturated" in row:
+        return dict(row["saturated"])
     if row["status"] == "finished":
         unmet = gathered.unmet(row)
         setting = setting_label({name: row[name] for name in gathered.grid.axes if name != "device"})
@@ -119,7 +119,7 @@ def _measured_by_setting(gathered: Gathered) -> dict[str, list[list[Row]]]:
     """For each setting, the finished points of each device. Those that do not meet the condition count too."""
     groups: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in gathered.rows:
-        if row["status"] == "finished" and not row.get("saturated"):
+        if is_measured(row):
             groups[setting_label({name: row[name] for name in gathered.settings})][row["device"]].append(row)
     return {setting: list(devices.values()) for setting, devices in groups.items()}
 

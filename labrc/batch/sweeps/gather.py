@@ -27,6 +27,8 @@ from labrc.runfile.paths import EARLIER_SUMMARIES
 from labrc.runfile.run import Run, open_run
 from labrc.runfile.values import printable_text
 from labrc.runfile.writer import RunWriter
+from labrc.shot.response import MISTIMED
+from labrc.shot.terminal import Terminal
 
 Columns = dict[str, NDArray[Any]]
 MOST_PLOTS, MOST_ITEMS = 6, 100
@@ -69,7 +71,8 @@ class Gathered:
         self.numeric = [name for name in outcomes if points[name].dtype.kind == "f"]
         self.settings = [name for name in grid.axes if name not in SEEDS and not (grid.devices and name == "device")]
         measured = [name for name in points if name.endswith(".mean") and name not in outcomes]
-        means = _means(points, self.settings, [*self.numeric, *measured, *["meets_condition"] * bool(passes)])
+        averaged = [*self.numeric, *measured, *["meets_condition"] * bool(passes)]
+        means = _means(points, np.array([is_measured(row) for row in self.rows], bool), self.settings, averaged)
         self.tables = {
             name: (columns, {each: self.units.get(each.removesuffix(" error"), "") for each in columns})
             for name, columns in (("points", points), ("means", means))
@@ -178,7 +181,7 @@ def _rows(
             row |= {"status": run.status, "cause": run.cause, "file": f"points/{run.path.name}"}
         if run and run.status == "finished":
             row["bench_seconds"] = run.bench_seconds
-            row |= {"saturated": _saturation(run)} if point.device else {}
+            row |= _saturation(run, grid.job.bench.terminals) if point.device else {}
             for name, log in run.environment.items():
                 row |= {f"{name}.{part}": v for part, v in zip(_OF_THE_ENVIRONMENT, (log.mean, *log.span), strict=True)}
             for name in filter(run.results.__contains__, {**declared, **run.results}):
@@ -193,16 +196,26 @@ def _rows(
     return rows, units | outcomes | own, list(outcomes)
 
 
-def _saturation(run: Run) -> str:
-    """A sentence that shows a device to have been a short during its own run, or "".
+def is_measured(row: Mapping[str, Any]) -> bool:
+    """Whether a point's results count in the statistics: it finished, and its device was neither open nor shorted."""
+    return row["status"] == "finished" and "saturated" not in row
 
-    It was one if nearly all of a terminal's readings were clipped or in compliance.
+
+def _saturation(run: Run, terminals: Mapping[str, Terminal]) -> dict[str, dict[str, str]]:
+    """The entry `saturated` of a row, with a verdict and its cause, if the device's own run shows a bad contact.
+
+    It does if nearly all of a terminal's readings were clipped or in compliance. A source of current saturates on an
+    open device, and any other terminal on a short.
     """
     readings = run.table("readings")
     for flag in [name for name in readings if name.endswith("_flag")] if readings.rows >= 4 else ():
-        if (count := int((readings[flag] > 0).sum())) >= 0.75 * readings.rows:
-            return f"{count:,} of {readings.rows:,} readings of {flag[:-5]} were clipped or in compliance."
-    return ""
+        name = flag.removesuffix("_flag")
+        only_mistimed = readings[f"{name}.status"] == MISTIMED if f"{name}.status" in readings else np.False_
+        if (count := int(((readings[flag] > 0) & ~only_mistimed).sum())) >= 0.75 * readings.rows:
+            is_open = name in terminals and terminals[name].is_driven and terminals[name].force == "current"
+            cause = f"{count:,} of {readings.rows:,} readings of {name} were clipped or in compliance."
+            return {"saturated": {"verdict": "open" if is_open else "short", "cause": cause}}
+    return {}
 
 
 def _column_name(result: str, grid: SweepGrid) -> str:
@@ -225,19 +238,25 @@ def as_column(values: list[Any]) -> NDArray[Any]:
     return np.array([printable_text(value_as_text(value)) for value in values])
 
 
-def _means(points: Columns, axes: list[str], numeric: list[str]) -> Columns:
-    """Each result's mean over the seeds and its standard error, for each combination of the other settings."""
-    groups = defaultdict(list)
-    for row in range(len(points["status"])):
-        groups[tuple(points[name][row] for name in axes)].append(row)
+def _means(points: Columns, counted: NDArray[np.bool_], axes: list[str], numeric: list[str]) -> Columns:
+    """Each result's mean over the seeds and its standard error, for each combination of the other settings.
+
+    Only the `counted` points enter, and of those only the finite values. Where that leaves some out, the result also
+    gets a column with the number that remain.
+    """
+    groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for row in range(len(counted)):
+        groups[tuple(points[name][row] for name in axes)] += [row] if counted[row] else []
     means = {name: np.array([key[place] for key in groups]) for place, name in enumerate(axes)}
-    means["runs"] = np.array([np.sum(points["status"][rows] == "finished") for rows in groups.values()])
+    means["runs"] = np.array([len(rows) for rows in groups.values()])
     for name in numeric:
         known = [values[np.isfinite(values)] for values in (points[name][rows] for rows in groups.values())]
         means[name] = np.array([each.mean() if len(each) else np.nan for each in known])
-        if len(groups) < len(points["status"]):
+        if len(groups) < len(counted):
             errors = [each.std(ddof=1) / np.sqrt(len(each)) if len(each) > 1 else np.nan for each in known]
             means[f"{name} error"] = np.array(errors)
+        if ((counts := np.array([len(each) for each in known])) != means["runs"]).any():
+            means[f"{name} count"] = counts
     if len(axes) > 1:
         means["setting"] = np.array([setting_label(dict(zip(axes[1:], key[1:], strict=True))) for key in groups])
     return means
