@@ -7,8 +7,12 @@ import pytest
 
 import labrc
 from labrc import registry
+from labrc.batch import RunStep
+from labrc.batch.chips.contact import contact_job
 from labrc.batch.chips.layout import layout_of
 from labrc.batch.sweeps.device_list import device_list
+from labrc.runfile import recorder
+from labrc.shot.response import MISTIMED
 
 CHIP = """device,x (um),y (um),area,sim.fault
 A1,0,0,25,
@@ -211,3 +215,51 @@ def test_a_contact_check_is_not_named_as_its_point_and_no_search_finds_a_digest(
     assert not points & {run.path.name for run in runs("contacts")}
     digest = min(points).removesuffix(".h5").rpartition("_")[2]
     assert labrc.find(FOLDER, text=digest).empty and len(labrc.find(FOLDER, text="device=A1")) == 2
+
+
+def test_the_contact_check_takes_the_lower_of_two_compliances():
+    job = RunStep(run="switching", bench="sim-rram", parameters={"set_compliance": 2e-4}).job()
+    assert contact_job(job, {}).procedure.limits == {"top": pytest.approx(2e-4)}
+
+
+def test_a_device_that_has_failed_stays_in_the_yield_when_it_is_skipped_later():
+    answers = iter(["", "", "s", "s"])
+    words = {"vary": {"T": [295, 294.9]}, "revisit": True, "check_contact": False, "ask": lambda _: next(answers)}
+    report = labrc.run_sweep("iv-sweep", devices=["a", "b"], points=3, passes="peak_current>1", **words)
+    assert report.table("points")["status"].tolist().count("skipped")
+    assert (report.results["fail"], report.results["tested"]) == (["a", "b"], 2)
+
+
+def test_a_short_is_left_out_of_the_means():
+    devices = [{"device": "a"}, {"device": "b", "sim.fault": "short"}]
+    report = labrc.run_sweep("iv-sweep", bench="sim-rram", devices=devices, points=11, check_contact=False)
+    means = report.table("means")
+    assert (means["runs"][0], means["peak_current"][0]) == (1, report.table("points")["peak_current"][0])
+
+
+def test_a_source_of_current_in_compliance_shows_an_open_device():
+    Path("lab.toml").write_text(
+        '[instruments.sim]\ndriver = "simulated"\n[device]\nmodel = "rram"\n[terminals.top]\ndrive = true\n'
+        'read = true\nforce = "current"\nrange = [-1e-3, 1e-3]\nslew = "step"\ncompliance = 2\n'
+    )
+    words = {"bench": "lab.toml", "start": 1e-6, "stop": 1e-5, "points": 5, "check_contact": False}
+    assert verdicts(labrc.run_sweep("iv-sweep", devices=[{"id": "a", "sim.fault": "open"}], **words)) == {"a": "open"}
+
+
+def test_mistimed_readings_do_not_make_a_short(monkeypatch):
+    def mistimed(piece, *where):
+        status = np.full(len(piece), MISTIMED, np.uint8)
+        return columns(piece, *where) | {"top_flag": status > 0, "top.status": status}
+
+    columns = recorder.reading_columns
+    monkeypatch.setattr(recorder, "reading_columns", mistimed)
+    report = labrc.run_sweep("iv-sweep", devices=["a"], check_contact=False, out=FOLDER, **SMALL | {"points": 5})
+    assert runs()[0].table("readings")["top_flag"].all() and verdicts(report) == {"a": "pass"}
+
+
+def test_the_unit_of_a_simulated_setting_is_converted_or_refused(cli):
+    Path("chip.csv").write_text("device,sim.series_resistance (kohm)\na,2\n")
+    assert device_list("chip.csv").devices[0].sim == {"series_resistance": "2 kohm"}
+    cli(*SWEEP, "--dry-run")
+    Path("chip.csv").write_text("device,sim.noise (%)\na,3\n")
+    assert "noise = '3 %'" in cli(*SWEEP, status=2).stderr

@@ -116,7 +116,7 @@ def _read(path: Path) -> DeviceList:
         found = table.value(text)
         if not (setting := _SETTING.fullmatch(heading)) or found is None:
             return found
-        if setting[1].casefold() == "sim":
+        if setting[1].casefold() == "sim" and not table.units[heading]:
             return parse_sim_value(found) if isinstance(found, str) else found
         return f"{found} {table.units[heading]}".strip()
 
