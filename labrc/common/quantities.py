@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -70,6 +71,15 @@ def to_number(given: Any, unit: str | None) -> float:
         if space or typed not in _PREFIXES or typed.casefold() == unit.casefold():
             raise
     return _converted(float(digits), typed + unit, unit)
+
+
+def to_difference(given: Any, unit: str | None) -> float:
+    """As `to_number`, for a step or a tolerance: the text `5 °C` is then 5 K, and not 278.15 K."""
+    number = to_number(given, unit)
+    if not (isinstance(given, str) and math.isfinite(number)):
+        return number
+    zero = to_number(re.sub(NUMBER, "0", given, count=1), unit)
+    return round(number - zero, 10) if zero else number
 
 
 def _volts_or_amperes(given: Any) -> float:

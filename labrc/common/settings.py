@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from labrc.common.quantities import NUMBER, is_pint_quantity, to_number
+from labrc.common.quantities import is_pint_quantity, to_difference, to_number
 from labrc.errors import Refused, unknown
 
 
@@ -34,11 +34,11 @@ class Settings(BaseModel):
         if not isinstance(table, Mapping):
             return table
         units = cls.units_of_keys(table)
-        converted = {key: _in_unit(key, value, units[key]) for key, value in table.items() if key in units}
-        for key in cls.differences:
-            if isinstance(table.get(key), str) and isinstance(converted[key], float):
-                zero = _in_unit(key, re.sub(NUMBER, "0", table[key], count=1), units[key])
-                converted[key] = round(converted[key] - zero, 10) if zero else converted[key]
+        converted = {
+            key: _in_unit(key, value, units[key], to_difference if key in cls.differences else to_number)
+            for key, value in table.items()
+            if key in units
+        }
         return {**table, **converted}
 
     @classmethod
@@ -65,13 +65,13 @@ def _described_units(kind: type[Settings]) -> dict[str, str]:
     return {key: match[1] for key, match in found.items() if match}
 
 
-def _in_unit(key: str, value: Any, unit: str) -> Any:
+def _in_unit(key: str, value: Any, unit: str, convert: Callable[[Any, str], float]) -> Any:
     """The value of a key, with each quantity in it as a plain number. A word, such as "step", is left as it is."""
     if isinstance(value, list | tuple):
-        return [_in_unit(key, each, unit) for each in value]
+        return [_in_unit(key, each, unit, convert) for each in value]
     if not (is_pint_quantity(value) or (isinstance(value, str) and re.search(r"\d", value))):
         return value
     try:
-        return to_number(value, unit)
+        return convert(value, unit)
     except (ValueError, TypeError) as error:
         raise ValueError(f'{key} = {value!r}: {error}. Give a number in {unit}, or text such as "5 m{unit}"') from None

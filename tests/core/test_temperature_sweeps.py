@@ -8,7 +8,9 @@ import pytest
 
 import labrc
 from labrc import registry
+from labrc.batch.sweeps.series import _step_of
 from labrc.batch.sweeps.workers import InTurn
+from labrc.common import Criterion
 from labrc.hardware.emulation import read_trace
 
 IV = ("sweep", "iv-sweep", "--points", 3, "--out", "out")
@@ -104,6 +106,7 @@ def test_a_measurement_is_repeated_until_a_condition_holds(every, gap):
     ("words", "cause"),
     [
         ("--vary T=80,400", "At T=400"),
+        ("--vary T=77,4", "Write 77.4 for one, or 77.0,4.0 for two"),
         ("--vary T=80,1V", "cannot be varied"),
         ("--vary T=80,90 --set T=100", "given twice"),
         ("--vary T=80,90 --jobs 2", "one point at a time"),
@@ -119,3 +122,8 @@ def test_a_measurement_is_repeated_until_a_condition_holds(every, gap):
 def test_a_bad_request_is_refused_before_the_first_ramp(cli, words, cause):
     assert cause in cli(*IV, *words.split(), status=2).stderr
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("every", "unit"), [("T=5°C", "K"), ("5 °C", "K"), ("T=5K", "°C"), ("T=5000mK", "°C")])
+def test_a_step_of_temperature_is_a_difference(every, unit):
+    assert _step_of(every, Criterion("T<78"), {"T": unit}) == ("T", 5)

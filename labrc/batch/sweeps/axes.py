@@ -42,6 +42,8 @@ def axis_values(name: str, given: Any, declared: Mapping[str, Parameter], set_po
         hint = f" A quantity such as the temperature needs an [environment.{name}] table in the bench file."
         raise Refused(str(refusal) + hint * ("Did you mean" not in str(refusal)))
     unit = set_points[name] if name in set_points else unit_of(declared.get(name))
+    if name in set_points and isinstance(given, str):
+        _refuse_decimal_comma(name, given)
     try:
         items = (
             _typed(name, given, unit, isinstance(declared.get(name), IntegerParameter))
@@ -61,6 +63,16 @@ def axis_values(name: str, given: Any, declared: Mapping[str, Parameter], set_po
     if name == "seed" and not all(type(value) is int and 0 <= value < 2**53 for value in values):
         raise Refused(f"Seeds are whole numbers from 0 to 2**53 - 1, not {given!r}.")
     return list({json.dumps(normalised(value), default=str): value for value in values}.values())
+
+
+def _refuse_decimal_comma(name: str, listed: str) -> None:
+    """Refuse set points such as `4,2`, which is 4.2 to much of the world. `80,120` and `4, 2` are two values."""
+    if match := re.fullmatch(r"([+-]?\d+),(\d)", normalised_text(listed)):
+        raise Refused(
+            f"{name}={match[0]} may be one set point with a decimal comma, or two. Write {match[1]}.{match[2]} for "
+            f"one, or {match[1]}.0,{match[2]}.0 for two.",
+            parameter=name,
+        )
 
 
 def _typed(name: str, listed: str, unit: str | None, whole: bool) -> list[Any]:

@@ -14,7 +14,7 @@ from labrc.batch.sweeps.set_points import quantities_of
 from labrc.batch.sweeps.workers import InTurn, Outcomes, cause_of
 from labrc.bench.environment.goals import checked_condition
 from labrc.common.criteria import Criterion
-from labrc.common.quantities import to_number
+from labrc.common.quantities import to_difference
 from labrc.errors import LabrcError, Refused
 from labrc.procedure.job import Job
 from labrc.runfile.run import Run
@@ -123,7 +123,7 @@ def _step_of(every: str, until: Criterion, units: Mapping[str, str]) -> tuple[st
     choices = [name] if name else ["", followed] if amount[-1:].isalpha() else []
     for choice in choices:
         with suppress(ValueError):
-            if 0 < (step := abs(to_number(amount, units[choice] if choice else "s"))) < math.inf:
+            if 0 < (step := abs(to_difference(amount, units[choice] if choice else "s"))) < math.inf:
                 break
     else:
         raise Refused(f"--every takes a step, as in {followed}=5, or a time, as in 60s, not {every!r}.")
