@@ -266,3 +266,17 @@ def test_names_of_devices_may_be_spans():
     for text in ("D5..D1", "left..right", "A1..Z99999"):
         with pytest.raises(labrc.Refused):
             device_names(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "values"),
+    [
+        ("stop", "100mV..500mV:3", ["0.1 V", "0.3 V", "0.5 V"]),
+        ("points", "10..1000:4:log", [10, 46, 215, 1000]),
+        ("T", "80K..290K:3", [80, 185, 290]),
+    ],
+)
+def test_a_range_in_a_run_is_read_as_in_a_sweep(cli, name, typed, values):
+    Path("q.toml").write_text(f'[[step]]\nrun = "iv-sweep"\nvary.{name} = "{typed}"')
+    assert [step.parameters[name] for step in read_queue(Path("q.toml"))] == values
+    cli("queue", "q.toml", "--dry-run")

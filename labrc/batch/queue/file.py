@@ -14,6 +14,7 @@ import tomli_w
 
 from labrc.batch.queue.steps import MOST_QUEUE_RUNS, Ask, QueueStep, Repeat, RunStep, Wait, repeat_counts
 from labrc.batch.queue.sweep_step import SweepStep
+from labrc.common.quantities import Amperes, Volts
 from labrc.errors import Refused, unknown
 from labrc.runfile.paths import check_export_path
 
@@ -23,7 +24,7 @@ _HEADER = "# A queue for `labrc queue` or the window. Relative paths start from 
 
 
 def read_queue(path: Path) -> list[QueueStep]:
-    """The steps of a file, with one run for each value of a `vary`. It loads no procedure."""
+    """The steps of a file, with one run for each value of a `vary`. Only a range there loads its procedure."""
     if not path.is_file():
         raise unknown("queue file", str(path), map(str, path.parent.glob("*.toml")))
     if path.stat().st_size > MAX_BYTES:
@@ -47,7 +48,7 @@ def read_queue(path: Path) -> list[QueueStep]:
             steps.append(_sweep(_merged(shared, table), where))
             sizes.append(1)
         elif "run" in table:
-            steps += (runs := _runs(_merged(shared, table), where, MOST_QUEUE_RUNS - len(steps)))
+            steps += (runs := _runs(_merged(shared, table), where, path.parent, MOST_QUEUE_RUNS - len(steps)))
             sizes.append(len(runs))
         elif "wait" in table or "ask" in table:
             steps.append((Wait if "wait" in table else Ask).parse(table, where))
@@ -74,18 +75,32 @@ def _merged(shared: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
     return shared | table | {key: shared[key] | table[key] for key in both}
 
 
-def _listed(name: str, values: Any, where: str) -> list[Any]:
+def _listed(name: str, values: Any, step: RunStep, folder: Path, where: str) -> list[Any]:
     """The values of one name in `vary`: a list as it is, and a range such as "80..290:8" written out as a list."""
     if isinstance(values, str) and ".." in values:
-        from labrc.batch.sweeps.axes import axis_values  # it loads PyMeasure, which the window starts without
-
         try:
-            return axis_values(name, values, {}, {name: ""})
+            return _range(name, values, step.anchored(folder))
         except Refused as refusal:
             raise Refused(f"In {where}: {refusal}") from refusal
     if not (isinstance(values, list) and values):
         raise Refused(f'In {where}: vary gives lists of values, as in vary.stop = [0.5, 1.0] or vary.T = "80..290:8".')
     return values
+
+
+def _range(name: str, text: str, step: RunStep) -> list[Any]:
+    """A range as --vary reads it. A level that was typed in V or A stays text, so that it keeps that unit."""
+    # Only now, since they load PyMeasure, which the window starts without.
+    from labrc.batch.sweeps.axes import axis_values
+    from labrc.batch.sweeps.set_points import bench_for_quantities, quantities_of
+    from labrc.bench.bench_file import BenchFile
+    from labrc.procedure.catalogue import find_procedure
+    from labrc.procedure.parameters import parameters_of
+
+    declared, units = parameters_of(procedure := find_procedure(step.run)), {}
+    if name not in declared and (bench := bench_for_quantities(procedure, step.bench, [name])):
+        units = {key: quantity.unit for key, quantity in quantities_of(BenchFile.load(bench)).items()}
+    values = axis_values(name, text, declared, units)
+    return [f"{value} {value.unit}" if isinstance(value, Volts | Amperes) else value for value in values]
 
 
 def _sweep(table: dict[str, Any], where: str) -> SweepStep:
@@ -101,20 +116,20 @@ def _sweep(table: dict[str, Any], where: str) -> SweepStep:
     return step
 
 
-def _runs(table: dict[str, Any], where: str, room: int) -> list[RunStep]:
+def _runs(table: dict[str, Any], where: str, folder: Path, room: int) -> list[RunStep]:
     if table.keys() & {"repeat", "wait", "ask"}:
         raise Refused(f"In {where}: a wait, an ask or a repeat is a step of its own. Put it under its own [[step]].")
     given = table.pop("vary", {})
-    pairs = given.items() if isinstance(given, dict) else [("", None)]
-    vary = {name: _listed(name, values, where) for name, values in pairs}
-    if math.prod(map(len, vary.values())) > room:
-        raise Refused(f"In {where}: a queue holds at most {MOST_QUEUE_RUNS:,} runs. Vary fewer values.")
     for key in table.keys() - RunStep.model_fields.keys():
         refusal = unknown("key", key, [*RunStep.model_fields, "vary"])
         if key in SweepStep.model_fields:
             raise Refused(f"In {where}: {key} is a key of a sweep. Write sweep = in place of run =.")
         raise Refused(f"In {where}: {refusal} If it is a parameter, write parameters.{key}.")
     step = RunStep.parse(table, where)
+    pairs = given.items() if isinstance(given, dict) else [("", None)]
+    vary = {name: _listed(name, values, step, folder, where) for name, values in pairs}
+    if math.prod(map(len, vary.values())) > room:
+        raise Refused(f"In {where}: a queue holds at most {MOST_QUEUE_RUNS:,} runs. Vary fewer values.")
     return [
         step.model_copy(update={"parameters": step.parameters | dict(zip(vary, values, strict=True))})
         for values in itertools.product(*vary.values())
