@@ -8,9 +8,10 @@ import pytest
 from PyQt5.QtCore import QMimeData, QPoint, Qt, QUrl
 from PyQt5.QtGui import QDragEnterEvent, QDropEvent, QImage
 from PyQt5.QtTest import QTest
-from PyQt5.QtWidgets import QApplication
+from PyQt5.QtWidgets import QApplication, QLabel
 
 import labrc
+from labrc_gui.past.filters import search_for
 
 
 def finished(desk):
@@ -250,3 +251,26 @@ def test_a_refusal_names_the_inputs_of_the_dialog_that_mend_it(desk):
     finished(desk)
     (run,) = desk.window.past.view.runs.values()
     np.testing.assert_array_equal(run.table("imported")["I"], [1, np.nan, 3])
+
+
+def test_typed_temperatures_go_with_the_runs_in_the_order_of_the_list(desk, monkeypatch):
+    for name in ("first", "second"):
+        labrc.run("iv-sweep", points=3, out=f"{name}.h5")
+    page, given = desk.window.past, []
+    monkeypatch.setattr("labrc_gui.past.analysing.analyse", lambda _kind, paths, **_: given.extend(paths))
+    desk.page(5)
+    desk.settle()
+    desk.select(page.list, 0, 1)
+    desk.settle()
+    dialog = offered(desk, page.analyse)
+    dialog.kind.setCurrentIndex(dialog.kind.findData("conduction"))
+    assert any("second, first" in label.text() for label in dialog.findChildren(QLabel))
+    dialog.settings["temperature"].setText("300, 200")
+    desk.click(dialog.go)
+    finished(desk)
+    assert [Path(path).stem for path in given] == ["second", "first"]
+
+
+@pytest.mark.parametrize("typed", ["T<20 °C", "r_high>1 MOhm", "r_high>1 kΩ", "current<5 \u03bcA", "duration>2 min"])
+def test_a_unit_after_a_space_belongs_to_its_condition(typed):
+    assert str(search_for(f"{typed} W12").criterion) == typed.replace(" ", "")

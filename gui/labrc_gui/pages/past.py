@@ -160,7 +160,7 @@ class PastPage(QWidget):
         choose_file(self, "Import a file", self.folder, lambda path: self.take_files([path]), _DATA_FILES)
 
     def _analyse(self) -> None:
-        if runs := sorted(self.list.chosen, key=lambda run: run["started"]):
+        if runs := self.list.chosen:
             folder = self.folder / "analyses"
             self._open_dialog("analysing", lambda module: module.AnalyseDialog(self, self.tasks, runs, folder))
 

@@ -20,6 +20,7 @@ from labrc_gui.past.task_dialog import TaskDialog
 from labrc_gui.widgets import MUTED, combo, plain_label, stack
 from labrc_gui.worker import Worker
 
+_MOST_NAMED = 12  # runs, under the input for their temperatures
 _MEANINGS = {
     "switching": "Switching: SET and RESET voltages and resistances, from I-V loops",
     "endurance": "Endurance: cycles until the two states merge",
@@ -40,11 +41,14 @@ _CHOICES: dict[str, Mapping[str, str]] = {
 
 
 class AnalyseDialog(TaskDialog):
-    """The dialog that analyses the selected runs. The analysis is kept as a run of its own in `folder`."""
+    """The dialog that analyses the selected runs. The analysis is kept as a run of its own in `folder`.
+
+    `runs` are in the order of the list, and so are the temperatures that are typed for them.
+    """
 
     def __init__(self, parent: QWidget, worker: Worker, runs: Sequence[Mapping[str, Any]], folder: Path) -> None:
         super().__init__(parent, worker, f"Analyse {format_count(len(runs), 'run')}", "&Analyse")
-        self._paths, self._folder = [run["path"] for run in runs], folder
+        self._runs, self._folder = runs, folder
         self.kind, self.by, self.columns = combo(), QLineEdit(), QLineEdit()
         self.settings: dict[str, QLineEdit | QComboBox] = {}
         for name in KINDS:
@@ -67,6 +71,9 @@ class AnalyseDialog(TaskDialog):
             name: (each.currentData() if isinstance(each, QComboBox) else each.text().strip()) or None
             for name, each in self.settings.items()
         }
+        # With no temperatures to pair them with, the runs go oldest first, as their cycles followed one another.
+        runs = self._runs if settings.get("temperature") else sorted(self._runs, key=lambda run: run["started"])
+        paths = [run["path"] for run in runs]
 
         def task() -> str:
             parts = [pair.partition("=") for pair in pairs if pair.strip()]
@@ -74,7 +81,7 @@ class AnalyseDialog(TaskDialog):
                 raise Refused("Give the columns as KIND=NAME with commas between them, as in voltage=U1, current=I1.")
             columns = {role.strip(): name.strip() for role, _, name in parts}
             out = f"{self._folder}{os.sep}"
-            return str(analyse(kind, self._paths, out=out, by=by, columns=columns, **settings).path)
+            return str(analyse(kind, paths, out=out, by=by, columns=columns, **settings).path)
 
         self.work(task, lambda path: self.complete(f"The analysis is saved as {path}", [], [path]))
 
@@ -103,12 +110,20 @@ class AnalyseDialog(TaskDialog):
         """
         about, _, default = ANALYSIS_SETTINGS[name.replace("_", "-")][1].partition("  [default: ")
         about = capitalised(about.split(": ", 1)[1] if about[0].islower() else about)
+        if names_runs := name == "temperature" and len(self._runs) > 1:
+            about += f" In the order of the list: {_named(self._runs)}."
         line = QLineEdit()
         line.setPlaceholderText(default.removesuffix("]"))
-        explained = stack(line, plain_label(about, f"{MUTED}; font-size: 11px"))
+        explained = stack(line, plain_label(about, f"{MUTED}; font-size: 11px", wrap=names_runs))
         explained.setSpacing(1)
         self.form.addRow(capitalised(spoken(name)), explained)
         return line
+
+
+def _named(runs: Sequence[Mapping[str, Any]]) -> str:
+    """The names of the runs' files. Of many, those in the middle are left out."""
+    names = [Path(run["path"]).stem for run in runs]
+    return ", ".join(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], "…", names[-1]])
 
 
 def _likeliest_analysis(runs: Sequence[Mapping[str, Any]]) -> str:

@@ -14,7 +14,9 @@ from labrc.runfile import Search
 from labrc_gui.widgets import Remark, combo, row, stack, tip
 
 _PERIODS = {"Any time": None, "Today": "today", "Last 7 days": "7d", "Last 30 days": "30d"}
-_UNIT_AFTER_A_SPACE = re.compile(r"([<>=][-+.\deE]*\d) +([fpnuµmkMG]?(?:[VAKSWsm]|Hz|ohm|Ω)|%)(?!\S)")
+_UNIT_AFTER_A_SPACE = re.compile(
+    r"([<>=][-+.\deE]*\d) +([fpnuµ\u03bcmkMG]?(?:[VAKSWsm]|Hz|(?i:ohms?)|[\u03a9\u2126])|%|°\w|degC|min)(?!\S)"
+)
 
 
 def search_for(typed: str, since: str | None = None) -> Search:
