@@ -111,7 +111,7 @@ def with_its_unit(given: Any, *units: str) -> tuple[Any, str]:
 def _converted(number: float, typed: str, unit: str) -> float:
     import pint
 
-    units = pint.get_application_registry()
+    units, typed = pint.get_application_registry(), typed.replace("Ohm", "ohm")
     try:
         # Root units tell rad/s and rpm from Hz, which Pint would convert with a factor of 2 pi.
         if units.get_root_units(typed)[1] == units.get_root_units(unit)[1]:

@@ -59,6 +59,10 @@ def test_a_wrong_dimension_or_an_expression_is_no_number(given, unit):
         to_number(given, unit)
 
 
+def test_ohm_may_have_a_capital():
+    assert (to_number("2 MOhm", "ohm"), to_number("2 mOhm", "ohm")) == (2e6, 2e-3)
+
+
 def test_a_terminal_takes_units():
     typed = {"range": ["-500 mV", 1], "slew": "1 V/ms", "compliance": "10 uA", "settle": "2m", "gain": "-40 nA/V"}
     plain = {"range": [-0.5, 1], "slew": 1000.0, "compliance": 1e-5, "settle": 0.002, "gain": -4e-8}
