@@ -214,12 +214,13 @@ class Live:
     def _with_the_environment(self, shot: CompiledShot, control: Control, *, is_stored: bool) -> tuple[Any, Any]:
         """Make sure that the environment allows this shot. Gives the shot to play, and a `sift` for its player."""
         environment, longer, sift = self._environment, None, None
-        if is_stored and (spare := environment.spare_inputs):
-            longer = spare.read_during(shot, partial(compile_shot, self.rack, self._wiring))
-            sift = longer and partial(spare.take, asked=shot.schedule.read)
-            if not longer or any(gauge.quantity.window for gauge in spare.gauges.values()):
-                self._read_spare_inputs(control)
         if is_stored or shot.schedule.held:
+            if spare := environment.spare_inputs:
+                if is_stored:
+                    longer = spare.read_during(shot, partial(compile_shot, self.rack, self._wiring))
+                    sift = longer and partial(spare.take, asked=shot.schedule.read)
+                if (is_stored and not longer) or any(gauge.quantity.window for gauge in spare.gauges.values()):
+                    self._read_spare_inputs(control)
             with self._parking_on_error(control):
                 environment.before_applying(partial(self._sleep, control), first=not self._has_measured)
             environment.guarding = self._has_measured = True
