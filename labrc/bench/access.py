@@ -78,7 +78,7 @@ class Access:
         """Connect in this wiring, at rest. Gives what each driver says of its instrument."""
         self._wiring = wiring
         if self._takeover:
-            self._takeover.opening(wiring)
+            self._takeover.opening(wiring, set_points=bool(self.environment.with_a_rest))
         identities = {key: value for name in self.rack.instruments for key, value in self._open(name).items()}
         if self._takeover:
             self.rack.serials.update({name: serials_in(identity) for name, identity in identities.items()})
@@ -157,11 +157,17 @@ class Access:
             if clock.now() >= time:
                 return
 
-    def rescue(self, wiring: str) -> None:
-        """Park instruments whose owner has died or hangs, and leave them again."""
-        self._wiring = wiring
+    def rescue(self, wiring: str | None) -> None:
+        """Park instruments whose owner has died or hangs, and leave them again.
+
+        With no wiring the owner had closed the outputs, and hands may be on the sample. They are then not even opened,
+        and only the environment goes to rest.
+        """
         with self._reachable(resume=True), ExitStack() as stack:
             stack.callback(self.environment.rescue)
+            if not wiring:
+                return
+            self._wiring = wiring
             stack.callback(self._store_left_readings)
             stack.callback(self.close)
             if failures := self._open_each():

@@ -19,7 +19,7 @@ from typing import Any
 from labrc.errors import Refused, explain
 from labrc.hardware.awake import kept_awake
 from labrc.hardware.deadline import Deadline
-from labrc.hardware.ownership import Ownership
+from labrc.hardware.ownership import Ownership, needs_rescue, rescued
 from labrc.instrument.conversation import written_for_a_listener
 
 WARM_UP_SECONDS = 5.0
@@ -88,7 +88,7 @@ class Guardian:
         with kept_awake():
             while any(map(self._still_matters, self._ownership.notes())):
                 with suppress(Refused), self._ownership:
-                    if not ((note := self._note()) and note.get("wiring")):
+                    if not ((note := self._note()) and needs_rescue(note)):
                         return
                     if not (failure := self._try_parking(note, failure)):
                         log.warning("At rest after %.2f s.", time.monotonic() - start)
@@ -104,7 +104,7 @@ class Guardian:
 
         A new owner's note does so until it has reached its instruments, since it may give up and hand the task back.
         """
-        return bool(note.get("wiring")) if note["token"] == self._token else "serials" not in note
+        return needs_rescue(note) if note["token"] == self._token else "serials" not in note
 
     def _try_parking(self, note: dict[str, Any], last_failure: str) -> str:
         """Try once to park, and return why that failed, or "". Each new reason is logged once."""
@@ -119,8 +119,8 @@ class Guardian:
                 log.error("Parking failed, and is tried again until it works: %s", failure)
             self._leave(note | {"parking": True, "failure": failure})
             return failure
-        rescued = {"rescued": time.strftime("%Y-%m-%d %H:%M:%S"), "fate": self._fate}
-        self._leave(note | rescued | {"wiring": None, "failure": None, "parking": False})
+        story = {"rescued": time.strftime("%Y-%m-%d %H:%M:%S"), "fate": self._fate}
+        self._leave(rescued(note) | story | {"failure": None, "parking": False})
         return ""
 
     def _leave(self, note: Mapping[str, Any]) -> None:

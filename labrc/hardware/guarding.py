@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from labrc.errors import InstrumentError
-from labrc.hardware.ownership import Ownership
+from labrc.hardware.ownership import Ownership, needs_rescue
 
 _PROGRAM = "labrc.bench.guardian"
 
@@ -43,7 +43,7 @@ def guarding(ownership: Ownership) -> Iterator[int]:
     try:
         yield process.pid
     finally:
-        if ownership.note["token"] == token and ownership.note.get("wiring"):
+        if ownership.note["token"] == token and needs_rescue(ownership.note):
             threading.Thread(target=process.wait, name="labrc-guardian", daemon=True).start()
         else:
             process.kill()

@@ -1,7 +1,8 @@
 """One process owns an instrument at a time, and leaves a note of what it is doing with it.
 
 A driver's `resources` name the physical things that it takes: an address, a module. Each has a lock, which the system
-frees when its holder dies, and a note, which stays. A note with a `wiring` says that the outputs may be away from rest.
+frees when its holder dies, and a note, which stays. A note with a `wiring` says that the outputs may be away from rest,
+and one with `set_points` says so of a lamp, or whatever else of the environment has a `rest`.
 
 All accounts of the PC share the locks and the notes. The bench file that goes with a note stays in its own account's
 folder, because a bench file names drivers and libraries to load, and no account may choose those for another.
@@ -57,6 +58,16 @@ def signature(owner: str) -> dict[str, Any]:
     """The beginning of a note: who wrote it and when, and a token that tells it from every other note."""
     since = time.strftime("%Y-%m-%d %H:%M:%S")
     return {"token": secrets.token_hex(8), "owner": owner, "pid": os.getpid(), "since": since}
+
+
+def needs_rescue(note: Mapping[str, Any]) -> bool:
+    """Whether something may still be away from rest, if the writer of this note has ended."""
+    return bool(note.get("wiring") or note.get("set_points"))
+
+
+def rescued(note: Mapping[str, Any]) -> dict[str, Any]:
+    """The same note, once everything has been brought to rest."""
+    return {**note, "wiring": None, "set_points": False}
 
 
 def in_use(resource: str, note: Mapping[str, Any]) -> Refused:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from labrc.errors import Refused, explain
 from labrc.hardware.awake import kept_awake
 from labrc.hardware.deadline import Deadline
 from labrc.hardware.guarding import guarding
-from labrc.hardware.ownership import Ownership, file_name
+from labrc.hardware.ownership import Ownership, file_name, needs_rescue, rescued
 from labrc.hardware.reservation import refuse_if_reserved
 from labrc.hardware.serials import serials_in
 
@@ -52,6 +52,8 @@ class Takeover:
                     ownership.update(guardian=guardian)
                     yield
                 finally:
+                    with suppress(OSError):  # by now the environment is at rest, or its failure has been raised
+                        ownership.update(set_points=False)
                     if left := self._unsettled:  # this guardian takes the task over, if it has the bench file for it
                         ownership.leave({**left, "token": token, "guardian": guardian} if left["bench"] else left)
 
@@ -65,14 +67,18 @@ class Takeover:
             instrument.sign(self._ownership.note["owner"])
             self._claimed.add(serial)
 
-    def opening(self, wiring: str) -> None:
-        """Note that from now on the outputs may be away from rest."""
-        self._ownership.update(wiring=wiring)
+    def opening(self, wiring: str, *, set_points: bool) -> None:
+        """Note that from now on the outputs may be away from rest.
+
+        `set_points` says so of the environment too. That lasts for as long as the instruments are held, also while the
+        outputs are closed.
+        """
+        self._ownership.update(wiring=wiring, set_points=set_points)
 
     def opened(self, serials: Mapping[str, Any]) -> None:
         """Note that the outputs have been seen at rest. `serials` tells a guardian which instruments it must find."""
         self._unsettled = None
-        self._ownership.update(serials=serials)
+        self._ownership.update(serials=dict(serials))
 
     def closed(self, failure: str | None) -> None:
         """Note that the bench is closed. `failure` is why the outputs did not reach rest, if they did not."""
@@ -88,11 +94,12 @@ class Takeover:
                 note["rescued"],
                 extra={"expected_in_acceptance_test": True},
             )
-        if not note.get("wiring"):
+        if not needs_rescue(note):
             return
         self.crashed = True
         how = f"left the outputs unparked: {note['failure']}" if note.get("failure") else "died, and its guardian too."
-        log.warning("%s %s The device may have been away from rest ever since. Parking it first.", who, how)
+        what = "device" if note.get("wiring") else "environment"
+        log.warning("%s %s The %s may have been away from rest ever since. Parking it first.", who, how, what)
         held = set(map(file_name, self._ownership.resources))
         others = [name for name in note["resources"] if file_name(name) not in held]
         try:
@@ -100,7 +107,7 @@ class Takeover:
                 raise Refused("It belongs to another account, so only the outputs of this bench file are parked.")
             with Ownership(others, emulated=self._ownership.emulated) as rest_of_its_bench:
                 rescue(note)
-                rest_of_its_bench.leave({**note, "wiring": None})
+                rest_of_its_bench.leave(rescued(note))
         except Exception as error:
             # Not a refusal: its bench file may name an address that is gone for good, and this one parks as it opens.
             log.warning("Parking with its bench file failed: %s", explain(error))

@@ -4,14 +4,20 @@ import re
 import threading
 import time
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import labrc
 from labrc import Refused, Stimulus, Tripped, registry
 from labrc.bench import BenchFile, check_bench
+from labrc.bench.access import Access, rescue
+from labrc.bench.environment.goals import Goal
+from labrc.bench.environment.watch import EnvironmentWatch
+from labrc.common.clock import VirtualClock
 from labrc.hardware.emulation import read_trace
 from labrc_sim.emulators.lakeshore import LakeShore336
 from support import cdaq
@@ -243,9 +249,119 @@ def test_a_spare_input_is_read_within_a_shot_and_changes_neither_its_timing_nor_
     assert labrc.run("log-environment", bench=file, emulate=True, until="T<290").results["T"] < 290
 
 
-def test_the_guardian_puts_out_a_lamp_after_a_kill():
+def test_a_hold_is_judged_on_a_fresh_reading_of_a_spare_input():
+    file = with_table('[environment.T]\ninstrument = "daq"\nread = "ai14"\nunit = "K"\ngain = 100\nwindow = [70, 90]')
+    with labrc.open_bench(file, emulate=True, sim={"T": 80, "T.drifts_to": 295, "T.drift": 1}) as bench:
+        assert bench.read("T") < 90
+        bench.rack.clock.wait_until(bench.rack.clock.now() + 300)  # an idle notebook
+        with pytest.raises(Refused, match="outside the bench file's window"):
+            bench.hold(e0=1.0)
+    assert read_trace(file).largest_voltage("e0") < 0.01
+
+
+def with_lamp():
     lamp = ANY.format(address="<none>").replace("[environment.T]", "[environment.light]").replace('"K"', '"lx"')
-    file = with_table(lamp.replace("[77, 300]", "[0, 300]").replace("10.0", '"step"\nrest = 0'))
+    return with_table(lamp.replace("[77, 300]", "[0, 300]").replace("10.0", '"step"\nrest = 0'))
+
+
+class Supply:
+    """A driver whose set point the PC ramps at 10 a second, with the watch over it. `sensor` gives its reading."""
+
+    ramps_by_itself = False
+
+    def __init__(self, level, sensor, rest=0):
+        text = ANY.format(address="<none>").replace("[77, 300]", f"[0, 300]\nrest = {rest}")
+        rack = labrc.bench.Rack(BenchFile(text, "box"))
+        rack.clock = self.clock = VirtualClock()
+        rack.environment_drivers["box"] = self
+        self.levels, self.sensor, self.watch = [level], sensor, EnvironmentWatch(rack)
+
+    def read(self):
+        return {"T": self.sensor(self.clock.now(), self.levels[-1])}
+
+    def set(self, name, level):
+        self.levels.append(level)
+
+    def stop(self, name):
+        return ""
+
+    def close(self):
+        pass
+
+    def wait(self, seconds):
+        self.clock.wait_until(self.clock.now() + 0.1)
+        self.watch.attend()
+
+    def run_at(self, level):
+        with self.watch.opened():
+            self.watch.reach(Goal({"T": level}), self.wait)
+
+
+def test_a_rescue_sends_rest_although_the_sensor_reads_it():
+    (supply := Supply(200, lambda seconds, level: 0.0)).watch.rescue()
+    assert supply.levels[-1] == 0
+
+
+def test_a_rescue_waits_for_a_reading_to_ramp_from_and_fails_with_none():
+    (supply := Supply(200, lambda seconds, level: level if seconds > 1 else "fault")).watch.rescue()
+    assert supply.levels[-1] == 0 and np.abs(np.diff(supply.levels)).max() < 2.01
+    with pytest.raises(labrc.InstrumentError, match=r"failed to return to 0 K.*cannot start, since fault"):
+        (supply := Supply(200, lambda seconds, level: "fault")).watch.rescue()
+    assert supply.levels == [200]
+
+
+@pytest.mark.parametrize("dies_at", [5, 22])
+def test_a_ramp_down_to_rest_needs_no_sensor(dies_at):
+    supply = Supply(0, lambda seconds, level: level if seconds < dies_at else "fault")
+    with pytest.raises(Tripped) if dies_at < 20 else nullcontext():
+        supply.run_at(200)
+    assert max(supply.levels) > 40 and supply.levels[-1] == 0 and np.abs(np.diff(supply.levels)).max() < 2.01
+
+
+def test_a_ramp_up_to_rest_fails_aloud_without_its_sensor():
+    supply = Supply(300, lambda seconds, level: level if seconds < 22 else "fault", rest=300)
+    with pytest.raises(labrc.InstrumentError, match=r"failed to return to 300 K.*ended at 1[12]"):
+        supply.run_at(100)
+
+
+def test_a_ramp_to_rest_ends_if_its_instrument_takes_no_set_point():
+    supply = Supply(200, lambda seconds, level: level)
+    supply.set = lambda name, level: 1 / 0
+    with pytest.raises(labrc.InstrumentError, match="failed to return"):
+        supply.watch.rescue()
+
+
+def test_the_guardian_answers_for_a_lamp_until_it_is_out_and_then_ends(monkeypatch):
+    notes, go_to_rest = [], EnvironmentWatch._go_to_rest
+    with labrc.open_bench(file := with_lamp(), emulate=True) as bench:
+        bench.set(light=200)
+        read = bench.rack.ownership().notes
+        monkeypatch.setattr(EnvironmentWatch, "_go_to_rest", lambda *given: notes.extend(read()) or go_to_rest(*given))
+    assert (notes[0]["wiring"], notes[0]["set_points"], read()[0]["set_points"]) == (None, True, False)
+    assert not psutil.pid_exists(notes[0]["guardian"])
+    monkeypatch.setattr(Access, "_open", lambda *_: pytest.fail("hands may be on the sample"))
+    rescue(notes[0])
+    assert read_trace(file).largest_voltage("e0") < 0.01
+
+
+def test_the_guardian_puts_out_a_lamp_after_a_kill_while_the_probes_are_moved():
+    script = f"""
+import labrc, pathlib, time
+with labrc.open_bench({str(file := with_lamp())!r}, emulate=True) as bench:
+    bench.set(light=200)
+    bench.session.request = lambda *_, **__: (pathlib.Path("asked").touch(), time.sleep(120))
+    bench.mount(1)
+"""
+    with started(script, program=("-c",)) as process:
+        wait_for(Path("asked").exists, process)
+    ownership = labrc.bench.Rack(BenchFile.load(file), emulate=True).ownership()
+    wait_for(lambda: ownership.notes()[0].get("rescued"), seconds=30)
+    ownership.wait_until_free(60)
+    assert labrc.run("log-environment", bench=file, emulate=True, duration=1).results["light"] == 0
+
+
+def test_the_guardian_puts_out_a_lamp_after_a_kill():
+    file = with_lamp()
     flags = ["--emulate", "--sim", "realtime=true", "--set", "light=200", "--duration", "600", "--out", "run.h5"]
     with started("run", "log-environment", "--bench", file, *flags) as process:
         wait_for(lambda: (run := peek("run.h5")) and run.environment and run.environment["light"].last == 200, process)

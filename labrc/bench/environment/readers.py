@@ -44,6 +44,9 @@ class Reader:
         """Whether this program still has to move the set point."""
         return False
 
+    def give_up_if_stuck(self, name: str) -> None:
+        """End this program's ramp and raise `InstrumentError`, if it has stood still for the quantity's `patience`."""
+
     def diagnosis(self, name: str) -> str:
         return ""
 
@@ -84,9 +87,14 @@ class ModelReader(Reader):
 class _Ramp:
     """A set point that this program moves, for an instrument with no ramp of its own."""
 
-    level: float
+    level: float  # NaN until there is a reading to start from
     target: float
     moved_at: float
+    sent_at: float
+
+    def needs_no_sensor(self, rest: float | None) -> bool:
+        """Whether it only turns something down or off, from a known level to its `rest`."""
+        return self.target == rest and not math.isnan(self.level) and (rest < self.level or rest == 0)
 
 
 class InstrumentReader(Reader):
@@ -104,6 +112,7 @@ class InstrumentReader(Reader):
         self.has_tried = threading.Event()
         self._talking, self._closed = threading.RLock(), threading.Event()
         self._ramps: dict[str, _Ramp] = {}
+        self._sent: dict[str, float] = {}  # the latest set point of each quantity
         self._stopped: set[str] = set()
         self._thread = threading.Thread(target=self._keep_reading, name="labrc-environment", daemon=True)
 
@@ -125,19 +134,34 @@ class InstrumentReader(Reader):
             self._stopped.discard(name)
             if self.driver.ramps_by_itself or gauge.quantity.rate == math.inf:
                 self._send(name, level)
-            else:
-                start = self._ramps[name].level if name in self._ramps else gauge.value
-                self._ramps[name] = _Ramp(level if math.isnan(start) else start, level, self.clock.now())
+                return
+            start = self._sent.get(name, gauge.value) if gauge.trouble else gauge.value
+            start = self._ramps[name].level if name in self._ramps else start
+            if start == level:  # there is nothing to ramp, but the instrument may still have another set point
+                self._send(name, level)
+            self._ramps[name] = _Ramp(start, level, now := self.clock.now(), now)
 
     def stop(self, name: str) -> None:
         with self._talking:
-            self._ramps.pop(name, None)
+            if name in self._ramps and self._ramps[name].target != self.gauges[name].quantity.rest:
+                del self._ramps[name]
             if (also := self.driver.stop(name)) and name not in self._stopped:
                 log.warning("%s: %s", name, also)
             self._stopped.add(name)
 
     def is_ramping(self, name: str) -> bool:
-        return name in self._ramps and self._ramps[name].level != self._ramps[name].target
+        return (ramp := self._ramps.get(name)) is not None and ramp.level != ramp.target
+
+    def give_up_if_stuck(self, name: str) -> None:
+        gauge, ramp = self.gauges[name], self._ramps[name]
+        if self.clock.now() - ramp.sent_at > self.interval + gauge.quantity.patience:
+            with self._talking:
+                del self._ramps[name]
+            where = "cannot start" if math.isnan(ramp.level) else f"ended at {gauge.quantity.in_words(ramp.level)}"
+            raise InstrumentError(
+                f"Its ramp {where}, since {gauge.trouble or 'its instrument takes no set point'}. Bring it back at "
+                "the instrument, and check the sensor."
+            )
 
     def diagnosis(self, name: str) -> str:
         with self._talking, suppress(InstrumentError):
@@ -182,17 +206,19 @@ class InstrumentReader(Reader):
     def _advance_ramps(self) -> None:
         """Move on each set point that this program ramps.
 
-        A ramp stands still while its sensor is silent, and never makes up for time that it has lost.
+        A ramp that needs its sensor stands still while that is silent. None makes up for time that it has lost.
         """
         now = self.clock.now()
         for name, ramp in self._ramps.items():
             gauge, seconds, ramp.moved_at = self.gauges[name], min(now - ramp.moved_at, 2 * self.interval), now
-            if ramp.level != ramp.target and not gauge.trouble:
+            if ramp.level != ramp.target and (not gauge.trouble or ramp.needs_no_sensor(gauge.quantity.rest)):
                 reach, (low, high) = gauge.quantity.rate * seconds, gauge.quantity.range or (ramp.target, ramp.target)
-                level = min(max(ramp.target, ramp.level - reach), ramp.level + reach)
+                start = gauge.value if math.isnan(ramp.level) else ramp.level
+                level = min(max(ramp.target, start - reach), start + reach)
                 self._send(name, min(max(level, low), high))
-                ramp.level = level
+                ramp.level, ramp.sent_at = level, self.clock.now()
 
     def _send(self, name: str, level: float) -> None:
         quantity: Any = self.gauges[name].quantity
         self.driver.set(name, (level - quantity.offset) / quantity.gain)
+        self._sent[name] = level

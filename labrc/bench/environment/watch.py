@@ -60,6 +60,11 @@ class EnvironmentWatch:
         return self.waiting_for and waiting_in_words(self.waiting_for, latest)
 
     @property
+    def with_a_rest(self) -> list[str]:
+        """The quantities that return to a `rest` when a run ends."""
+        return [name for name, quantity in self._quantities.items() if quantity.rest is not None]
+
+    @property
     def identities(self) -> dict[str, Mapping[str, Any]]:
         readers = self._readers.items()
         return {name: each.driver.identity for name, each in readers if isinstance(each, InstrumentReader)}
@@ -170,7 +175,7 @@ class EnvironmentWatch:
 
     def rescue(self) -> None:
         """After the bench's owner has died: put out a lamp, and whatever else has a `rest`."""
-        if resting := [name for name, quantity in self._quantities.items() if quantity.rest is not None]:
+        if resting := self.with_a_rest:
             with self.opened():
                 self.await_first_readings()
                 self._go_to_rest(resting)
@@ -185,10 +190,11 @@ class EnvironmentWatch:
                     gauge.aim_at(rest)
                     reader.set(name, rest)
                     while reader.is_ramping(name):
-                        self._raise_if_dead(gauge)
+                        reader.give_up_if_stuck(name)
                         self._clock.wait_until(self._clock.now() + reader.interval)
                         reader.attend()
                 except Exception as error:
+                    gauge.aim_at(None)  # so that closing does not try it all again
                     failures.append(f"{name} failed to return to {gauge.quantity.in_words(rest)}: {explain(error)}")
         if failures:
             raise InstrumentError(" ".join(failures))
