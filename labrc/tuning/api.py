@@ -13,7 +13,7 @@ from labrc.errors import Refused
 from labrc.learning.examples import Examples
 from labrc.runfile.values import to_json
 from labrc.tuning.classifying import NOISE_REPEATS, Method, Tuned, Tuning, spans_of_volts, usual_input_count
-from labrc.tuning.function import DeviceFunction, Names, as_names, other_sources, pandas_names
+from labrc.tuning.function import DeviceFunction, Names, as_names, in_order, other_sources, pandas_names
 
 
 def tune(
@@ -38,7 +38,8 @@ def tune(
 
     x, labels:    a row of features and a class for each example. Each feature is scaled onto its input's range.
     inputs:       an electrode for each feature. With fewer, they get the linear combinations that part the classes
-                  best. With none, or "auto", the search chooses them.
+                  best. With none, or "auto", the search chooses them; if `controls` are named, they are the first of
+                  the other sources. Columns of a DataFrame that are named after the inputs go to those.
     output:       the electrode whose reading is compared with thresholds. Several, also as `outputs`, get a linear
                   readout. By default they are all that the wiring reads and does not drive.
     controls:     by default all the other voltage sources that are not held.
@@ -58,13 +59,20 @@ def tune(
         raise Refused(
             f"Name the output, as in output='e3'. This wiring reads {', '.join(bench.readable) or 'nothing'}."
         )
+    features = pandas_names(x) if hasattr(x, "columns") else ()
     chooses = inputs is None or as_names(inputs) in (("auto",), ())
     if inputs is None or chooses:
         if volts:
             raise Refused("Voltages belong to certain electrodes, so name the inputs.", parameter="inputs")
-        sources = other_sources(bench, (), read) if controls is None else as_names(controls)
-        count = usual_input_count(examples, len(sources))
-        inputs, controls = sources[:count], sources[count:]
+        chooses, kept = controls is None, as_names(() if controls is None else controls)
+        free = tuple(name for name in other_sources(bench, (), read) if name not in kept)
+        if kept and not free:
+            raise Refused("The controls leave no source to be an input. Name fewer.", parameter="controls")
+        count = usual_input_count(examples, len(free) + len(kept))
+        inputs, controls = free[:count], free[count:] if chooses else kept
+    elif set(features) & set(inputs := as_names(inputs)):
+        in_order(x, inputs, "x")  # it refuses columns that are not just the inputs
+        inputs = features
     device = DeviceFunction(
         bench,
         inputs,
@@ -78,6 +86,7 @@ def tune(
     )
     if device.reference:
         device.reference.first_repeats = NOISE_REPEATS
+        device.reference.within_spans = False  # the ranges of `volts` only scale the examples
     tuned = Tuning(
         device,
         examples,
@@ -89,4 +98,4 @@ def tune(
     ).run()
     if bench.session.planned is None:  # a procedure reports its own results
         bench.session.recorder.update(results=json.loads(to_json(tuned.results())))
-    return replace(tuned, features=pandas_names(x) if hasattr(x, "columns") else ())
+    return replace(tuned, features=features)

@@ -100,11 +100,17 @@ class Tuned:
 
     def classify(self, readings: ArrayLike) -> NDArray[Any]:
         """The classes that the frozen readout gives to readings of the outputs."""
-        return self.classes[self.readout.classify(as_a_readout_takes(np.asarray(readings, float)))]
+        values = np.asarray(readings, float)
+        if not np.isfinite(values).all():
+            raise Refused(
+                "These readings hold NaN or infinity, which has no class. Leave those out, or measure with "
+                "clipped='rail', as `predict` does."
+            )
+        return self.classes[self.readout.classify(values)]
 
     def predict(self, x: ArrayLike) -> NDArray[Any]:
         """Measure these examples on the bench, which must still be open, and give their classes."""
-        return self.classify(self.device(self.input_levels(x), self.controls))
+        return self.classify(as_a_readout_takes(self.device(self.input_levels(x), self.controls)))
 
     def results(self) -> dict[str, Any]:
         """Its figures as a run file stores them."""
@@ -192,7 +198,7 @@ class Tuning:
         at_rest = self._measure(rows, device.rest)
         untuned = self._untuned_accuracy(rows, at_rest) if device.controls else right.mean()
         nonlinear = self._is_nonlinear(self.tested, checked) or self._is_nonlinear(rows, at_rest)
-        device.check_reference()
+        device.check_reference(always=False)
         control = linear_control(examples.x[self.training], self._labels).classify(examples.x[self.tested]) == labels
         return Tuned(
             inputs=device.inputs,

@@ -107,7 +107,7 @@ class Homodyne(_Measured):
         before = np.vstack([centres[:1], centres[:-1]])[:, None]
         path = np.clip(before + (centres[:, None] - before) * share + amplitude * tones, self._low, self._high)
         columns = dict(zip(device.spans, path.reshape(-1, levels.shape[1]).T, strict=True))
-        response = (device.reference or device.bench).play(Sampled(columns, self._rate, device.outputs))
+        response = device.play(Sampled(columns, self._rate, device.outputs))
         readings = np.column_stack([response.raw[name][:] for name in device.outputs])
         readings = readings.reshape(len(levels), lead + window, -1)[:, lead:]
         in_phase = np.einsum("pso,psl->pol", readings, tones[:, lead:]) * 2 / window

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from labrc.bench.bench import Bench
 from labrc.errors import DeviceChanged, Refused, unknown
 from labrc.shot.builders import plateaus
+from labrc.shot.response import Response
 from labrc.shot.stimulus import MAX_STEPS, Stimulus
 from labrc.tuning.reference import DriftReference
 from labrc.tuning.shuffling import Array, shuffled
@@ -59,14 +60,15 @@ class DeviceFunction:
         if not (tolerance >= 0 and (reference_interval or 0) >= 0 and (shot_readings is None or shot_readings >= 1)):
             raise Refused("tolerance and reference_interval cannot be negative, and shot_readings is at least 1.")
         self.bench, self.clipped, self.rng = bench, clipped, np.random.default_rng(seed)
-        self.inputs, self.outputs, self._one_output = as_names(inputs), as_names(outputs), isinstance(outputs, str)
+        self.inputs, self.outputs = as_names(inputs), as_names(outputs)
+        self._one_output = isinstance(outputs, str) and len(self.outputs) == 1
         self.controls = other_sources(bench, self.inputs, self.outputs) if controls is None else as_names(controls)
         self.spans = _checked_spans(bench, self.inputs + self.controls, self.outputs, ranges or {})
         self.shot_readings = min(int(shot_readings or MAX_STEPS), MAX_STEPS)
         self.reference = reference
         if reference is None and reference_interval is not None:
             self.reference = DriftReference(
-                bench, self.spans, self.outputs, interval=reference_interval, tolerance=tolerance
+                bench, self.spans, self.outputs, interval=reference_interval, tolerance=tolerance, within_spans=True
             )
         self.flagged = 0  # readings in which every output clipped or was in compliance
         self._own_readings = 0
@@ -151,14 +153,23 @@ class DeviceFunction:
         noise, values = self.started_reference().noise, np.asarray(readings, float)
         return noise(values[..., None])[..., 0] if self._one_output else noise(values)
 
-    def check_reference(self) -> None:
-        """Play the reference shot now, as before reporting a result. It raises `DeviceChanged` if the device has."""
+    def check_reference(self, *, always: bool = True) -> None:
+        """Play the reference shot now, as before reporting a result. It raises `DeviceChanged` if the device has.
+
+        With `always=False` it is left out if the last shot was one, however long the bench has stood idle since.
+        """
+        was_started = self.reference is not None and self.reference.started  # if not, starting it plays one
         with self._resting_if_changed():
-            self.started_reference().check()
+            self.started_reference().check(always=always and was_started)
 
     def stimulus(self, levels: Array) -> Stimulus:
         """The shot for rows of (inputs + controls), as for `bench.check` or a `Plan`."""
         return plateaus(dict(zip(self.spans, levels.T, strict=True)), read=self.outputs, split=True)
+
+    def play(self, stimulus: Stimulus) -> Response:
+        """Play any shot, with the reference shots that are due before and after it."""
+        with self._resting_if_changed():
+            return (self.started_reference() if self.reference else self.bench).play(stimulus)
 
     @contextmanager
     def _resting_if_changed(self) -> Iterator[None]:
@@ -192,11 +203,9 @@ class DeviceFunction:
                     + ("Scale x, as `input_levels` does." if name in self.inputs else "Keep the controls in `bounds`.")
                 )
         levels = np.clip(levels, *np.transpose(list(self.spans.values())))
-        play = self.started_reference().play if self.reference else self.bench.play
         parts = []
         for part in np.array_split(levels, -(-len(levels) // self.shot_readings)):
-            with self._resting_if_changed():
-                response = play(self.stimulus(part))
+            response = self.play(self.stimulus(part))
             self._own_readings += len(part)
             parts.append(response.matrix(self.outputs))
             self.flagged += int(np.isnan(parts[-1]).all(axis=1).sum())

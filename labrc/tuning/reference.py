@@ -28,7 +28,8 @@ class DriftReference:
 
     Call `start` first, play through `play`, and call `check` before reporting.
 
-    spans:         the lowest and highest level of each driven terminal. The reference points lie within them.
+    spans:         the lowest and highest level of each driven terminal. The points lie between these and rest.
+    within_spans:  keep the points within the spans, even where those leave out a terminal's rest level.
     interval:      bench seconds between reference shots.
     tolerance:     the change that raises `DeviceChanged`, as a share of an output's rms reference reading.
     first_repeats: how often the first reference shot repeats its points, to measure the noise.
@@ -47,10 +48,12 @@ class DriftReference:
         interval: float = 10.0,
         tolerance: float = 0.2,
         first_repeats: int | None = None,
+        within_spans: bool = False,
         on_check: Callable[..., None] | None = None,
     ) -> None:
         self.bench, self.spans, self.outputs, self.wiring = bench, dict(spans), tuple(outputs), wiring or bench.wiring
         self.interval, self.tolerance, self._on_check = interval, tolerance, on_check
+        self.within_spans = within_spans
         # Many outputs pool what they show of the noise, so they need fewer repeats.
         self.first_repeats = first_repeats or max(5, 16 // len(self.outputs))
         self.history: list[dict[str, Any]] = []  # for each reference shot, of the output that has changed most
@@ -90,9 +93,12 @@ class DriftReference:
             self.check()
         return response
 
-    def check(self) -> None:
-        """Play the reference shot, and raise `DeviceChanged` if an output is off by more than noise and tolerance."""
-        if self.bench.seconds != self._checked:  # otherwise the last shot played was a reference shot
+    def check(self, *, always: bool = False) -> None:
+        """Play the reference shot, and raise `DeviceChanged` if an output is off by more than noise and tolerance.
+
+        If the last shot played was a reference shot, it is repeated only with `always`.
+        """
+        if always or self.bench.seconds != self._checked:
             self._latest = self._measure(REPEATS)[0].mean(axis=0), REPEATS
             self._judge(self._latest[0])
 
@@ -154,6 +160,7 @@ class DriftReference:
         rng = np.random.default_rng(0)  # not the run's: a reference shot must not alter what the run does next
         low, high = np.transpose(list(self.spans.values()))
         rest = np.array([self.bench.limits(self.wiring).terminals[name].rest for name in self.spans])
+        rest = np.clip(rest, low, high) if self.within_spans else rest
         levels = rest + 0.9 * (rng.uniform(low, high, (POINTS, len(low))) - rest)
         levels[:AT_REST] = rest
         order = shuffled(repeats, POINTS, rng)

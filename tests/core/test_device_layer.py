@@ -155,3 +155,10 @@ def test_saved_levels_do_not_load_onto_other_electrodes():
         assert other[0].control_levels == before
         same.load_state_dict(state)
         assert same[0].control_levels == saved[0].control_levels
+
+
+def test_homodyne_starts_its_reference_shots():
+    with quiet("sim-dnpu") as bench:
+        layer = labrc.DeviceLayer(bench, ["e0", "e6"], outputs=["e3"], backward="homodyne", reference_interval=0.01)
+        assert layer(torch.zeros(2, 2)).shape == (2, 1)
+    assert bench.run.shots == 3

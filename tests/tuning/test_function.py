@@ -78,3 +78,29 @@ def test_pandas_labels_are_matched_by_name():
             device(table.rename(columns={"e0": "e1"}))
         with pytest.raises(labrc.Refused, match="e0"):
             device(X, setting.rename({"e1": "e0"}))
+
+
+def test_outputs_with_commas_between_them_are_all_given():
+    with labrc.open_bench("sim-dnpu-network") as bench:
+        assert DeviceFunction(bench, "a_e0,b_e0", "a_e2,b_e2")(X).shape == (5, 2)
+
+
+def test_a_reference_check_measures_on_an_idle_bench_too_and_replays():
+    def script(bench, lift_probes):
+        device = DeviceFunction(bench, "e0", "e3")
+        device.check_reference()
+        assert len(device.drift) == 1
+        lift_probes(True)
+        with pytest.raises(labrc.DeviceChanged):
+            device.check_reference()
+
+    with labrc.connect("sim-dnpu", seed=1, out="run.h5") as bench:
+        script(bench, bench.rack.lift_probes)
+    with labrc.recorded_bench("run.h5") as bench:
+        script(bench, lambda lifted: None)
+
+
+def test_reference_shots_keep_to_a_range_that_leaves_out_rest():
+    with labrc.connect("sim-dnpu") as bench:
+        DeviceFunction(bench, "e0", "e3", ranges={"e1": (0.5, 1.0)}).check_reference()
+    assert bench.run.shot(0).stimulus["e1"].min() == 0.5
