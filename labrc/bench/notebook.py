@@ -182,7 +182,11 @@ def connect(
 
 def disconnect() -> list[Run]:
     """Close every bench that `connect` has opened in this program, as when its variable is lost. Gives their runs."""
-    return [bench.close() for bench in list(_connected)]
+    runs: list[Run] = []
+    with ExitStack() as stack:  # one that fails must not leave the others holding their levels
+        for bench in reversed(_connected):
+            stack.callback(lambda each: runs.append(each.close()), bench)
+    return runs
 
 
 def _shares_instruments(one: Rack, other: Rack) -> bool:

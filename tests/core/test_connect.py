@@ -169,3 +169,13 @@ def test_tables_go_to_pandas_and_everything_displays():
         response = bench.play(Stimulus({"signal": [0.1, 0.2]}, 0.001, "envelope"))
     assert repr(response) == "<Response of 2 readings of envelope>" and "<td>" in response._repr_html_()
     assert response.to_pandas().shape == (2, 402)
+
+
+def test_disconnect_closes_every_bench_although_one_fails(monkeypatch):
+    first, second = labrc.connect("sim-dnpu"), labrc.connect(write_bench())
+    second.hold(a=1.0)
+    close = first.close
+    monkeypatch.setattr(first, "close", lambda: (close(), 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        labrc.disconnect()
+    assert level() == 0.0
