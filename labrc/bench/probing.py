@@ -212,14 +212,23 @@ class Prober:
         patience: int = 1,
         sense: Mapping[str, Sense] | None = None,
     ) -> Response:
-        """Play a shot that alternates between two steps, for about `patience` times `SHOT_SECONDS`."""
+        """Play a shot that alternates between two steps, for about `patience` times `SHOT_SECONDS`.
+
+        If `max_away` forbids that, it takes half of that time, which leaves room for ramps and a slow instrument.
+        """
 
         def stimulus(repeats: int) -> Stimulus:
             levels = {name: np.tile(pair, repeats) for name, pair in pairs.items()}
             return Stimulus(levels, np.zeros(2 * repeats), read=meters, sense=sense or {})
 
-        each = self.bench.check(stimulus(2)) - self.bench.check(stimulus(1))
-        return self.bench.play(stimulus(patience * int(np.clip(SHOT_SECONDS / max(each, 1e-9), 3, 64))))
+        each = max(self.bench.check(stimulus(2)) - self.bench.check(stimulus(1)), 1e-9)
+        repeats = patience * int(np.clip(SHOT_SECONDS / each, 3, 64))
+        try:
+            self.bench.check(stimulus(repeats))
+        except Refused:
+            max_away = min((self.bench.terminals[name].max_away or np.inf for name in pairs), default=np.inf)
+            repeats = int(np.clip(max_away / 2 / each, 3, repeats))
+        return self.bench.play(stimulus(repeats))
 
     def _flagged(self, response: Response, meters: list[str]) -> str:
         flagged = [meter for meter in meters if response.flags[meter].any() and not self._floats(meter, response)]

@@ -72,3 +72,9 @@ def test_a_lag_that_the_module_does_not_report_is_measured_and_can_be_set(monkey
 def test_an_instrument_that_fails_is_a_finding_with_a_saved_report(cli):
     cli("bench", "check", bench_file(), "--emulate", "--sim", "inject=reserved", "--out", "r.json", status=1)
     assert "reserved" in Path("r.json").read_text(encoding="utf-8")
+
+
+def test_probing_keeps_within_a_short_max_away():
+    text = registry.read_toml("templates", "memristor").replace("[terminals.top]", "[terminals.top]\nmax_away = 0.5")
+    Path("lab.toml").write_text(text, encoding="utf-8")
+    assert not check_bench("lab.toml", emulate=True).problems
