@@ -20,6 +20,7 @@ def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], nam
 
     If the old wiring is unknown, it lists the cables to check.
     """
+    instruments = {each.instrument for each in (*(old or {}).values(), *new.values())}
 
     def place(terminal: Terminal | None) -> str:
         if terminal is None:
@@ -28,8 +29,9 @@ def cabling(old: Mapping[str, Terminal] | None, new: Mapping[str, Terminal], nam
         wires = (terminal.drive, readback or False, terminal.read)
         gain = f" (gain {terminal.gain:g})" if terminal.is_read and terminal.gain != 1 else ""
         route = "" if terminal.route is None else f" (route {terminal.route})"
-        box = f"{terminal.instrument} " if len({each.instrument for each in new.values()}) > 1 else ""
-        return box + " and ".join({str(wire): None for wire in wires if wire is not False}) + gain + route
+        box = f"{terminal.instrument} " if len(instruments) > 1 else ""
+        meter = f" (read by {terminal.reader})" if terminal.is_read and terminal.reader != terminal.instrument else ""
+        return box + " and ".join({str(wire): None for wire in wires if wire is not False}) + meter + gain + route
 
     if old is None:
         lines = [f"  {key}: {place(terminal)}" for key, terminal in new.items()]

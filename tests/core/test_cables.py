@@ -8,7 +8,9 @@ import pytest
 
 import labrc
 from labrc import registry
+from labrc.bench.cabling import cabling
 from labrc.bench.control import ask_at_terminal
+from labrc.shot.terminal import Terminal
 
 DRIVER_IS_MISSING = "NI-DAQmx is not installed"
 RUN = ("run", "iv-sweep", "--bench", "lab.toml", "--points", 3)
@@ -70,3 +72,11 @@ def test_an_enter_that_was_typed_ahead_answers_nothing(monkeypatch):
         monkeypatch.setattr(sys, "stdin", stdin)
         monkeypatch.setattr(sys, "stderr", Screen())
         assert ask_at_terminal("Move the probes.") == "now"
+
+
+@pytest.mark.parametrize(
+    ("change", "line"), [({"instrument": "b"}, "top: from a 1 to b 1"), ({"meter": "b"}, "from 1 to 1 (read by b)")]
+)
+def test_a_move_to_the_same_channel_of_another_instrument_is_listed(change, line):
+    old = Terminal.parse({"instrument": "a", "drive": 1, "read": 1, "range": [-1, 1], "slew": "step"}, "top")
+    assert line in cabling({"top": old}, {"top": old.model_copy(update=change)}, "other")
