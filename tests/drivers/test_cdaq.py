@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 
 import numpy as np
@@ -159,11 +160,11 @@ def test_a_pc_that_stalls_for_a_second_loses_nothing():
 def test_after_a_pulled_cable_the_next_open_says_so_and_parks_first(caplog):
     bench = emulated(inject="unplug@0.5")
     with pytest.raises(InstrumentError, match=r"check its power and cable.*failed to reach rest"), bench:
+        os.kill(bench.rack.ownership().notes()[0]["guardian"], 9)  # or it might be the first to find the chassis back
         bench.play(scramble(300))
     assert read_trace(bench.rack.file).away(bench.terminals)
     with emulated(wiring="fixed"):  # in which e9 is no longer driven
-        # The guardian tries again meanwhile, and may be the first to find the chassis back.
-        assert "left the outputs unparked" in caplog.text or "its guardian brought the outputs to rest" in caplog.text
+        assert "left the outputs unparked" in caplog.text
     assert_safe(bench)
 
 
