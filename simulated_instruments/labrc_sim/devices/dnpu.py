@@ -67,11 +67,10 @@ class DopantNetwork(Device):
         from labrc_sim.devices.hopping import currents
 
         volts = np.column_stack([levels[name] for name in self.inputs])
-        is_new = np.ones(len(volts), bool)  # a row that repeats the one before it, as under a bias, is solved once
-        is_new[1:] = (volts[1:] != volts[:-1]).any(axis=1)
+        distinct, which = _distinct_rows(volts)  # a bias repeats its row, and a small tone has few levels of the DAC
         kt, (energies, gating, coulomb, *couplings) = self._kt, self._network
-        shares = currents(volts[is_new] / kt, energies / kt, gating, coulomb / kt, *couplings)
-        amperes = self.settings.current_scale * shares[is_new.cumsum() - 1]
+        shares = currents(distinct / kt, energies / kt, gating, coulomb / kt, *couplings)
+        amperes = self.settings.current_scale * shares[which]
         return dict(zip(self.outputs, amperes.T, strict=True))
 
     def observe(self, values: Columns, time: NDArray[np.float64]) -> Columns:
@@ -131,3 +130,10 @@ class DopantNetwork(Device):
             np.ascontiguousarray(leads.T),
             hops.sum(axis=1) + leads.sum(axis=1),
         )
+
+
+def _distinct_rows(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The different rows, and for each given row the place of its equal among them. They are compared as bytes."""
+    whole_rows = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    _, first, which = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return rows[first], which
