@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from labrc_gui.batch_activity import BatchActivity
 from labrc_gui.entry import BY_HAND, Entry, Kind, kind_of
 from labrc_gui.preferences import Preferences
 from labrc_gui.queue_benches import QueueReservation, refuse_unless_at_rest
+from labrc_gui.repeats import sizes_of_repeats
 
 __all__ = ["BY_HAND", "Dispatcher", "Entry", "Kind", "kind_of"]
 
@@ -181,7 +181,7 @@ class Dispatcher(QObject):
         A repeat also takes in what is put among them, and it goes when none of them is left.
         """
         before = {entry: entry.step for entry in self.pending}
-        sizes = _sizes_of_repeats(self.pending, entries, moved)
+        sizes = sizes_of_repeats(self.pending, entries, moved)
         for entry, size in sizes.items():
             entry.step = entry.step.model_copy(update={"steps": size}) if size else entry.step
         try:
@@ -359,25 +359,6 @@ def _with_sample(entry: Entry) -> str:
 
 def _repeated(entry: Entry, step: QueueStep) -> Entry:
     return replace(entry, step=step, resumes=None, again=())
-
-
-def _steps_above_repeats(entries: Sequence[Entry]) -> dict[Entry, Sequence[Entry]]:
-    """For each repeat, the steps between it and the repeat before."""
-    places = [place for place, entry in enumerate(entries) if isinstance(entry.step, Repeat)]
-    return {entries[end]: entries[last + 1 : end] for last, end in pairwise([-1, *places])}
-
-
-def _sizes_of_repeats(old: Sequence[Entry], new: Sequence[Entry], moved: Collection[Entry]) -> dict[Entry, int]:
-    """For each repeat that is in both queues, how many steps it has to cover in the new one."""
-    was_above, sizes = _steps_above_repeats(old), {}
-    for repeat, above in _steps_above_repeats(new).items():
-        if isinstance(repeat.step, Repeat) and repeat in was_above:
-            own = set(was_above[repeat][-(repeat.step.steps or 0) :])
-            first = next((n for n, entry in enumerate(above) if entry in own and entry not in moved), len(above))
-            while first and above[first - 1] in own:  # moved, but only to the head of the repeat
-                first -= 1
-            sizes[repeat] = len(above) - first
-    return sizes
 
 
 def _can_be_carried_on(entry: Entry, activity: Activity | None) -> bool:

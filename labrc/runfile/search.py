@@ -162,8 +162,6 @@ def _meeting(comparison: Comparison, runs: list[Entry], every: list[Entry]) -> l
         known = {column: None for run in every for column, _, _ in columns_of(run)}
         if name not in known:
             raise unknown("parameter, result or fact in these runs called", name, known)
-    # A label such as a wafer's may be a word in one run and a number in another.
-    is_label = comparison.sign in ("=", "!=") and any(isinstance(value_of(run, name)[0], str) for run in runs)
     tests: dict[tuple[str, bool], Callable[[Any], bool] | Refused] = {}
     for run in runs:
         value, unit = value_of(run, name)
@@ -174,13 +172,18 @@ def _meeting(comparison: Comparison, runs: list[Entry], every: list[Entry]) -> l
             continue
         if (kind := (unit, name in run["environment"])) not in tests:
             tests[kind] = _test_for(comparison, *kind)
-            if is_label and isinstance(tests[kind], Refused):
+            if isinstance(tests[kind], Refused) and _compares_labels(comparison, runs):
                 tests[kind] = lambda _: comparison.sign == "!="
         if not isinstance(test := tests[kind], Refused) and isinstance(value, int | float) and test(value):
             found.append(run)
     if tests and all(isinstance(test, Refused) for test in tests.values()):
         raise next(test for test in tests.values() if isinstance(test, Refused))
     return found
+
+
+def _compares_labels(comparison: Comparison, runs: list[Entry]) -> bool:
+    """Whether it asks for a label, such as a wafer's, which may be a word in one run and a number in another."""
+    return comparison.sign in ("=", "!=") and any(isinstance(value_of(run, comparison.name)[0], str) for run in runs)
 
 
 def _test_for(comparison: Comparison, unit: str, is_environment: bool) -> Callable[[Any], bool] | Refused:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labrc.common.quantities import Amperes, Volts, with_its_unit
+from labrc.common.quantities import Amperes, Volts, is_pint_quantity, with_its_unit
 from labrc.errors import Refused, unknown
 from labrc.shot.conditions import Condition
 
@@ -28,7 +28,7 @@ class Sense:
 
     def __post_init__(self) -> None:
         for name in ("range", "integration", "settle", "compliance"):
-            if not hasattr(value := getattr(self, name), "m_as"):  # only a Pint quantity needs converting
+            if not is_pint_quantity(value := getattr(self, name)):
                 continue
             unit = "s" if name in ("integration", "settle") else "V" if value.is_compatible_with("V") else "A"
             # A compliance keeps its unit, since only the limits know which one its terminal needs.
@@ -134,7 +134,7 @@ class Stimulus:
             values, unit = typed_number(values, *(("V", "A") if what == "level" else ("A", "V")))
             self.note_units({(name, what): unit} if unit else {})
         items = values if isinstance(values, list | tuple) else [values]
-        if (first := next((each for each in items if hasattr(each, "m_as")), None)) is None:
+        if (first := next(filter(is_pint_quantity, items), None)) is None:
             return _plain(values, "V" if what == "level" else "A")
         self.note_units({(name, what): (unit := "A" if first.is_compatible_with("A") else "V")})
         return _plain(values, unit)
@@ -176,9 +176,9 @@ def _plain(values: Any, unit: str) -> NDArray:
     """
     if isinstance(values, str):
         values, _ = typed_number(values, unit)
-    if isinstance(values, list | tuple) and any(hasattr(value, "m_as") for value in values):
+    if isinstance(values, list | tuple) and any(map(is_pint_quantity, values)):
         values = [_plain(value, unit) for value in values]
-    if hasattr(values, "m_as"):
+    if is_pint_quantity(values):
         if not values.is_compatible_with(unit):
             raise Refused(f"A stimulus needs {unit} here, not {values.units}.")
         values = values.m_as(unit)

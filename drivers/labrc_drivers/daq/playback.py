@@ -32,7 +32,6 @@ TAIL_SECONDS = 1.0  # of the baseline follow a shot, so that the outputs do not 
 NOTED_SECONDS = 0.15  # a killed program's queue is lost, so its outputs stop within this of the last count
 KEPT_SAMPLES = 1000  # of the outputs before those of the next readings, for checking the read-backs
 
-
 Floats = NDArray[np.float64]
 
 
